@@ -1,0 +1,1 @@
+"""Shared memory, worker processes, their barrier, and compiled code."""

@@ -1,0 +1,66 @@
+"""The cache folder, file locks, and files that appear whole or not at all."""
+
+import fcntl
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from mptrain.errors import InputError, RunError
+
+
+def cache_folder(*parts: str) -> Path:
+    """A folder under `MPTRAIN_CACHE` or the user's cache folder, created if need be."""
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    user = Path(os.environ.get("XDG_CACHE_HOME") or default, "mptrain")
+    folder = Path(os.environ.get("MPTRAIN_CACHE") or user).expanduser().absolute().joinpath(*parts)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RunError(
+            f"cannot create the cache folder {folder} ({error.strerror}): "
+            "set MPTRAIN_CACHE to a folder that you can write"
+        ) from None
+    return folder
+
+
+@contextmanager
+def write_whole(path: str | Path) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` only once all of it is on the disk."""
+    path = Path(path)
+    if path.exists() and not path.is_file():  # Renaming would replace a pipe or a device.
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        with open(draft, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+@contextmanager
+def locked(path: Path, busy: str | None = None) -> Iterator[None]:
+    """Hold a lock that dies with its process. Wait for it, or refuse with the message `busy`."""
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise RunError(f"cannot write in {path.parent}: {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+        except BlockingIOError:
+            raise InputError(busy) from None
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,33 @@
+"""Starts fresh interpreters that import mptrain and never the user's script."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+ROOT = str(Path(__file__).parent.parent.parent)
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def launch(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+    """Run `module.main()` in a child. Ctrl-C is the parent's to handle: it never arrives there."""
+    search = [path or os.getcwd() for path in sys.path] + [ROOT]
+    program = f"import sys; sys.path[:] = {search!r}; from {module} import main; main()"
+    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, **options}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-c", program, *arguments], env=os.environ | ONE_THREAD, **options
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def describe_exit(code: int) -> str:
+    """How a child ended, from its return code."""
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {known.value: known.name for known in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"

@@ -1,0 +1,90 @@
+"""Shared memory that nothing can leave behind, and NumPy arrays inside it."""
+
+import itertools
+import math
+import mmap
+import os
+import sys
+import weakref
+from multiprocessing.shared_memory import SharedMemory
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mptrain.errors import InputError
+from mptrain.runtime.cpus import usable_memory
+
+# Kernels load whole vectors, so they may read this many bytes past the end of an array.
+SLACK = 64
+_serials = itertools.count()
+
+
+class NoSharedMemory(InputError):
+    """The system would not give a segment of that size."""
+
+
+class Segment(mmap.mmap):
+    """A mapping of nameless shared memory, which other processes get by its descriptor.
+
+    It is never closed by hand: it lives as long as any array that views it.
+    """
+
+    descriptor: int
+    serial: int
+
+    @classmethod
+    def create(cls, size: int) -> Self:
+        """New zeroed memory, with its pages reserved so that no later write gets SIGBUS."""
+        options = {"track": False} if sys.version_info >= (3, 13) else {}
+        named = SharedMemory(None, True, size, **options)
+        named.unlink()
+        descriptor = os.dup(named._fd)  # type: ignore[attr-defined]
+        named.close()
+        try:
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(descriptor, 0, size)
+        except OSError as error:
+            os.close(descriptor)
+            raise NoSharedMemory(
+                f"cannot reserve {size:,} bytes of shared memory ({error.strerror}): "
+                "enlarge /dev/shm, in Docker with --shm-size"
+            ) from None
+        return cls.adopt(descriptor, size)
+
+    @classmethod
+    def adopt(cls, descriptor: int, size: int) -> Self:
+        """Map another process's segment, and take over the descriptor."""
+        segment = cls(descriptor, size)
+        segment.descriptor, segment.serial = descriptor, next(_serials)
+        weakref.finalize(segment, os.close, descriptor)
+        return segment
+
+
+def new_array(
+    shape: tuple[int, ...], dtype: DTypeLike, what: str, shared: bool = True
+) -> np.ndarray:
+    """A zeroed, page-aligned array that kernels can use; `what` names it if it is too big."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize + SLACK
+    free = usable_memory()
+    if size > free:
+        raise NoSharedMemory(f"{what} needs {size:,} bytes of memory, and {free:,} are free")
+    memory = Segment.create(size) if shared else mmap.mmap(-1, size)
+    return np.ndarray(shape, dtype, buffer=memory)
+
+
+def segment_of(array: np.ndarray) -> Segment | None:
+    """The segment that holds a contiguous array, if one does."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return owner if isinstance(owner, Segment) and array.flags.c_contiguous else None
+
+
+def as_shared(array: np.ndarray, what: str, shared: bool = True) -> np.ndarray:
+    """The array itself if it is in a segment, else a copy made by `new_array`."""
+    if segment_of(array) is not None:
+        return array
+    copy = new_array(array.shape, array.dtype, what, shared)
+    copy[...] = array
+    return copy

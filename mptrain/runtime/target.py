@@ -1,0 +1,25 @@
+"""The CPU that kernels are compiled for: the host, unless numba's variables name another."""
+
+import os
+
+import llvmlite.binding as llvm
+
+CPU_NAME: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+CPU_FEATURES: str = os.environ.get(
+    "NUMBA_CPU_FEATURES", "" if CPU_NAME == "generic" else llvm.get_host_cpu_features().flatten()
+)
+TRIPLE: str = llvm.get_process_triple()
+X86 = TRIPLE.startswith("x86_64")
+
+_features = CPU_FEATURES.split(",")
+# Float32 values in a vector register, and how many of those registers there are.
+LANES = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
+REGISTERS = 16 if X86 and LANES < 16 else 32
+
+
+def target_machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(
+        cpu=CPU_NAME, features=CPU_FEATURES, opt=3, codemodel="jitdefault", jit=True
+    )

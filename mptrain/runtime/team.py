@@ -1,0 +1,176 @@
+"""Workers that start once and then run one kernel after another, all together."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import time
+import weakref
+from collections.abc import Sequence
+from multiprocessing import connection
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from mptrain.errors import InputError, RunError
+from mptrain.runtime.cache import load_kernel
+from mptrain.runtime.launch import describe_exit, launch
+from mptrain.runtime.library import Compiled
+from mptrain.runtime.segment import Segment, segment_of
+
+# Int64 words of a barrier for each worker: two cache lines, as CPUs fetch them in pairs.
+BARRIER_WORDS = 16
+MOST_WORKERS = 256
+
+# What pointer arguments are relative to: an array, or a kernel to be called by address.
+Space = np.ndarray | Compiled
+
+
+class Team:
+    """The calling thread as a team of one: no process, and no need for shared memory."""
+
+    workers = 1
+    shared = False
+
+    def __init__(self) -> None:
+        self.results: list[int] = []
+
+    def start(self, kernel: str, spaces: Sequence[Space], **arguments: Any) -> None:
+        """Have every worker call a kernel, with its `tid` and `workers` among the arguments.
+
+        Pointers are `Ref`s into `spaces`, which are numbered from 1.
+        """
+        compiled = load_kernel(kernel)
+        bases = [s.address if isinstance(s, Compiled) else s.ctypes.data for s in spaces]
+        self.results = [compiled.run(compiled.encode(arguments | {"tid": 0, "workers": 1}), bases)]
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether all have returned; `results` then has their values, by tid."""
+        return True
+
+    def spare(self) -> None:
+        """Let the workers outlive a SIGTERM that reached them too, so that the run can save."""
+
+    def close(self) -> None:
+        """End the workers, whatever they are doing."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class ProcessTeam(Team):
+    """Worker processes, pinned in turn to `cpus` if given. Arrays must be in segments.
+
+    When a worker dies, the rest are killed and the call in progress raises RunError.
+    """
+
+    shared = True
+
+    def __init__(self, workers: int, cpus: Sequence[int] = ()) -> None:
+        if not 1 <= workers <= MOST_WORKERS:
+            raise InputError(f"--workers must be from 1 to {MOST_WORKERS}, not {workers}")
+        super().__init__()
+        self.workers = workers
+        self.processes: list[subprocess.Popen[bytes]] = []
+        self._channels: list[connection.Connection] = []
+        self._busy: list[connection.Connection] = []
+        self._attached: dict[int, weakref.ref[Segment]] = {}
+        self._close = weakref.finalize(self, _end, self.processes, self._channels)
+        for tid in range(workers):
+            ours, theirs = connection.Pipe()
+            with theirs:
+                end = theirs.fileno()
+                process = launch(
+                    "mptrain.runtime.worker", str(end), stdin=subprocess.PIPE, pass_fds=[end]
+                )
+            self.processes.append(process)
+            self._channels.append(ours)
+            if cpus:
+                os.sched_setaffinity(process.pid, {cpus[tid % len(cpus)]})
+
+    @property
+    def ready(self) -> bool:
+        """Whether the team can take a call: it is neither closed nor in the middle of one."""
+        return self._close.alive and not self._busy
+
+    def start(self, kernel: str, spaces: Sequence[Space], **arguments: Any) -> None:
+        if not self.ready:
+            raise RunError("the workers were stopped in the middle of their work")
+        compiled = load_kernel(kernel)
+        for serial in [serial for serial, alive in self._attached.items() if alive() is None]:
+            del self._attached[serial]
+            for tid in range(self.workers):
+                self._send(tid, ("detach", serial))
+        places = [s.path if isinstance(s, Compiled) else self._attach(s) for s in spaces]
+        self.results = [0] * self.workers
+        self._busy = list(self._channels)
+        for tid in range(self.workers):
+            words = compiled.encode(arguments | {"tid": tid, "workers": self.workers})
+            self._send(tid, ("run", compiled.path, words, places))
+
+    def wait(self, timeout: float | None = None) -> bool:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while self._busy:
+            left = None if deadline is None else max(0.0, deadline - time.monotonic())
+            # Idle workers are watched too: their channel is readable only once they have died.
+            answered = connection.wait(self._channels, left)
+            if not answered:
+                return False
+            for tid, channel in enumerate(self._channels):
+                if channel in answered:
+                    try:
+                        self.results[tid] = channel.recv()
+                    except (EOFError, ConnectionError):
+                        self._fail(tid)
+                    self._busy.remove(channel)
+        return True
+
+    def spare(self) -> None:
+        for process in self.processes:
+            if process.stdin and not process.stdin.closed:
+                with contextlib.suppress(BrokenPipeError):  # The next wait reports the death.
+                    os.write(process.stdin.fileno(), b".")
+
+    def close(self) -> None:
+        self._close()
+
+    def _attach(self, array: np.ndarray) -> tuple[int, int]:
+        """An array's segment and offset, once the workers have mapped the segment."""
+        segment = segment_of(array)
+        if segment is None:
+            raise TypeError("workers can reach only contiguous arrays in shared memory")
+        if segment.serial not in self._attached:
+            self._attached[segment.serial] = weakref.ref(segment)
+            for tid in range(self.workers):
+                self._send(tid, ("attach", segment.serial, len(segment)), segment.descriptor)
+        return segment.serial, array.ctypes.data - np.frombuffer(segment, np.uint8).ctypes.data
+
+    def _send(self, tid: int, order: tuple[Any, ...], descriptor: int | None = None) -> None:
+        channel = self._channels[tid]
+        try:
+            channel.send(order)
+            if descriptor is not None:
+                with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
+                    socket.send_fds(carrier, [b"."], [descriptor])
+        except ConnectionError:
+            self._fail(tid)
+
+    def _fail(self, tid: int) -> NoReturn:
+        process = self.processes[tid]
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(0.5)
+        self.close()
+        raise RunError(
+            f"worker {tid} (process {process.pid}) {describe_exit(process.returncode)}"
+        ) from None
+
+
+def _end(processes: list["subprocess.Popen[bytes]"], channels: list[connection.Connection]) -> None:
+    for process in processes:
+        process.kill()
+    for process, channel in zip(processes, channels, strict=True):
+        process.communicate()
+        channel.close()

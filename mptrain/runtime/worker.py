@@ -1,0 +1,71 @@
+"""A worker process: maps the segments that it is sent and runs kernels on them.
+
+It imports neither NumPy nor numba, so it starts at once and stays small.
+"""
+
+import ctypes
+import mmap
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from multiprocessing.connection import Connection
+
+from mptrain.runtime.library import open_compiled
+
+# How long a worker that got SIGTERM waits to hear that the parent got it too, and is saving.
+GRACE_SECONDS = 1.0
+
+
+def _watch(signals: int) -> None:
+    """End the process, even in the middle of a kernel, once the parent has gone."""
+    lifeline = sys.stdin.fileno()
+    spared = False
+    while True:
+        if lifeline in select.select([lifeline, signals], [], [])[0]:
+            if not os.read(lifeline, 4096):
+                os._exit(0)
+            spared = True
+        else:
+            os.read(signals, 4096)
+            if not spared and not select.select([lifeline], [], [], GRACE_SECONDS)[0]:
+                os._exit(128 + signal.SIGTERM)
+
+
+def _serve(channel: socket.socket) -> None:
+    orders = Connection(os.dup(channel.fileno()))
+    segments: dict[int, mmap.mmap] = {}
+
+    def address(space: str | tuple[int, int]) -> int:
+        if isinstance(space, str):
+            return open_compiled(space).address
+        serial, offset = space
+        return ctypes.addressof(ctypes.c_char.from_buffer(segments[serial])) + offset
+
+    while True:
+        order, *details = orders.recv()
+        if order == "attach":
+            serial, size = details
+            (descriptor,) = socket.recv_fds(channel, 1, 1)[1]
+            segments[serial] = mmap.mmap(descriptor, size)
+            os.close(descriptor)
+        elif order == "detach":
+            segments.pop(details[0]).close()
+        else:
+            path, words, spaces = details
+            orders.send(open_compiled(path).run(words, [address(space) for space in spaces]))
+
+
+def main() -> None:
+    """The argument is the descriptor of a socket to the parent; stdin closes when that dies."""
+    signals, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    threading.Thread(target=_watch, args=(signals,), daemon=True).start()
+    try:
+        _serve(socket.socket(fileno=int(sys.argv[1])))
+    except (EOFError, ConnectionError):
+        os._exit(0)
