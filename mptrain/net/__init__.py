@@ -1,0 +1,1 @@
+"""What a network is: layers, shapes, costs, optimiser settings, the model file."""

@@ -1,0 +1,165 @@
+"""A checked network: named layers in the order that they run, with shapes and tensors."""
+
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from mptrain.errors import InputError
+from mptrain.net.layers import KINDS
+from mptrain.net.layers.base import Layer, Learner, Shape, Tensor
+from mptrain.net.layers.costs import Cost
+
+MOST_LAYERS = 500
+MOST_VALUES = 2**27  # In one sample at one layer.
+MOST_WEIGHTS = 2**30  # In one tensor: kernels index with 32 bits.
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, msgspec.ValidationError) as error:
+        raise InputError(f"layer {name}: {error}") from None
+
+
+def decode_layers(tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Layer]:
+    """Layers from plain tables, as in a config or a model file; numbers may be given as text."""
+    layers = {}
+    for name, table in tables.items():
+        with _blaming(name if NAME.fullmatch(name) else repr(name)):
+            kind = table.get("kind")
+            if not isinstance(kind, str) or kind not in KINDS:
+                raise InputError(f"its kind is {kind!r}, not one of {', '.join(KINDS)}")
+            layers[name] = msgspec.convert(table, KINDS[kind], strict=False)
+    return layers
+
+
+def encode_layers(layers: Mapping[str, Layer]) -> dict[str, dict[str, Any]]:
+    """The inverse of `decode_layers`."""
+    return msgspec.to_builtins(dict(layers))
+
+
+class Graph:
+    """Raises InputError, by layer name, for anything that could not run.
+
+    The first cost is the main one: it gives the network's error, and its first input is the
+    network's `output`.
+    """
+
+    def __init__(self, layers: Mapping[str, Layer]) -> None:
+        if len(layers) > MOST_LAYERS:
+            raise InputError(f"the network has {len(layers)} layers; the limit is {MOST_LAYERS}")
+        wired = _wired(layers)
+        self.costs = {name: layer for name, layer in wired.items() if isinstance(layer, Cost)}
+        if not self.costs:
+            raise InputError("the network has no cost layer")
+        self.layers = {name: wired[name] for name in _ordered(wired)}
+        self.main_cost = next(iter(self.costs.values()))
+        self.output = self.main_cost.inputs[0]
+        self.shapes: dict[str, Shape] = {}
+        # Every stored array by its full name; and for each layer, the full names of its own.
+        self.tensors: dict[str, Tensor] = {}
+        self.uses: dict[str, dict[str, str]] = {}
+        reaching = self.needed_for(self.costs)
+        declared = {}
+        for name, layer in self.layers.items():
+            with _blaming(name):
+                if name not in reaching:
+                    raise InputError("it reaches no cost")
+                self.shapes[name] = shape = layer.output_shape(self.input_shapes(name))
+                if shape.size > MOST_VALUES:
+                    raise InputError(f"{shape} is past the limit of {MOST_VALUES:,} values")
+                declared[name] = layer.tensors(self.input_shapes(name))
+        for name in self.layers:
+            with _blaming(name):
+                self._add_tensors(name, declared)
+        # The layers whose gradient is needed: those that learn, and all that follow them.
+        self.learning: set[str] = set()
+        for name, layer in self.layers.items():
+            own = any(self.tensors[tensor].lr_scale for tensor in self.uses[name].values())
+            if own or self.learning.intersection(layer.inputs):
+                self.learning.add(name)
+
+    def _add_tensors(self, name: str, declared: dict[str, dict[str, Tensor]]) -> None:
+        layer = self.layers[name]
+        self.uses[name] = {}
+        for part, tensor in declared[name].items():
+            if tensor.size > MOST_WEIGHTS:
+                raise InputError(f"{tensor.size:,} weights are past the limit of {MOST_WEIGHTS:,}")
+            owner = name
+            if isinstance(layer, Learner) and layer.share and part.startswith("weight"):
+                owner = layer.share
+                other = self.layers.get(owner)
+                if not isinstance(other, Learner) or other.share:
+                    raise InputError(f"{owner!r} is no layer with weights of its own to share")
+                if declared[owner].get(part, Tensor(())).shape != tensor.shape:
+                    raise InputError(f"{owner} has no {part} of shape {tensor.shape} to share")
+            self.uses[name][part] = f"{owner}.{part}"
+            self.tensors[f"{owner}.{part}"] = declared[owner][part]
+
+    def input_shapes(self, name: str) -> list[Shape]:
+        return [self.shapes[source] for source in self.layers[name].inputs]
+
+    def needed_for(self, names: Iterable[str]) -> list[str]:
+        """Those layers and all that they depend on, in running order."""
+        needed = set(names)
+        for name in reversed(self.layers):
+            if name in needed:
+                needed.update(self.layers[name].inputs)
+        return [name for name in self.layers if name in needed]
+
+    def initial_tensors(self, seed: int) -> dict[str, np.ndarray]:
+        """Starting values. A tensor's depend only on the seed, its name and its settings."""
+        values = {}
+        for name, tensor in self.tensors.items():
+            random = np.random.default_rng([seed, zlib.crc32(name.encode())])
+            values[name] = value = random.random(tensor.shape, np.float32)
+            value *= 2 * tensor.spread
+            value += tensor.start - tensor.spread
+        return values
+
+
+def _wired(layers: Mapping[str, Layer]) -> dict[str, Layer]:
+    """The layers with every input named and known."""
+    wired: dict[str, Layer] = {}
+    for name, layer in layers.items():
+        if not NAME.fullmatch(name):
+            raise InputError(f"layer {name!r}: a name is up to 64 letters, digits, _ and -")
+        least, most = layer.arity
+        if least and not layer.inputs and wired:
+            layer = msgspec.structs.replace(layer, inputs=(next(reversed(wired)),))
+        with _blaming(name):
+            if not least <= len(layer.inputs) <= most:
+                wanted = least if least == most else f"{least} to {most}"
+                raise InputError(f"{layer.kind} takes {wanted} inputs, not {len(layer.inputs)}")
+            for source in layer.inputs:
+                if source not in layers:
+                    raise InputError(f"its input {source!r} is not a layer")
+                if isinstance(layers[source], Cost):
+                    raise InputError(f"its input {source} is a cost")
+        wired[name] = layer
+    return wired
+
+
+def _ordered(layers: dict[str, Layer]) -> list[str]:
+    """Inputs before their readers, and otherwise as written."""
+    order: dict[str, None] = {}
+
+    def visit(name: str, path: list[str]) -> None:
+        if name in path:
+            cycle = " reads ".join([*path[path.index(name) :], name])
+            raise InputError(f"layer {name}: it is part of a cycle ({cycle})")
+        if name not in order:
+            for source in layers[name].inputs:
+                visit(source, [*path, name])
+            order[name] = None
+
+    for name in layers:
+        visit(name, [])
+    return list(order)

@@ -1,0 +1,69 @@
+"""Costs compare a prediction, their first input, with a target of the same shape.
+
+Each gives a loss and an error per sample. The target may be an inner layer: the gradient then
+flows into it too, if anything below it learns.
+"""
+
+from typing import ClassVar
+
+from mptrain.errors import InputError
+from mptrain.net.layers.base import Amount, Count, Layer, Margin, Real, Shape, Share, same_shape
+
+
+class Cost(Layer, frozen=True, kw_only=True):
+    """A network's loss is the sum of its costs' losses, each times its `coefficient`."""
+
+    arity = (2, 2)
+    # Whether people are shown the root of the samples' mean error.
+    rooted: ClassVar[bool] = False
+
+    coefficient: Real = 1.0
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        if shapes[0] != shapes[1]:
+            raise InputError(
+                f"{self.inputs[0]} gives {shapes[0]} values, "
+                f"but its target {self.inputs[1]} has {shapes[1]}"
+            )
+        self.check(same_shape(shapes))
+        return Shape(1, 1, 1)
+
+    def check(self, shape: Shape) -> None:
+        """Raise InputError if the cost cannot take inputs of this shape."""
+
+
+class CrossEntropy(Cost, frozen=True, kw_only=True, tag="cross_entropy"):
+    """`F.cross_entropy` of logits against class probabilities, such as one-hot labels.
+
+    The true class is the target's first largest. The error is 1 if at least `top_k` classes beat
+    it, by a larger logit or by an equal one and an earlier place.
+    """
+
+    smoothing: Share = 0.0
+    top_k: Count = 1
+    class_weights: tuple[Amount, ...] = ()
+
+    def check(self, shape: Shape) -> None:
+        if shape[:2] != (1, 1):
+            raise InputError(f"it takes one value per class, not an image of {shape}")
+        if len(self.class_weights) not in (0, shape.channels):
+            raise InputError(f"{len(self.class_weights)} class weights for {shape} classes")
+
+
+class BinaryCrossEntropy(Cost, frozen=True, kw_only=True, tag="binary_cross_entropy"):
+    """`F.binary_cross_entropy_with_logits`, averaged over a sample's values.
+
+    The error is the share of values where `logit > 0` and `target > ½` disagree.
+    """
+
+
+class SquaredError(Cost, frozen=True, kw_only=True, tag="squared_error"):
+    """`F.mse_loss` without a `border` of pixels. The error is the same mean square."""
+
+    rooted = True
+
+    border: Margin = 0
+
+    def check(self, shape: Shape) -> None:
+        if 2 * self.border >= min(shape[:2]):
+            raise InputError(f"a border of {self.border} leaves nothing of {shape}")

@@ -1,0 +1,38 @@
+"""Layers that join branches."""
+
+from mptrain.errors import InputError
+from mptrain.net.layers.base import MANY, Layer, Real, Shape, same_shape
+
+
+class Concat(Layer, frozen=True, kw_only=True, tag="concat"):
+    """The inputs' channels, one input after another."""
+
+    arity = (1, MANY)
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        if len({shape[:2] for shape in shapes}) > 1:
+            raise InputError(f"{' and '.join(map(str, shapes))} differ in height or width")
+        return shapes[0]._replace(channels=sum(shape.channels for shape in shapes))
+
+
+class Add(Layer, frozen=True, kw_only=True, tag="add"):
+    """The sum of the inputs, each times its coefficient (by default 1)."""
+
+    arity = (1, MANY)
+
+    coefficients: tuple[Real, ...] = ()
+
+    @property
+    def factors(self) -> tuple[float, ...]:
+        return self.coefficients or (1.0,) * len(self.inputs)
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        if len(self.factors) != len(shapes):
+            raise InputError(f"it has {len(shapes)} inputs and {len(self.factors)} coefficients")
+        return same_shape(shapes)
+
+
+class Max(Layer, frozen=True, kw_only=True, tag="max"):
+    """`torch.maximum`, folded from the left: two equal values get half the gradient each."""
+
+    arity = (2, MANY)

@@ -1,0 +1,54 @@
+"""Layers that rescale values and keep the shape."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from mptrain.net.layers.base import Amount, Layer, Learner, Positive, Shape, Share, Tensor
+
+
+class BatchNorm(Learner, frozen=True, kw_only=True, tag="batchnorm"):
+    """`nn.BatchNorm2d`, with `average_rate` for its `momentum`.
+
+    It uses its running statistics, and leaves them alone, when it is frozen or when the
+    minibatch gives it only one value per channel.
+    """
+
+    eps: Positive = 1e-5
+    average_rate: Annotated[float, Meta(ge=0, le=1)] = 0.1
+
+    def tensors(self, shapes: list[Shape]) -> dict[str, Tensor]:
+        channels = shapes[0].channels
+        return {
+            "weight": self.weight_tensor((channels,), 1.0, 0.0),
+            "bias": self.bias_tensor(channels, 0.0, 0.0),
+            "running_mean": Tensor((channels,)),
+            "running_var": Tensor((channels,), 1.0),
+        }
+
+
+class Lrn(Layer, frozen=True, kw_only=True, tag="lrn"):
+    """x / (k + alpha/n · Σx²)^beta, over n = size channels or n = size² pixels of one channel.
+
+    The window starts size//2 before x, and what falls outside counts as zero.
+    """
+
+    positional = ("size",)
+
+    size: Annotated[int, Meta(ge=1, le=255)] = 5
+    mode: Literal["across", "within"] = "across"
+    alpha: Amount = 1e-4
+    beta: Amount = 0.75
+    k: Positive = 1.0
+
+
+class Dropout(Layer, frozen=True, kw_only=True, tag="dropout"):
+    """In training, zeroes a share `p` of the values (`draws.kept`) and scales up the rest."""
+
+    positional = ("p",)
+
+    p: Share = 0.5
+
+
+class Softmax(Layer, frozen=True, kw_only=True, tag="softmax"):
+    """Across the channels of each pixel."""

@@ -1,0 +1,92 @@
+"""Layers that move and merge pixels, with nothing to learn."""
+
+from typing import Literal
+
+from mptrain.errors import InputError
+from mptrain.net.layers.base import Count, Layer, Margin, Shape, Side
+
+
+class Pool(Layer, frozen=True, kw_only=True):
+    """PyTorch's pooling, with `ceil` for its `ceil_mode`. With no size it covers the image."""
+
+    positional = ("size", "stride")
+
+    size: Side | None = None
+    stride: Side | None = None
+    pad: Margin = 0
+    ceil: bool = False
+
+    def windows(self, side: int) -> list[range]:
+        """Each window's positions along one side: within the padding, but not beyond it."""
+        size = self.size or side
+        stride = self.stride or size
+        if self.pad > (self.size or 0) // 2:
+            raise InputError(f"pad={self.pad} is more than half the size")
+        room = side + 2 * self.pad - size + (stride - 1) * self.ceil
+        starts = [start - self.pad for start in range(0, room + 1, stride)]
+        return [range(at, min(at + size, side + self.pad)) for at in starts if at < side]
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        height, width = (len(self.windows(side)) for side in shapes[0][:2])
+        if not height or not width:
+            raise InputError(f"a window of size {self.size} does not fit an input of {shapes[0]}")
+        return Shape(height, width, shapes[0].channels)
+
+
+class MaxPool(Pool, frozen=True, kw_only=True, tag="maxpool"):
+    """Of equal values, the first in reading order gets the gradient."""
+
+
+class AvgPool(Pool, frozen=True, kw_only=True, tag="avgpool"):
+    """Padding counts as zeros; what overhangs beyond it does not count."""
+
+
+class Reshape(Layer, frozen=True, kw_only=True, tag="reshape"):
+    """PyTorch's `reshape`: values keep their order when both sides are read as C, H, W."""
+
+    positional = ("shape",)
+
+    shape: tuple[Count, Count, Count]
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        shape = Shape(*self.shape)
+        if shape.size != shapes[0].size:
+            raise InputError(f"{shape} has {shape.size} values; its input has {shapes[0].size}")
+        return shape
+
+
+class Sized(Layer, frozen=True, kw_only=True):
+    """A layer that is told its output's size; `width` defaults to `height`."""
+
+    positional = ("height", "width")
+
+    height: Side
+    width: Side | None = None
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        return Shape(self.height, self.width or self.height, shapes[0].channels)
+
+
+class Resize(Sized, frozen=True, kw_only=True, tag="resize"):
+    """`F.interpolate` to a size, without `align_corners` or antialiasing."""
+
+    mode: Literal["bilinear", "nearest"] = "bilinear"
+
+
+class Crop(Sized, frozen=True, kw_only=True, tag="crop"):
+    """A fixed window, by default in the middle."""
+
+    top: Margin | None = None
+    left: Margin | None = None
+
+    def corner(self, shape: Shape) -> tuple[int, int]:
+        spare = shape.height - self.height, shape.width - (self.width or self.height)
+        top = spare[0] // 2 if self.top is None else self.top
+        left = spare[1] // 2 if self.left is None else self.left
+        if not (0 <= top <= spare[0] and 0 <= left <= spare[1]):
+            raise InputError(f"the window does not fit an input of {shape}")
+        return top, left
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        self.corner(shapes[0])
+        return super().output_shape(shapes)
