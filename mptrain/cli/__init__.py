@@ -1,0 +1,1 @@
+"""Flags to settings, results to the terminal; a file per command."""

@@ -1,0 +1,67 @@
+"""Finds the command, runs it, and turns its failures into one line and an exit status."""
+
+import importlib
+import logging
+import os
+import signal
+import sys
+
+from mptrain.errors import InputError, RunError
+from mptrain.version import VERSION
+
+# Each is `main(arguments)` in the module of its name, which is imported only when it is used.
+COMMANDS = {
+    "demo": "train an autoencoder on drawn pictures, in seconds",
+    "train": "train a network",
+    "eval": "score a model on data",
+    "predict": "write a model's predictions, or a layer's features",
+    "info": "describe a model, or this machine and the presets",
+    "pack": "turn a folder of images into one raw file",
+    "gradcheck": "compare a network's gradients with finite differences",
+}
+
+
+def _dispatch(arguments: list[str]) -> int:
+    name = arguments[0] if arguments else None
+    if name in ("-h", "--help"):
+        rows = "".join(f"  {command:<10} {summary}\n" for command, summary in COMMANDS.items())
+        print(f"usage: mptrain COMMAND [flags]\n\n{rows}\nEvery command takes --help.")
+        return 0
+    if name == "--version":
+        print(f"mptrain {VERSION}")
+        return 0
+    if name not in COMMANDS:
+        problem = "name a command" if name is None else f"{name!r} is not a command"
+        raise InputError(f"{problem}: one of {', '.join(COMMANDS)} (see --help)")
+    return int(importlib.import_module(f"mptrain.cli.{name}").main(arguments[1:]))
+
+
+def _fail(cause: object, status: int) -> int:
+    print("mptrain:", " ".join(str(cause).splitlines()), file=sys.stderr)
+    return status
+
+
+def main(arguments: list[str] | None = None) -> int:
+    log = logging.getLogger("mptrain")
+    handler, level = logging.StreamHandler(sys.stderr), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        status = _dispatch(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+        return status
+    except InputError as error:
+        return _fail(error, 2)
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (RunError, OSError) as error:
+        return _fail(error, 1)
+    except MemoryError:
+        return _fail("out of memory", 1)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
