@@ -1,0 +1,121 @@
+"""The common suite: every kind of layer, on every engine, against PyTorch."""
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from mptrain.errors import InputError
+from mptrain.net.draws import View
+from mptrain.net.layers import KINDS
+from tests.engines import checks
+from tests.engines.cases import CASES, DATA, Case, chain
+
+
+def inner_layers(graph):
+    return [name for name in graph.layers if name not in graph.costs]
+
+
+def test_every_kind_of_layer_has_a_case_that_learns_through_it():
+    graphs = [case.graph for case in CASES.values()]
+    kinds = {graph.layers[name].kind for graph in graphs for name in graph.learning}
+    assert kinds | {"data"} == set(KINDS)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_outputs(make, name):
+    case = CASES[name]
+    engine = make(case.graph, None)
+    engine.set_state(checks.start_for(case.graph))
+    samples = checks.samples_for(case.graph, case.batch_size + 2, case.floats)
+    checks.check_inference(engine, case.graph, samples, inner_layers(case.graph))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gradients(make, name):
+    case = CASES[name]
+    recipe = checks.lesson(case)[0]
+    engine = make(case.graph, recipe)
+    for count in (case.batch_size, case.batch_size - 2, 1):
+        checks.check_gradients(engine, case, recipe, count)
+
+
+@pytest.mark.parametrize("single", [False, True], ids=["batches", "samples"])
+@pytest.mark.parametrize("name", CASES)
+def test_training(make, name, single):
+    case = CASES[name]
+    if single:
+        case = case._replace(batch_size=1, rate=case.rate / 5)
+    recipe, samples, plan = checks.lesson(case)
+    engine = make(case.graph, recipe)
+    checks.check_training(engine, case, recipe, samples, plan)
+    checks.check_inference(engine, case.graph, samples, [case.graph.output])
+
+
+@pytest.mark.parametrize("name", DATA)
+def test_views(make, name):
+    case = CASES[name]
+    engine = make(case.graph, None)
+    engine.set_state(checks.start_for(case.graph))
+    samples = checks.samples_for(case.graph, 3, case.floats)
+    for view in (View(0, 0), View(2, 0, True), View(1, 2), View(1, 1, True)):
+        checks.check_inference(engine, case.graph, samples, ["x", case.graph.output], view=view)
+
+
+def test_unscored_inference_needs_no_targets(make):
+    graph = CASES["several_costs"].graph
+    engine = make(graph, None)
+    engine.set_state(checks.start_for(graph))
+    samples = checks.samples_for(graph, 300)
+    samples = samples._replace(arrays={"x": samples.arrays["x"]})
+    checks.check_inference(engine, graph, samples, ["logits", "hidden"], scored=False)
+
+
+CHANNELS = st.sampled_from([1, 2, 3, 7, 16, 17, 33, 70, 100])
+SIDES = st.integers(1, 12)
+WINDOWS = st.tuples(st.integers(1, 5), st.integers(1, 3))
+WEIGHTED = st.one_of(
+    st.builds("dense:{}".format, CHANNELS),
+    st.builds(
+        "{}:{}:{[0]}:{}:pad={}".format,
+        st.sampled_from(["conv", "conv", "deconv", "local"]),
+        CHANNELS,
+        WINDOWS,
+        st.integers(1, 3),
+        st.integers(0, 2),
+    ),
+)
+FIXED = st.one_of(
+    st.sampled_from(
+        ["relu", "tanh", "sigmoid", "dropout:0.3", "batchnorm:eps=0.1", "lrn:3:alpha=1"]
+    ),
+    st.builds(
+        "{0}:{1[0]}:{1[1]}:pad={2}:ceil={3}".format,
+        st.sampled_from(["maxpool", "avgpool"]),
+        WINDOWS,
+        st.integers(0, 1),
+        st.sampled_from(["true", "false"]),
+    ),
+    st.builds("resize:{}:{}".format, SIDES, SIDES),
+)
+STAGES = st.builds(
+    lambda first, rest: " ".join([first, *rest]), WEIGHTED, st.lists(FIXED, max_size=2)
+)
+
+
+@settings(max_examples=40)
+@given(
+    st.builds("{}x{}x{}".format, SIDES, SIDES, CHANNELS),
+    st.lists(STAGES, min_size=1, max_size=3).map(" ".join),
+    st.sampled_from([1, 2, 3, 9]),
+)
+def test_generated_chains(make, shape, words, batch_size):
+    try:
+        case = Case(chain(shape, words), batch_size, floats=True, rate=0.002)
+    except InputError:
+        assume(False)
+    assume(max(shape.size for shape in case.graph.shapes.values()) < 8000)
+    assume(max(tensor.size for tensor in case.graph.tensors.values()) < 300_000)
+    recipe, samples, plan = checks.lesson(case)
+    engine = make(case.graph, recipe)
+    checks.check_gradients(engine, case, recipe, batch_size)
+    checks.check_training(engine, case, recipe, samples, plan)
