@@ -1,0 +1,120 @@
+"""The processes of an MPI job, one for each machine. Start workers before making `Ranks`."""
+
+import contextlib
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from typing import Any, NoReturn, Self, TypeVar
+
+import numpy as np
+
+from mptrain.errors import InputError, RunError, import_extra
+
+Value = TypeVar("Value")
+
+# A rank that has waited this long for the others sleeps between looks, and frees its core.
+PATIENCE_SECONDS, NAP_SECONDS = 0.05, 0.001
+# mpiexec drops what it has not yet forwarded when a job aborts.
+FORWARDING_SECONDS = 0.1
+
+
+def _narrow(values: np.ndarray) -> np.ndarray:
+    """Round to bfloat16, which has float32's range: no gradient overflows or vanishes."""
+    bits = values.astype(np.float32, copy=False).view(np.uint32)
+    return ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def _widen(halves: np.ndarray) -> np.ndarray:
+    return (halves.astype(np.uint32) << 16).view(np.float32)
+
+
+class Ranks:
+    """Every rank must make the same calls in the same order.
+
+    As a context manager it ends the whole job when an exception leaves the block, since the
+    other ranks would wait for this one for ever.
+    """
+
+    def __init__(self, half: bool = False) -> None:
+        try:
+            self._world = import_extra("mpi4py.MPI", "mpi").COMM_WORLD
+        except (ImportError, RuntimeError):
+            raise InputError(
+                "--mpi needs an MPI library: load your cluster's, or run pip install mpich"
+            ) from None
+        self.rank: int = self._world.rank
+        self.size: int = self._world.size
+        self.half = half
+        self._agreed: BaseException | None = None
+
+    def sum(self, array: np.ndarray, half_ok: bool = False) -> None:
+        """Replace a float32, float64 or int64 array by its sum over the ranks.
+
+        Each rank adds up one slice, in rank order, and sends it to all. MPI's own reduction
+        moves as many bytes, but does not promise every rank the same bits.
+        """
+        if self.size == 1:
+            return
+        half = self.half and half_ok and array.dtype.kind == "f"
+        values = _narrow(array) if half else array
+        slices = np.empty((self.size, -(-array.size // self.size)), values.dtype)
+        flat = slices.reshape(-1)
+        flat[: array.size], flat[array.size :] = values.reshape(-1), 0
+        parts = np.empty_like(slices)
+        self._wait(self._world.Ialltoall(slices, parts))
+        with np.errstate(all="ignore"):  # A run that diverges says so itself.
+            total = _narrow(_widen(parts).sum(0)) if half else parts.sum(0)
+        self._wait(self._world.Iallgather(total, slices))
+        array[...] = (_widen(flat) if half else flat)[: array.size].reshape(array.shape)
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value, in rank order, on every rank."""
+        self._wait(self._world.Ibarrier())
+        return self._world.allgather(value)
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """A block that calls no other rank. If any rank fails in it, all raise the first error,
+        and may end as usual; so a flag that is wrong on every rank can be reported once."""
+        error = None
+        try:
+            yield
+        except (InputError, RunError) as caught:
+            error = caught
+        errors = self.gather(error)
+        for rank, error in enumerate(errors):
+            if error:
+                self._agreed = error if all(errors) else type(error)(f"rank {rank}: {error}")
+                raise self._agreed
+
+    def abort(self, reason: str, status: int = 1) -> NoReturn:
+        """End every rank now. Their workers end when they see their parents gone."""
+        print(f"mptrain: rank {self.rank}: {reason}", file=sys.stderr, flush=True)
+        time.sleep(FORWARDING_SECONDS)
+        self._world.Abort(status)
+        os._exit(status)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None or self.size == 1:
+            return
+        if error is not self._agreed:
+            if not isinstance(error, InputError | RunError | OSError | KeyboardInterrupt):
+                traceback.print_exception(error)
+            self.abort(str(error) or repr(error), 2 if isinstance(error, InputError) else 1)
+        if self.rank:
+            raise SystemExit(2 if isinstance(error, InputError) else 1)
+
+    @staticmethod
+    def _wait(request: Any) -> None:
+        """MPI's own waits spin, which starves the workers wherever cores are shared."""
+        patient_until = time.monotonic() + PATIENCE_SECONDS
+        while not request.Test():
+            if time.monotonic() < patient_until:
+                os.sched_yield()
+            else:
+                time.sleep(NAP_SECONDS)

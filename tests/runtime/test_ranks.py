@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+from mptrain.errors import InputError, RunError
+from mptrain.runtime.ranks import Ranks
+from tests.mpi import run_ranks
+
+
+def add_up():
+    with Ranks(half=True) as ranks:
+        for shape in ((0,), (1,), (2,), (7, 3), (100_003,)):
+            for dtype in (np.float32, np.float64, np.int64):
+                drawn = np.random.default_rng(1).uniform(1, 2, (ranks.size, *shape))
+                every = (drawn * (2**60 if dtype == np.int64 else 1e-20)).astype(dtype)
+                for half_ok in (False, True):
+                    array = every[ranks.rank].copy()
+                    ranks.sum(array, half_ok)
+                    if half_ok and dtype != np.int64:
+                        np.testing.assert_allclose(array, every.sum(0), rtol=2**-7)
+                        assert not (array.astype(np.float32).view(np.uint32) & 0xFFFF).any()
+                    else:
+                        np.testing.assert_array_equal(array, every.sum(0))
+                    assert len(set(ranks.gather(array.tobytes()))) == 1
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_sums_are_right_and_the_same_on_every_rank(count):
+    done = run_ranks(count, add_up)
+    assert done.returncode == 0, done.stderr
+
+
+def fail_alone():
+    with Ranks() as ranks:
+        if ranks.rank == 1:
+            raise RunError("the disk is full")
+        ranks.sum(np.zeros(3))
+
+
+def test_a_rank_that_fails_ends_the_job_with_its_reason():
+    done = run_ranks(2, fail_alone)
+    assert done.returncode != 0
+    assert "rank 1: the disk is full" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def fail_together(failing):
+    try:
+        with Ranks() as ranks, ranks.together():
+            if ranks.rank in failing:
+                raise InputError("no such file")
+    except InputError as error:
+        print(error)
+        raise SystemExit(2) from None
+
+
+@pytest.mark.parametrize(
+    ("failing", "line"), [((0, 1), "no such file\n"), ((1,), "rank 1: no such file\n")]
+)
+def test_bad_input_is_reported_once(failing, line):
+    done = run_ranks(2, fail_together, failing)
+    assert (done.returncode, done.stdout, done.stderr) == (2, line, "")
