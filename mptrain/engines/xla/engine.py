@@ -1,0 +1,212 @@
+"""The Engine on JAX's devices."""
+
+import functools
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import jax
+import numpy as np
+from jax import Array
+
+from mptrain.engines.engine import Inference, Plan, Recipe, Samples, Scores, State, Watch
+from mptrain.engines.xla.devices import Devices, reporting
+from mptrain.engines.xla.feed import Feed
+from mptrain.engines.xla.network import Arrays, Pass
+from mptrain.engines.xla.steps import Carry, Steps, Trainer
+from mptrain.net.draws import CENTRE, View
+from mptrain.net.graph import Graph
+from mptrain.net.layers.data import Data
+
+# A compiled call grows to this time, unless it first holds this many steps or values of data.
+CALL_SECONDS, CALL_STEPS, CALL_VALUES = 0.05, 1024, 2**24
+WATCH_SECONDS = 0.1
+# Steps between a GPU's reports to the host. A CPU's reports are free.
+GPU_STRIDE = 16
+# A minibatch in inference: at most this many samples, and this many values in all its layers.
+INFER_SAMPLES, INFER_VALUES = 1024, 2**24
+
+
+class _Tally:
+    """Collects scores, and shows them to a watch now and then."""
+
+    def __init__(self, count: int, watch: Watch | None) -> None:
+        self._values, self._watch = np.empty((2, count), np.float32), watch
+        self._watched = time.monotonic()
+        self._done = 0
+        self.stopping = False
+
+    @property
+    def scores(self) -> Scores:
+        return Scores(*self._values[:, : self._done])
+
+    def add(self, scores: np.ndarray) -> None:
+        self._values[:, self._done : self._done + scores.shape[1]] = scores
+        self._done += scores.shape[1]
+        if self._watch and time.monotonic() - self._watched >= WATCH_SECONDS:
+            self.stopping |= bool(self._watch(self.scores))
+            self._watched = time.monotonic()
+
+
+class XlaEngine:
+    """With no recipe it only infers."""
+
+    def __init__(self, graph: Graph, recipe: Recipe | None, devices: Devices) -> None:
+        self.graph, self.devices = graph, devices
+        self._feed = Feed(devices)
+        self._infer = jax.jit(self._forward, static_argnums=(2, 3, 4))
+        values = sum(shape.size for shape in graph.shapes.values())
+        self._infer_width = devices.even(min(INFER_SAMPLES, 1 + INFER_VALUES // values))
+        self._shapes = {name: tensor.shape for name, tensor in graph.tensors.items()}
+        self._summed: list[str] = []
+        if recipe:
+            self._prepare_training(recipe)
+
+    def _prepare_training(self, recipe: Recipe) -> None:
+        graph, devices = self.graph, self.devices
+        for name, tensor in graph.tensors.items():
+            self._shapes |= {
+                f"{name}.{slot}": tensor.shape for slot in recipe.optimizer.slots(tensor)
+            }
+        values = sum(
+            layer.source.size for layer in graph.layers.values() if isinstance(layer, Data)
+        )
+        room = min(CALL_STEPS, 1 + CALL_VALUES // (values * recipe.batch_size))
+        stride = min(room, 1 if devices.first.platform == "cpu" else GPU_STRIDE)
+        self._capacity, self._pace = room - room % stride, stride
+        self._trainer = Trainer(graph, recipe, devices, stride)
+        self._summed = self._trainer.learners if recipe.accumulate > 1 else []
+        places = self._places(), devices.whole, devices.whole
+        self._run = jax.jit(self._trainer.run, donate_argnums=0, out_shardings=places)
+        self._gradients = jax.jit(self._trainer.gradients)
+
+    def _places(self) -> Carry:
+        places = {name: self.devices.place(self.graph, name) for name in self._shapes}
+        return Carry(places, {name: places[name] for name in self._summed}, self.devices.whole)
+
+    @reporting()
+    def set_state(self, state: State) -> None:
+        given = state.tensors | state.slots
+        zeros = {name: np.zeros(shape, np.float32) for name, shape in self._shapes.items()}
+        # Copies, since training overwrites its arrays and on a CPU they could alias the caller's.
+        stored = {name: np.array(given.get(name, zeros[name]), np.float32) for name in zeros}
+        carry = Carry(stored, {name: zeros[name] for name in self._summed}, np.False_)
+        self._carry = jax.device_put(carry, self._places())
+        self._updates = state.updates
+
+    @reporting()
+    def get_state(self) -> State:
+        slots = {
+            name: np.array(value) for name, value in jax.device_get(self._carry.stored).items()
+        }
+        return State({name: slots.pop(name) for name in self.graph.tensors}, slots, self._updates)
+
+    def close(self) -> None:
+        self._feed.clear()
+        self._carry = None
+
+    def _needed(self, samples: Samples, names: Iterable[str]) -> dict[str, np.ndarray]:
+        layers = [self.graph.layers[name] for name in self.graph.needed_for(names)]
+        return {each.array: samples.arrays[each.array] for each in layers if isinstance(each, Data)}
+
+    @reporting()
+    def train(self, samples: Samples, plan: Plan, watch: Watch | None = None) -> Scores:
+        trainer, recipe = self._trainer, self._trainer.recipe
+        arrays, tally = self._needed(samples, self.graph.costs), _Tally(len(samples.rows), watch)
+        steps = Steps.of(plan, recipe.batch_size)
+        starts, places = steps.sizes.cumsum(dtype=np.int64) - steps.sizes, np.arange(trainer.width)
+        momentum = recipe.optimizer.momentum if plan.momentum is None else plan.momentum
+
+        def load(span: slice) -> tuple[np.ndarray, Arrays, Steps]:
+            part = Steps(*(values[span] for values in steps))
+            rows = samples.rows[starts[span, None] + np.minimum(places, part.sizes[:, None] - 1)]
+            spare = 0, self._capacity - len(rows)
+            filled = Steps(*(np.pad(values, spare) for values in part))
+            batches = self._feed.fetch(arrays, np.pad(rows, (spare, (0, 0)), "edge"))
+            return part.sizes, batches, jax.device_put(filled, self.devices.whole)
+
+        def load_next() -> Future | None:
+            span = slice(done, min(done + self._pace, end))
+            return loader.submit(load, span) if done < end else None
+
+        done, end = 0, len(steps.sizes)
+        with ThreadPoolExecutor(1) as loader:
+            coming = load_next()
+            while coming:
+                sizes, batches, filled = coming.result()
+                done += len(sizes)
+                coming = load_next()
+                scores = self._call(batches, filled, len(sizes), momentum)
+                tally.add(scores.swapaxes(0, 1)[:, places < sizes[:, None]])
+                if tally.stopping or not np.isfinite(scores[:, 0]).all():
+                    # The update that is under way is finished, and no other is begun.
+                    end = done + int(steps.closing[done - 1 :].argmax())
+                    coming = load_next()
+        return tally.scores
+
+    def _call(self, batches: Arrays, steps: Steps, count: int, momentum: float) -> np.ndarray:
+        """The scores of `count` steps; and the next calls' length follows from this one's time."""
+        stride, began = self._trainer.stride, time.monotonic()
+        numbers = np.int32(-(-count // stride)), np.float32(momentum), np.float32(self._updates)
+        self._carry, *results = self._run(self._carry, batches, steps, *numbers)
+        made, scores = jax.device_get(results)
+        self._updates += int(made)
+        fitting = int(count * CALL_SECONDS / (time.monotonic() - began))
+        self._pace = min(self._capacity, max(stride, fitting - fitting % stride))
+        return scores[:count]
+
+    def _batch(self, arrays: dict[str, np.ndarray], rows: np.ndarray, width: int) -> Arrays:
+        return self._feed.fetch(arrays, np.pad(rows, (0, width - len(rows)), "edge"))
+
+    @reporting()
+    def gradients(self, samples: Samples, position: int = 0) -> tuple[float, dict[str, np.ndarray]]:
+        """The mean loss of one minibatch in training mode, and its gradients. Nothing changes."""
+        count = len(samples.rows)
+        steps = Steps.of(Plan(np.array([count]), np.zeros(1), position), count)
+        batch = self._batch(
+            self._needed(samples, self.graph.costs), samples.rows, self._trainer.width
+        )
+        step = Steps(*(values[0] for values in steps))
+        gradients, (scores, *_) = jax.device_get(self._gradients(self._carry.stored, batch, step))
+        return float(scores[0, :count].mean()), gradients
+
+    def _forward(
+        self,
+        stored: Arrays,
+        arrays: Arrays,
+        outputs: tuple[str, ...],
+        scored: bool,
+        mirrored: bool,
+        down: int,
+        across: int,
+    ) -> tuple[Array, Arrays]:
+        names = [*outputs, *(self.graph.costs if scored else ())]
+        done = Pass(self.graph, self.devices, stored, arrays, View(down, across, mirrored), names)
+        images = {name: done.values[name].transpose(0, 2, 3, 1) for name in outputs}
+        return done.scores() if scored else np.empty((2, 0), np.float32), images
+
+    @reporting()
+    def infer(
+        self,
+        samples: Samples,
+        outputs: Sequence[str] = (),
+        scored: bool = True,
+        view: View = CENTRE,
+        watch: Watch | None = None,
+    ) -> Inference:
+        arrays = self._needed(samples, [*outputs, *(self.graph.costs if scored else ())])
+        count, width, done = len(samples.rows), self._infer_width, 0
+        tally = _Tally(count, watch)
+        images = {name: np.empty((count, *self.graph.shapes[name]), np.float32) for name in outputs}
+        forward = functools.partial(self._infer, self._carry.stored)
+        while done < count and not tally.stopping:
+            rows = samples.rows[done : done + width]
+            batch = self._batch(arrays, rows, width)
+            scores, values = jax.device_get(
+                forward(batch, tuple(outputs), scored, view.mirrored, view.down, view.across)
+            )
+            for name, value in values.items():
+                images[name][done : done + width] = value[: len(rows)]
+            tally.add(scores[:, : len(rows)])
+            done += len(rows)
+        return Inference(tally.scores, {name: value[:done] for name, value in images.items()})

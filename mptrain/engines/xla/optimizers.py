@@ -1,0 +1,82 @@
+"""One update of every tensor that learns, with PyTorch's formulas."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from mptrain.engines.xla.network import Arrays
+from mptrain.net import optimizer as constants
+from mptrain.net.graph import Graph
+from mptrain.net.optimizer import Optimizer
+
+# For each kind of layer, the axes of its weights that one unit reads along.
+UNIT_AXES = {"dense": (1,), "conv": (1, 2, 3), "deconv": (0, 2, 3), "local": (3, 4, 5)}
+
+
+def _direction(
+    method: str, gradient: Array, slots: list[Array], momentum: Array | float, step: Array
+) -> tuple[Array, list[Array]]:
+    """What the rate multiplies, and the new slots."""
+    if method == "sgd":
+        velocity = [momentum * slot + gradient for slot in slots]
+        return (velocity or [gradient])[0], velocity
+    if method == "adagrad":
+        total = slots[0] + gradient * gradient
+        return gradient / (jnp.sqrt(total) + constants.ADAGRAD_EPS), [total]
+    mean = slots[0] + (1 - momentum) * (gradient - slots[0])
+    square = constants.ADAM_BETA2 * slots[1] + (1 - constants.ADAM_BETA2) * gradient * gradient
+    # In float32, 1 − 0.999^step would lose four of its digits.
+    settled = -jnp.expm1(step * math.log(constants.ADAM_BETA2))
+    deviation = jnp.sqrt(square) / jnp.sqrt(settled) + constants.ADAM_EPS
+    return mean / (1 - momentum**step) / deviation, [mean, square]
+
+
+def _rprop(gradient: Array, slots: list[Array], rate: Array) -> tuple[Array, list[Array]]:
+    """The move, and the new slots."""
+    agreement = gradient * slots[0]
+    growth = jnp.where(agreement > 0, constants.RPROP_GROW, 1.0)
+    factor = jnp.where(agreement < 0, constants.RPROP_SHRINK, growth)
+    size = jnp.where(slots[1] == 0, rate, slots[1]) * factor
+    size = size.clip(constants.RPROP_LEAST, constants.RPROP_MOST)
+    gradient = jnp.where(agreement < 0, 0, gradient)
+    return jnp.sign(gradient) * size, [gradient, size]
+
+
+def update(
+    graph: Graph,
+    optimizer: Optimizer,
+    stored: Arrays,
+    gradients: Arrays,
+    rate: Array,
+    momentum: Array,
+    step: Array,
+) -> Arrays:
+    """The new values of those stored tensors and slots that change. `step` counts from 1."""
+    if optimizer.clip:
+        norm = jnp.sqrt(sum(jnp.square(gradient).sum() for gradient in gradients.values()))
+        scale = jnp.minimum(optimizer.clip / (norm + constants.CLIP_EPS), 1)
+        gradients = {name: gradient * scale for name, gradient in gradients.items()}
+    changed: Arrays = {}
+    for name, gradient in gradients.items():
+        tensor, value = graph.tensors[name], stored[name]
+        names = [f"{name}.{slot}" for slot in optimizer.slots(tensor)]
+        slots = [stored[slot] for slot in names]
+        own_rate, decay = rate * tensor.lr_scale, optimizer.decay_of(tensor)
+        if optimizer.method == "rprop":
+            move, slots = _rprop(gradient, slots, own_rate)
+        else:
+            if optimizer.method == "adamw":
+                value *= 1 - own_rate * decay
+            elif decay:
+                gradient += decay * value
+            own_momentum = momentum if tensor.momentum is None else tensor.momentum
+            direction, slots = _direction(optimizer.method, gradient, slots, own_momentum, step)
+            move = own_rate * direction
+        value -= move
+        if tensor.max_norm:
+            axes = UNIT_AXES[graph.layers[name.partition(".")[0]].kind]
+            norms = jnp.sqrt(jnp.square(value).sum(axes, keepdims=True))
+            value *= jnp.minimum(tensor.max_norm / norms, 1)
+        changed |= {name: value, **dict(zip(names, slots, strict=True))}
+    return changed

@@ -1,0 +1,112 @@
+"""Many minibatches in one compiled call."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mptrain.engines.engine import Plan, Recipe
+from mptrain.engines.xla.devices import Devices
+from mptrain.engines.xla.network import Arrays, Pass, Training
+from mptrain.engines.xla.optimizers import update
+from mptrain.net.graph import Graph
+
+
+class Steps(NamedTuple):
+    """A value for each minibatch. A step of all zeros changes nothing."""
+
+    sizes: Array
+    positions: Array
+    shares: Array  # Of each of its samples in the update.
+    rates: Array
+    closing: Array  # Whether an update follows.
+
+    @classmethod
+    def of(cls, plan: Plan, batch_size: int) -> "Steps":
+        counts = plan.counts.astype(np.int64)
+        batches = -(-counts // batch_size)
+        updates = np.repeat(np.arange(len(counts)), batches)
+        before = np.arange(len(updates)) - (batches.cumsum() - batches)[updates]
+        left = counts[updates] - before * batch_size
+        sizes = np.minimum(left, batch_size)
+        return cls(
+            sizes.astype(np.int32),
+            (plan.position + sizes.cumsum() - sizes).astype(np.uint32),
+            (1 / counts[updates]).astype(np.float32),
+            plan.rates[updates].astype(np.float32),
+            left <= batch_size,
+        )
+
+
+class Carry(NamedTuple):
+    """What stays on the devices from step to step."""
+
+    stored: Arrays  # Tensors and slots.
+    sums: Arrays  # The gradients so far in this update; empty unless minibatches accumulate.
+    useful: Array  # Whether any sample has added to them.
+
+
+class Trainer:
+    """The functions that the engine compiles for training."""
+
+    def __init__(self, graph: Graph, recipe: Recipe, devices: Devices, stride: int) -> None:
+        self.graph, self.recipe, self.devices, self.stride = graph, recipe, devices, stride
+        self.width = devices.even(recipe.batch_size)
+        self.learners = [name for name, tensor in graph.tensors.items() if tensor.lr_scale]
+
+    def gradients(
+        self, stored: Arrays, arrays: Arrays, step: Steps
+    ) -> tuple[Arrays, tuple[Array, Arrays, Array]]:
+        """With them come the scores, batch norm's new statistics, and whether a sample counted."""
+        places = jnp.arange(self.width)
+        positions = step.positions + jnp.minimum(places, step.sizes - 1).astype(jnp.uint32)
+        mode = Training(self.recipe.seed, positions, places < step.sizes)
+
+        def loss(learners: Arrays) -> tuple[Array, tuple[Array, Arrays, Array]]:
+            done = Pass(self.graph, self.devices, stored | learners, arrays, mode, self.graph.costs)
+            scores, counted = done.scores(), mode.real
+            if self.recipe.skip_below is not None:
+                counted &= ~(scores[0] < self.recipe.skip_below)
+            total = jnp.where(counted, scores[0], 0).sum() * step.shares
+            return total, (scores, done.statistics, counted.any())
+
+        return jax.grad(loss, has_aux=True)({name: stored[name] for name in self.learners})
+
+    def run(
+        self, carry: Carry, arrays: Arrays, steps: Steps, rounds: Array, momentum: Array, age: Array
+    ) -> tuple[Carry, Array, Array]:
+        """Do `rounds` times `stride` steps, after `age` updates. Also gives the updates made, and
+        the steps' scores.
+
+        A loop whose length is data needs no new program for a new length, so every step rounds
+        alike however a run is cut. But a GPU must report back at each of its turns; the fixed loop
+        inside makes those rare.
+        """
+
+        def one(state: tuple[Carry, Array], work: tuple[Arrays, Steps]) -> tuple[tuple, Array]:
+            ((stored, sums, useful), made), (batch, step) = state, work
+            gradients, (scores, statistics, counted) = self.gradients(stored, batch, step)
+            if sums:
+                gradients = {name: sums[name] + value for name, value in gradients.items()}
+                sums = {name: jnp.where(step.closing, 0, gradients[name]) for name in sums}
+                counted |= useful
+                useful = counted & ~step.closing
+            due = step.closing & counted
+            made += due
+            optimizer = self.recipe.optimizer
+            new = update(self.graph, optimizer, stored, gradients, step.rates, momentum, age + made)
+            new = {name: jnp.where(due, value, stored[name]) for name, value in new.items()}
+            return (Carry(stored | statistics | new, sums, useful), made), scores
+
+        def several(turn: Array, state: tuple[Carry, Array, Array]) -> tuple[Carry, Array, Array]:
+            first = turn * self.stride
+            work = jax.tree.map(
+                lambda values: lax.dynamic_slice_in_dim(values, first, self.stride), (arrays, steps)
+            )
+            (carry, made), scores = lax.scan(one, state[:2], work)
+            return carry, made, lax.dynamic_update_slice_in_dim(state[2], scores, first, 0)
+
+        scores = jnp.zeros((len(steps.sizes), 2, self.width))
+        return lax.fori_loop(0, rounds, several, (carry, jnp.int32(0), scores))
