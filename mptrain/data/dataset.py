@@ -1,0 +1,140 @@
+"""The one form in which every reader's data reaches training."""
+
+import os
+import shutil
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from mptrain.data.arrays import Array, LazyArray, fill, pieces, sample_bytes, spread, take
+from mptrain.data.preparation import Preparation
+from mptrain.errors import InputError
+from mptrain.runtime.cpus import usable_memory
+from mptrain.runtime.segment import NoSharedMemory, new_array, segment_of
+
+MOST_RESIDENT_BYTES = 2**31
+# Past this, the fingerprint of an array covers only some evenly spaced samples.
+MOST_HASHED_BYTES = 2**30
+MOST_MEASURED_BYTES = 2**28
+SAMPLE_BYTES = 2**25
+
+
+@dataclass
+class Contents:
+    """What a reader found: arrays of any type, with samples along the first axis."""
+
+    arrays: dict[str, Array]
+    files: Sequence[str] | None = None  # Of each row, where rows are files.
+    groups: np.ndarray | None = None  # Rows of one group stay on one side of a split.
+
+
+@dataclass
+class Dataset:
+    """Arrays as engines take them: N×H×W×C of uint8 or float32, or N class numbers of int32."""
+
+    arrays: dict[str, Array]
+    preparation: Preparation
+    files: Sequence[str] | None = None
+    groups: np.ndarray | None = None
+    subset: np.ndarray | None = field(default=None, repr=False)  # Rising rows; None for all.
+
+    def __len__(self) -> int:
+        return self.stored if self.subset is None else len(self.subset)
+
+    @property
+    def stored(self) -> int:
+        """The rows of each array, of which a split uses only some."""
+        return len(next(iter(self.arrays.values())))
+
+    @property
+    def sample_bytes(self) -> int:
+        return sum(map(sample_bytes, self.arrays.values()))
+
+    @property
+    def resident(self) -> bool:
+        """Whether workers can reach all of it where it is."""
+        arrays = self.arrays.values()
+        return all(isinstance(a, np.ndarray) and segment_of(a) is not None for a in arrays)
+
+    def ids(self, places: np.ndarray, epoch: int = 0) -> np.ndarray:
+        """The ids (see `arrays`) of the samples at those places, from 0 to `len`."""
+        rows = places if self.subset is None else self.subset[places]
+        return rows.astype(np.int64) + epoch * self.stored
+
+    def take(self, places: np.ndarray) -> dict[str, np.ndarray]:
+        """Copies of a few samples."""
+        return {name: take(array, self.ids(places)) for name, array in self.arrays.items()}
+
+    def shared(self) -> "Dataset":
+        """The same data in shared memory, if it fits with room to spare; else this one."""
+        room = usable_memory()
+        if os.path.isdir("/dev/shm"):
+            room = min(room, shutil.disk_usage("/dev/shm").free)
+        drawn = any(isinstance(a, LazyArray) and not a.constant for a in self.arrays.values())
+        if drawn or self.stored * self.sample_bytes > min(room // 2, MOST_RESIDENT_BYTES):
+            return self
+        try:
+            arrays: dict[str, Array] = {
+                name: fill(new_array(a.shape, a.dtype, "the data"), a, np.arange(len(a)))
+                for name, a in self.arrays.items()
+            }
+        except NoSharedMemory:
+            return self
+        return replace(self, arrays=arrays)
+
+    def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
+        """The rest, and that share of the samples: of each class, or of the groups."""
+        random = np.random.default_rng(seed)
+        units = self.stored if self.groups is None else int(self.groups.max()) + 1
+        order = random.permutation(units)
+        if self.groups is None and "y" in self.preparation.labels:
+            order = order[np.argsort(np.asarray(self.arrays["y"])[order], kind="stable")]
+        count = max(1, round(share * units))
+        if count >= units:
+            raise InputError(f"--val-split {share} leaves nothing to train on")
+        held = np.zeros(units, bool)
+        held[order[(2 * np.arange(count) + 1) * units // (2 * count)]] = True
+        held = held if self.groups is None else held[self.groups]
+        rest, part = np.flatnonzero(~held), np.flatnonzero(held)
+        return replace(self, subset=rest), replace(self, subset=part)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the samples, and not with where they are kept."""
+        total = zlib.crc32(ascii(self.preparation.labels).encode())
+        for name, array in sorted(self.arrays.items()):
+            total = zlib.crc32(f"{name} {array.shape} {array.dtype}".encode(), total)
+            size = sample_bytes(array)
+            huge = len(array) * size > MOST_HASHED_BYTES
+            some = spread(len(array), min(2**16, SAMPLE_BYTES // size)) if huge else None
+            for piece in pieces(array, some):
+                total = zlib.crc32(piece.data, total)
+        return f"{len(self)}-{total:08x}"
+
+    def statistics(self, name: str, by_channel: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and deviation of an array's values as a data layer sees them, as C×H×W.
+
+        `by_channel` makes both C×1×1. Without it only the mean is measured.
+        """
+        array = self.arrays[name]
+        rows = self.ids(spread(len(self), MOST_MEASURED_BYTES // sample_bytes(array)))
+        # Measuring from the first sample keeps a large offset from swamping a small variance.
+        first = take(array, rows[:1])[0].astype(np.float64)
+        sums, squares = np.zeros_like(first), np.zeros_like(first)
+        for piece in pieces(array, rows):
+            sums += piece.sum(0, np.float64)
+            if by_channel:
+                away = piece - first
+                squares += np.einsum("nhwc,nhwc->hwc", away, away)
+        mean, deviation = sums / len(rows), np.ones_like(first)
+        scale = 255 if array.dtype == np.uint8 else 1
+        if by_channel:
+            centre = mean.mean((0, 1), keepdims=True)
+            variance = squares / len(rows) - (mean - first) ** 2 + (mean - centre) ** 2
+            deviation = np.sqrt(variance.mean((0, 1), keepdims=True).clip(0)) / scale
+            deviation[deviation < 1e-12] = 1
+            mean = centre
+        return (mean / scale).transpose(2, 0, 1), deviation.transpose(2, 0, 1)

@@ -1,0 +1,79 @@
+"""Hands a data set to the workers: in place if it is resident, else through a working set."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mptrain.data.arrays import fill
+from mptrain.data.dataset import Dataset
+from mptrain.runtime.segment import NoSharedMemory, new_array
+
+WORKING_SET_BYTES = 2**26
+MOST_SAMPLES = 2**20  # In one load; each has a few words of bookkeeping.
+
+Load = tuple[dict[str, Any], np.ndarray]  # Arrays, and the rows of them to use, in order.
+
+
+class Feeder:
+    """A working set has two halves: one is read, in file order, while the workers use the other.
+
+    `capacity` is how many samples a load may have: at least `least`, and no more than `most`
+    needs. `shared` says whether the workers are other processes.
+    """
+
+    def __init__(self, dataset: Dataset, shared: bool, least: int, most: int) -> None:
+        self.dataset, self.in_place = dataset, dataset.resident
+        self._halves: list[dict[str, np.ndarray]] = []
+        fitting = MOST_SAMPLES if self.in_place else WORKING_SET_BYTES // dataset.sample_bytes
+        self.capacity = max(least, min(most, fitting, MOST_SAMPLES))
+        while shared and not self.in_place:
+            try:
+                # A third is only tried, so that a small /dev/shm keeps room for the network.
+                tried = 2 if self.capacity == least else 3
+                self._halves = [self._half() for _ in range(tried)][:2]
+                break
+            except NoSharedMemory:
+                if self.capacity == least:
+                    raise
+                self.capacity = max(least, self.capacity // 4)
+
+    def _half(self) -> dict[str, np.ndarray]:
+        return {
+            name: new_array((self.capacity, *array.shape[1:]), array.dtype, "the working set")
+            for name, array in self.dataset.arrays.items()
+        }
+
+    def loads(self, requests: Iterable[np.ndarray]) -> Iterator[Load]:
+        """A load for each array of ids. Each is good until the next is asked for."""
+        if self.in_place:
+            yield from ((self.dataset.arrays, ids % self.dataset.stored) for ids in requests)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as reader:
+            ready = None
+            for turn, ids in enumerate(requests):
+                coming = reader.submit(self._read, ids, turn % 2)
+                if ready:
+                    yield ready.result()
+                ready = coming
+            if ready:
+                yield ready.result()
+
+    def in_order(self) -> Iterator[Load]:
+        """All the samples, as they are outside training."""
+        count, ids = len(self.dataset), self.dataset.ids
+        starts = range(0, count, self.capacity)
+        return self.loads(ids(np.arange(s, min(s + self.capacity, count))) for s in starts)
+
+    def _read(self, ids: np.ndarray, half: int) -> Load:
+        rising, rows = np.unique(ids, return_inverse=True)
+        arrays = {}
+        for name, array in self.dataset.arrays.items():
+            shape = (len(rising), *array.shape[1:])
+            arrays[name] = (
+                self._halves[half][name] if self._halves else np.empty(shape, array.dtype)
+            )
+            fill(arrays[name][: len(rising)], array, rising)
+        return arrays, rows

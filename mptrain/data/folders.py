@@ -1,0 +1,126 @@
+"""Folders of images: flat, or with a subfolder for each class."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import numpy as np
+
+from mptrain.data.dataset import Contents
+from mptrain.data.decoded import Facts, decoded
+from mptrain.data.images import BadImage, image_shape, read_image
+from mptrain.data.patches import Patches
+from mptrain.data.preparation import IMAGE_SUFFIXES, Reading, check_sample
+from mptrain.errors import InputError
+from mptrain.runtime.cpus import usable_memory
+
+log = logging.getLogger("mptrain")
+T = TypeVar("T")
+
+
+def list_images(folder: Path) -> list[str]:
+    """Sorted paths below the folder, without hidden files and folders."""
+
+    def walk(place: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+        if (real := os.path.realpath(place)) in above:  # A link back up.
+            return
+        for entry in list(os.scandir(place)):
+            if entry.name.startswith((".", "__MACOSX")):
+                continue
+            if entry.is_dir():
+                yield from walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+                yield prefix + entry.name
+
+    try:
+        names = sorted(walk(str(folder), "", frozenset()))
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    if not names:
+        raise InputError(f"{folder} holds no images; for data of another kind, name its file")
+    return names
+
+
+def read_folder(source: Path, reading: Reading) -> Contents:
+    """A single image file counts as a folder of one."""
+    folder, names = (
+        (source, list_images(source)) if source.is_dir() else (source.parent, [source.name])
+    )
+    labelled = "y" in reading.wanted and not reading.labels and any("/" in n for n in names)
+    if labelled and (loose := next((name for name in names if "/" not in name), None)):
+        raise InputError(
+            f"{folder / loose} is in no class's subfolder: move it, or give --task autoencode"
+        )
+    images = _Images(folder, names, reading)
+    contents = images.patches() if reading.patch else images.whole(source)
+    if skipped := len(names) - len(images.names):
+        log.warning(f"skipped {skipped} unreadable of the {len(names)} images in {source}")
+    if labelled:
+        labels = np.array([name.partition("/")[0] for name in images.names])
+        contents.arrays["y"] = labels if contents.groups is None else labels[contents.groups]
+    return contents
+
+
+class _Images:
+    """Image files, whose list loses those that prove unreadable if that is allowed."""
+
+    def __init__(self, folder: Path, names: list[str], reading: Reading) -> None:
+        self.folder, self.names, self.reading = folder, names, reading
+
+    def each(self, read: Callable[[str], T]) -> Iterator[T]:
+        kept = []
+        for name in self.names:
+            try:
+                value = read(f"{self.folder}/{name}")
+            except BadImage as error:
+                if not self.reading.skip_bad:
+                    raise InputError(f"{error} (--skip-bad leaves such files out)") from None
+            else:
+                kept.append(name)
+                yield value
+        if not kept:
+            raise InputError(f"none of the images in {self.folder} can be read")
+        self.names = kept
+
+    def common_shape(self) -> tuple[int, ...]:
+        shapes = list(self.each(image_shape))
+        for name, shape in zip(self.names, shapes, strict=True):
+            if shape[:2] != shapes[0][:2]:
+                raise InputError(
+                    f"the images in {self.folder} differ in size ({self.names[0]} is "
+                    f"{shapes[0][0]}x{shapes[0][1]}, {name} is {shape[0]}x{shape[1]}): "
+                    "give --shape HxWxC to resize them, or --patch HxW"
+                )
+        check_sample(max(shapes), self.folder)
+        return max(shapes)
+
+    def whole(self, source: Path) -> Contents:
+        reading = self.reading
+
+        def decode(out: BinaryIO) -> Facts:
+            if len(self.names) >= 1000:
+                log.info(f"decoding {len(self.names):,} images; later runs reuse them")
+            shape = reading.shape or self.common_shape()
+            for image in self.each(lambda path: read_image(path, shape[2], shape, reading.fit)):
+                out.write(image.tobytes())
+            return {"shape": (len(self.names), *shape), "names": self.names}
+
+        files = [f"{self.folder}/{name}" for name in self.names]
+        options = (reading.shape, reading.fit, reading.skip_bad)
+        array, facts = decoded(source, files, options, decode)
+        self.names = facts["names"]
+        return Contents({"x": array}, files=self.names)
+
+    def patches(self) -> Contents:
+        height, width = self.reading.patch or ()
+        shapes = list(self.each(image_shape))
+        channels = self.reading.shape[2] if self.reading.shape else max(s[2] for s in shapes)
+        for name, shape in zip(self.names, shapes, strict=True):
+            if shape[0] < height or shape[1] < width:
+                raise InputError(f"{self.folder / name} is smaller than a {height}x{width} patch")
+        if (size := sum(shape[0] * shape[1] * channels for shape in shapes)) > usable_memory():
+            raise InputError(f"the images of {self.folder} need {size:,} bytes, more than is free")
+        patches = Patches(list(self.each(lambda path: read_image(path, channels))), height, width)
+        return Contents({"x": patches}, groups=patches.owners)

@@ -1,0 +1,31 @@
+"""The order of an epoch's samples, worked out piece by piece so that it takes no memory."""
+
+import math
+
+import numpy as np
+
+ROUNDS = 3
+
+
+def shuffled(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
+    """Which of `count` samples come at those places of an epoch.
+
+    It is a Feistel network: the samples lie in a square whose rows and columns are turned by
+    random amounts, in turn. A place that lands on a spare cell of the square goes round again.
+    """
+    side = math.isqrt(count - 1) + 1
+    turns = np.random.default_rng([seed, epoch]).integers(side, size=(2 * ROUNDS, side))
+    wrapped = np.arange(2 * side) % side
+
+    def mix(cells: np.ndarray) -> np.ndarray:
+        row, column = np.divmod(cells, side)
+        for turn in turns:
+            row, column = column, wrapped[row + turn[column]]
+        return row * side + column
+
+    rows = mix(places)
+    spare = np.flatnonzero(rows >= count)
+    while len(spare):
+        rows[spare] = mix(rows[spare])
+        spare = spare[rows[spare] >= count]
+    return rows

@@ -1,0 +1,74 @@
+"""How files become samples: what the user asks for, and the record of it that a model keeps."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from mptrain.errors import InputError
+
+VERSION = 1
+MOST_CLASSES = 2**16
+MOST_SAMPLE_VALUES = 2**27
+IMAGE_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm"),
+    *(".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
+)
+
+Task = Literal["classify", "regress", "autoencode"]
+Fit = Literal["crop", "stretch"]
+Label = int | str
+_Side = Annotated[int, Meta(ge=1, le=MOST_SAMPLE_VALUES)]
+Sides = tuple[_Side, _Side, _Side]
+
+
+class Preparation(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """All that was learnt from the training data about reading more data like it.
+
+    A field may be added if its default keeps the old meaning; any other change raises VERSION.
+    """
+
+    version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
+    task: Task
+    # Of a sample of each array, as a data layer sees it: 1×1×classes for labels.
+    shapes: dict[str, Sides]
+    # For each array of labels, the user's own label for each class number.
+    labels: dict[str, tuple[Label, ...]] = {}
+    fit: Fit = "crop"
+    patches: bool = False
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    """What a reader is asked. Equal readings of one path give equal data."""
+
+    task: Task | None = None
+    # The arrays that must be there. None: `x`, and `y` if the task has targets.
+    arrays: tuple[str, ...] | None = None
+    labels: str | None = None
+    shape: tuple[int, ...] | None = None
+    fit: Fit = "crop"
+    patch: tuple[int, ...] | None = None
+    skip_bad: bool = False
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        return self.arrays or (("x",) if self.task == "autoencode" else ("x", "y"))
+
+
+def parse_sides(text: str, form: str, what: str) -> tuple[int, ...]:
+    """The numbers of a size such as 32x32x3, which must look like `form`."""
+    parts = re.split("[xX×]", text.strip())
+    if len(parts) != len(form.split("x")) or not all(re.fullmatch("[0-9]{1,9}", p) for p in parts):
+        raise InputError(f"{what} takes {form}, in whole numbers, not {text!r}")
+    sides = tuple(map(int, parts))
+    check_sample(sides, what)
+    return sides
+
+
+def check_sample(sides: tuple[int, ...], what: object) -> None:
+    size = math.prod(sides)
+    if not 1 <= size <= MOST_SAMPLE_VALUES:
+        raise InputError(
+            f"{what}: a sample must have 1 to {MOST_SAMPLE_VALUES:,} values, not {size:,}"
+        )
