@@ -1,0 +1,144 @@
+"""The model file: safetensors, with the network and its preprocessing in the metadata."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from mptrain.data import preparation
+from mptrain.data.arrays import open_input
+from mptrain.data.preparation import Label, Preparation
+from mptrain.errors import InputError
+from mptrain.net.graph import Graph, decode_layers, encode_layers
+from mptrain.net.layers.costs import BinaryCrossEntropy, CrossEntropy
+from mptrain.net.layers.data import Data
+from mptrain.runtime.cpus import usable_memory
+from mptrain.runtime.files import write_whole
+
+FORMAT = 1
+KEY = "mptrain"  # One key only: safetensors writes several in an order that varies.
+MOST_HEADER_BYTES = 2**24
+
+
+class _Header(msgspec.Struct):
+    layers: dict[str, dict[str, Any]]
+    preparation: Preparation
+    checkpoint: dict[str, Any] | None = None
+
+
+@dataclass
+class Model:
+    """A network with its values, in PyTorch's layouts. A checkpoint adds what resuming needs."""
+
+    graph: Graph
+    preparation: Preparation
+    tensors: dict[str, np.ndarray]
+    checkpoint: dict[str, Any] | None = None
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def target(self) -> Data | None:
+        """The main cost's target, unless that is an inner layer."""
+        layer = self.graph.layers[self.graph.main_cost.inputs[1]]
+        return layer if isinstance(layer, Data) else None
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """The label of each output; empty unless the network is a classifier."""
+        if self.target and self.target.array in self.preparation.labels:
+            return self.preparation.labels[self.target.array]
+        width = self.graph.shapes[self.graph.output].channels
+        return tuple(range(width)) if self.link == "softmax" else ()
+
+    @property
+    def link(self) -> str | None:
+        """What turns the output layer's values into predictions: softmax, sigmoid or nothing."""
+        links = {CrossEntropy: "softmax", BinaryCrossEntropy: "sigmoid"}
+        return links.get(type(self.graph.main_cost))
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """From the output layer's values, with channels last."""
+        if self.link == "softmax":
+            powers = np.exp(outputs - outputs.max(-1, keepdims=True))
+            return powers / powers.sum(-1, keepdims=True)
+        return np.exp(-np.logaddexp(0, -outputs)) if self.link else outputs
+
+    def arrays_for(self, *layers: str) -> tuple[str, ...]:
+        """The arrays of a data set that those layers depend on."""
+        needed = [self.graph.layers[name] for name in self.graph.needed_for(layers)]
+        return tuple(dict.fromkeys(layer.array for layer in needed if isinstance(layer, Data)))
+
+
+def write_model(path: str | Path, model: Model) -> None:
+    # The main cost is the first one written, which running order need not keep.
+    graph = model.graph
+    layers = {name: layer for name, layer in graph.layers.items() if name not in graph.costs}
+    header = _Header(encode_layers(layers | graph.costs), model.preparation, model.checkpoint)
+    text = json.dumps({"format": FORMAT, **msgspec.to_builtins(header)})
+    tensors = {k: np.ascontiguousarray(v) for k, v in (model.tensors | model.extras).items()}
+    with write_whole(path) as file:
+        file.write(safetensors.numpy.save(tensors, {KEY: text}))
+
+
+def read_model(path: str | Path) -> Model:
+    """The model in a file, or a run folder's best. All of it is checked: it may be a stranger's."""
+    path = Path(path, "best.safetensors") if os.path.isdir(path) else Path(path)
+    with open_input(path) as file:
+        header_bytes = int.from_bytes(file.read(8), "little")
+    try:
+        if header_bytes > MOST_HEADER_BYTES:
+            raise InputError("it is not a model file")
+        if path.stat().st_size > usable_memory():
+            raise InputError("it is larger than the free memory")
+        with safetensors.safe_open(path, "np") as stored:
+            header = _decode((stored.metadata() or {}).get(KEY))
+            names = stored.keys()
+            if any(stored.get_slice(name).get_dtype() != "F32" for name in names):
+                raise InputError("it has tensors that are not float32")
+            return _checked(header, {name: stored.get_tensor(name) for name in names})
+    except InputError as error:
+        raise InputError(f"cannot load {path}: {error}") from None
+    except (safetensors.SafetensorError, ValueError, msgspec.MsgspecError, RecursionError) as error:
+        raise InputError(f"cannot load {path}: it is damaged or not a model ({error})") from None
+
+
+def check_format(found: object, newest: int, what: str) -> None:
+    """Refuse a stored format whose version this release does not know."""
+    if type(found) is not int or found < 1:
+        raise InputError(f"{what} has no valid format version")
+    if found > newest:
+        raise InputError(
+            f"{what} has format {found}, and this mptrain reads up to {newest}: upgrade mptrain"
+        )
+
+
+def _decode(text: str | None) -> _Header:
+    fields = json.loads(text or "null")
+    if not isinstance(fields, dict):
+        raise InputError("it was not written by mptrain")
+    check_format(fields.get("format"), FORMAT, "it")
+    if isinstance(record := fields.get("preparation"), dict):
+        check_format(record.get("version"), preparation.VERSION, "its preprocessing")
+    return msgspec.convert(fields, _Header)
+
+
+def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
+    graph, record = Graph(decode_layers(header.layers)), header.preparation
+    for name, layer in graph.layers.items():
+        if isinstance(layer, Data) and layer.shape != record.shapes.get(layer.array):
+            raise InputError(f"layer {name} does not match the stored preprocessing")
+    for name, labels in record.labels.items():
+        if record.shapes.get(name) != (1, 1, len(labels)):
+            raise InputError(f"the labels of {name!r} do not match its shape")
+    for name, tensor in graph.tensors.items():
+        if name not in stored or stored[name].shape != tensor.shape:
+            raise InputError(f"it has no {name} of shape {tensor.shape}")
+        if not np.isfinite(stored[name]).all():
+            raise InputError(f"{name} has a NaN or infinite value")
+    tensors = {name: stored.pop(name) for name in graph.tensors}
+    return Model(graph, record, tensors, header.checkpoint, stored)

@@ -1,0 +1,61 @@
+"""The short form of a chain of layers, such as `conv:32:3 relu maxpool:2 dense:10`."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from mptrain.errors import InputError
+from mptrain.net.graph import MOST_LAYERS, decode_layers
+from mptrain.net.layers import KINDS
+from mptrain.net.layers.base import Layer
+
+
+def parse_net(text: str) -> dict[str, Layer]:
+    """Layers named by kind and count, unless `name=` is among their options."""
+    words = text.split()
+    if not 1 <= len(words) <= MOST_LAYERS:
+        raise InputError(f"--net takes 1 to {MOST_LAYERS} layers, not {len(words)}")
+    counts: Counter[str] = Counter()
+    tables: dict[str, dict[str, Any]] = {}
+    for word in words:
+        table = _table(word)
+        counts[table["kind"]] += 1
+        name = table.pop("name", f"{table['kind']}{counts[table['kind']]}")
+        if name in tables:
+            raise InputError(f"--net has two layers named {name}")
+        tables[name] = table
+    return decode_layers(tables)
+
+
+def _table(word: str) -> dict[str, Any]:
+    kind, *parts = word.split(":")
+    kind = kind.lower()
+    if kind not in KINDS:
+        raise InputError(f"--net has {word!r}, but the layers are: {', '.join(KINDS)}")
+    table: dict[str, Any] = {"kind": kind}
+    positional = list(KINDS[kind].positional)
+    for part in parts:
+        key, named, value = part.rpartition("=")
+        if not named and not positional:
+            form = ":".join([kind, *map(str.upper, KINDS[kind].positional)])
+            raise InputError(f"--net has {word!r}, but it is written {form}, then :key=value")
+        key = key.replace("-", "_") if named else positional.pop(0)
+        if key in table:
+            raise InputError(f"--net has {word!r}, which gives {key} twice")
+        if key == "shape":
+            table[key] = re.split("[xX×]", value)
+        elif key in ("inputs", "coefficients", "class_weights"):
+            table[key] = value.split(",")
+        else:
+            table[key] = value if key in ("name", "share") else number_or_text(value)
+    return table
+
+
+def number_or_text(text: str) -> int | float | str:
+    """Reads forms such as `.5` and `007` too, which JSON's grammar lacks."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            pass
+    return text

@@ -1,0 +1,34 @@
+"""The learning rate along a run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Curve = Literal["const", "cosine", "linear", "exp", "dexp"]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    curve: Curve = "const"
+    factor: float = 100.0  # By which linear, exp and dexp fall.
+    stages: int = 3  # Of dexp.
+    warmup: float = 0.0  # In updates, or below 1 as a share of the run.
+
+    def scales(self, updates: np.ndarray, total: float) -> np.ndarray:
+        """What multiplies the base rate at those updates of `total`, which may be infinite."""
+        done = updates / total
+        if self.curve == "cosine":
+            scales = (1 + np.cos(np.pi * done)) / 2
+        elif self.curve == "linear":
+            scales = 1 - done + done / self.factor
+        elif self.curve == "exp":
+            scales = self.factor**-done
+        elif self.curve == "dexp":
+            scales = self.factor ** -(updates * self.stages // total / (self.stages - 1))
+        else:
+            scales = np.ones(len(updates))
+        if not self.warmup:
+            return scales
+        length = self.warmup if self.warmup >= 1 else self.warmup * total
+        return scales * np.minimum(1, (updates + 1) / length)
