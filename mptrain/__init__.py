@@ -3,7 +3,21 @@
 Every worker process imports this file, so it loads nothing heavy.
 """
 
+import importlib
+from typing import Any
+
 from mptrain.errors import InputError, RunError
 from mptrain.version import VERSION as __version__
 
-__all__ = ["InputError", "RunError", "__version__"]
+__all__ = ["InputError", "RunError", "__version__", "load", "train"]
+
+# The module of each name that is imported when it is first used.
+_LAZY = {"load": "mptrain.train.api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "train":
+        return importlib.import_module("mptrain.train")
+    if name in _LAZY:
+        return getattr(importlib.import_module(_LAZY[name]), name)
+    raise AttributeError(f"module 'mptrain' has no attribute {name!r}")

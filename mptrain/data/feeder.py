@@ -1,6 +1,6 @@
 """Hands a data set to the workers: in place if it is resident, else through a working set."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Feeder:
             for name, array in self.dataset.arrays.items()
         }
 
-    def loads(self, requests: Iterable[np.ndarray]) -> Iterator[Load]:
+    def loads(self, requests: Iterable[np.ndarray]) -> Generator[Load, None, None]:
         """A load for each array of ids. Each is good until the next is asked for."""
         if self.in_place:
             yield from ((self.dataset.arrays, ids % self.dataset.stored) for ids in requests)

@@ -55,12 +55,19 @@ def read_folder(source: Path, reading: Reading) -> Contents:
         )
     images = _Images(folder, names, reading)
     contents = images.patches() if reading.patch else images.whole(source)
-    if skipped := len(names) - len(images.names):
-        log.warning(f"skipped {skipped} unreadable of the {len(names)} images in {source}")
+    images.warn_of_skipped()
     if labelled:
         labels = np.array([name.partition("/")[0] for name in images.names])
         contents.arrays["y"] = labels if contents.groups is None else labels[contents.groups]
     return contents
+
+
+def write_raw(folder: Path, reading: Reading, out: BinaryIO) -> tuple[int, ...]:
+    """Write a folder's images one after another, and return their N×H×W×C."""
+    images = _Images(folder, list_images(folder), reading)
+    shape = images.write(out)["shape"]
+    images.warn_of_skipped()
+    return shape
 
 
 class _Images:
@@ -68,6 +75,7 @@ class _Images:
 
     def __init__(self, folder: Path, names: list[str], reading: Reading) -> None:
         self.folder, self.names, self.reading = folder, names, reading
+        self.listed = len(names)
 
     def each(self, read: Callable[[str], T]) -> Iterator[T]:
         kept = []
@@ -96,20 +104,23 @@ class _Images:
         check_sample(max(shapes), self.folder)
         return max(shapes)
 
+    def write(self, out: BinaryIO) -> Facts:
+        if len(self.names) >= 1000:
+            log.info(f"decoding {len(self.names):,} images in {self.folder}")
+        shape, fit = self.reading.shape or self.common_shape(), self.reading.fit
+        for image in self.each(lambda path: read_image(path, shape[2], shape, fit)):
+            out.write(image.tobytes())
+        return {"shape": (len(self.names), *shape), "names": self.names}
+
+    def warn_of_skipped(self) -> None:
+        if skipped := self.listed - len(self.names):
+            log.warning(f"skipped {skipped} unreadable of {self.listed} images in {self.folder}")
+
     def whole(self, source: Path) -> Contents:
         reading = self.reading
-
-        def decode(out: BinaryIO) -> Facts:
-            if len(self.names) >= 1000:
-                log.info(f"decoding {len(self.names):,} images; later runs reuse them")
-            shape = reading.shape or self.common_shape()
-            for image in self.each(lambda path: read_image(path, shape[2], shape, reading.fit)):
-                out.write(image.tobytes())
-            return {"shape": (len(self.names), *shape), "names": self.names}
-
         files = [f"{self.folder}/{name}" for name in self.names]
         options = (reading.shape, reading.fit, reading.skip_bad)
-        array, facts = decoded(source, files, options, decode)
+        array, facts = decoded(source, files, options, self.write)
         self.names = facts["names"]
         return Contents({"x": array}, files=self.names)
 

@@ -1,0 +1,69 @@
+"""Compare the gradients that the kernels give with finite differences, on one minibatch."""
+
+import math
+from contextlib import closing
+
+import numpy as np
+
+from mptrain.cli.common import print_result
+from mptrain.cli.flags import settings_of
+from mptrain.cli.train import make_parser
+from mptrain.data.arrays import spread
+from mptrain.engines.cpu.engine import CpuEngine
+from mptrain.engines.engine import Recipe, Samples, State
+from mptrain.errors import InputError
+from mptrain.runtime.team import Team
+from mptrain.train.defaults import resolve
+from mptrain.train.gradients import Tensors, check_gradients
+from mptrain.train.inputs import load_inputs
+from mptrain.train.network import build_graph, starting_tensors
+
+BATCH_SIZE = 4
+
+
+def main(arguments: list[str]) -> int:
+    parser = make_parser()
+    parser.prog, parser.description = "mptrain gradcheck", f"{__doc__} It takes train's flags."
+    parser.usage = "mptrain gradcheck [CONFIG.toml] --data PATH [flags]"
+    parser.add_argument("--atol", type=float, default=2e-4, help="absolute tolerance (2e-4)")
+    parser.add_argument("--rtol", type=float, default=0.02, help="relative tolerance (0.02)")
+    parser.add_argument("--probes", type=int, default=6, help="elements tried in a tensor (6)")
+    flags = parser.read(arguments)
+    if not (0 <= flags.atol < math.inf and 0 <= flags.rtol < math.inf and flags.probes >= 1):
+        raise InputError("--atol and --rtol must be at least 0, and --probes at least 1")
+    flags.stream = True  # Only a few samples are read.
+    settings = settings_of(flags)
+    data = load_inputs(settings).train
+    # A config's batch is for training; a large one would only blur the differences.
+    places = spread(len(data), (flags.batch_size and settings.batch_size) or BATCH_SIZE)
+    settings = resolve(settings, data)
+    graph = build_graph(settings, data.preparation)
+    if not graph.learning:
+        raise InputError("no layer of the network can learn")
+    tensors = starting_tensors(graph, settings, data)
+    samples = Samples(data.take(places), np.arange(len(places)))
+    recipe = Recipe(batch_size=len(places), seed=settings.seed)
+    with closing(CpuEngine(graph, recipe, Team())) as engine:
+
+        def differentiate(values: Tensors) -> tuple[float, Tensors]:
+            engine.set_state(State(values))
+            return engine.gradients(samples)
+
+        gradients, checks = differentiate(tensors)[1], []
+        width = max(map(len, gradients))
+        limits = (flags.probes, flags.atol, flags.rtol)
+        for check in check_gradients(lambda v: differentiate(v)[0], tensors, gradients, *limits):
+            checks.append(check)
+            if not settings.print_json:
+                print(
+                    f"{check.tensor:<{width}}  {'ok  ' if check.passed else 'FAIL'}  worst probe: "
+                    f"kernels {check.analytic:+.4e}, differences {check.numeric:+.4e}"
+                )
+    failures = sum(not check.passed for check in checks)
+    if settings.print_json:
+        print_result(
+            {"failures": failures, "passed": {c.tensor: bool(c.passed) for c in checks}}, True
+        )
+    else:
+        print(f"{failures} failures in {len(checks)} tensors")
+    return 1 if failures else 0

@@ -1,0 +1,56 @@
+"""Describe a model; or without one, this machine and the presets."""
+
+from typing import Any
+
+from mptrain.cli.common import Parser, print_result
+from mptrain.net.graph import encode_layers
+from mptrain.net.layers.base import Shape
+from mptrain.net.model import read_model
+from mptrain.runtime import target
+from mptrain.runtime.cpus import usable_cores, usable_memory
+from mptrain.runtime.files import cache_folder
+from mptrain.train.config import presets
+from mptrain.train.network import layer_table
+from mptrain.version import VERSION
+
+
+def _machine(as_json: bool) -> None:
+    facts: dict[str, Any] = {
+        "version": VERSION,
+        "cpu": target.CPU_NAME,
+        "vector_bits": 32 * target.LANES,
+        "cores": usable_cores(),
+        "free_memory_bytes": usable_memory(),
+        "cache": str(cache_folder()),
+    }
+    print_result(facts | {"presets": presets()} if as_json else facts, as_json)
+    if not as_json:
+        print("\npresets:")
+        print_result({f"  {name}": summary for name, summary in presets().items()}, as_json)
+
+
+def _model(path: str, as_json: bool) -> None:
+    model = read_model(path)
+    graph, record = model.graph, model.preparation
+    facts: dict[str, Any] = {
+        "task": record.task,
+        "input": ", ".join(str(Shape(*record.shapes[a])) for a in model.arrays_for(graph.output)),
+        "output": str(graph.shapes[graph.output]),
+        "classes": list(model.classes) or None,
+        "parameters": sum(tensor.size for tensor in graph.tensors.values() if tensor.parameter),
+        "resumable": model.checkpoint is not None,
+    }
+    print_result(facts | {"layers": encode_layers(graph.layers)} if as_json else facts, as_json)
+    if not as_json:
+        print(f"\n{layer_table(graph)}")
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("info", __doc__)
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="a model file, or a run folder")
+    flags = parser.read(arguments)
+    if flags.model is None:
+        _machine(flags.print_json)
+    else:
+        _model(flags.model, flags.print_json)
+    return 0

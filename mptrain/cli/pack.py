@@ -1,0 +1,29 @@
+"""Turn a folder of images, in sorted order, into one file of raw bytes."""
+
+from pathlib import Path
+
+from mptrain.cli.common import Parser, print_result
+from mptrain.cli.flags import add_settings
+from mptrain.data.folders import write_raw
+from mptrain.data.preparation import Reading, parse_sides
+from mptrain.errors import InputError
+from mptrain.runtime.files import write_whole
+from mptrain.train.settings import checked
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("pack", __doc__)
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="its subfolders count too")
+    parser.add_argument("--shape", metavar="HxWxC", help="by default, that which all images have")
+    parser.add_argument("--out", type=Path, metavar="FILE.raw", required=True)
+    add_settings(parser, ["fit", "skip_bad"])
+    flags = parser.read(arguments)
+    if flags.out.is_dir() or not flags.out.parent.is_dir():
+        raise InputError(f"--out must name a file in a folder that exists, not {flags.out}")
+    shape = parse_sides(flags.shape, "HxWxC", "--shape") if flags.shape else None
+    reading = Reading(shape=shape, **checked({"fit": flags.fit, "skip_bad": flags.skip_bad}))
+    with write_whole(flags.out) as file:
+        count, *sides = write_raw(flags.folder, reading, file)
+    result = {"images": count, "shape": "x".join(map(str, sides)), "out": str(flags.out)}
+    print_result(result, flags.print_json)
+    return 0

@@ -1,0 +1,39 @@
+"""`mptrain.train` and `mptrain.load`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from mptrain.train.config import gather_settings
+from mptrain.train.engines import make_team
+from mptrain.train.folder import RunFolder
+from mptrain.train.inputs import load_inputs
+from mptrain.train.predictor import Predictor
+from mptrain.train.run import run_training
+
+
+def train(config: str | Path | None = None, **settings: Any) -> dict[str, Any]:
+    """Train a network, and return what `mptrain train --print-json` prints.
+
+    Every flag of the command is a keyword. `data`, `val` and `test` may also be an array, a pair
+    `(x, y)` or a mapping of arrays by name. Failures are InputError and RunError.
+
+        result = mptrain.train(data=(x, y), net="dense:64 relu dense:10", epochs=5, out="run")
+    """
+    arrays = {
+        key: settings.pop(key)
+        for key in ("data", "val", "test")
+        if not isinstance(settings.get(key), str | os.PathLike | None)
+    }
+    gathered = gather_settings(settings, config)
+    RunFolder(gathered)
+    with make_team(gathered) as team:
+        return run_training(gathered, team, load_inputs(gathered, arrays))
+
+
+def load(path: str | Path, *, workers: int | None = None) -> Predictor:
+    """The model in a file, or the best one of a run folder.
+
+    Without `workers`, a few samples are run in the calling thread and many on all cores.
+    """
+    return Predictor(path, workers)

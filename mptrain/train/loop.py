@@ -1,0 +1,247 @@
+"""The block loop."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mptrain.data.feeder import Feeder
+from mptrain.engines.engine import Samples, Scores, State
+from mptrain.errors import RunError
+from mptrain.net.model import Model, write_model
+from mptrain.runtime.team import Team
+from mptrain.train.folder import Checkpoint, RunFolder
+from mptrain.train.inputs import Inputs
+from mptrain.train.previews import Previews, has_previews
+from mptrain.train.progress import Block, Progress, Quality, Tally
+from mptrain.train.scoring import measure
+from mptrain.train.settings import Settings, seconds_of
+from mptrain.train.stepper import Stepper
+from mptrain.train.strategies import Turn, apply_strategies
+
+# Weights that were only drawn need no more than a glance in block 0.
+GLANCE_SAMPLES = 4096
+
+log = logging.getLogger("mptrain")
+
+
+@dataclass
+class Hooks:
+    """How a caller follows a run and stops it."""
+
+    # Polled often. Once it is true the run saves and ends, with `stopped` as "signal".
+    interrupted: Callable[[], bool] = lambda: False
+    # Told each finished block. It may return a reason to end the run, such as "pruned".
+    on_block: Callable[[Block], str | None] = lambda block: None
+    # Told the samples done, the samples of the whole run if it has an end, and the recent error.
+    on_progress: Callable[[int, int | None, float | None], None] | None = None
+
+
+class Loop:
+    def __init__(
+        self,
+        settings: Settings,
+        model: Model,
+        inputs: Inputs,
+        team: Team,
+        stepper: Stepper,
+        folder: RunFolder,
+        hooks: Hooks,
+    ) -> None:
+        self.settings, self.model, self.stepper = settings, model, stepper
+        self.folder, self.hooks = folder, hooks
+        train, val, _ = inputs
+        self.fingerprints = {"data": train.fingerprint} | ({"val": val.fingerprint} if val else {})
+        self.val = Feeder(val, team.shared, 1, len(val)) if val else None
+        self.previews = Previews(model, val or train, folder.path) if has_previews(model) else None
+        self.most_seconds = seconds_of(settings.max_time) if settings.max_time else math.inf
+        self.progress = Progress()
+        self.before: State | None = None
+        self.unsaved_best: dict[str, np.ndarray] | None = None
+        self.origin = 0.0
+
+    def restore(self, point: Checkpoint) -> None:
+        self.progress, state, self.before = point
+        self.origin = time.perf_counter() - self.progress.seconds
+        self.stepper.set_state(state, self.progress.tactics)
+
+    def run(self) -> str:
+        """Train until a rule or the caller says to stop, and return the reason."""
+        progress, reason = self.progress, self.reason_to_stop()
+        while not reason:
+            train = self.train_block() if progress.block else self.measure_start()
+            val = train and self.validate()
+            if train is None or (self.val and val is None):
+                self.save(self.finite_state())
+                return "signal"
+            state = self.finite_state(train, val)
+            block = self.close_block(train, val)
+            if block.best:
+                self.unsaved_best = state.tensors
+            if self.previews:
+                self.previews.write(self.stepper.engine)
+            reason = self.reason_to_stop()
+            state = self.steer(block, state)
+            block.saved = bool(reason) or block.block % self.settings.save_every == 0
+            self.report(block)
+            if block.saved:
+                self.save(state)
+            if (asked := self.hooks.on_block(block)) and not reason:
+                reason = asked
+                self.save(state)
+        return reason
+
+    def reason_to_stop(self) -> str | None:
+        """Between blocks. Block 0 counts toward no limit, and a block that was begun is ended."""
+        settings, progress = self.settings, self.progress
+        last, best = progress.last, progress.best
+        if last is None or best is None or progress.tally.count:
+            return None
+        if (
+            last.block
+            and settings.stop_error is not None
+            and last.quality.error <= settings.stop_error
+        ):
+            return "error"
+        if progress.step >= self.stepper.total_steps(progress):
+            return "length"
+        if settings.patience and last.block - best.block >= settings.patience:
+            return "patience"
+        return "time" if last.block and progress.seconds >= self.most_seconds else None
+
+    def measure_start(self) -> Quality | None:
+        """Block 0: the starting weights, on the samples that come first."""
+        stepper, steps = self.stepper, self.stepper.block_steps
+        if not self.settings.init_from:
+            steps = min(steps, math.ceil(GLANCE_SAMPLES / stepper.timeline.step_size))
+        loads = (samples for _, samples in stepper.loads(range(steps)))
+        began = time.perf_counter()
+        quality = measure(stepper.engine, self.model, loads, lambda _: self.hooks.interrupted())
+        self.progress.block_compute = time.perf_counter() - began
+        return quality
+
+    def train_block(self) -> Quality | None:
+        """The rest of the block, or what time allows of it. None if it was interrupted."""
+        progress, stepper = self.progress, self.stepper
+        end = int(min(progress.block_start + stepper.block_steps, stepper.total_steps(progress)))
+        while progress.step < end and not self.hooks.interrupted():
+            stepper.train(progress, end, self.watch)
+            if not math.isfinite(progress.tally.loss):
+                raise self.diverged("the loss is")
+            if progress.tally.count and self.clock() >= self.most_seconds:
+                end = progress.step
+        return (
+            None
+            if progress.step < end
+            else progress.tally.quality(self.model.graph.main_cost.rooted)
+        )
+
+    def watch(self, scores: Scores) -> bool:
+        progress, timeline = self.progress, self.stepper.timeline
+        if self.hooks.on_progress:
+            total, count = self.stepper.total_steps(progress), len(scores.errors)
+            error = progress.tally.error + float(scores.errors.sum())
+            so_far = Tally(progress.tally.count + count, 0.0, error)
+            self.hooks.on_progress(
+                timeline.position(progress.step) + count,
+                timeline.position(int(total)) if total < math.inf else None,
+                so_far.quality(self.model.graph.main_cost.rooted).error if so_far.count else None,
+            )
+        late = self.clock() >= self.most_seconds and bool(
+            progress.tally.count or len(scores.losses)
+        )
+        return late or self.hooks.interrupted()
+
+    def validate(self) -> Quality | None:
+        if not self.val:
+            return None
+        loads = (Samples(*load) for load in self.val.in_order())
+        return measure(self.stepper.engine, self.model, loads, lambda _: self.hooks.interrupted())
+
+    def finite_state(self, *qualities: Quality | None) -> State:
+        """The engine's state. Scores come before updates, so the weights need a look as well."""
+        if not all(math.isfinite(sum(quality)) for quality in qualities if quality):
+            raise self.diverged("the loss is")
+        state = self.stepper.engine.get_state()
+        if not all(np.isfinite(values).all() for values in state.tensors.values()):
+            raise self.diverged("the weights are")
+        return state
+
+    def diverged(self, subject: str) -> RunError:
+        if not self.progress.block:
+            return RunError(
+                f"{subject} NaN or infinite before any training: check the data's scale"
+            )
+        self.save_best()
+        return RunError(
+            f"training diverged: {subject} NaN or infinite in block {self.progress.block}. "
+            f"The last good model is kept in {self.folder.path}; try a lower --lr, or --clip"
+        )
+
+    def close_block(self, train: Quality, val: Quality | None) -> Block:
+        progress, timeline, metric = self.progress, self.stepper.timeline, self.settings.metric
+        samples, quality, last = timeline.position(progress.step), val or train, progress.last
+        seconds = self.clock() - progress.block_began
+        block = Block(
+            block=progress.block,
+            samples=samples,
+            epoch=samples / len(timeline.data),
+            train_error=train.error,
+            train_loss=train.loss,
+            val_error=val.error if val else None,
+            val_loss=val.loss if val else None,
+            best_error=min(quality.error, last.best_error if last else math.inf),
+            best_loss=min(quality.loss, last.best_loss if last else math.inf),
+            lr=progress.rate,
+            compute_seconds=round(progress.block_compute, 6),
+            seconds=round(seconds, 6),
+            samples_per_second=round(progress.tally.count / seconds, 1),
+        )
+        block.best = progress.best is None or block.rank(metric) < progress.best.rank(metric)
+        progress.last, progress.best = block, block if block.best else progress.best
+        progress.train_seconds += seconds if progress.block else 0.0
+        progress.block, progress.block_start = progress.block + 1, progress.step
+        progress.tally, progress.block_compute, progress.block_began = (
+            Tally(),
+            0.0,
+            progress.seconds,
+        )
+        return block
+
+    def steer(self, block: Block, state: State) -> State:
+        """Apply the strategies, and return the state that the next block starts from."""
+        value = block.rank(self.settings.metric)[0]
+        turn = Turn(
+            self.settings, self.model.graph, self.progress.tactics, value, state, self.before
+        )
+        block.action = apply_strategies(turn)
+        self.progress.tactics = turn.tactics
+        if turn.state is not state:
+            self.stepper.set_state(turn.state, turn.tactics)
+        self.before = turn.state if self.settings.greedy else None
+        return turn.state
+
+    def report(self, block: Block) -> None:
+        self.folder.add_row(block)
+        if log.isEnabledFor(logging.INFO):
+            log.info(block.line(self.model.graph.main_cost.rooted))
+
+    def save(self, state: State) -> None:
+        """The best goes first: a checkpoint must never speak of a best that is not on the disk."""
+        self.save_best()
+        self.clock()
+        point = Checkpoint(self.progress, state, self.before)
+        self.folder.write_checkpoint(self.model, self.settings, self.fingerprints, point)
+
+    def save_best(self) -> None:
+        if self.unsaved_best is not None:
+            write_model(self.folder.best, replace(self.model, tensors=self.unsaved_best))
+            self.unsaved_best = None
+
+    def clock(self) -> float:
+        """The run's seconds, over all its sittings."""
+        self.progress.seconds = time.perf_counter() - self.origin
+        return self.progress.seconds

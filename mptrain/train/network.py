@@ -1,0 +1,176 @@
+"""Makes a run's starting model from the layers as written, the flags and the data."""
+
+import logging
+import re
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.preparation import Preparation
+from mptrain.errors import InputError
+from mptrain.net.graph import Graph, decode_layers
+from mptrain.net.layers.base import Layer, Shape
+from mptrain.net.layers.costs import Cost, CrossEntropy, SquaredError
+from mptrain.net.layers.data import Data
+from mptrain.net.layers.spatial import Reshape
+from mptrain.net.model import read_model
+from mptrain.net.notation import parse_net
+from mptrain.runtime.cpus import usable_memory
+from mptrain.train.settings import Settings, flag
+
+Layers = dict[str, Layer]
+
+log = logging.getLogger("mptrain")
+
+
+def written_layers(settings: Settings) -> Layers:
+    if settings.layers == {}:
+        raise InputError("the config's table of layers is empty")
+    return decode_layers(settings.layers or {}) if settings.net is None else parse_net(settings.net)
+
+
+def build_graph(settings: Settings, record: Preparation) -> Graph:
+    """Layers without a data layer get `input`; without a cost, they get the task's."""
+    layers = written_layers(settings)
+    if not any(isinstance(layer, Data) for layer in layers.values()):
+        layers = {_unused("input", layers): Data(), **layers}
+    for name, layer in layers.items():
+        if isinstance(layer, Data):
+            shape = record.shapes.get(layer.array)
+            if layer.shape not in (None, shape):
+                raise InputError(f"layer {name}: the data's shape is {shape}, not {layer.shape}")
+            layers[name] = replace(layer, shape=shape)
+    first = next(name for name, layer in layers.items() if isinstance(layer, Data))
+    if not any(isinstance(layer, Cost) for layer in layers.values()):
+        _add_cost(layers, first, record, parse_augment(settings.augment))
+    _prepare_input(layers, first, settings)
+    for key, kind, field in (
+        ("loss_border", SquaredError, "border"),
+        ("label_smoothing", CrossEntropy, "smoothing"),
+    ):
+        if value := getattr(settings, key):
+            costs = {name: layer for name, layer in layers.items() if isinstance(layer, kind)}
+            if not costs:
+                raise InputError(f"{flag(key)} needs a network with a {kind.kind_name()} cost")
+            layers |= {name: replace(cost, **{field: value}) for name, cost in costs.items()}
+    graph = Graph(layers)
+    # The weights, their gradients, the optimiser's state and copies for saving.
+    if (size := 16 * sum(tensor.size for tensor in graph.tensors.values())) > usable_memory():
+        raise InputError(f"the network is too big for memory: it needs over {size:,} bytes")
+    return graph
+
+
+def parse_augment(text: str | None) -> dict[str, Any]:
+    """The fields of a data layer that text such as `crop:24,flip` sets."""
+    fields: dict[str, Any] = {}
+    for part in [] if text in (None, "", "none") else str(text).lower().split(","):
+        match = re.fullmatch(r"flip|(crop|shift):([1-9][0-9]{0,3})", part.strip())
+        if not match:
+            raise InputError(f"--augment takes crop:SIZE, shift:PIXELS and flip, not {part!r}")
+        fields |= {match[1]: int(match[2])} if match[1] else {"flip": True}
+    return fields
+
+
+def _unused(name: str, layers: Layers) -> str:
+    return _unused(f"{name}_", layers) if name in layers else name
+
+
+def _add_cost(layers: Layers, first: str, record: Preparation, window: dict[str, Any]) -> None:
+    output, source, target = next(reversed(layers)), layers[first], first
+    assert isinstance(source, Data)
+    wanted = replace(source, **window).output_shape([])
+    if record.task != "autoencode":
+        target, wanted = _unused("target", layers), Shape(*record.shapes["y"])
+    elif source.normalize != "none":
+        target = _unused("target", layers)
+    # A cost of the output against itself is enough to work out its shape.
+    trial = {
+        first: replace(source, **window),
+        _unused("cost", layers): SquaredError(inputs=(output, output)),
+    }
+    given = Graph(layers | trial).shapes[output]
+    if record.task == "classify" and given != wanted:
+        raise InputError(
+            f"the last layer, {output}, gives {given} values, but there are {wanted} classes: "
+            f"end the network with dense:{wanted}"
+        )
+    if given != wanted and given == (1, 1, wanted.size):
+        layers[output := _unused("image", layers)] = Reshape(shape=tuple(wanted))  # type: ignore[arg-type]
+    if target != first:
+        array = source.array if record.task == "autoencode" else "y"
+        shape = record.shapes[array]
+        paired = shape[:2] == source.source[:2]
+        plain = replace(source, normalize="none") if paired else Data()
+        layers[target] = replace(plain, array=array, shape=shape)
+    cost = CrossEntropy if record.task == "classify" else SquaredError
+    layers[_unused("cost", layers)] = cost(inputs=(output, target))
+
+
+def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
+    """Apply --augment to the input and to all images paired with it, and --normalize to it."""
+    source, window = layers[first], parse_augment(settings.augment)
+    assert isinstance(source, Data)
+    if window and source.source[:2] == (1, 1):
+        raise InputError("--augment needs images")
+    for name, layer in layers.items():
+        if window and isinstance(layer, Data) and layer.source[:2] != (1, 1):
+            if layer.source[:2] != source.source[:2]:
+                raise InputError(f"--augment needs {name} to be of the same size as {first}")
+            layers[name] = replace(layer, **window)
+    if settings.normalize in (None, source.normalize):
+        return
+    # Errors stay in the data's own units, so a cost keeps a target that is not normalised.
+    plain = _unused("target", layers)
+    for name, layer in list(layers.items()):
+        if isinstance(layer, Cost) and layer.inputs[1:] == (first,):
+            layers[plain] = replace(layers[first], normalize="none")
+            layers[name] = replace(layer, inputs=(layer.inputs[0], plain))
+    layers[first] = replace(layers[first], normalize=settings.normalize)
+
+
+def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> dict[str, np.ndarray]:
+    """Drawn weights, the data's statistics, and over them what --init-from gives."""
+    tensors = graph.initial_tensors(settings.seed)
+    taken = _matching(graph, settings.init_from) if settings.init_from else {}
+    for name, layer in graph.layers.items():
+        if isinstance(layer, Data) and graph.uses[name] and f"{name}.mean" not in taken:
+            if layer.array in data.preparation.labels:
+                raise InputError(f"layer {name}: class labels cannot be normalised")
+            measured = data.statistics(layer.array, layer.normalize == "standard")
+            for tensor, values in zip(graph.uses[name].values(), measured, strict=False):
+                tensors[tensor][...] = values
+    return tensors | taken
+
+
+def _matching(graph: Graph, path: str) -> dict[str, np.ndarray]:
+    """The tensors of the layers whose every tensor the model has, by name and shape."""
+    theirs = read_model(path).tensors
+    fitting = {
+        k for k, v in theirs.items() if k in graph.tensors and graph.tensors[k].shape == v.shape
+    }
+    taken = [name for name, uses in graph.uses.items() if uses and fitting >= set(uses.values())]
+    fresh = [name for name, uses in graph.uses.items() if uses and name not in taken]
+    if not taken:
+        raise InputError(f"--init-from: no layer of {path} matches one here in name and shape")
+    rest = f"; {', '.join(fresh)} start afresh" if fresh else ""
+    log.info(f"took {', '.join(taken)} from {path}{rest}")
+    return {tensor: theirs[tensor] for name in taken for tensor in graph.uses[name].values()}
+
+
+def layer_table(graph: Graph) -> str:
+    """The layers, their inputs, shapes and parameters, for people."""
+    rows, total = [("layer", "kind", "inputs", "output", "parameters")], 0
+    for name, layer in graph.layers.items():
+        own = [graph.tensors[t] for t in graph.uses[name].values() if t.startswith(f"{name}.")]
+        count = sum(tensor.size for tensor in own if tensor.parameter)
+        frozen = " (frozen)" if count and not any(tensor.lr_scale for tensor in own) else ""
+        inputs = f"[{layer.array}]" if isinstance(layer, Data) else ", ".join(layer.inputs)
+        shape = "" if name in graph.costs else str(graph.shapes[name])
+        rows.append((name, layer.kind + frozen, inputs, shape, f"{count:,}" if count else ""))
+        total += count
+    rows.append(("total", "", "", "", f"{total:,}"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    form = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>", widths, strict=True))
+    return "\n".join(form.format(*row).rstrip() for row in rows)

@@ -1,0 +1,112 @@
+"""Where a run stands: with the engine's state, all that a checkpoint must hold."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta, Struct, field
+
+from mptrain.engines.engine import Scores
+
+Whole = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Quality(NamedTuple):
+    error: float
+    loss: float
+
+
+class Tally(Struct):
+    """Sums of scores, added one by one so that how they were cut into parts changes no bit."""
+
+    count: Whole = 0
+    loss: float = 0.0
+    error: float = 0.0
+
+    def add(self, scores: Scores) -> None:
+        self.count += len(scores.losses)
+        with np.errstate(invalid="ignore"):
+            self.loss = float(np.cumsum(np.append(np.float64(self.loss), scores.losses))[-1])
+            self.error = float(np.cumsum(np.append(np.float64(self.error), scores.errors))[-1])
+
+    def quality(self, rooted: bool) -> Quality:
+        error = self.error / self.count
+        return Quality(math.sqrt(error) if rooted else error, self.loss / self.count)
+
+
+class Block(Struct, kw_only=True):
+    """A finished block: a row of `metrics.csv`."""
+
+    block: Whole
+    samples: Whole
+    epoch: float
+    train_error: float
+    train_loss: float
+    val_error: float | None = None
+    val_loss: float | None = None
+    # The lowest so far, on the validation data if there is some.
+    best_error: float = math.inf
+    best_loss: float = math.inf
+    lr: float = 0.0
+    compute_seconds: float = 0.0
+    seconds: float = 0.0
+    samples_per_second: float = 0.0
+    best: bool = False
+    saved: bool = False
+    action: str = ""  # What strategies did after it.
+
+    @property
+    def quality(self) -> Quality:
+        """What runs and blocks are compared by."""
+        if self.val_error is None or self.val_loss is None:
+            return Quality(self.train_error, self.train_loss)
+        return Quality(self.val_error, self.val_loss)
+
+    def rank(self, metric: str) -> tuple[float, ...]:
+        """Lower is better."""
+        return (getattr(self.quality, metric), *self.quality)
+
+    def line(self, rooted: bool) -> str:
+        """For the log."""
+
+        def show(error: float, loss: float) -> str:
+            return f"{f'rmse {error:#.4g}' if rooted else f'error {error:6.2%}'} loss {loss:#.4g}"
+
+        parts = [
+            f"block {self.block:<3} {self.samples:>9,} samples",
+            f"train {show(self.train_error, self.train_loss)}",
+            f"val {show(*self.quality)}" if self.val_error is not None else "",
+            f"best {show(self.best_error, self.best_loss)}",
+            f"{self.compute_seconds:.2f} of {self.seconds:.2f} s",
+            ", ".join(filter(None, ["saved" * self.saved, "new best" * self.best, self.action])),
+        ]
+        return " | ".join(filter(None, parts))
+
+
+class Tactics(Struct):
+    """What the strategies have decided, and remember."""
+
+    rate_scale: float = 1.0
+    momentum: float | None = None
+    hybrid_left: Whole = 0
+    restarts: Whole = 0
+
+    previous: float | None = None  # The metric of the present weights.
+    age: Whole = 0  # Blocks since they were drawn.
+    mark: float | None = None  # The metric when it last fell by the restart margin.
+    marked_at: Whole = 0
+
+
+class Progress(Struct):
+    block: Whole = 0  # The one under way.
+    block_start: Whole = 0  # Its first step.
+    step: Whole = 0
+    tally: Tally = field(default_factory=Tally)  # Of its steps so far.
+    rate: float = 0.0  # Of the last step.
+    block_compute: float = 0.0
+    block_began: float = 0.0  # As `seconds` was then.
+    seconds: float = 0.0
+    train_seconds: float = 0.0  # Of finished blocks, without block 0.
+    last: Block | None = None
+    best: Block | None = None
+    tactics: Tactics = field(default_factory=Tactics)

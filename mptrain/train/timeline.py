@@ -1,0 +1,47 @@
+"""Which samples each step of a run has. A step is one update, and never spans two epochs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.order import shuffled
+
+
+@dataclass(frozen=True)
+class Timeline:
+    data: Dataset
+    step_size: int  # Samples in every step but an epoch's last.
+    seed: int
+    shuffle: bool
+
+    @property
+    def epoch_steps(self) -> int:
+        return -(-len(self.data) // self.step_size)
+
+    def steps_for(self, samples: float) -> float:
+        """The fewest steps from the start that cover so many samples, which may be infinite."""
+        if samples > 2**62:
+            return math.inf
+        epochs, rest = divmod(round(samples), len(self.data))
+        return epochs * self.epoch_steps + -(-rest // self.step_size)
+
+    def position(self, step: int) -> int:
+        """The samples before that step."""
+        epoch, within = divmod(step, self.epoch_steps)
+        return epoch * len(self.data) + within * self.step_size
+
+    def counts(self, steps: range) -> np.ndarray:
+        starts = np.arange(steps.start, steps.stop) % self.epoch_steps * self.step_size
+        return np.minimum(self.step_size, len(self.data) - starts)
+
+    def ids(self, steps: range) -> np.ndarray:
+        count, parts = len(self.data), []
+        start, stop = self.position(steps.start), self.position(steps.stop)
+        for epoch in range(start // count, -(-stop // count)):
+            places = np.arange(max(0, start - epoch * count), min(count, stop - epoch * count))
+            if self.shuffle:
+                places = shuffled(places, count, self.seed, epoch)
+            parts.append(self.data.ids(places, epoch))
+        return np.concatenate(parts)
