@@ -50,16 +50,30 @@ def classifier(shape, words, **settings):
     return simple(shape, words, "cross_entropy", **settings)
 
 
+SIGNED = [kind for kind, layer in KINDS.items() if issubclass(layer, Activation) and kind != "sqrt"]
 ACTIVATIONS = {
     kind: simple("3x4x3", f"conv:17:3:init_scale=14 {kind} dense:7:init_scale=2", rate=0.001)
-    for kind, layer in KINDS.items()
-    if issubclass(layer, Activation)
+    for kind in SIGNED
 } | {
     "square": simple("3x4x3", "conv:17:3 square dense:7 square"),
     "sqrt": simple("3x4x3", "conv:17:3:init_bias=4 sqrt dense:7:init_bias=5 sqrt", rate=0.005),
     "leaky_slopes": simple("1x1x7", "dense:17 leaky_relu:0.3 dense:70 leaky_relu:-1.5 dense:3"),
     "first_is_fixed": simple("3x3x7", "tanh maxpool:2:1 dense:3 sigmoid", floats=True),
 }
+
+EVERY_ACTIVATION = Case(
+    network(
+        x="data:shape=3x4x3",
+        conv="conv:7:3:init_scale=14",
+        **{kind: f"{kind}:inputs=conv" for kind in SIGNED},
+        root="sqrt:inputs=softplus",
+        all=f"concat:inputs=root,{','.join(SIGNED)}",
+        dense="dense:3",
+        y="data:array=y:shape=1x1x3",
+        cost="binary_cross_entropy:inputs=dense,y",
+    ),
+    rate=0.001,
+)
 
 WEIGHTED = {
     "dense": classifier("1x1x100", "dense:70 relu dense:17 tanh dense:7"),
@@ -248,4 +262,6 @@ LARGE = {
     ),
 }
 
-CASES = ACTIVATIONS | WEIGHTED | SPATIAL | NORMALIZING | BRANCHED | COSTS | DATA | LARGE
+ESSENTIAL = WEIGHTED | SPATIAL | NORMALIZING | BRANCHED | COSTS | DATA
+ESSENTIAL["activations"] = EVERY_ACTIVATION
+CASES = ESSENTIAL | ACTIVATIONS | LARGE

@@ -1,8 +1,27 @@
 import contextlib
+import os
 
+import jax
 import pytest
 
 from mptrain.runtime.team import ProcessTeam, Team
+
+jax.config.update("jax_num_cpu_devices", 2)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "thorough: runs on XLA only if MPTRAIN_THOROUGH is set")
+
+
+def pytest_collection_modifyitems(config, items):
+    """XLA compiles each network for a second or so, which CI can afford only once for each."""
+
+    def spared(item):
+        return item.get_closest_marker("thorough") and item.callspec.params["make"] == "xla"
+
+    if not os.environ.get("MPTRAIN_THOROUGH"):
+        config.hook.pytest_deselected(items=list(filter(spared, items)))
+        items[:] = [item for item in items if not spared(item)]
 
 
 @pytest.fixture(scope="package")
@@ -38,7 +57,21 @@ def cpu(team_of):
         assert all(engine.guards_intact() for engine in engines)
 
 
-@pytest.fixture(params=["cpu"])
+@pytest.fixture
+def xla():
+    """Makes XLA engines: on a GPU if JAX has one."""
+    from mptrain.engines.xla.devices import Devices
+    from mptrain.engines.xla.engine import XlaEngine
+
+    def make(graph, recipe, count=1, **options):
+        if count > len(jax.local_devices()):
+            pytest.skip(f"needs {count} GPUs, or JAX_PLATFORMS=cpu")
+        return XlaEngine(graph, recipe, Devices(count, **options))
+
+    return make
+
+
+@pytest.fixture(params=["cpu", "xla"])
 def make(request):
     """Makes engines of each kind in turn, from a graph and a recipe."""
     return request.getfixturevalue(request.param)

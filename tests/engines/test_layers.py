@@ -8,7 +8,9 @@ from mptrain.errors import InputError
 from mptrain.net.draws import View
 from mptrain.net.layers import KINDS
 from tests.engines import checks
-from tests.engines.cases import CASES, DATA, Case, chain
+from tests.engines.cases import CASES, DATA, ESSENTIAL, Case, chain
+
+THOROUGH = pytest.mark.thorough
 
 
 def inner_layers(graph):
@@ -16,11 +18,12 @@ def inner_layers(graph):
 
 
 def test_every_kind_of_layer_has_a_case_that_learns_through_it():
-    graphs = [case.graph for case in CASES.values()]
+    graphs = [case.graph for case in ESSENTIAL.values()]
     kinds = {graph.layers[name].kind for graph in graphs for name in graph.learning}
     assert kinds | {"data"} == set(KINDS)
 
 
+@THOROUGH
 @pytest.mark.parametrize("name", CASES)
 def test_outputs(make, name):
     case = CASES[name]
@@ -30,6 +33,7 @@ def test_outputs(make, name):
     checks.check_inference(engine, case.graph, samples, inner_layers(case.graph))
 
 
+@THOROUGH
 @pytest.mark.parametrize("name", CASES)
 def test_gradients(make, name):
     case = CASES[name]
@@ -39,8 +43,12 @@ def test_gradients(make, name):
         checks.check_gradients(engine, case, recipe, count)
 
 
-@pytest.mark.parametrize("single", [False, True], ids=["batches", "samples"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "single", [False, pytest.param(True, marks=THOROUGH)], ids=["batches", "samples"]
+)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in ESSENTIAL else THOROUGH) for name in CASES]
+)
 def test_training(make, name, single):
     case = CASES[name]
     if single:
@@ -102,6 +110,7 @@ STAGES = st.builds(
 )
 
 
+@THOROUGH
 @settings(max_examples=40)
 @given(
     st.builds("{}x{}x{}".format, SIDES, SIDES, CHANNELS),

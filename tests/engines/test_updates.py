@@ -12,6 +12,11 @@ from tests.engines import checks
 from tests.engines.cases import CASES, classifier, simple
 from tests.oracle import Oracle
 
+
+def thorough(*values):
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 # Smooth and without batch norm: Adam and RPROP blow the rounding of a zero gradient up to a step.
 PLAIN = classifier("5x4x3", "conv:7:3 tanh dense:17 sigmoid dense:3", floats=True, rate=0.01)
 MLP = classifier("1x1x100", "dense:70 relu dense:7", floats=True, rate=0.01)
@@ -49,7 +54,9 @@ def test_every_optimizer_has_a_case():
 
 
 @pytest.mark.parametrize(
-    ("case", "batch_size"), [(TUNED, 5), (PLAIN, 5), (MLP, 1)], ids=["tuned", "plain", "samples"]
+    ("case", "batch_size"),
+    [(TUNED, 5), thorough(PLAIN, 5), thorough(MLP, 1)],
+    ids=["tuned", "plain", "samples"],
 )
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_optimizers(make, name, case, batch_size):
@@ -58,7 +65,7 @@ def test_optimizers(make, name, case, batch_size):
     checks.check_training(make(case.graph, recipe), case, recipe, samples, plan, tolerance)
 
 
-@pytest.mark.parametrize("method", ["sgd", "adam"])
+@pytest.mark.parametrize("method", ["sgd", thorough("adam")])
 def test_a_plan_replaces_the_momentum_but_not_a_layers_own(make, method):
     optimizer = Optimizer(method, 0.0, momentum_varies=True)
     recipe, samples, plan = checks.lesson(TUNED, optimizer=optimizer)
@@ -79,7 +86,7 @@ def test_four_minibatches_of_8_give_the_update_of_one_of_32(make):
     checks.assert_runs_close(*runs, start)
 
 
-@pytest.mark.parametrize("batch_size", [1, 4])
+@pytest.mark.parametrize("batch_size", [thorough(1), 4])
 def test_accumulating_normalizes_each_minibatch_alone(make, batch_size):
     recipe, *work = checks.lesson(RANDOM, batch_size, OPTIMIZERS["clipped"], accumulate=3)
     checks.check_training(make(RANDOM.graph, recipe), RANDOM, recipe, *work)
@@ -93,7 +100,7 @@ def test_short_updates_may_come_anywhere(make):
 
 
 @pytest.mark.parametrize(("batch_size", "accumulate"), [(1, 1), (2, 1), (1, 2)])
-@pytest.mark.parametrize("name", ["sgd", "adamw"])
+@pytest.mark.parametrize("name", [thorough("sgd"), "adamw"])
 def test_samples_under_a_loss_are_skipped(make, name, batch_size, accumulate):
     recipe = Recipe(OPTIMIZERS[name], batch_size, accumulate, skip_below=2.0)
     samples = checks.samples_for(MLP.graph, 24, floats=True)
@@ -104,7 +111,12 @@ def test_samples_under_a_loss_are_skipped(make, name, batch_size, accumulate):
 
 @pytest.mark.parametrize(
     ("case", "batch_size", "name"),
-    [(RANDOM, 5, "adam"), (RANDOM, 1, "momentum"), (MLP, 1, "sgd"), (PLAIN, 5, "rprop")],
+    [
+        (RANDOM, 5, "adam"),
+        thorough(RANDOM, 1, "momentum"),
+        (MLP, 1, "sgd"),
+        thorough(PLAIN, 5, "rprop"),
+    ],
 )
 def test_a_run_cut_into_calls_and_engines_keeps_its_bits(make, case, batch_size, name):
     recipe, samples, plan = checks.lesson(case, batch_size, OPTIMIZERS[name])
@@ -163,7 +175,7 @@ def test_a_watch_stops_after_a_whole_update(make, batch_size):
 
 
 @pytest.mark.parametrize("batch_size", [1, 3])
-@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("poison", [np.nan, thorough(np.inf)])
 def test_a_loss_that_is_not_finite_stops_training(make, batch_size, poison):
     samples, plan = endless(MLP, batch_size, 100_000)
     samples.arrays["x"][samples.rows[20]] = poison

@@ -21,8 +21,8 @@ from mptrain.net.layers.data import Data
 # A compiled call grows to this time, unless it first holds this many steps or values of data.
 CALL_SECONDS, CALL_STEPS, CALL_VALUES = 0.05, 1024, 2**24
 WATCH_SECONDS = 0.1
-# Steps between a GPU's reports to the host. A CPU's reports are free.
-GPU_STRIDE = 16
+# Steps between a device's reports to the host, which cost a CPU nothing.
+STRIDE, STRIDES = 16, {"cpu": 1}
 # A minibatch in inference: at most this many samples, and this many values in all its layers.
 INFER_SAMPLES, INFER_VALUES = 1024, 2**24
 
@@ -72,7 +72,7 @@ class XlaEngine:
             layer.source.size for layer in graph.layers.values() if isinstance(layer, Data)
         )
         room = min(CALL_STEPS, 1 + CALL_VALUES // (values * recipe.batch_size))
-        stride = min(room, 1 if devices.first.platform == "cpu" else GPU_STRIDE)
+        stride = min(room, STRIDES.get(devices.first.platform, STRIDE))
         self._capacity, self._pace = room - room % stride, stride
         self._trainer = Trainer(graph, recipe, devices, stride)
         self._summed = self._trainer.learners if recipe.accumulate > 1 else []

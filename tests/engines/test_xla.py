@@ -1,0 +1,79 @@
+"""What only the XLA engine has: several devices, bfloat16, and data that moves."""
+
+import gc
+
+import jax
+import numpy as np
+import pytest
+
+from mptrain.engines.xla import engine as xla_engine
+from mptrain.engines.xla.devices import Devices
+from mptrain.errors import InputError
+from mptrain.runtime.segment import as_shared
+from tests.engines import checks
+from tests.engines.cases import CASES, classifier
+from tests.engines.test_updates import MLP, OPTIMIZERS, RANDOM, endless
+from tests.oracle import Oracle
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_it_follows_the_cpu_engine(xla, cpu, count):
+    """Minibatches of 5 and 2 leave two devices with uneven shares."""
+    recipe, *work = checks.lesson(RANDOM, 5, OPTIMIZERS["clipped"], accumulate=2)
+    engine, start = xla(RANDOM.graph, recipe, count), checks.start_for(RANDOM.graph)
+    ours, theirs = (checks.run(each, start, *work) for each in (engine, cpu(RANDOM.graph, recipe)))
+    checks.assert_runs_close(ours, theirs, start)
+    checks.check_inference(engine, RANDOM.graph, work[0], ["dense4"])
+
+
+def test_wide_layers_are_split_between_devices(xla):
+    case = classifier("3x3x3", "dense:70:max_norm=0.5 tanh dense:71 tanh dense:100 dense:4")
+    recipe, samples, plan = checks.lesson(case, optimizer=OPTIMIZERS["momentum"])
+    engine = xla(case.graph, recipe, 2, split=70)
+    checks.check_training(engine, case, recipe, samples, plan)
+    checks.check_inference(engine, case.graph, samples, ["dense4"])
+    held = {name: len(value.addressable_data(1)) for name, value in engine._carry.stored.items()}
+    assert [held[f"dense{index}.weight"] for index in (0, 2, 4, 5)] == [35, 71, 50, 4]
+    assert held["dense4.weight.momentum_buffer"] == 50
+
+
+def test_bfloat16_is_close_but_not_float32(xla):
+    case = classifier("6x6x3", "conv:7:3:2 tanh deconv:3:2:2 local:3:3:2 tanh dense:3")
+    recipe, *work = checks.lesson(case)
+    rough = checks.check_training(xla(case.graph, recipe, bfloat16=True), case, recipe, *work, 0.02)
+    exact = checks.run(Oracle(case.graph, recipe), checks.start_for(case.graph), *work)
+    assert np.abs(rough.scores.losses - exact.scores.losses).max() > 1e-4
+
+
+def test_calls_may_end_inside_updates_and_strides(xla, monkeypatch):
+    """A GPU's stride, and calls too short for an update, so that steps of zeros fill them up."""
+    monkeypatch.setattr(xla_engine, "STRIDES", {})
+    monkeypatch.setattr(xla_engine, "CALL_STEPS", 16)
+    monkeypatch.setattr(xla_engine, "WATCH_SECONDS", 0)
+    case = CASES["batchnorm_vector"]
+    recipe, samples, plan = checks.lesson(case, 7, OPTIMIZERS["momentum"], accumulate=21)
+    engine = xla(case.graph, recipe)
+    checks.check_training(engine, case, recipe, samples, plan)
+    engine.set_state(checks.start_for(case.graph))
+    assert len(engine.train(samples, plan, lambda scores: True).losses) == 7 * 21
+    assert engine.get_state().updates == 1
+
+
+def test_refilled_arrays_are_read_anew_and_dead_ones_leave_the_device(xla):
+    engine = xla(MLP.graph, None)
+    engine.set_state(checks.start_for(MLP.graph))
+    samples = endless(MLP, 1, 9)[0]
+    refilled = samples._replace(arrays={"x": as_shared(samples.arrays["x"], "x")})
+    for each in (samples, refilled, refilled):
+        checks.check_inference(engine, MLP.graph, each, ["dense2"], scored=False)
+        refilled.arrays["x"][...] *= -2
+    assert (53, 100) in [array.shape for array in jax.live_arrays()]
+    del samples
+    engine.infer(refilled, ["dense2"], scored=False)
+    gc.collect()
+    assert (53, 100) not in [array.shape for array in jax.live_arrays()]
+
+
+def test_too_many_devices_are_refused():
+    with pytest.raises(InputError, match="--devices is 99, and JAX has"):
+        Devices(99)
