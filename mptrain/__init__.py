@@ -9,10 +9,14 @@ from typing import Any
 from mptrain.errors import InputError, RunError
 from mptrain.version import VERSION as __version__
 
-__all__ = ["InputError", "RunError", "__version__", "load", "train"]
+__all__ = ["InputError", "OnlineLearner", "RunError", "Sweep", "__version__", "load", "train"]
 
 # The module of each name that is imported when it is first used.
-_LAZY = {"load": "mptrain.train.api"}
+_LAZY = {
+    "OnlineLearner": "mptrain.online.learner",
+    "Sweep": "mptrain.sweep.api",
+    "load": "mptrain.train.api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -87,10 +87,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     hybrid_blocks: A[Count, "the blocks that it runs for"] = 3
     stall: A[Share, "a block stalls if the error falls by no more than this share"] = 0.01
 
-    engine: A[Literal["cpu"], "what does the arithmetic"] = "cpu"
+    engine: A[Literal["cpu", "xla"], "what does the arithmetic; xla can use GPUs"] = "cpu"
     workers: A[Count | None, "processes; by default one for each core"] = None
     cpus: A[str | None, "pin the workers to a list of CPUs such as 0,2-5"] = None
     profile: A[bool, "report the time of each op, and of waiting at barriers"] = False
+    devices: A[Count, "of --engine xla: how many share each batch"] = 1
+    split_dense: A[bool, "split wide dense layers across those devices"] = False
+    bfloat16: A[bool, "of --engine xla: multiply in bfloat16"] = False
+    mpi: A[bool, "share each batch among the ranks that mpiexec starts"] = False
+    sync_every: A[Count | None, "with --mpi, average the weights after so many steps"] = None
+    wire: A[Literal["full", "half"], "with --mpi, send 32-bit or 16-bit values"] = "full"
 
     out: A[str | None, "the run's folder"] = None
     resume: A[bool, "continue the run in --out, or start it if there is none"] = False
@@ -110,6 +116,7 @@ UNSTORED = ("out", "resume", "overwrite", "preset", "quiet", "print_json")
 CHANGEABLE = (
     *("epochs", "blocks", "stop_error", "patience", "max_time", "save_every"),
     *("engine", "workers", "cpus", "stream", "profile"),
+    *("devices", "split_dense", "bfloat16", "mpi", "sync_every", "wire"),
     *("data", "labels", "val", "val_labels", "test", "test_labels", "test_crops"),
 )
 
