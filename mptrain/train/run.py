@@ -13,7 +13,7 @@ from mptrain.runtime import target
 from mptrain.runtime.team import Team
 from mptrain.train.config import read_config
 from mptrain.train.defaults import resolve
-from mptrain.train.engines import make_team
+from mptrain.train.engines import check_engine, make_team
 from mptrain.train.folder import Checkpoint, RunFolder, read_result
 from mptrain.train.inputs import Inputs, load_inputs
 from mptrain.train.loop import Hooks, Loop
@@ -39,6 +39,7 @@ def run_training(
     """
     folder = RunFolder(settings)
     with ExitStack() as stack:
+        check_engine(settings)
         team = team or stack.enter_context(make_team(settings))
         inputs = inputs or load_inputs(settings)
         settings = replace(resolve(settings, inputs.train), workers=team.workers)
