@@ -1,0 +1,108 @@
+"""Records in shared memory, and the bundle of them that the learner's kernels pass around."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import config, from_dtype, types
+from numba.core import cgutils
+
+from mptrain.online import layout
+from mptrain.runtime.jit import (
+    Doubles,
+    Floats,
+    Ints,
+    Longs,
+    call_llvm,
+    cast_pointer,
+    inline,
+    instruction,
+    view,
+)
+
+
+def reader(dtype: np.dtype) -> Callable[..., Any]:
+    """An instruction that sees the memory at a pointer as a record of this type."""
+    record = from_dtype(dtype)
+
+    def as_record(context: Any, pointer: Any) -> Any:
+        return record(pointer), lambda c, b, s, v: b.bitcast(v[0], c.get_value_type(record))
+
+    return instruction(as_record)
+
+
+as_batch = reader(layout.BATCH)
+as_chunk = reader(layout.CHUNK)
+as_desk = reader(layout.DESK)
+as_event = reader(layout.EVENT)
+as_example = reader(layout.EXAMPLE)
+as_pending = reader(layout.PENDING)
+as_settings = reader(layout.SETTINGS)
+as_state = reader(layout.STATE)
+as_syntax = reader(layout.SYNTAX)
+as_totals = reader(layout.TOTALS)
+
+
+class Learner(NamedTuple):
+    """`normalizers` is S and T for each class; `desk` is this worker's scratch."""
+
+    settings: Any
+    state: Any
+    table: Floats
+    normalizers: Doubles
+    crosses: Ints
+    queue: Ints
+    signals: Longs
+    desk: Ints
+
+
+@inline
+def _unchecked(pointer: Any, size: int) -> Any:
+    return pointer
+
+
+# An array's negative indices cost time, so it stands in for the pointer only to check bounds.
+bounded = view if config.BOUNDSCHECK else _unchecked
+
+
+@inline
+def floats(words: Ints) -> Floats:
+    return cast_pointer(words, np.float32)
+
+
+@inline
+def scores_of(desk: Ints) -> Floats:
+    return floats(desk + layout.DESK_WORDS)
+
+
+@inline
+def feature_list(settings: Any, desk: Ints, number: int) -> Ints:
+    """Slots; their values follow `settings.capacity` words later."""
+    return desk + (settings.desk_words - 2 * (number + 1) * settings.capacity)
+
+
+@instruction
+def copy_bytes(context: Any, target: Any, source: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        ends = [builder.bitcast(value, cgutils.voidptr_t) for value in values[:2]]
+        name = "llvm.memcpy.p0.p0.i64"
+        call_llvm(builder, name, ir.VoidType(), *ends, values[2], cgutils.false_bit)
+
+    return types.void(target, source, types.int64), generate
+
+
+@instruction
+def call_kernel(context: Any, entry: Any, bases: Any, arguments: Any) -> Any:
+    """Call a kernel that was compiled apart, on a tuple of integers and pointers."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = cgutils.intp_t
+        words = cgutils.alloca_once(builder, word, size=len(arguments))
+        for index, value in enumerate(cgutils.unpack_tuple(builder, values[2])):
+            as_word = value if value.type == word else builder.ptrtoint(value, word)
+            builder.store(as_word, builder.gep(words, [word(index)]))
+        function = ir.FunctionType(word, [words.type, values[1].type])
+        return builder.call(builder.bitcast(values[0], function.as_pointer()), [words, values[1]])
+
+    return types.int64(entry, bases, arguments), generate

@@ -1,0 +1,242 @@
+"""Lines of text to examples: see `layout.EXAMPLE`."""
+
+from typing import Any
+
+import numpy as np
+
+from mptrain.online import layout
+from mptrain.online.kernels.memory import as_chunk, as_example, as_syntax, bounded, floats
+from mptrain.online.kernels.tokens import (
+    BAR,
+    COLON,
+    LINE_FEED,
+    QUOTE,
+    RETURN,
+    SPACE,
+    TAB,
+    eight_bytes,
+    ends_feature,
+    hash_name,
+    is_blank,
+    is_space,
+    name_end,
+    read_number,
+)
+from mptrain.online.layout import EXAMPLE_WORDS, NAME_BYTES, Note
+from mptrain.runtime.jit import Bytes, Ints, Longs, cast_pointer, given, inline, kernel
+
+SAVE = int.from_bytes(b"save", "little")
+FULL = -1
+
+
+@inline
+def _complain(example: Any, note: Any, token: int) -> None:
+    """Keep the line's first problem, or its first that `--strict_parse` refuses."""
+    if example.problem == 0 or note.value <= Note.CARRIAGE_RETURN.value < example.problem:
+        example.problem, example.token = note.value, token
+
+
+@inline
+def _header(text: Any, start: int, end: int, example: Any) -> tuple[int, int]:
+    """Read the label, importance and initial value from `text[start:end]`; the tag's span."""
+    for at in range(start, end):
+        if text[at] == TAB:
+            if text[start] != TAB and read_number(text, start)[1] > start:
+                _complain(example, Note.LABEL_BEFORE_TAB, start)
+            start = at + 1
+            break
+    tag_end = end
+    while tag_end > start and text[tag_end - 1] == SPACE:
+        tag_end -= 1
+    tag = tag_end
+    while tag > start and text[tag - 1] != SPACE:
+        tag -= 1
+    if tag < tag_end and (tag_end == end or text[tag] == QUOTE):
+        end = tag
+        tag += text[tag] == QUOTE
+    else:
+        tag = tag_end
+    at, tokens = start, 0
+    while at < end:
+        if text[at] == SPACE:
+            at += 1
+            continue
+        token = at
+        value, read = read_number(text, at)
+        while at < end and text[at] != SPACE:
+            at += 1
+        if read == token or value != value:
+            value = np.float32(0)
+            _complain(example, Note.NOT_A_NUMBER, token)
+        elif read < at:
+            _complain(example, Note.LABEL_JUNK, token)
+        if tokens == 0:
+            example.label, example.form = value, layout.LABELED
+        elif tokens == 1:
+            example.importance = value
+            if value < 0:
+                _complain(example, Note.NEGATIVE_IMPORTANCE, token)
+        elif tokens == 2:
+            example.initial = value
+        else:
+            example.form, example.importance, example.initial = layout.UNLABELED, 1, 0
+            example.problem, example.token = Note.LONG_HEADER.value, token
+        tokens += 1
+    touches = tokens == 0 and tag < tag_end and end == tag
+    if touches and np.uint8(text[tag_end - 1] - 48) < 10 and read_number(text, tag)[1] == tag_end:
+        _complain(example, Note.LABEL_AS_TAG, tag)
+    return tag, tag_end
+
+
+@inline
+def _watch(syntax: Any, text: Any, start: int, end: int, seed: int) -> None:
+    """Note the first two names of a group. Workers may race here: it only feeds a warning."""
+    group = np.int64(text[start])
+    if syntax.first_hash[group] == seed + 1 or syntax.merged[group]:
+        return
+    second = syntax.first_hash[group] != 0
+    for index in range(NAME_BYTES):
+        byte = text[start + index] if start + index < end else 0
+        syntax.names[(2 * group + second) * NAME_BYTES + index] = byte
+    if second:
+        syntax.merged[group] = 1
+    else:
+        syntax.first_hash[group] = seed + 1
+
+
+@inline
+def _features(
+    syntax: Any, text: Any, at: int, example: Any, out: Ints, used: int, room: int, spans: Ints
+) -> tuple[int, int]:
+    """Write a run for each namespace from the bar at `at` on; the new `at` and `used`."""
+    words, values = bounded(out, room), bounded(floats(out), room)
+    hash_all, token = syntax.hash_all, at
+    while text[at] == BAR:
+        at += 1
+        token, end = at, name_end(text, at)
+        if text[at] == COLON:
+            break
+        group = np.int64(text[at]) if end > at else SPACE
+        seed = hash_name(text, at, end, syntax.hash_seed, hash_all | (end == at))
+        if end > at and syntax.watched[group]:
+            _watch(syntax, text, at, end, seed)
+        at, scale = end, np.float32(1)
+        if text[at] == COLON:
+            scale, at = read_number(text, at + 1)
+            if scale != scale:
+                scale = np.float32(1)
+                _complain(example, Note.NOT_A_NUMBER, token)
+        run, namespace, anonymous = used, token, 0
+        used += 1
+        while is_blank(text[at]):
+            at += 1
+            if ends_feature(text[at]):
+                continue
+            if used + 2 > room:
+                return at, FULL
+            token, end = at, name_end(text, at)
+            key = hash_name(text, at, end, seed, hash_all)
+            at, value, named = end, scale, end > at
+            if text[at] == COLON:
+                value, at = read_number(text, end + 1)
+                if at > end + 1:
+                    if value != value:
+                        value = np.float32(0)
+                        _complain(example, Note.NOT_A_NUMBER, token)
+                    value *= scale
+                else:
+                    value = np.float32(1)
+                    while is_space(text[at]) and text[at] != LINE_FEED:
+                        at += 1
+                    chained = at
+                    while not is_space(text[at]):
+                        at += 1
+                    if at > chained:
+                        key, end, named = hash_name(text, chained, at, key, hash_all), at, True
+                if not named:
+                    key = seed + anonymous
+                    anonymous += 1
+            words[used], values[used + 1] = key, value
+            if given(spans):
+                spans[used], spans[used + 1] = token, end
+            used += 2 * (value != 0)
+        if used == run + 1:
+            used = run
+        else:
+            words[run] = (used - run) >> 1 << 8 | group
+            if given(spans):
+                spans[run] = namespace
+    if text[at] == RETURN:
+        if not is_space(text[at + 1]):
+            _complain(example, Note.CARRIAGE_RETURN, token)
+    elif text[at] != LINE_FEED:
+        _complain(example, Note.JUNK, token)
+    return at, used
+
+
+@kernel
+def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, spans: Ints) -> int:
+    """Parse the chunk's lines into `out`, and count them. Returns the words used, or FULL.
+
+    `spans`, if given, is as long as `out`: it gets each namespace's start and each name's ends.
+    """
+    rules, place = as_syntax(syntax), as_chunk(chunk)
+    text = bounded(source, place.end + 8)
+    tags = bounded(cast_pointer(out, np.uint8), 4 * room)
+    at, used, lines = place.start, 0, 0
+    while at < place.end:
+        if used + EXAMPLE_WORDS > room:
+            return FULL
+        start, first, example = at, used, as_example(out + used)
+        for index in range(EXAMPLE_WORDS):
+            bounded(out, room)[used + index] = 0
+        example.form, example.importance = layout.UNLABELED, 1
+        while text[at] != BAR and text[at] != LINE_FEED:
+            at += 1
+        end = at - (text[at] == LINE_FEED and at > start and text[at - 1] == RETURN)
+        tag, tag_end = _header(text, start, end, example)
+        at, used = _features(rules, text, at, example, out, used + EXAMPLE_WORDS, room, spans)
+        length = tag_end - tag
+        if used == FULL or 4 * used + length > 4 * room:
+            return FULL
+        if end == start and text[start] != BAR:
+            example.form = layout.EMPTY
+        elif used == first + EXAMPLE_WORDS and length >= 4:
+            saves = np.uint32(eight_bytes(text, tag)) == SAVE
+            example.form = layout.SAVE_COMMAND if saves else example.form
+        example.tag_start, example.tag_length = used - first, length
+        for index in range((length + 3) & ~3):
+            tags[4 * used + index] = text[tag + index] if index < length else 0
+        used += (length + 3) >> 2
+        example.words = used - first
+        while text[at] != LINE_FEED:
+            at += 1
+        at += 1
+        lines += 1
+    place.lines = lines
+    return used
+
+
+@kernel
+def verify(chunk: Longs, examples: Ints, size: int) -> int:
+    """Count a cached chunk's lines. Returns `size`, or -1 if a length in it points astray."""
+    words = bounded(examples, size)
+    at, lines = 0, 0
+    while at < size:
+        if at + EXAMPLE_WORDS > size:
+            return -1
+        example = as_example(examples + at)
+        runs_end, length = np.int64(example.tag_start), np.int64(example.tag_length)
+        if length < 0 or runs_end < EXAMPLE_WORDS or example.problem >= Note.HUGE.value:
+            return -1
+        if example.words != runs_end + ((length + 3) >> 2) or at + example.words > size:
+            return -1
+        run = EXAMPLE_WORDS
+        while run < runs_end and words[at + run] >> 8 > 0:
+            run += 1 + 2 * (words[at + run] >> 8)
+        if run != runs_end or example.form > layout.LABELED:
+            return -1
+        at += example.words
+        lines += 1
+    as_chunk(chunk).lines = lines
+    return size

@@ -1,0 +1,204 @@
+"""The loops over an example's slots, and how a wide example's shards are shared out.
+
+A wide example is sorted by shard. Worker 0 posts each loop; every worker takes the shards that it
+owns, and worker 0 also any that their owner is too busy for. Partial sums are added in shard
+order, so it changes no bit who does what.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mptrain.online import layout
+from mptrain.online.kernels.expand import TINY
+from mptrain.online.kernels.memory import Learner, as_desk, feature_list, floats
+from mptrain.online.layout import (
+    GRADIENTS,
+    ORDER_AT,
+    RATE,
+    SCALE,
+    SHARD_WORDS,
+    SHARDS,
+    SHARDS_AT,
+    SLOT_FLOATS,
+    WEIGHT,
+)
+from mptrain.runtime.barrier import fetch_add, load_acquire, store_release, wait_for
+from mptrain.runtime.jit import Floats, Ints, cast_pointer, inline, kernel, prefetch
+
+f32 = np.float32
+ZERO, ONE = f32(0), f32(1)
+SMALLEST, LARGEST = np.finfo(f32).tiny, np.finfo(f32).max
+PREDICT, ADAPT, REHEARSE, STEP = range(4)
+OPEN, DONE, SUMS = range(3)
+
+
+@inline
+def _shrunk(weight: Any, gravity: Any) -> Any:
+    return f32(math.copysign(max(abs(weight) - gravity, ZERO), weight))
+
+
+@inline
+def _adapt(
+    settings: Any,
+    table: Floats,
+    slots: Ints,
+    values: Floats,
+    count: int,
+    ahead: Ints,
+    squared_slope: Any,
+    usual: bool,
+    store: bool,
+) -> tuple[Any, Any]:
+    """Update each slot's accumulators and rate; the sums of x²·rate and of (x/scale)².
+
+    `usual` is a constant in each caller, so that the default mode gets a loop without tests.
+    """
+    adaptive, normalized = usual or settings.adaptive > 0, usual or settings.normalized > 0
+    roots = usual or settings.power == 0.5
+    power, exponent = f32(-settings.power), f32(2 * settings.exponent)
+    reach, norm = ZERO, ZERO
+    for index in range(count):
+        # The next example's cache misses pass while this loop divides.
+        prefetch(table + SLOT_FLOATS * ahead[index], 2)
+        slot = table + SLOT_FLOATS * slots[index]
+        size = max(abs(values[index]), TINY)
+        square, rate = size * size, ONE
+        if adaptive:
+            gradients = min(max(slot[GRADIENTS] + squared_slope * square, SMALLEST), LARGEST)
+            rate = ONE / f32(math.sqrt(gradients)) if roots else f32(gradients**power)
+            if store:
+                slot[GRADIENTS] = gradients
+        if normalized:
+            scale = slot[SCALE]
+            if size > scale:
+                if store:
+                    if scale > 0:
+                        factor = scale / size if usual else f32((size / scale) ** exponent)
+                        slot[WEIGHT] *= min(factor, ONE)
+                    slot[SCALE] = size
+                scale = size
+            inverse = ONE / scale
+            norm += (size * inverse) * (size * inverse)
+            if roots:
+                rate *= inverse if adaptive else inverse * inverse
+            else:
+                rate *= f32(scale**exponent)
+        if not usual:
+            rate = min(rate, LARGEST)
+        if store:
+            slot[RATE] = rate
+        reach += square * rate
+    return reach, norm
+
+
+@kernel
+def _loop(
+    settings: Any, table: Floats, slots: Ints, count: int, ahead: Ints, phase: int, amount: Any
+) -> tuple[Any, Any]:
+    """`amount` is the gravity to PREDICT, h·d² to ADAPT or REHEARSE, the update to STEP."""
+    values, total = floats(slots + settings.capacity), ZERO
+    if phase == PREDICT:
+        if amount == 0:
+            for index in range(count):
+                total += values[index] * table[SLOT_FLOATS * slots[index] + WEIGHT]
+        else:
+            for index in range(count):
+                total += values[index] * _shrunk(table[SLOT_FLOATS * slots[index]], amount)
+    elif phase == STEP:
+        for index in range(count):
+            slot = table + SLOT_FLOATS * slots[index]
+            weight = slot[WEIGHT] + amount * (values[index] * slot[RATE])
+            if abs(weight) <= LARGEST:
+                slot[WEIGHT] = weight
+            else:
+                total = ONE
+    elif phase == ADAPT and settings.adaptive and settings.normalized and settings.power == 0.5:
+        return _adapt(settings, table, slots, values, count, ahead, amount, True, True)
+    else:
+        return _adapt(settings, table, slots, values, count, ahead, amount, False, phase == ADAPT)
+    return total, ZERO
+
+
+@inline
+def arrange(learner: Learner, slots: Ints, count: int) -> Ints:
+    """The list to learn from: a wide one is sorted by shard, keeping its order within each."""
+    settings = learner.settings
+    if count < settings.shard_features:
+        return slots
+    bounds, capacity = as_desk(learner.desk).bounds, settings.capacity
+    # Neighbouring slots share cache lines, so they stay with one owner.
+    shift, target = settings.shift + 3, feature_list(settings, learner.desk, 2)
+    for shard in range(SHARDS + 1):
+        bounds[shard] = 0
+    for index in range(count):
+        bounds[1 + (slots[index] >> shift & SHARDS - 1)] += 1
+    start = 0
+    for shard in range(1, SHARDS + 1):
+        bounds[shard], start = start, start + bounds[shard]
+    for index in range(count):
+        shard = 1 + (slots[index] >> shift & SHARDS - 1)
+        at = bounds[shard]
+        target[at], target[capacity + at] = slots[index], slots[capacity + index]
+        bounds[shard] = at + 1
+    if not learner.signals[layout.WIDE]:
+        learner.signals[layout.WIDE] = 1
+    return target
+
+
+@kernel
+def serve(learner: Learner, shard: int) -> bool:
+    """Do the posted loop on a shard, unless somebody has taken it."""
+    box = learner.signals + (SHARDS_AT + shard * SHARD_WORDS)
+    if load_acquire(box + OPEN) <= 0 or fetch_add(box + OPEN, -1) != 1:
+        return False
+    order, bounds = learner.signals + ORDER_AT, as_desk(learner.desk).bounds
+    slots = feature_list(learner.settings, learner.desk, 2) + bounds[shard]
+    count, amount = bounds[shard + 1] - bounds[shard], cast_pointer(order + 2, f32)[0]
+    sums = cast_pointer(box + SUMS, f32)
+    table = learner.table + SLOT_FLOATS * order[1]
+    sums[0], sums[1] = _loop(learner.settings, table, slots, count, slots, order[0], amount)
+    store_release(box + DONE, 1)
+    return True
+
+
+@kernel
+def _sharded(learner: Learner, phase: int, offset: int, amount: Any) -> tuple[Any, Any]:
+    order, boxes = learner.signals + ORDER_AT, learner.signals + SHARDS_AT
+    order[0], order[1] = phase, offset
+    cast_pointer(order + 2, f32)[0] = amount
+    for shard in range(SHARDS):
+        boxes[shard * SHARD_WORDS + DONE] = 0
+        store_release(boxes + (shard * SHARD_WORDS + OPEN), 1)
+    for shard in range(SHARDS):
+        serve(learner, shard)
+    first, second = ZERO, ZERO
+    for shard in range(SHARDS):
+        wait_for(boxes + (shard * SHARD_WORDS + DONE), np.int64(1))
+        sums = cast_pointer(boxes + (shard * SHARD_WORDS + SUMS), f32)
+        first, second = first + sums[0], second + sums[1]
+    return first, second
+
+
+@inline
+def over_slots(
+    learner: Learner, phase: int, offset: int, slots: Ints, count: int, ahead: Ints, amount: float
+) -> tuple[Any, Any]:
+    """One loop over an arranged list, for the class at `offset`."""
+    phase = np.int64(phase)
+    if count >= learner.settings.shard_features:
+        return _sharded(learner, phase, offset, f32(amount))
+    table = learner.table + SLOT_FLOATS * offset
+    return _loop(learner.settings, table, slots, count, ahead, phase, f32(amount))
+
+
+@inline
+def fold(learner: Learner) -> None:
+    """Move the regulariser into the weights, before it loses its precision."""
+    state = learner.state
+    contraction, gravity = f32(state.contraction), f32(state.gravity)
+    for slot in range(learner.settings.mask + 1):
+        weight = contraction * _shrunk(learner.table[SLOT_FLOATS * slot], gravity)
+        learner.table[SLOT_FLOATS * slot] = weight if abs(weight) <= LARGEST else ZERO
+    state.contraction, state.gravity = 1, 0

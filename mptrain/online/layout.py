@@ -1,0 +1,150 @@
+"""The records and codes that Python and the kernels share."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+LOSSES = ("squared", "classic", "hinge", "logistic", "quantile", "poisson")
+SQUARED, CLASSIC, HINGE, LOGISTIC, QUANTILE, POISSON = range(len(LOSSES))
+LINKS = ("identity", "logistic", "glf1", "poisson")
+IDENTITY, SIGMOID, GLF1, EXPONENTIAL = range(len(LINKS))
+PASSIVE, SIMULATED, ACTIVE = range(3)
+
+# A slot of the table is one quarter of a cache line: a weight beside its accumulators.
+WEIGHT, GRADIENTS, SCALE, RATE = range(4)
+SLOT_FLOATS = 4
+SHARDS = 8
+GROUPS = 256
+MOST_TERMS = 16
+NAME_BYTES = 40
+# In place of a count of features: this plus a group that wildcards do not cover yet.
+UNKNOWN_GROUP = 1 << 40
+
+
+class Need(IntEnum):
+    """Why a kernel returned before the end of its batch."""
+
+    NOTHING = 0
+    BREATH = 1  # It has worked for long enough that signals and progress are due.
+    DRAIN = 2
+    OUTPUT_ROOM = 3
+    CACHE_ROOM = 4
+    RING_ROOM = 5
+    FEATURE_ROOM = 6
+    QUEUE_ROOM = 7
+    SAVE = 8
+    REFUSAL = 9
+    DAMAGED_CACHE = 10
+
+
+class Note(IntEnum):
+    """What is worth telling about a line. `--strict_parse` refuses those up to CARRIAGE_RETURN."""
+
+    NONE = 0
+    JUNK = 1
+    NOT_A_NUMBER = 2
+    LABEL_JUNK = 3
+    LONG_HEADER = 4
+    CARRIAGE_RETURN = 5
+    LABEL_AS_TAG = 6
+    LABEL_BEFORE_TAB = 7
+    NEGATIVE_IMPORTANCE = 8
+    HUGE = 9
+    TINY = 10
+    OVERFLOW = 11
+    ZERO_LABEL = 12
+    ODD_LABEL = 13
+    UNKNOWN_CLASS = 14
+    BAD_CLASS = 15
+    PROGRESS = 16
+
+
+MOST_REPEATS = 5
+
+
+def _record(**names_by_type: str) -> np.dtype:
+    """A C structure. Each keyword is a NumPy type, and `name:n` is an array of n."""
+    fields: list[Any] = []
+    for kind, names in names_by_type.items():
+        for name, _, length in (word.partition(":") for word in names.split()):
+            fields.append((name, kind, (int(length),)) if length else (name, kind))
+    return np.dtype(fields, align=True)
+
+
+def record_at(memory: np.ndarray, dtype: np.dtype) -> Any:
+    """The record at the start of an array. Setting an attribute writes to the array."""
+    return memory.view(np.uint8)[: dtype.itemsize].view(dtype).view(np.recarray)[0]
+
+
+# A parsed line, in 32-bit words: this header, runs of features, then the tag. A run is a word
+# `count << 8 | group`, then that many pairs of a hash and a float32 value. The learner fills in
+# `features`, `raw`, `prediction`, `loss` and `trouble`.
+EXAMPLE = _record(
+    i4="words tag_start tag_length token features",
+    f4="label importance initial raw prediction loss",
+    u1="form problem trouble",
+)
+EXAMPLE_WORDS = EXAMPLE.itemsize // 4
+EMPTY, SAVE_COMMAND, UNLABELED, LABELED = range(4)
+
+# An update that --delay holds back: this header, a score for each class, slots, then values.
+PENDING = _record(i4="words features due", f4="label importance")
+PENDING_WORDS = PENDING.itemsize // 4
+
+SYNTAX = _record(
+    i8=f"hash_all hash_seed first_hash:{GROUPS}",
+    u1=f"watched:{GROUPS} merged:{GROUPS} names:{2 * GROUPS * NAME_BYTES}",
+)
+
+SETTINGS = _record(
+    i8="mask shift classes constant loss link adaptive normalized invariant frozen training "
+    "binary probabilities holdout_period holdout_after active delay hogwild shard_features "
+    "strict warn as_numbers first_pass row_step "
+    "capacity desk_words slot_words slots parsers queue_words",
+    f8="rate power exponent tau l1 l2 mellowness row_factor",
+    u1=f"ngrams:{GROUPS} dropped:{GROUPS} unseen:{GROUPS}",
+)
+
+# With the table, the normalizers and the queue, this is all that learning changes.
+STATE = _record(
+    f8="time contraction gravity low high multiplier active_loss active_labeled active_unlabeled",
+    u8="random",
+    i8="predicted first_class queue_start queue_end",
+)
+UNDECIDED = -1
+
+TOTALS = _record(
+    f8="examples features labeled unlabeled label_sum loss log_loss queries learned "
+    "holdout holdout_loss recent recent_loss recent_holdout recent_holdout_loss "
+    "next_row first_label second_label",
+    i8=f"labels line notes:{len(Note)}",
+)
+
+EVENT = _record(
+    i8="note line token labeled held examples features",
+    f8="loss recent_loss weight label prediction",
+)
+MOST_EVENTS = 256
+
+# A batch is what the parent hands over in one call: chunks of whole lines, or of cached examples.
+CHUNK_WORDS = 16
+CHUNK = _record(i8="ready numbered start end words lines line learned reported cached spare:6")
+BATCH = _record(
+    i8="chunks from_cache first_line events predictions raw cache output_bytes cache_words "
+    "wanted token tag_length work"
+)
+
+# Words of the array through which workers coordinate, each on cache lines of its own.
+CLAIMED, CONSUMED, HALTED, WIDE, ORDER_AT, SHARDS_AT = range(0, 96, 16)
+SHARD_WORDS = 16
+SIGNAL_WORDS = SHARDS_AT + SHARDS * SHARD_WORDS
+
+# A learning worker's scratch: this, a score for each class, and LISTS lists of `capacity`
+# slots and as many values: the current example, the next, and one sorted by shard.
+DESK = _record(
+    i4=f"sizes:{GROUPS} starts:{GROUPS} order:{GROUPS} places:{MOST_TERMS} bounds:{SHARDS + 1}",
+    f4="asked",
+)
+DESK_WORDS = DESK.itemsize // 4
+LISTS = 3

@@ -1,0 +1,79 @@
+"""One batch's input and results. The parent fills and empties one while workers use the other."""
+
+import mmap
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from mptrain.online import layout
+from mptrain.runtime.segment import new_array
+
+BATCH_BYTES = 8 << 20
+CHUNK_BYTES = 32 << 10
+MOST_CHUNKS = BATCH_BYTES // CHUNK_BYTES + 1
+OUTPUT_BYTES = 1 << 20
+
+
+class Tray:
+    """`outputs` names those of `predictions`, `raw` and `cache` that are wanted."""
+
+    def __init__(self, size: int, outputs: Sequence[str], shared: bool) -> None:
+        self._shared = shared
+        chunk_bytes = MOST_CHUNKS * layout.CHUNK.itemsize
+        event_bytes = layout.MOST_EVENTS * layout.EVENT.itemsize
+        control = self._new(chunk_bytes + event_bytes + layout.BATCH.itemsize)
+        chunks, events, batch = np.split(control, [chunk_bytes, chunk_bytes + event_bytes])
+        self.chunks, self.events = chunks.view(layout.CHUNK), events.view(layout.EVENT)
+        self.batch = layout.record_at(batch, layout.BATCH)
+        # The kernel's arguments, by name.
+        self.arrays: dict[str, Any] = dict.fromkeys(("predictions", "raw", "cache"))
+        self.arrays |= {"chunks": chunks.view(np.int64), "events": events, "batch": batch}
+        self.arrays["source"] = self._new(size)
+        self._texts = [name for name in outputs if name != "cache"]
+        self.resize_outputs(min(size, OUTPUT_BYTES))
+        if "cache" in outputs:
+            self.resize_cache(size * 3 // 8)
+
+    def _new(self, size: int, dtype: type = np.uint8) -> np.ndarray:
+        return new_array((size,), dtype, "a batch of examples", self._shared)
+
+    def resize_outputs(self, size: int) -> None:
+        self.arrays |= {name: self._new(size) for name in self._texts}
+        self.batch.output_bytes = size
+
+    def resize_cache(self, words: int) -> None:
+        self.arrays["cache"], self.batch.cache_words = self._new(words, np.int32), words
+
+    def room(self, size: int = 0) -> memoryview:
+        """The input buffer, replaced by a larger one if it is under `size` bytes."""
+        if size > len(self.arrays["source"]):
+            self.arrays["source"] = self._new(size)
+        return self.arrays["source"].data
+
+    @property
+    def text(self) -> mmap.mmap:
+        """The input buffer, to be searched."""
+        return cast(mmap.mmap, self.arrays["source"].base)
+
+    def load(self, starts: Sequence[int], ends: Sequence[int], from_cache: bool = False) -> None:
+        """Say where the input's chunks are."""
+        self.arrays["chunks"][: len(starts) * layout.CHUNK_WORDS] = 0
+        self.chunks["start"][: len(starts)], self.chunks["end"][: len(starts)] = starts, ends
+        self.batch.chunks, self.batch.from_cache = len(starts), from_cache
+
+    def load_lines(self, size: int) -> None:
+        """Cut the first `size` bytes, which end with a line feed, into chunks of whole lines."""
+        ends, text = [0], self.text
+        while ends[-1] < size:
+            ends.append(text.find(b"\n", min(ends[-1] + CHUNK_BYTES, size - 1), size) + 1)
+        self.load(ends[:-1], ends[1:])
+
+    def take(self, output: str) -> memoryview:
+        """What has been written to an output, which then counts as empty."""
+        used, self.batch[output] = self.batch[output], 0
+        return self.arrays[output][:used].view(np.uint8).data
+
+    def take_events(self) -> np.ndarray:
+        used, self.batch.events = self.batch.events, 0
+        return self.events[:used]

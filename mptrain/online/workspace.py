@@ -1,0 +1,129 @@
+"""The memory that the kernels work in: options as settings, and buffers that grow on demand."""
+
+from typing import Any
+
+import numpy as np
+
+from mptrain.errors import InputError
+from mptrain.online import layout
+from mptrain.online.crosses import WILDCARD, WILDCARD_GROUPS, expand_interactions
+from mptrain.online.layout import GROUPS, NAME_BYTES
+from mptrain.online.model import Model
+from mptrain.online.options import Options
+from mptrain.online.tray import CHUNK_BYTES
+from mptrain.runtime.arena import Arena
+
+MOST_FEATURES = 1 << 26
+FIRST_CAPACITY = 4096
+RING_SLOTS = 48
+NEVER = 1 << 62
+
+
+class TooWide(InputError):
+    """An example has more features than the limit."""
+
+
+def _settings(model: Model, options: Options) -> dict[str, Any]:
+    recipe = model.recipe
+    adaptive, normalized, invariant = recipe.modes
+    steep = normalized and not adaptive and recipe.power_t == 0.5
+    factor = "." in options.progress
+    return {
+        "mask": len(model.table) - 1,
+        "shift": ((recipe.oaa or 1) - 1).bit_length(),
+        "classes": recipe.oaa or 0,
+        "constant": not recipe.noconstant,
+        "ngrams": recipe.ngram_lengths(),
+        "dropped": recipe.dropped(),
+        "loss": layout.LOSSES.index(recipe.loss_function),
+        "tau": recipe.quantile_tau,
+        "link": layout.LINKS.index(recipe.link),
+        "binary": recipe.binary,
+        "frozen": recipe.frozen,
+        "adaptive": adaptive,
+        "normalized": normalized,
+        "invariant": invariant,
+        "rate": recipe.first_rate,
+        "power": recipe.power_t,
+        "exponent": -1 if steep else recipe.power_t - 1,
+        "l1": recipe.l1,
+        "l2": recipe.l2,
+        "delay": recipe.delay,
+        "training": not options.testonly and recipe.learning_rate != 0,
+        "probabilities": options.probabilities,
+        "holdout_period": options.holdout_period * options.holds_out,
+        "holdout_after": options.holdout_after,
+        "active": layout.SIMULATED if options.simulation else layout.ACTIVE * options.active,
+        "mellowness": options.mellowness,
+        "hogwild": options.hogwild and not len(model.pending),
+        "shard_features": NEVER if options.hogwild else options.shard_features,
+        "strict": options.strict_parse,
+        "warn": True,
+        "first_pass": True,
+        "row_step": 0 if factor else int(options.progress),
+        "row_factor": float(options.progress),
+    }
+
+
+class Workspace:
+    """`arrays` has the kernels' arguments by name. `size` is about the most text in a batch."""
+
+    def __init__(self, model: Model, options: Options, workers: int, size: int) -> None:
+        self.model, self.workers = model, workers
+        self.arena = Arena()
+        records = {"syntax": layout.SYNTAX, "settings": layout.SETTINGS, "totals": layout.TOTALS}
+        places = {name: self.arena.add(kind.itemsize, np.uint8) for name, kind in records.items()}
+        places["signals"] = self.arena.add(layout.SIGNAL_WORDS, np.int64)
+        self.arena.allocate("the learner", model.shared)
+        self.arrays = {name: self.arena[place] for name, place in places.items()}
+        self.syntax, self.settings, self.totals = (
+            layout.record_at(self.arrays[name], kind) for name, kind in records.items()
+        )
+        for name, value in _settings(model, options).items():
+            self.settings[name] = value
+        recipe = model.recipe
+        self.syntax.hash_all, self.syntax.hash_seed = recipe.hash == "all", recipe.hash_seed
+        self.syntax.watched[[ord(group) for group in recipe.named_groups]] = 1
+        if any(WILDCARD in terms for terms in recipe.interactions):
+            self.syntax.watched[WILDCARD_GROUPS] = self.settings.unseen[WILDCARD_GROUPS] = 1
+        self.totals.next_row = np.inf if options.quiet else self.settings.row_step or 1
+        self._seen: list[str] = []
+        self._cross()
+        self.make_room(max(FIRST_CAPACITY, model.longest_pending))
+        self._ring_words = min(max(RING_SLOTS, 3 * workers), 2 + size // CHUNK_BYTES) * CHUNK_BYTES
+        self.resize_ring(CHUNK_BYTES)
+
+    def _cross(self) -> None:
+        self.interactions = expand_interactions(self.model.recipe.interactions, self._seen)
+        words = [word for terms in self.interactions for word in (len(terms), *map(ord, terms))]
+        self.arrays["crosses"] = self.model.allocate((len(words) + 1,), np.int32, "interactions")
+        self.arrays["crosses"][:-1] = words
+
+    def make_room(self, count: int) -> None:
+        """See to what `expand` returned: a larger count of features, or a new group."""
+        if count >= layout.UNKNOWN_GROUP:
+            self.settings.unseen[count - layout.UNKNOWN_GROUP] = 0
+            self._seen.append(chr(count - layout.UNKNOWN_GROUP))
+            self._cross()
+            return
+        if count > MOST_FEATURES:
+            raise TooWide(f"the example has {count:,} features; the limit is {MOST_FEATURES:,}")
+        settings = self.settings
+        # Odd multiples of a cache line keep slots and values in different cache sets.
+        settings.capacity = min((count + count // 2) // 32 * 32 + 48, MOST_FEATURES)
+        lists = 2 * layout.LISTS * int(settings.capacity)
+        settings.desk_words = -(-(layout.DESK_WORDS + settings.classes + 1 + lists) // 16) * 16
+        words = int(settings.desk_words) * (self.workers if settings.hogwild else 1)
+        self.arrays["desks"] = self.model.allocate((words,), np.int32, "an example's features")
+
+    def resize_ring(self, slot_words: int) -> None:
+        """Longer slots come in smaller numbers, and then fewer workers can parse at once."""
+        slots = max(2, self._ring_words // slot_words)
+        self.arrays["ring"] = self.model.allocate((slots * slot_words,), np.int32, "parsed lines")
+        self.settings.slot_words, self.settings.slots = slot_words, slots
+        self.settings.parsers = min(self.workers, slots // 2 + 1)
+
+    def merged_names(self) -> list[tuple[bytes, bytes]]:
+        """For each group that a flag names and that several namespaces share, two of them."""
+        names = self.syntax.names.reshape(GROUPS, 2, NAME_BYTES)[self.syntax.merged > 0]
+        return [(bytes(one).rstrip(b"\0"), bytes(other).rstrip(b"\0")) for one, other in names]
