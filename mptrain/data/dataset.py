@@ -77,13 +77,15 @@ class Dataset:
         if drawn or self.stored * self.sample_bytes > min(room // 2, MOST_RESIDENT_BYTES):
             return self
         try:
-            arrays: dict[str, Array] = {
+            arrays = {
                 name: fill(new_array(a.shape, a.dtype, "the data"), a, np.arange(len(a)))
                 for name, a in self.arrays.items()
             }
         except NoSharedMemory:
             return self
-        return replace(self, arrays=arrays)
+        for array in arrays.values():
+            array.flags.writeable = False  # So an engine can tell it from a working set.
+        return replace(self, arrays=dict(arrays))
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """The rest, and that share of the samples: of each class, or of the groups."""

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from mptrain.data.tables.columns import Table
 from mptrain.errors import InputError
 
 VERSION = 1
@@ -37,6 +38,9 @@ class Preparation(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     labels: dict[str, tuple[Label, ...]] = {}
     fit: Fit = "crop"
     patches: bool = False
+    resized: bool = False  # Whether --shape scaled a folder's images.
+    degrade: str | None = None  # How inputs were made from targets.
+    table: Table | None = None
 
 
 class Reading(Struct, frozen=True, kw_only=True):

@@ -73,7 +73,8 @@ def gather_settings(given: Mapping[str, Any], config: str | Path | None = None) 
     ):
         earlier = read_config(folder / "config.toml")
         # These suited the machine that the run was on.
-        local = ("workers", "cpus", "profile")
+        local = ["workers", "cpus", "profile", "mpi", "sync_every", "wire"]
+        local += ["devices", "split_dense", "bfloat16"] if "engine" in values else []
         values = _over(values, {key: earlier[key] for key in earlier if key not in local})
     settings = Settings(**values)
     _check_together(settings)

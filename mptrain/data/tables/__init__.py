@@ -1,0 +1,1 @@
+"""Tables: their files, what their cells mean, and how columns become features."""

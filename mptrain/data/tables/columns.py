@@ -1,0 +1,60 @@
+"""What a model remembers of a table, and the features that it makes of each column."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+
+MOST_COLUMNS = 10_000
+MOST_CATEGORIES = 256
+LARGEST = 1e30
+# Standardised numbers are clamped here, so that one mistyped cell cannot swamp its row.
+MOST_DEVIATIONS = 10.0
+
+Kind = Literal["number", "date", "category"]
+
+
+class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A column's *value* is a number, a date's days since 1970, or a place in `categories`.
+
+    It is NaN for a missing cell, and −1 for a category that is not listed.
+    """
+
+    name: str
+    kind: Kind
+    mean: Annotated[float, Meta(ge=-LARGEST, le=LARGEST)] = 0.0
+    deviation: Annotated[float, Meta(ge=1 / LARGEST, le=LARGEST)] = 1.0
+    categories: Annotated[tuple[str, ...], Meta(max_length=MOST_CATEGORIES)] = ()
+    marked: bool = False  # Whether one more feature says that the cell is missing.
+
+    @property
+    def width(self) -> int:
+        return (len(self.categories) if self.kind == "category" else 1) + self.marked
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        if self.kind == "category":
+            out[:, : len(self.categories)] = values[:, None] == np.arange(len(self.categories))
+        else:
+            standard = np.nan_to_num((values - self.mean) / self.deviation)
+            out[:, 0] = standard.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        if self.marked:
+            out[:, -1] = np.isnan(values)
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    columns: Annotated[tuple[Column, ...], Meta(min_length=1, max_length=MOST_COLUMNS)]
+    # A classifier's has no `categories`: its classes are the preparation's labels.
+    target: Column | None = None
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """From N×columns values to N×`width` features, one column after another."""
+        features, start = np.empty((len(values), self.width), np.float32), 0
+        with np.errstate(over="ignore"):
+            for column, own in zip(self.columns, values.T, strict=True):
+                column.encode(own.astype(np.float64), features[:, start : start + column.width])
+                start += column.width
+        return features
