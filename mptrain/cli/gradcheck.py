@@ -9,11 +9,11 @@ from mptrain.cli.common import print_result
 from mptrain.cli.flags import settings_of
 from mptrain.cli.train import make_parser
 from mptrain.data.arrays import spread
-from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.engines.engine import Recipe, Samples, State
 from mptrain.errors import InputError
 from mptrain.runtime.team import Team
 from mptrain.train.defaults import resolve
+from mptrain.train.engines import check_engine, make_engine
 from mptrain.train.gradients import Tensors, check_gradients
 from mptrain.train.inputs import load_inputs
 from mptrain.train.network import build_graph, starting_tensors
@@ -33,6 +33,7 @@ def main(arguments: list[str]) -> int:
         raise InputError("--atol and --rtol must be at least 0, and --probes at least 1")
     flags.stream = True  # Only a few samples are read.
     settings = settings_of(flags)
+    check_engine(settings)
     data = load_inputs(settings).train
     # A config's batch is for training; a large one would only blur the differences.
     places = spread(len(data), (flags.batch_size and settings.batch_size) or BATCH_SIZE)
@@ -43,11 +44,11 @@ def main(arguments: list[str]) -> int:
     tensors = starting_tensors(graph, settings, data)
     samples = Samples(data.take(places), np.arange(len(places)))
     recipe = Recipe(batch_size=len(places), seed=settings.seed)
-    with closing(CpuEngine(graph, recipe, Team())) as engine:
+    with closing(make_engine(settings, graph, recipe, Team())) as engine:
 
         def differentiate(values: Tensors) -> tuple[float, Tensors]:
             engine.set_state(State(values))
-            return engine.gradients(samples)
+            return engine.gradients(samples)  # type: ignore[attr-defined]
 
         gradients, checks = differentiate(tensors)[1], []
         width = max(map(len, gradients))

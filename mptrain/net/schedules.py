@@ -1,5 +1,6 @@
 """The learning rate along a run."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,7 +29,8 @@ class Schedule:
             scales = self.factor ** -(updates * self.stages // total / (self.stages - 1))
         else:
             scales = np.ones(len(updates))
-        if not self.warmup:
-            return scales
         length = self.warmup if self.warmup >= 1 else self.warmup * total
+        # A share of an endless run would hold the rate at zero for ever.
+        if not 0 < length < math.inf:
+            return scales
         return scales * np.minimum(1, (updates + 1) / length)

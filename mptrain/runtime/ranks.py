@@ -71,8 +71,21 @@ class Ranks:
 
     def gather(self, value: Value) -> list[Value]:
         """Every rank's value, in rank order, on every rank."""
+        if self.size == 1:
+            return [value]
         self._wait(self._world.Ibarrier())
         return self._world.allgather(value)
+
+    def first(self, value: Value) -> Value:
+        """Rank 0's value, on every rank."""
+        if self.size == 1:
+            return value
+        self._wait(self._world.Ibarrier())
+        return self._world.bcast(value)
+
+    def any(self, condition: bool) -> bool:
+        """Whether it holds on some rank: how ranks agree on a signal or a clock."""
+        return any(self.gather(condition))
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -118,3 +131,10 @@ class Ranks:
                 os.sched_yield()
             else:
                 time.sleep(NAP_SECONDS)
+
+
+class OneRank(Ranks):
+    """A job of this process alone, which needs no MPI."""
+
+    def __init__(self) -> None:
+        self.rank, self.size, self.half = 0, 1, False

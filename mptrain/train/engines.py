@@ -1,18 +1,21 @@
 """The one place where settings become workers and an engine."""
 
 import logging
+from dataclasses import replace
 
 from mptrain.engines.engine import Engine, Recipe
+from mptrain.engines.mpi import Averaging
 from mptrain.errors import InputError, import_extra
 from mptrain.net.graph import Graph
 from mptrain.runtime.cpus import parse_cpus, usable_cores
+from mptrain.runtime.ranks import Ranks
 from mptrain.runtime.team import MOST_WORKERS, ProcessTeam, Team
 from mptrain.train.settings import Settings, flag
 
 # With --split-dense, a layer of at least this many units is wide.
-WIDE_UNITS = 256
+WIDE_UNITS = 1024
 # The settings that mean something on one engine only.
-ONLY_ON = {"cpu": ("cpus", "profile", "mpi"), "xla": ("devices", "split_dense", "bfloat16")}
+ONLY_ON = {"cpu": ("cpus", "profile"), "xla": ("devices", "split_dense", "bfloat16")}
 
 log = logging.getLogger("mptrain")
 
@@ -24,6 +27,13 @@ def check_engine(settings: Settings) -> None:
         for key in keys:
             if engine != settings.engine and getattr(settings, key) != getattr(plain, key):
                 raise InputError(f"{flag(key)} needs --engine {engine}")
+    if not settings.mpi and (settings.sync_every or settings.wire != plain.wire):
+        raise InputError("--sync-every and --wire need --mpi")
+    if settings.mpi and not settings.sync_every:
+        if settings.engine == "xla":
+            raise InputError("--mpi with --engine xla needs --sync-every")
+        if settings.skip_below is not None:
+            raise InputError("--mpi with --skip-below needs --sync-every")
     if settings.engine == "xla":
         import_extra("jax", "xla")
 
@@ -37,8 +47,15 @@ def make_team(settings: Settings) -> Team:
     return ProcessTeam(settings.workers or min(len(cpus) or usable_cores(), MOST_WORKERS), cpus)
 
 
-def make_engine(settings: Settings, graph: Graph, recipe: Recipe | None, team: Team) -> Engine:
-    """With no recipe, the engine only infers."""
+def make_engine(
+    settings: Settings, graph: Graph, recipe: Recipe | None, team: Team, ranks: Ranks | None = None
+) -> Engine:
+    """With no recipe, the engine only infers. Of its methods, only `train` calls other ranks."""
+    if ranks and ranks.size == 1:
+        ranks = None
+    if ranks and recipe and settings.sync_every:
+        share = replace(recipe, batch_size=-(-recipe.batch_size // ranks.size))
+        return Averaging(make_engine(settings, graph, share, team), ranks, settings.sync_every)
     if settings.engine == "xla":
         from mptrain.engines.xla.devices import Devices
         from mptrain.engines.xla.engine import XlaEngine
@@ -49,4 +66,4 @@ def make_engine(settings: Settings, graph: Graph, recipe: Recipe | None, team: T
         return XlaEngine(graph, recipe, devices)
     from mptrain.engines.cpu.engine import CpuEngine
 
-    return CpuEngine(graph, recipe, team, profile=settings.profile)
+    return CpuEngine(graph, recipe, team, profile=settings.profile, ranks=ranks)

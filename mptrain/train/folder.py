@@ -24,8 +24,8 @@ CHECKPOINT_FORMAT = 1
 RESULT_FORMAT = 1
 # The prefix of the state that --greedy may go back to. No layer's name has a slash.
 BEFORE = "before/"
-# The checkpoint is first, so that a folder is never left half cleared and still resumable.
-FILES = ("last.safetensors", "best.safetensors", "result.json", "metrics.csv", "config.toml")
+# In the order that they are removed, so that a kill never leaves a checkpoint without the rest.
+FILES = ("result.json", "last.safetensors", "best.safetensors", "metrics.csv", "config.toml")
 PREVIEWS = ("preview.0.tga", "preview.1.tga", "preview.png")
 
 
@@ -50,17 +50,29 @@ class RunFolder:
         if settings.out is None:
             raise InputError("--out is needed: the folder for the run")
         self.path = Path(settings.out)
-        self.last, self.best, self.result, self.metrics, self.config = (
+        self.result, self.last, self.best, self.metrics, self.config = (
             self.path / n for n in FILES
         )
-        self.may_exist = settings.resume or settings.overwrite
+        self._resume, self._overwrite = settings.resume, settings.overwrite
         self._check_free()
+
+    @property
+    def resumes(self) -> bool:
+        """Whether the run goes on from a checkpoint."""
+        return self._resume and os.path.exists(self.last)
 
     def _check_free(self) -> None:
         if os.path.exists(self.path) and not self.path.is_dir():
             raise InputError(f"--out {self.path} is not a folder")
-        if not self.may_exist and any(os.path.exists(self.path / name) for name in FILES):
+        if self._overwrite or self.resumes:
+            return
+        if not self._resume and any(os.path.exists(self.path / name) for name in FILES):
             raise InputError(f"{self.path} holds a run already: give --resume or --overwrite")
+        if os.path.exists(self.result):
+            raise InputError(
+                f"cannot resume: the run in {self.path} has lost its {self.last.name}; "
+                "give --overwrite to replace it"
+            )
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -75,17 +87,21 @@ class RunFolder:
                     draft.unlink()
             yield
 
-    def begin(self, settings: Settings, blocks: int | None) -> None:
-        """Make the folder ready to go on after so many blocks; None clears it for a new run."""
-        for name in (*FILES, *PREVIEWS) if blocks is None else (self.result.name,):
-            (self.path / name).unlink(missing_ok=True)
+    def begin(self, settings: Settings, blocks: int) -> None:
+        """Make the folder ready to go on after so many blocks, or clear it for a new run."""
+        old = [self.result] if self.resumes else [self.path / n for n in (*FILES, *PREVIEWS)]
+        # A run that starts from this folder's own model keeps a copy until block 0 replaces it.
+        own = settings.init_from and Path(settings.init_from).is_relative_to(self.path)
+        for path in old:
+            if not (own and path == self.best):
+                path.unlink(missing_ok=True)
         with write_whole(self.config) as file:
             file.write(encode_config(settings))
         # Rows that came after the checkpoint will be written again.
         rows = self.metrics.read_bytes().splitlines(True) if self.metrics.exists() else []
         with write_whole(self.metrics) as file:
             file.write(f"{','.join(Block.__struct_fields__)}\n".encode())
-            file.writelines(row for row in rows[1 : 1 + (blocks or 0)] if row.endswith(b"\n"))
+            file.writelines(row for row in rows[1 : 1 + blocks] if row.endswith(b"\n"))
 
     def add_row(self, block: Block) -> None:
         row = io.StringIO()

@@ -1,31 +1,27 @@
 """The block loop."""
 
-import logging
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
 from mptrain.data.feeder import Feeder
 from mptrain.engines.engine import Samples, Scores, State
+from mptrain.engines.mpi import SharedInference
 from mptrain.errors import RunError
-from mptrain.net.model import Model, write_model
-from mptrain.runtime.team import Team
-from mptrain.train.folder import Checkpoint, RunFolder
-from mptrain.train.inputs import Inputs
-from mptrain.train.previews import Previews, has_previews
+from mptrain.train.folder import Checkpoint
 from mptrain.train.progress import Block, Progress, Quality, Tally
+from mptrain.train.recorder import Recorder
 from mptrain.train.scoring import measure
-from mptrain.train.settings import Settings, seconds_of
+from mptrain.train.settings import seconds_of
 from mptrain.train.stepper import Stepper
 from mptrain.train.strategies import Turn, apply_strategies
 
 # Weights that were only drawn need no more than a glance in block 0.
 GLANCE_SAMPLES = 4096
-
-log = logging.getLogger("mptrain")
 
 
 @dataclass
@@ -41,26 +37,17 @@ class Hooks:
 
 
 class Loop:
+    """Every MPI rank runs it, in step: what depends on a signal or a clock is put to them all."""
+
     def __init__(
-        self,
-        settings: Settings,
-        model: Model,
-        inputs: Inputs,
-        team: Team,
-        stepper: Stepper,
-        folder: RunFolder,
-        hooks: Hooks,
+        self, stepper: Stepper, val: Feeder | None, recorder: Recorder, hooks: Hooks
     ) -> None:
-        self.settings, self.model, self.stepper = settings, model, stepper
-        self.folder, self.hooks = folder, hooks
-        train, val, _ = inputs
-        self.fingerprints = {"data": train.fingerprint} | ({"val": val.fingerprint} if val else {})
-        self.val = Feeder(val, team.shared, 1, len(val)) if val else None
-        self.previews = Previews(model, val or train, folder.path) if has_previews(model) else None
+        self.stepper, self.val, self.recorder, self.hooks = stepper, val, recorder, hooks
+        self.settings, self.model, self.ranks = stepper.settings, recorder.model, stepper.ranks
+        settings = self.settings
         self.most_seconds = seconds_of(settings.max_time) if settings.max_time else math.inf
         self.progress = Progress()
         self.before: State | None = None
-        self.unsaved_best: dict[str, np.ndarray] | None = None
         self.origin = 0.0
 
     def restore(self, point: Checkpoint) -> None:
@@ -70,23 +57,20 @@ class Loop:
 
     def run(self) -> str:
         """Train until a rule or the caller says to stop, and return the reason."""
-        progress, reason = self.progress, self.reason_to_stop()
+        reason = self.reason_to_stop()
         while not reason:
-            train = self.train_block() if progress.block else self.measure_start()
+            train = self.train_block() if self.progress.block else self.measure_start()
             val = train and self.validate()
             if train is None or (self.val and val is None):
                 self.save(self.finite_state())
                 return "signal"
             state = self.finite_state(train, val)
             block = self.close_block(train, val)
-            if block.best:
-                self.unsaved_best = state.tensors
-            if self.previews:
-                self.previews.write(self.stepper.engine)
-            reason = self.reason_to_stop()
+            self.recorder.look(block, state, self.stepper.engine)
             state = self.steer(block, state)
+            reason = self.reason_to_stop()
             block.saved = bool(reason) or block.block % self.settings.save_every == 0
-            self.report(block)
+            self.recorder.report(block)
             if block.saved:
                 self.save(state)
             if (asked := self.hooks.on_block(block)) and not reason:
@@ -110,7 +94,8 @@ class Loop:
             return "length"
         if settings.patience and last.block - best.block >= settings.patience:
             return "patience"
-        return "time" if last.block and progress.seconds >= self.most_seconds else None
+        late = self.ranks.any(progress.seconds >= self.most_seconds)
+        return "time" if last.block and late else None
 
     def measure_start(self) -> Quality | None:
         """Block 0: the starting weights, on the samples that come first."""
@@ -119,7 +104,7 @@ class Loop:
             steps = min(steps, math.ceil(GLANCE_SAMPLES / stepper.timeline.step_size))
         loads = (samples for _, samples in stepper.loads(range(steps)))
         began = time.perf_counter()
-        quality = measure(stepper.engine, self.model, loads, lambda _: self.hooks.interrupted())
+        quality = self.measure(loads)
         self.progress.block_compute = time.perf_counter() - began
         return quality
 
@@ -127,17 +112,15 @@ class Loop:
         """The rest of the block, or what time allows of it. None if it was interrupted."""
         progress, stepper = self.progress, self.stepper
         end = int(min(progress.block_start + stepper.block_steps, stepper.total_steps(progress)))
-        while progress.step < end and not self.hooks.interrupted():
+        while progress.step < end and not self.ranks.any(self.hooks.interrupted()):
             stepper.train(progress, end, self.watch)
             if not math.isfinite(progress.tally.loss):
-                raise self.diverged("the loss is")
-            if progress.tally.count and self.clock() >= self.most_seconds:
+                self.diverge("the loss is")
+            if progress.tally.count and self.ranks.any(self.clock() >= self.most_seconds):
                 end = progress.step
-        return (
-            None
-            if progress.step < end
-            else progress.tally.quality(self.model.graph.main_cost.rooted)
-        )
+        if progress.step < end:
+            return None
+        return progress.tally.quality(self.model.graph.main_cost.rooted)
 
     def watch(self, scores: Scores) -> bool:
         progress, timeline = self.progress, self.stepper.timeline
@@ -158,28 +141,34 @@ class Loop:
     def validate(self) -> Quality | None:
         if not self.val:
             return None
-        loads = (Samples(*load) for load in self.val.in_order())
-        return measure(self.stepper.engine, self.model, loads, lambda _: self.hooks.interrupted())
+        return self.measure(Samples(*load) for load in self.val.in_order())
+
+    def measure(self, loads: Iterator[Samples]) -> Quality | None:
+        """None if it was interrupted."""
+        engine = self.stepper.engine
+        if self.ranks.size > 1:
+            engine = SharedInference(engine, self.ranks)
+        return measure(engine, self.model, loads, lambda _: self.hooks.interrupted())
 
     def finite_state(self, *qualities: Quality | None) -> State:
         """The engine's state. Scores come before updates, so the weights need a look as well."""
         if not all(math.isfinite(sum(quality)) for quality in qualities if quality):
-            raise self.diverged("the loss is")
+            self.diverge("the loss is")
         state = self.stepper.engine.get_state()
         if not all(np.isfinite(values).all() for values in state.tensors.values()):
-            raise self.diverged("the weights are")
+            self.diverge("the weights are")
         return state
 
-    def diverged(self, subject: str) -> RunError:
-        if not self.progress.block:
-            return RunError(
-                f"{subject} NaN or infinite before any training: check the data's scale"
+    def diverge(self, subject: str) -> NoReturn:
+        block, what = self.progress.block, f"{subject} NaN or infinite"
+        with self.ranks.together():
+            if not block:
+                raise RunError(f"{what} before any training: check the data's scale")
+            self.recorder.save_best()
+            raise RunError(
+                f"training diverged: {what} in block {block}. The last good model is kept "
+                f"in {self.settings.out}; try a lower --lr, or --clip"
             )
-        self.save_best()
-        return RunError(
-            f"training diverged: {subject} NaN or infinite in block {self.progress.block}. "
-            f"The last good model is kept in {self.folder.path}; try a lower --lr, or --clip"
-        )
 
     def close_block(self, train: Quality, val: Quality | None) -> Block:
         progress, timeline, metric = self.progress, self.stepper.timeline, self.settings.metric
@@ -224,22 +213,9 @@ class Loop:
         self.before = turn.state if self.settings.greedy else None
         return turn.state
 
-    def report(self, block: Block) -> None:
-        self.folder.add_row(block)
-        if log.isEnabledFor(logging.INFO):
-            log.info(block.line(self.model.graph.main_cost.rooted))
-
     def save(self, state: State) -> None:
-        """The best goes first: a checkpoint must never speak of a best that is not on the disk."""
-        self.save_best()
         self.clock()
-        point = Checkpoint(self.progress, state, self.before)
-        self.folder.write_checkpoint(self.model, self.settings, self.fingerprints, point)
-
-    def save_best(self) -> None:
-        if self.unsaved_best is not None:
-            write_model(self.folder.best, replace(self.model, tensors=self.unsaved_best))
-            self.unsaved_best = None
+        self.recorder.save(Checkpoint(self.progress, state, self.before))
 
     def clock(self) -> float:
         """The run's seconds, over all its sittings."""

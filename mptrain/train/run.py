@@ -1,15 +1,17 @@
 """A whole run, from settings to result. Commands, sweeps and the Python API all come here."""
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any
 
 from msgspec.structs import replace
 
+from mptrain.data.feeder import Feeder
 from mptrain.engines.engine import State
 from mptrain.errors import InputError
 from mptrain.net.model import Model, read_model
 from mptrain.runtime import target
+from mptrain.runtime.ranks import OneRank, Ranks
 from mptrain.runtime.team import Team
 from mptrain.train.config import read_config
 from mptrain.train.defaults import resolve
@@ -19,6 +21,7 @@ from mptrain.train.inputs import Inputs, load_inputs
 from mptrain.train.loop import Hooks, Loop
 from mptrain.train.network import build_graph, layer_table, starting_tensors
 from mptrain.train.progress import Progress, Quality
+from mptrain.train.recorder import Recorder
 from mptrain.train.scoring import evaluate, output_feeder, views_for
 from mptrain.train.settings import Settings
 from mptrain.train.stepper import Stepper
@@ -32,63 +35,97 @@ def run_training(
     team: Team | None = None,
     inputs: Inputs | None = None,
     hooks: Hooks | None = None,
+    ranks: Ranks | None = None,
 ) -> dict[str, Any]:
     """Returns what `--print-json` prints. A team that is given is left running.
 
     Nothing in the folder changes until all that could be refused has been checked.
     """
-    folder = RunFolder(settings)
+    if settings.mpi and not ranks:
+        raise InputError("--mpi is only for the command: mpiexec -n 2 mptrain train --mpi ...")
+    check_engine(settings)
+    ranks = ranks or OneRank()
     with ExitStack() as stack:
-        check_engine(settings)
-        team = team or stack.enter_context(make_team(settings))
-        inputs = inputs or load_inputs(settings)
-        settings = replace(resolve(settings, inputs.train), workers=team.workers)
-        graph = build_graph(settings, inputs.train.preparation)
-        if not graph.learning:
-            raise InputError("no layer of the network can learn")
-        model = Model(graph, inputs.train.preparation, {})
-        views_for(model, settings.test_crops)
-        log.info(layer_table(graph))
-        stepper = stack.enter_context(closing(Stepper(settings, graph, inputs.train, team)))
-        loop = Loop(settings, model, inputs, team, stepper, folder, hooks or Hooks())
-        fresh = None
-        if not (settings.resume and folder.last.exists()):
-            fresh = Checkpoint(Progress(), State(starting_tensors(graph, settings, inputs.train)))
-        stack.enter_context(folder.held())
-        # Another run may have saved here between that look and the lock.
-        resumed = not fresh or (settings.resume and folder.last.exists())
-        point = (
-            fresh
-            if fresh and not resumed
-            else folder.read_checkpoint(model, settings, loop.fingerprints)
-        )
+        with ranks.together():
+            folder = None if ranks.rank else RunFolder(settings)
+            team = team or stack.enter_context(make_team(settings))
+            inputs = inputs or load_inputs(settings)
+            settings = replace(resolve(settings, inputs.train), workers=team.workers)
+            model = _untrained(settings, inputs)
+            stepper = Stepper(settings, model.graph, inputs.train, team, ranks)
+            stack.callback(stepper.close)
+            val = Feeder(inputs.val, team.shared, 1, len(inputs.val)) if inputs.val else None
+            recorder = Recorder(settings, model, inputs, folder)
+        loop = Loop(stepper, val, recorder, hooks or Hooks())
+        _align(loop)
+        with ranks.together():
+            point = folder and _take(folder, recorder, inputs, stack)
+        point = ranks.first(point)
+        assert point
         loop.restore(point)
-        if (
-            resumed
-            and (reason := loop.reason_to_stop())
-            and (result := _standing(folder, settings, reason))
-        ):
-            log.info(f"the run in {folder.path} is done already")
+        reason = loop.reason_to_stop()
+        with ranks.together():
+            result = _standing(folder, settings, reason) if folder and reason else None
+            if folder and not result:
+                folder.begin(settings, point.progress.block)
+        if result := ranks.first(result):
+            log.info(f"the run in {settings.out} is done already")
             return result
-        if resumed:
+        if point.progress.block:
             log.info(f"resuming after {stepper.timeline.position(point.progress.step):,} samples")
-        folder.begin(settings, point.progress.block if resumed else None)
         stopped = loop.run()
         if settings.profile:
             stepper.log_profile()
-        test = None
-        if inputs.test and stopped != "signal":
-            stepper.engine.set_state(State(read_model(folder.best).tensors))
-            feeder = output_feeder(model, inputs.test, team)
-            test = evaluate(stepper.engine, model, feeder, settings.test_crops)
-        result = _result(loop, test, stopped)
-        facts = {
-            "version": VERSION,
-            "cpu": target.CPU_NAME,
-            "fingerprint": inputs.train.fingerprint,
-        }
-        folder.write_result(result | facts)
-        return result
+        with ranks.together():
+            result = _finish(loop, folder, inputs, team, stopped) if folder else {}
+        return ranks.first(result)
+
+
+def _untrained(settings: Settings, inputs: Inputs) -> Model:
+    graph = build_graph(settings, inputs.train.preparation)
+    if not graph.learning:
+        raise InputError("no layer of the network can learn")
+    model = Model(graph, inputs.train.preparation, {})
+    views_for(model, settings.test_crops)
+    log.info(layer_table(graph))
+    return model
+
+
+def _align(loop: Loop) -> None:
+    """Ranks must have the same samples, and cut them into the same loads."""
+    ranks = loop.ranks
+    prints = ranks.gather(loop.recorder.fingerprints)
+    with ranks.together():
+        if other := next((rank for rank, own in enumerate(prints) if own != prints[0]), None):
+            raise InputError(f"the data on rank {other} differs from that on rank 0")
+    for feeder in filter(None, (loop.stepper.feeder, loop.val)):
+        feeder.capacity = min(ranks.gather(feeder.capacity))
+
+
+def _take(folder: RunFolder, recorder: Recorder, inputs: Inputs, stack: ExitStack) -> Checkpoint:
+    """Lock the folder until `stack` closes, and find the point to start from."""
+    settings, model, fresh = recorder.settings, recorder.model, None
+    if not folder.resumes:
+        fresh = State(starting_tensors(model.graph, settings, inputs.train))
+    stack.enter_context(folder.held())
+    # Another run may have saved here between that look and the lock.
+    if fresh and not folder.resumes:
+        return Checkpoint(Progress(), fresh)
+    return folder.read_checkpoint(model, settings, recorder.fingerprints)
+
+
+def _finish(
+    loop: Loop, folder: RunFolder, inputs: Inputs, team: Team, stopped: str
+) -> dict[str, Any]:
+    engine, model, test = loop.stepper.engine, loop.model, None
+    if inputs.test and stopped != "signal":
+        engine.set_state(State(read_model(folder.best).tensors))
+        feeder = output_feeder(model, inputs.test, team)
+        test = evaluate(engine, model, feeder, loop.settings.test_crops)
+    result = _result(loop, test, stopped)
+    facts = {"version": VERSION, "cpu": target.CPU_NAME, "fingerprint": inputs.train.fingerprint}
+    folder.write_result(result | facts)
+    return result
 
 
 def _result(loop: Loop, test: Quality | None, stopped: str) -> dict[str, Any]:

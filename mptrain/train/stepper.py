@@ -15,6 +15,7 @@ from mptrain.engines.engine import Engine, Plan, Recipe, Samples, Scores, State,
 from mptrain.net.graph import Graph
 from mptrain.net.optimizer import Optimizer
 from mptrain.net.schedules import Schedule
+from mptrain.runtime.ranks import Ranks
 from mptrain.runtime.team import Team
 from mptrain.train.defaults import plain_optimizer
 from mptrain.train.engines import make_engine
@@ -43,9 +44,11 @@ def recipe_of(settings: Settings, count: int) -> Recipe:
 
 
 class Stepper:
-    def __init__(self, settings: Settings, graph: Graph, data: Dataset, team: Team) -> None:
+    def __init__(
+        self, settings: Settings, graph: Graph, data: Dataset, team: Team, ranks: Ranks
+    ) -> None:
         assert settings.schedule and settings.block_size
-        self.settings = settings
+        self.settings, self.ranks = settings, ranks
         recipe = recipe_of(settings, len(data))
         step_size = recipe.batch_size * recipe.accumulate
         self.timeline = Timeline(data, step_size, settings.seed, not settings.no_shuffle)
@@ -53,14 +56,14 @@ class Stepper:
         self.schedule = Schedule(
             settings.schedule, settings.schedule_factor, settings.schedule_stages, settings.warmup
         )
-        self.engines = [make_engine(settings, graph, recipe, team)]
+        self.engines = [make_engine(settings, graph, recipe, team, ranks)]
         self.engine: Engine = self.engines[0]
         # RPROP needs the gradient of much data, so as the second optimiser it updates once a block.
         whole = self.block_steps if settings.hybrid == "rprop" else 1
         if settings.hybrid:
             second = replace(plain_optimizer(settings.hybrid), clip=settings.clip)
             recipe = replace(recipe, optimizer=second, accumulate=recipe.accumulate * whole)
-            self.engines.append(make_engine(settings, graph, recipe, team))
+            self.engines.append(make_engine(settings, graph, recipe, team, ranks))
         self.feeder = Feeder(data, team.shared, step_size * whole, step_size * self.block_steps)
 
     def set_state(self, state: State, tactics: Tactics) -> None:
@@ -99,7 +102,7 @@ class Stepper:
             if done:
                 progress.rate = float(plan.rates[min(done, len(plan.rates)) - 1])
             finite = math.isfinite(progress.tally.loss)
-            if done < len(steps) or not finite or watch(NO_SCORES):
+            if done < len(steps) or not finite or self.ranks.any(watch(NO_SCORES)):
                 return
 
     def _plan(self, steps: range, progress: Progress) -> Plan:
