@@ -1,0 +1,161 @@
+"""The sections that time whole commands."""
+
+import json
+import math
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from mptrain.errors import InputError, RunError
+from mptrain.train.settings import flag
+from tools.benchmarks.contender import start
+from tools.benchmarks.table import Table
+from tools.benchmarks.workloads import CIFAR, CIFAR_TEST, RATES, WORKLOADS, Bench
+
+MOST_ROUNDS = 3  # These turns take seconds each.
+TORCH_START = "import torch; torch.optim.SGD(torch.nn.Linear(4, 4).parameters(), 0.1)"
+SMALL_SAMPLES = 1000
+SHARED_BLOCKS = {"mlp-1": 4, "mlp-64": 8}
+HEADLINE_EPOCHS = 7
+
+
+def _train(settings: Mapping[str, Any]) -> list[str]:
+    flags = [f"{flag(key)}={value}" for key, value in settings.items()]
+    return [sys.executable, "-m", "mptrain", "train", "--quiet", "--print-json", *flags]
+
+
+def _timed(*commands: list[str], **environment: str) -> tuple[float, str]:
+    """The seconds that the commands take, all at once, and what the first one printed."""
+    began = time.perf_counter()
+    processes = [start(*command, **environment) for command in commands]
+    printed = [process.communicate()[0] for process in processes]
+    seconds = time.perf_counter() - began
+    for process, command in zip(processes, commands, strict=True):
+        if process.returncode:
+            raise RunError(f"{' '.join(command)} ended with status {process.returncode}")
+    return seconds, printed[0]
+
+
+def _in_turns(bench: Bench, **measures: Callable[[], float]) -> dict[str, list[float]]:
+    turns: dict[str, list[float]] = {name: [] for name in measures}
+    for _ in range(min(bench.rounds, MOST_ROUNDS)):
+        for name, measure in measures.items():
+            turns[name].append(measure())
+    return turns
+
+
+def sharing(bench: Bench) -> Table:
+    table = Table("Seconds for two whole runs, each with a worker for every core: medians.")
+    for name, workload in bench.chosen(*SHARED_BLOCKS).items():
+
+        def command(blocks: int = SHARED_BLOCKS.get(name, 2), workload=workload) -> list[str]:
+            return _train(bench.run_of(workload, blocks=blocks))
+
+        _timed(command(1))
+        turns = _in_turns(
+            bench,
+            apart=lambda: _timed(command())[0] + _timed(command())[0],
+            together=lambda: _timed(command(), command())[0],
+        )
+        apart, together = map(median, turns.values())
+        row = {"one after the other": apart, "at once": together, "ratio": together / apart}
+        table.add({"row": name, **row}, turns)
+    return table
+
+
+def startup(bench: Bench) -> Table:
+    """The first run has an empty cache of its own, which the warm ones then use."""
+    table = Table(
+        f"Seconds for a whole run of one epoch on {SMALL_SAMPLES:,} samples, beside those that "
+        "PyTorch takes to be imported and make an optimiser. Medians, except for the first run."
+    )
+    for name, workload in bench.chosen("mlp-64").items():
+        small = bench.scratch / "small.npz"
+        with np.load(bench.arrays(workload.data)) as whole:
+            rows = np.random.default_rng(0).permutation(len(whole["y"]))[:SMALL_SAMPLES]
+            np.savez(small, x=whole["x"][rows], y=whole["y"][rows])
+        cache = tempfile.mkdtemp(dir=bench.scratch)
+
+        def ours(workload=workload, small=small, cache=cache) -> float:
+            run = bench.run_of(workload, data=small, epochs=1)
+            return _timed(_train(run), MPTRAIN_CACHE=cache)[0]
+
+        measures = {"warm": ours}
+        if bench.among("torch"):
+            measures["torch"] = lambda: _timed([sys.executable, "-c", TORCH_START])[0]
+        turns = {"first": [ours()]} | _in_turns(bench, **measures)
+        row = {run: median(seconds) for run, seconds in turns.items()}
+        if "torch" in row:
+            row |= {f"{run} over torch": row[run] / row["torch"] for run in ("first", "warm")}
+        table.add({"row": name, **row}, turns)
+    return table
+
+
+def ranks(bench: Bench) -> Table:
+    table = Table(
+        "Samples per second of the 26% network at batch 128, on MPI ranks of one worker each on "
+        "this machine: medians."
+    )
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    if not mpiexec:
+        raise InputError("it needs mpiexec: run pip install mpich")
+    workload = WORKLOADS["cifar-26-64"]._replace(batch_size=128)
+
+    def speed(count: int) -> float:
+        command = _train(bench.run_of(workload, workers=1, blocks=1))
+        if count > 1:
+            command = [mpiexec, "-n", str(count), *command, "--mpi"]
+        return json.loads(_timed(command)[1])["samples_per_second"]
+
+    turns = _in_turns(bench, one=lambda: speed(1), two=lambda: speed(2))
+    one, two = map(median, turns.values())
+    table.add({"1 rank": one, "2 ranks": two, "ratio": two / one}, turns)
+    return table
+
+
+def _torch_epochs(bench: Bench) -> dict[str, float]:
+    """Eager, on its better number of threads, with the mean image subtracted and Adam's rate on a
+    cosine. Only the training is timed."""
+    import torch
+
+    from tools.benchmarks.peers import open_peer
+
+    workload = WORKLOADS["cifar-26-64"]._replace(optimizer="adam")
+    trial = open_peer("torch", workload, bench.arrays(CIFAR))
+    variant = max((trial.speed(each, bench.seconds), each) for each in trial.variants * 2)[1]
+    peer = open_peer("torch", workload, bench.arrays(CIFAR))
+    mean = (peer.images.sum(0) / (255 * len(peer.images))).permute(2, 0, 1)
+    peer.model.register_forward_pre_hook(lambda model, inputs: inputs[0] - mean)
+    total, done, began = HEADLINE_EPOCHS * len(peer.images), 0, time.perf_counter()
+    while done < total:
+        rows = next(peer.runs)
+        rate = RATES["adam"] * (1 + math.cos(math.pi * done / total)) / 2
+        peer.optimizer.param_groups[0]["lr"] = rate
+        peer.train(variant, rows)
+        done += rows.size
+    seconds = time.perf_counter() - began
+    with np.load(bench.arrays(CIFAR_TEST)) as test, torch.no_grad():
+        images = torch.from_numpy(test["x"]).permute(0, 3, 1, 2)
+        guesses = torch.cat([peer.model(part / 255).argmax(1) for part in images.split(256)])
+        return {"seconds": seconds, "test error, %": 100 * np.mean(guesses.numpy() != test["y"])}
+
+
+def headline(bench: Bench) -> Table:
+    table = Table("CIFAR-10, one run each: our whole command, and PyTorch's training alone.")
+    run = {"preset": "cifar-fast", "data": bench.arrays(CIFAR), "test": bench.arrays(CIFAR_TEST)}
+    run |= {"out": tempfile.mkdtemp(dir=bench.scratch), **bench.settings}
+    _timed(_train(run | {"block_size": 1, "blocks": 1}))  # Compiles whatever is missing.
+    seconds, printed = _timed([*_train(run), "--overwrite"])
+    error = 100 * json.loads(printed)["test_error"]
+    table.add({"run": "mptrain, preset cifar-fast", "seconds": seconds, "test error, %": error})
+    if bench.among("torch"):
+        name = f"PyTorch, {HEADLINE_EPOCHS} epochs of the 26% network"
+        table.add({"run": name, **_torch_epochs(bench)})
+    return table
