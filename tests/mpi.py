@@ -5,7 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from tests.processes import ROOT, calling
+
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
 
 
@@ -31,7 +32,4 @@ def finish(job):
 
 def run_ranks(count, function, *arguments):
     """Call a function of a test module, with arguments that `repr` keeps, on each rank."""
-    module = Path(function.__code__.co_filename).relative_to(ROOT).with_suffix("")
-    name = function.__name__
-    program = f"from {'.'.join(module.parts)} import {name}; {name}(*{arguments!r})"
-    return finish(start_ranks(count, "-c", program))
+    return finish(start_ranks(count, *calling(function, *arguments)))

@@ -1,0 +1,80 @@
+import gc
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mptrain.runtime.arena import ALIGNMENT, Arena
+from mptrain.runtime.segment import NoSharedMemory, as_shared, new_array, segment_of
+from tests.processes import calling, linux_only, run_python, segments_of, tmpfs
+
+
+@linux_only
+def test_a_segment_has_a_short_name_that_is_gone_at_once():
+    before = segments_of(os.getpid())
+    array = new_array((3, 5), np.float32, "it")
+    (name,) = segments_of(os.getpid()) - before
+    assert not os.path.exists(name)
+    assert len(os.path.basename(name)) <= 30  # The limit on macOS.
+    assert array.shape == (3, 5) and not array.any()
+
+
+@linux_only
+def test_memory_lives_exactly_as_long_as_some_view_of_it():
+    before = segments_of(os.getpid())
+    array = new_array((100_000,), np.int64, "it")
+    array[:] = np.arange(len(array))
+    view, descriptor = array[::1000], segment_of(array).descriptor
+    del array
+    gc.collect()
+    assert view[-1] == 99_000
+    assert segments_of(os.getpid()) - before
+    del view
+    assert not segments_of(os.getpid()) - before
+    with pytest.raises(OSError):
+        os.fstat(descriptor)
+
+
+def test_only_an_array_outside_shared_memory_is_copied_into_it():
+    plain = np.arange(12.0).reshape(3, 4)
+    shared = as_shared(plain, "it")
+    assert segment_of(plain) is None
+    assert segment_of(shared[1:]) is segment_of(shared) is not None
+    assert as_shared(shared, "it") is shared
+    assert segment_of(shared[:, 1]) is None
+    np.testing.assert_array_equal(as_shared(shared[:, 1], "it"), plain[:, 1])
+
+
+def test_an_array_larger_than_memory_is_refused_by_name():
+    with pytest.raises(NoSharedMemory, match=r"the weights needs [\d,]+ bytes"):
+        new_array((2**50,), np.uint8, "the weights")
+
+
+def overfill():
+    with pytest.raises(NoSharedMemory, match=r"100,000,0\d\d bytes.*--shm-size"):
+        new_array((100_000_000,), np.uint8, "it")
+    new_array((60_000_000,), np.uint8, "it")[:] = 1
+    assert not os.listdir("/dev/shm")
+
+
+def test_a_small_dev_shm_refuses_at_creation_and_not_with_sigbus():
+    done = run_python(*calling(overfill), mounts=[tmpfs("/dev/shm", "size=64m")])
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@given(st.lists(st.tuples(st.integers(0, 300), st.sampled_from("Bifqd")), min_size=1), st.data())
+def test_an_arenas_arrays_are_aligned_apart_and_guarded(plans, data):
+    arena = Arena()
+    refs = [arena.add(size, dtype) for size, dtype in plans]
+    arena.allocate("it", shared=False)
+    for number, ref in enumerate(refs):
+        assert (arena.memory.ctypes.data + ref.offset) % ALIGNMENT == 0
+        assert not arena[ref].any()
+        arena[ref][:] = number
+    assert all((arena[ref] == number).all() for number, ref in enumerate(refs))
+    assert arena.guards_intact()
+    overrun = data.draw(st.sampled_from(refs))
+    arena.memory[overrun.offset + arena[overrun].nbytes] = 0
+    assert not arena.guards_intact()
