@@ -1,18 +1,25 @@
 """`mptrain online`: learn a hashed linear model from Vowpal Wabbit's text format."""
 
 import logging
+import os
 import signal
+import sys
 import threading
 from contextlib import ExitStack
 
 from mptrain.cli.common import print_result, stop_signals
-from mptrain.online.job import new_team, run_online
-from mptrain.online.options import parse_options
-from mptrain.runtime.ranks import Ranks
 
 
 def main(arguments: list[str]) -> int:
+    if "numpy" not in sys.modules:
+        # The BLAS threads that NumPy starts would spin on the workers' cores, and are never used.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from mptrain.online.options import parse_options
+
     options = parse_options(arguments)
+    from mptrain.online.job import new_team, run_online
+    from mptrain.runtime.ranks import Ranks
+
     if options.quiet:
         logging.getLogger("mptrain").setLevel(logging.ERROR)
     stop = threading.Event()

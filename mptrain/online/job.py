@@ -153,7 +153,7 @@ class Job:
             if ranks:
                 cluster.average(self.model, ranks)
                 totals = cluster.summed_totals(self.space.totals, ranks)
-                stopped = "signal" if "signal" in ranks.gather(stopped) else stopped
+                stopped = "signal" if ranks.any(stopped == "signal") else stopped
             if stopped != "length":
                 break
             before, held = held, (float(totals.holdout_loss), float(totals.holdout))

@@ -60,7 +60,7 @@ class OnlineLearner:
         options = parse_options(words)
         others = [field.name for field in dataclasses.fields(Options) if field.name not in USABLE]
         given = {f"--{n}": getattr(options, n) != getattr(Options, n) for n in others}
-        refuse_together("OnlineLearner", dict(given))
+        refuse_together("OnlineLearner", given)
         self._options = dataclasses.replace(options, quiet=True)
         model = open_model(options, shared=False)
         self._pipeline = Pipeline(model, self._options, Team(), 1 << 20, ["predictions"])

@@ -1,19 +1,15 @@
 """Vowpal Wabbit's flags, and mptrain's own, as the options of one run."""
 
 import argparse
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from mptrain.errors import InputError
-from mptrain.online.layout import LINKS, LOSSES
+from mptrain.online.flags import FLAGS, SHARD_FEATURES, read_groups
 from mptrain.online.recipe import RECIPE_NAMES, Recipe, check_range
 
-# Examples with at least this many features are shared out by shard. It changes the order of
-# their sums, and so the last bits of results: `tools/benchmarks/online.py --sharding` measures it.
-SHARD_FEATURES = 4096
 STANDARD_OUTPUT = ("-", "stdout", "/dev/stdout")
 
 
@@ -98,82 +94,9 @@ class Options:
             refuse_together("--hogwild", in_order)
 
 
-def refuse_together(what: str, flags: dict[str, object]) -> None:
+def refuse_together(what: str, flags: Mapping[str, object]) -> None:
     if clashes := [flag for flag, value in flags.items() if value]:
         raise InputError(f"{what} cannot be used with {', '.join(clashes)}")
-
-
-def _groups(text: str) -> str:
-    """A character for each byte; `\\x20` names a byte by its code."""
-    plain = re.sub(rb"\\x([0-9a-fA-F]{2})", lambda m: bytes([int(m[1], 16)]), os.fsencode(text))
-    return plain.decode("latin-1")
-
-
-# Names, the value's type (None for a switch), its placeholder, and help.
-FLAGS: tuple[tuple[str, Any, str, str], ...] = (
-    ("-d --data", str, "FILE", "examples, plain or gzipped; by default stdin"),
-    ("--compressed", None, "", "accepted; gzip is recognised by itself"),
-    ("--no_stdin", None, "", "never read stdin"),
-    ("--strict_parse", None, "", "make a malformed line an error"),
-    ("-c --cache", None, "", "keep parsed examples in FILE.cache"),
-    ("--cache_file", str, "FILE", "keep them there"),
-    ("-k --kill_cache", None, "", "rebuild the cache"),
-    ("-b --bit_precision", int, "BITS", "the table has 2^BITS slots (18)"),
-    ("--hash", str, "strings|all", "all: hash names of digits too"),
-    ("--hash_seed", int, "N", "seed of the hash (0)"),
-    ("--noconstant", None, "", "no bias feature"),
-    ("-q --quadratic", _groups, "ab", "cross two groups; : is any group"),
-    ("--cubic", _groups, "abc", "cross three groups"),
-    ("--interactions", _groups, "abcd", "cross any number of groups"),
-    ("--ngram", _groups, "[a]N", "add n-grams up to length N"),
-    ("--ignore", _groups, "GROUPS", "leave these groups out"),
-    ("--keep", _groups, "GROUPS", "leave all other groups out"),
-    ("--loss_function", str, "LOSS", ", ".join(LOSSES)),
-    ("--quantile_tau", float, "TAU", "the quantile (0.5)"),
-    ("--link", str, "LINK", ", ".join(LINKS)),
-    ("--binary", None, "", "predict -1 or 1, and report the share of errors"),
-    ("--oaa", int, "K", "K classes, one against all"),
-    ("--probabilities", None, "", "with --oaa, print each class's probability"),
-    ("--min_prediction", float, "X", "fix the lowest prediction"),
-    ("--max_prediction", float, "X", "fix the highest prediction"),
-    ("--sgd", None, "", "plain gradient descent, and only the modes named"),
-    ("--adaptive", None, "", "a rate for each feature"),
-    ("--normalized", None, "", "updates that do not depend on a feature's scale"),
-    ("--invariant", None, "", "importance-aware updates"),
-    ("-l --learning_rate", float, "X", "0.5 if adaptive and normalized, else 10"),
-    ("--power_t", float, "X", "power of the rate's decay (0.5)"),
-    ("--initial_t", float, "X", "where that decay starts"),
-    ("--decay_learning_rate", float, "X", "multiplies the rate after each pass (1)"),
-    ("--l1", float, "X", "L1 regularisation"),
-    ("--l2", float, "X", "L2 regularisation"),
-    ("--delay", int, "D", "apply each update D examples later"),
-    ("--passes", int, "N", "passes over the data (1)"),
-    ("--holdout_off", None, "", "learn from every line in every pass"),
-    ("--holdout_period", int, "N", "hold out every Nth line (10)"),
-    ("--holdout_after", int, "N", "hold out the lines after N"),
-    ("--early_terminate", int, "N", "stop after N passes without a better holdout loss (3)"),
-    ("-t --testonly", None, "", "predict without learning"),
-    ("-i --initial_regressor", str, "FILE", "start from this model, or a readable one"),
-    ("-f --final_regressor", str, "FILE", "save the model"),
-    ("--save_resume", None, "", "accepted; models can be resumed by default"),
-    ("--predict_only_model", None, "", "save the weights without the learner's state"),
-    ("--readable_model", str, "FILE", "save the model as text"),
-    ("--invert_hash", str, "FILE", "the same, with feature names"),
-    ("-p --predictions", str, "FILE", "write predictions; - is stdout"),
-    ("-r --raw_predictions", str, "FILE", "write them before clamp and link"),
-    ("-a --audit", None, "", "print every example's features and weights"),
-    ("-P --progress", str, "N", "a row every N examples; with a decimal point, a factor (2.0)"),
-    ("--active", None, "", "say which unlabeled lines are worth a label"),
-    ("--simulation", None, "", "with --active, simulate that on labeled data"),
-    ("--mellowness", float, "X", "larger asks for more labels (1)"),
-    ("--random_seed", int, "N", "seed of active learning (0)"),
-    ("--workers", int, "N", "by default, the cores that this process may use"),
-    ("--hogwild", None, "", "all workers learn at once; results vary from run to run"),
-    ("--shard-features", int, "N", f"share out examples this wide ({SHARD_FEATURES})"),
-    ("--mpi", None, "", "under mpiexec, each rank learns a share of the data"),
-    ("--quiet", None, "", "no progress and no warnings"),
-    ("--print-json", None, "", "print one JSON object"),
-)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -191,7 +114,7 @@ def _parser() -> _Parser:
     )
     for names, kind, placeholder, summary in FLAGS:
         details: dict[str, Any] = {"type": kind, "metavar": placeholder}
-        if kind is _groups:
+        if kind is read_groups:
             details |= {"action": "extend", "nargs": "+"}
         details = details if kind else {"action": "store_true"}
         parser.add_argument(*names.split(), help=summary, **details)
@@ -199,7 +122,11 @@ def _parser() -> _Parser:
 
 
 def parse_options(arguments: Sequence[str]) -> Options:
-    namespace, rest = _parser().parse_known_args(arguments)
+    # argparse takes a number like -1e3 for a flag, unless it holds a space.
+    words = [
+        f" {word}" if re.fullmatch(r"-[\d.]+[eE][-+]?\d+", word) else word for word in arguments
+    ]
+    namespace, rest = _parser().parse_known_args(words)
     if lacking := [word.partition("=")[0] for word in rest if re.match(r"--.|-[a-zA-Z]", word)]:
         raise InputError(f"mptrain online does not have {', '.join(dict.fromkeys(lacking))}")
     flags = vars(namespace)
@@ -215,7 +142,9 @@ def parse_options(arguments: Sequence[str]) -> Options:
     for name in ("compressed", "save_resume"):
         flags.pop(name, None)
     given = {name: flags.pop(name) for name in RECIPE_NAMES if name in flags}
-    learning = {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}
+    learning: dict[str, Any] = given | {
+        k: tuple(v) for k, v in given.items() if isinstance(v, list)
+    }
     if "initial_regressor" not in flags:
         Recipe(**learning)
     return Options(learning, **flags)

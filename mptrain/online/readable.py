@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from mptrain.errors import InputError
 from mptrain.online.layout import GRADIENTS, SCALE, WEIGHT
 from mptrain.online.model import Model
@@ -95,13 +93,13 @@ def _read(lines: Iterator[str], flags: dict[str, Any], shared: bool) -> Model:
         # The text has the first class's normalizers alone; the others' are much the same.
         norms = _number(counters["norm normalizer"]), _number(counters.get("total_weight", "0"))
         model.normalizers[:] = norms if math.prod(norms) > 0 else 0
-    columns, cells = _columns(recipe), model.table.reshape(-1).data
+    columns = _columns(recipe)
     for line in itertools.chain(first_row, lines):
         slot, values = line.rsplit(":", 2)[-2:]
         if not 0 <= int(slot) < len(model.table):
             raise ValueError(f"slot {slot} is outside the table")
         for column, value in zip(columns, values.split(), strict=False):
-            cells[int(slot) * model.table.shape[1] + column] = np.float32(_number(value))
+            model.table[int(slot), column] = _number(value)
     return model
 
 

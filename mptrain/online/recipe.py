@@ -1,6 +1,7 @@
 """How a model learns: the options that are stored with it, under Vowpal Wabbit's names."""
 
 import dataclasses
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ MOST_NGRAM = 255
 FLOAT32_LIMIT = 3.4e38
 # These decide which slot a feature has, so a model cannot change them.
 FIXED = ("bit_precision", "hash", "hash_seed", "oaa")
+
+log = logging.getLogger("mptrain")
 
 
 def flag_of(name: str) -> str:
@@ -139,14 +142,18 @@ class Recipe:
         return [group not in kept if kept else group in ignored for group in groups]
 
     def continued(self, flags: Mapping[str, Any]) -> "Recipe":
-        """A loaded model's recipe under this run's flags: lists add up, other flags win."""
+        """A loaded model's recipe under this run's flags, which win. As in Vowpal Wabbit, lists
+        other than the interactions add up."""
         changes = dict(flags)
         for name, value in flags.items():
             stored = getattr(self, name)
             if name in FIXED and value != stored:
                 made = "without it" if stored is None else f"with {stored}"
                 raise InputError(f"{flag_of(name)} is {value}, but the model was made {made}")
-            if isinstance(stored, tuple):
+            if name == "interactions":
+                if not set(stored) <= set(value):
+                    log.warning(f"warning: the flags replace the model's {self.as_flags([name])}")
+            elif isinstance(stored, tuple):
                 changes[name] = tuple(dict.fromkeys([*value, *stored]))
         return dataclasses.replace(self, **changes)
 

@@ -31,7 +31,10 @@ class LongLine(Exception):
 
 class Source(Protocol):
     size: int | None
-    position: int
+
+    @property
+    def position(self) -> int:
+        """The bytes read so far."""
 
     def fill(self, tray: Tray, wait: bool) -> bool:
         """Load the next batch. False at the end or, without `wait`, if none is at hand."""
@@ -87,15 +90,17 @@ class Stream(io.RawIOBase):
             if self._stop.is_set():
                 raise Stopped
 
+    def readable(self) -> bool:
+        return True
+
     def readinto(self, buffer: Any) -> int:
         if self._head:
             count = min(len(buffer), len(self._head))
             buffer[:count], self._head = self._head[:count], self._head[count:]
         else:
             self._wait()
-            count = self._file.readinto(
-                buffer[: self.size - self.position] if self.size is not None else buffer
-            )
+            left = None if self.size is None else self.size - self.position
+            count = self._file.readinto(memoryview(buffer)[:left])
         self.position += count
         return count
 
@@ -111,11 +116,13 @@ class Text:
         self._stream, self._rest, self._first, self._ended = stream, b"", True, False
         self._read, self._ready, self.size = stream.readinto, lambda: True, None
         if isinstance(stream, Stream):
-            self._ready, self.size = stream.ready, stream.size
+            self.size = stream.size
             if stream.starts_with(codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
                 raise InputError(f"{stream.name} is UTF-16 text: save it as UTF-8")
             if stream.starts_with(GZIP_MAGIC):
-                self._read = gzip.GzipFile(fileobj=stream).readinto1
+                self._read = gzip.GzipFile(fileobj=io.BufferedReader(stream)).readinto1
+            else:
+                self._ready = stream.ready
 
     @property
     def position(self) -> int:

@@ -49,7 +49,7 @@ def _settings(model: Model, options: Options) -> dict[str, Any]:
         "l1": recipe.l1,
         "l2": recipe.l2,
         "delay": recipe.delay,
-        "training": not options.testonly and recipe.learning_rate != 0,
+        "training": not options.testonly,
         "probabilities": options.probabilities,
         "holdout_period": options.holdout_period * options.holds_out,
         "holdout_after": options.holdout_after,

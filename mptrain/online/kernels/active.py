@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mptrain.online.kernels.memory import i64
 from mptrain.runtime.jit import inline
 
 MULTIPLIER, INCREMENT = np.uint64(0xEECE66D5DEECE66D), np.uint64(2147483647)
@@ -14,7 +15,7 @@ MULTIPLIER, INCREMENT = np.uint64(0xEECE66D5DEECE66D), np.uint64(2147483647)
 def draw(state: Any) -> float:
     """The next of Vowpal Wabbit's uniform random numbers."""
     state.random = MULTIPLIER * state.random + INCREMENT
-    return np.int64(state.random >> np.uint64(25) & np.uint64(2**23 - 1)) / 2**23
+    return i64(state.random >> np.uint64(25) & np.uint64(2**23 - 1)) / 2**23
 
 
 @inline
@@ -24,7 +25,7 @@ def _threshold(mellowness: float, seen: float) -> float:
 
 @inline
 def simulated_bias(state: Any, mellowness: float, reverting_weight: float) -> float:
-    seen = state.time
+    seen = state.time + state.active_unlabeled
     if seen <= 1:
         return 1.0
     gap, bound = reverting_weight / seen, _threshold(mellowness, seen)

@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.online.kernels.memory import as_desk, as_example, as_settings, feature_list, floats
+from mptrain.online.kernels.memory import (
+    as_desk,
+    as_example,
+    as_settings,
+    f32,
+    feature_list,
+    floats,
+    i64,
+)
 from mptrain.online.layout import EXAMPLE_WORDS, UNKNOWN_GROUP, UNLABELED, Note
 from mptrain.runtime.jit import Bytes, Ints, Longs, given, inline, kernel
 
@@ -12,7 +20,7 @@ CONSTANT = 11650396
 NGRAM_FACTOR = 27942141
 CROSS_FACTOR = 16777619
 # Between these, a value's square is a normal float32.
-TINY, HUGE = np.float32(1.084202e-19), np.float32(1.8e19)
+TINY, HUGE = f32(1.084202e-19), f32(1.8e19)
 
 
 @inline
@@ -49,7 +57,7 @@ def _cross(terms: Ints, length: int, desk: Any, keys: Ints, values: Any, count: 
     while turning >= 0:
         for term in range(turning + 1, length):
             places[term] = places[term - 1] if terms[term] == terms[term - 1] else 0
-        key, value = np.int32(0), np.float32(1)
+        key, value = np.int32(0), f32(1)
         for term in range(last):
             at = starts[terms[term]] + places[term]
             key, value = np.int32((key ^ keys[at]) * CROSS_FACTOR), value * values[at]
@@ -87,9 +95,9 @@ def _gather(settings: Any, words: Ints, desk: Any, groups: int, keys: Ints, valu
         run += 1 + 2 * size
     for rank in range(groups):
         group = desk.order[rank]
-        first, size = np.int64(starts[group]), np.int64(sizes[group])
+        first, size = i64(starts[group]), i64(sizes[group])
         shorter, at = first, first + size
-        for length in range(1, min(size, np.int64(settings.ngrams[group]))):
+        for length in range(1, min(size, i64(settings.ngrams[group]))):
             for index in range(size - length):
                 keys[at + index] = (
                     keys[shorter + index] * NGRAM_FACTOR + keys[first + index + length]
@@ -121,17 +129,17 @@ def expand(settings: Any, crosses: Ints, scratch: Ints, words: Ints, slots: Ints
         run += 1 + 2 * size
     for rank in range(groups):
         group = desk.order[rank]
-        size = _with_ngrams(np.int64(sizes[group]), np.int64(settings.ngrams[group]))
+        size = _with_ngrams(i64(sizes[group]), i64(settings.ngrams[group]))
         sizes[group] = min(size, 1 << 30)
         count += size
-    count = unseen or np.int64(min(count + _crossed_count(crosses, sizes), UNKNOWN_GROUP - 1.0))
+    count = unseen or i64(min(count + _crossed_count(crosses, sizes), UNKNOWN_GROUP - 1.0))
     if count <= settings.capacity:
         count = _gather(settings, words, desk, groups, slots, values)
         if settings.constant:
             slots[count], values[count] = CONSTANT, 1
             count += 1
         while crosses[0]:
-            count = _cross(crosses + 1, np.int64(crosses[0]), desk, slots, values, count)
+            count = _cross(crosses + 1, i64(crosses[0]), desk, slots, values, count)
             crosses = crosses + (crosses[0] + 1)
         shift, mask, huge, tiny = settings.shift, settings.mask, False, False
         for index in range(count):
@@ -160,7 +168,7 @@ def find_unnamed(
                 return count
             fresh = False
             for index in range(count):
-                slot = np.int64(slots[index])
+                slot = i64(slots[index])
                 fresh |= named[slot >> 3] >> (slot & 7) & 1 == 0
                 named[slot >> 3] |= 1 << (slot & 7)
             if fresh:

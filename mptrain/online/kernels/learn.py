@@ -1,120 +1,33 @@
 """One example: predict it, then learn from it."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from mptrain.online import layout
 from mptrain.online.kernels.active import draw, live_bias, simulated_bias
-from mptrain.online.kernels.losses import invariant_step, linked, loss_of, slope_of
+from mptrain.online.kernels.losses import linked, loss_of, slope_of
 from mptrain.online.kernels.memory import (
     Learner,
     as_desk,
     as_pending,
     copy_bytes,
+    f32,
+    f64,
     floats,
+    i64,
     scores_of,
 )
+from mptrain.online.kernels.update import multiplier_of, step_size, train, widen
 from mptrain.online.kernels.weights import (
-    ADAPT,
     LARGEST,
     PREDICT,
     REHEARSE,
-    STEP,
     arrange,
-    fold,
     over_slots,
 )
 from mptrain.online.layout import LABELED, PENDING_WORDS, UNDECIDED, Note
-from mptrain.runtime.jit import Floats, Ints, inline, kernel
-
-f32, f64 = np.float32, np.float64
-
-
-@inline
-def _widen(learner: Learner, label: float) -> None:
-    state = learner.state
-    if not learner.settings.frozen and not state.low <= label <= state.high:
-        state.low, state.high = min(state.low, label), max(state.high, label)
-
-
-@inline
-def _multiplier(settings: Any, norms: float, weight: float) -> float:
-    if settings.exponent == -0.5:
-        return math.sqrt(weight / norms)
-    return (norms / weight) ** settings.exponent
-
-
-@inline
-def _step_size(learner: Learner, importance: float) -> float:
-    settings = learner.settings
-    decay = 1.0 if settings.adaptive else (learner.state.time + importance) ** -settings.power
-    return settings.rate * importance * decay
-
-
-@inline
-def _update(
-    learner: Learner,
-    offset: int,
-    slots: Ints,
-    count: int,
-    ahead: Ints,
-    prediction: float,
-    label: float,
-    importance: float,
-) -> bool:
-    """Move one class's weights towards `label`. Returns whether something overflowed."""
-    settings, state = learner.settings, learner.state
-    slope = slope_of(settings, prediction, label)
-    squared_slope, reach = min(importance * slope * slope, f64(LARGEST)), 1.0
-    if f32(squared_slope) > 0:
-        sums = over_slots(learner, ADAPT, offset, slots, count, ahead, squared_slope)
-        reach = f64(sums[0])
-        if settings.normalized:
-            normalizer = learner.normalizers + 2 * offset
-            normalizer[0] += importance * sums[1]
-            normalizer[1] += importance
-            multiplier = _multiplier(settings, normalizer[0], normalizer[1])
-            state.multiplier = multiplier if multiplier <= LARGEST else 1.0
-            reach *= state.multiplier
-    step = _step_size(learner, importance)
-    update = -slope * step
-    if settings.invariant:
-        update = invariant_step(settings, prediction, label, step, reach)
-    if not abs(update) <= LARGEST:
-        return count > 0
-    if (settings.l1 > 0 or settings.l2 > 0) and abs(update) > 1e-8:
-        share = -update / slope if abs(slope) > 1e-8 else 0.0
-        state.contraction *= 1 - settings.l2 * share
-        state.gravity += settings.l1 * share
-        update /= state.contraction
-    spilled = over_slots(learner, STEP, offset, slots, count, ahead, update * state.multiplier)[0]
-    if not (state.contraction >= 1e-9 and state.gravity <= 1000):
-        fold(learner)
-    return spilled > 0
-
-
-@kernel
-def _train(
-    learner: Learner,
-    slots: Ints,
-    count: int,
-    ahead: Ints,
-    scores: Floats,
-    label: float,
-    importance: float,
-) -> bool:
-    """Update every class from the scores that it was given. A class `label` counts from 0."""
-    settings, overflow = learner.settings, False
-    for offset in range(max(settings.classes, 1) if importance > 0 else 0):
-        target = label if not settings.classes else 1.0 if offset == label else -1.0
-        _widen(learner, target)
-        score = f64(scores[offset])
-        if f32(loss_of(settings, score, target)) > 0:
-            overflow |= _update(learner, offset, slots, count, ahead, score, target, importance)
-    learner.state.time += importance
-    return overflow
+from mptrain.runtime.jit import Ints, inline
 
 
 @inline
@@ -141,8 +54,8 @@ def _query(learner: Learner, example: Any, slots: Ints, count: int, prediction: 
     reach = f64(sums[0])
     if settings.normalized:
         norms, weight = learner.normalizers[0], learner.normalizers[1]
-        reach *= _multiplier(settings, norms + importance * sums[1], weight + importance)
-    reverting_weight = abs(prediction) / (_step_size(learner, 1.0) * reach)
+        reach *= multiplier_of(settings, norms + importance * sums[1], weight + importance)
+    reverting_weight = abs(prediction) / (step_size(learner, 1.0) * reach)
     if settings.active == layout.SIMULATED:
         bias = simulated_bias(state, settings.mellowness, reverting_weight)
     else:
@@ -177,12 +90,12 @@ def _apply_due(learner: Learner, slots: Ints, ahead: Ints) -> bool:
         entry = as_pending(start)
         if np.int32(entry.due - state.predicted) > 0:
             break
-        count, end = np.int64(entry.features), start + entry.words
+        count, end = i64(entry.features), start + entry.words
         copy_bytes(slots, end + -2 * count, 4 * count)
         copy_bytes(slots + learner.settings.capacity, end + -count, 4 * count)
         scores, arranged = floats(start + PENDING_WORDS), arrange(learner, slots, count)
         label, importance = f64(entry.label), f64(entry.importance)
-        overflow |= _train(learner, arranged, count, ahead, scores, label, importance)
+        overflow |= train(learner, arranged, count, ahead, scores, label, importance)
         state.queue_start += entry.words
     return overflow
 
@@ -197,11 +110,11 @@ def learn(
         example.form, example.importance, example.trouble = layout.UNLABELED, 1, Note.HUGE.value
     labeled, label = example.form == LABELED, f64(example.label)
     trains = labeled and settings.training > 0 and not held and example.trouble != Note.HUGE.value
-    simulated = labeled and settings.active == layout.SIMULATED and settings.training and not held
+    simulated = trains and settings.active == layout.SIMULATED and example.importance > 0
     if labeled and settings.classes:
         label = _class_of(learner, example)
     elif trains and not simulated:
-        _widen(learner, label)
+        widen(learner, label)
 
     slots, best, raw = arrange(learner, listed, count), 0, f32(0)
     for offset in range(max(settings.classes, 1)):
@@ -219,11 +132,11 @@ def learn(
         asked = _query(learner, example, slots, count, f64(scores[0])) if asks else 0.0
         as_desk(learner.desk).asked = asked
         if simulated:
-            example.importance *= asked
+            example.importance = min(example.importance * asked, LARGEST)
             if asked == 0:
                 example.form, labeled, trains = layout.UNLABELED, False, False
-            elif trains:
-                _widen(learner, label)
+            else:
+                widen(learner, label)
                 scores[0] = min(max(f64(raw), state.low), state.high) if raw == raw else 0.0
 
     importance = f64(example.importance)
@@ -236,10 +149,11 @@ def learn(
         if settings.binary:
             example.prediction = 1 if example.prediction > 0 else -1
             example.loss = example.prediction != label if abs(label) == 1 else example.loss
-    if settings.active and not held:
-        state.active_loss += importance * example.loss if labeled else 0.0
-        state.active_labeled += importance if labeled else 0.0
-        state.active_unlabeled += 0.0 if labeled else importance
+    if settings.active and labeled and not held:
+        state.active_loss += importance * example.loss if abs(example.loss) <= LARGEST else 0.0
+        state.active_labeled += importance
+    elif settings.active:
+        state.active_unlabeled += importance
 
     overflow = False
     if settings.training and (settings.delay or state.queue_end > state.queue_start):
@@ -248,6 +162,6 @@ def learn(
             _postpone(learner, listed, count, label, importance)
         overflow = _apply_due(learner, listed, ahead)
     elif trains:
-        overflow = _train(learner, slots, count, ahead, scores, label, importance)
+        overflow = train(learner, slots, count, ahead, scores, label, importance)
     if overflow:
         example.trouble = Note.OVERFLOW.value

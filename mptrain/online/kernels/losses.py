@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from mptrain.online import layout
+from mptrain.online.kernels.memory import f32, f64
 from mptrain.runtime.jit import inline, kernel
 
 SMALL_STEP = 1e-6
@@ -30,13 +29,13 @@ def linked(link: int, prediction: float) -> Any:
         prediction = 2 * sigmoid(prediction) - 1
     elif link == layout.EXPONENTIAL:
         prediction = _exp(prediction)
-    return np.float32(prediction)
+    return f32(prediction)
 
 
 @inline
 def _log_loss(margin: float) -> float:
     """In float32, where it reaches 0 and so ends the learning of an easy example."""
-    return np.float64(math.log(np.float32(1 + _exp(-margin))))
+    return f64(math.log(f32(1 + _exp(-margin))))
 
 
 @kernel

@@ -21,6 +21,11 @@ from mptrain.runtime.jit import (
     view,
 )
 
+# Casts. To the type checker their results pass for Python's numbers, as they do to numba.
+f32: Any = np.float32
+f64: Any = np.float64
+i64: Any = np.int64
+
 
 def reader(dtype: np.dtype) -> Callable[..., Any]:
     """An instruction that sees the memory at a pointer as a record of this type."""

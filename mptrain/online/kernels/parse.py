@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from mptrain.online import layout
-from mptrain.online.kernels.memory import as_chunk, as_example, as_syntax, bounded, floats
+from mptrain.online.kernels.header import complain, read_header
+from mptrain.online.kernels.memory import as_chunk, as_example, as_syntax, bounded, f32, floats, i64
 from mptrain.online.kernels.tokens import (
     BAR,
     COLON,
     LINE_FEED,
-    QUOTE,
     RETURN,
     SPACE,
-    TAB,
+    WINDOW,
     eight_bytes,
     ends_feature,
     hash_name,
@@ -30,68 +30,9 @@ FULL = -1
 
 
 @inline
-def _complain(example: Any, note: Any, token: int) -> None:
-    """Keep the line's first problem, or its first that `--strict_parse` refuses."""
-    if example.problem == 0 or note.value <= Note.CARRIAGE_RETURN.value < example.problem:
-        example.problem, example.token = note.value, token
-
-
-@inline
-def _header(text: Any, start: int, end: int, example: Any) -> tuple[int, int]:
-    """Read the label, importance and initial value from `text[start:end]`; the tag's span."""
-    for at in range(start, end):
-        if text[at] == TAB:
-            if text[start] != TAB and read_number(text, start)[1] > start:
-                _complain(example, Note.LABEL_BEFORE_TAB, start)
-            start = at + 1
-            break
-    tag_end = end
-    while tag_end > start and text[tag_end - 1] == SPACE:
-        tag_end -= 1
-    tag = tag_end
-    while tag > start and text[tag - 1] != SPACE:
-        tag -= 1
-    if tag < tag_end and (tag_end == end or text[tag] == QUOTE):
-        end = tag
-        tag += text[tag] == QUOTE
-    else:
-        tag = tag_end
-    at, tokens = start, 0
-    while at < end:
-        if text[at] == SPACE:
-            at += 1
-            continue
-        token = at
-        value, read = read_number(text, at)
-        while at < end and text[at] != SPACE:
-            at += 1
-        if read == token or value != value:
-            value = np.float32(0)
-            _complain(example, Note.NOT_A_NUMBER, token)
-        elif read < at:
-            _complain(example, Note.LABEL_JUNK, token)
-        if tokens == 0:
-            example.label, example.form = value, layout.LABELED
-        elif tokens == 1:
-            example.importance = value
-            if value < 0:
-                _complain(example, Note.NEGATIVE_IMPORTANCE, token)
-        elif tokens == 2:
-            example.initial = value
-        else:
-            example.form, example.importance, example.initial = layout.UNLABELED, 1, 0
-            example.problem, example.token = Note.LONG_HEADER.value, token
-        tokens += 1
-    touches = tokens == 0 and tag < tag_end and end == tag
-    if touches and np.uint8(text[tag_end - 1] - 48) < 10 and read_number(text, tag)[1] == tag_end:
-        _complain(example, Note.LABEL_AS_TAG, tag)
-    return tag, tag_end
-
-
-@inline
 def _watch(syntax: Any, text: Any, start: int, end: int, seed: int) -> None:
     """Note the first two names of a group. Workers may race here: it only feeds a warning."""
-    group = np.int64(text[start])
+    group = i64(text[start])
     if syntax.first_hash[group] == seed + 1 or syntax.merged[group]:
         return
     second = syntax.first_hash[group] != 0
@@ -116,16 +57,16 @@ def _features(
         token, end = at, name_end(text, at)
         if text[at] == COLON:
             break
-        group = np.int64(text[at]) if end > at else SPACE
+        group = i64(text[at]) if end > at else SPACE
         seed = hash_name(text, at, end, syntax.hash_seed, hash_all | (end == at))
         if end > at and syntax.watched[group]:
             _watch(syntax, text, at, end, seed)
-        at, scale = end, np.float32(1)
+        at, scale = end, f32(1)
         if text[at] == COLON:
             scale, at = read_number(text, at + 1)
             if scale != scale:
-                scale = np.float32(1)
-                _complain(example, Note.NOT_A_NUMBER, token)
+                scale = f32(1)
+                complain(example, Note.NOT_A_NUMBER, token)
         run, namespace, anonymous = used, token, 0
         used += 1
         while is_blank(text[at]):
@@ -141,11 +82,11 @@ def _features(
                 value, at = read_number(text, end + 1)
                 if at > end + 1:
                     if value != value:
-                        value = np.float32(0)
-                        _complain(example, Note.NOT_A_NUMBER, token)
+                        value = f32(0)
+                        complain(example, Note.NOT_A_NUMBER, token)
                     value *= scale
                 else:
-                    value = np.float32(1)
+                    value = f32(1)
                     while is_space(text[at]) and text[at] != LINE_FEED:
                         at += 1
                     chained = at
@@ -168,9 +109,9 @@ def _features(
                 spans[run] = namespace
     if text[at] == RETURN:
         if not is_space(text[at + 1]):
-            _complain(example, Note.CARRIAGE_RETURN, token)
+            complain(example, Note.CARRIAGE_RETURN, token)
     elif text[at] != LINE_FEED:
-        _complain(example, Note.JUNK, token)
+        complain(example, Note.JUNK, token)
     return at, used
 
 
@@ -181,7 +122,7 @@ def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, span
     `spans`, if given, is as long as `out`: it gets each namespace's start and each name's ends.
     """
     rules, place = as_syntax(syntax), as_chunk(chunk)
-    text = bounded(source, place.end + 8)
+    text = bounded(source, place.end + WINDOW)
     tags = bounded(cast_pointer(out, np.uint8), 4 * room)
     at, used, lines = place.start, 0, 0
     while at < place.end:
@@ -194,7 +135,7 @@ def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, span
         while text[at] != BAR and text[at] != LINE_FEED:
             at += 1
         end = at - (text[at] == LINE_FEED and at > start and text[at - 1] == RETURN)
-        tag, tag_end = _header(text, start, end, example)
+        tag, tag_end = read_header(text, start, end, example)
         at, used = _features(rules, text, at, example, out, used + EXAMPLE_WORDS, room, spans)
         length = tag_end - tag
         if used == FULL or 4 * used + length > 4 * room:
@@ -226,7 +167,7 @@ def verify(chunk: Longs, examples: Ints, size: int) -> int:
         if at + EXAMPLE_WORDS > size:
             return -1
         example = as_example(examples + at)
-        runs_end, length = np.int64(example.tag_start), np.int64(example.tag_length)
+        runs_end, length = i64(example.tag_start), i64(example.tag_length)
         if length < 0 or runs_end < EXAMPLE_WORDS or example.problem >= Note.HUGE.value:
             return -1
         if example.words != runs_end + ((length + 3) >> 2) or at + example.words > size:

@@ -12,11 +12,26 @@ from mptrain.online import layout
 from mptrain.online.kernels import memory
 from mptrain.online.kernels.expand import expand
 from mptrain.online.kernels.learn import learn, queue_entry_words
-from mptrain.online.kernels.memory import Learner, as_chunk, as_example, call_kernel, copy_bytes
+from mptrain.online.kernels.memory import (
+    Learner,
+    as_chunk,
+    as_example,
+    call_kernel,
+    copy_bytes,
+    i64,
+)
 from mptrain.online.kernels.report import Outlet, obstacle, report
 from mptrain.online.kernels.weights import serve
 from mptrain.online.layout import CHUNK_WORDS, CLAIMED, CONSUMED, HALTED, SHARDS, Need
-from mptrain.runtime.barrier import back_off, fetch_add, load_acquire, store_release, wait_for
+from mptrain.runtime.barrier import (
+    SPINS,
+    YIELDS,
+    back_off,
+    fetch_add,
+    load_acquire,
+    store_release,
+    wait_for,
+)
 from mptrain.runtime.jit import Bytes, Doubles, Floats, Ints, Longs, given, inline, kernel
 
 # Features to learn before the parent gets a turn: a fraction of a second.
@@ -99,7 +114,7 @@ def _number(batch: Any, chunks: Longs, index: int) -> bool:
     place = chunks + index * CHUNK_WORDS
     chunk, line = as_chunk(place), batch.first_line
     if index:
-        wait_for(place + (1 - CHUNK_WORDS), np.int64(1))
+        wait_for(place + (1 - CHUNK_WORDS), i64(1))
         before = as_chunk(place + -CHUNK_WORDS)
         line = before.line + before.lines if before.words >= 0 and before.line >= 0 else -1
     chunk.line = line
@@ -189,7 +204,9 @@ def run(
         if parses and load_acquire(signals + CLAIMED) < limit:
             index = fetch_add(signals + CLAIMED, 1)
         if index >= total:
-            back_off(tries)
+            # A parser that has filled the ring is milliseconds ahead, and can free its core.
+            ahead = tid > 0 and not load_acquire(signals + layout.WIDE)
+            back_off(tries + ahead * (SPINS + YIELDS))
             tries += 1
             continue
         place, tries = chunks + index * CHUNK_WORDS, 0

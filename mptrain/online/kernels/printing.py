@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
+from mptrain.online.kernels.memory import i64
 from mptrain.online.kernels.tokens import MINUS, POINT, ZERO
 from mptrain.runtime.jit import Bytes, call_llvm, inline, instruction, kernel
 
@@ -33,7 +34,7 @@ def put_general(out: Bytes, at: int, value: float, digits: int) -> int:
 def _put_digits(out: Bytes, at: int, number: int, count: int) -> int:
     rest = np.uint64(number)
     for index in range(count):
-        out[at + count - 1 - index] = np.int64(rest % np.uint64(10)) + ZERO
+        out[at + count - 1 - index] = i64(rest % np.uint64(10)) + ZERO
         rest //= np.uint64(10)
     return at + count
 
@@ -46,9 +47,9 @@ def put_decimal(out: Bytes, at: int, value: float) -> int:
     if value < 0:
         out[at], value = MINUS, -value
         at += 1
-    whole = np.int64(value)
+    whole = i64(value)
     # The product is exact, so ties round to even, as in the C library.
-    millionths = np.int64(np.rint((value - whole) * MILLION))
+    millionths = i64(np.rint((value - whole) * MILLION))
     number, count, limit = whole + (millionths == MILLION), 1, 10
     while number >= limit:
         count, limit = count + 1, limit * 10

@@ -13,6 +13,8 @@ from mptrain.online.kernels.memory import (
     as_event,
     as_example,
     copy_bytes,
+    f64,
+    i64,
     scores_of,
 )
 from mptrain.online.kernels.printing import put_decimal, put_general
@@ -22,7 +24,6 @@ from mptrain.runtime.jit import Bytes, Floats, Ints, cast_pointer, given, inline
 
 EVENT_BYTES = layout.EVENT.itemsize
 NUMBER_BYTES = 32
-f64 = np.float64
 
 
 class Outlet(NamedTuple):
@@ -108,7 +109,7 @@ def _count(settings: Any, outlet: Outlet, example: Any, held: bool) -> None:
     if seen < totals.next_row:
         return
     totals.next_row = seen + settings.row_step if settings.row_step else seen * settings.row_factor
-    event = _new_event(outlet, np.int64(Note.PROGRESS.value))
+    event = _new_event(outlet, i64(Note.PROGRESS.value))
     event.held = settings.holdout_period > 0 and not settings.first_pass
     if event.held:
         event.loss = totals.holdout_loss / totals.holdout
@@ -136,7 +137,7 @@ def _to_probabilities(scores: Floats, classes: int) -> None:
 
 
 @kernel
-def _put_line(learner: Learner, words: Ints, out: Bytes, at: int, raw: bool) -> int:
+def _put_line(learner: Learner, words: Ints, out: Bytes, at: int, raw: int) -> int:
     settings, example, start = learner.settings, as_example(words), at
     if settings.classes and (raw or settings.probabilities):
         for offset in range(settings.classes):
@@ -166,23 +167,23 @@ def report(learner: Learner, outlet: Outlet, words: Ints, held: bool) -> None:
     predicted, scores = example.form >= UNLABELED, scores_of(learner.desk)
     outlet.totals.line += 1
     if settings.warn:
-        _warn(outlet, np.int64(example.problem), np.int64(example.token))
+        _warn(outlet, i64(example.problem), i64(example.token))
         if predicted:
-            _warn(outlet, np.int64(example.trouble), np.int64(-1))
+            _warn(outlet, i64(example.trouble), i64(-1))
         if example.form == LABELED:
-            _warn(outlet, _label_note(settings, f64(example.label)), np.int64(-1))
+            _warn(outlet, _label_note(settings, f64(example.label)), i64(-1))
     if predicted:
         _count(settings, outlet, example, held)
         batch.work += (example.features + 16) * max(settings.classes, 1)
         if settings.active:
             outlet.totals.queries += as_desk(learner.desk).asked > 0
         if given(outlet.raw):
-            batch.raw = _put_line(learner, words, outlet.raw, batch.raw, np.bool_(True))
+            batch.raw = _put_line(learner, words, outlet.raw, batch.raw, i64(1))
         if settings.probabilities:
             _to_probabilities(scores, settings.classes)
             offset = example.label - abs(learner.state.first_class)
             if example.form == LABELED and not held and 0 <= offset < settings.classes:
-                surprise = -math.log(max(f64(scores[np.int64(offset)]), 1e-38))
+                surprise = -math.log(max(f64(scores[i64(offset)]), 1e-38))
                 outlet.totals.log_loss += example.importance * surprise
     if settings.as_numbers:
         numbers = cast_pointer(outlet.predictions + batch.predictions, np.float32)
@@ -192,4 +193,4 @@ def report(learner: Learner, outlet: Outlet, words: Ints, held: bool) -> None:
             batch.predictions += 4
     elif predicted and given(outlet.predictions):
         at = batch.predictions
-        batch.predictions = _put_line(learner, words, outlet.predictions, at, np.bool_(False))
+        batch.predictions = _put_line(learner, words, outlet.predictions, at, i64(0))

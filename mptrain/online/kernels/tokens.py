@@ -1,4 +1,7 @@
-"""Names, their hashes, and numbers. Every line ends with a line feed, and 8 bytes may follow."""
+"""Names, their hashes, and numbers. Every line ends with a line feed, and 16 bytes may follow.
+
+They are read many bytes at a time, as a loop over bytes mispredicts once for every token.
+"""
 
 from typing import Any
 
@@ -8,22 +11,25 @@ from numba import types
 from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from mptrain.online.kernels.memory import f32, i64
 from mptrain.runtime.jit import call_llvm, inline, instruction
 
 TAB, LINE_FEED, RETURN, SPACE, QUOTE, MINUS, POINT, ZERO, COLON, BAR = b"\t\n\r '-.0:|"
 LETTER_E, LOWER_CASE = ord("e"), 32
 u32, u64 = np.uint32, np.uint64
 ONES, HIGH_BITS = u64(0x0101010101010101), u64(0x8080808080808080)
-BELOW_TEXT, COLONS, BARS = (ONES * u64(byte) for byte in (SPACE + 1, COLON, BAR))
+ZEROS, PAST_NINE = ONES * u64(ZERO), ONES * u64(128 - 10)
+WINDOW = 16
+TENS = u64(10) ** np.arange(9, dtype=u64)
 POWERS = 10.0 ** np.arange(23)
 EXACT_DIGITS = 18
 
 
 def _address(context: Any, builder: Any, kind: Any, text: Any, at: Any) -> Any:
-    """Of `text[at]`. If `text` is an array, 8 bytes from there must be inside it."""
+    """Of `text[at]`. If `text` is an array, a window from there must be inside it."""
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder, text)
-        for index in (at, builder.add(at, at.type(7))):
+        for index in (at, builder.add(at, at.type(WINDOW - 1))):
             cgutils.do_boundscheck(context, builder, index, array.nitems)
         text = array.data
     return builder.gep(text, [at])
@@ -36,6 +42,24 @@ def eight_bytes(context: Any, text: Any, at: Any) -> Any:
         return builder.load(builder.bitcast(address, cgutils.intp_t.as_pointer()), align=1)
 
     return types.uint64(text, types.int64), generate
+
+
+@instruction
+def _suspects(context: Any, text: Any, at: Any) -> Any:
+    """A bit for each byte of the window at `at` that is a colon, a bar, a space or below."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), WINDOW)
+        address = _address(context, builder, text, *values)
+        window = builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
+        low, colons, bars = (
+            builder.icmp_unsigned(test, window, ir.Constant(kind, [byte] * WINDOW))
+            for test, byte in (("<=", SPACE), ("==", COLON), ("==", BAR))
+        )
+        bits = builder.bitcast(builder.or_(low, builder.or_(colons, bars)), ir.IntType(WINDOW))
+        return builder.zext(bits, cgutils.intp_t)
+
+    return types.int64(text, types.int64), generate
 
 
 @instruction
@@ -70,16 +94,13 @@ def ends_feature(byte: int) -> bool:
 
 @inline
 def name_end(text: Any, at: int) -> int:
-    """Looks at eight bytes at a time, as a loop over bytes mispredicts once for every name."""
     while True:
-        word = eight_bytes(text, at)
-        suspects = (word - BELOW_TEXT) | ((word ^ COLONS) - ONES) | ((word ^ BARS) - ONES)
-        suspects &= ~word & HIGH_BITS
+        suspects = _suspects(text, at)
         if suspects == 0:
-            at += 8
+            at += WINDOW
             continue
-        at += np.int64(trailing_zeros(suspects)) >> 3
-        if ends_feature(text[at]) | (text[at] == COLON):
+        at += trailing_zeros(suspects)
+        if text[at] >= SPACE or is_space(text[at]):
             return at
         at += 1
 
@@ -103,33 +124,48 @@ def murmur(text: Any, start: int, end: int, seed: int) -> int:
     state = u32(state ^ _scramble(tail) ^ u32(end - start))
     state = u32((state ^ state >> u32(16)) * u32(0x85EBCA6B))
     state = u32((state ^ state >> u32(13)) * u32(0xC2B2AE35))
-    return np.int64(state ^ state >> u32(16))
+    return i64(state ^ state >> u32(16))
+
+
+@inline
+def _digit_count(word: Any) -> int:
+    """How many of a word's eight bytes are digits before the first that is not."""
+    values = word ^ ZEROS
+    return i64(trailing_zeros(((values + PAST_NINE) | values) & HIGH_BITS)) >> 3
+
+
+@inline
+def _digits(text: Any, at: int, number: int) -> tuple[int, int]:
+    """`number` with the digits at `at` appended, and where they end. It may wrap around."""
+    while True:
+        word = eight_bytes(text, at)
+        count = _digit_count(word)
+        half = u64(32 - 4 * count)
+        # Neighbouring digits join in pairs, then in fours, then all eight.
+        word = (word ^ ZEROS) << half << half
+        word = word * u64(10 << 8 | 1) >> u64(8) & u64(0x00FF00FF00FF00FF)
+        word = word * u64(100 << 16 | 1) >> u64(16) & u64(0x0000FFFF0000FFFF)
+        word = word * u64(10000 << 32 | 1) >> u64(32)
+        number, at = i64(u64(number) * TENS[u64(count)] + word), at + count
+        if np.uint8(text[at] - ZERO) >= 10:
+            return number, at
 
 
 @inline
 def hash_name(text: Any, start: int, end: int, seed: int, hash_all: int) -> int:
     """Unless `hash_all`, a name of digits alone stands for that number."""
     if not hash_all:
-        while start < end and text[start] <= SPACE:
+        while text[start] <= SPACE and start < end:
             start += 1
         while start < end and text[end - 1] <= SPACE:
             end -= 1
-        at, number = start, 0
-        while at < end and np.uint8(text[at] - ZERO) < 10:
-            number = (number * 10 + text[at] - ZERO) & 0xFFFFFFFF
-            at += 1
-        if at == end:
-            return (number + seed) & 0xFFFFFFFF
+        if start == end:
+            return seed
+        if _digit_count(eight_bytes(text, start)) >= min(end - start, 8):
+            number, at = _digits(text, start, 0)
+            if at == end:
+                return ((number & 0xFFFFFFFF) + seed) & 0xFFFFFFFF
     return murmur(text, start, end, seed)
-
-
-@inline
-def _digits(text: Any, at: int, number: int) -> tuple[int, int]:
-    """`number` with the digits at `at` appended, and where they end. It may wrap around."""
-    while np.uint8(text[at] - ZERO) < 10:
-        number = np.int64(u64(number) * u64(10) + u64(text[at] - ZERO))
-        at += 1
-    return number, at
 
 
 @inline
@@ -156,8 +192,8 @@ def read_number(text: Any, start: int) -> tuple[Any, int]:
     whole |= (text[at] == RETURN) & (text[at + 1] == LINE_FEED)
     if whole and digits <= EXACT_DIGITS and abs(exponent) < len(POWERS):
         value = number / POWERS[-exponent] if exponent < 0 else number * POWERS[exponent]
-        return np.float32(-value if negative else value), at
+        return f32(-value if negative else value), at
     if text[first] <= SPACE:  # The C library would skip it, and go on into the next line.
-        return np.float32(0), start
+        return f32(0), start
     value32, length = _strtof(text, first)
     return value32, at if whole else first + length if length else start

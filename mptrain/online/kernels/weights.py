@@ -12,7 +12,7 @@ import numpy as np
 
 from mptrain.online import layout
 from mptrain.online.kernels.expand import TINY
-from mptrain.online.kernels.memory import Learner, as_desk, feature_list, floats
+from mptrain.online.kernels.memory import Learner, as_desk, f32, feature_list, floats, i64
 from mptrain.online.layout import (
     GRADIENTS,
     ORDER_AT,
@@ -27,7 +27,6 @@ from mptrain.online.layout import (
 from mptrain.runtime.barrier import fetch_add, load_acquire, store_release, wait_for
 from mptrain.runtime.jit import Floats, Ints, cast_pointer, inline, kernel, prefetch
 
-f32 = np.float32
 ZERO, ONE = f32(0), f32(1)
 SMALLEST, LARGEST = np.finfo(f32).tiny, np.finfo(f32).max
 PREDICT, ADAPT, REHEARSE, STEP = range(4)
@@ -175,7 +174,7 @@ def _sharded(learner: Learner, phase: int, offset: int, amount: Any) -> tuple[An
         serve(learner, shard)
     first, second = ZERO, ZERO
     for shard in range(SHARDS):
-        wait_for(boxes + (shard * SHARD_WORDS + DONE), np.int64(1))
+        wait_for(boxes + (shard * SHARD_WORDS + DONE), i64(1))
         sums = cast_pointer(boxes + (shard * SHARD_WORDS + SUMS), f32)
         first, second = first + sums[0], second + sums[1]
     return first, second
@@ -186,7 +185,7 @@ def over_slots(
     learner: Learner, phase: int, offset: int, slots: Ints, count: int, ahead: Ints, amount: float
 ) -> tuple[Any, Any]:
     """One loop over an arranged list, for the class at `offset`."""
-    phase = np.int64(phase)
+    phase = i64(phase)
     if count >= learner.settings.shard_features:
         return _sharded(learner, phase, offset, f32(amount))
     table = learner.table + SLOT_FLOATS * offset

@@ -1,0 +1,84 @@
+"""The table of flags."""
+
+import os
+import re
+from typing import Any
+
+from mptrain.online.layout import LINKS, LOSSES
+
+# Examples with at least this many features are shared out by shard. It changes the order of
+# their sums, and so the last bits of results: `tools/benchmarks/online.py --sharding` measures it.
+SHARD_FEATURES = 4096
+
+
+def read_groups(text: str) -> str:
+    """A character for each byte; `\\x20` names a byte by its code."""
+    plain = re.sub(rb"\\x([0-9a-fA-F]{2})", lambda m: bytes([int(m[1], 16)]), os.fsencode(text))
+    return plain.decode("latin-1")
+
+
+# Names, the value's type (None for a switch), its placeholder, and help.
+FLAGS: tuple[tuple[str, Any, str, str], ...] = (
+    ("-d --data", str, "FILE", "examples, plain or gzipped; by default stdin"),
+    ("--compressed", None, "", "accepted; gzip is recognised by itself"),
+    ("--no_stdin", None, "", "never read stdin"),
+    ("--strict_parse", None, "", "make a malformed line an error"),
+    ("-c --cache", None, "", "keep parsed examples in FILE.cache"),
+    ("--cache_file", str, "FILE", "keep them there"),
+    ("-k --kill_cache", None, "", "rebuild the cache"),
+    ("-b --bit_precision", int, "BITS", "the table has 2^BITS slots (18)"),
+    ("--hash", str, "strings|all", "all: hash names of digits too"),
+    ("--hash_seed", int, "N", "seed of the hash (0)"),
+    ("--noconstant", None, "", "no bias feature"),
+    ("-q --quadratic", read_groups, "ab", "cross two groups; : is any group"),
+    ("--cubic", read_groups, "abc", "cross three groups"),
+    ("--interactions", read_groups, "abcd", "cross any number of groups"),
+    ("--ngram", read_groups, "[a]N", "add n-grams up to length N"),
+    ("--ignore", read_groups, "GROUPS", "leave these groups out"),
+    ("--keep", read_groups, "GROUPS", "leave all other groups out"),
+    ("--loss_function", str, "LOSS", ", ".join(LOSSES)),
+    ("--quantile_tau", float, "TAU", "the quantile (0.5)"),
+    ("--link", str, "LINK", ", ".join(LINKS)),
+    ("--binary", None, "", "predict -1 or 1, and report the share of errors"),
+    ("--oaa", int, "K", "K classes, one against all"),
+    ("--probabilities", None, "", "with --oaa, print each class's probability"),
+    ("--min_prediction", float, "X", "fix the lowest prediction"),
+    ("--max_prediction", float, "X", "fix the highest prediction"),
+    ("--sgd", None, "", "plain gradient descent, and only the modes named"),
+    ("--adaptive", None, "", "a rate for each feature"),
+    ("--normalized", None, "", "updates that do not depend on a feature's scale"),
+    ("--invariant", None, "", "importance-aware updates"),
+    ("-l --learning_rate", float, "X", "0.5 if adaptive and normalized, else 10"),
+    ("--power_t", float, "X", "power of the rate's decay (0.5)"),
+    ("--initial_t", float, "X", "where that decay starts"),
+    ("--decay_learning_rate", float, "X", "multiplies the rate after each pass (1)"),
+    ("--l1", float, "X", "L1 regularisation"),
+    ("--l2", float, "X", "L2 regularisation"),
+    ("--delay", int, "D", "apply each update D examples later"),
+    ("--passes", int, "N", "passes over the data (1)"),
+    ("--holdout_off", None, "", "learn from every line in every pass"),
+    ("--holdout_period", int, "N", "hold out every Nth line (10)"),
+    ("--holdout_after", int, "N", "hold out the lines after N"),
+    ("--early_terminate", int, "N", "stop after N passes without a better holdout loss (3)"),
+    ("-t --testonly", None, "", "predict without learning"),
+    ("-i --initial_regressor", str, "FILE", "start from this model, or a readable one"),
+    ("-f --final_regressor", str, "FILE", "save the model"),
+    ("--save_resume", None, "", "accepted; models can be resumed by default"),
+    ("--predict_only_model", None, "", "save the weights without the learner's state"),
+    ("--readable_model", str, "FILE", "save the model as text"),
+    ("--invert_hash", str, "FILE", "the same, with feature names"),
+    ("-p --predictions", str, "FILE", "write predictions; - is stdout"),
+    ("-r --raw_predictions", str, "FILE", "write them before clamp and link"),
+    ("-a --audit", None, "", "print every example's features and weights"),
+    ("-P --progress", str, "N", "a row every N examples; with a decimal point, a factor (2.0)"),
+    ("--active", None, "", "say which unlabeled lines are worth a label"),
+    ("--simulation", None, "", "with --active, simulate that on labeled data"),
+    ("--mellowness", float, "X", "larger asks for more labels (1)"),
+    ("--random_seed", int, "N", "seed of active learning (0)"),
+    ("--workers", int, "N", "by default, the cores that this process may use"),
+    ("--hogwild", None, "", "all workers learn at once; results vary from run to run"),
+    ("--shard-features", int, "N", f"share out examples this wide ({SHARD_FEATURES})"),
+    ("--mpi", None, "", "under mpiexec, each rank learns a share of the data"),
+    ("--quiet", None, "", "no progress and no warnings"),
+    ("--print-json", None, "", "print one JSON object"),
+)
