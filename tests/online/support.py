@@ -1,0 +1,126 @@
+"""Generated examples, and ways to run them through mptrain and through the real Vowpal Wabbit."""
+
+import functools
+import os
+import random
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from mptrain.cli.main import main
+from mptrain.online.job import run_online
+from mptrain.online.options import parse_options
+
+ROOT = Path(__file__).parents[2]
+LABELS = {
+    "real": lambda score: f"{score:.3f}",
+    "sign": lambda score: "1" if score > 0 else "-1",
+    "bit": lambda score: "1" if score > 0 else "0",
+    "count": lambda score: str(int(abs(2 * score))),
+    "class": lambda score: str(1 + int(abs(3 * score)) % 5),
+}
+
+
+@functools.cache
+def examples(labels="sign", count=900, seed=0):
+    """Lines that use all of the format, and fill several of the chunks that workers take."""
+    draw, lines = random.Random(seed), []
+    for number in range(count):
+        users = [draw.randrange(12) for _ in range(draw.randint(1, 4))]
+        words = [draw.randrange(300) for _ in range(draw.randint(0, 7))]
+        size, colour = draw.uniform(-2, 2), draw.choice(["red", "green", "17"])
+        score = 0.7 * size + (colour == "red") + 0.4 * (users[0] % 3 - 1) + draw.gauss(-0.3, 0.3)
+        header = LABELS[labels](score)
+        if draw.random() < 0.2:
+            header += f" {draw.choice([0, 0.5, 2, 3])}"
+            header += " 0.25" * (labels != "class" and draw.random() < 0.3)
+        header = "" if draw.random() < 0.03 else header
+        spaces = [
+            "|user " + " ".join(f"u{user}" for user in users),
+            f"|item:0.5 size:{size:.4f} colour:{colour} price:{draw.uniform(0, 3):.3e} none:0",
+            "|text " + " ".join(f"{'word' * (word % 6)}{word}" for word in words),
+            f"| :{draw.random():.2f} :0 :{draw.randint(-2, 2)}\tcafé",
+            f"|url site{draw.randrange(9)}",
+        ]
+        spaces = draw.sample(spaces, draw.randint(4, 5))
+        tag = draw.choice(["", "", f"id{number}", f"'id{number} "])
+        lines.append(f"{header} {tag}{' '.join(spaces)}" + "\n" * (draw.random() < 0.01))
+    return "\n".join(lines) + "\n"
+
+
+def write(text, name="data"):
+    Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
+    return name
+
+
+def vw(flags):
+    """Run the oracle on a file; what it writes to `-p`."""
+    from vowpalwabbit import Workspace
+
+    words = shlex.split(flags)
+    # Otherwise it would listen on every interface.
+    assert "-d" in words and "--daemon" not in words
+    assert "--active" not in words or "--simulation" in words
+    Workspace(arg_list=[*words, "-p", "theirs"]).finish()
+    return Path("theirs").read_bytes().decode(errors="replace")
+
+
+def ours(flags, team=None):
+    """What mptrain writes to `-p`."""
+    run_online(parse_options([*shlex.split(flags), "-p", "ours"]), team)
+    return Path("ours").read_bytes().decode(errors="replace")
+
+
+def online(flags):
+    """The command's exit status."""
+    return main(["online", *shlex.split(flags)])
+
+
+def numbers_and_words(text):
+    numbers, words = [], []
+    for word in text.replace(":", " ").replace("@", " ").replace("\n", " $ ").split():
+        try:
+            numbers.append(float(word))
+        except ValueError:
+            words.append((len(numbers), word))
+    return np.array(numbers), words
+
+
+def assert_close(found, expected):
+    """The same words in the same places, and numbers within 1e-4·max(1, |expected|)."""
+    (found, found_words), (expected, words) = map(numbers_and_words, (found, expected))
+    assert found_words == words
+    assert len(found) == len(expected) > 0
+    gaps = np.abs(found - expected) / np.maximum(1, np.abs(expected))
+    worst = gaps.argmax()
+    assert gaps[worst] <= 1e-4, f"number {worst} is {found[worst]}, not {expected[worst]}"
+
+
+def start(flags, environment=(), **options):
+    """The command as a process of its own, with pipes."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(
+        [sys.executable, "-m", "mptrain", "online", *shlex.split(flags)],
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | dict(environment),
+        **pipes | options,
+    )
+
+
+def gone(processes):
+    """Whether they all end, given time."""
+
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 120
+    while any(map(running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return not any(map(running, processes))

@@ -1,0 +1,112 @@
+"""Seeded garbage: through the parser with bounds checks on, and through the whole learner."""
+
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from mptrain.errors import InputError
+from mptrain.online import layout
+from mptrain.online.pipeline import KERNELS
+from mptrain.runtime.cache import load_kernel
+from tests.online.support import ROOT, examples, ours, write
+
+PIECES = [
+    *(bytes([byte]) for byte in b"|||:::   \t\r\n'-+.eE0123456789ax\0\x01\x7f\xff"),
+    *(b"nan", b"inf", b"-inf", b"1e38", b"1e-38", b"1e19", b"1e-45", b"1e999999999999", b"0x1p"),
+    *(b"9" * 25, b"name" * 9, b"nan(", b"\n1 ", b"\n-1 1e30 ", b"\n1e30 ", b" |a", b" |b:1e15 "),
+]
+
+
+def garbage(draw, pieces):
+    """Random pieces of the syntax, or a real line with some dropped in."""
+    if draw.random() < 0.5:
+        return b"".join(draw.choices(PIECES, k=draw.randint(0, pieces))) + b"\n"
+    text = bytearray(draw.choice(examples(count=50).encode().splitlines()))
+    for _ in range(draw.randint(1, 6)):
+        at = draw.randint(0, len(text))
+        text[at : at + draw.randint(0, 3)] = draw.choice(PIECES)
+    return bytes(text) + b"\n"
+
+
+def fuzz_parser():
+    parse, verify = (load_kernel(KERNELS[name]) for name in ("parse", "verify"))
+    draw, guard, parsed = random.Random(0), 0x5A5A5A5A, 0
+    syntax, chunk = np.zeros(layout.SYNTAX.itemsize, np.uint8), np.zeros(1, layout.CHUNK)
+    rules = layout.record_at(syntax, layout.SYNTAX)
+    rules.watched[:] = 1
+
+    def run(text, room, after):
+        source, chunk["end"] = np.frombuffer(text + after, np.uint8), len(text)
+        out, spans = np.full((2, room + 16), guard, np.int32)
+        place = chunk.view(np.int64)
+        size = parse(syntax=syntax, source=source, chunk=place, out=out, room=room, spans=spans)
+        assert size <= room and (out[room:] == guard).all() and (spans[room:] == guard).all()
+        return out[:size] if size >= 0 else None
+
+    with pytest.raises(RuntimeError):  # The checks are on: it runs off a line with no end.
+        run(b"1", 99, b"1" * 99)
+    for _ in range(30_000):
+        text, rules.hash_all = garbage(draw, 30), draw.random() < 0.2
+        words = run(text, draw.choice([draw.randrange(80), 999]), draw.choice(PIECES) * 32)
+        if words is not None:
+            parsed += 1
+            assert chunk["lines"] == text.count(b"\n"), text
+            assert np.array_equal(words, run(text, 999, b"\n" * 32)), text
+            assert verify(chunk=chunk.view(np.int64), examples=words, size=len(words)) > 0, text
+            words[draw.randrange(len(words))] = draw.choice([-1, 0, 1, 300, 2**31 - 1, -(2**31)])
+            verify(chunk=chunk.view(np.int64), examples=words, size=len(words))
+    assert parsed > 15_000
+
+
+def test_the_parser_stays_in_bounds():
+    program = "from tests.online.test_fuzz import fuzz_parser; fuzz_parser()"
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=True)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-q :: --ngram 2 --passes 2",
+        "--sgd --l1 0.01 --l2 0.1",
+        "--loss_function logistic --cubic aab --delay 3 --shard-features 5",
+        "--loss_function poisson --link poisson --normalized --power_t 0.1",
+        "--loss_function hinge --adaptive --active --simulation",
+        "--loss_function quantile --invariant -b 3 --invert_hash names",
+    ],
+)
+def test_garbage_leaves_the_model_finite_on_any_team(flags, teams):
+    draw = random.Random(flags)
+    data = write(b"".join(garbage(draw, 60) for _ in range(2000)))
+    found, *others = (ours(f"-d {data} -f model {flags}", team) for team in teams)
+    assert all(other == found for other in others)
+    assert np.isfinite([float(line.split(" ")[0]) for line in found.split("\n")[:-1]]).all()
+    rows = load_file("model")["rows"]
+    assert rows[:, 0].any() and np.isfinite(rows).all()
+
+
+def test_a_damaged_cache_is_refused_or_learned_from():
+    flags, draw, refused = f"-d {write(examples(count=40))} -c -q ui", random.Random(0), 0
+    ours(flags)
+    whole = Path("data.cache").read_bytes()
+    start = whole.index(b"\n") + 1
+    for _ in range(150):
+        cache = bytearray(whole)
+        for _ in range(4):
+            cache[draw.randrange(start, len(cache))] = draw.choice([0, 1, 127, 128, 255])
+        write(
+            cache[: draw.choice([None, None, None, draw.randrange(start, len(cache))])],
+            "data.cache",
+        )
+        try:
+            ours(flags)
+        except InputError as error:
+            assert "damaged" in str(error)
+            refused += 1
+    assert 50 < refused < 150

@@ -1,0 +1,168 @@
+"""The command as a process: conversations through pipes, and bad days."""
+
+import gzip
+import json
+import os
+import pty
+import resource
+import signal
+import termios
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.online.support import examples, gone, online, ours, start, write
+
+
+@pytest.fixture(autouse=True)
+def compiled(in_empty_folder):
+    ours(f"-d {write('|')}")
+    os.remove("ours")
+
+
+@pytest.fixture
+def launch():
+    started = []
+    yield lambda *given, **options: started.append(start(*given, **options)) or started[-1]
+    for process in started:
+        with suppress(BrokenPipeError), process:
+            process.kill()
+
+
+def ask(process, line):
+    process.stdin.write(line.encode() + b"\n")
+    process.stdin.flush()
+    return process.stdout.readline().decode()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_each_line_is_answered_as_it_arrives(workers, launch):
+    lines = [line for line in examples(count=100).splitlines() if line]
+    expected = ours("-q ui -d " + write("\n".join(lines)))
+    process = launch(f"-q ui -p /dev/stdout -f model --workers {workers}")
+    assert "".join(ask(process, line) for line in lines) == expected
+    assert not Path("model").exists()
+    ask(process, "save|\n|")
+    assert Path("model").exists()
+    process.communicate()
+    assert process.returncode == 0
+
+
+def test_active_learning_needs_a_fraction_of_the_labels(launch):
+    def error(model):
+        rows = zip(ours(f"-d test -t -i {model}").split("\n"), labels, strict=False)
+        return sum((float(row.split()[0]) > 0) != (label == "1") for row, label in rows) / 500
+
+    lines = [
+        line for line in examples(count=2000).splitlines() if line[:3] in ("1  ", "1 |", "-1 ")
+    ]
+    pairs = [(line.split()[0], line[line.index("|") :]) for line in lines]
+    labels = [label for label, _ in pairs[-500:]]
+    write("".join(f"{features}\n" for _, features in pairs[-500:]), "test")
+    process, asked = launch("--active --mellowness 0.0001 -f active --workers 1"), []
+    for number, (label, features) in enumerate(pairs[:-500]):
+        _, tag, *importance = ask(process, f"n{number}{features}").split()
+        assert tag == f"n{number}"
+        if importance:
+            asked.append(float(importance[0]))
+            assert len(ask(process, f"{label} {importance[0]} {features}").split()) == 1
+    assert f"total queries = {len(asked)}" in process.communicate()[1].decode()
+    assert min(asked) == 1 < max(asked) and len(asked) < (len(pairs) - 500) / 2
+    assert error("active") < 0.25
+
+
+def test_gzip_and_passes_work_through_a_pipe(launch):
+    expected = ours(f"-d {write(examples())} --passes 2")
+    process = launch("--compressed --passes 2 -p -")
+    assert process.communicate(gzip.compress(examples().encode()))[0].decode() == expected
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_waiting_saves_what_was_learned(number, launch):
+    process = launch("-p - -f model --workers 2", start_new_session=True)
+    ask(process, "1 |a x")
+    workers = psutil.Process(process.pid).children()
+    os.killpg(process.pid, number)
+    assert process.wait() == 128 + number and gone(workers)
+    assert b"Traceback" not in process.stderr.read()
+    ours(f"-d {write('1 |a x')} -f expected")
+    assert Path("model").read_bytes() == Path("expected").read_bytes()
+
+
+def busy(launch, flags="", **options):
+    """A run that would go on for hours, once it is learning; and its workers."""
+    data = write(examples())
+    flags += f" -d {data} --passes 10000000 --holdout_off -q :: --workers 2 -f model"
+    process = launch(flags, **options)
+    while not process.stderr.readline()[:1].isdigit():
+        assert process.poll() is None
+    children = psutil.Process(process.pid).children()
+    return process, [child for child in children if "runtime.worker" in " ".join(child.cmdline())]
+
+
+def test_sigterm_while_learning_saves_and_reports(launch):
+    process, workers = busy(launch, "-p out --print-json", start_new_session=True)
+    os.killpg(process.pid, signal.SIGTERM)
+    result = json.loads(process.communicate()[0])
+    assert (process.returncode, result["stopped"]) == (143, "signal") and gone(workers)
+    assert Path("out").read_text().count("\n") == result["examples"]
+    assert online("-d data -i model -t --quiet") == 0
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_killed_worker_ends_the_run_and_keeps_the_old_model(victim, launch):
+    write("old", "model")
+    process, workers = busy(launch, "-p out --shard-features 1")
+    workers[victim].kill()
+    last = process.communicate()[1].decode().splitlines()[-1]
+    assert process.returncode == 1 and gone(workers)
+    assert last.endswith(f"(process {workers[victim].pid}) was killed by SIGKILL")
+    assert sorted(os.listdir()) == ["data", "model"] and Path("model").read_text() == "old"
+
+
+def test_workers_and_memory_go_with_a_killed_parent(launch):
+    process, workers = busy(launch)
+    segments = [part.path for part in workers[0].memory_maps() if "/dev/shm" in part.path]
+    process.kill()
+    assert len(workers) == 2 and gone(workers)
+    assert segments and not any(os.path.exists(path.split()[0]) for path in segments)
+    assert os.listdir() == ["data"]
+
+
+def test_a_closed_pipe_ends_the_run_quietly_and_saves(launch):
+    process, workers = busy(launch, "-p -")
+    process.stdout.close()
+    complaint = process.stderr.read().decode()
+    assert process.wait() == 141 and gone(workers)
+    assert "Error" not in complaint and "mptrain:" not in complaint
+    assert online("-d data -i model -t --quiet") == 0
+
+
+@pytest.mark.parametrize(
+    "flags", ["-f out", "-p out", "--readable_model out", "--cache_file out", "--passes 2"]
+)
+def test_a_full_disk_gets_one_line_and_keeps_the_old_file(flags, launch):
+    """A limit on the size of files fails writes as a full disk does."""
+    write("old", "out")
+    process = launch(
+        f"-d {write(examples())} {flags} --quiet --workers 1",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
+    )
+    (line,) = process.communicate()[1].decode().splitlines()
+    assert process.returncode == 1 and line.startswith("mptrain: cannot write")
+    assert sorted(os.listdir()) == ["data", "out"] and Path("out").read_text() == "old"
+
+
+def test_a_terminal_gets_a_bar_and_the_table(launch):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    process = launch(f"-d {write(examples())}", stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with open(screen, "rb", buffering=0) as file, suppress(OSError):
+        while piece := file.read(4096):
+            shown += piece
+    assert process.wait() == 0
+    assert b"pass 1:" in shown and b"average  since" in shown and b"finished run" in shown
