@@ -41,7 +41,15 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
     width = max(map(len, result))
     for key, value in result.items():
         if value is not None:
-            print(f"{key:<{width}}  {f'{value:.6g}' if isinstance(value, float) else value}")
+            print(f"{key:<{width}}  {shown(value)}")
+
+
+def shown(value: object) -> str:
+    """For a terminal, which must not obey what a file or a label holds."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    text = "-" if value is None else str(value)
+    return text if text.isprintable() else ascii(text)
 
 
 @contextmanager

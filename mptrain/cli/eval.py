@@ -1,56 +1,83 @@
-"""Score a model on data: its error, its loss and the number of samples."""
+"""Score a model on data: its error and loss; a classifier's AUC, precision and recall; the
+PSNR of images; the percentiles of an autoencoder's errors."""
 
-from mptrain.cli.common import Parser, print_result
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from mptrain.cli.common import Parser, print_result, shown
 from mptrain.cli.flags import add_settings
-from mptrain.data.load import load_like
-from mptrain.data.preparation import Reading, parse_sides
+from mptrain.data.preparation import Reading, class_number, parse_sides
 from mptrain.errors import InputError
-from mptrain.net.model import Model, read_model
-from mptrain.train.predictor import Runner
+from mptrain.net.model import read_model
+from mptrain.train.predictor import INPUT_SETTINGS, TARGET_SETTINGS, reading_from
+from mptrain.train.report import Asked, report
+from mptrain.train.runner import Runner
 
 
 def model_parser(command: str, description: str | None) -> Parser:
     """With the flags of every command that runs a model on data."""
     parser = Parser(command, description)
-    parser.add_argument("model", metavar="MODEL", help="a model file, or a run folder")
-    parser.add_argument("--data", metavar="PATH", required=True, help="in any of train's formats")
-    parser.add_argument("--shape", metavar="HxWxC", help="never needed: checked against the model")
-    parser.add_argument(
-        "--crops", type=int, default=1, metavar="1|2|5|10", help="average over so many crops"
-    )
-    add_settings(parser, ["skip_bad", "workers", "cpus"])
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a model file, or a run folder")
+    add("--data", metavar="PATH", required=True, help="in any of train's formats")
+    add("--crops", type=int, default=1, metavar="1|2|5|10", help="average over so many crops")
+    add("--threshold", type=float, metavar="X", help="the probability that counts as positive")
+    size = parser.add_mutually_exclusive_group().add_argument
+    size("--shape", metavar="HxWxC", help="the model's own: resize all images to it")
+    size("--full-size", action="store_true", default=None, help="never resize an image")
+    add_settings(parser, ["positive", *INPUT_SETTINGS, "workers", "cpus"])
     return parser
 
 
-def open_model(path: str, shape: str | None) -> Model:
-    model = read_model(path)
-    known = model.preparation.shapes.get("x", ())
-    if shape and parse_sides(shape, "HxWxC", "--shape") != known:
-        raise InputError(f"--shape is {shape}, but the model takes {'x'.join(map(str, known))}")
-    return model
+def runner_of(flags: argparse.Namespace) -> Runner:
+    model = read_model(flags.model)
+    record = model.preparation
+    if flags.shape:
+        known = [record.shapes.get("x", ()), *[record.shapes.get("y")] * bool(record.degrade)]
+        if parse_sides(flags.shape, "HxWxC", "--shape") not in known:
+            taken = "x".join(map(str, record.shapes.get("x", ())))
+            raise InputError(f"--shape is {flags.shape}, but the model takes {taken}")
+        flags.full_size = False
+    if flags.positive is not None:
+        number = class_number(record.labels.get("y", ()), flags.positive)
+        model.preparation = replace(record, positive=number)
+    return Runner(model, flags.workers, flags.cpus)
+
+
+def reading_of(flags: argparse.Namespace, keys: tuple[str, ...], **more: Any) -> Reading:
+    return reading_from({key: getattr(flags, key) for key in keys}, keys, **more)
+
+
+def _print_table(rows: Sequence[Sequence[Any]]) -> None:
+    cells = [[shown(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    print()
+    for row in cells:
+        print("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))
 
 
 def main(arguments: list[str]) -> int:
     parser = model_parser("eval", __doc__)
-    add_settings(parser, ["labels"])
+    add_settings(parser, TARGET_SETTINGS)
     parser.add_argument("--top-k", type=int, metavar="K", help="also the top-K error")
     parser.add_argument("--confusion", action="store_true", help="also the confusion table")
     flags = parser.read(arguments)
-    runner = Runner(open_model(flags.model, flags.shape), flags.workers, flags.cpus)
-    reading = Reading(labels=flags.labels, skip_bad=bool(flags.skip_bad))
-    data = load_like(flags.data, runner.model.preparation, reading)
-    report = runner.report(data, flags.crops, flags.top_k, flags.confusion)
-    if flags.print_json or not flags.confusion:
-        print_result(report, flags.print_json)
-        return 0
-    classes, counts = report.pop("classes"), report.pop("confusion")
-    print_result(report, as_json=False)
-    rows = [
-        ["true \\ predicted", *classes],
-        *([c, *r] for c, r in zip(classes, counts, strict=True)),
-    ]
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    print()
-    for row in rows:
-        print("  ".join(f"{cell!s:>{width}}" for cell, width in zip(row, widths, strict=True)))
+    runner, reading = runner_of(flags), reading_of(flags, INPUT_SETTINGS + TARGET_SETTINGS)
+    asked = Asked(*(getattr(flags, key) for key in Asked._fields))
+    facts = report(runner, flags.data, reading, asked)
+    tables = []
+    for key, corner in () if flags.print_json else (("per_class", "class"), ("percentiles", "%")):
+        if rows := facts.pop(key, None):
+            body = ([name, *row.values()] for name, row in rows.items())
+            tables.append([[corner, *next(iter(rows.values()))], *body])
+    if flags.confusion and not flags.print_json:
+        classes, counts = facts.pop("classes"), facts.pop("confusion")
+        body = ([label, *row] for label, row in zip(classes, counts, strict=True))
+        tables.append([["true \\ predicted", *classes], *body])
+    print_result(facts, flags.print_json)
+    for table in tables:
+        _print_table(table)
     return 0

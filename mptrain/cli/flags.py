@@ -6,11 +6,13 @@ from typing import get_args
 
 from mptrain.cli.common import Parser
 from mptrain.train.config import gather_settings
-from mptrain.train.settings import PATHS, Settings, choices, flag, setting_types
+from mptrain.train.settings import COLUMN_LISTS, PATHS, Settings, choices, flag, setting_types
 
 # Each heading in the help, by the first setting under it.
 HEADINGS = {
     "data": "data",
+    "target": "tables",
+    "targets": "image to image",
     "net": "network",
     "batch_size": "learning",
     "block_size": "length and stopping",
@@ -35,8 +37,9 @@ def add_settings(parser: Parser, keys: Iterable[str] | None = None) -> None:
             continue
         allowed = "|".join(map(str, choices(kind)))
         text = notes[0] + (f" (default {default})" if default else "")
+        shown = allowed or ("PATH" if key in PATHS else "X")
         group.add_argument(
-            flag(key), metavar=allowed or ("PATH" if key in PATHS else "X"), help=text
+            flag(key), action="append" if key in COLUMN_LISTS else "store", metavar=shown, help=text
         )
 
 

@@ -1,93 +1,124 @@
-"""Write a model's predictions, a row for each input: as CSV, or with --out X.npy as an array."""
+"""Write a model's predictions: a CSV row for each input, an array (--out X.npy), or, from a
+network that makes them, images (--out FOLDER)."""
 
-import csv
-import io
-import sys
+import argparse
+import itertools
+import logging
+import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.lib import format as npy
 
 from mptrain.cli.common import print_result
-from mptrain.cli.eval import model_parser, open_model
-from mptrain.data.dataset import Dataset
+from mptrain.cli.eval import model_parser, reading_of, runner_of
+from mptrain.cli.writers import Columns, ImageWriter, print_columns, write_csv, write_npy
+from mptrain.data.preparation import IMAGE_SUFFIXES
 from mptrain.errors import InputError
-from mptrain.runtime.files import write_whole
-from mptrain.train.predictor import Runner
+from mptrain.net.model import Model
+from mptrain.train.metrics import decisions
+from mptrain.train.pictures import Made, load_parts, make
+from mptrain.train.predictor import INPUT_SETTINGS, predict
+from mptrain.train.report import check_threshold
+from mptrain.train.runner import flat
 
-Rows = Iterator[list[Any]]
-
-
-def as_text(cell: Any) -> Any:
-    """Keeps a spreadsheet from running a label or a file's name as a formula."""
-    if not (isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))):
-        return cell
-    return cell if cell[1:].replace(".", "", 1).isdecimal() and cell[0] in "+-" else f"'{cell}"
+log = logging.getLogger("mptrain")
 
 
-def _table(runner: Runner, data: Dataset, layer: str | None, crops: int) -> tuple[list[str], Rows]:
-    model, graph = runner.model, runner.model.graph
-    if not layer and crops == 1 and model.preparation.task == "autoencode":
-        return ["error"], ([error] for part in runner.errors(data) for error in part)
-    outputs = (row.ravel() for part in runner.outputs(data, layer, crops) for row in part)
-    if model.classes and not layer:
-        labels = [as_text(label) for label in model.classes]
-        header = ["prediction", *(f"probability_{label}" for label in model.classes)]
-        return header, ([labels[row.argmax()], *row] for row in outputs)
-    size, stem = graph.shapes[layer or graph.output].size, layer or "prediction"
-    return [f"{stem}_{n}" for n in range(size)] if size > 1 else [stem], map(list, outputs)
+def _columns(made: Made, model: Model, flags: argparse.Namespace) -> Columns:
+    columns: Columns = [(flags.id or "file", made.names)] if made.names else []
+    values = made.outputs.reshape(len(made.outputs), -1)
+    if made.targets is not None:
+        errors, peaks = made.errors(model)
+        columns += [("error", errors), ("peak_error", peaks)]
+        if flags.threshold is not None:
+            columns.append(("above_threshold", (errors > flags.threshold).astype(int)))
+    elif model.classes and not flags.layer:
+        chosen = decisions(values, model.positive, flags.threshold)
+        columns.append(("prediction", [model.classes[number] for number in chosen]))
+        columns += zip((f"probability_{label}" for label in model.classes), values.T, strict=True)
+    else:
+        stem, size = flags.layer or "prediction", values.shape[1]
+        columns += ((f"{stem}_{n}" if size > 1 else stem, values[:, n]) for n in range(size))
+    return columns
 
 
-def _write_csv(file: BinaryIO, data: Dataset, header: list[str], rows: Rows) -> None:
-    if data.files is not None:
-        header = ["file", *header]
-        rows = ([as_text(name), *row] for name, row in zip(data.files, rows, strict=True))
-    first = next(rows)  # Whatever is refused is refused before anything is written.
-    text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
-    try:
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerows([header, first])
-        writer.writerows(rows)
-    finally:
-        text.detach()
+def _form(flags: argparse.Namespace, model: Model) -> str:
+    """What --out is to get: csv, npy or images."""
+    out, images = flags.out, model.makes_images and not flags.layer
+    if not out:
+        if images and not model.reconstructs:
+            raise InputError("this network makes images: give --out FOLDER, or --out FILE.npy")
+        return "csv"
+    if out.resolve() in (Path(flags.data).resolve(), Path(flags.model).resolve()):
+        raise InputError(f"--out {out} would replace an input")
+    suffix, device = out.suffix.lower(), out.exists() and not (out.is_file() or out.is_dir())
+    if images and not device and suffix not in (".csv", ".npy"):
+        return "images"
+    if suffix in (*IMAGE_SUFFIXES, ".tsv", ".parquet", ".xlsx", ".json", ".npz"):
+        raise InputError(f"--out {out}: these predictions can be written as .csv or .npy")
+    if out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"--out must name a file in a folder that exists, not {out}")
+    return "npy" if suffix == ".npy" else "csv"
 
 
-def _write_npy(file: BinaryIO, count: int, parts: Iterator[np.ndarray]) -> None:
-    for index, part in enumerate(parts):
-        if not index:
-            header = {"descr": "<f4", "fortran_order": False, "shape": (count, *part.shape[1:])}
-            npy.write_array_header_1_0(file, header)
-        file.write(np.ascontiguousarray(part, "<f4").data)
+def _check(flags: argparse.Namespace, model: Model, form: str, compare: bool) -> None:
+    if flags.error_maps and not (compare and model.makes_images):
+        raise InputError("--error-maps needs an autoencoder of images, and no --layer")
+    if flags.id and form == "npy":
+        raise InputError("--id needs CSV: an array holds only the outputs")
+    if flags.threshold is None:
+        return
+    if flags.layer or form == "npy" or math.isnan(flags.threshold):
+        raise InputError("--threshold takes a number, and goes with neither --layer nor .npy")
+    if not compare:
+        check_threshold(model, flags.threshold)
+        label = model.classes[model.positive or 0]
+        log.info(f"predicting {label!r} where its probability is at least {flags.threshold:g}")
+
+
+def _writing(parts: Iterator[Made], out: Path | None, maps: Path | None) -> Iterator[Made]:
+    """The same parts, whose images are written as they pass."""
+    images, errors = (path and ImageWriter(path) for path in (out, maps))
+    for made in parts:
+        if images:
+            images.write(made.names, made.outputs)
+        if errors:
+            errors.write(made.names, made.error_maps()[..., np.newaxis])
+        yield made
 
 
 def main(arguments: list[str]) -> int:
     parser = model_parser("predict", __doc__)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="by default, CSV on stdout")
+    parser.add_argument("--out", type=Path, metavar="PATH", help="by default, CSV on stdout")
     parser.add_argument("--layer", metavar="NAME", help="write this layer's values instead")
+    parser.add_argument("--id", metavar="COLUMN", help="copy this column of a table through")
+    parser.add_argument("--error-maps", type=Path, metavar="DIR", help="an autoencoder's, as PNG")
     flags = parser.read(arguments)
-    out, layer = flags.out, flags.layer
-    if out and (out.is_dir() or not out.parent.is_dir()):
-        raise InputError(f"--out must name a file in a folder that exists, not {out}")
-    if out and out.resolve() in (Path(flags.data).resolve(), Path(flags.model).resolve()):
-        raise InputError(f"--out {out} would replace an input")
-    runner = Runner(open_model(flags.model, flags.shape), flags.workers, flags.cpus)
-    data = runner.inputs(flags.data, layer, bool(flags.skip_bad))
-    if flags.print_json and not out:
-        header, rows = _table(runner, data, layer, flags.crops)
-        cells = [[c.item() if isinstance(c, np.generic) else c for c in row] for row in rows]
-        columns = dict(zip(header, zip(*cells, strict=True), strict=True))
-        print_result(
-            {"samples": len(data)} | ({"file": data.files} if data.files else {}) | columns, True
-        )
+    runner, reading = runner_of(flags), reading_of(flags, INPUT_SETTINGS, id_column=flags.id)
+    model, form = runner.model, _form(flags, runner.model)
+    compare = model.reconstructs and not flags.layer and flags.crops == 1
+    _check(flags, model, form, compare)
+    folders = (flags.out if form == "images" else None, flags.error_maps)
+    ImageWriter.check(*filter(None, folders), source=Path(flags.data))
+    if compare:
+        made = make(runner, load_parts(model, flags.data, reading, flags.full_size), compare)
+    else:
+        made = predict(runner, flags.data, reading, flags.layer, flags.crops, flags.full_size)
+    parts = _writing(made, *folders)
+    # Whatever is refused is refused before anything is written.
+    parts = itertools.chain([next(parts)], parts)
+    tables = (_columns(part, model, flags) for part in parts)
+    if form == "npy":
+        count = write_npy(flags.out, (flat(part.outputs) for part in parts))
+    elif form == "images" and not compare:
+        count = sum(len(part.outputs) for part in parts)
+    elif form == "csv" and flags.out:
+        count = write_csv(flags.out, tables)
+    else:
+        print_columns(tables, flags.print_json)
         return 0
-    with write_whole(out) if out else nullcontext(sys.stdout.buffer) as file:
-        if out and out.suffix.lower() == ".npy":
-            _write_npy(file, len(data), runner.outputs(data, layer, flags.crops))
-        else:
-            _write_csv(file, data, *_table(runner, data, layer, flags.crops))
+    log.info(f"wrote {count:,} prediction{'s' * (count > 1)} to {flags.out}")
     if flags.print_json:
-        print_result({"samples": len(data), "out": str(out)}, as_json=True)
+        print_result({"samples": count, "out": str(flags.out)}, as_json=True)
     return 0

@@ -11,7 +11,8 @@ import numpy as np
 
 from mptrain.data.arrays import Array, LazyArray, fill, pieces, sample_bytes, spread, take
 from mptrain.data.preparation import Preparation
-from mptrain.errors import InputError
+from mptrain.data.splits import held_out
+from mptrain.data.tables.columns import Table
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.segment import NoSharedMemory, new_array, segment_of
 
@@ -27,8 +28,9 @@ class Contents:
     """What a reader found: arrays of any type, with samples along the first axis."""
 
     arrays: dict[str, Array]
-    files: Sequence[str] | None = None  # Of each row, where rows are files.
+    files: Sequence[str] | None = None  # Of each row: its file, or a table's --id.
     groups: np.ndarray | None = None  # Rows of one group stay on one side of a split.
+    table: Table | None = None
 
 
 @dataclass
@@ -68,6 +70,10 @@ class Dataset:
         """Copies of a few samples."""
         return {name: take(array, self.ids(places)) for name, array in self.arrays.items()}
 
+    def class_sizes(self) -> np.ndarray:
+        numbers = np.asarray(self.arrays["y"])[self.ids(np.arange(len(self)))]
+        return np.bincount(numbers, minlength=len(self.preparation.labels["y"]))
+
     def shared(self) -> "Dataset":
         """The same data in shared memory, if it fits with room to spare; else this one."""
         room = usable_memory()
@@ -89,17 +95,11 @@ class Dataset:
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """The rest, and that share of the samples: of each class, or of the groups."""
-        random = np.random.default_rng(seed)
-        units = self.stored if self.groups is None else int(self.groups.max()) + 1
-        order = random.permutation(units)
-        if self.groups is None and "y" in self.preparation.labels:
-            order = order[np.argsort(np.asarray(self.arrays["y"])[order], kind="stable")]
-        count = max(1, round(share * units))
-        if count >= units:
-            raise InputError(f"--val-split {share} leaves nothing to train on")
-        held = np.zeros(units, bool)
-        held[order[(2 * np.arange(count) + 1) * units // (2 * count)]] = True
-        held = held if self.groups is None else held[self.groups]
+        if self.groups is not None:
+            held = held_out(int(self.groups.max()) + 1, None, share, seed)[self.groups]
+        else:
+            classes = np.asarray(self.arrays["y"]) if "y" in self.preparation.labels else None
+            held = held_out(self.stored, classes, share, seed)
         rest, part = np.flatnonzero(~held), np.flatnonzero(held)
         return replace(self, subset=rest), replace(self, subset=part)
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -43,17 +44,27 @@ def list_images(folder: Path) -> list[str]:
     return names
 
 
+def listing(source: Path) -> tuple[Path, list[str]]:
+    """A folder and its images. A single image file counts as a folder of one."""
+    return (source.parent, [source.name]) if source.is_file() else (source, list_images(source))
+
+
+def sizes_in(source: Path) -> Iterator[tuple[int, ...]]:
+    """The height and width of each image that can be read."""
+    folder, names = listing(source)
+    for name in names:
+        with suppress(BadImage):
+            yield image_shape(f"{folder}/{name}")[:2]
+
+
 def read_folder(source: Path, reading: Reading) -> Contents:
-    """A single image file counts as a folder of one."""
-    folder, names = (
-        (source, list_images(source)) if source.is_dir() else (source.parent, [source.name])
-    )
+    folder, names = listing(source)
     labelled = "y" in reading.wanted and not reading.labels and any("/" in n for n in names)
     if labelled and (loose := next((name for name in names if "/" not in name), None)):
         raise InputError(
             f"{folder / loose} is in no class's subfolder: move it, or give --task autoencode"
         )
-    images = _Images(folder, names, reading)
+    images = Images(folder, names, reading)
     contents = images.patches() if reading.patch else images.whole(source)
     images.warn_of_skipped()
     if labelled:
@@ -64,13 +75,13 @@ def read_folder(source: Path, reading: Reading) -> Contents:
 
 def write_raw(folder: Path, reading: Reading, out: BinaryIO) -> tuple[int, ...]:
     """Write a folder's images one after another, and return their N×H×W×C."""
-    images = _Images(folder, list_images(folder), reading)
+    images = Images(folder, list_images(folder), reading)
     shape = images.write(out)["shape"]
     images.warn_of_skipped()
     return shape
 
 
-class _Images:
+class Images:
     """Image files, whose list loses those that prove unreadable if that is allowed."""
 
     def __init__(self, folder: Path, names: list[str], reading: Reading) -> None:
@@ -124,14 +135,17 @@ class _Images:
         self.names = facts["names"]
         return Contents({"x": array}, files=self.names)
 
-    def patches(self) -> Contents:
-        height, width = self.reading.patch or ()
+    def patches(self, scale: int = 1) -> Contents:
+        """`scale` is for targets that are so many times larger than their inputs."""
+        height, width = (side * scale for side in self.reading.patch or ())
         shapes = list(self.each(image_shape))
         channels = self.reading.shape[2] if self.reading.shape else max(s[2] for s in shapes)
         for name, shape in zip(self.names, shapes, strict=True):
             if shape[0] < height or shape[1] < width:
-                raise InputError(f"{self.folder / name} is smaller than a {height}x{width} patch")
+                raise InputError(f"{self.folder / name} is smaller than --patch {height}x{width}")
         if (size := sum(shape[0] * shape[1] * channels for shape in shapes)) > usable_memory():
             raise InputError(f"the images of {self.folder} need {size:,} bytes, more than is free")
-        patches = Patches(list(self.each(lambda path: read_image(path, channels))), height, width)
-        return Contents({"x": patches}, groups=patches.owners)
+        images = list(self.each(lambda path: read_image(path, channels)))
+        patches = Patches(images, height, width, scale)
+        files = [self.names[owner] for owner in patches.owners.tolist()]
+        return Contents({"x": patches}, files, patches.owners)

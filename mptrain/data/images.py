@@ -66,4 +66,5 @@ def write_image(path: Path, pixels: np.ndarray) -> None:
     """H×W×C bytes, in the format that the name says. Of odd channels, only the first is shown."""
     image = Image.fromarray(pixels if pixels.shape[2] in (3, 4) else pixels[:, :, 0])
     with write_whole(path) as file:
-        image.save(file, path.suffix[1:], compress_level=1)
+        form = Image.registered_extensions()[path.suffix.lower()]
+        image.save(file, form, compress_level=1, quality=95)

@@ -1,219 +1,200 @@
-"""From a path or arrays to a `Dataset`: picks the reader, checks the samples, numbers classes."""
+"""From a path or arrays to a `Dataset`: for training, or prepared as a model's own data was."""
 
-import os
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from mptrain.data.arrays import Array, FileArray, LazyArray, pieces, take
-from mptrain.data.binary import cifar_files, read_cifar, read_raw
+from mptrain.data import samples
+from mptrain.data.arrays import Array, spread, take
 from mptrain.data.dataset import Contents, Dataset
-from mptrain.data.idx import is_idx, labels_beside, read_idx
-from mptrain.data.numpy_files import read_npy, read_npz
-from mptrain.data.preparation import (
-    IMAGE_SUFFIXES,
-    MOST_CLASSES,
-    Label,
-    Preparation,
-    Reading,
-    Task,
-    check_sample,
-)
+from mptrain.data.degrade import Degraded, parse_degrade
+from mptrain.data.preparation import Label, Preparation, Reading, class_number
+from mptrain.data.sources import Source, is_photos, is_table, name_of, read_arrays, sheet_of
+from mptrain.data.tables.apply import apply_table, encoded
+from mptrain.data.tables.columns import Table
+from mptrain.data.tables.learn import learn_table
+from mptrain.data.tables.sheet import listed
 from mptrain.errors import InputError
 
-# A path; or an array `x`, a pair `(x, y)` or arrays by name.
-Source = Any
+# Image to image, photographs with a longer side than this are cut into patches unasked.
+LONGEST_WHOLE_SIDE = 128
+PATCH_SIDE = 32
+
+log = logging.getLogger("mptrain")
 
 
 def load_dataset(source: Source, reading: Reading) -> Dataset:
     """Training data, from which the task, the shapes and the classes are learnt."""
-    contents, where = _read(source, reading)
-    task = reading.task or _task_of(contents.arrays.get("y"))
-    arrays = _required(contents, replace(reading, task=task), where)
+    where = name_of(source)
+    if is_table(source, expected=bool(reading.target)):
+        _refuse(reading, "labels targets degrade shape patch", f"{where} is a table")
+        with sheet_of(source, [reading.target] if reading.target else []) as sheet:
+            contents = learn_table(sheet, reading)
+    else:
+        _refuse(reading, "target drop keep categorical", f"{where} is not a table")
+        reading = _with_patches(source, reading)
+        contents = read_arrays(source, _to_read(reading))
+    task = reading.task or samples.task_of(contents.arrays.get("y"))
+    reading = replace(reading, task=task)
     labels = {
-        name: _classes(array, f"{name} in {where}")
-        for name, array in arrays.items()
-        if (task == "classify" and _is_column(array) if name == "y" else _is_labels(name, array))
+        name: samples.classes_of(array, f"{name} in {where}")
+        for name, array in samples.required(contents, _to_read(reading), where).items()
+        if samples.is_labels(name, array, task)
     }
-    ready = _converted(arrays, labels, where)
+    ready = _ready(contents, reading, labels, where)
     shapes: dict[str, Any] = {
         name: (1, 1, len(labels[name])) if name in labels else array.shape[1:]
         for name, array in ready.items()
     }
-    if reading.shape and not reading.patch and shapes.get("x") != reading.shape:
-        raise InputError(f"the samples of {where} are {_text(shapes.get('x', ()))}, unlike --shape")
+    read = shapes.get("y" if reading.degrade else "x", ())
+    if reading.shape and not reading.patch and read != reading.shape:
+        raise InputError(f"the samples of {where} are {_text(read)}, unlike --shape")
+    positive = samples.positive_of(labels["y"], np.asarray(ready["y"])) if "y" in labels else None
+    if reading.positive is not None:
+        positive = class_number(labels.get("y", ()), reading.positive)
     preparation = Preparation(
-        task=task, shapes=shapes, labels=labels, fit=reading.fit, patches=bool(reading.patch)
+        task=task,
+        shapes=shapes,
+        labels=labels,
+        fit=reading.fit,
+        patches=bool(reading.patch),
+        byte_arrays=tuple(name for name, array in ready.items() if array.dtype == np.uint8),
+        resized=bool(reading.shape) and is_photos(source),
+        degrade=reading.degrade,
+        table=contents.table,
+        positive=positive,
     )
     return Dataset(ready, preparation, contents.files, contents.groups)
 
 
-def load_like(source: Source, preparation: Preparation, reading: Reading) -> Dataset:
+def load_like(source: Source, record: Preparation, reading: Reading) -> Dataset:
     """More data, prepared as the training data was. Of `reading`, it heeds `arrays` (by default
-    all that training had), `labels` and `skip_bad`."""
-    shape = preparation.shapes.get("x")
-    reading = replace(
-        reading,
-        task=preparation.task,
-        arrays=reading.arrays or tuple(preparation.shapes),
-        shape=shape,
-        fit=preparation.fit,
-        patch=shape[:2] if shape and preparation.patches else None,
-    )
-    contents, where = _read(source, reading)
-    ready = _converted(_required(contents, reading, where), preparation.labels, where)
+    all that training had), where the targets are, `skip_bad`, and how a table is spelt."""
+    return _like(source, record, reading, any_size=False)
+
+
+def load_own_size(source: Source, record: Preparation, reading: Reading) -> Iterator[Dataset]:
+    """As `load_like`, but images keep their height and width. Each part has those of one size."""
+    if not is_photos(source):
+        yield _like(source, record, reading, any_size=True)
+        return
+    from mptrain.data import folders, pairs  # Loads Pillow.
+
+    own = _reading_like(record, reading)
+    size = (own.shape or ())[:2]
+    if not record.patches and all(each == size for each in folders.sizes_in(Path(source))):
+        yield load_like(source, record, reading)
+        return
+    factor = parse_degrade(own.degrade).downscale if own.degrade else 1
+    for contents in pairs.each_photo(Path(source), own):
+        photo = np.asarray(contents.arrays["x"])
+        height, width = (side - side % factor for side in photo.shape[1:3])
+        contents.arrays["x"] = photo[:, :height, :width]
+        yield Dataset(_ready(contents, own, {}, str(source)), record, contents.files)
+
+
+def _like(source: Source, record: Preparation, reading: Reading, any_size: bool) -> Dataset:
+    where, reading, table = name_of(source), _reading_like(record, reading), record.table
+    if is_table(source, expected=bool(table)):
+        if not table:
+            raise InputError(f"{where} is a table, but the model was not trained on one")
+        _refuse(reading, "labels targets", f"{where} is a table")
+        with sheet_of(source, [column.name for column in table.columns]) as sheet:
+            contents = apply_table(sheet, record, reading)
+    elif reading.id_column:
+        raise InputError(f"--id names a column, but {where} is not a table")
+    elif table and is_photos(source):
+        raise InputError(f"{where} is not a table, and the model was trained on one")
+    else:
+        contents = read_arrays(source, _to_read(reading))
+        if table and "x" in contents.arrays:
+            contents.arrays["x"] = _from_values(contents.arrays["x"], table, where)
+    ready = _ready(contents, reading, record.labels, where)
     for name, array in ready.items():
-        if name not in preparation.labels and array.shape[1:] != preparation.shapes[name]:
+        found, wanted = array.shape[1:], record.shapes[name]
+        resizable = any_size and found[:2] != (1, 1) and found[2:] == wanted[2:]
+        if name not in record.labels and found != wanted and not resizable:
             raise InputError(
-                f"the samples of {name} in {where} are {_text(array.shape[1:])}, "
-                f"but the model's are {_text(preparation.shapes[name])}"
+                f"the samples of {name} in {where} are {_text(found)}, "
+                f"but the model's are {_text(wanted)}"
             )
-    return Dataset(ready, preparation, contents.files, contents.groups)
+        floats = name in record.byte_arrays and array.dtype != np.uint8
+        if floats and take(array, spread(len(array), 16)).max() > 2:
+            log.warning(
+                f"the model learnt from bytes, divided by 255, but {name} in {where} holds larger "
+                "numbers that are used as they are: give uint8, or values from 0 to 1"
+            )
+    return Dataset(ready, record, contents.files, contents.groups)
+
+
+def _reading_like(record: Preparation, reading: Reading) -> Reading:
+    arrays = reading.arrays or tuple(record.shapes)
+    if reading.targets and ("y" not in record.shapes or "y" in record.labels):
+        raise InputError("--targets needs a model that was trained from image to image")
+    degrade = record.degrade if "y" in arrays and not reading.targets else None
+    missing = record.table.missing if record.table else None
+    shape = record.shapes.get("y" if degrade else "x")
+    return replace(
+        reading,
+        task=record.task,
+        arrays=arrays,
+        shape=shape,
+        fit=record.fit,
+        patch=shape[:2] if shape and record.patches else None,
+        degrade=degrade,
+        missing=",".join(filter(None, [missing, reading.missing])),
+        target_channels=record.shapes["y"][2] if reading.targets else None,
+    )
+
+
+def _to_read(reading: Reading) -> Reading:
+    return reading.wanting(("x",)) if reading.degrade else reading
+
+
+def _ready(
+    contents: Contents, reading: Reading, labels: Mapping[str, tuple[Label, ...]], where: str
+) -> dict[str, Array]:
+    ready = samples.converted(samples.required(contents, _to_read(reading), where), labels, where)
+    if reading.degrade:
+        return {"x": Degraded(ready["x"], parse_degrade(reading.degrade)), "y": ready["x"]}
+    return ready
+
+
+def _with_patches(source: Source, reading: Reading) -> Reading:
+    paired = reading.targets or reading.degrade
+    if reading.shape or reading.patch or not paired or not is_photos(source):
+        return reading
+    from mptrain.data.folders import sizes_in  # Loads Pillow.
+
+    size = next(sizes_in(Path(source)), (0, 0))
+    side = PATCH_SIDE * (parse_degrade(reading.degrade).downscale if reading.degrade else 1)
+    large = max(size) > LONGEST_WHOLE_SIDE and min(size) >= side
+    return replace(reading, patch=(side, side)) if large else reading
+
+
+def _from_values(array: Array, table: Table, where: str) -> np.ndarray:
+    """A table model takes an array of its columns' values."""
+    if array.shape[1:] != (len(table.columns),) or array.dtype.kind not in "biuf" or not len(array):
+        raise InputError(
+            f"{where} must be a table, or rows of {len(table.columns)} numbers: "
+            f"those of {listed(column.name for column in table.columns)}"
+        )
+    values = take(array, np.arange(len(array)))
+    if np.isinf(values).any():
+        raise InputError(
+            f"{where} has an infinite value, in row {np.isinf(values).any(1).argmax()}"
+        )
+    return encoded(table, list(values.T), where)
+
+
+def _refuse(reading: Reading, keys: str, why: str) -> None:
+    if key := next((key for key in keys.split() if getattr(reading, key)), None):
+        raise InputError(f"--{key} does not apply: {why}")
 
 
 def _text(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape[2:] if shape[:2] == (1, 1) else shape))
-
-
-def _read(source: Source, reading: Reading) -> tuple[Contents, str]:
-    if isinstance(source, str | os.PathLike):
-        contents, where = _read_path(Path(source), reading), str(source)
-    else:
-        if not isinstance(source, Mapping):
-            source = dict(
-                zip("xy", source if isinstance(source, tuple) else (source,), strict=False)
-            )
-        try:
-            contents = Contents({name: np.asarray(values) for name, values in source.items()})
-        except ValueError as error:
-            raise InputError(f"the data is not a regular array: {error}") from None
-        where = "the data"
-    if reading.labels and "y" in reading.wanted:
-        path = Path(reading.labels)
-        contents.arrays["y"] = read_npy(path) if path.suffix.lower() == ".npy" else read_idx(path)
-    return contents, where
-
-
-def _read_path(path: Path, reading: Reading) -> Contents:
-    if not os.path.exists(path):
-        raise InputError(f"{path} does not exist")
-    suffix = path.suffix.lower()
-    if files := cifar_files(path, reading.shape):
-        return read_cifar(path, files)
-    if path.is_dir() or suffix in IMAGE_SUFFIXES:
-        from mptrain.data.folders import read_folder  # Loads Pillow.
-
-        return read_folder(path, reading)
-    if suffix == ".npz":
-        return Contents(read_npz(path, reading.wanted))
-    if suffix == ".npy":
-        return Contents({"x": read_npy(path)})
-    if is_idx(path):
-        arrays = {"x": read_idx(path)}
-        if "y" in reading.wanted and not reading.labels and (labels := labels_beside(path)):
-            arrays["y"] = read_idx(labels)
-        return Contents(arrays)
-    return read_raw(path, reading.shape)
-
-
-def _is_column(array: Array) -> bool:
-    return array.shape[1:] in ((), (1,))
-
-
-def _is_labels(name: str, array: Array) -> bool:
-    return name != "x" and _is_column(array) and array.dtype.kind != "f"
-
-
-def _task_of(targets: Array | None) -> Task:
-    return (
-        "autoencode" if targets is None else "classify" if _is_labels("y", targets) else "regress"
-    )
-
-
-def _required(contents: Contents, reading: Reading, where: str) -> dict[str, Array]:
-    """The wanted arrays, once they are known to hold the same number of samples."""
-    arrays: dict[str, Array] = {}
-    for name in reading.wanted:
-        if (array := contents.arrays.get(name)) is None:
-            hint = " (y, a subfolder for each class, or --labels)"
-            raise InputError(f"{where} has no {'targets' + hint if name == 'y' else name}")
-        if not array.shape or not len(array):
-            raise InputError(f"{where} has no samples")
-        if len(array.shape) > 4:
-            raise InputError(f"{name} in {where} must be N×features or N×H×W×C, not {array.shape}")
-        check_sample(array.shape[1:], f"{name} in {where}")
-        arrays[name] = array
-    if len(set(map(len, arrays.values()))) > 1:
-        counts = " and ".join(f"{len(array):,} of {name}" for name, array in arrays.items())
-        raise InputError(f"{where} has {counts}: they must be as many")
-    return arrays
-
-
-def _distinct(array: Array, what: str) -> tuple[list[Label], np.ndarray]:
-    """The sorted labels of a column, and each row's place among them."""
-    if not _is_column(array) or array.dtype.kind not in "biufUSO":
-        raise InputError(f"{what} must be one label for each sample")
-    column = (take(array, np.arange(len(array))) if isinstance(array, LazyArray) else array).ravel()
-    if column.dtype.kind == "f" and not ((abs(column) < 2**53) & (column == column.round())).all():
-        raise InputError(f"{what} has labels that are not whole numbers: try --task regress")
-    if column.dtype.kind == "S":
-        column = np.char.decode(column, errors="replace")
-    kind = {"f": np.int64, "O": str, "b": str}.get(column.dtype.kind, column.dtype)
-    found, places = np.unique(column.astype(kind, copy=False), return_inverse=True)
-    return found.tolist(), places
-
-
-def _classes(array: Array, what: str) -> tuple[Label, ...]:
-    found = _distinct(array, what)[0]
-    if not 2 <= len(found) <= MOST_CLASSES:
-        raise InputError(
-            f"{what} must have 2 to {MOST_CLASSES:,} classes, not {len(found):,}: "
-            "--task says what to learn instead"
-        )
-    return tuple(found)
-
-
-def _converted(
-    arrays: dict[str, Array], labels: Mapping[str, tuple[Label, ...]], where: str
-) -> dict[str, Array]:
-    return {
-        name: _class_numbers(array, labels[name], where)
-        if name in labels
-        else _values(array, name, where)
-        for name, array in arrays.items()
-    }
-
-
-def _class_numbers(array: Array, classes: tuple[Label, ...], where: str) -> np.ndarray:
-    numbers = {str(label): number for number, label in enumerate(classes)}
-    found, places = _distinct(array, f"the labels of {where}")
-    for label in found:
-        if str(label) not in numbers:
-            raise InputError(f"{where} has the class {label!r}, which the training data lacks")
-    return np.array([numbers[str(label)] for label in found], np.int32)[places]
-
-
-def _values(array: Array, name: str, where: str) -> Array:
-    """N×H×W×C bytes or finite floats. Small whole numbers as targets are not image bytes."""
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} in {where} must hold numbers, not {array.dtype}")
-    sides = array.shape[1:]
-    shape = (len(array), *((*sides, 1) if len(sides) == 2 else (1, 1, 1, *sides)[-3:]))
-    as_bytes = array.dtype == np.uint8 and (name != "y" or len(sides) > 1)
-    if isinstance(array, FileArray) and (as_bytes or array.dtype == np.float32):
-        array.shape = shape
-    elif isinstance(array, FileArray):
-        array = take(array, np.arange(len(array)))
-    if isinstance(array, np.ndarray):
-        with np.errstate(over="ignore"):
-            array = np.ascontiguousarray(array, np.uint8 if as_bytes else np.float32).reshape(shape)
-    row = 0
-    for piece in () if as_bytes else pieces(array):
-        if not np.isfinite(piece).all():
-            row += int(np.argmin(np.isfinite(piece).all((1, 2, 3))))
-            raise InputError(f"{name} in {where} has a NaN or infinite value, in row {row}")
-        row += len(piece)
-    return array

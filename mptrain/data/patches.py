@@ -13,11 +13,11 @@ class Patches(LazyArray):
 
     constant = False
 
-    def __init__(self, images: list[np.ndarray], height: int, width: int) -> None:
-        self.images = images
+    def __init__(self, images: list[np.ndarray], height: int, width: int, scale: int = 1) -> None:
+        self.images, self.scale = images, scale
         sizes = np.array([image.shape[:2] for image in images])
         self.owners = np.repeat(np.arange(len(images)), sizes.prod(1) // (height * width))
-        self.choices = sizes - (height, width) + 1
+        self.choices = (sizes - (height, width)) // scale + 1
         self.shape = (len(self.owners), height, width, images[0].shape[2])
         self.dtype = np.dtype(np.uint8)
 
@@ -28,7 +28,7 @@ class Patches(LazyArray):
             chosen = epochs == epoch
             shares[chosen] = np.random.default_rng(epoch).random((len(self), 2))[rows[chosen]]
         owners = self.owners[rows]
-        corners = (shares * self.choices[owners]).astype(int).tolist()
+        corners = ((shares * self.choices[owners]).astype(int) * self.scale).tolist()
         height, width = self.shape[1:3]
         for patch, owner, (top, left) in zip(out, owners.tolist(), corners, strict=True):
             patch[...] = self.images[owner][top : top + height, left : left + width]

@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from mptrain.data.tables.columns import Table
 from mptrain.errors import InputError
@@ -19,6 +21,8 @@ IMAGE_SUFFIXES = (
 
 Task = Literal["classify", "regress", "autoencode"]
 Fit = Literal["crop", "stretch"]
+Decimal = Literal["point", "comma"]
+DateOrder = Literal["dmy", "mdy"]
 Label = int | str
 _Side = Annotated[int, Meta(ge=1, le=MOST_SAMPLE_VALUES)]
 Sides = tuple[_Side, _Side, _Side]
@@ -38,9 +42,11 @@ class Preparation(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     labels: dict[str, tuple[Label, ...]] = {}
     fit: Fit = "crop"
     patches: bool = False
+    byte_arrays: tuple[str, ...] = ()  # Those that held bytes in training.
     resized: bool = False  # Whether --shape scaled a folder's images.
     degrade: str | None = None  # How inputs were made from targets.
     table: Table | None = None
+    positive: Annotated[int, Meta(ge=0)] | None = None  # The class of `y` that is looked for.
 
 
 class Reading(Struct, frozen=True, kw_only=True):
@@ -54,10 +60,31 @@ class Reading(Struct, frozen=True, kw_only=True):
     fit: Fit = "crop"
     patch: tuple[int, ...] | None = None
     skip_bad: bool = False
+    positive: str | None = None
+
+    # Image to image.
+    targets: str | None = None
+    target_channels: int | None = None
+    degrade: str | None = None
+
+    # Tables. They are told the split, to learn from the training rows alone.
+    target: str | None = None
+    drop: str | None = None
+    keep: str | None = None
+    categorical: str | None = None
+    id_column: str | None = None
+    missing: str | None = None
+    decimal: Decimal | None = None
+    date_order: DateOrder | None = None
+    val_split: float | None = None
+    split_seed: int = 0
 
     @property
     def wanted(self) -> tuple[str, ...]:
         return self.arrays or (("x",) if self.task == "autoencode" else ("x", "y"))
+
+    def wanting(self, arrays: tuple[str, ...]) -> "Reading":
+        return replace(self, arrays=arrays)
 
 
 def parse_sides(text: str, form: str, what: str) -> tuple[int, ...]:
@@ -68,6 +95,12 @@ def parse_sides(text: str, form: str, what: str) -> tuple[int, ...]:
     sides = tuple(map(int, parts))
     check_sample(sides, what)
     return sides
+
+
+def class_number(classes: Sequence[Label], label: str) -> int:
+    if label not in (names := list(map(str, classes))):
+        raise InputError(f"--positive must be a class ({', '.join(names[:20])}), not {label!r}")
+    return names.index(label)
 
 
 def check_sample(sides: tuple[int, ...], what: object) -> None:

@@ -12,7 +12,8 @@ import safetensors.numpy
 
 from mptrain.data import preparation
 from mptrain.data.arrays import open_input
-from mptrain.data.preparation import Label, Preparation
+from mptrain.data.degrade import parse_degrade
+from mptrain.data.preparation import Label, Preparation, check_sample
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.layers.costs import BinaryCrossEntropy, CrossEntropy
@@ -48,12 +49,29 @@ class Model:
         return layer if isinstance(layer, Data) else None
 
     @property
+    def target_is_labels(self) -> bool:
+        return self.target is not None and self.target.array in self.preparation.labels
+
+    @property
     def classes(self) -> tuple[Label, ...]:
         """The label of each output; empty unless the network is a classifier."""
-        if self.target and self.target.array in self.preparation.labels:
+        if self.target and self.target_is_labels:
             return self.preparation.labels[self.target.array]
         width = self.graph.shapes[self.graph.output].channels
         return tuple(range(width)) if self.link == "softmax" else ()
+
+    @property
+    def positive(self) -> int | None:
+        """The class that is looked for, if one is."""
+        return self.preparation.positive if self.target and self.target.array == "y" else None
+
+    @property
+    def makes_images(self) -> bool:
+        return self.target is not None and min(self.graph.shapes[self.graph.output][:2]) > 1
+
+    @property
+    def reconstructs(self) -> bool:
+        return self.preparation.task == "autoencode"
 
     @property
     def link(self) -> str | None:
@@ -132,9 +150,7 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
     for name, layer in graph.layers.items():
         if isinstance(layer, Data) and layer.shape != record.shapes.get(layer.array):
             raise InputError(f"layer {name} does not match the stored preprocessing")
-    for name, labels in record.labels.items():
-        if record.shapes.get(name) != (1, 1, len(labels)):
-            raise InputError(f"the labels of {name!r} do not match its shape")
+    _check_record(record)
     for name, tensor in graph.tensors.items():
         if name not in stored or stored[name].shape != tensor.shape:
             raise InputError(f"it has no {name} of shape {tensor.shape}")
@@ -142,3 +158,22 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
             raise InputError(f"{name} has a NaN or infinite value")
     tensors = {name: stored.pop(name) for name in graph.tensors}
     return Model(graph, record, tensors, header.checkpoint, stored)
+
+
+def _check_record(record: Preparation) -> None:
+    """Its parts must agree, since readers index by them."""
+    for name, sides in record.shapes.items():
+        check_sample(sides, f"the shape of {name!r}")
+    for name, labels in record.labels.items():
+        if name == "x" or record.shapes.get(name) != (1, 1, len(set(map(str, labels)))):
+            raise InputError(f"the labels of {name!r} do not match its shape")
+        if len(labels) != record.shapes[name][2]:
+            raise InputError(f"the labels of {name!r} are not all different")
+    if record.positive is not None and record.positive >= len(record.labels.get("y", ())):
+        raise InputError("its positive class is not one of its classes")
+    if record.table and record.shapes.get("x") != (1, 1, record.table.width):
+        raise InputError("its table's columns do not match its input")
+    if record.degrade is not None:
+        parse_degrade(record.degrade)
+        if not {"x", "y"} <= record.shapes.keys() - record.labels.keys():
+            raise InputError("it degrades images, but has no images as targets")

@@ -13,6 +13,7 @@ from mptrain.errors import InputError
 from mptrain.net.model import check_format
 from mptrain.train.settings import (
     ALTERNATIVES,
+    EXCLUSIVE,
     PATHS,
     UNSTORED,
     Settings,
@@ -76,6 +77,9 @@ def gather_settings(given: Mapping[str, Any], config: str | Path | None = None) 
         local = ["workers", "cpus", "profile", "mpi", "sync_every", "wire"]
         local += ["devices", "split_dense", "bfloat16"] if "engine" in values else []
         values = _over(values, {key: earlier[key] for key in earlier if key not in local})
+    if "class_weight" in values:
+        # The plain error would prefer a model that ignores the rare class.
+        values.setdefault("metric", "loss")
     settings = Settings(**values)
     _check_together(settings)
     return settings
@@ -92,9 +96,12 @@ def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_together(settings: Settings) -> None:
-    for one, other in (("net", "layers"), ("val", "val_split"), ("shape", "patch")):
+    for one, other in EXCLUSIVE:
         if getattr(settings, one) and getattr(settings, other):
             raise InputError(f"{flag(one)} and {flag(other)} cannot go together")
+    for key in ("val_labels", "val_targets", "test_labels", "test_targets"):
+        if getattr(settings, key) and not getattr(settings, owner := key.partition("_")[0]):
+            raise InputError(f"{flag(key)} needs {flag(owner)}")
     if settings.blocks is not None and settings.blocks % 1 > 0:
         raise InputError(f"--blocks takes a whole number or inf, not {settings.blocks}")
     if settings.max_time is not None:

@@ -7,15 +7,17 @@ from msgspec.structs import replace
 
 from mptrain.data.dataset import Dataset
 from mptrain.data.preparation import Preparation
+from mptrain.errors import InputError
 from mptrain.net.layers.base import Shape
 from mptrain.net.optimizer import ADAM_BETA1, ADAMW_DECAY, DEFAULT_RATES, Method, Optimizer
+from mptrain.train.inputs import split_share
 from mptrain.train.settings import Settings
 
 # A block is by default an epoch, or as many samples as have this many values.
 BLOCK_VALUES = 2**28
 MOST_BLOCK_SAMPLES = 2**21
-# Small data gets more epochs, to come near this many updates.
-LEAST_UPDATES = 1000
+# The updates to aim for, and the least and most epochs. A table's updates are cheap.
+LENGTHS = {"table": (20_000, 5, 100), "other": (1000, 10, 200)}
 
 
 def plain_optimizer(method: Method) -> Optimizer:
@@ -47,7 +49,8 @@ def resolve(settings: Settings, data: Dataset) -> Settings:
         chosen["net"] = default_net(record)
     if settings.epochs is None and settings.blocks is None:
         updates = math.ceil(count / (batch_size * accumulate))
-        enough = float(min(200, max(10, math.ceil(LEAST_UPDATES / updates))))
+        wanted, least, most = LENGTHS["table" if record.table else "other"]
+        enough = float(min(most, max(least, math.ceil(wanted / updates))))
         chosen["epochs"] = math.inf if settings.max_time or settings.patience else enough
     if settings.optimizer is None:
         # Small updates are noisy, so they take smaller steps.
@@ -57,7 +60,19 @@ def resolve(settings: Settings, data: Dataset) -> Settings:
             chosen["schedule"] = "cosine"
     if settings.hybrid:
         chosen["hybrid_lr"] = DEFAULT_RATES[settings.hybrid]
+    if data.subset is not None:
+        chosen["val_split"] = split_share(settings.val_split, data)
+    if settings.class_weight == "balanced":
+        settings = replace(settings, class_weight=_balanced(data))
     return replace(settings, **{k: v for k, v in chosen.items() if getattr(settings, k) is None})
+
+
+def _balanced(data: Dataset) -> str:
+    """Weights that give every class the same share of the loss."""
+    if "y" not in data.preparation.labels:
+        raise InputError("--class-weight needs a classifier")
+    sizes = data.class_sizes()
+    return ",".join(f"{len(data) / len(sizes) / size:.6g}" for size in sizes)
 
 
 def default_net(record: Preparation) -> str:
@@ -65,18 +80,33 @@ def default_net(record: Preparation) -> str:
     source = Shape(*record.shapes["x"])
     target = Shape(*record.shapes["x" if record.task == "autoencode" else "y"])
     side, last = min(source[:2]), f"dense:{target.size}"
-    resize = f" resize:{target.height}:{target.width}"
     if record.task == "autoencode" and side < 8:
         code = max(1, min(32, source.size // 2))
         return f"dense:128 relu dense:{code} dense:128 relu {last}"
     if record.task == "autoencode":
         net = f"conv:16:4:2 relu conv:32:4:2 relu deconv:16:4:2 relu deconv:{target.channels}:4:2"
-        return net + resize * bool(source.height % 4 or source.width % 4)
+        uneven = source.height % 4 or source.width % 4
+        return net + f" resize:{target.height}:{target.width}" * bool(uneven)
     if side < 8:
         return f"dense:128 relu dense:64 relu {last}"
     if target[:2] != (1, 1):
-        middle = "conv:32:3 relu conv:32:3 relu" + resize * (source[:2] != target[:2])
-        return f"{middle} conv:{target.channels}:3"
+        return _image_net(source, target)
     halvings = max(1, math.ceil(math.log2(side / 7)))
     stages = [f"conv:{min(128, 32 << stage)}:3 relu maxpool:2" for stage in range(halvings)]
     return f"{' '.join(stages)} dense:128 relu {last}"
+
+
+def _image_net(source: Shape, target: Shape) -> str:
+    """If the channels agree, it learns what to add to the input, which is quicker."""
+    net, scale = "conv:32:3 relu conv:32:3 relu conv:32:3 relu", target.height // source.height
+    resize = f" resize:{target.height}:{target.width}"
+    if scale > 1 and target[:2] == (scale * source.height, scale * source.width):
+        net += f" deconv:{target.channels}:{scale}:{scale}:pad=0"
+    else:
+        net += resize * (source[:2] != target[:2]) + f" conv:{target.channels}:3"
+    if source.channels != target.channels:
+        return net
+    net += ":init_scale=0.1:name=change"
+    if source == target:
+        return f"{net} add:inputs=input,change"
+    return f"{net}{resize}:inputs=input:name=base add:inputs=base,change"

@@ -8,16 +8,24 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data.dataset import Dataset
-from mptrain.data.load import Source, load_dataset, load_like
+from mptrain.data.degrade import parse_degrade
+from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preparation import Reading, Task, parse_sides
+from mptrain.data.sources import Source
+from mptrain.data.splits import table_share
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Shape
 from mptrain.net.layers.costs import BinaryCrossEntropy, Cost, CrossEntropy
 from mptrain.net.layers.data import Data
 from mptrain.train.network import written_layers
-from mptrain.train.settings import Settings
+from mptrain.train.progress import RANKINGS
+from mptrain.train.settings import DATA_PATHS, Settings
 
 MOST_CLASSES_SHOWN = 20
+_AS_GIVEN = (
+    *("labels", "fit", "skip_bad", "positive", "targets", "degrade", "split_seed"),
+    *("target", "drop", "keep", "categorical", "missing", "decimal", "date_order"),
+)
 
 log = logging.getLogger("mptrain")
 
@@ -44,21 +52,24 @@ def reading_of(settings: Settings) -> Reading:
             task = "classify" if CrossEntropy in kinds else "regress"
     if arrays and not costs:
         arrays = tuple(dict.fromkeys([*arrays, "x" if task == "autoencode" else "y"]))
+    if settings.degrade:
+        parse_degrade(settings.degrade)
+    if (settings.degrade or settings.targets) and (task := task or "regress") != "regress":
+        raise InputError(f"--targets and --degrade cannot go with the task {task}")
     return Reading(
+        **{key: getattr(settings, key) for key in _AS_GIVEN},
         task=task,
         arrays=arrays,
-        labels=settings.labels,
         shape=parse_sides(settings.shape, "HxWxC", "--shape") if settings.shape else None,
-        fit=settings.fit,
         patch=parse_sides(settings.patch, "HxW", "--patch") if settings.patch else None,
-        skip_bad=settings.skip_bad,
+        val_split=0.0 if settings.val else settings.val_split,
     )
 
 
 def inputs_key(settings: Settings) -> tuple[Any, ...]:
     """Equal for settings that `load_inputs` treats alike."""
-    keys = ("data", "val", "val_labels", "val_split", "split_seed", "test", "test_labels", "stream")
-    return (reading_of(settings), *(getattr(settings, key) for key in keys))
+    paths = (getattr(settings, key) for key in DATA_PATHS)
+    return (reading_of(settings), settings.stream, settings.metric in RANKINGS, *paths)
 
 
 def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) -> Inputs:
@@ -68,25 +79,48 @@ def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) 
     if sources["data"] is None:
         raise InputError("--data is needed")
     reading = reading_of(settings)
+    if sources["val"] is not None:
+        if settings.val_split:
+            raise InputError("--val and --val-split cannot go together")
+        reading = replace(reading, val_split=0.0)
     whole = load_dataset(sources["data"], reading)
     if reading.patch and whole.groups is None:
         raise InputError("--patch takes a folder of images; for other data, --augment crop:SIZE")
 
-    def more(key: str, labels: str | None) -> Dataset | None:
+    def more(key: str) -> Dataset | None:
         if sources[key] is None:
             return None
-        return load_like(sources[key], whole.preparation, replace(reading, labels=labels))
+        own = {name: getattr(settings, f"{key}_{name}") for name in ("labels", "targets")}
+        if settings.targets and not own["targets"]:
+            raise InputError(f"--{key} needs --{key}-targets, as --data has --targets")
+        return load_like(sources[key], whole.preparation, replace(reading, **own))
 
-    val, test = more("val", settings.val_labels), more("test", settings.test_labels)
+    val, test = more("val"), more("test")
     train = whole if settings.stream else whole.shared()
     if val is not None:
         val = val if settings.stream else val.shared()
-    elif settings.val_split:
-        train, val = train.split(settings.val_split, settings.split_seed)
+    elif share := split_share(reading.val_split, train):
+        train, val = train.split(share, settings.split_seed)
+    if settings.metric in RANKINGS:
+        _check_rankable(settings.metric, val)
     inputs = Inputs(train, val, test)
     if log.isEnabledFor(logging.INFO):
         _describe(inputs)
     return inputs
+
+
+def split_share(asked: float | None, data: Dataset) -> float:
+    """Only a table is split unasked."""
+    if asked is None:
+        return table_share(data.stored) if data.preparation.table else 0.0
+    return asked
+
+
+def _check_rankable(metric: str, val: Dataset | None) -> None:
+    if val is None or "y" not in val.preparation.labels:
+        raise InputError(f"--metric {metric} needs a classifier, and --val or --val-split")
+    if np.count_nonzero(val.class_sizes()) < 2:
+        raise InputError(f"--metric {metric} needs two classes in the validation data: give more")
 
 
 def _describe(inputs: Inputs) -> None:
@@ -94,10 +128,11 @@ def _describe(inputs: Inputs) -> None:
     parts = zip(("training", "validation", "test"), inputs, strict=True)
     counts = ", ".join(f"{len(part):,} {name}" for name, part in parts if part is not None)
     shape = Shape(*next(iter(record.shapes.values())))
-    kind = "patches" if record.patches else "samples" if train.resident else "streamed samples"
-    log.info(f"{record.task}: {counts} {kind} of {shape}{' values' * (shape[:2] == (1, 1))}")
+    in_place = train.resident or record.degrade
+    kind = "patches" if record.patches else "samples" if in_place else "streamed samples"
+    goal = f" {record.table.target.name!r}" if record.table and record.table.target else ""
+    log.info(f"{record.task}{goal}: {counts} {kind} of {shape}{' values' * (shape[:2] == (1, 1))}")
     if classes := record.labels.get("y"):
-        numbers = np.asarray(train.arrays["y"])[train.ids(np.arange(len(train)))]
-        sizes = np.bincount(numbers, minlength=len(classes))[:MOST_CLASSES_SHOWN]
+        sizes = train.class_sizes()[:MOST_CLASSES_SHOWN]
         listed = ", ".join(f"{c} ({n:,})" for c, n in zip(classes, sizes, strict=False))
         log.info(f"{len(classes):,} classes: {listed}{', ...' * (len(classes) > len(sizes))}")

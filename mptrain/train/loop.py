@@ -13,9 +13,10 @@ from mptrain.engines.engine import Samples, Scores, State
 from mptrain.engines.mpi import SharedInference
 from mptrain.errors import RunError
 from mptrain.train.folder import Checkpoint
-from mptrain.train.progress import Block, Progress, Quality, Tally
+from mptrain.train.metrics import ranking
+from mptrain.train.progress import RANKINGS, Block, Progress, Quality, Tally
 from mptrain.train.recorder import Recorder
-from mptrain.train.scoring import measure
+from mptrain.train.scoring import class_results, measure
 from mptrain.train.settings import seconds_of
 from mptrain.train.stepper import Stepper
 from mptrain.train.strategies import Turn, apply_strategies
@@ -189,6 +190,9 @@ class Loop:
             seconds=round(seconds, 6),
             samples_per_second=round(progress.tally.count / seconds, 1),
         )
+        if self.val and metric in RANKINGS:
+            results = class_results(self.stepper.engine, self.model, self.val)
+            block.val_auc, block.val_average_precision = ranking(results, self.model.positive)
         block.best = progress.best is None or block.rank(metric) < progress.best.rank(metric)
         progress.last, progress.best = block, block if block.best else progress.best
         progress.train_seconds += seconds if progress.block else 0.0

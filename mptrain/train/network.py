@@ -4,6 +4,7 @@ import logging
 import re
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -11,16 +12,19 @@ from mptrain.data.dataset import Dataset
 from mptrain.data.preparation import Preparation
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers
-from mptrain.net.layers.base import Layer, Shape
+from mptrain.net.layers.base import Amount, Layer, Shape
 from mptrain.net.layers.costs import Cost, CrossEntropy, SquaredError
 from mptrain.net.layers.data import Data
-from mptrain.net.layers.spatial import Reshape
-from mptrain.net.model import read_model
+from mptrain.net.layers.spatial import Reshape, Resize
+from mptrain.net.layers.weighted import Dense
+from mptrain.net.model import Model, read_model
 from mptrain.net.notation import parse_net
 from mptrain.runtime.cpus import usable_memory
+from mptrain.train.progress import RANKINGS
 from mptrain.train.settings import Settings, flag
 
 Layers = dict[str, Layer]
+RESCALE = "rescale"
 
 log = logging.getLogger("mptrain")
 
@@ -55,11 +59,33 @@ def build_graph(settings: Settings, record: Preparation) -> Graph:
             if not costs:
                 raise InputError(f"{flag(key)} needs a network with a {kind.kind_name()} cost")
             layers |= {name: replace(cost, **{field: value}) for name, cost in costs.items()}
+    if settings.class_weight:
+        _weigh_classes(layers, settings.class_weight)
     graph = Graph(layers)
+    if settings.metric in RANKINGS and not Model(graph, record, {}).target_is_labels:
+        raise InputError(f"--metric {settings.metric} needs labels as the first cost's target")
     # The weights, their gradients, the optimiser's state and copies for saving.
     if (size := 16 * sum(tensor.size for tensor in graph.tensors.values())) > usable_memory():
         raise InputError(f"the network is too big for memory: it needs over {size:,} bytes")
     return graph
+
+
+def _weigh_classes(layers: Layers, text: str) -> None:
+    try:
+        weights = msgspec.convert(list(map(float, text.split(","))), tuple[Amount, ...])
+    except ValueError:
+        raise InputError(
+            f"--class-weight takes balanced, or a number of at least 0 for each class, not {text!r}"
+        ) from None
+    labels = {n for n, layer in layers.items() if isinstance(layer, Data) and layer.array == "y"}
+    costs = {
+        name: replace(layer, class_weights=weights)
+        for name, layer in layers.items()
+        if isinstance(layer, CrossEntropy) and labels.intersection(layer.inputs)
+    }
+    if not costs:
+        raise InputError("--class-weight needs a classifier")
+    layers |= costs
 
 
 def parse_augment(text: str | None) -> dict[str, Any]:
@@ -96,8 +122,26 @@ def _add_cost(layers: Layers, first: str, record: Preparation, window: dict[str,
             f"the last layer, {output}, gives {given} values, but there are {wanted} classes: "
             f"end the network with dense:{wanted}"
         )
+    if given[:2] == source.source[:2] != (1, 1) and wanted.height > given.height:
+        # A network that keeps the size is given its input enlarged, and sharpens it.
+        rest = {name: layers.pop(name) for name in list(layers) if name != first}
+        larger = _unused("enlarged", layers | rest)
+        layers[larger] = Resize(height=wanted.height, width=wanted.width)
+        for name, layer in rest.items():
+            inputs = tuple(larger if each == first else each for each in layer.inputs)
+            layers[name] = replace(layer, inputs=inputs)
     if given != wanted and given == (1, 1, wanted.size):
         layers[output := _unused("image", layers)] = Reshape(shape=tuple(wanted))  # type: ignore[arg-type]
+    coefficient = 1.0
+    if record.task == "regress" and record.table and record.table.target and given == wanted:
+        # The network learns in deviations from the mean, and this layer gives the user's units.
+        column = record.table.target
+        if not 1e-15 < column.deviation < 1e15:
+            raise InputError(f"the target {column.name!r} is too large or small: change its unit")
+        if RESCALE in layers:
+            raise InputError(f"layer {RESCALE}: that name is kept for the target's scale")
+        layers[output := RESCALE] = Dense(units=1, lr_scale=0.0, init_bias=column.mean)
+        coefficient = column.deviation**-2
     if target != first:
         array = source.array if record.task == "autoencode" else "y"
         shape = record.shapes[array]
@@ -105,7 +149,7 @@ def _add_cost(layers: Layers, first: str, record: Preparation, window: dict[str,
         plain = replace(source, normalize="none") if paired else Data()
         layers[target] = replace(plain, array=array, shape=shape)
     cost = CrossEntropy if record.task == "classify" else SquaredError
-    layers[_unused("cost", layers)] = cost(inputs=(output, target))
+    layers[_unused("cost", layers)] = cost(inputs=(output, target), coefficient=coefficient)
 
 
 def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
@@ -141,6 +185,9 @@ def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> dict[st
             measured = data.statistics(layer.array, layer.normalize == "standard")
             for tensor, values in zip(graph.uses[name].values(), measured, strict=False):
                 tensors[tensor][...] = values
+    table, scale = data.preparation.table, graph.layers.get(RESCALE)
+    if table and table.target and isinstance(scale, Dense) and not scale.lr_scale:
+        tensors[f"{RESCALE}.weight"][...] = table.target.deviation
     return tensors | taken
 
 

@@ -1,119 +1,83 @@
 """A trained model at work: its predictions, its layers' features, its quality on data."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
-from mptrain.data.dataset import Dataset
-from mptrain.data.load import Source, load_like
+from mptrain.data.load import load_like
 from mptrain.data.preparation import Label, Reading
-from mptrain.engines.engine import Engine, Samples, State
+from mptrain.data.sources import Source
 from mptrain.errors import InputError
-from mptrain.net.model import Model, read_model
-from mptrain.runtime.team import Team
-from mptrain.train import scoring
-from mptrain.train.engines import make_engine, make_team
-from mptrain.train.settings import Crops, Settings, checked, choices
+from mptrain.net.model import read_model
+from mptrain.train.pictures import Made, load_parts, make
+from mptrain.train.report import Asked, report
+from mptrain.train.runner import Runner
+from mptrain.train.scoring import views_for
+from mptrain.train.settings import checked
+from mptrain.train.tiles import can_tile
 
-# Below about this many multiplications, starting workers costs more than it saves.
-LEAST_TEAM_WORK = 2**33
+# The settings that say how to read more data, for `predict` and for `eval`.
+INPUT_SETTINGS = ("skip_bad", "missing", "decimal", "date_order")
+TARGET_SETTINGS = ("labels", "targets")
 
 
-class Runner:
-    """Gives a model an engine: in this thread for a little work, on workers for much."""
+def reading_from(given: Mapping[str, Any], allowed: tuple[str, ...], **more: Any) -> Reading:
+    if unknown := given.keys() - set(allowed):
+        raise InputError(f"{min(unknown)!r} is no option here: they are {', '.join(allowed)}")
+    return Reading(**checked(given), **more)
 
-    def __init__(self, model: Model, workers: int | None = None, cpus: str | None = None) -> None:
-        self.model = model
-        self.settings = Settings(**checked({"workers": workers, "cpus": cpus}))
-        self._near: Engine | None = None
-        self._turn = threading.Lock()
 
-    def inputs(self, source: Source, layer: str | None, skip_bad: bool = False) -> Dataset:
-        """The arrays that a layer's values, by default the output's, depend on."""
-        graph = self.model.graph
-        if layer is not None and (layer not in graph.layers or layer in graph.costs):
-            names = ", ".join(name for name in graph.layers if name not in graph.costs)
-            raise InputError(f"the model has no layer {layer!r} with values, only: {names}")
-        reading = Reading(arrays=self.model.arrays_for(layer or graph.output), skip_bad=skip_bad)
-        # One row for each image, so a model of patches sees each scaled to a patch.
-        return load_like(source, replace(self.model.preparation, patches=False), reading)
+def predict(
+    runner: Runner,
+    source: Source,
+    reading: Reading,
+    layer: str | None = None,
+    crops: int = 1,
+    full_size: bool | None = None,
+) -> Iterator[Made]:
+    """The predictions, or a layer's values, in parts: N×values, or N×H×W×C."""
+    model, graph = runner.model, runner.model.graph
+    views_for(model, crops)
+    if layer is not None and (layer not in graph.layers or layer in graph.costs):
+        names = ", ".join(name for name in graph.layers if name not in graph.costs)
+        raise InputError(f"the model has no layer {layer!r} with values, only: {names}")
+    reading = reading.wanting(model.arrays_for(layer or graph.output))
+    if model.makes_images and not layer:
+        # A photograph that is to be improved is wanted at its own size, however training went.
+        if full_size is None and not model.reconstructs:
+            full_size = can_tile(model)
+        yield from make(runner, load_parts(model, source, reading, full_size), compare=False)
+        return
+    if full_size:
+        raise InputError("--full-size is for the images that a network makes")
+    data, start = load_like(source, model.preparation, reading), 0
+    parts = runner.outputs(data, layer, crops)
+    if data.groups is not None and data.files:
+        # A photograph gets the mean of its patches.
+        values, firsts = np.concatenate(list(parts)), np.unique(data.groups, return_index=True)[1]
+        means = [own.mean(0) for own in np.split(values, firsts[1:])]
+        yield Made([data.files[row] for row in firsts], np.stack(means))
+        return
+    for values in parts:
+        yield Made(data.files and data.files[start : start + len(values)], values)
+        start += len(values)
 
-    @contextmanager
-    def engine(self, samples: int) -> Iterator[tuple[Engine, Team]]:
-        graph, settings = self.model.graph, self.settings
-        work = samples * sum(
-            shape.size + shape.height * shape.width * graph.tensors[tensor].size
-            for name, shape in graph.shapes.items()
-            for tensor in graph.uses[name].values()
+
+def check_one_size(first: np.ndarray, other: np.ndarray) -> None:
+    if first.shape[1:] != other.shape[1:]:
+        raise InputError(
+            "the images differ in size, so they do not fit one array: take them one at a time"
         )
-        if work < LEAST_TEAM_WORK and not (settings.workers or settings.cpus):
-            with self._turn:
-                self._near = self._near or self._loaded(Team())
-                yield self._near, Team()
-        else:
-            with make_team(settings) as team, closing(self._loaded(team)) as engine:
-                yield engine, team
-
-    def _loaded(self, team: Team) -> Engine:
-        engine = make_engine(self.settings, self.model.graph, None, team)
-        engine.set_state(State(self.model.tensors))
-        return engine
-
-    def outputs(self, data: Dataset, layer: str | None, crops: int = 1) -> Iterator[np.ndarray]:
-        """Predictions or a layer's values, in parts: N×values, or N×H×W×C for images."""
-        if crops not in choices(Crops) or (layer and crops > 1):
-            raise InputError("--crops is 1, 2, 5 or 10, and 1 for a layer's features")
-        views = scoring.views_for(self.model, crops)
-        with self.engine(len(data) * crops) as (engine, team):
-            for load in scoring.output_feeder(self.model, data, team, layer).in_order():
-                if layer:
-                    values = engine.infer(Samples(*load), [layer], scored=False).outputs[layer]
-                else:
-                    values = scoring.predictions(engine, self.model, Samples(*load), views)
-                yield values[:, 0, 0] if values.shape[1:3] == (1, 1) else values
-
-    def errors(self, data: Dataset) -> Iterator[np.ndarray]:
-        """Each sample's error, in parts."""
-        with self.engine(len(data)) as (engine, team):
-            for load in scoring.output_feeder(self.model, data, team).in_order():
-                errors = engine.infer(Samples(*load)).scores.errors
-                yield np.sqrt(errors) if self.model.graph.main_cost.rooted else errors
-
-    def report(
-        self, data: Dataset, crops: int = 1, top_k: int | None = None, confusion: bool = False
-    ) -> dict[str, Any]:
-        """What `eval` prints."""
-        model = self.model
-        if crops not in choices(Crops):
-            raise InputError(f"--crops is 1, 2, 5 or 10, not {crops}")
-        scoring.views_for(model, crops)
-        if (top_k is not None or confusion) and not (model.classes and model.target):
-            raise InputError("--top-k and --confusion need a classifier")
-        if top_k is not None and not 1 <= top_k <= len(model.classes):
-            raise InputError(f"--top-k must be from 1 to the model's {len(model.classes)} classes")
-        with self.engine(len(data) * crops) as (engine, team):
-            feeder = scoring.output_feeder(model, data, team)
-            quality = scoring.evaluate(engine, model, feeder, crops)
-            report: dict[str, Any] = {**quality._asdict(), "samples": len(data)}
-            if top_k or confusion:
-                chances, truths = scoring.class_results(engine, model, feeder, crops)
-        if top_k:
-            report["top_k"] = top_k
-            report["top_k_error"] = scoring.class_quality(chances, truths, top_k).error
-        if confusion:
-            table = np.zeros((len(model.classes),) * 2, int)
-            np.add.at(table, (truths, chances.argmax(1)), 1)
-            report |= {"classes": list(model.classes), "confusion": table.tolist()}
-        return report
 
 
 class Predictor:
-    """What `mptrain.load` returns. Data is a path, an array, a pair `(x, y)` or arrays by name."""
+    """What `mptrain.load` returns.
+
+    Data is a path, an array, a pair `(x, y)`, arrays by name, or a table's columns by name.
+    `options` are the commands' flags that say how to read it, such as `decimal="comma"`.
+    """
 
     def __init__(self, path: str | Path, workers: int | None = None) -> None:
         self._runner = Runner(read_model(path), workers)
@@ -123,14 +87,32 @@ class Predictor:
         """A classifier's labels, in the order of its probabilities; otherwise empty."""
         return self._runner.model.classes
 
-    def predict(self, data: Source, *, layer: str | None = None, crops: int = 1) -> np.ndarray:
+    @property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        """A table model's input columns, in an array's order, each with its categories if any."""
+        table = self._runner.model.preparation.table
+        return {column.name: column.categories for column in table.columns} if table else {}
+
+    def predict(
+        self, data: Source, *, layer: str | None = None, crops: int = 1, **options: Any
+    ) -> np.ndarray:
         """Float32 class probabilities, values or N×H×W×C images; or the values at `layer`."""
-        samples = self._runner.inputs(data, layer)
-        return np.concatenate(list(self._runner.outputs(samples, layer, crops)))
+        reading, parts = reading_from(options, INPUT_SETTINGS), []
+        for made in predict(self._runner, data, reading, layer, crops):
+            parts.append(made.outputs)
+            check_one_size(parts[0], parts[-1])
+        return np.concatenate(parts)
 
     def evaluate(
-        self, data: Source, *, crops: int = 1, top_k: int | None = None, confusion: bool = False
+        self,
+        data: Source,
+        *,
+        crops: int = 1,
+        top_k: int | None = None,
+        confusion: bool = False,
+        threshold: float | None = None,
+        **options: Any,
     ) -> dict[str, Any]:
         """What `mptrain eval --print-json` prints."""
-        samples = load_like(data, self._runner.model.preparation, Reading())
-        return self._runner.report(samples, crops, top_k, confusion)
+        reading = reading_from(options, INPUT_SETTINGS + TARGET_SETTINGS)
+        return report(self._runner, data, reading, Asked(crops, top_k, confusion, threshold))

@@ -1,4 +1,4 @@
-"""Pictures of what an autoencoder makes of a few fixed images."""
+"""Pictures of what a network makes of a few fixed images, beside its inputs."""
 
 from pathlib import Path
 
@@ -13,11 +13,6 @@ from mptrain.train.folder import PREVIEWS
 MOST_PAIRS, PAIRS_ACROSS = 24, 4
 SHEET_WIDTH = 1024  # Small images are enlarged towards it.
 GAP, PAPER = 2, 255
-
-
-def has_previews(model: Model) -> bool:
-    """Whether the network gives images, and has the true ones to show beside them."""
-    return model.target is not None and min(model.graph.shapes[model.graph.output][:2]) > 1
 
 
 class Previews:
@@ -35,7 +30,14 @@ class Previews:
         output, target = self.model.graph.main_cost.inputs
         values = engine.infer(self.samples, [output, target], scored=False).outputs
         true, made = to_bytes(values[target]), to_bytes(self.model.predictions(values[output]))
-        pictures = (true[0], made[0], self._sheet(np.concatenate([true, made], 2)))
+        row = [true, made]
+        given = None if self.model.reconstructs else self.samples.arrays.get("x")
+        if given is not None and given.shape[3] == true.shape[3]:
+            given = given if given.dtype == np.uint8 else to_bytes(given)
+            scale = true.shape[1] // given.shape[1]
+            if (given := given.repeat(scale, 1).repeat(scale, 2)).shape == true.shape:
+                row = [given, made, true]
+        pictures = (row[0][0], made[0], self._sheet(np.concatenate(row, 2)))
         for name, pixels in zip(PREVIEWS, pictures, strict=True):
             write_image(self.folder / name, pixels)
 

@@ -9,6 +9,8 @@ from msgspec import Meta, Struct, field
 from mptrain.engines.engine import Scores
 
 Whole = Annotated[int, Meta(ge=0, le=2**62)]
+# The metrics that rank a classifier's probabilities, by their fields in a Block.
+RANKINGS = {"auc": "val_auc", "average-precision": "val_average_precision"}
 
 
 class Quality(NamedTuple):
@@ -54,6 +56,9 @@ class Block(Struct, kw_only=True):
     best: bool = False
     saved: bool = False
     action: str = ""  # What strategies did after it.
+    # Measured only if one of them is the run's metric.
+    val_auc: float | None = None
+    val_average_precision: float | None = None
 
     @property
     def quality(self) -> Quality:
@@ -64,6 +69,8 @@ class Block(Struct, kw_only=True):
 
     def rank(self, metric: str) -> tuple[float, ...]:
         """Lower is better."""
+        if metric in RANKINGS:
+            return (1 - getattr(self, RANKINGS[metric]), self.quality.loss)
         return (getattr(self.quality, metric), *self.quality)
 
     def line(self, rooted: bool) -> str:
@@ -72,10 +79,12 @@ class Block(Struct, kw_only=True):
         def show(error: float, loss: float) -> str:
             return f"{f'rmse {error:#.4g}' if rooted else f'error {error:6.2%}'} loss {loss:#.4g}"
 
+        ranked = self.val_auc is not None
         parts = [
             f"block {self.block:<3} {self.samples:>9,} samples",
             f"train {show(self.train_error, self.train_loss)}",
             f"val {show(*self.quality)}" if self.val_error is not None else "",
+            f"auc {self.val_auc:.4f} ap {self.val_average_precision:.4f}" if ranked else "",
             f"best {show(self.best_error, self.best_loss)}",
             f"{self.compute_seconds:.2f} of {self.seconds:.2f} s",
             ", ".join(filter(None, ["saved" * self.saved, "new best" * self.best, self.action])),

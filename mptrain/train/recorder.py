@@ -9,7 +9,7 @@ from mptrain.engines.engine import Engine, State
 from mptrain.net.model import Model, write_model
 from mptrain.train.folder import Checkpoint, RunFolder
 from mptrain.train.inputs import Inputs
-from mptrain.train.previews import Previews, has_previews
+from mptrain.train.previews import Previews
 from mptrain.train.progress import Block
 from mptrain.train.settings import Settings
 
@@ -26,7 +26,7 @@ class Recorder:
         train, val = inputs.train, inputs.val
         self.fingerprints = {"data": train.fingerprint} | ({"val": val.fingerprint} if val else {})
         self.previews = None
-        if folder and has_previews(model):
+        if folder and model.makes_images:
             self.previews = Previews(model, val or train, folder.path)
         self.unsaved_best: dict[str, np.ndarray] | None = None
 

@@ -20,7 +20,7 @@ from mptrain.train.folder import Checkpoint, RunFolder, read_result
 from mptrain.train.inputs import Inputs, load_inputs
 from mptrain.train.loop import Hooks, Loop
 from mptrain.train.network import build_graph, layer_table, starting_tensors
-from mptrain.train.progress import Progress, Quality
+from mptrain.train.progress import RANKINGS, Progress, Quality
 from mptrain.train.recorder import Recorder
 from mptrain.train.scoring import evaluate, output_feeder, views_for
 from mptrain.train.settings import Settings
@@ -131,7 +131,8 @@ def _finish(
 def _result(loop: Loop, test: Quality | None, stopped: str) -> dict[str, Any]:
     progress = loop.progress
     best, last = progress.best, progress.last
-    qualities = ("train_error", "train_loss", "val_error", "val_loss")
+    qualities = ["train_error", "train_loss", "val_error", "val_loss"]
+    qualities += RANKINGS.values() if loop.settings.metric in RANKINGS else []
     speed = last.samples / progress.train_seconds if last and last.block else None
     return {
         **{key: getattr(best, key, None) for key in qualities},
@@ -151,7 +152,7 @@ def _standing(folder: RunFolder, settings: Settings, reason: str) -> dict[str, A
     if not (folder.result.exists() and folder.config.exists()):
         return None
     result, then = read_result(folder.path), Settings(**read_config(folder.config))
-    keys = ("test", "test_labels", "test_crops")
+    keys = ("test", "test_labels", "test_targets", "test_crops")
     if result.get("stopped") != reason or any(
         getattr(then, k) != getattr(settings, k) for k in keys
     ):

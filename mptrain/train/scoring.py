@@ -6,14 +6,16 @@ import numpy as np
 
 from mptrain.data.dataset import Dataset
 from mptrain.data.feeder import Feeder
-from mptrain.engines.engine import Engine, Samples, Scores, Watch
+from mptrain.engines.engine import Engine, Samples, Watch
 from mptrain.errors import InputError
 from mptrain.net.draws import CENTRE, View
 from mptrain.net.layers.costs import CrossEntropy
 from mptrain.net.layers.data import Data
 from mptrain.net.model import Model
 from mptrain.runtime.team import Team
+from mptrain.train.metrics import Classified, class_scores
 from mptrain.train.progress import Quality, Tally
+from mptrain.train.settings import Crops, choices
 
 OUTPUT_VALUES = 2**23  # In one load's outputs.
 CORNERS = [View(down, across) for down in (0, 2) for across in (0, 2)]
@@ -21,6 +23,8 @@ CORNERS = [View(down, across) for down in (0, 2) for across in (0, 2)]
 
 def views_for(model: Model, crops: int) -> list[View]:
     """The centre; with 5 or 10 the corners too; with 2 or 10 each of them mirrored too."""
+    if crops not in choices(Crops):
+        raise InputError(f"--crops is 1, 2, 5 or 10, not {crops}")
     layers = [layer for layer in model.graph.layers.values() if isinstance(layer, Data)]
     if crops > 1 and not (model.link == "softmax" and model.target):
         raise InputError("only a classifier can be run on several crops")
@@ -64,29 +68,22 @@ def evaluate(engine: Engine, model: Model, feeder: Feeder, crops: int = 1) -> Qu
         quality = measure(engine, model, (Samples(*load) for load in feeder.in_order()))
         assert quality is not None
         return quality
-    cost = model.graph.main_cost
-    assert isinstance(cost, CrossEntropy)
-    return class_quality(*class_results(engine, model, feeder, crops), cost.top_k)
+    return class_results(engine, model, feeder, crops).quality
 
 
-def class_results(
-    engine: Engine, model: Model, feeder: Feeder, crops: int = 1
-) -> tuple[np.ndarray, np.ndarray]:
-    """A classifier's probabilities, N×classes, and the true class numbers."""
-    views, chances, truths = views_for(model, crops), [], []
+def class_results(engine: Engine, model: Model, feeder: Feeder, crops: int = 1) -> Classified:
+    views, output, cost = views_for(model, crops), model.graph.output, model.graph.main_cost
+    tally, chances, truths = Tally(), [], []
     assert model.target is not None
     for arrays, rows in feeder.in_order():
-        chances.append(predictions(engine, model, Samples(arrays, rows), views)[:, 0, 0])
         truth = arrays[model.target.array][rows]
         truths.append(truth if truth.ndim == 1 else truth.reshape(len(rows), -1).argmax(1))
-    return np.concatenate(chances), np.concatenate(truths)
-
-
-def class_quality(chances: np.ndarray, truths: np.ndarray, top_k: int) -> Quality:
-    """Of equal probabilities the earlier class wins, as in the cost."""
-    true = np.take_along_axis(chances, truths[:, None], 1)
-    earlier = np.arange(chances.shape[1]) < truths[:, None]
-    beaten = ((chances > true) | ((chances == true) & earlier)).sum(1)
-    tally = Tally()
-    tally.add(Scores(-np.log(true[:, 0].clip(np.finfo(np.float32).tiny)), beaten >= top_k))
-    return tally.quality(rooted=False)
+        if crops == 1:
+            scores, outputs = engine.infer(Samples(arrays, rows), [output])
+            chances.append(model.predictions(outputs[output])[:, 0, 0])
+        else:
+            assert isinstance(cost, CrossEntropy)
+            chances.append(predictions(engine, model, Samples(arrays, rows), views)[:, 0, 0])
+            scores = class_scores(chances[-1], truths[-1], cost.top_k)
+        tally.add(scores)
+    return Classified(tally.quality(cost.rooted), np.concatenate(chances), np.concatenate(truths))

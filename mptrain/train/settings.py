@@ -4,13 +4,14 @@ import difflib
 import functools
 import os
 import re
+import reprlib
 from collections.abc import Mapping
 from typing import Annotated as A
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from mptrain.data.preparation import Fit, Task
+from mptrain.data.preparation import DateOrder, Decimal, Fit, Task
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Amount, Count, Margin, Positive, Share
 from mptrain.net.notation import number_or_text
@@ -22,16 +23,17 @@ Size = A[int, msgspec.Meta(ge=1, le=2**40)]
 Length = A[float, msgspec.Meta(ge=0)]
 Fraction = A[float, msgspec.Meta(gt=0, lt=1)]
 Crops = Literal[1, 2, 5, 10]
+Metric = Literal["error", "loss", "auc", "average-precision"]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The text beside a type is its help. None leaves the choice to `defaults.resolve`."""
 
-    data: A[str | None, "raw bytes, IDX, CIFAR binary, a folder of images, .npz or .npy"] = None
+    data: A[str | None, "a table, a folder of images, .npz, .npy, IDX, CIFAR or raw bytes"] = None
     labels: A[str | None, "an IDX or .npy file with the targets of --data"] = None
     val: A[str | None, "the data that picks the best model"] = None
     val_labels: A[str | None, "as --labels, for --val"] = None
-    val_split: A[Share, "the share of --data to hold out in place of --val"] = 0.0
+    val_split: A[Share | None, "the share of --data to hold out in place of --val"] = None
     split_seed: A[Seed, "the seed of that split"] = 0
     test: A[str | None, "data scored once, at the end, with the best model"] = None
     test_labels: A[str | None, "as --labels, for --test"] = None
@@ -45,12 +47,27 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     skip_bad: A[bool, "leave out unreadable images"] = False
     stream: A[bool, "read the data as it is needed, even if it fits in memory"] = False
 
+    target: A[str | None, "the column to predict"] = None
+    drop: A[str | None, "columns to leave out, with commas"] = None
+    keep: A[str | None, "columns to use although they look like identifiers"] = None
+    categorical: A[str | None, "columns to take as categories, whatever they hold"] = None
+    missing: A[str | None, "more texts that mean a missing cell, with commas"] = None
+    decimal: A[Decimal | None, "settles numbers such as 1,234"] = None
+    date_order: A[DateOrder | None, "settles dates such as 01/02/2024"] = None
+
+    targets: A[str | None, "a folder with a target for each image, named alike"] = None
+    val_targets: A[str | None, "as --targets, for --val"] = None
+    test_targets: A[str | None, "as --targets, for --test"] = None
+    degrade: A[str | None, "make inputs from the images: noise:0.1, downscale:2 or both"] = None
+
     net: A[str | None, "layers in a line: 'conv:32:3 relu maxpool:2 dense:10'"] = None
     layers: dict[str, dict[str, Any]] | None = None  # Only in a config or from Python.
     preset: A[str | None, "a config that ships with mptrain; `mptrain info` lists them"] = None
     init_from: A[str | None, "start from this model's layers, where name and shape match"] = None
     loss_border: A[Margin, "pixels of border to leave out of a squared error"] = 0
     label_smoothing: A[Share, "of cross-entropy"] = 0.0
+    class_weight: A[str | None, "balanced, or a weight for each class, with commas"] = None
+    positive: A[str | None, "the class that is looked for; by default yes, 1 or the rarer"] = None
 
     batch_size: A[Count | None, "1 is per-sample SGD; by default 64, or 32 for small data"] = None
     accumulate: A[Count | None, "minibatches per update; by default 1, or all for rprop"] = None
@@ -74,7 +91,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     patience: A[Count | None, "stop after this many blocks without a new best"] = None
     max_time: A[float | str | None, "stop after a time such as 90s, 30m or 2h"] = None
     save_every: A[Count, "blocks between saves"] = 1
-    metric: A[Literal["error", "loss"], "what is compared first to pick the best"] = "error"
+    metric: A[Metric, "what is compared first to pick the best"] = "error"
 
     greedy: A[bool, "undo a block that made the error rise"] = False
     back_off: A[Fraction | None, "multiply the rate by this whenever the error rises"] = None
@@ -107,9 +124,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 # Text that both a path and a config file can hold.
 STORABLE = r"[^\0\ud800-\udfff]+"
-PATHS = ("data", "labels", "val", "val_labels", "test", "test_labels", "init_from", "out")
+DATA_PATHS = (
+    *("data", "labels", "targets", "val", "val_labels", "val_targets"),
+    *("test", "test_labels", "test_targets"),
+)
+PATHS = (*DATA_PATHS, "init_from", "out")
+# Each holds a list, as text with commas. The flags of the first kind add up when repeated.
+COLUMN_LISTS = ("drop", "keep", "categorical", "missing")
+LISTS = (*COLUMN_LISTS, "augment", "cpus", "degrade", "class_weight")
 # Giving one of a group replaces all of the group that came from a config.
-ALTERNATIVES = (("epochs", "blocks"), ("net", "layers"), ("val", "val_split"))
+EXCLUSIVE = (("net", "layers"), ("val", "val_split"), ("shape", "patch"), ("targets", "degrade"))
+ALTERNATIVES = (("epochs", "blocks"), *EXCLUSIVE)
 # They describe one call, not the run, and are not stored with it.
 UNSTORED = ("out", "resume", "overwrite", "preset", "quiet", "print_json")
 # What may differ when a run is resumed. Data may move, since its fingerprint is compared.
@@ -117,7 +142,7 @@ CHANGEABLE = (
     *("epochs", "blocks", "stop_error", "patience", "max_time", "save_every"),
     *("engine", "workers", "cpus", "stream", "profile"),
     *("devices", "split_dense", "bfloat16", "mpi", "sync_every", "wire"),
-    *("data", "labels", "val", "val_labels", "test", "test_labels", "test_crops"),
+    *(*DATA_PATHS, "test_crops", "decimal", "date_order"),
 )
 
 
@@ -139,22 +164,27 @@ def choices(kind: Any) -> list[Any]:
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     """Settings of the right types and within range, from text or from Python's values."""
-    return {key: _checked(key, value) for key, value in values.items() if value is not None}
+    each = {key: _checked(key, value) for key, value in values.items() if value is not None}
+    return {key: value for key, value in each.items() if value is not None}
 
 
 def _checked(key: str, value: Any) -> Any:
     types = setting_types()
     if key not in types:
-        near = difflib.get_close_matches(key, types, 1)
+        near = difflib.get_close_matches(key[:100].lower(), types, 1)
         raise InputError(f"{key!r} is no setting" + (f": is it {near[0]}?" if near else ""))
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     elif hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, tuple | list) and key in ("shape", "patch", "cpus", "augment"):
-        value = ("x" if key in ("shape", "patch") else ",").join(map(str, value))
+    if isinstance(value, tuple | list) and key in ("shape", "patch", *LISTS):
+        value = ("," if key in LISTS else "x").join(map(str, value)) or None
+    if isinstance(value, int) and key in ("target", "positive", "missing", "cpus"):
+        value = str(value)
+    if isinstance(value, str) and key == "metric":
+        value = value.replace("_", "-")
     if isinstance(value, str) and not re.fullmatch(STORABLE, value):
-        raise InputError(f"{flag(key)} cannot be {value!r}")
+        raise InputError(f"{flag(key)} cannot be {reprlib.repr(value)}")
     textual = isinstance(value, str) and not _takes_text(types[key])
     try:
         return msgspec.convert(
@@ -164,7 +194,7 @@ def _checked(key: str, value: Any) -> Any:
         allowed = ", ".join(map(str, choices(types[key])))
         reason = f"it is one of {allowed}" if allowed else re.sub(r"`| \| null", "", str(error))
         raise InputError(
-            f"{flag(key)} cannot be {value!r}: {reason[0].lower()}{reason[1:]}"
+            f"{flag(key)} cannot be {reprlib.repr(value)}: {reason[0].lower()}{reason[1:]}"
         ) from None
 
 

@@ -45,6 +45,7 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
     columns: Annotated[tuple[Column, ...], Meta(min_length=1, max_length=MOST_COLUMNS)]
     # A classifier's has no `categories`: its classes are the preparation's labels.
     target: Column | None = None
+    missing: str | None = None  # As --missing was given.
 
     @property
     def width(self) -> int:

@@ -1,0 +1,60 @@
+"""Inputs made from their targets, to train denoisers and upscalers."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from mptrain.data.arrays import Array, LazyArray, take
+from mptrain.errors import InputError
+
+
+class Damage(NamedTuple):
+    downscale: int = 1
+    noise: float = 0.0
+
+
+def parse_degrade(text: str) -> Damage:
+    damage = Damage()
+    for part in text.lower().split(","):
+        if match := re.fullmatch(r"noise:(0?\.0*[1-9][0-9]*|1(\.0*)?)", part.strip()):
+            damage = damage._replace(noise=float(match[1]))
+        elif match := re.fullmatch(r"downscale:([2-8])", part.strip()):
+            damage = damage._replace(downscale=int(match[1]))
+        else:
+            raise InputError(
+                "--degrade takes noise:DEVIATION (above 0, up to 1) and downscale:FACTOR (2 to 8), "
+                f"not {part!r}"
+            )
+    return damage
+
+
+class Degraded(LazyArray):
+    """Squares of pixels are averaged; then Gaussian noise, new in each epoch, is added.
+
+    Bytes stay bytes, rounded and clamped as those of a real noisy photograph are.
+    """
+
+    def __init__(self, clean: Array, damage: Damage) -> None:
+        self.clean, self.damage, self.dtype = clean, damage, clean.dtype
+        count, height, width, channels = clean.shape
+        if height % damage.downscale or width % damage.downscale:
+            raise InputError(
+                f"downscale:{damage.downscale} does not divide images of {height}x{width}"
+            )
+        self.shape = (count, height // damage.downscale, width // damage.downscale, channels)
+        self.constant = not damage.noise and getattr(clean, "constant", True)
+
+    def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
+        (factor, noise), (_, height, width, channels) = self.damage, self.shape
+        as_bytes = self.dtype == np.uint8
+        step = max(1, 2**18 // out[0].size)  # Few enough to stay in the cache.
+        for start in range(0, len(ids), step):
+            some = ids[start : start + step]
+            values = take(self.clean, some).astype(np.float32)
+            if factor > 1:
+                values = values.reshape(-1, height, factor, width, factor, channels).mean((2, 4))
+            for image, id_ in zip(values, some.tolist() if noise else (), strict=False):
+                draws = np.random.default_rng(id_).standard_normal(image.shape, np.float32)
+                image += draws * (noise * 255 if as_bytes else noise)
+            out[start : start + step] = np.rint(values.clip(0, 255)) if as_bytes else values

@@ -1,0 +1,122 @@
+"""Checks what a reader found, and gives it the types and shapes that engines take."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mptrain.data.arrays import Array, FileArray, LazyArray, pieces, take
+from mptrain.data.dataset import Contents
+from mptrain.data.preparation import MOST_CLASSES, Label, Reading, Task, check_sample
+from mptrain.errors import InputError
+
+AFFIRMING = ("1", "true", "t", "yes", "y", "positive")
+
+
+def is_column(array: Array) -> bool:
+    return array.shape[1:] in ((), (1,))
+
+
+def is_labels(name: str, array: Array, task: Task | None = None) -> bool:
+    if name == "y" and task:
+        return task == "classify" and is_column(array)
+    return name != "x" and is_column(array) and array.dtype.kind != "f"
+
+
+def task_of(targets: Array | None) -> Task:
+    return "autoencode" if targets is None else "classify" if is_labels("y", targets) else "regress"
+
+
+def required(contents: Contents, reading: Reading, where: str) -> dict[str, Array]:
+    """The wanted arrays, once they are known to hold the same number of samples."""
+    arrays: dict[str, Array] = {}
+    for name in reading.wanted:
+        if (array := contents.arrays.get(name)) is None:
+            hint = " (y, a subfolder for each class, --labels, --targets or --degrade)"
+            raise InputError(f"{where} has no {'targets' + hint if name == 'y' else name}")
+        if not array.shape or not len(array):
+            raise InputError(f"{where} has no samples")
+        if len(array.shape) > 4:
+            raise InputError(f"{name} in {where} must be N×features or N×H×W×C, not {array.shape}")
+        check_sample(array.shape[1:], f"{name} in {where}")
+        arrays[name] = array
+    if len(set(map(len, arrays.values()))) > 1:
+        counts = " and ".join(f"{len(array):,} of {name}" for name, array in arrays.items())
+        raise InputError(f"{where} has {counts}: they must be as many")
+    return arrays
+
+
+def _distinct(array: Array, what: str) -> tuple[list[Label], np.ndarray]:
+    """The sorted labels of a column, and each row's place among them."""
+    if not is_column(array) or array.dtype.kind not in "biufUSO":
+        raise InputError(f"{what} must be one label for each sample")
+    column = (take(array, np.arange(len(array))) if isinstance(array, LazyArray) else array).ravel()
+    if column.dtype.kind == "f" and not ((abs(column) < 2**53) & (column == column.round())).all():
+        raise InputError(f"{what}: some are not whole numbers, as classes are; see --task")
+    if column.dtype.kind == "S":
+        column = np.char.decode(column, errors="replace")
+    kind = {"f": np.int64, "O": str, "b": str}.get(column.dtype.kind, column.dtype)
+    found, places = np.unique(column.astype(kind, copy=False), return_inverse=True)
+    return found.tolist(), places
+
+
+def classes_of(array: Array, what: str) -> tuple[Label, ...]:
+    found = _distinct(array, what)[0]
+    if not 2 <= len(found) <= MOST_CLASSES:
+        raise InputError(
+            f"{what} must have 2 to {MOST_CLASSES:,} classes, not {len(found):,}: "
+            "--task says what to learn instead"
+        )
+    return tuple(found)
+
+
+def positive_of(classes: tuple[Label, ...], numbers: np.ndarray) -> int | None:
+    """Of two classes, the one that is looked for: a 1 or a yes if there is one, else the rarer."""
+    if len(classes) != 2:
+        return None
+    affirming = [str(label).lower() in AFFIRMING for label in classes]
+    if sum(affirming) == 1 and classes != (1, 2):
+        return affirming.index(True)
+    return int(2 * numbers.sum() <= len(numbers))
+
+
+def converted(
+    arrays: dict[str, Array], labels: Mapping[str, tuple[Label, ...]], where: str
+) -> dict[str, Array]:
+    return {
+        name: _class_numbers(array, labels[name], where)
+        if name in labels
+        else _values(array, name, where)
+        for name, array in arrays.items()
+    }
+
+
+def _class_numbers(array: Array, classes: tuple[Label, ...], where: str) -> np.ndarray:
+    numbers = {str(label): number for number, label in enumerate(classes)}
+    found, places = _distinct(array, f"the labels of {where}")
+    for label in found:
+        if str(label) not in numbers:
+            raise InputError(f"{where} has the class {label!r}, which the training data lacks")
+    return np.array([numbers[str(label)] for label in found], np.int32)[places]
+
+
+def _values(array: Array, name: str, where: str) -> Array:
+    """N×H×W×C bytes or finite floats. Small whole numbers as targets are not image bytes."""
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} in {where} must hold numbers, not {array.dtype}")
+    sides = array.shape[1:]
+    shape = (len(array), *((*sides, 1) if len(sides) == 2 else (1, 1, 1, *sides)[-3:]))
+    as_bytes = array.dtype == np.uint8 and (name != "y" or len(sides) > 1)
+    if isinstance(array, FileArray) and (as_bytes or array.dtype == np.float32):
+        array.shape = shape
+    elif isinstance(array, FileArray):
+        array = take(array, np.arange(len(array)))
+    if isinstance(array, np.ndarray):
+        with np.errstate(over="ignore"):
+            array = np.ascontiguousarray(array, np.uint8 if as_bytes else np.float32).reshape(shape)
+    row = 0
+    for piece in () if as_bytes else pieces(array):
+        if not np.isfinite(piece).all():
+            row += int(np.argmin(np.isfinite(piece).all((1, 2, 3))))
+            raise InputError(f"{name} in {where} has a NaN or infinite value, in row {row}")
+        row += len(piece)
+    return array

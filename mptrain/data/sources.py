@@ -1,0 +1,106 @@
+"""Picks the reader for a path, or takes arrays as they are."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mptrain.data.binary import cifar_files, read_cifar, read_raw
+from mptrain.data.dataset import Contents
+from mptrain.data.idx import is_idx, labels_beside, read_idx
+from mptrain.data.numpy_files import read_npy, read_npz
+from mptrain.data.preparation import IMAGE_SUFFIXES, Reading
+from mptrain.data.tables.sheet import MemorySheet, Sheet
+from mptrain.errors import InputError
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
+
+# A path; an array `x`, a pair `(x, y)` or arrays by name; or a table's columns by name.
+Source = Any
+
+
+def path_of(source: Source) -> Path | None:
+    if not isinstance(source, str | os.PathLike):
+        return None
+    if not os.path.exists(source):
+        raise InputError(f"{source} does not exist")
+    if (path := Path(source)).suffix.lower() in WORKBOOK_SUFFIXES:
+        raise InputError(f"{source} is a workbook: save its sheet as CSV")
+    return path
+
+
+def name_of(source: Source) -> str:
+    return str(path_of(source) or "the data")
+
+
+def is_photos(source: Source) -> bool:
+    if not (path := path_of(source)):
+        return False
+    return not cifar_files(path, None) if path.is_dir() else path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def is_table(source: Source, expected: bool) -> bool:
+    """Where a table is `expected`, so is a dict, or a file whose name says nothing else."""
+    if not (path := path_of(source)):
+        return hasattr(source, "keys") and (expected or not isinstance(source, Mapping))
+    other = path.is_dir() or path.suffix.lower() in (".npy", ".npz", *IMAGE_SUFFIXES)
+    return not other and (expected or path.name.lower().endswith(TABLE_SUFFIXES))
+
+
+@contextmanager
+def sheet_of(source: Source, wanted: Sequence[str]) -> Iterator[Sheet]:
+    if path := path_of(source):
+        from mptrain.data.tables.files import open_sheet  # Loads duckdb.
+
+        with open_sheet(path, wanted) as sheet:
+            yield sheet
+    else:
+        yield MemorySheet(source)
+
+
+def read_arrays(source: Source, reading: Reading) -> Contents:
+    """From any source but a table."""
+    if reading.targets and not is_photos(source):
+        raise InputError("--targets needs a folder of images as the data")
+    path = path_of(source)
+    contents = _read_path(path, reading) if path else _given(source)
+    if reading.labels and "y" in reading.wanted:
+        path = Path(reading.labels)
+        labels = read_npy(path) if path.suffix.lower() == ".npy" else read_idx(path)
+        contents.arrays["y"] = labels
+    return contents
+
+
+def _given(source: Source) -> Contents:
+    if isinstance(source, tuple) and len(source) > 2:
+        raise InputError(f"the data is a tuple of {len(source)}: give an array, or a pair (x, y)")
+    if not isinstance(source, Mapping):
+        source = dict(zip("xy", source if isinstance(source, tuple) else (source,), strict=False))
+    try:
+        return Contents({k: np.asarray(v) for k, v in source.items() if v is not None})
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the data is not a regular array: {error}") from None
+
+
+def _read_path(path: Path, reading: Reading) -> Contents:
+    suffix = path.suffix.lower()
+    if files := cifar_files(path, reading.shape):
+        return read_cifar(path, files)
+    if is_photos(path):
+        from mptrain.data import folders, pairs  # Loads Pillow.
+
+        return (pairs.read_pairs if reading.targets else folders.read_folder)(path, reading)
+    if suffix == ".npz":
+        return Contents(read_npz(path, reading.wanted))
+    if suffix == ".npy":
+        return Contents({"x": read_npy(path)})
+    if is_idx(path):
+        arrays = {"x": read_idx(path)}
+        if "y" in reading.wanted and not reading.labels and (labels := labels_beside(path)):
+            arrays["y"] = read_idx(labels)
+        return Contents(arrays)
+    return read_raw(path, reading.shape)

@@ -1,0 +1,181 @@
+"""Decides, from a table's training rows, what becomes of each column."""
+
+import logging
+import re
+from collections import Counter
+
+import numpy as np
+
+from mptrain.data.dataset import Contents
+from mptrain.data.preparation import Reading
+from mptrain.data.splits import held_out, table_share
+from mptrain.data.tables import spelling
+from mptrain.data.tables.apply import encoded, known_rows, places_among
+from mptrain.data.tables.cells import Cells
+from mptrain.data.tables.columns import LARGEST, MOST_CATEGORIES, Column, Kind, Table
+from mptrain.data.tables.sheet import Sheet, folded, listed
+from mptrain.errors import InputError
+
+# A target of whole numbers is one of classes if it has no more different values than this.
+MOST_NUMBERED_CLASSES = 20
+LEAST_IDENTIFIERS = 10
+ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|key|index|idx|uuid|row)|no\.?|nr|#|unnamed.*)|.*[a-z]I[dD]"
+)
+FLAGS = {"true", "false", "yes", "no"}
+
+log = logging.getLogger("mptrain")
+
+
+def learn_table(sheet: Sheet, reading: Reading) -> Contents:
+    cells, arrays, target = Cells(sheet, reading), {}, None
+    unused = sheet.find_all(reading.drop, "--drop")
+    categorical = sheet.find_all(reading.categorical, "--categorical")
+    kept = sheet.find_all(reading.keep, "--keep") | categorical
+    rows, classes = np.arange(sheet.rows), None
+    if reading.target:
+        unused.add(goal := sheet.find(reading.target, "for --target"))
+        rows, targets = _targets(cells, goal, "classify" if goal in categorical else reading.task)
+        arrays["y"], classes = targets, None if targets.dtype.kind == "f" else targets
+    elif reading.task != "autoencode":
+        raise InputError(f"--target must name the column to predict: one of {listed(sheet.names)}")
+    share = table_share(len(rows)) if reading.val_split is None else reading.val_split
+    training = ~held_out(len(rows), classes, share, reading.split_seed)
+    if reading.target and classes is None:
+        target = _measured(sheet.names[goal], "number", targets[training])
+    elif reading.target:
+        target = Column(sheet.names[goal], "category")
+    columns, values, left_out = [], [], {}
+    for index in sorted(set(range(len(sheet.names))) - unused):
+        name = sheet.names[index]
+        if not name:
+            if any(cells.texts(index).distinct):
+                left_out[f"column {index + 1}"] = "has no name"
+            continue
+        sheet.find(name, "")
+        remedy = "name the column in --categorical or --drop"
+        kind = "category" if index in categorical else cells.kind(index, remedy)
+        alone = len(sheet.names) - len(unused) == 1
+        if index not in kept and _identifies(cells, index, kind, rows, alone):
+            left_out[repr(name)] = "looks like an identifier (--keep keeps it)"
+            continue
+        column, own = _learn_column(cells, index, kind, rows[training])
+        if len(np.unique(own[rows[training]])) < 2:
+            left_out[repr(name)] = "is the same in all training rows"
+            continue
+        columns.append(column)
+        values.append(own[rows])
+    if not columns:
+        why = "".join(f"; {name} {reason}" for name, reason in list(left_out.items())[:3])
+        raise InputError(f"{sheet.where} has no column to learn from{why}")
+    for reason in dict.fromkeys(left_out.values()):
+        names = [name for name in left_out if left_out[name] == reason]
+        more = f" and {len(names) - 12:,} more" * (len(names) > 12)
+        log.warning(
+            f"left out {', '.join(names[:12])}{more}: {'each ' * (len(names) > 1) or 'it '}{reason}"
+        )
+    table = Table(tuple(columns), target, reading.missing)
+    _describe(table, values)
+    return Contents({"x": encoded(table, values, sheet.where), **arrays}, table=table)
+
+
+def _targets(cells: Cells, index: int, task: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have a target, and those targets: floats to regress on, or labels."""
+    name = cells.sheet.names[index]
+    if task == "autoencode":
+        raise InputError("--task autoencode has no --target: --drop leaves a column out")
+    if task == "classify":
+        kind: Kind = "category"
+    else:
+        kind = "number" if task else cells.kind(index, "give --task classify")
+    if kind == "date":
+        raise InputError(f"the target {name!r} holds dates: make it a number, such as of days")
+    if kind == "number":
+        values = cells.values(index, kind)
+        rows = known_rows(cells, index, ~np.isnan(values))
+        count, whole = len(np.unique(values[rows])), not (values[rows] % 1).any()
+        if count < 2:
+            raise InputError(f"the target {name!r} is the same in every row")
+        few = count <= max(2, min(MOST_NUMBERED_CLASSES, len(rows) // 5))
+        if task or not (whole and few and abs(values[rows]).max() < 2**53):
+            return rows, values[rows]
+        log.info(
+            f"{name!r} has {count} whole values, taken as classes; --task regress overrides it"
+        )
+        return rows, values[rows].astype(np.int64)
+    distinct, codes = cells.texts(index)
+    rows = known_rows(cells, index, np.array(list(map(bool, distinct)))[codes])
+    _warn_of_spellings(name, distinct)
+    if all(re.fullmatch(r"|-?(0|[1-9]\d{0,14})(\.0*)?", text, re.ASCII) for text in distinct):
+        return rows, np.array([int(spelling.number(t, ".") or 0) for t in distinct])[codes[rows]]
+    if not task and len(distinct) > max(MOST_NUMBERED_CLASSES, len(rows) // 2):
+        raise InputError(
+            f"the target {name!r} has {len(distinct):,} different texts in {len(rows):,} rows: "
+            "if they are classes, give --task classify"
+        )
+    return rows, np.array(distinct, object)[codes[rows]]
+
+
+def _identifies(cells: Cells, index: int, kind: Kind, rows: np.ndarray, alone: bool) -> bool:
+    """Whether it is mostly different texts, or whole numbers that count or are named as ids."""
+    named = bool(ID_NAME.fullmatch(cells.sheet.names[index]))
+    if kind == "category":
+        distinct, codes = cells.texts(index)
+        filled = codes[rows][np.array(list(map(bool, distinct)))[codes[rows]]]
+        count = len(np.unique(filled))
+        return 2 * count > len(filled) and (named or count >= LEAST_IDENTIFIERS)
+    values = cells.values(index, kind)
+    if kind == "date" or (values % 1 != 0).any():
+        return False
+    counting = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    if counting and not alone and len(values) >= LEAST_IDENTIFIERS:
+        return True
+    return named and 2 * len(np.unique(values)) > len(values)
+
+
+def _learn_column(
+    cells: Cells, index: int, kind: Kind, training: np.ndarray
+) -> tuple[Column, np.ndarray]:
+    """The column, and its values in all rows."""
+    name = cells.sheet.names[index]
+    if kind != "category":
+        values = cells.values(index, kind)
+        return _measured(name, kind, values[training]), values
+    texts = cells.texts(index)
+    if {text.lower() for text in texts.distinct if text} <= FLAGS:
+        texts = texts.map(str.lower)
+    sizes = np.bincount(texts.codes[training], minlength=len(texts.distinct)).tolist()
+    counts = {text: size for text, size in zip(texts.distinct, sizes, strict=True) if size}
+    marked = bool(counts.pop("", 0))
+    common = sorted(counts, key=lambda text: (-counts[text], text))[:MOST_CATEGORIES]
+    if len(counts) > len(common):
+        log.warning(
+            f"{name!r} has {len(counts):,} categories: the {len(common)} commonest are kept"
+        )
+    _warn_of_spellings(name, common)
+    column = Column(name, kind, categories=tuple(sorted(common)), marked=marked)
+    return column, places_among(texts, column.categories)
+
+
+def _measured(name: str, kind: Kind, values: np.ndarray) -> Column:
+    known = values[~np.isnan(values)]
+    mean, deviation = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)
+    varies = deviation > max(1 / LARGEST, 1e-14 * abs(mean))
+    return Column(name, kind, mean, deviation if varies else 1.0, marked=len(known) < len(values))
+
+
+def _warn_of_spellings(name: str, texts: list[str]) -> None:
+    """They are not merged, since Aa and AA may be two things."""
+    keys = {text: folded(text).rstrip(".") for text in texts if len(text) > 1}
+    counts = Counter(keys.values())
+    if alike := sorted(text for text, key in keys.items() if counts[key] > 1):
+        log.warning(f"{name!r} has {listed(alike)}, which are alike but count as different")
+
+
+def _describe(table: Table, values: list[np.ndarray]) -> None:
+    for kind, heading in (("number", "numbers"), ("date", "dates"), ("category", "categories")):
+        if names := [column.name for column in table.columns if column.kind == kind]:
+            log.info(f"{heading}: {listed(names)}")
+    gaps = [int(np.isnan(own).sum()) for own in values]
+    if holed := [column.name for column, gap in zip(table.columns, gaps, strict=True) if gap]:
+        log.info(f"filled {sum(gaps):,} missing cells in {listed(holed)}")

@@ -1,0 +1,121 @@
+"""Columns by name, as text or numbers, before anything is made of them."""
+
+import difflib
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mptrain.data.tables.columns import MOST_COLUMNS
+from mptrain.errors import InputError
+
+MOST_NAMES_SHOWN = 12
+
+
+class Texts(NamedTuple):
+    """A column whose row r holds `distinct[codes[r]]`."""
+
+    distinct: list[str]
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, cells: Iterable[str]) -> "Texts":
+        places: dict[str, int] = {}
+        codes = np.array([places.setdefault(cell, len(places)) for cell in cells])
+        return cls(list(places), codes)
+
+    def map(self, change: Callable[[str], str]) -> "Texts":
+        changed = Texts.of(map(change, self.distinct))
+        return Texts(changed.distinct, changed.codes[self.codes])
+
+
+def tidy(text: str) -> str:
+    """Without the differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def folded(text: str) -> str:
+    """What is left to match by when spellings differ."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
+
+
+def listed(names: Iterable[object]) -> str:
+    shown = [repr(name)[:60] for name in names]
+    more = len(shown) - MOST_NAMES_SHOWN
+    return ", ".join(shown[:MOST_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)
+
+
+class Sheet:
+    # Whether the file is of a kind in which 1.234 may well be a thousand and more.
+    continental = False
+
+    def __init__(self, where: str, names: Sequence[str], rows: int) -> None:
+        check_width(names, where)
+        if not rows:
+            raise InputError(f"{where} has no rows below its header")
+        self.where, self.names, self.rows = where, [tidy(name) for name in names], rows
+        self._exact: dict[str, list[int]] = {}
+        self._near: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            self._exact.setdefault(name, []).append(index)
+            self._near.setdefault(folded(name), []).append(index)
+
+    def numbers(self, index: int) -> np.ndarray | None:
+        """The quick way: a column's values, NaN where empty, if they can be read only one way."""
+        raise NotImplementedError
+
+    def texts(self, index: int) -> Texts:
+        raise NotImplementedError
+
+    def has(self, name: str) -> bool:
+        return folded(name) in self._near
+
+    def find(self, name: str, why: str) -> int:
+        found = self._exact.get(tidy(name)) or self._near.get(folded(name), [])
+        if len(found) > 1:
+            raise InputError(f"{self.where} has {len(found)} columns named {name!r}: rename one")
+        if not found:
+            near = difflib.get_close_matches(name, self.names, 1, 0.8)
+            hint = f"is it {near[0]!r}?" if near else f"it has {listed(self.names)}"
+            raise InputError(f"{self.where} has no column {name!r} {why}: {hint}")
+        return found[0]
+
+    def find_all(self, names: str | None, flag: str) -> set[int]:
+        """From names joined by commas, which a name may have in it too."""
+        parts, found = names.split(",") if names else [], set()
+        while parts:
+            spans = (n for n in range(len(parts), 0, -1) if self.has(",".join(parts[:n])))
+            count = next(spans, 1)
+            found.add(self.find(",".join(parts[:count]), f"for {flag}"))
+            del parts[:count]
+        return found
+
+
+def check_width(names: Sequence[str], where: object) -> None:
+    if len(names) > MOST_COLUMNS:
+        raise InputError(f"{where} has {len(names):,} columns; the limit is {MOST_COLUMNS:,}")
+
+
+class MemorySheet(Sheet):
+    """Of a dict of columns, or anything that acts like one, such as a pandas DataFrame."""
+
+    def __init__(self, source: Any) -> None:
+        names = list(source.keys())
+        self._columns = [np.asarray(source[name], _type_of(source[name])) for name in names]
+        shapes = {column.shape for column in self._columns}
+        if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
+            raise InputError("a table's columns must be flat sequences, all of one length")
+        super().__init__("the data", list(map(str, names)), shape[0])
+
+    def numbers(self, index: int) -> np.ndarray | None:
+        column = self._columns[index]
+        return column.astype(np.float64) if column.dtype.kind in "iuf" else None
+
+    def texts(self, index: int) -> Texts:
+        return Texts.of("" if cell is None else str(cell) for cell in self._columns[index])
+
+
+def _type_of(column: Any) -> type | None:
+    """A plain list is left as it is: NumPy would refuse a ragged one, and rewrite a mixed one."""
+    return None if hasattr(column, "dtype") else object

@@ -1,0 +1,87 @@
+"""Gives a trained model an engine: in this thread for a little work, on workers for much."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import numpy as np
+
+from mptrain.data.dataset import Dataset
+from mptrain.engines.engine import Engine, Samples, State
+from mptrain.errors import InputError
+from mptrain.net.graph import Graph
+from mptrain.net.model import Model
+from mptrain.runtime.cpus import usable_memory
+from mptrain.runtime.team import Team
+from mptrain.train import scoring
+from mptrain.train.engines import make_engine, make_team
+from mptrain.train.settings import Settings, checked
+
+# Below about this many multiplications, starting workers costs more than it saves.
+LEAST_TEAM_WORK = 2**33
+
+
+def work_of(graph: Graph) -> int:
+    """Roughly the multiplications for one sample."""
+    return sum(
+        shape.size + shape.height * shape.width * graph.tensors[tensor].size
+        for name, shape in graph.shapes.items()
+        for tensor in graph.uses[name].values()
+    )
+
+
+class Runner:
+    def __init__(self, model: Model, workers: int | None = None, cpus: str | None = None) -> None:
+        self.model = model
+        self.settings = Settings(**checked({"workers": workers, "cpus": cpus}))
+        self._near: Engine | None = None
+        self._turn = threading.Lock()
+
+    def wants_team(self, work: int) -> bool:
+        return bool(work >= LEAST_TEAM_WORK or self.settings.workers or self.settings.cpus)
+
+    def make_team(self) -> Team:
+        return make_team(self.settings)
+
+    def loaded(self, graph: Graph, tensors: dict[str, np.ndarray], team: Team) -> Engine:
+        # A small file can describe huge layers.
+        if (size := 8 * sum(shape.size for shape in graph.shapes.values())) > usable_memory():
+            raise InputError(f"the network is too big for memory: it needs over {size:,} bytes")
+        engine = make_engine(self.settings, graph, None, team)
+        engine.set_state(State(tensors))
+        return engine
+
+    @contextmanager
+    def engine(self, samples: int) -> Iterator[tuple[Engine, Team]]:
+        graph, tensors = self.model.graph, self.model.tensors
+        if self.wants_team(samples * work_of(graph)):
+            with self.make_team() as team, closing(self.loaded(graph, tensors, team)) as engine:
+                yield engine, team
+        else:
+            with self._turn:
+                self._near = self._near or self.loaded(graph, tensors, Team())
+                yield self._near, Team()
+
+    def values(self, data: Dataset, *layers: str) -> Iterator[list[np.ndarray]]:
+        """Those layers' values, N×H×W×C, in parts."""
+        largest = max(layers, key=lambda name: self.model.graph.shapes[name].size)
+        with self.engine(len(data)) as (engine, team):
+            for load in scoring.output_feeder(self.model, data, team, largest).in_order():
+                outputs = engine.infer(Samples(*load), list(dict.fromkeys(layers)), False).outputs
+                yield [outputs[name] for name in layers]
+
+    def outputs(self, data: Dataset, layer: str | None, crops: int = 1) -> Iterator[np.ndarray]:
+        """Predictions or a layer's values, in parts: N×values, or N×H×W×C for images."""
+        views = scoring.views_for(self.model, crops)
+        if layer and crops > 1:
+            raise InputError("--layer and --crops cannot go together")
+        if layer:
+            yield from (flat(values) for [values] in self.values(data, layer))
+            return
+        with self.engine(len(data) * crops) as (engine, team):
+            for load in scoring.output_feeder(self.model, data, team).in_order():
+                yield flat(scoring.predictions(engine, self.model, Samples(*load), views))
+
+
+def flat(values: np.ndarray) -> np.ndarray:
+    return values[:, 0, 0] if values.shape[1:3] == (1, 1) else values
