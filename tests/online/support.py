@@ -6,17 +6,15 @@ import random
 import shlex
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from mptrain.cli.main import main
 from mptrain.online.job import run_online
 from mptrain.online.options import parse_options
+from tests.processes import ROOT
 
-ROOT = Path(__file__).parents[2]
 LABELS = {
     "real": lambda score: f"{score:.3f}",
     "sign": lambda score: "1" if score > 0 else "-1",
@@ -109,18 +107,3 @@ def start(flags, environment=(), **options):
         env=os.environ | {"PYTHONPATH": str(ROOT)} | dict(environment),
         **pipes | options,
     )
-
-
-def gone(processes):
-    """Whether they all end, given time."""
-
-    def running(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    deadline = time.monotonic() + 120
-    while any(map(running, processes)) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return not any(map(running, processes))

@@ -12,7 +12,8 @@ from safetensors.numpy import load_file
 from mptrain.online.job import run_online
 from mptrain.online.options import parse_options
 from tests.mpi import finish, start_ranks
-from tests.online.support import examples, gone, ours, write
+from tests.online.support import examples, ours, write
+from tests.processes import alive, wait_until
 
 
 def start(*flags):
@@ -71,4 +72,5 @@ def test_a_killed_rank_leaves_nothing_running(tmp_path):
         assert job.poll() is None
     family = psutil.Process(job.pid).children(recursive=True)
     [member for member in family if member.cmdline()[1:3] == ["-m", "mptrain"]][-1].kill()
-    assert finish(job).returncode and gone(family)
+    assert finish(job).returncode
+    wait_until(lambda: not any(map(alive, family)))

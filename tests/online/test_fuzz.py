@@ -1,9 +1,6 @@
 """Seeded garbage: through the parser with bounds checks on, and through the whole learner."""
 
-import os
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +11,8 @@ from mptrain.errors import InputError
 from mptrain.online import layout
 from mptrain.online.pipeline import KERNELS
 from mptrain.runtime.cache import load_kernel
-from tests.online.support import ROOT, examples, ours, write
+from tests.online.support import examples, ours, write
+from tests.processes import calling, run_python
 
 PIECES = [
     *(bytes([byte]) for byte in b"|||:::   \t\r\n'-+.eE0123456789ax\0\x01\x7f\xff"),
@@ -65,9 +63,8 @@ def fuzz_parser():
 
 
 def test_the_parser_stays_in_bounds():
-    program = "from tests.online.test_fuzz import fuzz_parser; fuzz_parser()"
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
-    subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=True)
+    fuzzed = run_python(*calling(fuzz_parser), env={"NUMBA_BOUNDSCHECK": 1})
+    assert fuzzed.returncode == 0, fuzzed.stderr
 
 
 @pytest.mark.parametrize(

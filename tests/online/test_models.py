@@ -144,7 +144,7 @@ def test_a_strangers_model_is_refused_or_harmless():
             part[draw.choice(sorted(part))] = draw.choice(odd)
         elif kind == 2:
             array = tensors[name]
-            tensors[name] = draw.choice([array[1:], array[:0], array[None], array.astype("f2")])
+            tensors[name] = draw.choice([array[1:], array[:0], array[None], array.view("u1")])
         else:
             words = tensors[name].reshape(-1).view(np.int32)
             words[draw.randrange(min(len(words), 40))] = draw.choice([-1, 0, 1023, 1024, 2**31 - 1])

@@ -10,10 +10,12 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.online.support import examples, gone, online, ours, start, write
+from tests.online.support import examples, online, ours, start, write
+from tests.processes import leaving_nothing, linux_only, workers_of
+
+pytestmark = linux_only
 
 
 @pytest.fixture(autouse=True)
@@ -83,30 +85,30 @@ def test_gzip_and_passes_work_through_a_pipe(launch):
 def test_a_signal_while_waiting_saves_what_was_learned(number, launch):
     process = launch("-p - -f model --workers 2", start_new_session=True)
     ask(process, "1 |a x")
-    workers = psutil.Process(process.pid).children()
-    os.killpg(process.pid, number)
-    assert process.wait() == 128 + number and gone(workers)
+    with leaving_nothing(process.pid):
+        os.killpg(process.pid, number)
+    assert process.wait() == 128 + number
     assert b"Traceback" not in process.stderr.read()
     ours(f"-d {write('1 |a x')} -f expected")
     assert Path("model").read_bytes() == Path("expected").read_bytes()
 
 
 def busy(launch, flags="", **options):
-    """A run that would go on for hours, once it is learning; and its workers."""
+    """A run that would go on for hours, once it is learning."""
     data = write(examples())
     flags += f" -d {data} --passes 10000000 --holdout_off -q :: --workers 2 -f model"
     process = launch(flags, **options)
     while not process.stderr.readline()[:1].isdigit():
         assert process.poll() is None
-    children = psutil.Process(process.pid).children()
-    return process, [child for child in children if "runtime.worker" in " ".join(child.cmdline())]
+    return process
 
 
 def test_sigterm_while_learning_saves_and_reports(launch):
-    process, workers = busy(launch, "-p out --print-json", start_new_session=True)
-    os.killpg(process.pid, signal.SIGTERM)
-    result = json.loads(process.communicate()[0])
-    assert (process.returncode, result["stopped"]) == (143, "signal") and gone(workers)
+    process = busy(launch, "-p out --print-json", start_new_session=True)
+    with leaving_nothing(process.pid):
+        os.killpg(process.pid, signal.SIGTERM)
+        result = json.loads(process.communicate()[0])
+    assert (process.returncode, result["stopped"]) == (143, "signal")
     assert Path("out").read_text().count("\n") == result["examples"]
     assert online("-d data -i model -t --quiet") == 0
 
@@ -114,28 +116,30 @@ def test_sigterm_while_learning_saves_and_reports(launch):
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_killed_worker_ends_the_run_and_keeps_the_old_model(victim, launch):
     write("old", "model")
-    process, workers = busy(launch, "-p out --shard-features 1")
-    workers[victim].kill()
-    last = process.communicate()[1].decode().splitlines()[-1]
-    assert process.returncode == 1 and gone(workers)
+    process = busy(launch, "-p out --shard-features 1")
+    workers = workers_of(process.pid)
+    with leaving_nothing(process.pid):
+        workers[victim].kill()
+        last = process.communicate()[1].decode().splitlines()[-1]
+    assert process.returncode == 1
     assert last.endswith(f"(process {workers[victim].pid}) was killed by SIGKILL")
     assert sorted(os.listdir()) == ["data", "model"] and Path("model").read_text() == "old"
 
 
 def test_workers_and_memory_go_with_a_killed_parent(launch):
-    process, workers = busy(launch)
-    segments = [part.path for part in workers[0].memory_maps() if "/dev/shm" in part.path]
-    process.kill()
-    assert len(workers) == 2 and gone(workers)
-    assert segments and not any(os.path.exists(path.split()[0]) for path in segments)
+    process = busy(launch)
+    assert len(workers_of(process.pid)) == 2
+    with leaving_nothing(process.pid):
+        process.kill()
     assert os.listdir() == ["data"]
 
 
 def test_a_closed_pipe_ends_the_run_quietly_and_saves(launch):
-    process, workers = busy(launch, "-p -")
-    process.stdout.close()
-    complaint = process.stderr.read().decode()
-    assert process.wait() == 141 and gone(workers)
+    process = busy(launch, "-p -")
+    with leaving_nothing(process.pid):
+        process.stdout.close()
+        complaint = process.stderr.read().decode()
+    assert process.wait() == 141
     assert "Error" not in complaint and "mptrain:" not in complaint
     assert online("-d data -i model -t --quiet") == 0
 

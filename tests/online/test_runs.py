@@ -12,7 +12,8 @@ from mptrain.online.flags import FLAGS
 from mptrain.online.job import run_online
 from mptrain.online.options import parse_options
 from mptrain.runtime.segment import NoSharedMemory, Segment
-from tests.online.support import ROOT, assert_close, examples, online, ours, vw, write
+from tests.online.support import assert_close, examples, online, ours, vw, write
+from tests.processes import ROOT
 
 
 @pytest.mark.parametrize(

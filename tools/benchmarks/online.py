@@ -1,26 +1,31 @@
 """`mptrain online` against the real Vowpal Wabbit, whole process against whole process.
 
-    python tools/benchmarks/online.py [speed] [memory] [sharding] [--lines N] [--print-json]
+    python tools/benchmarks/online.py [speed] [memory] [sharding] [--lines N] [--json FILE]
 
 The data is a generated click log: 13 numbers and 26 hashed strings a line.
 """
 
 import argparse
 import json
-import os
 import re
-import statistics
+import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
+if __name__ == "__main__":
+    sys.path[0] = str(ROOT)
+
+from tools.benchmarks.machine import describe, watching_memory  # noqa: E402
+from tools.benchmarks.table import Table  # noqa: E402
+
 OURS = [sys.executable, "-m", "mptrain", "online"]
 THEIRS = [sys.executable, "-m", "vowpalwabbit"]
 CLICKS = ["--loss_function", "logistic", "-b", "22"]
@@ -49,144 +54,108 @@ def write_clicks(path, lines):
             file.writelines(pattern % tuple(row) for row in rows)
 
 
-def start(command, **options):
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE} | options
-    return psutil.Popen(list(map(str, command)), env=os.environ | {"PYTHONPATH": path}, **options)
+def _start(command, stdin=subprocess.DEVNULL):
+    return psutil.Popen(list(map(str, command)), cwd=ROOT, stdin=stdin, stderr=subprocess.PIPE)
 
 
-def finish(process):
-    """The average loss that it reports."""
-    report = process.stderr.read().decode()
-    if process.wait():
+def _loss(process):
+    """The average loss that it reports as it ends."""
+    report = process.communicate()[1].decode()
+    if process.returncode:
         raise RuntimeError(f"{process.args} failed: {report}")
-    return float(re.search(r"average loss = (\S+)", report)[1])
+    return re.search(r"average loss = (\S+)", report)[1]
 
 
-def race(commands, repeats):
-    """Each command's median seconds, and its loss. They take turns, to share the host's moods."""
-    seconds, losses = [[] for _ in commands], []
-    for _ in range(repeats):
-        losses = []
-        for command, times in zip(commands, seconds, strict=True):
-            started = time.perf_counter()
-            losses.append(finish(start(command)))
-            times.append(time.perf_counter() - started)
-    return [statistics.median(times) for times in seconds], losses
+def _race(commands, rounds):
+    """Each command's seconds in every round, and its loss. Turns even out a busy host."""
+    turns, losses = {name: [] for name in commands}, {}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            began = time.perf_counter()
+            losses[f"loss of {name}"] = _loss(_start(command))
+            turns[name].append(time.perf_counter() - began)
+    return turns, losses
 
 
 def speed(folder, flags):
-    """Later passes are timed in a run of their own, from a cache that each program has written."""
+    table = Table(f"Seconds for {flags.lines:,} lines with {' '.join(CLICKS)}: medians.")
     data = ["-d", folder / "clicks.txt", *CLICKS]
-    ours, theirs = [*OURS, *data, "--workers", flags.workers], [*THEIRS, *data]
-    cached = [[*ours, "--cache_file", folder / "ours"], [*theirs, "--cache_file", folder / "vw"]]
-    race(cached, 1)
-    passes = ["--passes", LATER_PASSES, "--holdout_off"]
+    plain = {"mptrain": [*OURS, *data, "--workers", flags.workers], "VW": [*THEIRS, *data]}
+    cached = {name: [*command, "--cache_file", folder / name] for name, command in plain.items()}
+    _race(cached, 1)
     cases = {
-        "from text": ([ours, theirs], 2.5),
-        "from text, -q ic": ([[*ours, "-q", "ic"], [*theirs, "-q", "ic"]], 1.5),
-        f"{LATER_PASSES} passes from the cache": ([[*each, *passes] for each in cached], 2),
+        "from text": (plain, []),
+        "from text, -q ic": (plain, ["-q", "ic"]),
+        f"{LATER_PASSES} passes from the cache": (
+            cached,
+            ["--passes", LATER_PASSES, "--holdout_off"],
+        ),
     }
-    for case, (commands, target) in cases.items():
-        seconds, losses = race(commands, flags.repeats)
-        yield {
-            "case": case,
-            "mptrain_seconds": seconds[0],
-            "vw_seconds": seconds[1],
-            "speedup": seconds[1] / seconds[0],
-            "target": target,
-            "mptrain_loss": losses[0],
-            "vw_loss": losses[1],
-        }
-
-
-def _peak_megabytes(command, data, copies):
-    """The most that a process and its children hold, with shared pages counted once (PSS)."""
-    process, peak = start(command, stdin=subprocess.PIPE), 0
-
-    def feed():
-        with process.stdin:
-            for _ in range(copies):
-                with open(data, "rb") as file:
-                    process.stdin.writelines(iter(lambda file=file: file.read(1 << 20), b""))
-
-    feeder = threading.Thread(target=feed)
-    feeder.start()
-    while feeder.is_alive():
-        family = [process, *process.children(recursive=True)]
-        try:
-            peak = max(peak, sum(member.memory_full_info().pss for member in family))
-        except psutil.Error:  # It has just ended.
-            break
-        feeder.join(0.1)
-    finish(process)
-    return peak / 1e6
+    for case, (commands, more) in cases.items():
+        turns, losses = _race(
+            {name: [*each, *more] for name, each in commands.items()}, flags.rounds
+        )
+        seconds = {name: median(times) for name, times in turns.items()}
+        ratio = seconds["VW"] / seconds["mptrain"]
+        table.add({"row": case, **seconds, "ratio": ratio, **losses}, turns)
+    return table
 
 
 def memory(folder, flags):
-    """The lines come through a pipe, so that ten times as many need no disk."""
-    command = [*OURS, *CLICKS, "--workers", flags.workers]
+    table = Table("Peak MB of all processes together, on lines from a pipe. The table is 67 MB.")
     for copies in (1, 10):
-        yield {
-            "lines": copies * flags.lines,
-            "peak_megabytes": _peak_megabytes(command, folder / "clicks.txt", copies),
-            "table_megabytes": 16 * 2**22 / 1e6,
-        }
+        process = _start([*OURS, *CLICKS, "--workers", flags.workers], subprocess.PIPE)
+        with watching_memory(process) as sizes:
+            for _ in range(copies):
+                with open(folder / "clicks.txt", "rb") as file:
+                    shutil.copyfileobj(file, process.stdin, 1 << 20)
+            _loss(process)
+        table.add({"lines": f"{copies * flags.lines:,}", "MB": max(sizes) / 1e6})
+    return table
 
 
 def sharding(folder, flags):
-    """Crossing two namespaces of n strings gives wide examples that cost little to parse."""
-    random = np.random.default_rng(0)
-    data = folder / "wide.txt"
-    for side in (8, 16, 32, 64, 128, 256):
-        pattern = f"%d |a{' %x' * side} |b{' %x' * side}\n"
-        lines = max(100 * flags.lines // side**2, 2)
-        with open(data, "w") as file:
-            for first in range(0, lines, BLOCK):
-                rows = random.integers(1 << 16, size=(min(BLOCK, lines - first), 1 + 2 * side))
-                rows[:, 0] = rows[:, 0] % 2 * 2 - 1
-                file.writelines(pattern % tuple(row) for row in rows.tolist())
+    table = Table("Seconds for wide examples, made by crossing two namespaces: medians.")
+    random, data = np.random.default_rng(0), folder / "wide.txt"
+    for side in (15, 31, 63, 127, 255):
+        features = (side + 1) ** 2
+        rows = random.integers(1 << 16, size=(1 + 100 * flags.lines // features, 1 + 2 * side))
+        rows[:, 0] = rows[:, 0] % 2 * 2 - 1
+        np.savetxt(data, rows, f"%d |a{' %x' * side} |b{' %x' * side}")
         command = [*OURS, "-d", data, *CLICKS, "-q", "ab", "--workers", flags.workers]
-        commands = [[*command, "--shard-features", least] for least in (NEVER, 1)]
-        (whole, sharded), _ = race(commands, flags.repeats)
-        yield {
-            "features": (side + 1) ** 2,
-            "whole_seconds": whole,
-            "sharded_seconds": sharded,
-            "speedup": whole / sharded,
-        }
+        ways = {"whole": NEVER, "sharded": 1}
+        commands = {way: [*command, "--shard-features", least] for way, least in ways.items()}
+        turns, _ = _race(commands, flags.rounds)
+        seconds = {way: median(times) for way, times in turns.items()}
+        ratio = seconds["whole"] / seconds["sharded"]
+        table.add({"features": features, **seconds, "ratio": ratio}, turns)
+    return table
 
 
-PARTS = {"speed": speed, "memory": memory, "sharding": sharding}
-
-
-def _markdown(rows):
-    lines = [[name.replace("_", " ") for name in rows[0]], ["---"] * len(rows[0])]
-    lines += [[f"{v:.4g}" if isinstance(v, float) else str(v) for v in r.values()] for r in rows]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+SECTIONS = {"speed": speed, "memory": memory, "sharding": sharding}
 
 
 def main(arguments):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
     parser.add_argument("--lines", type=int, default=2_000_000)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=3, help="the median of these is reported")
-    parser.add_argument("--print-json", action="store_true")
+    parser.add_argument("--rounds", type=int, default=3, help="the median of these is reported")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every turn here")
     flags = parser.parse_args(arguments)
-    if unknown := set(flags.parts) - set(PARTS):
-        parser.error(f"there is no part {', '.join(unknown)}")
-    results = {}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    if unknown := set(flags.sections) - set(SECTIONS):
+        parser.error(f"there is no section {', '.join(unknown)}")
+    report = {"machine": describe()}
+    with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as scratch:
+        folder = Path(scratch)
         write_clicks(folder / "clicks.txt", flags.lines)
-        race([[*OURS, "-d", folder / "clicks.txt"]], 1)  # Compiles the kernels, once for a CPU.
-        for part in flags.parts or PARTS:
-            results[part] = list(PARTS[part](folder, flags))
-            if not flags.print_json:
-                print(_markdown(results[part]), flush=True)
-    if flags.print_json:
-        print(json.dumps(results))
+        _loss(_start([*OURS, "--no_stdin"]))  # Compiles whatever is missing.
+        for name in flags.sections or SECTIONS:
+            table = SECTIONS[name](folder, flags)
+            print(f"\n## online {name}\n\n{table.markdown()}", flush=True)
+            report[name] = vars(table)
+    if flags.json:
+        flags.json.write_text(json.dumps(report, indent=1))
     return 0
 
 
