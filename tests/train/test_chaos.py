@@ -1,0 +1,35 @@
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from tests.processes import linux_only, run_python
+from tools import chaos
+
+pytestmark = linux_only
+
+
+@pytest.mark.parametrize("name", chaos.COMMANDS)
+def test_a_short_round(name):
+    done = run_python("tools/chaos.py", "--only", name, "--kills", 3, "--seed", 1)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(f"{name}: 3 kills")
+
+
+def test_it_notices_a_torn_file(tmp_path):
+    save_file({"weight": np.ones(9, "f")}, path := tmp_path / "best.safetensors")
+    chaos.check_files(tmp_path)
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(chaos.Fault, match="unreadable"):
+        chaos.check_files(tmp_path)
+
+
+def test_it_notices_an_orphan(tmp_path, monkeypatch):
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\nsleep 600 &\n")
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    monkeypatch.setattr(chaos, "HANG_SECONDS", 0.1)
+    with pytest.raises(chaos.Fault, match="orphans"):
+        chaos.sit("train", tmp_path / "out", lambda process: process.wait() or "")
