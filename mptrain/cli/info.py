@@ -36,6 +36,7 @@ def _model(path: str, as_json: bool) -> None:
         "task": record.task,
         "input": ", ".join(str(Shape(*record.shapes[a])) for a in model.arrays_for(graph.output)),
         "output": str(graph.shapes[graph.output]),
+        "columns": [column.name for column in record.table.columns] if record.table else None,
         "classes": list(model.classes) or None,
         "parameters": sum(tensor.size for tensor in graph.tensors.values() if tensor.parameter),
         "resumable": model.checkpoint is not None,

@@ -1,5 +1,6 @@
 """Finds the command, runs it, and turns its failures into one line and an exit status."""
 
+import contextlib
 import importlib
 import logging
 import os
@@ -42,8 +43,18 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _fail(cause: object, status: int) -> int:
-    print("mptrain:", " ".join(str(cause).splitlines()), file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print("mptrain:", " ".join(str(cause).splitlines()), file=sys.stderr)
     return status
+
+
+def _drop_unwritable() -> None:
+    """Python flushes both streams as it exits; a failure then would replace the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -58,11 +69,12 @@ def main(arguments: list[str] | None = None) -> int:
     except InputError as error:
         return _fail(error, 2)
     except BrokenPipeError:
-        # Python flushes stdout once more as it exits, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (RunError, OSError) as error:
+    except RunError as error:
         return _fail(error, 1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{where}{error.strerror or error}", 1)
     except MemoryError:
         return _fail("out of memory", 1)
     except KeyboardInterrupt:
@@ -70,3 +82,4 @@ def main(arguments: list[str] | None = None) -> int:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+        _drop_unwritable()

@@ -10,7 +10,6 @@ import numpy as np
 
 from mptrain.data.feeder import Feeder
 from mptrain.engines.engine import Samples, Scores, State
-from mptrain.engines.mpi import SharedInference
 from mptrain.errors import RunError
 from mptrain.train.folder import Checkpoint
 from mptrain.train.metrics import ranking
@@ -134,10 +133,8 @@ class Loop:
                 timeline.position(int(total)) if total < math.inf else None,
                 so_far.quality(self.model.graph.main_cost.rooted).error if so_far.count else None,
             )
-        late = self.clock() >= self.most_seconds and bool(
-            progress.tally.count or len(scores.losses)
-        )
-        return late or self.hooks.interrupted()
+        begun = progress.tally.count + len(scores.losses) > 0
+        return (begun and self.clock() >= self.most_seconds) or self.hooks.interrupted()
 
     def validate(self) -> Quality | None:
         if not self.val:
@@ -146,10 +143,7 @@ class Loop:
 
     def measure(self, loads: Iterator[Samples]) -> Quality | None:
         """None if it was interrupted."""
-        engine = self.stepper.engine
-        if self.ranks.size > 1:
-            engine = SharedInference(engine, self.ranks)
-        return measure(engine, self.model, loads, lambda _: self.hooks.interrupted())
+        return measure(self.stepper.scorer, self.model, loads, lambda _: self.hooks.interrupted())
 
     def finite_state(self, *qualities: Quality | None) -> State:
         """The engine's state. Scores come before updates, so the weights need a look as well."""
@@ -191,17 +185,14 @@ class Loop:
             samples_per_second=round(progress.tally.count / seconds, 1),
         )
         if self.val and metric in RANKINGS:
-            results = class_results(self.stepper.engine, self.model, self.val)
+            results = class_results(self.stepper.scorer, self.model, self.val)
             block.val_auc, block.val_average_precision = ranking(results, self.model.positive)
         block.best = progress.best is None or block.rank(metric) < progress.best.rank(metric)
         progress.last, progress.best = block, block if block.best else progress.best
         progress.train_seconds += seconds if progress.block else 0.0
         progress.block, progress.block_start = progress.block + 1, progress.step
-        progress.tally, progress.block_compute, progress.block_began = (
-            Tally(),
-            0.0,
-            progress.seconds,
-        )
+        progress.tally = Tally()
+        progress.block_compute, progress.block_began = 0.0, progress.seconds
         return block
 
     def steer(self, block: Block, state: State) -> State:

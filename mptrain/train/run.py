@@ -65,7 +65,7 @@ def run_training(
         loop.restore(point)
         reason = loop.reason_to_stop()
         with ranks.together():
-            result = _standing(folder, settings, reason) if folder and reason else None
+            result = _standing(folder, settings, inputs, reason) if folder and reason else None
             if folder and not result:
                 folder.begin(settings, point.progress.block)
         if result := ranks.first(result):
@@ -147,14 +147,16 @@ def _result(loop: Loop, test: Quality | None, stopped: str) -> dict[str, Any]:
     }
 
 
-def _standing(folder: RunFolder, settings: Settings, reason: str) -> dict[str, Any] | None:
+def _standing(
+    folder: RunFolder, settings: Settings, inputs: Inputs, reason: str
+) -> dict[str, Any] | None:
     """The stored result of a finished run, unless it is now to be tested otherwise."""
     if not (folder.result.exists() and folder.config.exists()):
         return None
     result, then = read_result(folder.path), Settings(**read_config(folder.config))
     keys = ("test", "test_labels", "test_targets", "test_crops")
-    if result.get("stopped") != reason or any(
-        getattr(then, k) != getattr(settings, k) for k in keys
-    ):
+    untested = inputs.test and result.get("test_error") is None
+    changed = any(getattr(then, key) != getattr(settings, key) for key in keys)
+    if result.get("stopped") != reason or untested or changed:
         return None
     return {k: v for k, v in result.items() if k not in ("format", "version", "cpu", "fingerprint")}

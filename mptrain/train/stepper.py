@@ -12,6 +12,7 @@ import numpy as np
 from mptrain.data.dataset import Dataset
 from mptrain.data.feeder import Feeder
 from mptrain.engines.engine import Engine, Plan, Recipe, Samples, Scores, State, Watch
+from mptrain.engines.mpi import SharedInference
 from mptrain.net.graph import Graph
 from mptrain.net.optimizer import Optimizer
 from mptrain.net.schedules import Schedule
@@ -65,6 +66,11 @@ class Stepper:
             recipe = replace(recipe, optimizer=second, accumulate=recipe.accumulate * whole)
             self.engines.append(make_engine(settings, graph, recipe, team, ranks))
         self.feeder = Feeder(data, team.shared, step_size * whole, step_size * self.block_steps)
+
+    @property
+    def scorer(self) -> Engine:
+        """The engine, for inference whose result every rank must agree on."""
+        return SharedInference(self.engine, self.ranks) if self.ranks.size > 1 else self.engine
 
     def set_state(self, state: State, tactics: Tactics) -> None:
         self.engine = self.engines[bool(tactics.hybrid_left)]
