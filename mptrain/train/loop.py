@@ -34,6 +34,8 @@ class Hooks:
     on_block: Callable[[Block], str | None] = lambda block: None
     # Told the samples done, the samples of the whole run if it has an end, and the recent error.
     on_progress: Callable[[int, int | None, float | None], None] | None = None
+    # Called once all has been loaded and checked, just before the run's folder first changes.
+    on_start: Callable[[], None] = lambda: None
 
 
 class Loop:

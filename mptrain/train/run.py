@@ -48,6 +48,7 @@ def run_training(
     with ExitStack() as stack:
         with ranks.together():
             folder = None if ranks.rank else RunFolder(settings)
+        with ranks.together():
             team = team or stack.enter_context(make_team(settings))
             inputs = inputs or load_inputs(settings)
             settings = replace(resolve(settings, inputs.train), workers=team.workers)
@@ -64,6 +65,7 @@ def run_training(
         assert point
         loop.restore(point)
         reason = loop.reason_to_stop()
+        loop.hooks.on_start()
         with ranks.together():
             result = _standing(folder, settings, inputs, reason) if folder and reason else None
             if folder and not result:

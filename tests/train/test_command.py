@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import signal
 import sys
 import termios
 import tomllib
@@ -140,6 +141,18 @@ def test_a_run_is_replaced_only_on_request_and_other_files_stay(base, command, o
     assert command("train", **base, epochs=1, out=out, overwrite=True).returncode == 0
     assert before.keys() - contents(out).keys() == {"preview.0.tga", "preview.1.tga", "preview.png"}
     assert len(rows(out)) == 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_before_training_ends_the_command_and_replaces_nothing(
+    number, base, command, out, monkeypatch
+):
+    run(**base, epochs=0, out=out)
+    before = contents(out)
+    monkeypatch.setattr("mptrain.train.run.Recorder", lambda *_: signal.raise_signal(number))
+    done = command("train", **base, workers=1, quiet=True, out=out, overwrite=True)
+    assert (done.returncode, done.stdout, done.stderr) == (128 + number, "", "")
+    assert contents(out) == before
 
 
 def test_divergence_exits_with_1(base, command, out):

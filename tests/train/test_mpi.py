@@ -11,6 +11,7 @@ import mptrain
 from mptrain.cli.main import main
 from mptrain.data import feeder
 from mptrain.runtime.ranks import Ranks
+from mptrain.train import run as runs
 from tests.mpi import finish, run_ranks, start_ranks
 from tests.processes import leaving_nothing, linux_only, wait_until, workers_of
 from tests.train.runs import (
@@ -102,10 +103,8 @@ def test_ranks_need_no_common_disk_and_may_differ_in_memory(sgd, out, tmp_path):
 
 
 def train_on_own_data(words, *paths):
-    from mptrain.cli import train as command
-
-    load, path = command.load_inputs, paths[Ranks().rank]
-    command.load_inputs = lambda settings: load(settings, {"data": path})
+    load, path = runs.load_inputs, paths[Ranks().rank]
+    runs.load_inputs = lambda settings: load(settings, {"data": path})
     raise SystemExit(main(["train", "--mpi", "--workers=1", "--quiet", *words]))
 
 
