@@ -1,0 +1,35 @@
+"""Write a model as ONNX. The graph takes the arrays that predict takes, and gives what it gives."""
+
+from pathlib import Path
+
+from mptrain.cli.common import Parser, print_result
+from mptrain.errors import InputError, import_extra
+from mptrain.net.model import read_model
+from mptrain.runtime.files import write_whole
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("export", __doc__)
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a model file, or a run folder")
+    parser.add_argument("--out", type=Path, metavar="FILE.onnx", required=True)
+    parser.add_argument("--layer", metavar="NAME", help="give this layer's values instead")
+    parser.add_argument(
+        "--dtype",
+        choices=("uint8", "float32", "float64"),
+        help="of the input; by default uint8 if the model was trained on bytes, else float32",
+    )
+    flags = parser.read(arguments)
+    out = flags.out
+    if out.suffix.lower() != ".onnx" or out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"--out must name an .onnx file in a folder that exists, not {out}")
+    if out.resolve() == flags.model.resolve():
+        raise InputError(f"--out {out} would replace the model")
+    import_extra("onnx", "onnx")
+    from mptrain.export.onnx_model import describe, to_onnx
+
+    exported = to_onnx(read_model(flags.model), flags.layer, flags.dtype)
+    with write_whole(out) as file:
+        file.write(exported.SerializeToString())
+    inputs, output = map(describe, (exported.graph.input, exported.graph.output))
+    print_result({"out": str(out), "input": inputs, "output": output}, flags.print_json)
+    return 0

@@ -1,0 +1,111 @@
+"""Draw runs' learning curves, a sweep's results, or a model's filters, confusions or mistakes."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from mptrain.cli.common import Parser, print_result
+from mptrain.cli.flags import add_settings
+from mptrain.data.dataset import Dataset
+from mptrain.data.load import load_like
+from mptrain.errors import InputError, import_extra
+from mptrain.export.records import Records
+from mptrain.net.model import Model, read_model
+from mptrain.train.config import read_config
+from mptrain.train.inputs import load_inputs
+from mptrain.train.mistakes import classify, worst_samples
+from mptrain.train.predictor import INPUT_SETTINGS, TARGET_SETTINGS, reading_from
+from mptrain.train.runner import Runner
+from mptrain.train.settings import Settings
+
+KINDS = ("curves", "sweep", "filters", "confusion", "mistakes")
+ON_DATA = ("confusion", "mistakes")
+SUFFIXES = (".png", ".svg", ".pdf")
+READING = INPUT_SETTINGS + TARGET_SETTINGS
+
+
+def _runs(folders: list[Path]) -> dict[str, Records]:
+    """Each run's metrics, by what its path does not share with the others'."""
+    files: list[Path] = []
+    for folder in folders:
+        own = folder / "metrics.csv"
+        found = [own] if own.exists() else sorted(folder.glob("*/metrics.csv"))
+        if not found:
+            raise InputError(f"{folder} is not a run's folder or a sweep's: it has no metrics.csv")
+        files += (Path(os.path.abspath(file)) for file in found)
+    shared = os.path.commonpath([file.parent.parent for file in files])
+    return {str(file.parent.relative_to(shared)): Records(file, "epoch") for file in files}
+
+
+def _data(flags: argparse.Namespace, model: Model) -> Dataset:
+    """By default the run's test data, or else its validation data."""
+    if flags.data:
+        given = {key: getattr(flags, key) for key in READING}
+        return load_like(flags.data, model.preparation, reading_from(given, READING, id_column=flags.id))
+    source = flags.folders[0]
+    config = (source if source.is_dir() else source.parent) / "config.toml"
+    run = Settings(**read_config(config)) if config.exists() else Settings()
+    if run.data:
+        inputs = load_inputs(replace(run, stream=True))
+        if held := inputs.test or inputs.val:
+            return held
+    raise InputError(f"--kind {flags.kind} needs --data: the run has no test or validation data")
+
+
+def _draw(flags: argparse.Namespace) -> Any:
+    from mptrain.export import charts, pictures
+
+    first = flags.folders[0]
+    if flags.kind == "curves":
+        return charts.curves(_runs(flags.folders))
+    if flags.kind == "sweep":
+        return charts.sweep(Records(first / "results.csv", "status"), flags.result)
+    model = read_model(first)
+    if flags.kind == "filters":
+        return pictures.filters(model)
+    if flags.kind == "confusion" and not (model.classes and model.target):
+        raise InputError("--kind confusion needs a classifier")
+    runner, data = Runner(model, flags.workers), _data(flags, model)
+    if flags.kind == "mistakes":
+        return pictures.mistakes(*worst_samples(runner, data))
+    chances, truths = classify(runner, data)
+    return pictures.confusion(model.classes, truths, chances.argmax(1))
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("plot", __doc__)
+    add = parser.add_argument
+    add("folders", nargs="+", type=Path, metavar="DIR", help="of runs or a sweep; or a model file")
+    add("--kind", choices=KINDS, help="by default sweep for a sweep, and otherwise curves")
+    add("--out", type=Path, metavar="FILE", help=".png, .svg or .pdf; by default KIND.png")
+    add("--data", metavar="PATH", help="by default, the run's test or validation data")
+    add("--id", metavar="COLUMN", help="of a table in --data: what names the mistakes")
+    add("--result", metavar="COLUMN", help="of a sweep's results.csv; by default its error")
+    add_settings(parser, [*READING, "workers"])
+    flags = parser.read(arguments)
+    for folder in flags.folders:
+        if not os.path.exists(folder):
+            raise InputError(f"{folder} does not exist")
+    first, *more = flags.folders
+    usual = "sweep" if not more and (first / "results.csv").exists() else "curves"
+    kind = flags.kind = flags.kind or usual
+    if more and kind != "curves":
+        raise InputError(f"--kind {kind} takes one folder")
+    if flags.data and kind not in ON_DATA:
+        raise InputError(f"--data needs --kind {' or '.join(ON_DATA)}")
+    if flags.id and not flags.data:
+        raise InputError("--id needs --data")
+    if flags.result and kind != "sweep":
+        raise InputError("--result needs a sweep")
+    out = flags.out or Path(f"{kind}.png")
+    if out.suffix.lower() not in SUFFIXES or out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"--out must name a .png, .svg or .pdf in a folder that exists, not {out}")
+    import_extra("matplotlib", "plot")
+    from mptrain.export.figures import save
+
+    save(lambda: _draw(flags), out)
+    print_result({"kind": kind, "out": str(out)}, flags.print_json)
+    return 0

@@ -1,0 +1,35 @@
+"""Collects the nodes and constants of an ONNX graph."""
+
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+
+class Nodes:
+    """Values are known by their names. Each is named after `scope`, the layer being written."""
+
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: dict[str, TensorProto] = {}
+        self.scope = ""
+
+    def constant(self, value: Any, name: str | None = None) -> str:
+        """Python's floats become float32, and its whole numbers int64."""
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
+            array = array.astype(np.float32)
+        name = name or f"{self.scope}/constant{len(self.constants)}"
+        if name not in self.constants:
+            self.constants[name] = numpy_helper.from_array(array, name)
+        return name
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node, and return its result. Inputs that are not names become constants."""
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        result = f"{self.scope}/{operator}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [result], result, **attributes))
+        return result
+
+    def window(self, x: str, top: int, left: int, height: int, width: int) -> str:
+        return self("Slice", x, [top, left], [top + height, left + width], [2, 3])

@@ -1,0 +1,142 @@
+"""A model as an ONNX graph that takes and gives the arrays of `predict`."""
+
+import json
+from collections.abc import Iterable
+
+import numpy as np
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+
+from mptrain.data.tables.columns import MOST_DEVIATIONS, Table
+from mptrain.errors import InputError
+from mptrain.export.nodes import Nodes
+from mptrain.export.operators import OPERATORS, Site
+from mptrain.net.layers.base import Shape
+from mptrain.net.layers.data import Data
+from mptrain.net.model import Model
+from mptrain.version import VERSION
+
+# The first operator set that can compare text, and the file format of its time.
+OPSET, IR_VERSION = 19, 9
+FORMAT = 1  # Of what mptrain adds: the names and shapes of the ends, and the metadata.
+MOST_BYTES = 2**31 - 2**24  # Protocol buffers stop at 2 GiB.
+
+
+def _sides(shape: Shape) -> list[int]:
+    return [shape.channels] if shape[:2] == (1, 1) else list(shape)
+
+
+def _end(name: str, dtype: object, sides: list[int]) -> ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))  # type: ignore[call-overload]
+    return helper.make_tensor_value_info(name, kind, ["N", *sides])
+
+
+def describe(ends: Iterable[ValueInfoProto]) -> str:
+    """A graph's inputs or outputs, such as `x: uint8 Nx28x28x1`."""
+    parts = []
+    for end in ends:
+        tensor = end.type.tensor_type
+        sides = "x".join(side.dim_param or str(side.dim_value) for side in tensor.shape.dim)
+        parts.append(f"{end.name}: {helper.tensor_dtype_to_np_dtype(tensor.elem_type)} {sides}")
+    return ", ".join(parts)
+
+
+def _encode(add: Nodes, table: Table, x: str) -> str:
+    """`Table.encode`: three candidates for each feature are worked out, and one is picked."""
+    values = add("Cast", x, to=TensorProto.DOUBLE)
+    missing = add("IsNaN", values)
+    means, deviations = np.array([(column.mean, column.deviation) for column in table.columns]).T
+    standard = add("Cast", add("Div", add("Sub", values, means), deviations), to=TensorProto.FLOAT)
+    standard = add("Clip", add("Where", missing, 0.0, standard), -MOST_DEVIATIONS, MOST_DEVIATIONS)
+    count, parts = len(table.columns), [standard, add("Cast", missing, to=TensorProto.FLOAT)]
+    picks: list[int] = []
+    categories: list[tuple[int, int]] = []
+    for index, column in enumerate(table.columns):
+        if column.kind == "category":
+            picks += [2 * count + len(categories) + n for n in range(len(column.categories))]
+            categories += [(index, place) for place in range(len(column.categories))]
+        else:
+            picks.append(index)
+        picks += [count + index] * column.marked
+    if categories:
+        sources, places = np.array(categories).T
+        equal = add("Equal", add("Gather", values, sources, axis=1), places.astype(np.float64))
+        parts.append(add("Cast", equal, to=TensorProto.FLOAT))
+    return add("Gather", add("Concat", *parts, axis=1), picks, axis=1)
+
+
+def _enter(add: Nodes, model: Model, array: str, dtype: str | None) -> tuple[ValueInfoProto, str]:
+    """An input of the graph, and its values as a data layer first sees them."""
+    record, shape = model.preparation, Shape(*model.preparation.shapes[array])
+    if labels := record.labels.get(array):
+        known = np.array(labels, object if isinstance(labels[0], str) else np.int64)
+        end = _end(array, known.dtype, [])
+        x = add("Cast", add("Equal", add("Unsqueeze", array, [1]), known), to=TensorProto.FLOAT)
+    elif record.table:
+        if dtype == "uint8":
+            raise InputError("a table's values are floats: --dtype is float32 or float64")
+        end = _end(array, dtype or "float32", [len(record.table.columns)])
+        x = _encode(add, record.table, array)
+    else:
+        dtype = dtype or ("uint8" if array in record.byte_arrays else "float32")
+        end = _end(array, dtype, _sides(shape))
+        x = array if dtype == "float32" else add("Cast", array, to=TensorProto.FLOAT)
+        x = add("Div", x, 255.0) if dtype == "uint8" else x
+    if shape[:2] == (1, 1):
+        return end, add("Unsqueeze", x, [2, 3])
+    return end, add("Transpose", x, perm=[0, 3, 1, 2])
+
+
+def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) -> ModelProto:
+    """The predictions, or a layer's values. `dtype` is the inputs'; by default, training's."""
+    graph, add, last = model.graph, Nodes(), layer or model.graph.output
+    if last not in graph.layers or last in graph.costs:
+        names = ", ".join(name for name in graph.layers if name not in graph.costs)
+        raise InputError(f"the model has no layer {layer!r} with values, only: {names}")
+    needed = graph.needed_for([last])
+    used = {tensor for name in needed for tensor in graph.uses[name].values()}
+    if (size := sum(model.tensors[tensor].nbytes for tensor in used)) > MOST_BYTES:
+        raise InputError(f"the weights have {size:,} bytes, and an ONNX file holds {MOST_BYTES:,}")
+    ends, entered = {}, {}
+    values: dict[str, str] = {}
+    for array in model.arrays_for(last):
+        add.scope = array
+        ends[array], entered[array] = _enter(add, model, array, dtype)
+    for name in needed:
+        each, add.scope = graph.layers[name], name
+        own = {part: add.constant(model.tensors[t], t) for part, t in graph.uses[name].items()}
+        inputs = (
+            [entered[each.array]] if isinstance(each, Data) else [values[s] for s in each.inputs]
+        )
+        site = Site(inputs, graph.input_shapes(name), graph.shapes[name], own)
+        values[name] = OPERATORS[each.kind](add, each, site)
+
+    output = "output"
+    while output in ends:
+        output += "_"
+    add.scope, shape = output, graph.shapes[last]
+    if shape[:2] == (1, 1):
+        y = add("Flatten", values[last])
+    else:
+        y = add("Transpose", values[last], perm=[0, 2, 3, 1])
+    if model.link and not layer:
+        add(model.link.title(), y)
+    add.nodes[-1].output[0] = output
+    outputs = [_end(output, "float32", _sides(shape))]
+    body = helper.make_graph(
+        add.nodes, "mptrain", list(ends.values()), outputs, list(add.constants.values())
+    )
+    exported = helper.make_model(
+        body,
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="mptrain",
+        producer_version=VERSION,
+    )
+    facts: dict[str, object] = {"format": FORMAT, "task": model.preparation.task}
+    if model.classes and not layer:
+        facts["classes"] = model.classes
+    if table := model.preparation.table:
+        keys = ("name", "kind", "categories")
+        facts["columns"] = [{k: getattr(column, k) for k in keys} for column in table.columns]
+    helper.set_model_props(exported, {"mptrain": json.dumps(facts)})
+    return exported
