@@ -106,14 +106,15 @@ def run_mptrain(settings: Mapping[str, Any], referee: Referee) -> None:
 
 
 def run_peer(kind: str, workload: Workload, data: str, gpu: bool, referee: Referee) -> None:
-    """The first turn tries each of the peer's variants, and the best is kept."""
+    """The first turn compiles, with the machine to itself since compilers time their choices. It
+    then tries each of the peer's variants, and the best is kept."""
     from tools.benchmarks.peers import open_peer
 
     peer = open_peer(kind, workload, data, gpu)
-    for variant in peer.variants:
-        peer.speed(variant, 0)
     seconds = referee.report(0.0)
     if seconds is not None:
+        for variant in peer.variants:
+            peer.speed(variant, 0)
         tries = [(peer.speed(each, seconds / 2), each) for each in peer.variants * 2]
         speed, variant = max(tries)
         while (seconds := referee.report(speed, variant)) is not None:

@@ -1,5 +1,6 @@
 """The workloads in PyTorch: channels last, fused optimisers, and no denormals."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable
 
@@ -53,7 +54,7 @@ class TorchPeer(Peer):
             # Dynamic threads let one compilation serve every variant.
             options = {"triton.cudagraphs": True} if gpu else {"cpp.dynamic_threads": True}
             self.loss = torch.compile(self._loss, dynamic=False, options=options)
-        self.step = self._captured() if kind == "torch-graph" else self._step
+        self.captured = kind == "torch-graph"
 
     def _model(self) -> nn.Module:
         modules = OrderedDict()
@@ -77,8 +78,10 @@ class TorchPeer(Peer):
         self.loss(images, labels).backward()
         self.optimizer.step()
 
-    def _captured(self) -> Callable[[Tensor, Tensor], None]:
+    @functools.cached_property
+    def _replay(self) -> Callable[[Tensor, Tensor], None]:
         held = self.batch(np.arange(self.workload.batch_size))
+        self.wait()
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(3):
                 self._step(*held)
@@ -102,8 +105,9 @@ class TorchPeer(Peer):
         if (threads := int(variant.removeprefix("threads="))) != torch.get_num_threads():
             torch.set_num_threads(threads)
         images, labels = (values.split(rows.shape[1]) for values in self.batch(rows.ravel()))
+        step = self._replay if self.captured else self._step
         for batch in zip(images, labels, strict=True):
-            self.step(*batch)
+            step(*batch)
 
     def wait(self) -> None:
         if self.device.type == "cuda":
