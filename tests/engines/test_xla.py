@@ -6,9 +6,12 @@ import jax
 import numpy as np
 import pytest
 
+from mptrain.cli.main import main
+from mptrain.engines.engine import Samples
 from mptrain.engines.xla import engine as xla_engine
 from mptrain.engines.xla.devices import Devices
 from mptrain.errors import InputError
+from mptrain.net.model import read_model
 from mptrain.runtime.segment import as_shared
 from tests.engines import checks
 from tests.engines.cases import CASES, classifier
@@ -72,6 +75,32 @@ def test_refilled_arrays_are_read_anew_and_dead_ones_leave_the_device(xla):
     engine.infer(refilled, ["dense2"], scored=False)
     gc.collect()
     assert (53, 100) not in [array.shape for array in jax.live_arrays()]
+
+
+def test_shared_data_that_cannot_change_stays_on_the_device(xla):
+    engine = xla(MLP.graph, None)
+    engine.set_state(checks.start_for(MLP.graph))
+    fixed = as_shared(np.ones((59, 1, 1, 100), np.float32), "x")
+    fixed.flags.writeable = False
+    engine.infer(Samples({"x": fixed}, np.arange(3)), ["dense2"], scored=False)
+    assert (59, 100) in [array.shape for array in jax.live_arrays()]
+
+
+def test_a_run_saved_by_one_engine_resumes_on_the_other(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    x, y = random.integers(256, size=(50, 6, 6, 3), dtype=np.uint8), random.integers(3, size=50)
+    np.savez(tmp_path / "data.npz", x=x, y=y)
+    common = ["train", "--data", f"{tmp_path}/data.npz", "--resume", "--augment", "crop:5,flip"]
+    common += ["--net", "conv:7:3:bias=false batchnorm tanh dropout dense:3", "--batch-size", "8"]
+    common += ["--optimizer", "sgd", "--lr", "0.02", "--momentum", "0.9", "--workers", "1"]
+    for out, engines in (("one", ["cpu"] * 3), ("mixed", ["cpu", "xla", "cpu"])):
+        for epochs, engine in enumerate(engines, 1):
+            flags = ["--out", f"{tmp_path}/{out}", "--epochs", str(epochs), "--engine", engine]
+            assert main([*common, *flags]) == 0
+    assert f"XLA runs on 1 × {jax.local_devices()[0].device_kind}" in capsys.readouterr().err
+    one, mixed = (read_model(tmp_path / out / "last.safetensors") for out in ("one", "mixed"))
+    assert mixed.checkpoint["updates"] == 21
+    checks.assert_all_close(mixed.tensors | mixed.extras, one.tensors | one.extras)
 
 
 def test_too_many_devices_are_refused():

@@ -16,11 +16,11 @@ from mptrain.engines.xla.network import Arrays
 RESIDENT_SHARE = 0.25
 
 
-def _mapped(array: np.ndarray) -> bool:
+def _refillable(array: np.ndarray) -> bool:
     owner: object = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    return isinstance(owner, mmap.mmap)
+    return isinstance(owner, mmap.mmap) and array.flags.writeable
 
 
 class Feed:
@@ -48,7 +48,7 @@ class Feed:
 
     def _rows(self, array: np.ndarray, rows: np.ndarray) -> Array:
         flat = array.reshape(len(array), -1)
-        if _mapped(array) or array.nbytes > self._room:
+        if _refillable(array) or array.nbytes > self._room:
             return jax.device_put(flat.take(rows, 0), self._devices.along(rows.ndim - 1))
         if id(array) not in self._resident:
             # On a CPU the device's array could alias this one, and keep it alive for ever.
