@@ -78,7 +78,7 @@ def _read(stream: BinaryIO | gzip.GzipFile, path: Path, count: int) -> bytes:
 def _header(stream: BinaryIO | gzip.GzipFile, path: Path) -> tuple[tuple[int, ...], np.dtype]:
     magic = _read(stream, path, 4)
     if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in TYPES or not 1 <= magic[3] <= 4:
-        if b"<" in magic:
+        if b"<" in magic + _read(stream, path, 60).lstrip()[:1]:
             raise InputError(f"{path} is an HTML page, not IDX data: download it again")
         raise InputError(f"{path} is not an IDX file of 1 to 4 dimensions")
     sides = _read(stream, path, 4 * magic[3])

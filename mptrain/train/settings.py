@@ -18,7 +18,7 @@ from mptrain.net.notation import number_or_text
 from mptrain.net.optimizer import Method
 from mptrain.net.schedules import Curve
 
-Seed = A[int, msgspec.Meta(ge=0, lt=2**63)]
+Seed = A[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Size = A[int, msgspec.Meta(ge=1, le=2**40)]
 Length = A[float, msgspec.Meta(ge=0)]
 Fraction = A[float, msgspec.Meta(gt=0, lt=1)]

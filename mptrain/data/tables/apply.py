@@ -78,7 +78,7 @@ def places_among(texts: Texts, known: Sequence[str]) -> np.ndarray:
 
     def key(text: str) -> str | float:
         value = spelling.number(text, ".")
-        return value if value is not None and abs(value) < 2**53 else folded(text)
+        return value if value is not None and abs(value) < 2**53 else folded(text).rstrip(".")
 
     exact = {"": np.nan} | {text: place for place, text in enumerate(known)}
     near = {key(text): place for place, text in enumerate(known)}

@@ -63,7 +63,7 @@ class Cells:
             if not ways or 2 * counts[read].sum() <= counts.sum():
                 continue
             values = next(iter(ways.values()))[read]
-            measured = kind == "date" or (values % 1 > 0).any()
+            measured = kind == "date" or (values > np.floor(values)).any()
             mostly = read.sum() > FEW and counts[read].sum() >= 0.9 * counts.sum()
             if (read | blank).all() or measured or mostly:
                 self._check(index, kind, read, f", or {remedy}")
@@ -138,7 +138,9 @@ class Cells:
         found = set()
         for index in range(len(self.sheet.names)):
             if (plain := self._plain(index)) is not None:
-                found |= {"point"} if kind == "number" and (plain % 1 > 0).any() else set()
+                found |= (
+                    {"point"} if kind == "number" and (plain > np.floor(plain)).any() else set()
+                )
             elif len(fitting := self._fitting(index, kind, glance=True)) == 1:
                 found |= fitting.keys()
         return found

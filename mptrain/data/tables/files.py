@@ -167,7 +167,7 @@ class FileSheet(Sheet):
                     self._base.execute("DELETE FROM cells WHERE rowid = ?", [row])
 
     def numbers(self, index: int) -> np.ndarray | None:
-        cell = f"c{index}"
+        cell = f"nullif(c{index}, 'NA')"
         [(plain, doubtful)] = self._base.sql(
             rf"""SELECT
                 bool_and(TRY_CAST({cell} AS DOUBLE) IS NOT NULL AND NOT contains({cell}, '_'))

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import Counter
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from mptrain.data.tables import spelling
 from mptrain.data.tables.apply import encoded, known_rows, places_among
 from mptrain.data.tables.cells import Cells
 from mptrain.data.tables.columns import LARGEST, MOST_CATEGORIES, Column, Kind, Table
-from mptrain.data.tables.sheet import Sheet, folded, listed
+from mptrain.data.tables.sheet import Sheet, Texts, folded, listed
 from mptrain.errors import InputError
 
 # A target of whole numbers is one of classes if it has no more different values than this.
@@ -35,7 +34,7 @@ def learn_table(sheet: Sheet, reading: Reading) -> Contents:
     rows, classes = np.arange(sheet.rows), None
     if reading.target:
         unused.add(goal := sheet.find(reading.target, "for --target"))
-        rows, targets = _targets(cells, goal, "classify" if goal in categorical else reading.task)
+        rows, targets = _targets(cells, goal, reading.task, goal in categorical)
         arrays["y"], classes = targets, None if targets.dtype.kind == "f" else targets
     elif reading.task != "autoencode":
         raise InputError(f"--target must name the column to predict: one of {listed(sheet.names)}")
@@ -59,7 +58,7 @@ def learn_table(sheet: Sheet, reading: Reading) -> Contents:
         if index not in kept and _identifies(cells, index, kind, rows, alone):
             left_out[repr(name)] = "looks like an identifier (--keep keeps it)"
             continue
-        column, own = _learn_column(cells, index, kind, rows[training])
+        column, own = _learn_column(cells, index, kind, rows[training], index in categorical)
         if len(np.unique(own[rows[training]])) < 2:
             left_out[repr(name)] = "is the same in all training rows"
             continue
@@ -79,12 +78,14 @@ def learn_table(sheet: Sheet, reading: Reading) -> Contents:
     return Contents({"x": encoded(table, values, sheet.where), **arrays}, table=table)
 
 
-def _targets(cells: Cells, index: int, task: str | None) -> tuple[np.ndarray, np.ndarray]:
+def _targets(
+    cells: Cells, index: int, task: str | None, exact: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have a target, and those targets: floats to regress on, or labels."""
     name = cells.sheet.names[index]
     if task == "autoencode":
         raise InputError("--task autoencode has no --target: --drop leaves a column out")
-    if task == "classify":
+    if (task := task or ("classify" if exact else None)) == "classify":
         kind: Kind = "category"
     else:
         kind = "number" if task else cells.kind(index, "give --task classify")
@@ -103,9 +104,8 @@ def _targets(cells: Cells, index: int, task: str | None) -> tuple[np.ndarray, np
             f"{name!r} has {count} whole values, taken as classes; --task regress overrides it"
         )
         return rows, values[rows].astype(np.int64)
-    distinct, codes = cells.texts(index)
+    distinct, codes = _categories(cells, index, exact)
     rows = known_rows(cells, index, np.array(list(map(bool, distinct)))[codes])
-    _warn_of_spellings(name, distinct)
     if all(re.fullmatch(r"|-?(0|[1-9]\d{0,14})(\.0*)?", text, re.ASCII) for text in distinct):
         return rows, np.array([int(spelling.number(t, ".") or 0) for t in distinct])[codes[rows]]
     if not task and len(distinct) > max(MOST_NUMBERED_CLASSES, len(rows) // 2):
@@ -134,14 +134,14 @@ def _identifies(cells: Cells, index: int, kind: Kind, rows: np.ndarray, alone: b
 
 
 def _learn_column(
-    cells: Cells, index: int, kind: Kind, training: np.ndarray
+    cells: Cells, index: int, kind: Kind, training: np.ndarray, exact: bool
 ) -> tuple[Column, np.ndarray]:
     """The column, and its values in all rows."""
     name = cells.sheet.names[index]
     if kind != "category":
         values = cells.values(index, kind)
         return _measured(name, kind, values[training]), values
-    texts = cells.texts(index)
+    texts = _categories(cells, index, exact)
     if {text.lower() for text in texts.distinct if text} <= FLAGS:
         texts = texts.map(str.lower)
     sizes = np.bincount(texts.codes[training], minlength=len(texts.distinct)).tolist()
@@ -152,7 +152,6 @@ def _learn_column(
         log.warning(
             f"{name!r} has {len(counts):,} categories: the {len(common)} commonest are kept"
         )
-    _warn_of_spellings(name, common)
     column = Column(name, kind, categories=tuple(sorted(common)), marked=marked)
     return column, places_among(texts, column.categories)
 
@@ -164,12 +163,22 @@ def _measured(name: str, kind: Kind, values: np.ndarray) -> Column:
     return Column(name, kind, mean, deviation if varies else 1.0, marked=len(known) < len(values))
 
 
-def _warn_of_spellings(name: str, texts: list[str]) -> None:
-    """They are not merged, since Aa and AA may be two things."""
-    keys = {text: folded(text).rstrip(".") for text in texts if len(text) > 1}
-    counts = Counter(keys.values())
-    if alike := sorted(text for text, key in keys.items() if counts[key] > 1):
-        log.warning(f"{name!r} has {listed(alike)}, which are alike but count as different")
+def _categories(cells: Cells, index: int, exact: bool) -> Texts:
+    """Male, male and MALE become the commonest of them. Aa and AA, or aB and Ab, stay two."""
+    texts = cells.texts(index)
+    alike: dict[str, list[str]] = {}
+    sizes = dict(zip(texts.distinct, np.bincount(texts.codes).tolist(), strict=True))
+    for text in () if exact else sorted(sizes, key=lambda text: (-sizes[text], text)):
+        plain = text in (text.lower(), text.upper(), text.title(), text.capitalize())
+        if plain and (len(key := folded(text).rstrip(".")) > 2 or key == "no"):
+            alike.setdefault(key, []).append(text)
+    merged = {text: group[0] for group in alike.values() for text in group[1:]}
+    if merged:
+        log.warning(
+            f"in {cells.sheet.names[index]!r}, took {listed(merged)} for "
+            f"{listed(merged.values())} (--categorical keeps spellings apart)"
+        )
+    return texts.map(lambda text: merged.get(text, text))
 
 
 def _describe(table: Table, values: list[np.ndarray]) -> None:

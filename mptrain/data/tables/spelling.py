@@ -1,5 +1,6 @@
 """The ways in which people write a number, a date, or nothing."""
 
+import math
 import re
 import unicodedata
 from datetime import UTC, datetime, timedelta
@@ -8,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 MISSING = {"", "na", "n/a", "<na>", "nan", "nat", "null", "?", "#n/a"}
 NO_NUMBER = {"none", "-", "--", "–", "—", ".", "n.a.", "#div/0!", "#value!", "#num!", "#ref!"}
 
-_CURRENCY = re.compile(r"\s*[$€£¥₹%]\s*")
+_CURRENCY = re.compile(r"(?<![\d.,]) ?[$€£¥₹%] ?| ?[$€£¥₹%](?=[-)]?$)")
 _NUMBERS = {
     mark: re.compile(
         rf"[-+]?(?=[{mark}]?\d)(\d*|[1-9]\d?\d?(?P<gap>[{gaps} '’])\d\d\d((?P=gap)\d\d\d)*)"
@@ -30,9 +31,14 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def number(text: str, mark: str) -> float | None:
-    """With `mark` as the decimal mark. A currency or percent sign is passed over."""
+    """With `mark` as the decimal mark. A currency or percent sign is passed over.
+
+    Either infinity is inf, for the caller to refuse.
+    """
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
     text = _CURRENCY.sub("", text, 1)
+    if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
+        return math.inf
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     elif text.endswith("-"):

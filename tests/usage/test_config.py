@@ -1,0 +1,106 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mptrain.data.load import load_dataset
+from mptrain.data.preparation import Reading
+from mptrain.errors import InputError
+from mptrain.train.config import PRESETS, encode_config, gather_settings
+from mptrain.train.defaults import resolve
+from mptrain.train.inputs import reading_of
+from mptrain.train.network import build_graph
+from mptrain.train.settings import Settings
+from tests.data.making import damaged, pixels, write
+
+
+def test_flags_win_over_the_config_and_that_over_the_preset(tmp_path):
+    text = '\ufeffpreset = "denoiser"\r\nlr = 1\r\nseed = 3\r\nblocks = 9\r\ntargets = "clean"\r\n'
+    settings = gather_settings({"seed": "4", "epochs": "inf"}, write(tmp_path / "a.toml", text))
+    assert (settings.batch_size, settings.lr, settings.seed) == (16, 1, 4)
+    assert (settings.epochs, settings.blocks) == (math.inf, None)
+    assert (settings.targets, settings.degrade) == (str(tmp_path / "clean"), None)
+
+
+def test_any_text_survives_the_stored_config(tmp_path):
+    settings = gather_settings({"target": 'a"\n[b]\\é', "drop": ["p", "q"], "shape": (2, 3, 1)})
+    assert (settings.drop, settings.shape) == ("p,q", "2x3x1")
+    assert gather_settings({}, write(tmp_path / "a.toml", encode_config(settings))) == settings
+
+
+def test_repeated_flags_add_up(command):
+    write(Path("t.csv"), "a,b,c\n1,2,0\n2,1,1\n" + "3,3,0\n" * 8)
+    command.refuses("train --data t.csv --target c --drop a --drop b --out run", "no column to")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("batchsize = 3", "'batchsize' is no setting: is it batch_size"),
+        ("LR = 3", "is it lr"),
+        ("lr = -1", "--lr cannot be -1"),
+        ("lr = nan", "--lr cannot be nan"),
+        ("lr = 0,5", "line 1"),
+        ('optimizer = "lion"', "one of sgd, adam"),
+        ("format = 2", "upgrade mptrain"),
+        ('net = "relu"\n[layers.a]', "cannot go together"),
+        ("a = " + "[" * 5000, "a.toml"),
+        ("#" * 2**20 + "\n", "at most 1,048,576 bytes"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_refusals(text, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        gather_settings({}, write(tmp_path / "a.toml", text))
+
+
+DATA = load_dataset((pixels(10, 8, 8, 3), np.arange(10)), Reading())
+ODD = [
+    *(
+        "0",
+        "1",
+        "-1",
+        "2",
+        "0.5",
+        "1e308",
+        "inf",
+        "nan",
+        "9" * 18,
+        "true",
+        "1979-05-27",
+        "07:32:00",
+    ),
+    *('""', '"x"', '"1"', '"1,2"', '"8x8"', '"~nobody/a"', '"\\u0000"', '"balanced"', '"auc"'),
+    *("[]", "[1, 2]", '["a"]', "[[1]]", "{}", "{ a = 1 }", "{ a = {} }", "{ a = { kind = 1 } }"),
+]
+
+
+def accepts(path):
+    try:
+        settings = gather_settings({}, path)
+        reading_of(settings)
+        settings = resolve(settings, DATA)
+        build_graph(settings, DATA.preparation)
+        encode_config(settings)
+    except InputError:
+        return False
+    return True
+
+
+def test_any_value_of_any_setting_is_taken_or_refused(tmp_path):
+    lines = (f"{key} = {value}" for key in Settings.__struct_fields__ for value in ODD)
+    taken = [accepts(write(tmp_path / "a.toml", line)) for line in lines]
+    assert 0.1 < np.mean(taken) < 0.5
+
+
+def test_a_damaged_config_is_taken_or_refused(tmp_path):
+    content, random = (PRESETS / "residual.toml").read_bytes(), np.random.default_rng(0)
+    words, taken = content.split(b" "), []
+    for _ in range(400):
+        at = random.integers(len(words))
+        swapped = b" ".join([*words[:at], words[random.integers(len(words))], *words[at + 1 :]])
+        taken += (
+            accepts(write(tmp_path / "a.toml", c)) for c in (damaged(content, random), swapped)
+        )
+    assert 0.02 < np.mean(taken) < 0.8
