@@ -1,0 +1,225 @@
+"""Run many jobs of train or online, with every core busy. A key is any flag of that command.
+The same command again skips finished jobs and resumes the rest."""
+
+import argparse
+import itertools
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from mptrain.cli.common import Parser, stop_signals
+from mptrain.cli.ranking import aligned, report, typed
+from mptrain.errors import InputError
+from mptrain.sweep.hiring import MOST_PERFORMERS, MOST_WORKERS, check_count, hire, time_limit
+from mptrain.sweep.jobs import MOST_JOBS, Job, Maker, command_module
+from mptrain.sweep.jobs_file import read_jobs
+from mptrain.sweep.ledger import Ledger, Record, varied_keys
+from mptrain.sweep.machine import Machine
+from mptrain.sweep.manager import Manager, Rules
+from mptrain.sweep.space import Axis, cross, draws, read_axes
+from mptrain.sweep.tables import cell_text, measures
+
+log = logging.getLogger("mptrain")
+
+
+def make_parser() -> Parser:
+    parser = Parser("sweep", __doc__)
+    parser.usage = "mptrain sweep --out DIR --grid KEY=A,B [flags] -- train|online [its flags]"
+    parser.add_argument("--out", metavar="DIR", help="the sweep's folder")
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add = parser.add_argument_group("jobs").add_argument
+    add("--grid", metavar="KEY=A,B", help="try each value, with each of the others", **many)
+    add("--random", metavar="KEY=RANGE", help="log:LOW:HIGH, uniform:LOW:HIGH or A,B", **many)
+    add("--trials", metavar="N", type=int, help="how many settings --random draws")
+    add("--seed", metavar="N", type=int, default=0, help="of those draws (default 0)")
+    add("--optuna", action="store_true", help="let Optuna draw them, and prune hopeless jobs")
+    add("--jobs", metavar="FILE", help="a CSV table: a header of keys, and a row for each job")
+    add("--shard", metavar="I/N", help="run only one of N parts of the jobs")
+    add("--dry-run", action="store_true", help="list the jobs, and run none")
+    add = parser.add_argument_group("performers").add_argument
+    add("--performers", metavar="N", type=int, help="jobs at a time; by default one for each core")
+    add("--workers", metavar="N", type=int, help="of each; by default the cores are shared out")
+    add("--mix-engines", action="store_true", help="with --engine xla, use idle cores too")
+    add("--dask", metavar="ADDRESS", help="run the jobs on the workers of this Dask scheduler")
+    add("--job-timeout", metavar="T", help="fail a job that trains longer, such as 90s or 2h")
+    add("--fail-fast", action="store_true", help="stop at the first job that fails")
+    return parser
+
+
+def _maker(words: list[str]) -> Maker:
+    if not words:
+        raise InputError("name the jobs' command after --, as in: -- train --data PATH")
+    module = command_module(words[0])
+    if words[0] == "online":
+        return Maker("online", module.read_flags(words[1:]))
+    from mptrain.cli.train import make_parser
+
+    return Maker("train", vars(make_parser().parse_args(words[1:])))
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    """Part N is part 0, so that an array may count from either end."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise InputError(f"--shard takes I/N, with I from 1 to N or from 0 to N-1, not {text!r}")
+    return int(match[1]) % int(match[2]), int(match[2])
+
+
+def _check(flags: argparse.Namespace) -> None:
+    if not flags.out and not flags.dry_run:
+        raise InputError("--out is needed: the folder for the sweep")
+    if not (flags.grid or flags.random or flags.jobs):
+        raise InputError("nothing varies: give --grid, --random or --jobs before the --")
+    if bool(flags.random) != (flags.trials is not None):
+        raise InputError("--random and --trials go together")
+    if flags.optuna and not flags.random:
+        raise InputError("--optuna needs --random and --trials: where to search, and how long")
+    for key in ("grid", "jobs", "shard", "dry_run"):
+        if flags.optuna and getattr(flags, key):
+            name = key.replace("_", "-")
+            raise InputError(f"--optuna chooses each job as it goes, so it cannot go with --{name}")
+    if flags.dask and flags.mix_engines:
+        raise InputError("--mix-engines is for this machine's cores, so it cannot go with --dask")
+    check_count("--trials", flags.trials, MOST_JOBS)
+    check_count("--performers", flags.performers, MOST_JOBS if flags.dask else MOST_PERFORMERS)
+    check_count("--workers", flags.workers, MOST_WORKERS)
+
+
+def _jobs(flags: argparse.Namespace, maker: Maker, ranges: dict[str, Axis]) -> list[Job]:
+    grid: dict[str, Any] = read_axes("--grid", flags.grid, maker)
+    factors = [[{key: value} for value in values] for key, values in grid.items()]
+    if ranges:
+        factors.insert(0, list(itertools.islice(draws(ranges, flags.seed), flags.trials)))
+        if len(factors[0]) < flags.trials:
+            log.warning(f"--random has only {len(factors[0])} different settings to draw")
+    if flags.jobs:
+        factors.insert(0, read_jobs(flags.jobs, maker))
+    rows = list(cross(factors))
+    jobs = maker.make_all(rows)
+    if len(jobs) < len(rows):
+        log.warning(f"left out {len(rows) - len(jobs)} jobs that are the same as others")
+    return jobs
+
+
+def _list(jobs: list[Job], ledger: Ledger, as_json: bool) -> None:
+    for job in jobs:
+        ledger.enter(job)
+    rows, keys, flawed = [], varied_keys(jobs), any(job.problem for job in jobs)
+    for job in filter(ledger.is_ours, jobs):
+        record = ledger.records.get(job.name)
+        status = "invalid" if job.problem else record.status if record else "waiting"
+        cells = {key: job.varied.get(key) for key in keys}
+        why = {"reason": job.problem} if flawed else {}
+        rows.append({"job": job.name, "status": status, **cells, **why})
+    if as_json:
+        print(json.dumps({"jobs": [typed(row) for row in rows]}))
+    elif rows:
+        print(aligned(rows))
+
+
+@contextmanager
+def _status_lines(done: int, total: int) -> Iterator[Callable[[Record], None]]:
+    """Gives a function that tells of a job's end: a line, and on a terminal a step of the bar."""
+    counter = itertools.count(done + 1)
+    with ExitStack() as stack:
+        bar = None
+        if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+            from tqdm import tqdm
+            from tqdm.contrib.logging import logging_redirect_tqdm
+
+            stack.enter_context(logging_redirect_tqdm([log]))
+            bar = stack.enter_context(tqdm(initial=done, total=total, unit=" jobs", leave=False))
+
+        def tell(record: Record) -> None:
+            setting = " ".join(f"{key}={cell_text(value)}" for key, value in record.varied.items())
+            where = f" on {record.performer} in {record.seconds:.2f} s" * bool(record.performer)
+            scores = [f"{name} {record.result[name]:#.4g}" for name in measures([record])[:1]]
+            parts = [setting, f"{record.status}{where}", *scores, record.reason]
+            line = f"[{next(counter)}/{total}] {record.job} {' | '.join(filter(None, parts))}"
+            log.log(logging.ERROR if record.status == "failed" else logging.INFO, line)
+            if bar is not None:
+                bar.update()
+
+        yield tell
+
+
+def _run(flags: argparse.Namespace, manager: Manager, jobs: list[Job]) -> list[int]:
+    """Returns the signals that came."""
+    ledger, machine = manager.ledger, Machine()
+    if manager.study:
+        # Optuna's jobs are yet to come. Random ones stand in for them in choosing performers.
+        earlier = Ledger(ledger.path)
+        for job in manager.study.earlier():
+            earlier.enter(job)
+        todo, total = [], len(jobs)
+        done = sum(map(earlier.is_finished, earlier.jobs.values()))
+        likely = jobs[done:] or jobs[:1]
+    else:
+        todo, total = manager.enter(jobs), sum(map(ledger.is_ours, jobs))
+        done, likely = total - len(todo), [job for job in todo if not job.problem]
+    log.info(f"{total} jobs" + f", of which {done} are finished already" * bool(done))
+
+    def on_signal() -> None:
+        machine.abandoned = len(caught) > 1
+        manager.stop()
+
+    with ExitStack() as stack:
+        cluster, performers = None, []
+        if flags.dask and likely:
+            from mptrain.sweep.cluster import Cluster
+
+            cluster = stack.enter_context(Cluster(flags.dask, flags.workers, flags.performers))
+        elif likely:
+            performers = hire(likely, machine, flags.performers, flags.workers, flags.mix_engines)
+            log.info(f"performers: {', '.join(map(str, performers))}")
+        caught: list[int] = stack.enter_context(stop_signals(on_signal))
+        manager.rules.on_end = stack.enter_context(_status_lines(done, total))
+        manager.submit(todo)
+        manager.employ(cluster.hire() if cluster else performers)
+        manager.join(lambda: manager.employ(cluster.hire() if cluster else ()))
+    return caught
+
+
+def main(arguments: list[str]) -> int:
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    flags, extra = make_parser().parse_known_args(arguments[:split])
+    if extra:
+        raise InputError(
+            f"sweep does not have {extra[0]}: the jobs' command and its flags go after --"
+        )
+    if flags.quiet:
+        log.setLevel(logging.ERROR)
+    maker = _maker(arguments[split + 1 :])
+    flags.workers = maker.workers if flags.workers is None else flags.workers
+    _check(flags)
+    rules = Rules(time_limit(flags.job_timeout), flags.fail_fast, flags.mix_engines)
+    ledger = Ledger(flags.out or "", _shard(flags.shard))
+    ranges = read_axes("--random", flags.random, maker)
+    jobs = _jobs(flags, maker, ranges)
+    if flags.dry_run:
+        _list(jobs, ledger, flags.print_json)
+        return 0
+    with ledger.held():
+        study = None
+        if flags.optuna:
+            from mptrain.sweep.study import Study
+
+            study = Study(maker, ledger, ranges, flags.trials, flags.seed)
+        manager = Manager(maker, ledger, rules, study)
+        try:
+            caught = _run(flags, manager, jobs)
+        finally:
+            tables = ledger.write_tables()
+    if manager.stopping:
+        log.warning("stopped, with running jobs saved: the same command continues the sweep")
+    elif others := ledger.strangers():
+        log.info(f"{others} more jobs there are of other settings or data: collect shows them all")
+    print(report(tables, Path(flags.out).expanduser().joinpath, flags.print_json))
+    return 128 + caught[0] if caught else int(manager.failed > 0)

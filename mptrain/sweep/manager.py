@@ -1,0 +1,211 @@
+"""The queue of jobs, and a thread for each performer that takes them from it."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from mptrain.errors import InputError
+from mptrain.sweep.jobs import Job, Maker, Outcome, plain
+from mptrain.sweep.ledger import Ledger, Record
+from mptrain.sweep.performer import Order, Performer
+
+if TYPE_CHECKING:
+    from mptrain.sweep.study import Study
+
+# A signal that ends a performer may be on its way to the manager too.
+SIGNAL_SECONDS = 0.3
+# A job with any of these is of no use to the CPU engine.
+XLA_ONLY = ("devices", "split_dense", "bfloat16")
+
+
+@dataclass
+class Rules:
+    timeout: float | None = None
+    fail_fast: bool = False
+    mix_engines: bool = False
+    # Called one at a time, from the performers' threads.
+    on_start: Callable[[Job, Performer], None] = lambda job, performer: None
+    on_end: Callable[[Record], None] = lambda record: None
+
+
+class Manager:
+    def __init__(
+        self, maker: Maker, ledger: Ledger, rules: Rules, study: "Study | None" = None
+    ) -> None:
+        self.maker, self.ledger, self.rules, self.study = maker, ledger, rules, study
+        self.stopping = False  # A plain flag, so that a signal handler may set it.
+        self.failed = 0
+        self._changed = threading.Condition()
+        self._waiting: dict[str, deque[Job]] = {k: deque() for k in ("cpu", "xla", "either")}
+        self._running, self._closed = 0, False
+        self._kinds: set[str] = set()
+        self._threads: list[threading.Thread] = []
+        self._sources: dict[str | None, int] = {}
+        self._error: BaseException | None = None
+
+    def enter(self, jobs: Iterable[Job]) -> list[Job]:
+        """Put jobs in the ledger, and return those that this sweep has yet to run."""
+        with self._changed:
+            fresh = [job for job in jobs if job.name not in self.ledger.jobs]
+            for job in fresh:
+                self.ledger.enter(job)
+            return [j for j in fresh if self.ledger.is_ours(j) and not self.ledger.is_finished(j)]
+
+    def submit(self, jobs: list[Job]) -> None:
+        with self._changed:
+            for job in jobs:
+                if job.problem:
+                    self._record(job, Outcome("failed", reason=job.problem), {})
+                else:
+                    self._sources.setdefault(job.source, len(self._sources))
+            # Jobs on the same data go together, so that it is loaded once and then let go.
+            valid = (job for job in jobs if not job.problem)
+            for job in sorted(valid, key=lambda job: self._sources[job.source]):
+                self._waiting["either" if self._mixes(job) else job.engine].append(job)
+            self._changed.notify_all()
+
+    def _mixes(self, job: Job) -> bool:
+        usual = self.maker.module.defaults()
+        portable = all(job.values.get(key) == usual.get(key) for key in XLA_ONLY)
+        return (
+            self.rules.mix_engines
+            and portable
+            and job.engine == "xla"
+            and "engine" not in job.varied
+        )
+
+    def clear(self) -> None:
+        with self._changed:
+            for queue in self._waiting.values():
+                while queue:
+                    del self.ledger.jobs[queue.pop().name]
+
+    def employ(self, performers: Iterable[Performer]) -> None:
+        with self._changed:
+            for performer in performers:
+                self._kinds.add("xla" if performer.gpus else "cpu")
+                thread = threading.Thread(target=self._serve, args=(performer,), daemon=True)
+                self._threads.append(thread)
+                thread.start()
+
+    def stop(self) -> None:
+        self.stopping = True
+
+    def join(self, tend: Callable[[], None] = lambda: None) -> None:
+        """Wait until all jobs have ended, or have saved after a stop. `tend` is called meanwhile.
+        Whatever ends the wait, no performer is left."""
+        try:
+            while not self._settled():
+                tend()
+        except BaseException:
+            self.stop()
+            raise
+        finally:
+            with self._changed:
+                self._closed = True
+                self._changed.notify_all()
+            for thread in self._threads:
+                thread.join()
+        if self._error:
+            raise self._error
+
+    def _settled(self) -> bool:
+        def idle() -> bool:
+            more = any(self._waiting.values()) or (self.study and not self.study.exhausted)
+            return not self._running and (self.stopping or not more)
+
+        with self._changed:
+            return self._changed.wait_for(idle, 0.2)
+
+    def _serve(self, performer: Performer) -> None:
+        try:
+            while job := self._take(performer):
+                try:
+                    self._run(job, performer)
+                except BaseException as error:
+                    self._abort(error)
+                with self._changed:
+                    self._running -= 1
+                    self._changed.notify_all()
+        except BaseException as error:
+            self._abort(error)
+        finally:
+            performer.close()
+
+    def _abort(self, error: BaseException) -> None:
+        self._error, self.stopping = self._error or error, True
+
+    def _take(self, performer: Performer) -> Job | None:
+        own, other = ("xla", "cpu") if performer.gpus else ("cpu", "xla")
+        with self._changed:
+            while not (self.stopping or self._closed):
+                helps = other not in self._kinds
+                for kind in (own, "either", *[other] * helps):
+                    if self._waiting[kind]:
+                        self._running += 1
+                        job = self._waiting[kind].popleft()
+                        if kind == "either" and own == "cpu" and not helps:
+                            return replace(job, values=job.values | {"engine": "cpu"})
+                        return job
+                if self.study and not self.study.exhausted and not any(self._waiting.values()):
+                    self._propose(self.study)
+                else:
+                    self._changed.wait()
+        return None
+
+    def _propose(self, study: "Study") -> None:
+        if job := study.propose():
+            if self.enter([job]):
+                self.submit([job])
+            else:
+                study.tell(self.ledger.records[job.name])
+        self._changed.notify_all()
+
+    def _run(self, job: Job, performer: Performer) -> None:
+        curve: dict[int, float] = {}
+
+        def judge(block: int, value: float) -> bool:
+            with self._changed:
+                curve[block] = value
+                return bool(self.study and self.study.judge(job.name, block, value))
+
+        with self._changed:
+            self.rules.on_start(job, performer)
+        folder = str(self.ledger.path / job.name)
+        order = Order(job, folder, self.rules.timeout, judged=bool(self.study))
+        outcome = performer.perform(order, lambda: self.stopping, judge)
+        if outcome.lost:
+            time.sleep(SIGNAL_SECONDS)
+        if outcome.status == "stopped" or (outcome.lost and self.stopping):
+            return
+        with self._changed:
+            if outcome.bad_data and list(self._sources) == [self.maker.base.source]:
+                raise InputError(outcome.reason)
+            self._record(job, outcome, curve)
+
+    def _record(self, job: Job, outcome: Outcome, curve: dict[int, float]) -> None:
+        record = Record(
+            job=job.name,
+            number=self.ledger.numbers[job.name],
+            command=job.command,  # type: ignore[arg-type]
+            status=outcome.status,  # type: ignore[arg-type]
+            reason=outcome.reason,
+            varied=job.varied,
+            settings=job.settings,
+            arguments=[plain(word) for word in self.maker.module.repeat(job.values)],
+            result=outcome.result,
+            curve=curve,
+            performer=outcome.performer,
+            engine=job.engine if outcome.performer else "",
+            seconds=round(outcome.seconds, 3),
+        )
+        self.ledger.write(record)
+        if record.status == "failed":
+            self.failed += 1
+            self.stopping |= self.rules.fail_fast
+        if self.study:
+            self.study.tell(record)
+        self.rules.on_end(record)

@@ -1,0 +1,100 @@
+"""Loaded data on its way between processes: a pickle, and descriptors for all that is large."""
+
+import contextlib
+import io
+import os
+import pickle
+import socket
+import weakref
+from multiprocessing.connection import Connection
+from typing import Any, Self
+
+# Past these, the data is mostly private memory, and each performer may as well load its own.
+MOST_BYTES, MOST_DESCRIPTORS = 2**28, 128
+
+
+class Parcel:
+    """Owns its descriptors, and so keeps the data alive. Without content it cannot be opened."""
+
+    def __init__(self, content: bytes, descriptors: list[int]) -> None:
+        self.content, self.descriptors = content, descriptors
+        for descriptor in descriptors:
+            weakref.finalize(self, os.close, descriptor)
+
+    @classmethod
+    def pack(cls, data: Any) -> Self:
+        import numpy as np
+
+        from mptrain.data.arrays import FileArray
+        from mptrain.runtime.segment import segment_of
+
+        descriptors: dict[int, int] = {}
+
+        class Packer(pickle.Pickler):
+            def persistent_id(self, item: Any) -> tuple[Any, ...] | None:
+                if isinstance(item, FileArray):
+                    place = descriptors.setdefault(item.descriptor, len(descriptors))
+                    return place, None, (item.name, item.shape, item.dtype.str, item.offset)
+                if isinstance(item, np.ndarray) and (segment := segment_of(item)) is not None:
+                    place = descriptors.setdefault(segment.descriptor, len(descriptors))
+                    offset = item.ctypes.data - np.frombuffer(segment, np.uint8).ctypes.data
+                    return place, len(segment), (item.shape, item.dtype.str, offset)
+                return None
+
+        class Limited(io.BytesIO):
+            def write(self, piece: Any) -> int:
+                if self.tell() + memoryview(piece).nbytes > MOST_BYTES:
+                    raise pickle.PicklingError
+                return super().write(piece)
+
+        content = Limited()
+        with contextlib.suppress(pickle.PicklingError):
+            Packer(content, 5).dump(data)
+            if len(descriptors) <= MOST_DESCRIPTORS:
+                return cls(content.getvalue(), [os.dup(number) for number in descriptors])
+        return cls(b"", [])
+
+    def open(self) -> Any:
+        import numpy as np
+
+        from mptrain.data.arrays import FileArray
+        from mptrain.runtime.segment import Segment
+
+        descriptors = self.descriptors
+        segments: dict[int, Segment] = {}
+
+        class Opener(pickle.Unpickler):
+            def persistent_load(self, reference: Any) -> Any:
+                place, size, facts = reference
+                if size is None:
+                    with open(descriptors[place], "rb", closefd=False) as file:
+                        lazy = FileArray(file, *facts[1:])
+                    lazy.name = facts[0]
+                    return lazy
+                if place not in segments:
+                    segments[place] = Segment.adopt(os.dup(descriptors[place]), size)
+                shape, dtype, offset = facts
+                array = np.ndarray(shape, dtype, segments[place], offset)
+                array.flags.writeable = False
+                return array
+
+        return Opener(io.BytesIO(self.content)).load()
+
+
+def send(channel: Connection, *message: Any, parcel: Parcel | None = None) -> None:
+    channel.send((message, parcel and (parcel.content, len(parcel.descriptors))))
+    if parcel and parcel.descriptors:
+        with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
+            socket.send_fds(carrier, [b"."], parcel.descriptors)
+
+
+def receive(channel: Connection) -> tuple[tuple[Any, ...], Parcel | None]:
+    message, attached = channel.recv()
+    if not attached:
+        return message, None
+    content, count = attached
+    with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
+        parcel = Parcel(content, socket.recv_fds(carrier, 1, count)[1] if count else [])
+    if len(parcel.descriptors) < count:
+        raise EOFError
+    return message, parcel
