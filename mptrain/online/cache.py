@@ -6,6 +6,7 @@ A cache is a line of JSON, then frames: a 64-bit length and that many bytes of c
 
 import json
 import os
+import re
 from typing import BinaryIO
 
 from mptrain.errors import InputError
@@ -15,6 +16,7 @@ from mptrain.online.tray import MOST_CHUNKS, Tray
 KIND, VERSION = "mptrain online cache", 1
 HEADER_BYTES = 4096
 FRAME_BYTES = 1 << 27
+VW_CACHE = rb"(?s).\0{7}[\d.]+\0c"
 
 
 def cache_header(recipe: Recipe, data: str | None, share: tuple[int, int]) -> bytes:
@@ -34,6 +36,15 @@ def is_usable(path: str, header: bytes, any_source: bool) -> bool:
     if any_source:
         return found.partition(b'"source"')[0] == header.partition(b'"source"')[0]
     return found == header and json.loads(header)["source"] is not None
+
+
+def check_replaceable(path: str) -> None:
+    """A cache of either program may be rebuilt unasked; a mistyped name must cost no other file."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            head = file.read(HEADER_BYTES)
+        if head and KIND.encode() not in head[:40] and not re.match(VW_CACHE, head):
+            raise InputError(f"{path} is not a cache: name another file, or replace it with -k")
 
 
 def frame(chunks: bytes | memoryview) -> list[bytes | memoryview]:

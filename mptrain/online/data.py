@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
 from mptrain.errors import InputError
-from mptrain.online.cache import Cached, cache_header, frame, is_usable
+from mptrain.online.cache import Cached, cache_header, check_replaceable, frame, is_usable
 from mptrain.online.options import Options
 from mptrain.online.outputs import Sink, closing_quietly, open_sink
 from mptrain.online.recipe import Recipe
@@ -36,6 +36,8 @@ class Data:
         )
         if self.cache_path and share[1] > 1:
             self.cache_path += f".{share[0]}"
+        if self.cache_path and not options.kill_cache:
+            check_replaceable(self.cache_path)
         self._stream = self._open()
         self.live = self._stream.size is None
         packed = not self.live and self._stream.starts_with(GZIP_MAGIC)

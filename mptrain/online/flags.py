@@ -7,7 +7,7 @@ from typing import Any
 from mptrain.online.layout import LINKS, LOSSES
 
 # Examples with at least this many features are shared out by shard. It changes the order of
-# their sums, and so the last bits of results: `tools/benchmarks/online.py --sharding` measures it.
+# their sums, and so the last bits of results: `tools/bench.py online sharding` measures it.
 SHARD_FEATURES = 4096
 
 

@@ -65,12 +65,14 @@ class Model:
 
     def rows(self, weights_only: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The slots in use and their contents, a block at a time."""
+        # Against a block of blanks NumPy compares whole vectors, and not four values at a time.
+        blanks = np.tile(self.blank, (min(BLOCK, len(self.table)), 1))
         for number, block in enumerate(self.blocks()):
             if weights_only:
                 block = self.regularized(block[:, :1])
-                used = np.flatnonzero(block)
+                used = np.flatnonzero(block != 0)
             else:
-                used = np.flatnonzero((block != self.blank).view(np.uint32))
+                used = np.flatnonzero((block != blanks).view(np.uint32) != 0)
             rows = block[used]
             if not np.isfinite(rows).all():
                 raise RunError("the model has weights that are not finite, so it was not saved")

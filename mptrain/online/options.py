@@ -62,9 +62,11 @@ class Options:
             raise InputError(f"-P takes a whole step or a factor like 2.0, not {self.progress!r}")
         if self.simulation and not self.active:
             raise InputError("--simulation needs --active")
-        to_stdout = self.answers in STANDARD_OUTPUT or self.raw_predictions in STANDARD_OUTPUT
-        if self.print_json and (self.audit or to_stdout):
-            raise InputError("--print-json needs stdout to itself: drop --audit, give -p a file")
+        texts = (self.answers, self.raw_predictions, self.readable_model, self.invert_hash)
+        if self.print_json and (self.audit or any(path in STANDARD_OUTPUT for path in texts)):
+            raise InputError("--print-json needs stdout to itself: send other output to files")
+        if self.final_regressor in STANDARD_OUTPUT or self.cache_file in STANDARD_OUTPUT:
+            raise InputError("-f and --cache_file take a file, not stdout")
 
     @property
     def answers(self) -> str | None:

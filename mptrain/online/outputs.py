@@ -66,6 +66,8 @@ def closing_quietly(file: BinaryIO) -> Iterator[BinaryIO]:
 def open_sink(path: str, live: bool = False) -> Iterator[Sink]:
     """A file appears whole at the end, unless it is `live`: then it can be read as it grows."""
     if path in STANDARD_OUTPUT:
+        if sys.__stdout__ is None:  # Descriptor 1 is then some other file of ours.
+            raise InputError("stdout is closed: name a file to write to")
         sys.stdout.flush()
         with closing_quietly(open(os.dup(1), "wb")) as file:
             yield Sink(file, "stdout")

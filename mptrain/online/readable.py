@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from mptrain.errors import InputError
 from mptrain.online.layout import GRADIENTS, SCALE, WEIGHT
 from mptrain.online.model import Model
 from mptrain.online.options import parse_options
+from mptrain.online.outputs import ReaderGone, open_sink
 from mptrain.online.recipe import FLOAT32_LIMIT, RECIPE_NAMES, Recipe, escape_groups
-from mptrain.runtime.files import write_whole
 from mptrain.version import VERSION
 
 COUNTERS = {"t": "time", "l1_state": "gravity", "l2_state": "contraction"}
@@ -47,12 +48,14 @@ def write_readable(
         header += [f"{label} {state[name]:.9g}" for label, name in COUNTERS.items()]
     columns = [WEIGHT] if predict_only else _columns(recipe)
     pattern = b"%d:" + b" ".join([b"%g"] * len(columns)) + b"\n"
-    with write_whole(path) as file:
-        file.write("\n".join([*header, ""]).encode())
+    with suppress(ReaderGone), open_sink(path) as sink:
+        sink.write("\n".join([*header, ""]).encode())
         for slots, rows in model.rows(predict_only):
+            lines = []
             for slot, row in zip(slots.tolist(), rows[:, columns].tolist(), strict=True):
                 name = names[slot] + b":" if names and slot in names else b""
-                file.write(name + pattern % (slot, *row))
+                lines.append(name + pattern % (slot, *row))
+            sink.write(*lines)
 
 
 def _number(text: str) -> float:

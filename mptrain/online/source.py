@@ -8,6 +8,7 @@ import io
 import os
 import select
 import stat
+import sys
 import threading
 import zlib
 from typing import Any, Protocol
@@ -46,6 +47,8 @@ class Stream(io.RawIOBase):
     def __init__(self, path: str | None, stop: threading.Event) -> None:
         self.name, self._stop = path or "stdin", stop
         self._file: Any = io.BytesIO()
+        if not path and sys.__stdin__ is None:  # Descriptor 0 is then some other file of ours.
+            raise InputError("stdin is closed: name a file with -d")
         try:
             self._file = io.FileIO(path or 0, closefd=bool(path))
         except OSError as error:

@@ -145,7 +145,7 @@ def test_a_closed_pipe_ends_the_run_quietly_and_saves(launch):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-f out", "-p out", "--readable_model out", "--cache_file out", "--passes 2"]
+    "flags", ["-f out", "-p out", "--readable_model out", "--cache_file out -k", "--passes 2"]
 )
 def test_a_full_disk_gets_one_line_and_keeps_the_old_file(flags, launch):
     """A limit on the size of files fails writes as a full disk does."""
@@ -157,6 +157,19 @@ def test_a_full_disk_gets_one_line_and_keeps_the_old_file(flags, launch):
     (line,) = process.communicate()[1].decode().splitlines()
     assert process.returncode == 1 and line.startswith("mptrain: cannot write")
     assert sorted(os.listdir()) == ["data", "out"] and Path("out").read_text() == "old"
+
+
+@pytest.mark.parametrize(("descriptor", "flags"), [(0, ""), (1, "-d data -p -")])
+def test_a_closed_standard_stream_is_refused(descriptor, flags, launch):
+    process = launch(f"{flags} --workers 2", preexec_fn=lambda: os.close(descriptor))
+    assert b"is closed" in process.communicate()[1] and process.returncode
+
+
+def test_predictions_and_a_text_model_can_share_redirected_stdout(launch):
+    expected = ours(f"-d {write('1 |a x')} --invert_hash text") + Path("text").read_text()
+    with open("out", "wb") as file:
+        launch("-d data -p /dev/stdout --invert_hash /dev/stdout", stdout=file).communicate()
+    assert Path("out").read_text() == expected
 
 
 def test_a_terminal_gets_a_bar_and_the_table(launch):

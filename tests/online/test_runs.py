@@ -38,6 +38,8 @@ from tests.processes import ROOT
         ("-i missing", "cannot read the model missing"),
         ("-p data", "cannot write data"),
         ("-f out -p out", "cannot write out"),
+        ("-f -", "take a file, not stdout"),
+        ("--no_stdin -d - --cache_file data", "data is not a cache"),
         ("-f no/model", "there is no folder"),
         ("--interactions aaaaaaaa", "data, line 1: the example has 314,457,536 features"),
         ("--oaa 3", "data, line 2: the class is not a whole number"),
@@ -123,7 +125,8 @@ def test_a_cache_is_reused_until_the_text_or_the_hash_changes():
         assert ours(f"-d data -c {flags}") == ours(f"-d data {flags}")
         return os.stat("data.cache").st_ino != before
 
-    ours(f"-d {write(examples())} -c")
+    vw(f"-d {write(examples())} -c --quiet")
+    assert rebuilt("")
     assert not rebuilt("-q ui -b 20 --ngram 2")
     assert rebuilt("-k")
     status = os.stat("data")
