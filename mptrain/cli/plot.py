@@ -44,7 +44,9 @@ def _data(flags: argparse.Namespace, model: Model) -> Dataset:
     """By default the run's test data, or else its validation data."""
     if flags.data:
         given = {key: getattr(flags, key) for key in READING}
-        return load_like(flags.data, model.preparation, reading_from(given, READING, id_column=flags.id))
+        return load_like(
+            flags.data, model.preparation, reading_from(given, READING, id_column=flags.id)
+        )
     source = flags.folders[0]
     config = (source if source.is_dir() else source.parent) / "config.toml"
     run = Settings(**read_config(config)) if config.exists() else Settings()

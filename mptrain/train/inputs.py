@@ -134,5 +134,6 @@ def _describe(inputs: Inputs) -> None:
     log.info(f"{record.task}{goal}: {counts} {kind} of {shape}{' values' * (shape[:2] == (1, 1))}")
     if classes := record.labels.get("y"):
         sizes = train.class_sizes()[:MOST_CLASSES_SHOWN]
-        listed = ", ".join(f"{c} ({n:,})" for c, n in zip(classes, sizes, strict=False))
+        names = (c if str(c).isprintable() else ascii(c) for c in classes)
+        listed = ", ".join(f"{c} ({n:,})" for c, n in zip(names, sizes, strict=False))
         log.info(f"{len(classes):,} classes: {listed}{', ...' * (len(classes) > len(sizes))}")

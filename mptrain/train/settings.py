@@ -181,8 +181,8 @@ def _checked(key: str, value: Any) -> Any:
         value = ("," if key in LISTS else "x").join(map(str, value)) or None
     if isinstance(value, int) and key in ("target", "positive", "missing", "cpus"):
         value = str(value)
-    if isinstance(value, str) and key == "metric":
-        value = value.replace("_", "-")
+    if isinstance(value, str) and choices(types[key]):
+        value = value.lower().replace("_", "-")
     if isinstance(value, str) and not re.fullmatch(STORABLE, value):
         raise InputError(f"{flag(key)} cannot be {reprlib.repr(value)}")
     textual = isinstance(value, str) and not _takes_text(types[key])

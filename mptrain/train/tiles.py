@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from mptrain.data.preparation import check_sample
 from mptrain.engines.engine import Engine, Samples
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
@@ -53,12 +54,13 @@ class Tiler:
             most = self._rounded(max(LEAST_SIDE, 6 * self.margin))
             tile = (min(most, self._rounded(sides[0])), min(most, self._rounded(sides[1])))
         padded = [max(self._rounded(side), least) for side, least in zip(sides, tile, strict=True)]
-        photo = np.pad(
-            photo, ((0, padded[0] - sides[0]), (0, padded[1] - sides[1]), (0, 0)), "edge"
-        )
+        shape = (*map(self._scaled, padded), graph.shapes[graph.output].channels)
+        check_sample((*padded, photo.shape[2]), "the image")
+        check_sample(shape, "the network's image")
+        extra = [(0, more - side) for more, side in zip(padded, sides, strict=True)]
+        photo = np.pad(photo, [*extra, (0, 0)], "edge")
         places = list(itertools.product(*map(self._spans, padded, tile)))
         engine = self._engine_for(tile, len(places))
-        shape = (*map(self._scaled, padded), graph.shapes[graph.output].channels)
         result = np.empty(shape, np.float32)
         count = max(1, VALUES_AT_ONCE // (math.prod(tile) * photo.shape[2]))
         for some in (places[start : start + count] for start in range(0, len(places), count)):

@@ -17,8 +17,10 @@ from tests.data.making import damaged, pixels, write
 
 def test_flags_win_over_the_config_and_that_over_the_preset(tmp_path):
     text = '\ufeffpreset = "denoiser"\r\nlr = 1\r\nseed = 3\r\nblocks = 9\r\ntargets = "clean"\r\n'
-    settings = gather_settings({"seed": "4", "epochs": "inf"}, write(tmp_path / "a.toml", text))
+    given = {"seed": "4", "epochs": "inf", "optimizer": "AdamW"}
+    settings = gather_settings(given, write(tmp_path / "a.toml", text))
     assert (settings.batch_size, settings.lr, settings.seed) == (16, 1, 4)
+    assert settings.optimizer == "adamw"
     assert (settings.epochs, settings.blocks) == (math.inf, None)
     assert (settings.targets, settings.degrade) == (str(tmp_path / "clean"), None)
 
