@@ -139,6 +139,8 @@ def _decode(text: str | None) -> _Header:
     fields = json.loads(text or "null")
     if not isinstance(fields, dict):
         raise InputError("it was not written by mptrain")
+    if fields.get("kind") == "online":
+        raise InputError("it is a sparse model, for mptrain online -t -i")
     check_format(fields.get("format"), FORMAT, "it")
     if isinstance(record := fields.get("preparation"), dict):
         check_format(record.get("version"), preparation.VERSION, "its preprocessing")

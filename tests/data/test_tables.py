@@ -161,17 +161,17 @@ def test_refusals(content, cause, learn):
 
 
 def test_what_is_left_out_is_named(learn, caplog):
-    header = ["", "row number", "customer_id", "name", "same", "year", "a, b", "label"]
+    header = ["", "row number", "customer_id", "name", "same", "air index", "a, b", "label"]
     rows = [[n, n + 1, n * 7 % 31, f"n{n}x", 1, 1990 + n, n % 3, "ab"[n % 2]] for n in range(30)]
 
     def used(**options):
         table = learn(csv_text(rows, header), **options).preparation.table
         return [column.name for column in table.columns]
 
-    assert used() == ["year", "a, b"]
+    assert used() == ["air index", "a, b"]
     assert "'row number', 'customer_id', 'name': each looks like an identifier" in caplog.text
     assert "'same': it is the same" in caplog.text and "column 1: it has no name" in caplog.text
-    assert used(keep="Customer ID", drop="a, b,YEAR") == ["customer_id"]
+    assert used(keep="Customer ID", drop="a, b,AIR_INDEX") == ["customer_id"]
     with pytest.raises(InputError, match="no column 'nme' for --drop"):
         used(drop="nme")
 

@@ -18,9 +18,7 @@ from mptrain.errors import InputError
 # A target of whole numbers is one of classes if it has no more different values than this.
 MOST_NUMBERED_CLASSES = 20
 LEAST_IDENTIFIERS = 10
-ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|key|index|idx|uuid|row)|no\.?|nr|#|unnamed.*)|.*[a-z]I[dD]"
-)
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(uu)?id|key|index|idx|row|no\.?|nr|#|unnamed.*)|.*[a-z]I[dD]")
 FLAGS = {"true", "false", "yes", "no"}
 
 log = logging.getLogger("mptrain")
@@ -51,7 +49,7 @@ def learn_table(sheet: Sheet, reading: Reading) -> Contents:
             if any(cells.texts(index).distinct):
                 left_out[f"column {index + 1}"] = "has no name"
             continue
-        sheet.find(name, "")
+        sheet.find(name, "")  # Refuses a name that two columns have.
         remedy = "name the column in --categorical or --drop"
         kind = "category" if index in categorical else cells.kind(index, remedy)
         alone = len(sheet.names) - len(unused) == 1
@@ -69,10 +67,7 @@ def learn_table(sheet: Sheet, reading: Reading) -> Contents:
         raise InputError(f"{sheet.where} has no column to learn from{why}")
     for reason in dict.fromkeys(left_out.values()):
         names = [name for name in left_out if left_out[name] == reason]
-        more = f" and {len(names) - 12:,} more" * (len(names) > 12)
-        log.warning(
-            f"left out {', '.join(names[:12])}{more}: {'each ' * (len(names) > 1) or 'it '}{reason}"
-        )
+        log.warning(f"left out {listed(names, str)}: {'each' if names[1:] else 'it'} {reason}")
     table = Table(tuple(columns), target, reading.missing)
     _describe(table, values)
     return Contents({"x": encoded(table, values, sheet.where), **arrays}, table=table)

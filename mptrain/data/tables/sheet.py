@@ -40,8 +40,8 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
 
 
-def listed(names: Iterable[object]) -> str:
-    shown = [repr(name)[:60] for name in names]
+def listed(names: Iterable[str], show: Callable[[str], str] = repr) -> str:
+    shown = [show(name[:60]) for name in names]
     more = len(shown) - MOST_NAMES_SHOWN
     return ", ".join(shown[:MOST_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)
 
