@@ -138,6 +138,8 @@ class Maker:
                 for key, value in (self.shared | varied).items()
                 if value is not None and not (isinstance(value, str) and not value)
             }
+            if flawed := [key for key, value in given.items() if "\0" in str(value)]:
+                raise InputError(f"{flawed[0]} has a NUL character")
             values, inputs, source = self.module.settle(given)
             settings = plain(values | {key: self._stamp(paths) for key, paths in inputs.items()})
         except InputError as error:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from mptrain.data.arrays import open_input
@@ -14,6 +15,9 @@ MOST_BYTES = 2**24
 SEPARATORS = ",;\t|"
 # The header is among this many first rows; a title and notes may stand above it.
 TITLE_ROWS = 20
+# A spreadsheet's error, such as #N/A or #DIV/0!, is no comment: its row is a job that fails.
+COMMENT = re.compile(r"#(?!(N/A|[A-Z][A-Z/0]*[!?])$)|```")
+NOTES = re.compile(r"(note|remark|comment|description)s?", re.IGNORECASE)
 
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -22,8 +26,8 @@ def _rows(text: str, separator: str) -> Rows:
     """The rows that are neither empty nor comments, each with its line number."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells) and not cells[0].startswith("#"):
+        cells = [cell.replace("\u00a0", " ").strip() for cell in row]
+        if any(cells) and not COMMENT.match(cells[0]):
             yield reader.line_num, cells
 
 
@@ -42,8 +46,8 @@ def _find_header(text: str, maker: Maker) -> tuple[str, int]:
 
 def _number(cell: str, kind: type, where: str) -> str:
     """A number as a spreadsheet may have written it."""
-    cell = cell.replace("−", "-")
-    if re.fullmatch(r"[1-9]\d{0,2}([ ,.'\u00a0\u202f])\d{3}(\1\d{3})*", cell):
+    cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    if re.fullmatch(r"[1-9]\d{0,2}([ ,.'])\d{3}(\1\d{3})*", cell):
         if kind is int or not re.fullmatch(r"\d+[,.]\d+", cell):
             return re.sub(r"\D", "", cell)
         if "," in cell:
@@ -56,7 +60,8 @@ def _jobs(text: str, maker: Maker) -> Iterator[Varied]:
     separator, start = _find_header(text, maker)
     rows = (row for row in _rows(text, separator) if row[0] >= start)
     header = next(rows)[1]
-    keys = [maker.key(cell) if cell else None for cell in header]
+    notes = {column for column, cell in enumerate(header) if NOTES.fullmatch(cell)}
+    keys = [maker.key(c) if c and n not in notes else None for n, c in enumerate(header)]
     if twice := [key for key in keys if key and keys.count(key) > 1]:
         raise InputError(f"it has two columns for {twice[0]}")
     for line, cells in rows:
@@ -65,7 +70,7 @@ def _jobs(text: str, maker: Maker) -> Iterator[Varied]:
         job: Varied = {}
         for column, cell in enumerate(cells):
             key = keys[column] if column < len(keys) else None
-            if cell and not key:
+            if cell and not key and column not in notes:
                 raise InputError(
                     f"line {line} has {cell!r} in column {column + 1}, which has no key: name "
                     f"the column, or put a value that contains {separator!r} in double quotes"

@@ -13,6 +13,7 @@ from mptrain.sweep.jobs import Settled
 if TYPE_CHECKING:
     from mptrain.sweep.stage import Stage
 
+RUNNER = "mptrain.online.job"
 _ROWS = {
     names.split()[-1][2:].replace("-", "_"): (names.split(), kind) for names, kind, *_ in FLAGS
 }

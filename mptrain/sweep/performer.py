@@ -69,20 +69,19 @@ class LocalPerformer:
         width = f"{self.workers} worker{'s' * (self.workers > 1)}"
         return f"{self.name} ({gpus if self.gpus else width})"
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self, command: str) -> "subprocess.Popen[bytes]":
         if self._process and self._process.poll() is None:
             return self._process
         self.close()
         self._channel, theirs = connection.Pipe()
         with theirs:
             end, variables = theirs.fileno(), json.dumps(gpu_environment(self.gpus))
-            self._process = launch(
-                "mptrain.sweep.stage", str(end), str(self.workers), variables, pass_fds=[end]
-            )
+            arguments = (str(end), str(self.workers), variables, command)
+            self._process = launch("mptrain.sweep.stage", *arguments, pass_fds=[end])
         return self._process
 
     def perform(self, order: Order, stopping: Callable[[], bool], judge: Judge) -> Outcome:
-        process, began = self._start(), time.monotonic()
+        process, began = self._start(order.job.command), time.monotonic()
         try:
             outcome = self._follow(order, stopping, judge)
         except (EOFError, ConnectionError):

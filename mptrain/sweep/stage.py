@@ -1,6 +1,7 @@
 """A performer's process. It runs job after job, and keeps its workers and data between them."""
 
 import contextlib
+import importlib
 import json
 import logging
 import os
@@ -160,8 +161,8 @@ class Stage:
 
 
 def main() -> None:
-    """The arguments are the descriptor of a socket to the manager, the number of workers, and
-    environment variables as JSON."""
+    """The arguments are the descriptor of a socket to the manager, the number of workers,
+    environment variables as JSON, and the jobs' command."""
     os.environ.update(json.loads(sys.argv[3]))
     logging.raiseExceptions = False
     log.setLevel(logging.INFO)
@@ -170,5 +171,7 @@ def main() -> None:
     stage = Stage(Connection(int(sys.argv[1])), int(sys.argv[2]))
     signal.signal(signal.SIGTERM, stage.on_sigterm)
     threading.Thread(target=stage.listen, daemon=True).start()
+    # The first job comes only once another performer has loaded its data.
+    importlib.import_module(command_module(sys.argv[4]).RUNNER)
     with contextlib.suppress(ConnectionError):
         stage.serve()

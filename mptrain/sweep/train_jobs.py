@@ -14,6 +14,7 @@ from mptrain.train.settings import PATHS, Settings, choices, setting_types
 if TYPE_CHECKING:
     from mptrain.sweep.stage import Stage
 
+RUNNER = "mptrain.train.run"
 ALIASES: dict[str, str] = {}
 # Bytes for each weight: itself, its gradient, the optimiser's state and the copies for saving.
 WEIGHT_BYTES = 40
