@@ -48,6 +48,13 @@ def _fail(cause: object, status: int) -> int:
     return status
 
 
+def _open_closed_streams() -> None:
+    """Left free, a standard descriptor would go to the next file or socket that is opened."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
 def _drop_unwritable() -> None:
     """Python flushes both streams as it exits; a failure then would replace the exit status."""
     for stream in (sys.stdout, sys.stderr):
@@ -58,6 +65,7 @@ def _drop_unwritable() -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    _open_closed_streams()
     log = logging.getLogger("mptrain")
     handler, level = logging.StreamHandler(sys.stderr), log.level
     log.addHandler(handler)

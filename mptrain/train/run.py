@@ -135,16 +135,18 @@ def _result(loop: Loop, test: Quality | None, stopped: str) -> dict[str, Any]:
     best, last = progress.best, progress.last
     qualities = ["train_error", "train_loss", "val_error", "val_loss"]
     qualities += RANKINGS.values() if loop.settings.metric in RANKINGS else []
-    speed = last.samples / progress.train_seconds if last and last.block else None
+    samples = loop.stepper.timeline.position(progress.step)
+    unfinished = progress.seconds - progress.block_began if progress.tally.count else 0.0
+    training = progress.train_seconds + unfinished
     return {
         **{key: getattr(best, key, None) for key in qualities},
         "best_block": best.block if best else None,
         "test_error": test.error if test else None,
         "test_loss": test.loss if test else None,
         "blocks": last.block if last else 0,
-        "samples": loop.stepper.timeline.position(progress.step),
+        "samples": samples,
         "seconds": round(loop.clock(), 3),
-        "samples_per_second": speed and round(speed, 1),
+        "samples_per_second": round(samples / training, 1) if samples else None,
         "stopped": stopped,
     }
 

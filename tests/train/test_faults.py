@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import pytest
 from mptrain.errors import RunError
 from mptrain.runtime.files import cache_folder
 from tests.processes import (
+    ROOT,
     calling,
     ended,
     leaving_nothing,
@@ -54,7 +57,8 @@ def test_a_signal_saves_in_the_middle_of_a_block(kill, number, endless, out, tmp
     assert done.returncode == 128 + number, done.stderr
     assert "Traceback" not in done.stderr and "--resume continues" in done.stderr
     result = json.loads(done.stdout)
-    assert (result["stopped"], result["blocks"]) == ("signal", 0) and result["samples"]
+    assert (result["stopped"], result["blocks"]) == ("signal", 0)
+    assert result["samples"] and result["samples_per_second"]
     length = {"epochs": result["samples"] // 300 + 2}
     run(**length, resume=True, out=out)
     run(**endless | length, out=tmp_path / "whole")
@@ -182,6 +186,13 @@ def test_closed_pipes_do_not_stop_a_run(base, out):
     assert run_python(*TRAIN, *words, "--resume", stderr=writer).returncode == 0
     assert run_python(*TRAIN, "--wrong", stderr=writer).returncode == 2
     os.close(writer)
+
+
+def test_a_run_needs_no_standard_streams(base, out):
+    words = flags(**base, epochs=1, workers=2, out=out)
+    closing = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", sys.executable]
+    assert subprocess.run([*closing, *TRAIN, *words], cwd=ROOT).returncode == 0
+    assert len(rows(out)) == 2
 
 
 def test_a_full_disk_under_stdout_is_one_line():
