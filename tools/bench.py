@@ -51,7 +51,7 @@ def read_flags(arguments: list[str]) -> argparse.Namespace:
     add("--peers", nargs="+", choices=races.PEERS, help="by default, all that suit the section")
     add("--solo", action="store_const", const=[], dest="peers", help="run only mptrain")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for mptrain")
-    add("--rounds", type=int, default=7, help="turns that each contender gets (7)")
+    add("--rounds", type=int, default=5, help="turns that each contender gets (5)")
     add("--seconds", type=float, default=0.4, help="the least length of a turn (0.4)")
     add("--samples", type=int, help="use only so many of each data set, for a quick look")
     add("--data", type=Path, default=os.environ.get("MPTRAIN_DATA"), help="(MPTRAIN_DATA)")

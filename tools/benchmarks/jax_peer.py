@@ -29,7 +29,10 @@ class JaxPeer(Peer):
         self, workload: Workload, images: np.ndarray, labels: np.ndarray, gpu: bool
     ) -> None:
         super().__init__(workload, images, gpu)
-        self.variants = ["jit", "scan"]
+        # Inside a loop, XLA's convolutions on a CPU are 5 to 30 times slower: too slow to try,
+        # unless the steps are so short that the calls themselves count.
+        slow = "conv" in workload.net and workload.batch_size > 1 and not gpu
+        self.variants = ["jit"] if slow else ["jit", "scan"]
         device = jax.devices("gpu" if gpu else "cpu")[0]
         start = self.graph.initial_tensors(0)
         weights = {name: self._arranged(name, value) for name, value in start.items()}

@@ -7,7 +7,7 @@ from mptrain.runtime.cpus import usable_cores
 from tools.benchmarks import machine
 from tools.benchmarks.contender import Contender, race
 from tools.benchmarks.table import Table
-from tools.benchmarks.workloads import WORKLOADS, Bench, Workload
+from tools.benchmarks.workloads import MAIN_ROWS, WORKLOADS, Bench, Workload
 
 PEERS = ("torch", "torch-compile", "torch-graph", "jax")
 MEBIBYTE = 2**20
@@ -40,8 +40,8 @@ def _method(bench: Bench) -> str:
 def speed(bench: Bench) -> Table:
     peak = machine.peak_flops()
     table = Table(f"{_method(bench)} The measured peak is {peak / 1e9:,.0f} GFLOP/s.")
-    peers = bench.among("torch", "torch-compile", "jax")
     for name, workload in bench.chosen().items():
+        peers = bench.among("torch", "torch-compile", *["jax"] * (name in MAIN_ROWS))
         row, turns, tuned = _against(bench, workload, peers)
         share = 100 * row["mptrain"] * workload.flops / peak
         table.add({"row": name, **row, "% of peak": share, "peers' best": tuned}, turns)
@@ -51,7 +51,7 @@ def speed(bench: Bench) -> Table:
 def gpu(bench: Bench) -> Table:
     table = Table(f"{_method(bench)} All on one GPU, in float32 without TF32.")
     peers = bench.among("torch", "torch-compile", "torch-graph")
-    for name, workload in bench.chosen(*list(WORKLOADS)[:6]).items():
+    for name, workload in bench.chosen(*MAIN_ROWS).items():
         epoch = bench.samples or WORKLOADS["mlp-64"].block_size
         whole = workload._replace(block_size=min(epoch, GPU_BLOCK_STEPS * workload.batch_size))
         row, turns, _ = _against(bench, whole, peers, gpu=True)

@@ -77,6 +77,8 @@ WORKLOADS = {
     "odd-mlp-100": Workload(ODD_MLP, FASHION, 100, 60_000),
     "odd-convnet-50": Workload(ODD_CONVNET, CIFAR, 50, 10_000),
 }
+# The rows after these only check that mptrain does not lose to PyTorch.
+MAIN_ROWS = tuple(WORKLOADS)[:6]
 
 
 @dataclass

@@ -72,6 +72,9 @@ class XlaEngine:
             layer.source.size for layer in graph.layers.values() if isinstance(layer, Data)
         )
         room = min(CALL_STEPS, 1 + CALL_VALUES // (values * recipe.batch_size))
+        kinds = {layer.kind for layer in graph.layers.values()}
+        if devices.first.platform == "cpu" and kinds & {"conv", "deconv"}:
+            room = 1  # Inside a loop, XLA gives a CPU only its slowest convolutions.
         stride = min(room, STRIDES.get(devices.first.platform, STRIDE))
         self._capacity, self._pace = room - room % stride, stride
         self._trainer = Trainer(graph, recipe, devices, stride)

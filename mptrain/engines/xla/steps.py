@@ -108,5 +108,9 @@ class Trainer:
             (carry, made), scores = lax.scan(one, state[:2], work)
             return carry, made, lax.dynamic_update_slice_in_dim(state[2], scores, first, 0)
 
+        start = carry, jnp.int32(0)
+        if len(steps.sizes) == 1:
+            state, scores = one(start, jax.tree.map(lambda values: values[0], (arrays, steps)))
+            return *state, scores[None]
         scores = jnp.zeros((len(steps.sizes), 2, self.width))
-        return lax.fori_loop(0, rounds, several, (carry, jnp.int32(0), scores))
+        return lax.fori_loop(0, rounds, several, (*start, scores))
