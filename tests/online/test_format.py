@@ -36,6 +36,7 @@ ODD_LINES = [
     "1 |a \x01x x\x01 a\x02b é 日本 " + "long" * 40,
     "1 |a x:2|b y:3|c z",
     "1 |a x:",
+    "1 |a x:e5 y:east z:NaN w:north v:Iowa u:é t::2",
     "1",
     "1 ",
     "   ",

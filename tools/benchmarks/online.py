@@ -7,6 +7,7 @@ The data is a generated click log: 13 numbers and 26 hashed strings a line.
 
 import argparse
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -55,7 +56,10 @@ def write_clicks(path, lines):
 
 
 def _start(command, stdin=subprocess.DEVNULL):
-    return psutil.Popen(list(map(str, command)), cwd=ROOT, stdin=stdin, stderr=subprocess.PIPE)
+    # An installed package starts from bytecode, as Vowpal Wabbit's does here.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    pipes = {"stdin": stdin, "stderr": subprocess.PIPE}
+    return psutil.Popen(list(map(str, command)), cwd=ROOT, env=environment, **pipes)
 
 
 def _loss(process):

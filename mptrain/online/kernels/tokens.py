@@ -15,7 +15,8 @@ from mptrain.online.kernels.memory import f32, i64
 from mptrain.runtime.jit import call_llvm, inline, instruction
 
 TAB, LINE_FEED, RETURN, SPACE, QUOTE, MINUS, POINT, ZERO, COLON, BAR = b"\t\n\r '-.0:|"
-LETTER_E, LOWER_CASE = ord("e"), 32
+LETTER_E, LETTER_I, LETTER_N = b"ein"
+LOWER_CASE = 32
 u32, u64 = np.uint32, np.uint64
 ONES, HIGH_BITS = u64(0x0101010101010101), u64(0x8080808080808080)
 ZEROS, PAST_NINE = ONES * u64(ZERO), ONES * u64(128 - 10)
@@ -195,5 +196,8 @@ def read_number(text: Any, start: int) -> tuple[Any, int]:
         return f32(-value if negative else value), at
     if text[first] <= SPACE:  # The C library would skip it, and go on into the next line.
         return f32(0), start
+    letter = text[first] | LOWER_CASE
+    if not whole and text[first] >= COLON and letter != LETTER_I and letter != LETTER_N:
+        return f32(0), start  # Text values are common, and only inf and nan start like them.
     value32, length = _strtof(text, first)
     return value32, at if whole else first + length if length else start
