@@ -27,15 +27,23 @@ def cache_header(recipe: Recipe, data: str | None, share: tuple[int, int]) -> by
     return json.dumps(key | {"source": source}).encode() + b"\n"
 
 
-def is_usable(path: str, header: bytes, any_source: bool) -> bool:
-    """Whether the file was written for `header`, or with `any_source` for its hash options."""
+def open_usable(path: str, header: bytes, any_source: bool) -> BinaryIO | None:
+    """The file, if it was written for `header`, or with `any_source` for its hash options.
+
+    It is opened only once, since another run may put its own cache in its place.
+    """
     if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        found = file.readline(HEADER_BYTES)
+        return None
+    file = open(path, "rb")  # noqa: SIM115
+    found = file.readline(HEADER_BYTES)
     if any_source:
-        return found.partition(b'"source"')[0] == header.partition(b'"source"')[0]
-    return found == header and json.loads(header)["source"] is not None
+        usable = found.partition(b'"source"')[0] == header.partition(b'"source"')[0]
+    else:
+        usable = found == header and json.loads(header)["source"] is not None
+    if usable:
+        return file
+    file.close()
+    return None
 
 
 def check_replaceable(path: str) -> None:

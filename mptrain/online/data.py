@@ -8,12 +8,13 @@ from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
 from mptrain.errors import InputError
-from mptrain.online.cache import Cached, cache_header, check_replaceable, frame, is_usable
+from mptrain.online.cache import Cached, cache_header, check_replaceable, frame, open_usable
 from mptrain.online.options import Options
-from mptrain.online.outputs import Sink, closing_quietly, open_sink
+from mptrain.online.outputs import Sink, closing_quietly
 from mptrain.online.recipe import Recipe
 from mptrain.online.source import GZIP_MAGIC, Source, Stream, Text
 from mptrain.online.tray import BATCH_BYTES
+from mptrain.runtime.files import write_whole
 
 RANK = "{rank}"
 
@@ -84,13 +85,13 @@ class Data:
         if first and path:
             rebuild = options.kill_cache or options.audit or options.invert_hash
             alone = not self._has_text()
-            if alone and (rebuild or not is_usable(path, header, any_source=True)):
+            if not rebuild and (found := open_usable(path, header, any_source=alone)):
+                self._cached = self._files.enter_context(found)
+                self.name = path if alone else self.name
+            elif alone:
                 raise InputError(
                     f"the cache {path} does not suit these flags: give -d to rebuild it"
                 )
-            if alone or (not rebuild and is_usable(path, header, any_source=False)):
-                self._cached = self._files.enter_context(open(path, "rb"))  # noqa: SIM115
-                self.name = path if alone else self.name
         if self._cached and not options.audit:
             yield Cached(self._cached, path or "of this run")
         elif not first or not self.caches:
@@ -98,7 +99,9 @@ class Data:
         else:
             with ExitStack() as writing:
                 if path:
-                    self.cache = writing.enter_context(open_sink(path))
+                    draft = writing.enter_context(write_whole(path))
+                    self._cached = self._files.enter_context(open(draft.name, "rb"))
+                    self.cache = Sink(draft, path)
                 else:
                     nameless = tempfile.TemporaryFile()  # noqa: SIM115
                     self._cached = self._files.enter_context(closing_quietly(nameless))
@@ -107,5 +110,3 @@ class Data:
                 yield Text(self._stream)
                 self.cache.write(*frame(b""))
             self.cache = None
-            if path and options.passes > 1:
-                self._cached = self._files.enter_context(open(path, "rb"))  # noqa: SIM115

@@ -136,6 +136,19 @@ def test_a_cache_is_reused_until_the_text_or_the_hash_changes():
     assert rebuilt("--hash_seed 1")
 
 
+def test_a_run_keeps_its_cache_when_another_takes_the_name(monkeypatch):
+    def replace_and_lose_the_race(draft, target):
+        replace(draft, target)
+        if target.name == "data.cache":
+            replace("other", target)
+
+    expected, replace = ours(f"-d {write(examples())} --passes 2"), os.replace
+    ours("-d data --hash_seed 1 --cache_file other")
+    monkeypatch.setattr(os, "replace", replace_and_lose_the_race)
+    assert ours("-d data --passes 2 -c") == expected
+    assert not os.path.exists("other")
+
+
 def test_a_cache_serves_without_its_text():
     expected = ours(f"-d {write(examples())} --cache_file cache")
     os.remove("data")
