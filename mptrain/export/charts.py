@@ -109,5 +109,5 @@ def sweep(results: Records, result: str | None) -> Figure:
         axes.grid()
     figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     job, total = results.cells["job"][jobs[best]], len(results.cells["job"])
-    figure.suptitle(f"{len(jobs)} of {total} jobs; lowest: {values[best]:.4g}, job {short(job)}")
+    figure.suptitle(f"{len(jobs)} of {total} jobs; lowest: {values[best]:.4g}, in {short(job)}")
     return figure
