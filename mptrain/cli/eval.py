@@ -24,7 +24,12 @@ def model_parser(command: str, description: str | None) -> Parser:
     add("model", metavar="MODEL", help="a model file, or a run folder")
     add("--data", metavar="PATH", required=True, help="in any of train's formats")
     add("--crops", type=int, default=1, metavar="1|2|5|10", help="average over so many crops")
-    add("--threshold", type=float, metavar="X", help="the probability that counts as positive")
+    add(
+        "--threshold",
+        type=float,
+        metavar="X",
+        help="the probability that counts as positive; in predict, or an autoencoder's error",
+    )
     size = parser.add_mutually_exclusive_group().add_argument
     size("--shape", metavar="HxWxC", help="the model's own: resize all images to it")
     size("--full-size", action="store_true", default=None, help="never resize an image")
