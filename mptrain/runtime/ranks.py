@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import sys
 import time
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -30,6 +32,15 @@ def _widen(halves: np.ndarray) -> np.ndarray:
     return (halves.astype(np.uint32) << 16).view(np.float32)
 
 
+def _unlink_mpich_segments() -> None:
+    """MPICH keeps the name of the memory that a machine's ranks share until it ends in good
+    order, so a kill or an abort would leave it behind. Once all have it, the name can go."""
+    with contextlib.suppress(OSError):
+        maps = Path("/proc/self/maps").read_bytes()
+        for name in re.findall(rb"/dev/shm/mpich_shm_\w+$", maps, re.MULTILINE):
+            os.unlink(name)
+
+
 class Ranks:
     """Every rank must make the same calls in the same order.
 
@@ -48,6 +59,8 @@ class Ranks:
         self.size: int = self._world.size
         self.half = half
         self._agreed: BaseException | None = None
+        self.gather(None)
+        _unlink_mpich_segments()
 
     def sum(self, array: np.ndarray, half_ok: bool = False) -> None:
         """Replace a float32, float64 or int64 array by its sum over the ranks.

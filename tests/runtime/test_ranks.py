@@ -1,9 +1,13 @@
+import os
+import sys
+
 import numpy as np
 import pytest
 
 from mptrain.errors import InputError, RunError
 from mptrain.runtime.ranks import Ranks
 from tests.mpi import run_ranks
+from tests.processes import segments_of
 
 
 def add_up():
@@ -31,6 +35,8 @@ def test_sums_are_right_and_the_same_on_every_rank(count):
 
 def fail_alone():
     with Ranks() as ranks:
+        if sys.platform == "linux":
+            assert not ranks.any(any(map(os.path.exists, segments_of(os.getpid()))))
         if ranks.rank == 1:
             raise RunError("the disk is full")
         ranks.sum(np.zeros(3))

@@ -89,7 +89,7 @@ def test_a_folder_in_use_is_refused_until_its_run_is_killed(endless, command, ou
 
 def fill_the_disk(data, disk, whole):
     """With a page more room each time, so that every kind of write gets to fail."""
-    settings = {"data": data, "task": "autoencode", "net": "dense:4 dense:192", "epochs": 3}
+    settings = {"data": data, "task": "autoencode", "net": "dense:16 dense:192", "epochs": 3}
     run(**settings, out=whole)
     out, ballast, failed = Path(disk, "run"), Path(disk, "ballast"), set()
     run({"on_block": lambda block: "paused" if block.block else None}, **settings, out=out)
@@ -105,7 +105,7 @@ def fill_the_disk(data, disk, whole):
             failed.add(str(error).split(":")[0].rpartition("/")[2])
         assert bits(out) and bits(out, "best") and not list(out.glob("*.tmp"))
         os.truncate(ballast, ballast.stat().st_size - 4096)
-    assert failed >= {"config.toml", "preview.png", "last.safetensors"}
+    assert failed >= {"config.toml", "best.safetensors", "last.safetensors"}, failed
     assert_same_run(out, Path(whole))
 
 
