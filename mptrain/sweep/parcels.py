@@ -1,6 +1,7 @@
 """Loaded data on its way between processes: a pickle, and descriptors for all that is large."""
 
 import contextlib
+import functools
 import io
 import os
 import pickle
@@ -23,6 +24,7 @@ class Parcel:
 
     @classmethod
     def pack(cls, data: Any) -> Self:
+        import msgspec
         import numpy as np
 
         from mptrain.data.arrays import FileArray
@@ -31,6 +33,14 @@ class Parcel:
         descriptors: dict[int, int] = {}
 
         class Packer(pickle.Pickler):
+            def reducer_override(self, item: Any) -> Any:
+                # msgspec omits a default by identity, so a copy of one would change a model file.
+                if not isinstance(item, msgspec.Struct):
+                    return NotImplemented
+                values = [(f, getattr(item, f.name)) for f in msgspec.structs.fields(item)]
+                given = {f.name: value for f, value in values if value is not f.default}
+                return functools.partial(type(item), **given), ()
+
             def persistent_id(self, item: Any) -> tuple[Any, ...] | None:
                 if isinstance(item, FileArray):
                     place = descriptors.setdefault(item.descriptor, len(descriptors))

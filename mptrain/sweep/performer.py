@@ -140,6 +140,7 @@ class LocalPerformer:
                 return Outcome("failed", reason="its performer got SIGTERM", lost=True)
 
     def close(self) -> None:
+        self._parcel = None
         if self._process:
             if self._process.poll() is None:
                 end_children(self._process.pid)

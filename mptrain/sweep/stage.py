@@ -169,6 +169,8 @@ def main() -> None:
     log.addHandler(logging.NullHandler())
     log.propagate = False
     stage = Stage(Connection(int(sys.argv[1])), int(sys.argv[2]))
+    # It is blocked at launch, but the resource tracker of shared memory unblocks it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, stage.on_sigterm)
     threading.Thread(target=stage.listen, daemon=True).start()
     # The first job comes only once another performer has loaded its data.

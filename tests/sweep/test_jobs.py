@@ -1,0 +1,142 @@
+"""From flags and files to jobs."""
+
+import itertools
+import os
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mptrain.errors import InputError
+from mptrain.sweep import digests
+from mptrain.sweep.jobs import Maker
+from mptrain.sweep.jobs_file import read_jobs
+from mptrain.sweep.space import draws, read_axes
+
+
+@pytest.fixture(scope="module")
+def maker(data):
+    return Maker("train", {"data": data})
+
+
+def drawn(maker, count, *texts, seed=0):
+    return list(itertools.islice(draws(read_axes("--random", texts, maker), seed), count))
+
+
+def test_random_draws_follow_their_ranges(maker):
+    texts = (
+        "lr=log:1e-4:1",
+        "momentum=uniform:0.5:0.9",
+        "batch_size=log:1:4",
+        "optimizer=sgd,adam",
+    )
+    jobs = drawn(maker, 2000, *texts)
+    rates = [job["lr"] for job in jobs]
+    assert min(rates) >= 1e-4 and max(rates) <= 1 and 0.007 < statistics.median(rates) < 0.014
+    assert statistics.mean(job["momentum"] for job in jobs) == pytest.approx(0.7, abs=0.01)
+    assert {repr(job["batch_size"]) for job in jobs} == set("1234")
+    assert not any(job.problem for job in maker.make_all(jobs[:50]))
+    assert drawn(maker, 5, *reversed(texts)) == jobs[:5] != drawn(maker, 5, *texts, seed=1)
+    assert len(drawn(maker, 99, *texts[2:])) == 8
+
+
+def test_a_name_follows_from_what_decides_the_result(data, tmp_path):
+    def name(shared, **varied):
+        job = Maker("train", {"data": data, **shared}).make(varied)
+        assert not job.problem
+        return job.name
+
+    (config := tmp_path / "config.toml").write_text("lr = 0.5\nworkers = 3\n")
+    same = {name({"lr": 0.5}), name({"workers": 2}, lr="5e-1", seed="0"), name({"config": config})}
+    assert len(same) == 1
+    config.write_text("greedy = true\n")
+    assert name({"config": config}, greedy="no") == name({}) != name({"config": config})
+    assert name({}, workers=1) != name({}, workers=2)
+
+
+def test_a_digest_sees_a_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(digests, "PIECE_BYTES", 8)
+    path, found = tmp_path / "file", set()
+    for place in range(61):
+        path.write_bytes(bytes(number == place for number in range(61)))
+        found.add(digests.digest(str(path)))
+    assert len(found) == 61
+    os.symlink(tmp_path, tmp_path / "loop")
+    before = digests.digest(str(tmp_path))
+    (tmp_path / ".DS_Store").touch()
+    assert digests.digest(str(tmp_path)) == before
+    path.write_bytes(b"shorter")
+    assert digests.digest(str(tmp_path)) != before
+
+
+CLEAN = (
+    'lr,block_size,optimizer,augment,greedy\n0.125,2000,sgd,"crop:6,flip",true\n1e-3,,adam,,false\n'
+)
+SAVED = {
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "title": "My jobs,,,,\nlr\n\n" + CLEAN.replace("\n", "\n,,,,\n") + "# the end\n",
+    "german": "LR;Block Size;--optimizer;augment;greedy;\n"
+    "0,125;2.000;SGD;crop:6,flip;TRUE;\n1,0E-03;;Adam;;FALSE;",
+    "tabs": "greedy\tlr\tblock-size\toptimizer\taugment\n"
+    "yes\t .125\t2,000\tsgd\tcrop:6,flip\nno\t0.001\t\tadam\n",
+    "notes": CLEAN.replace("\n", ",Notes\n").replace("0.125", "０.１２５"),
+    "joined": CLEAN + CLEAN,
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_jobs_file_as_people_save_it(form, maker, tmp_path):
+    def names(text):
+        (path := tmp_path / "jobs.csv").write_bytes(text.encode())
+        jobs = maker.make_all(read_jobs(str(path), maker))
+        assert len(jobs) == 2 and not any(job.problem for job in jobs)
+        return [job.name for job in jobs]
+
+    assert names(SAVED[form]) == names(CLEAN)
+
+
+def test_a_spreadsheets_error_is_no_comment(maker, tmp_path):
+    (path := tmp_path / "jobs.csv").write_text("lr,seed\n#N/A,1\n#DIV/0!,2\n#0.1,3\n")
+    assert [job["seed"] for job in read_jobs(str(path), maker)] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "header row"),
+        (b"0.1,16\n", "header row"),
+        (b"lr,seed\n", "no jobs"),
+        (b"lr,batchsize\n1,2\n", "is it batch_size"),
+        (b"lr,LR\n1,2\n", "two columns"),
+        (b"lr,seed\n0,1,3\n", "line 2 has '3' in column 3"),
+        (b"clip;seed\n1,250;3\n", "write 1250 or 1.250"),
+        ("lr\n1\n".encode("utf-16"), "UTF-8"),
+        (b"lr\n" + b"1" * 2**24, "at most"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_jobs_file_is_refused(content, cause, maker, tmp_path):
+    (path := tmp_path / "jobs.csv").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read_jobs(str(path), maker)
+
+
+PIECES = st.sampled_from(
+    [*'=,:;"\n\t\0-1e', "lr", "net", "seed", "data", "config", "log", "nan", "9" * 30]
+)
+
+
+@given(
+    st.lists(PIECES, max_size=12).map("".join),
+    st.sampled_from(["", "lr=log:", "seed=uniform:", "data=", "config="]),
+)
+def test_any_text_gives_jobs_or_a_refusal(maker, tmp_path_factory, text, start):
+    (path := tmp_path_factory.getbasetemp() / "fuzzed.csv").write_text(
+        start.replace("=", "\n") + text
+    )
+    for read in (lambda: drawn(maker, 3, start + text), lambda: read_jobs(str(path), maker)):
+        try:
+            assert all(job.problem or job.values for job in maker.make_all(read()))
+        except InputError as error:
+            assert str(error)
