@@ -105,7 +105,7 @@ def fill_the_disk(data, disk, whole):
             failed.add(str(error).split(":")[0].rpartition("/")[2])
         assert bits(out) and bits(out, "best") and not list(out.glob("*.tmp"))
         os.truncate(ballast, ballast.stat().st_size - 4096)
-    assert failed >= {"config.toml", "best.safetensors", "last.safetensors"}, failed
+    assert failed >= {"preview.png", "best.safetensors", "last.safetensors"}, failed
     assert_same_run(out, Path(whole))
 
 
