@@ -20,7 +20,6 @@ from tests.processes import ended, started
 from tests.train.runs import (
     CONVNET,
     assert_same_run,
-    blobs,
     column,
     contents,
     flags,
@@ -172,10 +171,11 @@ def test_profile_lists_each_op_and_changes_no_bit(base, command, out, tmp_path):
 
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_trains(preset, out, tmp_path):
-    images = blobs(20, 1, (32, 32, 3), 10)
-    np.savez(data := tmp_path / "images.npz", **images)
+    labels, colours = np.arange(40) % 10, np.random.default_rng(0).integers(256, size=(10, 1, 1, 3))
+    images = np.broadcast_to(colours[labels], (40, 32, 32, 3)).astype(np.uint8)
+    np.savez(data := tmp_path / "colours.npz", x=images, y=labels)
     pairs = {"data": data, "val": data, "test": data}
-    run(preset=preset, **pairs, batch_size=5, epochs=5, metric="loss", out=out)
+    run(preset=preset, **pairs, batch_size=10, epochs=6, out=out)
     losses = column(out, "train_loss")
     assert losses[-1] < 0.9 * losses[0]
 
