@@ -1,0 +1,1 @@
+"""Lowers a graph to a tape of kernel calls for each worker, and runs the tapes."""

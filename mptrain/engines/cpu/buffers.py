@@ -1,0 +1,102 @@
+"""Memory that a program uses, before it has an address."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mptrain.net.layers.base import Shape
+from mptrain.runtime.arena import Ref
+
+LINE = 16  # Float32 values in a cache line.
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def grid(*axes: np.ndarray | range | list[int]) -> np.ndarray:
+    """Every sum of one offset from each axis; the last axis changes fastest."""
+    offsets = np.zeros(1, np.int64)
+    for axis in axes:
+        offsets = np.add.outer(offsets, np.asarray(axis, np.int64)).ravel()
+    return offsets
+
+
+class Buffer:
+    """`rows` rows, `stride` apart; with no `rows`, one for each sample of the minibatch.
+
+    Each worker has a copy of its own if the buffer is `private`. The schedule also makes it
+    private where that changes nothing, so that it stays in one core's cache.
+    """
+
+    def __init__(
+        self, size: int, rows: int | None = 1, dtype: type = np.float32, private: bool = False
+    ) -> None:
+        self.size, self.rows, self.dtype, self.private = size, rows, np.dtype(dtype), private
+        self.ref: Ref | None = None  # Set for one that is not the program's to allocate.
+
+    @property
+    def stride(self) -> int:
+        stride = round_up(self.size, LINE)
+        # Rows a multiple of 1 KiB apart would fight over a few sets of the cache.
+        return stride + LINE if self.rows != 1 and stride and stride % 256 == 0 else stride
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """An element of a buffer: so far into its row."""
+
+    buffer: Buffer
+    row: int = 0
+    offset: int = 0
+
+    def __add__(self, elements: int | np.integer) -> "Place":
+        return Place(self.buffer, self.row, self.offset + int(elements))
+
+
+class Runs(NamedTuple):
+    """One sample's values at a layer, as runs of equal length."""
+
+    offsets: np.ndarray
+    length: int
+
+
+class Plane(Buffer):
+    """An image for each sample, channels last, inside a border of zeros that nothing writes."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape.size, None)
+        self.shape, self.border = shape, 0
+
+    def widen(self, border: int) -> None:
+        self.border = max(self.border, border)
+        self.size = (self.shape.height + 2 * self.border) * self.pitch
+
+    @property
+    def pitch(self) -> int:
+        """From one row of pixels to the next."""
+        return (self.shape.width + 2 * self.border) * self.shape.channels
+
+    def at(self, ys: np.ndarray | int, xs: np.ndarray | int) -> np.ndarray:
+        """The offsets of pixels, which may lie in the border."""
+        ys, xs = np.add(ys, self.border), np.add(xs, self.border)
+        return np.asarray(ys * self.pitch + xs * self.shape.channels)
+
+    def lattice(self, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
+        """The offsets of each of `xs` in each of `ys`."""
+        return self.at(ys[:, None], xs).ravel()
+
+    def pixels(self) -> np.ndarray:
+        return self.lattice(np.arange(self.shape.height), np.arange(self.shape.width))
+
+    def values(self) -> np.ndarray:
+        return grid(self.pixels(), range(self.shape.channels))
+
+    def runs(self, by_row: bool, margin: int = 0) -> Runs:
+        """All in one run, unless `by_row`; rows may leave out a margin of pixels."""
+        height, width, channels = self.shape
+        if not by_row:
+            return Runs(np.zeros(1, np.int64), self.shape.size)
+        rows = np.arange(margin, height - margin)
+        return Runs(self.at(rows, margin), (width - 2 * margin) * channels)

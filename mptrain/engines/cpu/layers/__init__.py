@@ -1,0 +1,20 @@
+"""How each kind of layer becomes stages."""
+
+from mptrain.engines.cpu.layers import (
+    batchnorm,
+    convolution,
+    costs,
+    data,
+    dense,
+    pointwise,
+    spatial,
+)
+from mptrain.engines.cpu.layers.base import Lowering
+
+LOWERINGS: dict[str, type[Lowering]] = {
+    kind: value
+    for module in (batchnorm, convolution, costs, data, dense, pointwise, spatial)
+    for value in vars(module).values()
+    if isinstance(value, type) and issubclass(value, Lowering)
+    for kind in value.kinds
+}

@@ -1,0 +1,61 @@
+"""Data layers: workers decode, normalise and crop their own samples."""
+
+from mptrain.engines.cpu.layers.base import Lowering
+from mptrain.engines.cpu.layers.dense import is_wide
+from mptrain.engines.cpu.program import STEP
+from mptrain.engines.cpu.stages import Mode, Task
+from mptrain.net.draws import AUGMENT, stream_key
+from mptrain.net.layers.data import Data
+
+# Up to so many workers each decode a whole minibatch sooner than they could exchange parts.
+MOST_REPEATING = 4
+
+
+class Gather(Lowering[Data]):
+    kinds = ("data",)
+
+    def forward(self) -> None:
+        net = self.net
+        readers = [name for name in net.values if self.name in net.graph.layers[name].inputs]
+        split = readers and all(is_wide(net, name) for name in readers)
+        if split and net.workers <= MOST_REPEATING:
+            self.stage(Mode.EVERY, self._gather)
+        else:
+            self.each_sample(self._gather, self.y.size)
+
+    def _gather(self, task: Task) -> None:
+        net, layer, y = self.net, self.layer, self.y
+        source, window = layer.source, y.shape
+        top, left, mirrored = net.purpose.view.place(layer)
+        varies = window != source or layer.shift or layer.flip
+        if net.manner:
+            top, left, mirrored = -layer.shift, -layer.shift, layer.flip
+        if not varies and not y.border:
+            # One long row is quicker than many short ones.
+            source = window = source._replace(height=1, width=source.height * source.width)
+        statistics = {
+            name: task.read(self.own[name]) if name in self.own else None
+            for name in ("mean", "deviation")
+        }
+        task.call(
+            "samples:gather",
+            **net.program.array(layer.array),
+            source_height=source.height,
+            source_width=source.width,
+            channels=source.channels,
+            **statistics,
+            out=task.write(y) + int(y.at(0, 0)),
+            out_stride=y.stride,
+            out_row=y.pitch,
+            height=window.height,
+            width=window.width,
+            top=top,
+            left=left,
+            mirrored=mirrored,
+            drawn=bool(net.manner and varies),
+            key=stream_key(net.manner.recipe.seed, AUGMENT) if net.manner else 0,
+            rows=net.program.rows,
+            first=task.first,
+            samples=task.count,
+            step=STEP,
+        )

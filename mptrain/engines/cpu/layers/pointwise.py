@@ -1,0 +1,150 @@
+"""Layers in which a value depends only on its own pixel: activations, joins, dropout, softmax."""
+
+import functools
+
+from mptrain.engines.cpu.buffers import Plane
+from mptrain.engines.cpu.layers.base import Lowering
+from mptrain.engines.cpu.program import STEP
+from mptrain.engines.cpu.stages import Task
+from mptrain.net.draws import drop_threshold, stream_key
+from mptrain.net.layers import KINDS, activations, join, normalize
+
+
+class Activation(Lowering[activations.Activation]):
+    kinds = tuple(name for name, kind in KINDS.items() if issubclass(kind, activations.Activation))
+
+    def prepare(self) -> None:
+        self.numbers = (getattr(self.layer, "slope", 0.0),)
+
+    def forward(self) -> None:
+        if self.x is not self.y:
+            self.map(self.layer.kind, self.y, self.x, numbers=self.numbers)
+
+    def backward(self) -> None:
+        if self.name not in self.net.gated and (inlet := self.inlet()):
+            formula = f"{self.layer.kind}_back"
+            self.map(formula, inlet.plane, self.dy, self.x, self.y, numbers=self.numbers)
+
+
+class Add(Lowering[join.Add]):
+    kinds = ("add",)
+
+    def forward(self) -> None:
+        factors = self.layer.factors
+        if len(factors) == 1:
+            self.map("scale", self.y, self.x, numbers=factors)
+        for index in range(1, len(factors)):
+            before, factor = (self.y, 1.0) if index > 1 else (self.x, factors[0])
+            self.map(
+                "combine", self.y, before, self.inputs[index], numbers=(factor, factors[index])
+            )
+
+    def backward(self) -> None:
+        for index, factor in enumerate(self.layer.factors):
+            if inlet := self.inlet(index):
+                self.map("scale", inlet.plane, self.dy, numbers=(factor,))
+
+
+class Max(Lowering[join.Max]):
+    kinds = ("max",)
+
+    def forward(self) -> None:
+        # The largest of the first one, two, three... inputs.
+        self.leaders = [self.x, *(Plane(self.y.shape) for _ in self.inputs[2:]), self.y]
+        for index in range(1, len(self.inputs)):
+            self.map("maximum", self.leaders[index], self.leaders[index - 1], self.inputs[index])
+
+    def backward(self) -> None:
+        gradient = self.dy
+        for index in range(len(self.inputs) - 1, 0, -1):
+            x, rival, rest = self.inputs[index], self.leaders[index - 1], Plane(self.y.shape)
+            if inlet := self.inlet(index):
+                self.map("maximum_back", inlet.plane, gradient, x, rival)
+            if index == 1 and (inlet := self.inlet(0)):
+                rest = inlet.plane
+            self.map("maximum_back", rest, gradient, rival, x)
+            gradient = rest
+
+
+def move_channels(formula: str, out: Plane, to: int, x: Plane, start: int, task: Task) -> None:
+    """From channel `start` of `x` to channel `to` of `out`, as many as the narrower one has."""
+    target = task.write(out) + to, task.each(out, out.pixels())
+    source = task.read(x) + start, task.each(x, x.pixels())
+    task.pointwise(formula, min(out.shape.channels, x.shape.channels), target, source)
+
+
+class Concat(Lowering[join.Concat]):
+    kinds = ("concat",)
+
+    def _start(self, index: int) -> int:
+        return sum(x.shape.channels for x in self.inputs[:index])
+
+    def forward(self) -> None:
+        for index, x in enumerate(self.inputs):
+            move = functools.partial(move_channels, "linear", self.y, self._start(index), x, 0)
+            self.each_sample(move, x.size)
+
+    def backward(self) -> None:
+        for index in range(len(self.inputs)):
+            if inlet := self.inlet(index):
+                dx, start = inlet.plane, self._start(index)
+                move = functools.partial(move_channels, "linear", dx, 0, self.dy, start)
+                self.each_sample(move, dx.size)
+
+
+class Dropout(Lowering[normalize.Dropout]):
+    kinds = ("dropout",)
+
+    def forward(self) -> None:
+        if self.net.manner:
+            self.each_sample(functools.partial(self._drop, self.y, self.x), self.y.size)
+        else:
+            self.map("linear", self.y, self.x)
+
+    def backward(self) -> None:
+        if inlet := self.inlet():
+            self.each_sample(functools.partial(self._drop, inlet.plane, self.dy), self.y.size)
+
+    def _drop(self, y: Plane, x: Plane, task: Task) -> None:
+        assert self.net.manner
+        by_row = bool(x.border or y.border)
+        offsets, length = x.runs(by_row)
+        task.call(
+            "samples:dropout",
+            x=task.read(x),
+            x_at=task.each(x, offsets),
+            y=task.write(y),
+            y_at=task.each(y, y.runs(by_row).offsets),
+            runs=len(offsets),
+            length=length,
+            key=stream_key(self.net.manner.recipe.seed, self.name),
+            threshold=drop_threshold(self.layer.p),
+            factor=1 / (1 - self.layer.p),
+            first=task.first,
+            samples=task.count,
+            step=STEP,
+        )
+
+
+def by_pixel(kernel: str, channels: int, planes: dict[str, Plane], task: Task, **more: int) -> None:
+    """Call a kernel of `channels` that takes each plane with a table. It writes the last."""
+    arguments: dict[str, object] = {}
+    for name, plane in planes.items():
+        arguments[name] = task.write(plane) if name == [*planes][-1] else task.read(plane)
+        arguments[f"{name}_at"] = table = task.each(plane, plane.pixels())
+    task.call(f"channels:{kernel}", pixels=len(table), channels=channels, **arguments, **more)
+
+
+class Softmax(Lowering[normalize.Softmax]):
+    kinds = ("softmax",)
+
+    def _add(self, kernel: str, **planes: Plane) -> None:
+        emit = functools.partial(by_pixel, kernel, self.y.shape.channels, planes)
+        self.each_sample(emit, self.y.size)
+
+    def forward(self) -> None:
+        self._add("softmax", x=self.x, y=self.y)
+
+    def backward(self) -> None:
+        if inlet := self.inlet():
+            self._add("softmax_back", y=self.y, dy=self.dy, dx=inlet.plane)

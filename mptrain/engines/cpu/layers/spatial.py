@@ -1,0 +1,225 @@
+"""Layers that move and merge neighbouring values, with nothing to learn."""
+
+import functools
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import Plane, grid
+from mptrain.engines.cpu.layers.base import Lowering
+from mptrain.engines.cpu.layers.pointwise import by_pixel, move_channels
+from mptrain.engines.cpu.products import cut
+from mptrain.engines.cpu.stages import Mode, Task
+from mptrain.net.layers import normalize, spatial
+from mptrain.net.layers.base import Layer
+
+Kind = TypeVar("Kind", bound=Layer)
+# Along one side of the image: an output's position, an input's that it reads, and the weight.
+Link = tuple[int, int, float]
+
+
+class Neighbours(NamedTuple):
+    """The tables of a spatial kernel."""
+
+    y_at: np.ndarray
+    starts: np.ndarray
+    sources: np.ndarray
+    weights: np.ndarray
+
+
+def neighbours(sides: list[list[Link]], x: Plane, y: Plane, back: bool, add: bool) -> Neighbours:
+    """Links go `back` from output to input if asked. Weights multiply, or else they `add`."""
+    down, across = (np.array(side).reshape(-1, 3).T for side in sides)
+    to, source = (1, 0) if back else (0, 1)
+    pixels = grid(down[to] * y.shape.width, across[to])
+    sources = x.lattice(down[source].astype(int), across[source].astype(int))
+    weights = (np.add if add else np.multiply).outer(down[2], across[2]).ravel()
+    order, y_at = np.argsort(pixels, kind="stable"), y.pixels()
+    starts = np.searchsorted(pixels[order], np.arange(len(y_at) + 1))
+    return Neighbours(y_at, starts, sources[order], weights[order].astype(np.float32))
+
+
+class Mixing(Lowering[Kind], Generic[Kind]):
+    """Each output pixel is a weighted sum of input pixels, by a rule for each side."""
+
+    def links(self, axis: int) -> list[Link]:
+        raise NotImplementedError
+
+    def spread(self, kernel: str, x: Plane, y: Plane, back: bool, **extras: Plane | None) -> None:
+        """Add a stage. `extras` are planes that the kernel takes besides."""
+        tables = neighbours([self.links(0), self.links(1)], x, y, back, kernel != "mix")
+        work = len(tables.sources) * y.shape.channels * self.net.batch * 4
+        given = (kernel, tables, x, y, extras)
+        self.stage(Mode.SAMPLES, self._emit, *given, work=work, size=y.size, divisible=True)
+
+    def extra_arguments(self, task: Task, pixels: range, extras: dict[str, Any]) -> dict[str, Any]:
+        gate = extras.get("gate")
+        if not gate:
+            return {"gate": None, "gate_stride": 0, "gate_at": None}
+        gates = cut(gate.pixels(), pixels)
+        return {"gate": task.read(gate), "gate_stride": gate.stride, "gate_at": gates}
+
+    def _emit(
+        self, kernel: str, tables: Neighbours, x: Plane, y: Plane, extras: dict, task: Task
+    ) -> None:
+        pixels = task.share(len(tables.y_at))
+        task.call(
+            f"spatial:{kernel}",
+            x=task.read(x),
+            x_stride=x.stride,
+            y=task.write(y),
+            y_stride=y.stride,
+            y_at=tables.y_at[pixels.start :],
+            starts=tables.starts[pixels.start :],
+            sources=tables.sources,
+            weights=tables.weights,
+            samples=task.count,
+            pixels=len(pixels),
+            channels=y.shape.channels,
+            **self.extra_arguments(task, pixels, extras),
+        )
+
+    def forward(self) -> None:
+        self.spread("mix", self.x, self.y, False)
+
+    def backward(self) -> None:
+        if inlet := self.inlet(gates=True):
+            self.spread("mix", self.dy, inlet.plane, True, gate=inlet.gate)
+
+
+class AvgPool(Mixing[spatial.AvgPool]):
+    kinds = ("avgpool",)
+
+    def links(self, axis: int) -> list[Link]:
+        side = self.x.shape[axis]
+        windows = enumerate(self.layer.windows(side))
+        return [
+            (n, at, 1 / len(window)) for n, window in windows for at in window if 0 <= at < side
+        ]
+
+
+class MaxPool(Mixing[spatial.MaxPool]):
+    """A link's weight is its number within the window; the winner's is kept for the way back."""
+
+    kinds = ("maxpool",)
+    gated = False
+
+    def links(self, axis: int) -> list[Link]:
+        side, unit = self.x.shape[axis], 1 if axis else self.layer.size or self.x.shape.width
+        return [
+            (n, at, (at - window.start) * unit)
+            for n, window in enumerate(self.layer.windows(side))
+            for at in window
+            if 0 <= at < side
+        ]
+
+    def extra_arguments(self, task: Task, pixels: range, extras: dict[str, Any]) -> dict[str, Any]:
+        if "won" in extras:
+            return {"winners": task.read(extras["won"])}
+        winners, skipped = extras["winners"], pixels.start * self.y.shape.channels
+        return {
+            "winners": winners and task.write(winners) + skipped,
+            "winners_stride": winners.stride if winners else 0,
+            "gated": self.gated,
+        }
+
+    def forward(self) -> None:
+        self.winners = Plane(self.y.shape) if self.name in self.net.learning else None
+        self.spread("max_pool", self.x, self.y, False, winners=self.winners)
+
+    def backward(self) -> None:
+        if inlet := self.inlet(gates=True):
+            self.gated = inlet.gate is not None
+            self.spread("max_pool_back", self.dy, inlet.plane, True, won=self.winners)
+
+
+class Resize(Mixing[spatial.Resize]):
+    kinds = ("resize",)
+
+    def links(self, axis: int) -> list[Link]:
+        side, size = self.x.shape[axis], self.y.shape[axis]
+        scale, links = np.float32(side) / np.float32(size), []
+        for n in range(size):
+            if self.layer.mode == "nearest":
+                links.append((n, min(int(np.float32(n) * scale), side - 1), 1.0))
+            else:
+                at, rest = divmod(max((n + 0.5) * side / size - 0.5, 0), 1)
+                links += [(n, int(at), 1 - rest), (n, min(int(at) + 1, side - 1), rest)]
+        return links
+
+
+class Crop(Mixing[spatial.Crop]):
+    kinds = ("crop",)
+
+    def links(self, axis: int) -> list[Link]:
+        start = self.layer.corner(self.x.shape)[axis]
+        return [(n, start + n, 1.0) for n in range(self.y.shape[axis])]
+
+
+class Lrn(Mixing[normalize.Lrn]):
+    kinds = ("lrn",)
+
+    def links(self, axis: int) -> list[Link]:
+        side, size = self.x.shape[axis], self.layer.size
+        windows = ((n, n - size // 2) for n in range(side))
+        return [
+            (n, at, 1.0) for n, low in windows for at in range(max(low, 0), min(low + size, side))
+        ]
+
+    def _sum_windows(self, formula: str, x: Plane, back: bool) -> Plane:
+        """The sums of a formula of `x`; `back`, over the windows that each value lies in."""
+        shape, size = x.shape, self.layer.size
+        sums = Plane(shape)
+        if self.layer.mode == "within":
+            terms = Plane(shape)
+            self.map(formula, terms, x)
+            self.spread("mix", terms, sums, back)
+            return sums
+        terms = Plane(shape._replace(channels=shape.channels + size - 1))
+        start = (size - 1) // 2 if back else size // 2
+        self.each_sample(functools.partial(move_channels, formula, terms, start, x, 0), terms.size)
+        planes = {"x": terms, "y": sums}
+        emit = functools.partial(by_pixel, "window_sum", shape.channels, planes, size=size)
+        self.each_sample(emit, sums.size)
+        return sums
+
+    def forward(self) -> None:
+        layer = self.layer
+        count = layer.size ** (2 if layer.mode == "within" else 1)
+        self.numbers = layer.k, layer.alpha / count, layer.beta
+        self.sums, self.factor = self._sum_windows("square", self.x, False), Plane(self.y.shape)
+        self.map("lrn_factor", self.factor, self.sums, numbers=self.numbers)
+        self.map("product", self.y, self.x, self.factor)
+
+    def backward(self) -> None:
+        if inlet := self.inlet():
+            direct = Plane(self.y.shape)
+            self.map("lrn_sum_back", direct, self.dy, self.y, self.sums, numbers=self.numbers)
+            through_sums = self._sum_windows("linear", direct, True)
+            self.map("product", direct, self.dy, self.factor)
+            self.map("multiply_add", inlet.plane, through_sums, self.x, direct)
+
+
+class Reshape(Lowering[spatial.Reshape]):
+    kinds = ("reshape",)
+
+    def _add(self, x: Plane, y: Plane) -> None:
+        height, width, channels = y.shape
+        planar = x.values().reshape(x.shape).transpose(2, 0, 1).reshape(channels, height, width)
+        picks, (offsets, length) = planar.transpose(1, 2, 0).ravel(), y.runs(bool(y.border))
+
+        def emit(task: Task) -> None:
+            places = {"x": task.read(x), "x_stride": x.stride, "y": task.write(y)}
+            sizes = {"samples": task.count, "runs": len(offsets), "length": length}
+            task.call(
+                "spatial:pick", picks=picks, y_stride=y.stride, y_at=offsets, **places | sizes
+            )
+
+        self.each_sample(emit, y.size)
+
+    def forward(self) -> None:
+        self._add(self.x, self.y)
+
+    def backward(self) -> None:
+        if inlet := self.inlet():
+            self._add(self.dy, inlet.plane)

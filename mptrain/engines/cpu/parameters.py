@@ -1,0 +1,164 @@
+"""A network's tensors as kernels want them, and the way to and from PyTorch's layouts."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import Buffer, round_up
+from mptrain.engines.engine import State
+from mptrain.errors import InputError
+from mptrain.kernels.contract import TILE_VECTORS
+from mptrain.net.graph import Graph
+from mptrain.net.layers.base import Shape, Tensor
+from mptrain.net.layers.data import Data
+from mptrain.net.layers.weighted import Conv, Dense, Weighted
+from mptrain.net.optimizer import Optimizer
+from mptrain.runtime.arena import Arena
+from mptrain.runtime.target import LANES
+
+
+def panels(columns: int) -> list[range]:
+    """Columns in runs that fit a register tile; all but the last are equally wide."""
+    vectors = -(-columns // LANES)
+    width = -(-vectors // -(-vectors // TILE_VECTORS)) * LANES
+    return [range(start, min(start + width, columns)) for start in range(0, columns, width)]
+
+
+class Matrix(NamedTuple):
+    """A `stack` of matrices with a column for each unit and a row for each tap and channel.
+
+    Each is stored as `panels` of columns, one after another, so that a tile reads straight on.
+    Padding holds zeros.
+    """
+
+    stack: int
+    units: int
+    channels: int = 1
+    taps: int = 1
+
+    @property
+    def depth(self) -> int:
+        return self.taps * self.channels
+
+    @property
+    def panels(self) -> list[range]:
+        return panels(self.units)
+
+    @property
+    def width(self) -> int:
+        return round_up(len(self.panels[0]), LANES)
+
+    @property
+    def size(self) -> int:
+        return self.stack * len(self.panels) * self.depth * self.width
+
+    def offsets(self, stack: np.ndarray, row: np.ndarray, unit: np.ndarray) -> np.ndarray:
+        panel = stack * len(self.panels) + unit // self.width
+        return np.asarray((panel * self.depth + row) * self.width + unit % self.width)
+
+    def _blocks(self, stored: np.ndarray) -> list[tuple[slice, np.ndarray]]:
+        """Each panel's units, and a view of it as stack × unit × channel × tap."""
+        cells = stored[: self.size].reshape(self.stack, -1, self.taps, self.channels, self.width)
+        return [
+            (slice(units.start, units.stop), cells[:, n, ..., : len(units)].transpose(0, 3, 2, 1))
+            for n, units in enumerate(self.panels)
+        ]
+
+    def pack(self, value: np.ndarray, stored: np.ndarray) -> None:
+        for units, block in self._blocks(stored):
+            block[...] = value.reshape(self)[:, units]
+
+    def unpack(self, stored: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        value = np.empty(self, np.float32)
+        for units, block in self._blocks(stored):
+            value[:, units] = block
+        return value.reshape(shape)
+
+
+class Image(NamedTuple):
+    """A data layer's statistic, repeated as needed to cover a whole sample."""
+
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return self.shape.size
+
+    def pack(self, value: np.ndarray, stored: np.ndarray) -> None:
+        stored[: self.size].reshape(self.shape)[...] = value.transpose(1, 2, 0)
+
+    def unpack(self, stored: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        image = stored[: self.size].reshape(self.shape)
+        return image[: shape[1], : shape[2]].transpose(2, 0, 1).copy()
+
+
+def _layout(graph: Graph, name: str, part: str) -> Matrix | Image:
+    layer, shape = graph.layers[name], graph.tensors[graph.uses[name][part]].shape
+    if isinstance(layer, Data):
+        return Image(layer.source)
+    if not (isinstance(layer, Weighted) and part.startswith("weight")):
+        return Matrix(1, shape[0])
+    if isinstance(layer, Dense):
+        height, width, channels = graph.input_shapes(name)[int(part[len("weight") :] or 1) - 1]
+        return Matrix(1, shape[0], channels, height * width)
+    groups = layer.groups if isinstance(layer, Conv) else 1
+    return Matrix(groups * math.prod(shape[:-4]), shape[-4] // groups, shape[-3], shape[-1] ** 2)
+
+
+class Parameter(Buffer):
+    """Its rows and columns, for barriers, are those of a matrix and its panels."""
+
+    def __init__(self, name: str, tensor: Tensor, layout: Matrix | Image, arena: Arena) -> None:
+        super().__init__(layout.size)
+        self.name, self.tensor, self.layout = name, tensor, layout
+        self.users = 0
+        # Transposing reads whole squares, past the last row.
+        self.ref = arena.add(self.size + LANES * LANES * TILE_VECTORS)
+        self.slots: dict[str, Parameter] = {}
+
+    @property
+    def matrix(self) -> Matrix:
+        assert isinstance(self.layout, Matrix)
+        return self.layout
+
+
+class Parameters(dict[str, Parameter]):
+    def __init__(self, graph: Graph, optimizer: Optimizer | None, arena: Arena) -> None:
+        self.arena = arena
+        for name, uses in graph.uses.items():
+            for part, full in uses.items():
+                tensor, layout = graph.tensors[full], _layout(graph, name, part)
+                if full not in self:
+                    self[full] = Parameter(full, tensor, layout, arena)
+                    for slot in optimizer.slots(tensor) if optimizer else ():
+                        self[full].slots[slot] = Parameter(f"{full}.{slot}", tensor, layout, arena)
+                if self[full].layout != layout:
+                    raise InputError(
+                        f"layer {name}: layers that share {full} need the same groups, "
+                        "and dense ones inputs of the same shape"
+                    )
+                self[full].users += 1
+
+    def _stored(self, parameter: Parameter) -> np.ndarray:
+        assert parameter.ref
+        return self.arena[parameter.ref]
+
+    def _slots(self) -> list[Parameter]:
+        return [slot for parameter in self.values() for slot in parameter.slots.values()]
+
+    def read(self, updates: int) -> State:
+        tensors, slots = (
+            {each.name: each.layout.unpack(self._stored(each), each.tensor.shape) for each in kind}
+            for kind in (self.values(), self._slots())
+        )
+        return State(tensors, slots, updates)
+
+    def write(self, state: State) -> None:
+        for parameter in self.values():
+            parameter.layout.pack(state.tensors[parameter.name], self._stored(parameter))
+        for slot in self._slots():
+            if slot.name in state.slots:
+                slot.layout.pack(state.slots[slot.name], self._stored(slot))
+            else:
+                self._stored(slot)[:] = 0

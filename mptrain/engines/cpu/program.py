@@ -1,0 +1,168 @@
+"""Scheduled stages as tapes in an arena, and the arrays through which the parent talks to them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import Buffer, Place
+from mptrain.engines.cpu.schedule import Phase, chunked_buffers
+from mptrain.engines.cpu.stages import Mode, Op
+from mptrain.errors import InputError
+from mptrain.kernels import contract
+from mptrain.runtime.arena import Arena, Ref
+from mptrain.runtime.cache import compile_missing, load_kernel
+from mptrain.runtime.team import BARRIER_WORDS, Space, Team
+
+INTERPRETER = "mptrain.kernels.interpreter:run"
+# Shapes alone decide which of these a network calls, and a new shape must compile nothing.
+STAPLES = [
+    f"mptrain.kernels.{name}"
+    for name in (
+        *("product:multiply", "product:transpose", "single:list_nonzero", "single:dot_rows"),
+        *("pointwise:linear", "pointwise:relu_back", "spatial:pick", "samples:emit"),
+    )
+]
+# Spaces 1 and 2 are the parameters' arena and the program's. The data's arrays follow.
+FIRST_ARRAY = 3
+MOST_OFFSET = 2**31
+WATCH_SECONDS = 0.1
+# Past the end of the list of rows, for the samples that are fetched ahead.
+SPARE_ROWS = 8
+# Stands for the record of the current step, of which each worker has a copy.
+STEP = Place(Buffer(contract.STEP_WORDS, 1, np.float64))
+
+
+class Program:
+    """It takes `samples` samples in `steps` steps at a time, from the arrays named `arrays`."""
+
+    def __init__(
+        self, arena: Arena, batch: int, workers: int, samples: int, steps: int, arrays: list[str]
+    ) -> None:
+        self.arena, self.batch, self.workers = arena, batch, workers
+        self.most_samples, self.most_steps, self.arrays = samples, steps, arrays
+        self.records = arena.add((steps, contract.RECORD), np.float64)
+        self.steps = arena.add((workers, contract.STEP_WORDS), np.float64)
+        self.control = arena.add(contract.CONTROL_WORDS, np.int64)
+        self.barrier = arena.add((workers, BARRIER_WORDS), np.int64)
+        self.rows = arena.add(samples + SPARE_ROWS, np.int64)
+        self.encodings = arena.add(len(arrays), np.int64)
+        self.losses, self.errors = arena.add(samples), arena.add(samples)
+        self.labels = {"barrier": 0}
+        self.timers: Ref | None = None
+        self._pauses: list[Ref] = []
+        self._kernels: dict[str, int] = {}
+        self._chunked: dict[Buffer, int] = {}
+        self._homes: dict[tuple[Buffer, int], Ref] = {}
+        self._tables: dict[tuple[str, bytes], Ref] = {}
+
+    def array(self, name: str) -> dict[str, Ref]:
+        """The arguments by which a kernel finds one of the data's arrays."""
+        index = self.arrays.index(name)
+        data = Ref(FIRST_ARRAY + index, 0, 0, np.dtype(np.uint8))
+        return {"data": data, "encoding": self.encodings + index}
+
+    def assemble(self, phases: list[Phase], profile: bool) -> None:
+        """Plan all the rest of the arena."""
+        names = [op.kernel for phase in phases for ops in phase.ops.values() for op in ops]
+        compile_missing([*STAPLES, INTERPRETER, *names])
+        first = FIRST_ARRAY + len(self.arrays)
+        self._kernels = {name: first + n for n, name in enumerate(dict.fromkeys(names))}
+        self._chunked = chunked_buffers(phases)
+        pauses = [phase.stages[0].pause for phase in phases if phase.mode is Mode.PAUSE]
+        self._pauses = [self.home(buffer) for buffer in pauses if buffer]
+        words = [0] * self.workers
+        for tid in range(self.workers):
+            words[tid], pause = len(words), 0
+            for phase in phases:
+                if phase.mode is Mode.PAUSE:
+                    words += [contract.PAUSE, contract.OP_HEADER, pause]
+                    pause += 1
+                elif phase.barrier:
+                    words += [contract.BARRIER, contract.OP_HEADER, self.labels["barrier"]]
+                for op in phase.ops[tid]:
+                    words += self._encode(op, tid)
+            words.append(contract.END)
+        self._tapes = self.arena.put(np.array(words, np.int64))
+        self._timer_count = len(self.labels) + BARRIER_WORDS
+        if profile:
+            self.timers = self.arena.add((self.workers, self._timer_count), np.int64)
+
+    def home(self, buffer: Buffer, tid: int = 0) -> Ref:
+        """Where a worker finds a buffer."""
+        key = buffer, tid if buffer.private or buffer in self._chunked else 0
+        if buffer.ref is None and key not in self._homes:
+            rows = self._chunked.get(buffer) or buffer.rows or self.batch
+            if buffer.rows is None and rows * buffer.stride >= MOST_OFFSET:
+                raise InputError(
+                    f"a minibatch of {self.batch:,} has over {MOST_OFFSET:,} values at one layer: "
+                    "use a smaller --batch-size, with --accumulate"
+                )
+            self._homes[key] = self.arena.add(rows * buffer.stride, buffer.dtype)
+        return buffer.ref or self._homes[key]
+
+    def _encode(self, op: Op, tid: int) -> list[int]:
+        arguments = {name: self._resolve(value, op, tid) for name, value in op.arguments.items()}
+        words = load_kernel(op.kernel).encode(arguments)
+        timer = self.labels.setdefault(op.label, len(self.labels))
+        return [self._kernels[op.kernel], contract.OP_HEADER + len(words), timer, *words]
+
+    def _resolve(self, value: Any, op: Op, tid: int) -> Any:
+        if value is STEP:
+            return self.steps + tid * contract.STEP_WORDS
+        if isinstance(value, Place):
+            buffer, home = value.buffer, self.home(value.buffer, tid)
+            row = value.row - op.base if buffer in self._chunked else value.row
+            offset = (row * buffer.stride + value.offset) * buffer.dtype.itemsize
+            return Ref(home.space, home.offset + offset, 0, buffer.dtype)
+        if isinstance(value, np.ndarray):
+            table = value.astype(np.int32) if value.dtype.kind == "i" else value
+            key = table.dtype.char, table.tobytes()
+            if key not in self._tables:
+                self._tables[key] = self.arena.put(table)
+            return self._tables[key]
+        return value
+
+    def run(
+        self,
+        team: Team,
+        spaces: Sequence[Space],
+        records: np.ndarray,
+        tick: Callable[[int], bool],
+        pause: Callable[[np.ndarray], None],
+    ) -> int:
+        """Run steps, and return how many ran. `tick` hears how many have ended, and may stop it.
+
+        The caller has filled in the rows, and the values that last from step to step.
+        """
+        arena, control = self.arena, self.arena[self.control]
+        arena[self.records][: records.size] = records.ravel()
+        arena[self.steps].reshape(self.workers, -1)[:, contract.NEXT_STEP :] = 0
+        control[:] = 0
+        control[contract.LIMIT] = len(records)
+        while True:
+            team.start(
+                INTERPRETER,
+                [*spaces, *map(load_kernel, self._kernels)],
+                active=self.workers,
+                tapes=self._tapes,
+                records=self.records,
+                steps=self.steps,
+                control=self.control,
+                barrier=self.barrier,
+                timers=self.timers,
+                timer_count=self._timer_count,
+            )
+            while not team.wait(WATCH_SECONDS):
+                if tick(int(control[contract.DONE])):
+                    control[contract.STOP] = 1
+            if team.results[0] < 0:
+                return int(control[contract.LIMIT])
+            pause(arena[self._pauses[team.results[0]]])
+
+    def profile(self) -> list[tuple[str, float]]:
+        """Seconds in each op so far, averaged over the workers."""
+        if self.timers is None:
+            return []
+        seconds = self.arena[self.timers].reshape(self.workers, -1).mean(0) / 1e9
+        return [(label, float(seconds[timer])) for label, timer in self.labels.items()]

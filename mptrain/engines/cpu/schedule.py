@@ -1,0 +1,136 @@
+"""Decides who does what in a step, and where workers must wait for each other."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from mptrain.engines.cpu.buffers import Buffer
+from mptrain.engines.cpu.stages import Access, Mode, Op, Stage, Task
+
+# Multiply-adds that repay one more worker in a step, and in one stage.
+LEAST_STEP_WORK, LEAST_STAGE_WORK = 500_000, 40_000
+# Values of the samples that go through a chain of stages together, so as to stay in the cache.
+CHUNK_VALUES = 96_000
+
+
+@dataclass
+class Phase:
+    """Stages between which no worker needs anything from another."""
+
+    stages: list[Stage]
+    chunk: int = 0  # Samples at a time, in a chain of SAMPLES stages.
+    barrier: bool = False  # Whether one comes first.
+    ops: dict[int, list[Op]] = field(default_factory=lambda: defaultdict(list))
+    # For each buffer, by worker and whether it writes, a rectangle around all its accesses.
+    touched: dict[Buffer, dict[tuple[int, bool], Access]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+
+    @property
+    def mode(self) -> Mode:
+        return self.stages[0].mode
+
+    def run(self, stage: Stage, tid: int, task: Task) -> None:
+        stage.emit(task)
+        self.ops[tid] += task.ops
+        for access in task.accesses:
+            known = self.touched[access.buffer].get((tid, access.write), access)
+            self.touched[access.buffer][tid, access.write] = access._replace(
+                rows=_around(known.rows, access.rows),
+                columns=_around(known.columns, access.columns),
+            )
+
+
+def _around(a: range, b: range) -> range:
+    return range(min(a.start, b.start), max(a.stop, b.stop))
+
+
+def _overlap(a: range, b: range) -> bool:
+    return max(a.start, b.start) < min(a.stop, b.stop)
+
+
+def bounds(count: int, parts: int) -> list[int]:
+    """Where even parts of `count` things start, and where the last ends."""
+    return [count * part // parts for part in range(parts + 1)]
+
+
+def useful_workers(work: float, workers: int) -> int:
+    return int(max(1, min(workers, work // LEAST_STEP_WORK)))
+
+
+def schedule(stages: list[Stage], batch: int, workers: int, repeat: bool) -> list[Phase]:
+    """If `repeat`, workers with no sample repeat what another does, rather than wait for it."""
+    phases: list[Phase] = []
+    for stage in stages:
+        if stage.mode is Mode.SAMPLES and batch < workers:
+            if stage.divisible:
+                stage = replace(stage, mode=Mode.SPLIT)
+            elif repeat and stage.pure:
+                stage = replace(stage, mode=Mode.EVERY)
+        if phases and stage.mode is phases[-1].mode is Mode.SAMPLES:
+            phases[-1].stages.append(stage)
+        else:
+            phases.append(Phase([stage]))
+    for phase in phases:
+        _share_out(phase, batch, workers)
+    _place_barriers(phases)
+    return phases
+
+
+def _share_out(phase: Phase, batch: int, workers: int) -> None:
+    stage = phase.stages[0]
+    if phase.mode is Mode.SAMPLES:
+        fitting = max(1, CHUNK_VALUES // max(1, sum(stage.size for stage in phase.stages)))
+        for tid, (start, stop) in enumerate(itertools.pairwise(bounds(batch, min(batch, workers)))):
+            chunks = -(-(stop - start) // fitting)
+            for first, end in itertools.pairwise(bounds(stop - start, chunks)):
+                phase.chunk = max(phase.chunk, end - first)
+                for stage in phase.stages:
+                    phase.run(stage, tid, Task(stage.label, start + first, end - first))
+    elif phase.mode is Mode.SPLIT:
+        parts = int(max(1, min(workers, stage.work / LEAST_STAGE_WORK)))
+        for tid in range(parts):
+            phase.run(stage, tid, Task(stage.label, 0, batch, tid, parts))
+    else:
+        for tid in range(1 if phase.mode is Mode.FIRST else workers):
+            phase.run(stage, tid, Task(stage.label, 0, batch))
+    if phase.mode is Mode.EVERY:
+        for buffer, accesses in phase.touched.items():
+            buffer.private |= any(write for _, write in accesses)
+
+
+def _conflict(earlier: Phase, later: Phase) -> bool:
+    return any(
+        one != other
+        and (a.write or b.write)
+        and _overlap(a.rows, b.rows)
+        and _overlap(a.columns, b.columns)
+        for buffer in earlier.touched.keys() & later.touched.keys()
+        if not buffer.private
+        for (one, _), a in earlier.touched[buffer].items()
+        for (other, _), b in later.touched[buffer].items()
+    )
+
+
+def _place_barriers(phases: list[Phase]) -> None:
+    """The second round finds the conflicts between one step and the next."""
+    unfenced: list[Phase] = []
+    for phase in phases * 2:
+        phase.barrier |= phase.mode in (Mode.EXIT, Mode.PAUSE)
+        phase.barrier |= any(_conflict(earlier, phase) for earlier in unfenced)
+        unfenced = [phase] if phase.barrier else [*unfenced, phase]
+    # Workers learn at a barrier that they are to stop.
+    phases[0].barrier |= not any(phase.barrier for phase in phases)
+
+
+def chunked_buffers(phases: list[Phase]) -> dict[Buffer, int]:
+    """The buffers that only one chain uses, with the samples that each worker needs room for."""
+    users: dict[Buffer, list[Phase]] = defaultdict(list)
+    for phase in phases:
+        for buffer in phase.touched:
+            users[buffer].append(phase)
+    return {
+        buffer: phase.chunk
+        for buffer, (phase, *others) in users.items()
+        if phase.chunk and not others and buffer.rows is None and buffer.ref is None
+    }

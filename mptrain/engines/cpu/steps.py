@@ -1,0 +1,73 @@
+"""A call's samples and plan, checked and written out as kernels read them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mptrain.engines.engine import Plan, Recipe, Samples
+from mptrain.kernels import contract
+from mptrain.net.layers.data import Data
+
+ENCODINGS = {"uint8": contract.BYTES, "float32": contract.FLOATS, "int32": contract.CLASSES}
+
+
+def encodings(sources: list[Data], samples: Samples) -> dict[str, int]:
+    """How each array holds its samples. Kernels check no bounds, so all they index is checked."""
+    found = {}
+    for layer in sources:
+        array, shape, rows = samples.arrays[layer.array], layer.source, samples.rows
+        found[layer.array] = encoding = ENCODINGS[array.dtype.name]
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(array):
+            raise ValueError(f"rows outside the array {layer.array}")
+        if array.size != len(array) * (1 if encoding == contract.CLASSES else shape.size):
+            raise ValueError(f"the array {layer.array} is {array.shape}, not rows of {shape}")
+        if encoding == contract.CLASSES and len(rows):
+            classes = array[rows]
+            if shape[:2] != (1, 1) or not 0 <= classes.min() <= classes.max() < shape.channels:
+                raise ValueError(f"the array {layer.array} has classes outside {shape}")
+    return found
+
+
+def pieces(plan: Plan, batch: int, most: int) -> Iterator[Plan]:
+    """Whole updates, of up to `most` minibatches together, or else one."""
+    ends, first, position = np.cumsum(-(-plan.counts // batch)), 0, plan.position
+    while first < len(ends):
+        before = ends[first - 1] if first else 0
+        last = max(first + 1, int(np.searchsorted(ends, before + most, "right")))
+        yield Plan(plan.counts[first:last], plan.rates[first:last], position)
+        first, position = last, position + int(plan.counts[first:last].sum())
+
+
+def records(plan: Plan, batch: int, updates: int) -> np.ndarray:
+    """A row for each minibatch, after so many `updates` of the run."""
+    steps = -(-plan.counts // batch)
+    update = np.repeat(np.arange(len(steps)), steps)
+    turn = np.arange(len(update)) - (steps.cumsum() - steps)[update]
+    counts, start = plan.counts[update], (plan.counts.cumsum() - plan.counts)[update]
+    table = np.empty((contract.RECORD, len(update)))
+    table[contract.FIRST] = start + turn * batch
+    table[contract.LIVE] = table[contract.SAMPLES] = np.minimum(counts - turn * batch, batch)
+    table[contract.POSITION] = table[contract.FIRST] + plan.position % 2**32
+    table[contract.UPDATE_FIRST] = start
+    table[contract.OPENS] = turn == 0
+    table[contract.CLOSES] = turn == steps[update] - 1
+    table[contract.WEIGHT] = 1 / counts
+    table[contract.RATE] = plan.rates[update]
+    table[contract.UPDATE] = updates + 1 + update
+    return table.T
+
+
+def keep_share(table: np.ndarray, rank: int, share: int) -> None:
+    """Narrow each minibatch to one rank's `share` samples. Of a short one it may get none."""
+    before = np.minimum(table[:, contract.LIVE], rank * share)
+    table[:, contract.LIVE] = np.minimum(table[:, contract.LIVE] - before, share)
+    table[:, contract.FIRST] += before
+    table[:, contract.POSITION] += before
+
+
+def set_lasting(steps: np.ndarray, recipe: Recipe | None, momentum: float | None) -> None:
+    """Start each worker's values that last from step to step."""
+    steps[:, contract.SCALE], steps[:, contract.SKIPPED] = 1, 0
+    if recipe:
+        steps[:, contract.MOMENTUM] = recipe.optimizer.momentum if momentum is None else momentum
+        steps[:, contract.SKIP_BELOW] = recipe.skip_below or 0

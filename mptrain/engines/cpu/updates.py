@@ -1,0 +1,191 @@
+"""The end of a training step: from the layers' gradients to new weights."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import Buffer, Place, grid
+from mptrain.engines.cpu.parameters import Parameter
+from mptrain.engines.cpu.program import STEP
+from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.engine import Recipe
+from mptrain.net import optimizer as constants
+from mptrain.runtime.target import LANES
+
+CONSTANTS = {
+    "sgd": (0, 0, 0, 0),
+    "adam": (constants.ADAM_BETA2, constants.ADAM_EPS, 0, 0),
+    "adamw": (constants.ADAM_BETA2, constants.ADAM_EPS, 1, 0),
+    "adagrad": (constants.ADAGRAD_EPS, 0, 0, 0),
+    "rprop": (
+        *(constants.RPROP_SHRINK, constants.RPROP_GROW),
+        *(constants.RPROP_LEAST, constants.RPROP_MOST),
+    ),
+}
+# The gradient's norm is summed in pieces of this size, whoever does them.
+NORM_PIECE = 4096
+# Multiply-adds that take as long as one pass over a value in memory.
+PASS_WORK = 16
+
+
+class Manner(NamedTuple):
+    """What a program does with its gradients."""
+
+    recipe: Recipe
+    ranks: bool = False  # Sum them across ranks.
+    apply: bool = True  # Otherwise leave them in `Updates.sums`.
+
+
+class Updates:
+    """A gradient is summed from parts in a fixed order, or applied by the tile that makes it."""
+
+    def __init__(self, manner: Manner, fuse: bool) -> None:
+        self.manner, self.optimizer = manner, manner.recipe.optimizer
+        whole = manner.recipe.accumulate > 1 or self.optimizer.clip or manner.ranks
+        # Whether the update's gradient must be in one place before any weight changes.
+        self.collects = bool(whole or not manner.apply or not fuse)
+        self.sums = Buffer(0)
+        self.starts: dict[Parameter, int] = {}
+        self._parts: dict[Parameter, Buffer] = {}
+
+    def at_once(self, parameter: Parameter) -> bool:
+        """Whether a tile of the gradient may be applied as soon as it is made."""
+        return not self.collects and parameter.users == 1
+
+    def is_plain(self, parameter: Parameter) -> bool:
+        """Whether its update is nothing but the rate times the gradient."""
+        return not parameter.slots and not self.optimizer.decay_of(parameter.tensor)
+
+    def parts(self, parameter: Parameter, count: int) -> tuple[Buffer, int]:
+        """Room for `count` more parts of a gradient: rows of a buffer, and the first of them."""
+        buffer = self._parts.setdefault(parameter, Buffer(parameter.size, 0))
+        first = buffer.rows or 0
+        buffer.rows = first + count
+        return buffer, first
+
+    def step(self, task: Task, weights: Place, size: int, gradient: Place, parts: int = 1) -> None:
+        """Update `size` weights. Their slots are touched by whoever touches them."""
+        parameter, method = weights.buffer, self.optimizer.method
+        assert isinstance(parameter, Parameter)
+        tensor = parameter.tensor
+        slots = [Place(slot, 0, weights.offset) for slot in parameter.slots.values()]
+        first, second = [*slots, None, None][:2]
+        task.call(
+            f"update:{'adam' if method == 'adamw' else method}",
+            weights=weights,
+            first=first,
+            second=second,
+            gradient=gradient,
+            parts=parts,
+            part_stride=gradient.buffer.stride,
+            size=size,
+            step=STEP,
+            lr_scale=tensor.lr_scale,
+            momentum=-1.0 if tensor.momentum is None else tensor.momentum,
+            decay=self.optimizer.decay_of(tensor),
+            constants=np.array(CONSTANTS[method], np.float64),
+        )
+
+    def stages(self, skipping: list[Stage]) -> list[Stage]:
+        """Call it after all layers; `skipping` ends a step whose update is to be left out."""
+        stages = []
+        for parameter, parts in self._parts.items():
+            self.starts[parameter] = self.sums.size
+            self.sums.size += parameter.size
+            emit = functools.partial(self._collect if self.collects else self._apply, parameter)
+            work = parameter.size * PASS_WORK * (parts.rows or 1)
+            stages.append(Stage(f"{parameter.name} update", Mode.SPLIT, emit, work))
+        if not self.collects or not self.manner.apply:
+            return stages
+        if self.manner.recipe.accumulate > 1:
+            stages += [Stage("update", Mode.EXIT, _leave_if_open), *skipping]
+        if self.manner.ranks:
+            stages.append(Stage("ranks", Mode.PAUSE, lambda task: None, pause=self.sums))
+        if self.optimizer.clip:
+            stages += self._clipping()
+        for parameter in self._parts:
+            emit = functools.partial(self._apply, parameter)
+            work = parameter.size * PASS_WORK
+            stages.append(Stage(f"{parameter.name} update", Mode.SPLIT, emit, work))
+        return stages
+
+    def _span(self, parameter: Parameter, task: Task) -> tuple[int, int, range]:
+        """A worker's first weight, how many it has, and where they are in `sums`."""
+        vectors = task.share(parameter.size // LANES)
+        start, size = vectors.start * LANES, len(vectors) * LANES
+        summed = self.starts[parameter] + start
+        return start, size, range(summed, summed + size)
+
+    def _collect(self, parameter: Parameter, task: Task) -> None:
+        parts, (start, size, summed) = self._parts[parameter], self._span(parameter, task)
+        task.call(
+            "update:collect",
+            gradient=task.read(parts) + start,
+            parts=parts.rows,
+            part_stride=parts.stride,
+            sums=task.write(self.sums, columns=summed) + summed.start,
+            size=size,
+            step=STEP,
+        )
+
+    def _apply(self, parameter: Parameter, task: Task) -> None:
+        parts, (start, size, summed) = self._parts[parameter], self._span(parameter, task)
+        weights = task.write(parameter) + start
+        if self.collects:
+            self.step(task, weights, size, task.read(self.sums, columns=summed) + summed.start)
+        else:
+            self.step(task, weights, size, task.read(parts) + start, parts.rows or 1)
+
+    def _clipping(self) -> list[Stage]:
+        squares = Buffer(-(-self.sums.size // NORM_PIECE))
+
+        def measure(task: Task) -> None:
+            pieces = task.share(squares.size)
+            start, stop = pieces.start * NORM_PIECE, min(pieces.stop * NORM_PIECE, self.sums.size)
+            task.call(
+                "update:square_sums",
+                values=task.read(self.sums) + start,
+                size=stop - start,
+                piece=NORM_PIECE,
+                out=task.write(squares) + pieces.start,
+            )
+
+        def clip(task: Task) -> None:
+            limits = {"limit": self.optimizer.clip, "eps": constants.CLIP_EPS}
+            task.call(
+                "update:clip", squares=task.read(squares), count=squares.size, step=STEP, **limits
+            )
+
+        work = self.sums.size * PASS_WORK
+        return [Stage("clip", Mode.SPLIT, measure, work), Stage("clip", Mode.EVERY, clip)]
+
+
+def _leave_if_open(task: Task) -> None:
+    task.call("update:leave_if_open", step=STEP)
+
+
+def norm_cap(parameter: Parameter, by_channel: bool) -> Stage:
+    """A unit's weights are a column; for a deconvolution, the rows of one channel."""
+    matrix = parameter.matrix
+    vectors = matrix.offsets(
+        np.arange(matrix.stack)[:, None], np.array(0), np.arange(0, matrix.units, LANES)
+    ).ravel()
+    units, parts = vectors, np.arange(matrix.depth) * matrix.width
+    if by_channel:
+        units, parts = parts[: matrix.channels], grid(parts[:: matrix.channels], vectors)
+
+    def emit(task: Task) -> None:
+        mine = task.share(len(units))
+        task.call(
+            "update:cap_norms",
+            weights=task.write(parameter),
+            unit_at=units[mine.start : mine.stop],
+            units=len(mine),
+            part_at=parts,
+            parts=len(parts),
+            across=by_channel,
+            limit=parameter.tensor.max_norm,
+        )
+
+    return Stage(f"{parameter.name} cap", Mode.SPLIT, emit, parameter.size * PASS_WORK)

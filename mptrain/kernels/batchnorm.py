@@ -1,0 +1,202 @@
+"""Batch normalisation: sums for each sample, float64 totals in sample order, then a line.
+
+`sums` has two rows of `channels` values for each sample. `line` has the rows below, each
+`channels` long. Tables give the offsets of one sample's pixels.
+"""
+
+import math
+
+from mptrain.kernels.contract import LIVE, SAMPLES
+from mptrain.kernels.functions import at_least
+from mptrain.kernels.vector import fma, load, splat, store_first
+from mptrain.runtime.jit import Doubles, Floats, Ints, given, kernel
+from mptrain.runtime.target import LANES
+
+MEAN, INVERSE_DEVIATION, SLOPE, BACK_SLOPE, BACK_OFFSET = range(5)
+
+
+@kernel
+def moments(
+    x: Floats,
+    x_stride: int,
+    x_at: Ints,
+    sums: Floats,
+    sums_stride: int,
+    samples: int,
+    pixels: int,
+    channels: int,
+) -> None:
+    """Each sample's mean, and its sum of squares around that mean."""
+    for sample in range(samples):
+        for at in range(0, channels, LANES):
+            source, target = x + sample * x_stride + at, sums + sample * sums_stride + at
+            mean, squares = splat(0.0), splat(0.0)
+            for pixel in range(pixels):
+                mean += load(source + x_at[pixel])
+            mean /= pixels
+            for pixel in range(pixels):
+                offset = load(source + x_at[pixel]) - mean
+                squares = fma(offset, offset, squares)
+            store_first(target, mean, channels - at)
+            store_first(target + channels, squares, channels - at)
+
+
+@kernel
+def total_moments(
+    sums: Floats, sums_stride: int, totals: Doubles, pixels: int, channels: int, step: Doubles
+) -> None:
+    """Σx and Σx² over the live samples."""
+    for channel in range(2 * channels):
+        totals[channel] = 0.0
+    for sample in range(int(step[LIVE])):
+        source = sums + sample * sums_stride
+        for channel in range(channels):
+            share = source[channel] * float(pixels)
+            totals[channel] += share
+            totals[channels + channel] += source[channels + channel] + share * source[channel]
+
+
+@kernel
+def fit_line(
+    totals: Doubles,
+    running_mean: Floats,
+    running_var: Floats,
+    weight: Floats,
+    line: Floats,
+    pixels: int,
+    channels: int,
+    eps: float,
+    average_rate: float,
+    step: Doubles,
+) -> None:
+    """Use the minibatch's `totals` and move the running statistics; or, without, use those."""
+    count = step[SAMPLES] * pixels
+    for channel in range(channels):
+        mean, variance = running_mean[channel] + 0.0, running_var[channel] + 0.0
+        if given(totals) and count > 1:
+            mean = totals[channel] / count
+            variance = max(totals[channels + channel] / count - mean * mean, 0.0)
+            unbiased = variance * count / (count - 1)
+            running_mean[channel] += average_rate * (mean - running_mean[channel])
+            running_var[channel] += average_rate * (unbiased - running_var[channel])
+        inverse = 1.0 / math.sqrt(variance + eps)
+        line[MEAN * channels + channel] = mean
+        line[INVERSE_DEVIATION * channels + channel] = inverse
+        line[SLOPE * channels + channel] = inverse * weight[channel]
+
+
+@kernel
+def apply_line(
+    x: Floats,
+    x_at: Ints,
+    y: Floats,
+    y_at: Ints,
+    line: Floats,
+    bias: Floats,
+    pixels: int,
+    channels: int,
+    relu: int,
+) -> None:
+    """Here the tables cover all samples."""
+    floor = splat(0.0 if relu else -math.inf)
+    for at in range(0, channels, LANES):
+        mean, slope = load(line + MEAN * channels + at), load(line + SLOPE * channels + at)
+        offset = load(bias + at)
+        for pixel in range(pixels):
+            value = fma(load(x + x_at[pixel] + at) - mean, slope, offset)
+            store_first(y + y_at[pixel] + at, at_least(value, floor), channels - at)
+
+
+@kernel
+def gradient_sums(
+    x: Floats,
+    x_stride: int,
+    x_at: Ints,
+    dy: Floats,
+    dy_stride: int,
+    dy_at: Ints,
+    line: Floats,
+    sums: Floats,
+    sums_stride: int,
+    samples: int,
+    pixels: int,
+    channels: int,
+) -> None:
+    """Each sample's part of the bias's gradient, then of the weight's."""
+    for sample in range(samples):
+        for at in range(0, channels, LANES):
+            source, gradients = x + sample * x_stride + at, dy + sample * dy_stride + at
+            mean = load(line + MEAN * channels + at)
+            plain, weighted = splat(0.0), splat(0.0)
+            for pixel in range(pixels):
+                gradient = load(gradients + dy_at[pixel])
+                plain += gradient
+                weighted = fma(gradient, load(source + x_at[pixel]) - mean, weighted)
+            weighted *= load(line + INVERSE_DEVIATION * channels + at)
+            store_first(sums + sample * sums_stride + at, plain, channels - at)
+            store_first(sums + sample * sums_stride + channels + at, weighted, channels - at)
+
+
+@kernel
+def total_gradients(
+    sums: Floats,
+    sums_stride: int,
+    totals: Doubles,
+    bias_gradient: Floats,
+    weight_gradient: Floats,
+    channels: int,
+    step: Doubles,
+) -> None:
+    for channel in range(2 * channels):
+        totals[channel] = 0.0
+    for sample in range(int(step[LIVE])):
+        for channel in range(2 * channels):
+            totals[channel] += sums[sample * sums_stride + channel]
+    for channel in range(channels):
+        if given(bias_gradient):
+            bias_gradient[channel] = totals[channel]
+        if given(weight_gradient):
+            weight_gradient[channel] = totals[channels + channel]
+
+
+@kernel
+def fit_back_line(totals: Doubles, line: Floats, pixels: int, channels: int, step: Doubles) -> None:
+    """The gradient that reaches the input through the minibatch's mean and variance."""
+    count = step[SAMPLES] * pixels
+    for channel in range(channels):
+        share = -line[SLOPE * channels + channel] / count if count > 1 else 0.0
+        inverse = line[INVERSE_DEVIATION * channels + channel]
+        line[BACK_OFFSET * channels + channel] = share * totals[channel]
+        line[BACK_SLOPE * channels + channel] = share * inverse * totals[channels + channel]
+
+
+@kernel
+def apply_back_line(
+    x: Floats,
+    x_stride: int,
+    x_at: Ints,
+    dy: Floats,
+    dy_stride: int,
+    dy_at: Ints,
+    dx: Floats,
+    dx_stride: int,
+    dx_at: Ints,
+    line: Floats,
+    first: int,
+    samples: int,
+    pixels: int,
+    channels: int,
+    step: Doubles,
+) -> None:
+    for sample in range(samples):
+        live = 1.0 if first + sample < step[LIVE] else 0.0
+        for at in range(0, channels, LANES):
+            source, gradients = x + sample * x_stride + at, dy + sample * dy_stride + at
+            target = dx + sample * dx_stride + at
+            mean, slope = load(line + MEAN * channels + at), load(line + SLOPE * channels + at)
+            back_slope = load(line + BACK_SLOPE * channels + at) * live
+            back_offset = load(line + BACK_OFFSET * channels + at) * live
+            for pixel in range(pixels):
+                value = fma(load(source + x_at[pixel]) - mean, back_slope, back_offset)
+                value = fma(load(gradients + dy_at[pixel]), slope, value)
+                store_first(target + dx_at[pixel], value, channels - at)

@@ -1,0 +1,218 @@
+"""Losses and their gradients.
+
+`first` is the first sample's place in the minibatch. A loss kernel writes the live samples'
+losses, times `coefficient`, at their places in `losses`: with `errors` it is the main cost and
+stores, without it adds. A loss that is not finite asks the workers to stop.
+"""
+
+import math
+from collections.abc import Callable
+
+from mptrain.kernels.channels import softmax_terms
+from mptrain.kernels.contract import FIRST, LIVE, SKIP_BELOW, STOP, WEIGHT
+from mptrain.kernels.functions import exp, sigmoid, softplus
+from mptrain.kernels.vector import (
+    Vector,
+    count_true,
+    first_lanes,
+    first_true,
+    fma,
+    largest,
+    load,
+    magnitude,
+    splat,
+    store_first,
+    total,
+    where,
+)
+from mptrain.runtime.jit import Doubles, Floats, Ints, Longs, given, inline, kernel
+from mptrain.runtime.target import LANES
+
+
+@inline
+def _report(
+    losses: Floats, errors: Floats, control: Longs, place: int, loss: float, error: float
+) -> None:
+    if given(errors):
+        losses[place], errors[place] = loss, error
+    else:
+        losses[place] += loss
+    if given(control) and not math.isfinite(losses[place]):
+        control[STOP] = 1
+
+
+@inline
+def _sample_weight(step: Doubles, losses: Floats, sample: int) -> float:
+    """The sample's share in the update: none for a filler, or for one that is good enough."""
+    if sample >= step[LIVE]:
+        return 0.0
+    if given(losses) and losses[int(step[FIRST]) + sample] < step[SKIP_BELOW]:
+        return 0.0
+    return step[WEIGHT]
+
+
+@inline
+def _wanted(target: Floats, weights: Floats, at: int, classes: int, smoothing: float) -> Vector:
+    """The smoothed and weighted target, with zeros past the last class."""
+    smooth = fma(load(target + at), 1.0 - smoothing, smoothing / classes)
+    return where(first_lanes(classes - at), smooth * load(weights + at), 0.0)
+
+
+@inline
+def _rank(logits: Floats, target: Floats, classes: int) -> int:
+    """How many classes beat the true one."""
+    peak, true = -math.inf, 0
+    for at in range(0, classes, LANES):
+        values = where(first_lanes(classes - at), load(target + at), -math.inf)
+        if largest(values) > peak:
+            peak = largest(values)
+            true = at + first_true(values == peak)
+    rank = 0
+    for at in range(0, classes, LANES):
+        values = where(first_lanes(classes - at), load(logits + at), -math.inf)
+        rank += count_true(values > logits[true])
+        rank += count_true(where(first_lanes(true - at), values, math.nan) == logits[true])
+    return rank
+
+
+@kernel
+def cross_entropy(
+    y: Floats,
+    y_at: Ints,
+    t: Floats,
+    t_at: Ints,
+    classes: int,
+    weights: Floats,
+    smoothing: float,
+    top_k: int,
+    coefficient: float,
+    first: int,
+    samples: int,
+    step: Doubles,
+    losses: Floats,
+    errors: Floats,
+    control: Longs,
+) -> None:
+    for sample in range(min(samples, int(step[LIVE]) - first)):
+        logits, target = y + y_at[sample], t + t_at[sample]
+        peak, divisor = softmax_terms(logits, classes)
+        logarithm, sums = math.log(divisor), splat(0.0)
+        for at in range(0, classes, LANES):
+            surprise = where(first_lanes(classes - at), peak - load(logits + at) + logarithm, 0.0)
+            sums = fma(_wanted(target, weights, at, classes, smoothing), surprise, sums)
+        wrong = _rank(logits, target, classes) >= top_k or math.isnan(divisor)
+        place = int(step[FIRST]) + first + sample
+        _report(losses, errors, control, place, total(sums) * coefficient, 1.0 if wrong else 0.0)
+
+
+@kernel
+def cross_entropy_back(
+    y: Floats,
+    y_at: Ints,
+    t: Floats,
+    t_at: Ints,
+    classes: int,
+    weights: Floats,
+    smoothing: float,
+    out: Floats,
+    out_at: Ints,
+    of_target: int,
+    coefficient: float,
+    first: int,
+    samples: int,
+    step: Doubles,
+    losses: Floats,
+) -> None:
+    for sample in range(samples):
+        logits, target = y + y_at[sample], t + t_at[sample]
+        share = _sample_weight(step, losses, first + sample) * coefficient
+        peak, divisor = softmax_terms(logits, classes)
+        sums = splat(0.0)
+        for at in range(0, classes, LANES):
+            sums += _wanted(target, weights, at, classes, smoothing)
+        for at in range(0, classes, LANES):
+            shifted = load(logits + at) - peak
+            if of_target:
+                value = (math.log(divisor) - shifted) * load(weights + at) * (1.0 - smoothing)
+            else:
+                wanted = _wanted(target, weights, at, classes, smoothing)
+                value = fma(exp(shifted), total(sums) / divisor, -wanted)
+            store_first(out + out_at[sample] + at, value * share, classes - at)
+
+
+def _mean_cost(formula: Callable[[Vector, Vector], tuple[Vector, Vector]]) -> Callable[..., None]:
+    """A loss kernel from a formula for one value's loss and error."""
+    rule = inline(formula)
+
+    @kernel
+    def run(
+        y: Floats,
+        y_at: Ints,
+        t: Floats,
+        t_at: Ints,
+        runs: int,
+        length: int,
+        coefficient: float,
+        first: int,
+        samples: int,
+        step: Doubles,
+        losses: Floats,
+        errors: Floats,
+        control: Longs,
+    ) -> None:
+        """Each sample is `runs` runs of `length` values."""
+        for sample in range(min(samples, int(step[LIVE]) - first)):
+            loss_sums, error_sums = splat(0.0), splat(0.0)
+            for n in range(sample * runs, (sample + 1) * runs):
+                for at in range(0, length, LANES):
+                    loss, error = rule(load(y + y_at[n] + at), load(t + t_at[n] + at))
+                    loss_sums += where(first_lanes(length - at), loss, 0.0)
+                    error_sums += where(first_lanes(length - at), error, 0.0)
+            place, size = int(step[FIRST]) + first + sample, runs * length
+            mean = total(loss_sums) / size * coefficient
+            _report(losses, errors, control, place, mean, total(error_sums) / size)
+
+    return run
+
+
+def _mean_cost_back(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[..., None]:
+    """A gradient kernel from a formula for one value's slopes, by prediction and by target."""
+    rule = inline(formula)
+
+    @kernel
+    def run(
+        y: Floats,
+        y_at: Ints,
+        t: Floats,
+        t_at: Ints,
+        runs: int,
+        length: int,
+        out: Floats,
+        out_at: Ints,
+        of_target: int,
+        coefficient: float,
+        first: int,
+        samples: int,
+        step: Doubles,
+        losses: Floats,
+    ) -> None:
+        for sample in range(samples):
+            share = _sample_weight(step, losses, first + sample) * coefficient / (runs * length)
+            for n in range(sample * runs, (sample + 1) * runs):
+                for at in range(0, length, LANES):
+                    by_y, by_t = rule(load(y + y_at[n] + at), load(t + t_at[n] + at))
+                    value = (by_t if of_target else by_y) * share
+                    store_first(out + out_at[n] + at, value, length - at)
+
+    return run
+
+
+squared_error = _mean_cost(lambda y, t: ((y - t) * (y - t), (y - t) * (y - t)))
+squared_error_back = _mean_cost_back(lambda y, t: (2.0 * (y - t), 2.0 * (t - y)))
+binary_cross_entropy = _mean_cost(
+    lambda y, t: (
+        softplus(y) - y * t,
+        magnitude(where(y > 0.0, 1.0, 0.0) - where(t > 0.5, 1.0, 0.0)),
+    )
+)
+binary_cross_entropy_back = _mean_cost_back(lambda y, t: (sigmoid(y) - t, -y))

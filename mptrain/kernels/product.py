@@ -1,0 +1,157 @@
+"""The matrix product behind every pass of dense, convolutional and local layers."""
+
+from collections.abc import Callable
+
+from mptrain.kernels.contract import RATE, TILE_ROWS, TILE_VECTORS
+from mptrain.kernels.tile import (
+    gate_tile,
+    load_tile,
+    multiply_add,
+    rectify,
+    repeat_row,
+    scale_onto,
+    store_tile,
+    tile_rows,
+    transpose_square,
+    zero_tile,
+)
+from mptrain.kernels.vector import splat
+from mptrain.runtime.jit import Doubles, Floats, Ints, Longs, given, inline, kernel, prefetch
+from mptrain.runtime.target import LANES
+
+Operands = tuple  # What `multiply` hands to its tiles.
+PANEL = TILE_VECTORS * LANES
+
+
+def _tiles(height: int, vectors: int) -> Callable[[int, int, Operands], None]:
+    """A function that does the rows from `row` to `end` in tiles of one size."""
+
+    @inline
+    def run(row: int, end: int, operands: Operands) -> None:
+        a, a_rows, a_steps, b, b_steps, depth, c, c_rows, columns, start, finish, fetch = operands
+        resume, bias = start
+        relu, gated, gate, gate_rows, descend, factor = finish
+        ahead, ahead_step = fetch
+        while row < end:
+            tile = zero_tile(height, vectors)
+            if resume:
+                tile = load_tile(tile, tile_rows(tile, c, c_rows + row, end - row))
+            elif given(bias):
+                tile = repeat_row(tile, bias)
+            sources = tile_rows(tile, a, a_rows + row, end - row)
+            coming = ahead + row // height * depth * ahead_step
+            for k in range(depth):
+                tile = multiply_add(tile, sources, a_steps[k], b + b_steps[k])
+                if vectors == TILE_VECTORS and height > 1:
+                    prefetch(coming + k * ahead_step, 2)
+            targets = tile_rows(tile, c, c_rows + row, end - row)
+            if relu:
+                tile = rectify(tile, splat(0.0))
+            if gated:
+                tile = gate_tile(tile, tile_rows(tile, gate, gate_rows + row, end - row))
+            if descend:
+                tile = scale_onto(tile, targets, splat(factor))
+            store_tile(tile, targets, columns)
+            row += height
+
+    return run
+
+
+def _panel(vectors: int) -> Callable[[int, int, Operands], None]:
+    """A function that does all rows of a panel that is up to `vectors` wide."""
+    height = TILE_ROWS[vectors]
+    tall, single = _tiles(height, vectors), _tiles(1, vectors)
+    short = _tiles(4, vectors) if vectors > 1 else tall
+    narrower = _panel(vectors - 1) if vectors > 1 else None
+
+    @inline
+    def run(rows: int, columns: int, operands: Operands) -> None:
+        rest = rows % height
+        whole = rows if rest > 4 or (vectors == 1 and rest > 1) else rows - rest
+        tall(0, whole, operands)
+        if rows - whole == 1:
+            single(whole, rows, operands)
+        elif vectors > 1:
+            short(whole, rows, operands)
+
+    if narrower is None:
+        return run
+
+    @inline
+    def choose(rows: int, columns: int, operands: Operands) -> None:
+        if columns > (vectors - 1) * LANES:
+            run(rows, columns, operands)
+        else:
+            narrower(rows, columns, operands)
+
+    return choose
+
+
+_any_panel = _panel(TILE_VECTORS)
+
+
+@kernel
+def multiply(
+    a: Floats,
+    a_rows: Ints,
+    a_steps: Ints,
+    b: Floats,
+    b_steps: Ints,
+    c: Floats,
+    c_rows: Ints,
+    rows: int,
+    depth: int,
+    columns: int,
+    block: int,
+    resume: int,
+    bias: Floats,
+    relu: int,
+    gate: Floats,
+    gate_rows: Ints,
+    step: Doubles,
+    lr_scale: float,
+    row_count: Longs,
+    depth_count: Longs,
+    ahead: Floats,
+    ahead_step: int,
+) -> None:
+    """c[c_rows[i] + j] = Σ_k a[a_rows[i] + a_steps[k]] · b[b_steps[k] + j], one tile wide.
+
+    Each sum runs in the order of k, whatever the tile or the `block` of steps that is kept in
+    cache, so rows and columns can be cut anywhere without changing a bit.
+
+    A sum starts from c if `resume`, else from `bias`. Then come `relu`, and zeros where `gate`
+    is not positive. With a `step`, c is weights and takes a step of SGD against the sums.
+    `row_count` and `depth_count` override sizes that are known only while running. The memory at
+    `ahead` is fetched meanwhile, `ahead_step` values for each step of a tile.
+    """
+    rows = row_count[0] if given(row_count) else rows
+    depth = depth_count[0] if given(depth_count) else depth
+    factor = -step[RATE] * lr_scale if given(step) else 0.0
+    first = 0
+    while True:
+        last = first + block >= depth or given(step)
+        size = depth - first if last else block
+        start = resume != 0 or first > 0, bias
+        finish = last and relu != 0, last and given(gate), gate, gate_rows, given(step), factor
+        steps = a, a_rows, a_steps + first, b, b_steps + first, size
+        fetch = ahead + first * PANEL, ahead_step
+        _any_panel(rows, columns, (*steps, c, c_rows, columns, start, finish, fetch))
+        if last:
+            return
+        first += block
+
+
+@kernel
+def transpose(
+    source: Floats,
+    source_at: Ints,
+    source_pitch: int,
+    target: Floats,
+    target_at: Ints,
+    target_pitch: int,
+    count: int,
+) -> None:
+    """Transpose `count` squares of LANES rows, each from `source_at` to `target_at`."""
+    for n in range(count):
+        transpose_square(source + source_at[n], source_pitch, target + target_at[n], target_pitch)
