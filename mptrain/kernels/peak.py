@@ -6,8 +6,9 @@ from mptrain.runtime.target import LANES
 
 
 @kernel
-def spin(out: Floats, rounds: int) -> int:
+def spin(tid: int, workers: int, out: Floats, rounds: int) -> int:
     """Twelve independent chains of multiply-adds in registers; returns the FLOPs done."""
+    out = out + tid * LANES
     x = load(out)
     a, b, c, d, e, f = x + 1, x + 2, x + 3, x + 4, x + 5, x + 6
     g, h, i, j, k, m = x - 1, x - 2, x - 3, x - 4, x - 5, x - 6

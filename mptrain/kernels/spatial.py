@@ -93,7 +93,7 @@ def max_pool_back(
     channels: int,
     winners: Floats,
 ) -> None:
-    """Each pixel of `y` sums the gradients `x` of the windows it won; `winners` is laid out as x."""
+    """Each pixel of `y` sums the gradients `x` of the windows it won. `winners` is shaped as x."""
     for sample in range(samples):
         for at in range(0, channels, LANES):
             source, target = x + sample * x_stride + at, y + sample * y_stride + at

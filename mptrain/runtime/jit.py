@@ -27,9 +27,9 @@ class Pointer:
     """Annotates a kernel's pointer parameter. Indexing is unchecked; `+` counts elements."""
 
     element: ClassVar[str]
-    __getitem__: Callable[[Self, int], Any]
-    __setitem__: Callable[[Self, int, Any], None]
-    __add__: Callable[[Self, int], Self]
+    __getitem__: ClassVar[Callable[[Self, int], Any]]
+    __setitem__: ClassVar[Callable[[Self, int, Any], None]]
+    __add__: ClassVar[Callable[[Self, int], Self]]
 
 
 class Floats(Pointer):

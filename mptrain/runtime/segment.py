@@ -69,7 +69,7 @@ def new_array(
     free = usable_memory()
     if size > free:
         raise NoSharedMemory(f"{what} needs {size:,} bytes of memory, and {free:,} are free")
-    memory = Segment.create(size) if shared else mmap.mmap(-1, size)
+    memory = Segment.create(size) if shared else mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     return np.ndarray(shape, dtype, buffer=memory)
 
 

@@ -4,9 +4,12 @@ import os
 import jax
 import pytest
 
+from mptrain.engines.cpu import schedule
+from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.runtime.team import ProcessTeam, Team
 
 jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_disable_most_optimizations", not os.environ.get("MPTRAIN_THOROUGH"))
 
 
 def pytest_configure(config):
@@ -40,10 +43,11 @@ def team_of():
 
 
 @pytest.fixture
-def cpu(team_of):
+def cpu(team_of, monkeypatch):
     """Makes CPU engines, and checks afterwards that none wrote outside its arrays."""
-    from mptrain.engines.cpu.engine import CpuEngine
-
+    # Small networks must really be shared out, or no race could show.
+    monkeypatch.setattr(schedule, "LEAST_STEP_WORK", 1)
+    monkeypatch.setattr(schedule, "LEAST_STAGE_WORK", 1)
     engines = []
 
     def make(graph, recipe, workers=0, **options):

@@ -16,18 +16,21 @@ class Pool(Layer, frozen=True, kw_only=True):
     pad: Margin = 0
     ceil: bool = False
 
-    def windows(self, side: int) -> list[range]:
-        """Each window's positions along one side: within the padding, but not beyond it."""
+    def _starts(self, side: int) -> range:
         size = self.size or side
         stride = self.stride or size
         if self.pad > (self.size or 0) // 2:
             raise InputError(f"pad={self.pad} is more than half the size")
         room = side + 2 * self.pad - size + (stride - 1) * self.ceil
-        starts = [start - self.pad for start in range(0, room + 1, stride)]
-        return [range(at, min(at + size, side + self.pad)) for at in starts if at < side]
+        return range(-self.pad, min(room + 1 - self.pad, side), stride)
+
+    def windows(self, side: int) -> list[range]:
+        """Each window's positions along one side: within the padding, but not beyond it."""
+        size = self.size or side
+        return [range(at, min(at + size, side + self.pad)) for at in self._starts(side)]
 
     def output_shape(self, shapes: list[Shape]) -> Shape:
-        height, width = (len(self.windows(side)) for side in shapes[0][:2])
+        height, width = (len(self._starts(side)) for side in shapes[0][:2])
         if not height or not width:
             raise InputError(f"a window of size {self.size} does not fit an input of {shapes[0]}")
         return Shape(height, width, shapes[0].channels)
