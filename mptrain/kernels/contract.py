@@ -6,6 +6,8 @@ from mptrain.runtime.target import REGISTERS
 # latency of the multiply-add, and leave general registers for the row addresses.
 TILE_ROWS = {1: 8, 2: 8, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6}
 TILE_VECTORS = max(TILE_ROWS)
+# The tile of a sparse product is one row of vectors, and each needs a register for its address.
+SPARSE_VECTORS = 10
 
 # A step is one minibatch. Its record is float64, and each worker has a copy of the current one.
 FIRST = 0  # Where its samples start in the list of rows, and in the lists of scores.

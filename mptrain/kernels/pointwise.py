@@ -44,6 +44,7 @@ def _pointwise(formula: Callable[..., Vector]) -> Callable[..., None]:
     return run
 
 
+zero = _pointwise(lambda a, b, c, p, q, r: splat(0.0))
 linear = linear_back = _pointwise(lambda a, b, c, p, q, r: a)
 relu = _pointwise(lambda a, b, c, p, q, r: at_least(a, 0.0))
 relu_back = _pointwise(lambda a, b, c, p, q, r: where(c > 0.0, a, 0.0))

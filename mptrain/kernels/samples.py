@@ -35,6 +35,11 @@ def _scramble(key: int, index: int) -> int:
 
 
 @inline
+def _drawn(key: int, index: int) -> int:
+    return np.int64(_scramble(key, index))  # type: ignore[return-value]
+
+
+@inline
 def _real(step: Doubles, sample: int) -> int:
     """A filler repeats the last live sample, so that it cannot be the only one to overflow."""
     return max(min(sample, int(step[LIVE]) - 1), 0)
@@ -98,8 +103,8 @@ def gather(
         down, across, mirror = top, left, mirrored != 0
         if drawn:
             own = _scramble(key, int(step[POSITION]) + sample)
-            down += np.int64(_scramble(own, 0)) % (source_height - height - 2 * top + 1)
-            across += np.int64(_scramble(own, 1)) % (source_width - width - 2 * left + 1)
+            down += _drawn(own, 0) % (source_height - height - 2 * top + 1)
+            across += _drawn(own, 1) % (source_width - width - 2 * left + 1)
             mirror = mirror and _scramble(own, 2) % 2 == 1
         before = max(-across, 0)
         length = (min(width, source_width - across) - before) * channels

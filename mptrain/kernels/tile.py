@@ -112,6 +112,14 @@ def scale_onto(builder: Any, rows: Any, factor: Any) -> Any:
 
 
 @_changes_tile
+def add_scaled(builder: Any, rows: Any, step: Any, factor: Any) -> Any:
+    """The tile, plus a vector times what is `step` values past `rows`."""
+    return lambda i, j, old: vector.fma(
+        builder, factor, vector.load(builder, builder.gep(_at(builder, rows, i, j), [step])), old
+    )
+
+
+@_changes_tile
 def rectify(builder: Any, floor: Any) -> Any:
     """No cell stays under the vector `floor`; NaN stays."""
     return lambda i, j, old: builder.select(builder.fcmp_ordered("<", old, floor), floor, old)
@@ -143,13 +151,8 @@ def store_tile(context: Any, tile: Any, rows: Any, columns: Any) -> Any:
     return types.void(tile, rows, types.int64), generate
 
 
-@primitive(types.void(POINTER, types.int64, POINTER, types.int64))
-def transpose_square(builder: Any, source: Any, pitch: Any, target: Any, target_pitch: Any) -> None:
-    """LANES rows of LANES values become as many columns."""
-    rows = [
-        vector.load(builder, builder.gep(source, [builder.mul(pitch, Word(row))]))
-        for row in range(LANES)
-    ]
+def _transpose(builder: Any, sources: list[Any], target: Any, pitch: Any) -> None:
+    rows = [vector.load(builder, source) for source in sources]
     # Swapping the off-diagonal blocks at every power of two transposes the square.
     block = LANES
     while block := block // 2:
@@ -159,4 +162,17 @@ def transpose_square(builder: Any, source: Any, pitch: Any, target: Any, target_
             pair = rows[row], rows[row + block]
             rows[row], rows[row + block] = (vector.shuffle(builder, *pair, m) for m in (low, high))
     for row, value in enumerate(rows):
-        vector.store(builder, builder.gep(target, [builder.mul(target_pitch, Word(row))]), value)
+        vector.store(builder, builder.gep(target, [builder.mul(pitch, Word(row))]), value)
+
+
+@primitive(types.void(POINTER, types.int64, POINTER, types.int64))
+def transpose_square(builder: Any, source: Any, pitch: Any, target: Any, target_pitch: Any) -> None:
+    """LANES rows of LANES values become as many columns."""
+    rows = [builder.gep(source, [builder.mul(pitch, Word(row))]) for row in range(LANES)]
+    _transpose(builder, rows, target, target_pitch)
+
+
+@primitive(types.void(types.UniTuple(POINTER, LANES), POINTER, types.int64))
+def transpose_rows(builder: Any, rows: Any, target: Any, pitch: Any) -> None:
+    """The same, for rows that lie anywhere."""
+    _transpose(builder, cgutils.unpack_tuple(builder, rows), target, pitch)

@@ -65,6 +65,8 @@ def _optimized(sources: list[str], machine: llvm.TargetMachine) -> llvm.ModuleRe
             symbol.linkage = "internal"
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization = True
+    # A tile fills the registers: unrolled, its loop spills them and runs three times slower.
+    tuning.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return module

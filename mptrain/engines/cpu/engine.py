@@ -1,7 +1,7 @@
 """The engine: cuts a call's samples into pieces, and has the team run a program on each."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class CpuEngine:
         self.graph, self.recipe, self.team, self.fuse = graph, recipe, team, fuse
         self.ranks = ranks if ranks and ranks.size > 1 else None
         self.arena, self.updates = Arena(1), 0
-        self.parameters = Parameters(graph, recipe and recipe.optimizer, self.arena)
+        self.parameters = Parameters(graph, recipe.optimizer if recipe else None, self.arena)
         self._programs: dict[tuple[Purpose, int], Lowered] = {}
         self._copies: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
         self._training = None
@@ -156,10 +156,10 @@ class CpuEngine:
         }
         done, stopping = 0, False
 
-        def fetch(start: int, stop: int) -> None:
+        def fetch(size: int) -> None:
             if purpose.scored:
                 for row, ref in zip(scores, (program.losses, program.errors), strict=True):
-                    row[done + start : done + stop] = arena[ref][start:stop]
+                    row[done : done + size] = arena[ref][:size]
 
         def look(end: int) -> bool:
             nonlocal stopping
@@ -168,8 +168,11 @@ class CpuEngine:
                 self.team.spare()
             return stopping
 
-        def tick(starts: np.ndarray) -> Callable[[int], bool]:
-            return lambda step: not ranks and (fetch(0, starts[step]) or look(done + starts[step]))
+        def tick(step: int) -> bool:
+            if ranks:
+                return False
+            fetch(starts[step])
+            return look(done + starts[step])
 
         most = program.most_steps
         if ranks or not self.team.shared:
@@ -184,12 +187,12 @@ class CpuEngine:
             if ranks:
                 steps.keep_share(records, ranks.rank, program.batch)
                 arena[program.losses][:size] = arena[program.errors][:size] = 0
-            ran = program.run(self.team, spaces, records, tick(starts), self._sum)
+            ran = program.run(self.team, spaces, records, tick, self._sum)
             size = starts[ran] if ran < len(records) else size
             if ranks:
                 ranks.sum(arena[program.losses][:size])
                 ranks.sum(arena[program.errors][:size])
-            fetch(0, size)
+            fetch(size)
             for name, values in outputs.items():
                 part = values[done : done + size].reshape(-1)
                 part[:] = arena[lowered.outputs[name]][: part.size]

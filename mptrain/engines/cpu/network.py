@@ -13,6 +13,7 @@ from mptrain.net.draws import CENTRE, View
 from mptrain.net.graph import Graph
 from mptrain.net.layers.activations import Relu
 from mptrain.net.layers.normalize import BatchNorm
+from mptrain.net.layers.spatial import MaxPool
 from mptrain.net.layers.weighted import Weighted
 
 
@@ -77,6 +78,16 @@ class Network:
 
     def _is_fusable_relu(self, name: str) -> bool:
         return self.fuse and isinstance(self.graph.layers[name], Relu)
+
+    def density(self, name: str) -> float:
+        """A guess at the share of a layer's gradient that is not zero, from what follows it."""
+        after = [each for each in self.values if name in self.graph.layers[each].inputs]
+        if not self.fuse or len(after) != 1:
+            return 1.0
+        layer, shapes = self.graph.layers[after[0]], self.graph.shapes
+        if isinstance(layer, MaxPool):
+            return shapes[after[0]].size / shapes[name].size * (1 + self.density(after[0])) / 2
+        return min(0.5, self.density(after[0])) if isinstance(layer, Relu) else 1.0
 
     def inlet(self, source: str, gates: bool = False, plain: bool = False) -> Inlet | None:
         """Ask once for each input; None if nothing below it learns.

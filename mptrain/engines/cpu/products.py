@@ -157,11 +157,14 @@ class Learning:
             lambda columns: Buffer(SCRATCH_ROWS * self.matrix.width, private=True)
         )
 
+    def applies_at_once(self, groups: int) -> bool:
+        return groups == 1 and self.net.updates.at_once(self.parameter)
+
     def add_stage(self, groups: int) -> None:
         """While a group's samples are all one worker's, it is summed as they go by."""
         net, updates, label = self.net, self.net.updates, f"{self.parameter.name} gradient"
         self.bounds = bounds(net.batch, groups)
-        if groups == 1 and updates.at_once(self.parameter):
+        if self.applies_at_once(groups):
             net.late.append(Stage(label, Mode.SPLIT, self._apply, self.work))
             return
         self.parts, self.first_part = updates.parts(self.parameter, groups)
@@ -184,21 +187,25 @@ class Learning:
         big = task.read(self.big) + self.windows.starts[stack]
         return Operand(big, cut(self.windows.taps, rows), corners), b
 
-    def _store(self, task: Task) -> None:
-        matrix, end = self.matrix, task.first + task.count
-        spans = [
-            (self.first_part + group, start, range(max(start, task.first), min(stop, end)))
-            for group, (start, stop) in enumerate(itertools.pairwise(self.bounds))
-            if start < end and stop > task.first
+    def _spans(self, task: Task) -> list[tuple[int, range, range]]:
+        """For each group that the task meets: its part, its samples, and those of the task."""
+        first, end = task.first, task.first + task.count
+        return [
+            (self.first_part + n, range(start, stop), range(max(start, first), min(stop, end)))
+            for n, (start, stop) in enumerate(itertools.pairwise(self.bounds))
+            if start < end and stop > first
         ]
+
+    def _store(self, task: Task) -> None:
+        matrix, spans = self.matrix, self._spans(task)
         blocks = matrix.stack * len(matrix.panels)
         for job, rows in task.tiles(len(spans) * blocks, matrix.depth, tile_rows(matrix.width)):
-            part, start, samples = spans[job // blocks]
+            part, group, samples = spans[job // blocks]
             stack, units, offset = block_of(matrix, job % blocks)
             task.write(self.parts, range(part, part + 1))
             target = Operand(Place(self.parts, part, offset), np.array(rows) * matrix.width)
             operands = self._operands(task, stack, units, rows, samples)
-            multiply(task, *operands, target, len(units), resume=samples.start > start)
+            multiply(task, *operands, target, len(units), resume=samples.start > group.start)
 
     def _apply(self, task: Task) -> None:
         matrix, updates, samples = self.matrix, self.net.updates, range(task.count)
@@ -207,14 +214,14 @@ class Learning:
             stack, units, offset = block_of(matrix, index)
             panel = task.write(self.parameter, rows, range(index, index + 1)) + offset
             if updates.is_plain(self.parameter):
-                options = {"step": STEP, "lr_scale": self.parameter.tensor.lr_scale}
+                options: dict[str, Any] = {"step": STEP, "lr_scale": self.parameter.tensor.lr_scale}
                 if matrix.size > FAR_VALUES:
                     tile = tile_rows(matrix.width) * matrix.width
                     options["ahead"] = panel + rows.start * matrix.width + 2 * tile
                     options["ahead_step"] = min(16, tile // task.count)
                 target = Operand(panel, np.array(rows) * matrix.width)
-                operands = self._operands(task, stack, units, rows, samples)
-                multiply(task, *operands, target, len(units), **options)
+                a, b = self._operands(task, stack, units, rows, samples)
+                multiply(task, a, b, target, len(units), **options)
                 continue
             # Each width has a scratch of its own, so that padding keeps its zeros.
             scratch = task.write(self.scratch(len(units)))

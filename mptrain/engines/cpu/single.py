@@ -48,7 +48,8 @@ class SingleDense:
             self.runs = [range(at, min(at + size, depth)) for at in range(0, depth, size)]
         self.lists = [
             Listed(
-                *(Place(Buffer(len(run) + LANES, 1, np.int32, True)) for _ in range(2)),
+                Place(Buffer(len(run) + LANES, 1, np.int32, True)),
+                Place(Buffer(len(run) + LANES, 1, np.int32, True)),
                 Place(Buffer(1, 1, np.int64, True)),
             )
             for run in self.runs

@@ -97,7 +97,7 @@ class Task:
     ) -> None:
         """Operands are places with the offsets of their runs: the result, then up to three."""
         arguments: dict[str, Any] = dict(zip("pqr", (*numbers, 0.0, 0.0, 0.0), strict=False))
-        for name, operand in zip(("out", *"abc"), (*operands, *operands[-1:] * 2), strict=False):
+        for name, operand in zip(("out", *"abc"), (*operands, *operands[-1:] * 3), strict=False):
             arguments[name], arguments[f"{name}_at"] = operand
         self.call(f"pointwise:{formula}", runs=len(operands[0][1]), length=length, **arguments)
 

@@ -124,7 +124,7 @@ class MergedUpward:
         backs, units = np.arange(-(-size // stride)), np.arange(matrix.units)
         self.reaches = grid(-backs * small.pitch, -backs * matrix.units, units)
         back_y, back_x, unit, y, x, channel = np.ix_(
-            backs, backs, units, range(stride), range(stride), range(channels)
+            backs, backs, units, np.arange(stride), np.arange(stride), np.arange(channels)
         )
         tap_y, tap_x = back_y * stride + y, back_x * stride + x
         picks = matrix.offsets(np.array(0), (tap_y * size + tap_x) * channels + channel, unit)

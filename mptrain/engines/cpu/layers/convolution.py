@@ -9,6 +9,7 @@ from mptrain.engines.cpu.buffers import Plane, grid
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.products import ZERO, Cells, Learning, Outlet, Windows, down, groups_for
+from mptrain.engines.cpu.sparse import SparseLearning, Strands, scatter, worth_listing
 from mptrain.engines.cpu.stages import Mode
 from mptrain.engines.cpu.upward import MergedUpward, Sheet, Upward
 from mptrain.net.layers.base import Shape
@@ -80,11 +81,16 @@ class Filters(Lowering[Kind], Generic[Kind]):
             upward = Upward(weights, small, out, self.sheets(weights, small, out.plane.shape))
             upward.add_stages(self.net, self.label, not split, work)
 
-    def learn(self, weights: Parameter, big: Plane, small: Plane) -> None:
+    def learn(
+        self, weights: Parameter, big: Plane, small: Plane, strands: Strands | None = None
+    ) -> None:
         if weights.tensor.lr_scale:
             windows, cells = self.windows(big, small.shape), self.cells(small)
             groups = groups_for(self.net.batch, len(cells.pixels), weights.size)
-            Learning(self.net, weights, big, windows, small, cells).add_stage(groups)
+            if strands:
+                SparseLearning(self.net, weights, big, windows, small, strands).add_stage(groups)
+            else:
+                Learning(self.net, weights, big, windows, small, cells).add_stage(groups)
 
     def learn_bias(self) -> None:
         bias, cells = self.own.get("bias"), Cells(ZERO, self.dy.pixels())
@@ -98,10 +104,20 @@ class Convolution(Filters[Conv]):
 
     def prepare(self) -> None:
         self.groups = self.layer.groups
-        for source, x in zip(self.layer.inputs, self.inputs, strict=True):
+        self.density = self.net.density(self.name)
+        for index, x in enumerate(self.inputs):
             self.widen_big(x, self.y.shape)
-            if source in self.net.learning:
+            if self.layer.inputs[index] in self.net.learning and not self._scatters(index):
                 self.widen_small(self.dy, x.shape)
+
+    def _strands(self, index: int) -> Strands | None:
+        matrix = self.weights(index).matrix
+        listed = self.density < 1 and worth_listing(self.net, matrix, self.dy)
+        return Strands(matrix, self.layer.size) if listed else None
+
+    def _scatters(self, index: int) -> Strands | None:
+        strands = self._strands(index)
+        return strands if strands and strands.pays_to_scatter(self.density) else None
 
     def forward(self) -> None:
         for index, x in enumerate(self.inputs):
@@ -109,9 +125,14 @@ class Convolution(Filters[Conv]):
 
     def backward(self) -> None:
         for index, x in enumerate(self.inputs):
-            self.learn(self.weights(index), x, self.dy)
-            if inlet := self.inlet(index, gates=True):
-                self.go_up(self.weights(index), self.dy, Outlet(inlet.plane, gate=inlet.gate))
+            weights, strands = self.weights(index), self._strands(index)
+            pays = strands and strands.pays_to_learn(self.density)
+            self.learn(weights, x, self.dy, strands if pays else None)
+            inlet, windows = self.inlet(index, gates=True), self.windows(x, self.y.shape)
+            if inlet and (strands := self._scatters(index)):
+                scatter(self.net, self.label, weights, self.dy, x, windows, inlet, strands)
+            elif inlet:
+                self.go_up(weights, self.dy, Outlet(inlet.plane, gate=inlet.gate))
         self.learn_bias()
 
 

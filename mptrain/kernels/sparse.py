@@ -1,0 +1,141 @@
+"""The matrix product for a left side that is mostly zeros, and the lists that it reads.
+
+A list holds each row's `values` that are not zero and, in `steps`, where in the right side each
+one leads. Row i is entries `starts[i]` to `starts[i + 1]`. Lists need room for one more vector.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mptrain.kernels.contract import SPARSE_VECTORS
+from mptrain.kernels.tile import (
+    add_scaled,
+    load_tile,
+    store_tile,
+    tile_rows,
+    transpose_rows,
+    zero_tile,
+)
+from mptrain.kernels.vector import (
+    compress,
+    count_true,
+    first_lanes,
+    load,
+    nonzero,
+    splat,
+    store,
+    where,
+)
+from mptrain.runtime.jit import Floats, Ints, cast_pointer, inline, kernel
+from mptrain.runtime.target import LANES
+
+
+@inline
+def _append(row: Floats, size: int, leads: Ints, values: Floats, steps: Ints, kept: int) -> int:
+    source, target = cast_pointer(leads, np.float32), cast_pointer(steps, np.float32)
+    for at in range(0, size, LANES):
+        value = where(first_lanes(size - at), load(row + at), 0.0)
+        chosen = nonzero(value)
+        store(values + kept, compress(value, chosen))
+        store(target + kept, compress(load(source + at), chosen))
+        kept += count_true(chosen)
+    return kept
+
+
+@kernel
+def list_rows(
+    a: Floats,
+    a_rows: Ints,
+    rows: int,
+    columns: int,
+    leads: Ints,
+    values: Floats,
+    steps: Ints,
+    starts: Ints,
+) -> None:
+    """List a matrix. `leads` has the step of each column."""
+    kept = starts[0] = 0
+    for row in range(rows):
+        kept = starts[row + 1] = _append(a + a_rows[row], columns, leads, values, steps, kept)
+
+
+@kernel
+def list_columns(
+    a: Floats,
+    a_rows: Ints,
+    rows: int,
+    columns: int,
+    leads: Ints,
+    values: Floats,
+    steps: Ints,
+    starts: Ints,
+    scratch: Floats,
+) -> None:
+    """List its transpose. `leads` has the step of each row; `scratch` holds LANES columns."""
+    pitch, square = -(-rows // LANES) * LANES, zero_tile(LANES, 1)
+    kept = starts[0] = 0
+    for first in range(0, columns, LANES):
+        for row in range(0, rows, LANES):
+            sources = tile_rows(square, a + first, a_rows + row, rows - row)
+            transpose_rows(sources, scratch + row, pitch)
+        for lane in range(min(LANES, columns - first)):
+            kept = _append(scratch + lane * pitch, rows, leads, values, steps, kept)
+            starts[first + lane + 1] = kept
+
+
+def _pass(height: int) -> Callable[[int, tuple], None]:
+    """A function that does all rows, for up to `height` vectors."""
+
+    @inline
+    def run(count: int, operands: tuple) -> None:
+        values, steps, starts, rows, b, b_at, c, c_rows, c_at = operands
+        tile = zero_tile(height, 1)
+        sources = tile_rows(tile, b, b_at, count)
+        for row in range(rows):
+            if starts[row] < starts[row + 1]:
+                targets = tile_rows(tile, c + c_rows[row], c_at, count)
+                tile = load_tile(tile, targets)
+                for entry in range(starts[row], starts[row + 1]):
+                    tile = add_scaled(tile, sources, np.int64(steps[entry]), splat(values[entry]))
+                store_tile(tile, targets, LANES)
+
+    if height == 4:  # Fewer would only wait for the multiply-add.
+        return run
+    lower = _pass(height - 1)
+
+    @inline
+    def choose(count: int, operands: tuple) -> None:
+        if count == height:
+            run(height, operands)
+        else:
+            lower(count, operands)
+
+    return choose
+
+
+_any_pass = _pass(SPARSE_VECTORS)
+
+
+@kernel
+def multiply(
+    values: Floats,
+    steps: Ints,
+    starts: Ints,
+    rows: int,
+    b: Floats,
+    b_at: Ints,
+    c: Floats,
+    c_rows: Ints,
+    c_at: Ints,
+    vectors: int,
+    height: int,
+) -> None:
+    """Vector `c_rows[i] + c_at[j]` of c gains each of row i's values times vector `step + b_at[j]`.
+
+    A pass over the list does `height` of the `vectors`. Each sum goes on from c in the list's
+    order, so a list can be cut anywhere without changing a bit.
+    """
+    for first in range(0, vectors, height):
+        operands = values, steps, starts, rows, b, b_at + first, c, c_rows, c_at + first
+        _any_pass(min(height, vectors - first), operands)
