@@ -23,7 +23,7 @@ from mptrain.runtime.target import LANES
 
 GOLDEN = 0x9E3779B9
 # Shuffled samples come from far memory: ask for the start of each one this many samples early.
-SAMPLES_AHEAD, BYTES_AHEAD = 2, 1024
+SAMPLES_AHEAD, BYTES_AHEAD = 4, 3072
 
 
 @inline
@@ -88,15 +88,15 @@ def gather(
     The window is at `top`, `left`; if `drawn`, that is its first place and `mirrored` says
     whether it may be.
     """
-    size = source_height * source_width * channels
-    sample_bytes = 4 if encoding[0] == CLASSES else size if encoding[0] == BYTES else 4 * size
+    size, kind = source_height * source_width * channels, encoding[0]
+    sample_bytes = 4 if kind == CLASSES else size if kind == BYTES else 4 * size
     for n in range(samples):
         sample = _real(step, first + n)
         listed, target = rows + int(step[FIRST]) + sample, out + n * out_stride
         for at in range(0, min(sample_bytes, BYTES_AHEAD) + 63, 64):
             prefetch(data + listed[SAMPLES_AHEAD] * sample_bytes + at, 2)
         source = data + listed[0] * sample_bytes
-        if encoding[0] == CLASSES:
+        if kind == CLASSES:
             _clear(target, channels)
             target[cast_pointer(source, np.int32)[0]] = 1.0
             continue
@@ -114,7 +114,7 @@ def gather(
                 _clear(row, width * channels)
             start = ((y + down) * source_width + across + before) * channels
             for at in range(0, length if inside else 0, LANES):
-                if encoding[0] == BYTES:
+                if kind == BYTES:
                     value = load_bytes(source + start + at) * (1 / 255)
                 else:
                     value = load(cast_pointer(source, np.float32) + start + at)

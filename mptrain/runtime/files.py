@@ -3,12 +3,16 @@
 import fcntl
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from mptrain.errors import InputError, RunError
+
+# A killed process keeps its locks until the system has finished clearing it away.
+LOCK_GRACE_SECONDS = 1.0
 
 
 def cache_folder(*parts: str) -> Path:
@@ -57,10 +61,15 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
     except OSError as error:
         raise RunError(f"cannot write in {path.parent}: {error.strerror}") from None
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
-        except BlockingIOError:
-            raise InputError(busy) from None
+        deadline = time.monotonic() + LOCK_GRACE_SECONDS
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise InputError(busy) from None
+                time.sleep(0.02)
         yield
     finally:
         os.close(descriptor)

@@ -69,7 +69,9 @@ def test_fusing_changes_only_rounding(cpu, name, single):
 def test_the_avx2_width():
     here, environment = Path(__file__).parent, os.environ | AVX2
     width = "from mptrain.runtime.target import LANES; assert LANES == 8"
-    chosen = "(cpu and (test_training or test_optimizers)) or (change_no_bit and large)"
+    chosen = (
+        "(cpu and (test_training or test_optimizers)) or (change_no_bit and large) or test_sparse"
+    )
     for arguments in (["-c", width], ["-m", "pytest", "-qx", str(here), "-k", chosen]):
         done = subprocess.run(
             [sys.executable, *arguments],

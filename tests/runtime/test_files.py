@@ -41,5 +41,5 @@ def test_a_process_killed_while_it_writes_keeps_the_old_file_and_frees_its_lock(
         with pytest.raises(InputError, match="busy"), locked(tmp_path / "lock", "busy"):
             pass
         os.kill(writer.pid, signal.SIGKILL)
-    with locked(tmp_path / "lock", "busy"):
-        assert (tmp_path / "model").read_bytes() == b"old"
+        with locked(tmp_path / "lock", "busy"):  # At once: the writer may not have gone yet.
+            assert (tmp_path / "model").read_bytes() == b"old"

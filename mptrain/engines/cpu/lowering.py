@@ -18,7 +18,7 @@ from mptrain.net.layers.weighted import Conv, Deconv
 from mptrain.runtime.arena import Arena, Ref
 
 # What one call of the workers covers, unless a single update is larger.
-MOST_SAMPLES, MOST_OUTPUT_VALUES = 65536, 2**23
+MOST_SAMPLES, MOST_OUTPUT_VALUES = 65536, 2**20
 
 
 def sample_work(graph: Graph, names: list[str]) -> int:

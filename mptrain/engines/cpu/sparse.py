@@ -19,7 +19,8 @@ LEAST_PIXELS, LEAST_SAMPLES = 1024, 4
 # Values that stay in the first-level cache while a pass reads them again and again.
 NEAR_VALUES = 6144
 # In multiply-adds of a vector: listing one value, and starting one row of a list for one vector.
-LISTING_WORK, ROW_WORK = 0.8, 6
+# Only AVX-512 has an instruction for listing.
+LISTING_WORK, ROW_WORK = 0.8 if LANES == 16 else 14, 6
 
 
 class Strands:
@@ -59,8 +60,9 @@ class Strands:
         return (density * loads * 1.3 + LISTING_WORK) * matrix.units < matrix.size / LANES
 
     def pays_to_scatter(self, density: float) -> bool:
-        units = self.matrix.units
-        return self.aligned and len(self.rows) >= 4 and density * units * 1.3 + ROW_WORK < units
+        units, vectors = self.matrix.units, len(self.rows)
+        work = (density * units * 1.3 + ROW_WORK) * max(vectors, 4) + LISTING_WORK * units / 2
+        return self.aligned and work < units * vectors
 
 
 def worth_listing(net: Network, matrix: Matrix, small: Plane) -> bool:

@@ -1,0 +1,60 @@
+"""Scripts written against a release keep working: a public name may be added, but never lost.
+
+`python -m tests.test_public > tests/stored/public.txt` lists today's names. Its diff may only add.
+"""
+
+import contextlib
+import inspect
+import io
+import re
+
+import mptrain
+from mptrain.cli.main import COMMANDS, main
+from mptrain.net.layers import KINDS
+from mptrain.train.config import presets
+from mptrain.train.predictor import Predictor
+from tests.processes import ROOT
+
+
+def flags(command):
+    with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
+        main([command, "--help"])
+    heads = re.findall(r"^  (-.*?)(?:  |$)", text.getvalue(), re.M)
+    return [flag for head in heads for flag in re.findall(r"(?:^|, )(--?[\w-]+)", head)]
+
+
+def members(name, value):
+    """A parameter that can be given by position must also keep that position."""
+    yield name
+    if callable(value) and not (inspect.isclass(value) and issubclass(value, Exception)):
+        for place, each in enumerate(inspect.signature(value).parameters.values()):
+            where = f" at {place}" if each.kind is each.POSITIONAL_OR_KEYWORD else ""
+            default = "" if each.default is each.empty else f"={each.default!r}"
+            yield f"{name}({each.name}{default}){where}"
+    if inspect.isclass(value):
+        for member, inner in vars(value).items():
+            if not member.startswith("_"):
+                yield from members(f"{name}.{member}", inner)
+
+
+def public_names():
+    values = {name: getattr(mptrain, name) for name in mptrain.__all__}
+    values["train"] = mptrain.train.api.train
+    for name, value in values.items():
+        yield from members(f"mptrain.{name}", value)
+    for name in ("predict", "evaluate", "classes", "columns"):
+        yield from members(f"model.{name}", getattr(Predictor, name))
+    yield from (f"mptrain {command} {flag}" for command in COMMANDS for flag in flags(command))
+    for name, kind in KINDS.items():
+        yield from (f"layer {name} {key}" for key in kind.__struct_fields__)
+        yield from (f"layer {name} {key} at {n}" for n, key in enumerate(kind.positional))
+    yield from (f"preset {name}" for name in presets())
+
+
+def test_no_public_name_is_lost_or_unlisted():
+    listed = (ROOT / "tests/stored/public.txt").read_text("utf-8").splitlines()
+    assert set(public_names()) == set(listed)
+
+
+if __name__ == "__main__":
+    print(*sorted(set(public_names())), sep="\n")
