@@ -84,7 +84,7 @@ def scaling(bench: Bench) -> Table:
     for name, workload in bench.chosen("mlp-1", "mlp-64", "autoencoder-32").items():
         contenders = {
             str(count): Contender("mptrain", workload, bench.run_of(workload, workers=count))
-            for count in sorted({1, cores, 2 * cores})
+            for count in sorted({cores, 2 * cores, *(2**n for n in range(cores.bit_length()))})
         }
         turns = race(contenders, bench.rounds, bench.seconds)
         row = {count: median(speeds) for count, speeds in turns.items()}
