@@ -61,23 +61,28 @@ class Loop:
         """Train until a rule or the caller says to stop, and return the reason."""
         reason = self.reason_to_stop()
         while not reason:
-            train = self.train_block() if self.progress.block else self.measure_start()
-            val = train and self.validate()
-            if train is None or (self.val and val is None):
-                self.save(self.finite_state())
-                return "signal"
-            state = self.finite_state(train, val)
-            block = self.close_block(train, val)
-            self.recorder.look(block, state, self.stepper.engine)
-            state = self.steer(block, state)
-            reason = self.reason_to_stop()
-            block.saved = bool(reason) or block.block % self.settings.save_every == 0
-            self.recorder.report(block)
-            if block.saved:
-                self.save(state)
-            if (asked := self.hooks.on_block(block)) and not reason:
-                reason = asked
-                self.save(state)
+            reason = self.run_block()
+        return reason
+
+    def run_block(self) -> str | None:
+        """The copy of the weights ends with the call, so that two are never held at once."""
+        train = self.train_block() if self.progress.block else self.measure_start()
+        val = train and self.validate()
+        if train is None or (self.val and val is None):
+            self.save(self.finite_state())
+            return "signal"
+        state = self.finite_state(train, val)
+        block = self.close_block(train, val)
+        self.recorder.look(block, state, self.stepper.engine)
+        state = self.steer(block, state)
+        reason = self.reason_to_stop()
+        block.saved = bool(reason) or block.block % self.settings.save_every == 0
+        self.recorder.report(block)
+        if block.saved:
+            self.save(state)
+        if (asked := self.hooks.on_block(block)) and not reason:
+            reason = asked
+            self.save(state)
         return reason
 
     def reason_to_stop(self) -> str | None:

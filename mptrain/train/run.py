@@ -64,17 +64,18 @@ def run_training(
         point = ranks.first(point)
         assert point
         loop.restore(point)
+        del point  # The engine has the weights now.
         reason = loop.reason_to_stop()
         loop.hooks.on_start()
         with ranks.together():
             result = _standing(folder, settings, inputs, reason) if folder and reason else None
             if folder and not result:
-                folder.begin(settings, point.progress.block)
+                folder.begin(settings, loop.progress.block)
         if result := ranks.first(result):
             log.info(f"the run in {settings.out} is done already")
             return result
-        if point.progress.block:
-            log.info(f"resuming after {stepper.timeline.position(point.progress.step):,} samples")
+        if loop.progress.block:
+            log.info(f"resuming after {stepper.timeline.position(loop.progress.step):,} samples")
         stopped = loop.run()
         if settings.profile:
             stepper.log_profile()
