@@ -110,7 +110,6 @@ def multiply(
     gate_rows: Ints,
     step: Doubles,
     lr_scale: float,
-    row_count: Longs,
     depth_count: Longs,
     ahead: Floats,
     ahead_step: int,
@@ -122,10 +121,9 @@ def multiply(
 
     A sum starts from c if `resume`, else from `bias`. Then come `relu`, and zeros where `gate`
     is not positive. With a `step`, c is weights and takes a step of SGD against the sums.
-    `row_count` and `depth_count` override sizes that are known only while running. The memory at
-    `ahead` is fetched meanwhile, `ahead_step` values for each step of a tile.
+    `depth_count` overrides a depth that is known only while running. The memory at `ahead` is
+    fetched meanwhile, `ahead_step` values for each step of a tile.
     """
-    rows = row_count[0] if given(row_count) else rows
     depth = depth_count[0] if given(depth_count) else depth
     factor = -step[RATE] * lr_scale if given(step) else 0.0
     first = 0

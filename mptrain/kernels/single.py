@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from mptrain.kernels.contract import RATE, TILE_VECTORS
+from mptrain.kernels.tile import multiply_add, scale_onto, store_tile, zero_tile
 from mptrain.kernels.vector import (
     compress,
     count_true,
@@ -14,7 +16,7 @@ from mptrain.kernels.vector import (
     total,
     where,
 )
-from mptrain.runtime.jit import Floats, Ints, Longs, cast_pointer, given, kernel
+from mptrain.runtime.jit import Doubles, Floats, Ints, Longs, cast_pointer, given, kernel
 from mptrain.runtime.target import LANES
 
 
@@ -61,3 +63,34 @@ def dot_rows(
         for at in range(0, whole, LANES):
             sums = fma(load(weights + at), load(vector + at), sums)
         out[row] = total(fma(load(weights + whole), tail, sums))
+
+
+@kernel
+def descend_rows(
+    matrix: Floats,
+    rows: Ints,
+    x: Floats,
+    x_at: Ints,
+    count: Longs,
+    dy: Floats,
+    columns: int,
+    step: Doubles,
+    lr_scale: float,
+) -> None:
+    """A step of SGD for the listed rows of one panel: row n's gradient is x[x_at[n]] · dy.
+
+    It goes backwards, so it starts on the rows that the forward pass left in the cache, and ends
+    on those that the next one starts with.
+    """
+    factor = splat(-step[RATE] * lr_scale)
+    if columns == TILE_VECTORS * LANES:
+        for n in range(count[0] - 1, -1, -1):
+            tile = multiply_add(zero_tile(1, TILE_VECTORS), (x,), x_at[n], dy)
+            row = (matrix + rows[n],)
+            store_tile(scale_onto(tile, row, factor), row, TILE_VECTORS * LANES)
+        return
+    for at in range(0, columns, LANES):
+        slopes = where(first_lanes(columns - at), load(dy + at), 0.0)
+        for n in range(count[0] - 1, -1, -1):
+            row = matrix + rows[n] + at
+            store(row, fma(factor, splat(x[x_at[n]]) * slopes, load(row)))

@@ -31,7 +31,7 @@ SCRATCH_ROWS = 96
 GROUP_ROWS, MOST_GROUPS, MOST_GROUP_VALUES = 1024, 16, 2**21
 
 DEFAULTS = {
-    **dict.fromkeys(("bias", "gate", "gate_rows", "step", "row_count", "depth_count")),
+    **dict.fromkeys(("bias", "gate", "gate_rows", "step", "depth_count")),
     **{"block": BLOCK, "resume": False, "relu": False, "lr_scale": 0.0, "ahead_step": 0},
 }
 

@@ -22,6 +22,7 @@ STAPLES = [
         *("product:multiply", "product:transpose", "single:list_nonzero", "single:dot_rows"),
         *("pointwise:linear", "pointwise:relu_back", "spatial:pick", "samples:emit"),
         *("sparse:multiply", "sparse:list_rows", "sparse:list_columns", "pointwise:zero"),
+        "single:descend_rows",
     )
 ]
 # Spaces 1 and 2 are the parameters' arena and the program's. The data's arrays follow.

@@ -139,20 +139,25 @@ class SingleDense:
             return False
 
         def emit(task: Task) -> None:
-            for block in self._blocks(task):
-                listed = self.lists[block.run]
-                options = {"step": STEP, "lr_scale": parameter.tensor.lr_scale}
+            for block in reversed(list(self._blocks(task))):
+                listed, columns = self.lists[block.run], len(block.units)
+                slopes = task.read(dy, columns=block.units) + block.units.start
+                rate = {"step": STEP, "lr_scale": parameter.tensor.lr_scale}
                 if not bias:
-                    a = Operand(self._inputs(task, block), listed.inputs)
-                    weights = task.write(parameter, block.rows, block.panel) + block.offset
-                    c, options["row_count"] = Operand(weights, listed.weights), listed.number
+                    task.call(
+                        "single:descend_rows",
+                        matrix=task.write(parameter, block.rows, block.panel) + block.offset,
+                        rows=listed.weights,
+                        x=self._inputs(task, block),
+                        x_at=listed.inputs,
+                        count=listed.number,
+                        dy=slopes,
+                        columns=columns,
+                        **rate,
+                    )
                 elif block.run == 0:
-                    a = Operand(ONE)
-                    c = Operand(task.write(bias, columns=block.panel) + block.units.start)
-                else:
-                    continue
-                b = Operand(task.read(dy, columns=block.units) + block.units.start)
-                multiply(task, a, b, c, len(block.units), **options)
+                    values = task.write(bias, columns=block.panel) + block.units.start
+                    multiply(task, Operand(ONE), Operand(slopes), Operand(values), columns, **rate)
 
         self.net.late.append(Stage(f"{parameter.name} gradient", Mode.SPLIT, emit))
         return True

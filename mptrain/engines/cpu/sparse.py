@@ -47,7 +47,7 @@ class Strands:
             (plain, self.matrix.offsets(ZERO, self.rows, firsts), self.matrix.width),
             (turned, self.at + firsts * self.pitch, self.pitch),
         ]
-        arguments = {}
+        arguments: dict[str, object] = {}
         for name, (place, at, pitch) in zip(
             ("source", "target"), sides[:: -1 if back else 1], strict=True
         ):
