@@ -49,16 +49,37 @@ class Contender:
         speed, self.variant = json.loads(line)
         return speed
 
-    def turn(self, seconds: float) -> float:
-        time.sleep(SETTLE_SECONDS)
+    def begin(self, seconds: float) -> None:
         print(seconds, file=self.process.stdin, flush=True)
-        return self.answer()
 
     def close(self) -> None:
         self.process.communicate()
 
 
-def race(contenders: Mapping[str, Contender], rounds: int, seconds: float) -> dict[str, list]:
+class Crowd(list[Contender]):
+    """Contenders that take their turns at once, and add up their speeds."""
+
+    def answer(self) -> float:
+        return sum(member.answer() for member in self)
+
+    def begin(self, seconds: float) -> None:
+        for member in self:
+            member.begin(seconds)
+
+    def close(self) -> None:
+        for member in self:
+            member.close()
+
+
+def turn(contender: Contender | Crowd, seconds: float) -> float:
+    time.sleep(SETTLE_SECONDS)
+    contender.begin(seconds)
+    return contender.answer()
+
+
+def race(
+    contenders: Mapping[str, Contender | Crowd], rounds: int, seconds: float
+) -> dict[str, list]:
     """Each one's speeds, in interleaved turns. The first turn warms up and is not counted."""
     with contextlib.ExitStack() as stack:
         for contender in contenders.values():
@@ -68,7 +89,7 @@ def race(contenders: Mapping[str, Contender], rounds: int, seconds: float) -> di
         speeds = {name: [] for name in contenders}
         for _ in range(rounds + 1):
             for name, contender in contenders.items():
-                speeds[name].append(contender.turn(seconds))
+                speeds[name].append(turn(contender, seconds))
     return {name: values[1:] for name, values in speeds.items()}
 
 

@@ -17,7 +17,7 @@ from mptrain.runtime.team import ProcessTeam
 from mptrain.version import VERSION
 
 SPIN = "mptrain.kernels.peak:spin"
-SPIN_SECONDS, SPINS = 0.1, 5
+SPIN_SECONDS, SPINS = 0.1, 20
 LOOK_SECONDS = 0.02
 
 
@@ -31,7 +31,7 @@ def describe() -> dict[str, object]:
 
 
 def peak_flops() -> float:
-    """FLOP/s of all cores at once on multiply-adds in registers: the best of a few tries."""
+    """FLOP/s of all cores at once on multiply-adds in registers: the best of many tries."""
     arena = Arena()
     out = arena.add(target.REGISTERS * target.LANES * usable_cores())
     arena.allocate("the peak's results")
