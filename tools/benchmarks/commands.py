@@ -19,7 +19,6 @@ from tools.benchmarks.contender import start
 from tools.benchmarks.table import Table
 from tools.benchmarks.workloads import CIFAR, CIFAR_TEST, RATES, WORKLOADS, Bench
 
-MOST_ROUNDS = 3  # These turns take seconds each.
 TORCH_START = "import torch; torch.optim.SGD(torch.nn.Linear(4, 4).parameters(), 0.1)"
 SMALL_SAMPLES = 1000
 SHARED_BLOCKS = {"mlp-1": 4, "mlp-64": 8}
@@ -31,8 +30,8 @@ def _train(settings: Mapping[str, Any]) -> list[str]:
     return [sys.executable, "-m", "mptrain", "train", "--quiet", "--print-json", *flags]
 
 
-def _timed(*commands: list[str], **environment: str) -> tuple[float, str]:
-    """The seconds that the commands take, all at once, and what the first one printed."""
+def _timed(*commands: list[str], **environment: str) -> tuple[float, list[str]]:
+    """The seconds that the commands take, all at once, and what each printed."""
     began = time.perf_counter()
     processes = [start(*command, **environment) for command in commands]
     printed = [process.communicate()[0] for process in processes]
@@ -40,12 +39,12 @@ def _timed(*commands: list[str], **environment: str) -> tuple[float, str]:
     for process, command in zip(processes, commands, strict=True):
         if process.returncode:
             raise RunError(f"{' '.join(command)} ended with status {process.returncode}")
-    return seconds, printed[0]
+    return seconds, printed
 
 
 def _in_turns(bench: Bench, **measures: Callable[[], float]) -> dict[str, list[float]]:
     turns: dict[str, list[float]] = {name: [] for name in measures}
-    for _ in range(min(bench.rounds, MOST_ROUNDS)):
+    for _ in range(bench.rounds):
         for name, measure in measures.items():
             turns[name].append(measure())
     return turns
@@ -101,22 +100,28 @@ def startup(bench: Bench) -> Table:
 def ranks(bench: Bench) -> Table:
     table = Table(
         "Samples per second of the 26% network at batch 128, on MPI ranks of one worker each on "
-        "this machine: medians."
+        "this machine: medians. `apart` is the sum of two such runs at once, without MPI."
     )
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if not mpiexec:
         raise InputError("it needs mpiexec: run pip install mpich")
     workload = WORKLOADS["cifar-26-64"]._replace(batch_size=128)
 
-    def speed(count: int) -> float:
-        command = _train(bench.run_of(workload, workers=1, blocks=1))
-        if count > 1:
-            command = [mpiexec, "-n", str(count), *command, "--mpi"]
-        return json.loads(_timed(command)[1])["samples_per_second"]
+    def run() -> list[str]:
+        return _train(bench.run_of(workload, workers=1, blocks=1))
 
-    turns = _in_turns(bench, one=lambda: speed(1), two=lambda: speed(2))
-    one, two = map(median, turns.values())
-    table.add({"1 rank": one, "2 ranks": two, "ratio": two / one}, turns)
+    def speed(*commands: list[str]) -> float:
+        return sum(json.loads(printed)["samples_per_second"] for printed in _timed(*commands)[1])
+
+    turns = _in_turns(
+        bench,
+        one=lambda: speed(run()),
+        two=lambda: speed([mpiexec, "-n", "2", *run(), "--mpi"]),
+        apart=lambda: speed(run(), run()),
+    )
+    one, two, apart = map(median, turns.values())
+    row = {"1 rank": one, "2 ranks": two, "apart": apart}
+    table.add(row | {"2 over 1": two / one, "apart over 1": apart / one}, turns)
     return table
 
 
@@ -153,7 +158,7 @@ def headline(bench: Bench) -> Table:
     run |= {"out": tempfile.mkdtemp(dir=bench.scratch), **bench.settings}
     _timed(_train(run | {"block_size": 1, "blocks": 1}))  # Compiles whatever is missing.
     seconds, printed = _timed([*_train(run), "--overwrite"])
-    error = 100 * json.loads(printed)["test_error"]
+    error = 100 * json.loads(printed[0])["test_error"]
     table.add({"run": "mptrain, preset cifar-fast", "seconds": seconds, "test error, %": error})
     if bench.among("torch"):
         name = f"PyTorch, {HEADLINE_EPOCHS} epochs of the 26% network"
