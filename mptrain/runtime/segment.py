@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mptrain.errors import InputError
+from mptrain.runtime import pages
 from mptrain.runtime.cpus import usable_memory
 
 # Kernels load whole vectors, so they may read this many bytes past the end of an array.
@@ -35,27 +36,28 @@ class Segment(mmap.mmap):
 
     @classmethod
     def create(cls, size: int) -> Self:
-        """New zeroed memory, with its pages reserved so that no later write gets SIGBUS."""
+        """New zeroed memory, with all its pages reserved."""
         options = {"track": False} if sys.version_info >= (3, 13) else {}
+        size = pages.rounded(size)
         named = SharedMemory(None, True, size, **options)
         named.unlink()
         descriptor = os.dup(named._fd)  # type: ignore[attr-defined]
         named.close()
+        segment = cls.adopt(descriptor, size)
         try:
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(descriptor, 0, size)
+            pages.reserve(segment, descriptor)
         except OSError as error:
-            os.close(descriptor)
+            del segment  # The error would keep it, and its pages, alive.
             raise NoSharedMemory(
                 f"cannot reserve {size:,} bytes of shared memory ({error.strerror}): "
                 "enlarge /dev/shm, in Docker with --shm-size"
             ) from None
-        return cls.adopt(descriptor, size)
+        return segment
 
     @classmethod
     def adopt(cls, descriptor: int, size: int) -> Self:
         """Map another process's segment, and take over the descriptor."""
-        segment = cls(descriptor, size)
+        segment = pages.map_shared(cls, descriptor, size)
         segment.descriptor, segment.serial = descriptor, next(_serials)
         weakref.finalize(segment, os.close, descriptor)
         return segment

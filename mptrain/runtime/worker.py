@@ -3,7 +3,6 @@
 It imports neither NumPy nor numba, so it starts at once and stays small.
 """
 
-import ctypes
 import mmap
 import os
 import select
@@ -14,6 +13,7 @@ import threading
 from multiprocessing.connection import Connection
 
 from mptrain.runtime.library import open_compiled
+from mptrain.runtime.pages import address_of, map_shared
 
 # How long a worker that got SIGTERM waits to hear that the parent got it too, and is saving.
 GRACE_SECONDS = 1.0
@@ -42,14 +42,14 @@ def _serve(channel: socket.socket) -> None:
         if isinstance(space, str):
             return open_compiled(space).address
         serial, offset = space
-        return ctypes.addressof(ctypes.c_char.from_buffer(segments[serial])) + offset
+        return address_of(segments[serial]) + offset
 
     while True:
         order, *details = orders.recv()
         if order == "attach":
             serial, size = details
             (descriptor,) = socket.recv_fds(channel, 1, 1)[1]
-            segments[serial] = mmap.mmap(descriptor, size)
+            segments[serial] = map_shared(mmap.mmap, descriptor, size)
             os.close(descriptor)
         elif order == "detach":
             segments.pop(details[0]).close()

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mptrain.runtime.arena import ALIGNMENT, Arena
-from mptrain.runtime.segment import NoSharedMemory, as_shared, new_array, segment_of
+from mptrain.runtime.pages import HUGE_PAGE
+from mptrain.runtime.segment import NoSharedMemory, Segment, as_shared, new_array, segment_of
 from tests.processes import calling, linux_only, run_python, segments_of, tmpfs
 
 
@@ -22,19 +23,29 @@ def test_a_segment_has_a_short_name_that_is_gone_at_once():
 
 
 @linux_only
-def test_memory_lives_exactly_as_long_as_some_view_of_it():
+@pytest.mark.parametrize("size", [100_000, 1_000_000], ids=["small pages", "huge pages"])
+def test_memory_lives_exactly_as_long_as_some_view_of_it(size):
     before = segments_of(os.getpid())
-    array = new_array((100_000,), np.int64, "it")
+    array = new_array((size,), np.int64, "it")
     array[:] = np.arange(len(array))
     view, descriptor = array[::1000], segment_of(array).descriptor
     del array
     gc.collect()
-    assert view[-1] == 99_000
+    assert view[-1] == size - 1000
     assert segments_of(os.getpid()) - before
     del view
     assert not segments_of(os.getpid()) - before
     with pytest.raises(OSError):
         os.fstat(descriptor)
+
+
+@pytest.mark.parametrize("size", [HUGE_PAGE - 1, HUGE_PAGE, HUGE_PAGE + 1, 3 * HUGE_PAGE])
+def test_two_mappings_of_a_segment_are_the_same_memory(size):
+    first = Segment.create(size)
+    second = Segment.adopt(os.dup(first.descriptor), len(first))
+    assert second[:size] == bytes(size)
+    first[0], second[size - 1] = 7, 9
+    assert (second[0], first[size - 1]) == (7, 9)
 
 
 def test_only_an_array_outside_shared_memory_is_copied_into_it():
@@ -53,7 +64,7 @@ def test_an_array_larger_than_memory_is_refused_by_name():
 
 
 def overfill():
-    with pytest.raises(NoSharedMemory, match=r"100,000,0\d\d bytes.*--shm-size"):
+    with pytest.raises(NoSharedMemory, match=r"100,\d{3},\d{3} bytes.*--shm-size"):
         new_array((100_000_000,), np.uint8, "it")
     new_array((60_000_000,), np.uint8, "it")[:] = 1
     assert not os.listdir("/dev/shm")
