@@ -31,6 +31,8 @@ ZERO, ONE = f32(0), f32(1)
 SMALLEST, LARGEST = np.finfo(f32).tiny, np.finfo(f32).max
 PREDICT, ADAPT, REHEARSE, STEP = range(4)
 OPEN, DONE, SUMS = range(3)
+# An example this small is learned sooner than memory answers, so the next is asked for at once.
+FEW_FEATURES = 96
 
 
 @inline
@@ -99,6 +101,8 @@ def _loop(
     """`amount` is the gravity to PREDICT, h·d² to ADAPT or REHEARSE, the update to STEP."""
     values, total = floats(slots + settings.capacity), ZERO
     if phase == PREDICT:
+        for index in range(count if count <= FEW_FEATURES else 0):
+            prefetch(table + SLOT_FLOATS * ahead[index], 2)
         if amount == 0:
             for index in range(count):
                 total += values[index] * table[SLOT_FLOATS * slots[index] + WEIGHT]
