@@ -21,6 +21,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 # Some hosts set these for old OpenBLAS builds; they would slow whatever calls a current one.
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
+# An installed package starts from bytecode, as the peers do; a checkout has to write its own.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 from mptrain.errors import InputError, RunError  # noqa: E402
 from tools.benchmarks import commands, machine, races  # noqa: E402
