@@ -19,6 +19,10 @@ from mptrain.train.settings import Settings
 log = logging.getLogger("mptrain")
 
 
+class _Interrupt(KeyboardInterrupt):
+    """Once a plain one has passed through `exec`, Python ends by SIGINT, whatever the signal."""
+
+
 def make_parser() -> Parser:
     parser = Parser("train", __doc__)
     parser.usage = "mptrain train [CONFIG.toml] --data PATH --out DIR [flags]"
@@ -36,7 +40,7 @@ def train_and_print(settings: Settings) -> int:
     def on_signal() -> None:
         # While data loads and kernels compile there is nothing to save, and no reason to wait.
         if not started.is_set():
-            raise KeyboardInterrupt
+            raise _Interrupt
         team.spare()
 
     with stop_signals(on_signal) as caught, progress_bar() as on_progress:

@@ -212,3 +212,16 @@ def test_eight_first_runs_at_once_on_an_empty_cache(files, tmp_path):
     assert any("compiling" in each.stderr for each in done)
     for folder in folders[1:]:
         assert_same_run(folder, folders[0])
+
+
+def test_a_signal_during_an_import_keeps_its_exit_status(files, out, tmp_path):
+    """Imports that make dataclasses and named tuples spend their time in `exec`."""
+    (tmp_path / "slow_start.py").write_text(
+        "import signal, sys\n"
+        "from mptrain.cli import main, train\n"
+        "train.run_training = lambda *_, **__: exec('signal.raise_signal(signal.SIGTERM)')\n"
+        "sys.exit(main.main())\n"
+    )
+    command = [sys.executable, "-m", "slow_start", "train", "--data", files["data"], "--out", out]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    assert done.returncode == 128 + signal.SIGTERM
