@@ -127,6 +127,10 @@ class Loop:
                 end = progress.step
         if progress.step < end:
             return None
+        if not self.val and stepper.updates_once(progress):
+            # All its scores came before the update, and say nothing of the weights that are kept.
+            steps = range(progress.block_start, progress.step)
+            return self.measure(samples for _, samples in stepper.loads(steps))
         return progress.tally.quality(self.model.graph.main_cost.rooted)
 
     def watch(self, scores: Scores) -> bool:

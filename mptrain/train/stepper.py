@@ -76,6 +76,11 @@ class Stepper:
         self.engine = self.engines[bool(tactics.hybrid_left)]
         self.engine.set_state(state)
 
+    def updates_once(self, progress: Progress) -> bool:
+        """Whether blocks are now one update each."""
+        second = progress.tactics.hybrid_left > 0
+        return self.block_steps == 1 or (second and self.settings.hybrid == "rprop")
+
     def total_steps(self, progress: Progress) -> float:
         """The step at which the run ends, by its length; infinite if it has none."""
         epochs, blocks = self.settings.epochs, self.settings.blocks

@@ -36,9 +36,16 @@ class Turn:
 
 
 def back_off(turn: Turn) -> str | None:
-    if not (turn.settings.back_off and turn.rose):
+    if not ((factor := turn.settings.back_off) and turn.rose):
         return None
-    turn.tactics.rate_scale *= turn.settings.back_off
+    turn.tactics.rate_scale *= factor
+
+    def slowed(state: State) -> State:
+        """RPROP keeps a rate for each weight."""
+        rates = {k: v * factor for k, v in state.slots.items() if k.endswith(".step_size")}
+        return State(state.tensors, state.slots | rates, state.updates) if rates else state
+
+    turn.state, turn.before = slowed(turn.state), turn.before and slowed(turn.before)
     return "backed off"
 
 

@@ -148,7 +148,8 @@ def test_a_nan_loss_stops_at_once_and_keeps_the_last_good_model(out, tmp_path):
 
 def test_weights_that_overflow_in_a_blocks_last_update_are_not_saved(base, out):
     with pytest.raises(RunError, match="weights are NaN or infinite in block 1"):
-        run(**base | {"optimizer": "sgd", "lr": 3e38}, weight_decay=1e3, block_size=1, out=out)
+        steps = {"net": "dense:3", "optimizer": "sgd", "lr": 1e25, "weight_decay": 1}
+        run(**base | steps, block_size=2 * base["batch_size"], out=out)
     assert all(np.isfinite(values).all() for values in tensors(out).values())
 
 

@@ -131,3 +131,13 @@ def test_a_strategy_is_kept_across_a_resume_after_every_block(strategy, rough, o
     for _ in range(rough["blocks"] + 1):
         run(hooks, **rough | strategy, resume=True, out=out)
     assert_same_run(out, tmp_path / "whole")
+
+
+@pytest.mark.parametrize(("optimizer", "lr"), [("sgd", 2.0), ("rprop", 0.3)])
+def test_whole_batches_recover_from_too_long_a_step(optimizer, lr, files, out):
+    steps = {"optimizer": optimizer, "lr": lr, "batch_size": 1000, "epochs": 30, "metric": "loss"}
+    result = run(data=files["data"], net="dense:3", **steps, greedy=True, back_off=0.5, out=out)
+    assert "backed off, undone" in column(out, "action")
+    assert result["train_loss"] < 0.9 * column(out, "train_loss")[0]
+    measured = mptrain.load(out).evaluate(files["data"])
+    assert measured["loss"] == pytest.approx(result["train_loss"], rel=1e-5)
