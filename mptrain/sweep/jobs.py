@@ -132,10 +132,13 @@ class Maker:
         how a value was spelled, whether it was varied, or where the data lies."""
         varied = {self.key(key): value for key, value in varied.items()}
         shown = plain(varied)
+        named = {key for key, value in shown.items() if value not in (None, "")}
+        replaced = {key for group in self.module.ALTERNATIVES if named & {*group} for key in group}
+        shared = {key: value for key, value in self.shared.items() if key not in replaced}
         try:
             given = {
                 key: switch(key, value) if self.kinds[key] is bool else value
-                for key, value in (self.shared | varied).items()
+                for key, value in (shared | varied).items()
                 if value is not None and not (isinstance(value, str) and not value)
             }
             if flawed := [key for key, value in given.items() if "\0" in str(value)]:

@@ -17,6 +17,7 @@ RUNNER = "mptrain.online.job"
 _ROWS = {
     names.split()[-1][2:].replace("-", "_"): (names.split(), kind) for names, kind, *_ in FLAGS
 }
+ALTERNATIVES: tuple[tuple[str, ...], ...] = ()
 ALIASES = {names[0][1:]: key for key, (names, _) in _ROWS.items() if len(names) > 1}
 INPUTS = ("data", "initial_regressor")
 OUTPUTS = ("final_regressor", "readable_model", "invert_hash", "predictions", "raw_predictions")

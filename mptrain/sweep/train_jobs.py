@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 RUNNER = "mptrain.train.run"
 ALIASES: dict[str, str] = {}
+ALTERNATIVES = (("epochs", "blocks"),)
 # Bytes for each weight: itself, its gradient, the optimiser's state and the copies for saving.
 WEIGHT_BYTES = 40
 

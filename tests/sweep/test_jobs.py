@@ -140,3 +140,10 @@ def test_any_text_gives_jobs_or_a_refusal(maker, tmp_path_factory, text, start):
             assert all(job.problem or job.values for job in maker.make_all(read()))
         except InputError as error:
             assert str(error)
+
+
+def test_a_varied_length_replaces_the_shared_one(data):
+    maker = Maker("train", {"data": data, "epochs": 1})
+    values = maker.make({"blocks": "3"}).values
+    assert values["blocks"] == 3 and "epochs" not in values
+    assert maker.make({"blocks": ""}).values["epochs"] == 1
