@@ -16,7 +16,8 @@ from mptrain.train.defaults import resolve
 from mptrain.train.engines import check_engine, make_engine
 from mptrain.train.gradients import Tensors, check_gradients
 from mptrain.train.inputs import load_inputs
-from mptrain.train.network import build_graph, starting_tensors
+from mptrain.train.network import build_graph
+from mptrain.train.start import starting_tensors
 
 BATCH_SIZE = 4
 

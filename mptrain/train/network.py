@@ -1,23 +1,21 @@
-"""Makes a run's starting model from the layers as written, the flags and the data."""
+"""Makes a run's graph from the layers as written, the flags and the data."""
 
-import logging
 import re
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
-from mptrain.data.dataset import Dataset
 from mptrain.data.preparation import Preparation
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers
+from mptrain.net.layers.activations import Activation
 from mptrain.net.layers.base import Amount, Layer, Shape
 from mptrain.net.layers.costs import Cost, CrossEntropy, SquaredError
 from mptrain.net.layers.data import Data
 from mptrain.net.layers.spatial import Reshape, Resize
 from mptrain.net.layers.weighted import Dense
-from mptrain.net.model import Model, read_model
+from mptrain.net.model import Model
 from mptrain.net.notation import parse_net
 from mptrain.runtime.cpus import usable_memory
 from mptrain.train.progress import RANKINGS
@@ -25,8 +23,6 @@ from mptrain.train.settings import Settings, flag
 
 Layers = dict[str, Layer]
 RESCALE = "rescale"
-
-log = logging.getLogger("mptrain")
 
 
 def written_layers(settings: Settings) -> Layers:
@@ -122,6 +118,8 @@ def _add_cost(layers: Layers, first: str, record: Preparation, window: dict[str,
             f"the last layer, {output}, gives {given} values, but there are {wanted} classes: "
             f"end the network with dense:{wanted}"
         )
+    if record.task == "classify" and layers[output].kind == "softmax":
+        raise InputError(f"layer {output}: leave it out, since a classifier's cost has a softmax")
     if given[:2] == source.source[:2] != (1, 1) and wanted.height > given.height:
         # A network that keeps the size is given its input enlarged, and sharpens it.
         rest = {name: layers.pop(name) for name in list(layers) if name != first}
@@ -138,6 +136,8 @@ def _add_cost(layers: Layers, first: str, record: Preparation, window: dict[str,
         column = record.table.target
         if not 1e-15 < column.deviation < 1e15:
             raise InputError(f"the target {column.name!r} is too large or small: change its unit")
+        if isinstance(layers[output], Activation) and layers[output].kind != "linear":
+            raise InputError(f"layer {output}: leave it out, since the target is standardised")
         if RESCALE in layers:
             raise InputError(f"layer {RESCALE}: that name is kept for the target's scale")
         layers[output := RESCALE] = Dense(units=1, lr_scale=0.0, init_bias=column.mean)
@@ -172,38 +172,6 @@ def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
             layers[plain] = replace(layers[first], normalize="none")
             layers[name] = replace(layer, inputs=(layer.inputs[0], plain))
     layers[first] = replace(layers[first], normalize=settings.normalize)
-
-
-def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> dict[str, np.ndarray]:
-    """Drawn weights, the data's statistics, and over them what --init-from gives."""
-    tensors = graph.initial_tensors(settings.seed)
-    taken = _matching(graph, settings.init_from) if settings.init_from else {}
-    for name, layer in graph.layers.items():
-        if isinstance(layer, Data) and graph.uses[name] and f"{name}.mean" not in taken:
-            if layer.array in data.preparation.labels:
-                raise InputError(f"layer {name}: class labels cannot be normalised")
-            measured = data.statistics(layer.array, layer.normalize == "standard")
-            for tensor, values in zip(graph.uses[name].values(), measured, strict=False):
-                tensors[tensor][...] = values
-    table, scale = data.preparation.table, graph.layers.get(RESCALE)
-    if table and table.target and isinstance(scale, Dense) and not scale.lr_scale:
-        tensors[f"{RESCALE}.weight"][...] = table.target.deviation
-    return tensors | taken
-
-
-def _matching(graph: Graph, path: str) -> dict[str, np.ndarray]:
-    """The tensors of the layers whose every tensor the model has, by name and shape."""
-    theirs = read_model(path).tensors
-    fitting = {
-        k for k, v in theirs.items() if k in graph.tensors and graph.tensors[k].shape == v.shape
-    }
-    taken = [name for name, uses in graph.uses.items() if uses and fitting >= set(uses.values())]
-    fresh = [name for name, uses in graph.uses.items() if uses and name not in taken]
-    if not taken:
-        raise InputError(f"--init-from: no layer of {path} matches one here in name and shape")
-    rest = f"; {', '.join(fresh)} start afresh" if fresh else ""
-    log.info(f"took {', '.join(taken)} from {path}{rest}")
-    return {tensor: theirs[tensor] for name in taken for tensor in graph.uses[name].values()}
 
 
 def layer_table(graph: Graph) -> str:

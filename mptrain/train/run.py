@@ -19,11 +19,12 @@ from mptrain.train.engines import check_engine, make_team
 from mptrain.train.folder import Checkpoint, RunFolder, read_result
 from mptrain.train.inputs import Inputs, load_inputs
 from mptrain.train.loop import Hooks, Loop
-from mptrain.train.network import build_graph, layer_table, starting_tensors
+from mptrain.train.network import build_graph, layer_table
 from mptrain.train.progress import RANKINGS, Progress, Quality
 from mptrain.train.recorder import Recorder
 from mptrain.train.scoring import evaluate, output_feeder, views_for
 from mptrain.train.settings import Settings
+from mptrain.train.start import starting_tensors
 from mptrain.train.stepper import Stepper
 from mptrain.version import VERSION
 
