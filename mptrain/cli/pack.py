@@ -5,7 +5,8 @@ from pathlib import Path
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.flags import add_settings
 from mptrain.data.folders import write_raw
-from mptrain.data.preparation import Reading, parse_sides
+from mptrain.data.preparation import IMAGE_SUFFIXES, Reading, parse_sides
+from mptrain.data.sources import TABLE_SUFFIXES
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole
 from mptrain.train.settings import checked
@@ -20,6 +21,8 @@ def main(arguments: list[str]) -> int:
     flags = parser.read(arguments)
     if flags.out.is_dir() or not flags.out.parent.is_dir():
         raise InputError(f"--out must name a file in a folder that exists, not {flags.out}")
+    if flags.out.suffix.lower() in (".npy", ".npz", ".bin", *TABLE_SUFFIXES, *IMAGE_SUFFIXES):
+        raise InputError(f"{flags.out} would not be read as raw bytes: end its name with .raw")
     shape = parse_sides(flags.shape, "HxWxC", "--shape") if flags.shape else None
     reading = Reading(shape=shape, **checked({"fit": flags.fit, "skip_bad": flags.skip_bad}))
     with write_whole(flags.out) as file:

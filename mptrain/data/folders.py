@@ -17,12 +17,14 @@ from mptrain.data.preparation import IMAGE_SUFFIXES, Reading, check_sample
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_memory
 
+RUN_FILES = ("config.toml", "metrics.csv")
+
 log = logging.getLogger("mptrain")
 T = TypeVar("T")
 
 
 def list_images(folder: Path) -> list[str]:
-    """Sorted paths below the folder, without hidden files and folders."""
+    """Sorted paths below the folder, without hidden files and folders, and runs' previews."""
 
     def walk(place: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
         if (real := os.path.realpath(place)) in above:  # A link back up.
@@ -31,6 +33,8 @@ def list_images(folder: Path) -> list[str]:
             if entry.name.startswith((".", "__MACOSX")):
                 continue
             if entry.is_dir():
+                if all(os.path.exists(Path(entry.path, name)) for name in RUN_FILES):
+                    continue
                 yield from walk(entry.path, f"{prefix}{entry.name}/", above | {real})
             elif entry.name.lower().endswith(IMAGE_SUFFIXES):
                 yield prefix + entry.name

@@ -53,6 +53,8 @@ def load_dataset(source: Source, reading: Reading) -> Dataset:
     read = shapes.get("y" if reading.degrade else "x", ())
     if reading.shape and not reading.patch and read != reading.shape:
         raise InputError(f"the samples of {where} are {_text(read)}, unlike --shape")
+    if len(sides := shapes.get("x", ())) == 3 and sides[0] in (1, 3) and sides[1] == sides[2] > 4:
+        log.warning(f"{where} is read as N×H×W×C: if it is N×C×H×W, use transpose(0, 2, 3, 1)")
     positive = samples.positive_of(labels["y"], np.asarray(ready["y"])) if "y" in labels else None
     if reading.positive is not None:
         positive = class_number(labels.get("y", ()), reading.positive)

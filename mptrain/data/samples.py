@@ -33,7 +33,9 @@ def required(contents: Contents, reading: Reading, where: str) -> dict[str, Arra
         if (array := contents.arrays.get(name)) is None:
             hint = " (y, a subfolder for each class, --labels, --targets or --degrade)"
             raise InputError(f"{where} has no {'targets' + hint if name == 'y' else name}")
-        if not array.shape or not len(array):
+        if not array.shape:
+            raise InputError(f"{name} in {where} is not a dense array of samples")
+        if not len(array):
             raise InputError(f"{where} has no samples")
         if len(array.shape) > 4:
             raise InputError(f"{name} in {where} must be N×features or N×H×W×C, not {array.shape}")

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mptrain.errors import InputError
 from mptrain.train.config import gather_settings
 from mptrain.train.engines import make_team
 from mptrain.train.folder import RunFolder
@@ -20,6 +21,8 @@ def train(config: str | Path | None = None, **settings: Any) -> dict[str, Any]:
 
         result = mptrain.train(data=(x, y), net="dense:64 relu dense:10", epochs=5, out="run")
     """
+    if not isinstance(config, str | os.PathLike | None):
+        raise InputError("the first argument is a config file's path: give the data as data=")
     arrays = {
         key: settings.pop(key)
         for key in ("data", "val", "test")

@@ -12,10 +12,6 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_disable_most_optimizations", not os.environ.get("MPTRAIN_THOROUGH"))
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "thorough: runs on XLA only if MPTRAIN_THOROUGH is set")
-
-
 def pytest_collection_modifyitems(config, items):
     """XLA compiles each network for a second or so, which CI can afford only once for each."""
 
