@@ -99,11 +99,12 @@ def assert_close(found, expected):
     assert gaps[worst] <= 1e-4, f"number {worst} is {found[worst]}, not {expected[worst]}"
 
 
-def start(flags, environment=(), **options):
-    """The command as a process of its own, with pipes."""
+def start(flags, environment=(), before=":", **options):
+    """The command as a process of its own, with pipes. A shell first does `before` in it."""
+    command = [sys.executable, "-m", "mptrain", "online", *shlex.split(flags)]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(
-        [sys.executable, "-m", "mptrain", "online", *shlex.split(flags)],
+        ["sh", "-c", f'{before}; exec "$@"', "sh", *command],
         env=os.environ | {"PYTHONPATH": str(ROOT)} | dict(environment),
         **pipes | options,
     )

@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import pty
-import resource
 import signal
 import termios
 from contextlib import suppress
@@ -152,7 +151,7 @@ def test_a_full_disk_gets_one_line_and_keeps_the_old_file(flags, launch):
     write("old", "out")
     process = launch(
         f"-d {write(examples())} {flags} --quiet --workers 1",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
+        before="ulimit -f 4",
     )
     (line,) = process.communicate()[1].decode().splitlines()
     assert process.returncode == 1 and line.startswith("mptrain: cannot write")
@@ -161,7 +160,7 @@ def test_a_full_disk_gets_one_line_and_keeps_the_old_file(flags, launch):
 
 @pytest.mark.parametrize(("descriptor", "flags"), [(0, ""), (1, "-d data -p -")])
 def test_a_closed_standard_stream_is_refused(descriptor, flags, launch):
-    process = launch(f"{flags} --workers 2", preexec_fn=lambda: os.close(descriptor))
+    process = launch(f"{flags} --workers 2", before=f"exec {descriptor}>&-")
     assert b"is closed" in process.communicate()[1] and process.returncode
 
 
