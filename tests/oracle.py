@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 
 from mptrain.engines.engine import Inference, Scores, State
-from mptrain.net import draws
-from mptrain.net.layers.costs import Cost
+from mptrain.net import rng
 from mptrain.net.layers.data import Data
+from mptrain.net.layers.losses import Loss
 from mptrain.net.layers.weighted import Weighted, weight_name
 
 # Idle OpenMP threads spin, and would take the cores from the workers under test.
@@ -117,10 +117,10 @@ def joined(scores):
 
 
 class Oracle:
-    """An Engine that ignores `watch`. `recipe` may be None for inference."""
+    """An Engine that ignores `on_progress`. `config` may be None for inference."""
 
-    def __init__(self, graph, recipe=None):
-        self.graph, self.recipe = graph, recipe
+    def __init__(self, graph, config=None):
+        self.graph, self.config = graph, config
         self.learners = {name: tensor for name, tensor in graph.tensors.items() if tensor.lr_scale}
 
     def set_state(self, state):
@@ -130,8 +130,8 @@ class Oracle:
         }
         self.updates = state.updates
         self.optimizers = {}
-        for name, tensor in self.learners.items() if self.recipe else ():
-            settings, value = self.recipe.optimizer, self.tensors[name]
+        for name, tensor in self.learners.items() if self.config else ():
+            settings, value = self.config.optimizer, self.tensors[name]
             self.optimizers[name] = optimizer = OPTIMIZERS[settings.method]([value])
             optimizer.param_groups[0]["weight_decay"] = settings.decay_of(tensor)
             optimizer.state[value] = {"step": torch.tensor(float(state.updates))} | {
@@ -145,7 +145,7 @@ class Oracle:
         slots = {
             f"{name}.{slot}": optimizer.state[self.tensors[name]][slot].numpy().copy()
             for name, optimizer in self.optimizers.items()
-            for slot in self.recipe.optimizer.slots(self.learners[name])
+            for slot in self.config.optimizer.slots(self.learners[name])
         }
         tensors = {name: value.detach().numpy().copy() for name, value in self.tensors.items()}
         return State(tensors, slots, self.updates)
@@ -153,7 +153,7 @@ class Oracle:
     def close(self):
         self.tensors = self.optimizers = None
 
-    def enter(self, layer, own, samples, positions, view):
+    def enter(self, layer, own, samples, positions, eval_crop):
         values = torch.from_numpy(samples.arrays[layer.array][samples.rows])
         if values.dtype == torch.int32:
             values = F.one_hot(values.long().flatten(), layer.source.channels)
@@ -161,10 +161,10 @@ class Oracle:
         x = (values.float() / scale).reshape(-1, *layer.source).permute(0, 3, 1, 2)
         x = F.pad((x - own.get("mean", 0)) / own.get("deviation", 1), (layer.shift,) * 4)
         if positions is None:
-            places = [view.place(layer)] * len(x)
+            places = [eval_crop.place(layer)] * len(x)
         else:
-            key = draws.stream_key(self.recipe.seed, draws.AUGMENT)
-            places = zip(*draws.augmentation(key, positions, layer), strict=True)
+            key = rng.stream_key(self.config.seed, rng.AUGMENT)
+            places = zip(*rng.augmentation(key, positions, layer), strict=True)
         height, width, _ = layer.output_shape([])
         windows = []
         for image, (top, left, mirrored) in zip(x, places, strict=True):
@@ -172,7 +172,7 @@ class Oracle:
             windows.append(window.flip(2) if mirrored else window)
         return torch.stack(windows)
 
-    def forward(self, samples, names, position=None, view=draws.CENTRE):
+    def forward(self, samples, names, position=None, eval_crop=rng.CENTRE):
         """The values of the named layers and all below; training mode if given a position."""
         positions = None
         if position is not None:
@@ -180,33 +180,33 @@ class Oracle:
         values = {}
         for name in self.graph.needed_for(names):
             layer = self.graph.layers[name]
-            own = {part: self.tensors[full] for part, full in self.graph.uses[name].items()}
+            own = {part: self.tensors[full] for part, full in self.graph.tensor_names[name].items()}
             inputs = [values[source] for source in layer.inputs]
             if isinstance(layer, Data):
-                values[name] = self.enter(layer, own, samples, positions, view)
-            elif isinstance(layer, Cost):
+                values[name] = self.enter(layer, own, samples, positions, eval_crop)
+            elif isinstance(layer, Loss):
                 values[name] = score(layer, *inputs)
             elif layer.kind != "dropout":
                 values[name] = apply(layer, inputs, own, position is not None)
             elif position is None:
                 values[name] = inputs[0]
             else:
-                key = draws.stream_key(self.recipe.seed, name)
-                kept = draws.kept(key, positions, self.graph.shapes[name], layer.p)
+                key = rng.stream_key(self.config.seed, name)
+                kept = rng.kept(key, positions, self.graph.shapes[name], layer.p)
                 values[name] = (
                     inputs[0] * torch.from_numpy(kept).permute(0, 3, 1, 2) / (1 - layer.p)
                 )
         return values
 
     def scores(self, values):
-        costs = self.graph.costs
+        costs = self.graph.loss_layers
         losses = sum(cost.coefficient * values[name][0] for name, cost in costs.items())
         return losses, values[next(iter(costs))][1]
 
-    def infer(self, samples, outputs=(), scored=True, view=draws.CENTRE, watch=None):
+    def infer(self, samples, outputs=(), scored=True, eval_crop=rng.CENTRE, on_progress=None):
         with torch.no_grad():
-            names = [*outputs, *(self.graph.costs if scored else ())]
-            values = self.forward(samples, names, view=view)
+            names = [*outputs, *(self.graph.loss_layers if scored else ())]
+            values = self.forward(samples, names, eval_crop=eval_crop)
         scores = self.scores(values) if scored else (torch.empty(0),) * 2
         images = {name: values[name].permute(0, 2, 3, 1).numpy() for name in outputs}
         return Inference(joined([scores]), images)
@@ -214,23 +214,23 @@ class Oracle:
     def gradients(self, samples, position=0):
         """The mean loss of one minibatch in training mode, and its gradient in all that learns."""
         before = self.get_state()
-        loss = self.scores(self.forward(samples, self.graph.costs, position))[0].mean()
+        loss = self.scores(self.forward(samples, self.graph.loss_layers, position))[0].mean()
         loss.backward()
         gradients = {name: self.tensors[name].grad.numpy() for name in self.learners}
         self.set_state(before)
         return loss.item(), gradients
 
-    def train(self, samples, plan, watch=None):
-        scores, done, size = [], 0, self.recipe.batch_size
+    def train(self, samples, plan, on_progress=None):
+        scores, done, size = [], 0, self.config.batch_size
         for count, rate in zip(plan.counts.tolist(), plan.rates.tolist(), strict=True):
             useful = False
             for start in range(done, done + count, size):
                 batch = samples._replace(rows=samples.rows[start : min(start + size, done + count)])
-                values = self.forward(batch, self.graph.costs, plan.position + start)
+                values = self.forward(batch, self.graph.loss_layers, plan.position + start)
                 scores.append(self.scores(values))
                 losses = scores[-1][0]
-                if self.recipe.skip_below is not None:
-                    losses = losses[~(losses < self.recipe.skip_below)]
+                if self.config.skip_below is not None:
+                    losses = losses[~(losses < self.config.skip_below)]
                 if len(losses):
                     useful = True
                     (losses.sum() / count).backward()
@@ -240,7 +240,7 @@ class Oracle:
         return joined(scores)
 
     def update(self, rate, momentum):
-        settings = self.recipe.optimizer
+        settings = self.config.optimizer
         if settings.clip:
             torch.nn.utils.clip_grad_norm_([self.tensors[n] for n in self.learners], settings.clip)
         for name, tensor in self.learners.items():

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from mptrain.cli.common import Parser, print_result, shown
 from mptrain.cli.flags import add_settings
-from mptrain.data.preparation import Reading, class_number, parse_sides
+from mptrain.data.preprocessing import ReadOptions, class_number, parse_sides
 from mptrain.errors import InputError
 from mptrain.net.model import read_model
-from mptrain.train.predictor import INPUT_SETTINGS, TARGET_SETTINGS, reading_from
-from mptrain.train.report import Asked, report
-from mptrain.train.runner import Runner
+from mptrain.train.predictor import INPUT_SETTINGS, TARGET_SETTINGS, read_options_from
+from mptrain.train.report import EvalOptions, report
+from mptrain.train.runner import InferenceSession
 
 
 def model_parser(command: str, description: str | None) -> Parser:
@@ -37,9 +37,9 @@ def model_parser(command: str, description: str | None) -> Parser:
     return parser
 
 
-def runner_of(flags: argparse.Namespace) -> Runner:
+def session_of(flags: argparse.Namespace) -> InferenceSession:
     model = read_model(flags.model)
-    record = model.preparation
+    record = model.preprocessing
     if flags.shape:
         known = [record.shapes.get("x", ()), *[record.shapes.get("y")] * bool(record.degrade)]
         if parse_sides(flags.shape, "HxWxC", "--shape") not in known:
@@ -48,12 +48,12 @@ def runner_of(flags: argparse.Namespace) -> Runner:
         flags.full_size = False
     if flags.positive is not None:
         number = class_number(record.labels.get("y", ()), flags.positive)
-        model.preparation = replace(record, positive=number)
-    return Runner(model, flags.workers, flags.cpus)
+        model.preprocessing = replace(record, positive=number)
+    return InferenceSession(model, flags.workers, flags.cpus)
 
 
-def reading_of(flags: argparse.Namespace, keys: tuple[str, ...], **more: Any) -> Reading:
-    return reading_from({key: getattr(flags, key) for key in keys}, keys, **more)
+def read_options_of(flags: argparse.Namespace, keys: tuple[str, ...], **more: Any) -> ReadOptions:
+    return read_options_from({key: getattr(flags, key) for key in keys}, keys, **more)
 
 
 def _print_table(rows: Sequence[Sequence[Any]]) -> None:
@@ -70,9 +70,12 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--top-k", type=int, metavar="K", help="also the top-K error")
     parser.add_argument("--confusion", action="store_true", help="also the confusion table")
     flags = parser.read(arguments)
-    runner, reading = runner_of(flags), reading_of(flags, INPUT_SETTINGS + TARGET_SETTINGS)
-    asked = Asked(*(getattr(flags, key) for key in Asked._fields))
-    facts = report(runner, flags.data, reading, asked)
+    session, read_options = (
+        session_of(flags),
+        read_options_of(flags, INPUT_SETTINGS + TARGET_SETTINGS),
+    )
+    options = EvalOptions(*(getattr(flags, key) for key in EvalOptions._fields))
+    facts = report(session, flags.data, read_options, options)
     tables = []
     for key, corner in () if flags.print_json else (("per_class", "class"), ("percentiles", "%")):
         if rows := facts.pop(key, None):

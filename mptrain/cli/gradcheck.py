@@ -9,9 +9,9 @@ from mptrain.cli.common import print_result
 from mptrain.cli.flags import settings_of
 from mptrain.cli.train import make_parser
 from mptrain.data.arrays import spread
-from mptrain.engines.engine import Recipe, Samples, State
+from mptrain.engines.engine import Samples, State, TrainConfig
 from mptrain.errors import InputError
-from mptrain.runtime.team import Team
+from mptrain.runtime.pool import WorkerPool
 from mptrain.train.defaults import resolve
 from mptrain.train.engines import check_engine, make_engine
 from mptrain.train.gradients import Tensors, check_gradients
@@ -39,13 +39,13 @@ def main(arguments: list[str]) -> int:
     # A config's batch is for training; a large one would only blur the differences.
     places = spread(len(data), (flags.batch_size and settings.batch_size) or BATCH_SIZE)
     settings = resolve(settings, data)
-    graph = build_graph(settings, data.preparation)
-    if not graph.learning:
+    graph = build_graph(settings, data.preprocessing)
+    if not graph.requires_grad:
         raise InputError("no layer of the network can learn")
     tensors = starting_tensors(graph, settings, data)
     samples = Samples(data.take(places), np.arange(len(places)))
-    recipe = Recipe(batch_size=len(places), seed=settings.seed)
-    with closing(make_engine(settings, graph, recipe, Team())) as engine:
+    train_config = TrainConfig(batch_size=len(places), seed=settings.seed)
+    with closing(make_engine(settings, graph, train_config, WorkerPool())) as engine:
 
         def differentiate(values: Tensors) -> tuple[float, Tensors]:
             engine.set_state(State(values))

@@ -31,7 +31,7 @@ def _machine(as_json: bool) -> None:
 
 def _model(path: str, as_json: bool) -> None:
     model = read_model(path)
-    graph, record = model.graph, model.preparation
+    graph, record = model.graph, model.preprocessing
     facts: dict[str, Any] = {
         "task": record.task,
         "input": ", ".join(str(Shape(*record.shapes[a])) for a in model.arrays_for(graph.output)),

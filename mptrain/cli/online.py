@@ -17,22 +17,22 @@ def main(arguments: list[str]) -> int:
     from mptrain.online.options import parse_options
 
     options = parse_options(arguments)
-    from mptrain.online.job import new_team, run_online
+    from mptrain.online.job import new_pool, run_online
     from mptrain.runtime.ranks import Ranks
 
     if options.quiet:
         logging.getLogger("mptrain").setLevel(logging.ERROR)
     stop = threading.Event()
     with ExitStack() as stack:
-        team = stack.enter_context(new_team(options))
+        pool = stack.enter_context(new_pool(options))
         ranks = stack.enter_context(Ranks()) if options.mpi else None
 
         def request_stop() -> None:
-            team.spare()
+            pool.spare()
             stop.set()
 
         caught = stack.enter_context(stop_signals(request_stop))
-        result = run_online(options, team, stop, ranks)
+        result = run_online(options, pool, stop, ranks)
     if options.print_json and not (ranks and ranks.rank):
         print_result(result, as_json=True)
     if result["stopped"] == "pipe":

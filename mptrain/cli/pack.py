@@ -5,7 +5,7 @@ from pathlib import Path
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.flags import add_settings
 from mptrain.data.folders import write_raw
-from mptrain.data.preparation import IMAGE_SUFFIXES, Reading, parse_sides
+from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions, parse_sides
 from mptrain.data.sources import TABLE_SUFFIXES
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole
@@ -24,9 +24,11 @@ def main(arguments: list[str]) -> int:
     if flags.out.suffix.lower() in (".npy", ".npz", ".bin", *TABLE_SUFFIXES, *IMAGE_SUFFIXES):
         raise InputError(f"{flags.out} would not be read as raw bytes: end its name with .raw")
     shape = parse_sides(flags.shape, "HxWxC", "--shape") if flags.shape else None
-    reading = Reading(shape=shape, **checked({"fit": flags.fit, "skip_bad": flags.skip_bad}))
+    read_options = ReadOptions(
+        shape=shape, **checked({"fit": flags.fit, "skip_bad": flags.skip_bad})
+    )
     with write_whole(flags.out) as file:
-        count, *sides = write_raw(flags.folder, reading, file)
+        count, *sides = write_raw(flags.folder, read_options, file)
     result = {"images": count, "shape": "x".join(map(str, sides)), "out": str(flags.out)}
     print_result(result, flags.print_json)
     return 0

@@ -17,8 +17,8 @@ from mptrain.net.model import Model, read_model
 from mptrain.train.config import read_config
 from mptrain.train.inputs import load_inputs
 from mptrain.train.mistakes import classify, worst_samples
-from mptrain.train.predictor import INPUT_SETTINGS, TARGET_SETTINGS, reading_from
-from mptrain.train.runner import Runner
+from mptrain.train.predictor import INPUT_SETTINGS, TARGET_SETTINGS, read_options_from
+from mptrain.train.runner import InferenceSession
 from mptrain.train.settings import Settings
 
 KINDS = ("curves", "sweep", "filters", "confusion", "mistakes")
@@ -45,7 +45,7 @@ def _data(flags: argparse.Namespace, model: Model) -> Dataset:
     if flags.data:
         given = {key: getattr(flags, key) for key in READING}
         return load_like(
-            flags.data, model.preparation, reading_from(given, READING, id_column=flags.id)
+            flags.data, model.preprocessing, read_options_from(given, READING, id_column=flags.id)
         )
     source = flags.folders[0]
     config = (source if source.is_dir() else source.parent) / "config.toml"
@@ -70,10 +70,10 @@ def _draw(flags: argparse.Namespace) -> Any:
         return pictures.filters(model)
     if flags.kind == "confusion" and not (model.classes and model.target):
         raise InputError("--kind confusion needs a classifier")
-    runner, data = Runner(model, flags.workers), _data(flags, model)
+    session, data = InferenceSession(model, flags.workers), _data(flags, model)
     if flags.kind == "mistakes":
-        return pictures.mistakes(*worst_samples(runner, data))
-    chances, truths = classify(runner, data)
+        return pictures.mistakes(*worst_samples(session, data))
+    chances, truths = classify(session, data)
     return pictures.confusion(model.classes, truths, chances.argmax(1))
 
 

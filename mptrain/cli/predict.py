@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from mptrain.cli.common import print_result
-from mptrain.cli.eval import model_parser, reading_of, runner_of
+from mptrain.cli.eval import model_parser, read_options_of, session_of
 from mptrain.cli.writers import Columns, ImageWriter, print_columns, write_csv, write_npy
-from mptrain.data.preparation import IMAGE_SUFFIXES
+from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.errors import InputError
 from mptrain.net.model import Model
 from mptrain.train.metrics import decisions
-from mptrain.train.pictures import Made, load_parts, make
+from mptrain.train.pictures import PredictionBatch, load_parts, make
 from mptrain.train.predictor import INPUT_SETTINGS, predict
 from mptrain.train.report import check_threshold
 from mptrain.train.runner import flat
@@ -25,11 +25,11 @@ from mptrain.train.runner import flat
 log = logging.getLogger("mptrain")
 
 
-def _columns(made: Made, model: Model, flags: argparse.Namespace) -> Columns:
-    columns: Columns = [(flags.id or "file", made.names)] if made.names else []
-    values = made.outputs.reshape(len(made.outputs), -1)
-    if made.targets is not None:
-        errors, peaks = made.errors(model)
+def _columns(batch: PredictionBatch, model: Model, flags: argparse.Namespace) -> Columns:
+    columns: Columns = [(flags.id or "file", batch.names)] if batch.names else []
+    values = batch.outputs.reshape(len(batch.outputs), -1)
+    if batch.targets is not None:
+        errors, peaks = batch.errors(model)
         columns += [("error", errors), ("peak_error", peaks)]
         if flags.threshold is not None:
             columns.append(("above_threshold", (errors > flags.threshold).astype(int)))
@@ -77,15 +77,17 @@ def _check(flags: argparse.Namespace, model: Model, form: str, compare: bool) ->
         log.info(f"predicting {label!r} where its probability is at least {flags.threshold:g}")
 
 
-def _writing(parts: Iterator[Made], out: Path | None, maps: Path | None) -> Iterator[Made]:
+def _writing(
+    parts: Iterator[PredictionBatch], out: Path | None, maps: Path | None
+) -> Iterator[PredictionBatch]:
     """The same parts, whose images are written as they pass."""
     images, errors = (path and ImageWriter(path) for path in (out, maps))
-    for made in parts:
+    for batch in parts:
         if images:
-            images.write(made.names, made.outputs)
+            images.write(batch.names, batch.outputs)
         if errors:
-            errors.write(made.names, made.error_maps()[..., np.newaxis])
-        yield made
+            errors.write(batch.names, batch.error_maps()[..., np.newaxis])
+        yield batch
 
 
 def main(arguments: list[str]) -> int:
@@ -95,17 +97,22 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--id", metavar="COLUMN", help="copy this column of a table through")
     parser.add_argument("--error-maps", type=Path, metavar="DIR", help="an autoencoder's, as PNG")
     flags = parser.read(arguments)
-    runner, reading = runner_of(flags), reading_of(flags, INPUT_SETTINGS, id_column=flags.id)
-    model, form = runner.model, _form(flags, runner.model)
+    session, read_options = (
+        session_of(flags),
+        read_options_of(flags, INPUT_SETTINGS, id_column=flags.id),
+    )
+    model, form = session.model, _form(flags, session.model)
     compare = model.reconstructs and not flags.layer and flags.crops == 1
     _check(flags, model, form, compare)
     folders = (flags.out if form == "images" else None, flags.error_maps)
     ImageWriter.check(*filter(None, folders), source=Path(flags.data))
     if compare:
-        made = make(runner, load_parts(model, flags.data, reading, flags.full_size), compare)
+        batch = make(session, load_parts(model, flags.data, read_options, flags.full_size), compare)
     else:
-        made = predict(runner, flags.data, reading, flags.layer, flags.crops, flags.full_size)
-    parts = _writing(made, *folders)
+        batch = predict(
+            session, flags.data, read_options, flags.layer, flags.crops, flags.full_size
+        )
+    parts = _writing(batch, *folders)
     # Whatever is refused is refused before anything is written.
     parts = itertools.chain([next(parts)], parts)
     tables = (_columns(part, model, flags) for part in parts)

@@ -12,7 +12,7 @@ from typing import Any
 from mptrain.net.notation import number_or_text
 from mptrain.sweep.tables import Row, Tables, cell_text
 
-MOST_SHOWN = 10
+MAX_SHOWN = 10
 
 
 def aligned(rows: Sequence[Row], rounded: Callable[[str], bool] = lambda column: False) -> str:
@@ -60,9 +60,9 @@ def report(tables: Tables, folder_of: Callable[[str], Path], as_json: bool) -> s
         )
     lines = [", ".join(f"{count} {status}" for status, count in sorted(counts.items()))]
     if ranking:
-        rows = [{"rank": n, **entry.cells} for n, entry in enumerate(ranking[:MOST_SHOWN], 1)]
+        rows = [{"rank": n, **entry.cells} for n, entry in enumerate(ranking[:MAX_SHOWN], 1)]
         lines += ["", aligned(rows, lambda column: column not in tables.keys.values())]
-        lines += [f"... and {len(ranking) - MOST_SHOWN} more"] * (len(ranking) > MOST_SHOWN)
+        lines += [f"... and {len(ranking) - MAX_SHOWN} more"] * (len(ranking) > MAX_SHOWN)
         lines += ["", f"The winner is in {folder_of(ranking[0].best.job)}. To repeat it:"]
         lines.append(f"  {command}")
     return "\n".join(lines) if counts else "no job has ended"

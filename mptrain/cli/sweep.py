@@ -15,12 +15,18 @@ from typing import Any
 from mptrain.cli.common import Parser, stop_signals
 from mptrain.cli.ranking import aligned, report, typed
 from mptrain.errors import InputError
-from mptrain.sweep.hiring import MOST_PERFORMERS, MOST_WORKERS, check_count, hire, time_limit
-from mptrain.sweep.jobs import MOST_JOBS, Job, Maker, command_module
+from mptrain.sweep.hiring import (
+    MAX_PERFORMERS,
+    MAX_WORKERS,
+    check_count,
+    create_performers,
+    time_limit,
+)
+from mptrain.sweep.jobs import MAX_JOBS, Job, JobFactory, command_module
 from mptrain.sweep.jobs_file import read_jobs
 from mptrain.sweep.ledger import Ledger, Record, varied_keys
 from mptrain.sweep.machine import Machine
-from mptrain.sweep.manager import Manager, Rules
+from mptrain.sweep.manager import Manager, SweepOptions
 from mptrain.sweep.space import Axis, cross, draws, read_axes
 from mptrain.sweep.tables import cell_text, measures
 
@@ -51,15 +57,15 @@ def make_parser() -> Parser:
     return parser
 
 
-def _maker(words: list[str]) -> Maker:
+def _factory(words: list[str]) -> JobFactory:
     if not words:
         raise InputError("name the jobs' command after --, as in: -- train --data PATH")
     module = command_module(words[0])
     if words[0] == "online":
-        return Maker("online", module.read_flags(words[1:]))
+        return JobFactory("online", module.read_flags(words[1:]))
     from mptrain.cli.train import make_parser
 
-    return Maker("train", vars(make_parser().parse_args(words[1:])))
+    return JobFactory("train", vars(make_parser().parse_args(words[1:])))
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:
@@ -87,22 +93,22 @@ def _check(flags: argparse.Namespace) -> None:
             raise InputError(f"--optuna chooses each job as it goes, so it cannot go with --{name}")
     if flags.dask and flags.mix_engines:
         raise InputError("--mix-engines is for this machine's cores, so it cannot go with --dask")
-    check_count("--trials", flags.trials, MOST_JOBS)
-    check_count("--performers", flags.performers, MOST_JOBS if flags.dask else MOST_PERFORMERS)
-    check_count("--workers", flags.workers, MOST_WORKERS)
+    check_count("--trials", flags.trials, MAX_JOBS)
+    check_count("--performers", flags.performers, MAX_JOBS if flags.dask else MAX_PERFORMERS)
+    check_count("--workers", flags.workers, MAX_WORKERS)
 
 
-def _jobs(flags: argparse.Namespace, maker: Maker, ranges: dict[str, Axis]) -> list[Job]:
-    grid: dict[str, Any] = read_axes("--grid", flags.grid, maker)
+def _jobs(flags: argparse.Namespace, factory: JobFactory, ranges: dict[str, Axis]) -> list[Job]:
+    grid: dict[str, Any] = read_axes("--grid", flags.grid, factory)
     factors = [[{key: value} for value in values] for key, values in grid.items()]
     if ranges:
         factors.insert(0, list(itertools.islice(draws(ranges, flags.seed), flags.trials)))
         if len(factors[0]) < flags.trials:
             log.warning(f"--random has only {len(factors[0])} different settings to draw")
     if flags.jobs:
-        factors.insert(0, read_jobs(flags.jobs, maker))
+        factors.insert(0, read_jobs(flags.jobs, factory))
     rows = list(cross(factors))
-    jobs = maker.make_all(rows)
+    jobs = factory.make_all(rows)
     if len(jobs) < len(rows):
         log.warning(f"left out {len(rows) - len(jobs)} jobs that are the same as others")
     return jobs
@@ -177,13 +183,15 @@ def _run(flags: argparse.Namespace, manager: Manager, jobs: list[Job]) -> list[i
 
             cluster = stack.enter_context(Cluster(flags.dask, flags.workers, flags.performers))
         elif likely:
-            performers = hire(likely, machine, flags.performers, flags.workers, flags.mix_engines)
+            performers = create_performers(
+                likely, machine, flags.performers, flags.workers, flags.mix_engines
+            )
             log.info(f"performers: {', '.join(map(str, performers))}")
         caught: list[int] = stack.enter_context(stop_signals(on_signal))
         manager.rules.on_end = stack.enter_context(_status_lines(done, total))
         manager.submit(todo)
-        manager.employ(cluster.hire() if cluster else performers)
-        manager.join(lambda: manager.employ(cluster.hire() if cluster else ()))
+        manager.add_performers(cluster.create_performers() if cluster else performers)
+        manager.join(lambda: manager.add_performers(cluster.create_performers() if cluster else ()))
     return caught
 
 
@@ -196,13 +204,13 @@ def main(arguments: list[str]) -> int:
         )
     if flags.quiet:
         log.setLevel(logging.ERROR)
-    maker = _maker(arguments[split + 1 :])
-    flags.workers = maker.workers if flags.workers is None else flags.workers
+    factory = _factory(arguments[split + 1 :])
+    flags.workers = factory.workers if flags.workers is None else flags.workers
     _check(flags)
-    rules = Rules(time_limit(flags.job_timeout), flags.fail_fast, flags.mix_engines)
+    rules = SweepOptions(time_limit(flags.job_timeout), flags.fail_fast, flags.mix_engines)
     ledger = Ledger(flags.out or "", _shard(flags.shard))
-    ranges = read_axes("--random", flags.random, maker)
-    jobs = _jobs(flags, maker, ranges)
+    ranges = read_axes("--random", flags.random, factory)
+    jobs = _jobs(flags, factory, ranges)
     if flags.dry_run:
         _list(jobs, ledger, flags.print_json)
         return 0
@@ -211,8 +219,8 @@ def main(arguments: list[str]) -> int:
         if flags.optuna:
             from mptrain.sweep.study import Study
 
-            study = Study(maker, ledger, ranges, flags.trials, flags.seed)
-        manager = Manager(maker, ledger, rules, study)
+            study = Study(factory, ledger, ranges, flags.trials, flags.seed)
+        manager = Manager(factory, ledger, rules, study)
         try:
             caught = _run(flags, manager, jobs)
         finally:

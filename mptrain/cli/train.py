@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from mptrain.cli.common import Parser, print_result, stop_signals
 from mptrain.cli.flags import add_settings, settings_of
 from mptrain.cli.terminal import progress_bar
+from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import OneRank, Ranks
-from mptrain.runtime.team import Team
-from mptrain.train.engines import make_team
+from mptrain.train.engines import make_pool
 from mptrain.train.loop import Hooks
 from mptrain.train.run import run_training
 from mptrain.train.settings import Settings
@@ -41,13 +41,13 @@ def train_and_print(settings: Settings) -> int:
         # While data loads and kernels compile there is nothing to save, and no reason to wait.
         if not started.is_set():
             raise _Interrupt
-        team.spare()
+        pool.spare()
 
     with stop_signals(on_signal) as caught, progress_bar() as on_progress:
         hooks = Hooks(lambda: bool(caught), on_progress=on_progress, on_start=started.set)
         try:
-            with make_team(settings) as team, _ranks(settings) as ranks:
-                result = _train(settings, team, ranks, hooks)
+            with make_pool(settings) as pool, _ranks(settings) as ranks:
+                result = _train(settings, pool, ranks, hooks)
                 signals = [number for numbers in ranks.gather(caught) for number in numbers]
         except BaseException:
             # A library may have turned the interrupt into an error of its own.
@@ -65,14 +65,14 @@ def _ranks(settings: Settings) -> Ranks:
     return Ranks(settings.wire == "half") if settings.mpi else OneRank()
 
 
-def _train(settings: Settings, team: Team, ranks: Ranks, hooks: Hooks) -> dict[str, Any]:
+def _train(settings: Settings, pool: WorkerPool, ranks: Ranks, hooks: Hooks) -> dict[str, Any]:
     # A resumed run's settings come from its folder, which only rank 0 need be able to see.
     own = {key: getattr(settings, key) for key in ("workers", "cpus", "stream")}
     settings = replace(ranks.first(settings), **own)
     if ranks.rank:
         log.setLevel(logging.ERROR)
         hooks.on_progress = None
-    return run_training(settings, team, hooks=hooks, ranks=ranks)
+    return run_training(settings, pool, hooks=hooks, ranks=ranks)
 
 
 def main(arguments: list[str]) -> int:

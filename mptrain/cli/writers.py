@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from mptrain.data.preparation import IMAGE_SUFFIXES
+from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.data.spreadsheet import as_text
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole

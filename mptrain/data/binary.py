@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mptrain.data.arrays import FileArray, open_input
-from mptrain.data.dataset import Contents
+from mptrain.data.dataset import RawData
 from mptrain.data.decoded import Facts, decoded
 from mptrain.errors import InputError
 
@@ -17,7 +17,7 @@ CIFAR_PIXELS = 3 * 32 * 32
 CIFAR_CLASSES = {1: 10, 2: 100}
 
 
-def read_raw(path: Path, shape: tuple[int, ...] | None) -> Contents:
+def read_raw(path: Path, shape: tuple[int, ...] | None) -> RawData:
     """Images one after another, row by row, with their channels interleaved."""
     if shape is None:
         raise InputError(
@@ -30,7 +30,7 @@ def read_raw(path: Path, shape: tuple[int, ...] | None) -> Contents:
                 f"{path} is not a whole number of {'x'.join(map(str, shape))} images: "
                 f"{spare:,} bytes are left over"
             )
-        return Contents({"x": FileArray(file, (count, *shape))})
+        return RawData({"x": FileArray(file, (count, *shape))})
 
 
 def cifar_files(path: Path, shape: tuple[int, ...] | None) -> list[Path]:
@@ -42,7 +42,7 @@ def cifar_files(path: Path, shape: tuple[int, ...] | None) -> list[Path]:
     return [path] if named or (path.suffix.lower() == ".bin" and not could_be_raw) else []
 
 
-def read_cifar(source: Path, files: list[Path]) -> Contents:
+def read_cifar(source: Path, files: list[Path]) -> RawData:
     """Records of one or two label bytes, then a red, a green and a blue 32×32 plane."""
 
     def decode(out: BinaryIO) -> Facts:
@@ -65,4 +65,4 @@ def read_cifar(source: Path, files: list[Path]) -> Contents:
         return {"shape": (len(labels), 32, 32, 3), "labels": labels}
 
     images, facts = decoded(source, list(map(str, files)), "cifar", decode)
-    return Contents({"x": images, "y": np.array(facts["labels"])})
+    return RawData({"x": images, "y": np.array(facts["labels"])})

@@ -10,21 +10,21 @@ from functools import cached_property
 import numpy as np
 
 from mptrain.data.arrays import Array, LazyArray, fill, pieces, sample_bytes, spread, take
-from mptrain.data.preparation import Preparation
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.data.splits import held_out
 from mptrain.data.tables.columns import Table
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.segment import NoSharedMemory, new_array, segment_of
 
-MOST_RESIDENT_BYTES = 2**31
+MAX_RESIDENT_BYTES = 2**31
 # Past this, the fingerprint of an array covers only some evenly spaced samples.
-MOST_HASHED_BYTES = 2**30
-MOST_MEASURED_BYTES = 2**28
+MAX_HASHED_BYTES = 2**30
+MAX_MEASURED_BYTES = 2**28
 SAMPLE_BYTES = 2**25
 
 
 @dataclass
-class Contents:
+class RawData:
     """What a reader found: arrays of any type, with samples along the first axis."""
 
     arrays: dict[str, Array]
@@ -38,7 +38,7 @@ class Dataset:
     """Arrays as engines take them: N×H×W×C of uint8 or float32, or N class numbers of int32."""
 
     arrays: dict[str, Array]
-    preparation: Preparation
+    preprocessing: Preprocessing
     files: Sequence[str] | None = None
     groups: np.ndarray | None = None
     subset: np.ndarray | None = field(default=None, repr=False)  # Rising rows; None for all.
@@ -72,7 +72,7 @@ class Dataset:
 
     def class_sizes(self) -> np.ndarray:
         numbers = np.asarray(self.arrays["y"])[self.ids(np.arange(len(self)))]
-        return np.bincount(numbers, minlength=len(self.preparation.labels["y"]))
+        return np.bincount(numbers, minlength=len(self.preprocessing.labels["y"]))
 
     def shared(self) -> "Dataset":
         """The same data in shared memory, if it fits with room to spare; else this one."""
@@ -80,7 +80,7 @@ class Dataset:
         if os.path.isdir("/dev/shm"):
             room = min(room, shutil.disk_usage("/dev/shm").free)
         drawn = any(isinstance(a, LazyArray) and not a.constant for a in self.arrays.values())
-        if drawn or self.stored * self.sample_bytes > min(room // 2, MOST_RESIDENT_BYTES):
+        if drawn or self.stored * self.sample_bytes > min(room // 2, MAX_RESIDENT_BYTES):
             return self
         try:
             arrays = {
@@ -98,7 +98,7 @@ class Dataset:
         if self.groups is not None:
             held = held_out(int(self.groups.max()) + 1, None, share, seed)[self.groups]
         else:
-            classes = np.asarray(self.arrays["y"]) if "y" in self.preparation.labels else None
+            classes = np.asarray(self.arrays["y"]) if "y" in self.preprocessing.labels else None
             held = held_out(self.stored, classes, share, seed)
         rest, part = np.flatnonzero(~held), np.flatnonzero(held)
         return replace(self, subset=rest), replace(self, subset=part)
@@ -106,11 +106,11 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the samples, and not with where they are kept."""
-        total = zlib.crc32(ascii(self.preparation.labels).encode())
+        total = zlib.crc32(ascii(self.preprocessing.labels).encode())
         for name, array in sorted(self.arrays.items()):
             total = zlib.crc32(f"{name} {array.shape} {array.dtype}".encode(), total)
             size = sample_bytes(array)
-            huge = len(array) * size > MOST_HASHED_BYTES
+            huge = len(array) * size > MAX_HASHED_BYTES
             some = spread(len(array), min(2**16, SAMPLE_BYTES // size)) if huge else None
             for piece in pieces(array, some):
                 total = zlib.crc32(piece.data, total)
@@ -122,7 +122,7 @@ class Dataset:
         `by_channel` makes both C×1×1. Without it only the mean is measured.
         """
         array = self.arrays[name]
-        rows = self.ids(spread(len(self), MOST_MEASURED_BYTES // sample_bytes(array)))
+        rows = self.ids(spread(len(self), MAX_MEASURED_BYTES // sample_bytes(array)))
         # Measuring from the first sample keeps a large offset from swamping a small variance.
         first = take(array, rows[:1])[0].astype(np.float64)
         sums, squares = np.zeros_like(first), np.zeros_like(first)

@@ -18,7 +18,7 @@ from mptrain.runtime.files import cache_folder, locked, write_whole
 # Raise it when a reader comes to decode the same file to other bytes.
 VERSION = 1
 # Smaller sources decode at once, and would only litter the cache.
-LEAST_KEPT_BYTES = 2**19
+MIN_KEPT_BYTES = 2**19
 
 Facts = dict[str, Any]
 
@@ -31,7 +31,7 @@ def decoded(
         stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files)]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    if sum(stamp[0] for stamp in stamps) < LEAST_KEPT_BYTES:
+    if sum(stamp[0] for stamp in stamps) < MIN_KEPT_BYTES:
         with tempfile.TemporaryFile() as scratch:
             _write(scratch, decode)
             return _read(scratch)

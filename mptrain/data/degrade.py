@@ -9,24 +9,24 @@ from mptrain.data.arrays import Array, LazyArray, take
 from mptrain.errors import InputError
 
 
-class Damage(NamedTuple):
+class Degradation(NamedTuple):
     downscale: int = 1
     noise: float = 0.0
 
 
-def parse_degrade(text: str) -> Damage:
-    damage = Damage()
+def parse_degrade(text: str) -> Degradation:
+    degradation = Degradation()
     for part in text.lower().split(","):
         if match := re.fullmatch(r"noise:(0?\.0*[1-9][0-9]*|1(\.0*)?)", part.strip()):
-            damage = damage._replace(noise=float(match[1]))
+            degradation = degradation._replace(noise=float(match[1]))
         elif match := re.fullmatch(r"downscale:([2-8])", part.strip()):
-            damage = damage._replace(downscale=int(match[1]))
+            degradation = degradation._replace(downscale=int(match[1]))
         else:
             raise InputError(
                 "--degrade takes noise:DEVIATION (above 0, up to 1) and downscale:FACTOR (2 to 8), "
                 f"not {part!r}"
             )
-    return damage
+    return degradation
 
 
 class Degraded(LazyArray):
@@ -35,18 +35,23 @@ class Degraded(LazyArray):
     Bytes stay bytes, rounded and clamped as those of a real noisy photograph are.
     """
 
-    def __init__(self, clean: Array, damage: Damage) -> None:
-        self.clean, self.damage, self.dtype = clean, damage, clean.dtype
+    def __init__(self, clean: Array, degradation: Degradation) -> None:
+        self.clean, self.degradation, self.dtype = clean, degradation, clean.dtype
         count, height, width, channels = clean.shape
-        if height % damage.downscale or width % damage.downscale:
+        if height % degradation.downscale or width % degradation.downscale:
             raise InputError(
-                f"downscale:{damage.downscale} does not divide images of {height}x{width}"
+                f"downscale:{degradation.downscale} does not divide images of {height}x{width}"
             )
-        self.shape = (count, height // damage.downscale, width // damage.downscale, channels)
-        self.constant = not damage.noise and getattr(clean, "constant", True)
+        self.shape = (
+            count,
+            height // degradation.downscale,
+            width // degradation.downscale,
+            channels,
+        )
+        self.constant = not degradation.noise and getattr(clean, "constant", True)
 
     def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
-        (factor, noise), (_, height, width, channels) = self.damage, self.shape
+        (factor, noise), (_, height, width, channels) = self.degradation, self.shape
         as_bytes = self.dtype == np.uint8
         step = max(1, 2**18 // out[0].size)  # Few enough to stay in the cache.
         for start in range(0, len(ids), step):

@@ -9,11 +9,11 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 
-from mptrain.data.dataset import Contents
+from mptrain.data.dataset import RawData
 from mptrain.data.decoded import Facts, decoded
 from mptrain.data.images import BadImage, image_shape, read_image
 from mptrain.data.patches import Patches
-from mptrain.data.preparation import IMAGE_SUFFIXES, Reading, check_sample
+from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions, check_sample
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_memory
 
@@ -61,15 +61,17 @@ def sizes_in(source: Path) -> Iterator[tuple[int, ...]]:
             yield image_shape(f"{folder}/{name}")[:2]
 
 
-def read_folder(source: Path, reading: Reading) -> Contents:
+def read_folder(source: Path, read_options: ReadOptions) -> RawData:
     folder, names = listing(source)
-    labelled = "y" in reading.wanted and not reading.labels and any("/" in n for n in names)
+    labelled = (
+        "y" in read_options.wanted and not read_options.labels and any("/" in n for n in names)
+    )
     if labelled and (loose := next((name for name in names if "/" not in name), None)):
         raise InputError(
             f"{folder / loose} is in no class's subfolder: move it, or give --task autoencode"
         )
-    images = Images(folder, names, reading)
-    contents = images.patches() if reading.patch else images.whole(source)
+    images = Images(folder, names, read_options)
+    contents = images.patches() if read_options.patch else images.whole(source)
     images.warn_of_skipped()
     if labelled:
         labels = np.array([name.partition("/")[0] for name in images.names])
@@ -77,9 +79,9 @@ def read_folder(source: Path, reading: Reading) -> Contents:
     return contents
 
 
-def write_raw(folder: Path, reading: Reading, out: BinaryIO) -> tuple[int, ...]:
+def write_raw(folder: Path, read_options: ReadOptions, out: BinaryIO) -> tuple[int, ...]:
     """Write a folder's images one after another, and return their N×H×W×C."""
-    images = Images(folder, list_images(folder), reading)
+    images = Images(folder, list_images(folder), read_options)
     shape = images.write(out)["shape"]
     images.warn_of_skipped()
     return shape
@@ -88,8 +90,8 @@ def write_raw(folder: Path, reading: Reading, out: BinaryIO) -> tuple[int, ...]:
 class Images:
     """Image files, whose list loses those that prove unreadable if that is allowed."""
 
-    def __init__(self, folder: Path, names: list[str], reading: Reading) -> None:
-        self.folder, self.names, self.reading = folder, names, reading
+    def __init__(self, folder: Path, names: list[str], read_options: ReadOptions) -> None:
+        self.folder, self.names, self.read_options = folder, names, read_options
         self.listed = len(names)
 
     def each(self, read: Callable[[str], T]) -> Iterator[T]:
@@ -98,7 +100,7 @@ class Images:
             try:
                 value = read(f"{self.folder}/{name}")
             except BadImage as error:
-                if not self.reading.skip_bad:
+                if not self.read_options.skip_bad:
                     raise InputError(f"{error} (--skip-bad leaves such files out)") from None
             else:
                 kept.append(name)
@@ -122,7 +124,7 @@ class Images:
     def write(self, out: BinaryIO) -> Facts:
         if len(self.names) >= 1000:
             log.info(f"decoding {len(self.names):,} images in {self.folder}")
-        shape, fit = self.reading.shape or self.common_shape(), self.reading.fit
+        shape, fit = self.read_options.shape or self.common_shape(), self.read_options.fit
         for image in self.each(lambda path: read_image(path, shape[2], shape, fit)):
             out.write(image.tobytes())
         return {"shape": (len(self.names), *shape), "names": self.names}
@@ -131,19 +133,21 @@ class Images:
         if skipped := self.listed - len(self.names):
             log.warning(f"skipped {skipped} unreadable of {self.listed} images in {self.folder}")
 
-    def whole(self, source: Path) -> Contents:
-        reading = self.reading
+    def whole(self, source: Path) -> RawData:
+        read_options = self.read_options
         files = [f"{self.folder}/{name}" for name in self.names]
-        options = (reading.shape, reading.fit, reading.skip_bad)
+        options = (read_options.shape, read_options.fit, read_options.skip_bad)
         array, facts = decoded(source, files, options, self.write)
         self.names = facts["names"]
-        return Contents({"x": array}, files=self.names)
+        return RawData({"x": array}, files=self.names)
 
-    def patches(self, scale: int = 1) -> Contents:
+    def patches(self, scale: int = 1) -> RawData:
         """`scale` is for targets that are so many times larger than their inputs."""
-        height, width = (side * scale for side in self.reading.patch or ())
+        height, width = (side * scale for side in self.read_options.patch or ())
         shapes = list(self.each(image_shape))
-        channels = self.reading.shape[2] if self.reading.shape else max(s[2] for s in shapes)
+        channels = (
+            self.read_options.shape[2] if self.read_options.shape else max(s[2] for s in shapes)
+        )
         for name, shape in zip(self.names, shapes, strict=True):
             if shape[0] < height or shape[1] < width:
                 raise InputError(f"{self.folder / name} is smaller than --patch {height}x{width}")
@@ -152,4 +156,4 @@ class Images:
         images = list(self.each(lambda path: read_image(path, channels)))
         patches = Patches(images, height, width, scale)
         files = [self.names[owner] for owner in patches.owners.tolist()]
-        return Contents({"x": patches}, files, patches.owners)
+        return RawData({"x": patches}, files, patches.owners)

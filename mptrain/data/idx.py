@@ -18,7 +18,7 @@ from mptrain.runtime.cpus import usable_memory
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 # Deflate cannot shrink anything by more than this.
-MOST_COMPRESSION = 1032
+MAX_COMPRESSION = 1032
 
 
 def is_idx(path: Path) -> bool:
@@ -43,7 +43,7 @@ def read_idx(path: Path) -> Array:
         try:
             shape, dtype = _header(stream, path)
             size = math.prod(shape) * dtype.itemsize
-            fits = size <= length * MOST_COMPRESSION if packed else size == length - file.tell()
+            fits = size <= length * MAX_COMPRESSION if packed else size == length - file.tell()
             if not fits:
                 raise _wrong_size(path, size)
 

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from mptrain.data import samples
 from mptrain.data.arrays import Array, spread, take
-from mptrain.data.dataset import Contents, Dataset
+from mptrain.data.dataset import Dataset, RawData
 from mptrain.data.degrade import Degraded, parse_degrade
-from mptrain.data.preparation import Label, Preparation, Reading, class_number
-from mptrain.data.sources import Source, is_photos, is_table, name_of, read_arrays, sheet_of
+from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions, class_number
+from mptrain.data.sources import Source, is_photos, is_table, name_of, raw_table_of, read_arrays
 from mptrain.data.tables.apply import apply_table, encoded
 from mptrain.data.tables.columns import Table
 from mptrain.data.tables.learn import learn_table
-from mptrain.data.tables.sheet import listed
+from mptrain.data.tables.raw import listed
 from mptrain.errors import InputError
 
 # Image to image, photographs with a longer side than this are cut into patches unasked.
@@ -27,69 +27,73 @@ PATCH_SIDE = 32
 log = logging.getLogger("mptrain")
 
 
-def load_dataset(source: Source, reading: Reading) -> Dataset:
+def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
     """Training data, from which the task, the shapes and the classes are learnt."""
     where = name_of(source)
-    if is_table(source, expected=bool(reading.target)):
-        _refuse(reading, "labels targets degrade shape patch", f"{where} is a table")
-        with sheet_of(source, [reading.target] if reading.target else []) as sheet:
-            contents = learn_table(sheet, reading)
+    if is_table(source, expected=bool(read_options.target)):
+        _refuse(read_options, "labels targets degrade shape patch", f"{where} is a table")
+        with raw_table_of(
+            source, [read_options.target] if read_options.target else []
+        ) as raw_table:
+            contents = learn_table(raw_table, read_options)
     else:
-        _refuse(reading, "target drop keep categorical", f"{where} is not a table")
-        reading = _with_patches(source, reading)
-        contents = read_arrays(source, _to_read(reading))
-    task = reading.task or samples.task_of(contents.arrays.get("y"))
-    reading = replace(reading, task=task)
+        _refuse(read_options, "target drop keep categorical", f"{where} is not a table")
+        read_options = _with_patches(source, read_options)
+        contents = read_arrays(source, _to_read(read_options))
+    task = read_options.task or samples.task_of(contents.arrays.get("y"))
+    read_options = replace(read_options, task=task)
     labels = {
         name: samples.classes_of(array, f"{name} in {where}")
-        for name, array in samples.required(contents, _to_read(reading), where).items()
+        for name, array in samples.required(contents, _to_read(read_options), where).items()
         if samples.is_labels(name, array, task)
     }
-    ready = _ready(contents, reading, labels, where)
+    ready = _ready(contents, read_options, labels, where)
     shapes: dict[str, Any] = {
         name: (1, 1, len(labels[name])) if name in labels else array.shape[1:]
         for name, array in ready.items()
     }
-    read = shapes.get("y" if reading.degrade else "x", ())
-    if reading.shape and not reading.patch and read != reading.shape:
+    read = shapes.get("y" if read_options.degrade else "x", ())
+    if read_options.shape and not read_options.patch and read != read_options.shape:
         raise InputError(f"the samples of {where} are {_text(read)}, unlike --shape")
     if len(sides := shapes.get("x", ())) == 3 and sides[0] in (1, 3) and sides[1] == sides[2] > 4:
         log.warning(f"{where} is read as N×H×W×C: if it is N×C×H×W, use transpose(0, 2, 3, 1)")
     positive = samples.positive_of(labels["y"], np.asarray(ready["y"])) if "y" in labels else None
-    if reading.positive is not None:
-        positive = class_number(labels.get("y", ()), reading.positive)
-    preparation = Preparation(
+    if read_options.positive is not None:
+        positive = class_number(labels.get("y", ()), read_options.positive)
+    preprocessing = Preprocessing(
         task=task,
         shapes=shapes,
         labels=labels,
-        fit=reading.fit,
-        patches=bool(reading.patch),
+        fit=read_options.fit,
+        patches=bool(read_options.patch),
         byte_arrays=tuple(name for name, array in ready.items() if array.dtype == np.uint8),
-        resized=bool(reading.shape) and is_photos(source),
-        degrade=reading.degrade,
+        resized=bool(read_options.shape) and is_photos(source),
+        degrade=read_options.degrade,
         table=contents.table,
         positive=positive,
     )
-    return Dataset(ready, preparation, contents.files, contents.groups)
+    return Dataset(ready, preprocessing, contents.files, contents.groups)
 
 
-def load_like(source: Source, record: Preparation, reading: Reading) -> Dataset:
-    """More data, prepared as the training data was. Of `reading`, it heeds `arrays` (by default
-    all that training had), where the targets are, `skip_bad`, and how a table is spelt."""
-    return _like(source, record, reading, any_size=False)
+def load_like(source: Source, record: Preprocessing, read_options: ReadOptions) -> Dataset:
+    """More data, prepared as the training data was. Of `read_options`, it heeds `arrays` (by
+    default all that training had), where the targets are, `skip_bad`, and how a table is spelt."""
+    return _like(source, record, read_options, any_size=False)
 
 
-def load_own_size(source: Source, record: Preparation, reading: Reading) -> Iterator[Dataset]:
+def load_own_size(
+    source: Source, record: Preprocessing, read_options: ReadOptions
+) -> Iterator[Dataset]:
     """As `load_like`, but images keep their height and width. Each part has those of one size."""
     if not is_photos(source):
-        yield _like(source, record, reading, any_size=True)
+        yield _like(source, record, read_options, any_size=True)
         return
     from mptrain.data import folders, pairs  # Loads Pillow.
 
-    own = _reading_like(record, reading)
+    own = _read_options_like(record, read_options)
     size = (own.shape or ())[:2]
     if not record.patches and all(each == size for each in folders.sizes_in(Path(source))):
-        yield load_like(source, record, reading)
+        yield load_like(source, record, read_options)
         return
     factor = parse_degrade(own.degrade).downscale if own.degrade else 1
     for contents in pairs.each_photo(Path(source), own):
@@ -99,23 +103,29 @@ def load_own_size(source: Source, record: Preparation, reading: Reading) -> Iter
         yield Dataset(_ready(contents, own, {}, str(source)), record, contents.files)
 
 
-def _like(source: Source, record: Preparation, reading: Reading, any_size: bool) -> Dataset:
-    where, reading, table = name_of(source), _reading_like(record, reading), record.table
+def _like(
+    source: Source, record: Preprocessing, read_options: ReadOptions, any_size: bool
+) -> Dataset:
+    where, read_options, table = (
+        name_of(source),
+        _read_options_like(record, read_options),
+        record.table,
+    )
     if is_table(source, expected=bool(table)):
         if not table:
             raise InputError(f"{where} is a table, but the model was not trained on one")
-        _refuse(reading, "labels targets", f"{where} is a table")
-        with sheet_of(source, [column.name for column in table.columns]) as sheet:
-            contents = apply_table(sheet, record, reading)
-    elif reading.id_column:
+        _refuse(read_options, "labels targets", f"{where} is a table")
+        with raw_table_of(source, [column.name for column in table.columns]) as raw_table:
+            contents = apply_table(raw_table, record, read_options)
+    elif read_options.id_column:
         raise InputError(f"--id names a column, but {where} is not a table")
     elif table and is_photos(source):
         raise InputError(f"{where} is not a table, and the model was trained on one")
     else:
-        contents = read_arrays(source, _to_read(reading))
+        contents = read_arrays(source, _to_read(read_options))
         if table and "x" in contents.arrays:
             contents.arrays["x"] = _from_values(contents.arrays["x"], table, where)
-    ready = _ready(contents, reading, record.labels, where)
+    ready = _ready(contents, read_options, record.labels, where)
     for name, array in ready.items():
         found, wanted = array.shape[1:], record.shapes[name]
         resizable = any_size and found[:2] != (1, 1) and found[2:] == wanted[2:]
@@ -133,49 +143,56 @@ def _like(source: Source, record: Preparation, reading: Reading, any_size: bool)
     return Dataset(ready, record, contents.files, contents.groups)
 
 
-def _reading_like(record: Preparation, reading: Reading) -> Reading:
-    arrays = reading.arrays or tuple(record.shapes)
-    if reading.targets and ("y" not in record.shapes or "y" in record.labels):
+def _read_options_like(record: Preprocessing, read_options: ReadOptions) -> ReadOptions:
+    arrays = read_options.arrays or tuple(record.shapes)
+    if read_options.targets and ("y" not in record.shapes or "y" in record.labels):
         raise InputError("--targets needs a model that was trained from image to image")
-    degrade = record.degrade if "y" in arrays and not reading.targets else None
+    degrade = record.degrade if "y" in arrays and not read_options.targets else None
     missing = record.table.missing if record.table else None
     shape = record.shapes.get("y" if degrade else "x")
     return replace(
-        reading,
+        read_options,
         task=record.task,
         arrays=arrays,
         shape=shape,
         fit=record.fit,
         patch=shape[:2] if shape and record.patches else None,
         degrade=degrade,
-        missing=",".join(filter(None, [missing, reading.missing])),
-        target_channels=record.shapes["y"][2] if reading.targets else None,
+        missing=",".join(filter(None, [missing, read_options.missing])),
+        target_channels=record.shapes["y"][2] if read_options.targets else None,
     )
 
 
-def _to_read(reading: Reading) -> Reading:
-    return reading.wanting(("x",)) if reading.degrade else reading
+def _to_read(read_options: ReadOptions) -> ReadOptions:
+    return read_options.wanting(("x",)) if read_options.degrade else read_options
 
 
 def _ready(
-    contents: Contents, reading: Reading, labels: Mapping[str, tuple[Label, ...]], where: str
+    contents: RawData,
+    read_options: ReadOptions,
+    labels: Mapping[str, tuple[Label, ...]],
+    where: str,
 ) -> dict[str, Array]:
-    ready = samples.converted(samples.required(contents, _to_read(reading), where), labels, where)
-    if reading.degrade:
-        return {"x": Degraded(ready["x"], parse_degrade(reading.degrade)), "y": ready["x"]}
+    ready = samples.converted(
+        samples.required(contents, _to_read(read_options), where), labels, where
+    )
+    if read_options.degrade:
+        return {"x": Degraded(ready["x"], parse_degrade(read_options.degrade)), "y": ready["x"]}
     return ready
 
 
-def _with_patches(source: Source, reading: Reading) -> Reading:
-    paired = reading.targets or reading.degrade
-    if reading.shape or reading.patch or not paired or not is_photos(source):
-        return reading
+def _with_patches(source: Source, read_options: ReadOptions) -> ReadOptions:
+    paired = read_options.targets or read_options.degrade
+    if read_options.shape or read_options.patch or not paired or not is_photos(source):
+        return read_options
     from mptrain.data.folders import sizes_in  # Loads Pillow.
 
     size = next(sizes_in(Path(source)), (0, 0))
-    side = PATCH_SIDE * (parse_degrade(reading.degrade).downscale if reading.degrade else 1)
+    side = PATCH_SIDE * (
+        parse_degrade(read_options.degrade).downscale if read_options.degrade else 1
+    )
     large = max(size) > LONGEST_WHOLE_SIDE and min(size) >= side
-    return replace(reading, patch=(side, side)) if large else reading
+    return replace(read_options, patch=(side, side)) if large else read_options
 
 
 def _from_values(array: Array, table: Table, where: str) -> np.ndarray:
@@ -193,8 +210,8 @@ def _from_values(array: Array, table: Table, where: str) -> np.ndarray:
     return encoded(table, list(values.T), where)
 
 
-def _refuse(reading: Reading, keys: str, why: str) -> None:
-    if key := next((key for key in keys.split() if getattr(reading, key)), None):
+def _refuse(read_options: ReadOptions, keys: str, why: str) -> None:
+    if key := next((key for key in keys.split() if getattr(read_options, key)), None):
         raise InputError(f"--{key} does not apply: {why}")
 
 

@@ -5,57 +5,63 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mptrain.data.dataset import Contents
+from mptrain.data.dataset import RawData
 from mptrain.data.folders import Images, listing
 from mptrain.data.images import image_shape, read_image
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
 
 
-def read_pairs(source: Path, reading: Reading) -> Contents:
-    inputs, targets, scale = _paired(source, reading)
-    channels = reading.target_channels or max(shape[2] for shape in targets.each(image_shape))
-    contents = inputs.patches() if reading.patch else inputs.whole(source)
+def read_pairs(source: Path, read_options: ReadOptions) -> RawData:
+    inputs, targets, scale = _paired(source, read_options)
+    channels = read_options.target_channels or max(shape[2] for shape in targets.each(image_shape))
+    contents = inputs.patches() if read_options.patch else inputs.whole(source)
     height, width = contents.arrays["x"].shape[1:3]
-    targets.reading = replace(targets.reading, shape=(height * scale, width * scale, channels))
-    paired = targets.patches(scale) if reading.patch else targets.whole(targets.folder)
+    targets.read_options = replace(
+        targets.read_options, shape=(height * scale, width * scale, channels)
+    )
+    paired = targets.patches(scale) if read_options.patch else targets.whole(targets.folder)
     contents.arrays["y"] = paired.arrays["x"]
     inputs.warn_of_skipped()
     return contents
 
 
-def each_photo(source: Path, reading: Reading) -> Iterator[Contents]:
-    """Each at its own size. Of `reading.shape`, only the channels count."""
-    assert reading.shape
-    channels, paired = reading.shape[2], {}
-    if reading.targets:
-        inputs, targets, _ = _paired(source, reading)
+def each_photo(source: Path, read_options: ReadOptions) -> Iterator[RawData]:
+    """Each at its own size. Of `read_options.shape`, only the channels count."""
+    assert read_options.shape
+    channels, paired = read_options.shape[2], {}
+    if read_options.targets:
+        inputs, targets, _ = _paired(source, read_options)
         paired = dict(zip(inputs.names, targets.names, strict=True))
     else:
-        inputs = Images(*listing(source), reading)
+        inputs = Images(*listing(source), read_options)
 
-    def read(path: str) -> Contents:
+    def read(path: str) -> RawData:
         name = path.removeprefix(f"{inputs.folder}/")
-        contents = Contents({"x": read_image(path, channels)[None]}, files=[name])
+        contents = RawData({"x": read_image(path, channels)[None]}, files=[name])
         if paired:
             target = f"{targets.folder}/{paired[name]}"
-            contents.arrays["y"] = read_image(target, reading.target_channels or channels)[None]
+            contents.arrays["y"] = read_image(target, read_options.target_channels or channels)[
+                None
+            ]
         return contents
 
     yield from inputs.each(read)
     inputs.warn_of_skipped()
 
 
-def _paired(source: Path, reading: Reading) -> tuple[Images, Images, int]:
+def _paired(source: Path, read_options: ReadOptions) -> tuple[Images, Images, int]:
     """The readable inputs, the target of each, and how many times larger all targets are."""
-    inputs = Images(*listing(source), reading)
-    folder, others = listing(Path(reading.targets or ""))
+    inputs = Images(*listing(source), read_options)
+    folder, others = listing(Path(read_options.targets or ""))
     by_stem: dict[str, list[str]] = {}
     for other in others:
         by_stem.setdefault(_stem(other), []).append(other)
     partners = {}
     for name in inputs.names:
-        found = others if Path(reading.targets or "").is_file() else by_stem.get(_stem(name), [])
+        found = (
+            others if Path(read_options.targets or "").is_file() else by_stem.get(_stem(name), [])
+        )
         if len(found) != 1 and name not in found:
             raise InputError(f"{folder} has {len(found) or 'no'} targets named like {name}")
         partners[f"{inputs.folder}/{name}"] = name if name in found else found[0]
@@ -63,7 +69,7 @@ def _paired(source: Path, reading: Reading) -> tuple[Images, Images, int]:
     def shapes(path: str) -> list[tuple[int, ...]]:
         pair = (path, f"{folder}/{partners[path]}")
         # Only decoding finds a truncated file, and its partner must go with it.
-        return [read_image(p, 1).shape if reading.skip_bad else image_shape(p) for p in pair]
+        return [read_image(p, 1).shape if read_options.skip_bad else image_shape(p) for p in pair]
 
     sizes = list(inputs.each(shapes))
     scale = max(1, sizes[0][1][0] // sizes[0][0][0])
@@ -74,7 +80,7 @@ def _paired(source: Path, reading: Reading) -> tuple[Images, Images, int]:
                 "targets must have their input's size, or the same whole multiple of it"
             )
     names = [partners[f"{inputs.folder}/{name}"] for name in inputs.names]
-    return inputs, Images(folder, names, replace(reading, skip_bad=False)), scale
+    return inputs, Images(folder, names, replace(read_options, skip_bad=False)), scale
 
 
 def _stem(name: str) -> str:

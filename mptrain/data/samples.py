@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from mptrain.data.arrays import Array, FileArray, LazyArray, pieces, take
-from mptrain.data.dataset import Contents
-from mptrain.data.preparation import MOST_CLASSES, Label, Reading, Task, check_sample
+from mptrain.data.dataset import RawData
+from mptrain.data.preprocessing import MAX_CLASSES, Label, ReadOptions, Task, check_sample
 from mptrain.errors import InputError
 
 AFFIRMING = ("1", "true", "t", "yes", "y", "positive")
@@ -26,10 +26,10 @@ def task_of(targets: Array | None) -> Task:
     return "autoencode" if targets is None else "classify" if is_labels("y", targets) else "regress"
 
 
-def required(contents: Contents, reading: Reading, where: str) -> dict[str, Array]:
+def required(contents: RawData, read_options: ReadOptions, where: str) -> dict[str, Array]:
     """The wanted arrays, once they are known to hold the same number of samples."""
     arrays: dict[str, Array] = {}
-    for name in reading.wanted:
+    for name in read_options.wanted:
         if (array := contents.arrays.get(name)) is None:
             hint = " (y, a subfolder for each class, --labels, --targets or --degrade)"
             raise InputError(f"{where} has no {'targets' + hint if name == 'y' else name}")
@@ -63,9 +63,9 @@ def _distinct(array: Array, what: str) -> tuple[list[Label], np.ndarray]:
 
 def classes_of(array: Array, what: str) -> tuple[Label, ...]:
     found = _distinct(array, what)[0]
-    if not 2 <= len(found) <= MOST_CLASSES:
+    if not 2 <= len(found) <= MAX_CLASSES:
         raise InputError(
-            f"{what} must have 2 to {MOST_CLASSES:,} classes, not {len(found):,}: "
+            f"{what} must have 2 to {MAX_CLASSES:,} classes, not {len(found):,}: "
             "--task says what to learn instead"
         )
     return tuple(found)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from mptrain.data.binary import cifar_files, read_cifar, read_raw
-from mptrain.data.dataset import Contents
+from mptrain.data.dataset import RawData
 from mptrain.data.idx import is_idx, labels_beside, read_idx
 from mptrain.data.numpy_files import read_npy, read_npz
-from mptrain.data.preparation import IMAGE_SUFFIXES, Reading
-from mptrain.data.tables.sheet import MemorySheet, Sheet
+from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
+from mptrain.data.tables.raw import MemoryTable, RawTable
 from mptrain.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
@@ -52,55 +52,61 @@ def is_table(source: Source, expected: bool) -> bool:
 
 
 @contextmanager
-def sheet_of(source: Source, wanted: Sequence[str]) -> Iterator[Sheet]:
+def raw_table_of(source: Source, wanted: Sequence[str]) -> Iterator[RawTable]:
     if path := path_of(source):
-        from mptrain.data.tables.files import open_sheet  # Loads duckdb.
+        from mptrain.data.tables.files import open_table  # Loads duckdb.
 
-        with open_sheet(path, wanted) as sheet:
-            yield sheet
+        with open_table(path, wanted) as raw_table:
+            yield raw_table
     else:
-        yield MemorySheet(source)
+        yield MemoryTable(source)
 
 
-def read_arrays(source: Source, reading: Reading) -> Contents:
+def read_arrays(source: Source, read_options: ReadOptions) -> RawData:
     """From any source but a table."""
-    if reading.targets and not is_photos(source):
+    if read_options.targets and not is_photos(source):
         raise InputError("--targets needs a folder of images as the data")
     path = path_of(source)
-    contents = _read_path(path, reading) if path else _given(source)
-    if reading.labels and "y" in reading.wanted:
-        path = Path(reading.labels)
+    contents = _read_path(path, read_options) if path else _given(source)
+    if read_options.labels and "y" in read_options.wanted:
+        path = Path(read_options.labels)
         labels = read_npy(path) if path.suffix.lower() == ".npy" else read_idx(path)
         contents.arrays["y"] = labels
     return contents
 
 
-def _given(source: Source) -> Contents:
+def _given(source: Source) -> RawData:
     if isinstance(source, tuple) and len(source) > 2:
         raise InputError(f"the data is a tuple of {len(source)}: give an array, or a pair (x, y)")
     if not isinstance(source, Mapping):
         source = dict(zip("xy", source if isinstance(source, tuple) else (source,), strict=False))
     try:
-        return Contents({k: np.asarray(v) for k, v in source.items() if v is not None})
+        return RawData({k: np.asarray(v) for k, v in source.items() if v is not None})
     except (ValueError, TypeError) as error:
         raise InputError(f"the data is not a regular array: {error}") from None
 
 
-def _read_path(path: Path, reading: Reading) -> Contents:
+def _read_path(path: Path, read_options: ReadOptions) -> RawData:
     suffix = path.suffix.lower()
-    if files := cifar_files(path, reading.shape):
+    if files := cifar_files(path, read_options.shape):
         return read_cifar(path, files)
     if is_photos(path):
         from mptrain.data import folders, pairs  # Loads Pillow.
 
-        return (pairs.read_pairs if reading.targets else folders.read_folder)(path, reading)
+        return (pairs.read_pairs if read_options.targets else folders.read_folder)(
+            path, read_options
+        )
     if suffix == ".npz":
-        return Contents(read_npz(path, reading.wanted))
+        return RawData(read_npz(path, read_options.wanted))
     if suffix == ".npy":
-        return Contents({"x": read_npy(path)})
+        return RawData({"x": read_npy(path)})
     if is_idx(path):
         arrays = {"x": read_idx(path)}
-        if "y" in reading.wanted and not reading.labels and (labels := labels_beside(path)):
+        if (
+            "y" in read_options.wanted
+            and not read_options.labels
+            and (labels := labels_beside(path))
+        ):
             arrays["y"] = read_idx(labels)
-        return Contents(arrays)
-    return read_raw(path, reading.shape)
+        return RawData(arrays)
+    return read_raw(path, read_options.shape)

@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mptrain.net.draws import CENTRE, View
 from mptrain.net.optimizer import Optimizer
+from mptrain.net.rng import CENTRE, EvalCrop
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainConfig:
     """How an engine trains. An update follows the mean loss of up to `accumulate` minibatches."""
 
     optimizer: Optimizer = field(default_factory=Optimizer)
@@ -35,7 +35,7 @@ class Samples(NamedTuple):
     rows: np.ndarray
 
 
-class Plan(NamedTuple):
+class UpdatePlan(NamedTuple):
     """How samples are cut into updates. An engine cuts each update into minibatches."""
 
     counts: np.ndarray  # Samples in each update, at most batch_size · accumulate.
@@ -45,7 +45,7 @@ class Plan(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Float32, one for each sample done: the network's loss and its main cost's error."""
+    """Float32, one for each sample done: the network's loss and its main loss's error."""
 
     losses: np.ndarray
     errors: np.ndarray
@@ -66,33 +66,35 @@ class State:
 
 
 # Told the scores so far, about ten times a second; returns True to stop after a whole update.
-Watch = Callable[[Scores], bool]
+ProgressCallback = Callable[[Scores], bool]
 
 
 class Engine(Protocol):
-    """Made from a `Graph` and a `Recipe`; call `set_state` before anything else.
+    """Made from a `Graph` and a `TrainConfig`; call `set_state` before anything else.
 
     Cutting the samples into several calls, between updates, changes no bit of the result.
     """
 
-    def train(self, samples: Samples, plan: Plan, watch: Watch | None = None) -> Scores:
+    def train(
+        self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
+    ) -> Scores:
         """Scores are from before each sample's own update. There are fewer of them than samples
-        if `watch` asked to stop, or soon after a loss that is not finite."""
+        if `on_progress` asked to stop, or soon after a loss that is not finite."""
 
     def infer(
         self,
         samples: Samples,
         outputs: Sequence[str] = (),
         scored: bool = True,
-        view: View = CENTRE,
-        watch: Watch | None = None,
+        eval_crop: EvalCrop = CENTRE,
+        on_progress: ProgressCallback | None = None,
     ) -> Inference:
         """Run forward as in evaluation. Unless `scored`, only the arrays that `outputs` depend on
-        are needed. If `watch` asks to stop, the result may cover only the first samples."""
+        are needed. If `on_progress` asks to stop, the result may cover only the first samples."""
 
     def get_state(self) -> State: ...
 
     def set_state(self, state: State) -> None: ...
 
     def close(self) -> None:
-        """Free what the engine made. A team that it was given is left running."""
+        """Free what the engine made. A pool that it was given is left running."""

@@ -5,29 +5,39 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mptrain.engines.engine import Engine, Inference, Plan, Samples, Scores, State, Watch
-from mptrain.net.draws import CENTRE, View
+from mptrain.engines.engine import (
+    Engine,
+    Inference,
+    ProgressCallback,
+    Samples,
+    Scores,
+    State,
+    UpdatePlan,
+)
+from mptrain.net.rng import CENTRE, EvalCrop
 from mptrain.runtime.ranks import Ranks
 
-WATCH_SECONDS = 0.1
+PROGRESS_SECONDS = 0.1
 
 
 class _Wrapper:
     def __init__(self, engine: Engine, ranks: Ranks) -> None:
         self.engine, self.ranks = engine, ranks
 
-    def train(self, samples: Samples, plan: Plan, watch: Watch | None = None) -> Scores:
-        return self.engine.train(samples, plan, watch)
+    def train(
+        self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
+    ) -> Scores:
+        return self.engine.train(samples, plan, on_progress)
 
     def infer(
         self,
         samples: Samples,
         outputs: Sequence[str] = (),
         scored: bool = True,
-        view: View = CENTRE,
-        watch: Watch | None = None,
+        eval_crop: EvalCrop = CENTRE,
+        on_progress: ProgressCallback | None = None,
     ) -> Inference:
-        return self.engine.infer(samples, outputs, scored, view, watch)
+        return self.engine.infer(samples, outputs, scored, eval_crop, on_progress)
 
     def get_state(self) -> State:
         return self.engine.get_state()
@@ -50,12 +60,16 @@ class SharedInference(_Wrapper):
         samples: Samples,
         outputs: Sequence[str] = (),
         scored: bool = True,
-        view: View = CENTRE,
-        watch: Watch | None = None,
+        eval_crop: EvalCrop = CENTRE,
+        on_progress: ProgressCallback | None = None,
     ) -> Inference:
         stretches = np.array_split(samples.rows, self.ranks.size)
         own = samples._replace(rows=stretches[self.ranks.rank])
-        done = self.engine.infer(own, outputs, scored, view, watch) if len(own.rows) else None
+        done = (
+            self.engine.infer(own, outputs, scored, eval_crop, on_progress)
+            if len(own.rows)
+            else None
+        )
         parts = []
         for rows, part in zip(stretches, self.ranks.gather(done), strict=True):
             if part is not None:
@@ -68,7 +82,7 @@ class SharedInference(_Wrapper):
         )
 
 
-class Averaging(_Wrapper):
+class LocalSGD(_Wrapper):
     """Each rank takes steps on its share of each update's samples. The weights are averaged after
     `every` updates and at the end of a call; the optimiser's state stays each rank's own.
 
@@ -79,21 +93,23 @@ class Averaging(_Wrapper):
         super().__init__(engine, ranks)
         self.every = every
 
-    def train(self, samples: Samples, plan: Plan, watch: Watch | None = None) -> Scores:
+    def train(
+        self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
+    ) -> Scores:
         bounds = np.append(0, np.cumsum(plan.counts))
         scores, done = np.zeros((2, len(samples.rows)), np.float32), 0
-        common, watched = self.get_state().tensors, time.monotonic()
+        common, reported = self.get_state().tensors, time.monotonic()
         for first in range(0, len(plan.counts), self.every):
             updates = slice(first, first + self.every)
             start, done = done, int(bounds[min(updates.stop, len(plan.counts))])
-            part = Plan(
+            part = UpdatePlan(
                 plan.counts[updates], plan.rates[updates], plan.position + start, plan.momentum
             )
             found, share = self._step(samples._replace(rows=samples.rows[start:done]), part)
             common = self._average(common, share)
             stop = False
-            if watch and time.monotonic() - watched >= WATCH_SECONDS:
-                stop, watched = watch(Scores(*scores[:, :start])), time.monotonic()
+            if on_progress and time.monotonic() - reported >= PROGRESS_SECONDS:
+                stop, reported = on_progress(Scores(*scores[:, :start])), time.monotonic()
             # One message carries the scores and the votes to stop.
             message = np.append(found, np.float32(stop))
             self.ranks.sum(message)
@@ -102,7 +118,7 @@ class Averaging(_Wrapper):
                 break
         return Scores(*scores[:, :done])
 
-    def _step(self, samples: Samples, plan: Plan) -> tuple[np.ndarray, float]:
+    def _step(self, samples: Samples, plan: UpdatePlan) -> tuple[np.ndarray, float]:
         """Train on this rank's samples. Returns scores, with zeros for others', and its share."""
         count = len(samples.rows)
         # Dealing them out in turn keeps all ranks at work, even with one sample to an update.
@@ -113,7 +129,7 @@ class Averaging(_Wrapper):
             counts = np.diff(np.searchsorted(own, np.cumsum(plan.counts)), prepend=0)
             # No two ranks may use one position, or they would draw the same dropout and crops.
             position = plan.position + int((owners < self.ranks.rank).sum())
-            mine = Plan(counts[counts > 0], plan.rates[counts > 0], position, plan.momentum)
+            mine = UpdatePlan(counts[counts > 0], plan.rates[counts > 0], position, plan.momentum)
             found = np.array(self.engine.train(samples._replace(rows=samples.rows[own]), mine))
             scores[:, own] = np.nan  # An engine stops early only once it has diverged.
             scores[:, own[: found.shape[1]]] = found

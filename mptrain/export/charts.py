@@ -15,8 +15,8 @@ from mptrain.errors import InputError
 from mptrain.export.figures import panels, short
 from mptrain.export.records import Records
 
-MOST_NAMED = 10  # As many as there are colours; other runs are grey.
-MOST_TICKS = 12
+MAX_NAMED = 10  # As many as there are colours; other runs are grey.
+MAX_TICKS = 12
 # Values that differ by this factor get a logarithmic axis.
 LOG_RANGE = 20
 # The first of a job's results in results.csv, for train and for online; varied keys come before.
@@ -40,7 +40,7 @@ def curves(runs: Mapping[str, Records]) -> Figure:
         errors = runs[name].numbers("val_error" if runs[name].has("val_error") else "train_error")
         return np.nan_to_num(errors, nan=np.inf).min()
 
-    named = list(runs) if len(runs) <= MOST_NAMED else sorted(runs, key=lowest)[:MOST_NAMED]
+    named = list(runs) if len(runs) <= MAX_NAMED else sorted(runs, key=lowest)[:MAX_NAMED]
     colours = dict(zip(named, matplotlib.color_sequences["tab10"], strict=False))
     validated = any(run.has("val_error") for run in runs.values())
     styles = {"val": "-", "train": "--"} if validated else {"train": "-"}
@@ -76,7 +76,7 @@ def _places(axes: Axes, results: Records, key: str, jobs: np.ndarray) -> np.ndar
     with contextlib.suppress(InputError):
         if np.isfinite(numbers := results.numbers(key, jobs)).all():
             _scale(axes, "x", places := numbers)
-            if len(set(places)) > MOST_TICKS:
+            if len(set(places)) > MAX_TICKS:
                 return places
     ticks = dict(zip(places, (short(cell or "default", 28) for cell in cells), strict=True))
     slanted: dict = {"rotation": 30, "ha": "right"} if sum(map(len, ticks.values())) > 30 else {}

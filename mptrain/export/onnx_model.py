@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
-from mptrain.data.tables.columns import MOST_DEVIATIONS, Table
+from mptrain.data.tables.columns import MAX_DEVIATIONS, Table
 from mptrain.errors import InputError
 from mptrain.export.nodes import Nodes
 from mptrain.export.operators import OPERATORS, Site
@@ -18,7 +18,7 @@ from mptrain.version import VERSION
 # The first operator set that can compare text, and the file format of its time.
 OPSET, IR_VERSION = 19, 9
 FORMAT = 1  # Of what mptrain adds: the names and shapes of the ends, and the metadata.
-MOST_BYTES = 2**31 - 2**24  # Protocol buffers stop at 2 GiB.
+MAX_BYTES = 2**31 - 2**24  # Protocol buffers stop at 2 GiB.
 
 
 def _sides(shape: Shape) -> list[int]:
@@ -46,7 +46,7 @@ def _encode(add: Nodes, table: Table, x: str) -> str:
     missing = add("IsNaN", values)
     means, deviations = np.array([(column.mean, column.deviation) for column in table.columns]).T
     standard = add("Cast", add("Div", add("Sub", values, means), deviations), to=TensorProto.FLOAT)
-    standard = add("Clip", add("Where", missing, 0.0, standard), -MOST_DEVIATIONS, MOST_DEVIATIONS)
+    standard = add("Clip", add("Where", missing, 0.0, standard), -MAX_DEVIATIONS, MAX_DEVIATIONS)
     count, parts = len(table.columns), [standard, add("Cast", missing, to=TensorProto.FLOAT)]
     picks: list[int] = []
     categories: list[tuple[int, int]] = []
@@ -66,7 +66,7 @@ def _encode(add: Nodes, table: Table, x: str) -> str:
 
 def _enter(add: Nodes, model: Model, array: str, dtype: str | None) -> tuple[ValueInfoProto, str]:
     """An input of the graph, and its values as a data layer first sees them."""
-    record, shape = model.preparation, Shape(*model.preparation.shapes[array])
+    record, shape = model.preprocessing, Shape(*model.preprocessing.shapes[array])
     if labels := record.labels.get(array):
         known = np.array(labels, object if isinstance(labels[0], str) else np.int64)
         end = _end(array, known.dtype, [])
@@ -89,13 +89,13 @@ def _enter(add: Nodes, model: Model, array: str, dtype: str | None) -> tuple[Val
 def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) -> ModelProto:
     """The predictions, or a layer's values. `dtype` is the inputs'; by default, training's."""
     graph, add, last = model.graph, Nodes(), layer or model.graph.output
-    if last not in graph.layers or last in graph.costs:
-        names = ", ".join(name for name in graph.layers if name not in graph.costs)
+    if last not in graph.layers or last in graph.loss_layers:
+        names = ", ".join(name for name in graph.layers if name not in graph.loss_layers)
         raise InputError(f"the model has no layer {layer!r} with values, only: {names}")
     needed = graph.needed_for([last])
-    used = {tensor for name in needed for tensor in graph.uses[name].values()}
-    if (size := sum(model.tensors[tensor].nbytes for tensor in used)) > MOST_BYTES:
-        raise InputError(f"the weights have {size:,} bytes, and an ONNX file holds {MOST_BYTES:,}")
+    used = {tensor for name in needed for tensor in graph.tensor_names[name].values()}
+    if (size := sum(model.tensors[tensor].nbytes for tensor in used)) > MAX_BYTES:
+        raise InputError(f"the weights have {size:,} bytes, and an ONNX file holds {MAX_BYTES:,}")
     ends, entered = {}, {}
     values: dict[str, str] = {}
     for array in model.arrays_for(last):
@@ -103,7 +103,9 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
         ends[array], entered[array] = _enter(add, model, array, dtype)
     for name in needed:
         each, add.scope = graph.layers[name], name
-        own = {part: add.constant(model.tensors[t], t) for part, t in graph.uses[name].items()}
+        own = {
+            part: add.constant(model.tensors[t], t) for part, t in graph.tensor_names[name].items()
+        }
         inputs = (
             [entered[each.array]] if isinstance(each, Data) else [values[s] for s in each.inputs]
         )
@@ -132,10 +134,10 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
         producer_name="mptrain",
         producer_version=VERSION,
     )
-    facts: dict[str, object] = {"format": FORMAT, "task": model.preparation.task}
+    facts: dict[str, object] = {"format": FORMAT, "task": model.preprocessing.task}
     if model.classes and not layer:
         facts["classes"] = model.classes
-    if table := model.preparation.table:
+    if table := model.preprocessing.table:
         keys = ("name", "kind", "categories")
         facts["columns"] = [{k: getattr(column, k) for k in keys} for column in table.columns]
     helper.set_model_props(exported, {"mptrain": json.dumps(facts)})

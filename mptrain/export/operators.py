@@ -8,13 +8,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mptrain.export.nodes import Nodes
-from mptrain.net.draws import CENTRE
 from mptrain.net.layers.base import Shape
 from mptrain.net.layers.data import Data
 from mptrain.net.layers.join import Add
 from mptrain.net.layers.normalize import BatchNorm, Lrn
 from mptrain.net.layers.spatial import Crop, Pool, Resize
 from mptrain.net.layers.weighted import Conv, Deconv, Dense, Local, Weighted, weight_name
+from mptrain.net.rng import CENTRE
 
 
 class Site(NamedTuple):

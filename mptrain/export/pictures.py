@@ -12,10 +12,10 @@ from mptrain.export.figures import panels, short
 from mptrain.net.layers.weighted import Weighted
 from mptrain.net.model import Model
 
-MOST_FILTERS = 256
-MOST_CLASSES = 40
-MOST_COUNTED = 20  # With more classes, cells are too small for their numbers.
-MOST_NAMED_INPUTS = 60
+MAX_FILTERS = 256
+MAX_CLASSES = 40
+MAX_COUNTED = 20  # With more classes, cells are too small for their numbers.
+MAX_NAMED_INPUTS = 60
 
 
 def _show(axes: Axes, image: np.ndarray) -> None:
@@ -36,14 +36,14 @@ def filters(model: Model) -> Figure:
         raise InputError("the model has no layer with filters")
     name = weighted[0]
     kind, (height, width, channels) = graph.layers[name].kind, graph.input_shapes(name)[0]
-    weights = model.tensors[graph.uses[name]["weight"]]
+    weights = model.tensors[graph.tensor_names[name]["weight"]]
     if kind == "dense":
         weights = weights.reshape(-1, channels, height, width)
     elif kind == "deconv":
         weights = weights.swapaxes(0, 1)
     elif kind == "local":
         weights = weights[len(weights) // 2, weights.shape[1] // 2]
-    units, tiles = len(weights), weights[:MOST_FILTERS].transpose(0, 2, 3, 1)
+    units, tiles = len(weights), weights[:MAX_FILTERS].transpose(0, 2, 3, 1)
     figure, (axes,) = panels(1, 1, 8, 7)
     part = f"the first {len(tiles)} of " * (units > len(tiles))
     axes.set_title(f"{name}: the weights of {part}{units} units")
@@ -68,8 +68,8 @@ def filters(model: Model) -> Figure:
 
 
 def _name_inputs(axes: Axes, model: Model, count: int) -> None:
-    table = model.preparation.table
-    if table and table.width == count <= MOST_NAMED_INPUTS:
+    table = model.preprocessing.table
+    if table and table.width == count <= MAX_NAMED_INPUTS:
         names = []
         for column in table.columns:
             own = [f"{column.name}: {category}" for category in column.categories]
@@ -82,17 +82,17 @@ def confusion(classes: Sequence[object], truths: np.ndarray, guesses: np.ndarray
     """From each sample's class numbers. Of many classes, those in the most mistakes are shown."""
     wrong = truths != guesses
     involved = np.bincount(np.append(truths[wrong], guesses[wrong]), minlength=len(classes))
-    shown = np.sort(np.argsort(-involved, kind="stable")[:MOST_CLASSES])
+    shown = np.sort(np.argsort(-involved, kind="stable")[:MAX_CLASSES])
     cells = np.array([np.bincount(guesses[truths == n], None, len(classes))[shown] for n in shown])
     shares = cells / np.bincount(truths, None, len(classes))[shown, None].clip(1)
-    side = 4 + 0.3 * min(len(shown), MOST_COUNTED)
+    side = 4 + 0.3 * min(len(shown), MAX_COUNTED)
     figure, (axes,) = panels(1, 1, side + 1, side)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, shrink=0.7, label="share of the true class")
     names = [short(classes[place]) for place in shown]
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(shown)), names)
-    for row, column in np.argwhere(cells) if len(shown) <= MOST_COUNTED else ():
+    for row, column in np.argwhere(cells) if len(shown) <= MAX_COUNTED else ():
         colour = "white" if shares[row, column] > 0.55 else "black"
         axes.text(column, row, cells[row, column], color=colour, ha="center", va="center", size=8)
     part = f"; {len(shown)} of {len(classes):,} classes" * (len(shown) < len(classes))

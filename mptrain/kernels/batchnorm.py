@@ -1,6 +1,6 @@
 """Batch normalisation: sums for each sample, float64 totals in sample order, then a line.
 
-`sums` has two rows of `channels` values for each sample. `line` has the rows below, each
+`sums` has two rows of `channels` values for each sample. `coefficients` has the rows below, each
 `channels` long. Tables give the offsets of one sample's pixels.
 """
 
@@ -12,7 +12,7 @@ from mptrain.kernels.vector import fma, load, splat, store_first
 from mptrain.runtime.jit import Doubles, Floats, Ints, given, kernel
 from mptrain.runtime.target import LANES
 
-MEAN, INVERSE_DEVIATION, SLOPE, BACK_SLOPE, BACK_OFFSET = range(5)
+MEAN, INVERSE_DEVIATION, SCALE, BACK_SCALE, BACK_OFFSET = range(5)
 
 
 @kernel
@@ -57,12 +57,12 @@ def total_moments(
 
 
 @kernel
-def fit_line(
+def compute_scale(
     totals: Doubles,
     running_mean: Floats,
     running_var: Floats,
     weight: Floats,
-    line: Floats,
+    coefficients: Floats,
     pixels: int,
     channels: int,
     eps: float,
@@ -80,18 +80,18 @@ def fit_line(
             running_mean[channel] += average_rate * (mean - running_mean[channel])
             running_var[channel] += average_rate * (unbiased - running_var[channel])
         inverse = 1.0 / math.sqrt(variance + eps)
-        line[MEAN * channels + channel] = mean
-        line[INVERSE_DEVIATION * channels + channel] = inverse
-        line[SLOPE * channels + channel] = inverse * weight[channel]
+        coefficients[MEAN * channels + channel] = mean
+        coefficients[INVERSE_DEVIATION * channels + channel] = inverse
+        coefficients[SCALE * channels + channel] = inverse * weight[channel]
 
 
 @kernel
-def apply_line(
+def normalize(
     x: Floats,
     x_at: Ints,
     y: Floats,
     y_at: Ints,
-    line: Floats,
+    coefficients: Floats,
     bias: Floats,
     pixels: int,
     channels: int,
@@ -100,10 +100,13 @@ def apply_line(
     """Here the tables cover all samples."""
     floor = splat(0.0 if relu else -math.inf)
     for at in range(0, channels, LANES):
-        mean, slope = load(line + MEAN * channels + at), load(line + SLOPE * channels + at)
+        mean, scale = (
+            load(coefficients + MEAN * channels + at),
+            load(coefficients + SCALE * channels + at),
+        )
         offset = load(bias + at)
         for pixel in range(pixels):
-            value = fma(load(x + x_at[pixel] + at) - mean, slope, offset)
+            value = fma(load(x + x_at[pixel] + at) - mean, scale, offset)
             store_first(y + y_at[pixel] + at, at_least(value, floor), channels - at)
 
 
@@ -115,7 +118,7 @@ def gradient_sums(
     dy: Floats,
     dy_stride: int,
     dy_at: Ints,
-    line: Floats,
+    coefficients: Floats,
     sums: Floats,
     sums_stride: int,
     samples: int,
@@ -126,13 +129,13 @@ def gradient_sums(
     for sample in range(samples):
         for at in range(0, channels, LANES):
             source, gradients = x + sample * x_stride + at, dy + sample * dy_stride + at
-            mean = load(line + MEAN * channels + at)
+            mean = load(coefficients + MEAN * channels + at)
             plain, weighted = splat(0.0), splat(0.0)
             for pixel in range(pixels):
                 gradient = load(gradients + dy_at[pixel])
                 plain += gradient
                 weighted = fma(gradient, load(source + x_at[pixel]) - mean, weighted)
-            weighted *= load(line + INVERSE_DEVIATION * channels + at)
+            weighted *= load(coefficients + INVERSE_DEVIATION * channels + at)
             store_first(sums + sample * sums_stride + at, plain, channels - at)
             store_first(sums + sample * sums_stride + channels + at, weighted, channels - at)
 
@@ -160,18 +163,20 @@ def total_gradients(
 
 
 @kernel
-def fit_back_line(totals: Doubles, line: Floats, pixels: int, channels: int, step: Doubles) -> None:
+def compute_backward_scale(
+    totals: Doubles, coefficients: Floats, pixels: int, channels: int, step: Doubles
+) -> None:
     """The gradient that reaches the input through the minibatch's mean and variance."""
     count = step[SAMPLES] * pixels
     for channel in range(channels):
-        share = -line[SLOPE * channels + channel] / count if count > 1 else 0.0
-        inverse = line[INVERSE_DEVIATION * channels + channel]
-        line[BACK_OFFSET * channels + channel] = share * totals[channel]
-        line[BACK_SLOPE * channels + channel] = share * inverse * totals[channels + channel]
+        share = -coefficients[SCALE * channels + channel] / count if count > 1 else 0.0
+        inverse = coefficients[INVERSE_DEVIATION * channels + channel]
+        coefficients[BACK_OFFSET * channels + channel] = share * totals[channel]
+        coefficients[BACK_SCALE * channels + channel] = share * inverse * totals[channels + channel]
 
 
 @kernel
-def apply_back_line(
+def normalize_backward(
     x: Floats,
     x_stride: int,
     x_at: Ints,
@@ -181,7 +186,7 @@ def apply_back_line(
     dx: Floats,
     dx_stride: int,
     dx_at: Ints,
-    line: Floats,
+    coefficients: Floats,
     first: int,
     samples: int,
     pixels: int,
@@ -193,10 +198,13 @@ def apply_back_line(
         for at in range(0, channels, LANES):
             source, gradients = x + sample * x_stride + at, dy + sample * dy_stride + at
             target = dx + sample * dx_stride + at
-            mean, slope = load(line + MEAN * channels + at), load(line + SLOPE * channels + at)
-            back_slope = load(line + BACK_SLOPE * channels + at) * live
-            back_offset = load(line + BACK_OFFSET * channels + at) * live
+            mean, scale = (
+                load(coefficients + MEAN * channels + at),
+                load(coefficients + SCALE * channels + at),
+            )
+            back_scale = load(coefficients + BACK_SCALE * channels + at) * live
+            back_offset = load(coefficients + BACK_OFFSET * channels + at) * live
             for pixel in range(pixels):
-                value = fma(load(source + x_at[pixel]) - mean, back_slope, back_offset)
-                value = fma(load(gradients + dy_at[pixel]), slope, value)
+                value = fma(load(source + x_at[pixel]) - mean, back_scale, back_offset)
+                value = fma(load(gradients + dy_at[pixel]), scale, value)
                 store_first(target + dx_at[pixel], value, channels - at)

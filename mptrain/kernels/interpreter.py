@@ -20,7 +20,7 @@ from mptrain.kernels.contract import (
     STEP_WORDS,
     STOP,
 )
-from mptrain.runtime.barrier import load_acquire, meet, store_release
+from mptrain.runtime.barrier import barrier_wait, load_acquire, store_release
 from mptrain.runtime.jit import Doubles, Longs, call_llvm, given, instruction, kernel
 from mptrain.runtime.target import X86
 
@@ -109,7 +109,7 @@ def run(
                 _swap_float_mode(mode)
                 return op[2]
             if op[0] == BARRIER:
-                meet(barrier, tid, active)
+                barrier_wait(barrier, tid, active)
             elif _call(bases[op[0]], op + OP_HEADER, bases):
                 break
             if given(timers):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from mptrain.kernels.contract import RATE, TILE_ROWS, TILE_VECTORS
 from mptrain.kernels.tile import (
-    gate_tile,
     load_tile,
+    mask_tile,
     multiply_add,
     rectify,
     repeat_row,
@@ -19,7 +19,7 @@ from mptrain.kernels.vector import splat
 from mptrain.runtime.jit import Doubles, Floats, Ints, Longs, given, inline, kernel, prefetch
 from mptrain.runtime.target import LANES
 
-Operands = tuple  # What `multiply` hands to its tiles.
+Operands = tuple  # What `gemm` hands to its tiles.
 PANEL = TILE_VECTORS * LANES
 
 
@@ -29,12 +29,12 @@ def _tiles(height: int, vectors: int) -> Callable[[int, int, Operands], None]:
     @inline
     def run(row: int, end: int, operands: Operands) -> None:
         a, a_rows, a_steps, b, b_steps, depth, c, c_rows, columns, start, finish, fetch = operands
-        resume, bias = start
-        relu, gated, gate, gate_rows, descend, factor = finish
+        accumulate, bias = start
+        relu, masked, relu_mask, mask_rows, descend, factor = finish
         ahead, ahead_step = fetch
         while row < end:
             tile = zero_tile(height, vectors)
-            if resume:
+            if accumulate:
                 tile = load_tile(tile, tile_rows(tile, c, c_rows + row, end - row))
             elif given(bias):
                 tile = repeat_row(tile, bias)
@@ -47,8 +47,8 @@ def _tiles(height: int, vectors: int) -> Callable[[int, int, Operands], None]:
             targets = tile_rows(tile, c, c_rows + row, end - row)
             if relu:
                 tile = rectify(tile, splat(0.0))
-            if gated:
-                tile = gate_tile(tile, tile_rows(tile, gate, gate_rows + row, end - row))
+            if masked:
+                tile = mask_tile(tile, tile_rows(tile, relu_mask, mask_rows + row, end - row))
             if descend:
                 tile = scale_onto(tile, targets, splat(factor))
             store_tile(tile, targets, columns)
@@ -91,7 +91,7 @@ _any_panel = _panel(TILE_VECTORS)
 
 
 @kernel
-def multiply(
+def gemm(
     a: Floats,
     a_rows: Ints,
     a_steps: Ints,
@@ -103,11 +103,11 @@ def multiply(
     depth: int,
     columns: int,
     block: int,
-    resume: int,
+    accumulate: int,
     bias: Floats,
     relu: int,
-    gate: Floats,
-    gate_rows: Ints,
+    relu_mask: Floats,
+    mask_rows: Ints,
     step: Doubles,
     lr_scale: float,
     depth_count: Longs,
@@ -119,8 +119,8 @@ def multiply(
     Each sum runs in the order of k, whatever the tile or the `block` of steps that is kept in
     cache, so rows and columns can be cut anywhere without changing a bit.
 
-    A sum starts from c if `resume`, else from `bias`. Then come `relu`, and zeros where `gate`
-    is not positive. With a `step`, c is weights and takes a step of SGD against the sums.
+    A sum starts from c if `accumulate`, else from `bias`. Then come `relu`, and zeros where
+    `relu_mask` is not positive. With a `step`, c is weights and takes a step of SGD on the sums.
     `depth_count` overrides a depth that is known only while running. The memory at `ahead` is
     fetched meanwhile, `ahead_step` values for each step of a tile.
     """
@@ -130,8 +130,15 @@ def multiply(
     while True:
         last = first + block >= depth or given(step)
         size = depth - first if last else block
-        start = resume != 0 or first > 0, bias
-        finish = last and relu != 0, last and given(gate), gate, gate_rows, given(step), factor
+        start = accumulate != 0 or first > 0, bias
+        finish = (
+            last and relu != 0,
+            last and given(relu_mask),
+            relu_mask,
+            mask_rows,
+            given(step),
+            factor,
+        )
         steps = a, a_rows, a_steps + first, b, b_steps + first, size
         fetch = ahead + first * PANEL, ahead_step
         _any_panel(rows, columns, (*steps, c, c_rows, columns, start, finish, fetch))

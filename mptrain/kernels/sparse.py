@@ -118,7 +118,7 @@ _any_pass = _pass(SPARSE_VECTORS)
 
 
 @kernel
-def multiply(
+def gemm(
     values: Floats,
     steps: Ints,
     starts: Ints,

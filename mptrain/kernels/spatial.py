@@ -22,21 +22,21 @@ def mix(
     samples: int,
     pixels: int,
     channels: int,
-    gate: Floats,
-    gate_stride: int,
-    gate_at: Ints,
+    relu_mask: Floats,
+    mask_stride: int,
+    mask_at: Ints,
 ) -> None:
-    """Each output pixel is a weighted sum of input pixels; zero where `gate` is not positive."""
+    """Each output pixel is a weighted sum of input pixels; 0 where `relu_mask` is not positive."""
     for sample in range(samples):
         for at in range(0, channels, LANES):
             source, target = x + sample * x_stride + at, y + sample * y_stride + at
-            gates = gate + sample * gate_stride + at
+            relu_masks = relu_mask + sample * mask_stride + at
             for pixel in range(pixels):
                 sums = splat(0.0)
                 for entry in range(starts[pixel], starts[pixel + 1]):
                     sums = fma(load(source + sources[entry]), weights[entry], sums)
-                if given(gate):
-                    sums = where(load(gates + gate_at[pixel]) > 0.0, sums, 0.0)
+                if given(relu_mask):
+                    sums = where(load(relu_masks + mask_at[pixel]) > 0.0, sums, 0.0)
                 store_first(target + y_at[pixel], sums, channels - at)
 
 
@@ -55,11 +55,11 @@ def max_pool(
     channels: int,
     winners: Floats,
     winners_stride: int,
-    gated: int,
+    masked: int,
 ) -> None:
     """`winners`, with no border, gets the number of each window's first largest entry.
 
-    If `gated`, a window with nothing positive has no winner, and gets −1.
+    If `masked`, a window with nothing positive has no winner, and gets −1.
     """
     for sample in range(samples):
         for at in range(0, channels, LANES):
@@ -74,7 +74,7 @@ def max_pool(
                     best = where(best > value, best, value)
                 store_first(target + y_at[pixel], best, channels - at)
                 if given(winners):
-                    winner = where(best > 0.0, winner, -1.0) if gated else winner
+                    winner = where(best > 0.0, winner, -1.0) if masked else winner
                     store_first(noted + pixel * channels, winner, channels - at)
 
 

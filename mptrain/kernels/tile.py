@@ -126,12 +126,12 @@ def rectify(builder: Any, floor: Any) -> Any:
 
 
 @_changes_tile
-def gate_tile(builder: Any, rows: Any) -> Any:
+def mask_tile(builder: Any, rows: Any) -> Any:
     """Zero wherever the value at `rows` is not positive."""
 
     def cell(row: int, column: int, old: Any) -> Any:
-        gate = vector.load(builder, _at(builder, rows, row, column))
-        return builder.select(builder.fcmp_ordered(">", gate, FLOATS(0.0)), old, FLOATS(0.0))
+        relu_mask = vector.load(builder, _at(builder, rows, row, column))
+        return builder.select(builder.fcmp_ordered(">", relu_mask, FLOATS(0.0)), old, FLOATS(0.0))
 
     return cell
 

@@ -1,1 +1,1 @@
-"""What a network is: layers, shapes, costs, optimiser settings, the model file."""
+"""What a network is: layers, shapes, losses, optimiser settings, the model file."""

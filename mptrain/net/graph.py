@@ -11,12 +11,12 @@ import numpy as np
 
 from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
-from mptrain.net.layers.base import Layer, Learner, Shape, Tensor
-from mptrain.net.layers.costs import Cost
+from mptrain.net.layers.base import Layer, Shape, TensorSpec, Trainable
+from mptrain.net.layers.losses import Loss
 
-MOST_LAYERS = 500
-MOST_VALUES = 2**27  # In one sample at one layer.
-MOST_WEIGHTS = 2**30  # In one tensor: kernels index with 32 bits.
+MAX_LAYERS = 500
+MAX_VALUES = 2**27  # In one sample at one layer.
+MAX_WEIGHTS = 2**30  # In one tensor: kernels index with 32 bits.
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
@@ -48,59 +48,59 @@ def encode_layers(layers: Mapping[str, Layer]) -> dict[str, dict[str, Any]]:
 class Graph:
     """Raises InputError, by layer name, for anything that could not run.
 
-    The first cost is the main one: it gives the network's error, and its first input is the
+    The first loss is the main one: it gives the network's error, and its first input is the
     network's `output`.
     """
 
     def __init__(self, layers: Mapping[str, Layer]) -> None:
-        if len(layers) > MOST_LAYERS:
-            raise InputError(f"the network has {len(layers)} layers; the limit is {MOST_LAYERS}")
+        if len(layers) > MAX_LAYERS:
+            raise InputError(f"the network has {len(layers)} layers; the limit is {MAX_LAYERS}")
         wired = _wired(layers)
-        self.costs = {name: layer for name, layer in wired.items() if isinstance(layer, Cost)}
-        if not self.costs:
+        self.loss_layers = {name: layer for name, layer in wired.items() if isinstance(layer, Loss)}
+        if not self.loss_layers:
             raise InputError("the network has no cost layer")
         self.layers = {name: wired[name] for name in _ordered(wired)}
-        self.main_cost = next(iter(self.costs.values()))
-        self.output = self.main_cost.inputs[0]
+        self.main_loss = next(iter(self.loss_layers.values()))
+        self.output = self.main_loss.inputs[0]
         self.shapes: dict[str, Shape] = {}
         # Every stored array by its full name; and for each layer, the full names of its own.
-        self.tensors: dict[str, Tensor] = {}
-        self.uses: dict[str, dict[str, str]] = {}
-        reaching = self.needed_for(self.costs)
+        self.tensors: dict[str, TensorSpec] = {}
+        self.tensor_names: dict[str, dict[str, str]] = {}
+        reaching = self.needed_for(self.loss_layers)
         declared = {}
         for name, layer in self.layers.items():
             with _blaming(name):
                 if name not in reaching:
                     raise InputError("it reaches no cost")
                 self.shapes[name] = shape = layer.output_shape(self.input_shapes(name))
-                if shape.size > MOST_VALUES:
-                    raise InputError(f"{shape} is past the limit of {MOST_VALUES:,} values")
+                if shape.size > MAX_VALUES:
+                    raise InputError(f"{shape} is past the limit of {MAX_VALUES:,} values")
                 declared[name] = layer.tensors(self.input_shapes(name))
         for name in self.layers:
             with _blaming(name):
                 self._add_tensors(name, declared)
         # The layers whose gradient is needed: those that learn, and all that follow them.
-        self.learning: set[str] = set()
+        self.requires_grad: set[str] = set()
         for name, layer in self.layers.items():
-            own = any(self.tensors[tensor].lr_scale for tensor in self.uses[name].values())
-            if own or self.learning.intersection(layer.inputs):
-                self.learning.add(name)
+            own = any(self.tensors[tensor].lr_scale for tensor in self.tensor_names[name].values())
+            if own or self.requires_grad.intersection(layer.inputs):
+                self.requires_grad.add(name)
 
-    def _add_tensors(self, name: str, declared: dict[str, dict[str, Tensor]]) -> None:
+    def _add_tensors(self, name: str, declared: dict[str, dict[str, TensorSpec]]) -> None:
         layer = self.layers[name]
-        self.uses[name] = {}
+        self.tensor_names[name] = {}
         for part, tensor in declared[name].items():
-            if tensor.size > MOST_WEIGHTS:
-                raise InputError(f"{tensor.size:,} weights are past the limit of {MOST_WEIGHTS:,}")
+            if tensor.size > MAX_WEIGHTS:
+                raise InputError(f"{tensor.size:,} weights are past the limit of {MAX_WEIGHTS:,}")
             owner = name
-            if isinstance(layer, Learner) and layer.share and part.startswith("weight"):
+            if isinstance(layer, Trainable) and layer.share and part.startswith("weight"):
                 owner = layer.share
                 other = self.layers.get(owner)
-                if not isinstance(other, Learner) or other.share:
+                if not isinstance(other, Trainable) or other.share:
                     raise InputError(f"{owner!r} is no layer with weights of its own to share")
-                if declared[owner].get(part, Tensor(())).shape != tensor.shape:
+                if declared[owner].get(part, TensorSpec(())).shape != tensor.shape:
                     raise InputError(f"{owner} has no {part} of shape {tensor.shape} to share")
-            self.uses[name][part] = f"{owner}.{part}"
+            self.tensor_names[name][part] = f"{owner}.{part}"
             self.tensors[f"{owner}.{part}"] = declared[owner][part]
 
     def input_shapes(self, name: str) -> list[Shape]:
@@ -141,7 +141,7 @@ def _wired(layers: Mapping[str, Layer]) -> dict[str, Layer]:
             for source in layer.inputs:
                 if source not in layers:
                     raise InputError(f"its input {source!r} is not a layer")
-                if isinstance(layers[source], Cost):
+                if isinstance(layers[source], Loss):
                     raise InputError(f"its input {source} is a cost")
         wired[name] = layer
     return wired

@@ -10,25 +10,25 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from mptrain.data import preparation
+from mptrain.data import preprocessing
 from mptrain.data.arrays import open_input
 from mptrain.data.degrade import parse_degrade
-from mptrain.data.preparation import Label, Preparation, check_sample
+from mptrain.data.preprocessing import Label, Preprocessing, check_sample
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers, encode_layers
-from mptrain.net.layers.costs import BinaryCrossEntropy, CrossEntropy
 from mptrain.net.layers.data import Data
+from mptrain.net.layers.losses import BinaryCrossEntropy, CrossEntropy
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.files import write_whole
 
 FORMAT = 1
 KEY = "mptrain"  # One key only: safetensors writes several in an order that varies.
-MOST_HEADER_BYTES = 2**24
+MAX_HEADER_BYTES = 2**24
 
 
 class _Header(msgspec.Struct):
     layers: dict[str, dict[str, Any]]
-    preparation: Preparation
+    preprocessing: Preprocessing = msgspec.field(name="preparation")
     checkpoint: dict[str, Any] | None = None
 
 
@@ -37,33 +37,33 @@ class Model:
     """A network with its values, in PyTorch's layouts. A checkpoint adds what resuming needs."""
 
     graph: Graph
-    preparation: Preparation
+    preprocessing: Preprocessing
     tensors: dict[str, np.ndarray]
     checkpoint: dict[str, Any] | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def target(self) -> Data | None:
-        """The main cost's target, unless that is an inner layer."""
-        layer = self.graph.layers[self.graph.main_cost.inputs[1]]
+        """The main loss's target, unless that is an inner layer."""
+        layer = self.graph.layers[self.graph.main_loss.inputs[1]]
         return layer if isinstance(layer, Data) else None
 
     @property
     def target_is_labels(self) -> bool:
-        return self.target is not None and self.target.array in self.preparation.labels
+        return self.target is not None and self.target.array in self.preprocessing.labels
 
     @property
     def classes(self) -> tuple[Label, ...]:
         """The label of each output; empty unless the network is a classifier."""
         if self.target and self.target_is_labels:
-            return self.preparation.labels[self.target.array]
+            return self.preprocessing.labels[self.target.array]
         width = self.graph.shapes[self.graph.output].channels
         return tuple(range(width)) if self.link == "softmax" else ()
 
     @property
     def positive(self) -> int | None:
         """The class that is looked for, if one is."""
-        return self.preparation.positive if self.target and self.target.array == "y" else None
+        return self.preprocessing.positive if self.target and self.target.array == "y" else None
 
     @property
     def makes_images(self) -> bool:
@@ -71,13 +71,13 @@ class Model:
 
     @property
     def reconstructs(self) -> bool:
-        return self.preparation.task == "autoencode"
+        return self.preprocessing.task == "autoencode"
 
     @property
     def link(self) -> str | None:
         """What turns the output layer's values into predictions: softmax, sigmoid or nothing."""
         links = {CrossEntropy: "softmax", BinaryCrossEntropy: "sigmoid"}
-        return links.get(type(self.graph.main_cost))
+        return links.get(type(self.graph.main_loss))
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """From the output layer's values, with channels last."""
@@ -93,10 +93,12 @@ class Model:
 
 
 def write_model(path: str | Path, model: Model) -> None:
-    # The main cost is the first one written, which running order need not keep.
+    # The main loss is the first one written, which running order need not keep.
     graph = model.graph
-    layers = {name: layer for name, layer in graph.layers.items() if name not in graph.costs}
-    header = _Header(encode_layers(layers | graph.costs), model.preparation, model.checkpoint)
+    layers = {name: layer for name, layer in graph.layers.items() if name not in graph.loss_layers}
+    header = _Header(
+        encode_layers(layers | graph.loss_layers), model.preprocessing, model.checkpoint
+    )
     text = json.dumps({"format": FORMAT, **msgspec.to_builtins(header)})
     tensors = {k: np.ascontiguousarray(v) for k, v in (model.tensors | model.extras).items()}
     with write_whole(path) as file:
@@ -109,7 +111,7 @@ def read_model(path: str | Path) -> Model:
     with open_input(path) as file:
         header_bytes = int.from_bytes(file.read(8), "little")
     try:
-        if header_bytes > MOST_HEADER_BYTES:
+        if header_bytes > MAX_HEADER_BYTES:
             raise InputError("it is not a model file")
         if path.stat().st_size > usable_memory():
             raise InputError("it is larger than the free memory")
@@ -143,12 +145,12 @@ def _decode(text: str | None) -> _Header:
         raise InputError("it is a sparse model, for mptrain online -t -i")
     check_format(fields.get("format"), FORMAT, "it")
     if isinstance(record := fields.get("preparation"), dict):
-        check_format(record.get("version"), preparation.VERSION, "its preprocessing")
+        check_format(record.get("version"), preprocessing.VERSION, "its preprocessing")
     return msgspec.convert(fields, _Header)
 
 
 def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
-    graph, record = Graph(decode_layers(header.layers)), header.preparation
+    graph, record = Graph(decode_layers(header.layers)), header.preprocessing
     for name, layer in graph.layers.items():
         if isinstance(layer, Data) and layer.shape != record.shapes.get(layer.array):
             raise InputError(f"layer {name} does not match the stored preprocessing")
@@ -162,7 +164,7 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
     return Model(graph, record, tensors, header.checkpoint, stored)
 
 
-def _check_record(record: Preparation) -> None:
+def _check_record(record: Preprocessing) -> None:
     """Its parts must agree, since readers index by them."""
     for name, sides in record.shapes.items():
         check_sample(sides, f"the shape of {name!r}")

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from mptrain.errors import InputError
-from mptrain.net.graph import MOST_LAYERS, decode_layers
+from mptrain.net.graph import MAX_LAYERS, decode_layers
 from mptrain.net.layers import KINDS
 from mptrain.net.layers.base import Layer
 
@@ -13,8 +13,8 @@ from mptrain.net.layers.base import Layer
 def parse_net(text: str) -> dict[str, Layer]:
     """Layers named by kind and count, unless `name=` is among their options."""
     words = text.split()
-    if not 1 <= len(words) <= MOST_LAYERS:
-        raise InputError(f"--net takes 1 to {MOST_LAYERS} layers, not {len(words)}")
+    if not 1 <= len(words) <= MAX_LAYERS:
+        raise InputError(f"--net takes 1 to {MAX_LAYERS} layers, not {len(words)}")
     counts: Counter[str] = Counter()
     tables: dict[str, dict[str, Any]] = {}
     for word in words:

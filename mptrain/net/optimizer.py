@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mptrain.net.layers.base import Tensor
+from mptrain.net.layers.base import TensorSpec
 
 Method = Literal["sgd", "adam", "adamw", "adagrad", "rprop"]
 
@@ -11,7 +11,7 @@ DEFAULT_RATES = {"sgd": 1e-3, "adam": 1e-3, "adamw": 1e-3, "adagrad": 1e-2, "rpr
 ADAM_BETA1, ADAM_BETA2, ADAM_EPS = 0.9, 0.999, 1e-8
 ADAMW_DECAY = 0.01
 ADAGRAD_EPS = 1e-10
-RPROP_SHRINK, RPROP_GROW, RPROP_LEAST, RPROP_MOST = 0.5, 1.2, 1e-6, 50.0
+RPROP_SHRINK, RPROP_GROW, RPROP_MIN_STEP, RPROP_MAX_STEP = 0.5, 1.2, 1e-6, 50.0
 CLIP_EPS = 1e-6
 
 _SLOTS = {
@@ -36,13 +36,13 @@ class Optimizer:
     clip: float = 0.0  # `clip_grad_norm_` over all tensors that learn; 0 for none.
     momentum_varies: bool = False  # Plans will set the momentum, so SGD keeps its slot at 0 too.
 
-    def momentum_of(self, tensor: Tensor) -> float:
+    def momentum_of(self, tensor: TensorSpec) -> float:
         return self.momentum if tensor.momentum is None else tensor.momentum
 
-    def decay_of(self, tensor: Tensor) -> float:
+    def decay_of(self, tensor: TensorSpec) -> float:
         return self.weight_decay if tensor.weight_decay is None else tensor.weight_decay
 
-    def slots(self, tensor: Tensor) -> tuple[str, ...]:
+    def slots(self, tensor: TensorSpec) -> tuple[str, ...]:
         """The names of the arrays, shaped like the tensor, that the optimiser keeps for it."""
         plain = self.method == "sgd" and not (self.momentum_of(tensor) or self.momentum_varies)
         return () if plain or not tensor.lr_scale else _SLOTS[self.method]

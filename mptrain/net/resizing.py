@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from mptrain.net.graph import Graph
 from mptrain.net.layers.activations import Activation
 from mptrain.net.layers.base import Layer
-from mptrain.net.layers.costs import SquaredError
 from mptrain.net.layers.data import Data
 from mptrain.net.layers.join import Add, Concat, Max
+from mptrain.net.layers.losses import SquaredError
 from mptrain.net.layers.normalize import BatchNorm, Dropout, Lrn, Softmax
 from mptrain.net.layers.spatial import Pool, Resize
 from mptrain.net.layers.weighted import Conv, Deconv
@@ -85,4 +85,4 @@ def resized(graph: Graph, geometry: Geometry, height: int, width: int) -> Graph:
             layers[name] = replace(layer, height=int(height / step), width=int(width / step))
         elif getattr(layer, "share", None):  # Its owner may not be among these layers.
             layers[name] = replace(layer, share=None)
-    return Graph(layers | {next(iter(graph.costs)): SquaredError(inputs=(graph.output,) * 2)})
+    return Graph(layers | {next(iter(graph.loss_layers)): SquaredError(inputs=(graph.output,) * 2)})

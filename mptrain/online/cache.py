@@ -10,8 +10,8 @@ import re
 from typing import BinaryIO
 
 from mptrain.errors import InputError
-from mptrain.online.recipe import Recipe
-from mptrain.online.tray import MOST_CHUNKS, Tray
+from mptrain.online.recipe import Hyperparameters
+from mptrain.online.tray import MAX_CHUNKS, BatchBuffer
 
 KIND, VERSION = "mptrain online cache", 1
 HEADER_BYTES = 4096
@@ -19,11 +19,17 @@ FRAME_BYTES = 1 << 27
 VW_CACHE = rb"(?s).\0{7}[\d.]+\0c"
 
 
-def cache_header(recipe: Recipe, data: str | None, share: tuple[int, int]) -> bytes:
+def cache_header(
+    hyperparameters: Hyperparameters, data: str | None, share: tuple[int, int]
+) -> bytes:
     """All that the parsed examples depend on. No edit of a file leaves its `ctime` as it was."""
     status = os.stat(data) if data and os.path.isfile(data) else None
     source = status and [status.st_size, status.st_mtime_ns, status.st_ctime_ns, *share]
-    key = {"kind": KIND, "version": VERSION, "hash": [recipe.hash, recipe.hash_seed]}
+    key = {
+        "kind": KIND,
+        "version": VERSION,
+        "hash": [hyperparameters.hash, hyperparameters.hash_seed],
+    }
     return json.dumps(key | {"source": source}).encode() + b"\n"
 
 
@@ -69,7 +75,7 @@ class Cached:
         file.seek(0)
         self.position = len(file.readline(HEADER_BYTES))
 
-    def fill(self, tray: Tray, wait: bool) -> bool:
+    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
         if self._ended:
             return False
         prefix = self._file.read(8)
@@ -82,7 +88,7 @@ class Cached:
             raise self.damage
         self.position += 8 + size
         words, ends = room.cast("I"), [0]
-        while ends[-1] < size and len(ends) <= MOST_CHUNKS:
+        while ends[-1] < size and len(ends) <= MAX_CHUNKS:
             ends.append(ends[-1] + 4 + 4 * words[ends[-1] // 4])
         if ends[-1] != size:
             raise self.damage

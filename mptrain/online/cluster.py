@@ -21,7 +21,7 @@ def average(model: Model, ranks: Ranks) -> None:
     model.fold()
     for block in model.blocks():
         shares = np.full(len(block), 1 / ranks.size)
-        if model.recipe.modes[0]:
+        if model.hyperparameters.modes[0]:
             total = block[:, GRADIENTS].astype(np.float64)
             ranks.sum(total)
             np.divide(block[:, GRADIENTS], total, out=shares, where=total > 0)

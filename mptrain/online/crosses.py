@@ -8,7 +8,7 @@ from mptrain.errors import InputError
 
 WILDCARD = ":"
 WILDCARD_GROUPS = slice(32, 127)
-MOST_INTERACTIONS = 1 << 18
+MAX_INTERACTIONS = 1 << 18
 
 
 def _normalized(interactions: Iterable[str]) -> list[str]:
@@ -31,8 +31,8 @@ def expand_interactions(interactions: Iterable[str], groups: Iterable[str]) -> l
     patterns, seen = _normalized(interactions), sorted(groups)
     wildcards = [terms.count(WILDCARD) for terms in patterns]
     count = sum(math.comb(len(seen) + n - 1, n) if n else 1 for n in wildcards)
-    if count > MOST_INTERACTIONS:
+    if count > MAX_INTERACTIONS:
         raise InputError(
-            f"the flags make {count:,} interactions; the limit is {MOST_INTERACTIONS:,}"
+            f"the flags make {count:,} interactions; the limit is {MAX_INTERACTIONS:,}"
         )
     return _normalized(filled for terms in patterns for filled in _filled(terms, seen))

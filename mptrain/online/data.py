@@ -11,7 +11,7 @@ from mptrain.errors import InputError
 from mptrain.online.cache import Cached, cache_header, check_replaceable, frame, open_usable
 from mptrain.online.options import Options
 from mptrain.online.outputs import Sink, closing_quietly
-from mptrain.online.recipe import Recipe
+from mptrain.online.recipe import Hyperparameters
 from mptrain.online.source import GZIP_MAGIC, Source, Stream, Text
 from mptrain.online.tray import BATCH_BYTES
 from mptrain.runtime.files import write_whole
@@ -78,10 +78,10 @@ class Data:
         return not os.isatty(0) and not self._stream.is_empty()
 
     @contextmanager
-    def open_pass(self, recipe: Recipe, first: bool) -> Iterator[Source]:
+    def open_pass(self, hyperparameters: Hyperparameters, first: bool) -> Iterator[Source]:
         """While the block runs, `cache` takes the frames if a cache is being written."""
         options, path = self._options, self.cache_path
-        header = cache_header(recipe, self.path, self._share)
+        header = cache_header(hyperparameters, self.path, self._share)
         if first and path:
             rebuild = options.kill_cache or options.audit or options.invert_hash
             alone = not self._has_text()

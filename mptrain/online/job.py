@@ -14,7 +14,7 @@ from mptrain.errors import InputError
 from mptrain.online import cluster, progress
 from mptrain.online.cache import frame
 from mptrain.online.data import Data
-from mptrain.online.layout import Note
+from mptrain.online.layout import EventCode
 from mptrain.online.names import Named, Namer
 from mptrain.online.notes import Warnings
 from mptrain.online.options import Options, refuse_together
@@ -23,11 +23,11 @@ from mptrain.online.pipeline import Pipeline
 from mptrain.online.readable import write_readable
 from mptrain.online.source import Stopped, Text
 from mptrain.online.storage import open_model, save_model
-from mptrain.online.tray import Tray
+from mptrain.online.tray import BatchBuffer
 from mptrain.runtime.cpus import usable_cores
+from mptrain.runtime.pool import ProcessPool, WorkerPool
 from mptrain.runtime.ranks import Ranks
 from mptrain.runtime.segment import NoSharedMemory
-from mptrain.runtime.team import ProcessTeam, Team
 
 # Less text than this is learned before workers could start.
 SMALL_BYTES = 4 << 20
@@ -41,7 +41,7 @@ class Job:
     def __init__(
         self,
         options: Options,
-        team: Team,
+        pool: WorkerPool,
         stop: threading.Event,
         ranks: Ranks | None,
         files: ExitStack,
@@ -60,7 +60,7 @@ class Job:
         check_paths([data.path], [*texts.values(), data.cache_path, *models])
         check_paths([options.initial_regressor], [*texts.values(), data.cache_path])
         outputs = [name for name, path in texts.items() if path] + ["cache"] * data.caches
-        self.pipeline = self._assemble(team, outputs)
+        self.pipeline = self._assemble(pool, outputs)
         self.pipeline.stop = stop
         self.model, self.space = self.pipeline.model, self.pipeline.space
         self.sinks = {
@@ -73,23 +73,23 @@ class Job:
         self.place, self.warnings = data.place, Warnings(data.place)
         self.advance: Callable[[], object] = lambda: None
 
-    def _assemble(self, team: Team, outputs: list[str]) -> Pipeline:
+    def _assemble(self, pool: WorkerPool, outputs: list[str]) -> Pipeline:
         options = self.options if self.leads else dataclasses.replace(self.options, quiet=True)
         try:
-            model = open_model(options, team.shared)
-            return Pipeline(model, options, team, self.data.expected_bytes, outputs)
+            model = open_model(options, pool.shared)
+            return Pipeline(model, options, pool, self.data.expected_bytes, outputs)
         except NoSharedMemory as error:
-            if not team.shared:
+            if not pool.shared:
                 raise
             shortage, model = str(error), None
-        pipeline = self._assemble(Team(), outputs)
+        pipeline = self._assemble(WorkerPool(), outputs)
         log.warning(f"warning: using one worker: {shortage}")
         return pipeline
 
-    def drain(self, tray: Tray) -> None:
+    def drain(self, tray: BatchBuffer) -> None:
         for event in tray.take_events():
-            if event["note"] == Note.PROGRESS:
-                log.info(progress.table_row(event, bool(self.model.recipe.oaa)))
+            if event["note"] == EventCode.PROGRESS:
+                log.info(progress.table_row(event, bool(self.model.hyperparameters.oaa)))
             else:
                 self.warnings.tell(event, tray)
         self.warnings.tell_merged(self.space.merged_names())
@@ -122,7 +122,7 @@ class Job:
     def _learn_pass(self, number: int) -> None:
         settings, first = self.space.settings, number == 1
         self.space.totals.line, settings.first_pass, settings.warn = 0, first, first
-        with self.data.open_pass(self.model.recipe, first) as source:
+        with self.data.open_pass(self.model.hyperparameters, first) as source:
             for tray in self.pipeline.trays:
                 if not self.data.cache:
                     tray.arrays["cache"] = None
@@ -133,7 +133,7 @@ class Job:
             quiet = self.options.quiet or self.options.audit or not self.leads
             with progress.progress_bar(source, f"pass {number}", quiet) as self.advance:
                 self.pipeline.run(source, self)
-        settings.rate *= self.model.recipe.decay_learning_rate
+        settings.rate *= self.model.hyperparameters.decay_learning_rate
         if self.options.predict_only_model:
             self.model.fold()
 
@@ -178,7 +178,7 @@ class Job:
             )
         if speaks and stopped != "pipe":
             held_out = options.holds_out and stopped != "signal"
-            lines = progress.summary(totals, self.model.recipe, passes, loss, held_out)
+            lines = progress.summary(totals, self.model.hyperparameters, passes, loss, held_out)
             log.info("\n".join(lines + [f"total queries = {totals.queries:.0f}"] * options.active))
         counts = {"examples": int(totals.examples), "features": int(totals.features)}
         return {
@@ -189,31 +189,31 @@ class Job:
         }
 
 
-def new_team(options: Options) -> Team:
+def new_pool(options: Options) -> WorkerPool:
     """The workers that the options ask for. One worker is the calling thread."""
     path = options.data
     small = path and os.path.isfile(path) and os.path.getsize(path) * options.passes < SMALL_BYTES
     workers = options.workers or (1 if small or options.audit else usable_cores())
-    return ProcessTeam(workers) if workers > 1 else Team()
+    return ProcessPool(workers) if workers > 1 else WorkerPool()
 
 
 def run_online(
     options: Options,
-    team: Team | None = None,
+    pool: WorkerPool | None = None,
     stop: threading.Event | None = None,
     ranks: Ranks | None = None,
 ) -> dict[str, Any]:
     """Run to the end, or until `stop` is set; either way the model is saved.
 
-    A given team stays usable afterwards, unless a worker died. Progress and warnings go to the
+    A given pool stays usable afterwards, unless a worker died. Progress and warnings go to the
     logger "mptrain". The result is what `--print-json` prints.
     """
     started = time.perf_counter()
     if options.mpi and not ranks:
         raise InputError("--mpi works only from the command line, under mpiexec")
     with ExitStack() as files:
-        team = team or files.enter_context(new_team(options))
+        pool = pool or files.enter_context(new_pool(options))
         with ranks.together() if ranks else ExitStack():
-            job = Job(options, team, stop or threading.Event(), ranks, files)
+            job = Job(options, pool, stop or threading.Event(), ranks, files)
         result = job.run()
     return result | {"seconds": time.perf_counter() - started}

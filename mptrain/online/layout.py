@@ -16,13 +16,13 @@ WEIGHT, GRADIENTS, SCALE, RATE = range(4)
 SLOT_FLOATS = 4
 SHARDS = 8
 GROUPS = 256
-MOST_TERMS = 16
+MAX_TERMS = 16
 NAME_BYTES = 40
 # In place of a count of features: this plus a group that wildcards do not cover yet.
 UNKNOWN_GROUP = 1 << 40
 
 
-class Need(IntEnum):
+class YieldReason(IntEnum):
     """Why a kernel returned before the end of its batch."""
 
     NOTHING = 0
@@ -38,7 +38,7 @@ class Need(IntEnum):
     DAMAGED_CACHE = 10
 
 
-class Note(IntEnum):
+class EventCode(IntEnum):
     """What is worth telling about a line. `--strict_parse` refuses those up to CARRIAGE_RETURN."""
 
     NONE = 0
@@ -60,7 +60,7 @@ class Note(IntEnum):
     PROGRESS = 16
 
 
-MOST_REPEATS = 5
+MAX_REPEATS = 5
 
 
 def _record(**names_by_type: str) -> np.dtype:
@@ -118,14 +118,14 @@ TOTALS = _record(
     f8="examples features labeled unlabeled label_sum loss log_loss queries learned "
     "holdout holdout_loss recent recent_loss recent_holdout recent_holdout_loss "
     "next_row first_label second_label",
-    i8=f"labels line notes:{len(Note)}",
+    i8=f"labels line notes:{len(EventCode)}",
 )
 
 EVENT = _record(
     i8="note line token labeled held examples features",
     f8="loss recent_loss weight label prediction",
 )
-MOST_EVENTS = 256
+MAX_EVENTS = 256
 
 # A batch is what the parent hands over in one call: chunks of whole lines, or of cached examples.
 CHUNK_WORDS = 16
@@ -142,9 +142,9 @@ SIGNAL_WORDS = SHARDS_AT + SHARDS * SHARD_WORDS
 
 # A learning worker's scratch: this, a score for each class, and LISTS lists of `capacity`
 # slots and as many values: the current example, the next, and one sorted by shard.
-DESK = _record(
-    i4=f"sizes:{GROUPS} starts:{GROUPS} order:{GROUPS} places:{MOST_TERMS} bounds:{SHARDS + 1}",
+SCRATCH = _record(
+    i4=f"sizes:{GROUPS} starts:{GROUPS} order:{GROUPS} places:{MAX_TERMS} bounds:{SHARDS + 1}",
     f4="asked",
 )
-DESK_WORDS = DESK.itemsize // 4
+SCRATCH_WORDS = SCRATCH.itemsize // 4
 LISTS = 3

@@ -15,8 +15,8 @@ from mptrain.online.options import Options, parse_options, refuse_together
 from mptrain.online.pipeline import Pipeline
 from mptrain.online.source import Text
 from mptrain.online.storage import open_model, save_model
-from mptrain.online.tray import Tray
-from mptrain.runtime.team import Team
+from mptrain.online.tray import BatchBuffer
+from mptrain.runtime.pool import WorkerPool
 
 Lines = str | bytes | Iterable[str | bytes]
 # The options, besides a recipe's, that do not concern a run's files.
@@ -34,7 +34,7 @@ class _Collector:
     def place(self, line: int) -> str:
         return f"line {line}"
 
-    def drain(self, tray: Tray) -> None:
+    def drain(self, tray: BatchBuffer) -> None:
         for event in tray.take_events():
             self.warnings.tell(event, tray)
         self.numbers += tray.take("predictions")
@@ -63,7 +63,7 @@ class OnlineLearner:
         refuse_together("OnlineLearner", given)
         self._options = dataclasses.replace(options, quiet=True)
         model = open_model(options, shared=False)
-        self._pipeline = Pipeline(model, self._options, Team(), 1 << 20, ["predictions"])
+        self._pipeline = Pipeline(model, self._options, WorkerPool(), 1 << 20, ["predictions"])
         settings = self._pipeline.space.settings
         settings.as_numbers, settings.warn = True, not options.quiet
         self._trains = bool(settings.training)

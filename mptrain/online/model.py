@@ -7,7 +7,7 @@ import numpy as np
 from mptrain.errors import RunError
 from mptrain.online import layout
 from mptrain.online.layout import GRADIENTS, SLOT_FLOATS, WEIGHT
-from mptrain.online.recipe import Recipe
+from mptrain.online.recipe import Hyperparameters
 from mptrain.runtime.segment import new_array
 
 # Slots to handle at a time, so that no copy of the whole table is made.
@@ -15,22 +15,24 @@ BLOCK = 1 << 17
 
 
 class Model:
-    def __init__(self, recipe: Recipe, shared: bool) -> None:
-        self.recipe, self.shared = recipe, shared
-        bits = recipe.bit_precision
+    def __init__(self, hyperparameters: Hyperparameters, shared: bool) -> None:
+        self.hyperparameters, self.shared = hyperparameters, shared
+        bits = hyperparameters.bit_precision
         self.table = self.allocate((1 << bits, SLOT_FLOATS), np.float32, f"the table of -b {bits}")
         self.blank = np.zeros(SLOT_FLOATS, np.float32)
-        if recipe.modes[0] and recipe.first_time:
-            self.table[:, GRADIENTS] = self.blank[GRADIENTS] = recipe.first_time
-        self.normalizers = self.allocate((recipe.oaa or 1, 2), np.float64, "the normalizers")
-        self.normalizers[0] = recipe.first_time
+        if hyperparameters.modes[0] and hyperparameters.first_time:
+            self.table[:, GRADIENTS] = self.blank[GRADIENTS] = hyperparameters.first_time
+        self.normalizers = self.allocate(
+            (hyperparameters.oaa or 1, 2), np.float64, "the normalizers"
+        )
+        self.normalizers[0] = hyperparameters.first_time
         self.queue = self.allocate((0,), np.int32, "the delayed updates")
         self.longest_pending = 0
         self.state_bytes = self.allocate((layout.STATE.itemsize,), np.uint8, "the model's state")
         self.state = layout.record_at(self.state_bytes, layout.STATE)
-        self.state.time, self.state.first_class = recipe.first_time, layout.UNDECIDED
+        self.state.time, self.state.first_class = hyperparameters.first_time, layout.UNDECIDED
         self.state.contraction = self.state.multiplier = 1
-        self.state.low, self.state.high = recipe.first_range
+        self.state.low, self.state.high = hyperparameters.first_range
 
     def allocate(self, shape: tuple[int, ...], dtype: type, what: str) -> np.ndarray:
         return new_array(shape, dtype, what, self.shared)

@@ -9,7 +9,7 @@ import numpy as np
 from mptrain.online import layout
 from mptrain.online.layout import EXAMPLE, EXAMPLE_WORDS, GRADIENTS, WEIGHT
 from mptrain.online.pipeline import KERNELS
-from mptrain.online.tray import CHUNK_BYTES, Tray
+from mptrain.online.tray import CHUNK_BYTES, BatchBuffer
 from mptrain.online.workspace import TooWide, Workspace
 from mptrain.runtime.cache import load_kernel
 
@@ -23,11 +23,11 @@ class Namer:
         self._space = space
         self._words = self._spans = np.empty(0, np.int32)
         self._named = np.zeros(len(space.model.table) // 8 + 1, np.uint8)
-        self._ngrams = space.model.recipe.ngram_lengths()
-        self._dropped = space.model.recipe.dropped()
+        self._ngrams = space.model.hyperparameters.ngram_lengths()
+        self._dropped = space.model.hyperparameters.dropped()
         self.names: dict[int, bytes] = {}
 
-    def _parse(self, tray: Tray, index: int) -> int:
+    def _parse(self, tray: BatchBuffer, index: int) -> int:
         chunk = tray.chunks[index : index + 1].copy().view(np.int64)
         given = {"syntax": self._space.arrays["syntax"], "source": tray.arrays["source"]}
         parse = load_kernel(KERNELS["parse"])
@@ -73,7 +73,9 @@ class Namer:
             names += [b"*".join(itertools.chain(*parts)) for parts in itertools.product(*factors)]
         return names
 
-    def examples(self, tray: Tray, all_of_them: bool) -> Iterator[tuple[list[bytes], Any, Any]]:
+    def examples(
+        self, tray: BatchBuffer, all_of_them: bool
+    ) -> Iterator[tuple[list[bytes], Any, Any]]:
         """Names, slots and values: of every example, or of those with a slot not seen before."""
         space, find = self._space, load_kernel(FIND_UNNAMED)
         for index in range(tray.batch.chunks):
@@ -98,7 +100,7 @@ class Namer:
                 yield self._names(tray.text, int(at[0])), listed[:count].copy(), values.copy()
                 at += self._words[at[0]]
 
-    def remember(self, tray: Tray) -> None:
+    def remember(self, tray: BatchBuffer) -> None:
         """Keep the first name of each slot. A class after the first is `name[offset]`."""
         for names, slots, _ in self.examples(tray, all_of_them=False):
             for name, slot in zip(names, slots.tolist(), strict=True):
@@ -107,7 +109,7 @@ class Namer:
                     for offset in range(1, len(self._space.model.normalizers)):
                         self.names[slot + offset] = b"%s[%d]" % (name, offset)
 
-    def audit(self, tray: Tray) -> list[bytes]:
+    def audit(self, tray: BatchBuffer) -> list[bytes]:
         """For a tray of one line that is not learned yet, a line of features for each class."""
         model, settings, lines = self._space.model, self._space.settings, []
         for names, slots, values in self.examples(tray, all_of_them=True):
@@ -127,7 +129,7 @@ class Namer:
 
     def last_scores(self) -> list[float]:
         """Of the example that was learned last, for each class."""
-        scores = self._space.arrays["desks"][layout.DESK_WORDS :].view(np.float32)
+        scores = self._space.arrays["desks"][layout.SCRATCH_WORDS :].view(np.float32)
         return scores[: len(self._space.model.normalizers)].tolist()
 
     def last_tag(self) -> bytes:
@@ -153,7 +155,7 @@ class Named:
             self._write(number + b" " * bool(tag) + tag + b"\n" + features + b"\n")
         self._audited = []
 
-    def fill(self, tray: Tray, wait: bool) -> bool:
+    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
         if not wait:
             return False
         self._print_audit()

@@ -5,34 +5,52 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from mptrain.online.layout import MOST_REPEATS, Note
-from mptrain.online.tray import Tray
+from mptrain.online.layout import MAX_REPEATS, EventCode
+from mptrain.online.tray import BatchBuffer
 
 TOKEN_BYTES = 60
 
 # The cause, and what is done about it.
 WORDING = {
-    Note.JUNK: ("{token} is malformed", "the rest of the line is dropped"),
-    Note.NOT_A_NUMBER: ("{token} should be a number", "it counts as 0"),
-    Note.LABEL_JUNK: ("{token} is not a plain number", "only its start is read"),
-    Note.LONG_HEADER: ("{token} is a fourth value before the first |", "the line is unlabeled"),
-    Note.CARRIAGE_RETURN: ("a carriage return follows {token}", "the rest of the line is dropped"),
-    Note.LABEL_AS_TAG: (
+    EventCode.JUNK: ("{token} is malformed", "the rest of the line is dropped"),
+    EventCode.NOT_A_NUMBER: ("{token} should be a number", "it counts as 0"),
+    EventCode.LABEL_JUNK: ("{token} is not a plain number", "only its start is read"),
+    EventCode.LONG_HEADER: (
+        "{token} is a fourth value before the first |",
+        "the line is unlabeled",
+    ),
+    EventCode.CARRIAGE_RETURN: (
+        "a carriage return follows {token}",
+        "the rest of the line is dropped",
+    ),
+    EventCode.LABEL_AS_TAG: (
         "{token} has no space after it, so it is a tag and not a label",
         "nothing is learned from the line",
     ),
-    Note.LABEL_BEFORE_TAB: ("a tab follows {token}", "all up to the tab is dropped: use spaces"),
-    Note.NEGATIVE_IMPORTANCE: ("the importance {token} is negative", "nothing is learned from it"),
-    Note.HUGE: ("a value is infinite or beyond 1.8e19", "nothing is learned from the line"),
-    Note.TINY: ("a value is nearer to 0 than 1.1e-19", "its learning rate is limited"),
-    Note.OVERFLOW: ("a prediction or an update overflowed", "it is left out, to stay finite"),
-    Note.ZERO_LABEL: ("the label is 0 where -1 and 1 are expected", "0 does not mean negative"),
-    Note.ODD_LABEL: ("the label is outside the range of the loss", "it is used as it is"),
-    Note.UNKNOWN_CLASS: ("the label is not one of the classes of --oaa", "it is learned wrongly"),
-    Note.BAD_CLASS: ("the class is not a whole number", ""),
+    EventCode.LABEL_BEFORE_TAB: (
+        "a tab follows {token}",
+        "all up to the tab is dropped: use spaces",
+    ),
+    EventCode.NEGATIVE_IMPORTANCE: (
+        "the importance {token} is negative",
+        "nothing is learned from it",
+    ),
+    EventCode.HUGE: ("a value is infinite or beyond 1.8e19", "nothing is learned from the line"),
+    EventCode.TINY: ("a value is nearer to 0 than 1.1e-19", "its learning rate is limited"),
+    EventCode.OVERFLOW: ("a prediction or an update overflowed", "it is left out, to stay finite"),
+    EventCode.ZERO_LABEL: (
+        "the label is 0 where -1 and 1 are expected",
+        "0 does not mean negative",
+    ),
+    EventCode.ODD_LABEL: ("the label is outside the range of the loss", "it is used as it is"),
+    EventCode.UNKNOWN_CLASS: (
+        "the label is not one of the classes of --oaa",
+        "it is learned wrongly",
+    ),
+    EventCode.BAD_CLASS: ("the class is not a whole number", ""),
 }
 # These are habits of a whole file, so one line says it all.
-ONCE = (Note.LABEL_AS_TAG, Note.LABEL_BEFORE_TAB, Note.ZERO_LABEL)
+ONCE = (EventCode.LABEL_AS_TAG, EventCode.LABEL_BEFORE_TAB, EventCode.ZERO_LABEL)
 
 log = logging.getLogger("mptrain")
 
@@ -41,23 +59,23 @@ def quoted(text: bytes) -> str:
     return repr(text.decode(errors="replace"))
 
 
-def token_at(tray: Tray, start: int) -> str:
+def token_at(tray: BatchBuffer, start: int) -> str:
     if start < 0 or tray.batch.from_cache:
         return "a token"
     return quoted(re.split(rb"[ \t\r\n|]", tray.text[start : start + TOKEN_BYTES])[0])
 
 
-def describe(note: Note, token: str, outcome: bool = True) -> str:
+def describe(note: EventCode, token: str, outcome: bool = True) -> str:
     return "; ".join(WORDING[note][: 1 + outcome]).format(token=token)
 
 
 class Warnings:
     def __init__(self, place: Callable[[int], str]) -> None:
         self._place = place
-        self._told: set[Note | bytes] = set()
+        self._told: set[EventCode | bytes] = set()
 
-    def tell(self, event: Any, tray: Tray) -> None:
-        note = Note(event["note"])
+    def tell(self, event: Any, tray: BatchBuffer) -> None:
+        note = EventCode(event["note"])
         if note not in ONCE or note not in self._told:
             cause = describe(note, token_at(tray, int(event["token"])))
             log.warning(f"warning: {self._place(int(event['line']))}: {cause}")
@@ -75,6 +93,6 @@ class Warnings:
     def tell_counts(self, counts: Any) -> None:
         """Say how many lines went unmentioned."""
         for note in WORDING:
-            if note not in ONCE and (more := counts[note] - MOST_REPEATS) > 0:
+            if note not in ONCE and (more := counts[note] - MAX_REPEATS) > 0:
                 cause = describe(note, "a token", outcome=False)
                 log.warning(f"warning: {more:,} more lines where {cause}")

@@ -8,14 +8,14 @@ from typing import Any, NoReturn
 
 from mptrain.errors import InputError
 from mptrain.online.flags import FLAGS, SHARD_FEATURES, read_groups
-from mptrain.online.recipe import RECIPE_NAMES, Recipe, check_range
+from mptrain.online.recipe import HYPERPARAMETER_NAMES, Hyperparameters, check_range
 
 STANDARD_OUTPUT = ("-", "stdout", "/dev/stdout")
 
 
 @dataclass(frozen=True)
 class Options:
-    """`learning` has those fields of a `Recipe` that were given as flags."""
+    """`learning` has those fields of a `Hyperparameters` that were given as flags."""
 
     learning: dict[str, Any] = field(default_factory=dict)
     data: str | None = None
@@ -77,20 +77,20 @@ class Options:
     def holds_out(self) -> bool:
         return not self.holdout_off and (self.passes > 1 or self.holdout_after > 0)
 
-    def check_against(self, recipe: Recipe) -> None:
+    def check_against(self, hyperparameters: Hyperparameters) -> None:
         """Refuse what cannot go together with the model's options."""
-        if self.probabilities and not recipe.oaa:
+        if self.probabilities and not hyperparameters.oaa:
             raise InputError("--probabilities needs --oaa; for two classes use --link logistic")
-        if self.active and recipe.oaa:
+        if self.active and hyperparameters.oaa:
             raise InputError("--active and --oaa exclude each other")
         in_order = {
-            "--l1": recipe.l1,
-            "--l2": recipe.l2,
-            "--delay": recipe.delay,
+            "--l1": hyperparameters.l1,
+            "--l2": hyperparameters.l2,
+            "--delay": hyperparameters.delay,
             "--active": self.active,
             "--audit": self.audit,
             "--probabilities": self.probabilities,
-            "-r with --oaa": recipe.oaa and self.raw_predictions,
+            "-r with --oaa": hyperparameters.oaa and self.raw_predictions,
         }
         if self.hogwild:
             refuse_together("--hogwild", in_order)
@@ -143,10 +143,10 @@ def parse_options(arguments: Sequence[str]) -> Options:
             flags.setdefault("interactions", []).append(terms)
     for name in ("compressed", "save_resume"):
         flags.pop(name, None)
-    given = {name: flags.pop(name) for name in RECIPE_NAMES if name in flags}
+    given = {name: flags.pop(name) for name in HYPERPARAMETER_NAMES if name in flags}
     learning: dict[str, Any] = given | {
         k: tuple(v) for k, v in given.items() if isinstance(v, list)
     }
     if "initial_regressor" not in flags:
-        Recipe(**learning)
+        Hyperparameters(**learning)
     return Options(learning, **flags)

@@ -9,16 +9,16 @@ import numpy as np
 from mptrain.errors import InputError
 from mptrain.online import layout
 from mptrain.online.cache import Cached
-from mptrain.online.layout import Need, Note
+from mptrain.online.layout import EventCode, YieldReason
 from mptrain.online.model import Model
 from mptrain.online.notes import describe, token_at
 from mptrain.online.options import Options
 from mptrain.online.source import LINE_BYTES, LongLine, Source, Stopped
-from mptrain.online.tray import BATCH_BYTES, CHUNK_BYTES, Tray
+from mptrain.online.tray import BATCH_BYTES, CHUNK_BYTES, BatchBuffer
 from mptrain.online.workspace import TooWide, Workspace
 from mptrain.runtime.arena import Ref
 from mptrain.runtime.cache import compile_missing, load_kernel
-from mptrain.runtime.team import Space, Team
+from mptrain.runtime.pool import Space, WorkerPool
 
 KERNELS = {
     "run": "mptrain.online.kernels.pipeline:run",
@@ -31,7 +31,7 @@ class Listener(Protocol):
     def place(self, line: int) -> str:
         """How a message names a line of this pass."""
 
-    def drain(self, tray: Tray) -> None:
+    def drain(self, tray: BatchBuffer) -> None:
         """Take all of the tray's outputs and events."""
 
     def save(self, tag: bytes) -> None:
@@ -39,16 +39,16 @@ class Listener(Protocol):
 
 
 class Pipeline:
-    """`size` is the bytes of text to expect; `outputs` is as for a `Tray`."""
+    """`size` is the bytes of text to expect; `outputs` is as for a `BatchBuffer`."""
 
     def __init__(
-        self, model: Model, options: Options, team: Team, size: int, outputs: Sequence[str]
+        self, model: Model, options: Options, pool: WorkerPool, size: int, outputs: Sequence[str]
     ) -> None:
         compile_missing(KERNELS.values())
         size = min(max(size + 1, 2 * CHUNK_BYTES), BATCH_BYTES)
-        self.model, self.team = model, team
-        self.space = Workspace(model, options, team.workers, size)
-        self.trays = [Tray(size, outputs, model.shared) for _ in range(2)]
+        self.model, self.pool = model, pool
+        self.space = Workspace(model, options, pool.workers, size)
+        self.trays = [BatchBuffer(size, outputs, model.shared) for _ in range(2)]
         self.stop = threading.Event()
 
     def run(self, source: Source, listener: Listener) -> None:
@@ -64,7 +64,7 @@ class Pipeline:
                         more = source.fill(other, wait=False)
                     except BaseException:
                         self.space.arrays["signals"][layout.HALTED] = 1
-                        self.team.wait()
+                        self.pool.wait()
                         raise
                     self._finish(current, listener, source)
                     current, other = other, current
@@ -79,13 +79,13 @@ class Pipeline:
     def _next_line(self, listener: Listener) -> str:
         return listener.place(int(self.space.totals.line) + 1)
 
-    def _begin(self, tray: Tray) -> None:
+    def _begin(self, tray: BatchBuffer) -> None:
         signals = self.space.arrays["signals"]
         signals[layout.CLAIMED] = signals[layout.CONSUMED] = 0
         tray.batch.first_line = self.space.totals.line
         self._start(tray)
 
-    def _start(self, tray: Tray) -> None:
+    def _start(self, tray: BatchBuffer) -> None:
         model = self.model
         self.space.arrays["signals"][layout.HALTED] = tray.batch.work = 0
         self.space.settings.queue_words = len(model.queue)
@@ -101,18 +101,18 @@ class Pipeline:
             if array is not None:
                 spaces.append(array)
                 arguments[name] = Ref(len(spaces), 0, array.size, array.dtype)
-        self.team.start(KERNELS["run"], spaces, **arguments)
+        self.pool.start(KERNELS["run"], spaces, **arguments)
 
-    def _finish(self, tray: Tray, listener: Listener, source: Source) -> None:
+    def _finish(self, tray: BatchBuffer, listener: Listener, source: Source) -> None:
         while True:
-            self.team.wait()
-            need = Need(self.team.results[0])
+            self.pool.wait()
+            need = YieldReason(self.pool.results[0])
             if need or self.stop.is_set():
                 full = tray.batch.predictions or tray.batch.raw, tray.batch.cache
                 listener.drain(tray)
                 if self.stop.is_set():
                     raise Stopped
-                if need == Need.DAMAGED_CACHE and isinstance(source, Cached):
+                if need == YieldReason.DAMAGED_CACHE and isinstance(source, Cached):
                     raise source.damage
                 self._provide(need, tray, listener, *full)
             if not need:
@@ -120,30 +120,30 @@ class Pipeline:
             self._start(tray)
 
     def _provide(
-        self, need: Need, tray: Tray, listener: Listener, printed: int, cached: int
+        self, need: YieldReason, tray: BatchBuffer, listener: Listener, printed: int, cached: int
     ) -> None:
         """An output grows only if it was too small while empty."""
         space, batch, wanted = self.space, tray.batch, int(tray.batch.wanted)
         index = space.arrays["signals"][layout.CONSUMED]
-        if need == Need.OUTPUT_ROOM and not printed:
+        if need == YieldReason.OUTPUT_ROOM and not printed:
             tray.resize_outputs(2 * wanted)
-        elif need == Need.CACHE_ROOM and not cached:
+        elif need == YieldReason.CACHE_ROOM and not cached:
             tray.resize_cache(wanted + wanted // 2)
-        elif need == Need.RING_ROOM:
+        elif need == YieldReason.RING_ROOM:
             space.resize_ring(2 * int(space.settings.slot_words))
             space.arrays["signals"][layout.CLAIMED] = index
             tray.chunks["ready"][index:] = tray.chunks["numbered"][index:] = 0
-        elif need == Need.QUEUE_ROOM:
+        elif need == YieldReason.QUEUE_ROOM:
             self.model.requeue(self.model.pending, wanted)
-        elif need == Need.FEATURE_ROOM:
+        elif need == YieldReason.FEATURE_ROOM:
             try:
                 space.make_room(wanted)
             except TooWide as error:
                 raise InputError(f"{self._next_line(listener)}: {error}") from None
-        elif need == Need.REFUSAL:
-            cause = describe(Note(wanted), token_at(tray, int(batch.token)), outcome=False)
+        elif need == YieldReason.REFUSAL:
+            cause = describe(EventCode(wanted), token_at(tray, int(batch.token)), outcome=False)
             raise InputError(f"{self._next_line(listener)}: {cause}")
-        elif need == Need.SAVE:
+        elif need == YieldReason.SAVE:
             if batch.from_cache:
                 examples = tray.arrays["source"][tray.chunks["start"][index] :]
             else:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mptrain.online.recipe import Recipe
+from mptrain.online.recipe import Hyperparameters
 from mptrain.online.source import Source
 
 ROW = "{:<8.8} {:<8.8} {:>12} {:>14} {:>14} {:>14} {:>8}"
@@ -34,10 +34,12 @@ def table_row(event: Any, classes: bool) -> str:
     return row + " h" * int(event["held"])
 
 
-def _best_constant(totals: Any, recipe: Recipe) -> tuple[float | None, float | None]:
+def _best_constant(
+    totals: Any, hyperparameters: Hyperparameters
+) -> tuple[float | None, float | None]:
     """The best constant prediction and its loss, where totals are enough to know them."""
-    name, tau = recipe.loss_function, recipe.quantile_tau
-    if recipe.oaa or name == "poisson" or totals.labeled <= 0:
+    name, tau = hyperparameters.loss_function, hyperparameters.quantile_tau
+    if hyperparameters.oaa or name == "poisson" or totals.labeled <= 0:
         return None, None
     mean = float(totals.label_sum / totals.labeled)
     squared = name in ("squared", "classic")
@@ -58,7 +60,9 @@ def _best_constant(totals: Any, recipe: Recipe) -> tuple[float | None, float | N
     return best, math.log1p(math.exp(best)) - positive * best
 
 
-def summary(totals: Any, recipe: Recipe, passes: int, loss: float, held: bool) -> list[str]:
+def summary(
+    totals: Any, hyperparameters: Hyperparameters, passes: int, loss: float, held: bool
+) -> list[str]:
     lines = ["", "finished run", f"number of examples = {totals.examples:.0f}"]
     if passes > 1:
         lines[-1] = f"number of examples per pass = {totals.examples // passes:.0f}"
@@ -72,7 +76,7 @@ def summary(totals: Any, recipe: Recipe, passes: int, loss: float, held: bool) -
     if totals.log_loss and totals.labeled:
         lines.append(f"average multiclass log loss = {totals.log_loss / totals.labeled:.6f}")
     names = ("best constant", "best constant's loss")
-    known = zip(names, _best_constant(totals, recipe), strict=True)
+    known = zip(names, _best_constant(totals, hyperparameters), strict=True)
     lines += [f"{name} = {value:.6f}" for name, value in known if value is not None]
     return [*lines, f"total feature number = {totals.features:.0f}"]
 

@@ -11,42 +11,49 @@ from mptrain.online.layout import GRADIENTS, SCALE, WEIGHT
 from mptrain.online.model import Model
 from mptrain.online.options import parse_options
 from mptrain.online.outputs import ReaderGone, open_sink
-from mptrain.online.recipe import FLOAT32_LIMIT, RECIPE_NAMES, Recipe, escape_groups
+from mptrain.online.recipe import (
+    FLOAT32_LIMIT,
+    HYPERPARAMETER_NAMES,
+    Hyperparameters,
+    escape_groups,
+)
 from mptrain.version import VERSION
 
 COUNTERS = {"t": "time", "l1_state": "gravity", "l2_state": "contraction"}
 LONGEST_LINE = 1 << 24
 
 
-def _columns(recipe: Recipe) -> list[int]:
-    adaptive, normalized, _ = recipe.modes
+def _columns(hyperparameters: Hyperparameters) -> list[int]:
+    adaptive, normalized, _ = hyperparameters.modes
     return [WEIGHT] + [GRADIENTS] * adaptive + [SCALE] * normalized
 
 
 def write_readable(
     model: Model, path: str, predict_only: bool, names: Mapping[int, bytes] | None = None
 ) -> None:
-    recipe, state = model.recipe, model.state
+    hyperparameters, state = model.hyperparameters, model.state
     elsewhere = ("bit_precision", "ngram", "initial_t")
+    flags = hyperparameters.as_flags(n for n in HYPERPARAMETER_NAMES if n not in elsewhere)
     header = [
         f"Version {VERSION}",
         "Id ",
         f"Min label:{state.low:g}",
         f"Max label:{state.high:g}",
-        f"bits:{recipe.bit_precision}",
+        f"bits:{hyperparameters.bit_precision}",
         "lda:0",
-        f"{len(recipe.ngram)} ngram:" + "".join(f"{escape_groups(n)} " for n in recipe.ngram),
+        f"{len(hyperparameters.ngram)} ngram:"
+        + "".join(f"{escape_groups(n)} " for n in hyperparameters.ngram),
         "0 skip:",
-        f"options: {recipe.as_flags(n for n in RECIPE_NAMES if n not in elsewhere)}".rstrip(),
+        f"options: {flags}".rstrip(),
         "Checksum: 0",
         f":{int(not predict_only)}",
     ]
     if not predict_only:
         norms, weight = model.normalizers[0]
-        header += [f"initial_t {recipe.first_time:g}", f"norm normalizer {norms:.9g}"]
+        header += [f"initial_t {hyperparameters.first_time:g}", f"norm normalizer {norms:.9g}"]
         header += [f"total_weight {weight:.9g}"]
         header += [f"{label} {state[name]:.9g}" for label, name in COUNTERS.items()]
-    columns = [WEIGHT] if predict_only else _columns(recipe)
+    columns = [WEIGHT] if predict_only else _columns(hyperparameters)
     pattern = b"%d:" + b" ".join([b"%g"] * len(columns)) + b"\n"
     with suppress(ReaderGone), open_sink(path) as sink:
         sink.write("\n".join([*header, ""]).encode())
@@ -87,8 +94,8 @@ def _read(lines: Iterator[str], flags: dict[str, Any], shared: bool) -> Model:
         counters[label] = value
     if "initial_t" in counters:
         stored["initial_t"] = _number(counters["initial_t"])
-    recipe = Recipe(**stored)
-    model = Model(recipe.continued(flags), shared)
+    hyperparameters = Hyperparameters(**stored)
+    model = Model(hyperparameters.continued(flags), shared)
     model.state.low, model.state.high = _number(header["Min label"]), _number(header["Max label"])
     for label in COUNTERS.keys() & counters.keys():
         model.state[COUNTERS[label]] = _number(counters[label])
@@ -96,7 +103,7 @@ def _read(lines: Iterator[str], flags: dict[str, Any], shared: bool) -> Model:
         # The text has the first class's normalizers alone; the others' are much the same.
         norms = _number(counters["norm normalizer"]), _number(counters.get("total_weight", "0"))
         model.normalizers[:] = norms if math.prod(norms) > 0 else 0
-    columns = _columns(recipe)
+    columns = _columns(hyperparameters)
     for line in itertools.chain(first_row, lines):
         slot, values = line.rsplit(":", 2)[-2:]
         if not 0 <= int(slot) < len(model.table):

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from mptrain.errors import InputError
-from mptrain.online.layout import GROUPS, LINKS, LOSSES, MOST_TERMS
+from mptrain.online.layout import GROUPS, LINKS, LOSSES, MAX_TERMS
 
-MOST_BITS = 31
-MOST_CLASSES = 1 << 20
-MOST_DELAY = 1 << 30
-MOST_NGRAM = 255
+MAX_BITS = 31
+MAX_CLASSES = 1 << 20
+MAX_DELAY = 1 << 30
+MAX_NGRAM = 255
 FLOAT32_LIMIT = 3.4e38
 # These decide which slot a feature has, so a model cannot change them.
 FIXED = ("bit_precision", "hash", "hash_seed", "oaa")
@@ -32,7 +32,7 @@ def check_range(name: str, value: float | None, low: float, high: float = FLOAT3
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Hyperparameters:
     """A group is one character, whose code is the first byte of its namespaces' names."""
 
     bit_precision: int = 18
@@ -63,10 +63,10 @@ class Recipe:
     delay: int = 0
 
     def __post_init__(self) -> None:
-        check_range("bit_precision", self.bit_precision, 1, MOST_BITS)
+        check_range("bit_precision", self.bit_precision, 1, MAX_BITS)
         check_range("hash_seed", self.hash_seed, 0, 2**32 - 1)
-        check_range("oaa", self.oaa, 1, min(MOST_CLASSES, 1 << self.bit_precision))
-        check_range("delay", self.delay, 0, MOST_DELAY)
+        check_range("oaa", self.oaa, 1, min(MAX_CLASSES, 1 << self.bit_precision))
+        check_range("delay", self.delay, 0, MAX_DELAY)
         check_range("quantile_tau", self.quantile_tau, 0, 1)
         for name in ("learning_rate", "power_t", "initial_t", "decay_learning_rate", "l1", "l2"):
             check_range(name, getattr(self, name), 0)
@@ -83,8 +83,8 @@ class Recipe:
         if any(ord(group) >= GROUPS for group in self.named_groups):
             raise InputError("a namespace group must be one byte")
         for terms in self.interactions:
-            if not 2 <= len(terms) <= MOST_TERMS:
-                raise InputError(f"an interaction has 2 to {MOST_TERMS} terms, unlike {terms!r}")
+            if not 2 <= len(terms) <= MAX_TERMS:
+                raise InputError(f"an interaction has 2 to {MAX_TERMS} terms, unlike {terms!r}")
         self.ngram_lengths()
 
     @property
@@ -129,8 +129,8 @@ class Recipe:
         for text in self.ngram:
             everywhere = text[:1].isdecimal()
             digits = text if everywhere else text[1:]
-            if not digits.isdecimal() or len(digits) > 3 or int(digits) > MOST_NGRAM:
-                raise InputError(f"--ngram takes N or aN with N up to {MOST_NGRAM}, not {text!r}")
+            if not digits.isdecimal() or len(digits) > 3 or int(digits) > MAX_NGRAM:
+                raise InputError(f"--ngram takes N or aN with N up to {MAX_NGRAM}, not {text!r}")
             for group in range(GROUPS) if everywhere else [ord(text[0])]:
                 lengths[group] = max(int(digits), 1)
         return lengths
@@ -141,7 +141,7 @@ class Recipe:
         groups = map(chr, range(GROUPS))
         return [group not in kept if kept else group in ignored for group in groups]
 
-    def continued(self, flags: Mapping[str, Any]) -> "Recipe":
+    def continued(self, flags: Mapping[str, Any]) -> "Hyperparameters":
         """A loaded model's recipe under this run's flags, which win. As in Vowpal Wabbit, lists
         other than the interactions add up."""
         changes = dict(flags)
@@ -164,12 +164,12 @@ class Recipe:
             value = getattr(self, name)
             if isinstance(value, tuple):
                 words += [f"--{name} {escape_groups(item)}" for item in value]
-            elif value != getattr(Recipe, name):
+            elif value != getattr(Hyperparameters, name):
                 words.append(f"--{name}" if value is True else f"--{name} {value}")
         return " ".join(words)
 
 
-RECIPE_NAMES = tuple(field.name for field in dataclasses.fields(Recipe))
+HYPERPARAMETER_NAMES = tuple(field.name for field in dataclasses.fields(Hyperparameters))
 
 
 def escape_groups(groups: str) -> str:

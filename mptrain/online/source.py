@@ -14,7 +14,7 @@ import zlib
 from typing import Any, Protocol
 
 from mptrain.errors import InputError
-from mptrain.online.tray import BATCH_BYTES, Tray
+from mptrain.online.tray import BATCH_BYTES, BatchBuffer
 
 LINE_BYTES = BATCH_BYTES
 POLL_SECONDS = 0.1
@@ -37,7 +37,7 @@ class Source(Protocol):
     def position(self) -> int:
         """The bytes read so far."""
 
-    def fill(self, tray: Tray, wait: bool) -> bool:
+    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
         """Load the next batch. False at the end or, without `wait`, if none is at hand."""
 
 
@@ -131,7 +131,7 @@ class Text:
     def position(self) -> int:
         return getattr(self._stream, "position", 0)
 
-    def _read_lines(self, room: memoryview, size: int, tray: Tray, wait: bool) -> int:
+    def _read_lines(self, room: memoryview, size: int, tray: BatchBuffer, wait: bool) -> int:
         """Append what is at hand; with `wait`, at least up to a line's end. The new size."""
         searched = 0
         while size < len(room) and not self._ended:
@@ -148,7 +148,7 @@ class Text:
             size, self._ended = size + count, not count
         return size
 
-    def fill(self, tray: Tray, wait: bool) -> bool:
+    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
         while True:
             room = tray.room(min(2 * len(self._rest), LINE_BYTES))
             room[: len(self._rest)] = self._rest

@@ -15,7 +15,7 @@ from mptrain.online.layout import PENDING, PENDING_WORDS, SLOT_FLOATS
 from mptrain.online.model import BLOCK, Model
 from mptrain.online.options import Options
 from mptrain.online.readable import read_readable
-from mptrain.online.recipe import Recipe
+from mptrain.online.recipe import Hyperparameters
 from mptrain.runtime.files import write_whole
 
 KIND, VERSION = "online", 1
@@ -34,7 +34,7 @@ def save_model(model: Model, path: str, predict_only: bool = False) -> None:
     state = {n: model.state[n].item() for n in (PREDICTING_STATE if predict_only else STATE_NAMES)}
     if not all(map(math.isfinite, state.values())) or not np.isfinite(model.normalizers).all():
         raise RunError("the model's state is not finite, so it was not saved")
-    about = {"kind": KIND, "version": VERSION, "recipe": dataclasses.asdict(model.recipe)}
+    about = {"kind": KIND, "version": VERSION, "recipe": dataclasses.asdict(model.hyperparameters)}
     header: dict[str, Any] = {"__metadata__": {"mptrain": json.dumps(about | {"state": state})}}
     count = sum(len(slots) for slots, _ in model.rows(predict_only))
     extras = {} if predict_only else {"normalizers": model.normalizers, "pending": model.pending}
@@ -113,7 +113,7 @@ def _read_safetensors(path: str, flags: dict[str, Any], shared: bool) -> Model:
                 raise InputError(f"{path} is not a model of mptrain online")
             if about["version"] > VERSION:
                 raise InputError(f"{path} has format {about['version']}: it needs a newer mptrain")
-            stored = msgspec.convert(about["recipe"], Recipe)
+            stored = msgspec.convert(about["recipe"], Hyperparameters)
             model = Model(stored.continued(flags), shared)
             _restore(model, about["state"], file)
     except InputError:
@@ -131,7 +131,7 @@ def open_model(options: Options, shared: bool) -> Model:
     """The model that `-i` names, under this run's flags, or a new one."""
     path = options.initial_regressor
     if path is None:
-        model = Model(Recipe(**options.learning), shared)
+        model = Model(Hyperparameters(**options.learning), shared)
     else:
         try:
             with open(path, "rb") as file:
@@ -145,10 +145,10 @@ def open_model(options: Options, shared: bool) -> Model:
             )
         read = read_readable if b"Version" in head[:10] else _read_safetensors
         model = read(path, options.learning, shared)
-    options.check_against(model.recipe)
-    if model.recipe.frozen:
-        model.state.low, model.state.high = model.recipe.first_range
-    if not model.recipe.modes[1]:
+    options.check_against(model.hyperparameters)
+    if model.hyperparameters.frozen:
+        model.state.low, model.state.high = model.hyperparameters.first_range
+    if not model.hyperparameters.modes[1]:
         model.state.multiplier = 1
     if options.random_seed:
         model.state.random = model.state.random or options.random_seed

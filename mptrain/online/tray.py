@@ -11,17 +11,17 @@ from mptrain.runtime.segment import new_array
 
 BATCH_BYTES = 8 << 20
 CHUNK_BYTES = 32 << 10
-MOST_CHUNKS = BATCH_BYTES // CHUNK_BYTES + 1
+MAX_CHUNKS = BATCH_BYTES // CHUNK_BYTES + 1
 OUTPUT_BYTES = 1 << 20
 
 
-class Tray:
+class BatchBuffer:
     """`outputs` names those of `predictions`, `raw` and `cache` that are wanted."""
 
     def __init__(self, size: int, outputs: Sequence[str], shared: bool) -> None:
         self._shared = shared
-        chunk_bytes = MOST_CHUNKS * layout.CHUNK.itemsize
-        event_bytes = layout.MOST_EVENTS * layout.EVENT.itemsize
+        chunk_bytes = MAX_CHUNKS * layout.CHUNK.itemsize
+        event_bytes = layout.MAX_EVENTS * layout.EVENT.itemsize
         control = self._new(chunk_bytes + event_bytes + layout.BATCH.itemsize)
         chunks, events, batch = np.split(control, [chunk_bytes, chunk_bytes + event_bytes])
         self.chunks, self.events = chunks.view(layout.CHUNK), events.view(layout.EVENT)

@@ -13,7 +13,7 @@ from mptrain.online.options import Options
 from mptrain.online.tray import CHUNK_BYTES
 from mptrain.runtime.arena import Arena
 
-MOST_FEATURES = 1 << 26
+MAX_FEATURES = 1 << 26
 FIRST_CAPACITY = 4096
 RING_SLOTS = 48
 NEVER = 1 << 62
@@ -24,31 +24,31 @@ class TooWide(InputError):
 
 
 def _settings(model: Model, options: Options) -> dict[str, Any]:
-    recipe = model.recipe
-    adaptive, normalized, invariant = recipe.modes
-    steep = normalized and not adaptive and recipe.power_t == 0.5
+    hyperparameters = model.hyperparameters
+    adaptive, normalized, invariant = hyperparameters.modes
+    steep = normalized and not adaptive and hyperparameters.power_t == 0.5
     factor = "." in options.progress
     return {
         "mask": len(model.table) - 1,
-        "shift": ((recipe.oaa or 1) - 1).bit_length(),
-        "classes": recipe.oaa or 0,
-        "constant": not recipe.noconstant,
-        "ngrams": recipe.ngram_lengths(),
-        "dropped": recipe.dropped(),
-        "loss": layout.LOSSES.index(recipe.loss_function),
-        "tau": recipe.quantile_tau,
-        "link": layout.LINKS.index(recipe.link),
-        "binary": recipe.binary,
-        "frozen": recipe.frozen,
+        "shift": ((hyperparameters.oaa or 1) - 1).bit_length(),
+        "classes": hyperparameters.oaa or 0,
+        "constant": not hyperparameters.noconstant,
+        "ngrams": hyperparameters.ngram_lengths(),
+        "dropped": hyperparameters.dropped(),
+        "loss": layout.LOSSES.index(hyperparameters.loss_function),
+        "tau": hyperparameters.quantile_tau,
+        "link": layout.LINKS.index(hyperparameters.link),
+        "binary": hyperparameters.binary,
+        "frozen": hyperparameters.frozen,
         "adaptive": adaptive,
         "normalized": normalized,
         "invariant": invariant,
-        "rate": recipe.first_rate,
-        "power": recipe.power_t,
-        "exponent": -1 if steep else recipe.power_t - 1,
-        "l1": recipe.l1,
-        "l2": recipe.l2,
-        "delay": recipe.delay,
+        "rate": hyperparameters.first_rate,
+        "power": hyperparameters.power_t,
+        "exponent": -1 if steep else hyperparameters.power_t - 1,
+        "l1": hyperparameters.l1,
+        "l2": hyperparameters.l2,
+        "delay": hyperparameters.delay,
         "training": not options.testonly,
         "probabilities": options.probabilities,
         "holdout_period": options.holdout_period * options.holds_out,
@@ -81,10 +81,13 @@ class Workspace:
         )
         for name, value in _settings(model, options).items():
             self.settings[name] = value
-        recipe = model.recipe
-        self.syntax.hash_all, self.syntax.hash_seed = recipe.hash == "all", recipe.hash_seed
-        self.syntax.watched[[ord(group) for group in recipe.named_groups]] = 1
-        if any(WILDCARD in terms for terms in recipe.interactions):
+        hyperparameters = model.hyperparameters
+        self.syntax.hash_all, self.syntax.hash_seed = (
+            hyperparameters.hash == "all",
+            hyperparameters.hash_seed,
+        )
+        self.syntax.watched[[ord(group) for group in hyperparameters.named_groups]] = 1
+        if any(WILDCARD in terms for terms in hyperparameters.interactions):
             self.syntax.watched[WILDCARD_GROUPS] = self.settings.unseen[WILDCARD_GROUPS] = 1
         self.totals.next_row = np.inf if options.quiet else self.settings.row_step or 1
         self._seen: list[str] = []
@@ -94,7 +97,7 @@ class Workspace:
         self.resize_ring(CHUNK_BYTES)
 
     def _cross(self) -> None:
-        self.interactions = expand_interactions(self.model.recipe.interactions, self._seen)
+        self.interactions = expand_interactions(self.model.hyperparameters.interactions, self._seen)
         words = [word for terms in self.interactions for word in (len(terms), *map(ord, terms))]
         self.arrays["crosses"] = self.model.allocate((len(words) + 1,), np.int32, "interactions")
         self.arrays["crosses"][:-1] = words
@@ -106,13 +109,13 @@ class Workspace:
             self._seen.append(chr(count - layout.UNKNOWN_GROUP))
             self._cross()
             return
-        if count > MOST_FEATURES:
-            raise TooWide(f"the example has {count:,} features; the limit is {MOST_FEATURES:,}")
+        if count > MAX_FEATURES:
+            raise TooWide(f"the example has {count:,} features; the limit is {MAX_FEATURES:,}")
         settings = self.settings
         # Odd multiples of a cache line keep slots and values in different cache sets.
-        settings.capacity = min((count + count // 2) // 32 * 32 + 48, MOST_FEATURES)
+        settings.capacity = min((count + count // 2) // 32 * 32 + 48, MAX_FEATURES)
         lists = 2 * layout.LISTS * int(settings.capacity)
-        settings.desk_words = -(-(layout.DESK_WORDS + settings.classes + 1 + lists) // 16) * 16
+        settings.desk_words = -(-(layout.SCRATCH_WORDS + settings.classes + 1 + lists) // 16) * 16
         words = int(settings.desk_words) * (self.workers if settings.hogwild else 1)
         self.arrays["desks"] = self.model.allocate((words,), np.int32, "an example's features")
 

@@ -11,8 +11,8 @@ from numba import types
 from numba.core import cgutils
 
 from mptrain.runtime.jit import Longs, call_llvm, inline, instruction
+from mptrain.runtime.pool import BARRIER_WORDS
 from mptrain.runtime.target import X86
-from mptrain.runtime.team import BARRIER_WORDS
 
 # Spinning is the quickest way to meet a running worker, and the worst if it needs this core.
 SPINS = 64
@@ -84,7 +84,7 @@ def wait_for(counter: Longs, value: int) -> None:
 
 
 @inline
-def meet(barrier: Longs, tid: int, workers: int) -> None:
+def barrier_wait(barrier: Longs, tid: int, workers: int) -> None:
     """Wait for every worker. `barrier` is BARRIER_WORDS zeroed words for each of them."""
     mine = barrier + tid * BARRIER_WORDS
     generation = mine[0] + 1

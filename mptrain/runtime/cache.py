@@ -18,7 +18,7 @@ from mptrain.runtime.launch import launch
 from mptrain.runtime.library import Compiled, open_compiled
 
 PACKAGE = Path(__file__).parent.parent
-MOST_COMPILERS = 4
+MAX_COMPILERS = 4
 
 log = logging.getLogger("mptrain")
 
@@ -50,7 +50,7 @@ def compile_missing(names: Iterable[str]) -> None:
         if not missing:
             return
         log.info(f"compiling {len(missing)} kernels for this CPU; later runs reuse them")
-        count = min(usable_cores(), MOST_COMPILERS, (len(missing) + 1) // 2)
+        count = min(usable_cores(), MAX_COMPILERS, (len(missing) + 1) // 2)
         jobs = [f"{name}={_path(name)}" for name in missing]
         compilers = [
             launch("mptrain.runtime.compiler", *jobs[index::count], stderr=subprocess.PIPE)

@@ -12,11 +12,11 @@ import numpy as np
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.files import write_whole
-from mptrain.sweep.hiring import MOST_WORKERS, check_count, hire, time_limit
-from mptrain.sweep.jobs import Job, Maker
+from mptrain.sweep.hiring import MAX_WORKERS, check_count, create_performers, time_limit
+from mptrain.sweep.jobs import Job, JobFactory
 from mptrain.sweep.ledger import Ledger, Record
 from mptrain.sweep.machine import Machine
-from mptrain.sweep.manager import Manager, Rules
+from mptrain.sweep.manager import Manager, SweepOptions
 from mptrain.sweep.performer import LocalPerformer, Performer
 from mptrain.sweep.tables import Tables
 
@@ -47,8 +47,8 @@ class Sweep:
         **shared: Any,
     ) -> None:
         self._out, self._command = Ledger(out).path, command
-        self._rules = Rules(time_limit(job_timeout), fail_fast, mix_engines)
-        self._maker = Maker(command, self._saved(shared))
+        self._rules = SweepOptions(time_limit(job_timeout), fail_fast, mix_engines)
+        self._factory = JobFactory(command, self._saved(shared))
         self._machine = Machine()
         self._jobs: dict[str, Job] = {}
         self._performers: list[LocalPerformer] = []
@@ -81,8 +81,8 @@ class Sweep:
 
     def add_job(self, **settings: Any) -> str:
         """Queue a job, before or after `start`. Returns its name, which is also its folder's."""
-        job = self._maker.make(self._saved(settings))
-        if job.problem and job.problem == self._maker.base.problem:
+        job = self._factory.make(self._saved(settings))
+        if job.problem and job.problem == self._factory.base.problem:
             raise InputError(job.problem)
         self._jobs.setdefault(job.name, job)
         if self._manager:
@@ -91,17 +91,17 @@ class Sweep:
 
     def add_performer(self, workers: int = 1, *, gpu: int | None = None) -> None:
         """Add one on this machine. If none is added, and no cluster, `start` chooses them."""
-        check_count("workers", workers, MOST_WORKERS)
+        check_count("workers", workers, MAX_WORKERS)
         gpus = [] if gpu is None else [str(gpu)]
         number = sum(bool(other.gpus) == bool(gpus) for other in self._performers)
         name = f"{'gpu' if gpus else 'cpu'}{number}"
         self._performers.append(LocalPerformer(name, self._machine, workers, gpus))
         if self._manager:
-            self._manager.employ(self._performers[-1:])
+            self._manager.add_performers(self._performers[-1:])
 
     def add_cluster(self, address: str, workers: int = 1) -> None:
         """Add performers on the workers of the Dask scheduler at that address."""
-        check_count("workers", workers, MOST_WORKERS)
+        check_count("workers", workers, MAX_WORKERS)
         if self._manager:
             self._connect(self._manager, address, workers)
         self._addresses.append((address, workers))
@@ -110,7 +110,7 @@ class Sweep:
         from mptrain.sweep.cluster import Cluster
 
         self._clusters.append(self._open.enter_context(Cluster(address, workers)))
-        manager.employ(self._clusters[-1].hire())
+        manager.add_performers(self._clusters[-1].create_performers())
 
     def start(self, on_status: Callable[[Row], object] | None = None) -> None:
         """Begin, and return at once. `on_status` is called from other threads, one call at a
@@ -128,7 +128,7 @@ class Sweep:
         self._rules.on_start, self._rules.on_end = on_start, on_end
         ledger = Ledger(self._out)
         self._open.enter_context(ledger.held())
-        self._manager = manager = Manager(self._maker, ledger, self._rules)
+        self._manager = manager = Manager(self._factory, ledger, self._rules)
         try:
             jobs = manager.enter(self._jobs.values())
             for address, workers in self._addresses:
@@ -136,12 +136,12 @@ class Sweep:
             if not self._performers and not self._addresses:
                 # With no jobs yet, any number may come.
                 likely = [job for job in jobs if not job.problem] or [
-                    self._maker.base
+                    self._factory.base
                 ] * usable_cores()
-                width, mix = self._maker.workers, self._rules.mix_engines
-                self._performers = hire(likely, self._machine, None, width, mix)
+                width, mix = self._factory.workers, self._rules.mix_engines
+                self._performers = create_performers(likely, self._machine, None, width, mix)
                 self._open.callback(self._performers.clear)
-            manager.employ(self._performers)
+            manager.add_performers(self._performers)
             manager.submit(jobs)
         except BaseException:
             self.__exit__()
@@ -156,7 +156,7 @@ class Sweep:
 
         def tend() -> None:
             for cluster in self._clusters:
-                manager.employ(cluster.hire())
+                manager.add_performers(cluster.create_performers())
 
         with self._open:
             try:

@@ -12,7 +12,7 @@ from typing import Any, Self
 from mptrain.errors import InputError, RunError, import_extra
 from mptrain.sweep import outpost
 from mptrain.sweep.jobs import Outcome
-from mptrain.sweep.performer import POLL_SECONDS, Judge, Order
+from mptrain.sweep.performer import POLL_SECONDS, JobRequest, Pruner
 from mptrain.version import VERSION
 
 CONNECT_SECONDS = 10
@@ -44,7 +44,7 @@ class Cluster:
         if inbox := self.events.get(key):
             inbox.put(block)
 
-    def hire(self) -> list["RemotePerformer"]:
+    def create_performers(self) -> list["RemotePerformer"]:
         """Performers for the threads that have joined since the last call."""
         if time.monotonic() < self._looked + LOOK_SECONDS:
             return []
@@ -101,17 +101,17 @@ class RemotePerformer:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def perform(self, order: Order, stopping: Callable[[], bool], judge: Judge) -> Outcome:
+    def perform(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
         for _ in range(ATTEMPTS):
             outcome = self._attempt(order, stopping, judge)
             if not outcome.lost:
                 break
         return outcome
 
-    def _attempt(self, order: Order, stopping: Callable[[], bool], judge: Judge) -> Outcome:
+    def _attempt(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
         cluster, key = self._cluster, f"mptrain-{uuid.uuid4().hex}"
         inbox = cluster.events[key] = queue.SimpleQueue()
-        errand = outpost.Errand(VERSION, cluster.sweep, cluster.workers or 1, order)
+        errand = outpost.RemoteRequest(VERSION, cluster.sweep, cluster.workers or 1, order)
         future = cluster.client.submit(outpost.perform, errand.packed(), key=key)
         future.add_done_callback(lambda _: inbox.put(None))
         try:

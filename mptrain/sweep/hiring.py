@@ -13,7 +13,7 @@ from mptrain.train.settings import seconds_of
 
 # What a performer takes before it has a job, on each engine.
 IDLE_BYTES = {"cpu": 100 * 2**20, "xla": 500 * 2**20}
-MOST_PERFORMERS = MOST_WORKERS = 256
+MAX_PERFORMERS = MAX_WORKERS = 256
 
 log = logging.getLogger("mptrain")
 
@@ -38,10 +38,10 @@ def widths(
     """The workers of each CPU performer, of which there is room for `most`."""
     count = max(1, min(performers or cores // (workers or 1), jobs, most))
     each, spare = divmod(max(cores, count), count)
-    return [workers or min(each + (place < spare), MOST_WORKERS) for place in range(count)]
+    return [workers or min(each + (place < spare), MAX_WORKERS) for place in range(count)]
 
 
-def hire(
+def create_performers(
     jobs: Sequence[Job],
     machine: Machine,
     performers: int | None = None,

@@ -14,7 +14,7 @@ from mptrain.errors import InputError
 from mptrain.sweep.digests import digest
 
 COMMANDS = ("train", "online")
-MOST_JOBS = 100_000
+MAX_JOBS = 100_000
 # Flags that describe one call. A sweep takes care of what they do, so it leaves them out.
 IGNORED = ("resume", "quiet", "print_json")
 REFUSED = {
@@ -25,7 +25,7 @@ REFUSED = {
 }
 
 
-class Settled(NamedTuple):
+class ResolvedSettings(NamedTuple):
     """A command's checked settings."""
 
     values: dict[str, Any]
@@ -94,7 +94,7 @@ def short_hash(*facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:12]
 
 
-class Maker:
+class JobFactory:
     """Makes jobs of one command, from the settings that they share and those that vary."""
 
     def __init__(self, command: str, shared: Mapping[str, Any]) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from mptrain.data.arrays import open_input
 from mptrain.errors import InputError
-from mptrain.sweep.jobs import Maker
+from mptrain.sweep.jobs import JobFactory
 from mptrain.sweep.space import Varied
 
-MOST_BYTES = 2**24
+MAX_BYTES = 2**24
 SEPARATORS = ",;\t|"
 # The header is among this many first rows; a title and notes may stand above it.
 TITLE_ROWS = 20
@@ -31,16 +31,16 @@ def _rows(text: str, separator: str) -> Rows:
             yield reader.line_num, cells
 
 
-def _find_header(text: str, maker: Maker) -> tuple[str, int]:
+def _find_header(text: str, factory: JobFactory) -> tuple[str, int]:
     """The separator and the line that give the most known keys."""
     found = [
-        (sum(bool(maker.find_key(cell)) for cell in cells), -line, -SEPARATORS.index(separator))
+        (sum(bool(factory.find_key(cell)) for cell in cells), -line, -SEPARATORS.index(separator))
         for separator in SEPARATORS
         for _, (line, cells) in zip(range(TITLE_ROWS), _rows(text, separator), strict=False)
     ]
     known, line, separator = max(found, default=(0, 0, 0))
     if not known:
-        raise InputError(f"it needs a header row of mptrain {maker.command}'s flags")
+        raise InputError(f"it needs a header row of mptrain {factory.command}'s flags")
     return SEPARATORS[-separator], -line
 
 
@@ -56,12 +56,12 @@ def _number(cell: str, kind: type, where: str) -> str:
     return cell.replace(",", ".") if re.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?", cell) else cell
 
 
-def _jobs(text: str, maker: Maker) -> Iterator[Varied]:
-    separator, start = _find_header(text, maker)
+def _jobs(text: str, factory: JobFactory) -> Iterator[Varied]:
+    separator, start = _find_header(text, factory)
     rows = (row for row in _rows(text, separator) if row[0] >= start)
     header = next(rows)[1]
     notes = {column for column, cell in enumerate(header) if NOTES.fullmatch(cell)}
-    keys = [maker.key(c) if c and n not in notes else None for n, c in enumerate(header)]
+    keys = [factory.key(c) if c and n not in notes else None for n, c in enumerate(header)]
     if twice := [key for key in keys if key and keys.count(key) > 1]:
         raise InputError(f"it has two columns for {twice[0]}")
     for line, cells in rows:
@@ -76,20 +76,20 @@ def _jobs(text: str, maker: Maker) -> Iterator[Varied]:
                     f"the column, or put a value that contains {separator!r} in double quotes"
                 )
             if cell and key:
-                kind = maker.kinds[key]
+                kind = factory.kinds[key]
                 numeric = kind in (int, float)
                 job[key] = _number(cell, kind, f"line {line}: {key}") if numeric else cell
         yield job
 
 
-def read_jobs(path: str, maker: Maker) -> list[Varied]:
+def read_jobs(path: str, factory: JobFactory) -> list[Varied]:
     """An empty cell leaves its key as the command has it."""
     with open_input(path) as file:
-        content = file.read(MOST_BYTES + 1)
+        content = file.read(MAX_BYTES + 1)
     try:
-        if len(content) > MOST_BYTES:
-            raise InputError(f"a file of jobs has at most {MOST_BYTES:,} bytes")
-        jobs = list(_jobs(content.decode("utf-8-sig"), maker))
+        if len(content) > MAX_BYTES:
+            raise InputError(f"a file of jobs has at most {MAX_BYTES:,} bytes")
+        jobs = list(_jobs(content.decode("utf-8-sig"), factory))
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8") from None
     except (InputError, csv.Error) as error:

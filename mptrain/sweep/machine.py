@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from mptrain.errors import import_extra
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.launch import launch
-from mptrain.sweep.parcels import Parcel
+from mptrain.sweep.parcels import SharedDataset
 
 log = logging.getLogger("mptrain")
 
@@ -20,7 +20,9 @@ class Machine:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._parcels: weakref.WeakValueDictionary[str, Parcel] = weakref.WeakValueDictionary()
+        self._parcels: weakref.WeakValueDictionary[str, SharedDataset] = (
+            weakref.WeakValueDictionary()
+        )
         self._loading: dict[object, str] = {}
         self._told: set[tuple[int, str]] = set()
         self._reserved: dict[object, int] = {}
@@ -28,7 +30,7 @@ class Machine:
         # Set to have jobs that are stopping ended without waiting for them to save.
         self.abandoned = False
 
-    def claim(self, who: object, source: str, stopping: Callable[[], bool]) -> Parcel | None:
+    def claim(self, who: object, source: str, stopping: Callable[[], bool]) -> SharedDataset | None:
         """The data, once whoever is loading it has done so; or None, and the turn to load it."""
         with self._changed:
             while source in self._loading.values() and not stopping():
@@ -37,7 +39,9 @@ class Machine:
                 self._loading[who] = source
             return parcel
 
-    def offer(self, who: object, source: str, parcel: Parcel, notes: list[tuple[int, str]]) -> None:
+    def offer(
+        self, who: object, source: str, parcel: SharedDataset, notes: list[tuple[int, str]]
+    ) -> None:
         """Hand over loaded data, with what the reader had to say of it."""
         with self._changed:
             self._parcels[source] = parcel

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from mptrain.errors import InputError
-from mptrain.sweep.jobs import Job, Maker, Outcome, plain
+from mptrain.sweep.jobs import Job, JobFactory, Outcome, plain
 from mptrain.sweep.ledger import Ledger, Record
-from mptrain.sweep.performer import Order, Performer
+from mptrain.sweep.performer import JobRequest, Performer
 
 if TYPE_CHECKING:
     from mptrain.sweep.study import Study
@@ -22,7 +22,7 @@ XLA_ONLY = ("devices", "split_dense", "bfloat16")
 
 
 @dataclass
-class Rules:
+class SweepOptions:
     timeout: float | None = None
     fail_fast: bool = False
     mix_engines: bool = False
@@ -33,9 +33,9 @@ class Rules:
 
 class Manager:
     def __init__(
-        self, maker: Maker, ledger: Ledger, rules: Rules, study: "Study | None" = None
+        self, factory: JobFactory, ledger: Ledger, rules: SweepOptions, study: "Study | None" = None
     ) -> None:
-        self.maker, self.ledger, self.rules, self.study = maker, ledger, rules, study
+        self.factory, self.ledger, self.rules, self.study = factory, ledger, rules, study
         self.stopping = False  # A plain flag, so that a signal handler may set it.
         self.failed = 0
         self._changed = threading.Condition()
@@ -68,7 +68,7 @@ class Manager:
             self._changed.notify_all()
 
     def _mixes(self, job: Job) -> bool:
-        usual = self.maker.module.defaults()
+        usual = self.factory.module.defaults()
         portable = all(job.values.get(key) == usual.get(key) for key in XLA_ONLY)
         return (
             self.rules.mix_engines
@@ -83,7 +83,7 @@ class Manager:
                 while queue:
                     del self.ledger.jobs[queue.pop().name]
 
-    def employ(self, performers: Iterable[Performer]) -> None:
+    def add_performers(self, performers: Iterable[Performer]) -> None:
         with self._changed:
             for performer in performers:
                 self._kinds.add("xla" if performer.gpus else "cpu")
@@ -175,14 +175,14 @@ class Manager:
         with self._changed:
             self.rules.on_start(job, performer)
         folder = str(self.ledger.path / job.name)
-        order = Order(job, folder, self.rules.timeout, judged=bool(self.study))
+        order = JobRequest(job, folder, self.rules.timeout, judged=bool(self.study))
         outcome = performer.perform(order, lambda: self.stopping, judge)
         if outcome.lost:
             time.sleep(SIGNAL_SECONDS)
         if outcome.status == "stopped" or (outcome.lost and self.stopping):
             return
         with self._changed:
-            if outcome.bad_data and list(self._sources) == [self.maker.base.source]:
+            if outcome.bad_data and list(self._sources) == [self.factory.base.source]:
                 raise InputError(outcome.reason)
             self._record(job, outcome, curve)
 
@@ -195,7 +195,7 @@ class Manager:
             reason=outcome.reason,
             varied=job.varied,
             settings=job.settings,
-            arguments=[plain(word) for word in self.maker.module.repeat(job.values)],
+            arguments=[plain(word) for word in self.factory.module.repeat(job.values)],
             result=outcome.result,
             curve=curve,
             performer=outcome.performer,

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from mptrain.errors import InputError
 from mptrain.online.layout import SLOT_FLOATS
 from mptrain.online.options import FLAGS, STANDARD_OUTPUT, parse_options
-from mptrain.online.recipe import Recipe
-from mptrain.sweep.jobs import Settled
+from mptrain.online.recipe import Hyperparameters
+from mptrain.sweep.jobs import ResolvedSettings
 
 if TYPE_CHECKING:
-    from mptrain.sweep.stage import Stage
+    from mptrain.sweep.stage import JobContext
 
 RUNNER = "mptrain.online.job"
 _ROWS = {
@@ -66,7 +66,7 @@ def repeat(values: dict[str, Any]) -> list[str]:
     return words
 
 
-def settle(given: dict[str, Any]) -> Settled:
+def settle(given: dict[str, Any]) -> ResolvedSettings:
     values: dict[str, Any] = {}
     for key, value in given.items():
         if key in INPUTS:
@@ -87,18 +87,18 @@ def settle(given: dict[str, Any]) -> Settled:
     if options.audit or options.answers in STANDARD_OUTPUT:
         raise InputError("a sweep's jobs have no stdout: leave out --audit, and give -p a file")
     values |= {k: _ROWS[k][1](v) for k, v in values.items() if _ROWS[k][1] in (int, float)}
-    return Settled(values, {key: [values[key]] for key in INPUTS if key in values})
+    return ResolvedSettings(values, {key: [values[key]] for key in INPUTS if key in values})
 
 
-def perform(values: dict[str, Any], stage: "Stage") -> dict[str, Any]:
+def perform(values: dict[str, Any], stage: "JobContext") -> dict[str, Any]:
     from mptrain.online.job import run_online
     from mptrain.online.pipeline import KERNELS
     from mptrain.runtime.cache import compile_missing
 
     outputs = {key: stage.folder / values[key] for key in OUTPUTS if key in values}
     options = parse_options(repeat(values | outputs))
-    team = stage.team(options.workers)
+    pool = stage.pool(options.workers)
     compile_missing(KERNELS.values())
-    stage.reserve(4 * SLOT_FLOATS << values.get("bit_precision", Recipe.bit_precision))
+    stage.reserve(4 * SLOT_FLOATS << values.get("bit_precision", Hyperparameters.bit_precision))
     stage.begin()
-    return run_online(options, team, stage.stop)
+    return run_online(options, pool, stage.stop)

@@ -12,18 +12,18 @@ from typing import NamedTuple
 from mptrain.errors import InputError
 from mptrain.sweep.jobs import Outcome
 from mptrain.sweep.machine import Machine
-from mptrain.sweep.performer import POLL_SECONDS, LocalPerformer, Order
+from mptrain.sweep.performer import POLL_SECONDS, JobRequest, LocalPerformer
 from mptrain.version import VERSION
 
 # Performers are dismissed after this long without a job, in case their manager has died.
 IDLE_SECONDS = 3.0
 
 
-class Errand(NamedTuple):
+class RemoteRequest(NamedTuple):
     version: str
     sweep: str
     workers: int
-    order: Order
+    order: JobRequest
 
     def packed(self) -> bytes:
         """Dask looks for tasks inside the arguments that it can open."""

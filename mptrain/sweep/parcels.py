@@ -11,10 +11,10 @@ from multiprocessing.connection import Connection
 from typing import Any, Self
 
 # Past these, the data is mostly private memory, and each performer may as well load its own.
-MOST_BYTES, MOST_DESCRIPTORS = 2**28, 128
+MAX_BYTES, MAX_DESCRIPTORS = 2**28, 128
 
 
-class Parcel:
+class SharedDataset:
     """Owns its descriptors, and so keeps the data alive. Without content it cannot be opened."""
 
     def __init__(self, content: bytes, descriptors: list[int]) -> None:
@@ -53,14 +53,14 @@ class Parcel:
 
         class Limited(io.BytesIO):
             def write(self, piece: Any) -> int:
-                if self.tell() + memoryview(piece).nbytes > MOST_BYTES:
+                if self.tell() + memoryview(piece).nbytes > MAX_BYTES:
                     raise pickle.PicklingError
                 return super().write(piece)
 
         content = Limited()
         with contextlib.suppress(pickle.PicklingError):
             Packer(content, 5).dump(data)
-            if len(descriptors) <= MOST_DESCRIPTORS:
+            if len(descriptors) <= MAX_DESCRIPTORS:
                 return cls(content.getvalue(), [os.dup(number) for number in descriptors])
         return cls(b"", [])
 
@@ -91,20 +91,20 @@ class Parcel:
         return Opener(io.BytesIO(self.content)).load()
 
 
-def send(channel: Connection, *message: Any, parcel: Parcel | None = None) -> None:
+def send(channel: Connection, *message: Any, parcel: SharedDataset | None = None) -> None:
     channel.send((message, parcel and (parcel.content, len(parcel.descriptors))))
     if parcel and parcel.descriptors:
         with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
             socket.send_fds(carrier, [b"."], parcel.descriptors)
 
 
-def receive(channel: Connection) -> tuple[tuple[Any, ...], Parcel | None]:
+def receive(channel: Connection) -> tuple[tuple[Any, ...], SharedDataset | None]:
     message, attached = channel.recv()
     if not attached:
         return message, None
     content, count = attached
     with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
-        parcel = Parcel(content, socket.recv_fds(carrier, 1, count)[1] if count else [])
+        parcel = SharedDataset(content, socket.recv_fds(carrier, 1, count)[1] if count else [])
     if len(parcel.descriptors) < count:
         raise EOFError
     return message, parcel

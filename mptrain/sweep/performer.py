@@ -15,7 +15,7 @@ import psutil
 from mptrain.runtime.launch import describe_exit, launch
 from mptrain.sweep.jobs import Job, Outcome
 from mptrain.sweep.machine import Machine, gpu_environment
-from mptrain.sweep.parcels import Parcel, receive, send
+from mptrain.sweep.parcels import SharedDataset, receive, send
 
 POLL_SECONDS = 0.05
 # How long a job that was told to stop may take to save, and one that ran out of time.
@@ -24,11 +24,11 @@ SAVE_SECONDS, LATE_SECONDS = 60.0, 5.0
 SETUP_SECONDS = 600.0
 
 # Told a block's number and value; says whether to give the job up.
-Judge = Callable[[int, float], bool]
+Pruner = Callable[[int, float], bool]
 
 
 @dataclass(frozen=True)
-class Order:
+class JobRequest:
     job: Job
     folder: str
     timeout: float | None = None
@@ -39,7 +39,7 @@ class Performer(Protocol):
     name: str
     gpus: Sequence[str]
 
-    def perform(self, order: Order, stopping: Callable[[], bool], judge: Judge) -> Outcome:
+    def perform(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
         """Block until the job has ended or, once `stopping` is true, has saved."""
 
     def close(self) -> None: ...
@@ -62,7 +62,7 @@ class LocalPerformer:
         self.name, self.machine, self.workers, self.gpus = name, machine, workers, gpus
         self._process: subprocess.Popen[bytes] | None = None
         # Holding the parcel keeps it on offer to the other performers.
-        self._parcel: Parcel | None = None
+        self._parcel: SharedDataset | None = None
 
     def __str__(self) -> str:
         gpus = f"GPU {','.join(self.gpus)}"
@@ -80,7 +80,7 @@ class LocalPerformer:
             self._process = launch("mptrain.sweep.stage", *arguments, pass_fds=[end])
         return self._process
 
-    def perform(self, order: Order, stopping: Callable[[], bool], judge: Judge) -> Outcome:
+    def perform(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
         process, began = self._start(order.job.command), time.monotonic()
         try:
             outcome = self._follow(order, stopping, judge)
@@ -95,7 +95,7 @@ class LocalPerformer:
         seconds = outcome.seconds or time.monotonic() - began
         return replace(outcome, performer=self.name, seconds=seconds)
 
-    def _follow(self, order: Order, stopping: Callable[[], bool], judge: Judge) -> Outcome:
+    def _follow(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
         channel, source, limit = self._channel, order.job.source, order.timeout or math.inf
         self._parcel = self.machine.claim(self, source, stopping) if source else None
         if stopping():

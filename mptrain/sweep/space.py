@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mptrain.errors import InputError
-from mptrain.sweep.jobs import MOST_JOBS, Maker
+from mptrain.sweep.jobs import MAX_JOBS, JobFactory
 
 SCALES = ("log", "uniform")
 # How often a draw that repeats an earlier one is made again.
@@ -69,17 +69,17 @@ def _range(text: str, kind: type, where: str) -> Range:
     return Range(low, high, scale == "log", kind is int)
 
 
-def read_axes(flag: str, texts: Sequence[str], maker: Maker) -> dict[str, Axis]:
+def read_axes(flag: str, texts: Sequence[str], factory: JobFactory) -> dict[str, Axis]:
     """From each `KEY=A,B,...` and, for `--random`, each `KEY=SCALE:LOW:HIGH`."""
     axes: dict[str, Axis] = {}
     for text in texts:
         name, equals, rest = text.partition("=")
         if not equals:
             raise InputError(f"{flag} takes KEY=VALUE,VALUE,..., not {text!r}")
-        key, where, rest = maker.key(name), f"{flag} {text}", rest.strip()
+        key, where, rest = factory.key(name), f"{flag} {text}", rest.strip()
         if key in axes:
             raise InputError(f"{flag} has {key} twice: give all its values at once, with commas")
-        kind, scale = maker.kinds[key], rest.partition(":")[0]
+        kind, scale = factory.kinds[key], rest.partition(":")[0]
         if scale in SCALES and ":" in rest:
             if flag != "--random":
                 raise InputError(f"{where}: a range goes with --random")
@@ -112,8 +112,8 @@ def draws(axes: dict[str, Axis], seed: int) -> Iterator[Varied]:
 
 def cross(factors: Sequence[Sequence[Varied]]) -> Iterator[Varied]:
     """Every way to take one of each, the last changing fastest."""
-    if (count := math.prod(map(len, factors))) > MOST_JOBS:
-        raise InputError(f"that makes {count:,} jobs, and a sweep has at most {MOST_JOBS:,}")
+    if (count := math.prod(map(len, factors))) > MAX_JOBS:
+        raise InputError(f"that makes {count:,} jobs, and a sweep has at most {MAX_JOBS:,}")
     keys = [key for factor in factors for key in {key for part in factor for key in part}]
     if twice := [key for key in keys if keys.count(key) > 1]:
         raise InputError(f"{twice[0]} is varied by more than one of --jobs, --random and --grid")

@@ -17,10 +17,10 @@ from typing import Any, TypeVar
 
 from mptrain.errors import InputError, RunError
 from mptrain.runtime.files import locked
-from mptrain.runtime.team import ProcessTeam, Team
+from mptrain.runtime.pool import ProcessPool, WorkerPool
 from mptrain.sweep.jobs import Outcome, command_module, plain
-from mptrain.sweep.parcels import Parcel, receive, send
-from mptrain.sweep.performer import Order, end_children
+from mptrain.sweep.parcels import SharedDataset, receive, send
+from mptrain.sweep.performer import JobRequest, end_children
 
 Data = TypeVar("Data")
 
@@ -47,27 +47,27 @@ def _logging_to(handler: logging.Handler) -> Iterator[None]:
             handler.close()
 
 
-class Stage:
+class JobContext:
     """What a job may ask of its performer, which asks the manager in turn."""
 
     def __init__(self, channel: Connection, workers: int) -> None:
         self._channel, self._workers = channel, workers
-        self._inbox: queue.SimpleQueue[tuple[Any, Parcel | None]] = queue.SimpleQueue()
-        self._team = Team()
+        self._inbox: queue.SimpleQueue[tuple[Any, SharedDataset | None]] = queue.SimpleQueue()
+        self._pool = WorkerPool()
         self._source: str | None = None
         self._inputs: Any = None
-        self._order: Order | None = None
-        self._parcel: Parcel | None = None
+        self._order: JobRequest | None = None
+        self._parcel: SharedDataset | None = None
         self._loading = False
         self.folder = Path()
         self.stop = threading.Event()
 
-    def team(self, workers: int | None) -> Team:
+    def pool(self, workers: int | None) -> WorkerPool:
         workers = workers or self._workers
-        if self._team.workers != workers or not getattr(self._team, "ready", True):
-            self._team.close()
-            self._team = ProcessTeam(workers) if workers > 1 else Team()
-        return self._team
+        if self._pool.workers != workers or not getattr(self._pool, "ready", True):
+            self._pool.close()
+            self._pool = ProcessPool(workers) if workers > 1 else WorkerPool()
+        return self._pool
 
     def inputs(self, load: Callable[[], Data]) -> Data:
         """The job's data: from the last job, from another performer, or else loaded."""
@@ -82,7 +82,12 @@ class Stage:
                     self._inputs = load()
                 self._loading = False
                 if not self._parcel:
-                    send(self._channel, "loaded", notes.lines, parcel=Parcel.pack(self._inputs))
+                    send(
+                        self._channel,
+                        "loaded",
+                        notes.lines,
+                        parcel=SharedDataset.pack(self._inputs),
+                    )
             self._source = self._order.job.source
         return self._inputs
 
@@ -120,7 +125,7 @@ class Stage:
     def on_sigterm(self, *_: object) -> None:
         if not self._order:
             os._exit(128 + signal.SIGTERM)
-        self._team.spare()
+        self._pool.spare()
         self.stop.set()
 
     def serve(self) -> None:
@@ -135,7 +140,7 @@ class Stage:
             self._order = self._parcel = None
             send(self._channel, "ended", outcome)
 
-    def _attempt(self, order: Order) -> tuple[str, dict[str, Any], str]:
+    def _attempt(self, order: JobRequest) -> tuple[str, dict[str, Any], str]:
         """The status, the result, and the reason for a failure."""
         with contextlib.ExitStack() as stack:
             try:
@@ -168,7 +173,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.addHandler(logging.NullHandler())
     log.propagate = False
-    stage = Stage(Connection(int(sys.argv[1])), int(sys.argv[2]))
+    stage = JobContext(Connection(int(sys.argv[1])), int(sys.argv[2]))
     # It is blocked at launch, but the resource tracker of shared memory unblocks it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, stage.on_sigterm)

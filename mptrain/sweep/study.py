@@ -8,7 +8,7 @@ import msgspec
 from mptrain.errors import InputError, import_extra
 from mptrain.net.model import check_format
 from mptrain.runtime.files import write_whole
-from mptrain.sweep.jobs import Job, Maker, plain, short_hash
+from mptrain.sweep.jobs import Job, JobFactory, plain, short_hash
 from mptrain.sweep.ledger import Ledger, Record
 from mptrain.sweep.space import Axis, Range, draws
 from mptrain.sweep.tables import cost, measures
@@ -29,13 +29,15 @@ class Study:
     """Its callers take turns."""
 
     def __init__(
-        self, maker: Maker, ledger: Ledger, axes: dict[str, Axis], trials: int, seed: int
+        self, factory: JobFactory, ledger: Ledger, axes: dict[str, Axis], trials: int, seed: int
     ) -> None:
         self._optuna = optuna = import_extra("optuna", "optuna")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._maker, self._axes, self._wanted = maker, axes, trials
+        self._factory, self._axes, self._wanted = factory, axes, trials
         self._distributions = {key: self._distribution(axis) for key, axis in axes.items()}
-        shared = sorted(plain(maker.shared).items()) if maker.base.problem else maker.base.name
+        shared = (
+            sorted(plain(factory.shared).items()) if factory.base.problem else factory.base.name
+        )
         name = short_hash(shared, repr(sorted(axes.items())), seed)
         self._path = ledger.path / f"optuna-{name}.json"
         self._proposals = self._read()
@@ -73,7 +75,7 @@ class Study:
 
     def earlier(self) -> list[Job]:
         """The jobs that earlier sweeps proposed."""
-        return [self._maker.make(varied) for varied in self._proposals[: self._wanted]]
+        return [self._factory.make(varied) for varied in self._proposals[: self._wanted]]
 
     def propose(self) -> Job | None:
         """A job that this study has not had. None once there is no such job."""
@@ -87,7 +89,7 @@ class Study:
                 key: axis.tidy(trial.params[key]) if isinstance(axis, Range) else trial.params[key]
                 for key, axis in self._axes.items()
             }
-            job = self._maker.make(varied)
+            job = self._factory.make(varied)
             if job.name not in self._trials:
                 break
             # Among few choices Optuna comes back to the best, so a random one takes its place.

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from mptrain.data.idx import labels_beside
 from mptrain.errors import InputError
-from mptrain.sweep.jobs import Settled
+from mptrain.sweep.jobs import ResolvedSettings
 from mptrain.train.config import gather_settings, stored_settings
 from mptrain.train.inputs import Inputs, inputs_key, load_inputs
 from mptrain.train.settings import PATHS, Settings, choices, setting_types
 
 if TYPE_CHECKING:
-    from mptrain.sweep.stage import Stage
+    from mptrain.sweep.stage import JobContext
 
 RUNNER = "mptrain.train.run"
 ALIASES: dict[str, str] = {}
@@ -38,7 +38,7 @@ def defaults() -> dict[str, Any]:
     return stored_settings(Settings())
 
 
-def settle(given: dict[str, Any]) -> Settled:
+def settle(given: dict[str, Any]) -> ResolvedSettings:
     for key in given.keys() & setting_types().keys():
         # Spreadsheets capitalise words.
         if isinstance(given[key], str) and given[key].lower() in choices(setting_types()[key]):
@@ -54,7 +54,7 @@ def settle(given: dict[str, Any]) -> Settled:
     for key in {"workers", "cpus"} - given.keys():
         values.pop(key, None)
     inputs = {key: _files(values[key]) for key in PATHS if key in values}
-    return Settled(values, inputs, repr(inputs_key(settings)))
+    return ResolvedSettings(values, inputs, repr(inputs_key(settings)))
 
 
 def _files(path: str) -> list[str]:
@@ -75,8 +75,8 @@ def _load(settings: Settings) -> Inputs:
     return Inputs(train, val, test if test is None or settings.stream else test.shared())
 
 
-def perform(values: dict[str, Any], stage: "Stage") -> dict[str, Any]:
-    from mptrain.data.feeder import WORKING_SET_BYTES
+def perform(values: dict[str, Any], stage: "JobContext") -> dict[str, Any]:
+    from mptrain.data.prefetcher import WORKING_SET_BYTES
     from mptrain.train.defaults import resolve
     from mptrain.train.engines import check_engine
     from mptrain.train.loop import Hooks
@@ -85,10 +85,10 @@ def perform(values: dict[str, Any], stage: "Stage") -> dict[str, Any]:
 
     settings = Settings(**values, out=str(stage.folder), resume=True)
     check_engine(settings)
-    team = stage.team(1 if settings.engine == "xla" else settings.workers)
+    pool = stage.pool(1 if settings.engine == "xla" else settings.workers)
     inputs = stage.inputs(lambda: _load(settings))
     resolved = resolve(settings, inputs.train)
-    graph = build_graph(resolved, inputs.train.preparation)
+    graph = build_graph(resolved, inputs.train.preprocessing)
     batch = min(resolved.batch_size or 1, len(inputs.train))
     stage.reserve(
         WEIGHT_BYTES * sum(tensor.size for tensor in graph.tensors.values())
@@ -101,4 +101,4 @@ def perform(values: dict[str, Any], stage: "Stage") -> dict[str, Any]:
         return "pruned" if hopeless else None
 
     hooks = Hooks(stage.stop.is_set, on_block, on_start=stage.begin)
-    return run_training(settings, team, inputs, hooks)
+    return run_training(settings, pool, inputs, hooks)

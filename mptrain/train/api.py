@@ -6,7 +6,7 @@ from typing import Any
 
 from mptrain.errors import InputError
 from mptrain.train.config import gather_settings
-from mptrain.train.engines import make_team
+from mptrain.train.engines import make_pool
 from mptrain.train.folder import RunFolder
 from mptrain.train.inputs import load_inputs
 from mptrain.train.predictor import Predictor
@@ -30,8 +30,8 @@ def train(config: str | Path | None = None, **settings: Any) -> dict[str, Any]:
     }
     gathered = gather_settings(settings, config)
     RunFolder(gathered)
-    with make_team(gathered) as team:
-        return run_training(gathered, team, load_inputs(gathered, arrays))
+    with make_pool(gathered) as pool:
+        return run_training(gathered, pool, load_inputs(gathered, arrays))
 
 
 def load(path: str | Path, *, workers: int | None = None) -> Predictor:

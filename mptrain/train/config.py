@@ -23,7 +23,7 @@ from mptrain.train.settings import (
 )
 
 FORMAT = 1
-MOST_BYTES = 2**20
+MAX_BYTES = 2**20
 PRESETS = Path(__file__).with_name("presets")
 
 
@@ -36,10 +36,10 @@ def presets() -> dict[str, str]:
 def read_config(path: str | Path) -> dict[str, Any]:
     """The settings that a file gives. Its paths are relative to its own folder."""
     with open_input(path) as file:
-        content = file.read(MOST_BYTES + 1)
+        content = file.read(MAX_BYTES + 1)
     try:
-        if len(content) > MOST_BYTES:
-            raise InputError(f"a config has at most {MOST_BYTES:,} bytes")
+        if len(content) > MAX_BYTES:
+            raise InputError(f"a config has at most {MAX_BYTES:,} bytes")
         values = tomllib.loads(content.decode("utf-8-sig"))
         check_format(values.pop("format", FORMAT), FORMAT, "it")
         return _anchored(checked(values), Path(path).parent)

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mptrain.data.dataset import Dataset
-from mptrain.data.preparation import Preparation
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Shape
 from mptrain.net.optimizer import ADAM_BETA1, ADAMW_DECAY, DEFAULT_RATES, Method, Optimizer
@@ -15,7 +15,7 @@ from mptrain.train.settings import Settings
 
 # A block is by default an epoch, or as many samples as have this many values.
 BLOCK_VALUES = 2**28
-MOST_BLOCK_SAMPLES = 2**21
+MAX_BLOCK_SAMPLES = 2**21
 # The updates to aim for, and the least and most epochs. A table's updates are cheap.
 LENGTHS = {"table": (20_000, 5, 100), "other": (1000, 10, 200)}
 
@@ -28,7 +28,7 @@ def plain_optimizer(method: Method) -> Optimizer:
 
 def resolve(settings: Settings, data: Dataset) -> Settings:
     """The settings with every choice made, from themselves and the data's shape alone."""
-    count, record = len(data), data.preparation
+    count, record = len(data), data.preprocessing
     batch_size = settings.batch_size or (64 if count >= 5000 else 32)
     method = settings.optimizer or "adam"
     accumulate = settings.accumulate or (math.ceil(count / batch_size) if method == "rprop" else 1)
@@ -43,7 +43,7 @@ def resolve(settings: Settings, data: Dataset) -> Settings:
         "momentum": plain.momentum,
         "weight_decay": plain.weight_decay,
         "schedule": "const",
-        "block_size": max(1, min(count, BLOCK_VALUES // values, MOST_BLOCK_SAMPLES)),
+        "block_size": max(1, min(count, BLOCK_VALUES // values, MAX_BLOCK_SAMPLES)),
     }
     if settings.layers is None and settings.net is None:
         chosen["net"] = default_net(record)
@@ -69,13 +69,13 @@ def resolve(settings: Settings, data: Dataset) -> Settings:
 
 def _balanced(data: Dataset) -> str:
     """Weights that give every class the same share of the loss."""
-    if "y" not in data.preparation.labels:
+    if "y" not in data.preprocessing.labels:
         raise InputError("--class-weight needs a classifier")
     sizes = data.class_sizes()
     return ",".join(f"{len(data) / len(sizes) / size:.6g}" for size in sizes)
 
 
-def default_net(record: Preparation) -> str:
+def default_net(record: Preprocessing) -> str:
     """A small network that suits the task and the shapes."""
     source = Shape(*record.shapes["x"])
     target = Shape(*record.shapes["x" if record.task == "autoencode" else "y"])

@@ -3,13 +3,13 @@
 import logging
 from dataclasses import replace
 
-from mptrain.engines.engine import Engine, Recipe
-from mptrain.engines.mpi import Averaging
+from mptrain.engines.engine import Engine, TrainConfig
+from mptrain.engines.mpi import LocalSGD
 from mptrain.errors import InputError, import_extra
 from mptrain.net.graph import Graph
 from mptrain.runtime.cpus import parse_cpus, usable_cores
+from mptrain.runtime.pool import MAX_WORKERS, ProcessPool, WorkerPool
 from mptrain.runtime.ranks import Ranks
-from mptrain.runtime.team import MOST_WORKERS, ProcessTeam, Team
 from mptrain.train.settings import Settings, flag
 
 # With --split-dense, a layer of at least this many units is wide.
@@ -38,24 +38,28 @@ def check_engine(settings: Settings) -> None:
         import_extra("jax", "xla")
 
 
-def make_team(settings: Settings) -> Team:
+def make_pool(settings: Settings) -> WorkerPool:
     """Call it before loading data, so that the workers start meanwhile."""
     check_engine(settings)
     if settings.engine == "xla":
-        return Team()
+        return WorkerPool()
     cpus = parse_cpus(settings.cpus) if settings.cpus else []
-    return ProcessTeam(settings.workers or min(len(cpus) or usable_cores(), MOST_WORKERS), cpus)
+    return ProcessPool(settings.workers or min(len(cpus) or usable_cores(), MAX_WORKERS), cpus)
 
 
 def make_engine(
-    settings: Settings, graph: Graph, recipe: Recipe | None, team: Team, ranks: Ranks | None = None
+    settings: Settings,
+    graph: Graph,
+    config: TrainConfig | None,
+    pool: WorkerPool,
+    ranks: Ranks | None = None,
 ) -> Engine:
     """With no recipe, the engine only infers. Of its methods, only `train` calls other ranks."""
     if ranks and ranks.size == 1:
         ranks = None
-    if ranks and recipe and settings.sync_every:
-        share = replace(recipe, batch_size=-(-recipe.batch_size // ranks.size))
-        return Averaging(make_engine(settings, graph, share, team), ranks, settings.sync_every)
+    if ranks and config and settings.sync_every:
+        share = replace(config, batch_size=-(-config.batch_size // ranks.size))
+        return LocalSGD(make_engine(settings, graph, share, pool), ranks, settings.sync_every)
     if settings.engine == "xla":
         from mptrain.engines.xla.devices import Devices
         from mptrain.engines.xla.engine import XlaEngine
@@ -63,7 +67,7 @@ def make_engine(
         split = WIDE_UNITS if settings.split_dense else None
         devices = Devices(settings.devices, split, settings.bfloat16)
         log.info(f"XLA runs on {devices}")
-        return XlaEngine(graph, recipe, devices)
+        return XlaEngine(graph, config, devices)
     from mptrain.engines.cpu.engine import CpuEngine
 
-    return CpuEngine(graph, recipe, team, profile=settings.profile, ranks=ranks)
+    return CpuEngine(graph, config, pool, profile=settings.profile, ranks=ranks)

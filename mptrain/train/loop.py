@@ -8,17 +8,17 @@ from typing import NoReturn
 
 import numpy as np
 
-from mptrain.data.feeder import Feeder
+from mptrain.data.prefetcher import Prefetcher
 from mptrain.engines.engine import Samples, Scores, State
 from mptrain.errors import RunError
 from mptrain.train.folder import Checkpoint
 from mptrain.train.metrics import ranking
-from mptrain.train.progress import RANKINGS, Block, Progress, Quality, Tally
+from mptrain.train.progress import RANKINGS, Block, Metrics, Progress, RunningMetrics
 from mptrain.train.recorder import Recorder
 from mptrain.train.scoring import class_results, measure
 from mptrain.train.settings import seconds_of
 from mptrain.train.stepper import Stepper
-from mptrain.train.strategies import Turn, apply_strategies
+from mptrain.train.strategies import StrategyContext, apply_strategies
 
 # Weights that were only drawn need no more than a glance in block 0.
 GLANCE_SAMPLES = 4096
@@ -42,7 +42,7 @@ class Loop:
     """Every MPI rank runs it, in step: what depends on a signal or a clock is put to them all."""
 
     def __init__(
-        self, stepper: Stepper, val: Feeder | None, recorder: Recorder, hooks: Hooks
+        self, stepper: Stepper, val: Prefetcher | None, recorder: Recorder, hooks: Hooks
     ) -> None:
         self.stepper, self.val, self.recorder, self.hooks = stepper, val, recorder, hooks
         self.settings, self.model, self.ranks = stepper.settings, recorder.model, stepper.ranks
@@ -55,7 +55,7 @@ class Loop:
     def restore(self, point: Checkpoint) -> None:
         self.progress, state, self.before = point
         self.origin = time.perf_counter() - self.progress.seconds
-        self.stepper.set_state(state, self.progress.tactics)
+        self.stepper.set_state(state, self.progress.strategy)
 
     def run(self) -> str:
         """Train until a rule or the caller says to stop, and return the reason."""
@@ -80,8 +80,8 @@ class Loop:
         self.recorder.report(block)
         if block.saved:
             self.save(state)
-        if (asked := self.hooks.on_block(block)) and not reason:
-            reason = asked
+        if (options := self.hooks.on_block(block)) and not reason:
+            reason = options
             self.save(state)
         return reason
 
@@ -89,12 +89,12 @@ class Loop:
         """Between blocks. Block 0 counts toward no limit, and a block that was begun is ended."""
         settings, progress = self.settings, self.progress
         last, best = progress.last, progress.best
-        if last is None or best is None or progress.tally.count:
+        if last is None or best is None or progress.running.count:
             return None
         if (
             last.block
             and settings.stop_error is not None
-            and last.quality.error <= settings.stop_error
+            and last.metrics.error <= settings.stop_error
         ):
             return "error"
         if progress.step >= self.stepper.total_steps(progress):
@@ -104,26 +104,26 @@ class Loop:
         late = self.ranks.any(progress.seconds >= self.most_seconds)
         return "time" if last.block and late else None
 
-    def measure_start(self) -> Quality | None:
+    def measure_start(self) -> Metrics | None:
         """Block 0: the starting weights, on the samples that come first."""
         stepper, steps = self.stepper, self.stepper.block_steps
         if not self.settings.init_from:
-            steps = min(steps, math.ceil(GLANCE_SAMPLES / stepper.timeline.step_size))
+            steps = min(steps, math.ceil(GLANCE_SAMPLES / stepper.sampler.step_size))
         loads = (samples for _, samples in stepper.loads(range(steps)))
         began = time.perf_counter()
-        quality = self.measure(loads)
+        metrics = self.measure(loads)
         self.progress.block_compute = time.perf_counter() - began
-        return quality
+        return metrics
 
-    def train_block(self) -> Quality | None:
+    def train_block(self) -> Metrics | None:
         """The rest of the block, or what time allows of it. None if it was interrupted."""
         progress, stepper = self.progress, self.stepper
         end = int(min(progress.block_start + stepper.block_steps, stepper.total_steps(progress)))
         while progress.step < end and not self.ranks.any(self.hooks.interrupted()):
-            stepper.train(progress, end, self.watch)
-            if not math.isfinite(progress.tally.loss):
+            stepper.train(progress, end, self.on_progress)
+            if not math.isfinite(progress.running.loss):
                 self.diverge("the loss is")
-            if progress.tally.count and self.ranks.any(self.clock() >= self.most_seconds):
+            if progress.running.count and self.ranks.any(self.clock() >= self.most_seconds):
                 end = progress.step
         if progress.step < end:
             return None
@@ -131,34 +131,36 @@ class Loop:
             # All its scores came before the update, and say nothing of the weights that are kept.
             steps = range(progress.block_start, progress.step)
             return self.measure(samples for _, samples in stepper.loads(steps))
-        return progress.tally.quality(self.model.graph.main_cost.rooted)
+        return progress.running.metrics(self.model.graph.main_loss.reports_rmse)
 
-    def watch(self, scores: Scores) -> bool:
-        progress, timeline = self.progress, self.stepper.timeline
+    def on_progress(self, scores: Scores) -> bool:
+        progress, sampler = self.progress, self.stepper.sampler
         if self.hooks.on_progress:
             total, count = self.stepper.total_steps(progress), len(scores.errors)
-            error = progress.tally.error + float(scores.errors.sum())
-            so_far = Tally(progress.tally.count + count, 0.0, error)
+            error = progress.running.error + float(scores.errors.sum())
+            so_far = RunningMetrics(progress.running.count + count, 0.0, error)
             self.hooks.on_progress(
-                timeline.position(progress.step) + count,
-                timeline.position(int(total)) if total < math.inf else None,
-                so_far.quality(self.model.graph.main_cost.rooted).error if so_far.count else None,
+                sampler.position(progress.step) + count,
+                sampler.position(int(total)) if total < math.inf else None,
+                so_far.metrics(self.model.graph.main_loss.reports_rmse).error
+                if so_far.count
+                else None,
             )
-        begun = progress.tally.count + len(scores.losses) > 0
+        begun = progress.running.count + len(scores.losses) > 0
         return (begun and self.clock() >= self.most_seconds) or self.hooks.interrupted()
 
-    def validate(self) -> Quality | None:
+    def validate(self) -> Metrics | None:
         if not self.val:
             return None
         return self.measure(Samples(*load) for load in self.val.in_order())
 
-    def measure(self, loads: Iterator[Samples]) -> Quality | None:
+    def measure(self, loads: Iterator[Samples]) -> Metrics | None:
         """None if it was interrupted."""
         return measure(self.stepper.scorer, self.model, loads, lambda _: self.hooks.interrupted())
 
-    def finite_state(self, *qualities: Quality | None) -> State:
+    def finite_state(self, *all_metrics: Metrics | None) -> State:
         """The engine's state. Scores come before updates, so the weights need a look as well."""
-        if not all(math.isfinite(sum(quality)) for quality in qualities if quality):
+        if not all(math.isfinite(sum(metrics)) for metrics in all_metrics if metrics):
             self.diverge("the loss is")
         state = self.stepper.engine.get_state()
         if not all(np.isfinite(values).all() for values in state.tensors.values()):
@@ -176,24 +178,24 @@ class Loop:
                 f"in {self.settings.out}; try a lower --lr, or --clip"
             )
 
-    def close_block(self, train: Quality, val: Quality | None) -> Block:
-        progress, timeline, metric = self.progress, self.stepper.timeline, self.settings.metric
-        samples, quality, last = timeline.position(progress.step), val or train, progress.last
+    def close_block(self, train: Metrics, val: Metrics | None) -> Block:
+        progress, sampler, metric = self.progress, self.stepper.sampler, self.settings.metric
+        samples, metrics, last = sampler.position(progress.step), val or train, progress.last
         seconds = self.clock() - progress.block_began
         block = Block(
             block=progress.block,
             samples=samples,
-            epoch=samples / len(timeline.data),
+            epoch=samples / len(sampler.data),
             train_error=train.error,
             train_loss=train.loss,
             val_error=val.error if val else None,
             val_loss=val.loss if val else None,
-            best_error=min(quality.error, last.best_error if last else math.inf),
-            best_loss=min(quality.loss, last.best_loss if last else math.inf),
+            best_error=min(metrics.error, last.best_error if last else math.inf),
+            best_loss=min(metrics.loss, last.best_loss if last else math.inf),
             lr=progress.rate,
             compute_seconds=round(progress.block_compute, 6),
             seconds=round(seconds, 6),
-            samples_per_second=round(progress.tally.count / seconds, 1),
+            samples_per_second=round(progress.running.count / seconds, 1),
         )
         if self.val and metric in RANKINGS:
             results = class_results(self.stepper.scorer, self.model, self.val)
@@ -202,22 +204,22 @@ class Loop:
         progress.last, progress.best = block, block if block.best else progress.best
         progress.train_seconds += seconds if progress.block else 0.0
         progress.block, progress.block_start = progress.block + 1, progress.step
-        progress.tally = Tally()
+        progress.running = RunningMetrics()
         progress.block_compute, progress.block_began = 0.0, progress.seconds
         return block
 
     def steer(self, block: Block, state: State) -> State:
         """Apply the strategies, and return the state that the next block starts from."""
         value = block.rank(self.settings.metric)[0]
-        turn = Turn(
-            self.settings, self.model.graph, self.progress.tactics, value, state, self.before
+        context = StrategyContext(
+            self.settings, self.model.graph, self.progress.strategy, value, state, self.before
         )
-        block.action = apply_strategies(turn)
-        self.progress.tactics = turn.tactics
-        if turn.state is not state:
-            self.stepper.set_state(turn.state, turn.tactics)
-        self.before = turn.state if self.settings.greedy else None
-        return turn.state
+        block.action = apply_strategies(context)
+        self.progress.strategy = context.strategy
+        if context.state is not state:
+            self.stepper.set_state(context.state, context.strategy)
+        self.before = context.state if self.settings.greedy else None
+        return context.state
 
     def save(self, state: State) -> None:
         self.clock()

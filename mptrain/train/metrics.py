@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mptrain.data.preparation import Label
+from mptrain.data.preprocessing import Label
 from mptrain.engines.engine import Scores
-from mptrain.train.progress import Quality
+from mptrain.train.progress import Metrics
 
 
 class Classified(NamedTuple):
-    quality: Quality
+    metrics: Metrics
     chances: np.ndarray  # N×classes.
     truths: np.ndarray  # Class numbers.
 
 
 def class_scores(chances: np.ndarray, truths: np.ndarray, top_k: int) -> Scores:
-    """Of equal probabilities the earlier class wins, as in the cost."""
+    """Of equal probabilities the earlier class wins, as in the loss."""
     true = np.take_along_axis(chances, truths[:, None], 1)
     earlier = np.arange(chances.shape[1]) < truths[:, None]
     beaten = ((chances > true) | ((chances == true) & earlier)).sum(1)

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from mptrain.data.preparation import Preparation
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers
 from mptrain.net.layers.activations import Activation
 from mptrain.net.layers.base import Amount, Layer, Shape
-from mptrain.net.layers.costs import Cost, CrossEntropy, SquaredError
 from mptrain.net.layers.data import Data
+from mptrain.net.layers.losses import CrossEntropy, Loss, SquaredError
 from mptrain.net.layers.spatial import Reshape, Resize
 from mptrain.net.layers.weighted import Dense
 from mptrain.net.model import Model
@@ -31,8 +31,8 @@ def written_layers(settings: Settings) -> Layers:
     return decode_layers(settings.layers or {}) if settings.net is None else parse_net(settings.net)
 
 
-def build_graph(settings: Settings, record: Preparation) -> Graph:
-    """Layers without a data layer get `input`; without a cost, they get the task's."""
+def build_graph(settings: Settings, record: Preprocessing) -> Graph:
+    """Layers without a data layer get `input`; without a loss, they get the task's."""
     layers = written_layers(settings)
     if not any(isinstance(layer, Data) for layer in layers.values()):
         layers = {_unused("input", layers): Data(), **layers}
@@ -43,18 +43,21 @@ def build_graph(settings: Settings, record: Preparation) -> Graph:
                 raise InputError(f"layer {name}: the data's shape is {shape}, not {layer.shape}")
             layers[name] = replace(layer, shape=shape)
     first = next(name for name, layer in layers.items() if isinstance(layer, Data))
-    if not any(isinstance(layer, Cost) for layer in layers.values()):
-        _add_cost(layers, first, record, parse_augment(settings.augment))
+    if not any(isinstance(layer, Loss) for layer in layers.values()):
+        _add_loss(layers, first, record, parse_augment(settings.augment))
     _prepare_input(layers, first, settings)
     for key, kind, field in (
         ("loss_border", SquaredError, "border"),
         ("label_smoothing", CrossEntropy, "smoothing"),
     ):
         if value := getattr(settings, key):
-            costs = {name: layer for name, layer in layers.items() if isinstance(layer, kind)}
-            if not costs:
+            loss_layers = {name: layer for name, layer in layers.items() if isinstance(layer, kind)}
+            if not loss_layers:
                 raise InputError(f"{flag(key)} needs a network with a {kind.kind_name()} cost")
-            layers |= {name: replace(cost, **{field: value}) for name, cost in costs.items()}
+            layers |= {
+                name: replace(loss_layer, **{field: value})
+                for name, loss_layer in loss_layers.items()
+            }
     if settings.class_weight:
         _weigh_classes(layers, settings.class_weight)
     graph = Graph(layers)
@@ -74,14 +77,14 @@ def _weigh_classes(layers: Layers, text: str) -> None:
             f"--class-weight takes balanced, or a number of at least 0 for each class, not {text!r}"
         ) from None
     labels = {n for n, layer in layers.items() if isinstance(layer, Data) and layer.array == "y"}
-    costs = {
+    loss_layers = {
         name: replace(layer, class_weights=weights)
         for name, layer in layers.items()
         if isinstance(layer, CrossEntropy) and labels.intersection(layer.inputs)
     }
-    if not costs:
+    if not loss_layers:
         raise InputError("--class-weight needs a classifier")
-    layers |= costs
+    layers |= loss_layers
 
 
 def parse_augment(text: str | None) -> dict[str, Any]:
@@ -99,7 +102,7 @@ def _unused(name: str, layers: Layers) -> str:
     return _unused(f"{name}_", layers) if name in layers else name
 
 
-def _add_cost(layers: Layers, first: str, record: Preparation, window: dict[str, Any]) -> None:
+def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[str, Any]) -> None:
     output, source, target = next(reversed(layers)), layers[first], first
     assert isinstance(source, Data)
     wanted = replace(source, **window).output_shape([])
@@ -107,7 +110,7 @@ def _add_cost(layers: Layers, first: str, record: Preparation, window: dict[str,
         target, wanted = _unused("target", layers), Shape(*record.shapes["y"])
     elif source.normalize != "none":
         target = _unused("target", layers)
-    # A cost of the output against itself is enough to work out its shape.
+    # A loss of the output against itself is enough to work out its shape.
     trial = {
         first: replace(source, **window),
         _unused("cost", layers): SquaredError(inputs=(output, output)),
@@ -148,8 +151,8 @@ def _add_cost(layers: Layers, first: str, record: Preparation, window: dict[str,
         paired = shape[:2] == source.source[:2]
         plain = replace(source, normalize="none") if paired else Data()
         layers[target] = replace(plain, array=array, shape=shape)
-    cost = CrossEntropy if record.task == "classify" else SquaredError
-    layers[_unused("cost", layers)] = cost(inputs=(output, target), coefficient=coefficient)
+    loss_layer = CrossEntropy if record.task == "classify" else SquaredError
+    layers[_unused("cost", layers)] = loss_layer(inputs=(output, target), coefficient=coefficient)
 
 
 def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
@@ -165,10 +168,10 @@ def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
             layers[name] = replace(layer, **window)
     if settings.normalize in (None, source.normalize):
         return
-    # Errors stay in the data's own units, so a cost keeps a target that is not normalised.
+    # Errors stay in the data's own units, so a loss keeps a target that is not normalised.
     plain = _unused("target", layers)
     for name, layer in list(layers.items()):
-        if isinstance(layer, Cost) and layer.inputs[1:] == (first,):
+        if isinstance(layer, Loss) and layer.inputs[1:] == (first,):
             layers[plain] = replace(layers[first], normalize="none")
             layers[name] = replace(layer, inputs=(layer.inputs[0], plain))
     layers[first] = replace(layers[first], normalize=settings.normalize)
@@ -178,11 +181,13 @@ def layer_table(graph: Graph) -> str:
     """The layers, their inputs, shapes and parameters, for people."""
     rows, total = [("layer", "kind", "inputs", "output", "parameters")], 0
     for name, layer in graph.layers.items():
-        own = [graph.tensors[t] for t in graph.uses[name].values() if t.startswith(f"{name}.")]
+        own = [
+            graph.tensors[t] for t in graph.tensor_names[name].values() if t.startswith(f"{name}.")
+        ]
         count = sum(tensor.size for tensor in own if tensor.parameter)
         frozen = " (frozen)" if count and not any(tensor.lr_scale for tensor in own) else ""
         inputs = f"[{layer.array}]" if isinstance(layer, Data) else ", ".join(layer.inputs)
-        shape = "" if name in graph.costs else str(graph.shapes[name])
+        shape = "" if name in graph.loss_layers else str(graph.shapes[name])
         rows.append((name, layer.kind + frozen, inputs, shape, f"{count:,}" if count else ""))
         total += count
     rows.append(("total", "", "", "", f"{total:,}"))

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like, load_own_size
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source, is_photos
 from mptrain.errors import InputError
 from mptrain.net.model import Model
-from mptrain.train.runner import Runner
+from mptrain.train.runner import InferenceSession
 from mptrain.train.tiles import Tiler, can_tile
 
 
-class Made(NamedTuple):
+class PredictionBatch(NamedTuple):
     """Some samples of one size, N×H×W×C."""
 
     names: Sequence[str] | None
@@ -37,56 +37,60 @@ class Made(NamedTuple):
 
     def errors(self, model: Model) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's RMSE and peak error, without any border that the loss leaves out."""
-        maps = self.error_maps(getattr(model.graph.main_cost, "border", 0))
+        maps = self.error_maps(getattr(model.graph.main_loss, "border", 0))
         return np.sqrt(np.square(maps).mean((1, 2))), maps.max((1, 2))
 
 
 def load_parts(
-    model: Model, source: Source, reading: Reading, full_size: bool | None
+    model: Model, source: Source, read_options: ReadOptions, full_size: bool | None
 ) -> Iterable[Dataset]:
     """A sample for each image: at its own size if the network allows, unless training resized
     the images or `full_size` says otherwise."""
-    record = model.preparation
+    record = model.preprocessing
     if full_size and not can_tile(model):
         raise InputError("--full-size needs a network that makes images, without dense layers")
     if full_size is None:
         full_size = not (record.resized and is_photos(source))
     if full_size and can_tile(model):
-        return load_own_size(source, record, reading)
-    return [load_like(source, replace(record, patches=False), reading)]
+        return load_own_size(source, record, read_options)
+    return [load_like(source, replace(record, patches=False), read_options)]
 
 
-def make(runner: Runner, parts: Iterable[Dataset], compare: bool) -> Iterator[Made]:
+def make(
+    session: InferenceSession, parts: Iterable[Dataset], compare: bool
+) -> Iterator[PredictionBatch]:
     """With `compare`, the parts hold the targets too."""
-    model, graph = runner.model, runner.model.graph
-    layers = graph.main_cost.inputs[: 1 + compare]
-    with closing(Tiler(runner)) as tiler:
+    model, graph = session.model, session.model.graph
+    layers = graph.main_loss.inputs[: 1 + compare]
+    with closing(Tiler(session)) as tiler:
         for data in parts:
-            shapes = model.preparation.shapes
+            shapes = model.preprocessing.shapes
             if any(a.shape[1:] not in ((), shapes[name]) for name, a in data.arrays.items()):
                 yield from _tiled(tiler, data, compare)
                 continue
             start = 0
-            for outputs, *targets in runner.values(data, *layers):
+            for outputs, *targets in session.values(data, *layers):
                 places = np.arange(start, start := start + len(outputs))
                 names = data.files and [data.files[row] for row in data.ids(places)]
                 paired = compare and model.makes_images and "x" in data.arrays
                 inputs = _in_units(data.take(places)["x"]) if paired else None
-                yield Made(names, model.predictions(outputs), next(iter(targets), None), inputs)
+                yield PredictionBatch(
+                    names, model.predictions(outputs), next(iter(targets), None), inputs
+                )
 
 
-def _tiled(tiler: Tiler, data: Dataset, compare: bool) -> Iterator[Made]:
+def _tiled(tiler: Tiler, data: Dataset, compare: bool) -> Iterator[PredictionBatch]:
     target = tiler.model.target
     for place in range(len(data)):
         arrays = data.take(np.array([place]))
         names, outputs = data.files and [data.files[place]], tiler(arrays["x"][0])[None]
         if not (compare and target):
-            yield Made(names, outputs)
+            yield PredictionBatch(names, outputs)
         elif (truth := arrays[target.array]).shape != outputs.shape:
             made, true = ("x".join(map(str, a.shape[1:])) for a in (outputs, truth))
             raise InputError(f"the network makes an image of {made}, but its target is {true}")
         else:
-            yield Made(names, outputs, _in_units(truth), _in_units(arrays["x"]))
+            yield PredictionBatch(names, outputs, _in_units(truth), _in_units(arrays["x"]))
 
 
 def _in_units(images: np.ndarray) -> np.ndarray:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from mptrain.data.load import load_like
-from mptrain.data.preparation import Label, Reading
+from mptrain.data.preprocessing import Label, ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
 from mptrain.net.model import read_model
-from mptrain.train.pictures import Made, load_parts, make
-from mptrain.train.report import Asked, report
-from mptrain.train.runner import Runner
-from mptrain.train.scoring import views_for
+from mptrain.train.pictures import PredictionBatch, load_parts, make
+from mptrain.train.report import EvalOptions, report
+from mptrain.train.runner import InferenceSession
+from mptrain.train.scoring import eval_crops_for
 from mptrain.train.settings import checked
 from mptrain.train.tiles import can_tile
 
@@ -23,45 +23,47 @@ INPUT_SETTINGS = ("skip_bad", "missing", "decimal", "date_order")
 TARGET_SETTINGS = ("labels", "targets")
 
 
-def reading_from(given: Mapping[str, Any], allowed: tuple[str, ...], **more: Any) -> Reading:
+def read_options_from(
+    given: Mapping[str, Any], allowed: tuple[str, ...], **more: Any
+) -> ReadOptions:
     if unknown := given.keys() - set(allowed):
         raise InputError(f"{min(unknown)!r} is no option here: they are {', '.join(allowed)}")
-    return Reading(**checked(given), **more)
+    return ReadOptions(**checked(given), **more)
 
 
 def predict(
-    runner: Runner,
+    session: InferenceSession,
     source: Source,
-    reading: Reading,
+    read_options: ReadOptions,
     layer: str | None = None,
     crops: int = 1,
     full_size: bool | None = None,
-) -> Iterator[Made]:
+) -> Iterator[PredictionBatch]:
     """The predictions, or a layer's values, in parts: N×values, or N×H×W×C."""
-    model, graph = runner.model, runner.model.graph
-    views_for(model, crops)
-    if layer is not None and (layer not in graph.layers or layer in graph.costs):
-        names = ", ".join(name for name in graph.layers if name not in graph.costs)
+    model, graph = session.model, session.model.graph
+    eval_crops_for(model, crops)
+    if layer is not None and (layer not in graph.layers or layer in graph.loss_layers):
+        names = ", ".join(name for name in graph.layers if name not in graph.loss_layers)
         raise InputError(f"the model has no layer {layer!r} with values, only: {names}")
-    reading = reading.wanting(model.arrays_for(layer or graph.output))
+    read_options = read_options.wanting(model.arrays_for(layer or graph.output))
     if model.makes_images and not layer:
         # A photograph that is to be improved is wanted at its own size, however training went.
         if full_size is None and not model.reconstructs:
             full_size = can_tile(model)
-        yield from make(runner, load_parts(model, source, reading, full_size), compare=False)
+        yield from make(session, load_parts(model, source, read_options, full_size), compare=False)
         return
     if full_size:
         raise InputError("--full-size is for the images that a network makes")
-    data, start = load_like(source, model.preparation, reading), 0
-    parts = runner.outputs(data, layer, crops)
+    data, start = load_like(source, model.preprocessing, read_options), 0
+    parts = session.outputs(data, layer, crops)
     if data.groups is not None and data.files:
         # A photograph gets the mean of its patches.
         values, firsts = np.concatenate(list(parts)), np.unique(data.groups, return_index=True)[1]
         means = [own.mean(0) for own in np.split(values, firsts[1:])]
-        yield Made([data.files[row] for row in firsts], np.stack(means))
+        yield PredictionBatch([data.files[row] for row in firsts], np.stack(means))
         return
     for values in parts:
-        yield Made(data.files and data.files[start : start + len(values)], values)
+        yield PredictionBatch(data.files and data.files[start : start + len(values)], values)
         start += len(values)
 
 
@@ -80,26 +82,26 @@ class Predictor:
     """
 
     def __init__(self, path: str | Path, workers: int | None = None) -> None:
-        self._runner = Runner(read_model(path), workers)
+        self._session = InferenceSession(read_model(path), workers)
 
     @property
     def classes(self) -> tuple[Label, ...]:
         """A classifier's labels, in the order of its probabilities; otherwise empty."""
-        return self._runner.model.classes
+        return self._session.model.classes
 
     @property
     def columns(self) -> dict[str, tuple[str, ...]]:
         """A table model's input columns, in an array's order, each with its categories if any."""
-        table = self._runner.model.preparation.table
+        table = self._session.model.preprocessing.table
         return {column.name: column.categories for column in table.columns} if table else {}
 
     def predict(
         self, data: Source, *, layer: str | None = None, crops: int = 1, **options: Any
     ) -> np.ndarray:
         """Float32 class probabilities, values or N×H×W×C images; or the values at `layer`."""
-        reading, parts = reading_from(options, INPUT_SETTINGS), []
-        for made in predict(self._runner, data, reading, layer, crops):
-            parts.append(made.outputs)
+        read_options, parts = read_options_from(options, INPUT_SETTINGS), []
+        for batch in predict(self._session, data, read_options, layer, crops):
+            parts.append(batch.outputs)
             check_one_size(parts[0], parts[-1])
         return np.concatenate(parts)
 
@@ -114,5 +116,7 @@ class Predictor:
         **options: Any,
     ) -> dict[str, Any]:
         """What `mptrain eval --print-json` prints."""
-        reading = reading_from(options, INPUT_SETTINGS + TARGET_SETTINGS)
-        return report(self._runner, data, reading, Asked(crops, top_k, confusion, threshold))
+        read_options = read_options_from(options, INPUT_SETTINGS + TARGET_SETTINGS)
+        return report(
+            self._session, data, read_options, EvalOptions(crops, top_k, confusion, threshold)
+        )

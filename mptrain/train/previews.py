@@ -10,7 +10,7 @@ from mptrain.engines.engine import Engine, Samples
 from mptrain.net.model import Model
 from mptrain.train.folder import PREVIEWS
 
-MOST_PAIRS, PAIRS_ACROSS = 24, 4
+MAX_PAIRS, PAIRS_ACROSS = 24, 4
 SHEET_WIDTH = 1024  # Small images are enlarged towards it.
 GAP, PAPER = 2, 255
 
@@ -20,14 +20,14 @@ class Previews:
         self.model, self.folder = model, folder
         height, width, _ = model.graph.shapes[model.graph.output]
         self.across = max(1, min(PAIRS_ACROSS, SHEET_WIDTH // (2 * width)))
-        down = max(1, min(MOST_PAIRS // PAIRS_ACROSS, SHEET_WIDTH // height))
+        down = max(1, min(MAX_PAIRS // PAIRS_ACROSS, SHEET_WIDTH // height))
         places = spread(len(data), self.across * down)
         self.samples = Samples(data.take(places), np.arange(len(places)))
 
     def write(self, engine: Engine) -> None:
         from mptrain.data.images import to_bytes, write_image  # Loads Pillow.
 
-        output, target = self.model.graph.main_cost.inputs
+        output, target = self.model.graph.main_loss.inputs
         values = engine.infer(self.samples, [output, target], scored=False).outputs
         true, made = to_bytes(values[target]), to_bytes(self.model.predictions(values[output]))
         row = [true, made]

@@ -13,12 +13,12 @@ Whole = Annotated[int, Meta(ge=0, le=2**62)]
 RANKINGS = {"auc": "val_auc", "average-precision": "val_average_precision"}
 
 
-class Quality(NamedTuple):
+class Metrics(NamedTuple):
     error: float
     loss: float
 
 
-class Tally(Struct):
+class RunningMetrics(Struct):
     """Sums of scores, added one by one so that how they were cut into parts changes no bit."""
 
     count: Whole = 0
@@ -31,9 +31,9 @@ class Tally(Struct):
             self.loss = float(np.cumsum(np.append(np.float64(self.loss), scores.losses))[-1])
             self.error = float(np.cumsum(np.append(np.float64(self.error), scores.errors))[-1])
 
-    def quality(self, rooted: bool) -> Quality:
+    def metrics(self, reports_rmse: bool) -> Metrics:
         error = self.error / self.count
-        return Quality(math.sqrt(error) if rooted else error, self.loss / self.count)
+        return Metrics(math.sqrt(error) if reports_rmse else error, self.loss / self.count)
 
 
 class Block(Struct, kw_only=True):
@@ -61,29 +61,30 @@ class Block(Struct, kw_only=True):
     val_average_precision: float | None = None
 
     @property
-    def quality(self) -> Quality:
+    def metrics(self) -> Metrics:
         """What runs and blocks are compared by."""
         if self.val_error is None or self.val_loss is None:
-            return Quality(self.train_error, self.train_loss)
-        return Quality(self.val_error, self.val_loss)
+            return Metrics(self.train_error, self.train_loss)
+        return Metrics(self.val_error, self.val_loss)
 
     def rank(self, metric: str) -> tuple[float, ...]:
         """Lower is better."""
         if metric in RANKINGS:
-            return (1 - getattr(self, RANKINGS[metric]), self.quality.loss)
-        return (getattr(self.quality, metric), *self.quality)
+            return (1 - getattr(self, RANKINGS[metric]), self.metrics.loss)
+        return (getattr(self.metrics, metric), *self.metrics)
 
-    def line(self, rooted: bool) -> str:
+    def line(self, reports_rmse: bool) -> str:
         """For the log."""
 
         def show(error: float, loss: float) -> str:
-            return f"{f'rmse {error:#.4g}' if rooted else f'error {error:6.2%}'} loss {loss:#.4g}"
+            shown = f"rmse {error:#.4g}" if reports_rmse else f"error {error:6.2%}"
+            return f"{shown} loss {loss:#.4g}"
 
         ranked = self.val_auc is not None
         parts = [
             f"block {self.block:<3} {self.samples:>9,} samples",
             f"train {show(self.train_error, self.train_loss)}",
-            f"val {show(*self.quality)}" if self.val_error is not None else "",
+            f"val {show(*self.metrics)}" if self.val_error is not None else "",
             f"auc {self.val_auc:.4f} ap {self.val_average_precision:.4f}" if ranked else "",
             f"best {show(self.best_error, self.best_loss)}",
             f"{self.compute_seconds:.2f} of {self.seconds:.2f} s",
@@ -92,7 +93,7 @@ class Block(Struct, kw_only=True):
         return " | ".join(filter(None, parts))
 
 
-class Tactics(Struct):
+class StrategyState(Struct):
     """What the strategies have decided, and remember."""
 
     rate_scale: float = 1.0
@@ -110,7 +111,9 @@ class Progress(Struct):
     block: Whole = 0  # The one under way.
     block_start: Whole = 0  # Its first step.
     step: Whole = 0
-    tally: Tally = field(default_factory=Tally)  # Of its steps so far.
+    running: RunningMetrics = field(
+        default_factory=RunningMetrics, name="tally"
+    )  # Of its steps so far.
     rate: float = 0.0  # Of the last step.
     block_compute: float = 0.0
     block_began: float = 0.0  # As `seconds` was then.
@@ -118,4 +121,4 @@ class Progress(Struct):
     train_seconds: float = 0.0  # Of finished blocks, without block 0.
     last: Block | None = None
     best: Block | None = None
-    tactics: Tactics = field(default_factory=Tactics)
+    strategy: StrategyState = field(default_factory=StrategyState, name="tactics")

@@ -41,7 +41,7 @@ class Recorder:
         if self.folder:
             self.folder.add_row(block)
             if log.isEnabledFor(logging.INFO):
-                log.info(block.line(self.model.graph.main_cost.rooted))
+                log.info(block.line(self.model.graph.main_loss.reports_rmse))
 
     def save(self, point: Checkpoint) -> None:
         """The best goes first: a checkpoint must never speak of a best that is not on the disk."""

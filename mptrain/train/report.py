@@ -8,21 +8,22 @@ import numpy as np
 
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
 from mptrain.net.model import Model
-from mptrain.train import metrics, scoring
+from mptrain.train import scoring
+from mptrain.train.metrics import Classified, class_scores, decisions, per_class, ranking
 from mptrain.train.pictures import load_parts, make
-from mptrain.train.runner import Runner
+from mptrain.train.runner import InferenceSession
 
 PERCENTILES = (50, 90, 95, 99, 100)
-MOST_CONFUSED_CLASSES = 4096
+MAX_CONFUSED_CLASSES = 4096
 # Past this many probabilities, a classifier gets only its error and its loss unless asked.
-MOST_CHANCES = 2**27
+MAX_CHANCES = 2**27
 
 
-class Asked(NamedTuple):
+class EvalOptions(NamedTuple):
     crops: int = 1
     top_k: int | None = None
     confusion: bool = False
@@ -30,25 +31,27 @@ class Asked(NamedTuple):
     full_size: bool | None = None
 
 
-def report(runner: Runner, source: Source, reading: Reading, asked: Asked) -> dict[str, Any]:
-    model = runner.model
-    _check(model, asked)
-    if model.graph.main_cost.rooted and (model.makes_images or model.reconstructs):
+def report(
+    session: InferenceSession, source: Source, read_options: ReadOptions, options: EvalOptions
+) -> dict[str, Any]:
+    model = session.model
+    _check(model, options)
+    if model.graph.main_loss.reports_rmse and (model.makes_images or model.reconstructs):
         # Only the engine knows any other costs, and only at the model's own size.
-        if len(model.graph.costs) == 1:
-            return _of_pictures(runner, load_parts(model, source, reading, asked.full_size))
-        [data] = load_parts(model, source, reading, full_size=False)
-        return _of_pictures(runner, [data]) | _quality(runner, data)
-    if asked.full_size:
+        if len(model.graph.loss_layers) == 1:
+            return _of_pictures(session, load_parts(model, source, read_options, options.full_size))
+        [data] = load_parts(model, source, read_options, full_size=False)
+        return _of_pictures(session, [data]) | _metrics(session, data)
+    if options.full_size:
         raise InputError("--full-size needs a network that makes images, with a squared error")
-    data = load_like(source, model.preparation, reading)
-    light = len(data) * len(model.classes) <= MOST_CHANCES
-    if not (model.classes and model.target and (light or asked != Asked())):
-        return _quality(runner, data)
-    with runner.engine(len(data) * asked.crops) as (engine, team):
-        feeder = scoring.output_feeder(model, data, team)
-        results = scoring.class_results(engine, model, feeder, asked.crops)
-    return _of_classes(model, results, asked)
+    data = load_like(source, model.preprocessing, read_options)
+    light = len(data) * len(model.classes) <= MAX_CHANCES
+    if not (model.classes and model.target and (light or options != EvalOptions())):
+        return _metrics(session, data)
+    with session.engine(len(data) * options.crops) as (engine, pool):
+        prefetcher = scoring.output_prefetcher(model, data, pool)
+        results = scoring.class_results(engine, model, prefetcher, options.crops)
+    return _of_classes(model, results, options)
 
 
 def check_threshold(model: Model, threshold: float | None) -> None:
@@ -60,53 +63,56 @@ def check_threshold(model: Model, threshold: float | None) -> None:
         raise InputError(f"--threshold is a probability from 0 to 1, not {threshold}")
 
 
-def _check(model: Model, asked: Asked) -> None:
-    scoring.views_for(model, asked.crops)
-    check_threshold(model, asked.threshold)
-    if (asked.top_k is not None or asked.confusion) and not (model.classes and model.target):
+def _check(model: Model, options: EvalOptions) -> None:
+    scoring.eval_crops_for(model, options.crops)
+    check_threshold(model, options.threshold)
+    if (options.top_k is not None or options.confusion) and not (model.classes and model.target):
         raise InputError("--top-k and --confusion need a classifier")
-    if asked.top_k is not None and not 1 <= asked.top_k <= len(model.classes):
+    if options.top_k is not None and not 1 <= options.top_k <= len(model.classes):
         raise InputError(f"--top-k must be from 1 to the model's {len(model.classes)} classes")
-    if asked.confusion and len(model.classes) > MOST_CONFUSED_CLASSES:
-        raise InputError(f"--confusion is for at most {MOST_CONFUSED_CLASSES:,} classes")
+    if options.confusion and len(model.classes) > MAX_CONFUSED_CLASSES:
+        raise InputError(f"--confusion is for at most {MAX_CONFUSED_CLASSES:,} classes")
 
 
-def _quality(runner: Runner, data: Dataset) -> dict[str, Any]:
-    with runner.engine(len(data)) as (engine, team):
-        feeder = scoring.output_feeder(runner.model, data, team)
-        return {**scoring.evaluate(engine, runner.model, feeder)._asdict(), "samples": len(data)}
+def _metrics(session: InferenceSession, data: Dataset) -> dict[str, Any]:
+    with session.engine(len(data)) as (engine, pool):
+        prefetcher = scoring.output_prefetcher(session.model, data, pool)
+        return {
+            **scoring.evaluate(engine, session.model, prefetcher)._asdict(),
+            "samples": len(data),
+        }
 
 
-def _of_classes(model: Model, results: metrics.Classified, asked: Asked) -> dict[str, Any]:
-    quality, chances, truths = results
-    chosen = metrics.decisions(chances, model.positive, asked.threshold)
-    facts: dict[str, Any] = {**quality._asdict(), "samples": len(truths)}
-    if asked.threshold is not None:
+def _of_classes(model: Model, results: Classified, options: EvalOptions) -> dict[str, Any]:
+    metrics, chances, truths = results
+    chosen = decisions(chances, model.positive, options.threshold)
+    facts: dict[str, Any] = {**metrics._asdict(), "samples": len(truths)}
+    if options.threshold is not None:
         facts["error"] = float((chosen != truths).mean())
-    if asked.top_k:
-        misses = metrics.class_scores(chances, truths, asked.top_k).errors
-        facts |= {"top_k": asked.top_k, "top_k_error": float(misses.mean())}
-    facts["auc"], facts["average_precision"] = metrics.ranking(results, model.positive)
+    if options.top_k:
+        misses = class_scores(chances, truths, options.top_k).errors
+        facts |= {"top_k": options.top_k, "top_k_error": float(misses.mean())}
+    facts["auc"], facts["average_precision"] = ranking(results, model.positive)
     if model.positive is not None:
         facts["positive"] = model.classes[model.positive]
-    facts["per_class"] = metrics.per_class(model.classes, truths, chosen)
-    if asked.confusion:
+    facts["per_class"] = per_class(model.classes, truths, chosen)
+    if options.confusion:
         table = np.zeros((len(model.classes),) * 2, int)
         np.add.at(table, (truths, chosen), 1)
         facts |= {"classes": list(model.classes), "confusion": table.tolist()}
     return facts
 
 
-def _of_pictures(runner: Runner, parts: Iterable[Dataset]) -> dict[str, Any]:
+def _of_pictures(session: InferenceSession, parts: Iterable[Dataset]) -> dict[str, Any]:
     """Every image counts alike, whatever its size."""
-    model, each, before = runner.model, [], []
-    for made in make(runner, parts, compare=True):
-        each.append(np.stack(made.errors(model)))
-        if made.inputs is not None and made.inputs.shape == made.outputs.shape:
-            before.append(made._replace(outputs=made.inputs).errors(model)[0])
+    model, each, before = session.model, [], []
+    for batch in make(session, parts, compare=True):
+        each.append(np.stack(batch.errors(model)))
+        if batch.inputs is not None and batch.inputs.shape == batch.outputs.shape:
+            before.append(batch._replace(outputs=batch.inputs).errors(model)[0])
     errors, peaks = np.concatenate(each, 1).astype(np.float64)
     square = float(np.square(errors).mean())
-    loss = square * model.graph.main_cost.coefficient
+    loss = square * model.graph.main_loss.coefficient
     facts: dict[str, Any] = {"error": math.sqrt(square), "loss": loss, "samples": len(errors)}
     if model.makes_images:
         facts["psnr"] = _psnr(errors)

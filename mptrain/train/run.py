@@ -6,23 +6,23 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mptrain.data.feeder import Feeder
+from mptrain.data.prefetcher import Prefetcher
 from mptrain.engines.engine import State
 from mptrain.errors import InputError
 from mptrain.net.model import Model, read_model
 from mptrain.runtime import target
+from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import OneRank, Ranks
-from mptrain.runtime.team import Team
 from mptrain.train.config import read_config
 from mptrain.train.defaults import resolve
-from mptrain.train.engines import check_engine, make_team
+from mptrain.train.engines import check_engine, make_pool
 from mptrain.train.folder import Checkpoint, RunFolder, read_result
 from mptrain.train.inputs import Inputs, load_inputs
 from mptrain.train.loop import Hooks, Loop
 from mptrain.train.network import build_graph, layer_table
-from mptrain.train.progress import RANKINGS, Progress, Quality
+from mptrain.train.progress import RANKINGS, Metrics, Progress
 from mptrain.train.recorder import Recorder
-from mptrain.train.scoring import evaluate, output_feeder, views_for
+from mptrain.train.scoring import eval_crops_for, evaluate, output_prefetcher
 from mptrain.train.settings import Settings
 from mptrain.train.start import starting_tensors
 from mptrain.train.stepper import Stepper
@@ -33,12 +33,12 @@ log = logging.getLogger("mptrain")
 
 def run_training(
     settings: Settings,
-    team: Team | None = None,
+    pool: WorkerPool | None = None,
     inputs: Inputs | None = None,
     hooks: Hooks | None = None,
     ranks: Ranks | None = None,
 ) -> dict[str, Any]:
-    """Returns what `--print-json` prints. A team that is given is left running.
+    """Returns what `--print-json` prints. A pool that is given is left running.
 
     Nothing in the folder changes until all that could be refused has been checked.
     """
@@ -50,13 +50,13 @@ def run_training(
         with ranks.together():
             folder = None if ranks.rank else RunFolder(settings)
         with ranks.together():
-            team = team or stack.enter_context(make_team(settings))
+            pool = pool or stack.enter_context(make_pool(settings))
             inputs = inputs or load_inputs(settings)
-            settings = replace(resolve(settings, inputs.train), workers=team.workers)
+            settings = replace(resolve(settings, inputs.train), workers=pool.workers)
             model = _untrained(settings, inputs)
-            stepper = Stepper(settings, model.graph, inputs.train, team, ranks)
+            stepper = Stepper(settings, model.graph, inputs.train, pool, ranks)
             stack.callback(stepper.close)
-            val = Feeder(inputs.val, team.shared, 1, len(inputs.val)) if inputs.val else None
+            val = Prefetcher(inputs.val, pool.shared, 1, len(inputs.val)) if inputs.val else None
             recorder = Recorder(settings, model, inputs, folder)
         loop = Loop(stepper, val, recorder, hooks or Hooks())
         _align(loop)
@@ -76,21 +76,21 @@ def run_training(
             log.info(f"the run in {settings.out} is done already")
             return result
         if loop.progress.block:
-            log.info(f"resuming after {stepper.timeline.position(loop.progress.step):,} samples")
+            log.info(f"resuming after {stepper.sampler.position(loop.progress.step):,} samples")
         stopped = loop.run()
         if settings.profile:
             stepper.log_profile()
         with ranks.together():
-            result = _finish(loop, folder, inputs, team, stopped) if folder else {}
+            result = _finish(loop, folder, inputs, pool, stopped) if folder else {}
         return ranks.first(result)
 
 
 def _untrained(settings: Settings, inputs: Inputs) -> Model:
-    graph = build_graph(settings, inputs.train.preparation)
-    if not graph.learning:
+    graph = build_graph(settings, inputs.train.preprocessing)
+    if not graph.requires_grad:
         raise InputError("no layer of the network can learn")
-    model = Model(graph, inputs.train.preparation, {})
-    views_for(model, settings.test_crops)
+    model = Model(graph, inputs.train.preprocessing, {})
+    eval_crops_for(model, settings.test_crops)
     log.info(layer_table(graph))
     return model
 
@@ -102,8 +102,8 @@ def _align(loop: Loop) -> None:
     with ranks.together():
         if other := next((rank for rank, own in enumerate(prints) if own != prints[0]), None):
             raise InputError(f"the data on rank {other} differs from that on rank 0")
-    for feeder in filter(None, (loop.stepper.feeder, loop.val)):
-        feeder.capacity = min(ranks.gather(feeder.capacity))
+    for prefetcher in filter(None, (loop.stepper.prefetcher, loop.val)):
+        prefetcher.capacity = min(ranks.gather(prefetcher.capacity))
 
 
 def _take(folder: RunFolder, recorder: Recorder, inputs: Inputs, stack: ExitStack) -> Checkpoint:
@@ -119,29 +119,29 @@ def _take(folder: RunFolder, recorder: Recorder, inputs: Inputs, stack: ExitStac
 
 
 def _finish(
-    loop: Loop, folder: RunFolder, inputs: Inputs, team: Team, stopped: str
+    loop: Loop, folder: RunFolder, inputs: Inputs, pool: WorkerPool, stopped: str
 ) -> dict[str, Any]:
     engine, model, test = loop.stepper.engine, loop.model, None
     if inputs.test and stopped != "signal":
         engine.set_state(State(read_model(folder.best).tensors))
-        feeder = output_feeder(model, inputs.test, team)
-        test = evaluate(engine, model, feeder, loop.settings.test_crops)
+        prefetcher = output_prefetcher(model, inputs.test, pool)
+        test = evaluate(engine, model, prefetcher, loop.settings.test_crops)
     result = _result(loop, test, stopped)
     facts = {"version": VERSION, "cpu": target.CPU_NAME, "fingerprint": inputs.train.fingerprint}
     folder.write_result(result | facts)
     return result
 
 
-def _result(loop: Loop, test: Quality | None, stopped: str) -> dict[str, Any]:
+def _result(loop: Loop, test: Metrics | None, stopped: str) -> dict[str, Any]:
     progress = loop.progress
     best, last = progress.best, progress.last
-    qualities = ["train_error", "train_loss", "val_error", "val_loss"]
-    qualities += RANKINGS.values() if loop.settings.metric in RANKINGS else []
-    samples = loop.stepper.timeline.position(progress.step)
-    unfinished = progress.seconds - progress.block_began if progress.tally.count else 0.0
+    all_metrics = ["train_error", "train_loss", "val_error", "val_loss"]
+    all_metrics += RANKINGS.values() if loop.settings.metric in RANKINGS else []
+    samples = loop.stepper.sampler.position(progress.step)
+    unfinished = progress.seconds - progress.block_began if progress.running.count else 0.0
     training = progress.train_seconds + unfinished
     return {
-        **{key: getattr(best, key, None) for key in qualities},
+        **{key: getattr(best, key, None) for key in all_metrics},
         "best_block": best.block if best else None,
         "test_error": test.error if test else None,
         "test_loss": test.loss if test else None,

@@ -12,13 +12,13 @@ from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model
 from mptrain.runtime.cpus import usable_memory
-from mptrain.runtime.team import Team
+from mptrain.runtime.pool import WorkerPool
 from mptrain.train import scoring
-from mptrain.train.engines import make_engine, make_team
+from mptrain.train.engines import make_engine, make_pool
 from mptrain.train.settings import Settings, checked
 
 # Below about this many multiplications, starting workers costs more than it saves.
-LEAST_TEAM_WORK = 2**33
+MIN_POOL_WORK = 2**33
 
 
 def work_of(graph: Graph) -> int:
@@ -26,61 +26,61 @@ def work_of(graph: Graph) -> int:
     return sum(
         shape.size + shape.height * shape.width * graph.tensors[tensor].size
         for name, shape in graph.shapes.items()
-        for tensor in graph.uses[name].values()
+        for tensor in graph.tensor_names[name].values()
     )
 
 
-class Runner:
+class InferenceSession:
     def __init__(self, model: Model, workers: int | None = None, cpus: str | None = None) -> None:
         self.model = model
         self.settings = Settings(**checked({"workers": workers, "cpus": cpus}))
         self._near: Engine | None = None
         self._turn = threading.Lock()
 
-    def wants_team(self, work: int) -> bool:
-        return bool(work >= LEAST_TEAM_WORK or self.settings.workers or self.settings.cpus)
+    def wants_pool(self, work: int) -> bool:
+        return bool(work >= MIN_POOL_WORK or self.settings.workers or self.settings.cpus)
 
-    def make_team(self) -> Team:
-        return make_team(self.settings)
+    def make_pool(self) -> WorkerPool:
+        return make_pool(self.settings)
 
-    def loaded(self, graph: Graph, tensors: dict[str, np.ndarray], team: Team) -> Engine:
+    def loaded(self, graph: Graph, tensors: dict[str, np.ndarray], pool: WorkerPool) -> Engine:
         # A small file can describe huge layers.
         if (size := 8 * sum(shape.size for shape in graph.shapes.values())) > usable_memory():
             raise InputError(f"the network is too big for memory: it needs over {size:,} bytes")
-        engine = make_engine(self.settings, graph, None, team)
+        engine = make_engine(self.settings, graph, None, pool)
         engine.set_state(State(tensors))
         return engine
 
     @contextmanager
-    def engine(self, samples: int) -> Iterator[tuple[Engine, Team]]:
+    def engine(self, samples: int) -> Iterator[tuple[Engine, WorkerPool]]:
         graph, tensors = self.model.graph, self.model.tensors
-        if self.wants_team(samples * work_of(graph)):
-            with self.make_team() as team, closing(self.loaded(graph, tensors, team)) as engine:
-                yield engine, team
+        if self.wants_pool(samples * work_of(graph)):
+            with self.make_pool() as pool, closing(self.loaded(graph, tensors, pool)) as engine:
+                yield engine, pool
         else:
             with self._turn:
-                self._near = self._near or self.loaded(graph, tensors, Team())
-                yield self._near, Team()
+                self._near = self._near or self.loaded(graph, tensors, WorkerPool())
+                yield self._near, WorkerPool()
 
     def values(self, data: Dataset, *layers: str) -> Iterator[list[np.ndarray]]:
         """Those layers' values, N×H×W×C, in parts."""
         largest = max(layers, key=lambda name: self.model.graph.shapes[name].size)
-        with self.engine(len(data)) as (engine, team):
-            for load in scoring.output_feeder(self.model, data, team, largest).in_order():
+        with self.engine(len(data)) as (engine, pool):
+            for load in scoring.output_prefetcher(self.model, data, pool, largest).in_order():
                 outputs = engine.infer(Samples(*load), list(dict.fromkeys(layers)), False).outputs
                 yield [outputs[name] for name in layers]
 
     def outputs(self, data: Dataset, layer: str | None, crops: int = 1) -> Iterator[np.ndarray]:
         """Predictions or a layer's values, in parts: N×values, or N×H×W×C for images."""
-        views = scoring.views_for(self.model, crops)
+        eval_crops = scoring.eval_crops_for(self.model, crops)
         if layer and crops > 1:
             raise InputError("--layer and --crops cannot go together")
         if layer:
             yield from (flat(values) for [values] in self.values(data, layer))
             return
-        with self.engine(len(data) * crops) as (engine, team):
-            for load in scoring.output_feeder(self.model, data, team).in_order():
-                yield flat(scoring.predictions(engine, self.model, Samples(*load), views))
+        with self.engine(len(data) * crops) as (engine, pool):
+            for load in scoring.output_prefetcher(self.model, data, pool).in_order():
+                yield flat(scoring.predictions(engine, self.model, Samples(*load), eval_crops))
 
 
 def flat(values: np.ndarray) -> np.ndarray:

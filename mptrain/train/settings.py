@@ -11,9 +11,9 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from mptrain.data.preparation import DateOrder, Decimal, Fit, Task
+from mptrain.data.preprocessing import DateOrder, Decimal, Fit, Task
 from mptrain.errors import InputError
-from mptrain.net.layers.base import Amount, Count, Margin, Positive, Share
+from mptrain.net.layers.base import Amount, Count, Margin, Positive, Proportion
 from mptrain.net.notation import number_or_text
 from mptrain.net.optimizer import Method
 from mptrain.net.schedules import Curve
@@ -33,7 +33,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     labels: A[str | None, "an IDX or .npy file with the targets of --data"] = None
     val: A[str | None, "the data that picks the best model"] = None
     val_labels: A[str | None, "as --labels, for --val"] = None
-    val_split: A[Share | None, "the share of --data to hold out in place of --val"] = None
+    val_split: A[Proportion | None, "the share of --data to hold out in place of --val"] = None
     split_seed: A[Seed, "the seed of that split"] = 0
     test: A[str | None, "data scored once, at the end, with the best model"] = None
     test_labels: A[str | None, "as --labels, for --test"] = None
@@ -65,7 +65,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     preset: A[str | None, "a config that ships with mptrain; `mptrain info` lists them"] = None
     init_from: A[str | None, "start from this model's layers, where name and shape match"] = None
     loss_border: A[Margin, "pixels of border to leave out of a squared error"] = 0
-    label_smoothing: A[Share, "of cross-entropy"] = 0.0
+    label_smoothing: A[Proportion, "of cross-entropy"] = 0.0
     class_weight: A[str | None, "balanced, or a weight for each class, with commas"] = None
     positive: A[str | None, "the class that is looked for; by default yes, 1 or the rarer"] = None
 
@@ -73,7 +73,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     accumulate: A[Count | None, "minibatches per update; by default 1, or all for rprop"] = None
     optimizer: A[Method | None, "by default Adam, on a cosine schedule"] = None
     lr: A[Amount | None, "the learning rate"] = None
-    momentum: A[Share | None, "of SGD; beta1 of Adam and AdamW"] = None
+    momentum: A[Proportion | None, "of SGD; beta1 of Adam and AdamW"] = None
     weight_decay: A[Amount | None, "as in PyTorch"] = None
     clip: A[Amount, "the most that the gradient's norm may be; 0 for no limit"] = 0.0
     skip_below: A[Amount | None, "a sample whose loss is under this causes no update"] = None
@@ -102,7 +102,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     hybrid: A[Method | None, "the optimiser that takes over for a while on a stall"] = None
     hybrid_lr: A[Amount | None, "its rate; by default PyTorch's"] = None
     hybrid_blocks: A[Count, "the blocks that it runs for"] = 3
-    stall: A[Share, "a block stalls if the error falls by no more than this share"] = 0.01
+    stall: A[Proportion, "a block stalls if the error falls by no more than this share"] = 0.01
 
     engine: A[Literal["cpu", "xla"], "what does the arithmetic; xla can use GPUs"] = "cpu"
     workers: A[Count | None, "processes; by default one for each core"] = None

@@ -7,16 +7,16 @@ from fractions import Fraction
 
 import numpy as np
 
-from mptrain.data.preparation import check_sample
+from mptrain.data.preprocessing import check_sample
 from mptrain.engines.engine import Engine, Samples
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
 from mptrain.net.model import Model
 from mptrain.net.resizing import geometry_of, resized
-from mptrain.runtime.team import Team
-from mptrain.train.runner import Runner, work_of
+from mptrain.runtime.pool import WorkerPool
+from mptrain.train.runner import InferenceSession, work_of
 
-LEAST_SIDE = 128
+MIN_SIDE = 128
 VALUES_AT_ONCE = 2**22
 
 
@@ -26,22 +26,22 @@ def can_tile(model: Model) -> bool:
     if not model.makes_images or model.arrays_for(graph.output) != ("x",):
         return False
     cropped = any(isinstance(layer, Data) and layer.crop for layer in graph.layers.values())
-    keeps_size = graph.shapes[graph.output][:2] == model.preparation.shapes["x"][:2]
-    return bool(geometry_of(graph) or (model.preparation.patches and keeps_size and not cropped))
+    keeps_size = graph.shapes[graph.output][:2] == model.preprocessing.shapes["x"][:2]
+    return bool(geometry_of(graph) or (model.preprocessing.patches and keeps_size and not cropped))
 
 
 class Tiler:
     """Tiles overlap by the network's reach and never cross the photograph's edge, so the result
     is what one pass over all of it would give."""
 
-    def __init__(self, runner: Runner) -> None:
-        self.runner, self.model = runner, runner.model
+    def __init__(self, session: InferenceSession) -> None:
+        self.session, self.model = session, session.model
         graph, self.geometry = self.model.graph, geometry_of(self.model.graph)
         self.step, self.period, self.margin = Fraction(1), 1, 0
         if self.geometry:
             self.step, self.period = self.geometry.steps[graph.output], self.geometry.period
             self.margin = self._rounded(self.geometry.reach)
-        self._team: Team | None = None
+        self._pool: WorkerPool | None = None
         self._work = 0
         self._engine: Engine | None = None
         self._tile: tuple[int, ...] = ()
@@ -49,9 +49,9 @@ class Tiler:
     def __call__(self, photo: np.ndarray) -> np.ndarray:
         """From H×W×C to the network's predictions."""
         sides, graph = photo.shape[:2], self.model.graph
-        tile = self.model.preparation.shapes["x"][:2]
+        tile = self.model.preprocessing.shapes["x"][:2]
         if self.geometry:
-            most = self._rounded(max(LEAST_SIDE, 6 * self.margin))
+            most = self._rounded(max(MIN_SIDE, 6 * self.margin))
             tile = (min(most, self._rounded(sides[0])), min(most, self._rounded(sides[1])))
         padded = [max(self._rounded(side), least) for side, least in zip(sides, tile, strict=True)]
         shape = (*map(self._scaled, padded), graph.shapes[graph.output].channels)
@@ -91,24 +91,24 @@ class Tiler:
         model = self.model
         graph = resized(model.graph, self.geometry, *tile) if self.geometry else model.graph
         self._work += count * work_of(graph)
-        starting = self._team is None and self.runner.wants_team(self._work)
+        starting = self._pool is None and self.session.wants_pool(self._work)
         if self._engine is None or tile != self._tile or starting:
             if self._engine:
                 self._engine.close()
-            self._team = self.runner.make_team() if starting else self._team
+            self._pool = self.session.make_pool() if starting else self._pool
             self._engine, self._tile = self._loaded(graph), tile
         return self._engine
 
     def _loaded(self, graph: Graph) -> Engine:
         tensors = {
-            own: self.model.tensors[self.model.graph.uses[name][part]]
-            for name, uses in graph.uses.items()
-            for part, own in uses.items()
+            own: self.model.tensors[self.model.graph.tensor_names[name][part]]
+            for name, tensor_names in graph.tensor_names.items()
+            for part, own in tensor_names.items()
         }
-        return self.runner.loaded(graph, tensors, self._team or Team())
+        return self.session.loaded(graph, tensors, self._pool or WorkerPool())
 
     def close(self) -> None:
         if self._engine:
             self._engine.close()
-        if self._team:
-            self._team.close()
+        if self._pool:
+            self._pool.close()

@@ -8,23 +8,23 @@ import numpy as np
 import pytest
 
 from mptrain.data.load import load_dataset, load_like
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError, RunError
 from tests.data.making import cifar_bytes, idx_bytes, pixels, whole, write
 
 IMAGES, LABELS = pixels(6, 5, 4, 1), np.array([3, 1, 1, 7, 3, 7], np.uint8)
-AUTOENCODE = Reading(task="autoencode")
+AUTOENCODE = ReadOptions(task="autoencode")
 
 
 def test_raw_bytes(tmp_path):
     path = write(tmp_path / "images.raw", pixels(3, 5, 4, 3).tobytes())
-    data = load_dataset(path, Reading(shape=(5, 4, 3)))
+    data = load_dataset(path, ReadOptions(shape=(5, 4, 3)))
     np.testing.assert_array_equal(whole(data), pixels(3, 5, 4, 3))
-    assert data.preparation.task == "autoencode"
+    assert data.preprocessing.task == "autoencode"
     with pytest.raises(InputError, match="give --shape"):
-        load_dataset(path, Reading())
+        load_dataset(path, ReadOptions())
     with pytest.raises(InputError, match="33 bytes are left over"):
-        load_dataset(path, Reading(shape=(7, 7, 3)))
+        load_dataset(path, ReadOptions(shape=(7, 7, 3)))
     os.truncate(path, 70)
     with pytest.raises(RunError, match="became shorter"):
         whole(data)
@@ -35,7 +35,7 @@ def test_raw_file_past_4_gib(tmp_path):
     with open(tmp_path / "huge.raw", "wb") as file:
         file.seek((count - 1) * 3072)
         file.write(image.tobytes())
-    data = load_dataset(tmp_path / "huge.raw", Reading(shape=(32, 32, 3)))
+    data = load_dataset(tmp_path / "huge.raw", ReadOptions(shape=(32, 32, 3)))
     assert len(data) == count and not data.shared().resident
     first, last = data.take(np.array([0, count - 1], np.int32))["x"]
     assert not first.any() and (last == image).all()
@@ -54,9 +54,9 @@ def test_idx_finds_its_labels(images, labels, tmp_path):
     write(tmp_path / "other-labels-idx1-ubyte", idx_bytes(LABELS[::-1]))
     write(tmp_path / labels, idx_bytes(LABELS, labels.endswith("gz")))
     path = write(tmp_path / images, idx_bytes(IMAGES[..., 0], images.endswith("gz")))
-    data = load_dataset(path, Reading())
+    data = load_dataset(path, ReadOptions())
     np.testing.assert_array_equal(whole(data), IMAGES)
-    assert data.preparation.labels == {"y": (1, 3, 7)}
+    assert data.preprocessing.labels == {"y": (1, 3, 7)}
     assert whole(data, "y").tolist() == [1, 0, 0, 2, 1, 2]
 
 
@@ -64,9 +64,9 @@ def test_idx_of_floats_with_named_labels(tmp_path):
     values = np.linspace(-1, 1, 12, dtype=np.float32).reshape(6, 2)
     np.save(tmp_path / "names.npy", np.array(list("abcabc")))
     path = write(tmp_path / "features.idx", idx_bytes(values))
-    data = load_dataset(path, Reading(labels=str(tmp_path / "names.npy")))
+    data = load_dataset(path, ReadOptions(labels=str(tmp_path / "names.npy")))
     np.testing.assert_array_equal(whole(data)[:, 0, 0], values)
-    assert data.preparation.labels == {"y": ("a", "b", "c")}
+    assert data.preprocessing.labels == {"y": ("a", "b", "c")}
 
 
 HUGE = struct.pack(">4I", 0x803, 2**31, 2**15, 2**15)
@@ -92,7 +92,7 @@ def test_idx_is_refused_before_its_size_is_allocated(content, cause, tmp_path):
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match=cause):
-            load_dataset(path, Reading())
+            load_dataset(path, ReadOptions())
         assert tracemalloc.get_traced_memory()[1] < 2**25
     finally:
         tracemalloc.stop()
@@ -105,13 +105,13 @@ def test_cifar_10_and_100(tmp_path):
     write(tmp_path / "test_batch.bin", cifar_bytes(images[:1], LABELS[:1]))
     write(tmp_path / "train.bin", cifar_bytes(images, LABELS * 0, LABELS * 10))
     for path, labels in ((tmp_path, (1, 3, 7)), (tmp_path / "train.bin", (10, 30, 70))):
-        data = load_dataset(path, Reading())
+        data = load_dataset(path, ReadOptions())
         np.testing.assert_array_equal(whole(data), images)
-        assert data.preparation.labels == {"y": labels}
+        assert data.preprocessing.labels == {"y": labels}
     with pytest.raises(InputError, match="has the label 70"):
-        load_dataset(write(tmp_path / "a.bin", cifar_bytes(images, LABELS * 10)), Reading())
+        load_dataset(write(tmp_path / "a.bin", cifar_bytes(images, LABELS * 10)), ReadOptions())
     with pytest.raises(InputError, match="whole number of CIFAR records"):
-        load_dataset(write(tmp_path / "a.bin", bytes(5000)), Reading())
+        load_dataset(write(tmp_path / "a.bin", bytes(5000)), ReadOptions())
 
 
 @pytest.mark.parametrize("kind", ["<f4", ">f4", "<f8", "<f2", "<i8", "u1"])
@@ -121,9 +121,9 @@ def test_numpy_files_of_any_type_and_order(kind, order, tmp_path):
     np.save(tmp_path / "x.npy", values)
     np.savez_compressed(tmp_path / "all.npz", X=values, y=LABELS / 2)
     for name, task in (("x.npy", "autoencode"), ("all.npz", "regress")):
-        data = load_dataset(tmp_path / name, Reading())
+        data = load_dataset(tmp_path / name, ReadOptions())
         np.testing.assert_array_equal(whole(data), values)
-        assert data.preparation.task == task
+        assert data.preprocessing.task == task
         assert whole(data).dtype == (np.uint8 if kind == "u1" else np.float32)
 
 
@@ -144,7 +144,7 @@ def test_numpy_files_of_any_type_and_order(kind, order, tmp_path):
 def test_bad_arrays(arrays, cause, tmp_path):
     np.savez(tmp_path / "bad.npz", **arrays)
     with pytest.raises(InputError, match=cause):
-        load_dataset(tmp_path / "bad.npz", Reading())
+        load_dataset(tmp_path / "bad.npz", ReadOptions())
 
 
 def test_a_numpy_header_cannot_ask_for_memory(tmp_path):
@@ -159,15 +159,15 @@ def test_a_numpy_header_cannot_ask_for_memory(tmp_path):
 
 
 def test_other_data_is_matched_to_the_training_data(caplog):
-    record = load_dataset((IMAGES, LABELS), Reading()).preparation
-    assert whole(load_like((IMAGES[:2], [7.0, 3.0]), record, Reading()), "y").tolist() == [2, 1]
+    record = load_dataset((IMAGES, LABELS), ReadOptions()).preprocessing
+    assert whole(load_like((IMAGES[:2], [7.0, 3.0]), record, ReadOptions()), "y").tolist() == [2, 1]
     with pytest.raises(InputError, match="the class 2, which the training data lacks"):
-        load_like((IMAGES[:2], [1, 2]), record, Reading())
+        load_like((IMAGES[:2], [1, 2]), record, ReadOptions())
     with pytest.raises(InputError, match="are 4x4x1, but the model's are 5x4x1"):
-        load_like((IMAGES[:, 1:], LABELS), record, Reading())
-    load_like((IMAGES / 255, LABELS), record, Reading())
+        load_like((IMAGES[:, 1:], LABELS), record, ReadOptions())
+    load_like((IMAGES / 255, LABELS), record, ReadOptions())
     assert not caplog.text
-    load_like((IMAGES * 1.0, LABELS), record, Reading())
+    load_like((IMAGES * 1.0, LABELS), record, ReadOptions())
     assert "learnt from bytes" in caplog.text
 
 
@@ -181,4 +181,4 @@ def test_what_is_no_data(tmp_path):
         (".", "holds no images"),
     ]:
         with pytest.raises(InputError, match=cause):
-            load_dataset(tmp_path / name, Reading())
+            load_dataset(tmp_path / name, ReadOptions())

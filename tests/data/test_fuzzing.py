@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mptrain.data.load import load_dataset
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
 from tests.data.making import (
     cifar_bytes,
@@ -54,16 +54,16 @@ FILES = {
 def test_damaged_files(name, tmp_path):
     make, count = FILES[name]
     content, random, refused = make(tmp_path), np.random.default_rng(0), 0
-    reading = Reading(target="label" if name in ("a.csv", "a.parquet") else None)
-    load_dataset(write(tmp_path / name, content), reading)
+    read_options = ReadOptions(target="label" if name in ("a.csv", "a.parquet") else None)
+    load_dataset(write(tmp_path / name, content), read_options)
     for _ in range(count):
         try:
-            data = load_dataset(write(tmp_path / name, damaged(content, random)), reading)
+            data = load_dataset(write(tmp_path / name, damaged(content, random)), read_options)
         except InputError:
             refused += 1
             continue
         assert np.isfinite(whole(data)).all()
-        for array, labels in data.preparation.labels.items():
+        for array, labels in data.preprocessing.labels.items():
             assert set(whole(data, array)) <= set(range(len(labels)))
     assert refused > count / 10
 
@@ -84,7 +84,7 @@ def test_tables_of_odd_cells():
         }
         task = [None, None, "classify", "regress"][random.integers(4)]
         try:
-            data = load_dataset(table, Reading(target="label", task=task))
+            data = load_dataset(table, ReadOptions(target="label", task=task))
         except InputError:
             continue
         learnt += 1

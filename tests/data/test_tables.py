@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mptrain.data.load import load_dataset, load_like
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
 from tests.data.making import FORMS, HEADER, csv_text, orders, whole, write
 
@@ -16,7 +16,7 @@ ROWS = orders()
 @pytest.fixture
 def learn(tmp_path):
     def learn(content, name="table.csv", target="label", **options):
-        return load_dataset(write(tmp_path / name, content), Reading(target=target, **options))
+        return load_dataset(write(tmp_path / name, content), ReadOptions(target=target, **options))
 
     return learn
 
@@ -24,11 +24,11 @@ def learn(tmp_path):
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
     path = write(tmp_path_factory.mktemp("clean") / "clean.csv", csv_text(ROWS))
-    return load_dataset(path, Reading(target="label"))
+    return load_dataset(path, ReadOptions(target="label"))
 
 
 def assert_same(found, clean):
-    assert found.preparation == clean.preparation
+    assert found.preprocessing == clean.preprocessing
     for name in "xy":
         np.testing.assert_array_equal(whole(found, name), whole(clean, name))
 
@@ -41,7 +41,7 @@ def column_of(cells, separator=","):
 
 def test_columns_are_measured_on_the_training_rows_alone(clean):
     train, _ = clean.split(0.2, 0)
-    kind, day, amount, count = clean.preparation.table.columns
+    kind, day, amount, count = clean.preprocessing.table.columns
     assert (kind.categories, day.kind) == (("bleu clair é", "dark green", "red"), "date")
     amounts = np.array([row[3] for row in ROWS])
     assert (amount.mean, amount.deviation) == (
@@ -59,13 +59,13 @@ def test_validation_rows_leave_no_trace(clean, learn):
     rows = [list(row) for row in ROWS]
     for row in clean.split(0.2, 0)[1].subset:
         rows[row][1], rows[row][3] = "purple", "" if row % 2 else 1e6
-    assert learn(csv_text(rows)).preparation == clean.preparation
+    assert learn(csv_text(rows)).preprocessing == clean.preprocessing
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_reads_as_the_clean_file(form, clean, learn, tmp_path):
     assert_same(learn(FORMS[form](ROWS)), clean)
-    assert_same(load_like(tmp_path / "table.csv", clean.preparation, Reading()), clean)
+    assert_same(load_like(tmp_path / "table.csv", clean.preprocessing, ReadOptions()), clean)
 
 
 @pytest.mark.parametrize("name", ["A [1]*.CSV", "it's.tsv", "table.txt", "table.csv.gz"])
@@ -82,14 +82,14 @@ def test_parquet_and_columns_in_memory(clean, tmp_path):
     columns = dict(zip(HEADER, map(list, zip(*ROWS, strict=True)), strict=True))
     columns["count"] = np.array([np.nan if cell == "" else cell for cell in columns["count"]])
     for source in (path, columns):
-        assert_same(load_dataset(source, Reading(target="label")), clean)
-        assert_same(load_like(source, clean.preparation, Reading()), clean)
+        assert_same(load_dataset(source, ReadOptions(target="label")), clean)
+        assert_same(load_like(source, clean.preprocessing, ReadOptions()), clean)
 
 
 def test_columns_are_matched_by_name(clean, tmp_path):
     header = ["extra", *(f" {name.upper()}" for name in reversed(HEADER))]
     path = write(tmp_path / "t.csv", csv_text([["?!", *reversed(row)] for row in ROWS], header))
-    assert_same(load_like(path, clean.preparation, Reading()), clean)
+    assert_same(load_like(path, clean.preprocessing, ReadOptions()), clean)
 
 
 @pytest.mark.parametrize(
@@ -105,12 +105,12 @@ def test_an_ambiguous_column_names_its_flag(cells, separator, flag, means, learn
     with pytest.raises(InputError, match=f"'v'.*{cells[0]}.*row 1.*--{flag.replace('_', '-')}"):
         learn(content, val_split=0)
     for way, mean in means.items():
-        table = learn(content, val_split=0, **{flag: way}).preparation.table
+        table = learn(content, val_split=0, **{flag: way}).preprocessing.table
         assert table.columns[0].mean == pytest.approx(mean)
 
 
 def test_a_point_in_a_file_of_commas_is_a_decimal_point(learn):
-    table = learn(column_of(["1.234", "2.500"] * 2), val_split=0).preparation.table
+    table = learn(column_of(["1.234", "2.500"] * 2), val_split=0).preprocessing.table
     assert table.columns[0].mean == pytest.approx(1.867)
 
 
@@ -125,7 +125,7 @@ def test_a_point_in_a_file_of_commas_is_a_decimal_point(learn):
     ],
 )
 def test_kinds(cells, kind, learn):
-    assert learn(column_of(cells * 6)).preparation.table.columns[0].kind == kind
+    assert learn(column_of(cells * 6)).preprocessing.table.columns[0].kind == kind
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_what_is_left_out_is_named(learn, caplog):
     rows = [[n, n + 1, n * 7 % 31, f"n{n}x", 1, 1990 + n, n % 3, "ab"[n % 2]] for n in range(30)]
 
     def used(**options):
-        table = learn(csv_text(rows, header), **options).preparation.table
+        table = learn(csv_text(rows, header), **options).preprocessing.table
         return [column.name for column in table.columns]
 
     assert used() == ["air index", "a, b"]
@@ -194,27 +194,29 @@ def test_what_is_left_out_is_named(learn, caplog):
 def test_the_task_follows_from_the_target(targets, options, task, labels, learn, tmp_path):
     rows = [[n % 7, targets[n % len(targets)]] for n in range(120)]
     data = learn(csv_text(rows, ["v", "label"]), **options)
-    assert (data.preparation.task, data.preparation.labels.get("y")) == (task, labels)
-    assert_same(load_like(tmp_path / "table.csv", data.preparation, Reading()), data)
+    assert (data.preprocessing.task, data.preprocessing.labels.get("y")) == (task, labels)
+    assert_same(load_like(tmp_path / "table.csv", data.preprocessing, ReadOptions()), data)
 
 
 def test_rows_without_a_target_are_counted_and_only_predicted(learn, tmp_path, caplog):
     rows = [[*row[:-1], "" if number < 2 else row[-1]] for number, row in enumerate(ROWS)]
     data = learn(csv_text(rows))
     assert len(data) == 58 and "left out 2 of the 60 rows" in caplog.text
-    assert len(load_like(tmp_path / "table.csv", data.preparation, Reading(arrays=("x",)))) == 60
+    assert (
+        len(load_like(tmp_path / "table.csv", data.preprocessing, ReadOptions(arrays=("x",)))) == 60
+    )
 
 
 def test_the_model_remembers_what_stands_for_missing(learn, caplog):
     caplog.set_level(logging.INFO, "mptrain")
-    record = learn(column_of([1, 3, -999] * 4), missing="-999", val_split=0).preparation
+    record = learn(column_of([1, 3, -999] * 4), missing="-999", val_split=0).preprocessing
     assert record.table.columns[0].mean == 2 and "filled 4 missing cells in 'v'" in caplog.text
-    found = load_like({"v": np.array([-999, 1e9])}, record, Reading(arrays=("x",)))
+    found = load_like({"v": np.array([-999, 1e9])}, record, ReadOptions(arrays=("x",)))
     assert whole(found)[:, 0, 0].tolist() == [[0, 1], [10, 0]]
 
 
 def test_only_the_commonest_categories_are_kept(learn, caplog):
     cells = [f"c{n:03}x" for n in range(300) for _ in range(2 + (n >= 44))]
-    column = learn(column_of(cells), val_split=0).preparation.table.columns[0]
+    column = learn(column_of(cells), val_split=0).preprocessing.table.columns[0]
     assert column.categories == tuple(f"c{n:03}x" for n in range(44, 300))
     assert "300 categories" in caplog.text

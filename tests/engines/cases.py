@@ -212,7 +212,7 @@ BRANCHED = {
     ),
 }
 
-COSTS = {
+LOSSES = {
     "smoothing": simple("1x1x17", "dense:100", "cross_entropy:smoothing=0.2:top_k=30"),
     "class_weights": simple("1x1x17", "dense:3", "cross_entropy:class_weights=0.2,3,1"),
     "equal_logits": simple("1x1x3", "dense:3:init_scale=0:init_bias=0", "cross_entropy:top_k=2"),
@@ -262,6 +262,6 @@ LARGE = {
     ),
 }
 
-ESSENTIAL = WEIGHTED | SPATIAL | NORMALIZING | BRANCHED | COSTS | DATA
+ESSENTIAL = WEIGHTED | SPATIAL | NORMALIZING | BRANCHED | LOSSES | DATA
 ESSENTIAL["activations"] = EVERY_ACTIVATION
 CASES = ESSENTIAL | ACTIVATIONS | LARGE

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptrain.engines.engine import Plan, Recipe, Samples, Scores, State
+from mptrain.engines.engine import Samples, Scores, State, TrainConfig, UpdatePlan
 from mptrain.net.layers.data import Data
 from mptrain.net.optimizer import Optimizer
 from tests.oracle import Oracle
@@ -23,7 +23,11 @@ class Run(NamedTuple):
 def samples_for(graph, count, floats=False):
     """Shuffled rows of longer arrays: class numbers for cross-entropy, else bytes or floats."""
     random = np.random.default_rng(5)
-    labels = {cost.inputs[1] for cost in graph.costs.values() if cost.kind == "cross_entropy"}
+    labels = {
+        loss_layer.inputs[1]
+        for loss_layer in graph.loss_layers.values()
+        if loss_layer.kind == "cross_entropy"
+    }
     arrays, rows = {}, count + 3
     for name, layer in graph.layers.items():
         if not isinstance(layer, Data):
@@ -52,15 +56,21 @@ def start_for(graph):
 def plan_for(count, size, rate, position=POSITION):
     """Updates of `size` samples, the last one short, each at a rate of its own."""
     counts = np.diff([*range(0, count, size), count])
-    return Plan(counts, rate * np.linspace(1, 0.5, len(counts)), position)
+    return UpdatePlan(counts, rate * np.linspace(1, 0.5, len(counts)), position)
 
 
-def lesson(case, batch_size=None, optimizer=None, **settings):
+def training_inputs(case, batch_size=None, optimizer=None, **settings):
     """A recipe, samples and a plan for a few updates."""
-    recipe = Recipe(optimizer or Optimizer(), batch_size or case.batch_size, seed=11, **settings)
-    size = recipe.batch_size * recipe.accumulate
+    config = TrainConfig(
+        optimizer or Optimizer(), batch_size or case.batch_size, seed=11, **settings
+    )
+    size = config.batch_size * config.accumulate
     count = STEPS * size - size // 3
-    return recipe, samples_for(case.graph, count, case.floats), plan_for(count, size, case.rate)
+    return (
+        config,
+        samples_for(case.graph, count, case.floats),
+        plan_for(count, size, case.rate),
+    )
 
 
 def run(engine, start, samples, plan):
@@ -120,10 +130,10 @@ def tolerance_for(case):
     return 200 * ROUNDING if case.kinked else ROUNDING
 
 
-def check_training(engine, case, recipe, samples, plan, tolerance=None):
+def check_training(engine, case, config, samples, plan, tolerance=None):
     start = start_for(case.graph)
     actual = run(engine, start, samples, plan)
-    expected = run(Oracle(case.graph, recipe), start, samples, plan)
+    expected = run(Oracle(case.graph, config), start, samples, plan)
     assert_runs_close(actual, expected, start, tolerance or tolerance_for(case))
     return actual
 
@@ -139,7 +149,7 @@ def check_inference(engine, graph, samples, outputs, **options):
     assert_scores_close(actual.scores, expected.scores)
 
 
-def check_gradients(engine, case, recipe, count):
+def check_gradients(engine, case, config, count):
     samples, start = (
         samples_for(case.graph, count, case.floats or case.kinked),
         start_for(case.graph),
@@ -148,7 +158,7 @@ def check_gradients(engine, case, recipe, count):
         # On coarse grids the first layers' sums are exact, so rounding tips nothing over.
         samples.arrays["x"] = np.round(samples.arrays["x"] * 4) / 4
         start.tensors = {name: np.round(value * 256) / 256 for name, value in start.tensors.items()}
-    oracle = Oracle(case.graph, recipe)
+    oracle = Oracle(case.graph, config)
     oracle.set_state(start)
     engine.set_state(start)
     (loss, gradients), expected = (each.gradients(samples, POSITION) for each in (engine, oracle))

@@ -6,7 +6,7 @@ import pytest
 
 from mptrain.engines.cpu import schedule
 from mptrain.engines.cpu.engine import CpuEngine
-from mptrain.runtime.team import ProcessTeam, Team
+from mptrain.runtime.pool import ProcessPool, WorkerPool
 
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_disable_most_optimizations", not os.environ.get("MPTRAIN_THOROUGH"))
@@ -24,30 +24,30 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="package")
-def team_of():
-    """All tests share teams, as do the jobs of a sweep. 0 is the calling thread."""
-    teams = {}
+def pool_of():
+    """All tests share pools, as do the jobs of a sweep. 0 is the calling thread."""
+    pools = {}
 
-    def team_of(workers):
-        if workers and not (workers in teams and teams[workers].ready):
-            teams[workers] = ProcessTeam(workers)
-        return teams[workers] if workers else Team()
+    def pool_of(workers):
+        if workers and not (workers in pools and pools[workers].ready):
+            pools[workers] = ProcessPool(workers)
+        return pools[workers] if workers else WorkerPool()
 
-    yield team_of
-    for team in teams.values():
-        team.close()
+    yield pool_of
+    for pool in pools.values():
+        pool.close()
 
 
 @pytest.fixture
-def cpu(team_of, monkeypatch):
+def cpu(pool_of, monkeypatch):
     """Makes CPU engines, and checks afterwards that none wrote outside its arrays."""
     # Small networks must really be shared out, or no race could show.
-    monkeypatch.setattr(schedule, "LEAST_STEP_WORK", 1)
-    monkeypatch.setattr(schedule, "LEAST_STAGE_WORK", 1)
+    monkeypatch.setattr(schedule, "MIN_STEP_WORK", 1)
+    monkeypatch.setattr(schedule, "MIN_STAGE_WORK", 1)
     engines = []
 
-    def make(graph, recipe, workers=0, **options):
-        engines.append(CpuEngine(graph, recipe, team_of(workers), **options))
+    def make(graph, config, workers=0, **options):
+        engines.append(CpuEngine(graph, config, pool_of(workers), **options))
         return engines[-1]
 
     yield make
@@ -63,10 +63,10 @@ def xla():
     from mptrain.engines.xla.devices import Devices
     from mptrain.engines.xla.engine import XlaEngine
 
-    def make(graph, recipe, count=1, **options):
+    def make(graph, config, count=1, **options):
         if count > len(jax.local_devices()):
             pytest.skip(f"needs {count} GPUs, or JAX_PLATFORMS=cpu")
-        return XlaEngine(graph, recipe, Devices(count, **options))
+        return XlaEngine(graph, config, Devices(count, **options))
 
     return make
 

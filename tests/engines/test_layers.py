@@ -5,8 +5,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from mptrain.errors import InputError
-from mptrain.net.draws import View
 from mptrain.net.layers import KINDS
+from mptrain.net.rng import EvalCrop
 from tests.engines import checks
 from tests.engines.cases import CASES, DATA, ESSENTIAL, Case, chain
 
@@ -14,12 +14,12 @@ THOROUGH = pytest.mark.thorough
 
 
 def inner_layers(graph):
-    return [name for name in graph.layers if name not in graph.costs]
+    return [name for name in graph.layers if name not in graph.loss_layers]
 
 
 def test_every_kind_of_layer_has_a_case_that_learns_through_it():
     graphs = [case.graph for case in ESSENTIAL.values()]
-    kinds = {graph.layers[name].kind for graph in graphs for name in graph.learning}
+    kinds = {graph.layers[name].kind for graph in graphs for name in graph.requires_grad}
     assert kinds | {"data"} == set(KINDS)
 
 
@@ -37,10 +37,10 @@ def test_outputs(make, name):
 @pytest.mark.parametrize("name", CASES)
 def test_gradients(make, name):
     case = CASES[name]
-    recipe = checks.lesson(case)[0]
-    engine = make(case.graph, recipe)
+    config = checks.training_inputs(case)[0]
+    engine = make(case.graph, config)
     for count in (case.batch_size, case.batch_size - 2, 1):
-        checks.check_gradients(engine, case, recipe, count)
+        checks.check_gradients(engine, case, config, count)
 
 
 @pytest.mark.parametrize(
@@ -53,9 +53,9 @@ def test_training(make, name, single):
     case = CASES[name]
     if single:
         case = case._replace(batch_size=1, rate=case.rate / 5)
-    recipe, samples, plan = checks.lesson(case)
-    engine = make(case.graph, recipe)
-    checks.check_training(engine, case, recipe, samples, plan)
+    config, samples, plan = checks.training_inputs(case)
+    engine = make(case.graph, config)
+    checks.check_training(engine, case, config, samples, plan)
     checks.check_inference(engine, case.graph, samples, [case.graph.output])
 
 
@@ -65,8 +65,10 @@ def test_views(make, name):
     engine = make(case.graph, None)
     engine.set_state(checks.start_for(case.graph))
     samples = checks.samples_for(case.graph, 3, case.floats)
-    for view in (View(0, 0), View(2, 0, True), View(1, 2), View(1, 1, True)):
-        checks.check_inference(engine, case.graph, samples, ["x", case.graph.output], view=view)
+    for eval_crop in (EvalCrop(0, 0), EvalCrop(2, 0, True), EvalCrop(1, 2), EvalCrop(1, 1, True)):
+        checks.check_inference(
+            engine, case.graph, samples, ["x", case.graph.output], eval_crop=eval_crop
+        )
 
 
 def test_unscored_inference_needs_no_targets(make):
@@ -124,7 +126,7 @@ def test_generated_chains(make, shape, words, batch_size):
         assume(False)
     assume(max(shape.size for shape in case.graph.shapes.values()) < 8000)
     assume(max(tensor.size for tensor in case.graph.tensors.values()) < 300_000)
-    recipe, samples, plan = checks.lesson(case)
-    engine = make(case.graph, recipe)
-    checks.check_gradients(engine, case, recipe, batch_size)
-    checks.check_training(engine, case, recipe, samples, plan)
+    config, samples, plan = checks.training_inputs(case)
+    engine = make(case.graph, config)
+    checks.check_gradients(engine, case, config, batch_size)
+    checks.check_training(engine, case, config, samples, plan)

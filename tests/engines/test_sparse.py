@@ -19,7 +19,7 @@ def sparse_kernels(engine):
 
 @pytest.fixture
 def forced(monkeypatch):
-    for name, value in {"LEAST_PIXELS": 1, "LEAST_SAMPLES": 1, "LISTING_WORK": -1e9}.items():
+    for name, value in {"MIN_PIXELS": 1, "MIN_SAMPLES": 1, "LISTING_WORK": -1e9}.items():
         monkeypatch.setattr(sparse, name, value)
     monkeypatch.setattr(sparse, "NEAR_VALUES", 1)
     monkeypatch.setattr(products, "GROUP_ROWS", 16)
@@ -28,7 +28,7 @@ def forced(monkeypatch):
 
 def test_pooled_convolutions_choose_it(cpu):
     case = CASES["large_conv"]
-    assert len(sparse_kernels(cpu(case.graph, checks.lesson(case)[0]))) == 3
+    assert len(sparse_kernels(cpu(case.graph, checks.training_inputs(case)[0]))) == 3
 
 
 def test_generated_shapes_follow_pytorch_on_any_workers(cpu, forced):
@@ -46,7 +46,7 @@ def test_generated_shapes_follow_pytorch_on_any_workers(cpu, forced):
         size, stride, pad = window
         conv = f"conv:{units}:{size}:{stride}:pad={min(pad, size - 1)}"
         case = simple("{}x{}x3".format(*sides), f"conv:{channels}:3 {below} {conv} {above}")
-        work = checks.lesson(case, batch_size)
+        work = checks.training_inputs(case, batch_size)
         engine = cpu(case.graph, work[0])
         assert len(sparse_kernels(engine)) >= (2 if channels % LANES else 3)
         checks.check_training(engine, case, *work)
@@ -59,7 +59,7 @@ def test_generated_shapes_follow_pytorch_on_any_workers(cpu, forced):
 @pytest.mark.parametrize("name", ["conv_grey", "conv_strides", "conv_groups", "maxpool", "shared"])
 def test_other_graphs_and_updates(cpu, forced, name, accumulate):
     case = CASES[name]
-    work = checks.lesson(case, None, OPTIMIZERS["momentum"], accumulate=accumulate)
+    work = checks.training_inputs(case, None, OPTIMIZERS["momentum"], accumulate=accumulate)
     engine = cpu(case.graph, work[0], 3)
     assert sparse_kernels(engine)
     checks.check_training(engine, case, *work)

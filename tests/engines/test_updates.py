@@ -6,7 +6,7 @@ import typing
 import numpy as np
 import pytest
 
-from mptrain.engines.engine import Plan, Recipe, Scores
+from mptrain.engines.engine import Scores, TrainConfig, UpdatePlan
 from mptrain.net.optimizer import Method, Optimizer
 from tests.engines import checks
 from tests.engines.cases import CASES, classifier, simple
@@ -60,16 +60,16 @@ def test_every_optimizer_has_a_case():
 )
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_optimizers(make, name, case, batch_size):
-    recipe, samples, plan = checks.lesson(case, batch_size, OPTIMIZERS[name])
+    config, samples, plan = checks.training_inputs(case, batch_size, OPTIMIZERS[name])
     tolerance = ADAPTIVE if name.startswith("ada") else None
-    checks.check_training(make(case.graph, recipe), case, recipe, samples, plan, tolerance)
+    checks.check_training(make(case.graph, config), case, config, samples, plan, tolerance)
 
 
 @pytest.mark.parametrize("method", ["sgd", thorough("adam")])
 def test_a_plan_replaces_the_momentum_but_not_a_layers_own(make, method):
     optimizer = Optimizer(method, 0.0, momentum_varies=True)
-    recipe, samples, plan = checks.lesson(TUNED, optimizer=optimizer)
-    engine, oracle = make(TUNED.graph, recipe), Oracle(TUNED.graph, recipe)
+    config, samples, plan = checks.training_inputs(TUNED, optimizer=optimizer)
+    engine, oracle = make(TUNED.graph, config), Oracle(TUNED.graph, config)
     start = checks.start_for(TUNED.graph)
     for momentum in (None, 0.8, 0.3):
         plan = plan._replace(momentum=momentum)
@@ -81,31 +81,33 @@ def test_a_plan_replaces_the_momentum_but_not_a_layers_own(make, method):
 def test_four_minibatches_of_8_give_the_update_of_one_of_32(make):
     runs, start = [], checks.start_for(PLAIN.graph)
     for size, accumulate in ((8, 4), (32, 1)):
-        recipe, *work = checks.lesson(PLAIN, size, OPTIMIZERS["momentum"], accumulate=accumulate)
-        runs.append(checks.run(make(PLAIN.graph, recipe), start, *work))
+        config, *work = checks.training_inputs(
+            PLAIN, size, OPTIMIZERS["momentum"], accumulate=accumulate
+        )
+        runs.append(checks.run(make(PLAIN.graph, config), start, *work))
     checks.assert_runs_close(*runs, start)
 
 
 @pytest.mark.parametrize("batch_size", [thorough(1), 4])
 def test_accumulating_normalizes_each_minibatch_alone(make, batch_size):
-    recipe, *work = checks.lesson(RANDOM, batch_size, OPTIMIZERS["clipped"], accumulate=3)
-    checks.check_training(make(RANDOM.graph, recipe), RANDOM, recipe, *work)
+    config, *work = checks.training_inputs(RANDOM, batch_size, OPTIMIZERS["clipped"], accumulate=3)
+    checks.check_training(make(RANDOM.graph, config), RANDOM, config, *work)
 
 
 def test_short_updates_may_come_anywhere(make):
-    recipe = Recipe(OPTIMIZERS["momentum"], 4, 2)
-    plan = Plan(np.array([8, 1, 5, 8, 3, 4]), np.full(6, 0.02), 40)
+    config = TrainConfig(OPTIMIZERS["momentum"], 4, 2)
+    plan = UpdatePlan(np.array([8, 1, 5, 8, 3, 4]), np.full(6, 0.02), 40)
     samples = checks.samples_for(RANDOM.graph, 29)
-    checks.check_training(make(RANDOM.graph, recipe), RANDOM, recipe, samples, plan)
+    checks.check_training(make(RANDOM.graph, config), RANDOM, config, samples, plan)
 
 
 @pytest.mark.parametrize(("batch_size", "accumulate"), [(1, 1), (2, 1), (1, 2)])
 @pytest.mark.parametrize("name", [thorough("sgd"), "adamw"])
 def test_samples_under_a_loss_are_skipped(make, name, batch_size, accumulate):
-    recipe = Recipe(OPTIMIZERS[name], batch_size, accumulate, skip_below=2.0)
+    config = TrainConfig(OPTIMIZERS[name], batch_size, accumulate, skip_below=2.0)
     samples = checks.samples_for(MLP.graph, 24, floats=True)
     plan = checks.plan_for(24, batch_size * accumulate, 0.001)
-    done = checks.check_training(make(MLP.graph, recipe), MLP, recipe, samples, plan, ADAPTIVE)
+    done = checks.check_training(make(MLP.graph, config), MLP, config, samples, plan, ADAPTIVE)
     assert 0 < done.state.updates < len(plan.counts)
 
 
@@ -119,17 +121,19 @@ def test_samples_under_a_loss_are_skipped(make, name, batch_size, accumulate):
     ],
 )
 def test_a_run_cut_into_calls_and_engines_keeps_its_bits(make, case, batch_size, name):
-    recipe, samples, plan = checks.lesson(case, batch_size, OPTIMIZERS[name])
-    engine, start = make(case.graph, recipe), checks.start_for(case.graph)
+    config, samples, plan = checks.training_inputs(case, batch_size, OPTIMIZERS[name])
+    engine, start = make(case.graph, config), checks.start_for(case.graph)
     whole = checks.run(engine, start, samples, plan)
     engine.set_state(start)
     scores = []
     for first, last in ((0, 1), (1, 3), (3, 4)):
         if first == 3:
-            state, engine = engine.get_state(), make(case.graph, recipe)
+            state, engine = engine.get_state(), make(case.graph, config)
             engine.set_state(state)
         begin, end = plan.counts[:first].sum(), plan.counts[:last].sum()
-        part = Plan(plan.counts[first:last], plan.rates[first:last], plan.position + int(begin))
+        part = UpdatePlan(
+            plan.counts[first:last], plan.rates[first:last], plan.position + int(begin)
+        )
         scores.append(engine.train(samples._replace(rows=samples.rows[begin:end]), part))
         engine.infer(samples)
     joined = Scores(*map(np.concatenate, zip(*scores, strict=True)))
@@ -137,8 +141,8 @@ def test_a_run_cut_into_calls_and_engines_keeps_its_bits(make, case, batch_size,
 
 
 def test_states_are_copies(make):
-    recipe, samples, plan = checks.lesson(PLAIN, optimizer=OPTIMIZERS["adam"])
-    engine = make(PLAIN.graph, recipe)
+    config, samples, plan = checks.training_inputs(PLAIN, optimizer=OPTIMIZERS["adam"])
+    engine = make(PLAIN.graph, config)
     first = checks.run(engine, checks.start_for(PLAIN.graph), samples, plan)
     kept = first._replace(state=dataclasses.replace(first.state, **dataclasses.asdict(first.state)))
     checks.run(engine, first.state, samples, plan)
@@ -156,20 +160,23 @@ def endless(case, batch_size, updates):
 @pytest.mark.parametrize("batch_size", [1, 3])
 def test_a_watch_stops_after_a_whole_update(make, batch_size):
     case = CASES["large_dense"]
-    engine, start = make(case.graph, Recipe(batch_size=batch_size)), checks.start_for(case.graph)
+    engine, start = (
+        make(case.graph, TrainConfig(batch_size=batch_size)),
+        checks.start_for(case.graph),
+    )
     samples, plan = endless(case, batch_size, 1_000_000)
     seen = []
 
-    def watch(scores):
+    def on_progress(scores):
         seen.append(scores.losses.copy())
         return len(scores.losses) > 0
 
     engine.set_state(start)
-    stopped = checks.Run(engine.train(samples, plan, watch), engine.get_state())
+    stopped = checks.Run(engine.train(samples, plan, on_progress), engine.get_state())
     updates, done = stopped.state.updates, len(stopped.scores.losses)
     assert 0 < done == updates * batch_size < len(samples.rows)
     np.testing.assert_array_equal(seen[-1], stopped.scores.losses[: len(seen[-1])])
-    short = Plan(plan.counts[:updates], plan.rates[:updates], plan.position)
+    short = UpdatePlan(plan.counts[:updates], plan.rates[:updates], plan.position)
     asked = checks.run(engine, start, samples._replace(rows=samples.rows[:done]), short)
     checks.assert_same_bits(stopped, asked)
 
@@ -179,7 +186,7 @@ def test_a_watch_stops_after_a_whole_update(make, batch_size):
 def test_a_loss_that_is_not_finite_stops_training(make, batch_size, poison):
     samples, plan = endless(MLP, batch_size, 100_000)
     samples.arrays["x"][samples.rows[20]] = poison
-    engine = make(MLP.graph, Recipe(batch_size=batch_size))
+    engine = make(MLP.graph, TrainConfig(batch_size=batch_size))
     losses = checks.run(engine, checks.start_for(MLP.graph), samples, plan).scores.losses
     assert np.isfinite(losses[:20]).all()
     assert not np.isfinite(losses[20])

@@ -16,10 +16,10 @@ from tests.engines.test_updates import OPTIMIZERS, TUNED
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2"}
 
 
-def check_workers(cpu, case, counts, recipe, samples, plan):
+def check_workers(cpu, case, counts, config, samples, plan):
     start, results = checks.start_for(case.graph), []
     for workers in counts:
-        engine = cpu(case.graph, recipe, workers)
+        engine = cpu(case.graph, config, workers)
         trained = checks.run(engine, start, samples, plan)
         results.append((trained, engine.infer(samples, [case.graph.output])))
     for trained, inferred in results[1:]:
@@ -33,33 +33,37 @@ def test_workers_change_no_bit(cpu, name, single):
     case = CASES[name]
     if single:
         case = case._replace(batch_size=1, rate=case.rate / 5)
-    check_workers(cpu, case, (0, 1, 2, 3, 5) if name in LARGE else (1, 3), *checks.lesson(case))
+    check_workers(
+        cpu, case, (0, 1, 2, 3, 5) if name in LARGE else (1, 3), *checks.training_inputs(case)
+    )
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_workers_change_no_bit_of_any_optimizer(cpu, name):
     dense = CASES["large_dense"]._replace(rate=0.001)
     for case, batch_size, accumulate in ((TUNED, 5, 1), (dense, 1, 1), (dense, 32, 2)):
-        work = checks.lesson(case, batch_size, OPTIMIZERS[name], accumulate=accumulate)
+        work = checks.training_inputs(case, batch_size, OPTIMIZERS[name], accumulate=accumulate)
         check_workers(cpu, case, (1, 3), *work)
 
 
 @pytest.mark.parametrize("batch_size", [1, 8])
 def test_workers_skip_the_same_samples(cpu, batch_size):
     case = CASES["large_dense"]._replace(rate=0.001)
-    recipe = checks.lesson(case, batch_size, skip_below=2.3)[0]
+    config = checks.training_inputs(case, batch_size, skip_below=2.3)[0]
     samples, plan = checks.samples_for(case.graph, 40), checks.plan_for(40, batch_size, case.rate)
-    check_workers(cpu, case, (1, 2, 3), recipe, samples, plan)
+    check_workers(cpu, case, (1, 2, 3), config, samples, plan)
 
 
 @pytest.mark.parametrize("single", [False, True], ids=["batches", "samples"])
 @pytest.mark.parametrize("name", CASES)
 def test_fusing_changes_only_rounding(cpu, name, single):
     case = CASES[name]._replace(rate=CASES[name].rate / 5)
-    recipe, samples, plan = checks.lesson(case, 1 if single else None, OPTIMIZERS["momentum"])
+    config, samples, plan = checks.training_inputs(
+        case, 1 if single else None, OPTIMIZERS["momentum"]
+    )
     start = checks.start_for(case.graph)
     fused, plain = (
-        checks.run(cpu(case.graph, recipe, fuse=fuse), start, samples, plan)
+        checks.run(cpu(case.graph, config, fuse=fuse), start, samples, plan)
         for fuse in (True, False)
     )
     checks.assert_runs_close(fused, plain, start, checks.tolerance_for(case))

@@ -22,18 +22,18 @@ from tests.oracle import Oracle
 @pytest.mark.parametrize("count", [1, 2])
 def test_it_follows_the_cpu_engine(xla, cpu, count):
     """Minibatches of 5 and 2 leave two devices with uneven shares."""
-    recipe, *work = checks.lesson(RANDOM, 5, OPTIMIZERS["clipped"], accumulate=2)
-    engine, start = xla(RANDOM.graph, recipe, count), checks.start_for(RANDOM.graph)
-    ours, theirs = (checks.run(each, start, *work) for each in (engine, cpu(RANDOM.graph, recipe)))
+    config, *work = checks.training_inputs(RANDOM, 5, OPTIMIZERS["clipped"], accumulate=2)
+    engine, start = xla(RANDOM.graph, config, count), checks.start_for(RANDOM.graph)
+    ours, theirs = (checks.run(each, start, *work) for each in (engine, cpu(RANDOM.graph, config)))
     checks.assert_runs_close(ours, theirs, start)
     checks.check_inference(engine, RANDOM.graph, work[0], ["dense4"])
 
 
 def test_wide_layers_are_split_between_devices(xla):
     case = classifier("3x3x3", "dense:70:max_norm=0.5 tanh dense:71 tanh dense:100 dense:4")
-    recipe, samples, plan = checks.lesson(case, optimizer=OPTIMIZERS["momentum"])
-    engine = xla(case.graph, recipe, 2, split=70)
-    checks.check_training(engine, case, recipe, samples, plan)
+    config, samples, plan = checks.training_inputs(case, optimizer=OPTIMIZERS["momentum"])
+    engine = xla(case.graph, config, 2, split=70)
+    checks.check_training(engine, case, config, samples, plan)
     checks.check_inference(engine, case.graph, samples, ["dense4"])
     held = {name: len(value.addressable_data(1)) for name, value in engine._carry.stored.items()}
     assert [held[f"dense{index}.weight"] for index in (0, 2, 4, 5)] == [35, 71, 50, 4]
@@ -42,9 +42,9 @@ def test_wide_layers_are_split_between_devices(xla):
 
 def test_bfloat16_is_close_but_not_float32(xla):
     case = classifier("6x6x3", "conv:7:3:2 tanh deconv:3:2:2 local:3:3:2 tanh dense:3")
-    recipe, *work = checks.lesson(case)
-    rough = checks.check_training(xla(case.graph, recipe, bfloat16=True), case, recipe, *work, 0.02)
-    exact = checks.run(Oracle(case.graph, recipe), checks.start_for(case.graph), *work)
+    config, *work = checks.training_inputs(case)
+    rough = checks.check_training(xla(case.graph, config, bfloat16=True), case, config, *work, 0.02)
+    exact = checks.run(Oracle(case.graph, config), checks.start_for(case.graph), *work)
     assert np.abs(rough.scores.losses - exact.scores.losses).max() > 1e-4
 
 
@@ -52,11 +52,11 @@ def test_calls_may_end_inside_updates_and_strides(xla, monkeypatch):
     """A GPU's stride, and calls too short for an update, so that steps of zeros fill them up."""
     monkeypatch.setattr(xla_engine, "STRIDES", {})
     monkeypatch.setattr(xla_engine, "CALL_STEPS", 16)
-    monkeypatch.setattr(xla_engine, "WATCH_SECONDS", 0)
+    monkeypatch.setattr(xla_engine, "PROGRESS_SECONDS", 0)
     case = CASES["batchnorm_vector"]
-    recipe, samples, plan = checks.lesson(case, 7, OPTIMIZERS["momentum"], accumulate=21)
-    engine = xla(case.graph, recipe)
-    checks.check_training(engine, case, recipe, samples, plan)
+    config, samples, plan = checks.training_inputs(case, 7, OPTIMIZERS["momentum"], accumulate=21)
+    engine = xla(case.graph, config)
+    checks.check_training(engine, case, config, samples, plan)
     engine.set_state(checks.start_for(case.graph))
     assert len(engine.train(samples, plan, lambda scores: True).losses) == 7 * 21
     assert engine.get_state().updates == 1

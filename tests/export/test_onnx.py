@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 
 import mptrain
 from mptrain.cli.main import main
-from mptrain.data.preparation import Preparation
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.data.tables.columns import Column, Table
 from mptrain.errors import InputError
 from mptrain.export import onnx_model
 from mptrain.export.operators import OPERATORS
 from mptrain.net.layers import KINDS
-from mptrain.net.layers.costs import Cost
 from mptrain.net.layers.data import Data
+from mptrain.net.layers.losses import Loss
 from mptrain.net.model import Model, write_model
 from tests.engines import checks
 from tests.engines.cases import ACTIVATIONS, ESSENTIAL, chain, network
@@ -35,8 +35,8 @@ ROOT = Path(__file__).parents[2]
 
 def model_of(graph, **record):
     shapes = {each.array: each.shape for each in graph.layers.values() if isinstance(each, Data)}
-    preparation = Preparation(task="regress", shapes=shapes, **record)
-    return Model(graph, preparation, checks.start_for(graph).tensors)
+    preprocessing = Preprocessing(task="regress", shapes=shapes, **record)
+    return Model(graph, preprocessing, checks.start_for(graph).tensors)
 
 
 def session_of(exported):
@@ -60,7 +60,7 @@ def assert_agree(session, predictor, arrays, **options):
 
 
 def test_every_kind_of_layer_has_an_operator_and_a_case():
-    kinds = {kind for kind, layer in KINDS.items() if not issubclass(layer, Cost)}
+    kinds = {kind for kind, layer in KINDS.items() if not issubclass(layer, Loss)}
     graphs = [case.graph for case in CASES.values()]
     used = {
         graph.layers[name].kind for graph in graphs for name in graph.needed_for([graph.output])
@@ -153,7 +153,7 @@ def test_a_table_goes_in_as_raw_values(tmp_path, dtype):
 )
 def test_refusals_write_nothing(tmp_path, monkeypatch, capsys, flags, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(onnx_model, "MOST_BYTES", 100)
+    monkeypatch.setattr(onnx_model, "MAX_BYTES", 100)
     write_model("model", model_of(CASES["dense"].graph))
     assert main(["export", *flags.split()]) == 2
     assert message in capsys.readouterr().err

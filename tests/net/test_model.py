@@ -8,14 +8,14 @@ import pytest
 import safetensors.numpy
 
 import mptrain
-from mptrain.data.preparation import Preparation
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.data.tables.columns import Column, Table
 from mptrain.engines.engine import Samples, State
 from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
 from mptrain.net.layers.data import Data
 from mptrain.net.model import Model, read_model, write_model
-from mptrain.runtime.team import Team
+from mptrain.runtime.pool import WorkerPool
 from mptrain.train.engines import make_engine
 from mptrain.train.network import build_graph
 from mptrain.train.settings import Settings
@@ -26,7 +26,7 @@ from tests.engines.cases import CASES, ESSENTIAL
 def model_of(graph, record=None):
     shapes = {layer.array: layer.shape for layer in graph.layers.values() if type(layer) is Data}
     return Model(
-        graph, record or Preparation(task="regress", shapes=shapes), graph.initial_tensors(1)
+        graph, record or Preprocessing(task="regress", shapes=shapes), graph.initial_tensors(1)
     )
 
 
@@ -41,7 +41,7 @@ def test_a_network_comes_back_as_it_was_saved(name, tmp_path):
     write_model(tmp_path / "a", model)
     loaded = read_model(tmp_path / "a")
     assert loaded.graph.layers == model.graph.layers
-    assert (loaded.graph.output, loaded.preparation) == (model.graph.output, model.preparation)
+    assert (loaded.graph.output, loaded.preprocessing) == (model.graph.output, model.preprocessing)
     np.testing.assert_equal(loaded.tensors, model.tensors)
     write_model(tmp_path / "b", loaded)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
@@ -50,9 +50,9 @@ def test_a_network_comes_back_as_it_was_saved(name, tmp_path):
 @pytest.mark.parametrize("name", ESSENTIAL)
 def test_a_loaded_network_predicts_what_it_gave_before(name, tmp_path):
     model = model_of(graph := CASES[name].graph)
-    shapes = model.preparation.shapes
+    shapes = model.preprocessing.shapes
     arrays = {array: pixels(3, *shapes[array]) for array in model.arrays_for(graph.output)}
-    engine = make_engine(Settings(), graph, None, Team())
+    engine = make_engine(Settings(), graph, None, WorkerPool())
     engine.set_state(State(model.tensors))
     outputs = engine.infer(Samples(arrays, np.arange(3)), [graph.output], scored=False).outputs
     engine.close()
@@ -70,7 +70,7 @@ TABLE = Table(
 # A record, a network for it, and data to run it on.
 STRANGERS = {
     "table": (
-        Preparation(
+        Preprocessing(
             task="classify",
             shapes={"x": (1, 1, 4), "y": (1, 1, 2)},
             labels={"y": ("no", "yes")},
@@ -81,7 +81,7 @@ STRANGERS = {
         {"a": [1, None], "b": ["p", "z"], "label": ["no", "yes"]},
     ),
     "photos": (
-        Preparation(task="regress", shapes={"x": (8, 8, 3), "y": (8, 8, 3)}, degrade="noise:0.1"),
+        Preprocessing(task="regress", shapes={"x": (8, 8, 3), "y": (8, 8, 3)}, degrade="noise:0.1"),
         "conv:2:3:pad=1 maxpool:2 resize:8 deconv:3:3 add:inputs=input,deconv1",
         pixels(2, 12, 10, 3),
     ),

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from mptrain.data.preparation import Preparation
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
 from mptrain.train.network import build_graph
 from mptrain.train.settings import Settings
 
-RECORD = Preparation(
+RECORD = Preprocessing(
     task="classify", shapes={"x": (9, 9, 3), "y": (1, 1, 2)}, labels={"y": ("a", "b")}
 )
 

@@ -1,13 +1,13 @@
 import pytest
 
-from mptrain.runtime.team import ProcessTeam, Team
+from mptrain.runtime.pool import ProcessPool, WorkerPool
 
 
 @pytest.fixture(scope="package")
-def teams():
+def pools():
     """One, two and three workers."""
-    with ProcessTeam(2) as two, ProcessTeam(3) as three:
-        yield [Team(), two, three]
+    with ProcessPool(2) as two, ProcessPool(3) as three:
+        yield [WorkerPool(), two, three]
 
 
 @pytest.fixture(autouse=True)

@@ -68,9 +68,9 @@ def vw(flags):
     return Path("theirs").read_bytes().decode(errors="replace")
 
 
-def ours(flags, team=None):
+def ours(flags, pool=None):
     """What mptrain writes to `-p`."""
-    run_online(parse_options([*shlex.split(flags), "-p", "ours"]), team)
+    run_online(parse_options([*shlex.split(flags), "-p", "ours"]), pool)
     return Path("ours").read_bytes().decode(errors="replace")
 
 

@@ -92,9 +92,9 @@ def test_names_and_numbers_of_every_length_read_as_in_vw(flags):
     ],
     ids=["crlf", "bom", "no last newline", "empty lines", "spaces", "gzip", "joined gzip"],
 )
-def test_other_ways_to_save_a_file_change_nothing(save, teams):
+def test_other_ways_to_save_a_file_change_nothing(save, pools):
     expected = ours(f"-d {write(examples())}")
-    assert ours(f"-d {write(save(examples().encode()))}", teams[1]) == expected
+    assert ours(f"-d {write(save(examples().encode()))}", pools[1]) == expected
 
 
 @pytest.mark.parametrize(
@@ -134,10 +134,10 @@ def test_a_warning_names_the_line_and_the_cause(line, flags, words, capsys):
     assert words in warning
 
 
-def test_repeated_warnings_are_capped_and_counted(teams, caplog):
+def test_repeated_warnings_are_capped_and_counted(pools, caplog):
     lines = ["1 |a some words that fill the line"] * 5000
     lines[2000::100] = ["1 |a x:1z"] * 30
-    ours("--passes 2 -d " + write("\n".join(lines)), teams[2])
+    ours("--passes 2 -d " + write("\n".join(lines)), pools[2])
     *first, count = (message for message in caplog.messages if "warning" in message)
     assert [row.split(":")[1] for row in first] == [
         f" data, line {2001 + 100 * n}" for n in range(5)

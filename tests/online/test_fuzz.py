@@ -78,10 +78,10 @@ def test_the_parser_stays_in_bounds():
         "--loss_function quantile --invariant -b 3 --invert_hash names",
     ],
 )
-def test_garbage_leaves_the_model_finite_on_any_team(flags, teams):
+def test_garbage_leaves_the_model_finite_on_any_team(flags, pools):
     draw = random.Random(flags)
     data = write(b"".join(garbage(draw, 60) for _ in range(2000)))
-    found, *others = (ours(f"-d {data} -f model {flags}", team) for team in teams)
+    found, *others = (ours(f"-d {data} -f model {flags}", pool) for pool in pools)
     assert all(other == found for other in others)
     assert np.isfinite([float(line.split(" ")[0]) for line in found.split("\n")[:-1]]).all()
     rows = load_file("model")["rows"]

@@ -31,11 +31,11 @@ def halves(labels):
         ("sign", "--binary", "--active --simulation --mellowness 0.01 --random_seed 9"),
     ],
 )
-def test_splitting_a_file_changes_no_bit(labels, learning, running, teams):
+def test_splitting_a_file_changes_no_bit(labels, learning, running, pools):
     whole = ours(f"-d {write(examples(labels))} {learning} {running} -f whole")
     first, second = halves(labels)
-    parts = ours(f"-d {first} {learning} {running} -f model", teams[1])
-    parts += ours(f"-d {second} -i model {running} -f model", teams[2])
+    parts = ours(f"-d {first} {learning} {running} -f model", pools[1])
+    parts += ours(f"-d {second} -i model {running} -f model", pools[2])
     assert parts == whole
     assert Path("model").read_bytes() == Path("whole").read_bytes()
 
@@ -109,12 +109,12 @@ def test_options_that_vw_forgets_are_kept_with_a_warning(capsys):
     assert "-b is 20, but the model was made with 18" in capsys.readouterr().err
 
 
-def test_save_tags_write_the_model_as_it_is_then(teams):
+def test_save_tags_write_the_model_as_it_is_then(pools):
     first, second = (Path(name).read_text() for name in halves("real"))
     printed = ours("-d first -f expected") + ours("-d second -i expected")
     data = write(f"{first}save_early|\n{second}")
     for flags in ("-c", "-c"):
-        assert ours(f"-d {data} {flags}", teams[2]) == printed
+        assert ours(f"-d {data} {flags}", pools[2]) == printed
         assert Path("early").read_bytes() == Path("expected").read_bytes()
         Path("early").unlink()
     with pytest.raises(InputError, match="cannot write data"):

@@ -93,20 +93,20 @@ CASES = [
 ]
 
 
-def check(flags, teams, own=""):
+def check(flags, pools, own=""):
     expected = vw(f"{flags} --quiet")
-    found, *others = (ours(f"{flags} {own}", team) for team in teams)
+    found, *others = (ours(f"{flags} {own}", pool) for pool in pools)
     assert_close(found, expected)
     assert all(other == found for other in others)
 
 
 @pytest.mark.parametrize(("labels", "flags"), CASES)
-def test_generated_examples(labels, flags, teams):
-    check(f"-d {write(examples(labels))} {flags}", teams)
+def test_generated_examples(labels, flags, pools):
+    check(f"-d {write(examples(labels))} {flags}", pools)
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_random_combinations(seed, teams):
+def test_random_combinations(seed, pools):
     draw = random.Random(seed)
     loss = draw.choice(["squared", "logistic"])
     # With thousands of products in an example, float32 rounding alone passes the tolerance.
@@ -115,7 +115,7 @@ def test_random_combinations(seed, teams):
     parts += [draw.choice(["", "--l1 1e-5", "--l2 1e-4"]), draw.choice(["", "-c -k --passes 2"])]
     data = write(examples(LOSSES[loss], 500, seed))
     own = f"--shard-features {draw.choice([1, 40, 4096])}"
-    check(f"-d {data} --loss_function {loss} {' '.join(parts)}", teams, own)
+    check(f"-d {data} --loss_function {loss} {' '.join(parts)}", pools, own)
 
 
 @pytest.mark.parametrize(
@@ -139,8 +139,8 @@ def test_random_combinations(seed, teams):
         ("rcv1_multiclass.dat", "--oaa 2 --loss_function logistic --probabilities"),
     ],
 )
-def test_real_files(name, flags, teams, real_data):
-    check(f"-d {real_data / 'vw' / name} {flags} --cache_file cache -k", teams)
+def test_real_files(name, flags, pools, real_data):
+    check(f"-d {real_data / 'vw' / name} {flags} --cache_file cache -k", pools)
 
 
 @pytest.mark.parametrize(("labels", "flags"), [("real", "--link glf1"), ("class", "--oaa 5")])

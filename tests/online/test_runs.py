@@ -64,14 +64,14 @@ def test_a_table_beyond_memory_is_refused(monkeypatch, capsys):
     assert "the table of -b 31 needs 34,359,738," in capsys.readouterr().err
 
 
-def test_too_little_shared_memory_leaves_one_worker(monkeypatch, teams, caplog):
+def test_too_little_shared_memory_leaves_one_worker(monkeypatch, pools, caplog):
     def refuse(size):
         raise NoSharedMemory("enlarge /dev/shm")
 
     flags = f"-d {write(examples())}"
     expected = ours(flags)
     monkeypatch.setattr(Segment, "create", refuse)
-    assert ours(flags, teams[1]) == expected
+    assert ours(flags, pools[1]) == expected
     assert "using one worker: enlarge /dev/shm" in caplog.text
 
 
@@ -83,23 +83,23 @@ def test_a_line_of_100_megabytes_is_refused(capsys):
     assert "data, line 2: the line is longer than the limit of 8 MiB" in capsys.readouterr().err
 
 
-def test_long_lines_make_every_buffer_grow(teams):
+def test_long_lines_make_every_buffer_grow(pools):
     wide = "1 |a " + " ".join(f"{n % 9}" for n in range(9)) + " |b" + " x" * 200_000
     tagged = f"-1 {'t' * 1_500_000}|a x"
     data = write(f"{examples()}{wide}\n{examples()}{tagged}\n{wide}\n{examples()}")
     flags = f"-d {data} --passes 2 -c -k --ignore b --quiet"
-    found, *others = (ours(flags, team) for team in teams)
+    found, *others = (ours(flags, pool) for pool in pools)
     assert_close(found, vw(flags))
     assert others == [found, found]
     flags = f"-d {data} -q ab --delay 2"
-    assert ours(flags, teams[2]) == ours(flags)
+    assert ours(flags, pools[2]) == ours(flags)
 
 
-def test_many_batches_keep_their_order(teams):
+def test_many_batches_keep_their_order(pools):
     data = write(examples().replace("café", "café" * 200) * 20)
     assert os.path.getsize(data) > 2 * 8 * 2**20
     flags = f"-d {data} --loss_function logistic --sgd -l 0.1 --passes 2 -c -k --quiet"
-    found = ours(flags, teams[2])
+    found = ours(flags, pools[2])
     assert_close(found, vw(flags))
     assert ours(flags) == found
 
@@ -172,11 +172,11 @@ def test_delay_applies_each_update_later():
         assert_close(found, "".join(f"{value}\n" for value in predictions))
 
 
-def test_hogwild_learns_as_well_and_answers_in_order(teams):
+def test_hogwild_learns_as_well_and_answers_in_order(pools):
     data = write(examples(count=20_000))
     flags = ["-d", data, "--loss_function", "logistic", "-q", "ui", "--passes", "2", "-p"]
-    exact = run_online(parse_options([*flags, "exact"]), teams[0])
-    wild = run_online(parse_options([*flags, "wild", "--hogwild"]), teams[2])
+    exact = run_online(parse_options([*flags, "exact"]), pools[0])
+    wild = run_online(parse_options([*flags, "wild", "--hogwild"]), pools[2])
     assert wild["loss"] == pytest.approx(exact["loss"], rel=0.05)
     assert (wild["examples"], wild["features"]) == (exact["examples"], exact["features"])
     tags = [re.sub(r"(?m)^\S+", "", Path(name).read_text()) for name in ("exact", "wild")]

@@ -2,7 +2,7 @@
 
 import math
 
-from mptrain.runtime.barrier import fetch_add, meet, wait_for
+from mptrain.runtime.barrier import barrier_wait, fetch_add, wait_for
 from mptrain.runtime.jit import Floats, Longs, given, kernel, prefetch, view
 
 
@@ -22,9 +22,9 @@ def relay(tid: int, workers: int, barrier: Longs, cells: Longs, rounds: int) -> 
     for turn in range(1, rounds + 1):
         cells[tid] = turn
         fetch_add(cells + workers, 1)
-        meet(barrier, tid, workers)
+        barrier_wait(barrier, tid, workers)
         stale += cells[(tid + 1) % workers] != turn
-        meet(barrier, tid, workers)
+        barrier_wait(barrier, tid, workers)
     return stale
 
 

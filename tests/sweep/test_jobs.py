@@ -10,40 +10,40 @@ from hypothesis import strategies as st
 
 from mptrain.errors import InputError
 from mptrain.sweep import digests
-from mptrain.sweep.jobs import Maker
+from mptrain.sweep.jobs import JobFactory
 from mptrain.sweep.jobs_file import read_jobs
 from mptrain.sweep.space import draws, read_axes
 
 
 @pytest.fixture(scope="module")
-def maker(data):
-    return Maker("train", {"data": data})
+def factory(data):
+    return JobFactory("train", {"data": data})
 
 
-def drawn(maker, count, *texts, seed=0):
-    return list(itertools.islice(draws(read_axes("--random", texts, maker), seed), count))
+def drawn(factory, count, *texts, seed=0):
+    return list(itertools.islice(draws(read_axes("--random", texts, factory), seed), count))
 
 
-def test_random_draws_follow_their_ranges(maker):
+def test_random_draws_follow_their_ranges(factory):
     texts = (
         "lr=log:1e-4:1",
         "momentum=uniform:0.5:0.9",
         "batch_size=log:1:4",
         "optimizer=sgd,adam",
     )
-    jobs = drawn(maker, 2000, *texts)
+    jobs = drawn(factory, 2000, *texts)
     rates = [job["lr"] for job in jobs]
     assert min(rates) >= 1e-4 and max(rates) <= 1 and 0.007 < statistics.median(rates) < 0.014
     assert statistics.mean(job["momentum"] for job in jobs) == pytest.approx(0.7, abs=0.01)
     assert {repr(job["batch_size"]) for job in jobs} == set("1234")
-    assert not any(job.problem for job in maker.make_all(jobs[:50]))
-    assert drawn(maker, 5, *reversed(texts)) == jobs[:5] != drawn(maker, 5, *texts, seed=1)
-    assert len(drawn(maker, 99, *texts[2:])) == 8
+    assert not any(job.problem for job in factory.make_all(jobs[:50]))
+    assert drawn(factory, 5, *reversed(texts)) == jobs[:5] != drawn(factory, 5, *texts, seed=1)
+    assert len(drawn(factory, 99, *texts[2:])) == 8
 
 
 def test_a_name_follows_from_what_decides_the_result(data, tmp_path):
     def name(shared, **varied):
-        job = Maker("train", {"data": data, **shared}).make(varied)
+        job = JobFactory("train", {"data": data, **shared}).make(varied)
         assert not job.problem
         return job.name
 
@@ -86,19 +86,19 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_a_jobs_file_as_people_save_it(form, maker, tmp_path):
+def test_a_jobs_file_as_people_save_it(form, factory, tmp_path):
     def names(text):
         (path := tmp_path / "jobs.csv").write_bytes(text.encode())
-        jobs = maker.make_all(read_jobs(str(path), maker))
+        jobs = factory.make_all(read_jobs(str(path), factory))
         assert len(jobs) == 2 and not any(job.problem for job in jobs)
         return [job.name for job in jobs]
 
     assert names(SAVED[form]) == names(CLEAN)
 
 
-def test_a_spreadsheets_error_is_no_comment(maker, tmp_path):
+def test_a_spreadsheets_error_is_no_comment(factory, tmp_path):
     (path := tmp_path / "jobs.csv").write_text("lr,seed\n#N/A,1\n#DIV/0!,2\n#0.1,3\n")
-    assert [job["seed"] for job in read_jobs(str(path), maker)] == ["1", "2"]
+    assert [job["seed"] for job in read_jobs(str(path), factory)] == ["1", "2"]
 
 
 @pytest.mark.parametrize(
@@ -116,10 +116,10 @@ def test_a_spreadsheets_error_is_no_comment(maker, tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_jobs_file_is_refused(content, cause, maker, tmp_path):
+def test_a_bad_jobs_file_is_refused(content, cause, factory, tmp_path):
     (path := tmp_path / "jobs.csv").write_bytes(content)
     with pytest.raises(InputError, match=cause):
-        read_jobs(str(path), maker)
+        read_jobs(str(path), factory)
 
 
 PIECES = st.sampled_from(
@@ -131,19 +131,19 @@ PIECES = st.sampled_from(
     st.lists(PIECES, max_size=12).map("".join),
     st.sampled_from(["", "lr=log:", "seed=uniform:", "data=", "config="]),
 )
-def test_any_text_gives_jobs_or_a_refusal(maker, tmp_path_factory, text, start):
+def test_any_text_gives_jobs_or_a_refusal(factory, tmp_path_factory, text, start):
     (path := tmp_path_factory.getbasetemp() / "fuzzed.csv").write_text(
         start.replace("=", "\n") + text
     )
-    for read in (lambda: drawn(maker, 3, start + text), lambda: read_jobs(str(path), maker)):
+    for read in (lambda: drawn(factory, 3, start + text), lambda: read_jobs(str(path), factory)):
         try:
-            assert all(job.problem or job.values for job in maker.make_all(read()))
+            assert all(job.problem or job.values for job in factory.make_all(read()))
         except InputError as error:
             assert str(error)
 
 
 def test_a_varied_length_replaces_the_shared_one(data):
-    maker = Maker("train", {"data": data, "epochs": 1})
-    values = maker.make({"blocks": "3"}).values
+    factory = JobFactory("train", {"data": data, "epochs": 1})
+    values = factory.make({"blocks": "3"}).values
     assert values["blocks"] == 3 and "epochs" not in values
-    assert maker.make({"blocks": ""}).values["epochs"] == 1
+    assert factory.make({"blocks": ""}).values["epochs"] == 1

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mptrain.sweep import hiring, machine
-from mptrain.sweep.hiring import hire, widths
-from mptrain.sweep.jobs import Maker
+from mptrain.sweep.hiring import create_performers, widths
+from mptrain.sweep.jobs import JobFactory
 from mptrain.sweep.machine import Machine, find_gpus
 from mptrain.sweep.performer import LocalPerformer
 from tests.processes import linux_only
@@ -43,8 +43,10 @@ def test_gpus_are_shared_out(data, monkeypatch):
     monkeypatch.setattr(hiring, "usable_cores", lambda: 6)
 
     def hired(varied, *flags, **more):
-        jobs = Maker("train", {"data": data, "engine": "xla", **more}).make_all(varied)
-        return [",".join(one.gpus) or one.workers for one in hire(jobs, Machine(), *flags)]
+        jobs = JobFactory("train", {"data": data, "engine": "xla", **more}).make_all(varied)
+        return [
+            ",".join(one.gpus) or one.workers for one in create_performers(jobs, Machine(), *flags)
+        ]
 
     seeds = [{"seed": seed} for seed in range(9)]
     assert hired(seeds) == ["4", "5", "6", "7"]
@@ -89,8 +91,8 @@ def test_mixed_jobs_record_their_engines(sweep, out, monkeypatch):
 def test_little_memory_means_fewer_performers(data, monkeypatch):
     monkeypatch.setattr(hiring, "usable_memory", lambda: 250 * 2**20)
     monkeypatch.setattr(hiring, "usable_cores", lambda: 8)
-    jobs = Maker("train", shared(data)).make_all({"seed": seed} for seed in range(9))
-    assert [performer.workers for performer in hire(jobs, Machine())] == [4, 4]
+    jobs = JobFactory("train", shared(data)).make_all({"seed": seed} for seed in range(9))
+    assert [performer.workers for performer in create_performers(jobs, Machine())] == [4, 4]
 
 
 def test_jobs_that_do_not_fit_together_take_turns(sweep, out, monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from mptrain.engines.engine import Plan, Recipe, Samples, State
+from mptrain.engines.engine import Samples, State, TrainConfig, UpdatePlan
 from mptrain.train.defaults import plain_optimizer
 from tests.oracle import Oracle
 from tools.benchmarks.peers import open_peer
@@ -42,9 +42,11 @@ def test_peers_train_the_same_networks(tmp_path, name, kind, variant):
     peer.train(variant, ROWS)
 
     start = workload.graph.initial_tensors(0)
-    oracle = Oracle(workload.graph, Recipe(plain_optimizer(workload.optimizer), ROWS.shape[1]))
+    oracle = Oracle(workload.graph, TrainConfig(plain_optimizer(workload.optimizer), ROWS.shape[1]))
     oracle.set_state(State(start))
-    plan = Plan(np.full(len(ROWS), ROWS.shape[1]), np.full(len(ROWS), RATES[workload.optimizer]))
+    plan = UpdatePlan(
+        np.full(len(ROWS), ROWS.shape[1]), np.full(len(ROWS), RATES[workload.optimizer])
+    )
     oracle.train(Samples(arrays, ROWS.ravel()), plan)
     actual, expected = peer.tensors(), oracle.get_state().tensors
     assert actual.keys() == expected.keys()

@@ -5,7 +5,7 @@ import csv
 import numpy as np
 from safetensors.numpy import load_file
 
-from mptrain.runtime.team import Team
+from mptrain.runtime.pool import WorkerPool
 from mptrain.train.config import gather_settings
 from mptrain.train.loop import Hooks
 from mptrain.train.run import run_training
@@ -29,7 +29,7 @@ def blobs(count, seed, shape=(8, 8, 3), classes=3):
 
 def run(hooks=None, **settings):
     """A run in this thread, with no workers to wait for."""
-    return run_training(gather_settings(settings), Team(), hooks=hooks and Hooks(**hooks))
+    return run_training(gather_settings(settings), WorkerPool(), hooks=hooks and Hooks(**hooks))
 
 
 def flags(**settings):

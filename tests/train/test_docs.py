@@ -2,7 +2,7 @@
 
 import re
 
-from mptrain.data.preparation import Preparation
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.net.layers import KINDS
 from mptrain.train.config import presets
 from mptrain.train.progress import Block
@@ -20,4 +20,4 @@ def test_every_layer_key_and_preset():
 
 
 def test_every_stored_field():
-    assert not unnamed("formats.md", Preparation.__struct_fields__ + Block.__struct_fields__)
+    assert not unnamed("formats.md", Preprocessing.__struct_fields__ + Block.__struct_fields__)

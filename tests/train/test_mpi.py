@@ -9,7 +9,7 @@ import pytest
 
 import mptrain
 from mptrain.cli.main import main
-from mptrain.data import feeder
+from mptrain.data import prefetcher
 from mptrain.runtime.ranks import Ranks
 from mptrain.train import run as runs
 from tests.mpi import finish, run_ranks, start_ranks
@@ -87,7 +87,7 @@ def test_half_precision_is_sent_and_stays_close(more, sgd, out, tmp_path):
 
 def train_with_own_flags(common, *own):
     rank = Ranks().rank
-    feeder.WORKING_SET_BYTES = 100 * 192
+    prefetcher.WORKING_SET_BYTES = 100 * 192
     raise SystemExit(main(["train", "--mpi", "--workers=1", *common, *own[rank]]))
 
 

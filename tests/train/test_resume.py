@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import mptrain
-from mptrain.data import feeder
+from mptrain.data import prefetcher
 from mptrain.errors import InputError
 from mptrain.net.model import KEY, read_model
 from tests.train.runs import (
@@ -44,7 +44,7 @@ def test_a_run_interrupted_again_and_again_equals_an_unbroken_one(
 ):
     whole = run(**rich | more, out=tmp_path / "whole")
     # The hook is polled after each load, however quick the engine.
-    monkeypatch.setattr(feeder, "MOST_SAMPLES", 64)
+    monkeypatch.setattr(prefetcher, "MAX_SAMPLES", 64)
     inside = 0
     for sitting in range(100):
         result = run(after_polls(1 + sitting), **rich | more, resume=True, out=out)
@@ -68,7 +68,7 @@ def test_a_streamed_raw_file_gives_the_bits_of_a_resident_one(command, out, tmp_
     settings = {"data": raw, "shape": "8x8x3", "net": "conv:4:3 relu conv:3:3", "val_split": 0.2}
     settings |= {"epochs": 3, "block_size": 500, "batch_size": 7}
     run(**settings, out=tmp_path / "resident")
-    monkeypatch.setattr(feeder, "WORKING_SET_BYTES", 50 * 192)
+    monkeypatch.setattr(prefetcher, "WORKING_SET_BYTES", 50 * 192)
     assert "streamed" in command("train", **settings, stream=True, workers=2, out=out).stderr
     assert_same_run(out, tmp_path / "resident")
     assert contents(out)["preview.png"] == contents(tmp_path / "resident")["preview.png"]

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mptrain.data.load import load_dataset
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.net.schedules import Schedule
-from mptrain.train.timeline import Timeline
+from mptrain.train.sampler import BatchSampler
 from tests.train.runs import column, run
 
 # Of the share done, for a fall by 10 in 4 stages.
@@ -43,14 +43,14 @@ def test_an_endless_run_keeps_its_rate(curve):
 
 @given(st.integers(1, 60), st.integers(1, 70), st.data())
 def test_every_epoch_has_every_sample_once_however_its_steps_are_cut(count, step_size, data):
-    dataset = load_dataset(np.zeros((count, 2), np.float32), Reading())
-    timeline = Timeline(dataset, step_size, 0, True)
-    steps = range(3 * timeline.epoch_steps)
-    whole = timeline.ids(steps)
+    dataset = load_dataset(np.zeros((count, 2), np.float32), ReadOptions())
+    sampler = BatchSampler(dataset, step_size, 0, True)
+    steps = range(3 * sampler.epoch_steps)
+    whole = sampler.ids(steps)
     assert (np.sort(whole.reshape(3, count)) == np.arange(3 * count).reshape(3, count)).all()
     start = data.draw(st.sampled_from(steps))
     part = range(start, data.draw(st.integers(start + 1, len(steps))))
-    samples = whole[timeline.position(part.start) : timeline.position(part.stop)]
-    assert list(timeline.ids(part)) == list(samples)
-    assert timeline.counts(part).sum() == len(samples)
-    assert timeline.steps_for(timeline.position(start)) == start
+    samples = whole[sampler.position(part.start) : sampler.position(part.stop)]
+    assert list(sampler.ids(part)) == list(samples)
+    assert sampler.counts(part).sum() == len(samples)
+    assert sampler.steps_for(sampler.position(start)) == start

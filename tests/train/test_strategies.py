@@ -6,21 +6,21 @@ import pytest
 import mptrain
 from mptrain.engines.engine import State
 from mptrain.net.model import read_model
-from mptrain.train.progress import Tactics
+from mptrain.train.progress import StrategyState
 from mptrain.train.settings import Settings
-from mptrain.train.strategies import Turn, apply_strategies
+from mptrain.train.strategies import StrategyContext, apply_strategies
 from tests.train.runs import assert_same_run, bits, column, rows, run, tensors
 
 
 def actions(errors, graph=None, **settings):
     """What the strategies do after blocks with these errors, block 0 first."""
-    tactics, done = Tactics(), []
+    strategy, done = StrategyState(), []
     state = State(graph.initial_tensors(0) if graph else {})
     for error in errors:
         before = state if settings.get("greedy") and done else None
-        turn = Turn(Settings(**settings), graph, tactics, error, state, before)
-        done.append(apply_strategies(turn))
-        tactics = turn.tactics
+        context = StrategyContext(Settings(**settings), graph, strategy, error, state, before)
+        done.append(apply_strategies(context))
+        strategy = context.strategy
     return done
 
 

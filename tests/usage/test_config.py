@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from mptrain.data.load import load_dataset
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
 from mptrain.train.config import PRESETS, encode_config, gather_settings
 from mptrain.train.defaults import resolve
-from mptrain.train.inputs import reading_of
+from mptrain.train.inputs import read_options_of
 from mptrain.train.network import build_graph
 from mptrain.train.settings import Settings
 from tests.data.making import damaged, pixels, write
@@ -57,7 +57,7 @@ def test_refusals(text, cause, tmp_path):
         gather_settings({}, write(tmp_path / "a.toml", text))
 
 
-DATA = load_dataset((pixels(10, 8, 8, 3), np.arange(10)), Reading())
+DATA = load_dataset((pixels(10, 8, 8, 3), np.arange(10)), ReadOptions())
 ODD = [
     *(
         "0",
@@ -81,9 +81,9 @@ ODD = [
 def accepts(path):
     try:
         settings = gather_settings({}, path)
-        reading_of(settings)
+        read_options_of(settings)
         settings = resolve(settings, DATA)
-        build_graph(settings, DATA.preparation)
+        build_graph(settings, DATA.preprocessing)
         encode_config(settings)
     except InputError:
         return False

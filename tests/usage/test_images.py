@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 
-from mptrain.data import feeder
+from mptrain.data import prefetcher
 from mptrain.train import scoring
 from tests.data.making import idx_bytes, pixels, save_image, write
 
@@ -35,7 +35,7 @@ def in_pytorch(window=lambda images: images):
 
 
 def test_every_format_gives_the_same_weights_streamed_or_not(command, folder, monkeypatch):
-    monkeypatch.setattr(feeder, "WORKING_SET_BYTES", 2000)
+    monkeypatch.setattr(prefetcher, "WORKING_SET_BYTES", 2000)
     packed = command.json("pack images --out all.raw")
     assert packed == {"images": 30, "shape": "8x8x3", "out": "all.raw"}
     assert Path("all.raw").read_bytes() == IMAGES.tobytes()
@@ -107,9 +107,9 @@ def test_several_crops_are_averaged(command, folder):
         ]
         for axes in ([], [3])
     )
-    for crops, views in {1: plain[:1], 2: [plain[0], mirrored[0]], 5: plain}.items():
+    for crops, eval_crops in {1: plain[:1], 2: [plain[0], mirrored[0]], 5: plain}.items():
         command.run(f"predict run --data images --crops {crops} --out found.npy")
-        np.testing.assert_allclose(np.load("found.npy"), np.mean(views, 0), atol=1e-5)
+        np.testing.assert_allclose(np.load("found.npy"), np.mean(eval_crops, 0), atol=1e-5)
     loss = -np.log(np.mean(plain + mirrored, 0)[range(30), LABELS]).mean()
     assert command.json("eval run --data images --crops 10")["loss"] == result["test_loss"]
     assert result["test_loss"] == pytest.approx(loss, 1e-4)

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import mptrain
-from mptrain.data.preparation import Preparation
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.net.model import Model, write_model
 from mptrain.net.resizing import geometry_of
 from mptrain.train import tiles
@@ -17,7 +17,7 @@ from tests.data.making import pixels, save_image, smooth
 
 def untrained(net, size, scale=1):
     shapes = {"x": (*size, 3), "y": (int(size[0] * scale), int(size[1] * scale), 3)}
-    graph = build_graph(Settings(net=net), record := Preparation(task="regress", shapes=shapes))
+    graph = build_graph(Settings(net=net), record := Preprocessing(task="regress", shapes=shapes))
     return Model(graph, record, graph.initial_tensors(0))
 
 
@@ -40,7 +40,7 @@ def load_image(path):
     ],
 )
 def test_tiles_give_what_one_pass_over_the_photo_gives(net, scale, tmp_path, monkeypatch):
-    monkeypatch.setattr(tiles, "LEAST_SIDE", 24)
+    monkeypatch.setattr(tiles, "MIN_SIDE", 24)
     photo = pixels(1, 180, 228, 3)
     # The same weights, in a network that was made for this very size.
     write_model(tmp_path / "whole", untrained(net.replace(":12", ":180:228"), (180, 228), scale))

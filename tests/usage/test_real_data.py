@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from mptrain.data.load import load_dataset
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from tests.data.making import whole, write
 
 
@@ -35,7 +35,7 @@ def test_the_denoiser_gains_7_db_on_another_photo(real_data, command):
 
 def test_an_autoencoder_of_trousers_tells_them_from_other_clothes(real_data, command):
     train, test = (
-        load_dataset(real_data / f"fashion-mnist/{part}-images-idx3-ubyte.gz", Reading())
+        load_dataset(real_data / f"fashion-mnist/{part}-images-idx3-ubyte.gz", ReadOptions())
         for part in ("train", "t10k")
     )
     np.save("trousers.npy", whole(train)[whole(train, "y") == 1])

@@ -13,7 +13,7 @@ import psutil
 from mptrain.runtime import target
 from mptrain.runtime.arena import Arena
 from mptrain.runtime.cpus import usable_cores
-from mptrain.runtime.team import ProcessTeam
+from mptrain.runtime.pool import ProcessPool
 from mptrain.version import VERSION
 
 SPIN = "mptrain.kernels.peak:spin"
@@ -36,16 +36,16 @@ def peak_flops() -> float:
     out = arena.add(target.REGISTERS * target.LANES * usable_cores())
     arena.allocate("the peak's results")
     rounds, rates = 2**16, []
-    with ProcessTeam(usable_cores()) as team:
+    with ProcessPool(usable_cores()) as pool:
         while len(rates) <= SPINS:
             began = time.perf_counter()
-            team.start(SPIN, [arena.memory], out=out, rounds=rounds)
-            team.wait()
+            pool.start(SPIN, [arena.memory], out=out, rounds=rounds)
+            pool.wait()
             seconds = time.perf_counter() - began
             if seconds < SPIN_SECONDS:
                 rounds *= 2
             else:
-                rates.append(sum(team.results) / seconds)
+                rates.append(sum(pool.results) / seconds)
     return max(rates)
 
 

@@ -26,7 +26,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 
 from mptrain.data.load import load_dataset  # noqa: E402
-from mptrain.data.preparation import Reading  # noqa: E402
+from mptrain.data.preprocessing import ReadOptions  # noqa: E402
 from mptrain.runtime.cpus import usable_cores  # noqa: E402
 from tools.benchmarks.table import Table  # noqa: E402
 from tools.benchmarks.workloads import FASHION, MLP  # noqa: E402
@@ -115,7 +115,7 @@ def _small(scratch: Path, flags: argparse.Namespace) -> dict[str, Contender]:
 
 def _fashion(scratch: Path, flags: argparse.Namespace) -> dict[str, Contender]:
     """Both read plain arrays that are already decoded."""
-    data = load_dataset(flags.data / FASHION, Reading())
+    data = load_dataset(flags.data / FASHION, ReadOptions())
     arrays = data.take(np.arange(min(len(data), 1024 if flags.quick else len(data))))
     for name, array in arrays.items():
         np.save(scratch / f"{name}.npy", array)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mptrain.data.arrays import spread
 from mptrain.data.load import load_dataset
-from mptrain.data.preparation import Preparation, Reading
+from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.net.graph import Graph
 from mptrain.net.layers.weighted import Weighted
 from mptrain.train.network import build_graph
@@ -49,7 +49,7 @@ class Workload(NamedTuple):
     @property
     def graph(self) -> Graph:
         shapes = {"x": SHAPES[self.data], "y": (1, 1, CLASSES)}
-        return build_graph(Settings(net=self.net), Preparation(task=self.task, shapes=shapes))
+        return build_graph(Settings(net=self.net), Preprocessing(task=self.task, shapes=shapes))
 
     @property
     def flops(self) -> int:
@@ -59,7 +59,7 @@ class Workload(NamedTuple):
             if isinstance(layer, Weighted):
                 source = layer.inputs[0]
                 pixels = math.prod(graph.shapes[source if layer.kind == "deconv" else name][:2])
-                passes = 3 if source in graph.learning else 2
+                passes = 3 if source in graph.requires_grad else 2
                 total += 2 * passes * pixels * graph.tensors[f"{name}.weight"].size
         return total
 
@@ -106,7 +106,7 @@ class Bench:
         """A data set as an .npz of bytes and class numbers, which every contender reads."""
         path = self.scratch / f"{name.replace('/', '-')}-{copies}.npz"
         if not path.exists():
-            data = load_dataset(self.data / name, Reading(task="classify"))
+            data = load_dataset(self.data / name, ReadOptions(task="classify"))
             places = spread(len(data), self.samples or len(data))
             np.savez(path, **data.take(np.tile(places, copies)))
         return path

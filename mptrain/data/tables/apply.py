@@ -5,27 +5,35 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mptrain.data.dataset import Contents
-from mptrain.data.preparation import Label, Preparation, Reading
+from mptrain.data.dataset import RawData
+from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
 from mptrain.data.tables import spelling
 from mptrain.data.tables.cells import Cells
 from mptrain.data.tables.columns import Table
-from mptrain.data.tables.sheet import Sheet, Texts, folded, listed
+from mptrain.data.tables.raw import RawTable, Texts, folded, listed
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_memory
 
 log = logging.getLogger("mptrain")
 
 
-def apply_table(sheet: Sheet, record: Preparation, reading: Reading) -> Contents:
+def apply_table(raw_table: RawTable, record: Preprocessing, read_options: ReadOptions) -> RawData:
     """With targets, rows that lack one are left out; without, every row is kept."""
-    table, cells, arrays, rows = record.table, Cells(sheet, reading), {}, np.arange(sheet.rows)
+    table, cells, arrays, rows = (
+        record.table,
+        Cells(raw_table, read_options),
+        {},
+        np.arange(raw_table.rows),
+    )
     assert table is not None
-    if len(absent := [column.name for column in table.columns if not sheet.has(column.name)]) > 1:
-        raise InputError(f"{sheet.where} lacks columns that the model needs: {listed(absent)}")
-    indexes = [sheet.find(column.name, "for the model") for column in table.columns]
-    if table.target and "y" in reading.wanted:
-        goal = sheet.find(table.target.name, "with the targets")
+    if (
+        len(absent := [column.name for column in table.columns if not raw_table.has(column.name)])
+        > 1
+    ):
+        raise InputError(f"{raw_table.where} lacks columns that the model needs: {listed(absent)}")
+    indexes = [raw_table.find(column.name, "for the model") for column in table.columns]
+    if table.target and "y" in read_options.wanted:
+        goal = raw_table.find(table.target.name, "with the targets")
         rows, arrays["y"] = _targets(cells, goal, record.labels.get("y"))
     values = []
     for column, index in zip(table.columns, indexes, strict=True):
@@ -40,12 +48,12 @@ def apply_table(sheet: Sheet, record: Preparation, reading: Reading) -> Contents
                 + listed(texts.distinct[code] for code in np.unique(unseen))
             )
     if gaps := sum(int(np.isnan(own).sum()) for own in values):
-        log.info(f"filled {gaps:,} missing cells in {sheet.where}")
+        log.info(f"filled {gaps:,} missing cells in {raw_table.where}")
     names = None
-    if reading.id_column:
-        distinct, codes = sheet.texts(sheet.find(reading.id_column, "for --id"))
+    if read_options.id_column:
+        distinct, codes = raw_table.texts(raw_table.find(read_options.id_column, "for --id"))
         names = [distinct[code] for code in codes[rows]]
-    return Contents({"x": encoded(table, values, sheet.where), **arrays}, files=names)
+    return RawData({"x": encoded(table, values, raw_table.where), **arrays}, files=names)
 
 
 def _targets(cells: Cells, index: int, classes: tuple[Label, ...] | None) -> tuple[np.ndarray, ...]:
@@ -63,7 +71,7 @@ def _targets(cells: Cells, index: int, classes: tuple[Label, ...] | None) -> tup
 
 
 def known_rows(cells: Cells, index: int, known: np.ndarray) -> np.ndarray:
-    name, where = cells.sheet.names[index], cells.sheet.where
+    name, where = cells.raw_table.names[index], cells.raw_table.where
     if not known.any():
         raise InputError(f"the target {name!r} is empty in every row of {where}")
     if gaps := int((~known).sum()):

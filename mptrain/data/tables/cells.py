@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptrain.data.preparation import Reading
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables import spelling
 from mptrain.data.tables.columns import LARGEST, Kind
-from mptrain.data.tables.sheet import Sheet, Texts, tidy
+from mptrain.data.tables.raw import RawTable, Texts, tidy
 from mptrain.errors import InputError
 
 # With no more different whole numbers than this, a column with text in it holds categories.
@@ -35,19 +35,19 @@ SPELLINGS: dict[Kind, _Spelling] = {
 class Cells:
     """A sheet's columns as values. NaN and "" stand for missing cells."""
 
-    def __init__(self, sheet: Sheet, reading: Reading) -> None:
-        self.sheet = sheet
-        self._told = {"number": reading.decimal, "date": reading.date_order}
-        own = (reading.missing or "").split(",")
+    def __init__(self, raw_table: RawTable, read_options: ReadOptions) -> None:
+        self.raw_table = raw_table
+        self._told = {"number": read_options.decimal, "date": read_options.date_order}
+        own = (read_options.missing or "").split(",")
         self._own_missing = {tidy(text).lower() for text in own} - {""}
         self._missing = spelling.MISSING | self._own_missing
-        self._plain = functools.cache(sheet.numbers)
+        self._plain = functools.cache(raw_table.numbers)
         self._texts: dict[int, Texts] = {}
         self._parsed: dict[tuple[int, Kind], dict[str, np.ndarray]] = {}
 
     def texts(self, index: int) -> Texts:
         if index not in self._texts:
-            tidied = self.sheet.texts(index).map(tidy)
+            tidied = self.raw_table.texts(index).map(tidy)
             self._texts[index] = tidied.map(lambda t: "" if t.lower() in self._missing else t)
         return self._texts[index]
 
@@ -123,7 +123,7 @@ class Cells:
         if not len(differing):
             return readings[0]
         text = self.texts(index).distinct[differing[0]]
-        if kind == "number" and not told and "." in text and not self.sheet.continental:
+        if kind == "number" and not told and "." in text and not self.raw_table.continental:
             told = "comma" if self._habits(kind) == {"comma"} else "point"
         if len(habits := {told} if told else self._habits(kind)) != 1:
             _, ways, flag = SPELLINGS[kind]
@@ -136,7 +136,7 @@ class Cells:
     def _habits(self, kind: Kind) -> set[str]:
         """The ways that some column of the sheet insists on."""
         found = set()
-        for index in range(len(self.sheet.names)):
+        for index in range(len(self.raw_table.names)):
             if (plain := self._plain(index)) is not None:
                 found |= (
                     {"point"} if kind == "number" and (plain > np.floor(plain)).any() else set()
@@ -156,5 +156,5 @@ class Cells:
     def _place(self, index: int, text: str) -> str:
         distinct, codes = self.texts(index)
         row = np.argmax(codes == distinct.index(text)) + 1
-        name = self.sheet.names[index]
-        return f"column {name!r} of {self.sheet.where} has {text[:60]!r} in data row {row}"
+        name = self.raw_table.names[index]
+        return f"column {name!r} of {self.raw_table.where} has {text[:60]!r} in data row {row}"

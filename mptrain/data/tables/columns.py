@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
-MOST_COLUMNS = 10_000
-MOST_CATEGORIES = 256
+MAX_COLUMNS = 10_000
+MAX_CATEGORIES = 256
 LARGEST = 1e30
 # Standardised numbers are clamped here, so that one mistyped cell cannot swamp its row.
-MOST_DEVIATIONS = 10.0
+MAX_DEVIATIONS = 10.0
 
 Kind = Literal["number", "date", "category"]
 
@@ -24,7 +24,7 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     kind: Kind
     mean: Annotated[float, Meta(ge=-LARGEST, le=LARGEST)] = 0.0
     deviation: Annotated[float, Meta(ge=1 / LARGEST, le=LARGEST)] = 1.0
-    categories: Annotated[tuple[str, ...], Meta(max_length=MOST_CATEGORIES)] = ()
+    categories: Annotated[tuple[str, ...], Meta(max_length=MAX_CATEGORIES)] = ()
     marked: bool = False  # Whether one more feature says that the cell is missing.
 
     @property
@@ -36,13 +36,13 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
             out[:, : len(self.categories)] = values[:, None] == np.arange(len(self.categories))
         else:
             standard = np.nan_to_num((values - self.mean) / self.deviation)
-            out[:, 0] = standard.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+            out[:, 0] = standard.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
         if self.marked:
             out[:, -1] = np.isnan(values)
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True):
-    columns: Annotated[tuple[Column, ...], Meta(min_length=1, max_length=MOST_COLUMNS)]
+    columns: Annotated[tuple[Column, ...], Meta(min_length=1, max_length=MAX_COLUMNS)]
     # A classifier's has no `categories`: its classes are the preparation's labels.
     target: Column | None = None
     missing: str | None = None  # As --missing was given.

@@ -17,13 +17,13 @@ import duckdb
 import numpy as np
 
 from mptrain.data.arrays import open_input
-from mptrain.data.tables.sheet import Sheet, Texts, check_width, folded
+from mptrain.data.tables.raw import RawTable, Texts, check_width, folded
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_cores, usable_memory
 
 SEPARATORS = ",;\t|"
-MOST_TITLE_LINES = 100
-MOST_LINE_LENGTH = 2_000_000
+MAX_TITLE_LINES = 100
+MAX_LINE_LENGTH = 2_000_000
 TOTALS = r"(grand )?(totals?|sum) ?:?"
 
 log = logging.getLogger("mptrain")
@@ -36,7 +36,7 @@ class Header(NamedTuple):
 
 
 @contextmanager
-def open_sheet(path: Path, wanted: Sequence[str]) -> Iterator[Sheet]:
+def open_table(path: Path, wanted: Sequence[str]) -> Iterator[RawTable]:
     """The names in `wanted` tell the header from any titles above it."""
     open_input(path).close()
     settings: dict[str, str | bool | int | float | list[str]] = {
@@ -51,10 +51,10 @@ def open_sheet(path: Path, wanted: Sequence[str]) -> Iterator[Sheet]:
         try:
             base.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             if path.suffix.lower() == ".parquet":
-                yield FileSheet(base, path, _load_parquet(base, path))
+                yield FileTable(base, path, _load_parquet(base, path))
             else:
                 header = _load_text(base, path, wanted, Path(scratch, "rows"))
-                yield FileSheet(base, path, header.names, header.separator == ";")
+                yield FileTable(base, path, header.names, header.separator == ";")
         except UnicodeError:
             raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -93,12 +93,12 @@ def _load_text(
     with opener(path, "rt", encoding="utf-8-sig") as file, copy.open("w", encoding="utf-8") as out:
 
         def read_line() -> str:
-            if len(line := file.readline(MOST_LINE_LENGTH + 1)) > MOST_LINE_LENGTH:
-                raise InputError(f"{path} has a line of over {MOST_LINE_LENGTH:,} characters")
+            if len(line := file.readline(MAX_LINE_LENGTH + 1)) > MAX_LINE_LENGTH:
+                raise InputError(f"{path} has a line of over {MAX_LINE_LENGTH:,} characters")
             return line
 
         lines = iter(read_line, "")
-        top = list(itertools.islice(lines, 2 * MOST_TITLE_LINES))
+        top = list(itertools.islice(lines, 2 * MAX_TITLE_LINES))
         header = _find_header(top, wanted, path)
         check_width(header.names, path)
         empty = re.compile(rf'([\s{header.separator}]|"")*+')
@@ -129,7 +129,7 @@ def _find_header(lines: list[str], wanted: Sequence[str], path: Path) -> Header:
                     rows.append((len(names.intersection(filled)), len(filled), header))
         except csv.Error:
             pass  # The rows so far will do: duckdb names what is wrong with the next.
-        if top := [row for row in rows if row[2].lines <= MOST_TITLE_LINES + 1]:
+        if top := [row for row in rows if row[2].lines <= MAX_TITLE_LINES + 1]:
             most = max(row[0] for row in top)
             fullest = max(row[1] for row in top if row[0] == most)
             header = next(row[2] for row in top if row[0] == most and 2 * row[1] > fullest)
@@ -138,11 +138,11 @@ def _find_header(lines: list[str], wanted: Sequence[str], path: Path) -> Header:
             fit = sum(below) / len(below)
             found.append(((most, fit * (width > 1), fit, width), header))
     if not found:
-        raise InputError(f"{path} is empty, or has no header in its first {MOST_TITLE_LINES} lines")
+        raise InputError(f"{path} is empty, or has no header in its first {MAX_TITLE_LINES} lines")
     return max(found, key=lambda choice: choice[0])[1]
 
 
-class FileSheet(Sheet):
+class FileTable(RawTable):
     def __init__(
         self,
         base: duckdb.DuckDBPyConnection,

@@ -44,15 +44,15 @@ class Buffer:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class BufferOffset:
     """An element of a buffer: so far into its row."""
 
     buffer: Buffer
     row: int = 0
     offset: int = 0
 
-    def __add__(self, elements: int | np.integer) -> "Place":
-        return Place(self.buffer, self.row, self.offset + int(elements))
+    def __add__(self, elements: int | np.integer) -> "BufferOffset":
+        return BufferOffset(self.buffer, self.row, self.offset + int(elements))
 
 
 class Runs(NamedTuple):
@@ -62,14 +62,14 @@ class Runs(NamedTuple):
     length: int
 
 
-class Plane(Buffer):
+class PaddedActivation(Buffer):
     """An image for each sample, channels last, inside a border of zeros that nothing writes."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape.size, None)
         self.shape, self.border = shape, 0
 
-    def widen(self, border: int) -> None:
+    def ensure_border(self, border: int) -> None:
         self.border = max(self.border, border)
         self.size = (self.shape.height + 2 * self.border) * self.pitch
 
@@ -83,12 +83,12 @@ class Plane(Buffer):
         ys, xs = np.add(ys, self.border), np.add(xs, self.border)
         return np.asarray(ys * self.pitch + xs * self.shape.channels)
 
-    def lattice(self, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
+    def pixel_offsets(self, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
         """The offsets of each of `xs` in each of `ys`."""
         return self.at(ys[:, None], xs).ravel()
 
     def pixels(self) -> np.ndarray:
-        return self.lattice(np.arange(self.shape.height), np.arange(self.shape.width))
+        return self.pixel_offsets(np.arange(self.shape.height), np.arange(self.shape.width))
 
     def values(self) -> np.ndarray:
         return grid(self.pixels(), range(self.shape.channels))

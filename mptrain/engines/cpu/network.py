@@ -1,53 +1,53 @@
-"""What the layers of one program share while they are lowered: planes, gradients and stages."""
+"""What the layers of a program share while they are lowered: activations, gradients, stages."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mptrain.engines.cpu.buffers import Buffer, Plane
+from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.program import Program
 from mptrain.engines.cpu.stages import Stage
-from mptrain.engines.cpu.updates import Manner, Updates
-from mptrain.net.draws import CENTRE, View
+from mptrain.engines.cpu.updates import GradientMode, Updates
 from mptrain.net.graph import Graph
 from mptrain.net.layers.activations import Relu
 from mptrain.net.layers.normalize import BatchNorm
 from mptrain.net.layers.spatial import MaxPool
 from mptrain.net.layers.weighted import Weighted
+from mptrain.net.rng import CENTRE, EvalCrop
 
 
-class Purpose(NamedTuple):
+class ProgramSpec(NamedTuple):
     """What a program is for."""
 
-    manner: Manner | None = None  # None: it only runs forward.
+    grad_mode: GradientMode | None = None  # None: it only runs forward.
     outputs: tuple[str, ...] = ()
     scored: bool = True
-    view: View = CENTRE
+    eval_crop: EvalCrop = CENTRE
 
 
-class Inlet(NamedTuple):
-    """Where a layer puts the gradient of an input: zero wherever `gate` is not positive."""
+class GradInput(NamedTuple):
+    """Where a layer puts the gradient of an input: zero wherever `relu_mask` is not positive."""
 
-    plane: Plane
-    gate: Plane | None = None
+    activation: PaddedActivation
+    relu_mask: PaddedActivation | None = None
 
 
-class Network:
+class LoweringContext:
     def __init__(
         self,
         graph: Graph,
         names: Sequence[str],
         parameters: Parameters,
         program: Program,
-        purpose: Purpose,
+        spec: ProgramSpec,
         fuse: bool,
     ) -> None:
         self.graph, self.parameters, self.program = graph, parameters, program
-        self.purpose, self.fuse, self.manner = purpose, fuse, purpose.manner
+        self.spec, self.fuse, self.grad_mode = spec, fuse, spec.grad_mode
         self.batch, self.workers = program.batch, program.workers
-        self.learning = graph.learning if self.manner else set()
-        self._updates = Updates(self.manner, fuse) if self.manner else None
+        self.requires_grad = graph.requires_grad if self.grad_mode else set()
+        self._updates = Updates(self.grad_mode, fuse) if self.grad_mode else None
         # `early` stages need only the parameters. `late` ones may change them.
         self.early: list[Stage] = []
         self.stages: list[Stage] = []
@@ -55,20 +55,20 @@ class Network:
         self.losses = Buffer(0, None)
         self.losses.ref = program.losses
         self.readers = Counter(source for name in names for source in graph.layers[name].inputs)
-        self.readers.update(purpose.outputs)
-        self.values = {name: Plane(graph.shapes[name]) for name in names}
-        self.gradients = {name: Plane(graph.shapes[name]) for name in names}
+        self.readers.update(spec.outputs)
+        self.values = {name: PaddedActivation(graph.shapes[name]) for name in names}
+        self.gradients = {name: PaddedActivation(graph.shapes[name]) for name in names}
         # Parts of a layer's gradient that are still to be added up.
-        self.addends: dict[str, list[Plane]] = {name: [] for name in names}
-        # Layers that apply the relu that follows them, and relus whose reader applies their gate.
-        self.rectified: set[str] = set()
-        self.gated: set[str] = set()
+        self.partial_gradients: dict[str, list[PaddedActivation]] = {name: [] for name in names}
+        # Layers that apply the relu that follows them, and relus whose reader applies their mask.
+        self.fused_relu: set[str] = set()
+        self.masked: set[str] = set()
         for name in names:
             if self._is_fusable_relu(name):
                 (source,) = graph.layers[name].inputs
                 able = isinstance(graph.layers[source], Weighted | BatchNorm)
                 if able and self.readers[source] == 1:
-                    self.rectified.add(source)
+                    self.fused_relu.add(source)
                     self.values[source] = self.values[name]
 
     @property
@@ -89,20 +89,27 @@ class Network:
             return shapes[after[0]].size / shapes[name].size * (1 + self.density(after[0])) / 2
         return min(0.5, self.density(after[0])) if isinstance(layer, Relu) else 1.0
 
-    def inlet(self, source: str, gates: bool = False, plain: bool = False) -> Inlet | None:
+    def grad_input(
+        self, source: str, applies_mask: bool = False, plain: bool = False
+    ) -> GradInput | None:
         """Ask once for each input; None if nothing below it learns.
 
-        A caller that `gates` may be given the gradient of a relu's input to write. One that needs
-        `plain` planes gets none with a border.
+        A caller that `applies_mask` may be given the gradient of a relu's input to write. One
+        that needs `plain` activations gets none with a border.
         """
-        if source not in self.learning:
+        if source not in self.requires_grad:
             return None
         alone, value = self.readers[source] == 1, self.values[source]
-        if gates and alone and self._is_fusable_relu(source) and not (plain and value.border):
-            self.gated.add(source)
-            below = self.inlet(self.graph.layers[source].inputs[0], plain=plain)
-            return below and Inlet(below.plane, value)
+        if (
+            applies_mask
+            and alone
+            and self._is_fusable_relu(source)
+            and not (plain and value.border)
+        ):
+            self.masked.add(source)
+            below = self.grad_input(self.graph.layers[source].inputs[0], plain=plain)
+            return below and GradInput(below.activation, value)
         if alone and not (plain and self.gradients[source].border):
-            return Inlet(self.gradients[source])
-        self.addends[source].append(Plane(value.shape))
-        return Inlet(self.addends[source][-1])
+            return GradInput(self.gradients[source])
+        self.partial_gradients[source].append(PaddedActivation(value.shape))
+        return GradInput(self.partial_gradients[source][-1])

@@ -10,7 +10,7 @@ from mptrain.engines.engine import State
 from mptrain.errors import InputError
 from mptrain.kernels.contract import TILE_VECTORS
 from mptrain.net.graph import Graph
-from mptrain.net.layers.base import Shape, Tensor
+from mptrain.net.layers.base import Shape, TensorSpec
 from mptrain.net.layers.data import Data
 from mptrain.net.layers.weighted import Conv, Dense, Weighted
 from mptrain.net.optimizer import Optimizer
@@ -25,7 +25,7 @@ def panels(columns: int) -> list[range]:
     return [range(start, min(start + width, columns)) for start in range(0, columns, width)]
 
 
-class Matrix(NamedTuple):
+class PackedLayout(NamedTuple):
     """A `stack` of matrices with a column for each unit and a row for each tap and channel.
 
     Each is stored as `panels` of columns, one after another, so that a tile reads straight on.
@@ -59,9 +59,14 @@ class Matrix(NamedTuple):
 
     def _blocks(self, stored: np.ndarray) -> list[tuple[slice, np.ndarray]]:
         """Each panel's units, and a view of it as stack × unit × channel × tap."""
-        cells = stored[: self.size].reshape(self.stack, -1, self.taps, self.channels, self.width)
+        output_offsets = stored[: self.size].reshape(
+            self.stack, -1, self.taps, self.channels, self.width
+        )
         return [
-            (slice(units.start, units.stop), cells[:, n, ..., : len(units)].transpose(0, 3, 2, 1))
+            (
+                slice(units.start, units.stop),
+                output_offsets[:, n, ..., : len(units)].transpose(0, 3, 2, 1),
+            )
             for n, units in enumerate(self.panels)
         ]
 
@@ -76,7 +81,7 @@ class Matrix(NamedTuple):
         return value.reshape(shape)
 
 
-class Image(NamedTuple):
+class ImageLayout(NamedTuple):
     """A data layer's statistic, repeated as needed to cover a whole sample."""
 
     shape: Shape
@@ -93,23 +98,27 @@ class Image(NamedTuple):
         return image[: shape[1], : shape[2]].transpose(2, 0, 1).copy()
 
 
-def _layout(graph: Graph, name: str, part: str) -> Matrix | Image:
-    layer, shape = graph.layers[name], graph.tensors[graph.uses[name][part]].shape
+def _layout(graph: Graph, name: str, part: str) -> PackedLayout | ImageLayout:
+    layer, shape = graph.layers[name], graph.tensors[graph.tensor_names[name][part]].shape
     if isinstance(layer, Data):
-        return Image(layer.source)
+        return ImageLayout(layer.source)
     if not (isinstance(layer, Weighted) and part.startswith("weight")):
-        return Matrix(1, shape[0])
+        return PackedLayout(1, shape[0])
     if isinstance(layer, Dense):
         height, width, channels = graph.input_shapes(name)[int(part[len("weight") :] or 1) - 1]
-        return Matrix(1, shape[0], channels, height * width)
+        return PackedLayout(1, shape[0], channels, height * width)
     groups = layer.groups if isinstance(layer, Conv) else 1
-    return Matrix(groups * math.prod(shape[:-4]), shape[-4] // groups, shape[-3], shape[-1] ** 2)
+    return PackedLayout(
+        groups * math.prod(shape[:-4]), shape[-4] // groups, shape[-3], shape[-1] ** 2
+    )
 
 
 class Parameter(Buffer):
     """Its rows and columns, for barriers, are those of a matrix and its panels."""
 
-    def __init__(self, name: str, tensor: Tensor, layout: Matrix | Image, arena: Arena) -> None:
+    def __init__(
+        self, name: str, tensor: TensorSpec, layout: PackedLayout | ImageLayout, arena: Arena
+    ) -> None:
         super().__init__(layout.size)
         self.name, self.tensor, self.layout = name, tensor, layout
         self.users = 0
@@ -118,16 +127,16 @@ class Parameter(Buffer):
         self.slots: dict[str, Parameter] = {}
 
     @property
-    def matrix(self) -> Matrix:
-        assert isinstance(self.layout, Matrix)
+    def matrix(self) -> PackedLayout:
+        assert isinstance(self.layout, PackedLayout)
         return self.layout
 
 
 class Parameters(dict[str, Parameter]):
     def __init__(self, graph: Graph, optimizer: Optimizer | None, arena: Arena) -> None:
         self.arena = arena
-        for name, uses in graph.uses.items():
-            for part, full in uses.items():
+        for name, tensor_names in graph.tensor_names.items():
+            for part, full in tensor_names.items():
                 tensor, layout = graph.tensors[full], _layout(graph, name, part)
                 if full not in self:
                     self[full] = Parameter(full, tensor, layout, arena)

@@ -1,6 +1,6 @@
 """Weighted layers as matrix products: the pass along the weights, and the weights' gradient.
 
-Weights join a big image, in which windows lie, to a small one with a pixel for each window. A
+Weights join a source, in which windows lie, to a small one with a pixel for each window. A
 convolution goes down from big to small, and a deconvolution goes up. A dense layer has one window.
 """
 
@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, Place, Plane
-from mptrain.engines.cpu.network import Network
-from mptrain.engines.cpu.parameters import Matrix, Parameter
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
+from mptrain.engines.cpu.network import LoweringContext
+from mptrain.engines.cpu.parameters import PackedLayout, Parameter
 from mptrain.engines.cpu.program import STEP
 from mptrain.engines.cpu.schedule import bounds
 from mptrain.engines.cpu.stages import EVERYTHING, Mode, Stage, Task
@@ -28,11 +28,11 @@ FAR_VALUES = 2**18
 # Rows of a gradient that are made, and applied while they are in the cache.
 SCRATCH_ROWS = 96
 # A gradient is summed in fixed groups of samples, each worth at least so many rows.
-GROUP_ROWS, MOST_GROUPS, MOST_GROUP_VALUES = 1024, 16, 2**21
+GROUP_ROWS, MAX_GROUPS, MAX_GROUP_VALUES = 1024, 16, 2**21
 
 DEFAULTS = {
-    **dict.fromkeys(("bias", "gate", "gate_rows", "step", "depth_count")),
-    **{"block": BLOCK, "resume": False, "relu": False, "lr_scale": 0.0, "ahead_step": 0},
+    **dict.fromkeys(("bias", "relu_mask", "mask_rows", "step", "depth_count")),
+    **{"block": BLOCK, "accumulate": False, "relu": False, "lr_scale": 0.0, "ahead_step": 0},
 }
 
 
@@ -44,7 +44,7 @@ class Operand(NamedTuple):
     steps: Any = ZERO
 
 
-def multiply(task: Task, a: Operand, b: Operand, c: Operand, columns: int, **options: Any) -> None:
+def gemm(task: Task, a: Operand, b: Operand, c: Operand, columns: int, **options: Any) -> None:
     """c gets a row for each row of `a`, summed over the steps of `a` and `b`."""
     sizes = {
         name: len(table) if isinstance(table, np.ndarray) else 0
@@ -52,7 +52,7 @@ def multiply(task: Task, a: Operand, b: Operand, c: Operand, columns: int, **opt
     }
     tables = {"a_rows": a.rows, "a_steps": a.steps, "b_steps": b.steps, "c_rows": c.rows}
     places = {"a": a.place, "b": b.place, "c": c.place, "ahead": b.place}
-    task.call("product:multiply", columns=columns, **DEFAULTS | sizes | tables | places | options)
+    task.call("product:gemm", columns=columns, **DEFAULTS | sizes | tables | places | options)
 
 
 def tile_rows(columns: int) -> int:
@@ -63,129 +63,133 @@ def cut(table: np.ndarray, rows: range) -> np.ndarray:
     return table[rows.start : rows.stop]
 
 
-class Windows(NamedTuple):
-    """Offsets in one sample of the big plane: of each matrix, each window, and each weight."""
+class InputOffsets(NamedTuple):
+    """Offsets in one sample of the source: of each matrix, each window, and each weight."""
 
     starts: np.ndarray
     corners: np.ndarray
     taps: np.ndarray
 
 
-class Cells(NamedTuple):
-    """Offsets in one sample of the small plane: of each matrix, and each window's result."""
+class OutputOffsets(NamedTuple):
+    """Offsets in one sample of the destination: of each matrix, and each window's result."""
 
     starts: np.ndarray
     pixels: np.ndarray
 
 
-class Outlet(NamedTuple):
+class Epilogue(NamedTuple):
     """Where a pass puts its sums, and what it does to them."""
 
-    plane: Plane
+    activation: PaddedActivation
     bias: Parameter | None = None
-    resume: bool = False
+    accumulate: bool = False
     relu: bool = False
-    gate: Plane | None = None
+    relu_mask: PaddedActivation | None = None
 
     def options(self, task: Task, channel: int, bias_columns: range = EVERYTHING) -> dict[str, Any]:
         bias = self.bias and task.read(self.bias, columns=bias_columns) + channel
-        return {"bias": bias, "resume": self.resume, "relu": self.relu}
+        return {"bias": bias, "accumulate": self.accumulate, "relu": self.relu}
 
 
-def block_of(matrix: Matrix, index: int) -> tuple[int, range, int]:
+def block_of(matrix: PackedLayout, index: int) -> tuple[int, range, int]:
     """A matrix's number in the stack, the units and the offset of one of all the panels."""
     stack, panel = divmod(index, len(matrix.panels))
     return stack, matrix.panels[panel], index * matrix.depth * matrix.width
 
 
-def down(
+def gemm_forward(
     weights: Parameter,
-    big: Plane,
-    windows: Windows,
-    out: Outlet,
-    cells: Callable[[Plane], Cells],
+    src: PaddedActivation,
+    windows: InputOffsets,
+    out: Epilogue,
+    output_offsets: Callable[[PaddedActivation], OutputOffsets],
     task: Task,
 ) -> None:
-    matrix, small = weights.matrix, cells(out.plane)
-    corners, pixels = task.each(big, windows.corners), task.each(out.plane, small.pixels)
+    matrix, dst = weights.matrix, output_offsets(out.activation)
+    corners, pixels = task.each(src, windows.corners), task.each(out.activation, dst.pixels)
     steps = np.arange(matrix.depth) * matrix.width
     blocks = matrix.stack * len(matrix.panels)
     for index, rows in task.tiles(blocks, len(corners), tile_rows(matrix.width)):
         stack, units, offset = block_of(matrix, index)
         mine = range(index, index + 1)
         # With one window and one matrix, panels are the same columns of the bias and the result.
-        flat = matrix.stack == len(small.pixels) == 1
-        channel = stack * matrix.units % out.plane.shape.channels + units.start
+        flat = matrix.stack == len(dst.pixels) == 1
+        channel = stack * matrix.units % out.activation.shape.channels + units.start
         options = out.options(task, channel, mine if flat else EVERYTHING)
         panel = task.read(weights, columns=mine) + offset
-        if out.gate:
-            gates = cells(out.gate)
-            options["gate"] = task.read(out.gate) + gates.starts[stack] + units.start
-            options["gate_rows"] = cut(task.each(out.gate, gates.pixels), rows)
+        if out.relu_mask:
+            relu_masks = output_offsets(out.relu_mask)
+            options["relu_mask"] = task.read(out.relu_mask) + relu_masks.starts[stack] + units.start
+            options["mask_rows"] = cut(task.each(out.relu_mask, relu_masks.pixels), rows)
         if matrix.size > FAR_VALUES and matrix.width == TILE_VECTORS * LANES:
             tiles = -(-len(rows) // tile_rows(matrix.width))
             options["ahead"] = panel + min(BLOCK, matrix.depth) * matrix.width
             options["ahead_step"] = min(16, -(-matrix.width // tiles))
-        result = task.write(out.plane, columns=units if flat else EVERYTHING)
-        multiply(
+        result = task.write(out.activation, columns=units if flat else EVERYTHING)
+        gemm(
             task,
-            Operand(task.read(big) + windows.starts[stack], cut(corners, rows), windows.taps),
+            Operand(task.read(src) + windows.starts[stack], cut(corners, rows), windows.taps),
             Operand(panel, steps=steps),
-            Operand(result + small.starts[stack] + units.start, cut(pixels, rows)),
+            Operand(result + dst.starts[stack] + units.start, cut(pixels, rows)),
             len(units),
             **options,
         )
 
 
-class Learning:
-    """The gradient of weights: windows of `big` times pixels of `small`. A bias has no `big`."""
+class BackwardWeights:
+    """The gradient of weights: windows of `src` times pixels of `dst`. A bias has no `src`."""
 
     def __init__(
         self,
-        net: Network,
+        context: LoweringContext,
         parameter: Parameter,
-        big: Plane | None,
-        windows: Windows | None,
-        small: Plane,
-        cells: Cells,
+        src: PaddedActivation | None,
+        windows: InputOffsets | None,
+        dst: PaddedActivation,
+        output_offsets: OutputOffsets,
     ) -> None:
-        self.net, self.parameter, self.big, self.small = net, parameter, big, small
-        self.cells, self.matrix = cells, parameter.matrix
-        self.windows = windows or Windows(ZERO, np.zeros_like(cells.pixels), ZERO)
-        self.work = self.matrix.size * len(cells.pixels) * net.batch
+        self.context, self.parameter, self.src, self.dst = context, parameter, src, dst
+        self.output_offsets, self.matrix = output_offsets, parameter.matrix
+        self.windows = windows or InputOffsets(ZERO, np.zeros_like(output_offsets.pixels), ZERO)
+        self.work = self.matrix.size * len(output_offsets.pixels) * context.batch
         self.scratch = functools.cache(
             lambda columns: Buffer(SCRATCH_ROWS * self.matrix.width, private=True)
         )
 
-    def applies_at_once(self, groups: int) -> bool:
-        return groups == 1 and self.net.updates.at_once(self.parameter)
+    def fuses_update(self, groups: int) -> bool:
+        return groups == 1 and self.context.updates.fuses_update(self.parameter)
 
     def add_stage(self, groups: int) -> None:
         """While a group's samples are all one worker's, it is summed as they go by."""
-        net, updates, label = self.net, self.net.updates, f"{self.parameter.name} gradient"
-        self.bounds = bounds(net.batch, groups)
-        if self.applies_at_once(groups):
-            net.late.append(Stage(label, Mode.SPLIT, self._apply, self.work))
+        context, updates, label = (
+            self.context,
+            self.context.updates,
+            f"{self.parameter.name} gradient",
+        )
+        self.bounds = bounds(context.batch, groups)
+        if self.fuses_update(groups):
+            context.late.append(Stage(label, Mode.TENSOR_PARALLEL, self._apply, self.work))
             return
         self.parts, self.first_part = updates.parts(self.parameter, groups)
-        if groups > 1 and set(bounds(net.batch, net.workers)) <= set(self.bounds):
-            net.stages.append(Stage(label, Mode.SAMPLES, self._store, pure=False))
+        if groups > 1 and set(bounds(context.batch, context.workers)) <= set(self.bounds):
+            context.stages.append(Stage(label, Mode.DATA_PARALLEL, self._store, pure=False))
         else:
-            net.late.append(Stage(label, Mode.SPLIT, self._store, self.work))
+            context.late.append(Stage(label, Mode.TENSOR_PARALLEL, self._store, self.work))
 
     def _operands(
         self, task: Task, stack: int, units: range, rows: range, samples: range
     ) -> tuple[Operand, Operand]:
         numbers = np.array(samples)[:, None] - task.first
-        pixels = (numbers * self.small.stride + self.cells.pixels).ravel()
-        flat = self.matrix.stack == len(self.cells.pixels) == 1
-        small = task.read(self.small, columns=units if flat else EVERYTHING)
-        b = Operand(small + self.cells.starts[stack] + units.start, steps=pixels)
-        if self.big is None:
+        pixels = (numbers * self.dst.stride + self.output_offsets.pixels).ravel()
+        flat = self.matrix.stack == len(self.output_offsets.pixels) == 1
+        dst = task.read(self.dst, columns=units if flat else EVERYTHING)
+        b = Operand(dst + self.output_offsets.starts[stack] + units.start, steps=pixels)
+        if self.src is None:
             return Operand(ONE, ZERO, np.zeros_like(pixels)), b
-        corners = (numbers * self.big.stride + self.windows.corners).ravel()
-        big = task.read(self.big) + self.windows.starts[stack]
-        return Operand(big, cut(self.windows.taps, rows), corners), b
+        corners = (numbers * self.src.stride + self.windows.corners).ravel()
+        src = task.read(self.src) + self.windows.starts[stack]
+        return Operand(src, cut(self.windows.taps, rows), corners), b
 
     def _spans(self, task: Task) -> list[tuple[int, range, range]]:
         """For each group that the task meets: its part, its samples, and those of the task."""
@@ -203,17 +207,17 @@ class Learning:
             part, group, samples = spans[job // blocks]
             stack, units, offset = block_of(matrix, job % blocks)
             task.write(self.parts, range(part, part + 1))
-            target = Operand(Place(self.parts, part, offset), np.array(rows) * matrix.width)
+            target = Operand(BufferOffset(self.parts, part, offset), np.array(rows) * matrix.width)
             operands = self._operands(task, stack, units, rows, samples)
-            multiply(task, *operands, target, len(units), resume=samples.start > group.start)
+            gemm(task, *operands, target, len(units), accumulate=samples.start > group.start)
 
     def _apply(self, task: Task) -> None:
-        matrix, updates, samples = self.matrix, self.net.updates, range(task.count)
+        matrix, updates, samples = self.matrix, self.context.updates, range(task.count)
         blocks = matrix.stack * len(matrix.panels)
         for index, rows in task.tiles(blocks, matrix.depth, tile_rows(matrix.width)):
             stack, units, offset = block_of(matrix, index)
             panel = task.write(self.parameter, rows, range(index, index + 1)) + offset
-            if updates.is_plain(self.parameter):
+            if updates.is_plain_sgd(self.parameter):
                 options: dict[str, Any] = {"step": STEP, "lr_scale": self.parameter.tensor.lr_scale}
                 if matrix.size > FAR_VALUES:
                     tile = tile_rows(matrix.width) * matrix.width
@@ -221,7 +225,7 @@ class Learning:
                     options["ahead_step"] = min(16, tile // task.count)
                 target = Operand(panel, np.array(rows) * matrix.width)
                 a, b = self._operands(task, stack, units, rows, samples)
-                multiply(task, a, b, target, len(units), **options)
+                gemm(task, a, b, target, len(units), **options)
                 continue
             # Each width has a scratch of its own, so that padding keeps its zeros.
             scratch = task.write(self.scratch(len(units)))
@@ -229,12 +233,12 @@ class Learning:
                 some = rows[start : start + SCRATCH_ROWS]
                 target = Operand(scratch, np.arange(len(some)) * matrix.width)
                 operands = self._operands(task, stack, units, some, samples)
-                multiply(task, *operands, target, len(units))
+                gemm(task, *operands, target, len(units))
                 weights = panel + some.start * matrix.width
                 updates.step(task, weights, len(some) * matrix.width, scratch)
 
 
 def groups_for(batch: int, pixels: int, size: int) -> int:
     """How many groups of samples sum a gradient of `size` values: by shape alone."""
-    most = min(MOST_GROUPS, batch, batch * pixels // GROUP_ROWS, MOST_GROUP_VALUES // size)
+    most = min(MAX_GROUPS, batch, batch * pixels // GROUP_ROWS, MAX_GROUP_VALUES // size)
     return 1 << max(most, 1).bit_length() - 1

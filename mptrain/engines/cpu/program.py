@@ -5,34 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, Place
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset
 from mptrain.engines.cpu.schedule import Phase, chunked_buffers
 from mptrain.engines.cpu.stages import Mode, Op
 from mptrain.errors import InputError
 from mptrain.kernels import contract
 from mptrain.runtime.arena import Arena, Ref
 from mptrain.runtime.cache import compile_missing, load_kernel
-from mptrain.runtime.team import BARRIER_WORDS, Space, Team
+from mptrain.runtime.pool import BARRIER_WORDS, Space, WorkerPool
 
 INTERPRETER = "mptrain.kernels.interpreter:run"
 # Shapes alone decide which of these a network calls, and a new shape must compile nothing.
-STAPLES = [
+PRECOMPILED = [
     f"mptrain.kernels.{name}"
     for name in (
-        *("product:multiply", "product:transpose", "single:list_nonzero", "single:dot_rows"),
+        *("product:gemm", "product:transpose", "single:list_nonzero", "single:dot_rows"),
         *("pointwise:linear", "pointwise:relu_back", "spatial:pick", "samples:emit"),
-        *("sparse:multiply", "sparse:list_rows", "sparse:list_columns", "pointwise:zero"),
+        *("sparse:gemm", "sparse:list_rows", "sparse:list_columns", "pointwise:zero"),
         "single:descend_rows",
     )
 ]
 # Spaces 1 and 2 are the parameters' arena and the program's. The data's arrays follow.
 FIRST_ARRAY = 3
-MOST_OFFSET = 2**31
-WATCH_SECONDS = 0.1
+MAX_OFFSET = 2**31
+PROGRESS_SECONDS = 0.1
 # Past the end of the list of rows, for the samples that are fetched ahead.
 SPARE_ROWS = 8
 # Stands for the record of the current step, of which each worker has a copy.
-STEP = Place(Buffer(contract.STEP_WORDS, 1, np.float64))
+STEP = BufferOffset(Buffer(contract.STEP_WORDS, 1, np.float64))
 
 
 class Program:
@@ -52,7 +52,7 @@ class Program:
         self.losses, self.errors = arena.add(samples), arena.add(samples)
         self.labels = {"barrier": 0}
         self.timers: Ref | None = None
-        self._pauses: list[Ref] = []
+        self._reduced: list[Ref] = []
         self._kernels: dict[str, int] = {}
         self._chunked: dict[Buffer, int] = {}
         self._homes: dict[tuple[Buffer, int], Ref] = {}
@@ -67,19 +67,19 @@ class Program:
     def assemble(self, phases: list[Phase], profile: bool) -> None:
         """Plan all the rest of the arena."""
         names = [op.kernel for phase in phases for ops in phase.ops.values() for op in ops]
-        compile_missing([*STAPLES, INTERPRETER, *names])
+        compile_missing([*PRECOMPILED, INTERPRETER, *names])
         first = FIRST_ARRAY + len(self.arrays)
         self._kernels = {name: first + n for n, name in enumerate(dict.fromkeys(names))}
         self._chunked = chunked_buffers(phases)
-        pauses = [phase.stages[0].pause for phase in phases if phase.mode is Mode.PAUSE]
-        self._pauses = [self.home(buffer) for buffer in pauses if buffer]
+        reduced = [phase.stages[0].all_reduce for phase in phases if phase.mode is Mode.ALL_REDUCE]
+        self._reduced = [self.home(buffer) for buffer in reduced if buffer]
         words = [0] * self.workers
         for tid in range(self.workers):
-            words[tid], pause = len(words), 0
+            words[tid], all_reduce = len(words), 0
             for phase in phases:
-                if phase.mode is Mode.PAUSE:
-                    words += [contract.PAUSE, contract.OP_HEADER, pause]
-                    pause += 1
+                if phase.mode is Mode.ALL_REDUCE:
+                    words += [contract.PAUSE, contract.OP_HEADER, all_reduce]
+                    all_reduce += 1
                 elif phase.barrier:
                     words += [contract.BARRIER, contract.OP_HEADER, self.labels["barrier"]]
                 for op in phase.ops[tid]:
@@ -95,9 +95,9 @@ class Program:
         key = buffer, tid if buffer.private or buffer in self._chunked else 0
         if buffer.ref is None and key not in self._homes:
             rows = self._chunked.get(buffer) or buffer.rows or self.batch
-            if buffer.rows is None and rows * buffer.stride >= MOST_OFFSET:
+            if buffer.rows is None and rows * buffer.stride >= MAX_OFFSET:
                 raise InputError(
-                    f"a minibatch of {self.batch:,} has over {MOST_OFFSET:,} values at one layer: "
+                    f"a minibatch of {self.batch:,} has over {MAX_OFFSET:,} values at one layer: "
                     "use a smaller --batch-size, with --accumulate"
                 )
             self._homes[key] = self.arena.add(rows * buffer.stride, buffer.dtype)
@@ -112,7 +112,7 @@ class Program:
     def _resolve(self, value: Any, op: Op, tid: int) -> Any:
         if value is STEP:
             return self.steps + tid * contract.STEP_WORDS
-        if isinstance(value, Place):
+        if isinstance(value, BufferOffset):
             buffer, home = value.buffer, self.home(value.buffer, tid)
             row = value.row - op.base if buffer in self._chunked else value.row
             offset = (row * buffer.stride + value.offset) * buffer.dtype.itemsize
@@ -127,11 +127,11 @@ class Program:
 
     def run(
         self,
-        team: Team,
+        pool: WorkerPool,
         spaces: Sequence[Space],
         records: np.ndarray,
         tick: Callable[[int], bool],
-        pause: Callable[[np.ndarray], None],
+        all_reduce: Callable[[np.ndarray], None],
     ) -> int:
         """Run steps, and return how many ran. `tick` hears how many have ended, and may stop it.
 
@@ -143,7 +143,7 @@ class Program:
         control[:] = 0
         control[contract.LIMIT] = len(records)
         while True:
-            team.start(
+            pool.start(
                 INTERPRETER,
                 [*spaces, *map(load_kernel, self._kernels)],
                 active=self.workers,
@@ -155,12 +155,12 @@ class Program:
                 timers=self.timers,
                 timer_count=self._timer_count,
             )
-            while not team.wait(WATCH_SECONDS):
+            while not pool.wait(PROGRESS_SECONDS):
                 if tick(int(control[contract.DONE])):
                     control[contract.STOP] = 1
-            if team.results[0] < 0:
+            if pool.results[0] < 0:
                 return int(control[contract.LIMIT])
-            pause(arena[self._pauses[team.results[0]]])
+            all_reduce(arena[self._reduced[pool.results[0]]])
 
     def profile(self) -> list[tuple[str, float]]:
         """Seconds in each op so far, averaged over the workers."""

@@ -8,7 +8,7 @@ from mptrain.engines.cpu.buffers import Buffer
 from mptrain.engines.cpu.stages import Access, Mode, Op, Stage, Task
 
 # Multiply-adds that repay one more worker in a step, and in one stage.
-LEAST_STEP_WORK, LEAST_STAGE_WORK = 500_000, 40_000
+MIN_STEP_WORK, MIN_STAGE_WORK = 500_000, 40_000
 # Values of the samples that go through a chain of stages together, so as to stay in the cache.
 CHUNK_VALUES = 96_000
 
@@ -55,31 +55,31 @@ def bounds(count: int, parts: int) -> list[int]:
 
 
 def useful_workers(work: float, workers: int) -> int:
-    return int(max(1, min(workers, work // LEAST_STEP_WORK)))
+    return int(max(1, min(workers, work // MIN_STEP_WORK)))
 
 
 def schedule(stages: list[Stage], batch: int, workers: int, repeat: bool) -> list[Phase]:
     """If `repeat`, workers with no sample repeat what another does, rather than wait for it."""
     phases: list[Phase] = []
     for stage in stages:
-        if stage.mode is Mode.SAMPLES and batch < workers:
+        if stage.mode is Mode.DATA_PARALLEL and batch < workers:
             if stage.divisible:
-                stage = replace(stage, mode=Mode.SPLIT)
+                stage = replace(stage, mode=Mode.TENSOR_PARALLEL)
             elif repeat and stage.pure:
-                stage = replace(stage, mode=Mode.EVERY)
-        if phases and stage.mode is phases[-1].mode is Mode.SAMPLES:
+                stage = replace(stage, mode=Mode.REPLICATED)
+        if phases and stage.mode is phases[-1].mode is Mode.DATA_PARALLEL:
             phases[-1].stages.append(stage)
         else:
             phases.append(Phase([stage]))
     for phase in phases:
-        _share_out(phase, batch, workers)
+        _partition(phase, batch, workers)
     _place_barriers(phases)
     return phases
 
 
-def _share_out(phase: Phase, batch: int, workers: int) -> None:
+def _partition(phase: Phase, batch: int, workers: int) -> None:
     stage = phase.stages[0]
-    if phase.mode is Mode.SAMPLES:
+    if phase.mode is Mode.DATA_PARALLEL:
         fitting = max(1, CHUNK_VALUES // max(1, sum(stage.size for stage in phase.stages)))
         for tid, (start, stop) in enumerate(itertools.pairwise(bounds(batch, min(batch, workers)))):
             chunks = -(-(stop - start) // fitting)
@@ -87,14 +87,14 @@ def _share_out(phase: Phase, batch: int, workers: int) -> None:
                 phase.chunk = max(phase.chunk, end - first)
                 for stage in phase.stages:
                     phase.run(stage, tid, Task(stage.label, start + first, end - first))
-    elif phase.mode is Mode.SPLIT:
-        parts = int(max(1, min(workers, stage.work / LEAST_STAGE_WORK)))
+    elif phase.mode is Mode.TENSOR_PARALLEL:
+        parts = int(max(1, min(workers, stage.work / MIN_STAGE_WORK)))
         for tid in range(parts):
             phase.run(stage, tid, Task(stage.label, 0, batch, tid, parts))
     else:
-        for tid in range(1 if phase.mode is Mode.FIRST else workers):
+        for tid in range(1 if phase.mode is Mode.SERIAL else workers):
             phase.run(stage, tid, Task(stage.label, 0, batch))
-    if phase.mode is Mode.EVERY:
+    if phase.mode is Mode.REPLICATED:
         for buffer, accesses in phase.touched.items():
             buffer.private |= any(write for _, write in accesses)
 
@@ -114,11 +114,11 @@ def _conflict(earlier: Phase, later: Phase) -> bool:
 
 def _place_barriers(phases: list[Phase]) -> None:
     """The second round finds the conflicts between one step and the next."""
-    unfenced: list[Phase] = []
+    since_barrier: list[Phase] = []
     for phase in phases * 2:
-        phase.barrier |= phase.mode in (Mode.EXIT, Mode.PAUSE)
-        phase.barrier |= any(_conflict(earlier, phase) for earlier in unfenced)
-        unfenced = [phase] if phase.barrier else [*unfenced, phase]
+        phase.barrier |= phase.mode in (Mode.EXIT, Mode.ALL_REDUCE)
+        phase.barrier |= any(_conflict(earlier, phase) for earlier in since_barrier)
+        since_barrier = [phase] if phase.barrier else [*since_barrier, phase]
     # Workers learn at a barrier that they are to stop.
     phases[0].barrier |= not any(phase.barrier for phase in phases)
 

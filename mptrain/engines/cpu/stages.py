@@ -7,18 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, Place, Plane, grid
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
 
 EVERYTHING = range(2**62)
 
 
 class Mode(enum.Enum):
-    SAMPLES = enum.auto()  # Workers take different samples.
-    SPLIT = enum.auto()  # Workers take parts of the work on all samples.
-    EVERY = enum.auto()  # Every worker does all of it, into private buffers.
-    FIRST = enum.auto()  # Worker 0 does it.
+    DATA_PARALLEL = enum.auto()  # Workers take different samples.
+    TENSOR_PARALLEL = enum.auto()  # Workers take parts of the work on all samples.
+    REPLICATED = enum.auto()  # Every worker does all of it, into private buffers.
+    SERIAL = enum.auto()  # Worker 0 does it.
     EXIT = enum.auto()  # Every worker does it, after a barrier; it may end the step.
-    PAUSE = enum.auto()  # The workers return, and the parent sums `pause` across the ranks.
+    ALL_REDUCE = (
+        enum.auto()
+    )  # The workers return, and the parent sums `all_reduce` across the ranks.
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Stage:
     size: int = 0  # Values that it writes for each sample.
     divisible: bool = False  # Whether it can be SPLIT when there are too few samples.
     pure: bool = True  # Whether all that it writes is buffers of samples.
-    pause: Buffer | None = None
+    all_reduce: Buffer | None = None
 
 
 class Op(NamedTuple):
@@ -64,21 +66,25 @@ class Task:
     ops: list[Op] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
 
-    def read(self, buffer: Buffer, rows: range | None = None, columns: range = EVERYTHING) -> Place:
+    def read(
+        self, buffer: Buffer, rows: range | None = None, columns: range = EVERYTHING
+    ) -> BufferOffset:
         """The start of the buffer, or of the task's samples in a buffer of samples."""
         return self._touch(buffer, False, rows, columns)
 
     def write(
         self, buffer: Buffer, rows: range | None = None, columns: range = EVERYTHING
-    ) -> Place:
+    ) -> BufferOffset:
         return self._touch(buffer, True, rows, columns)
 
-    def _touch(self, buffer: Buffer, write: bool, rows: range | None, columns: range) -> Place:
+    def _touch(
+        self, buffer: Buffer, write: bool, rows: range | None, columns: range
+    ) -> BufferOffset:
         by_sample = buffer.rows is None
         if rows is None:
             rows = range(self.first, self.first + self.count) if by_sample else EVERYTHING
         self.accesses.append(Access(buffer, write, rows, columns))
-        return Place(buffer, self.first if by_sample else 0)
+        return BufferOffset(buffer, self.first if by_sample else 0)
 
     def each(self, buffer: Buffer, offsets: np.ndarray | list[int]) -> np.ndarray:
         """Those offsets in each of the task's samples."""
@@ -92,7 +98,7 @@ class Task:
         self,
         formula: str,
         length: int,
-        *operands: tuple[Place, np.ndarray],
+        *operands: tuple[BufferOffset, np.ndarray],
         numbers: tuple[float, ...] = (),
     ) -> None:
         """Operands are places with the offsets of their runs: the result, then up to three."""
@@ -102,12 +108,22 @@ class Task:
         self.call(f"pointwise:{formula}", runs=len(operands[0][1]), length=length, **arguments)
 
     def map(
-        self, formula: str, out: Plane, *inputs: Plane, numbers: tuple[float, ...] = ()
+        self,
+        formula: str,
+        out: PaddedActivation,
+        *inputs: PaddedActivation,
+        numbers: tuple[float, ...] = (),
     ) -> None:
-        """Apply a formula to every value of the task's samples in planes of one shape."""
-        by_row = any(plane.border for plane in (out, *inputs))
-        places = [(self.write(out), out), *((self.read(plane), plane) for plane in inputs)]
-        operands = [(at, self.each(plane, plane.runs(by_row).offsets)) for at, plane in places]
+        """Apply a formula to every value of the task's samples in activations of one shape."""
+        by_row = any(activation.border for activation in (out, *inputs))
+        places = [
+            (self.write(out), out),
+            *((self.read(activation), activation) for activation in inputs),
+        ]
+        operands = [
+            (at, self.each(activation, activation.runs(by_row).offsets))
+            for at, activation in places
+        ]
         self.pointwise(formula, out.runs(by_row).length, *operands, numbers=numbers)
 
     def share(self, count: int) -> range:

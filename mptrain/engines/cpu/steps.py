@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mptrain.engines.engine import Plan, Recipe, Samples
+from mptrain.engines.engine import Samples, TrainConfig, UpdatePlan
 from mptrain.kernels import contract
 from mptrain.net.layers.data import Data
 
@@ -28,17 +28,17 @@ def encodings(sources: list[Data], samples: Samples) -> dict[str, int]:
     return found
 
 
-def pieces(plan: Plan, batch: int, most: int) -> Iterator[Plan]:
+def pieces(plan: UpdatePlan, batch: int, most: int) -> Iterator[UpdatePlan]:
     """Whole updates, of up to `most` minibatches together, or else one."""
     ends, first, position = np.cumsum(-(-plan.counts // batch)), 0, plan.position
     while first < len(ends):
         before = ends[first - 1] if first else 0
         last = max(first + 1, int(np.searchsorted(ends, before + most, "right")))
-        yield Plan(plan.counts[first:last], plan.rates[first:last], position)
+        yield UpdatePlan(plan.counts[first:last], plan.rates[first:last], position)
         first, position = last, position + int(plan.counts[first:last].sum())
 
 
-def records(plan: Plan, batch: int, updates: int) -> np.ndarray:
+def records(plan: UpdatePlan, batch: int, updates: int) -> np.ndarray:
     """A row for each minibatch, after so many `updates` of the run."""
     steps = -(-plan.counts // batch)
     update = np.repeat(np.arange(len(steps)), steps)
@@ -57,7 +57,7 @@ def records(plan: Plan, batch: int, updates: int) -> np.ndarray:
     return table.T
 
 
-def keep_share(table: np.ndarray, rank: int, share: int) -> None:
+def keep_rank_slice(table: np.ndarray, rank: int, share: int) -> None:
     """Narrow each minibatch to one rank's `share` samples. Of a short one it may get none."""
     before = np.minimum(table[:, contract.LIVE], rank * share)
     table[:, contract.LIVE] = np.minimum(table[:, contract.LIVE] - before, share)
@@ -65,9 +65,9 @@ def keep_share(table: np.ndarray, rank: int, share: int) -> None:
     table[:, contract.POSITION] += before
 
 
-def set_lasting(steps: np.ndarray, recipe: Recipe | None, momentum: float | None) -> None:
+def set_persistent(steps: np.ndarray, config: TrainConfig | None, momentum: float | None) -> None:
     """Start each worker's values that last from step to step."""
     steps[:, contract.SCALE], steps[:, contract.SKIPPED] = 1, 0
-    if recipe:
-        steps[:, contract.MOMENTUM] = recipe.optimizer.momentum if momentum is None else momentum
-        steps[:, contract.SKIP_BELOW] = recipe.skip_below or 0
+    if config:
+        steps[:, contract.MOMENTUM] = config.optimizer.momentum if momentum is None else momentum
+        steps[:, contract.SKIP_BELOW] = config.skip_below or 0

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, Place, grid
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset, grid
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.program import STEP
 from mptrain.engines.cpu.stages import Mode, Stage, Task
-from mptrain.engines.engine import Recipe
+from mptrain.engines.engine import TrainConfig
 from mptrain.net import optimizer as constants
 from mptrain.runtime.target import LANES
 
@@ -20,7 +20,7 @@ CONSTANTS = {
     "adagrad": (constants.ADAGRAD_EPS, 0, 0, 0),
     "rprop": (
         *(constants.RPROP_SHRINK, constants.RPROP_GROW),
-        *(constants.RPROP_LEAST, constants.RPROP_MOST),
+        *(constants.RPROP_MIN_STEP, constants.RPROP_MAX_STEP),
     ),
 }
 # The gradient's norm is summed in pieces of this size, whoever does them.
@@ -29,10 +29,10 @@ NORM_PIECE = 4096
 PASS_WORK = 16
 
 
-class Manner(NamedTuple):
+class GradientMode(NamedTuple):
     """What a program does with its gradients."""
 
-    recipe: Recipe
+    config: TrainConfig
     ranks: bool = False  # Sum them across ranks.
     apply: bool = True  # Otherwise leave them in `Updates.sums`.
 
@@ -40,20 +40,20 @@ class Manner(NamedTuple):
 class Updates:
     """A gradient is summed from parts in a fixed order, or applied by the tile that makes it."""
 
-    def __init__(self, manner: Manner, fuse: bool) -> None:
-        self.manner, self.optimizer = manner, manner.recipe.optimizer
-        whole = manner.recipe.accumulate > 1 or self.optimizer.clip or manner.ranks
+    def __init__(self, grad_mode: GradientMode, fuse: bool) -> None:
+        self.grad_mode, self.optimizer = grad_mode, grad_mode.config.optimizer
+        whole = grad_mode.config.accumulate > 1 or self.optimizer.clip or grad_mode.ranks
         # Whether the update's gradient must be in one place before any weight changes.
-        self.collects = bool(whole or not manner.apply or not fuse)
+        self.collects_gradients = bool(whole or not grad_mode.apply or not fuse)
         self.sums = Buffer(0)
         self.starts: dict[Parameter, int] = {}
         self._parts: dict[Parameter, Buffer] = {}
 
-    def at_once(self, parameter: Parameter) -> bool:
+    def fuses_update(self, parameter: Parameter) -> bool:
         """Whether a tile of the gradient may be applied as soon as it is made."""
-        return not self.collects and parameter.users == 1
+        return not self.collects_gradients and parameter.users == 1
 
-    def is_plain(self, parameter: Parameter) -> bool:
+    def is_plain_sgd(self, parameter: Parameter) -> bool:
         """Whether its update is nothing but the rate times the gradient."""
         return not parameter.slots and not self.optimizer.decay_of(parameter.tensor)
 
@@ -64,12 +64,14 @@ class Updates:
         buffer.rows = first + count
         return buffer, first
 
-    def step(self, task: Task, weights: Place, size: int, gradient: Place, parts: int = 1) -> None:
+    def step(
+        self, task: Task, weights: BufferOffset, size: int, gradient: BufferOffset, parts: int = 1
+    ) -> None:
         """Update `size` weights. Their slots are touched by whoever touches them."""
         parameter, method = weights.buffer, self.optimizer.method
         assert isinstance(parameter, Parameter)
         tensor = parameter.tensor
-        slots = [Place(slot, 0, weights.offset) for slot in parameter.slots.values()]
+        slots = [BufferOffset(slot, 0, weights.offset) for slot in parameter.slots.values()]
         first, second = [*slots, None, None][:2]
         task.call(
             f"update:{'adam' if method == 'adamw' else method}",
@@ -93,21 +95,23 @@ class Updates:
         for parameter, parts in self._parts.items():
             self.starts[parameter] = self.sums.size
             self.sums.size += parameter.size
-            emit = functools.partial(self._collect if self.collects else self._apply, parameter)
+            emit = functools.partial(
+                self._collect if self.collects_gradients else self._apply, parameter
+            )
             work = parameter.size * PASS_WORK * (parts.rows or 1)
-            stages.append(Stage(f"{parameter.name} update", Mode.SPLIT, emit, work))
-        if not self.collects or not self.manner.apply:
+            stages.append(Stage(f"{parameter.name} update", Mode.TENSOR_PARALLEL, emit, work))
+        if not self.collects_gradients or not self.grad_mode.apply:
             return stages
-        if self.manner.recipe.accumulate > 1:
+        if self.grad_mode.config.accumulate > 1:
             stages += [Stage("update", Mode.EXIT, _leave_if_open), *skipping]
-        if self.manner.ranks:
-            stages.append(Stage("ranks", Mode.PAUSE, lambda task: None, pause=self.sums))
+        if self.grad_mode.ranks:
+            stages.append(Stage("ranks", Mode.ALL_REDUCE, lambda task: None, all_reduce=self.sums))
         if self.optimizer.clip:
             stages += self._clipping()
         for parameter in self._parts:
             emit = functools.partial(self._apply, parameter)
             work = parameter.size * PASS_WORK
-            stages.append(Stage(f"{parameter.name} update", Mode.SPLIT, emit, work))
+            stages.append(Stage(f"{parameter.name} update", Mode.TENSOR_PARALLEL, emit, work))
         return stages
 
     def _span(self, parameter: Parameter, task: Task) -> tuple[int, int, range]:
@@ -132,7 +136,7 @@ class Updates:
     def _apply(self, parameter: Parameter, task: Task) -> None:
         parts, (start, size, summed) = self._parts[parameter], self._span(parameter, task)
         weights = task.write(parameter) + start
-        if self.collects:
+        if self.collects_gradients:
             self.step(task, weights, size, task.read(self.sums, columns=summed) + summed.start)
         else:
             self.step(task, weights, size, task.read(parts) + start, parts.rows or 1)
@@ -158,7 +162,10 @@ class Updates:
             )
 
         work = self.sums.size * PASS_WORK
-        return [Stage("clip", Mode.SPLIT, measure, work), Stage("clip", Mode.EVERY, clip)]
+        return [
+            Stage("clip", Mode.TENSOR_PARALLEL, measure, work),
+            Stage("clip", Mode.REPLICATED, clip),
+        ]
 
 
 def _leave_if_open(task: Task) -> None:
@@ -188,4 +195,4 @@ def norm_cap(parameter: Parameter, by_channel: bool) -> Stage:
             limit=parameter.tensor.max_norm,
         )
 
-    return Stage(f"{parameter.name} cap", Mode.SPLIT, emit, parameter.size * PASS_WORK)
+    return Stage(f"{parameter.name} cap", Mode.TENSOR_PARALLEL, emit, parameter.size * PASS_WORK)

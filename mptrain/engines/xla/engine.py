@@ -9,30 +9,38 @@ import jax
 import numpy as np
 from jax import Array
 
-from mptrain.engines.engine import Inference, Plan, Recipe, Samples, Scores, State, Watch
+from mptrain.engines.engine import (
+    Inference,
+    ProgressCallback,
+    Samples,
+    Scores,
+    State,
+    TrainConfig,
+    UpdatePlan,
+)
 from mptrain.engines.xla.devices import Devices, reporting
 from mptrain.engines.xla.feed import Feed
-from mptrain.engines.xla.network import Arrays, Pass
+from mptrain.engines.xla.network import Arrays, ForwardPass
 from mptrain.engines.xla.steps import Carry, Steps, Trainer
-from mptrain.net.draws import CENTRE, View
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
+from mptrain.net.rng import CENTRE, EvalCrop
 
 # A compiled call grows to this time, unless it first holds this many steps or values of data.
 CALL_SECONDS, CALL_STEPS, CALL_VALUES = 0.05, 1024, 2**24
-WATCH_SECONDS = 0.1
+PROGRESS_SECONDS = 0.1
 # Steps between a device's reports to the host, which cost a CPU nothing.
 STRIDE, STRIDES = 16, {"cpu": 1}
 # A minibatch in inference: at most this many samples, and this many values in all its layers.
 INFER_SAMPLES, INFER_VALUES = 1024, 2**24
 
 
-class _Tally:
+class _ScoreCollector:
     """Collects scores, and shows them to a watch now and then."""
 
-    def __init__(self, count: int, watch: Watch | None) -> None:
-        self._values, self._watch = np.empty((2, count), np.float32), watch
-        self._watched = time.monotonic()
+    def __init__(self, count: int, on_progress: ProgressCallback | None) -> None:
+        self._values, self._on_progress = np.empty((2, count), np.float32), on_progress
+        self._reported = time.monotonic()
         self._done = 0
         self.stopping = False
 
@@ -43,15 +51,15 @@ class _Tally:
     def add(self, scores: np.ndarray) -> None:
         self._values[:, self._done : self._done + scores.shape[1]] = scores
         self._done += scores.shape[1]
-        if self._watch and time.monotonic() - self._watched >= WATCH_SECONDS:
-            self.stopping |= bool(self._watch(self.scores))
-            self._watched = time.monotonic()
+        if self._on_progress and time.monotonic() - self._reported >= PROGRESS_SECONDS:
+            self.stopping |= bool(self._on_progress(self.scores))
+            self._reported = time.monotonic()
 
 
 class XlaEngine:
-    """With no recipe it only infers."""
+    """With no training config it only infers."""
 
-    def __init__(self, graph: Graph, recipe: Recipe | None, devices: Devices) -> None:
+    def __init__(self, graph: Graph, config: TrainConfig | None, devices: Devices) -> None:
         self.graph, self.devices = graph, devices
         self._feed = Feed(devices)
         self._infer = jax.jit(self._forward, static_argnums=(2, 3, 4))
@@ -59,26 +67,26 @@ class XlaEngine:
         self._infer_width = devices.even(min(INFER_SAMPLES, 1 + INFER_VALUES // values))
         self._shapes = {name: tensor.shape for name, tensor in graph.tensors.items()}
         self._summed: list[str] = []
-        if recipe:
-            self._prepare_training(recipe)
+        if config:
+            self._prepare_training(config)
 
-    def _prepare_training(self, recipe: Recipe) -> None:
+    def _prepare_training(self, config: TrainConfig) -> None:
         graph, devices = self.graph, self.devices
         for name, tensor in graph.tensors.items():
             self._shapes |= {
-                f"{name}.{slot}": tensor.shape for slot in recipe.optimizer.slots(tensor)
+                f"{name}.{slot}": tensor.shape for slot in config.optimizer.slots(tensor)
             }
         values = sum(
             layer.source.size for layer in graph.layers.values() if isinstance(layer, Data)
         )
-        room = min(CALL_STEPS, 1 + CALL_VALUES // (values * recipe.batch_size))
+        room = min(CALL_STEPS, 1 + CALL_VALUES // (values * config.batch_size))
         kinds = {layer.kind for layer in graph.layers.values()}
         if devices.first.platform == "cpu" and kinds & {"conv", "deconv"}:
             room = 1  # Inside a loop, XLA gives a CPU only its slowest convolutions.
         stride = min(room, STRIDES.get(devices.first.platform, STRIDE))
         self._capacity, self._pace = room - room % stride, stride
-        self._trainer = Trainer(graph, recipe, devices, stride)
-        self._summed = self._trainer.learners if recipe.accumulate > 1 else []
+        self._trainer = Trainer(graph, config, devices, stride)
+        self._summed = self._trainer.trainable if config.accumulate > 1 else []
         places = self._places(), devices.whole, devices.whole
         self._run = jax.jit(self._trainer.run, donate_argnums=0, out_shardings=places)
         self._gradients = jax.jit(self._trainer.gradients)
@@ -113,12 +121,17 @@ class XlaEngine:
         return {each.array: samples.arrays[each.array] for each in layers if isinstance(each, Data)}
 
     @reporting()
-    def train(self, samples: Samples, plan: Plan, watch: Watch | None = None) -> Scores:
-        trainer, recipe = self._trainer, self._trainer.recipe
-        arrays, tally = self._needed(samples, self.graph.costs), _Tally(len(samples.rows), watch)
-        steps = Steps.of(plan, recipe.batch_size)
+    def train(
+        self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
+    ) -> Scores:
+        trainer, config = self._trainer, self._trainer.config
+        arrays, collector = (
+            self._needed(samples, self.graph.loss_layers),
+            _ScoreCollector(len(samples.rows), on_progress),
+        )
+        steps = Steps.of(plan, config.batch_size)
         starts, places = steps.sizes.cumsum(dtype=np.int64) - steps.sizes, np.arange(trainer.width)
-        momentum = recipe.optimizer.momentum if plan.momentum is None else plan.momentum
+        momentum = config.optimizer.momentum if plan.momentum is None else plan.momentum
 
         def load(span: slice) -> tuple[np.ndarray, Arrays, Steps]:
             part = Steps(*(values[span] for values in steps))
@@ -140,12 +153,12 @@ class XlaEngine:
                 done += len(sizes)
                 coming = load_next()
                 scores = self._call(batches, filled, len(sizes), momentum)
-                tally.add(scores.swapaxes(0, 1)[:, places < sizes[:, None]])
-                if tally.stopping or not np.isfinite(scores[:, 0]).all():
+                collector.add(scores.swapaxes(0, 1)[:, places < sizes[:, None]])
+                if collector.stopping or not np.isfinite(scores[:, 0]).all():
                     # The update that is under way is finished, and no other is begun.
                     end = done + int(steps.closing[done - 1 :].argmax())
                     coming = load_next()
-        return tally.scores
+        return collector.scores
 
     def _call(self, batches: Arrays, steps: Steps, count: int, momentum: float) -> np.ndarray:
         """The scores of `count` steps; and the next calls' length follows from this one's time."""
@@ -165,9 +178,9 @@ class XlaEngine:
     def gradients(self, samples: Samples, position: int = 0) -> tuple[float, dict[str, np.ndarray]]:
         """The mean loss of one minibatch in training mode, and its gradients. Nothing changes."""
         count = len(samples.rows)
-        steps = Steps.of(Plan(np.array([count]), np.zeros(1), position), count)
+        steps = Steps.of(UpdatePlan(np.array([count]), np.zeros(1), position), count)
         batch = self._batch(
-            self._needed(samples, self.graph.costs), samples.rows, self._trainer.width
+            self._needed(samples, self.graph.loss_layers), samples.rows, self._trainer.width
         )
         step = Steps(*(values[0] for values in steps))
         gradients, (scores, *_) = jax.device_get(self._gradients(self._carry.stored, batch, step))
@@ -183,8 +196,10 @@ class XlaEngine:
         down: int,
         across: int,
     ) -> tuple[Array, Arrays]:
-        names = [*outputs, *(self.graph.costs if scored else ())]
-        done = Pass(self.graph, self.devices, stored, arrays, View(down, across, mirrored), names)
+        names = [*outputs, *(self.graph.loss_layers if scored else ())]
+        done = ForwardPass(
+            self.graph, self.devices, stored, arrays, EvalCrop(down, across, mirrored), names
+        )
         images = {name: done.values[name].transpose(0, 2, 3, 1) for name in outputs}
         return done.scores() if scored else np.empty((2, 0), np.float32), images
 
@@ -194,22 +209,29 @@ class XlaEngine:
         samples: Samples,
         outputs: Sequence[str] = (),
         scored: bool = True,
-        view: View = CENTRE,
-        watch: Watch | None = None,
+        eval_crop: EvalCrop = CENTRE,
+        on_progress: ProgressCallback | None = None,
     ) -> Inference:
-        arrays = self._needed(samples, [*outputs, *(self.graph.costs if scored else ())])
+        arrays = self._needed(samples, [*outputs, *(self.graph.loss_layers if scored else ())])
         count, width, done = len(samples.rows), self._infer_width, 0
-        tally = _Tally(count, watch)
+        collector = _ScoreCollector(count, on_progress)
         images = {name: np.empty((count, *self.graph.shapes[name]), np.float32) for name in outputs}
         forward = functools.partial(self._infer, self._carry.stored)
-        while done < count and not tally.stopping:
+        while done < count and not collector.stopping:
             rows = samples.rows[done : done + width]
             batch = self._batch(arrays, rows, width)
             scores, values = jax.device_get(
-                forward(batch, tuple(outputs), scored, view.mirrored, view.down, view.across)
+                forward(
+                    batch,
+                    tuple(outputs),
+                    scored,
+                    eval_crop.mirrored,
+                    eval_crop.down,
+                    eval_crop.across,
+                )
             )
             for name, value in values.items():
                 images[name][done : done + width] = value[: len(rows)]
-            tally.add(scores[:, : len(rows)])
+            collector.add(scores[:, : len(rows)])
             done += len(rows)
-        return Inference(tally.scores, {name: value[:done] for name, value in images.items()})
+        return Inference(collector.scores, {name: value[:done] for name, value in images.items()})

@@ -70,7 +70,9 @@ _PRODUCTS: dict[str, Callable[..., Array]] = {
 }
 
 
-def weigh(layer: Weighted, inputs: Sequence[Array], own: Mapping[str, Array], dtype: Any) -> Array:
+def apply_weights(
+    layer: Weighted, inputs: Sequence[Array], own: Mapping[str, Array], dtype: Any
+) -> Array:
     """Only the products are in `dtype`: weights, sums and all other layers stay float32."""
     total = own["bias"][:, None, None] if layer.bias else 0.0
     for index, x in enumerate(inputs):
@@ -133,7 +135,7 @@ def _each(function: Callable[[Array], Array]) -> Callable[..., Array]:
 
 
 # The layers that store and draw nothing, as functions of the layer and then its inputs.
-FIXED: dict[str, Callable[..., Array]] = {
+STATELESS: dict[str, Callable[..., Array]] = {
     "maxpool": _pool,
     "avgpool": _pool,
     "lrn": _lrn,

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mptrain.engines.xla.costs import COSTS
 from mptrain.engines.xla.devices import Devices
-from mptrain.engines.xla.layers import FIXED, weigh
-from mptrain.net import draws
+from mptrain.engines.xla.layers import STATELESS, apply_weights
+from mptrain.engines.xla.losses import LOSSES
+from mptrain.net import rng
 from mptrain.net.graph import Graph
-from mptrain.net.layers.costs import Cost
 from mptrain.net.layers.data import Data
+from mptrain.net.layers.losses import Loss
 from mptrain.net.layers.normalize import BatchNorm, Dropout
 from mptrain.net.layers.weighted import Weighted
 
@@ -29,7 +29,7 @@ class Training(NamedTuple):
     real: Array
 
 
-class Pass:
+class ForwardPass:
     """The named layers and all below them, in training or from a view."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Pass:
         devices: Devices,
         tensors: Mapping[str, Array],
         arrays: Mapping[str, Array],
-        mode: Training | draws.View,
+        mode: Training | rng.EvalCrop,
         names: Iterable[str],
     ) -> None:
         self.graph, self.mode = graph, mode
@@ -47,28 +47,31 @@ class Pass:
         self.statistics: Arrays = {}  # Batch norm's new running values.
         for name in graph.needed_for(names):
             layer = graph.layers[name]
-            own = {part: tensors[full] for part, full in graph.uses[name].items()}
+            own = {part: tensors[full] for part, full in graph.tensor_names[name].items()}
             inputs = [self.values[source] for source in layer.inputs]
             if isinstance(layer, Data):
                 value = self._enter(layer, own, arrays[layer.array])
             elif isinstance(layer, Weighted):
-                value = devices.hold(graph, name, weigh(layer, inputs, own, devices.dtype))
+                value = devices.hold(graph, name, apply_weights(layer, inputs, own, devices.dtype))
             elif isinstance(layer, BatchNorm):
                 value = self._normalize(name, layer, own, inputs[0])
             elif isinstance(layer, Dropout):
                 value = self._drop(name, layer, inputs[0])
-            elif isinstance(layer, Cost):
-                losses, self.errors[name] = COSTS[layer.kind](layer, *inputs)
+            elif isinstance(layer, Loss):
+                losses, self.errors[name] = LOSSES[layer.kind](layer, *inputs)
                 value = losses[:, None, None, None]
             else:
-                value = FIXED[layer.kind](layer, *inputs)
+                value = STATELESS[layer.kind](layer, *inputs)
             self.values[name] = value
 
     def scores(self) -> Array:
-        """2×N: the network's losses, and its main cost's errors."""
-        costs = self.graph.costs
-        losses = sum(cost.coefficient * self.values[name].ravel() for name, cost in costs.items())
-        return jnp.stack([losses, self.errors[next(iter(costs))]])
+        """2×N: the network's losses, and its main loss's errors."""
+        loss_layers = self.graph.loss_layers
+        losses = sum(
+            loss_layer.coefficient * self.values[name].ravel()
+            for name, loss_layer in loss_layers.items()
+        )
+        return jnp.stack([losses, self.errors[next(iter(loss_layers))]])
 
     def _enter(self, layer: Data, own: Arrays, values: Array) -> Array:
         if values.dtype == jnp.int32:
@@ -87,16 +90,16 @@ class Pass:
             return jnp.where(mirrored, image[:, :, ::-1], image)
 
         x = jnp.pad(x, [(0, 0)] * 2 + [(layer.shift, layer.shift)] * 2)
-        if isinstance(self.mode, draws.View):
+        if isinstance(self.mode, rng.EvalCrop):
             return jax.vmap(window, (0, None, None, None))(x, *self.mode.place(layer))
-        key = draws.stream_key(self.mode.seed, draws.AUGMENT)
-        return jax.vmap(window)(x, *draws.augmentation(key, self.mode.positions, layer))
+        key = rng.stream_key(self.mode.seed, rng.AUGMENT)
+        return jax.vmap(window)(x, *rng.augmentation(key, self.mode.positions, layer))
 
     def _drop(self, name: str, layer: Dropout, x: Array) -> Array:
-        if isinstance(self.mode, draws.View):
+        if isinstance(self.mode, rng.EvalCrop):
             return x
-        key = draws.stream_key(self.mode.seed, name)
-        kept = draws.kept(key, self.mode.positions, self.graph.shapes[name], layer.p)
+        key = rng.stream_key(self.mode.seed, name)
+        kept = rng.kept(key, self.mode.positions, self.graph.shapes[name], layer.p)
         return jnp.where(kept.transpose(0, 3, 1, 2), x / (1 - layer.p), 0)
 
     def _normalize(self, name: str, layer: BatchNorm, own: Arrays, x: Array) -> Array:

@@ -38,7 +38,7 @@ def _rprop(gradient: Array, slots: list[Array], rate: Array) -> tuple[Array, lis
     growth = jnp.where(agreement > 0, constants.RPROP_GROW, 1.0)
     factor = jnp.where(agreement < 0, constants.RPROP_SHRINK, growth)
     size = jnp.where(slots[1] == 0, rate, slots[1]) * factor
-    size = size.clip(constants.RPROP_LEAST, constants.RPROP_MOST)
+    size = size.clip(constants.RPROP_MIN_STEP, constants.RPROP_MAX_STEP)
     gradient = jnp.where(agreement < 0, 0, gradient)
     return jnp.sign(gradient) * size, [gradient, size]
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mptrain.engines.engine import Plan, Recipe
+from mptrain.engines.engine import TrainConfig, UpdatePlan
 from mptrain.engines.xla.devices import Devices
-from mptrain.engines.xla.network import Arrays, Pass, Training
+from mptrain.engines.xla.network import Arrays, ForwardPass, Training
 from mptrain.engines.xla.optimizers import update
 from mptrain.net.graph import Graph
 
@@ -24,7 +24,7 @@ class Steps(NamedTuple):
     closing: Array  # Whether an update follows.
 
     @classmethod
-    def of(cls, plan: Plan, batch_size: int) -> "Steps":
+    def of(cls, plan: UpdatePlan, batch_size: int) -> "Steps":
         counts = plan.counts.astype(np.int64)
         batches = -(-counts // batch_size)
         updates = np.repeat(np.arange(len(counts)), batches)
@@ -51,10 +51,15 @@ class Carry(NamedTuple):
 class Trainer:
     """The functions that the engine compiles for training."""
 
-    def __init__(self, graph: Graph, recipe: Recipe, devices: Devices, stride: int) -> None:
-        self.graph, self.recipe, self.devices, self.stride = graph, recipe, devices, stride
-        self.width = devices.even(recipe.batch_size)
-        self.learners = [name for name, tensor in graph.tensors.items() if tensor.lr_scale]
+    def __init__(self, graph: Graph, config: TrainConfig, devices: Devices, stride: int) -> None:
+        self.graph, self.config, self.devices, self.stride = (
+            graph,
+            config,
+            devices,
+            stride,
+        )
+        self.width = devices.even(config.batch_size)
+        self.trainable = [name for name, tensor in graph.tensors.items() if tensor.lr_scale]
 
     def gradients(
         self, stored: Arrays, arrays: Arrays, step: Steps
@@ -62,17 +67,19 @@ class Trainer:
         """With them come the scores, batch norm's new statistics, and whether a sample counted."""
         places = jnp.arange(self.width)
         positions = step.positions + jnp.minimum(places, step.sizes - 1).astype(jnp.uint32)
-        mode = Training(self.recipe.seed, positions, places < step.sizes)
+        mode = Training(self.config.seed, positions, places < step.sizes)
 
-        def loss(learners: Arrays) -> tuple[Array, tuple[Array, Arrays, Array]]:
-            done = Pass(self.graph, self.devices, stored | learners, arrays, mode, self.graph.costs)
+        def loss(trainable: Arrays) -> tuple[Array, tuple[Array, Arrays, Array]]:
+            done = ForwardPass(
+                self.graph, self.devices, stored | trainable, arrays, mode, self.graph.loss_layers
+            )
             scores, counted = done.scores(), mode.real
-            if self.recipe.skip_below is not None:
-                counted &= ~(scores[0] < self.recipe.skip_below)
+            if self.config.skip_below is not None:
+                counted &= ~(scores[0] < self.config.skip_below)
             total = jnp.where(counted, scores[0], 0).sum() * step.shares
             return total, (scores, done.statistics, counted.any())
 
-        return jax.grad(loss, has_aux=True)({name: stored[name] for name in self.learners})
+        return jax.grad(loss, has_aux=True)({name: stored[name] for name in self.trainable})
 
     def run(
         self, carry: Carry, arrays: Arrays, steps: Steps, rounds: Array, momentum: Array, age: Array
@@ -95,7 +102,7 @@ class Trainer:
                 useful = counted & ~step.closing
             due = step.closing & counted
             made += due
-            optimizer = self.recipe.optimizer
+            optimizer = self.config.optimizer
             new = update(self.graph, optimizer, stored, gradients, step.rates, momentum, age + made)
             new = {name: jnp.where(due, value, stored[name]) for name, value in new.items()}
             return (Carry(stored | statistics | new, sums, useful), made), scores

@@ -15,7 +15,7 @@ Margin = Annotated[int, Meta(ge=0, le=2**16)]
 Real = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
 Amount = Annotated[float, Meta(ge=0, le=LARGEST)]
 Positive = Annotated[float, Meta(gt=0, le=LARGEST)]
-Share = Annotated[float, Meta(ge=0, lt=1)]
+Proportion = Annotated[float, Meta(ge=0, lt=1)]
 
 
 class Shape(NamedTuple):
@@ -33,7 +33,7 @@ class Shape(NamedTuple):
         return str(self.channels) if self[:2] == (1, 1) else "x".join(map(str, self))
 
 
-class Tensor(NamedTuple):
+class TensorSpec(NamedTuple):
     """An array that a layer stores, in PyTorch's layout, and how it starts and learns."""
 
     shape: tuple[int, ...]
@@ -80,7 +80,7 @@ class Layer(
         """From the inputs' shapes. Raises InputError if they do not fit."""
         return same_shape(shapes)
 
-    def tensors(self, shapes: list[Shape]) -> dict[str, Tensor]:
+    def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
         """What the layer stores, by the part of the name that follows the layer's."""
         return {}
 
@@ -94,21 +94,23 @@ def same_shape(shapes: list[Shape]) -> Shape:
     return shapes[0]
 
 
-class Learner(Layer, frozen=True, kw_only=True):
+class Trainable(Layer, frozen=True, kw_only=True):
     """A layer with parameters. Settings for the bias default to those for the weights."""
 
     lr_scale: Amount = 1.0  # Multiplies the run's rate; 0 freezes.
-    momentum: Share | None = None
+    momentum: Proportion | None = None
     weight_decay: Amount | None = None
     bias_lr_scale: Amount | None = None
-    bias_momentum: Share | None = None
+    bias_momentum: Proportion | None = None
     bias_weight_decay: Amount | None = None
     share: str | None = None  # The layer whose weights this one uses; the bias stays its own.
 
-    def weight_tensor(self, shape: tuple[int, ...], start: float, spread: float) -> Tensor:
-        return Tensor(shape, start, spread, True, self.lr_scale, self.momentum, self.weight_decay)
+    def weight_tensor(self, shape: tuple[int, ...], start: float, spread: float) -> TensorSpec:
+        return TensorSpec(
+            shape, start, spread, True, self.lr_scale, self.momentum, self.weight_decay
+        )
 
-    def bias_tensor(self, units: int, start: float, spread: float) -> Tensor:
+    def bias_tensor(self, units: int, start: float, spread: float) -> TensorSpec:
         own = {
             "lr_scale": self.bias_lr_scale,
             "momentum": self.bias_momentum,

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import Count, Layer, Margin, Shape, Side, Tensor
+from mptrain.net.layers.base import Count, Layer, Margin, Shape, Side, TensorSpec
 
 
 class Data(Layer, frozen=True, kw_only=True, tag="data"):
@@ -14,8 +14,8 @@ class Data(Layer, frozen=True, kw_only=True, tag="data"):
 
     Next come `(value − mean) / deviation` and a window of `crop`×`crop` pixels (or the whole
     size) that may overhang by `shift`, with zeros outside; `flip` mirrors the window left to
-    right. Training draws the window and the mirroring (`draws.augmentation`), the same for every
-    data layer; otherwise a `draws.View` chooses them.
+    right. Training draws the window and the mirroring (`rng.augmentation`), the same for every
+    data layer; otherwise a `rng.EvalCrop` chooses them.
     """
 
     arity = (0, 0)
@@ -39,11 +39,14 @@ class Data(Layer, frozen=True, kw_only=True, tag="data"):
             raise InputError(f"the crop or the shift is too large for images of {self.source}")
         return Shape(self.crop or height, self.crop or width, channels)
 
-    def tensors(self, shapes: list[Shape]) -> dict[str, Tensor]:
+    def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
         """`mean` keeps the mean image, C×H×W; `standard` keeps two numbers a channel, C×1×1."""
         height, width, channels = self.source
         if self.normalize == "mean":
-            return {"mean": Tensor((channels, height, width))}
+            return {"mean": TensorSpec((channels, height, width))}
         if self.normalize == "standard":
-            return {"mean": Tensor((channels, 1, 1)), "deviation": Tensor((channels, 1, 1), 1.0)}
+            return {
+                "mean": TensorSpec((channels, 1, 1)),
+                "deviation": TensorSpec((channels, 1, 1), 1.0),
+            }
         return {}

@@ -4,10 +4,18 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from mptrain.net.layers.base import Amount, Layer, Learner, Positive, Shape, Share, Tensor
+from mptrain.net.layers.base import (
+    Amount,
+    Layer,
+    Positive,
+    Proportion,
+    Shape,
+    TensorSpec,
+    Trainable,
+)
 
 
-class BatchNorm(Learner, frozen=True, kw_only=True, tag="batchnorm"):
+class BatchNorm(Trainable, frozen=True, kw_only=True, tag="batchnorm"):
     """`nn.BatchNorm2d`, with `average_rate` for its `momentum`.
 
     It uses its running statistics, and leaves them alone, when it is frozen or when the
@@ -17,13 +25,13 @@ class BatchNorm(Learner, frozen=True, kw_only=True, tag="batchnorm"):
     eps: Positive = 1e-5
     average_rate: Annotated[float, Meta(ge=0, le=1)] = 0.1
 
-    def tensors(self, shapes: list[Shape]) -> dict[str, Tensor]:
+    def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
         channels = shapes[0].channels
         return {
             "weight": self.weight_tensor((channels,), 1.0, 0.0),
             "bias": self.bias_tensor(channels, 0.0, 0.0),
-            "running_mean": Tensor((channels,)),
-            "running_var": Tensor((channels,), 1.0),
+            "running_mean": TensorSpec((channels,)),
+            "running_var": TensorSpec((channels,), 1.0),
         }
 
 
@@ -43,11 +51,11 @@ class Lrn(Layer, frozen=True, kw_only=True, tag="lrn"):
 
 
 class Dropout(Layer, frozen=True, kw_only=True, tag="dropout"):
-    """In training, zeroes a share `p` of the values (`draws.kept`) and scales up the rest."""
+    """In training, zeroes a share `p` of the values (`rng.kept`) and scales up the rest."""
 
     positional = ("p",)
 
-    p: Share = 0.5
+    p: Proportion = 0.5
 
 
 class Softmax(Layer, frozen=True, kw_only=True, tag="softmax"):

@@ -7,12 +7,12 @@ from mptrain.net.layers.base import (
     MANY,
     Amount,
     Count,
-    Learner,
     Margin,
     Real,
     Shape,
     Side,
-    Tensor,
+    TensorSpec,
+    Trainable,
     same_shape,
 )
 
@@ -22,7 +22,7 @@ def weight_name(index: int) -> str:
     return "weight" if index == 0 else f"weight{index + 1}"
 
 
-class Weighted(Learner, frozen=True, kw_only=True):
+class Weighted(Trainable, frozen=True, kw_only=True):
     """Starts as PyTorch's layers do, uniformly within 1/√fan-in; weights times `init_scale`."""
 
     arity = (1, MANY)
@@ -44,7 +44,7 @@ class Weighted(Learner, frozen=True, kw_only=True):
     def output_shape(self, shapes: list[Shape]) -> Shape:
         return same_shape([self.shape_from(shape) for shape in shapes])
 
-    def tensors(self, shapes: list[Shape]) -> dict[str, Tensor]:
+    def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
         spread = sum(map(self.fan_in, shapes)) ** -0.5
         tensors = {
             weight_name(index): self.weight_tensor(
@@ -73,7 +73,7 @@ class Dense(Weighted, frozen=True, kw_only=True, tag="dense"):
         return (self.units, shape.size)
 
 
-class Filtered(Weighted, frozen=True, kw_only=True):
+class ConvBase(Weighted, frozen=True, kw_only=True):
     """Square filters that move over an image."""
 
     positional = ("filters", "size", "stride")
@@ -94,7 +94,7 @@ class Filtered(Weighted, frozen=True, kw_only=True):
         return Shape(height // self.stride + 1, width // self.stride + 1, self.filters)
 
 
-class Conv(Filtered, frozen=True, kw_only=True, tag="conv"):
+class Conv(ConvBase, frozen=True, kw_only=True, tag="conv"):
     """`nn.Conv2d`."""
 
     groups: Count = 1
@@ -108,7 +108,7 @@ class Conv(Filtered, frozen=True, kw_only=True, tag="conv"):
         return (self.filters, shape.channels // self.groups, self.size, self.size)
 
 
-class Deconv(Filtered, frozen=True, kw_only=True, tag="deconv"):
+class Deconv(ConvBase, frozen=True, kw_only=True, tag="deconv"):
     """`nn.ConvTranspose2d`, whose far edges are cut or extended to `stride` times each side.
 
     Input pixel y reaches output row y·stride − padding + filter row.
@@ -123,7 +123,7 @@ class Deconv(Filtered, frozen=True, kw_only=True, tag="deconv"):
         return (shape.channels, self.filters, self.size, self.size)
 
 
-class Local(Filtered, frozen=True, kw_only=True, tag="local"):
+class Local(ConvBase, frozen=True, kw_only=True, tag="local"):
     """A convolution with filters of its own at each output position, and a bias per filter.
 
     The weights are output height × output width × filters × channels × size × size.

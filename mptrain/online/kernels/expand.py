@@ -13,7 +13,7 @@ from mptrain.online.kernels.memory import (
     floats,
     i64,
 )
-from mptrain.online.layout import EXAMPLE_WORDS, UNKNOWN_GROUP, UNLABELED, Note
+from mptrain.online.layout import EXAMPLE_WORDS, UNKNOWN_GROUP, UNLABELED, EventCode
 from mptrain.runtime.jit import Bytes, Ints, Longs, given, inline, kernel
 
 CONSTANT = 11650396
@@ -146,7 +146,7 @@ def expand(settings: Any, crosses: Ints, scratch: Ints, words: Ints, slots: Ints
             slots[index] = slots[index] << shift & mask
             huge |= not abs(values[index]) < HUGE
             tiny |= abs(values[index]) < TINY
-        example.trouble = Note.HUGE.value if huge else Note.TINY.value if tiny else 0
+        example.trouble = EventCode.HUGE.value if huge else EventCode.TINY.value if tiny else 0
     for rank in range(groups):
         sizes[desk.order[rank]] = 0
     return count

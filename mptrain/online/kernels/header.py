@@ -12,14 +12,14 @@ from mptrain.online.kernels.tokens import (
     TAB,
     read_number,
 )
-from mptrain.online.layout import Note
+from mptrain.online.layout import EventCode
 from mptrain.runtime.jit import inline
 
 
 @inline
 def complain(example: Any, note: Any, token: int) -> None:
     """Keep the line's first problem, or its first that `--strict_parse` refuses."""
-    if example.problem == 0 or note.value <= Note.CARRIAGE_RETURN.value < example.problem:
+    if example.problem == 0 or note.value <= EventCode.CARRIAGE_RETURN.value < example.problem:
         example.problem, example.token = note.value, token
 
 
@@ -29,7 +29,7 @@ def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int
     for at in range(start, end):
         if text[at] == TAB:
             if text[start] != TAB and read_number(text, start)[1] > start:
-                complain(example, Note.LABEL_BEFORE_TAB, start)
+                complain(example, EventCode.LABEL_BEFORE_TAB, start)
             start = at + 1
             break
     tag_end = end
@@ -54,22 +54,22 @@ def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int
             at += 1
         if read == token or value != value:
             value = f32(0)
-            complain(example, Note.NOT_A_NUMBER, token)
+            complain(example, EventCode.NOT_A_NUMBER, token)
         elif read < at:
-            complain(example, Note.LABEL_JUNK, token)
+            complain(example, EventCode.LABEL_JUNK, token)
         if tokens == 0:
             example.label, example.form = value, layout.LABELED
         elif tokens == 1:
             example.importance = value
             if value < 0:
-                complain(example, Note.NEGATIVE_IMPORTANCE, token)
+                complain(example, EventCode.NEGATIVE_IMPORTANCE, token)
         elif tokens == 2:
             example.initial = value
         else:
             example.form, example.importance, example.initial = layout.UNLABELED, 1, 0
-            example.problem, example.token = Note.LONG_HEADER.value, token
+            example.problem, example.token = EventCode.LONG_HEADER.value, token
         tokens += 1
     touches = tokens == 0 and tag < tag_end and end == tag
     if touches and np.uint8(text[tag_end - 1] - 48) < 10 and read_number(text, tag)[1] == tag_end:
-        complain(example, Note.LABEL_AS_TAG, tag)
+        complain(example, EventCode.LABEL_AS_TAG, tag)
     return tag, tag_end

@@ -8,7 +8,7 @@ from mptrain.online import layout
 from mptrain.online.kernels.active import draw, live_bias, simulated_bias
 from mptrain.online.kernels.losses import linked, loss_of, slope_of
 from mptrain.online.kernels.memory import (
-    Learner,
+    LearnerState,
     as_desk,
     as_pending,
     copy_bytes,
@@ -26,25 +26,27 @@ from mptrain.online.kernels.weights import (
     arrange,
     over_slots,
 )
-from mptrain.online.layout import LABELED, PENDING_WORDS, UNDECIDED, Note
+from mptrain.online.layout import LABELED, PENDING_WORDS, UNDECIDED, EventCode
 from mptrain.runtime.jit import Ints, inline
 
 
 @inline
-def _class_of(learner: Learner, example: Any) -> float:
+def _class_of(learner: LearnerState, example: Any) -> float:
     """The label's class, counted from 0. The first label of 0 or K tells where labels start."""
     state, classes = learner.state, learner.settings.classes
     if state.first_class == UNDECIDED and (example.label == 0 or example.label == classes):
         state.first_class = example.label != 0
     if not 0 <= example.label - abs(state.first_class) < classes:
-        example.trouble = Note.UNKNOWN_CLASS.value
+        example.trouble = EventCode.UNKNOWN_CLASS.value
         if state.first_class != UNDECIDED:
             example.label = classes * state.first_class
     return f64(example.label) - abs(state.first_class)
 
 
 @inline
-def _query(learner: Learner, example: Any, slots: Ints, count: int, prediction: float) -> float:
+def _query(
+    learner: LearnerState, example: Any, slots: Ints, count: int, prediction: float
+) -> float:
     """The importance that this example's label would get, or 0 if it is not wanted."""
     settings, state = learner.settings, learner.state
     # Without a label, take the one that would revert the prediction.
@@ -69,7 +71,9 @@ def queue_entry_words(settings: Any, count: int) -> int:
 
 
 @inline
-def _postpone(learner: Learner, slots: Ints, count: int, label: float, importance: float) -> None:
+def _postpone(
+    learner: LearnerState, slots: Ints, count: int, label: float, importance: float
+) -> None:
     settings, state = learner.settings, learner.state
     start = learner.queue + state.queue_end
     entry, words = as_pending(start), queue_entry_words(settings, count)
@@ -82,7 +86,7 @@ def _postpone(learner: Learner, slots: Ints, count: int, label: float, importanc
 
 
 @inline
-def _apply_due(learner: Learner, slots: Ints, ahead: Ints) -> bool:
+def _apply_due(learner: LearnerState, slots: Ints, ahead: Ints) -> bool:
     """Apply the updates that have waited long enough, using the list `slots` as scratch."""
     state, overflow = learner.state, False
     while state.queue_start < state.queue_end:
@@ -102,14 +106,20 @@ def _apply_due(learner: Learner, slots: Ints, ahead: Ints) -> bool:
 
 @inline
 def learn(
-    learner: Learner, example: Any, listed: Ints, count: int, ahead: Ints, held: bool
+    learner: LearnerState, example: Any, listed: Ints, count: int, ahead: Ints, held: bool
 ) -> None:
     """Fill in the example's results and the desk's scores. `ahead` is the next example's list."""
     settings, state, scores = learner.settings, learner.state, scores_of(learner.desk)
     if not abs(example.label) + abs(example.importance) + abs(example.initial) <= LARGEST:
-        example.form, example.importance, example.trouble = layout.UNLABELED, 1, Note.HUGE.value
+        example.form, example.importance, example.trouble = (
+            layout.UNLABELED,
+            1,
+            EventCode.HUGE.value,
+        )
     labeled, label = example.form == LABELED, f64(example.label)
-    trains = labeled and settings.training > 0 and not held and example.trouble != Note.HUGE.value
+    trains = (
+        labeled and settings.training > 0 and not held and example.trouble != EventCode.HUGE.value
+    )
     simulated = trains and settings.active == layout.SIMULATED and example.importance > 0
     if labeled and settings.classes:
         label = _class_of(learner, example)
@@ -120,8 +130,8 @@ def learn(
     for offset in range(max(settings.classes, 1)):
         raw = over_slots(learner, PREDICT, offset, slots, count, ahead, state.gravity)[0]
         raw = (raw + example.initial) * f32(state.contraction)
-        if raw != raw and example.trouble != Note.HUGE.value:
-            example.trouble = Note.OVERFLOW.value
+        if raw != raw and example.trouble != EventCode.HUGE.value:
+            example.trouble = EventCode.OVERFLOW.value
         scores[offset] = min(max(f64(raw), state.low), state.high) if raw == raw else 0.0
         if settings.classes:
             scores[offset] = linked(settings.link, f64(scores[offset]))
@@ -164,4 +174,4 @@ def learn(
     elif trains:
         overflow = train(learner, slots, count, ahead, scores, label, importance)
     if overflow:
-        example.trouble = Note.OVERFLOW.value
+        example.trouble = EventCode.OVERFLOW.value

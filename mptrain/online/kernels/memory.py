@@ -39,7 +39,7 @@ def reader(dtype: np.dtype) -> Callable[..., Any]:
 
 as_batch = reader(layout.BATCH)
 as_chunk = reader(layout.CHUNK)
-as_desk = reader(layout.DESK)
+as_desk = reader(layout.SCRATCH)
 as_event = reader(layout.EVENT)
 as_example = reader(layout.EXAMPLE)
 as_pending = reader(layout.PENDING)
@@ -49,7 +49,7 @@ as_syntax = reader(layout.SYNTAX)
 as_totals = reader(layout.TOTALS)
 
 
-class Learner(NamedTuple):
+class LearnerState(NamedTuple):
     """`normalizers` is S and T for each class; `desk` is this worker's scratch."""
 
     settings: Any
@@ -78,7 +78,7 @@ def floats(words: Ints) -> Floats:
 
 @inline
 def scores_of(desk: Ints) -> Floats:
-    return floats(desk + layout.DESK_WORDS)
+    return floats(desk + layout.SCRATCH_WORDS)
 
 
 @inline

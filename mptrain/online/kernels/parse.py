@@ -22,7 +22,7 @@ from mptrain.online.kernels.tokens import (
     name_end,
     read_number,
 )
-from mptrain.online.layout import EXAMPLE_WORDS, NAME_BYTES, Note
+from mptrain.online.layout import EXAMPLE_WORDS, NAME_BYTES, EventCode
 from mptrain.runtime.jit import Bytes, Ints, Longs, cast_pointer, given, inline, kernel
 
 SAVE = int.from_bytes(b"save", "little")
@@ -66,7 +66,7 @@ def _features(
             scale, at = read_number(text, at + 1)
             if scale != scale:
                 scale = f32(1)
-                complain(example, Note.NOT_A_NUMBER, token)
+                complain(example, EventCode.NOT_A_NUMBER, token)
         run, namespace, anonymous = used, token, 0
         used += 1
         while is_blank(text[at]):
@@ -83,7 +83,7 @@ def _features(
                 if at > end + 1:
                     if value != value:
                         value = f32(0)
-                        complain(example, Note.NOT_A_NUMBER, token)
+                        complain(example, EventCode.NOT_A_NUMBER, token)
                     value *= scale
                 else:
                     value = f32(1)
@@ -109,9 +109,9 @@ def _features(
                 spans[run] = namespace
     if text[at] == RETURN:
         if not is_space(text[at + 1]):
-            complain(example, Note.CARRIAGE_RETURN, token)
+            complain(example, EventCode.CARRIAGE_RETURN, token)
     elif text[at] != LINE_FEED:
-        complain(example, Note.JUNK, token)
+        complain(example, EventCode.JUNK, token)
     return at, used
 
 
@@ -168,7 +168,7 @@ def verify(chunk: Longs, examples: Ints, size: int) -> int:
             return -1
         example = as_example(examples + at)
         runs_end, length = i64(example.tag_start), i64(example.tag_length)
-        if length < 0 or runs_end < EXAMPLE_WORDS or example.problem >= Note.HUGE.value:
+        if length < 0 or runs_end < EXAMPLE_WORDS or example.problem >= EventCode.HUGE.value:
             return -1
         if example.words != runs_end + ((length + 3) >> 2) or at + example.words > size:
             return -1

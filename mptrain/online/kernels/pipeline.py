@@ -1,7 +1,7 @@
 """What every worker runs on a batch: all parse chunks into a ring, and worker 0 learns in order.
 
-All progress is kept in shared memory, so worker 0 can return with a `Need` at any example, and
-the same call continues from there.
+All progress is kept in shared memory, so worker 0 can return with a `YieldReason` at any
+example, and the same call continues from there.
 """
 
 from typing import Any
@@ -13,16 +13,16 @@ from mptrain.online.kernels import memory
 from mptrain.online.kernels.expand import expand
 from mptrain.online.kernels.learn import learn, queue_entry_words
 from mptrain.online.kernels.memory import (
-    Learner,
+    LearnerState,
     as_chunk,
     as_example,
     call_kernel,
     copy_bytes,
     i64,
 )
-from mptrain.online.kernels.report import Outlet, obstacle, report
+from mptrain.online.kernels.report import BatchOutput, obstacle, report
 from mptrain.online.kernels.weights import serve
-from mptrain.online.layout import CHUNK_WORDS, CLAIMED, CONSUMED, HALTED, SHARDS, Need
+from mptrain.online.layout import CHUNK_WORDS, CLAIMED, CONSUMED, HALTED, SHARDS, YieldReason
 from mptrain.runtime.barrier import (
     SPINS,
     YIELDS,
@@ -48,20 +48,22 @@ def _is_held(settings: Any, line: int) -> bool:
 
 
 @inline
-def _shortage(learner: Learner, count: int) -> tuple[int, int]:
+def _shortage(learner: LearnerState, count: int) -> tuple[int, int]:
     """The need, and its size, that keeps an example of `count` features from being learned."""
     settings, state = learner.settings, learner.state
     if count > settings.capacity:
-        return Need.FEATURE_ROOM.value, count
+        return YieldReason.FEATURE_ROOM.value, count
     words = queue_entry_words(settings, count)
     queues = settings.delay or state.queue_end > state.queue_start
-    return Need.QUEUE_ROOM.value * (
+    return YieldReason.QUEUE_ROOM.value * (
         queues and state.queue_end + words > settings.queue_words
     ), words
 
 
 @kernel
-def _consume(learner: Learner, outlet: Outlet, chunk: Any, examples: Ints, leads: bool) -> int:
+def _consume(
+    learner: LearnerState, outlet: BatchOutput, chunk: Any, examples: Ints, leads: bool
+) -> int:
     """Learn the chunk's examples that are not learned yet; the leader reports them too."""
     settings, batch, desk = learner.settings, outlet.batch, learner.desk
     current, ahead = memory.feature_list(settings, desk, 0), memory.feature_list(settings, desk, 1)
@@ -90,9 +92,9 @@ def _consume(learner: Learner, outlet: Outlet, chunk: Any, examples: Ints, leads
             report(learner, outlet, words, held)
             if example.form == layout.SAVE_COMMAND:
                 batch.token = at - example.words + example.tag_start
-                batch.tag_length, need = example.tag_length, Need.SAVE.value
+                batch.tag_length, need = example.tag_length, YieldReason.SAVE.value
             elif batch.work > WORK_PER_CALL:
-                need = Need.BREATH.value
+                need = YieldReason.BREATH.value
     chunk.learned = max(chunk.learned, at)
     if leads:
         chunk.reported = at
@@ -128,7 +130,7 @@ def _copy_to_cache(batch: Any, cache: Ints, chunk: Any, examples: Ints) -> int:
         return 0
     if batch.cache + 1 + chunk.words > batch.cache_words:
         batch.wanted = 1 + chunk.words
-        return Need.CACHE_ROOM.value
+        return YieldReason.CACHE_ROOM.value
     cache[batch.cache] = chunk.words
     copy_bytes(cache + (batch.cache + 1), examples, 4 * chunk.words)
     batch.cache += 1 + chunk.words
@@ -162,13 +164,13 @@ def run(
     raw: Bytes,
     cache: Ints,
 ) -> int:
-    """Worker 0 returns a `Need`. `parse` and `verify` are those kernels' addresses."""
+    """Worker 0 returns a `YieldReason`. `parse` and `verify` are those kernels' addresses."""
     rules, work = memory.as_settings(settings), memory.as_batch(batch)
     desk = desks + (tid * rules.desk_words if rules.hogwild else 0)
-    learner = Learner(
+    learner = LearnerState(
         rules, memory.as_state(state), table, normalizers, crosses, queue, signals, desk
     )
-    outlet = Outlet(work, memory.as_totals(totals), events, predictions, raw)
+    outlet = BatchOutput(work, memory.as_totals(totals), events, predictions, raw)
     # Each parser can claim one chunk past the limit before it sees the others' claims.
     lead = work.chunks if work.from_cache else rules.slots - rules.parsers + 1
     total, parses, tries = work.chunks, tid < rules.parsers, 0
@@ -181,7 +183,11 @@ def run(
                 chunk = as_chunk(chunks + index * CHUNK_WORDS)
                 examples = _examples_of(rules, work, source, ring, chunk, index)
                 if chunk.words < 0:
-                    need = Need.DAMAGED_CACHE.value if work.from_cache else Need.RING_ROOM.value
+                    need = (
+                        YieldReason.DAMAGED_CACHE.value
+                        if work.from_cache
+                        else YieldReason.RING_ROOM.value
+                    )
                 else:
                     need = _copy_to_cache(work, cache, chunk, examples)
                 need = need or _consume(learner, outlet, chunk, examples, tid == 0)

@@ -8,7 +8,7 @@ import numpy as np
 from mptrain.online import layout
 from mptrain.online.kernels.losses import sigmoid
 from mptrain.online.kernels.memory import (
-    Learner,
+    LearnerState,
     as_desk,
     as_event,
     as_example,
@@ -19,14 +19,14 @@ from mptrain.online.kernels.memory import (
 )
 from mptrain.online.kernels.printing import put_decimal, put_general
 from mptrain.online.kernels.tokens import COLON, LINE_FEED, SPACE
-from mptrain.online.layout import LABELED, UNLABELED, Need, Note
+from mptrain.online.layout import LABELED, UNLABELED, EventCode, YieldReason
 from mptrain.runtime.jit import Bytes, Floats, Ints, cast_pointer, given, inline, kernel
 
 EVENT_BYTES = layout.EVENT.itemsize
 NUMBER_BYTES = 32
 
 
-class Outlet(NamedTuple):
+class BatchOutput(NamedTuple):
     """Where a batch's results go. `batch` says how much of each is used."""
 
     batch: Any
@@ -37,24 +37,24 @@ class Outlet(NamedTuple):
 
 
 @inline
-def obstacle(settings: Any, outlet: Outlet, example: Any) -> int:
+def obstacle(settings: Any, outlet: BatchOutput, example: Any) -> int:
     """What the parent must see to before this example can be reported."""
     batch = outlet.batch
-    if settings.strict and 0 < example.problem <= Note.CARRIAGE_RETURN.value:
+    if settings.strict and 0 < example.problem <= EventCode.CARRIAGE_RETURN.value:
         batch.wanted, batch.token = example.problem, example.token
-        return Need.REFUSAL.value
+        return YieldReason.REFUSAL.value
     if settings.classes and example.form == LABELED and example.label != np.floor(example.label):
-        batch.wanted, batch.token = Note.BAD_CLASS.value, -1
-        return Need.REFUSAL.value
+        batch.wanted, batch.token = EventCode.BAD_CLASS.value, -1
+        return YieldReason.REFUSAL.value
     longest = example.tag_length + NUMBER_BYTES * (settings.classes + 3)
     if max(batch.predictions, batch.raw) + longest > batch.output_bytes:
         batch.wanted = longest
-        return Need.OUTPUT_ROOM.value
-    return Need.DRAIN.value if batch.events + 4 > layout.MOST_EVENTS else 0
+        return YieldReason.OUTPUT_ROOM.value
+    return YieldReason.DRAIN.value if batch.events + 4 > layout.MAX_EVENTS else 0
 
 
 @inline
-def _new_event(outlet: Outlet, note: int) -> Any:
+def _new_event(outlet: BatchOutput, note: int) -> Any:
     event = as_event(outlet.events + outlet.batch.events * EVENT_BYTES)
     outlet.batch.events += 1
     event.note, event.line = note, outlet.totals.line
@@ -62,10 +62,10 @@ def _new_event(outlet: Outlet, note: int) -> Any:
 
 
 @inline
-def _warn(outlet: Outlet, note: int, token: int) -> None:
+def _warn(outlet: BatchOutput, note: int, token: int) -> None:
     if note:
         outlet.totals.notes[note] += 1
-        if outlet.totals.notes[note] <= layout.MOST_REPEATS:
+        if outlet.totals.notes[note] <= layout.MAX_REPEATS:
             _new_event(outlet, note).token = token
 
 
@@ -74,12 +74,16 @@ def _label_note(settings: Any, label: float) -> int:
     if settings.classes:
         return 0
     if settings.loss == layout.LOGISTIC or settings.loss == layout.HINGE or settings.binary:
-        return Note.ZERO_LABEL.value if label == 0 else Note.ODD_LABEL.value * (abs(label) > 1)
-    return Note.ODD_LABEL.value * (settings.loss == layout.POISSON and label < 0)
+        return (
+            EventCode.ZERO_LABEL.value
+            if label == 0
+            else EventCode.ODD_LABEL.value * (abs(label) > 1)
+        )
+    return EventCode.ODD_LABEL.value * (settings.loss == layout.POISSON and label < 0)
 
 
 @inline
-def _count(settings: Any, outlet: Outlet, example: Any, held: bool) -> None:
+def _count(settings: Any, outlet: BatchOutput, example: Any, held: bool) -> None:
     totals, weight, label = outlet.totals, f64(example.importance), f64(example.label)
     loss = weight * example.loss
     if example.form == LABELED and held:
@@ -95,7 +99,7 @@ def _count(settings: Any, outlet: Outlet, example: Any, held: bool) -> None:
         totals.loss += loss
         totals.recent += weight
         totals.recent_loss += loss
-        totals.learned += weight > 0 and example.trouble != Note.HUGE.value
+        totals.learned += weight > 0 and example.trouble != EventCode.HUGE.value
         totals.label_sum += 0.0 if settings.classes else weight * label
         if totals.labels == 0:
             totals.labels, totals.first_label = 1, label
@@ -109,7 +113,7 @@ def _count(settings: Any, outlet: Outlet, example: Any, held: bool) -> None:
     if seen < totals.next_row:
         return
     totals.next_row = seen + settings.row_step if settings.row_step else seen * settings.row_factor
-    event = _new_event(outlet, i64(Note.PROGRESS.value))
+    event = _new_event(outlet, i64(EventCode.PROGRESS.value))
     event.held = settings.holdout_period > 0 and not settings.first_pass
     if event.held:
         event.loss = totals.holdout_loss / totals.holdout
@@ -137,7 +141,7 @@ def _to_probabilities(scores: Floats, classes: int) -> None:
 
 
 @kernel
-def _put_line(learner: Learner, words: Ints, out: Bytes, at: int, raw: int) -> int:
+def _put_line(learner: LearnerState, words: Ints, out: Bytes, at: int, raw: int) -> int:
     settings, example, start = learner.settings, as_example(words), at
     if settings.classes and (raw or settings.probabilities):
         for offset in range(settings.classes):
@@ -162,7 +166,7 @@ def _put_line(learner: Learner, words: Ints, out: Bytes, at: int, raw: int) -> i
 
 
 @inline
-def report(learner: Learner, outlet: Outlet, words: Ints, held: bool) -> None:
+def report(learner: LearnerState, outlet: BatchOutput, words: Ints, held: bool) -> None:
     settings, example, batch = learner.settings, as_example(words), outlet.batch
     predicted, scores = example.form >= UNLABELED, scores_of(learner.desk)
     outlet.totals.line += 1

@@ -5,7 +5,7 @@ from typing import Any
 
 from mptrain.online.kernels.losses import invariant_step, loss_of, slope_of
 from mptrain.online.kernels.memory import (
-    Learner,
+    LearnerState,
     f32,
     f64,
 )
@@ -20,7 +20,7 @@ from mptrain.runtime.jit import Floats, Ints, inline, kernel
 
 
 @inline
-def widen(learner: Learner, label: float) -> None:
+def widen(learner: LearnerState, label: float) -> None:
     state = learner.state
     if not learner.settings.frozen and not state.low <= label <= state.high:
         state.low, state.high = min(state.low, label), max(state.high, label)
@@ -34,7 +34,7 @@ def multiplier_of(settings: Any, norms: float, weight: float) -> float:
 
 
 @inline
-def step_size(learner: Learner, importance: float) -> float:
+def step_size(learner: LearnerState, importance: float) -> float:
     settings = learner.settings
     decay = 1.0 if settings.adaptive else (learner.state.time + importance) ** -settings.power
     return settings.rate * importance * decay
@@ -42,7 +42,7 @@ def step_size(learner: Learner, importance: float) -> float:
 
 @inline
 def _update(
-    learner: Learner,
+    learner: LearnerState,
     offset: int,
     slots: Ints,
     count: int,
@@ -84,7 +84,7 @@ def _update(
 
 @kernel
 def train(
-    learner: Learner,
+    learner: LearnerState,
     slots: Ints,
     count: int,
     ahead: Ints,

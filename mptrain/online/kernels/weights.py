@@ -12,7 +12,7 @@ import numpy as np
 
 from mptrain.online import layout
 from mptrain.online.kernels.expand import TINY
-from mptrain.online.kernels.memory import Learner, as_desk, f32, feature_list, floats, i64
+from mptrain.online.kernels.memory import LearnerState, as_desk, f32, feature_list, floats, i64
 from mptrain.online.layout import (
     GRADIENTS,
     ORDER_AT,
@@ -125,7 +125,7 @@ def _loop(
 
 
 @inline
-def arrange(learner: Learner, slots: Ints, count: int) -> Ints:
+def arrange(learner: LearnerState, slots: Ints, count: int) -> Ints:
     """The list to learn from: a wide one is sorted by shard, keeping its order within each."""
     settings = learner.settings
     if count < settings.shard_features:
@@ -151,7 +151,7 @@ def arrange(learner: Learner, slots: Ints, count: int) -> Ints:
 
 
 @kernel
-def serve(learner: Learner, shard: int) -> bool:
+def serve(learner: LearnerState, shard: int) -> bool:
     """Do the posted loop on a shard, unless somebody has taken it."""
     box = learner.signals + (SHARDS_AT + shard * SHARD_WORDS)
     if load_acquire(box + OPEN) <= 0 or fetch_add(box + OPEN, -1) != 1:
@@ -167,7 +167,7 @@ def serve(learner: Learner, shard: int) -> bool:
 
 
 @kernel
-def _sharded(learner: Learner, phase: int, offset: int, amount: Any) -> tuple[Any, Any]:
+def _sharded(learner: LearnerState, phase: int, offset: int, amount: Any) -> tuple[Any, Any]:
     order, boxes = learner.signals + ORDER_AT, learner.signals + SHARDS_AT
     order[0], order[1] = phase, offset
     cast_pointer(order + 2, f32)[0] = amount
@@ -186,7 +186,13 @@ def _sharded(learner: Learner, phase: int, offset: int, amount: Any) -> tuple[An
 
 @inline
 def over_slots(
-    learner: Learner, phase: int, offset: int, slots: Ints, count: int, ahead: Ints, amount: float
+    learner: LearnerState,
+    phase: int,
+    offset: int,
+    slots: Ints,
+    count: int,
+    ahead: Ints,
+    amount: float,
 ) -> tuple[Any, Any]:
     """One loop over an arranged list, for the class at `offset`."""
     phase = i64(phase)
@@ -197,7 +203,7 @@ def over_slots(
 
 
 @inline
-def fold(learner: Learner) -> None:
+def fold(learner: LearnerState) -> None:
     """Move the regulariser into the weights, before it loses its precision."""
     state = learner.state
     contraction, gravity = f32(state.contraction), f32(state.gravity)

@@ -3,9 +3,9 @@
 from mptrain.engines.cpu.layers import (
     batchnorm,
     convolution,
-    costs,
     data,
     dense,
+    losses,
     pointwise,
     spatial,
 )
@@ -13,7 +13,7 @@ from mptrain.engines.cpu.layers.base import Lowering
 
 LOWERINGS: dict[str, type[Lowering]] = {
     kind: value
-    for module in (batchnorm, convolution, costs, data, dense, pointwise, spatial)
+    for module in (batchnorm, convolution, losses, data, dense, pointwise, spatial)
     for value in vars(module).values()
     if isinstance(value, type) and issubclass(value, Lowering)
     for kind in value.kinds

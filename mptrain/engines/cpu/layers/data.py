@@ -4,31 +4,33 @@ from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.layers.dense import is_wide
 from mptrain.engines.cpu.program import STEP
 from mptrain.engines.cpu.stages import Mode, Task
-from mptrain.net.draws import AUGMENT, stream_key
 from mptrain.net.layers.data import Data
+from mptrain.net.rng import AUGMENT, stream_key
 
 # Up to so many workers each decode a whole minibatch sooner than they could exchange parts.
-MOST_REPEATING = 4
+MAX_REPEATING = 4
 
 
 class Gather(Lowering[Data]):
     kinds = ("data",)
 
     def forward(self) -> None:
-        net = self.net
-        readers = [name for name in net.values if self.name in net.graph.layers[name].inputs]
-        split = readers and all(is_wide(net, name) for name in readers)
-        if split and net.workers <= MOST_REPEATING:
-            self.stage(Mode.EVERY, self._gather)
+        context = self.context
+        readers = [
+            name for name in context.values if self.name in context.graph.layers[name].inputs
+        ]
+        split = readers and all(is_wide(context, name) for name in readers)
+        if split and context.workers <= MAX_REPEATING:
+            self.stage(Mode.REPLICATED, self._gather)
         else:
             self.each_sample(self._gather, self.y.size)
 
     def _gather(self, task: Task) -> None:
-        net, layer, y = self.net, self.layer, self.y
+        context, layer, y = self.context, self.layer, self.y
         source, window = layer.source, y.shape
-        top, left, mirrored = net.purpose.view.place(layer)
+        top, left, mirrored = context.spec.eval_crop.place(layer)
         varies = window != source or layer.shift or layer.flip
-        if net.manner:
+        if context.grad_mode:
             top, left, mirrored = -layer.shift, -layer.shift, layer.flip
         if not varies and not y.border:
             # One long row is quicker than many short ones.
@@ -39,7 +41,7 @@ class Gather(Lowering[Data]):
         }
         task.call(
             "samples:gather",
-            **net.program.array(layer.array),
+            **context.program.array(layer.array),
             source_height=source.height,
             source_width=source.width,
             channels=source.channels,
@@ -52,9 +54,9 @@ class Gather(Lowering[Data]):
             top=top,
             left=left,
             mirrored=mirrored,
-            drawn=bool(net.manner and varies),
-            key=stream_key(net.manner.recipe.seed, AUGMENT) if net.manner else 0,
-            rows=net.program.rows,
+            drawn=bool(context.grad_mode and varies),
+            key=stream_key(context.grad_mode.config.seed, AUGMENT) if context.grad_mode else 0,
+            rows=context.program.rows,
             first=task.first,
             samples=task.count,
             step=STEP,

@@ -2,12 +2,12 @@
 
 import functools
 
-from mptrain.engines.cpu.buffers import Plane
+from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.program import STEP
 from mptrain.engines.cpu.stages import Task
-from mptrain.net.draws import drop_threshold, stream_key
 from mptrain.net.layers import KINDS, activations, join, normalize
+from mptrain.net.rng import drop_threshold, stream_key
 
 
 class Activation(Lowering[activations.Activation]):
@@ -21,9 +21,9 @@ class Activation(Lowering[activations.Activation]):
             self.map(self.layer.kind, self.y, self.x, numbers=self.numbers)
 
     def backward(self) -> None:
-        if self.name not in self.net.gated and (inlet := self.inlet()):
+        if self.name not in self.context.masked and (grad_input := self.grad_input()):
             formula = f"{self.layer.kind}_back"
-            self.map(formula, inlet.plane, self.dy, self.x, self.y, numbers=self.numbers)
+            self.map(formula, grad_input.activation, self.dy, self.x, self.y, numbers=self.numbers)
 
 
 class Add(Lowering[join.Add]):
@@ -41,8 +41,8 @@ class Add(Lowering[join.Add]):
 
     def backward(self) -> None:
         for index, factor in enumerate(self.layer.factors):
-            if inlet := self.inlet(index):
-                self.map("scale", inlet.plane, self.dy, numbers=(factor,))
+            if grad_input := self.grad_input(index):
+                self.map("scale", grad_input.activation, self.dy, numbers=(factor,))
 
 
 class Max(Lowering[join.Max]):
@@ -50,23 +50,38 @@ class Max(Lowering[join.Max]):
 
     def forward(self) -> None:
         # The largest of the first one, two, three... inputs.
-        self.leaders = [self.x, *(Plane(self.y.shape) for _ in self.inputs[2:]), self.y]
+        self.running_maxima = [
+            self.x,
+            *(PaddedActivation(self.y.shape) for _ in self.inputs[2:]),
+            self.y,
+        ]
         for index in range(1, len(self.inputs)):
-            self.map("maximum", self.leaders[index], self.leaders[index - 1], self.inputs[index])
+            self.map(
+                "maximum",
+                self.running_maxima[index],
+                self.running_maxima[index - 1],
+                self.inputs[index],
+            )
 
     def backward(self) -> None:
         gradient = self.dy
         for index in range(len(self.inputs) - 1, 0, -1):
-            x, rival, rest = self.inputs[index], self.leaders[index - 1], Plane(self.y.shape)
-            if inlet := self.inlet(index):
-                self.map("maximum_back", inlet.plane, gradient, x, rival)
-            if index == 1 and (inlet := self.inlet(0)):
-                rest = inlet.plane
-            self.map("maximum_back", rest, gradient, rival, x)
+            x, other, rest = (
+                self.inputs[index],
+                self.running_maxima[index - 1],
+                PaddedActivation(self.y.shape),
+            )
+            if grad_input := self.grad_input(index):
+                self.map("maximum_back", grad_input.activation, gradient, x, other)
+            if index == 1 and (grad_input := self.grad_input(0)):
+                rest = grad_input.activation
+            self.map("maximum_back", rest, gradient, other, x)
             gradient = rest
 
 
-def move_channels(formula: str, out: Plane, to: int, x: Plane, start: int, task: Task) -> None:
+def move_channels(
+    formula: str, out: PaddedActivation, to: int, x: PaddedActivation, start: int, task: Task
+) -> None:
     """From channel `start` of `x` to channel `to` of `out`, as many as the narrower one has."""
     target = task.write(out) + to, task.each(out, out.pixels())
     source = task.read(x) + start, task.each(x, x.pixels())
@@ -86,8 +101,8 @@ class Concat(Lowering[join.Concat]):
 
     def backward(self) -> None:
         for index in range(len(self.inputs)):
-            if inlet := self.inlet(index):
-                dx, start = inlet.plane, self._start(index)
+            if grad_input := self.grad_input(index):
+                dx, start = grad_input.activation, self._start(index)
                 move = functools.partial(move_channels, "linear", dx, 0, self.dy, start)
                 self.each_sample(move, dx.size)
 
@@ -96,17 +111,19 @@ class Dropout(Lowering[normalize.Dropout]):
     kinds = ("dropout",)
 
     def forward(self) -> None:
-        if self.net.manner:
+        if self.context.grad_mode:
             self.each_sample(functools.partial(self._drop, self.y, self.x), self.y.size)
         else:
             self.map("linear", self.y, self.x)
 
     def backward(self) -> None:
-        if inlet := self.inlet():
-            self.each_sample(functools.partial(self._drop, inlet.plane, self.dy), self.y.size)
+        if grad_input := self.grad_input():
+            self.each_sample(
+                functools.partial(self._drop, grad_input.activation, self.dy), self.y.size
+            )
 
-    def _drop(self, y: Plane, x: Plane, task: Task) -> None:
-        assert self.net.manner
+    def _drop(self, y: PaddedActivation, x: PaddedActivation, task: Task) -> None:
+        assert self.context.grad_mode
         by_row = bool(x.border or y.border)
         offsets, length = x.runs(by_row)
         task.call(
@@ -117,7 +134,7 @@ class Dropout(Lowering[normalize.Dropout]):
             y_at=task.each(y, y.runs(by_row).offsets),
             runs=len(offsets),
             length=length,
-            key=stream_key(self.net.manner.recipe.seed, self.name),
+            key=stream_key(self.context.grad_mode.config.seed, self.name),
             threshold=drop_threshold(self.layer.p),
             factor=1 / (1 - self.layer.p),
             first=task.first,
@@ -126,25 +143,29 @@ class Dropout(Lowering[normalize.Dropout]):
         )
 
 
-def by_pixel(kernel: str, channels: int, planes: dict[str, Plane], task: Task, **more: int) -> None:
-    """Call a kernel of `channels` that takes each plane with a table. It writes the last."""
+def by_pixel(
+    kernel: str, channels: int, activations: dict[str, PaddedActivation], task: Task, **more: int
+) -> None:
+    """Call a kernel of `channels` that takes each activation with a table. It writes the last."""
     arguments: dict[str, object] = {}
-    for name, plane in planes.items():
-        arguments[name] = task.write(plane) if name == [*planes][-1] else task.read(plane)
-        arguments[f"{name}_at"] = table = task.each(plane, plane.pixels())
+    for name, activation in activations.items():
+        arguments[name] = (
+            task.write(activation) if name == [*activations][-1] else task.read(activation)
+        )
+        arguments[f"{name}_at"] = table = task.each(activation, activation.pixels())
     task.call(f"channels:{kernel}", pixels=len(table), channels=channels, **arguments, **more)
 
 
 class Softmax(Lowering[normalize.Softmax]):
     kinds = ("softmax",)
 
-    def _add(self, kernel: str, **planes: Plane) -> None:
-        emit = functools.partial(by_pixel, kernel, self.y.shape.channels, planes)
+    def _add(self, kernel: str, **activations: PaddedActivation) -> None:
+        emit = functools.partial(by_pixel, kernel, self.y.shape.channels, activations)
         self.each_sample(emit, self.y.size)
 
     def forward(self) -> None:
         self._add("softmax", x=self.x, y=self.y)
 
     def backward(self) -> None:
-        if inlet := self.inlet():
-            self._add("softmax_back", y=self.y, dy=self.dy, dx=inlet.plane)
+        if grad_input := self.grad_input():
+            self._add("softmax_back", y=self.y, dy=self.dy, dx=grad_input.activation)

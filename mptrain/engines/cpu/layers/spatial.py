@@ -5,7 +5,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Plane, grid
+from mptrain.engines.cpu.buffers import PaddedActivation, grid
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.layers.pointwise import by_pixel, move_channels
 from mptrain.engines.cpu.products import cut
@@ -27,12 +27,14 @@ class Neighbours(NamedTuple):
     weights: np.ndarray
 
 
-def neighbours(sides: list[list[Link]], x: Plane, y: Plane, back: bool, add: bool) -> Neighbours:
+def neighbours(
+    sides: list[list[Link]], x: PaddedActivation, y: PaddedActivation, back: bool, add: bool
+) -> Neighbours:
     """Links go `back` from output to input if asked. Weights multiply, or else they `add`."""
     down, across = (np.array(side).reshape(-1, 3).T for side in sides)
     to, source = (1, 0) if back else (0, 1)
     pixels = grid(down[to] * y.shape.width, across[to])
-    sources = x.lattice(down[source].astype(int), across[source].astype(int))
+    sources = x.pixel_offsets(down[source].astype(int), across[source].astype(int))
     weights = (np.add if add else np.multiply).outer(down[2], across[2]).ravel()
     order, y_at = np.argsort(pixels, kind="stable"), y.pixels()
     starts = np.searchsorted(pixels[order], np.arange(len(y_at) + 1))
@@ -45,22 +47,39 @@ class Mixing(Lowering[Kind], Generic[Kind]):
     def links(self, axis: int) -> list[Link]:
         raise NotImplementedError
 
-    def spread(self, kernel: str, x: Plane, y: Plane, back: bool, **extras: Plane | None) -> None:
-        """Add a stage. `extras` are planes that the kernel takes besides."""
+    def spread(
+        self,
+        kernel: str,
+        x: PaddedActivation,
+        y: PaddedActivation,
+        back: bool,
+        **extras: PaddedActivation | None,
+    ) -> None:
+        """Add a stage. `extras` are activations that the kernel takes besides."""
         tables = neighbours([self.links(0), self.links(1)], x, y, back, kernel != "mix")
-        work = len(tables.sources) * y.shape.channels * self.net.batch * 4
+        work = len(tables.sources) * y.shape.channels * self.context.batch * 4
         given = (kernel, tables, x, y, extras)
-        self.stage(Mode.SAMPLES, self._emit, *given, work=work, size=y.size, divisible=True)
+        self.stage(Mode.DATA_PARALLEL, self._emit, *given, work=work, size=y.size, divisible=True)
 
     def extra_arguments(self, task: Task, pixels: range, extras: dict[str, Any]) -> dict[str, Any]:
-        gate = extras.get("gate")
-        if not gate:
-            return {"gate": None, "gate_stride": 0, "gate_at": None}
-        gates = cut(gate.pixels(), pixels)
-        return {"gate": task.read(gate), "gate_stride": gate.stride, "gate_at": gates}
+        relu_mask = extras.get("relu_mask")
+        if not relu_mask:
+            return {"relu_mask": None, "mask_stride": 0, "mask_at": None}
+        relu_masks = cut(relu_mask.pixels(), pixels)
+        return {
+            "relu_mask": task.read(relu_mask),
+            "mask_stride": relu_mask.stride,
+            "mask_at": relu_masks,
+        }
 
     def _emit(
-        self, kernel: str, tables: Neighbours, x: Plane, y: Plane, extras: dict, task: Task
+        self,
+        kernel: str,
+        tables: Neighbours,
+        x: PaddedActivation,
+        y: PaddedActivation,
+        extras: dict,
+        task: Task,
     ) -> None:
         pixels = task.share(len(tables.y_at))
         task.call(
@@ -83,8 +102,8 @@ class Mixing(Lowering[Kind], Generic[Kind]):
         self.spread("mix", self.x, self.y, False)
 
     def backward(self) -> None:
-        if inlet := self.inlet(gates=True):
-            self.spread("mix", self.dy, inlet.plane, True, gate=inlet.gate)
+        if grad_input := self.grad_input(applies_mask=True):
+            self.spread("mix", self.dy, grad_input.activation, True, relu_mask=grad_input.relu_mask)
 
 
 class AvgPool(Mixing[spatial.AvgPool]):
@@ -102,7 +121,7 @@ class MaxPool(Mixing[spatial.MaxPool]):
     """A link's weight is its number within the window; the winner's is kept for the way back."""
 
     kinds = ("maxpool",)
-    gated = False
+    masked = False
 
     def links(self, axis: int) -> list[Link]:
         side, unit = self.x.shape[axis], 1 if axis else self.layer.size or self.x.shape.width
@@ -120,17 +139,19 @@ class MaxPool(Mixing[spatial.MaxPool]):
         return {
             "winners": winners and task.write(winners) + skipped,
             "winners_stride": winners.stride if winners else 0,
-            "gated": self.gated,
+            "masked": self.masked,
         }
 
     def forward(self) -> None:
-        self.winners = Plane(self.y.shape) if self.name in self.net.learning else None
+        self.winners = (
+            PaddedActivation(self.y.shape) if self.name in self.context.requires_grad else None
+        )
         self.spread("max_pool", self.x, self.y, False, winners=self.winners)
 
     def backward(self) -> None:
-        if inlet := self.inlet(gates=True):
-            self.gated = inlet.gate is not None
-            self.spread("max_pool_back", self.dy, inlet.plane, True, won=self.winners)
+        if grad_input := self.grad_input(applies_mask=True):
+            self.masked = grad_input.relu_mask is not None
+            self.spread("max_pool_back", self.dy, grad_input.activation, True, won=self.winners)
 
 
 class Resize(Mixing[spatial.Resize]):
@@ -166,20 +187,20 @@ class Lrn(Mixing[normalize.Lrn]):
             (n, at, 1.0) for n, low in windows for at in range(max(low, 0), min(low + size, side))
         ]
 
-    def _sum_windows(self, formula: str, x: Plane, back: bool) -> Plane:
+    def _sum_windows(self, formula: str, x: PaddedActivation, back: bool) -> PaddedActivation:
         """The sums of a formula of `x`; `back`, over the windows that each value lies in."""
         shape, size = x.shape, self.layer.size
-        sums = Plane(shape)
+        sums = PaddedActivation(shape)
         if self.layer.mode == "within":
-            terms = Plane(shape)
+            terms = PaddedActivation(shape)
             self.map(formula, terms, x)
             self.spread("mix", terms, sums, back)
             return sums
-        terms = Plane(shape._replace(channels=shape.channels + size - 1))
+        terms = PaddedActivation(shape._replace(channels=shape.channels + size - 1))
         start = (size - 1) // 2 if back else size // 2
         self.each_sample(functools.partial(move_channels, formula, terms, start, x, 0), terms.size)
-        planes = {"x": terms, "y": sums}
-        emit = functools.partial(by_pixel, "window_sum", shape.channels, planes, size=size)
+        activations = {"x": terms, "y": sums}
+        emit = functools.partial(by_pixel, "window_sum", shape.channels, activations, size=size)
         self.each_sample(emit, sums.size)
         return sums
 
@@ -187,23 +208,26 @@ class Lrn(Mixing[normalize.Lrn]):
         layer = self.layer
         count = layer.size ** (2 if layer.mode == "within" else 1)
         self.numbers = layer.k, layer.alpha / count, layer.beta
-        self.sums, self.factor = self._sum_windows("square", self.x, False), Plane(self.y.shape)
+        self.sums, self.factor = (
+            self._sum_windows("square", self.x, False),
+            PaddedActivation(self.y.shape),
+        )
         self.map("lrn_factor", self.factor, self.sums, numbers=self.numbers)
         self.map("product", self.y, self.x, self.factor)
 
     def backward(self) -> None:
-        if inlet := self.inlet():
-            direct = Plane(self.y.shape)
+        if grad_input := self.grad_input():
+            direct = PaddedActivation(self.y.shape)
             self.map("lrn_sum_back", direct, self.dy, self.y, self.sums, numbers=self.numbers)
             through_sums = self._sum_windows("linear", direct, True)
             self.map("product", direct, self.dy, self.factor)
-            self.map("multiply_add", inlet.plane, through_sums, self.x, direct)
+            self.map("multiply_add", grad_input.activation, through_sums, self.x, direct)
 
 
 class Reshape(Lowering[spatial.Reshape]):
     kinds = ("reshape",)
 
-    def _add(self, x: Plane, y: Plane) -> None:
+    def _add(self, x: PaddedActivation, y: PaddedActivation) -> None:
         height, width, channels = y.shape
         planar = x.values().reshape(x.shape).transpose(2, 0, 1).reshape(channels, height, width)
         picks, (offsets, length) = planar.transpose(1, 2, 0).ravel(), y.runs(bool(y.border))
@@ -221,5 +245,5 @@ class Reshape(Lowering[spatial.Reshape]):
         self._add(self.x, self.y)
 
     def backward(self) -> None:
-        if inlet := self.inlet():
-            self._add(self.dy, inlet.plane)
+        if grad_input := self.grad_input():
+            self._add(self.dy, grad_input.activation)

@@ -59,7 +59,7 @@ def augmentation(key: Any, positions: Any, layer: Data) -> tuple[Any, Any, Any]:
     return top - layer.shift, left - layer.shift, mirrored
 
 
-class View(NamedTuple):
+class EvalCrop(NamedTuple):
     """The window outside training: along a side, 0 is the start, 1 the middle and 2 the end."""
 
     down: int = 1
@@ -73,4 +73,4 @@ class View(NamedTuple):
         return top - layer.shift, left - layer.shift, self.mirrored and layer.flip
 
 
-CENTRE = View()
+CENTRE = EvalCrop()

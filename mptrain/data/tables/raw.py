@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mptrain.data.tables.columns import MOST_COLUMNS
+from mptrain.data.tables.columns import MAX_COLUMNS
 from mptrain.errors import InputError
 
-MOST_NAMES_SHOWN = 12
+MAX_NAMES_SHOWN = 12
 
 
 class Texts(NamedTuple):
@@ -42,11 +42,11 @@ def folded(text: str) -> str:
 
 def listed(names: Iterable[str], show: Callable[[str], str] = repr) -> str:
     shown = [show(name[:60]) for name in names]
-    more = len(shown) - MOST_NAMES_SHOWN
-    return ", ".join(shown[:MOST_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)
+    more = len(shown) - MAX_NAMES_SHOWN
+    return ", ".join(shown[:MAX_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)
 
 
-class Sheet:
+class RawTable:
     # Whether the file is of a kind in which 1.234 may well be a thousand and more.
     continental = False
 
@@ -93,11 +93,11 @@ class Sheet:
 
 
 def check_width(names: Sequence[str], where: object) -> None:
-    if len(names) > MOST_COLUMNS:
-        raise InputError(f"{where} has {len(names):,} columns; the limit is {MOST_COLUMNS:,}")
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{where} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}")
 
 
-class MemorySheet(Sheet):
+class MemoryTable(RawTable):
     """Of a dict of columns, or anything that acts like one, such as a pandas DataFrame."""
 
     def __init__(self, source: Any) -> None:

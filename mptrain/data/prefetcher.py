@@ -10,12 +10,12 @@ from mptrain.data.dataset import Dataset
 from mptrain.runtime.segment import NoSharedMemory, new_array
 
 WORKING_SET_BYTES = 2**26
-MOST_SAMPLES = 2**20  # In one load; each has a few words of bookkeeping.
+MAX_SAMPLES = 2**20  # In one load; each has a few words of bookkeeping.
 
 Load = tuple[dict[str, Any], np.ndarray]  # Arrays, and the rows of them to use, in order.
 
 
-class Feeder:
+class Prefetcher:
     """A working set has two halves: one is read, in file order, while the workers use the other.
 
     `capacity` is how many samples a load may have: at least `least`, and no more than `most`
@@ -25,8 +25,8 @@ class Feeder:
     def __init__(self, dataset: Dataset, shared: bool, least: int, most: int) -> None:
         self.dataset, self.in_place = dataset, dataset.resident
         self._halves: list[dict[str, np.ndarray]] = []
-        fitting = MOST_SAMPLES if self.in_place else WORKING_SET_BYTES // dataset.sample_bytes
-        self.capacity = max(least, min(most, fitting, MOST_SAMPLES))
+        fitting = MAX_SAMPLES if self.in_place else WORKING_SET_BYTES // dataset.sample_bytes
+        self.capacity = max(least, min(most, fitting, MAX_SAMPLES))
         while shared and not self.in_place:
             try:
                 # A third is only tried, so that a small /dev/shm keeps room for the network.

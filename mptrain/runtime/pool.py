@@ -20,14 +20,14 @@ from mptrain.runtime.segment import Segment, segment_of
 
 # Int64 words of a barrier for each worker: two cache lines, as CPUs fetch them in pairs.
 BARRIER_WORDS = 16
-MOST_WORKERS = 256
+MAX_WORKERS = 256
 
 # What pointer arguments are relative to: an array, or a kernel to be called by address.
 Space = np.ndarray | Compiled
 
 
-class Team:
-    """The calling thread as a team of one: no process, and no need for shared memory."""
+class WorkerPool:
+    """The calling thread as a pool of one: no process, and no need for shared memory."""
 
     workers = 1
     shared = False
@@ -61,7 +61,7 @@ class Team:
         self.close()
 
 
-class ProcessTeam(Team):
+class ProcessPool(WorkerPool):
     """Worker processes, pinned in turn to `cpus` if given. Arrays must be in segments.
 
     When a worker dies, the rest are killed and the call in progress raises RunError.
@@ -70,8 +70,8 @@ class ProcessTeam(Team):
     shared = True
 
     def __init__(self, workers: int, cpus: Sequence[int] = ()) -> None:
-        if not 1 <= workers <= MOST_WORKERS:
-            raise InputError(f"--workers must be from 1 to {MOST_WORKERS}, not {workers}")
+        if not 1 <= workers <= MAX_WORKERS:
+            raise InputError(f"--workers must be from 1 to {MAX_WORKERS}, not {workers}")
         super().__init__()
         self.workers = workers
         self.processes: list[subprocess.Popen[bytes]] = []
@@ -93,7 +93,7 @@ class ProcessTeam(Team):
 
     @property
     def ready(self) -> bool:
-        """Whether the team can take a call: it is neither closed nor in the middle of one."""
+        """Whether the pool can take a call: it is neither closed nor in the middle of one."""
         return self._close.alive and not self._busy
 
     def start(self, kernel: str, spaces: Sequence[Space], **arguments: Any) -> None:

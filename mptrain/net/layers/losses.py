@@ -1,4 +1,4 @@
-"""Costs compare a prediction, their first input, with a target of the same shape.
+"""Losses compare a prediction, their first input, with a target of the same shape.
 
 Each gives a loss and an error per sample. The target may be an inner layer: the gradient then
 flows into it too, if anything below it learns.
@@ -7,15 +7,24 @@ flows into it too, if anything below it learns.
 from typing import ClassVar
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import Amount, Count, Layer, Margin, Real, Shape, Share, same_shape
+from mptrain.net.layers.base import (
+    Amount,
+    Count,
+    Layer,
+    Margin,
+    Proportion,
+    Real,
+    Shape,
+    same_shape,
+)
 
 
-class Cost(Layer, frozen=True, kw_only=True):
-    """A network's loss is the sum of its costs' losses, each times its `coefficient`."""
+class Loss(Layer, frozen=True, kw_only=True):
+    """A network's loss is the sum of its losses' losses, each times its `coefficient`."""
 
     arity = (2, 2)
     # Whether people are shown the root of the samples' mean error.
-    rooted: ClassVar[bool] = False
+    reports_rmse: ClassVar[bool] = False
 
     coefficient: Real = 1.0
 
@@ -29,17 +38,17 @@ class Cost(Layer, frozen=True, kw_only=True):
         return Shape(1, 1, 1)
 
     def check(self, shape: Shape) -> None:
-        """Raise InputError if the cost cannot take inputs of this shape."""
+        """Raise InputError if the loss cannot take inputs of this shape."""
 
 
-class CrossEntropy(Cost, frozen=True, kw_only=True, tag="cross_entropy"):
+class CrossEntropy(Loss, frozen=True, kw_only=True, tag="cross_entropy"):
     """`F.cross_entropy` of logits against class probabilities, such as one-hot labels.
 
     The true class is the target's first largest. The error is 1 if at least `top_k` classes beat
     it, by a larger logit or by an equal one and an earlier place.
     """
 
-    smoothing: Share = 0.0
+    smoothing: Proportion = 0.0
     top_k: Count = 1
     class_weights: tuple[Amount, ...] = ()
 
@@ -50,17 +59,17 @@ class CrossEntropy(Cost, frozen=True, kw_only=True, tag="cross_entropy"):
             raise InputError(f"{len(self.class_weights)} class weights for {shape} classes")
 
 
-class BinaryCrossEntropy(Cost, frozen=True, kw_only=True, tag="binary_cross_entropy"):
+class BinaryCrossEntropy(Loss, frozen=True, kw_only=True, tag="binary_cross_entropy"):
     """`F.binary_cross_entropy_with_logits`, averaged over a sample's values.
 
     The error is the share of values where `logit > 0` and `target > ½` disagree.
     """
 
 
-class SquaredError(Cost, frozen=True, kw_only=True, tag="squared_error"):
+class SquaredError(Loss, frozen=True, kw_only=True, tag="squared_error"):
     """`F.mse_loss` without a `border` of pixels. The error is the same mean square."""
 
-    rooted = True
+    reports_rmse = True
 
     border: Margin = 0
 

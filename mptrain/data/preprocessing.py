@@ -12,8 +12,8 @@ from mptrain.data.tables.columns import Table
 from mptrain.errors import InputError
 
 VERSION = 1
-MOST_CLASSES = 2**16
-MOST_SAMPLE_VALUES = 2**27
+MAX_CLASSES = 2**16
+MAX_SAMPLE_VALUES = 2**27
 IMAGE_SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm"),
     *(".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
@@ -24,11 +24,11 @@ Fit = Literal["crop", "stretch"]
 Decimal = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy"]
 Label = int | str
-_Side = Annotated[int, Meta(ge=1, le=MOST_SAMPLE_VALUES)]
+_Side = Annotated[int, Meta(ge=1, le=MAX_SAMPLE_VALUES)]
 Sides = tuple[_Side, _Side, _Side]
 
 
-class Preparation(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """All that was learnt from the training data about reading more data like it.
 
     A field may be added if its default keeps the old meaning; any other change raises VERSION.
@@ -49,7 +49,7 @@ class Preparation(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     positive: Annotated[int, Meta(ge=0)] | None = None  # The class of `y` that is looked for.
 
 
-class Reading(Struct, frozen=True, kw_only=True):
+class ReadOptions(Struct, frozen=True, kw_only=True):
     """What a reader is asked. Equal readings of one path give equal data."""
 
     task: Task | None = None
@@ -83,7 +83,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     def wanted(self) -> tuple[str, ...]:
         return self.arrays or (("x",) if self.task == "autoencode" else ("x", "y"))
 
-    def wanting(self, arrays: tuple[str, ...]) -> "Reading":
+    def wanting(self, arrays: tuple[str, ...]) -> "ReadOptions":
         return replace(self, arrays=arrays)
 
 
@@ -105,7 +105,7 @@ def class_number(classes: Sequence[Label], label: str) -> int:
 
 def check_sample(sides: tuple[int, ...], what: object) -> None:
     size = math.prod(sides)
-    if not 1 <= size <= MOST_SAMPLE_VALUES:
+    if not 1 <= size <= MAX_SAMPLE_VALUES:
         raise InputError(
-            f"{what}: a sample must have 1 to {MOST_SAMPLE_VALUES:,} values, not {size:,}"
+            f"{what}: a sample must have 1 to {MAX_SAMPLE_VALUES:,} values, not {size:,}"
         )

@@ -10,7 +10,7 @@ from mptrain.data.order import shuffled
 
 
 @dataclass(frozen=True)
-class Timeline:
+class BatchSampler:
     data: Dataset
     step_size: int  # Samples in every step but an epoch's last.
     seed: int

@@ -140,7 +140,7 @@ def cross_entropy_back(
             store_first(out + out_at[sample] + at, value * share, classes - at)
 
 
-def _mean_cost(formula: Callable[[Vector, Vector], tuple[Vector, Vector]]) -> Callable[..., None]:
+def _mean_loss(formula: Callable[[Vector, Vector], tuple[Vector, Vector]]) -> Callable[..., None]:
     """A loss kernel from a formula for one value's loss and error."""
     rule = inline(formula)
 
@@ -175,7 +175,7 @@ def _mean_cost(formula: Callable[[Vector, Vector], tuple[Vector, Vector]]) -> Ca
     return run
 
 
-def _mean_cost_back(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[..., None]:
+def _mean_loss_back(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[..., None]:
     """A gradient kernel from a formula for one value's slopes, by prediction and by target."""
     rule = inline(formula)
 
@@ -207,12 +207,12 @@ def _mean_cost_back(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[.
     return run
 
 
-squared_error = _mean_cost(lambda y, t: ((y - t) * (y - t), (y - t) * (y - t)))
-squared_error_back = _mean_cost_back(lambda y, t: (2.0 * (y - t), 2.0 * (t - y)))
-binary_cross_entropy = _mean_cost(
+squared_error = _mean_loss(lambda y, t: ((y - t) * (y - t), (y - t) * (y - t)))
+squared_error_back = _mean_loss_back(lambda y, t: (2.0 * (y - t), 2.0 * (t - y)))
+binary_cross_entropy = _mean_loss(
     lambda y, t: (
         softplus(y) - y * t,
         magnitude(where(y > 0.0, 1.0, 0.0) - where(t > 0.5, 1.0, 0.0)),
     )
 )
-binary_cross_entropy_back = _mean_cost_back(lambda y, t: (sigmoid(y) - t, -y))
+binary_cross_entropy_back = _mean_loss_back(lambda y, t: (sigmoid(y) - t, -y))

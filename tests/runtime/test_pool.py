@@ -11,7 +11,7 @@ import pytest
 from mptrain.errors import InputError, RunError
 from mptrain.runtime.arena import Arena
 from mptrain.runtime.cpus import allowed_cpus
-from mptrain.runtime.team import BARRIER_WORDS, ProcessTeam, Team
+from mptrain.runtime.pool import BARRIER_WORDS, ProcessPool, WorkerPool
 from tests.processes import (
     alive,
     calling,
@@ -28,52 +28,52 @@ from tests.runtime.conftest import HANG, RELAY
 pytestmark = pytest.mark.usefixtures("kernels")
 
 
-def relay(team, rounds=200):
+def relay(pool, rounds=200):
     """Workers pass values around through barriers; none may see a stale one or lose a count."""
     arena = Arena()
-    barrier = arena.add(team.workers * BARRIER_WORDS, np.int64)
-    cells = arena.add(team.workers + 1, np.int64)
-    arena.allocate("the relay", team.shared)
-    team.start(RELAY, [arena.memory], barrier=barrier, cells=cells, rounds=rounds)
-    assert team.wait()
-    assert team.results == [0] * team.workers
-    assert list(arena[cells]) == [rounds] * team.workers + [rounds * team.workers]
+    barrier = arena.add(pool.workers * BARRIER_WORDS, np.int64)
+    cells = arena.add(pool.workers + 1, np.int64)
+    arena.allocate("the relay", pool.shared)
+    pool.start(RELAY, [arena.memory], barrier=barrier, cells=cells, rounds=rounds)
+    assert pool.wait()
+    assert pool.results == [0] * pool.workers
+    assert list(arena[cells]) == [rounds] * pool.workers + [rounds * pool.workers]
     assert arena.guards_intact()
 
 
-def hang(team):
+def hang(pool):
     """Returns once all are inside compiled code. Setting cell 1 of the result lets them go."""
     arena = Arena()
     cells = arena.add(2, np.int64)
     arena.allocate("the cells")
-    team.start(HANG, [arena.memory], cells=cells)
-    wait_until(lambda: arena[cells][0] == team.workers)
+    pool.start(HANG, [arena.memory], cells=cells)
+    wait_until(lambda: arena[cells][0] == pool.workers)
     return arena[cells]
 
 
 @pytest.mark.parametrize("workers", [0, 1, 2, 5])
 def test_the_barrier_keeps_workers_in_step(workers):
-    with ProcessTeam(workers) if workers else Team() as team:
-        relay(team, 2000)
+    with ProcessPool(workers) if workers else WorkerPool() as pool:
+        relay(pool, 2000)
 
 
 @linux_only
 def test_workers_pinned_to_one_core_give_it_up_while_they_wait():
     cpu = allowed_cpus()[-1]
-    with ProcessTeam(3, [cpu]) as team:
-        relay(team)
-        assert [os.sched_getaffinity(p.pid) for p in team.processes] == [{cpu}] * 3
-        hang(team)
-        switches = psutil.Process(team.processes[0].pid).num_ctx_switches
+    with ProcessPool(3, [cpu]) as pool:
+        relay(pool)
+        assert [os.sched_getaffinity(p.pid) for p in pool.processes] == [{cpu}] * 3
+        hang(pool)
+        switches = psutil.Process(pool.processes[0].pid).num_ctx_switches
         before = switches().voluntary
         wait_until(lambda: switches().voluntary > before + 100)
 
 
 @linux_only
 def test_workers_are_unpinned_and_light():
-    with ProcessTeam(2) as team:
-        relay(team)
-        for process in team.processes:
+    with ProcessPool(2) as pool:
+        relay(pool)
+        for process in pool.processes:
             assert os.sched_getaffinity(process.pid) == os.sched_getaffinity(0)
             # One thread computes and one watches the parent: no BLAS pool, as there is no NumPy.
             assert psutil.Process(process.pid).num_threads() == 2
@@ -82,18 +82,18 @@ def test_workers_are_unpinned_and_light():
 
 @linux_only
 def test_a_team_takes_new_segments_and_drops_old_ones():
-    with ProcessTeam(2) as team:
+    with ProcessPool(2) as pool:
         for _ in range(5):
-            relay(team)
-        assert [len(segments_of(process.pid)) for process in team.processes] == [1, 1]
+            relay(pool)
+        assert [len(segments_of(process.pid)) for process in pool.processes] == [1, 1]
 
 
 def test_a_wait_can_time_out_and_go_on():
-    with ProcessTeam(2) as team:
-        cells = hang(team)
-        assert not team.wait(0.01) and not team.ready
+    with ProcessPool(2) as pool:
+        cells = hang(pool)
+        assert not pool.wait(0.01) and not pool.ready
         cells[1] = 1
-        assert team.wait() and team.ready
+        assert pool.wait() and pool.ready
 
 
 @pytest.mark.parametrize(
@@ -101,50 +101,50 @@ def test_a_wait_can_time_out_and_go_on():
     [(signal.SIGKILL, "killed by SIGKILL"), (signal.SIGTERM, "exited with status 143")],
 )
 def test_a_killed_worker_is_named_and_the_rest_end(number, words):
-    with ProcessTeam(3) as team:
-        hang(team)
-        team.processes[1].send_signal(number)
-        with pytest.raises(RunError, match=rf"worker 1 \(process {team.processes[1].pid}.*{words}"):
-            team.wait()
-        assert None not in [process.poll() for process in team.processes]
-        assert not team.ready
+    with ProcessPool(3) as pool:
+        hang(pool)
+        pool.processes[1].send_signal(number)
+        with pytest.raises(RunError, match=rf"worker 1 \(process {pool.processes[1].pid}.*{words}"):
+            pool.wait()
+        assert None not in [process.poll() for process in pool.processes]
+        assert not pool.ready
 
 
 def test_a_worker_killed_while_idle_fails_the_next_call():
-    with ProcessTeam(2) as team:
-        relay(team)
-        team.processes[0].kill()
-        team.processes[0].wait()
+    with ProcessPool(2) as pool:
+        relay(pool)
+        pool.processes[0].kill()
+        pool.processes[0].wait()
         with pytest.raises(RunError, match="worker 0"):
-            relay(team)
+            relay(pool)
 
 
 def test_a_team_that_is_dropped_ends_its_workers():
-    team = ProcessTeam(2)
-    hang(team)
-    workers = [psutil.Process(process.pid) for process in team.processes]
-    del team
+    pool = ProcessPool(2)
+    hang(pool)
+    workers = [psutil.Process(process.pid) for process in pool.processes]
+    del pool
     assert not any(map(alive, workers))
 
 
 @pytest.mark.parametrize("workers", [0, 257])
 def test_a_team_past_the_limits_is_refused(workers):
     with pytest.raises(InputError, match="from 1 to 256"):
-        ProcessTeam(workers)
+        ProcessPool(workers)
 
 
 def hang_until_signalled():
     """As a command does: on a signal, keep the workers until they have finished."""
     caught = []
-    with ProcessTeam(2) as team:
+    with ProcessPool(2) as pool:
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: caught.append(team.spare()))
-        cells = hang(team)
+            signal.signal(number, lambda *_: caught.append(pool.spare()))
+        cells = hang(pool)
         print("hanging", flush=True)
         wait_until(lambda: caught)
-        assert not team.wait(1.2)  # Longer than a worker's grace.
+        assert not pool.wait(1.2)  # Longer than a worker's grace.
         cells[1] = 1
-        assert team.wait()
+        assert pool.wait()
 
 
 @linux_only
@@ -167,11 +167,11 @@ def test_workers_outlive_a_signal_to_the_whole_group_in_silence(number, kernels)
 
 
 def relay_from_a_thread():
-    with ProcessTeam(2) as team:
-        thread = threading.Thread(target=relay, args=[team])
+    with ProcessPool(2) as pool:
+        thread = threading.Thread(target=relay, args=[pool])
         thread.start()
         thread.join()
-        relay(team)
+        relay(pool)
     assert "numba" not in sys.modules
 
 
