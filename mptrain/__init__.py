@@ -15,13 +15,12 @@ __all__ = ["InputError", "OnlineLearner", "RunError", "Sweep", "__version__", "l
 _LAZY = {
     "OnlineLearner": "mptrain.online.learner",
     "Sweep": "mptrain.sweep.api",
-    "load": "mptrain.train.api",
+    "load": "mptrain.inference.predictor",
+    "train": "mptrain.training.api",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "train":
-        return importlib.import_module("mptrain.train")
     if name in _LAZY:
         return getattr(importlib.import_module(_LAZY[name]), name)
     raise AttributeError(f"module 'mptrain' has no attribute {name!r}")

@@ -10,9 +10,11 @@ from tests.processes import ROOT, run_python
 ROWS = [
     {"cli"},
     {"sweep"},
-    {"train", "online"},
+    {"training", "online"},
+    {"inference"},
     {"export"},
     {"engines"},
+    {"settings"},
     {"net"},
     {"data"},
     {"kernels"},
@@ -39,7 +41,7 @@ def test_imports_run_one_way():
         for source in ROOT.glob("mptrain/*/**/*.py")
         for folder in imported_folders(source)
     }
-    assert ("cli", "train", "train.py") in edges
+    assert ("cli", "training", "train.py") in edges
     assert not [(a, b, name) for a, b, name in edges if a != b and DEPTH[a] >= DEPTH[b]]
 
 

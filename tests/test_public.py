@@ -10,9 +10,9 @@ import re
 
 import mptrain
 from mptrain.cli.main import COMMANDS, main
+from mptrain.inference.predictor import Predictor
 from mptrain.net.layers import KINDS
-from mptrain.train.config import presets
-from mptrain.train.predictor import Predictor
+from mptrain.settings.config import presets
 from tests.processes import ROOT
 
 
@@ -39,7 +39,6 @@ def members(name, value):
 
 def public_names():
     values = {name: getattr(mptrain, name) for name in mptrain.__all__}
-    values["train"] = mptrain.train.api.train
     for name, value in values.items():
         yield from members(f"mptrain.{name}", value)
     for name in ("predict", "evaluate", "classes", "columns"):

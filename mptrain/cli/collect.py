@@ -6,8 +6,8 @@ from pathlib import Path
 from mptrain.cli.common import Parser
 from mptrain.cli.ranking import report
 from mptrain.errors import InputError
-from mptrain.sweep.collect import collect
-from mptrain.sweep.tables import csv_text
+from mptrain.sweep.results.collect import collect
+from mptrain.sweep.results.tables import csv_text
 
 log = logging.getLogger("mptrain")
 

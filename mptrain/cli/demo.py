@@ -10,8 +10,8 @@ from mptrain.cli.flags import add_settings
 from mptrain.cli.train import train_and_print
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole
-from mptrain.train.config import gather_settings
-from mptrain.train.folder import FILES
+from mptrain.settings.config import gather_settings
+from mptrain.training.output.folder import FILES
 
 PICTURES, SIDE, SHAPES = 4000, 32, 3
 DRAWINGS = "drawings.npy"

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import get_args
 
 from mptrain.cli.common import Parser
-from mptrain.train.config import gather_settings
-from mptrain.train.settings import COLUMN_LISTS, PATHS, Settings, choices, flag, setting_types
+from mptrain.settings.config import gather_settings
+from mptrain.settings.schema import COLUMN_LISTS, PATHS, Settings, choices, flag, setting_types
 
 # Each heading in the help, by the first setting under it.
 HEADINGS = {

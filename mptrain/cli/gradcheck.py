@@ -10,14 +10,14 @@ from mptrain.cli.flags import settings_of
 from mptrain.cli.train import make_parser
 from mptrain.data.arrays import spread
 from mptrain.engines.engine import Samples, State, TrainConfig
+from mptrain.engines.factory import check_engine, engine_options, make_engine
 from mptrain.errors import InputError
 from mptrain.runtime.pool import WorkerPool
-from mptrain.train.defaults import resolve
-from mptrain.train.engines import check_engine, make_engine
-from mptrain.train.gradients import Tensors, check_gradients
-from mptrain.train.inputs import load_inputs
-from mptrain.train.network import build_graph
-from mptrain.train.start import starting_tensors
+from mptrain.training.build import build_graph
+from mptrain.training.defaults import resolve
+from mptrain.training.gradcheck import Tensors, check_gradients
+from mptrain.training.initialize import starting_tensors
+from mptrain.training.inputs import load_inputs
 
 BATCH_SIZE = 4
 
@@ -45,7 +45,9 @@ def main(arguments: list[str]) -> int:
     tensors = starting_tensors(graph, settings, data)
     samples = Samples(data.take(places), np.arange(len(places)))
     train_config = TrainConfig(batch_size=len(places), seed=settings.seed)
-    with closing(make_engine(settings, graph, train_config, WorkerPool())) as engine:
+    with closing(
+        make_engine(engine_options(settings), graph, train_config, WorkerPool())
+    ) as engine:
 
         def differentiate(values: Tensors) -> tuple[float, Tensors]:
             engine.set_state(State(values))

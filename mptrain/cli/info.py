@@ -9,8 +9,8 @@ from mptrain.net.model import read_model
 from mptrain.runtime import target
 from mptrain.runtime.cpus import usable_cores, usable_memory
 from mptrain.runtime.files import cache_folder
-from mptrain.train.config import presets
-from mptrain.train.network import layer_table
+from mptrain.settings.config import presets
+from mptrain.training.build import layer_table
 from mptrain.version import VERSION
 
 

@@ -9,7 +9,7 @@ from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions, parse_sides
 from mptrain.data.sources import TABLE_SUFFIXES
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole
-from mptrain.train.settings import checked
+from mptrain.settings.schema import checked
 
 
 def main(arguments: list[str]) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mptrain.net.notation import number_or_text
-from mptrain.sweep.tables import Row, Tables, cell_text
+from mptrain.sweep.results.tables import Row, Tables, cell_text
 
 MAX_SHOWN = 10
 

@@ -15,20 +15,20 @@ from typing import Any
 from mptrain.cli.common import Parser, stop_signals
 from mptrain.cli.ranking import aligned, report, typed
 from mptrain.errors import InputError
-from mptrain.sweep.hiring import (
+from mptrain.sweep.jobs.job import MAX_JOBS, Job, JobFactory, command_module
+from mptrain.sweep.jobs.jobs_file import read_jobs
+from mptrain.sweep.jobs.space import Axis, cross, draws, read_axes
+from mptrain.sweep.manager import Manager, SweepOptions
+from mptrain.sweep.performers.machine import Machine
+from mptrain.sweep.performers.sizing import (
     MAX_PERFORMERS,
     MAX_WORKERS,
     check_count,
     create_performers,
     time_limit,
 )
-from mptrain.sweep.jobs import MAX_JOBS, Job, JobFactory, command_module
-from mptrain.sweep.jobs_file import read_jobs
-from mptrain.sweep.ledger import Ledger, Record, varied_keys
-from mptrain.sweep.machine import Machine
-from mptrain.sweep.manager import Manager, SweepOptions
-from mptrain.sweep.space import Axis, cross, draws, read_axes
-from mptrain.sweep.tables import cell_text, measures
+from mptrain.sweep.results.ledger import Ledger, Record, varied_keys
+from mptrain.sweep.results.tables import cell_text, measures
 
 log = logging.getLogger("mptrain")
 
@@ -179,7 +179,7 @@ def _run(flags: argparse.Namespace, manager: Manager, jobs: list[Job]) -> list[i
     with ExitStack() as stack:
         cluster, performers = None, []
         if flags.dask and likely:
-            from mptrain.sweep.cluster import Cluster
+            from mptrain.sweep.performers.dask_client import Cluster
 
             cluster = stack.enter_context(Cluster(flags.dask, flags.workers, flags.performers))
         elif likely:
@@ -217,7 +217,7 @@ def main(arguments: list[str]) -> int:
     with ledger.held():
         study = None
         if flags.optuna:
-            from mptrain.sweep.study import Study
+            from mptrain.sweep.jobs.study import Study
 
             study = Study(factory, ledger, ranges, flags.trials, flags.seed)
         manager = Manager(factory, ledger, rules, study)

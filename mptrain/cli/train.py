@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from mptrain.cli.common import Parser, print_result, stop_signals
 from mptrain.cli.flags import add_settings, settings_of
 from mptrain.cli.terminal import progress_bar
+from mptrain.engines.factory import engine_options, make_pool
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import OneRank, Ranks
-from mptrain.train.engines import make_pool
-from mptrain.train.loop import Hooks
-from mptrain.train.run import run_training
-from mptrain.train.settings import Settings
+from mptrain.settings.schema import Settings
+from mptrain.training.loop import Hooks
+from mptrain.training.run import run_training
 
 log = logging.getLogger("mptrain")
 
@@ -46,7 +46,7 @@ def train_and_print(settings: Settings) -> int:
     with stop_signals(on_signal) as caught, progress_bar() as on_progress:
         hooks = Hooks(lambda: bool(caught), on_progress=on_progress, on_start=started.set)
         try:
-            with make_pool(settings) as pool, _ranks(settings) as ranks:
+            with make_pool(engine_options(settings)) as pool, _ranks(settings) as ranks:
                 result = _train(settings, pool, ranks, hooks)
                 signals = [number for numbers in ranks.gather(caught) for number in numbers]
         except BaseException:

@@ -14,8 +14,8 @@ from numpy.lib import format as npy
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.data.spreadsheet import as_text
 from mptrain.errors import InputError
+from mptrain.inference.predictor import check_one_size
 from mptrain.runtime.files import write_whole
-from mptrain.train.predictor import check_one_size
 
 Columns = list[tuple[str, Sequence[Any] | np.ndarray]]
 

@@ -7,7 +7,7 @@ import numpy as np
 from mptrain.errors import RunError
 from mptrain.online import layout
 from mptrain.online.layout import GRADIENTS, RATE, WEIGHT
-from mptrain.online.model import Model
+from mptrain.online.model.state import Model
 from mptrain.runtime.ranks import Ranks
 
 SUMMED = (

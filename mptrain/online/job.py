@@ -12,18 +12,18 @@ from typing import Any
 
 from mptrain.errors import InputError
 from mptrain.online import cluster, progress
-from mptrain.online.cache import frame
-from mptrain.online.data import Data
+from mptrain.online.io.batch import BatchBuffer
+from mptrain.online.io.cache import frame
+from mptrain.online.io.data import Data
+from mptrain.online.io.outputs import ReaderGone, check_paths, open_sink
+from mptrain.online.io.source import Stopped, Text
 from mptrain.online.layout import EventCode
+from mptrain.online.model.readable import write_readable
+from mptrain.online.model.storage import open_model, save_model
 from mptrain.online.names import Named, Namer
 from mptrain.online.notes import Warnings
 from mptrain.online.options import Options, refuse_together
-from mptrain.online.outputs import ReaderGone, check_paths, open_sink
 from mptrain.online.pipeline import Pipeline
-from mptrain.online.readable import write_readable
-from mptrain.online.source import Stopped, Text
-from mptrain.online.storage import open_model, save_model
-from mptrain.online.tray import BatchBuffer
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.pool import ProcessPool, WorkerPool
 from mptrain.runtime.ranks import Ranks

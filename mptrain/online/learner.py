@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from mptrain.errors import InputError
+from mptrain.online.io.batch import BatchBuffer
+from mptrain.online.io.source import Text
+from mptrain.online.model.storage import open_model, save_model
 from mptrain.online.notes import Warnings
 from mptrain.online.options import Options, parse_options, refuse_together
 from mptrain.online.pipeline import Pipeline
-from mptrain.online.source import Text
-from mptrain.online.storage import open_model, save_model
-from mptrain.online.tray import BatchBuffer
 from mptrain.runtime.pool import WorkerPool
 
 Lines = str | bytes | Iterable[str | bytes]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from mptrain.online import layout
+from mptrain.online.io.batch import CHUNK_BYTES, BatchBuffer
 from mptrain.online.layout import EXAMPLE, EXAMPLE_WORDS, GRADIENTS, WEIGHT
 from mptrain.online.pipeline import KERNELS
-from mptrain.online.tray import CHUNK_BYTES, BatchBuffer
 from mptrain.online.workspace import TooWide, Workspace
 from mptrain.runtime.cache import load_kernel
 

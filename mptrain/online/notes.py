@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from mptrain.online.io.batch import BatchBuffer
 from mptrain.online.layout import MAX_REPEATS, EventCode
-from mptrain.online.tray import BatchBuffer
 
 TOKEN_BYTES = 60
 

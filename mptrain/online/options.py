@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from mptrain.errors import InputError
 from mptrain.online.flags import FLAGS, SHARD_FEATURES, read_groups
-from mptrain.online.recipe import HYPERPARAMETER_NAMES, Hyperparameters, check_range
+from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperparameters, check_range
 
 STANDARD_OUTPUT = ("-", "stdout", "/dev/stdout")
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from mptrain.errors import InputError
 from mptrain.online import layout
-from mptrain.online.cache import Cached
+from mptrain.online.io.batch import BATCH_BYTES, CHUNK_BYTES, BatchBuffer
+from mptrain.online.io.cache import Cached
+from mptrain.online.io.source import LINE_BYTES, LongLine, Source, Stopped
 from mptrain.online.layout import EventCode, YieldReason
-from mptrain.online.model import Model
+from mptrain.online.model.state import Model
 from mptrain.online.notes import describe, token_at
 from mptrain.online.options import Options
-from mptrain.online.source import LINE_BYTES, LongLine, Source, Stopped
-from mptrain.online.tray import BATCH_BYTES, CHUNK_BYTES, BatchBuffer
 from mptrain.online.workspace import TooWide, Workspace
 from mptrain.runtime.arena import Ref
 from mptrain.runtime.cache import compile_missing, load_kernel

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mptrain.online.recipe import Hyperparameters
-from mptrain.online.source import Source
+from mptrain.online.io.source import Source
+from mptrain.online.model.hyperparameters import Hyperparameters
 
 ROW = "{:<8.8} {:<8.8} {:>12} {:>14} {:>14} {:>14} {:>8}"
 HEADING = (

@@ -6,11 +6,11 @@ import numpy as np
 
 from mptrain.errors import InputError
 from mptrain.online import layout
-from mptrain.online.crosses import WILDCARD, WILDCARD_GROUPS, expand_interactions
+from mptrain.online.interactions import WILDCARD, WILDCARD_GROUPS, expand_interactions
+from mptrain.online.io.batch import CHUNK_BYTES
 from mptrain.online.layout import GROUPS, NAME_BYTES
-from mptrain.online.model import Model
+from mptrain.online.model.state import Model
 from mptrain.online.options import Options
-from mptrain.online.tray import CHUNK_BYTES
 from mptrain.runtime.arena import Arena
 
 MAX_FEATURES = 1 << 26

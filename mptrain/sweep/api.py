@@ -12,13 +12,13 @@ import numpy as np
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.files import write_whole
-from mptrain.sweep.hiring import MAX_WORKERS, check_count, create_performers, time_limit
-from mptrain.sweep.jobs import Job, JobFactory
-from mptrain.sweep.ledger import Ledger, Record
-from mptrain.sweep.machine import Machine
+from mptrain.sweep.jobs.job import Job, JobFactory
 from mptrain.sweep.manager import Manager, SweepOptions
-from mptrain.sweep.performer import LocalPerformer, Performer
-from mptrain.sweep.tables import Tables
+from mptrain.sweep.performers.local import LocalPerformer, Performer
+from mptrain.sweep.performers.machine import Machine
+from mptrain.sweep.performers.sizing import MAX_WORKERS, check_count, create_performers, time_limit
+from mptrain.sweep.results.ledger import Ledger, Record
+from mptrain.sweep.results.tables import Tables
 
 Row = dict[str, Any]
 
@@ -107,7 +107,7 @@ class Sweep:
         self._addresses.append((address, workers))
 
     def _connect(self, manager: Manager, address: str, workers: int) -> None:
-        from mptrain.sweep.cluster import Cluster
+        from mptrain.sweep.performers.dask_client import Cluster
 
         self._clusters.append(self._open.enter_context(Cluster(address, workers)))
         manager.add_performers(self._clusters[-1].create_performers())

@@ -8,17 +8,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from mptrain.errors import InputError
-from mptrain.sweep.jobs import Job, JobFactory, Outcome, plain
-from mptrain.sweep.ledger import Ledger, Record
-from mptrain.sweep.performer import JobRequest, Performer
+from mptrain.settings.schema import ENGINE_ONLY
+from mptrain.sweep.jobs.job import Job, JobFactory, Outcome, plain
+from mptrain.sweep.performers.local import JobRequest, Performer
+from mptrain.sweep.results.ledger import Ledger, Record
 
 if TYPE_CHECKING:
-    from mptrain.sweep.study import Study
+    from mptrain.sweep.jobs.study import Study
 
 # A signal that ends a performer may be on its way to the manager too.
 SIGNAL_SECONDS = 0.3
-# A job with any of these is of no use to the CPU engine.
-XLA_ONLY = ("devices", "split_dense", "bfloat16")
 
 
 @dataclass
@@ -69,7 +68,7 @@ class Manager:
 
     def _mixes(self, job: Job) -> bool:
         usual = self.factory.module.defaults()
-        portable = all(job.values.get(key) == usual.get(key) for key in XLA_ONLY)
+        portable = all(job.values.get(key) == usual.get(key) for key in ENGINE_ONLY["xla"])
         return (
             self.rules.mix_engines
             and portable

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mptrain.engines.cpu import products, sparse
-from mptrain.engines.cpu.network import Network
+from mptrain.engines.cpu.context import LoweringContext
+from mptrain.engines.cpu.gemm import backward_weights, sparse
 from mptrain.runtime.target import LANES
 from tests.engines import checks
 from tests.engines.cases import CASES, simple
@@ -22,8 +22,8 @@ def forced(monkeypatch):
     for name, value in {"MIN_PIXELS": 1, "MIN_SAMPLES": 1, "LISTING_WORK": -1e9}.items():
         monkeypatch.setattr(sparse, name, value)
     monkeypatch.setattr(sparse, "NEAR_VALUES", 1)
-    monkeypatch.setattr(products, "GROUP_ROWS", 16)
-    monkeypatch.setattr(Network, "density", lambda self, name: 0.5)
+    monkeypatch.setattr(backward_weights, "GROUP_ROWS", 16)
+    monkeypatch.setattr(LoweringContext, "density", lambda self, name: 0.5)
 
 
 def test_pooled_convolutions_choose_it(cpu):

@@ -4,8 +4,8 @@ import pytest
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
-from mptrain.train.network import build_graph
-from mptrain.train.settings import Settings
+from mptrain.settings.schema import Settings
+from mptrain.training.build import build_graph
 
 RECORD = Preprocessing(
     task="classify", shapes={"x": (9, 9, 3), "y": (1, 1, 2)}, labels={"y": ("a", "b")}

@@ -6,7 +6,7 @@ import pytest
 
 from mptrain.cli.main import main
 from tests.sweep.support import performers_of, shared, words
-from tests.train.runs import blobs
+from tests.training.runs import blobs
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from tests.processes import alive, wait_until
-from tests.train.runs import MLP, assert_same_run, flags, run
+from tests.training.runs import MLP, assert_same_run, flags, run
 
 # With these a job saves some hundred times, so that there is time to kill it.
 LONG = {"epochs": 150, "block_size": 128}
@@ -56,7 +56,7 @@ def performers_of(pid):
     found = []
     for child in psutil.Process(pid).children():
         with contextlib.suppress(psutil.Error):
-            if alive(child) and "mptrain.sweep.stage" in " ".join(child.cmdline()):
+            if alive(child) and "mptrain.sweep.performers.process" in " ".join(child.cmdline()):
                 found.append(child)
     return found
 

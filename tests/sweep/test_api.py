@@ -6,7 +6,7 @@ import pytest
 
 import mptrain
 from tests.sweep.support import at_work, cells, performers_of, records, shared
-from tests.train.runs import MLP, assert_same_run, blobs
+from tests.training.runs import MLP, assert_same_run, blobs
 
 
 def test_jobs_and_performers_are_added_before_and_after_the_start(out, tmp_path):

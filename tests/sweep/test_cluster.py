@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 import mptrain
-from mptrain.sweep import cluster as module
+from mptrain.sweep.performers import dask_client as module
 from tests.processes import alive, ended, leaving_nothing, linux_only, started, wait_until
 from tests.sweep.support import (
     LONG,
@@ -102,7 +102,7 @@ def test_from_python_with_a_job_that_fails(cluster, out, text):
 
 def test_a_job_is_pruned_from_afar(cluster, sweep, out, monkeypatch):
     monkeypatch.setattr(
-        "mptrain.sweep.study.Study.judge", lambda self, job, block, value: block > 1
+        "mptrain.sweep.jobs.study.Study.judge", lambda self, job, block, value: block > 1
     )
     own = ("--random", "lr=log:1e-3:1e-2", "--trials", 1, "--optuna", "--dask", cluster[0])
     assert sweep(*own, epochs="inf").returncode == 0
@@ -111,7 +111,9 @@ def test_a_job_is_pruned_from_afar(cluster, sweep, out, monkeypatch):
 
 def test_a_folder_that_workers_cannot_see_is_named(cluster, sweep, out, monkeypatch):
     # Without its lock file, the folder looks to a worker as it would from another disk.
-    monkeypatch.setattr("mptrain.sweep.ledger.Ledger.held", lambda self: contextlib.nullcontext())
+    monkeypatch.setattr(
+        "mptrain.sweep.results.ledger.Ledger.held", lambda self: contextlib.nullcontext()
+    )
     out.mkdir()
     done = sweep("--grid", "lr=0.1", "--dask", cluster[0])
     assert done.returncode == 2 and "must be on a shared disk" in done.stderr

@@ -12,7 +12,7 @@ from PIL import Image
 
 from tests.processes import ROOT, ended, started
 from tests.sweep.support import assert_as_alone, cells, records, shared, stamps, table, words
-from tests.train.runs import CONVNET, assert_same_run, blobs
+from tests.training.runs import CONVNET, assert_same_run, blobs
 
 
 def test_a_grid_gives_the_runs_made_alone(sweep, command, out, data, tmp_path, monkeypatch):

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mptrain.errors import InputError
-from mptrain.sweep import digests
-from mptrain.sweep.jobs import JobFactory
-from mptrain.sweep.jobs_file import read_jobs
-from mptrain.sweep.space import draws, read_axes
+from mptrain.sweep.jobs import digests
+from mptrain.sweep.jobs.job import JobFactory
+from mptrain.sweep.jobs.jobs_file import read_jobs
+from mptrain.sweep.jobs.space import draws, read_axes
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mptrain.sweep import hiring, machine
-from mptrain.sweep.hiring import create_performers, widths
-from mptrain.sweep.jobs import JobFactory
-from mptrain.sweep.machine import Machine, find_gpus
-from mptrain.sweep.performer import LocalPerformer
+from mptrain.sweep.jobs.job import JobFactory
+from mptrain.sweep.performers import machine, sizing
+from mptrain.sweep.performers.local import LocalPerformer
+from mptrain.sweep.performers.machine import Machine, find_gpus
+from mptrain.sweep.performers.sizing import create_performers, widths
 from tests.processes import linux_only
 from tests.sweep.support import cells, performers_of, shared
 
@@ -39,8 +39,8 @@ def test_by_default_each_core_is_used_once(jobs, cores, most):
 
 
 def test_gpus_are_shared_out(data, monkeypatch):
-    monkeypatch.setattr(hiring, "find_gpus", lambda: ["4", "5", "6", "7"])
-    monkeypatch.setattr(hiring, "usable_cores", lambda: 6)
+    monkeypatch.setattr(sizing, "find_gpus", lambda: ["4", "5", "6", "7"])
+    monkeypatch.setattr(sizing, "usable_cores", lambda: 6)
 
     def hired(varied, *flags, **more):
         jobs = JobFactory("train", {"data": data, "engine": "xla", **more}).make_all(varied)
@@ -70,7 +70,7 @@ def test_jax_is_asked_for_its_gpus(tmp_path, monkeypatch):
 @linux_only
 def test_mixed_jobs_record_their_engines(sweep, out, monkeypatch):
     """The GPU is make-believe, so its performer runs XLA on the CPU."""
-    monkeypatch.setattr(hiring, "find_gpus", lambda: ["0"])
+    monkeypatch.setattr(sizing, "find_gpus", lambda: ["0"])
     both, perform, told = threading.Barrier(2, timeout=120), LocalPerformer.perform, {}
 
     def in_step(performer, *arguments):
@@ -89,8 +89,8 @@ def test_mixed_jobs_record_their_engines(sweep, out, monkeypatch):
 
 
 def test_little_memory_means_fewer_performers(data, monkeypatch):
-    monkeypatch.setattr(hiring, "usable_memory", lambda: 250 * 2**20)
-    monkeypatch.setattr(hiring, "usable_cores", lambda: 8)
+    monkeypatch.setattr(sizing, "usable_memory", lambda: 250 * 2**20)
+    monkeypatch.setattr(sizing, "usable_cores", lambda: 8)
     jobs = JobFactory("train", shared(data)).make_all({"seed": seed} for seed in range(9))
     assert [performer.workers for performer in create_performers(jobs, Machine())] == [4, 4]
 

@@ -2,7 +2,7 @@ import json
 import sys
 
 from tests.sweep.support import assert_as_alone, cells, records, shared, stamps, table
-from tests.train.runs import column
+from tests.training.runs import column
 
 SEARCH = ("--optuna", "--random", "lr=log:1e-7:3e-2", "--random", "batch_size=log:8:64")
 

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from mptrain.sweep.ledger import Record
-from mptrain.sweep.tables import Tables
+from mptrain.sweep.results.ledger import Record
+from mptrain.sweep.results.tables import Tables
 from tests.processes import ROOT
 from tests.sweep.support import cells, shared, stamps, table
-from tests.train.runs import after_polls, run
+from tests.training.runs import after_polls, run
 
 STORED = ROOT / "tests/stored/sweep-1"
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from mptrain.engines.engine import Samples, State, TrainConfig, UpdatePlan
-from mptrain.train.defaults import plain_optimizer
+from mptrain.training.defaults import plain_optimizer
 from tests.oracle import Oracle
 from tools.benchmarks.peers import open_peer
 from tools.benchmarks.workloads import RATES, SHAPES, WORKLOADS

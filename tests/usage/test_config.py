@@ -7,11 +7,11 @@ import pytest
 from mptrain.data.load import load_dataset
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
-from mptrain.train.config import PRESETS, encode_config, gather_settings
-from mptrain.train.defaults import resolve
-from mptrain.train.inputs import read_options_of
-from mptrain.train.network import build_graph
-from mptrain.train.settings import Settings
+from mptrain.settings.config import PRESETS, encode_config, gather_settings
+from mptrain.settings.schema import Settings
+from mptrain.training.build import build_graph
+from mptrain.training.defaults import resolve
+from mptrain.training.inputs import read_options_of
 from tests.data.making import damaged, pixels, write
 
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from mptrain.data import prefetcher
-from mptrain.train import scoring
+from mptrain.inference import scoring
 from tests.data.making import idx_bytes, pixels, save_image, write
 
 NET = "--net 'conv:4:3 relu dense:3' --epochs 2"

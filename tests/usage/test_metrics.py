@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics
 
 from mptrain.data.samples import positive_of
-from mptrain.train.metrics import Classified, class_scores, decisions, per_class, ranking
+from mptrain.inference.metrics import Classified, class_scores, decisions, per_class, ranking
 
 
 @pytest.mark.parametrize("seed", range(10))

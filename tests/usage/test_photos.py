@@ -7,11 +7,11 @@ from PIL import Image
 
 import mptrain
 from mptrain.data.preprocessing import Preprocessing
+from mptrain.inference import tiles
 from mptrain.net.model import Model, write_model
 from mptrain.net.resizing import geometry_of
-from mptrain.train import tiles
-from mptrain.train.network import build_graph
-from mptrain.train.settings import Settings
+from mptrain.settings.schema import Settings
+from mptrain.training.build import build_graph
 from tests.data.making import pixels, save_image, smooth
 
 

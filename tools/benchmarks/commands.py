@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mptrain.errors import InputError, RunError
-from mptrain.train.settings import flag
+from mptrain.settings.schema import flag
 from tools.benchmarks.contender import start
 from tools.benchmarks.table import Table
 from tools.benchmarks.workloads import CIFAR, CIFAR_TEST, RATES, WORKLOADS, Bench

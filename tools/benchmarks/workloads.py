@@ -13,8 +13,8 @@ from mptrain.data.load import load_dataset
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.net.graph import Graph
 from mptrain.net.layers.weighted import Weighted
-from mptrain.train.network import build_graph
-from mptrain.train.settings import Settings
+from mptrain.settings.schema import Settings
+from mptrain.training.build import build_graph
 
 FASHION, CIFAR, CIFAR_TEST = (
     "fashion-mnist/train-images-idx3-ubyte.gz",

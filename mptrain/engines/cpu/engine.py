@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mptrain.engines.cpu import steps
+from mptrain.engines.cpu.context import ProgramSpec
 from mptrain.engines.cpu.lowering import CompiledGraph
-from mptrain.engines.cpu.network import ProgramSpec
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.updates import GradientMode
 from mptrain.engines.engine import (

@@ -6,8 +6,8 @@ import numpy as np
 
 from mptrain.engines.cpu import schedule
 from mptrain.engines.cpu.buffers import PaddedActivation
+from mptrain.engines.cpu.context import LoweringContext, ProgramSpec
 from mptrain.engines.cpu.layers import LOWERINGS
-from mptrain.engines.cpu.network import LoweringContext, ProgramSpec
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.program import STEP, Program
 from mptrain.engines.cpu.stages import Mode, Stage, Task

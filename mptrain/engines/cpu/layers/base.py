@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import ClassVar, Generic, TypeVar, cast
 
 from mptrain.engines.cpu.buffers import PaddedActivation
-from mptrain.engines.cpu.network import GradInput, LoweringContext
+from mptrain.engines.cpu.context import GradInput, LoweringContext
+from mptrain.engines.cpu.gemm.common import Epilogue
 from mptrain.engines.cpu.parameters import Parameter
-from mptrain.engines.cpu.products import Epilogue
 from mptrain.engines.cpu.stages import Mode, Stage, Task
 from mptrain.net.layers.base import Layer
 

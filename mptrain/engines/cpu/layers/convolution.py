@@ -6,25 +6,19 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from mptrain.engines.cpu.buffers import PaddedActivation, grid
-from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.parameters import Parameter
-from mptrain.engines.cpu.products import (
-    ZERO,
-    BackwardWeights,
-    Epilogue,
-    InputOffsets,
-    OutputOffsets,
-    gemm_forward,
-    groups_for,
-)
-from mptrain.engines.cpu.sparse import (
+from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase, SubpixelBackwardData
+from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights, groups_for
+from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
+from mptrain.engines.cpu.gemm.forward import gemm_forward
+from mptrain.engines.cpu.gemm.sparse import (
     PackedWindow,
     SparseBackwardWeights,
     sparse_backward_data,
     sparse_is_worthwhile,
 )
+from mptrain.engines.cpu.layers.base import Lowering
+from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import Mode
-from mptrain.engines.cpu.upward import BackwardData, StridePhase, SubpixelBackwardData
 from mptrain.net.layers.base import Shape
 from mptrain.net.layers.weighted import Conv, ConvBase, Deconv, Local, weight_name
 

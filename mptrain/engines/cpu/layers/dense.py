@@ -1,19 +1,14 @@
 """Dense layers. A wide one is split by units, so that weights stay with one worker."""
 
 from mptrain.engines.cpu.buffers import PaddedActivation
+from mptrain.engines.cpu.context import LoweringContext
+from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
+from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
+from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
+from mptrain.engines.cpu.gemm.forward import gemm_forward
+from mptrain.engines.cpu.gemm.gemv import GemvDense
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.network import LoweringContext
-from mptrain.engines.cpu.products import (
-    ZERO,
-    BackwardWeights,
-    Epilogue,
-    InputOffsets,
-    OutputOffsets,
-    gemm_forward,
-)
-from mptrain.engines.cpu.single import GemvDense
 from mptrain.engines.cpu.stages import Mode
-from mptrain.engines.cpu.upward import BackwardData, StridePhase
 from mptrain.net.layers.weighted import Dense, weight_name
 
 # Weights that every worker can afford to read: in training they change at each step.

@@ -6,9 +6,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from mptrain.engines.cpu.buffers import PaddedActivation, grid
+from mptrain.engines.cpu.gemm.common import cut
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.layers.pointwise import by_pixel, move_channels
-from mptrain.engines.cpu.products import cut
 from mptrain.engines.cpu.stages import Mode, Task
 from mptrain.net.layers import normalize, spatial
 from mptrain.net.layers.base import Layer

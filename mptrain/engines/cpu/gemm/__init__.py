@@ -1,0 +1,1 @@
+"""The three passes of layers with weights, as matrix products."""

@@ -1,0 +1,138 @@
+"""The backward-weights pass: the gradient of a layer's weights, or of its bias."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
+from mptrain.engines.cpu.context import LoweringContext
+from mptrain.engines.cpu.gemm.common import (
+    FAR_VALUES,
+    ONE,
+    ZERO,
+    InputOffsets,
+    Operand,
+    OutputOffsets,
+    block_of,
+    cut,
+    gemm,
+    tile_rows,
+)
+from mptrain.engines.cpu.parameters import Parameter
+from mptrain.engines.cpu.program import STEP
+from mptrain.engines.cpu.schedule import bounds
+from mptrain.engines.cpu.stages import EVERYTHING, Mode, Stage, Task
+
+# Rows of a gradient that are made, and applied while they are in the cache.
+SCRATCH_ROWS = 96
+# A gradient is summed in fixed groups of samples, each worth at least so many rows.
+GROUP_ROWS, MAX_GROUPS, MAX_GROUP_VALUES = 1024, 16, 2**21
+
+
+class BackwardWeights:
+    """The gradient of weights: windows of `src` times pixels of `dst`. A bias has no `src`."""
+
+    def __init__(
+        self,
+        context: LoweringContext,
+        parameter: Parameter,
+        src: PaddedActivation | None,
+        windows: InputOffsets | None,
+        dst: PaddedActivation,
+        output_offsets: OutputOffsets,
+    ) -> None:
+        self.context, self.parameter, self.src, self.dst = context, parameter, src, dst
+        self.output_offsets, self.matrix = output_offsets, parameter.matrix
+        self.windows = windows or InputOffsets(ZERO, np.zeros_like(output_offsets.pixels), ZERO)
+        self.work = self.matrix.size * len(output_offsets.pixels) * context.batch
+        self.scratch = functools.cache(
+            lambda columns: Buffer(SCRATCH_ROWS * self.matrix.width, private=True)
+        )
+
+    def fuses_update(self, groups: int) -> bool:
+        return groups == 1 and self.context.updates.fuses_update(self.parameter)
+
+    def add_stage(self, groups: int) -> None:
+        """While a group's samples are all one worker's, it is summed as they go by."""
+        context, updates, label = (
+            self.context,
+            self.context.updates,
+            f"{self.parameter.name} gradient",
+        )
+        self.bounds = bounds(context.batch, groups)
+        if self.fuses_update(groups):
+            context.late.append(Stage(label, Mode.TENSOR_PARALLEL, self._apply, self.work))
+            return
+        self.parts, self.first_part = updates.parts(self.parameter, groups)
+        if groups > 1 and set(bounds(context.batch, context.workers)) <= set(self.bounds):
+            context.stages.append(Stage(label, Mode.DATA_PARALLEL, self._store, pure=False))
+        else:
+            context.late.append(Stage(label, Mode.TENSOR_PARALLEL, self._store, self.work))
+
+    def _operands(
+        self, task: Task, stack: int, units: range, rows: range, samples: range
+    ) -> tuple[Operand, Operand]:
+        numbers = np.array(samples)[:, None] - task.first
+        pixels = (numbers * self.dst.stride + self.output_offsets.pixels).ravel()
+        flat = self.matrix.stack == len(self.output_offsets.pixels) == 1
+        dst = task.read(self.dst, columns=units if flat else EVERYTHING)
+        b = Operand(dst + self.output_offsets.starts[stack] + units.start, steps=pixels)
+        if self.src is None:
+            return Operand(ONE, ZERO, np.zeros_like(pixels)), b
+        corners = (numbers * self.src.stride + self.windows.corners).ravel()
+        src = task.read(self.src) + self.windows.starts[stack]
+        return Operand(src, cut(self.windows.taps, rows), corners), b
+
+    def _spans(self, task: Task) -> list[tuple[int, range, range]]:
+        """For each group that the task meets: its part, its samples, and those of the task."""
+        first, end = task.first, task.first + task.count
+        return [
+            (self.first_part + n, range(start, stop), range(max(start, first), min(stop, end)))
+            for n, (start, stop) in enumerate(itertools.pairwise(self.bounds))
+            if start < end and stop > first
+        ]
+
+    def _store(self, task: Task) -> None:
+        matrix, spans = self.matrix, self._spans(task)
+        blocks = matrix.stack * len(matrix.panels)
+        for job, rows in task.tiles(len(spans) * blocks, matrix.depth, tile_rows(matrix.width)):
+            part, group, samples = spans[job // blocks]
+            stack, units, offset = block_of(matrix, job % blocks)
+            task.write(self.parts, range(part, part + 1))
+            target = Operand(BufferOffset(self.parts, part, offset), np.array(rows) * matrix.width)
+            operands = self._operands(task, stack, units, rows, samples)
+            gemm(task, *operands, target, len(units), accumulate=samples.start > group.start)
+
+    def _apply(self, task: Task) -> None:
+        matrix, updates, samples = self.matrix, self.context.updates, range(task.count)
+        blocks = matrix.stack * len(matrix.panels)
+        for index, rows in task.tiles(blocks, matrix.depth, tile_rows(matrix.width)):
+            stack, units, offset = block_of(matrix, index)
+            panel = task.write(self.parameter, rows, range(index, index + 1)) + offset
+            if updates.is_plain_sgd(self.parameter):
+                options: dict[str, Any] = {"step": STEP, "lr_scale": self.parameter.tensor.lr_scale}
+                if matrix.size > FAR_VALUES:
+                    tile = tile_rows(matrix.width) * matrix.width
+                    options["ahead"] = panel + rows.start * matrix.width + 2 * tile
+                    options["ahead_step"] = min(16, tile // task.count)
+                target = Operand(panel, np.array(rows) * matrix.width)
+                a, b = self._operands(task, stack, units, rows, samples)
+                gemm(task, a, b, target, len(units), **options)
+                continue
+            # Each width has a scratch of its own, so that padding keeps its zeros.
+            scratch = task.write(self.scratch(len(units)))
+            for start in range(0, len(rows), SCRATCH_ROWS):
+                some = rows[start : start + SCRATCH_ROWS]
+                target = Operand(scratch, np.arange(len(some)) * matrix.width)
+                operands = self._operands(task, stack, units, some, samples)
+                gemm(task, *operands, target, len(units))
+                weights = panel + some.start * matrix.width
+                updates.step(task, weights, len(some) * matrix.width, scratch)
+
+
+def groups_for(batch: int, pixels: int, size: int) -> int:
+    """How many groups of samples sum a gradient of `size` values: by shape alone."""
+    most = min(MAX_GROUPS, batch, batch * pixels // GROUP_ROWS, MAX_GROUP_VALUES // size)
+    return 1 << max(most, 1).bit_length() - 1

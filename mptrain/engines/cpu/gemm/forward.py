@@ -1,0 +1,62 @@
+"""The forward pass: each window of the source times the weights."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import PaddedActivation
+from mptrain.engines.cpu.gemm.common import (
+    BLOCK,
+    FAR_VALUES,
+    Epilogue,
+    InputOffsets,
+    Operand,
+    OutputOffsets,
+    block_of,
+    cut,
+    gemm,
+    tile_rows,
+)
+from mptrain.engines.cpu.parameters import Parameter
+from mptrain.engines.cpu.stages import EVERYTHING, Task
+from mptrain.kernels.contract import TILE_VECTORS
+from mptrain.runtime.target import LANES
+
+
+def gemm_forward(
+    weights: Parameter,
+    src: PaddedActivation,
+    windows: InputOffsets,
+    out: Epilogue,
+    output_offsets: Callable[[PaddedActivation], OutputOffsets],
+    task: Task,
+) -> None:
+    matrix, dst = weights.matrix, output_offsets(out.activation)
+    corners, pixels = task.each(src, windows.corners), task.each(out.activation, dst.pixels)
+    steps = np.arange(matrix.depth) * matrix.width
+    blocks = matrix.stack * len(matrix.panels)
+    for index, rows in task.tiles(blocks, len(corners), tile_rows(matrix.width)):
+        stack, units, offset = block_of(matrix, index)
+        mine = range(index, index + 1)
+        # With one window and one matrix, panels are the same columns of the bias and the result.
+        flat = matrix.stack == len(dst.pixels) == 1
+        channel = stack * matrix.units % out.activation.shape.channels + units.start
+        options = out.options(task, channel, mine if flat else EVERYTHING)
+        panel = task.read(weights, columns=mine) + offset
+        if out.relu_mask:
+            relu_masks = output_offsets(out.relu_mask)
+            options["relu_mask"] = task.read(out.relu_mask) + relu_masks.starts[stack] + units.start
+            options["mask_rows"] = cut(task.each(out.relu_mask, relu_masks.pixels), rows)
+        if matrix.size > FAR_VALUES and matrix.width == TILE_VECTORS * LANES:
+            tiles = -(-len(rows) // tile_rows(matrix.width))
+            options["ahead"] = panel + min(BLOCK, matrix.depth) * matrix.width
+            options["ahead_step"] = min(16, -(-matrix.width // tiles))
+        result = task.write(out.activation, columns=units if flat else EVERYTHING)
+        gemm(
+            task,
+            Operand(task.read(src) + windows.starts[stack], cut(corners, rows), windows.taps),
+            Operand(panel, steps=steps),
+            Operand(result + dst.starts[stack] + units.start, cut(pixels, rows)),
+            len(units),
+            **options,
+        )

@@ -1,0 +1,214 @@
+"""A convolution's backward pass that skips the zeros which relu and max pooling leave.
+
+Both of its products run along a window, in vectors that each lie within one of its rows, so they
+want the weights transposed: for each unit, a vector for each of the window's.
+"""
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid, round_up
+from mptrain.engines.cpu.context import GradInput, LoweringContext
+from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
+from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
+from mptrain.engines.cpu.parameters import PackedLayout, Parameter
+from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.kernels.contract import SPARSE_VECTORS
+from mptrain.runtime.target import LANES
+
+# Pixels in a minibatch, and samples, that repay transposing the weights.
+MIN_PIXELS, MIN_SAMPLES = 1024, 4
+# Values that stay in the first-level cache while a pass reads them again and again.
+NEAR_VALUES = 6144
+# In multiply-adds of a vector: listing one value, and starting one row of a list for one vector.
+# Only AVX-512 has an instruction for listing.
+LISTING_WORK, ROW_WORK = 0.8 if LANES == 16 else 14, 6
+
+
+class PackedWindow:
+    """The vectors of a window, and the place of each in a transposed matrix."""
+
+    def __init__(self, matrix: PackedLayout, size: int) -> None:
+        self.matrix, run = matrix, size * matrix.channels
+        self.rows = grid(np.arange(size) * run, range(0, run, LANES))
+        self.aligned = matrix.channels % LANES == 0
+
+    def arrange(self, most: int) -> Buffer:
+        """Cut them into even passes of at most so many, each with its own part of the matrix."""
+        count, units = len(self.rows), round_up(self.matrix.units, LANES)
+        self.height = -(-count // -(-count // most))
+        self.pitch = self.height * LANES
+        passes, within = np.divmod(np.arange(count), self.height)
+        self.at = passes * units * self.pitch + within * LANES
+        return Buffer(int(passes[-1] + 1) * units * self.pitch, private=True)
+
+    def transpose(
+        self, task: Task, plain: BufferOffset, transposed: BufferOffset, units: range, back: bool
+    ) -> None:
+        """Going `back`, a vector's lanes past its row spill, and the next vector covers them."""
+        firsts = np.arange(units.start, units.stop, LANES)[:, None]
+        sides = [
+            (plain, self.matrix.offsets(ZERO, self.rows, firsts), self.matrix.width),
+            (transposed, self.at + firsts * self.pitch, self.pitch),
+        ]
+        arguments: dict[str, object] = {}
+        for name, (place, at, pitch) in zip(
+            ("source", "target"), sides[:: -1 if back else 1], strict=True
+        ):
+            arguments |= {name: place, f"{name}_at": at.ravel(), f"{name}_pitch": pitch}
+        task.call("product:transpose", count=firsts.size * len(self.rows), **arguments)
+
+    def speeds_backward_weights(self, density: float) -> bool:
+        """A vector that straddles two cache lines takes twice as long to load."""
+        matrix, loads = self.matrix, max(len(self.rows) * (1 if self.aligned else 2), 4)
+        return (density * loads * 1.3 + LISTING_WORK) * matrix.units < matrix.size / LANES
+
+    def speeds_backward_data(self, density: float) -> bool:
+        units, vectors = self.matrix.units, len(self.rows)
+        work = (density * units * 1.3 + ROW_WORK) * max(vectors, 4) + LISTING_WORK * units / 2
+        return self.aligned and work < units * vectors
+
+
+def sparse_is_worthwhile(
+    context: LoweringContext, matrix: PackedLayout, dst: PaddedActivation
+) -> bool:
+    pixels = context.batch * dst.shape.height * dst.shape.width
+    return matrix.stack == 1 and context.batch >= MIN_SAMPLES and pixels >= MIN_PIXELS
+
+
+def _list(rows: int, columns: int) -> dict[str, BufferOffset]:
+    room = rows * columns + LANES
+    return {
+        "values": BufferOffset(Buffer(room, private=True)),
+        "steps": BufferOffset(Buffer(room, 1, np.int32, True)),
+        "starts": BufferOffset(Buffer(rows + 1, 1, np.int32, True)),
+    }
+
+
+def _clear(task: Task, buffer: Buffer) -> None:
+    task.pointwise("zero", buffer.size, (BufferOffset(buffer), ZERO))
+
+
+class SparseBackwardWeights(BackwardWeights):
+    """Each unit sums the windows at which its gradient is not zero."""
+
+    def __init__(
+        self,
+        context: LoweringContext,
+        weights: Parameter,
+        src: PaddedActivation,
+        windows: InputOffsets,
+        dst: PaddedActivation,
+        window: PackedWindow,
+    ) -> None:
+        super().__init__(context, weights, src, windows, dst, OutputOffsets(ZERO, dst.pixels()))
+        self.window, self.sums = window, window.arrange(SPARSE_VECTORS)
+        self.band = max(4 * LANES, NEAR_VALUES * len(windows.corners) // src.size)
+        self.list = _list(self.matrix.units, self.band)
+        self.columns = Buffer(LANES * round_up(self.band, LANES), private=True)
+        self.plain = Buffer(self.matrix.size + LANES * self.matrix.width, private=True)
+
+    def fuses_update(self, groups: int) -> bool:
+        return False
+
+    def _store(self, task: Task) -> None:
+        spans, matrix = self._spans(task), self.matrix
+        for job, units in task.tiles(len(spans), matrix.units, LANES):
+            part, group, samples = spans[job]
+            if samples.start == group.start:
+                _clear(task, self.sums)
+            self._add(task, samples, units)
+            if samples.stop == group.stop:
+                plain = BufferOffset(self.plain)
+                self.window.transpose(task, plain, BufferOffset(self.sums), units, back=True)
+                firsts = np.arange(units.start, units.stop, LANES)
+                at = matrix.offsets(ZERO, np.arange(matrix.depth)[:, None], firsts).ravel()
+                task.write(self.parts, range(part, part + 1))
+                task.pointwise("linear", LANES, (BufferOffset(self.parts, part), at), (plain, at))
+
+    def _add(self, task: Task, samples: range, units: range) -> None:
+        assert self.src
+        window, numbers = self.window, np.array(samples) - task.first
+        pixels = grid(numbers * self.dst.stride, self.output_offsets.pixels)
+        corners = grid(numbers * self.src.stride, self.windows.corners)
+        bands = -(-len(pixels) // self.band)
+        for some, leads in zip(*(np.array_split(t, bands) for t in (pixels, corners)), strict=True):
+            task.call(
+                "sparse:list_columns",
+                a=task.read(self.dst) + units.start + some[0],
+                a_rows=some - some[0],
+                rows=len(some),
+                columns=len(units),
+                leads=leads - leads[0],
+                scratch=BufferOffset(self.columns),
+                **self.list,
+            )
+            task.call(
+                "sparse:gemm",
+                **self.list,
+                rows=len(units),
+                b=task.read(self.src) + leads[0],
+                b_at=self.windows.taps[window.rows],
+                c=BufferOffset(self.sums),
+                c_rows=np.array(units) * window.pitch,
+                c_at=window.at,
+                vectors=len(window.rows),
+                height=window.height,
+            )
+
+
+def sparse_backward_data(
+    context: LoweringContext,
+    label: str,
+    weights: Parameter,
+    dst: PaddedActivation,
+    src: PaddedActivation,
+    windows: InputOffsets,
+    grad_input: GradInput,
+    window: PackedWindow,
+) -> None:
+    """Each pixel adds its units' weights to its window, in a scratch with the border of `src`."""
+    units, pixels = weights.matrix.units, dst.pixels()
+    transposed = window.arrange(min(max(NEAR_VALUES // (units * LANES), 6), SPARSE_VECTORS))
+    padded_gradient, listed = Buffer(src.size, private=True), _list(len(pixels), units)
+
+    def prepare(task: Task) -> None:
+        window.transpose(
+            task, task.read(weights), BufferOffset(transposed), range(units), back=False
+        )
+
+    def emit(task: Task) -> None:
+        rows, length = src.runs(True)
+        for sample in range(task.count):
+            _clear(task, padded_gradient)
+            task.call(
+                "sparse:list_rows",
+                a=task.read(dst) + sample * dst.stride,
+                a_rows=pixels,
+                rows=len(pixels),
+                columns=units,
+                leads=np.arange(units) * window.pitch,
+                **listed,
+            )
+            task.call(
+                "sparse:gemm",
+                **listed,
+                rows=len(pixels),
+                b=BufferOffset(transposed),
+                b_at=window.at,
+                c=BufferOffset(padded_gradient),
+                c_rows=windows.corners,
+                c_at=windows.taps[window.rows],
+                vectors=len(window.rows),
+                height=window.height,
+            )
+            out, relu_mask = grad_input
+            operands = [(task.write(out) + sample * out.stride, out.runs(True).offsets)]
+            operands.append((BufferOffset(padded_gradient), rows))
+            if relu_mask:
+                operands.append(
+                    (task.read(relu_mask) + sample * relu_mask.stride, relu_mask.runs(True).offsets)
+                )
+            task.pointwise("relu_back" if relu_mask else "linear", length, *operands)
+
+    context.early.append(Stage(f"{weights.name} transpose", Mode.REPLICATED, prepare))
+    context.stages.append(Stage(label, Mode.DATA_PARALLEL, emit, size=grad_input.activation.size))

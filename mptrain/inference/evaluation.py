@@ -1,0 +1,131 @@
+"""What `eval` says of a model on data."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.load import load_like
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.sources import Source
+from mptrain.errors import InputError
+from mptrain.inference import scoring
+from mptrain.inference.images import load_parts, make
+from mptrain.inference.metrics import Classified, class_scores, decisions, per_class, ranking
+from mptrain.inference.session import InferenceSession
+from mptrain.net.model import Model
+
+PERCENTILES = (50, 90, 95, 99, 100)
+MAX_CONFUSED_CLASSES = 4096
+# Past this many probabilities, a classifier gets only its error and its loss unless asked.
+MAX_CHANCES = 2**27
+
+
+class EvalOptions(NamedTuple):
+    crops: int = 1
+    top_k: int | None = None
+    confusion: bool = False
+    threshold: float | None = None
+    full_size: bool | None = None
+
+
+def report(
+    session: InferenceSession, source: Source, read_options: ReadOptions, options: EvalOptions
+) -> dict[str, Any]:
+    model = session.model
+    _check(model, options)
+    if model.graph.main_loss.reports_rmse and (model.makes_images or model.reconstructs):
+        # Only the engine knows any other costs, and only at the model's own size.
+        if len(model.graph.loss_layers) == 1:
+            return _of_pictures(session, load_parts(model, source, read_options, options.full_size))
+        [data] = load_parts(model, source, read_options, full_size=False)
+        return _of_pictures(session, [data]) | _metrics(session, data)
+    if options.full_size:
+        raise InputError("--full-size needs a network that makes images, with a squared error")
+    data = load_like(source, model.preprocessing, read_options)
+    light = len(data) * len(model.classes) <= MAX_CHANCES
+    if not (model.classes and model.target and (light or options != EvalOptions())):
+        return _metrics(session, data)
+    with session.engine(len(data) * options.crops) as (engine, pool):
+        prefetcher = scoring.output_prefetcher(model, data, pool)
+        results = scoring.class_results(engine, model, prefetcher, options.crops)
+    return _of_classes(model, results, options)
+
+
+def check_threshold(model: Model, threshold: float | None) -> None:
+    if threshold is not None and not (model.classes and model.target):
+        raise InputError("--threshold needs a classifier")
+    if threshold is not None and model.positive is None:
+        raise InputError("--threshold needs --positive CLASS, unless there are two classes")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold is a probability from 0 to 1, not {threshold}")
+
+
+def _check(model: Model, options: EvalOptions) -> None:
+    scoring.eval_crops_for(model, options.crops)
+    check_threshold(model, options.threshold)
+    if (options.top_k is not None or options.confusion) and not (model.classes and model.target):
+        raise InputError("--top-k and --confusion need a classifier")
+    if options.top_k is not None and not 1 <= options.top_k <= len(model.classes):
+        raise InputError(f"--top-k must be from 1 to the model's {len(model.classes)} classes")
+    if options.confusion and len(model.classes) > MAX_CONFUSED_CLASSES:
+        raise InputError(f"--confusion is for at most {MAX_CONFUSED_CLASSES:,} classes")
+
+
+def _metrics(session: InferenceSession, data: Dataset) -> dict[str, Any]:
+    with session.engine(len(data)) as (engine, pool):
+        prefetcher = scoring.output_prefetcher(session.model, data, pool)
+        return {
+            **scoring.evaluate(engine, session.model, prefetcher)._asdict(),
+            "samples": len(data),
+        }
+
+
+def _of_classes(model: Model, results: Classified, options: EvalOptions) -> dict[str, Any]:
+    metrics, chances, truths = results
+    chosen = decisions(chances, model.positive, options.threshold)
+    facts: dict[str, Any] = {**metrics._asdict(), "samples": len(truths)}
+    if options.threshold is not None:
+        facts["error"] = float((chosen != truths).mean())
+    if options.top_k:
+        misses = class_scores(chances, truths, options.top_k).errors
+        facts |= {"top_k": options.top_k, "top_k_error": float(misses.mean())}
+    facts["auc"], facts["average_precision"] = ranking(results, model.positive)
+    if model.positive is not None:
+        facts["positive"] = model.classes[model.positive]
+    facts["per_class"] = per_class(model.classes, truths, chosen)
+    if options.confusion:
+        table = np.zeros((len(model.classes),) * 2, int)
+        np.add.at(table, (truths, chosen), 1)
+        facts |= {"classes": list(model.classes), "confusion": table.tolist()}
+    return facts
+
+
+def _of_pictures(session: InferenceSession, parts: Iterable[Dataset]) -> dict[str, Any]:
+    """Every image counts alike, whatever its size."""
+    model, each, before = session.model, [], []
+    for batch in make(session, parts, compare=True):
+        each.append(np.stack(batch.errors(model)))
+        if batch.inputs is not None and batch.inputs.shape == batch.outputs.shape:
+            before.append(batch._replace(outputs=batch.inputs).errors(model)[0])
+    errors, peaks = np.concatenate(each, 1).astype(np.float64)
+    square = float(np.square(errors).mean())
+    loss = square * model.graph.main_loss.coefficient
+    facts: dict[str, Any] = {"error": math.sqrt(square), "loss": loss, "samples": len(errors)}
+    if model.makes_images:
+        facts["psnr"] = _psnr(errors)
+    if not model.reconstructs:
+        return facts | ({"input_psnr": _psnr(np.concatenate(before))} if before else {})
+    levels = {"error": errors, "peak_error": peaks}
+    facts["percentiles"] = {
+        str(share): {key: float(np.percentile(own, share)) for key, own in levels.items()}
+        for share in PERCENTILES
+    }
+    return facts
+
+
+def _psnr(errors: np.ndarray) -> float:
+    square = float(np.square(errors, dtype=np.float64).mean())
+    return -10 * math.log10(square) if square else math.inf

@@ -1,0 +1,130 @@
+"""A trained model at work: its predictions, its layers' features, its quality on data."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mptrain.data.load import load_like
+from mptrain.data.preprocessing import Label, ReadOptions
+from mptrain.data.sources import Source
+from mptrain.errors import InputError
+from mptrain.inference.evaluation import EvalOptions, report
+from mptrain.inference.images import PredictionBatch, load_parts, make
+from mptrain.inference.scoring import eval_crops_for
+from mptrain.inference.session import InferenceSession
+from mptrain.inference.tiles import can_tile
+from mptrain.net.model import read_model
+from mptrain.settings.schema import checked
+
+# The settings that say how to read more data, for `predict` and for `eval`.
+INPUT_SETTINGS = ("skip_bad", "missing", "decimal", "date_order")
+TARGET_SETTINGS = ("labels", "targets")
+
+
+def read_options_from(
+    given: Mapping[str, Any], allowed: tuple[str, ...], **more: Any
+) -> ReadOptions:
+    if unknown := given.keys() - set(allowed):
+        raise InputError(f"{min(unknown)!r} is no option here: they are {', '.join(allowed)}")
+    return ReadOptions(**checked(given), **more)
+
+
+def predict(
+    session: InferenceSession,
+    source: Source,
+    read_options: ReadOptions,
+    layer: str | None = None,
+    crops: int = 1,
+    full_size: bool | None = None,
+) -> Iterator[PredictionBatch]:
+    """The predictions, or a layer's values, in parts: N×values, or N×H×W×C."""
+    model, graph = session.model, session.model.graph
+    eval_crops_for(model, crops)
+    if layer is not None and (layer not in graph.layers or layer in graph.loss_layers):
+        names = ", ".join(name for name in graph.layers if name not in graph.loss_layers)
+        raise InputError(f"the model has no layer {layer!r} with values, only: {names}")
+    read_options = read_options.wanting(model.arrays_for(layer or graph.output))
+    if model.makes_images and not layer:
+        # A photograph that is to be improved is wanted at its own size, however training went.
+        if full_size is None and not model.reconstructs:
+            full_size = can_tile(model)
+        yield from make(session, load_parts(model, source, read_options, full_size), compare=False)
+        return
+    if full_size:
+        raise InputError("--full-size is for the images that a network makes")
+    data, start = load_like(source, model.preprocessing, read_options), 0
+    parts = session.outputs(data, layer, crops)
+    if data.groups is not None and data.files:
+        # A photograph gets the mean of its patches.
+        values, firsts = np.concatenate(list(parts)), np.unique(data.groups, return_index=True)[1]
+        means = [own.mean(0) for own in np.split(values, firsts[1:])]
+        yield PredictionBatch([data.files[row] for row in firsts], np.stack(means))
+        return
+    for values in parts:
+        yield PredictionBatch(data.files and data.files[start : start + len(values)], values)
+        start += len(values)
+
+
+def check_one_size(first: np.ndarray, other: np.ndarray) -> None:
+    if first.shape[1:] != other.shape[1:]:
+        raise InputError(
+            "the images differ in size, so they do not fit one array: take them one at a time"
+        )
+
+
+class Predictor:
+    """What `mptrain.load` returns.
+
+    Data is a path, an array, a pair `(x, y)`, arrays by name, or a table's columns by name.
+    `options` are the commands' flags that say how to read it, such as `decimal="comma"`.
+    """
+
+    def __init__(self, path: str | Path, workers: int | None = None) -> None:
+        self._session = InferenceSession(read_model(path), workers)
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """A classifier's labels, in the order of its probabilities; otherwise empty."""
+        return self._session.model.classes
+
+    @property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        """A table model's input columns, in an array's order, each with its categories if any."""
+        table = self._session.model.preprocessing.table
+        return {column.name: column.categories for column in table.columns} if table else {}
+
+    def predict(
+        self, data: Source, *, layer: str | None = None, crops: int = 1, **options: Any
+    ) -> np.ndarray:
+        """Float32 class probabilities, values or N×H×W×C images; or the values at `layer`."""
+        read_options, parts = read_options_from(options, INPUT_SETTINGS), []
+        for batch in predict(self._session, data, read_options, layer, crops):
+            parts.append(batch.outputs)
+            check_one_size(parts[0], parts[-1])
+        return np.concatenate(parts)
+
+    def evaluate(
+        self,
+        data: Source,
+        *,
+        crops: int = 1,
+        top_k: int | None = None,
+        confusion: bool = False,
+        threshold: float | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """What `mptrain eval --print-json` prints."""
+        read_options = read_options_from(options, INPUT_SETTINGS + TARGET_SETTINGS)
+        return report(
+            self._session, data, read_options, EvalOptions(crops, top_k, confusion, threshold)
+        )
+
+
+def load(path: str | Path, *, workers: int | None = None) -> Predictor:
+    """The model in a file, or the best one of a run folder.
+
+    Without `workers`, a few samples are run in the calling thread and many on all cores.
+    """
+    return Predictor(path, workers)

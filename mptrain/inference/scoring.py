@@ -1,0 +1,108 @@
+"""Runs a network over a whole data set, for its outputs or its quality."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.prefetcher import Prefetcher
+from mptrain.engines.engine import Engine, ProgressCallback, Samples
+from mptrain.errors import InputError
+from mptrain.inference.metrics import Classified, Metrics, RunningMetrics, class_scores
+from mptrain.net.layers.data import Data
+from mptrain.net.layers.losses import CrossEntropy
+from mptrain.net.model import Model
+from mptrain.net.rng import CENTRE, EvalCrop
+from mptrain.runtime.pool import WorkerPool
+from mptrain.settings.schema import Crops, choices
+
+OUTPUT_VALUES = 2**23  # In one load's outputs.
+CORNERS = [EvalCrop(down, across) for down in (0, 2) for across in (0, 2)]
+
+
+def eval_crops_for(model: Model, crops: int) -> list[EvalCrop]:
+    """The centre; with 5 or 10 the corners too; with 2 or 10 each of them mirrored too."""
+    if crops not in choices(Crops):
+        raise InputError(f"--crops is 1, 2, 5 or 10, not {crops}")
+    layers = [layer for layer in model.graph.layers.values() if isinstance(layer, Data)]
+    if crops > 1 and not (model.link == "softmax" and model.target):
+        raise InputError("only a classifier can be run on several crops")
+    if crops > 2 and not any(layer.crop or layer.shift for layer in layers):
+        raise InputError(f"{crops} crops need a model trained with --augment crop or shift")
+    if crops % 2 == 0 and not any(layer.flip for layer in layers):
+        raise InputError(f"{crops} crops need a model trained with --augment flip")
+    eval_crops = [CENTRE, *CORNERS] if crops > 2 else [CENTRE]
+    return eval_crops + [
+        eval_crop._replace(mirrored=True) for eval_crop in eval_crops if crops % 2 == 0
+    ]
+
+
+def output_prefetcher(
+    model: Model, data: Dataset, pool: WorkerPool, layer: str | None = None
+) -> Prefetcher:
+    """A feeder whose loads are small enough for a layer's values to be held."""
+    most = OUTPUT_VALUES // model.graph.shapes[layer or model.graph.output].size
+    return Prefetcher(data, pool.shared, 1, min(len(data), most))
+
+
+def predictions(
+    engine: Engine, model: Model, samples: Samples, eval_crops: list[EvalCrop]
+) -> np.ndarray:
+    """N×H×W×C, averaged over the views."""
+    output = model.graph.output
+    each = (
+        engine.infer(samples, [output], False, eval_crop).outputs[output]
+        for eval_crop in eval_crops
+    )
+    return np.mean([model.predictions(values) for values in each], 0)
+
+
+def measure(
+    engine: Engine,
+    model: Model,
+    loads: Iterator[Samples],
+    on_progress: ProgressCallback | None = None,
+) -> Metrics | None:
+    """None if `on_progress` stopped it."""
+    running = RunningMetrics()
+    for samples in loads:
+        scores = engine.infer(samples, on_progress=on_progress).scores
+        if len(scores.losses) < len(samples.rows):
+            return None
+        running.add(scores)
+    return running.metrics(model.graph.main_loss.reports_rmse)
+
+
+def evaluate(engine: Engine, model: Model, prefetcher: Prefetcher, crops: int = 1) -> Metrics:
+    """With several crops, the error and the plain cross-entropy of their mean probabilities."""
+    if crops == 1:
+        metrics = measure(engine, model, (Samples(*load) for load in prefetcher.in_order()))
+        assert metrics is not None
+        return metrics
+    return class_results(engine, model, prefetcher, crops).metrics
+
+
+def class_results(
+    engine: Engine, model: Model, prefetcher: Prefetcher, crops: int = 1
+) -> Classified:
+    eval_crops, output, loss_layer = (
+        eval_crops_for(model, crops),
+        model.graph.output,
+        model.graph.main_loss,
+    )
+    running, chances, truths = RunningMetrics(), [], []
+    assert model.target is not None
+    for arrays, rows in prefetcher.in_order():
+        truth = arrays[model.target.array][rows]
+        truths.append(truth if truth.ndim == 1 else truth.reshape(len(rows), -1).argmax(1))
+        if crops == 1:
+            scores, outputs = engine.infer(Samples(arrays, rows), [output])
+            chances.append(model.predictions(outputs[output])[:, 0, 0])
+        else:
+            assert isinstance(loss_layer, CrossEntropy)
+            chances.append(predictions(engine, model, Samples(arrays, rows), eval_crops)[:, 0, 0])
+            scores = class_scores(chances[-1], truths[-1], loss_layer.top_k)
+        running.add(scores)
+    return Classified(
+        running.metrics(loss_layer.reports_rmse), np.concatenate(chances), np.concatenate(truths)
+    )

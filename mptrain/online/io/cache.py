@@ -1,0 +1,96 @@
+"""Parsed examples on disk, for later passes and later runs.
+
+A cache is a line of JSON, then frames: a 64-bit length and that many bytes of chunks, each a
+32-bit count of words and then examples. An empty frame ends it.
+"""
+
+import json
+import os
+import re
+from typing import BinaryIO
+
+from mptrain.errors import InputError
+from mptrain.online.io.batch import MAX_CHUNKS, BatchBuffer
+from mptrain.online.model.hyperparameters import Hyperparameters
+
+KIND, VERSION = "mptrain online cache", 1
+HEADER_BYTES = 4096
+FRAME_BYTES = 1 << 27
+VW_CACHE = rb"(?s).\0{7}[\d.]+\0c"
+
+
+def cache_header(
+    hyperparameters: Hyperparameters, data: str | None, share: tuple[int, int]
+) -> bytes:
+    """All that the parsed examples depend on. No edit of a file leaves its `ctime` as it was."""
+    status = os.stat(data) if data and os.path.isfile(data) else None
+    source = status and [status.st_size, status.st_mtime_ns, status.st_ctime_ns, *share]
+    key = {
+        "kind": KIND,
+        "version": VERSION,
+        "hash": [hyperparameters.hash, hyperparameters.hash_seed],
+    }
+    return json.dumps(key | {"source": source}).encode() + b"\n"
+
+
+def open_usable(path: str, header: bytes, any_source: bool) -> BinaryIO | None:
+    """The file, if it was written for `header`, or with `any_source` for its hash options.
+
+    It is opened only once, since another run may put its own cache in its place.
+    """
+    if not os.path.isfile(path):
+        return None
+    file = open(path, "rb")  # noqa: SIM115
+    found = file.readline(HEADER_BYTES)
+    if any_source:
+        usable = found.partition(b'"source"')[0] == header.partition(b'"source"')[0]
+    else:
+        usable = found == header and json.loads(header)["source"] is not None
+    if usable:
+        return file
+    file.close()
+    return None
+
+
+def check_replaceable(path: str) -> None:
+    """A cache of either program may be rebuilt unasked; a mistyped name must cost no other file."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            head = file.read(HEADER_BYTES)
+        if head and KIND.encode() not in head[:40] and not re.match(VW_CACHE, head):
+            raise InputError(f"{path} is not a cache: name another file, or replace it with -k")
+
+
+def frame(chunks: bytes | memoryview) -> list[bytes | memoryview]:
+    return [len(chunks).to_bytes(8, "little"), chunks]
+
+
+class Cached:
+    """Reads a cache from its start. The kernel checks the inside of each chunk."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self._file, self._ended = file, False
+        self.damage = InputError(f"the cache {name} is damaged: rebuild it with -k")
+        self.size: int | None = os.fstat(file.fileno()).st_size
+        file.seek(0)
+        self.position = len(file.readline(HEADER_BYTES))
+
+    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
+        if self._ended:
+            return False
+        prefix = self._file.read(8)
+        size = int.from_bytes(prefix, "little")
+        if len(prefix) < 8 or size > FRAME_BYTES or size % 4:
+            raise self.damage
+        self._ended = size == 0
+        room = tray.room(size + size // 8 if size > len(tray.room()) else 0)[:size]
+        if self._file.readinto(room) < size:  # type: ignore[attr-defined]
+            raise self.damage
+        self.position += 8 + size
+        words, ends = room.cast("I"), [0]
+        while ends[-1] < size and len(ends) <= MAX_CHUNKS:
+            ends.append(ends[-1] + 4 + 4 * words[ends[-1] // 4])
+        if ends[-1] != size:
+            raise self.damage
+        tray.load([end + 4 for end in ends[:-1]], ends[1:], from_cache=True)
+        return not self._ended

@@ -1,0 +1,172 @@
+"""Text from a file, gzip or a pipe, as batches of whole lines."""
+
+import codecs
+import contextlib
+import fcntl
+import gzip
+import io
+import os
+import select
+import stat
+import sys
+import threading
+import zlib
+from typing import Any, Protocol
+
+from mptrain.errors import InputError
+from mptrain.online.io.batch import BATCH_BYTES, BatchBuffer
+
+LINE_BYTES = BATCH_BYTES
+POLL_SECONDS = 0.1
+PIPE_BYTES = 1 << 20
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+class Stopped(Exception):
+    """The run was asked to stop."""
+
+
+class LongLine(Exception):
+    """The next line is past the limit."""
+
+
+class Source(Protocol):
+    size: int | None
+
+    @property
+    def position(self) -> int:
+        """The bytes read so far."""
+
+    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
+        """Load the next batch. False at the end or, without `wait`, if none is at hand."""
+
+
+class Stream(io.RawIOBase):
+    """A file or stdin. Waiting on it ends when the run is stopped."""
+
+    def __init__(self, path: str | None, stop: threading.Event) -> None:
+        self.name, self._stop = path or "stdin", stop
+        self._file: Any = io.BytesIO()
+        if not path and sys.__stdin__ is None:  # Descriptor 0 is then some other file of ours.
+            raise InputError("stdin is closed: name a file with -d")
+        try:
+            self._file = io.FileIO(path or 0, closefd=bool(path))
+        except OSError as error:
+            raise InputError(f"cannot read {self.name}: {error.strerror}") from None
+        status = os.fstat(self._file.fileno())
+        self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        self.position, self._head = 0, b""
+        if self.size is None and hasattr(fcntl, "F_SETPIPE_SZ"):
+            with contextlib.suppress(OSError):  # It is only quicker, and only for pipes.
+                fcntl.fcntl(self._file, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+
+    def starts_with(self, *prefixes: bytes) -> bool:
+        """Reads no further than it takes to tell, so that a conversation is not held up."""
+        while any(len(p) > len(self._head) and p.startswith(self._head) for p in prefixes):
+            self._wait()
+            if not (byte := self._file.read(1)):
+                break
+            self._head += byte
+        return self._head.startswith(prefixes)
+
+    def is_empty(self) -> bool:
+        self.starts_with(GZIP_MAGIC)
+        return not self._head
+
+    def take_share(self, part: int, parts: int) -> int:
+        """Keep to the lines that start in one of equal parts of a file; where they start."""
+        ends = []
+        for edge in (part, part + 1):
+            with open(self.name, "rb") as file:
+                file.seek(max((self.size or 0) * edge // parts - 1, 0))
+                file.readline(LINE_BYTES if edge else 0)
+                ends.append(file.tell())
+        self._file.seek(ends[0])
+        self._head, self.size = b"", ends[1] - ends[0]
+        return ends[0]
+
+    def ready(self, seconds: float = 0) -> bool:
+        return self.size is not None or bool(select.select([self._file], [], [], seconds)[0])
+
+    def _wait(self) -> None:
+        while not self.ready(POLL_SECONDS):
+            if self._stop.is_set():
+                raise Stopped
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._head:
+            count = min(len(buffer), len(self._head))
+            buffer[:count], self._head = self._head[:count], self._head[count:]
+        else:
+            self._wait()
+            left = None if self.size is None else self.size - self.position
+            count = self._file.readinto(memoryview(buffer)[:left])
+        self.position += count
+        return count
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+class Text:
+    """Reads a stream, or bytes in memory."""
+
+    def __init__(self, stream: Stream | io.BytesIO) -> None:
+        self._stream, self._rest, self._first, self._ended = stream, b"", True, False
+        self._read, self._ready, self.size = stream.readinto, lambda: True, None
+        if isinstance(stream, Stream):
+            self.size = stream.size
+            if stream.starts_with(codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+                raise InputError(f"{stream.name} is UTF-16 text: save it as UTF-8")
+            if stream.starts_with(GZIP_MAGIC):
+                self._read = gzip.GzipFile(fileobj=io.BufferedReader(stream)).readinto1
+            else:
+                self._ready = stream.ready
+
+    @property
+    def position(self) -> int:
+        return getattr(self._stream, "position", 0)
+
+    def _read_lines(self, room: memoryview, size: int, tray: BatchBuffer, wait: bool) -> int:
+        """Append what is at hand; with `wait`, at least up to a line's end. The new size."""
+        searched = 0
+        while size < len(room) and not self._ended:
+            if not self._ready():
+                if not wait or tray.text.find(b"\n", searched, size) >= 0:
+                    break
+                searched = size
+            try:
+                count = self._read(room[size:])
+            except (OSError, EOFError, zlib.error) as error:
+                raise InputError(
+                    f"cannot read {getattr(self._stream, 'name', '')}: {error}"
+                ) from None
+            size, self._ended = size + count, not count
+        return size
+
+    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
+        while True:
+            room = tray.room(min(2 * len(self._rest), LINE_BYTES))
+            room[: len(self._rest)] = self._rest
+            size = self._read_lines(room, len(self._rest), tray, wait)
+            if self._ended and size and room[size - 1] != ord("\n"):
+                room[size] = ord("\n")
+                size += 1
+            end = tray.text.rfind(b"\n", 0, size) + 1
+            self._rest = bytes(room[end:size])
+            if end:
+                break
+            if self._ended or not wait:
+                return False
+            if size >= LINE_BYTES:
+                raise LongLine
+        if self._first and room[:3] == codecs.BOM_UTF8:
+            end -= 3
+            tray.text.move(0, 3, end)
+        self._first = False
+        tray.load_lines(end)
+        return True

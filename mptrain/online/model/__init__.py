@@ -1,0 +1,1 @@
+"""A sparse model: its hyperparameters, its state and its files."""

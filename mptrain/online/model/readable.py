@@ -1,0 +1,134 @@
+"""Models as text, in the form of Vowpal Wabbit's --readable_model, both ways."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from mptrain.errors import InputError
+from mptrain.online.io.outputs import ReaderGone, open_sink
+from mptrain.online.layout import GRADIENTS, SCALE, WEIGHT
+from mptrain.online.model.hyperparameters import (
+    FLOAT32_LIMIT,
+    HYPERPARAMETER_NAMES,
+    Hyperparameters,
+    escape_groups,
+)
+from mptrain.online.model.state import Model
+from mptrain.online.options import parse_options
+from mptrain.version import VERSION
+
+COUNTERS = {"t": "time", "l1_state": "gravity", "l2_state": "contraction"}
+LONGEST_LINE = 1 << 24
+
+
+def _columns(hyperparameters: Hyperparameters) -> list[int]:
+    adaptive, normalized, _ = hyperparameters.modes
+    return [WEIGHT] + [GRADIENTS] * adaptive + [SCALE] * normalized
+
+
+def write_readable(
+    model: Model, path: str, predict_only: bool, names: Mapping[int, bytes] | None = None
+) -> None:
+    hyperparameters, state = model.hyperparameters, model.state
+    elsewhere = ("bit_precision", "ngram", "initial_t")
+    flags = hyperparameters.as_flags(n for n in HYPERPARAMETER_NAMES if n not in elsewhere)
+    header = [
+        f"Version {VERSION}",
+        "Id ",
+        f"Min label:{state.low:g}",
+        f"Max label:{state.high:g}",
+        f"bits:{hyperparameters.bit_precision}",
+        "lda:0",
+        f"{len(hyperparameters.ngram)} ngram:"
+        + "".join(f"{escape_groups(n)} " for n in hyperparameters.ngram),
+        "0 skip:",
+        f"options: {flags}".rstrip(),
+        "Checksum: 0",
+        f":{int(not predict_only)}",
+    ]
+    if not predict_only:
+        norms, weight = model.normalizers[0]
+        header += [f"initial_t {hyperparameters.first_time:g}", f"norm normalizer {norms:.9g}"]
+        header += [f"total_weight {weight:.9g}"]
+        header += [f"{label} {state[name]:.9g}" for label, name in COUNTERS.items()]
+    columns = [WEIGHT] if predict_only else _columns(hyperparameters)
+    pattern = b"%d:" + b" ".join([b"%g"] * len(columns)) + b"\n"
+    with suppress(ReaderGone), open_sink(path) as sink:
+        sink.write("\n".join([*header, ""]).encode())
+        for slots, rows in model.rows(predict_only):
+            lines = []
+            for slot, row in zip(slots.tolist(), rows[:, columns].tolist(), strict=True):
+                name = names[slot] + b":" if names and slot in names else b""
+                lines.append(name + pattern % (slot, *row))
+            sink.write(*lines)
+
+
+def _number(text: str) -> float:
+    if not abs(number := float(text)) <= FLOAT32_LIMIT:
+        raise ValueError(f"{text.strip()} is not a finite weight")
+    return number
+
+
+def _read(lines: Iterator[str], flags: dict[str, Any], shared: bool) -> Model:
+    header = {}
+    for line in lines:
+        key, _, value = line.partition(":")
+        header[key.lstrip("0123456789 ")] = value.strip()
+        if line.startswith(":"):
+            break
+    if header.get("lda", "0") != "0" or header.get("skip"):
+        raise InputError("the model uses --lda or --skips, which mptrain online does not have")
+    ngrams = [word for length in header["ngram"].split() for word in ("--ngram", length)]
+    words = ["-b", header["bits"], *ngrams, *header["options"].split()]
+    if "-h" in words or "--help" in words:
+        raise ValueError("--help is no option of a model")
+    stored = parse_options(words).learning
+    counters, first_row = {}, []
+    for line in lines:
+        if ":" in line.replace("::", ""):
+            first_row = [line]
+            break
+        label, _, value = line.rpartition(" ")
+        counters[label] = value
+    if "initial_t" in counters:
+        stored["initial_t"] = _number(counters["initial_t"])
+    hyperparameters = Hyperparameters(**stored)
+    model = Model(hyperparameters.continued(flags), shared)
+    model.state.low, model.state.high = _number(header["Min label"]), _number(header["Max label"])
+    for label in COUNTERS.keys() & counters.keys():
+        model.state[COUNTERS[label]] = _number(counters[label])
+    if counters:
+        # The text has the first class's normalizers alone; the others' are much the same.
+        norms = _number(counters["norm normalizer"]), _number(counters.get("total_weight", "0"))
+        model.normalizers[:] = norms if math.prod(norms) > 0 else 0
+    columns = _columns(hyperparameters)
+    for line in itertools.chain(first_row, lines):
+        slot, values = line.rsplit(":", 2)[-2:]
+        if not 0 <= int(slot) < len(model.table):
+            raise ValueError(f"slot {slot} is outside the table")
+        for column, value in zip(columns, values.split(), strict=False):
+            model.table[int(slot), column] = _number(value)
+    return model
+
+
+def read_readable(path: str, flags: dict[str, Any], shared: bool) -> Model:
+    number = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal number
+        while line := file.readline(LONGEST_LINE):
+            number += 1
+            if line.strip():
+                yield line.strip()
+
+    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        try:
+            return _read(lines(), flags, shared)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        except KeyError as error:
+            raise InputError(f"{path} lacks the line {error} of a readable model") from None
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {str(error)[:200]}") from None

@@ -1,0 +1,81 @@
+"""A model in memory: its recipe, the table, and the rest of what learning changes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mptrain.errors import RunError
+from mptrain.online import layout
+from mptrain.online.layout import GRADIENTS, SLOT_FLOATS, WEIGHT
+from mptrain.online.model.hyperparameters import Hyperparameters
+from mptrain.runtime.segment import new_array
+
+# Slots to handle at a time, so that no copy of the whole table is made.
+BLOCK = 1 << 17
+
+
+class Model:
+    def __init__(self, hyperparameters: Hyperparameters, shared: bool) -> None:
+        self.hyperparameters, self.shared = hyperparameters, shared
+        bits = hyperparameters.bit_precision
+        self.table = self.allocate((1 << bits, SLOT_FLOATS), np.float32, f"the table of -b {bits}")
+        self.blank = np.zeros(SLOT_FLOATS, np.float32)
+        if hyperparameters.modes[0] and hyperparameters.first_time:
+            self.table[:, GRADIENTS] = self.blank[GRADIENTS] = hyperparameters.first_time
+        self.normalizers = self.allocate(
+            (hyperparameters.oaa or 1, 2), np.float64, "the normalizers"
+        )
+        self.normalizers[0] = hyperparameters.first_time
+        self.queue = self.allocate((0,), np.int32, "the delayed updates")
+        self.longest_pending = 0
+        self.state_bytes = self.allocate((layout.STATE.itemsize,), np.uint8, "the model's state")
+        self.state = layout.record_at(self.state_bytes, layout.STATE)
+        self.state.time, self.state.first_class = hyperparameters.first_time, layout.UNDECIDED
+        self.state.contraction = self.state.multiplier = 1
+        self.state.low, self.state.high = hyperparameters.first_range
+
+    def allocate(self, shape: tuple[int, ...], dtype: type, what: str) -> np.ndarray:
+        return new_array(shape, dtype, what, self.shared)
+
+    @property
+    def pending(self) -> np.ndarray:
+        """The updates that `--delay` is holding back."""
+        return self.queue[self.state.queue_start : self.state.queue_end]
+
+    def requeue(self, pending: np.ndarray, room: int) -> None:
+        """Move pending updates to the front of a queue with at least `room` words to spare."""
+        if 2 * (len(pending) + room) > len(self.queue):
+            size = max(4 * (len(pending) + room), BLOCK)
+            self.queue = self.allocate((size,), np.int32, "the queue of --delay")
+        self.queue[: len(pending)] = pending
+        self.state.queue_start, self.state.queue_end = 0, len(pending)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        return (self.table[start : start + BLOCK] for start in range(0, len(self.table), BLOCK))
+
+    def regularized(self, weights: np.ndarray) -> np.ndarray:
+        """Weights as predictions see them."""
+        shrunk = np.maximum(np.abs(weights) - np.float32(self.state.gravity), 0)
+        return np.float32(self.state.contraction) * np.copysign(shrunk, weights) + np.float32(0)
+
+    def fold(self) -> None:
+        """Move the regulariser into the weights."""
+        if self.state.gravity or self.state.contraction != 1:
+            for block in self.blocks():
+                block[:, WEIGHT] = self.regularized(block[:, WEIGHT])
+            self.state.contraction, self.state.gravity = 1, 0
+
+    def rows(self, weights_only: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The slots in use and their contents, a block at a time."""
+        # Against a block of blanks NumPy compares whole vectors, and not four values at a time.
+        blanks = np.tile(self.blank, (min(BLOCK, len(self.table)), 1))
+        for number, block in enumerate(self.blocks()):
+            if weights_only:
+                block = self.regularized(block[:, :1])
+                used = np.flatnonzero(block != 0)
+            else:
+                used = np.flatnonzero((block != blanks).view(np.uint32) != 0)
+            rows = block[used]
+            if not np.isfinite(rows).all():
+                raise RunError("the model has weights that are not finite, so it was not saved")
+            yield (used + number * BLOCK).astype(np.uint32), rows

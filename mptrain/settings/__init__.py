@@ -1,0 +1,1 @@
+"""A run's settings: their schema, config files and presets."""

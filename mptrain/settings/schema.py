@@ -1,0 +1,232 @@
+"""Every setting of a run. Each is a flag of `train`, a key of a config and a Python argument."""
+
+import difflib
+import functools
+import os
+import re
+import reprlib
+from collections.abc import Mapping
+from typing import Annotated as A
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from mptrain.data.preprocessing import DateOrder, Decimal, Fit, Task
+from mptrain.errors import InputError
+from mptrain.net.layers.base import Amount, Count, Margin, Positive, Proportion
+from mptrain.net.notation import number_or_text
+from mptrain.net.optimizer import Method
+from mptrain.net.schedules import Curve
+
+Seed = A[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Size = A[int, msgspec.Meta(ge=1, le=2**40)]
+Length = A[float, msgspec.Meta(ge=0)]
+Fraction = A[float, msgspec.Meta(gt=0, lt=1)]
+Crops = Literal[1, 2, 5, 10]
+Metric = Literal["error", "loss", "auc", "average-precision"]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """The text beside a type is its help. None leaves the choice to `defaults.resolve`."""
+
+    data: A[str | None, "a table, a folder of images, .npz, .npy, IDX, CIFAR or raw bytes"] = None
+    labels: A[str | None, "an IDX or .npy file with the targets of --data"] = None
+    val: A[str | None, "the data that picks the best model"] = None
+    val_labels: A[str | None, "as --labels, for --val"] = None
+    val_split: A[Proportion | None, "the share of --data to hold out in place of --val"] = None
+    split_seed: A[Seed, "the seed of that split"] = 0
+    test: A[str | None, "data scored once, at the end, with the best model"] = None
+    test_labels: A[str | None, "as --labels, for --test"] = None
+    test_crops: A[Crops, "how many crops of each test image to average"] = 1
+    task: A[Task | None, "by default, from the data"] = None
+    shape: A[str | None, "HxWxC: of a raw file's images, or what to resize a folder's to"] = None
+    fit: A[Fit, "how an image is brought to --shape"] = "crop"
+    patch: A[str | None, "HxW: train on random patches of images of any size"] = None
+    normalize: A[Literal["none", "mean", "standard"] | None, "of the input"] = None
+    augment: A[str | None, "any of crop:SIZE, shift:PIXELS and flip, with commas"] = None
+    skip_bad: A[bool, "leave out unreadable images"] = False
+    stream: A[bool, "read the data as it is needed, even if it fits in memory"] = False
+
+    target: A[str | None, "the column to predict"] = None
+    drop: A[str | None, "columns to leave out, with commas"] = None
+    keep: A[str | None, "columns to use although they look like identifiers"] = None
+    categorical: A[str | None, "columns to take as categories, whatever they hold"] = None
+    missing: A[str | None, "more texts that mean a missing cell, with commas"] = None
+    decimal: A[Decimal | None, "settles numbers such as 1,234"] = None
+    date_order: A[DateOrder | None, "settles dates such as 01/02/2024"] = None
+
+    targets: A[str | None, "a folder with a target for each image, named alike"] = None
+    val_targets: A[str | None, "as --targets, for --val"] = None
+    test_targets: A[str | None, "as --targets, for --test"] = None
+    degrade: A[str | None, "make inputs from the images: noise:0.1, downscale:2 or both"] = None
+
+    net: A[str | None, "layers in a line: 'conv:32:3 relu maxpool:2 dense:10'"] = None
+    layers: dict[str, dict[str, Any]] | None = None  # Only in a config or from Python.
+    preset: A[str | None, "a config that ships with mptrain; `mptrain info` lists them"] = None
+    init_from: A[str | None, "start from this model's layers, where name and shape match"] = None
+    loss_border: A[Margin, "pixels of border to leave out of a squared error"] = 0
+    label_smoothing: A[Proportion, "of cross-entropy"] = 0.0
+    class_weight: A[str | None, "balanced, or a weight for each class, with commas"] = None
+    positive: A[str | None, "the class that is looked for; by default yes, 1 or the rarer"] = None
+
+    batch_size: A[Count | None, "1 is per-sample SGD; by default 64, or 32 for small data"] = None
+    accumulate: A[Count | None, "minibatches per update; by default 1, or all for rprop"] = None
+    optimizer: A[Method | None, "by default Adam, on a cosine schedule"] = None
+    lr: A[Amount | None, "the learning rate"] = None
+    momentum: A[Proportion | None, "of SGD; beta1 of Adam and AdamW"] = None
+    weight_decay: A[Amount | None, "as in PyTorch"] = None
+    clip: A[Amount, "the most that the gradient's norm may be; 0 for no limit"] = 0.0
+    skip_below: A[Amount | None, "a sample whose loss is under this causes no update"] = None
+    schedule: A[Curve | None, "how the rate falls along the run"] = None
+    schedule_factor: A[Positive, "by how much linear, exp and dexp fall"] = 100.0
+    schedule_stages: A[int, msgspec.Meta(ge=2, le=2**16), "the stages of dexp"] = 3
+    warmup: A[Amount, "updates over which the rate rises; below 1, a share of the run"] = 0.0
+    seed: A[Seed, "of the starting weights, the order and all other draws"] = 0
+    no_shuffle: A[bool, "take the samples in their stored order"] = False
+
+    block_size: A[Size | None, "samples between reports; by default an epoch"] = None
+    epochs: A[Length | None, "the length of the run; inf runs until stopped"] = None
+    blocks: A[Length | None, "the length in blocks"] = None
+    stop_error: A[Amount | None, "stop once the error is this low"] = None
+    patience: A[Count | None, "stop after this many blocks without a new best"] = None
+    max_time: A[float | str | None, "stop after a time such as 90s, 30m or 2h"] = None
+    save_every: A[Count, "blocks between saves"] = 1
+    metric: A[Metric, "what is compared first to pick the best"] = "error"
+
+    greedy: A[bool, "undo a block that made the error rise"] = False
+    back_off: A[Fraction | None, "multiply the rate by this whenever the error rises"] = None
+    add_momentum: A[Fraction | None, "add this to the momentum for each block of a stall"] = None
+    restart_above: A[Amount | None, "draw new weights if the error stays above this"] = None
+    restart_margin: A[Positive | None, "draw new weights if the error falls by less"] = None
+    restart_blocks: A[Count, "the blocks that both restart rules wait for"] = 5
+    hybrid: A[Method | None, "the optimiser that takes over for a while on a stall"] = None
+    hybrid_lr: A[Amount | None, "its rate; by default PyTorch's"] = None
+    hybrid_blocks: A[Count, "the blocks that it runs for"] = 3
+    stall: A[Proportion, "a block stalls if the error falls by no more than this share"] = 0.01
+
+    engine: A[Literal["cpu", "xla"], "what does the arithmetic; xla can use GPUs"] = "cpu"
+    workers: A[Count | None, "processes; by default one for each core"] = None
+    cpus: A[str | None, "pin the workers to a list of CPUs such as 0,2-5"] = None
+    profile: A[bool, "report the time of each op, and of waiting at barriers"] = False
+    devices: A[Count, "of --engine xla: how many share each batch"] = 1
+    split_dense: A[bool, "split wide dense layers across those devices"] = False
+    bfloat16: A[bool, "of --engine xla: multiply in bfloat16"] = False
+    mpi: A[bool, "share each batch among the ranks that mpiexec starts"] = False
+    sync_every: A[Count | None, "with --mpi, average the weights after so many steps"] = None
+    wire: A[Literal["full", "half"], "with --mpi, send 32-bit or 16-bit values"] = "full"
+
+    out: A[str | None, "the run's folder"] = None
+    resume: A[bool, "continue the run in --out, or start it if there is none"] = False
+    overwrite: A[bool, "replace the run in --out"] = False
+    quiet: bool = False
+    print_json: bool = False
+
+
+# Text that both a path and a config file can hold.
+STORABLE = r"[^\0\ud800-\udfff]+"
+DATA_PATHS = (
+    "data",
+    "labels",
+    "targets",
+    "val",
+    "val_labels",
+    "val_targets",
+    "test",
+    "test_labels",
+    "test_targets",
+)
+PATHS = (*DATA_PATHS, "init_from", "out")
+# Each holds a list, as text with commas. The flags of the first kind add up when repeated.
+COLUMN_LISTS = ("drop", "keep", "categorical", "missing")
+LISTS = (*COLUMN_LISTS, "augment", "cpus", "degrade", "class_weight")
+# Giving one of a group replaces all of the group that came from a config.
+EXCLUSIVE = (("net", "layers"), ("val", "val_split"), ("shape", "patch"), ("targets", "degrade"))
+ALTERNATIVES = (("epochs", "blocks"), *EXCLUSIVE)
+# They describe one call, not the run, and are not stored with it.
+UNSTORED = ("out", "resume", "overwrite", "preset", "quiet", "print_json")
+# The settings that mean something on one engine only.
+ENGINE_ONLY = {"cpu": ("cpus", "profile"), "xla": ("devices", "split_dense", "bfloat16")}
+MPI_SETTINGS = ("mpi", "sync_every", "wire")
+# What may differ when a run is resumed. Data may move, since its fingerprint is compared.
+CHANGEABLE = (
+    "epochs",
+    "blocks",
+    "stop_error",
+    "patience",
+    "max_time",
+    "save_every",
+    "engine",
+    "workers",
+    "stream",
+    *ENGINE_ONLY["cpu"],
+    *ENGINE_ONLY["xla"],
+    *MPI_SETTINGS,
+    *DATA_PATHS,
+    "test_crops",
+    "decimal",
+    "date_order",
+)
+
+
+@functools.cache
+def setting_types() -> dict[str, Any]:
+    return get_type_hints(Settings, include_extras=True)
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def choices(kind: Any) -> list[Any]:
+    """The values that a type allows, if they are few."""
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return [choice for part in get_args(kind) for choice in choices(part)]
+
+
+def checked(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings of the right types and within range, from text or from Python's values."""
+    each = {key: _checked(key, value) for key, value in values.items() if value is not None}
+    return {key: value for key, value in each.items() if value is not None}
+
+
+def _checked(key: str, value: Any) -> Any:
+    types = setting_types()
+    if key not in types:
+        near = difflib.get_close_matches(key[:100].lower(), types, 1)
+        raise InputError(f"{key!r} is no setting" + (f": is it {near[0]}?" if near else ""))
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, tuple | list) and key in ("shape", "patch", *LISTS):
+        value = ("," if key in LISTS else "x").join(map(str, value)) or None
+    if isinstance(value, int) and key in ("target", "positive", "missing", "cpus"):
+        value = str(value)
+    if isinstance(value, str) and choices(types[key]):
+        value = value.lower().replace("_", "-")
+    if isinstance(value, str) and not re.fullmatch(STORABLE, value):
+        raise InputError(f"{flag(key)} cannot be {reprlib.repr(value)}")
+    textual = isinstance(value, str) and not _takes_text(types[key])
+    try:
+        return msgspec.convert(
+            number_or_text(value) if textual else value, types[key], strict=False
+        )
+    except (msgspec.ValidationError, OverflowError) as error:
+        allowed = ", ".join(map(str, choices(types[key])))
+        reason = f"it is one of {allowed}" if allowed else re.sub(r"`| \| null", "", str(error))
+        raise InputError(
+            f"{flag(key)} cannot be {reprlib.repr(value)}: {reason[0].lower()}{reason[1:]}"
+        ) from None
+
+
+def _takes_text(kind: Any) -> bool:
+    return kind is str or any(map(_takes_text, get_args(kind)))
+
+
+def seconds_of(time: float | str) -> float:
+    """From a number of seconds, or text such as 90s, 1.5m, 2h or 1d."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smhd]?)", str(time).strip().lower())
+    if not match or not float(match[1]):
+        raise InputError(f"--max-time takes a time such as 90s, 30m or 2h, not {time!r}")
+    return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2], 1)

@@ -1,0 +1,171 @@
+"""Jobs, and the names that let a sweep know one again."""
+
+import difflib
+import hashlib
+import importlib
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from mptrain.errors import InputError
+from mptrain.sweep.jobs.digests import digest
+
+COMMANDS = ("train", "online")
+MAX_JOBS = 100_000
+# Flags that describe one call. A sweep takes care of what they do, so it leaves them out.
+IGNORED = ("resume", "quiet", "print_json")
+REFUSED = {
+    "out": "each job gets a folder in the sweep's --out, which goes before the --",
+    "overwrite": "give the sweep a new --out, or delete the folders of the jobs to run again",
+    "cpus": "start the sweep under taskset instead",
+    "mpi": "--dask and --shard spread a sweep over machines",
+}
+
+
+class ResolvedSettings(NamedTuple):
+    """A command's checked settings."""
+
+    values: dict[str, Any]
+    inputs: dict[str, list[str]]  # The files behind each of them that names some.
+    source: str | None = None  # Equal for jobs that can share loaded data.
+
+
+@dataclass(frozen=True)
+class Job:
+    command: str
+    name: str
+    varied: dict[str, Any]  # As the user gave them.
+    # With each input file's digest in place of its path.
+    settings: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+    source: str | None = None
+    problem: str | None = None  # Why it cannot run.
+
+    @property
+    def engine(self) -> str:
+        return self.values.get("engine", "cpu")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`stopped` means cut short and still to do; the other statuses go in the ledger."""
+
+    status: str
+    result: dict[str, Any] = field(default_factory=dict)
+    reason: str = ""
+    seconds: float = 0.0
+    performer: str = ""
+    lost: bool = False  # The performer died, or was ended from outside.
+    bad_data: bool = False
+
+
+def command_module(command: str) -> Any:
+    """What a sweep knows of a command: `train_jobs` and `online_jobs` have the same names."""
+    if command not in COMMANDS:
+        raise InputError(f"a sweep runs {' or '.join(COMMANDS)}, not {command!r}")
+    return importlib.import_module(f"mptrain.sweep.jobs.{command}_jobs")
+
+
+def switch(key: str, value: Any) -> bool:
+    """The value of a flag that takes none."""
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise InputError(f"{key} is true or false, not {value!r}")
+    return word in ("true", "yes", "on", "1")
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON can hold it."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    if value is None or isinstance(value, int) or (type(value) is float and math.isfinite(value)):
+        return value
+    return str(value).encode(errors="replace").decode()
+
+
+def short_hash(*facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:12]
+
+
+class JobFactory:
+    """Makes jobs of one command, from the settings that they share and those that vary."""
+
+    def __init__(self, command: str, shared: Mapping[str, Any]) -> None:
+        self.command, self.module = command, command_module(command)
+        self.kinds: dict[str, type] = self.module.kinds()
+        self._digests: dict[str, str] = {}
+        given = {k: v for k, v in shared.items() if v is not None and v is not False}
+        self.shared = {self.key(k): v for k, v in given.items() if k not in IGNORED}
+        # Shared by all jobs, it is the width of the performers.
+        workers = self.shared.pop("workers", None)
+        if workers is not None and not str(workers).isdecimal():
+            raise InputError(f"--workers takes a whole number, not {workers!r}")
+        self.workers = None if workers is None else int(workers)
+        self.base = self.make({})
+
+    def find_key(self, text: str) -> str | None:
+        key = "_".join(text.strip().lstrip("-").replace("-", " ").split())
+        key = self.module.ALIASES.get(key, key.lower())
+        return key if key in self.kinds else None
+
+    def key(self, text: str) -> str:
+        """The key for a flag's name, with or without its dashes."""
+        key = self.find_key(text)
+        if key is None:
+            near = difflib.get_close_matches(text.lower(), self.kinds, 1)
+            hint = f": is it {near[0]}?" if near else ""
+            raise InputError(f"{text!r} is no flag of mptrain {self.command}{hint}")
+        if key in REFUSED or key in IGNORED:
+            why = REFUSED.get(key, "the sweep sees to it")
+            raise InputError(f"--{key.replace('_', '-')} is not for a sweep's jobs: {why}")
+        return key
+
+    def make(self, varied: Mapping[str, Any]) -> Job:
+        """A job's name follows from all that decides its result, and from nothing else: not from
+        how a value was spelled, whether it was varied, or where the data lies."""
+        varied = {self.key(key): value for key, value in varied.items()}
+        shown = plain(varied)
+        named = {key for key, value in shown.items() if value not in (None, "")}
+        replaced = {key for group in self.module.ALTERNATIVES if named & {*group} for key in group}
+        shared = {key: value for key, value in self.shared.items() if key not in replaced}
+        try:
+            given = {
+                key: switch(key, value) if self.kinds[key] is bool else value
+                for key, value in (shared | varied).items()
+                if value is not None and not (isinstance(value, str) and not value)
+            }
+            if flawed := [key for key, value in given.items() if "\0" in str(value)]:
+                raise InputError(f"{flawed[0]} has a NUL character")
+            values, inputs, source = self.module.settle(given)
+            settings = plain(values | {key: self._stamp(paths) for key, paths in inputs.items()})
+        except InputError as error:
+            name = short_hash(self.command, sorted(plain(self.shared | varied).items()))
+            return Job(self.command, f"job-{name}", shown, problem=plain(error))
+        # Defaults are left out, so that a setting which a later release adds renames no job.
+        usual = self.module.defaults()
+        chosen = sorted((k, v) for k, v in settings.items() if v != usual.get(k))
+        name = f"job-{short_hash(self.command, chosen)}"
+        return Job(self.command, name, shown, settings, values, source)
+
+    def make_all(self, rows: Iterable[Mapping[str, Any]]) -> list[Job]:
+        """Without repeats. A fault of the shared settings that spoils every job is refused."""
+        jobs: dict[str, Job] = {}
+        for job in map(self.make, rows):
+            jobs.setdefault(job.name, job)
+        problems = {job.problem for job in jobs.values()}
+        if None not in problems and self.base.problem in problems:
+            raise InputError(self.base.problem)
+        return list(jobs.values())
+
+    def _stamp(self, paths: list[str]) -> str:
+        for path in paths:
+            if path not in self._digests:
+                self._digests[path] = digest(path)
+        return "@".join([os.path.basename(paths[0]), *(self._digests[path] for path in paths)])

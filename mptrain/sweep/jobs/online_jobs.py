@@ -1,0 +1,104 @@
+"""`mptrain online` as a sweep's job."""
+
+import argparse
+import os
+from typing import TYPE_CHECKING, Any
+
+from mptrain.errors import InputError
+from mptrain.online.layout import SLOT_FLOATS
+from mptrain.online.model.hyperparameters import Hyperparameters
+from mptrain.online.options import FLAGS, STANDARD_OUTPUT, parse_options
+from mptrain.sweep.jobs.job import ResolvedSettings
+
+if TYPE_CHECKING:
+    from mptrain.sweep.performers.process import JobContext
+
+RUNNER = "mptrain.online.job"
+_ROWS = {
+    names.split()[-1][2:].replace("-", "_"): (names.split(), kind) for names, kind, *_ in FLAGS
+}
+ALTERNATIVES: tuple[tuple[str, ...], ...] = ()
+ALIASES = {names[0][1:]: key for key, (names, _) in _ROWS.items() if len(names) > 1}
+INPUTS = ("data", "initial_regressor")
+OUTPUTS = ("final_regressor", "readable_model", "invert_hash", "predictions", "raw_predictions")
+# Jobs that hash in different ways would replace each other's cache. Each keeps a nameless one.
+CACHING = ("cache", "cache_file", "kill_cache")
+MODEL = "model.safetensors"
+OWN_FILES = ("job.json", "log.txt")
+
+
+def _is_list(key: str) -> bool:
+    return _ROWS[key][1] not in (None, int, float, str)
+
+
+def kinds() -> dict[str, type]:
+    return {key: str if _is_list(key) else kind or bool for key, (_, kind) in _ROWS.items()}
+
+
+def defaults() -> dict[str, Any]:
+    """Few flags have one, as a model that is read with -i brings its own."""
+    return {"passes": 1, "random_seed": 0, "final_regressor": MODEL}
+
+
+def read_flags(arguments: list[str]) -> dict[str, Any]:
+    """A command line's flags by key, with their values still as text."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for key, (names, kind) in _ROWS.items():
+        many: dict[str, Any] = {"action": "extend", "nargs": "+"} if _is_list(key) else {}
+        parser.add_argument(*names, dest=key, **(many if kind else {"action": "store_true"}))
+    try:
+        flags, rest = parser.parse_known_args(arguments)
+    except argparse.ArgumentError as error:
+        raise InputError(str(error)) from None
+    if rest:
+        flags.data = parse_options([*rest, *["--data", flags.data] * bool(flags.data)]).data
+    return vars(flags)
+
+
+def repeat(values: dict[str, Any]) -> list[str]:
+    """The arguments of the same run made alone."""
+    words = []
+    for key, value in values.items():
+        flag = _ROWS[key][0][-1]
+        for item in value if isinstance(value, list) else [value]:
+            dashed = str(item).startswith("-")
+            words += [flag] if item is True else [f"{flag}={item}"] if dashed else [flag, str(item)]
+    return words
+
+
+def settle(given: dict[str, Any]) -> ResolvedSettings:
+    values: dict[str, Any] = {}
+    for key, value in given.items():
+        if key in INPUTS:
+            values[key] = os.path.abspath(os.path.expanduser(value))
+        elif key in OUTPUTS:
+            values[key] = os.path.basename(value)
+            if value in STANDARD_OUTPUT or values[key] in ("", *OWN_FILES):
+                raise InputError(f"--{key} cannot be {value}: it names a file in the job's folder")
+        elif _is_list(key):
+            values[key] = value.split() if isinstance(value, str) else value
+        elif value is not False and key not in CACHING:
+            values[key] = value
+    if "data" not in values:
+        raise InputError("--data is needed: a sweep's jobs cannot share stdin")
+    if not values.get("testonly"):
+        values.setdefault("final_regressor", MODEL)
+    options = parse_options(repeat(values))
+    if options.audit or options.answers in STANDARD_OUTPUT:
+        raise InputError("a sweep's jobs have no stdout: leave out --audit, and give -p a file")
+    values |= {k: _ROWS[k][1](v) for k, v in values.items() if _ROWS[k][1] in (int, float)}
+    return ResolvedSettings(values, {key: [values[key]] for key in INPUTS if key in values})
+
+
+def perform(values: dict[str, Any], stage: "JobContext") -> dict[str, Any]:
+    from mptrain.online.job import run_online
+    from mptrain.online.pipeline import KERNELS
+    from mptrain.runtime.cache import compile_missing
+
+    outputs = {key: stage.folder / values[key] for key in OUTPUTS if key in values}
+    options = parse_options(repeat(values | outputs))
+    pool = stage.pool(options.workers)
+    compile_missing(KERNELS.values())
+    stage.reserve(4 * SLOT_FLOATS << values.get("bit_precision", Hyperparameters.bit_precision))
+    stage.begin()
+    return run_online(options, pool, stage.stop)

@@ -1,0 +1,104 @@
+"""`mptrain train` as a sweep's job."""
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from mptrain.data.idx import labels_beside
+from mptrain.errors import InputError
+from mptrain.settings.config import gather_settings, stored_settings
+from mptrain.settings.schema import PATHS, Settings, choices, setting_types
+from mptrain.sweep.jobs.job import ResolvedSettings
+from mptrain.training.inputs import Inputs, inputs_key, load_inputs
+
+if TYPE_CHECKING:
+    from mptrain.sweep.performers.process import JobContext
+
+RUNNER = "mptrain.training.run"
+ALIASES: dict[str, str] = {}
+ALTERNATIVES = (("epochs", "blocks"),)
+# Bytes for each weight: itself, its gradient, the optimiser's state and the copies for saving.
+WEIGHT_BYTES = 40
+
+
+def _kind(hint: Any) -> type:
+    def leaves(hint: Any) -> list[Any]:
+        return [leaf for part in get_args(hint) for leaf in leaves(part)] or [hint]
+
+    found = [*leaves(hint), *map(type, choices(hint))]
+    return next((kind for kind in (str, bool, float, int) if kind in found), str)
+
+
+def kinds() -> dict[str, type]:
+    return {"config": str} | {key: _kind(hint) for key, hint in setting_types().items()}
+
+
+@functools.cache
+def defaults() -> dict[str, Any]:
+    return stored_settings(Settings())
+
+
+def settle(given: dict[str, Any]) -> ResolvedSettings:
+    for key in given.keys() & setting_types().keys():
+        # Spreadsheets capitalise words.
+        if isinstance(given[key], str) and given[key].lower() in choices(setting_types()[key]):
+            given[key] = given[key].lower()
+    config = given.pop("config", None)
+    settings = gather_settings(given, config)
+    if settings.data is None:
+        raise InputError("--data is needed")
+    if settings.mpi:
+        raise InputError("a sweep's jobs cannot use mpi")
+    values = stored_settings(settings)
+    # A config's choice of cores was for a run alone.
+    for key in {"workers", "cpus"} - given.keys():
+        values.pop(key, None)
+    inputs = {key: _files(values[key]) for key in PATHS if key in values}
+    return ResolvedSettings(values, inputs, repr(inputs_key(settings)))
+
+
+def _files(path: str) -> list[str]:
+    named = "images" in Path(path).name.lower() and Path(path).is_file()
+    labels = labels_beside(Path(path)) if named else None
+    return [path, str(labels)] if labels else [path]
+
+
+def repeat(values: dict[str, Any]) -> list[str]:
+    """The run folder's config says it all."""
+    return []
+
+
+def _load(settings: Settings) -> Inputs:
+    train, val, test = load_inputs(settings)
+    for part in filter(None, (train, val)):
+        _ = part.fingerprint  # Computed once here, it travels with the data.
+    return Inputs(train, val, test if test is None or settings.stream else test.shared())
+
+
+def perform(values: dict[str, Any], stage: "JobContext") -> dict[str, Any]:
+    from mptrain.data.prefetcher import WORKING_SET_BYTES
+    from mptrain.engines.factory import check_engine
+    from mptrain.training.build import build_graph
+    from mptrain.training.defaults import resolve
+    from mptrain.training.loop import Hooks
+    from mptrain.training.run import run_training
+
+    settings = Settings(**values, out=str(stage.folder), resume=True)
+    check_engine(settings)
+    pool = stage.pool(1 if settings.engine == "xla" else settings.workers)
+    inputs = stage.inputs(lambda: _load(settings))
+    resolved = resolve(settings, inputs.train)
+    graph = build_graph(resolved, inputs.train.preprocessing)
+    batch = min(resolved.batch_size or 1, len(inputs.train))
+    stage.reserve(
+        WEIGHT_BYTES * sum(tensor.size for tensor in graph.tensors.values())
+        + 8 * batch * sum(shape.size for shape in graph.shapes.values())
+        + 2 * WORKING_SET_BYTES * (not inputs.train.resident)
+    )
+
+    def on_block(block: Any) -> str | None:
+        hopeless = block.block and stage.judge(block.block, block.rank(settings.metric)[0])
+        return "pruned" if hopeless else None
+
+    hooks = Hooks(stage.stop.is_set, on_block, on_start=stage.begin)
+    return run_training(settings, pool, inputs, hooks)

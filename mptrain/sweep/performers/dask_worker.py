@@ -1,0 +1,105 @@
+"""What runs on a Dask worker: it keeps performers there, as the manager does on its own machine.
+
+The jobs are in those processes, so a job that crashes or hangs takes no worker with it.
+"""
+
+import asyncio
+import os
+import pickle
+import threading
+from typing import NamedTuple
+
+from mptrain.errors import InputError
+from mptrain.sweep.jobs.job import Outcome
+from mptrain.sweep.performers.local import POLL_SECONDS, JobRequest, LocalPerformer
+from mptrain.sweep.performers.machine import Machine
+from mptrain.version import VERSION
+
+# Performers are dismissed after this long without a job, in case their manager has died.
+IDLE_SECONDS = 3.0
+
+
+class RemoteRequest(NamedTuple):
+    version: str
+    sweep: str
+    workers: int
+    order: JobRequest
+
+    def packed(self) -> bytes:
+        """Dask looks for tasks inside the arguments that it can open."""
+        return pickle.dumps(self)
+
+
+class _Outpost:
+    """One sweep's performers on this worker."""
+
+    def __init__(self) -> None:
+        self.machine = Machine()
+        self.idle: list[LocalPerformer] = []
+        self.busy = self.ended = 0
+
+
+_lock = threading.Lock()
+_outposts: dict[str, _Outpost] = {}
+_pruned: set[str] = set()
+
+
+def perform(packed: bytes) -> Outcome:
+    from distributed import get_worker
+
+    version, sweep, workers, order = pickle.loads(packed)
+    worker = get_worker()
+    key, name = worker.get_current_task(), str(worker.name)
+    if version != VERSION:
+        raise InputError(f"the Dask worker {name} has mptrain {VERSION}, not {version}")
+    if not os.path.exists(lock := os.path.join(os.path.dirname(order.folder), ".lock")):
+        raise InputError(
+            f"the Dask worker {name} cannot see {os.path.dirname(lock)}: "
+            "--out and the data must be on a shared disk, at the same paths"
+        )
+
+    def stopping() -> bool:
+        """The scheduler cancels the task when its manager stops or dies."""
+        return getattr(worker.state.tasks.get(key), "state", None) != "executing"
+
+    def judge(block: int, value: float) -> bool:
+        """The answer comes a little later, so that the job need not wait for the network."""
+        worker.log_event(sweep, [key, worker.address, block, value])
+        return key in _pruned
+
+    with _lock:
+        post = _outposts.setdefault(sweep, _Outpost())
+        post.busy += 1
+        performer = post.idle.pop() if post.idle else LocalPerformer(name, post.machine, workers)
+    try:
+        return performer.perform(order, stopping, judge)
+    finally:
+        with _lock:
+            post.idle.append(performer)
+            post.busy, post.ended = post.busy - 1, post.ended + 1
+            _pruned.discard(key)
+            timer = threading.Timer(IDLE_SECONDS, _close, (sweep, post.ended))
+        timer.daemon = True
+        timer.start()
+
+
+def prune(key: str) -> None:
+    _pruned.add(key)
+
+
+def _close(sweep: str, ended: int | None = None) -> bool:
+    """End the sweep's performers, unless one is busy or more than `ended` jobs have ended."""
+    with _lock:
+        post = _outposts.get(sweep)
+        if post and (post.busy or ended not in (None, post.ended)):
+            return False
+        _outposts.pop(sweep, None)
+    for performer in post.idle if post else ():
+        performer.close()
+    return True
+
+
+async def dismiss(sweep: str) -> None:
+    """Returns once jobs that were stopped have saved, and no performer is left."""
+    while not _close(sweep):
+        await asyncio.sleep(POLL_SECONDS)

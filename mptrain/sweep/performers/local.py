@@ -1,0 +1,150 @@
+"""A performer as its manager sees it: a process that is given one job at a time."""
+
+import contextlib
+import json
+import math
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from multiprocessing import connection
+from typing import Protocol
+
+import psutil
+
+from mptrain.runtime.launch import describe_exit, launch
+from mptrain.sweep.jobs.job import Job, Outcome
+from mptrain.sweep.performers.machine import Machine, gpu_environment
+from mptrain.sweep.performers.shared_data import SharedDataset, receive, send
+
+POLL_SECONDS = 0.05
+# How long a job that was told to stop may take to save, and one that ran out of time.
+SAVE_SECONDS, LATE_SECONDS = 60.0, 5.0
+# A time limit starts with the training. Loading and compiling may take this much longer.
+SETUP_SECONDS = 600.0
+
+# Told a block's number and value; says whether to give the job up.
+Pruner = Callable[[int, float], bool]
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    job: Job
+    folder: str
+    timeout: float | None = None
+    judged: bool = False
+
+
+class Performer(Protocol):
+    name: str
+    gpus: Sequence[str]
+
+    def perform(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
+        """Block until the job has ended or, once `stopping` is true, has saved."""
+
+    def close(self) -> None: ...
+
+
+def end_children(pid: int) -> None:
+    """Workers would notice their parent's end by themselves, but compilers would not."""
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children():
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+
+
+class LocalPerformer:
+    """Its process starts with the first job, and again after it has died."""
+
+    def __init__(
+        self, name: str, machine: Machine, workers: int = 1, gpus: Sequence[str] = ()
+    ) -> None:
+        self.name, self.machine, self.workers, self.gpus = name, machine, workers, gpus
+        self._process: subprocess.Popen[bytes] | None = None
+        # Holding the parcel keeps it on offer to the other performers.
+        self._parcel: SharedDataset | None = None
+
+    def __str__(self) -> str:
+        gpus = f"GPU {','.join(self.gpus)}"
+        width = f"{self.workers} worker{'s' * (self.workers > 1)}"
+        return f"{self.name} ({gpus if self.gpus else width})"
+
+    def _start(self, command: str) -> "subprocess.Popen[bytes]":
+        if self._process and self._process.poll() is None:
+            return self._process
+        self.close()
+        self._channel, theirs = connection.Pipe()
+        with theirs:
+            end, variables = theirs.fileno(), json.dumps(gpu_environment(self.gpus))
+            arguments = (str(end), str(self.workers), variables, command)
+            self._process = launch("mptrain.sweep.performers.process", *arguments, pass_fds=[end])
+        return self._process
+
+    def perform(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
+        process, began = self._start(order.job.command), time.monotonic()
+        try:
+            outcome = self._follow(order, stopping, judge)
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            self.close()
+            reason = f"its performer {describe_exit(process.returncode)}"
+            outcome = Outcome("failed", reason=reason, lost=True)
+        finally:
+            self.machine.release(self)
+        seconds = outcome.seconds or time.monotonic() - began
+        return replace(outcome, performer=self.name, seconds=seconds)
+
+    def _follow(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
+        channel, source, limit = self._channel, order.job.source, order.timeout or math.inf
+        self._parcel = self.machine.claim(self, source, stopping) if source else None
+        if stopping():
+            return Outcome("stopped")
+        send(channel, "job", order, parcel=self._parcel)
+        deadline, begun = time.monotonic() + limit + SETUP_SECONDS, False
+        cut: Outcome | None = None  # What comes of the job if it ends because it was told to.
+        while True:
+            now = time.monotonic()
+            if not cut and (stopping() or now > deadline):
+                late = Outcome("failed", reason=f"it ran past the time limit of {limit:g} s")
+                cut, grace = (
+                    (late, LATE_SECONDS) if now > deadline else (Outcome("stopped"), SAVE_SECONDS)
+                )
+                deadline = now + grace if begun else -math.inf
+                send(channel, "stop", None)
+            if cut and (now > deadline or self.machine.abandoned):
+                self.close()
+                return cut
+            if not channel.poll(POLL_SECONDS):
+                continue
+            (kind, details), parcel = receive(channel)
+            if kind == "loaded":
+                assert source and parcel
+                self._parcel = parcel
+                self.machine.offer(self, source, parcel, details)
+            elif kind == "reserve":
+                self.machine.reserve(self, details, stopping)
+                deadline = time.monotonic() + limit + SETUP_SECONDS
+                if not stopping():
+                    send(channel, "answer", None)
+            elif kind == "begun":
+                deadline, begun = time.monotonic() + limit, True
+            elif kind == "judge":
+                send(channel, "answer", judge(*details))
+            elif details.status != "stopped":
+                return details
+            elif cut:
+                return cut
+            else:
+                self.close()
+                return Outcome("failed", reason="its performer got SIGTERM", lost=True)
+
+    def close(self) -> None:
+        self._parcel = None
+        if self._process:
+            if self._process.poll() is None:
+                end_children(self._process.pid)
+            self._process.kill()
+            self._process.wait()
+            self._channel.close()
+            self._process = None

@@ -1,0 +1,93 @@
+"""What the performers on one machine share, its data and its memory, and which GPUs it has."""
+
+import logging
+import os
+import subprocess
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+
+from mptrain.errors import import_extra
+from mptrain.runtime.cpus import usable_memory
+from mptrain.runtime.launch import launch
+from mptrain.sweep.performers.shared_data import SharedDataset
+
+log = logging.getLogger("mptrain")
+
+
+class Machine:
+    """Each performer calls it from a thread of its own."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._parcels: weakref.WeakValueDictionary[str, SharedDataset] = (
+            weakref.WeakValueDictionary()
+        )
+        self._loading: dict[object, str] = {}
+        self._told: set[tuple[int, str]] = set()
+        self._reserved: dict[object, int] = {}
+        self._free = 0
+        # Set to have jobs that are stopping ended without waiting for them to save.
+        self.abandoned = False
+
+    def claim(self, who: object, source: str, stopping: Callable[[], bool]) -> SharedDataset | None:
+        """The data, once whoever is loading it has done so; or None, and the turn to load it."""
+        with self._changed:
+            while source in self._loading.values() and not stopping():
+                self._changed.wait(0.1)
+            if (parcel := self._parcels.get(source)) is None:
+                self._loading[who] = source
+            return parcel
+
+    def offer(
+        self, who: object, source: str, parcel: SharedDataset, notes: list[tuple[int, str]]
+    ) -> None:
+        """Hand over loaded data, with what the reader had to say of it."""
+        with self._changed:
+            self._parcels[source] = parcel
+            self._loading.pop(who, None)
+            self._changed.notify_all()
+            for note in notes:
+                self._tell(*note)
+
+    def reserve(self, who: object, size: int, stopping: Callable[[], bool]) -> None:
+        """Wait until a job of that many bytes fits beside the others. One alone always may run."""
+        with self._changed:
+            self._loading.pop(who, None)
+            self._changed.notify_all()
+            while self._reserved and not stopping():
+                if size + sum(self._reserved.values()) <= self._free:
+                    break
+                self._tell(logging.INFO, "free memory is short, so some jobs wait for others")
+                self._changed.wait(0.1)
+            if not self._reserved:
+                self._free = usable_memory()
+            self._reserved[who] = size
+
+    def release(self, who: object) -> None:
+        with self._changed:
+            self._loading.pop(who, None)
+            self._reserved.pop(who, None)
+            self._changed.notify_all()
+
+    def _tell(self, level: int, line: str) -> None:
+        if (level, line) not in self._told:
+            self._told.add((level, line))
+            log.log(level, line)
+
+
+def gpu_environment(gpus: Sequence[str]) -> dict[str, str]:
+    return {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
+
+
+def find_gpus() -> list[str]:
+    """The GPUs that JAX can use, by CUDA's names. A child asks, as JAX would hold on to them."""
+    with launch(__name__, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as probe:
+        count = probe.communicate()[0].split().count(b"gpu")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(number) for number in range(count)]
+
+
+def main() -> None:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    print(*(device.platform for device in import_extra("jax", "xla").local_devices()))

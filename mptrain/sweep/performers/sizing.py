@@ -1,0 +1,74 @@
+"""How many performers this machine gets, and how wide they are."""
+
+import importlib.util
+import logging
+from collections.abc import Sequence
+
+from mptrain.errors import InputError, import_extra
+from mptrain.runtime.cpus import usable_cores, usable_memory
+from mptrain.settings.schema import seconds_of
+from mptrain.sweep.jobs.job import Job
+from mptrain.sweep.performers.local import LocalPerformer
+from mptrain.sweep.performers.machine import Machine, find_gpus
+
+# What a performer takes before it has a job, on each engine.
+IDLE_BYTES = {"cpu": 100 * 2**20, "xla": 500 * 2**20}
+MAX_PERFORMERS = MAX_WORKERS = 256
+
+log = logging.getLogger("mptrain")
+
+
+def check_count(flag: str, count: int | None, most: int) -> None:
+    if count is not None and not 1 <= count <= most:
+        raise InputError(f"{flag} must be from 1 to {most:,}, not {count}")
+
+
+def time_limit(time: float | str | None) -> float | None:
+    try:
+        return None if time is None else seconds_of(time)
+    except InputError:
+        raise InputError(
+            f"--job-timeout takes a time such as 90s, 30m or 2h, not {time!r}"
+        ) from None
+
+
+def widths(
+    jobs: int, cores: int, most: int, performers: int | None, workers: int | None
+) -> list[int]:
+    """The workers of each CPU performer, of which there is room for `most`."""
+    count = max(1, min(performers or cores // (workers or 1), jobs, most))
+    each, spare = divmod(max(cores, count), count)
+    return [workers or min(each + (place < spare), MAX_WORKERS) for place in range(count)]
+
+
+def create_performers(
+    jobs: Sequence[Job],
+    machine: Machine,
+    performers: int | None = None,
+    workers: int | None = None,
+    mix_engines: bool = False,
+) -> list[LocalPerformer]:
+    """One for each GPU if there are jobs for XLA, and the cores' if there is work for them."""
+    on_xla = [job for job in jobs if job.engine == "xla"]
+    if on_xla and not importlib.util.find_spec("jax"):
+        import_extra("jax", "xla")
+    gpus = find_gpus() if on_xla else []
+    size = max((job.values.get("devices", 1) for job in on_xla), default=1)
+    groups = [gpus[start : start + size] for start in range(0, len(gpus) - size + 1, size)]
+    hired = [
+        LocalPerformer(f"gpu{place}", machine, gpus=group)
+        for place, group in enumerate(groups[: min(len(on_xla), performers or len(groups))])
+    ]
+    if on_xla and not gpus:
+        log.warning("JAX finds no GPU, so --engine xla runs on the CPU")
+    left = len(jobs) - (len(hired) if mix_engines or not hired else len(on_xla))
+    seats = performers and performers - len(hired)
+    if left and seats != 0:
+        most = usable_memory() // IDLE_BYTES["xla" if on_xla and not hired else "cpu"]
+        cores = max(1, usable_cores() - len(hired))
+        each = workers or max((job.values.get("workers", 0) for job in jobs), default=0) or None
+        chosen = widths(left, cores, most, seats, each)
+        if len(chosen) < len(widths(left, cores, left, seats, each)):
+            log.warning(f"free memory has room for only {len(chosen)} at a time")
+        hired += [LocalPerformer(f"cpu{n}", machine, width) for n, width in enumerate(chosen)]
+    return hired

@@ -1,0 +1,141 @@
+"""A sweep's folder: its locks, and the record in each job's folder of how the job ended."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from mptrain.errors import InputError, RunError
+from mptrain.net.model import check_format
+from mptrain.runtime.files import locked, write_whole
+from mptrain.sweep.jobs.job import Job
+from mptrain.sweep.results.tables import Tables
+
+FORMAT = 1
+RECORD = "job.json"
+# While jobs run, the tables are written no more often than this, and in this share of the time.
+TABLE_SECONDS, TABLE_SHARE = 2.0, 0.02
+
+
+class Record(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    job: str
+    number: int = 0  # Its place among the jobs of the sweep that ran it.
+    command: Literal["train", "online"]
+    status: Literal["done", "failed", "pruned"]
+    reason: str = ""
+    varied: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
+    arguments: list[str] = []  # Of the same run alone, where no config.toml has them.
+    result: dict[str, int | float | str | None] = {}
+    curve: dict[int, float] = {}  # What Optuna was told of each block.
+    performer: str = ""
+    engine: str = ""
+    seconds: float = 0.0
+
+
+class _Version(msgspec.Struct):
+    format: Any = None
+
+
+def read_record(folder: Path) -> Record | None:
+    path = folder / RECORD
+    try:
+        content = path.read_bytes()
+        check_format(msgspec.json.decode(content, type=_Version).format, FORMAT, str(path))
+        return msgspec.json.decode(content, type=Record)
+    except FileNotFoundError:
+        return None
+    except (OSError, UnicodeError, RecursionError, msgspec.MsgspecError) as error:
+        raise InputError(f"cannot read {path} ({error}): delete it to run its job again") from None
+
+
+class Ledger:
+    """The jobs of one command line, and the records of those that have ended."""
+
+    def __init__(self, out: str | Path, shard: tuple[int, int] | None = None) -> None:
+        self.path, self.shard = Path(out).expanduser().absolute(), shard
+        self.jobs: dict[str, Job] = {}
+        self.numbers: dict[str, int] = {}
+        self.records: dict[str, Record] = {}
+        self._tables_due = time.monotonic() + TABLE_SECONDS
+        if os.path.exists(self.path) and not self.path.is_dir():
+            raise InputError(f"--out {out} is not a folder")
+        if os.path.exists(self.path / "last.safetensors"):
+            raise InputError(f"--out {out} holds a single run: give the sweep a folder of its own")
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Shards share the folder with each other, and with nothing else."""
+        busy = f"{self.path} is in use by another sweep"
+        with contextlib.ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock = stack.enter_context(open(self.path / ".lock", "a+b"))
+                fcntl.flock(lock, fcntl.LOCK_NB | (fcntl.LOCK_SH if self.shard else fcntl.LOCK_EX))
+            except BlockingIOError:
+                raise InputError(busy) from None
+            except OSError as error:
+                raise InputError(f"cannot write in {self.path}: {error.strerror}") from None
+            if self.shard:
+                stack.enter_context(locked(self.path / ".{}-{}.lock".format(*self.shard), busy))
+            yield
+
+    def enter(self, job: Job) -> None:
+        self.jobs[job.name] = job
+        self.numbers.setdefault(job.name, len(self.numbers) + 1)
+        self._read(job)
+
+    def _read(self, job: Job) -> None:
+        if record := read_record(self.path / job.name):
+            number = self.numbers[job.name]
+            self.records[job.name] = msgspec.structs.replace(
+                record, job=job.name, varied=job.varied, number=number
+            )
+
+    def is_ours(self, job: Job) -> bool:
+        return not self.shard or self.numbers[job.name] % self.shard[1] == self.shard[0]
+
+    def is_finished(self, job: Job) -> bool:
+        """A failed job is not: what killed it may have passed."""
+        return job.name in self.records and self.records[job.name].status != "failed"
+
+    def write(self, record: Record) -> None:
+        folder = self.path / record.job
+        try:
+            folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise RunError(f"cannot create {folder}: {error.strerror}") from None
+        with write_whole(folder / RECORD) as file:
+            file.write(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+        self.records[record.job] = record
+        if (began := time.monotonic()) > self._tables_due:
+            self.write_tables()
+            now = time.monotonic()
+            self._tables_due = now + max(TABLE_SECONDS, (now - began) / TABLE_SHARE)
+
+    def write_tables(self) -> Tables:
+        with locked(self.path / ".tables.lock"):
+            for job in self.jobs.values():
+                if not self.is_ours(job) and not self.is_finished(job):
+                    self._read(job)
+            ended = [self.records[name] for name in self.jobs if name in self.records]
+            tables = Tables(ended, varied_keys(self.jobs.values()))
+            for draft in self.path.glob(".*.csv.*.tmp"):  # Left by a killed sweep.
+                draft.unlink()
+            if ended:
+                tables.write(self.path)
+        return tables
+
+    def strangers(self) -> int:
+        """How many jobs in the folder are not of this command line."""
+        return sum(path.parent.name not in self.jobs for path in self.path.glob(f"*/{RECORD}"))
+
+
+def varied_keys(jobs: Iterable[Job | Record]) -> list[str]:
+    return list(dict.fromkeys(key for job in jobs for key in job.varied))

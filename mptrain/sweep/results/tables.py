@@ -1,0 +1,173 @@
+"""`results.csv`, `summary.csv` and the ranking, from the records of jobs."""
+
+import csv
+import io
+import json
+import math
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mptrain.data.spreadsheet import as_text
+from mptrain.net.notation import number_or_text
+from mptrain.runtime.files import write_whole
+
+if TYPE_CHECKING:
+    from mptrain.sweep.results.ledger import Record
+
+# A table has these columns even if no job has a result.
+RESULTS = {
+    "train": (
+        *("train_error", "train_loss", "val_error", "val_loss", "best_block", "test_error"),
+        *("test_loss", "blocks", "samples", "seconds", "samples_per_second", "stopped"),
+    ),
+    "online": ("loss", "examples", "features", "passes", "stopped", "seconds"),
+}
+FACTS = ("performer", "engine", "reason")
+SEEDS = ("seed", "random_seed")
+# Higher is better in results whose names end so.
+RISING = ("auc", "precision")
+QUALITIES = ("error", "loss", *RISING)
+
+Row = dict[str, Any]
+
+
+class Entry(NamedTuple):
+    """A place in the ranking: one job, or one setting over its seeds."""
+
+    cells: Row
+    best: "Record"
+
+
+def measures(records: Sequence["Record"]) -> list[str]:
+    """The results that these jobs compare by, in order: all must have them."""
+    results = [record.result for record in records if record.result]
+    metrics = {record.settings.get("metric", "error") for record in records if record.result}
+    first = str(metrics.pop()).replace("-", "_") if len(metrics) == 1 else "error"
+    for part in ("val_", "train_", ""):
+        names = dict.fromkeys(part + name for name in (first, "error", "loss"))
+        common = [n for n in names if results and all(_known(r.get(n)) for r in results)]
+        if common:
+            return common
+    return ["loss"] if any(_known(result.get("loss")) for result in results) else []
+
+
+def cost(measure: str, value: Any) -> float:
+    """Lower is better, as in `Block.rank`."""
+    return math.inf if not _known(value) else 1 - value if measure.endswith(RISING) else value
+
+
+def _known(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return " ".join(value)
+    if isinstance(value, bool | dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if value is None else str(value)
+
+
+def csv_text(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(as_text, rows[0]))
+    writer.writerows([as_text(cell_text(cell)) for cell in row.values()] for row in rows)
+    return text.getvalue()
+
+
+class Tables:
+    def __init__(self, records: Sequence["Record"], keys: Sequence[str]) -> None:
+        self.records = records
+        usual = RESULTS[records[0].command] if records else ()
+        self.results = list(dict.fromkeys([*usual, *(k for r in records for k in r.result)]))
+        # Each varied key's column.
+        self.keys = {k: f"set_{k}" if k in (*self.results, *FACTS) else k for k in keys}
+        self.measures = measures(records)
+        seeds = [key for key in keys if key in SEEDS]
+        self.seeded = len({self._group(record, seeds) for record in records}) > 1
+        self.rows = [self.row(record) for record in records]
+
+    def _setting(self, record: "Record", keys: Sequence[str]) -> Row:
+        return {self.keys[k]: record.varied.get(k, record.settings.get(k)) for k in keys}
+
+    def _group(self, record: "Record", keys: Sequence[str]) -> tuple[Any, ...]:
+        texts = [cell_text(value) for value in self._setting(record, keys).values()]
+        return tuple(text if text == "nan" else number_or_text(text) for text in texts)
+
+    def row(self, record: "Record") -> Row:
+        return {
+            "job": record.job,
+            "status": record.status,
+            **self._setting(record, list(self.keys)),
+            **{key: record.result.get(key) for key in self.results},
+            **{key: getattr(record, key) or None for key in FACTS},
+        }
+
+    def _rank(self, record: "Record") -> list[float]:
+        return [cost(measure, record.result.get(measure)) for measure in self.measures]
+
+    def _done(self, records: Sequence["Record"]) -> list["Record"]:
+        """Best first."""
+        done = [record for record in records if record.status == "done"]
+        return sorted(
+            (r for r in done if min(self._rank(r), default=math.inf) < math.inf), key=self._rank
+        )
+
+    def _settings(self) -> list[tuple[Row, list["Record"]]]:
+        """Each setting's row of the summary, and its finished jobs; best first. A setting that
+        failed on some seeds comes after all that failed on none, whatever its mean."""
+        keys = [key for key in self.keys if key not in SEEDS]
+        groups: dict[tuple[Any, ...], list[Record]] = {}
+        for record in self.records:
+            groups.setdefault(self._group(record, keys), []).append(record)
+        qualities = [
+            name
+            for name in dict.fromkeys([*self.measures, *self.results])
+            if name.endswith(QUALITIES) and any(_known(r.result.get(name)) for r in self.records)
+        ]
+        settings = []
+        for group in groups.values():
+            done = self._done(group)
+            failed = sum(record.status == "failed" for record in group)
+            row = self._setting(group[0], keys) | {"count": len(done), "failed": failed}
+            for name in qualities:
+                values: list[Any] = [r.result[name] for r in done if _known(r.result.get(name))]
+                row[f"{name}_mean"] = statistics.fmean(values) if values else None
+                row[f"{name}_deviation"] = statistics.stdev(values) if len(values) > 1 else None
+            settings.append((row, done))
+
+        def rank(setting: tuple[Row, Any]) -> list[float]:
+            row = setting[0]
+            means = [cost(measure, row[f"{measure}_mean"]) for measure in self.measures]
+            return [not row["count"], bool(row["failed"]), *means]
+
+        return sorted(settings, key=rank)
+
+    def summary(self) -> list[Row]:
+        return [row for row, _ in self._settings()] if self.seeded else []
+
+    def ranking(self) -> list[Entry]:
+        if not self.measures:
+            return []
+        if self.seeded:
+            shown = [*self.keys.values(), "count", "failed"]
+            shown += [f"{self.measures[0]}_{part}" for part in ("mean", "deviation")]
+            return [
+                Entry({key: row[key] for key in shown if key in row}, done[0])
+                for row, done in self._settings()
+                if done
+            ]
+        shown = ["job", *self.keys.values(), *self.measures]
+        rows = [(self.row(record), record) for record in self._done(self.records)]
+        return [Entry({key: row[key] for key in shown}, record) for row, record in rows]
+
+    def write(self, folder: Path) -> None:
+        for name, rows in (("results.csv", self.rows), ("summary.csv", self.summary())):
+            if rows:
+                with write_whole(folder / name) as file:
+                    file.write(csv_text(rows).encode())
+            else:
+                (folder / name).unlink(missing_ok=True)

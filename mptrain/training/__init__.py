@@ -1,0 +1,1 @@
+"""The training loop, with its defaults, stop rules and strategies."""

@@ -1,0 +1,196 @@
+"""Makes a run's graph from the layers as written, the flags and the data."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from mptrain.data.preprocessing import Preprocessing
+from mptrain.errors import InputError
+from mptrain.net.graph import Graph, decode_layers
+from mptrain.net.layers.activations import Activation
+from mptrain.net.layers.base import Amount, Layer, Shape
+from mptrain.net.layers.data import Data
+from mptrain.net.layers.losses import CrossEntropy, Loss, SquaredError
+from mptrain.net.layers.spatial import Reshape, Resize
+from mptrain.net.layers.weighted import Dense
+from mptrain.net.model import Model
+from mptrain.net.notation import parse_net
+from mptrain.runtime.cpus import usable_memory
+from mptrain.settings.schema import Settings, flag
+from mptrain.training.progress import RANKINGS
+
+Layers = dict[str, Layer]
+RESCALE = "rescale"
+
+
+def written_layers(settings: Settings) -> Layers:
+    if settings.layers == {}:
+        raise InputError("the config's table of layers is empty")
+    return decode_layers(settings.layers or {}) if settings.net is None else parse_net(settings.net)
+
+
+def build_graph(settings: Settings, record: Preprocessing) -> Graph:
+    """Layers without a data layer get `input`; without a loss, they get the task's."""
+    layers = written_layers(settings)
+    if not any(isinstance(layer, Data) for layer in layers.values()):
+        layers = {_unused("input", layers): Data(), **layers}
+    for name, layer in layers.items():
+        if isinstance(layer, Data):
+            shape = record.shapes.get(layer.array)
+            if layer.shape not in (None, shape):
+                raise InputError(f"layer {name}: the data's shape is {shape}, not {layer.shape}")
+            layers[name] = replace(layer, shape=shape)
+    first = next(name for name, layer in layers.items() if isinstance(layer, Data))
+    if not any(isinstance(layer, Loss) for layer in layers.values()):
+        _add_loss(layers, first, record, parse_augment(settings.augment))
+    _prepare_input(layers, first, settings)
+    for key, kind, field in (
+        ("loss_border", SquaredError, "border"),
+        ("label_smoothing", CrossEntropy, "smoothing"),
+    ):
+        if value := getattr(settings, key):
+            loss_layers = {name: layer for name, layer in layers.items() if isinstance(layer, kind)}
+            if not loss_layers:
+                raise InputError(f"{flag(key)} needs a network with a {kind.kind_name()} cost")
+            layers |= {
+                name: replace(loss_layer, **{field: value})
+                for name, loss_layer in loss_layers.items()
+            }
+    if settings.class_weight:
+        _weigh_classes(layers, settings.class_weight)
+    graph = Graph(layers)
+    if settings.metric in RANKINGS and not Model(graph, record, {}).target_is_labels:
+        raise InputError(f"--metric {settings.metric} needs labels as the first cost's target")
+    # The weights, their gradients, the optimiser's state and copies for saving.
+    if (size := 16 * sum(tensor.size for tensor in graph.tensors.values())) > usable_memory():
+        raise InputError(f"the network is too big for memory: it needs over {size:,} bytes")
+    return graph
+
+
+def _weigh_classes(layers: Layers, text: str) -> None:
+    try:
+        weights = msgspec.convert(list(map(float, text.split(","))), tuple[Amount, ...])
+    except ValueError:
+        raise InputError(
+            f"--class-weight takes balanced, or a number of at least 0 for each class, not {text!r}"
+        ) from None
+    labels = {n for n, layer in layers.items() if isinstance(layer, Data) and layer.array == "y"}
+    loss_layers = {
+        name: replace(layer, class_weights=weights)
+        for name, layer in layers.items()
+        if isinstance(layer, CrossEntropy) and labels.intersection(layer.inputs)
+    }
+    if not loss_layers:
+        raise InputError("--class-weight needs a classifier")
+    layers |= loss_layers
+
+
+def parse_augment(text: str | None) -> dict[str, Any]:
+    """The fields of a data layer that text such as `crop:24,flip` sets."""
+    fields: dict[str, Any] = {}
+    for part in [] if text in (None, "", "none") else str(text).lower().split(","):
+        match = re.fullmatch(r"flip|(crop|shift):([1-9][0-9]{0,3})", part.strip())
+        if not match:
+            raise InputError(f"--augment takes crop:SIZE, shift:PIXELS and flip, not {part!r}")
+        fields |= {match[1]: int(match[2])} if match[1] else {"flip": True}
+    return fields
+
+
+def _unused(name: str, layers: Layers) -> str:
+    return _unused(f"{name}_", layers) if name in layers else name
+
+
+def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[str, Any]) -> None:
+    output, source, target = next(reversed(layers)), layers[first], first
+    assert isinstance(source, Data)
+    wanted = replace(source, **window).output_shape([])
+    if record.task != "autoencode":
+        target, wanted = _unused("target", layers), Shape(*record.shapes["y"])
+    elif source.normalize != "none":
+        target = _unused("target", layers)
+    # A loss of the output against itself is enough to work out its shape.
+    trial = {
+        first: replace(source, **window),
+        _unused("cost", layers): SquaredError(inputs=(output, output)),
+    }
+    given = Graph(layers | trial).shapes[output]
+    if record.task == "classify" and given != wanted:
+        raise InputError(
+            f"the last layer, {output}, gives {given} values, but there are {wanted} classes: "
+            f"end the network with dense:{wanted}"
+        )
+    if record.task == "classify" and layers[output].kind == "softmax":
+        raise InputError(f"layer {output}: leave it out, since a classifier's cost has a softmax")
+    if given[:2] == source.source[:2] != (1, 1) and wanted.height > given.height:
+        # A network that keeps the size is given its input enlarged, and sharpens it.
+        rest = {name: layers.pop(name) for name in list(layers) if name != first}
+        larger = _unused("enlarged", layers | rest)
+        layers[larger] = Resize(height=wanted.height, width=wanted.width)
+        for name, layer in rest.items():
+            inputs = tuple(larger if each == first else each for each in layer.inputs)
+            layers[name] = replace(layer, inputs=inputs)
+    if given != wanted and given == (1, 1, wanted.size):
+        layers[output := _unused("image", layers)] = Reshape(shape=tuple(wanted))  # type: ignore[arg-type]
+    coefficient = 1.0
+    if record.task == "regress" and record.table and record.table.target and given == wanted:
+        # The network learns in deviations from the mean, and this layer gives the user's units.
+        column = record.table.target
+        if not 1e-15 < column.deviation < 1e15:
+            raise InputError(f"the target {column.name!r} is too large or small: change its unit")
+        if isinstance(layers[output], Activation) and layers[output].kind != "linear":
+            raise InputError(f"layer {output}: leave it out, since the target is standardised")
+        if RESCALE in layers:
+            raise InputError(f"layer {RESCALE}: that name is kept for the target's scale")
+        layers[output := RESCALE] = Dense(units=1, lr_scale=0.0, init_bias=column.mean)
+        coefficient = column.deviation**-2
+    if target != first:
+        array = source.array if record.task == "autoencode" else "y"
+        shape = record.shapes[array]
+        paired = shape[:2] == source.source[:2]
+        plain = replace(source, normalize="none") if paired else Data()
+        layers[target] = replace(plain, array=array, shape=shape)
+    loss_layer = CrossEntropy if record.task == "classify" else SquaredError
+    layers[_unused("cost", layers)] = loss_layer(inputs=(output, target), coefficient=coefficient)
+
+
+def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
+    """Apply --augment to the input and to all images paired with it, and --normalize to it."""
+    source, window = layers[first], parse_augment(settings.augment)
+    assert isinstance(source, Data)
+    if window and source.source[:2] == (1, 1):
+        raise InputError("--augment needs images")
+    for name, layer in layers.items():
+        if window and isinstance(layer, Data) and layer.source[:2] != (1, 1):
+            if layer.source[:2] != source.source[:2]:
+                raise InputError(f"--augment needs {name} to be of the same size as {first}")
+            layers[name] = replace(layer, **window)
+    if settings.normalize in (None, source.normalize):
+        return
+    # Errors stay in the data's own units, so a loss keeps a target that is not normalised.
+    plain = _unused("target", layers)
+    for name, layer in list(layers.items()):
+        if isinstance(layer, Loss) and layer.inputs[1:] == (first,):
+            layers[plain] = replace(layers[first], normalize="none")
+            layers[name] = replace(layer, inputs=(layer.inputs[0], plain))
+    layers[first] = replace(layers[first], normalize=settings.normalize)
+
+
+def layer_table(graph: Graph) -> str:
+    """The layers, their inputs, shapes and parameters, for people."""
+    rows, total = [("layer", "kind", "inputs", "output", "parameters")], 0
+    for name, layer in graph.layers.items():
+        own = [
+            graph.tensors[t] for t in graph.tensor_names[name].values() if t.startswith(f"{name}.")
+        ]
+        count = sum(tensor.size for tensor in own if tensor.parameter)
+        frozen = " (frozen)" if count and not any(tensor.lr_scale for tensor in own) else ""
+        inputs = f"[{layer.array}]" if isinstance(layer, Data) else ", ".join(layer.inputs)
+        shape = "" if name in graph.loss_layers else str(graph.shapes[name])
+        rows.append((name, layer.kind + frozen, inputs, shape, f"{count:,}" if count else ""))
+        total += count
+    rows.append(("total", "", "", "", f"{total:,}"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    form = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>", widths, strict=True))
+    return "\n".join(form.format(*row).rstrip() for row in rows)

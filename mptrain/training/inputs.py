@@ -1,0 +1,139 @@
+"""Loads the training, validation and test data that a run's settings name."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.degrade import parse_degrade
+from mptrain.data.load import load_dataset, load_like
+from mptrain.data.preprocessing import ReadOptions, Task, parse_sides
+from mptrain.data.sources import Source
+from mptrain.data.splits import table_share
+from mptrain.errors import InputError
+from mptrain.net.layers.base import Shape
+from mptrain.net.layers.data import Data
+from mptrain.net.layers.losses import BinaryCrossEntropy, CrossEntropy, Loss
+from mptrain.settings.schema import DATA_PATHS, Settings
+from mptrain.training.build import written_layers
+from mptrain.training.progress import RANKINGS
+
+MAX_CLASSES_SHOWN = 20
+_AS_GIVEN = (
+    *("labels", "fit", "skip_bad", "positive", "targets", "degrade", "split_seed"),
+    *("target", "drop", "keep", "categorical", "missing", "decimal", "date_order"),
+)
+
+log = logging.getLogger("mptrain")
+
+
+class Inputs(NamedTuple):
+    """Runs never change it, so any number of them may share one."""
+
+    train: Dataset
+    val: Dataset | None = None
+    test: Dataset | None = None
+
+
+def read_options_of(settings: Settings) -> ReadOptions:
+    layers = written_layers(settings)
+    data = {name: layer.array for name, layer in layers.items() if isinstance(layer, Data)}
+    loss_layers = [layer for layer in layers.values() if isinstance(layer, Loss)]
+    task: Task | None = settings.task
+    arrays = tuple(dict.fromkeys(data.values())) or None
+    if loss_layers and not task:
+        kinds = {type(c) for c in loss_layers if c.inputs and data.get(c.inputs[-1]) == "y"}
+        if "y" not in data.values():
+            task = "autoencode" if len(arrays or ()) < 2 else "regress"
+        elif kinds & {CrossEntropy, BinaryCrossEntropy}:
+            task = "classify" if CrossEntropy in kinds else "regress"
+    if arrays and not loss_layers:
+        arrays = tuple(dict.fromkeys([*arrays, "x" if task == "autoencode" else "y"]))
+    if settings.degrade:
+        parse_degrade(settings.degrade)
+    if (settings.degrade or settings.targets) and (task := task or "regress") != "regress":
+        raise InputError(f"--targets and --degrade cannot go with the task {task}")
+    return ReadOptions(
+        **{key: getattr(settings, key) for key in _AS_GIVEN},
+        task=task,
+        arrays=arrays,
+        shape=parse_sides(settings.shape, "HxWxC", "--shape") if settings.shape else None,
+        patch=parse_sides(settings.patch, "HxW", "--patch") if settings.patch else None,
+        val_split=0.0 if settings.val else settings.val_split,
+    )
+
+
+def inputs_key(settings: Settings) -> tuple[Any, ...]:
+    """Equal for settings that `load_inputs` treats alike."""
+    paths = (getattr(settings, key) for key in DATA_PATHS)
+    return (read_options_of(settings), settings.stream, settings.metric in RANKINGS, *paths)
+
+
+def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) -> Inputs:
+    """`arrays` stands in for the paths `data`, `val` and `test`. What fits is put in shared
+    memory."""
+    sources = {key: getattr(settings, key) for key in ("data", "val", "test")} | dict(arrays or {})
+    if sources["data"] is None:
+        raise InputError("--data is needed")
+    read_options = read_options_of(settings)
+    if sources["val"] is not None:
+        if settings.val_split:
+            raise InputError("--val and --val-split cannot go together")
+        read_options = replace(read_options, val_split=0.0)
+    whole = load_dataset(sources["data"], read_options)
+    if read_options.patch and whole.groups is None:
+        raise InputError("--patch takes a folder of images; for other data, --augment crop:SIZE")
+
+    def more(key: str) -> Dataset | None:
+        if sources[key] is None:
+            return None
+        own = {name: getattr(settings, f"{key}_{name}") for name in ("labels", "targets")}
+        if settings.targets and not own["targets"]:
+            raise InputError(f"--{key} needs --{key}-targets, as --data has --targets")
+        return load_like(sources[key], whole.preprocessing, replace(read_options, **own))
+
+    val, test = more("val"), more("test")
+    train = whole if settings.stream else whole.shared()
+    if val is not None:
+        val = val if settings.stream else val.shared()
+    elif share := split_share(read_options.val_split, train):
+        train, val = train.split(share, settings.split_seed)
+    if settings.metric in RANKINGS:
+        _check_rankable(settings.metric, val)
+    inputs = Inputs(train, val, test)
+    if log.isEnabledFor(logging.INFO):
+        _describe(inputs)
+    return inputs
+
+
+def split_share(options: float | None, data: Dataset) -> float:
+    """Only a table is split unasked."""
+    if options is None:
+        return table_share(data.stored) if data.preprocessing.table else 0.0
+    return options
+
+
+def _check_rankable(metric: str, val: Dataset | None) -> None:
+    if val is None or "y" not in val.preprocessing.labels:
+        raise InputError(f"--metric {metric} needs a classifier, and --val or --val-split")
+    if np.count_nonzero(val.class_sizes()) < 2:
+        raise InputError(f"--metric {metric} needs two classes in the validation data: give more")
+
+
+def _describe(inputs: Inputs) -> None:
+    train, record = inputs.train, inputs.train.preprocessing
+    parts = zip(("training", "validation", "test"), inputs, strict=True)
+    counts = ", ".join(f"{len(part):,} {name}" for name, part in parts if part is not None)
+    shape = Shape(*next(iter(record.shapes.values())))
+    in_place = train.resident or record.degrade
+    kind = "patches" if record.patches else "samples" if in_place else "streamed samples"
+    goal = f" {record.table.target.name!r}" if record.table and record.table.target else ""
+    log.info(f"{record.task}{goal}: {counts} {kind} of {shape}{' values' * (shape[:2] == (1, 1))}")
+    if classes := record.labels.get("y"):
+        sizes = train.class_sizes()[:MAX_CLASSES_SHOWN]
+        names = (c if str(c).isprintable() else ascii(c) for c in classes)
+        listed = ", ".join(f"{c} ({n:,})" for c, n in zip(names, sizes, strict=False))
+        log.info(f"{len(classes):,} classes: {listed}{', ...' * (len(classes) > len(sizes))}")

@@ -1,0 +1,231 @@
+"""The block loop."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from mptrain.data.prefetcher import Prefetcher
+from mptrain.engines.engine import Samples, Scores, State
+from mptrain.errors import RunError
+from mptrain.inference.metrics import Metrics, RunningMetrics, ranking
+from mptrain.inference.scoring import class_results, measure
+from mptrain.settings.schema import seconds_of
+from mptrain.training.output.folder import Checkpoint
+from mptrain.training.output.recorder import Recorder
+from mptrain.training.progress import RANKINGS, Block, Progress
+from mptrain.training.stepper import Stepper
+from mptrain.training.strategies import StrategyContext, apply_strategies
+
+# Weights that were only drawn need no more than a glance in block 0.
+GLANCE_SAMPLES = 4096
+
+
+@dataclass
+class Hooks:
+    """How a caller follows a run and stops it."""
+
+    # Polled often. Once it is true the run saves and ends, with `stopped` as "signal".
+    interrupted: Callable[[], bool] = lambda: False
+    # Told each finished block. It may return a reason to end the run, such as "pruned".
+    on_block: Callable[[Block], str | None] = lambda block: None
+    # Told the samples done, the samples of the whole run if it has an end, and the recent error.
+    on_progress: Callable[[int, int | None, float | None], None] | None = None
+    # Called once all has been loaded and checked, just before the run's folder first changes.
+    on_start: Callable[[], None] = lambda: None
+
+
+class Loop:
+    """Every MPI rank runs it, in step: what depends on a signal or a clock is put to them all."""
+
+    def __init__(
+        self, stepper: Stepper, val: Prefetcher | None, recorder: Recorder, hooks: Hooks
+    ) -> None:
+        self.stepper, self.val, self.recorder, self.hooks = stepper, val, recorder, hooks
+        self.settings, self.model, self.ranks = stepper.settings, recorder.model, stepper.ranks
+        settings = self.settings
+        self.most_seconds = seconds_of(settings.max_time) if settings.max_time else math.inf
+        self.progress = Progress()
+        self.before: State | None = None
+        self.origin = 0.0
+
+    def restore(self, point: Checkpoint) -> None:
+        self.progress, state, self.before = point
+        self.origin = time.perf_counter() - self.progress.seconds
+        self.stepper.set_state(state, self.progress.strategy)
+
+    def run(self) -> str:
+        """Train until a rule or the caller says to stop, and return the reason."""
+        reason = self.reason_to_stop()
+        while not reason:
+            reason = self.run_block()
+        return reason
+
+    def run_block(self) -> str | None:
+        """The copy of the weights ends with the call, so that two are never held at once."""
+        train = self.train_block() if self.progress.block else self.measure_start()
+        val = train and self.validate()
+        if train is None or (self.val and val is None):
+            self.save(self.finite_state())
+            return "signal"
+        state = self.finite_state(train, val)
+        block = self.close_block(train, val)
+        self.recorder.look(block, state, self.stepper.engine)
+        state = self.steer(block, state)
+        reason = self.reason_to_stop()
+        block.saved = bool(reason) or block.block % self.settings.save_every == 0
+        self.recorder.report(block)
+        if block.saved:
+            self.save(state)
+        if (options := self.hooks.on_block(block)) and not reason:
+            reason = options
+            self.save(state)
+        return reason
+
+    def reason_to_stop(self) -> str | None:
+        """Between blocks. Block 0 counts toward no limit, and a block that was begun is ended."""
+        settings, progress = self.settings, self.progress
+        last, best = progress.last, progress.best
+        if last is None or best is None or progress.running.count:
+            return None
+        if (
+            last.block
+            and settings.stop_error is not None
+            and last.metrics.error <= settings.stop_error
+        ):
+            return "error"
+        if progress.step >= self.stepper.total_steps(progress):
+            return "length"
+        if settings.patience and last.block - best.block >= settings.patience:
+            return "patience"
+        late = self.ranks.any(progress.seconds >= self.most_seconds)
+        return "time" if last.block and late else None
+
+    def measure_start(self) -> Metrics | None:
+        """Block 0: the starting weights, on the samples that come first."""
+        stepper, steps = self.stepper, self.stepper.block_steps
+        if not self.settings.init_from:
+            steps = min(steps, math.ceil(GLANCE_SAMPLES / stepper.sampler.step_size))
+        loads = (samples for _, samples in stepper.loads(range(steps)))
+        began = time.perf_counter()
+        metrics = self.measure(loads)
+        self.progress.block_compute = time.perf_counter() - began
+        return metrics
+
+    def train_block(self) -> Metrics | None:
+        """The rest of the block, or what time allows of it. None if it was interrupted."""
+        progress, stepper = self.progress, self.stepper
+        end = int(min(progress.block_start + stepper.block_steps, stepper.total_steps(progress)))
+        while progress.step < end and not self.ranks.any(self.hooks.interrupted()):
+            stepper.train(progress, end, self.on_progress)
+            if not math.isfinite(progress.running.loss):
+                self.diverge("the loss is")
+            if progress.running.count and self.ranks.any(self.clock() >= self.most_seconds):
+                end = progress.step
+        if progress.step < end:
+            return None
+        if not self.val and stepper.updates_once(progress):
+            # All its scores came before the update, and say nothing of the weights that are kept.
+            steps = range(progress.block_start, progress.step)
+            return self.measure(samples for _, samples in stepper.loads(steps))
+        return progress.running.metrics(self.model.graph.main_loss.reports_rmse)
+
+    def on_progress(self, scores: Scores) -> bool:
+        progress, sampler = self.progress, self.stepper.sampler
+        if self.hooks.on_progress:
+            total, count = self.stepper.total_steps(progress), len(scores.errors)
+            error = progress.running.error + float(scores.errors.sum())
+            so_far = RunningMetrics(progress.running.count + count, 0.0, error)
+            self.hooks.on_progress(
+                sampler.position(progress.step) + count,
+                sampler.position(int(total)) if total < math.inf else None,
+                so_far.metrics(self.model.graph.main_loss.reports_rmse).error
+                if so_far.count
+                else None,
+            )
+        begun = progress.running.count + len(scores.losses) > 0
+        return (begun and self.clock() >= self.most_seconds) or self.hooks.interrupted()
+
+    def validate(self) -> Metrics | None:
+        if not self.val:
+            return None
+        return self.measure(Samples(*load) for load in self.val.in_order())
+
+    def measure(self, loads: Iterator[Samples]) -> Metrics | None:
+        """None if it was interrupted."""
+        return measure(self.stepper.scorer, self.model, loads, lambda _: self.hooks.interrupted())
+
+    def finite_state(self, *all_metrics: Metrics | None) -> State:
+        """The engine's state. Scores come before updates, so the weights need a look as well."""
+        if not all(math.isfinite(sum(metrics)) for metrics in all_metrics if metrics):
+            self.diverge("the loss is")
+        state = self.stepper.engine.get_state()
+        if not all(np.isfinite(values).all() for values in state.tensors.values()):
+            self.diverge("the weights are")
+        return state
+
+    def diverge(self, subject: str) -> NoReturn:
+        block, what = self.progress.block, f"{subject} NaN or infinite"
+        with self.ranks.together():
+            if not block:
+                raise RunError(f"{what} before any training: check the data's scale")
+            self.recorder.save_best()
+            raise RunError(
+                f"training diverged: {what} in block {block}. The last good model is kept "
+                f"in {self.settings.out}; try a lower --lr, or --clip"
+            )
+
+    def close_block(self, train: Metrics, val: Metrics | None) -> Block:
+        progress, sampler, metric = self.progress, self.stepper.sampler, self.settings.metric
+        samples, metrics, last = sampler.position(progress.step), val or train, progress.last
+        seconds = self.clock() - progress.block_began
+        block = Block(
+            block=progress.block,
+            samples=samples,
+            epoch=samples / len(sampler.data),
+            train_error=train.error,
+            train_loss=train.loss,
+            val_error=val.error if val else None,
+            val_loss=val.loss if val else None,
+            best_error=min(metrics.error, last.best_error if last else math.inf),
+            best_loss=min(metrics.loss, last.best_loss if last else math.inf),
+            lr=progress.rate,
+            compute_seconds=round(progress.block_compute, 6),
+            seconds=round(seconds, 6),
+            samples_per_second=round(progress.running.count / seconds, 1),
+        )
+        if self.val and metric in RANKINGS:
+            results = class_results(self.stepper.scorer, self.model, self.val)
+            block.val_auc, block.val_average_precision = ranking(results, self.model.positive)
+        block.best = progress.best is None or block.rank(metric) < progress.best.rank(metric)
+        progress.last, progress.best = block, block if block.best else progress.best
+        progress.train_seconds += seconds if progress.block else 0.0
+        progress.block, progress.block_start = progress.block + 1, progress.step
+        progress.running = RunningMetrics()
+        progress.block_compute, progress.block_began = 0.0, progress.seconds
+        return block
+
+    def steer(self, block: Block, state: State) -> State:
+        """Apply the strategies, and return the state that the next block starts from."""
+        value = block.rank(self.settings.metric)[0]
+        context = StrategyContext(
+            self.settings, self.model.graph, self.progress.strategy, value, state, self.before
+        )
+        block.action = apply_strategies(context)
+        self.progress.strategy = context.strategy
+        if context.state is not state:
+            self.stepper.set_state(context.state, context.strategy)
+        self.before = context.state if self.settings.greedy else None
+        return context.state
+
+    def save(self, state: State) -> None:
+        self.clock()
+        self.recorder.save(Checkpoint(self.progress, state, self.before))
+
+    def clock(self) -> float:
+        """The run's seconds, over all its sittings."""
+        self.progress.seconds = time.perf_counter() - self.origin
+        return self.progress.seconds

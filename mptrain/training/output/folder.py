@@ -1,0 +1,191 @@
+"""The run folder: its lock, config, metrics, checkpoint and result."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from mptrain.engines.engine import State
+from mptrain.errors import InputError, RunError
+from mptrain.inference.metrics import Whole
+from mptrain.net.model import Model, check_format, read_model, write_model
+from mptrain.runtime.files import locked, write_whole
+from mptrain.settings.config import encode_config, stored_settings
+from mptrain.settings.schema import CHANGEABLE, Settings, flag
+from mptrain.training.progress import Block, Progress
+
+CHECKPOINT_FORMAT = 1
+RESULT_FORMAT = 1
+# The prefix of the state that --greedy may go back to. No layer's name has a slash.
+BEFORE = "before/"
+# In the order that they are removed, so that a kill never leaves a checkpoint without the rest.
+FILES = ("result.json", "last.safetensors", "best.safetensors", "metrics.csv", "config.toml")
+PREVIEWS = ("preview.0.tga", "preview.1.tga", "preview.png")
+
+
+class _Record(msgspec.Struct):
+    format: int
+    settings: dict[str, Any]
+    fingerprints: dict[str, str]
+    progress: Progress
+    updates: Whole
+    updates_before: Whole | None = None
+
+
+class Checkpoint(NamedTuple):
+    progress: Progress
+    state: State
+    before: State | None = None
+
+
+class RunFolder:
+    def __init__(self, settings: Settings) -> None:
+        """Refuses at once a folder that the run could not take."""
+        if settings.out is None:
+            raise InputError("--out is needed: the folder for the run")
+        self.path = Path(settings.out)
+        self.result, self.last, self.best, self.metrics, self.config = (
+            self.path / n for n in FILES
+        )
+        self._resume, self._overwrite = settings.resume, settings.overwrite
+        self._check_free()
+
+    @property
+    def resumes(self) -> bool:
+        """Whether the run goes on from a checkpoint."""
+        return self._resume and os.path.exists(self.last)
+
+    def _check_free(self) -> None:
+        if os.path.exists(self.path) and not self.path.is_dir():
+            raise InputError(f"--out {self.path} is not a folder")
+        if self._overwrite or self.resumes:
+            return
+        if not self._resume and any(os.path.exists(self.path / name) for name in FILES):
+            raise InputError(f"{self.path} holds a run already: give --resume or --overwrite")
+        if os.path.exists(self.result):
+            raise InputError(
+                f"cannot resume: the run in {self.path} has lost its {self.last.name}; "
+                "give --overwrite to replace it"
+            )
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot create {self.path}: {error.strerror}") from None
+        with locked(self.path / ".lock", f"{self.path} is in use by another run"):
+            self._check_free()
+            for name in (*FILES, *PREVIEWS):
+                for draft in self.path.glob(f".{name}.*.tmp"):  # Left by a killed run.
+                    draft.unlink()
+            yield
+
+    def begin(self, settings: Settings, blocks: int) -> None:
+        """Make the folder ready to go on after so many blocks, or clear it for a new run."""
+        old = [self.result] if self.resumes else [self.path / n for n in (*FILES, *PREVIEWS)]
+        # A run that starts from this folder's own model keeps a copy until block 0 replaces it.
+        own = settings.init_from and Path(settings.init_from).is_relative_to(self.path)
+        for path in old:
+            if not (own and path == self.best):
+                path.unlink(missing_ok=True)
+        with write_whole(self.config) as file:
+            file.write(encode_config(settings))
+        # Rows that came after the checkpoint will be written again.
+        rows = self.metrics.read_bytes().splitlines(True) if self.metrics.exists() else []
+        with write_whole(self.metrics) as file:
+            file.write(f"{','.join(Block.__struct_fields__)}\n".encode())
+            file.writelines(row for row in rows[1 : 1 + blocks] if row.endswith(b"\n"))
+
+    def add_row(self, block: Block) -> None:
+        row = io.StringIO()
+        cells = (int(c) if isinstance(c, bool) else c for c in msgspec.structs.astuple(block))
+        csv.writer(row, lineterminator="\n").writerow(cells)
+        try:
+            with open(self.metrics, "a") as file:
+                file.write(row.getvalue())
+        except OSError as error:
+            raise RunError(f"cannot write {self.metrics}: {error.strerror}") from None
+
+    def write_checkpoint(
+        self, model: Model, settings: Settings, fingerprints: dict[str, str], point: Checkpoint
+    ) -> None:
+        progress, state, before = point
+        record = _Record(CHECKPOINT_FORMAT, _fixed(settings), fingerprints, progress, state.updates)
+        extras = dict(state.slots)
+        if before:
+            record.updates_before = before.updates
+            extras |= {BEFORE + k: v for k, v in (before.tensors | before.slots).items()}
+        facts = msgspec.to_builtins(record)
+        write_model(
+            self.last, replace(model, tensors=state.tensors, checkpoint=facts, extras=extras)
+        )
+
+    def read_checkpoint(
+        self, model: Model, settings: Settings, fingerprints: dict[str, str]
+    ) -> Checkpoint:
+        """The checkpoint, once it is known to be of this very run."""
+        saved = read_model(self.last)
+        check_format(
+            (saved.checkpoint or {}).get("format"), CHECKPOINT_FORMAT, f"the checkpoint {self.last}"
+        )
+        try:
+            record = msgspec.convert(saved.checkpoint, _Record)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{self.last} is damaged: {error}") from None
+        # A setting that is newer than the checkpoint had its default.
+        then, now = _fixed(Settings()) | record.settings, json.loads(json.dumps(_fixed(settings)))
+        for key in Settings.__struct_fields__:
+            if then.get(key) != now.get(key):
+                change = f"{flag(key)} was {then.get(key, 'not set')}, not {now.get(key, 'unset')}"
+                raise InputError(
+                    f"cannot resume: {'the layers differ' if key == 'layers' else change}; "
+                    "for other settings, start a new run with --init-from"
+                )
+        for key in ("data", "val"):
+            if record.fingerprints.get(key) != fingerprints.get(key):
+                raise InputError(f"cannot resume: {flag(key)} has changed since the run began")
+        shapes = {name: tensor.shape for name, tensor in model.graph.tensors.items()}
+        stored = saved.tensors | saved.extras
+        for name, values in stored.items():
+            bare = name.removeprefix(BEFORE)
+            if values.shape != shapes.get(bare, shapes.get(bare.rpartition(".")[0])):
+                raise InputError(f"{self.last} is damaged: {name} does not fit the network")
+
+        def state(prefix: str, updates: int) -> State:
+            own = {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
+            if missing := shapes.keys() - own.keys():
+                raise InputError(f"{self.last} is damaged: it lacks {prefix}{min(missing)}")
+            tensors = {name: own.pop(name) for name in shapes}
+            return State(tensors, {k: v for k, v in own.items() if "/" not in k}, updates)
+
+        before = None if record.updates_before is None else state(BEFORE, record.updates_before)
+        return Checkpoint(record.progress, state("", record.updates), before)
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        with write_whole(self.result) as file:
+            file.write(
+                msgspec.json.format(msgspec.json.encode({**result, "format": RESULT_FORMAT}))
+                + b"\n"
+            )
+
+
+def read_result(folder: Path) -> dict[str, Any]:
+    path = folder / "result.json"
+    try:
+        result = msgspec.json.decode(path.read_bytes(), type=dict)
+    except (OSError, msgspec.MsgspecError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    check_format(result.get("format"), RESULT_FORMAT, str(path))
+    return result
+
+
+def _fixed(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in stored_settings(settings).items() if key not in CHANGEABLE}

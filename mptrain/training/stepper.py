@@ -1,0 +1,151 @@
+"""Takes a run's steps on its engine: their samples, their rates, and the optimiser in turn."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.prefetcher import Prefetcher
+from mptrain.engines.engine import (
+    Engine,
+    ProgressCallback,
+    Samples,
+    Scores,
+    State,
+    TrainConfig,
+    UpdatePlan,
+)
+from mptrain.engines.factory import engine_options, make_engine
+from mptrain.engines.mpi import SharedInference
+from mptrain.net.graph import Graph
+from mptrain.net.optimizer import Optimizer
+from mptrain.net.schedules import Schedule
+from mptrain.runtime.pool import WorkerPool
+from mptrain.runtime.ranks import Ranks
+from mptrain.settings.schema import Settings
+from mptrain.training.defaults import plain_optimizer
+from mptrain.training.progress import Progress, StrategyState
+from mptrain.training.sampler import BatchSampler
+
+NO_SCORES = Scores(np.empty(0, np.float32), np.empty(0, np.float32))
+
+log = logging.getLogger("mptrain")
+
+
+def train_config_of(settings: Settings, count: int) -> TrainConfig:
+    """From resolved settings, for so many samples. No batch is planned larger than the data."""
+    assert settings.optimizer and settings.batch_size and settings.accumulate
+    optimizer = Optimizer(
+        settings.optimizer,
+        settings.momentum or 0.0,
+        settings.weight_decay or 0.0,
+        settings.clip,
+        momentum_varies=settings.add_momentum is not None,
+    )
+    batch_size = min(settings.batch_size, count)
+    accumulate = min(settings.accumulate, math.ceil(count / batch_size))
+    return TrainConfig(optimizer, batch_size, accumulate, settings.seed, settings.skip_below)
+
+
+class Stepper:
+    def __init__(
+        self, settings: Settings, graph: Graph, data: Dataset, pool: WorkerPool, ranks: Ranks
+    ) -> None:
+        assert settings.schedule and settings.block_size
+        self.settings, self.ranks = settings, ranks
+        config = train_config_of(settings, len(data))
+        step_size = config.batch_size * config.accumulate
+        self.sampler = BatchSampler(data, step_size, settings.seed, not settings.no_shuffle)
+        self.block_steps = int(self.sampler.steps_for(settings.block_size))
+        self.schedule = Schedule(
+            settings.schedule, settings.schedule_factor, settings.schedule_stages, settings.warmup
+        )
+        self.engines = [make_engine(engine_options(settings), graph, config, pool, ranks)]
+        self.engine: Engine = self.engines[0]
+        # RPROP needs the gradient of much data, so as the second optimiser it updates once a block.
+        whole = self.block_steps if settings.hybrid == "rprop" else 1
+        if settings.hybrid:
+            second = replace(plain_optimizer(settings.hybrid), clip=settings.clip)
+            config = replace(config, optimizer=second, accumulate=config.accumulate * whole)
+            self.engines.append(make_engine(engine_options(settings), graph, config, pool, ranks))
+        self.prefetcher = Prefetcher(
+            data, pool.shared, step_size * whole, step_size * self.block_steps
+        )
+
+    @property
+    def scorer(self) -> Engine:
+        """The engine, for inference whose result every rank must agree on."""
+        return SharedInference(self.engine, self.ranks) if self.ranks.size > 1 else self.engine
+
+    def set_state(self, state: State, strategy: StrategyState) -> None:
+        self.engine = self.engines[bool(strategy.hybrid_left)]
+        self.engine.set_state(state)
+
+    def updates_once(self, progress: Progress) -> bool:
+        """Whether blocks are now one update each."""
+        second = progress.strategy.hybrid_left > 0
+        return self.block_steps == 1 or (second and self.settings.hybrid == "rprop")
+
+    def total_steps(self, progress: Progress) -> float:
+        """The step at which the run ends, by its length; infinite if it has none."""
+        epochs, blocks = self.settings.epochs, self.settings.blocks
+        total = self.sampler.steps_for(
+            math.inf if epochs is None else epochs * len(self.sampler.data)
+        )
+        if blocks is not None:
+            left = blocks + 1 - max(1, progress.block)
+            total = min(total, progress.block_start + left * self.block_steps)
+        return total
+
+    def loads(self, steps: range) -> Iterator[tuple[range, Samples]]:
+        """Those steps, as many at a time as the feeder holds."""
+        most = self.prefetcher.capacity // self.sampler.step_size
+        parts = [steps[start : start + most] for start in range(0, len(steps), most)]
+        with closing(self.prefetcher.loads(map(self.sampler.ids, parts))) as loads:
+            for part, load in zip(parts, loads, strict=True):
+                yield part, Samples(*load)
+
+    def train(self, progress: Progress, end: int, on_progress: ProgressCallback) -> None:
+        """Go on to that step, unless `on_progress` says to stop or the loss ceases to be finite."""
+        for steps, samples in self.loads(range(progress.step, end)):
+            plan, began = self._plan(steps, progress), time.perf_counter()
+            scores = self.engine.train(samples, plan, on_progress)
+            progress.block_compute += time.perf_counter() - began
+            progress.running.add(scores)
+            sizes = self.sampler.counts(steps)
+            done = int(np.searchsorted(sizes.cumsum(), len(scores.losses), "right"))
+            progress.step += done
+            if done:
+                progress.rate = float(plan.rates[min(done, len(plan.rates)) - 1])
+            finite = math.isfinite(progress.running.loss)
+            if done < len(steps) or not finite or self.ranks.any(on_progress(NO_SCORES)):
+                return
+
+    def _plan(self, steps: range, progress: Progress) -> UpdatePlan:
+        settings, strategy = self.settings, progress.strategy
+        second = bool(strategy.hybrid_left)
+        base = (settings.hybrid_lr if second else settings.lr) or 0.0
+        scales = self.schedule.scales(
+            np.arange(steps.start, steps.stop), self.total_steps(progress)
+        )
+        counts, rates = self.sampler.counts(steps), base * strategy.rate_scale * scales
+        if second and settings.hybrid == "rprop":
+            counts, rates = counts.sum(keepdims=True), rates[:1]
+        momentum = None if second else strategy.momentum
+        return UpdatePlan(counts, rates, self.sampler.position(steps.start), momentum)
+
+    def log_profile(self) -> None:
+        times = [row for engine in self.engines for row in getattr(engine, "profile", list)()]
+        total = sum(seconds for _, seconds in times) or 1.0
+        width = max((len(op) for op, _ in times), default=0)
+        for op, seconds in sorted(times, key=lambda row: -row[1]):
+            log.warning(f"{op:<{width}}  {seconds:8.3f} s  {seconds / total:6.1%}")
+
+    def close(self) -> None:
+        for engine in self.engines:
+            engine.close()

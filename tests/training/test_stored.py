@@ -1,0 +1,38 @@
+"""Files of each stored version must keep their meaning. Never write them anew."""
+
+import json
+import shutil
+
+import numpy as np
+
+import mptrain
+from tests.processes import ROOT
+from tests.training.runs import column, contents, run
+
+STORED = ROOT / "tests" / "stored"
+
+
+def assert_predicts(model, stored):
+    made = mptrain.load(model).predict(np.load(stored / "data.npz")["x"][:8])
+    np.testing.assert_allclose(made, np.loadtxt(stored / "expected.txt"), atol=1e-3)
+
+
+def test_a_checkpoint_from_the_middle_of_a_block_ends_as_its_unbroken_run_did(out):
+    shutil.copytree(stored := STORED / "checkpoint-1", out)
+    run(data=out / "data.npz", engine="cpu", resume=True, out=out)
+    assert column(out, "samples") == [0, 36, 72, 108, 144, 180]
+    assert_predicts(out / "last.safetensors", stored)
+
+
+def test_a_finished_run_is_known_to_be_done(out):
+    shutil.copytree(stored := STORED / "run-1", out)
+    result = run(data=out / "data.npz", engine="cpu", resume=True, out=out)
+    assert json.loads((stored / "result.json").read_text()).items() > result.items()
+    assert contents(stored).items() <= contents(out).items()
+    assert_predicts(out, stored)
+
+
+def test_a_config_trains_the_same_model(out):
+    stored = STORED / "config-1"
+    mptrain.train(stored / "config.toml", workers=1, out=out)
+    assert_predicts(out / "last.safetensors", stored)
