@@ -38,7 +38,7 @@ def _model(path: str, as_json: bool) -> None:
         "output": str(graph.shapes[graph.output]),
         "columns": [column.name for column in record.table.columns] if record.table else None,
         "classes": list(model.classes) or None,
-        "parameters": sum(tensor.size for tensor in graph.tensors.values() if tensor.parameter),
+        "parameters": sum(tensor.size for tensor in graph.tensors.values() if tensor.is_parameter),
         "resumable": model.checkpoint is not None,
     }
     print_result(facts | {"layers": encode_layers(graph.layers)} if as_json else facts, as_json)

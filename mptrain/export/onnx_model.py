@@ -9,9 +9,9 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from mptrain.data.tables.columns import MAX_DEVIATIONS, Table
 from mptrain.errors import InputError
 from mptrain.export.nodes import Nodes
-from mptrain.export.operators import OPERATORS, Site
+from mptrain.export.operators import OPERATORS
+from mptrain.export.operators.base import Site
 from mptrain.net.layers.base import Shape
-from mptrain.net.layers.data import Data
 from mptrain.net.model import Model
 from mptrain.version import VERSION
 
@@ -106,9 +106,9 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
         own = {
             part: add.constant(model.tensors[t], t) for part, t in graph.tensor_names[name].items()
         }
-        inputs = (
-            [entered[each.array]] if isinstance(each, Data) else [values[s] for s in each.inputs]
-        )
+        inputs = [values[source] for source in each.inputs]
+        if name in graph.data_layers:
+            inputs = [entered[graph.data_layers[name].array]]
         site = Site(inputs, graph.input_shapes(name), graph.shapes[name], own)
         values[name] = OPERATORS[each.kind](add, each, site)
 

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from mptrain.errors import InputError
 from mptrain.export.figures import panels, short
-from mptrain.net.layers.weighted import Weighted
 from mptrain.net.model import Model
 
 MAX_FILTERS = 256
@@ -26,23 +25,20 @@ def _show(axes: Axes, image: np.ndarray) -> None:
     axes.set_axis_off()
 
 
+def _first_filters(model: Model) -> tuple[str, np.ndarray]:
+    graph = model.graph
+    for name in graph.needed_for([graph.output]):
+        if tensor := graph.tensor_names[name].get("weight"):
+            shape = graph.input_shapes(name)[0]
+            images = graph.layers[name].filter_images(model.tensors[tensor], shape)
+            if images is not None:
+                return name, images
+    raise InputError("the model has no layer with filters")
+
+
 def filters(model: Model) -> Figure:
     """The weights of the first layer that has any, a tile or a row for each unit."""
-    graph = model.graph
-    weighted = [
-        n for n in graph.needed_for([graph.output]) if isinstance(graph.layers[n], Weighted)
-    ]
-    if not weighted:
-        raise InputError("the model has no layer with filters")
-    name = weighted[0]
-    kind, (height, width, channels) = graph.layers[name].kind, graph.input_shapes(name)[0]
-    weights = model.tensors[graph.tensor_names[name]["weight"]]
-    if kind == "dense":
-        weights = weights.reshape(-1, channels, height, width)
-    elif kind == "deconv":
-        weights = weights.swapaxes(0, 1)
-    elif kind == "local":
-        weights = weights[len(weights) // 2, weights.shape[1] // 2]
+    name, weights = _first_filters(model)
     units, tiles = len(weights), weights[:MAX_FILTERS].transpose(0, 2, 3, 1)
     figure, (axes,) = panels(1, 1, 8, 7)
     part = f"the first {len(tiles)} of " * (units > len(tiles))

@@ -37,7 +37,7 @@ class PredictionBatch(NamedTuple):
 
     def errors(self, model: Model) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's RMSE and peak error, without any border that the loss leaves out."""
-        maps = self.error_maps(getattr(model.graph.main_loss, "border", 0))
+        maps = self.error_maps(model.graph.main_loss.ignored_border)
         return np.sqrt(np.square(maps).mean((1, 2))), maps.max((1, 2))
 
 

@@ -9,8 +9,6 @@ from mptrain.data.prefetcher import Prefetcher
 from mptrain.engines.engine import Engine, ProgressCallback, Samples
 from mptrain.errors import InputError
 from mptrain.inference.metrics import Classified, Metrics, RunningMetrics, class_scores
-from mptrain.net.layers.data import Data
-from mptrain.net.layers.losses import CrossEntropy
 from mptrain.net.model import Model
 from mptrain.net.rng import CENTRE, EvalCrop
 from mptrain.runtime.pool import WorkerPool
@@ -24,7 +22,7 @@ def eval_crops_for(model: Model, crops: int) -> list[EvalCrop]:
     """The centre; with 5 or 10 the corners too; with 2 or 10 each of them mirrored too."""
     if crops not in choices(Crops):
         raise InputError(f"--crops is 1, 2, 5 or 10, not {crops}")
-    layers = [layer for layer in model.graph.layers.values() if isinstance(layer, Data)]
+    layers = model.graph.data_layers.values()
     if crops > 1 and not (model.link == "softmax" and model.target):
         raise InputError("only a classifier can be run on several crops")
     if crops > 2 and not any(layer.crop or layer.shift for layer in layers):
@@ -99,9 +97,8 @@ def class_results(
             scores, outputs = engine.infer(Samples(arrays, rows), [output])
             chances.append(model.predictions(outputs[output])[:, 0, 0])
         else:
-            assert isinstance(loss_layer, CrossEntropy)
             chances.append(predictions(engine, model, Samples(arrays, rows), eval_crops)[:, 0, 0])
-            scores = class_scores(chances[-1], truths[-1], loss_layer.top_k)
+            scores = class_scores(chances[-1], truths[-1], loss_layer.accepted_ranks)
         running.add(scores)
     return Classified(
         running.metrics(loss_layer.reports_rmse), np.concatenate(chances), np.concatenate(truths)

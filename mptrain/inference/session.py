@@ -21,15 +21,6 @@ from mptrain.settings.schema import checked
 MIN_POOL_WORK = 2**33
 
 
-def work_of(graph: Graph) -> int:
-    """Roughly the multiplications for one sample."""
-    return sum(
-        shape.size + shape.height * shape.width * graph.tensors[tensor].size
-        for name, shape in graph.shapes.items()
-        for tensor in graph.tensor_names[name].values()
-    )
-
-
 class InferenceSession:
     def __init__(self, model: Model, workers: int | None = None, cpus: str | None = None) -> None:
         self.model = model
@@ -54,7 +45,7 @@ class InferenceSession:
     @contextmanager
     def engine(self, samples: int) -> Iterator[tuple[Engine, WorkerPool]]:
         graph, tensors = self.model.graph, self.model.tensors
-        if self.wants_pool(samples * work_of(graph)):
+        if self.wants_pool(samples * graph.macs(graph.layers)):
             with self.make_pool() as pool, closing(self.loaded(graph, tensors, pool)) as engine:
                 yield engine, pool
         else:

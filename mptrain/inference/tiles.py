@@ -9,9 +9,8 @@ import numpy as np
 
 from mptrain.data.preprocessing import check_sample
 from mptrain.engines.engine import Engine, Samples
-from mptrain.inference.session import InferenceSession, work_of
+from mptrain.inference.session import InferenceSession
 from mptrain.net.graph import Graph
-from mptrain.net.layers.data import Data
 from mptrain.net.model import Model
 from mptrain.net.resizing import geometry_of, resized
 from mptrain.runtime.pool import WorkerPool
@@ -25,7 +24,7 @@ def can_tile(model: Model) -> bool:
     graph = model.graph
     if not model.makes_images or model.arrays_for(graph.output) != ("x",):
         return False
-    cropped = any(isinstance(layer, Data) and layer.crop for layer in graph.layers.values())
+    cropped = any(layer.crop for layer in graph.data_layers.values())
     keeps_size = graph.shapes[graph.output][:2] == model.preprocessing.shapes["x"][:2]
     return bool(geometry_of(graph) or (model.preprocessing.patches and keeps_size and not cropped))
 
@@ -90,7 +89,7 @@ class Tiler:
         """Workers are started once the photographs so far have been worth them."""
         model = self.model
         graph = resized(model.graph, self.geometry, *tile) if self.geometry else model.graph
-        self._work += count * work_of(graph)
+        self._work += count * graph.macs(graph.layers)
         starting = self._pool is None and self.session.wants_pool(self._work)
         if self._engine is None or tile != self._tile or starting:
             if self._engine:

@@ -11,8 +11,10 @@ import numpy as np
 
 from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
-from mptrain.net.layers.base import Layer, Shape, TensorSpec, Trainable
-from mptrain.net.layers.losses import Loss
+from mptrain.net.layers.base import Layer, Shape
+from mptrain.net.layers.data import Data, data_layers
+from mptrain.net.layers.losses import loss_layers
+from mptrain.net.layers.tensors import TensorSpec
 
 MAX_LAYERS = 500
 MAX_VALUES = 2**27  # In one sample at one layer.
@@ -56,12 +58,13 @@ class Graph:
         if len(layers) > MAX_LAYERS:
             raise InputError(f"the network has {len(layers)} layers; the limit is {MAX_LAYERS}")
         wired = _wired(layers)
-        self.loss_layers = {name: layer for name, layer in wired.items() if isinstance(layer, Loss)}
+        self.loss_layers = loss_layers(wired)
         if not self.loss_layers:
-            raise InputError("the network has no cost layer")
+            raise InputError("the network has no loss layer")
         self.layers = {name: wired[name] for name in _ordered(wired)}
+        self.data_layers = data_layers(self.layers)
         self.main_loss = next(iter(self.loss_layers.values()))
-        self.output = self.main_loss.inputs[0]
+        self.output = self.main_loss.prediction
         self.shapes: dict[str, Shape] = {}
         # Every stored array by its full name; and for each layer, the full names of its own.
         self.tensors: dict[str, TensorSpec] = {}
@@ -71,7 +74,7 @@ class Graph:
         for name, layer in self.layers.items():
             with _blaming(name):
                 if name not in reaching:
-                    raise InputError("it reaches no cost")
+                    raise InputError("it reaches no loss layer")
                 self.shapes[name] = shape = layer.output_shape(self.input_shapes(name))
                 if shape.size > MAX_VALUES:
                     raise InputError(f"{shape} is past the limit of {MAX_VALUES:,} values")
@@ -87,19 +90,13 @@ class Graph:
                 self.requires_grad.add(name)
 
     def _add_tensors(self, name: str, declared: dict[str, dict[str, TensorSpec]]) -> None:
-        layer = self.layers[name]
         self.tensor_names[name] = {}
         for part, tensor in declared[name].items():
             if tensor.size > MAX_WEIGHTS:
                 raise InputError(f"{tensor.size:,} weights are past the limit of {MAX_WEIGHTS:,}")
-            owner = name
-            if isinstance(layer, Trainable) and layer.share and part.startswith("weight"):
-                owner = layer.share
-                other = self.layers.get(owner)
-                if not isinstance(other, Trainable) or other.share:
-                    raise InputError(f"{owner!r} is no layer with weights of its own to share")
-                if declared[owner].get(part, TensorSpec(())).shape != tensor.shape:
-                    raise InputError(f"{owner} has no {part} of shape {tensor.shape} to share")
+            owner = tensor.shared_from or name
+            if tensor.shared_from:
+                _check_shareable(owner, part, tensor, declared.get(owner, {}))
             self.tensor_names[name][part] = f"{owner}.{part}"
             self.tensors[f"{owner}.{part}"] = declared[owner][part]
 
@@ -114,6 +111,14 @@ class Graph:
                 needed.update(self.layers[name].inputs)
         return [name for name in self.layers if name in needed]
 
+    def data_for(self, names: Iterable[str]) -> list[Data]:
+        """The data layers that those layers depend on."""
+        return [self.data_layers[n] for n in self.needed_for(names) if n in self.data_layers]
+
+    def macs(self, names: Iterable[str]) -> int:
+        """Multiply-adds with weights in those layers, for one sample's forward pass."""
+        return sum(self.layers[name].macs(self.input_shapes(name)) for name in names)
+
     def initial_tensors(self, seed: int) -> dict[str, np.ndarray]:
         """Starting values. A tensor's depend only on the seed, its name and its settings."""
         values = {}
@@ -125,9 +130,20 @@ class Graph:
         return values
 
 
+def _check_shareable(
+    owner: str, part: str, wanted: TensorSpec, offered: dict[str, TensorSpec]
+) -> None:
+    parameters = [tensor for tensor in offered.values() if tensor.is_parameter]
+    if not parameters or any(tensor.shared_from for tensor in parameters):
+        raise InputError(f"{owner!r} is no layer with weights of its own to share")
+    if part not in offered or offered[part].shape != wanted.shape:
+        raise InputError(f"{owner} has no {part} of shape {wanted.shape} to share")
+
+
 def _wired(layers: Mapping[str, Layer]) -> dict[str, Layer]:
     """The layers with every input named and known."""
     wired: dict[str, Layer] = {}
+    losses = loss_layers(layers)
     for name, layer in layers.items():
         if not NAME.fullmatch(name):
             raise InputError(f"layer {name!r}: a name is up to 64 letters, digits, _ and -")
@@ -141,8 +157,8 @@ def _wired(layers: Mapping[str, Layer]) -> dict[str, Layer]:
             for source in layer.inputs:
                 if source not in layers:
                     raise InputError(f"its input {source!r} is not a layer")
-                if isinstance(layers[source], Loss):
-                    raise InputError(f"its input {source} is a cost")
+                if source in losses:
+                    raise InputError(f"its input {source} is a loss layer")
         wired[name] = layer
     return wired
 

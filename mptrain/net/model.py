@@ -17,7 +17,6 @@ from mptrain.data.preprocessing import Label, Preprocessing, check_sample
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.layers.data import Data
-from mptrain.net.layers.losses import BinaryCrossEntropy, CrossEntropy
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.files import write_whole
 
@@ -45,8 +44,7 @@ class Model:
     @property
     def target(self) -> Data | None:
         """The main loss's target, unless that is an inner layer."""
-        layer = self.graph.layers[self.graph.main_loss.inputs[1]]
-        return layer if isinstance(layer, Data) else None
+        return self.graph.data_layers.get(self.graph.main_loss.target)
 
     @property
     def target_is_labels(self) -> bool:
@@ -76,8 +74,7 @@ class Model:
     @property
     def link(self) -> str | None:
         """What turns the output layer's values into predictions: softmax, sigmoid or nothing."""
-        links = {CrossEntropy: "softmax", BinaryCrossEntropy: "sigmoid"}
-        return links.get(type(self.graph.main_loss))
+        return self.graph.main_loss.link
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """From the output layer's values, with channels last."""
@@ -88,8 +85,7 @@ class Model:
 
     def arrays_for(self, *layers: str) -> tuple[str, ...]:
         """The arrays of a data set that those layers depend on."""
-        needed = [self.graph.layers[name] for name in self.graph.needed_for(layers)]
-        return tuple(dict.fromkeys(layer.array for layer in needed if isinstance(layer, Data)))
+        return tuple(dict.fromkeys(layer.array for layer in self.graph.data_for(layers)))
 
 
 def write_model(path: str | Path, model: Model) -> None:
@@ -151,8 +147,8 @@ def _decode(text: str | None) -> _Header:
 
 def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
     graph, record = Graph(decode_layers(header.layers)), header.preprocessing
-    for name, layer in graph.layers.items():
-        if isinstance(layer, Data) and layer.shape != record.shapes.get(layer.array):
+    for name, layer in graph.data_layers.items():
+        if layer.shape != record.shapes.get(layer.array):
             raise InputError(f"layer {name} does not match the stored preprocessing")
     _check_record(record)
     for name, tensor in graph.tensors.items():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mptrain.net.layers.base import TensorSpec
+from mptrain.net.layers.tensors import TensorSpec
 
 Method = Literal["sgd", "adam", "adamw", "adagrad", "rprop"]
 

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers
-from mptrain.net.layers.activations import Activation
 from mptrain.net.layers.base import Amount, Layer, Shape
-from mptrain.net.layers.data import Data
-from mptrain.net.layers.losses import CrossEntropy, Loss, SquaredError
+from mptrain.net.layers.data import Data, data_layers
+from mptrain.net.layers.losses import CrossEntropy, Loss, SquaredError, loss_layers
 from mptrain.net.layers.spatial import Reshape, Resize
 from mptrain.net.layers.weighted import Dense
 from mptrain.net.model import Model
@@ -23,6 +22,11 @@ from mptrain.training.progress import RANKINGS
 
 Layers = dict[str, Layer]
 RESCALE = "rescale"
+# A setting, the field of a loss layer that it sets, and a kind that has the field.
+LOSS_SETTINGS = (
+    ("loss_border", "border", "squared_error"),
+    ("label_smoothing", "smoothing", "cross_entropy"),
+)
 
 
 def written_layers(settings: Settings) -> Layers:
@@ -34,39 +38,39 @@ def written_layers(settings: Settings) -> Layers:
 def build_graph(settings: Settings, record: Preprocessing) -> Graph:
     """Layers without a data layer get `input`; without a loss, they get the task's."""
     layers = written_layers(settings)
-    if not any(isinstance(layer, Data) for layer in layers.values()):
+    if not data_layers(layers):
         layers = {_unused("input", layers): Data(), **layers}
-    for name, layer in layers.items():
-        if isinstance(layer, Data):
-            shape = record.shapes.get(layer.array)
-            if layer.shape not in (None, shape):
-                raise InputError(f"layer {name}: the data's shape is {shape}, not {layer.shape}")
-            layers[name] = replace(layer, shape=shape)
-    first = next(name for name, layer in layers.items() if isinstance(layer, Data))
-    if not any(isinstance(layer, Loss) for layer in layers.values()):
+    for name, layer in data_layers(layers).items():
+        shape = record.shapes.get(layer.array)
+        if layer.shape not in (None, shape):
+            raise InputError(f"layer {name}: the data's shape is {shape}, not {layer.shape}")
+        layers[name] = replace(layer, shape=shape)
+    first = next(iter(data_layers(layers)))
+    if not loss_layers(layers):
         _add_loss(layers, first, record, parse_augment(settings.augment))
     _prepare_input(layers, first, settings)
-    for key, kind, field in (
-        ("loss_border", SquaredError, "border"),
-        ("label_smoothing", CrossEntropy, "smoothing"),
-    ):
+    for key, field, kind in LOSS_SETTINGS:
         if value := getattr(settings, key):
-            loss_layers = {name: layer for name, layer in layers.items() if isinstance(layer, kind)}
-            if not loss_layers:
-                raise InputError(f"{flag(key)} needs a network with a {kind.kind_name()} cost")
-            layers |= {
-                name: replace(loss_layer, **{field: value})
-                for name, loss_layer in loss_layers.items()
-            }
+            losses = _losses_with(layers, field)
+            if not losses:
+                raise InputError(f"{flag(key)} needs a network with a {kind} loss")
+            layers |= {name: replace(loss, **{field: value}) for name, loss in losses.items()}
     if settings.class_weight:
         _weigh_classes(layers, settings.class_weight)
     graph = Graph(layers)
     if settings.metric in RANKINGS and not Model(graph, record, {}).target_is_labels:
-        raise InputError(f"--metric {settings.metric} needs labels as the first cost's target")
+        raise InputError(
+            f"--metric {settings.metric} needs labels as the first loss layer's target"
+        )
     # The weights, their gradients, the optimiser's state and copies for saving.
     if (size := 16 * sum(tensor.size for tensor in graph.tensors.values())) > usable_memory():
         raise InputError(f"the network is too big for memory: it needs over {size:,} bytes")
     return graph
+
+
+def _losses_with(layers: Layers, field: str) -> dict[str, Loss]:
+    losses = loss_layers(layers)
+    return {name: loss for name, loss in losses.items() if field in loss.__struct_fields__}
 
 
 def _weigh_classes(layers: Layers, text: str) -> None:
@@ -76,15 +80,15 @@ def _weigh_classes(layers: Layers, text: str) -> None:
         raise InputError(
             f"--class-weight takes balanced, or a number of at least 0 for each class, not {text!r}"
         ) from None
-    labels = {n for n, layer in layers.items() if isinstance(layer, Data) and layer.array == "y"}
-    loss_layers = {
-        name: replace(layer, class_weights=weights)
-        for name, layer in layers.items()
-        if isinstance(layer, CrossEntropy) and labels.intersection(layer.inputs)
+    labels = {name for name, layer in data_layers(layers).items() if layer.array == "y"}
+    weighted = {
+        name: replace(loss, class_weights=weights)
+        for name, loss in _losses_with(layers, "class_weights").items()
+        if labels.intersection(loss.inputs)
     }
-    if not loss_layers:
+    if not weighted:
         raise InputError("--class-weight needs a classifier")
-    layers |= loss_layers
+    layers |= weighted
 
 
 def parse_augment(text: str | None) -> dict[str, Any]:
@@ -103,8 +107,9 @@ def _unused(name: str, layers: Layers) -> str:
 
 
 def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[str, Any]) -> None:
-    output, source, target = next(reversed(layers)), layers[first], first
-    assert isinstance(source, Data)
+    output = next(reversed(layers))
+    source, target = data_layers(layers)[first], first
+    loss = CrossEntropy if record.task == "classify" else SquaredError
     wanted = replace(source, **window).output_shape([])
     if record.task != "autoencode":
         target, wanted = _unused("target", layers), Shape(*record.shapes["y"])
@@ -121,8 +126,8 @@ def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[st
             f"the last layer, {output}, gives {given} values, but there are {wanted} classes: "
             f"end the network with dense:{wanted}"
         )
-    if record.task == "classify" and layers[output].kind == "softmax":
-        raise InputError(f"layer {output}: leave it out, since a classifier's cost has a softmax")
+    if layers[output].kind == loss.link:
+        raise InputError(f"layer {output}: leave it out, since a classifier's loss has a softmax")
     if given[:2] == source.source[:2] != (1, 1) and wanted.height > given.height:
         # A network that keeps the size is given its input enlarged, and sharpens it.
         rest = {name: layers.pop(name) for name in list(layers) if name != first}
@@ -139,7 +144,7 @@ def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[st
         column = record.table.target
         if not 1e-15 < column.deviation < 1e15:
             raise InputError(f"the target {column.name!r} is too large or small: change its unit")
-        if isinstance(layers[output], Activation) and layers[output].kind != "linear":
+        if layers[output].is_nonlinearity:
             raise InputError(f"layer {output}: leave it out, since the target is standardised")
         if RESCALE in layers:
             raise InputError(f"layer {RESCALE}: that name is kept for the target's scale")
@@ -151,18 +156,17 @@ def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[st
         paired = shape[:2] == source.source[:2]
         plain = replace(source, normalize="none") if paired else Data()
         layers[target] = replace(plain, array=array, shape=shape)
-    loss_layer = CrossEntropy if record.task == "classify" else SquaredError
-    layers[_unused("cost", layers)] = loss_layer(inputs=(output, target), coefficient=coefficient)
+    layers[_unused("cost", layers)] = loss(inputs=(output, target), coefficient=coefficient)
 
 
 def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
     """Apply --augment to the input and to all images paired with it, and --normalize to it."""
-    source, window = layers[first], parse_augment(settings.augment)
-    assert isinstance(source, Data)
+    source = data_layers(layers)[first]
+    window = parse_augment(settings.augment)
     if window and source.source[:2] == (1, 1):
         raise InputError("--augment needs images")
-    for name, layer in layers.items():
-        if window and isinstance(layer, Data) and layer.source[:2] != (1, 1):
+    for name, layer in data_layers(layers).items():
+        if window and layer.source[:2] != (1, 1):
             if layer.source[:2] != source.source[:2]:
                 raise InputError(f"--augment needs {name} to be of the same size as {first}")
             layers[name] = replace(layer, **window)
@@ -170,10 +174,10 @@ def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
         return
     # Errors stay in the data's own units, so a loss keeps a target that is not normalised.
     plain = _unused("target", layers)
-    for name, layer in list(layers.items()):
-        if isinstance(layer, Loss) and layer.inputs[1:] == (first,):
+    for name, loss in loss_layers(layers).items():
+        if loss.inputs[1:] == (first,):
             layers[plain] = replace(layers[first], normalize="none")
-            layers[name] = replace(layer, inputs=(layer.inputs[0], plain))
+            layers[name] = replace(loss, inputs=(loss.prediction, plain))
     layers[first] = replace(layers[first], normalize=settings.normalize)
 
 
@@ -184,9 +188,9 @@ def layer_table(graph: Graph) -> str:
         own = [
             graph.tensors[t] for t in graph.tensor_names[name].values() if t.startswith(f"{name}.")
         ]
-        count = sum(tensor.size for tensor in own if tensor.parameter)
+        count = sum(tensor.size for tensor in own if tensor.is_parameter)
         frozen = " (frozen)" if count and not any(tensor.lr_scale for tensor in own) else ""
-        inputs = f"[{layer.array}]" if isinstance(layer, Data) else ", ".join(layer.inputs)
+        inputs = ", ".join(layer.inputs) or f"[{graph.data_layers[name].array}]"
         shape = "" if name in graph.loss_layers else str(graph.shapes[name])
         rows.append((name, layer.kind + frozen, inputs, shape, f"{count:,}" if count else ""))
         total += count

@@ -10,8 +10,6 @@ from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.raw import folded
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
-from mptrain.net.layers.data import Data
-from mptrain.net.layers.weighted import Dense
 from mptrain.net.model import Model, read_model
 from mptrain.settings.schema import Settings
 from mptrain.training.build import RESCALE
@@ -27,8 +25,8 @@ def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> Tensors
     """Drawn weights, the data's statistics, and over them what --init-from gives."""
     tensors, record = graph.initial_tensors(settings.seed), data.preprocessing
     taken = _inherited(graph, record, settings.init_from) if settings.init_from else {}
-    for name, layer in graph.layers.items():
-        if isinstance(layer, Data) and graph.tensor_names[name] and f"{name}.mean" not in taken:
+    for name, layer in graph.data_layers.items():
+        if graph.tensor_names[name] and f"{name}.mean" not in taken:
             if layer.array in record.labels:
                 raise InputError(f"layer {name}: class labels cannot be normalised")
             measured = data.statistics(layer.array, layer.normalize == "standard")
@@ -41,8 +39,9 @@ def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> Tensors
 
 def _rescaled(graph: Graph, record: Preprocessing) -> Column | None:
     """The target, if the network learns it standardised."""
-    scale = graph.layers.get(RESCALE)
-    frozen = isinstance(scale, Dense) and not scale.lr_scale
+    if RESCALE not in graph.layers or not graph.layers[RESCALE].is_affine:
+        return None
+    frozen = not graph.tensors[graph.tensor_names[RESCALE]["weight"]].lr_scale
     return record.table.target if frozen and record.table else None
 
 
@@ -73,9 +72,9 @@ def _inherited(graph: Graph, record: Preprocessing, path: str) -> Tensors:
 
 def _warn_of_meanings(model: Model, graph: Graph, record: Preprocessing, path: str) -> None:
     """Weights can fit in shape, and yet have been learnt for other inputs or outputs."""
-    for name, layer in graph.layers.items():
-        old = model.graph.layers.get(name)
-        if isinstance(layer, Data) and isinstance(old, Data) and old.normalize != layer.normalize:
+    for name, layer in graph.data_layers.items():
+        old = model.graph.data_layers.get(name)
+        if old and old.normalize != layer.normalize:
             log.warning(f"{path} learnt with --normalize {old.normalize}, unlike this run")
     for name, labels in record.labels.items():
         earlier = model.preprocessing.labels.get(name, ())
@@ -86,7 +85,7 @@ def _warn_of_meanings(model: Model, graph: Graph, record: Preprocessing, path: s
 def _is_affine(model: Model, name: str) -> bool:
     """Whether it is a dense layer of one input, with a bias and weights of its own."""
     own = {"weight": f"{name}.weight", "bias": f"{name}.bias"}
-    return isinstance(model.graph.layers[name], Dense) and model.graph.tensor_names[name] == own
+    return model.graph.layers[name].is_affine and model.graph.tensor_names[name] == own
 
 
 def _for_columns(model: Model, record: Preprocessing, path: str) -> Tensors:
@@ -94,7 +93,7 @@ def _for_columns(model: Model, record: Preprocessing, path: str) -> Tensors:
     old, new, layers = model.preprocessing.table, record.table, model.graph.layers
     if not (old and new) or old.columns == new.columns:
         return {}
-    sources = {n for n, layer in layers.items() if isinstance(layer, Data) and layer.array == "x"}
+    sources = {name for name, layer in model.graph.data_layers.items() if layer.array == "x"}
     readers = [name for name, layer in layers.items() if sources.intersection(layer.inputs)]
     normalised = any(model.graph.tensor_names[name] for name in sources)
     if normalised or not all(_is_affine(model, name) for name in readers):

@@ -15,8 +15,8 @@ from mptrain.data.sources import Source
 from mptrain.data.splits import table_share
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Shape
-from mptrain.net.layers.data import Data
-from mptrain.net.layers.losses import BinaryCrossEntropy, CrossEntropy, Loss
+from mptrain.net.layers.data import data_layers
+from mptrain.net.layers.losses import loss_layers
 from mptrain.settings.schema import DATA_PATHS, Settings
 from mptrain.training.build import written_layers
 from mptrain.training.progress import RANKINGS
@@ -40,17 +40,21 @@ class Inputs(NamedTuple):
 
 def read_options_of(settings: Settings) -> ReadOptions:
     layers = written_layers(settings)
-    data = {name: layer.array for name, layer in layers.items() if isinstance(layer, Data)}
-    loss_layers = [layer for layer in layers.values() if isinstance(layer, Loss)]
+    data = {name: layer.array for name, layer in data_layers(layers).items()}
+    losses = loss_layers(layers).values()
     task: Task | None = settings.task
     arrays = tuple(dict.fromkeys(data.values())) or None
-    if loss_layers and not task:
-        kinds = {type(c) for c in loss_layers if c.inputs and data.get(c.inputs[-1]) == "y"}
+    if losses and not task:
+        # A loss layer with other than two inputs is refused when the graph is built.
+        whole = [loss for loss in losses if len(loss.inputs) == 2]
+        tasks = {loss.task for loss in whole if data.get(loss.target) == "y"}
         if "y" not in data.values():
             task = "autoencode" if len(arrays or ()) < 2 else "regress"
-        elif kinds & {CrossEntropy, BinaryCrossEntropy}:
-            task = "classify" if CrossEntropy in kinds else "regress"
-    if arrays and not loss_layers:
+        elif "classify" in tasks:
+            task = "classify"
+        elif "regress" in tasks:
+            task = "regress"
+    if arrays and not losses:
         arrays = tuple(dict.fromkeys([*arrays, "x" if task == "autoencode" else "y"]))
     if settings.degrade:
         parse_degrade(settings.degrade)

@@ -97,7 +97,7 @@ def restart(context: StrategyContext) -> str | None:
         own = [graph.tensors[tensor] for tensor in tensor_names.values()]
         if any(tensor.lr_scale for tensor in own):
             changing = zip(tensor_names.values(), own, strict=True)
-            tensors |= {k: fresh[k] for k, t in changing if t.lr_scale or not t.parameter}
+            tensors |= {k: fresh[k] for k, t in changing if t.lr_scale or not t.is_parameter}
     context.state = State(tensors)
     return "restarted"
 

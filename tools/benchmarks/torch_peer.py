@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import TensorSpec, nn
+from torch import Tensor, nn
 
 from mptrain.net.layers.base import Layer, Shape
 from mptrain.runtime.cpus import usable_cores
@@ -49,7 +49,7 @@ class TorchPeer(Peer):
         self.optimizer = OPTIMIZERS[workload.optimizer](
             self.model.parameters(), RATES[workload.optimizer], fused=True, **options
         )
-        self.loss: Callable[[TensorSpec, TensorSpec], TensorSpec] = self._loss
+        self.loss: Callable[[Tensor, Tensor], Tensor] = self._loss
         if kind == "torch-compile":
             # Dynamic threads let one compilation serve every variant.
             options = {"triton.cudagraphs": True} if gpu else {"cpp.dynamic_threads": True}
@@ -68,18 +68,18 @@ class TorchPeer(Peer):
         model.load_state_dict({name: torch.from_numpy(value) for name, value in start.items()})
         return model
 
-    def _loss(self, images: TensorSpec, labels: TensorSpec) -> TensorSpec:
+    def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
         if self.workload.task == "autoencode":
             return nn.functional.mse_loss(self.model(images), images)
         return nn.functional.cross_entropy(self.model(images), labels)
 
-    def _step(self, images: TensorSpec, labels: TensorSpec) -> None:
+    def _step(self, images: Tensor, labels: Tensor) -> None:
         self.optimizer.zero_grad()
         self.loss(images, labels).backward()
         self.optimizer.step()
 
     @functools.cached_property
-    def _replay(self) -> Callable[[TensorSpec, TensorSpec], None]:
+    def _replay(self) -> Callable[[Tensor, Tensor], None]:
         held = self.batch(np.arange(self.workload.batch_size))
         self.wait()
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -89,14 +89,14 @@ class TorchPeer(Peer):
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             self._step(*held)
 
-        def step(*batch: TensorSpec) -> None:
+        def step(*batch: Tensor) -> None:
             for place, values in zip(held, batch, strict=True):
                 place.copy_(values)
             graph.replay()
 
         return step
 
-    def batch(self, rows: np.ndarray) -> tuple[TensorSpec, TensorSpec]:
+    def batch(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         index = torch.from_numpy(rows).to(self.device)
         images = self.images.index_select(0, index).float().div_(255)
         return images.permute(0, 3, 1, 2), self.labels[index]

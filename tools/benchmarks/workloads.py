@@ -1,6 +1,5 @@
 """What is trained, and on which data."""
 
-import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,6 @@ from mptrain.data.arrays import spread
 from mptrain.data.load import load_dataset
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.net.graph import Graph
-from mptrain.net.layers.weighted import Weighted
 from mptrain.settings.schema import Settings
 from mptrain.training.build import build_graph
 
@@ -56,11 +54,8 @@ class Workload(NamedTuple):
         """Of one sample's products, done directly: forward, and both gradients where needed."""
         graph, total = self.graph, 0
         for name, layer in graph.layers.items():
-            if isinstance(layer, Weighted):
-                source = layer.inputs[0]
-                pixels = math.prod(graph.shapes[source if layer.kind == "deconv" else name][:2])
-                passes = 3 if source in graph.requires_grad else 2
-                total += 2 * passes * pixels * graph.tensors[f"{name}.weight"].size
+            passes = 3 if graph.requires_grad.intersection(layer.inputs) else 2
+            total += 2 * passes * graph.macs([name])
         return total
 
 

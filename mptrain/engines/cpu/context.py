@@ -10,10 +10,6 @@ from mptrain.engines.cpu.program import Program
 from mptrain.engines.cpu.stages import Stage
 from mptrain.engines.cpu.updates import GradientMode, Updates
 from mptrain.net.graph import Graph
-from mptrain.net.layers.activations import Relu
-from mptrain.net.layers.normalize import BatchNorm
-from mptrain.net.layers.spatial import MaxPool
-from mptrain.net.layers.weighted import Weighted
 from mptrain.net.rng import CENTRE, EvalCrop
 
 
@@ -63,11 +59,12 @@ class LoweringContext:
         # Layers that apply the relu that follows them, and relus whose reader applies their mask.
         self.fused_relu: set[str] = set()
         self.masked: set[str] = set()
+        # Layers of which every worker reads the whole input, and computes some of the units.
+        self.tensor_parallel: set[str] = set()
         for name in names:
             if self._is_fusable_relu(name):
                 (source,) = graph.layers[name].inputs
-                able = isinstance(graph.layers[source], Weighted | BatchNorm)
-                if able and self.readers[source] == 1:
+                if graph.layers[source].accepts_post_op and self.readers[source] == 1:
                     self.fused_relu.add(source)
                     self.values[source] = self.values[name]
 
@@ -77,17 +74,16 @@ class LoweringContext:
         return self._updates
 
     def _is_fusable_relu(self, name: str) -> bool:
-        return self.fuse and isinstance(self.graph.layers[name], Relu)
+        return self.fuse and self.graph.layers[name].post_op == "relu"
 
     def density(self, name: str) -> float:
         """A guess at the share of a layer's gradient that is not zero, from what follows it."""
         after = [each for each in self.values if name in self.graph.layers[each].inputs]
         if not self.fuse or len(after) != 1:
             return 1.0
-        layer, shapes = self.graph.layers[after[0]], self.graph.shapes
-        if isinstance(layer, MaxPool):
-            return shapes[after[0]].size / shapes[name].size * (1 + self.density(after[0])) / 2
-        return min(0.5, self.density(after[0])) if isinstance(layer, Relu) else 1.0
+        (reader,) = after
+        shapes = self.graph.input_shapes(reader)
+        return self.graph.layers[reader].grad_density(shapes, self.density(reader))
 
     def grad_input(
         self, source: str, applies_mask: bool = False, plain: bool = False

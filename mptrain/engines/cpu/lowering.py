@@ -9,28 +9,14 @@ from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext, ProgramSpec
 from mptrain.engines.cpu.layers import LOWERINGS
 from mptrain.engines.cpu.parameters import Parameters
-from mptrain.engines.cpu.program import STEP, Program
-from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.program import Program
+from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
 from mptrain.engines.cpu.updates import PASS_WORK, norm_cap
 from mptrain.net.graph import Graph
-from mptrain.net.layers.data import Data
-from mptrain.net.layers.weighted import Conv, Deconv
 from mptrain.runtime.arena import Arena, Ref
 
 # What one call of the workers covers, unless a single update is larger.
 MAX_SAMPLES, MAX_OUTPUT_VALUES = 65536, 2**20
-
-
-def sample_work(graph: Graph, names: list[str]) -> int:
-    """About how many multiply-adds one sample's forward pass is worth."""
-    work = 0
-    for name in names:
-        layer, shape = graph.layers[name], graph.shapes[name]
-        grid = graph.input_shapes(name)[0] if isinstance(layer, Deconv) else shape
-        tensor_names = grid.height * grid.width if isinstance(layer, Conv | Deconv) else 1
-        weights = sum(graph.tensors[tensor].size for tensor in graph.tensor_names[name].values())
-        work += weights * tensor_names + shape.size * PASS_WORK
-    return work
 
 
 class CompiledGraph:
@@ -50,7 +36,9 @@ class CompiledGraph:
         grad_mode = spec.grad_mode
         names = graph.needed_for([*spec.outputs, *(graph.loss_layers if spec.scored else ())])
         weights = sum(parameter.size for parameter in parameters.values())
-        self.step_work = (sample_work(graph, names) * batch + weights * 4) * (3 if grad_mode else 1)
+        values = sum(graph.shapes[name].size for name in names)
+        sample_work = graph.macs(names) + values * PASS_WORK
+        self.step_work = (sample_work * batch + weights * 4) * (3 if grad_mode else 1)
         workers = schedule.useful_workers(self.step_work, workers)
         config = grad_mode.config if grad_mode and grad_mode.apply else None
         if config:
@@ -60,8 +48,7 @@ class CompiledGraph:
             size = sum(graph.shapes[name].size for name in spec.outputs)
             steps = max(1, min(MAX_SAMPLES, MAX_OUTPUT_VALUES // max(size, 1)) // batch)
         samples = steps * (config.batch_size if config else batch)
-        sources = (graph.layers[name] for name in names)
-        self.sources = [layer for layer in sources if isinstance(layer, Data)]
+        self.sources = graph.data_for(names)
         arrays = list(dict.fromkeys(layer.array for layer in self.sources))
         self.program = program = Program(arena, batch, workers, samples, steps, arrays)
         self.context = context = LoweringContext(graph, names, parameters, program, spec, fuse)
@@ -104,8 +91,8 @@ def _stages(context: LoweringContext, names: list[str], outputs: dict[str, Ref])
             layers[name].sum_gradient()
             layers[name].backward()
     caps = [
-        norm_cap(parameter, isinstance(graph.layers[name.partition(".")[0]], Deconv))
-        for name, parameter in context.parameters.items()
+        norm_cap(parameter)
+        for parameter in context.parameters.values()
         if parameter.tensor.max_norm and parameter.tensor.lr_scale and grad_mode.apply
     ]
     return context.early + context.stages + context.late + context.updates.stages(skipping) + caps

@@ -1,7 +1,6 @@
 """A network's tensors as kernels want them, and the way to and from PyTorch's layouts."""
 
-import math
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import numpy as np
 
@@ -10,9 +9,8 @@ from mptrain.engines.engine import State
 from mptrain.errors import InputError
 from mptrain.kernels.contract import TILE_VECTORS
 from mptrain.net.graph import Graph
-from mptrain.net.layers.base import Shape, TensorSpec
-from mptrain.net.layers.data import Data
-from mptrain.net.layers.weighted import Conv, Dense, Weighted
+from mptrain.net.layers.base import Shape
+from mptrain.net.layers.tensors import TensorSpec
 from mptrain.net.optimizer import Optimizer
 from mptrain.runtime.arena import Arena
 from mptrain.runtime.target import LANES
@@ -98,19 +96,16 @@ class ImageLayout(NamedTuple):
         return image[: shape[1], : shape[2]].transpose(2, 0, 1).copy()
 
 
-def _layout(graph: Graph, name: str, part: str) -> PackedLayout | ImageLayout:
-    layer, shape = graph.layers[name], graph.tensors[graph.tensor_names[name][part]].shape
-    if isinstance(layer, Data):
-        return ImageLayout(layer.source)
-    if not (isinstance(layer, Weighted) and part.startswith("weight")):
-        return PackedLayout(1, shape[0])
-    if isinstance(layer, Dense):
-        height, width, channels = graph.input_shapes(name)[int(part[len("weight") :] or 1) - 1]
-        return PackedLayout(1, shape[0], channels, height * width)
-    groups = layer.groups if isinstance(layer, Conv) else 1
-    return PackedLayout(
-        groups * math.prod(shape[:-4]), shape[-4] // groups, shape[-3], shape[-1] ** 2
-    )
+def _layout(graph: Graph, name: str, tensor: TensorSpec) -> PackedLayout | ImageLayout:
+    match tensor.role:
+        case "weight":
+            assert tensor.matrix_shape
+            return PackedLayout(*tensor.matrix_shape)
+        case "scale" | "bias" | "statistic":
+            return PackedLayout(1, tensor.size)
+        case "input_statistic":
+            return ImageLayout(graph.data_layers[name].source)
+    assert_never(tensor.role)
 
 
 class Parameter(Buffer):
@@ -136,8 +131,11 @@ class Parameters(dict[str, Parameter]):
     def __init__(self, graph: Graph, optimizer: Optimizer | None, arena: Arena) -> None:
         self.arena = arena
         for name, tensor_names in graph.tensor_names.items():
+            # A layer that borrows a tensor declares it too, and may see another matrix in it.
+            declared = graph.layers[name].tensors(graph.input_shapes(name))
             for part, full in tensor_names.items():
-                tensor, layout = graph.tensors[full], _layout(graph, name, part)
+                tensor = graph.tensors[full]
+                layout = _layout(graph, name, declared[part])
                 if full not in self:
                     self[full] = Parameter(full, tensor, layout, arena)
                     for slot in optimizer.slots(tensor) if optimizer else ():

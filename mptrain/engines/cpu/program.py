@@ -7,7 +7,7 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset
 from mptrain.engines.cpu.schedule import Phase, chunked_buffers
-from mptrain.engines.cpu.stages import Mode, Op
+from mptrain.engines.cpu.stages import STEP, Mode, Op
 from mptrain.errors import InputError
 from mptrain.kernels import contract
 from mptrain.runtime.arena import Arena, Ref
@@ -31,8 +31,6 @@ MAX_OFFSET = 2**31
 PROGRESS_SECONDS = 0.1
 # Past the end of the list of rows, for the samples that are fetched ahead.
 SPARE_ROWS = 8
-# Stands for the record of the current step, of which each worker has a copy.
-STEP = BufferOffset(Buffer(contract.STEP_WORDS, 1, np.float64))
 
 
 class Program:

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
+from mptrain.kernels import contract
 
 EVERYTHING = range(2**62)
+# Stands for the record of the current step, of which each worker has a copy.
+STEP = BufferOffset(Buffer(contract.STEP_WORDS, 1, np.float64, private=True))
 
 
 class Mode(enum.Enum):

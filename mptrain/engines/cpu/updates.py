@@ -7,8 +7,7 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, grid
 from mptrain.engines.cpu.parameters import Parameter
-from mptrain.engines.cpu.program import STEP
-from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
 from mptrain.engines.engine import TrainConfig
 from mptrain.net import optimizer as constants
 from mptrain.runtime.target import LANES
@@ -172,9 +171,10 @@ def _leave_if_open(task: Task) -> None:
     task.call("update:leave_if_open", step=STEP)
 
 
-def norm_cap(parameter: Parameter, by_channel: bool) -> Stage:
+def norm_cap(parameter: Parameter) -> Stage:
     """A unit's weights are a column; for a deconvolution, the rows of one channel."""
     matrix = parameter.matrix
+    by_channel = 0 in parameter.tensor.fan_in_axes
     vectors = matrix.offsets(
         np.arange(matrix.stack)[:, None], np.array(0), np.arange(0, matrix.units, LANES)
     ).ravel()

@@ -11,7 +11,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from mptrain.errors import InputError, RunError
 from mptrain.net.graph import Graph
-from mptrain.net.layers.weighted import Dense
+from mptrain.net.layers.tensors import TensorSpec
+from mptrain.runtime.integers import round_up
 
 AXIS = "devices"
 
@@ -49,20 +50,20 @@ class Devices:
 
     def even(self, samples: int) -> int:
         """The next number of samples that the devices can share equally."""
-        return samples + -samples % self.count
+        return round_up(samples, self.count)
 
-    def splits(self, graph: Graph, name: str) -> bool:
-        layer = graph.layers[name]
-        if self.split is None or self.count == 1 or not isinstance(layer, Dense):
+    def _splits(self, tensor: TensorSpec) -> bool:
+        if self.split is None or self.count == 1 or tensor.shard_axis is None:
             return False
-        return layer.units >= self.split and layer.units % self.count == 0
+        units = tensor.shape[tensor.shard_axis]
+        return units >= self.split and units % self.count == 0
 
-    def place(self, graph: Graph, tensor: str) -> NamedSharding:
-        """Where a tensor lives, or one of its slots."""
-        return self.along(0) if self.splits(graph, tensor.partition(".")[0]) else self.whole
+    def place(self, tensor: TensorSpec) -> NamedSharding:
+        """Where a tensor and its slots live."""
+        return self.along(tensor.shard_axis or 0) if self._splits(tensor) else self.whole
 
     def hold(self, graph: Graph, name: str, output: Array) -> Array:
         """Keep a split layer's outputs with its weights, so that only activations travel."""
-        if not self.splits(graph, name):
+        if not any(self._splits(graph.tensors[t]) for t in graph.tensor_names[name].values()):
             return output
         return jax.lax.with_sharding_constraint(output, self.along(1))

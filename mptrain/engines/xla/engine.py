@@ -20,10 +20,11 @@ from mptrain.engines.engine import (
 )
 from mptrain.engines.xla.devices import Devices, reporting
 from mptrain.engines.xla.feed import Feed
-from mptrain.engines.xla.network import Arrays, ForwardPass
+from mptrain.engines.xla.layers.base import Arrays
+from mptrain.engines.xla.layers.weighted import CONVOLUTIONS
+from mptrain.engines.xla.network import ForwardPass
 from mptrain.engines.xla.steps import Carry, Steps, Trainer
 from mptrain.net.graph import Graph
-from mptrain.net.layers.data import Data
 from mptrain.net.rng import CENTRE, EvalCrop
 
 # A compiled call grows to this time, unless it first holds this many steps or values of data.
@@ -65,7 +66,7 @@ class XlaEngine:
         self._infer = jax.jit(self._forward, static_argnums=(2, 3, 4))
         values = sum(shape.size for shape in graph.shapes.values())
         self._infer_width = devices.even(min(INFER_SAMPLES, 1 + INFER_VALUES // values))
-        self._shapes = {name: tensor.shape for name, tensor in graph.tensors.items()}
+        self._specs = dict(graph.tensors)  # Of the tensors, and of their slots.
         self._summed: list[str] = []
         if config:
             self._prepare_training(config)
@@ -73,15 +74,11 @@ class XlaEngine:
     def _prepare_training(self, config: TrainConfig) -> None:
         graph, devices = self.graph, self.devices
         for name, tensor in graph.tensors.items():
-            self._shapes |= {
-                f"{name}.{slot}": tensor.shape for slot in config.optimizer.slots(tensor)
-            }
-        values = sum(
-            layer.source.size for layer in graph.layers.values() if isinstance(layer, Data)
-        )
+            self._specs |= {f"{name}.{slot}": tensor for slot in config.optimizer.slots(tensor)}
+        values = sum(layer.source.size for layer in graph.data_layers.values())
         room = min(CALL_STEPS, 1 + CALL_VALUES // (values * config.batch_size))
-        kinds = {layer.kind for layer in graph.layers.values()}
-        if devices.first.platform == "cpu" and kinds & {"conv", "deconv"}:
+        convolves = any(layer.kind in CONVOLUTIONS for layer in graph.layers.values())
+        if devices.first.platform == "cpu" and convolves:
             room = 1  # Inside a loop, XLA gives a CPU only its slowest convolutions.
         stride = min(room, STRIDES.get(devices.first.platform, STRIDE))
         self._capacity, self._pace = room - room % stride, stride
@@ -92,13 +89,13 @@ class XlaEngine:
         self._gradients = jax.jit(self._trainer.gradients)
 
     def _places(self) -> Carry:
-        places = {name: self.devices.place(self.graph, name) for name in self._shapes}
+        places = {name: self.devices.place(spec) for name, spec in self._specs.items()}
         return Carry(places, {name: places[name] for name in self._summed}, self.devices.whole)
 
     @reporting()
     def set_state(self, state: State) -> None:
         given = state.tensors | state.slots
-        zeros = {name: np.zeros(shape, np.float32) for name, shape in self._shapes.items()}
+        zeros = {name: np.zeros(spec.shape, np.float32) for name, spec in self._specs.items()}
         # Copies, since training overwrites its arrays and on a CPU they could alias the caller's.
         stored = {name: np.array(given.get(name, zeros[name]), np.float32) for name in zeros}
         carry = Carry(stored, {name: zeros[name] for name in self._summed}, np.False_)
@@ -117,8 +114,7 @@ class XlaEngine:
         self._carry = None
 
     def _needed(self, samples: Samples, names: Iterable[str]) -> dict[str, np.ndarray]:
-        layers = [self.graph.layers[name] for name in self.graph.needed_for(names)]
-        return {each.array: samples.arrays[each.array] for each in layers if isinstance(each, Data)}
+        return {layer.array: samples.arrays[layer.array] for layer in self.graph.data_for(names)}
 
     @reporting()
     def train(

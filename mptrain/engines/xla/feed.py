@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from mptrain.engines.xla.devices import Devices
-from mptrain.engines.xla.network import Arrays
+from mptrain.engines.xla.layers.base import Arrays
 
 # The share of a device's memory that one array of the data may take.
 RESIDENT_SHARE = 0.25

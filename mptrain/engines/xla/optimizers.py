@@ -5,13 +5,10 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from mptrain.engines.xla.network import Arrays
+from mptrain.engines.xla.layers.base import Arrays
 from mptrain.net import optimizer as constants
 from mptrain.net.graph import Graph
 from mptrain.net.optimizer import Optimizer
-
-# For each kind of layer, the axes of its weights that one unit reads along.
-UNIT_AXES = {"dense": (1,), "conv": (1, 2, 3), "deconv": (0, 2, 3), "local": (3, 4, 5)}
 
 
 def _direction(
@@ -75,8 +72,7 @@ def update(
             move = own_rate * direction
         value -= move
         if tensor.max_norm:
-            axes = UNIT_AXES[graph.layers[name.partition(".")[0]].kind]
-            norms = jnp.sqrt(jnp.square(value).sum(axes, keepdims=True))
+            norms = jnp.sqrt(jnp.square(value).sum(tensor.fan_in_axes, keepdims=True))
             value *= jnp.minimum(tensor.max_norm / norms, 1)
         changed |= {name: value, **dict(zip(names, slots, strict=True))}
     return changed

@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from mptrain.engines.engine import TrainConfig, UpdatePlan
 from mptrain.engines.xla.devices import Devices
-from mptrain.engines.xla.network import Arrays, ForwardPass, Training
+from mptrain.engines.xla.layers.base import Arrays, Training
+from mptrain.engines.xla.network import ForwardPass
 from mptrain.engines.xla.optimizers import update
 from mptrain.net.graph import Graph
 

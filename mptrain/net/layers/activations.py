@@ -1,14 +1,26 @@
 """Functions of each value alone, with PyTorch's formulas and gradients."""
 
-from mptrain.net.layers.base import Layer, Real
+from mptrain.net.layers.base import Pointwise, Real, Shape
 
 
-class Activation(Layer, frozen=True, kw_only=True):
-    pass
+class Activation(Pointwise, frozen=True, kw_only=True):
+    """Its kernels are named after its tag, in `kernels/pointwise.py`."""
+
+    is_nonlinearity = True
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        """The numbers that its kernels take."""
+        return ()
 
 
 class Relu(Activation, frozen=True, kw_only=True, tag="relu"):
     """max(x, 0)"""
+
+    post_op = "relu"
+
+    def grad_density(self, shapes: list[Shape], output_density: float) -> float:
+        return min(0.5, output_density)
 
 
 class LeakyRelu(Activation, frozen=True, kw_only=True, tag="leaky_relu"):
@@ -17,6 +29,10 @@ class LeakyRelu(Activation, frozen=True, kw_only=True, tag="leaky_relu"):
     positional = ("slope",)
 
     slope: Real = 0.01
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        return (self.slope,)
 
 
 class Relu6(Activation, frozen=True, kw_only=True, tag="relu6"):
@@ -53,3 +69,5 @@ class Sqrt(Activation, frozen=True, kw_only=True, tag="sqrt"):
 
 class Linear(Activation, frozen=True, kw_only=True, tag="linear"):
     """x"""
+
+    is_nonlinearity = False

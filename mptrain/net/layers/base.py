@@ -1,11 +1,14 @@
-"""What all layers have in common."""
+"""The layer contract: what every kind of layer declares about itself."""
 
-import math
-from typing import Annotated, ClassVar, NamedTuple
+from fractions import Fraction
+from typing import Annotated, ClassVar, NamedTuple, Self
 
+import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from mptrain.errors import InputError
+from mptrain.net.layers.tensors import Role, TensorSpec
 
 LARGEST = 3e38  # Keeps infinities, and numbers that float32 would turn into them, out of settings.
 
@@ -33,21 +36,22 @@ class Shape(NamedTuple):
         return str(self.channels) if self[:2] == (1, 1) else "x".join(map(str, self))
 
 
-class TensorSpec(NamedTuple):
-    """An array that a layer stores, in PyTorch's layout, and how it starts and learns."""
+class ReceptiveField(NamedTuple):
+    """How a layer's output pixels lie over its input, in input pixels."""
 
-    shape: tuple[int, ...]
-    start: float = 0.0  # It starts uniformly within `spread` of this.
-    spread: float = 0.0
-    parameter: bool = False  # Statistics are not parameters; frozen weights are.
-    lr_scale: float = 0.0
-    momentum: float | None = None  # None: the optimiser's.
-    weight_decay: float | None = None
-    max_norm: float = 0.0
+    stride: Fraction  # From one output pixel to the next.
+    reach: int  # How far an output pixel looks beyond the pixels that it covers.
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+
+SAME_PIXEL = ReceptiveField(Fraction(1), 0)
+MAX_INPUTS = 64
+
+
+def window_field(size: int, stride: int, pad: int, overhang: int = 0) -> ReceptiveField | None:
+    """Of a moving window, if it turns a side of n strides into exactly n pixels."""
+    if not 0 <= 2 * pad - size + stride + overhang < stride:
+        return None
+    return ReceptiveField(Fraction(stride), max(pad, size - stride - pad))
 
 
 class Layer(
@@ -58,13 +62,25 @@ class Layer(
     omit_defaults=True,
     tag_field="kind",
 ):
-    """`inputs` names other layers; left empty, it means the layer written just before."""
+    """A layer's settings, and all that code outside its own files may know of it.
+
+    Nothing named in DECLARATIONS has a default here. A kind states each one, or derives from a
+    family that does, such as `Stateless` or `Trainable`.
+    """
 
     # The fields that `--net` takes by position, and the least and most inputs.
     positional: ClassVar[tuple[str, ...]] = ()
     arity: ClassVar[tuple[int, int]] = (1, 1)
 
-    inputs: tuple[str, ...] = ()
+    # Whether it bends or bounds each value, so that a regression cannot end in it.
+    is_nonlinearity: ClassVar[bool]
+    # Whether it is `weight @ x + bias` on the whole input, so that rescaling can be folded in.
+    is_affine: ClassVar[bool]
+    # Whether its CPU lowering can apply the next layer's post-op, and which post-op it is itself.
+    accepts_post_op: ClassVar[bool]
+    post_op: ClassVar[str | None]
+
+    inputs: tuple[str, ...] = ()  # Other layers' names; left empty, the layer written just before.
 
     @classmethod
     def kind_name(cls) -> str | None:
@@ -78,14 +94,47 @@ class Layer(
 
     def output_shape(self, shapes: list[Shape]) -> Shape:
         """From the inputs' shapes. Raises InputError if they do not fit."""
-        return same_shape(shapes)
+        raise NotImplementedError
 
     def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
         """What the layer stores, by the part of the name that follows the layer's."""
-        return {}
+        raise NotImplementedError
+
+    def macs(self, shapes: list[Shape]) -> int:
+        """Multiply-adds with weights in one sample's forward pass."""
+        raise NotImplementedError
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        """None if the layer works at one image size only."""
+        raise NotImplementedError
+
+    def resized(self, height: int, width: int) -> Self:
+        """The layer for inference with an output of that size, if it has a receptive field."""
+        raise NotImplementedError
+
+    def grad_density(self, shapes: list[Shape], output_density: float) -> float:
+        """A guess at the share of its input's gradient that is not zero. It affects only speed
+        and rounding, since the CPU engine skips zeros where they are many."""
+        raise NotImplementedError
+
+    def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
+        """Its `weight` as units×C×H×W for `plot`, given the input's shape; None if it has none."""
+        raise NotImplementedError
 
 
-MANY = 64
+DECLARATIONS = (
+    "is_nonlinearity",
+    "is_affine",
+    "accepts_post_op",
+    "post_op",
+    "output_shape",
+    "tensors",
+    "macs",
+    "receptive_field",
+    "resized",
+    "grad_density",
+    "filter_images",
+)
 
 
 def same_shape(shapes: list[Shape]) -> Shape:
@@ -94,8 +143,49 @@ def same_shape(shapes: list[Shape]) -> Shape:
     return shapes[0]
 
 
+class Stateless(Layer, frozen=True, kw_only=True):
+    """A layer with nothing to learn. A kind adds `output_shape` and `receptive_field`."""
+
+    is_nonlinearity = False
+    is_affine = False
+    accepts_post_op = False
+    post_op: ClassVar[str | None] = None
+
+    def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
+        return {}
+
+    def macs(self, shapes: list[Shape]) -> int:
+        return 0
+
+    def resized(self, height: int, width: int) -> Self:
+        return self
+
+    def grad_density(self, shapes: list[Shape], output_density: float) -> float:
+        return 1.0
+
+    def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
+        return None
+
+
+class Pointwise(Stateless, frozen=True, kw_only=True):
+    """A stateless layer that keeps the shape, and in which a pixel depends only on itself."""
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        return same_shape(shapes)
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        return SAME_PIXEL
+
+
 class Trainable(Layer, frozen=True, kw_only=True):
-    """A layer with parameters. Settings for the bias default to those for the weights."""
+    """A layer with parameters. Settings for the bias default to those for the weights.
+
+    A kind adds `is_affine`, `accepts_post_op`, `output_shape`, `tensors`, `macs`,
+    `receptive_field` and `filter_images`.
+    """
+
+    is_nonlinearity = False
+    post_op = None
 
     lr_scale: Amount = 1.0  # Multiplies the run's rate; 0 freezes.
     momentum: Proportion | None = None
@@ -105,16 +195,36 @@ class Trainable(Layer, frozen=True, kw_only=True):
     bias_weight_decay: Amount | None = None
     share: str | None = None  # The layer whose weights this one uses; the bias stays its own.
 
-    def weight_tensor(self, shape: tuple[int, ...], start: float, spread: float) -> TensorSpec:
+    def resized(self, height: int, width: int) -> Self:
+        # The owner of shared weights may not be among the layers that inference needs.
+        return replace(self, share=None)
+
+    def grad_density(self, shapes: list[Shape], output_density: float) -> float:
+        return 1.0
+
+    def weight_tensor(
+        self, role: Role, shape: tuple[int, ...], start: float, spread: float
+    ) -> TensorSpec:
+        """A tensor that learns by the layer's settings."""
         return TensorSpec(
-            shape, start, spread, True, self.lr_scale, self.momentum, self.weight_decay
+            role,
+            shape,
+            start,
+            spread,
+            lr_scale=self.lr_scale,
+            momentum=self.momentum,
+            weight_decay=self.weight_decay,
+            shared_from=self.share or None,
         )
 
     def bias_tensor(self, units: int, start: float, spread: float) -> TensorSpec:
-        own = {
-            "lr_scale": self.bias_lr_scale,
-            "momentum": self.bias_momentum,
-            "weight_decay": self.bias_weight_decay,
-        }
-        tensor = self.weight_tensor((units,), start, spread)
-        return tensor._replace(**{k: v for k, v in own.items() if v is not None})  # type: ignore[arg-type]
+        decay = self.weight_decay if self.bias_weight_decay is None else self.bias_weight_decay
+        return TensorSpec(
+            "bias",
+            (units,),
+            start,
+            spread,
+            lr_scale=self.lr_scale if self.bias_lr_scale is None else self.bias_lr_scale,
+            momentum=self.momentum if self.bias_momentum is None else self.bias_momentum,
+            weight_decay=decay,
+        )

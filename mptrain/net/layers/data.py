@@ -1,12 +1,23 @@
 """The layer through which samples enter."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, Self
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import Count, Layer, Margin, Shape, Side, TensorSpec
+from mptrain.net.layers.base import (
+    SAME_PIXEL,
+    Count,
+    Layer,
+    Margin,
+    ReceptiveField,
+    Shape,
+    Side,
+    Stateless,
+)
+from mptrain.net.layers.tensors import TensorSpec
 
 
-class Data(Layer, frozen=True, kw_only=True, tag="data"):
+class Data(Stateless, frozen=True, kw_only=True, tag="data"):
     """One array of the data set, whose samples have `shape`.
 
     Bytes are divided by 255 and floats are used as they are. An int32 array holds class numbers:
@@ -43,10 +54,21 @@ class Data(Layer, frozen=True, kw_only=True, tag="data"):
         """`mean` keeps the mean image, C×H×W; `standard` keeps two numbers a channel, C×1×1."""
         height, width, channels = self.source
         if self.normalize == "mean":
-            return {"mean": TensorSpec((channels, height, width))}
+            return {"mean": TensorSpec("input_statistic", (channels, height, width))}
         if self.normalize == "standard":
             return {
-                "mean": TensorSpec((channels, 1, 1)),
-                "deviation": TensorSpec((channels, 1, 1), 1.0),
+                "mean": TensorSpec("input_statistic", (channels, 1, 1)),
+                "deviation": TensorSpec("input_statistic", (channels, 1, 1), 1.0),
             }
         return {}
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        """A mean image has one size, and only the array `x` is given at other sizes."""
+        return None if self.normalize == "mean" or self.array != "x" else SAME_PIXEL
+
+    def resized(self, height: int, width: int) -> Self:
+        return type(self)(shape=(height, width, self.source.channels), normalize=self.normalize)
+
+
+def data_layers(layers: Mapping[str, Layer]) -> dict[str, Data]:
+    return {name: layer for name, layer in layers.items() if isinstance(layer, Data)}

@@ -1,13 +1,13 @@
 """Layers that join branches."""
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import MANY, Layer, Real, Shape, same_shape
+from mptrain.net.layers.base import MAX_INPUTS, Pointwise, Real, Shape, same_shape
 
 
-class Concat(Layer, frozen=True, kw_only=True, tag="concat"):
+class Concat(Pointwise, frozen=True, kw_only=True, tag="concat"):
     """The inputs' channels, one input after another."""
 
-    arity = (1, MANY)
+    arity = (1, MAX_INPUTS)
 
     def output_shape(self, shapes: list[Shape]) -> Shape:
         if len({shape[:2] for shape in shapes}) > 1:
@@ -15,10 +15,10 @@ class Concat(Layer, frozen=True, kw_only=True, tag="concat"):
         return shapes[0]._replace(channels=sum(shape.channels for shape in shapes))
 
 
-class Add(Layer, frozen=True, kw_only=True, tag="add"):
+class Add(Pointwise, frozen=True, kw_only=True, tag="add"):
     """The sum of the inputs, each times its coefficient (by default 1)."""
 
-    arity = (1, MANY)
+    arity = (1, MAX_INPUTS)
 
     coefficients: tuple[Real, ...] = ()
 
@@ -32,7 +32,7 @@ class Add(Layer, frozen=True, kw_only=True, tag="add"):
         return same_shape(shapes)
 
 
-class Max(Layer, frozen=True, kw_only=True, tag="max"):
+class Max(Pointwise, frozen=True, kw_only=True, tag="max"):
     """`torch.maximum`, folded from the left: two equal values get half the gradient each."""
 
-    arity = (2, MANY)
+    arity = (2, MAX_INPUTS)

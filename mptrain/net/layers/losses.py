@@ -4,7 +4,8 @@ Each gives a loss and an error per sample. The target may be an inner layer: the
 flows into it too, if anything below it learns.
 """
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
 from mptrain.errors import InputError
 from mptrain.net.layers.base import (
@@ -14,31 +15,68 @@ from mptrain.net.layers.base import (
     Margin,
     Proportion,
     Real,
+    ReceptiveField,
     Shape,
+    Stateless,
     same_shape,
 )
 
 
-class Loss(Layer, frozen=True, kw_only=True):
-    """A network's loss is the sum of its losses' losses, each times its `coefficient`."""
+class Loss(Stateless, frozen=True, kw_only=True):
+    """A network's loss is the sum over its loss layers, each times its `coefficient`.
+
+    A kind states everything in LOSS_DECLARATIONS.
+    """
 
     arity = (2, 2)
     # Whether people are shown the root of the samples' mean error.
-    reports_rmse: ClassVar[bool] = False
+    reports_rmse: ClassVar[bool]
+    # The function that the loss applies to its first input, which predictions need as well.
+    link: ClassVar[Literal["softmax", "sigmoid"] | None]
+    # How the data's targets must be read; None leaves that to the data.
+    task: ClassVar[Literal["classify", "regress"] | None]
 
     coefficient: Real = 1.0
+
+    @property
+    def prediction(self) -> str:
+        return self.inputs[0]
+
+    @property
+    def target(self) -> str:
+        return self.inputs[1]
+
+    @property
+    def ignored_border(self) -> int:
+        """Pixels along each edge that count for nothing."""
+        return 0
+
+    @property
+    def accepted_ranks(self) -> int:
+        """A class counts as right if it is among so many likeliest."""
+        return 1
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        return None
 
     def output_shape(self, shapes: list[Shape]) -> Shape:
         if shapes[0] != shapes[1]:
             raise InputError(
-                f"{self.inputs[0]} gives {shapes[0]} values, "
-                f"but its target {self.inputs[1]} has {shapes[1]}"
+                f"{self.prediction} gives {shapes[0]} values, "
+                f"but its target {self.target} has {shapes[1]}"
             )
         self.check(same_shape(shapes))
         return Shape(1, 1, 1)
 
     def check(self, shape: Shape) -> None:
         """Raise InputError if the loss cannot take inputs of this shape."""
+
+
+LOSS_DECLARATIONS = ("reports_rmse", "link", "task")
+
+
+def loss_layers(layers: Mapping[str, Layer]) -> dict[str, Loss]:
+    return {name: layer for name, layer in layers.items() if isinstance(layer, Loss)}
 
 
 class CrossEntropy(Loss, frozen=True, kw_only=True, tag="cross_entropy"):
@@ -48,9 +86,17 @@ class CrossEntropy(Loss, frozen=True, kw_only=True, tag="cross_entropy"):
     it, by a larger logit or by an equal one and an earlier place.
     """
 
+    reports_rmse = False
+    link = "softmax"
+    task = "classify"
+
     smoothing: Proportion = 0.0
     top_k: Count = 1
     class_weights: tuple[Amount, ...] = ()
+
+    @property
+    def accepted_ranks(self) -> int:
+        return self.top_k
 
     def check(self, shape: Shape) -> None:
         if shape[:2] != (1, 1):
@@ -65,13 +111,23 @@ class BinaryCrossEntropy(Loss, frozen=True, kw_only=True, tag="binary_cross_entr
     The error is the share of values where `logit > 0` and `target > ½` disagree.
     """
 
+    reports_rmse = False
+    link = "sigmoid"
+    task = "regress"
+
 
 class SquaredError(Loss, frozen=True, kw_only=True, tag="squared_error"):
     """`F.mse_loss` without a `border` of pixels. The error is the same mean square."""
 
     reports_rmse = True
+    link = None
+    task = None
 
     border: Margin = 0
+
+    @property
+    def ignored_border(self) -> int:
+        return self.border
 
     def check(self, shape: Shape) -> None:
         if 2 * self.border >= min(shape[:2]):

@@ -1,18 +1,22 @@
 """Layers that rescale values and keep the shape."""
 
+from fractions import Fraction
 from typing import Annotated, Literal
 
+import numpy as np
 from msgspec import Meta
 
 from mptrain.net.layers.base import (
+    SAME_PIXEL,
     Amount,
-    Layer,
+    Pointwise,
     Positive,
     Proportion,
+    ReceptiveField,
     Shape,
-    TensorSpec,
     Trainable,
 )
+from mptrain.net.layers.tensors import TensorSpec
 
 
 class BatchNorm(Trainable, frozen=True, kw_only=True, tag="batchnorm"):
@@ -22,20 +26,35 @@ class BatchNorm(Trainable, frozen=True, kw_only=True, tag="batchnorm"):
     minibatch gives it only one value per channel.
     """
 
+    is_affine = False
+    accepts_post_op = True
+
     eps: Positive = 1e-5
     average_rate: Annotated[float, Meta(ge=0, le=1)] = 0.1
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        return shapes[0]
+
+    def macs(self, shapes: list[Shape]) -> int:
+        return shapes[0].size
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        return SAME_PIXEL
+
+    def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
+        return None
 
     def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
         channels = shapes[0].channels
         return {
-            "weight": self.weight_tensor((channels,), 1.0, 0.0),
+            "weight": self.weight_tensor("scale", (channels,), 1.0, 0.0),
             "bias": self.bias_tensor(channels, 0.0, 0.0),
-            "running_mean": TensorSpec((channels,)),
-            "running_var": TensorSpec((channels,), 1.0),
+            "running_mean": TensorSpec("statistic", (channels,)),
+            "running_var": TensorSpec("statistic", (channels,), 1.0),
         }
 
 
-class Lrn(Layer, frozen=True, kw_only=True, tag="lrn"):
+class Lrn(Pointwise, frozen=True, kw_only=True, tag="lrn"):
     """x / (k + alpha/n · Σx²)^beta, over n = size channels or n = size² pixels of one channel.
 
     The window starts size//2 before x, and what falls outside counts as zero.
@@ -49,8 +68,13 @@ class Lrn(Layer, frozen=True, kw_only=True, tag="lrn"):
     beta: Amount = 0.75
     k: Positive = 1.0
 
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        if self.mode == "within":
+            return ReceptiveField(Fraction(1), self.size // 2)
+        return SAME_PIXEL
 
-class Dropout(Layer, frozen=True, kw_only=True, tag="dropout"):
+
+class Dropout(Pointwise, frozen=True, kw_only=True, tag="dropout"):
     """In training, zeroes a share `p` of the values (`rng.kept`) and scales up the rest."""
 
     positional = ("p",)
@@ -58,5 +82,5 @@ class Dropout(Layer, frozen=True, kw_only=True, tag="dropout"):
     p: Proportion = 0.5
 
 
-class Softmax(Layer, frozen=True, kw_only=True, tag="softmax"):
+class Softmax(Pointwise, frozen=True, kw_only=True, tag="softmax"):
     """Across the channels of each pixel."""

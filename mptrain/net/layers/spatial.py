@@ -1,12 +1,23 @@
 """Layers that move and merge pixels, with nothing to learn."""
 
-from typing import Literal
+from fractions import Fraction
+from typing import Literal, Self
+
+from msgspec.structs import replace
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import Count, Layer, Margin, Shape, Side
+from mptrain.net.layers.base import (
+    Count,
+    Margin,
+    ReceptiveField,
+    Shape,
+    Side,
+    Stateless,
+    window_field,
+)
 
 
-class Pool(Layer, frozen=True, kw_only=True):
+class Pool(Stateless, frozen=True, kw_only=True):
     """PyTorch's pooling, with `ceil` for its `ceil_mode`. With no size it covers the image."""
 
     positional = ("size", "stride")
@@ -16,12 +27,17 @@ class Pool(Layer, frozen=True, kw_only=True):
     pad: Margin = 0
     ceil: bool = False
 
+    @property
+    def _overhang(self) -> int:
+        """How far the last window may reach beyond the padding."""
+        return (self.stride or self.size or 1) - 1 if self.ceil else 0
+
     def _starts(self, side: int) -> range:
         size = self.size or side
         stride = self.stride or size
         if self.pad > (self.size or 0) // 2:
             raise InputError(f"pad={self.pad} is more than half the size")
-        room = side + 2 * self.pad - size + (stride - 1) * self.ceil
+        room = side + 2 * self.pad - size + self._overhang
         return range(-self.pad, min(room + 1 - self.pad, side), stride)
 
     def windows(self, side: int) -> list[range]:
@@ -35,16 +51,25 @@ class Pool(Layer, frozen=True, kw_only=True):
             raise InputError(f"a window of size {self.size} does not fit an input of {shapes[0]}")
         return Shape(height, width, shapes[0].channels)
 
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        if self.size is None:
+            return None
+        return window_field(self.size, self.stride or self.size, self.pad, self._overhang)
+
 
 class MaxPool(Pool, frozen=True, kw_only=True, tag="maxpool"):
     """Of equal values, the first in reading order gets the gradient."""
+
+    def grad_density(self, shapes: list[Shape], output_density: float) -> float:
+        winners = self.output_shape(shapes).size / shapes[0].size
+        return winners * (1 + output_density) / 2
 
 
 class AvgPool(Pool, frozen=True, kw_only=True, tag="avgpool"):
     """Padding counts as zeros; what overhangs beyond it does not count."""
 
 
-class Reshape(Layer, frozen=True, kw_only=True, tag="reshape"):
+class Reshape(Stateless, frozen=True, kw_only=True, tag="reshape"):
     """PyTorch's `reshape`: values keep their order when both sides are read as C, H, W."""
 
     positional = ("shape",)
@@ -57,8 +82,11 @@ class Reshape(Layer, frozen=True, kw_only=True, tag="reshape"):
             raise InputError(f"{shape} has {shape.size} values; its input has {shapes[0].size}")
         return shape
 
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        return None
 
-class Sized(Layer, frozen=True, kw_only=True):
+
+class Sized(Stateless, frozen=True, kw_only=True):
     """A layer that is told its output's size; `width` defaults to `height`."""
 
     positional = ("height", "width")
@@ -74,6 +102,16 @@ class Resize(Sized, frozen=True, kw_only=True, tag="resize"):
     """`F.interpolate` to a size, without `align_corners` or antialiasing."""
 
     mode: Literal["bilinear", "nearest"] = "bilinear"
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        before, after = shapes[0], self.output_shape(shapes)
+        scale = after.height // before.height
+        if after[:2] != (scale * before.height, scale * before.width):
+            return None
+        return ReceptiveField(Fraction(1, scale), 1)
+
+    def resized(self, height: int, width: int) -> Self:
+        return replace(self, height=height, width=width)
 
 
 class Crop(Sized, frozen=True, kw_only=True, tag="crop"):
@@ -93,3 +131,6 @@ class Crop(Sized, frozen=True, kw_only=True, tag="crop"):
     def output_shape(self, shapes: list[Shape]) -> Shape:
         self.corner(shapes[0])
         return super().output_shape(shapes)
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        return None

@@ -1,20 +1,27 @@
 """Layers that multiply by weights. Each input has its own weights; the results are summed."""
 
 import math
+from fractions import Fraction
+from typing import ClassVar
+
+import numpy as np
 
 from mptrain.errors import InputError
 from mptrain.net.layers.base import (
-    MANY,
+    MAX_INPUTS,
     Amount,
     Count,
     Margin,
     Real,
+    ReceptiveField,
     Shape,
     Side,
-    TensorSpec,
     Trainable,
     same_shape,
+    window_field,
 )
+from mptrain.net.layers.tensors import MatrixShape, TensorSpec
+from mptrain.runtime.integers import ceil_div
 
 
 def weight_name(index: int) -> str:
@@ -25,7 +32,11 @@ def weight_name(index: int) -> str:
 class Weighted(Trainable, frozen=True, kw_only=True):
     """Starts as PyTorch's layers do, uniformly within 1/√fan-in; weights times `init_scale`."""
 
-    arity = (1, MANY)
+    arity = (1, MAX_INPUTS)
+    accepts_post_op = True
+    # The axes of the weights that one output unit sums over, and the one that devices may split.
+    fan_in_axes: ClassVar[tuple[int, ...]]
+    shard_axis: ClassVar[int | None]
 
     bias: bool = True
     init_scale: Amount = 1.0
@@ -38,6 +49,16 @@ class Weighted(Trainable, frozen=True, kw_only=True):
     def weight_shape(self, shape: Shape) -> tuple[int, ...]:
         raise NotImplementedError
 
+    def matrix_shape(self, shape: Shape) -> MatrixShape:
+        raise NotImplementedError
+
+    def weight_reuse(self, shape: Shape) -> int:
+        """How many products each weight is in, for one sample."""
+        raise NotImplementedError
+
+    def macs(self, shapes: list[Shape]) -> int:
+        return sum(math.prod(self.weight_shape(each)) * self.weight_reuse(each) for each in shapes)
+
     def fan_in(self, shape: Shape) -> int:
         return math.prod(self.weight_shape(shape)[1:])
 
@@ -46,16 +67,22 @@ class Weighted(Trainable, frozen=True, kw_only=True):
 
     def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
         spread = sum(map(self.fan_in, shapes)) ** -0.5
-        tensors = {
-            weight_name(index): self.weight_tensor(
-                self.weight_shape(shape), 0.0, spread * self.init_scale
-            )._replace(max_norm=self.max_norm)
-            for index, shape in enumerate(shapes)
-        }
+        tensors = {}
+        for index, shape in enumerate(shapes):
+            weight = self.weight_tensor(
+                "weight", self.weight_shape(shape), 0.0, spread * self.init_scale
+            )
+            tensors[weight_name(index)] = weight._replace(
+                max_norm=self.max_norm,
+                shard_axis=self.shard_axis,
+                matrix_shape=self.matrix_shape(shape),
+                fan_in_axes=self.fan_in_axes,
+            )
         if self.bias:
             units = self.output_shape(shapes).channels
-            drawn = self.init_bias is None
-            tensors["bias"] = self.bias_tensor(units, self.init_bias or 0.0, spread * drawn)
+            bias_spread = spread if self.init_bias is None else 0.0
+            bias = self.bias_tensor(units, self.init_bias or 0.0, bias_spread)
+            tensors["bias"] = bias._replace(shard_axis=self.shard_axis)
         return tensors
 
 
@@ -63,6 +90,9 @@ class Dense(Weighted, frozen=True, kw_only=True, tag="dense"):
     """`nn.Linear` on the input flattened in C, H, W order."""
 
     positional = ("units",)
+    is_affine = True
+    fan_in_axes = (1,)
+    shard_axis = 0
 
     units: Count
 
@@ -72,11 +102,25 @@ class Dense(Weighted, frozen=True, kw_only=True, tag="dense"):
     def weight_shape(self, shape: Shape) -> tuple[int, ...]:
         return (self.units, shape.size)
 
+    def matrix_shape(self, shape: Shape) -> MatrixShape:
+        return MatrixShape(1, self.units, shape.channels, shape.height * shape.width)
+
+    def weight_reuse(self, shape: Shape) -> int:
+        return 1
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        return None
+
+    def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
+        return weight.reshape(-1, shape.channels, shape.height, shape.width)
+
 
 class ConvBase(Weighted, frozen=True, kw_only=True):
     """Square filters that move over an image."""
 
     positional = ("filters", "size", "stride")
+    is_affine = False
+    shard_axis = None
 
     filters: Count
     size: Side
@@ -97,6 +141,8 @@ class ConvBase(Weighted, frozen=True, kw_only=True):
 class Conv(ConvBase, frozen=True, kw_only=True, tag="conv"):
     """`nn.Conv2d`."""
 
+    fan_in_axes = (1, 2, 3)
+
     groups: Count = 1
 
     def weight_shape(self, shape: Shape) -> tuple[int, ...]:
@@ -107,12 +153,28 @@ class Conv(ConvBase, frozen=True, kw_only=True, tag="conv"):
             )
         return (self.filters, shape.channels // self.groups, self.size, self.size)
 
+    def matrix_shape(self, shape: Shape) -> MatrixShape:
+        groups = self.groups
+        return MatrixShape(groups, self.filters // groups, shape.channels // groups, self.size**2)
+
+    def weight_reuse(self, shape: Shape) -> int:
+        return math.prod(self.shape_from(shape)[:2])
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        return window_field(self.size, self.stride, self.padding)
+
+    def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
+        return weight
+
 
 class Deconv(ConvBase, frozen=True, kw_only=True, tag="deconv"):
     """`nn.ConvTranspose2d`, whose far edges are cut or extended to `stride` times each side.
 
-    Input pixel y reaches output row y·stride − padding + filter row.
+    It is a convolution's backward-data pass: input pixel y reaches output row
+    y·stride − padding + filter row.
     """
+
+    fan_in_axes = (0, 2, 3)
 
     def shape_from(self, shape: Shape) -> Shape:
         if self.padding >= self.size:
@@ -122,6 +184,18 @@ class Deconv(ConvBase, frozen=True, kw_only=True, tag="deconv"):
     def weight_shape(self, shape: Shape) -> tuple[int, ...]:
         return (shape.channels, self.filters, self.size, self.size)
 
+    def matrix_shape(self, shape: Shape) -> MatrixShape:
+        return MatrixShape(1, shape.channels, self.filters, self.size**2)
+
+    def weight_reuse(self, shape: Shape) -> int:
+        return shape.height * shape.width
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        return ReceptiveField(Fraction(1, self.stride), ceil_div(self.size, self.stride))
+
+    def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
+        return weight.swapaxes(0, 1)
+
 
 class Local(ConvBase, frozen=True, kw_only=True, tag="local"):
     """A convolution with filters of its own at each output position, and a bias per filter.
@@ -129,8 +203,24 @@ class Local(ConvBase, frozen=True, kw_only=True, tag="local"):
     The weights are output height × output width × filters × channels × size × size.
     """
 
+    fan_in_axes = (3, 4, 5)
+
     def weight_shape(self, shape: Shape) -> tuple[int, ...]:
         return (*self.shape_from(shape), shape.channels, self.size, self.size)
 
     def fan_in(self, shape: Shape) -> int:
         return shape.channels * self.size**2
+
+    def matrix_shape(self, shape: Shape) -> MatrixShape:
+        height, width, _ = self.shape_from(shape)
+        return MatrixShape(height * width, self.filters, shape.channels, self.size**2)
+
+    def weight_reuse(self, shape: Shape) -> int:
+        return 1
+
+    def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
+        return None
+
+    def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
+        """Those of the middle position."""
+        return weight[weight.shape[0] // 2, weight.shape[1] // 2]

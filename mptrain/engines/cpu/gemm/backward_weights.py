@@ -21,9 +21,8 @@ from mptrain.engines.cpu.gemm.common import (
     tile_rows,
 )
 from mptrain.engines.cpu.parameters import Parameter
-from mptrain.engines.cpu.program import STEP
 from mptrain.engines.cpu.schedule import bounds
-from mptrain.engines.cpu.stages import EVERYTHING, Mode, Stage, Task
+from mptrain.engines.cpu.stages import EVERYTHING, STEP, Mode, Stage, Task
 
 # Rows of a gradient that are made, and applied while they are in the cache.
 SCRATCH_ROWS = 96

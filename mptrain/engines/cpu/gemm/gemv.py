@@ -14,8 +14,7 @@ from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.common import ONE, ZERO, Epilogue, Operand, gemm
 from mptrain.engines.cpu.parameters import Parameter, panels
-from mptrain.engines.cpu.program import STEP
-from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
 from mptrain.runtime.target import LANES
 
 MAX_RUNS = 16

@@ -1,20 +1,6 @@
-"""How each kind of layer becomes stages."""
+"""How each kind of layer becomes stages. A module lists its lowerings in `IMPLEMENTATIONS`."""
 
-from mptrain.engines.cpu.layers import (
-    batchnorm,
-    convolution,
-    data,
-    dense,
-    losses,
-    pointwise,
-    spatial,
-)
 from mptrain.engines.cpu.layers.base import Lowering
+from mptrain.net.layers.discovery import implementations_in
 
-LOWERINGS: dict[str, type[Lowering]] = {
-    kind: value
-    for module in (batchnorm, convolution, losses, data, dense, pointwise, spatial)
-    for value in vars(module).values()
-    if isinstance(value, type) and issubclass(value, Lowering)
-    for kind in value.kinds
-}
+LOWERINGS: dict[str, type[Lowering]] = implementations_in(__name__)

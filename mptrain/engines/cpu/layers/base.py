@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.context import GradInput, LoweringContext
@@ -19,8 +19,6 @@ class Lowering(Generic[Kind]):
 
     `forward` fills `y` from `inputs`. `backward` fills the inputs' gradients from `dy`.
     """
-
-    kinds: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, context: LoweringContext, name: str) -> None:
         self.context, self.name = context, name

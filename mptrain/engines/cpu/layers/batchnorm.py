@@ -7,8 +7,7 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.program import STEP
-from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
 from mptrain.net.layers import normalize
 
 COEFFICIENT_ROWS = 5
@@ -26,8 +25,6 @@ def _activations(task: Task, writes: str = "", **activations: PaddedActivation) 
 
 
 class BatchNorm(Lowering[normalize.BatchNorm]):
-    kinds = ("batchnorm",)
-
     def prepare(self) -> None:
         height, width, self.channels = self.y.shape
         self.sizes = {"pixels": height * width, "channels": self.channels}
@@ -158,3 +155,6 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             **self.sizes,
             step=STEP,
         )
+
+
+IMPLEMENTATIONS = {"batchnorm": BatchNorm}

@@ -142,8 +142,6 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
 
 
 class Convolution(ConvLowering[Conv]):
-    kinds = ("conv",)
-
     def prepare(self) -> None:
         self.groups = self.layer.groups
         self.density = self.context.density(self.name)
@@ -190,8 +188,6 @@ class Convolution(ConvLowering[Conv]):
 
 
 class Deconvolution(ConvLowering[Deconv]):
-    kinds = ("deconv",)
-
     def prepare(self) -> None:
         for x in self.inputs:
             self.pad_dst(x, self.y.shape)
@@ -215,8 +211,6 @@ class Deconvolution(ConvLowering[Deconv]):
 
 class LocallyConnected(ConvLowering[Local]):
     """A stack of matrices with one window each. Workers keep positions, and so weights."""
-
-    kinds = ("local",)
 
     def prepare(self) -> None:
         for x in self.inputs:
@@ -258,3 +252,6 @@ class LocallyConnected(ConvLowering[Local]):
                 out = Epilogue(grad_input.activation, relu_mask=grad_input.relu_mask)
                 self.add_backward_data(self.weights(index), self.dy, out, split=True)
         self.add_backward_bias()
+
+
+IMPLEMENTATIONS = {"conv": Convolution, "deconv": Deconvolution, "local": LocallyConnected}

@@ -1,9 +1,7 @@
 """Data layers: workers decode, normalise and crop their own samples."""
 
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.layers.dense import is_wide
-from mptrain.engines.cpu.program import STEP
-from mptrain.engines.cpu.stages import Mode, Task
+from mptrain.engines.cpu.stages import STEP, Mode, Task
 from mptrain.net.layers.data import Data
 from mptrain.net.rng import AUGMENT, stream_key
 
@@ -12,14 +10,12 @@ MAX_REPEATING = 4
 
 
 class Gather(Lowering[Data]):
-    kinds = ("data",)
-
     def forward(self) -> None:
         context = self.context
         readers = [
             name for name in context.values if self.name in context.graph.layers[name].inputs
         ]
-        split = readers and all(is_wide(context, name) for name in readers)
+        split = readers and context.tensor_parallel.issuperset(readers)
         if split and context.workers <= MAX_REPEATING:
             self.stage(Mode.REPLICATED, self._gather)
         else:
@@ -61,3 +57,6 @@ class Gather(Lowering[Data]):
             samples=task.count,
             step=STEP,
         )
+
+
+IMPLEMENTATIONS = {"data": Gather}

@@ -1,7 +1,6 @@
 """Dense layers. A wide one is split by units, so that weights stay with one worker."""
 
 from mptrain.engines.cpu.buffers import PaddedActivation
-from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
 from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
@@ -16,28 +15,24 @@ NARROW_TRAINING, NARROW_INFERRING = 2**14, 2**17
 OUTPUT_OFFSETS = OutputOffsets(ZERO, ZERO)
 
 
-def is_wide(context: LoweringContext, name: str) -> bool:
-    if not isinstance(context.graph.layers[name], Dense):
-        return False
-    weights = context.graph.shapes[name].size * sum(
-        s.size for s in context.graph.input_shapes(name)
-    )
-    return weights > (NARROW_TRAINING if context.grad_mode else NARROW_INFERRING)
-
-
 def _window(x: PaddedActivation) -> InputOffsets:
     return InputOffsets(ZERO, ZERO, x.values())
 
 
 class FullyConnected(Lowering[Dense]):
-    kinds = ("dense",)
     gemv: GemvDense | None = None
+
+    def prepare(self) -> None:
+        weights = self.y.shape.size * sum(x.shape.size for x in self.inputs)
+        self.wide = weights > (NARROW_TRAINING if self.context.grad_mode else NARROW_INFERRING)
+        if self.wide:
+            self.context.tensor_parallel.add(self.name)
 
     def _output_offsets(self, activation: PaddedActivation) -> OutputOffsets:
         return OutputOffsets(ZERO, activation.pixels())
 
     def forward(self) -> None:
-        context, wide = self.context, is_wide(self.context, self.name)
+        context = self.context
         plain = len(self.inputs) == 1 and not self.x.border and not self.y.border
         if context.grad_mode and context.batch == 1 and context.fuse and plain:
             self.gemv = GemvDense(context, self.own["weight"], self.x)
@@ -46,7 +41,7 @@ class FullyConnected(Lowering[Dense]):
         for index, x in enumerate(self.inputs):
             weights = self.own[weight_name(index)]
             self.stage(
-                Mode.TENSOR_PARALLEL if wide else Mode.DATA_PARALLEL,
+                Mode.TENSOR_PARALLEL if self.wide else Mode.DATA_PARALLEL,
                 *(gemm_forward, weights, x, _window(x), self.epilogue(index), self._output_offsets),
                 work=weights.size * context.batch,
                 size=self.y.size,
@@ -63,7 +58,7 @@ class FullyConnected(Lowering[Dense]):
                     self.gemv.backward(self.label, self.dy, out)
                 else:
                     stride_phase = StridePhase(ZERO, ZERO, 0, ZERO, ZERO, ZERO, ZERO)
-                    narrow, work = not is_wide(context, self.name), weights.size * context.batch
+                    narrow, work = not self.wide, weights.size * context.batch
                     backward_data = BackwardData(weights, self.dy, out, [stride_phase], flat=True)
                     backward_data.add_stages(context, self.label, narrow, work)
             if weights.tensor.lr_scale and not (
@@ -79,3 +74,6 @@ class FullyConnected(Lowering[Dense]):
             and not (self.gemv and self.gemv.add_backward_weights(self.dy, bias))
         ):
             BackwardWeights(context, bias, None, None, self.dy, OUTPUT_OFFSETS).add_stage(1)
+
+
+IMPLEMENTATIONS = {"dense": FullyConnected}

@@ -4,31 +4,32 @@ import functools
 
 from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.program import STEP
-from mptrain.engines.cpu.stages import Task
+from mptrain.engines.cpu.stages import STEP, Task
 from mptrain.net.layers import KINDS, activations, join, normalize
 from mptrain.net.rng import drop_threshold, stream_key
 
+ACTIVATIONS = [name for name, kind in KINDS.items() if issubclass(kind, activations.Activation)]
+
 
 class Activation(Lowering[activations.Activation]):
-    kinds = tuple(name for name, kind in KINDS.items() if issubclass(kind, activations.Activation))
-
-    def prepare(self) -> None:
-        self.numbers = (getattr(self.layer, "slope", 0.0),)
-
     def forward(self) -> None:
         if self.x is not self.y:
-            self.map(self.layer.kind, self.y, self.x, numbers=self.numbers)
+            self.map(self.layer.kind, self.y, self.x, numbers=self.layer.constants)
 
     def backward(self) -> None:
         if self.name not in self.context.masked and (grad_input := self.grad_input()):
             formula = f"{self.layer.kind}_back"
-            self.map(formula, grad_input.activation, self.dy, self.x, self.y, numbers=self.numbers)
+            self.map(
+                formula,
+                grad_input.activation,
+                self.dy,
+                self.x,
+                self.y,
+                numbers=self.layer.constants,
+            )
 
 
 class Add(Lowering[join.Add]):
-    kinds = ("add",)
-
     def forward(self) -> None:
         factors = self.layer.factors
         if len(factors) == 1:
@@ -46,8 +47,6 @@ class Add(Lowering[join.Add]):
 
 
 class Max(Lowering[join.Max]):
-    kinds = ("max",)
-
     def forward(self) -> None:
         # The largest of the first one, two, three... inputs.
         self.running_maxima = [
@@ -89,8 +88,6 @@ def move_channels(
 
 
 class Concat(Lowering[join.Concat]):
-    kinds = ("concat",)
-
     def _start(self, index: int) -> int:
         return sum(x.shape.channels for x in self.inputs[:index])
 
@@ -108,8 +105,6 @@ class Concat(Lowering[join.Concat]):
 
 
 class Dropout(Lowering[normalize.Dropout]):
-    kinds = ("dropout",)
-
     def forward(self) -> None:
         if self.context.grad_mode:
             self.each_sample(functools.partial(self._drop, self.y, self.x), self.y.size)
@@ -157,8 +152,6 @@ def by_pixel(
 
 
 class Softmax(Lowering[normalize.Softmax]):
-    kinds = ("softmax",)
-
     def _add(self, kernel: str, **activations: PaddedActivation) -> None:
         emit = functools.partial(by_pixel, kernel, self.y.shape.channels, activations)
         self.each_sample(emit, self.y.size)
@@ -169,3 +162,13 @@ class Softmax(Lowering[normalize.Softmax]):
     def backward(self) -> None:
         if grad_input := self.grad_input():
             self._add("softmax_back", y=self.y, dy=self.dy, dx=grad_input.activation)
+
+
+IMPLEMENTATIONS = {
+    **dict.fromkeys(ACTIVATIONS, Activation),
+    "add": Add,
+    "max": Max,
+    "concat": Concat,
+    "dropout": Dropout,
+    "softmax": Softmax,
+}

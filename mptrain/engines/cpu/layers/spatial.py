@@ -107,8 +107,6 @@ class Mixing(Lowering[Kind], Generic[Kind]):
 
 
 class AvgPool(Mixing[spatial.AvgPool]):
-    kinds = ("avgpool",)
-
     def links(self, axis: int) -> list[Link]:
         side = self.x.shape[axis]
         windows = enumerate(self.layer.windows(side))
@@ -120,7 +118,6 @@ class AvgPool(Mixing[spatial.AvgPool]):
 class MaxPool(Mixing[spatial.MaxPool]):
     """A link's weight is its number within the window; the winner's is kept for the way back."""
 
-    kinds = ("maxpool",)
     masked = False
 
     def links(self, axis: int) -> list[Link]:
@@ -155,8 +152,6 @@ class MaxPool(Mixing[spatial.MaxPool]):
 
 
 class Resize(Mixing[spatial.Resize]):
-    kinds = ("resize",)
-
     def links(self, axis: int) -> list[Link]:
         side, size = self.x.shape[axis], self.y.shape[axis]
         scale, links = np.float32(side) / np.float32(size), []
@@ -170,16 +165,12 @@ class Resize(Mixing[spatial.Resize]):
 
 
 class Crop(Mixing[spatial.Crop]):
-    kinds = ("crop",)
-
     def links(self, axis: int) -> list[Link]:
         start = self.layer.corner(self.x.shape)[axis]
         return [(n, start + n, 1.0) for n in range(self.y.shape[axis])]
 
 
 class Lrn(Mixing[normalize.Lrn]):
-    kinds = ("lrn",)
-
     def links(self, axis: int) -> list[Link]:
         side, size = self.x.shape[axis], self.layer.size
         windows = ((n, n - size // 2) for n in range(side))
@@ -225,8 +216,6 @@ class Lrn(Mixing[normalize.Lrn]):
 
 
 class Reshape(Lowering[spatial.Reshape]):
-    kinds = ("reshape",)
-
     def _add(self, x: PaddedActivation, y: PaddedActivation) -> None:
         height, width, channels = y.shape
         planar = x.values().reshape(x.shape).transpose(2, 0, 1).reshape(channels, height, width)
@@ -247,3 +236,13 @@ class Reshape(Lowering[spatial.Reshape]):
     def backward(self) -> None:
         if grad_input := self.grad_input():
             self._add(self.dy, grad_input.activation)
+
+
+IMPLEMENTATIONS = {
+    "avgpool": AvgPool,
+    "maxpool": MaxPool,
+    "resize": Resize,
+    "crop": Crop,
+    "lrn": Lrn,
+    "reshape": Reshape,
+}

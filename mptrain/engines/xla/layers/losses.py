@@ -1,0 +1,48 @@
+"""Loss layers, as functions of a prediction and a target: a loss and an error per sample."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mptrain.engines.xla.layers.base import LayerCall
+from mptrain.net.layers.losses import BinaryCrossEntropy, CrossEntropy, Loss, SquaredError
+
+SAMPLE = (1, 2, 3)
+
+
+def _cross_entropy(layer: CrossEntropy, logits: Array, target: Array) -> tuple[Array, Array]:
+    logits, target = logits[:, :, 0, 0], target[:, :, 0, 0]
+    classes = logits.shape[1]
+    shares = target * (1 - layer.smoothing) + layer.smoothing / classes
+    shares *= np.array(layer.class_weights or 1, np.float32)
+    places, true = jnp.arange(classes), target.argmax(1, keepdims=True)
+    own = jnp.where(places == true, logits, 0).sum(1, keepdims=True)
+    ahead = jnp.where(places < true, logits >= own, logits > own).sum(1)
+    return -(shares * jax.nn.log_softmax(logits)).sum(1), (ahead >= layer.top_k).astype(jnp.float32)
+
+
+def _binary(layer: BinaryCrossEntropy, logits: Array, target: Array) -> tuple[Array, Array]:
+    losses = jax.nn.softplus(logits) - logits * target
+    return losses.mean(SAMPLE), ((logits > 0) != (target > 0.5)).mean(SAMPLE, jnp.float32)
+
+
+def _squared(layer: SquaredError, guess: Array, target: Array) -> tuple[Array, Array]:
+    inside = slice(layer.border, -layer.border or None)
+    losses = jnp.square(guess - target)[:, :, inside, inside].mean(SAMPLE)
+    return losses, losses
+
+
+def _score(scores: Callable[..., tuple[Array, Array]], layer: Loss, call: LayerCall) -> Array:
+    losses, call.errors = scores(layer, *call.inputs)
+    return losses[:, None, None, None]
+
+
+IMPLEMENTATIONS = {
+    "cross_entropy": functools.partial(_score, _cross_entropy),
+    "binary_cross_entropy": functools.partial(_score, _binary),
+    "squared_error": functools.partial(_score, _squared),
+}
