@@ -12,9 +12,10 @@ from mptrain.cli.flags import add_settings
 from mptrain.data.preprocessing import ReadOptions, class_number, parse_sides
 from mptrain.errors import InputError
 from mptrain.inference.evaluation import EvalOptions, report
-from mptrain.inference.predictor import INPUT_SETTINGS, TARGET_SETTINGS, read_options_from
+from mptrain.inference.predictor import read_options_from
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import read_model
+from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS
 
 
 def model_parser(command: str, description: str | None) -> Parser:

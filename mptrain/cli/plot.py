@@ -14,11 +14,11 @@ from mptrain.data.load import load_like
 from mptrain.errors import InputError, import_extra
 from mptrain.export.records import Records
 from mptrain.inference.mistakes import classify, worst_samples
-from mptrain.inference.predictor import INPUT_SETTINGS, TARGET_SETTINGS, read_options_from
+from mptrain.inference.predictor import read_options_from
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
 from mptrain.settings.config import read_config
-from mptrain.settings.schema import Settings
+from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS, Settings
 from mptrain.training.inputs import load_inputs
 
 KINDS = ("curves", "sweep", "filters", "confusion", "mistakes")

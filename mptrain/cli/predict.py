@@ -12,15 +12,17 @@ import numpy as np
 
 from mptrain.cli.common import print_result
 from mptrain.cli.eval import model_parser, read_options_of, session_of
-from mptrain.cli.writers import Columns, ImageWriter, print_columns, write_csv, write_npy
+from mptrain.cli.image_writer import ImageWriter
+from mptrain.cli.writers import Columns, print_columns, write_csv, write_npy
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.errors import InputError
 from mptrain.inference.evaluation import check_threshold
 from mptrain.inference.images import PredictionBatch, load_parts, make
 from mptrain.inference.metrics import decisions
-from mptrain.inference.predictor import INPUT_SETTINGS, predict
+from mptrain.inference.predictor import predict
 from mptrain.inference.session import flat
 from mptrain.net.model import Model
+from mptrain.settings.schema import INPUT_SETTINGS
 
 log = logging.getLogger("mptrain")
 

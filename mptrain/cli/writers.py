@@ -1,4 +1,4 @@
-"""Predictions as CSV, JSON, an array or image files. All come in parts, so that memory is flat."""
+"""Predictions as CSV, JSON or an array. All come in parts, so that memory is flat."""
 
 import csv
 import io
@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.data.spreadsheet import as_text
 from mptrain.errors import InputError
 from mptrain.inference.predictor import check_one_size
@@ -68,41 +67,3 @@ def write_npy(path: Path, parts: Iterable[np.ndarray]) -> int:
             file.seek(0, io.SEEK_END)
             file.write(np.ascontiguousarray(part, "<f4").data)
     return count
-
-
-class ImageWriter:
-    """Writes PNG files named after the inputs into a folder, or one image to a file."""
-
-    def __init__(self, out: Path) -> None:
-        self.out, self.count = out, 0
-        self.taken: set[str] = set()
-
-    @staticmethod
-    def check(*outs: Path, source: Path) -> None:
-        """Nothing may land on the user's own images, or where it would be read as one next time."""
-        if len({out.resolve() for out in outs}) < len(outs):
-            raise InputError("--out and --error-maps must be different folders")
-        for out in outs:
-            if out.suffix.lower() in IMAGE_SUFFIXES:
-                if source.suffix.lower() not in IMAGE_SUFFIXES or out.resolve() == source.resolve():
-                    raise InputError(f"{out} can hold one new image: name a folder for these")
-            elif out.exists() and not out.is_dir():
-                raise InputError(f"{out} is not a folder")
-            elif out.resolve().is_relative_to(source.resolve()) or (
-                source.suffix.lower() in IMAGE_SUFFIXES and out.resolve() == source.resolve().parent
-            ):
-                raise InputError(f"{out} is among the input images: name another folder")
-
-    def write(self, names: Sequence[str] | None, images: np.ndarray) -> None:
-        from mptrain.data.images import to_bytes, write_image  # Loads Pillow.
-
-        for index, pixels in enumerate(to_bytes(images)):
-            stem = names[index].rpartition(".")[0] if names else f"{self.count:06}"
-            while stem.lower() in self.taken:  # As from a.jpg and a.png.
-                stem += "_"
-            self.taken.add(stem.lower())
-            single = self.out.suffix.lower() in IMAGE_SUFFIXES
-            path = self.out if single else self.out / f"{stem}.png"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_image(path, pixels)
-            self.count += 1

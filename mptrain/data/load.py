@@ -13,11 +13,12 @@ from mptrain.data.arrays import Array, spread, take
 from mptrain.data.dataset import Dataset, RawData
 from mptrain.data.degrade import Degraded, parse_degrade
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions, class_number
-from mptrain.data.sources import Source, is_photos, is_table, name_of, raw_table_of, read_arrays
+from mptrain.data.sources import Source, is_photos, name_of, read_arrays
 from mptrain.data.tables.apply import apply_table, encoded
 from mptrain.data.tables.columns import Table
 from mptrain.data.tables.learn import learn_table
 from mptrain.data.tables.raw import listed
+from mptrain.data.tables.source import is_table, raw_table_of
 from mptrain.errors import InputError
 
 # Image to image, photographs with a longer side than this are cut into patches unasked.

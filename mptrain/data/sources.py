@@ -1,8 +1,7 @@
 """Picks the reader for a path, or takes arrays as they are."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,8 @@ from mptrain.data.dataset import RawData
 from mptrain.data.idx import is_idx, labels_beside, read_idx
 from mptrain.data.numpy_files import read_npy, read_npz
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
-from mptrain.data.tables.raw import MemoryTable, RawTable
 from mptrain.errors import InputError
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 
 # A path; an array `x`, a pair `(x, y)` or arrays by name; or a table's columns by name.
@@ -41,25 +38,6 @@ def is_photos(source: Source) -> bool:
     if not (path := path_of(source)):
         return False
     return not cifar_files(path, None) if path.is_dir() else path.suffix.lower() in IMAGE_SUFFIXES
-
-
-def is_table(source: Source, expected: bool) -> bool:
-    """Where a table is `expected`, so is a dict, or a file whose name says nothing else."""
-    if not (path := path_of(source)):
-        return hasattr(source, "keys") and (expected or not isinstance(source, Mapping))
-    other = path.is_dir() or path.suffix.lower() in (".npy", ".npz", *IMAGE_SUFFIXES)
-    return not other and (expected or path.name.lower().endswith(TABLE_SUFFIXES))
-
-
-@contextmanager
-def raw_table_of(source: Source, wanted: Sequence[str]) -> Iterator[RawTable]:
-    if path := path_of(source):
-        from mptrain.data.tables.files import open_table  # Loads duckdb.
-
-        with open_table(path, wanted) as raw_table:
-            yield raw_table
-    else:
-        yield MemoryTable(source)
 
 
 def read_arrays(source: Source, read_options: ReadOptions) -> RawData:

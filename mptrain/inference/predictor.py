@@ -16,11 +16,7 @@ from mptrain.inference.scoring import eval_crops_for
 from mptrain.inference.session import InferenceSession
 from mptrain.inference.tiles import can_tile
 from mptrain.net.model import read_model
-from mptrain.settings.schema import checked
-
-# The settings that say how to read more data, for `predict` and for `eval`.
-INPUT_SETTINGS = ("skip_bad", "missing", "decimal", "date_order")
-TARGET_SETTINGS = ("labels", "targets")
+from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS, checked
 
 
 def read_options_from(

@@ -142,6 +142,9 @@ LISTS = (*COLUMN_LISTS, "augment", "cpus", "degrade", "class_weight")
 # Giving one of a group replaces all of the group that came from a config.
 EXCLUSIVE = (("net", "layers"), ("val", "val_split"), ("shape", "patch"), ("targets", "degrade"))
 ALTERNATIVES = (("epochs", "blocks"), *EXCLUSIVE)
+# The settings that say how to read more data, for `predict` and for `eval`.
+INPUT_SETTINGS = ("skip_bad", "missing", "decimal", "date_order")
+TARGET_SETTINGS = ("labels", "targets")
 # They describe one call, not the run, and are not stored with it.
 UNSTORED = ("out", "resume", "overwrite", "preset", "quiet", "print_json")
 # The settings that mean something on one engine only.
