@@ -1,6 +1,6 @@
 """Scripts written against a release keep working: a public name may be added, but never lost.
 
-`python -m tests.test_public > tests/stored/public.txt` lists today's names. Its diff may only add.
+`python -m tests.test_public` appends the new names to `tests/stored/public.txt`.
 """
 
 import contextlib
@@ -14,6 +14,8 @@ from mptrain.inference.predictor import Predictor
 from mptrain.net.layers import KINDS
 from mptrain.settings.config import presets
 from tests.processes import ROOT
+
+LIST = ROOT / "tests/stored/public.txt"
 
 
 def flags(command):
@@ -51,9 +53,23 @@ def public_names():
 
 
 def test_no_public_name_is_lost_or_unlisted():
-    listed = (ROOT / "tests/stored/public.txt").read_text("utf-8").splitlines()
-    assert set(public_names()) == set(listed)
+    assert set(public_names()) == set(LIST.read_text("utf-8").splitlines())
+
+
+def append_new_names(path):
+    new = set(public_names()) - set(path.read_text("utf-8").splitlines())
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(f"{name}\n" for name in sorted(new))
+
+
+def test_listing_names_keeps_one_that_is_gone(tmp_path):
+    path = tmp_path / "public.txt"
+    path.write_text("mptrain.gone\nmptrain.load\n")
+    append_new_names(path)
+    lines = path.read_text("utf-8").splitlines()
+    assert lines[:2] == ["mptrain.gone", "mptrain.load"]
+    assert sorted(lines[1:]) == sorted(set(public_names()))
 
 
 if __name__ == "__main__":
-    print(*sorted(set(public_names())), sep="\n")
+    append_new_names(LIST)
