@@ -1,5 +1,7 @@
 """Engines that wrap each rank's own, and share its work with the other ranks of an MPI job."""
 
+import functools
+import os
 import time
 from collections.abc import Sequence
 
@@ -15,14 +17,30 @@ from mptrain.engines.engine import (
     UpdatePlan,
 )
 from mptrain.net.rng import CENTRE, EvalCrop
+from mptrain.runtime.gpus import PREALLOCATE, find_gpus, gpu_environment, gpu_groups
 from mptrain.runtime.ranks import Ranks
 
 PROGRESS_SECONDS = 0.1
 
 
+@functools.cache
+def claim_gpus(ranks: Ranks, count: int) -> None:
+    """Keep this rank to its own `count` of the machine's GPUs. Call it before JAX uses a device."""
+    if ranks.local_size == 1:
+        return
+    groups = gpu_groups(find_gpus(), count)
+    if not groups:
+        return
+    os.environ.update(gpu_environment(groups[ranks.local_rank % len(groups)]))
+    if len(groups) < ranks.local_size:
+        # Ranks may share a GPU, and the first would otherwise reserve most of its memory.
+        os.environ.setdefault(PREALLOCATE, "false")
+
+
 class _Wrapper:
     def __init__(self, engine: Engine, ranks: Ranks) -> None:
-        self.engine, self.ranks = engine, ranks
+        self.engine = engine
+        self.ranks = ranks
 
     def train(
         self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
@@ -46,7 +64,7 @@ class _Wrapper:
         self.engine.set_state(state)
 
     def profile(self) -> list[tuple[str, float]]:
-        return getattr(self.engine, "profile", list)()
+        return self.engine.profile() if hasattr(self.engine, "profile") else []
 
     def close(self) -> None:
         self.engine.close()
@@ -75,7 +93,7 @@ class SharedInference(_Wrapper):
             if part is not None:
                 parts.append(part)
                 if len(part.scores.losses if scored else part.outputs[outputs[0]]) < len(rows):
-                    break  # Its watch stopped it, and a result has no gaps.
+                    break  # Its progress callback stopped it, and a result has no gaps.
         return Inference(
             Scores(*map(np.concatenate, zip(*(part.scores for part in parts), strict=True))),
             {name: np.concatenate([part.outputs[name] for part in parts]) for name in outputs},
@@ -97,11 +115,14 @@ class LocalSGD(_Wrapper):
         self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
     ) -> Scores:
         bounds = np.append(0, np.cumsum(plan.counts))
-        scores, done = np.zeros((2, len(samples.rows)), np.float32), 0
-        common, reported = self.get_state().tensors, time.monotonic()
+        scores = np.zeros((2, len(samples.rows)), np.float32)
+        done = 0
+        common = self.get_state().tensors
+        reported = time.monotonic()
         for first in range(0, len(plan.counts), self.every):
             updates = slice(first, first + self.every)
-            start, done = done, int(bounds[min(updates.stop, len(plan.counts))])
+            start = done
+            done = int(bounds[min(updates.stop, len(plan.counts))])
             part = UpdatePlan(
                 plan.counts[updates], plan.rates[updates], plan.position + start, plan.momentum
             )
@@ -109,7 +130,8 @@ class LocalSGD(_Wrapper):
             common = self._average(common, share)
             stop = False
             if on_progress and time.monotonic() - reported >= PROGRESS_SECONDS:
-                stop, reported = on_progress(Scores(*scores[:, :start])), time.monotonic()
+                stop = on_progress(Scores(*scores[:, :start]))
+                reported = time.monotonic()
             # One message carries the scores and the votes to stop.
             message = np.append(found, np.float32(stop))
             self.ranks.sum(message)

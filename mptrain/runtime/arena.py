@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mptrain.runtime.integers import round_up
 from mptrain.runtime.library import SPACE_SHIFT
 from mptrain.runtime.segment import SLACK, new_array
 
@@ -31,7 +32,7 @@ class Ref:
         return Ref(self.space, offset, self.size - int(elements), self.dtype)
 
     def __int__(self) -> int:
-        return self.space << SPACE_SHIFT | self.offset
+        return self.space * 2**SPACE_SHIFT + self.offset
 
 
 class Arena:
@@ -54,7 +55,7 @@ class Arena:
         ref = Ref(self.space, self.size, size, np.dtype(dtype))
         end = self.size + size * ref.dtype.itemsize
         self._guards.append(end)
-        self.size = -(-(end + SLACK) // ALIGNMENT) * ALIGNMENT
+        self.size = round_up(end + SLACK, ALIGNMENT)
         return ref
 
     def put(self, content: np.ndarray) -> Ref:

@@ -11,10 +11,9 @@ from numba import types
 from numba.core import cgutils
 
 from mptrain.runtime.jit import Longs, call_llvm, inline, instruction
-from mptrain.runtime.pool import BARRIER_WORDS
-from mptrain.runtime.target import X86
+from mptrain.runtime.target import BARRIER_WORDS, X86
 
-# Spinning is the quickest way to meet a running worker, and the worst if it needs this core.
+# Spinning is the quickest way to wait for a running worker, and the worst if it needs this core.
 SPINS = 64
 YIELDS = 4000
 SLEEP_MICROSECONDS = 50

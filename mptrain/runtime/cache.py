@@ -1,74 +1,161 @@
-"""Finds kernels in the cache, and has the missing ones compiled."""
+"""Finds kernels in the cache, has the missing and damaged ones compiled, and prunes old ones."""
 
+import contextlib
 import functools
 import hashlib
+import importlib.util
 import logging
 import os
+import re
+import shutil
 import subprocess
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
 import llvmlite
 
-from mptrain.errors import RunError
+from mptrain.errors import InputError, RunError
 from mptrain.runtime import target
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.files import cache_folder, locked
+from mptrain.runtime.integers import ceil_div
+from mptrain.runtime.kernel_file import read_kernel
 from mptrain.runtime.launch import launch
-from mptrain.runtime.library import Compiled, open_compiled
+from mptrain.runtime.library import Compiled
 
 PACKAGE = Path(__file__).parent.parent
 MAX_COMPILERS = 4
+KEY_DIGITS = 16
+MAX_UNUSED_SECONDS = 30 * 24 * 3600
+# The sources that decide every kernel's machine code.
+COMMON_SOURCES = (
+    "runtime/barrier.py",
+    "runtime/compiler.py",
+    "runtime/integers.py",
+    "runtime/jit.py",
+    "runtime/library.py",
+    "runtime/target.py",
+)
+# And those of the kernels in each of the package's folders.
+OWN_SOURCES = {
+    "kernels": ("kernels/**/*.py",),
+    "online": ("online/kernels/*.py", "online/layout.py"),
+}
 
 log = logging.getLogger("mptrain")
+# A kernel's file is read once, so nothing that happens to it later can harm this process.
+_loaded: dict[str, Compiled] = {}
 
 
-@functools.cache
+def _sources(folder: str) -> list[Path]:
+    own = [path for pattern in OWN_SOURCES.get(folder, ()) for path in PACKAGE.glob(pattern)]
+    return [PACKAGE / name for name in COMMON_SOURCES] + sorted(own)
+
+
+def _numba_version() -> bytes:
+    """The file that states it. Importing numba, or its metadata, would slow every start."""
+    spec = importlib.util.find_spec("numba")
+    if spec is None or spec.origin is None:
+        raise RunError("numba is not installed: run pip install numba")
+    return Path(spec.origin).with_name("_version.py").read_bytes()
+
+
 def _key(folder: str) -> str:
-    """Changes with the target and with every source that a kernel in `folder` can call."""
+    """Changes with the compiler, the target, and every source of the kernels in `folder`."""
     checks = os.environ.get("NUMBA_BOUNDSCHECK", "")
     facts = (llvmlite.__version__, target.TRIPLE, target.CPU_NAME, target.CPU_FEATURES, checks)
     digest = hashlib.sha256(repr(facts).encode())
-    for source in sorted({*PACKAGE.glob("runtime/*.py"), *PACKAGE.glob(f"{folder}/**/*.py")}):
+    digest.update(_numba_version())
+    for source in _sources(folder):
         digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:KEY_DIGITS]
 
 
 @functools.cache
+def _key_folder(folder: str) -> Path:
+    path = cache_folder("kernels", _key(folder))
+    with contextlib.suppress(OSError):  # A read-only cache is never pruned either.
+        os.utime(path)
+    return path
+
+
 def _path(name: str) -> Path:
-    folder = name.partition(":")[0].split(".")[1]
-    return cache_folder("kernels", _key(folder)) / f"{name.replace(':', '.')}.kernel"
+    folder = name.split(".")[1]
+    return _key_folder(folder) / f"{name.replace(':', '.')}.kernel"
+
+
+def _load_usable(names: Iterable[str]) -> list[str]:
+    """Load the kernels whose files pass their checks, and return the names of the others."""
+    missing = []
+    for name in dict.fromkeys(names):
+        if name in _loaded:
+            continue
+        if content := read_kernel(_path(name)):
+            _loaded.setdefault(name, Compiled(name, content))
+        else:
+            missing.append(name)
+    return missing
+
+
+def _compile(names: list[str]) -> None:
+    """Side by side, in processes of their own, so that numba never loads in this one."""
+    count = min(usable_cores(), MAX_COMPILERS, ceil_div(len(names), 2))
+    jobs = [f"{name}={_path(name)}" for name in names]
+    compilers = [
+        launch("mptrain.runtime.compiler", *jobs[index::count], stderr=subprocess.PIPE)
+        for index in range(count)
+    ]
+    try:
+        for compiler in compilers:
+            complaint = compiler.communicate()[1].decode(errors="replace").strip()
+            if compiler.returncode:
+                raise RunError(f"compiling failed: {complaint or 'the compiler was killed'}")
+    finally:
+        for compiler in compilers:
+            compiler.kill()
+            compiler.wait()
+
+
+def _is_unused(folder: Path) -> bool:
+    # Earlier releases do not touch the folder, and show only in their reads of its files.
+    reads = [path.stat().st_atime for path in folder.glob("*.kernel")]
+    return max([folder.stat().st_mtime, *reads]) < time.time() - MAX_UNUSED_SECONDS
+
+
+def _prune(kernels: Path) -> None:
+    """Remove the keys that no run has started with for a long time, unless one is compiling."""
+    for folder in kernels.iterdir():
+        with contextlib.suppress(OSError, InputError, RunError):
+            if re.fullmatch(f"[0-9a-f]{{{KEY_DIGITS}}}", folder.name) and _is_unused(folder):
+                with locked(folder / "lock", busy="it is in use"):
+                    shutil.rmtree(folder)
 
 
 def compile_missing(names: Iterable[str]) -> None:
-    """Compile side by side, in processes of their own, so that numba never loads in this one."""
-    missing = [name for name in dict.fromkeys(names) if not _path(name).exists()]
+    """Load the kernels, first compiling those that the cache lacks or cannot vouch for."""
+    missing = _load_usable(names)
     if not missing:
         return
-    with locked(_path(missing[0]).with_name("lock")):
-        missing = [name for name in missing if not _path(name).exists()]
+    folder = _path(missing[0]).parent
+    advice = "set MPTRAIN_CACHE to a folder of your own, on a local disk"
+    # Another process may prune the folder at any time until this one holds its lock.
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / "lock", advice=advice):
+        folder.mkdir(parents=True, exist_ok=True)
+        missing = _load_usable(missing)
         if not missing:
             return
         log.info(f"compiling {len(missing)} kernels for this CPU; later runs reuse them")
-        count = min(usable_cores(), MAX_COMPILERS, (len(missing) + 1) // 2)
-        jobs = [f"{name}={_path(name)}" for name in missing]
-        compilers = [
-            launch("mptrain.runtime.compiler", *jobs[index::count], stderr=subprocess.PIPE)
-            for index in range(count)
-        ]
-        try:
-            for compiler in compilers:
-                complaint = compiler.communicate()[1].decode(errors="replace").strip()
-                if compiler.returncode:
-                    raise RunError(f"compiling failed: {complaint or 'the compiler was killed'}")
-        finally:
-            for compiler in compilers:
-                compiler.kill()
-                compiler.wait()
+        _compile(missing)
+        if _load_usable(missing):
+            raise RunError(f"other users can change the machine code in {folder}: {advice}")
+    _prune(folder.parent)
 
 
-@functools.cache
 def load_kernel(name: str) -> Compiled:
     """The kernel named `package.module:function`, compiled if this is its first use."""
-    compile_missing([name])
-    return open_compiled(str(_path(name)))
+    if name not in _loaded:
+        compile_missing([name])
+    return _loaded[name]

@@ -5,13 +5,14 @@ import inspect
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
 from mptrain.errors import RunError
-from mptrain.runtime.files import write_whole
+from mptrain.runtime.kernel_file import write_kernel
 from mptrain.runtime.library import ENTRY, RAISED, SPACE_SHIFT
 from mptrain.runtime.target import TRIPLE, target_machine
 
@@ -33,7 +34,8 @@ def _entry(symbol: str, parameters: dict[str, str], returns: bool) -> str:
     entry = ir.Function(module, ir.FunctionType(WORD, [POINTER, POINTER]), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
     arguments, bases = entry.args
-    result, exception = builder.alloca(WORD), builder.alloca(POINTER)
+    result = builder.alloca(WORD)
+    exception = builder.alloca(POINTER)
     values = [result, exception]
     for name, kind in parameters.items():
         if name == "bases":
@@ -51,7 +53,9 @@ def _entry(symbol: str, parameters: dict[str, str], returns: bool) -> str:
     signature = ir.FunctionType(ir.IntType(32), [value.type for value in values])
     status = builder.call(ir.Function(module, signature, symbol), values)
     # Numba's status is 0 after `return value`, and -2 after a bare `return`.
-    fine = builder.or_(*(builder.icmp_signed("==", status, status.type(n)) for n in (0, -2)))
+    returned_value = builder.icmp_signed("==", status, status.type(0))
+    returned_nothing = builder.icmp_signed("==", status, status.type(-2))
+    fine = builder.or_(returned_value, returned_nothing)
     builder.ret(builder.select(fine, builder.load(result) if returns else WORD(0), WORD(RAISED)))
     return str(module)
 
@@ -73,7 +77,7 @@ def _optimized(sources: list[str], machine: llvm.TargetMachine) -> llvm.ModuleRe
 
 
 def compile_kernel(name: str) -> bytes:
-    """The contents of a kernel's file."""
+    """What `Compiled` takes: the parameters and the machine code."""
     from numba import types
 
     module_name, _, attribute = name.partition(":")
@@ -107,7 +111,6 @@ def main() -> None:
         name, _, path = job.partition("=")
         code = compile_kernel(name)
         try:
-            with write_whole(path) as file:
-                file.write(code)
+            write_kernel(Path(path), code)
         except RunError as error:
             sys.exit(str(error))

@@ -1,21 +1,11 @@
 """How many cores and how much memory this process may use."""
 
-import math
 import os
-from pathlib import Path
 
 import psutil
 
 from mptrain.errors import InputError
-
-CGROUP = Path("/sys/fs/cgroup")
-
-
-def _cgroup_numbers(*names: str) -> list[int]:
-    """The positive numbers in those of the named cgroup files that exist."""
-    paths = [CGROUP / name for name in names]
-    words = [word for path in paths if path.exists() for word in path.read_text().split()]
-    return [int(word) for word in words if word.isdigit()]
+from mptrain.runtime import cgroups
 
 
 def allowed_cpus() -> list[int]:
@@ -26,16 +16,13 @@ def allowed_cpus() -> list[int]:
 
 
 def usable_cores() -> int:
-    """The smaller of the affinity mask and the container's quota."""
-    cores = len(allowed_cpus())
-    quota = _cgroup_numbers("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores
+    """The least of the affinity mask and the quotas of the control groups."""
+    return min([len(allowed_cpus()), *cgroups.core_quotas()])
 
 
 def usable_memory() -> int:
-    """Bytes that can be allocated without swapping or passing the container's limit."""
-    limits = _cgroup_numbers("memory.max", "memory/memory.limit_in_bytes")
-    return min([psutil.virtual_memory().available, *limits])
+    """Bytes that can be allocated without swapping or passing a control group's limit."""
+    return min([psutil.virtual_memory().available, *cgroups.memory_left()])
 
 
 def parse_cpus(text: str) -> list[int]:

@@ -2,12 +2,15 @@
 
 import fcntl
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+import psutil
 
 from mptrain.errors import InputError, RunError
 
@@ -42,6 +45,8 @@ def write_whole(path: str | Path) -> Iterator[BinaryIO]:
     draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:
         with open(draft, "wb") as file:
+            with suppress(OSError):  # The lock only tells `remove_stale_drafts` to keep away.
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -53,23 +58,57 @@ def write_whole(path: str | Path) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
+def remove_stale_drafts(path: str | Path) -> None:
+    """Remove what `write_whole` left of `path` in processes that were killed.
+
+    A writer on this machine is known by its process id, and one on another by its lock.
+    """
+    target = Path(path).resolve()
+    pattern = re.compile(rf"\.{re.escape(target.name)}\.(\d{{1,9}})\.tmp")
+    with suppress(OSError):
+        for name in os.listdir(target.parent):
+            match = pattern.fullmatch(name)
+            if match and not psutil.pid_exists(int(match[1])):
+                with suppress(OSError), open(target.with_name(name), "r+b") as draft:
+                    fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    os.unlink(draft.name)
+
+
 @contextmanager
-def locked(path: Path, busy: str | None = None) -> Iterator[None]:
-    """Hold a lock that dies with its process. Wait for it, or refuse with the message `busy`."""
+def locked(
+    path: Path,
+    busy: str | None = None,
+    shared: bool = False,
+    advice: str = "use a folder on another disk",
+) -> Iterator[None]:
+    """Hold a lock that dies with its process. Wait for it, or refuse with the message `busy`.
+
+    `advice` ends the message if the folder cannot hold a lock.
+    """
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
-        raise RunError(f"cannot write in {path.parent}: {error.strerror}") from None
+        raise RunError(f"cannot write in {path.parent}: {error.strerror}; {advice}") from None
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    if busy:
+        mode |= fcntl.LOCK_NB
     try:
         deadline = time.monotonic() + LOCK_GRACE_SECONDS
         while True:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+                fcntl.flock(descriptor, mode)
                 break
             except BlockingIOError:
                 if time.monotonic() > deadline:
                     raise InputError(busy) from None
                 time.sleep(0.02)
+            except OSError as error:
+                raise RunError(
+                    f"cannot lock {path} ({error.strerror}): mount its file system with flock, "
+                    f"or {advice}"
+                ) from None
         yield
     finally:
+        with suppress(OSError):  # A child that was forked meanwhile would keep the lock.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)

@@ -125,7 +125,9 @@ def prefetch(context: Any, pointer: Any, locality: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(values[0], cgutils.voidptr_t)
-        read, level, data = (cgutils.int32_t(n) for n in (0, locality.literal_value, 1))
+        read = cgutils.int32_t(0)
+        level = cgutils.int32_t(locality.literal_value)
+        data = cgutils.int32_t(1)
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, level, data)
 
     return types.void(pointer, locality), generate

@@ -4,25 +4,36 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 ROOT = str(Path(__file__).parent.parent.parent)
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# A terminal sends these to the whole process group. They are the parent's to handle.
+TERMINAL_SIGNALS = {signal.SIGINT, signal.SIGHUP}
+
+
+@contextmanager
+def terminal_signals_blocked() -> Iterator[None]:
+    """A child that starts in the block inherits the mask, and so never gets these signals."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, TERMINAL_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def launch(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
-    """Run `module.main()` in a child. Ctrl-C is the parent's to handle: it never arrives there."""
+    """Run `module.main()` in a child, which neither Ctrl-C nor a hangup reaches."""
     search = [path or os.getcwd() for path in sys.path] + [ROOT]
     program = f"import sys; sys.path[:] = {search!r}; from {module} import main; main()"
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, **options}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
+    with terminal_signals_blocked():
         return subprocess.Popen(
             [sys.executable, "-c", program, *arguments], env=os.environ | ONE_THREAD, **options
         )
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def describe_exit(code: int) -> str:

@@ -1,4 +1,4 @@
-"""Compiled kernels as files of machine code, loaded without numba.
+"""Compiled kernels as machine code, loaded without numba.
 
 A kernel is named `package.module:function`. Whatever its parameters, it is called as
 `int64 entry(int64 *arguments, int64 *bases)`. A pointer argument holds a space's number in its
@@ -23,6 +23,8 @@ ENTRY = "entry"
 RAISED = -(2**63)
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
+# An engine owns its code. If two threads load a kernel at once, both copies may be running.
+_engines: list[llvm.ExecutionEngine] = []
 
 
 def _words(values: Sequence[int]) -> bytes:
@@ -30,30 +32,32 @@ def _words(values: Sequence[int]) -> bytes:
 
 
 class Compiled:
-    """One kernel's file: a line of JSON with its parameters, then an object file."""
+    """One kernel. Its content is a line of JSON with its parameters, then an object file."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        with open(path, "rb") as file:
-            self.parameters: dict[str, str] = json.loads(file.readline())
-            self._code = file.read()
-
-    @functools.cached_property
-    def _engine(self) -> llvm.ExecutionEngine:
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
-        engine.add_object_file(llvm.ObjectFileRef.from_data(self._code))
-        engine.finalize_object()
-        return engine
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name = name
+        self.content = content
+        self._address = 0
 
     @functools.cached_property
+    def parameters(self) -> dict[str, str]:
+        return json.loads(self.content.partition(b"\n")[0])
+
+    @property
     def address(self) -> int:
-        return self._engine.get_function_address(ENTRY)
+        if not self._address:
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+            engine.add_object_file(llvm.ObjectFileRef.from_data(self.content.partition(b"\n")[2]))
+            engine.finalize_object()
+            _engines.append(engine)
+            self._address = engine.get_function_address(ENTRY)
+        return self._address
 
     def encode(self, arguments: Mapping[str, Any]) -> list[int]:
         """Named arguments as words. A pointer is a `Ref`, a local NumPy array, or None."""
         if arguments.keys() != self.parameters.keys():
             wrong = sorted(arguments.keys() ^ self.parameters.keys())
-            raise TypeError(f"missing or unknown arguments of {self.path}: {wrong}")
+            raise TypeError(f"missing or unknown arguments of {self.name}: {wrong}")
         words = []
         for name, kind in self.parameters.items():
             value = arguments[name]
@@ -61,7 +65,7 @@ class Compiled:
                 value = struct.unpack("q", struct.pack("d", value))[0]
             elif kind != "int" and value is not None:
                 if value.dtype.char != kind and value.dtype != kind:
-                    raise TypeError(f"{name} of {self.path} is {value.dtype}, not {kind}")
+                    raise TypeError(f"{name} of {self.name} is {value.dtype}, not {kind}")
                 value = value.ctypes.data if hasattr(value, "ctypes") else value
             words.append(int(value or 0))
         return words
@@ -70,12 +74,9 @@ class Compiled:
         """Call the kernel in this thread, without the GIL. `bases` starts at space 1."""
         result = _Entry(self.address)(_words(words), _words([0, *bases]))
         if result == RAISED:
-            raise RuntimeError(f"the kernel {self.path} raised an exception")
+            raise RuntimeError(f"the kernel {self.name} raised an exception")
         return result
 
     def __call__(self, **arguments: Any) -> int:
         """Call the kernel on this process's own arrays."""
         return self.run(self.encode(arguments))
-
-
-open_compiled = functools.cache(Compiled)

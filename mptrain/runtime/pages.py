@@ -11,15 +11,18 @@ import os
 import sys
 from typing import TypeVar
 
+from mptrain.runtime.integers import round_up
+
 Mapping = TypeVar("Mapping", bound=mmap.mmap)
 
 HUGE_PAGE = 2**21
-MAP_FIXED, MADV_COLLAPSE = 0x10, 25
+MAP_FIXED = 0x10
+MADV_COLLAPSE = 25
 
 
 def rounded(size: int) -> int:
     """The size to ask for: whole huge pages, unless less than one is needed."""
-    return size if size < HUGE_PAGE else -(-size // HUGE_PAGE) * HUGE_PAGE
+    return size if size < HUGE_PAGE else round_up(size, HUGE_PAGE)
 
 
 def map_shared(kind: type[Mapping], descriptor: int, size: int) -> Mapping:
@@ -29,8 +32,16 @@ def map_shared(kind: type[Mapping], descriptor: int, size: int) -> Mapping:
     mapping = kind(-1, size, mmap.MAP_PRIVATE)
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.restype = ctypes.c_ssize_t
-    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | MAP_FIXED
+    libc.mmap.argtypes = [
+        ctypes.c_void_p,  # address
+        ctypes.c_size_t,  # length
+        ctypes.c_int,  # access
+        ctypes.c_int,  # flags
+        ctypes.c_int,  # descriptor
+        ctypes.c_long,  # offset
+    ]
+    access = mmap.PROT_READ | mmap.PROT_WRITE
+    flags = mmap.MAP_SHARED | MAP_FIXED
     if libc.mmap(address_of(mapping), size, access, flags, descriptor, 0) == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return mapping

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -17,9 +18,8 @@ from mptrain.runtime.cache import load_kernel
 from mptrain.runtime.launch import describe_exit, launch
 from mptrain.runtime.library import Compiled
 from mptrain.runtime.segment import Segment, segment_of
+from mptrain.runtime.target import BARRIER_WORDS as BARRIER_WORDS
 
-# Int64 words of a barrier for each worker: two cache lines, as CPUs fetch them in pairs.
-BARRIER_WORDS = 16
 MAX_WORKERS = 256
 
 # What pointer arguments are relative to: an array, or a kernel to be called by address.
@@ -49,7 +49,8 @@ class WorkerPool:
         return True
 
     def spare(self) -> None:
-        """Let the workers outlive a SIGTERM that reached them too, so that the run can save."""
+        """Have the workers finish their call, so that the run can save: they outlive a SIGTERM
+        that reached them too, and continue if they were suspended."""
 
     def close(self) -> None:
         """End the workers, whatever they are doing."""
@@ -78,6 +79,7 @@ class ProcessPool(WorkerPool):
         self._channels: list[connection.Connection] = []
         self._busy: list[connection.Connection] = []
         self._attached: dict[int, weakref.ref[Segment]] = {}
+        self._kernels: set[str] = set()
         self._close = weakref.finalize(self, _end, self.processes, self._channels)
         for tid in range(workers):
             ours, theirs = connection.Pipe()
@@ -104,12 +106,13 @@ class ProcessPool(WorkerPool):
             del self._attached[serial]
             for tid in range(self.workers):
                 self._send(tid, ("detach", serial))
-        places = [s.path if isinstance(s, Compiled) else self._attach(s) for s in spaces]
+        self._load([compiled, *(space for space in spaces if isinstance(space, Compiled))])
+        places = [s.name if isinstance(s, Compiled) else self._attach(s) for s in spaces]
         self.results = [0] * self.workers
         self._busy = list(self._channels)
         for tid in range(self.workers):
             words = compiled.encode(arguments | {"tid": tid, "workers": self.workers})
-            self._send(tid, ("run", compiled.path, words, places))
+            self._send(tid, ("run", compiled.name, words, places))
 
     def wait(self, timeout: float | None = None) -> bool:
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -133,9 +136,18 @@ class ProcessPool(WorkerPool):
             if process.stdin and not process.stdin.closed:
                 with contextlib.suppress(BrokenPipeError):  # The next wait reports the death.
                     os.write(process.stdin.fileno(), b".")
+            process.send_signal(signal.SIGCONT)
 
     def close(self) -> None:
         self._close()
+
+    def _load(self, kernels: list[Compiled]) -> None:
+        """Send the workers the machine code that they do not have yet."""
+        new = {k.name: k.content for k in kernels if k.name not in self._kernels}
+        if new:
+            self._kernels.update(new)
+            for tid in range(self.workers):
+                self._send(tid, ("load", new))
 
     def _attach(self, array: np.ndarray) -> tuple[int, int]:
         """An array's segment and offset, once the workers have mapped the segment."""
@@ -148,10 +160,10 @@ class ProcessPool(WorkerPool):
                 self._send(tid, ("attach", segment.serial, len(segment)), segment.descriptor)
         return segment.serial, array.ctypes.data - np.frombuffer(segment, np.uint8).ctypes.data
 
-    def _send(self, tid: int, order: tuple[Any, ...], descriptor: int | None = None) -> None:
+    def _send(self, tid: int, message: tuple[Any, ...], descriptor: int | None = None) -> None:
         channel = self._channels[tid]
         try:
-            channel.send(order)
+            channel.send(message)
             if descriptor is not None:
                 with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
                     socket.send_fds(carrier, [b"."], [descriptor])

@@ -1,8 +1,10 @@
 """The processes of an MPI job, one for each machine. Start workers before making `Ranks`."""
 
 import contextlib
+import logging
 import os
 import re
+import socket
 import sys
 import time
 import traceback
@@ -11,21 +13,33 @@ from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
+import psutil
 
 from mptrain.errors import InputError, RunError, import_extra
+from mptrain.runtime.cpus import allowed_cpus
+from mptrain.runtime.integers import ceil_div
 
 Value = TypeVar("Value")
 
 # A rank that has waited this long for the others sleeps between looks, and frees its core.
-PATIENCE_SECONDS, NAP_SECONDS = 0.05, 0.001
+PATIENCE_SECONDS = 0.05
+SLEEP_SECONDS = 0.001
 # mpiexec drops what it has not yet forwarded when a job aborts.
 FORWARDING_SECONDS = 0.1
+# Where launchers state how many processes they started. The innermost launcher comes first,
+# since mpiexec may start fewer processes than the Slurm job around it has tasks.
+SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+
+log = logging.getLogger("mptrain")
 
 
 def _narrow(values: np.ndarray) -> np.ndarray:
     """Round to bfloat16, which has float32's range: no gradient overflows or vanishes."""
     bits = values.astype(np.float32, copy=False).view(np.uint32)
-    return ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+    # Adding just under a half, and the last bit that is kept, rounds ties to even.
+    last_kept = (bits >> 16) % 2
+    rounded = bits + np.uint32(0x7FFF) + last_kept
+    return (rounded >> 16).astype(np.uint16)
 
 
 def _widen(halves: np.ndarray) -> np.ndarray:
@@ -39,6 +53,23 @@ def _unlink_mpich_segments() -> None:
         maps = Path("/proc/self/maps").read_bytes()
         for name in re.findall(rb"/dev/shm/mpich_shm_\w+$", maps, re.MULTILINE):
             os.unlink(name)
+
+
+def _check_launched_alone() -> None:
+    """An MPI library that does not know the launcher makes each process a job of its own."""
+    variable = next((name for name in SIZE_VARIABLES if name in os.environ), None)
+    if variable and os.environ[variable].isdecimal() and int(os.environ[variable]) > 1:
+        raise InputError(
+            f"--mpi: {variable} is {os.environ[variable]}, but MPI sees this process alone: "
+            "start it with the mpiexec of the library that mpi4py uses, or with srun --mpi=pmix"
+        )
+
+
+def _is_bound_to_one_core(local_size: int) -> bool:
+    """Whether this process has one core, on a machine with more cores than ranks."""
+    threads = psutil.cpu_count() or 1
+    cores = psutil.cpu_count(logical=False) or threads
+    return cores > local_size and len(allowed_cpus()) <= ceil_div(threads, cores)
 
 
 class Ranks:
@@ -59,8 +90,19 @@ class Ranks:
         self.size: int = self._world.size
         self.half = half
         self._agreed: BaseException | None = None
-        self.gather(None)
+        if self.size == 1:
+            _check_launched_alone()
+        hosts = self.gather(socket.gethostname())
         _unlink_mpich_segments()
+        # This rank's place among those on its machine, and their number.
+        self.local_rank = hosts[: self.rank].count(hosts[self.rank])
+        self.local_size = hosts.count(hosts[self.rank])
+        bound = self.gather(_is_bound_to_one_core(self.local_size))
+        if any(bound) and self.rank == 0:
+            log.warning(
+                f"warning: rank {bound.index(True)} may use only one of its machine's cores: "
+                "give Open MPI --bind-to none, or Slurm --cpus-per-task"
+            )
 
     def sum(self, array: np.ndarray, half_ok: bool = False) -> None:
         """Replace a float32, float64 or int64 array by its sum over the ranks.
@@ -72,15 +114,17 @@ class Ranks:
             return
         half = self.half and half_ok and array.dtype.kind == "f"
         values = _narrow(array) if half else array
-        slices = np.empty((self.size, -(-array.size // self.size)), values.dtype)
+        slices = np.empty((self.size, ceil_div(array.size, self.size)), values.dtype)
         flat = slices.reshape(-1)
-        flat[: array.size], flat[array.size :] = values.reshape(-1), 0
+        flat[: array.size] = values.reshape(-1)
+        flat[array.size :] = 0
         parts = np.empty_like(slices)
         self._wait(self._world.Ialltoall(slices, parts))
         with np.errstate(all="ignore"):  # A run that diverges says so itself.
             total = _narrow(_widen(parts).sum(0)) if half else parts.sum(0)
         self._wait(self._world.Iallgather(total, slices))
-        array[...] = (_widen(flat) if half else flat)[: array.size].reshape(array.shape)
+        sums = _widen(flat) if half else flat
+        array[...] = sums[: array.size].reshape(array.shape)
 
     def gather(self, value: Value) -> list[Value]:
         """Every rank's value, in rank order, on every rank."""
@@ -143,11 +187,13 @@ class Ranks:
             if time.monotonic() < patient_until:
                 os.sched_yield()
             else:
-                time.sleep(NAP_SECONDS)
+                time.sleep(SLEEP_SECONDS)
 
 
 class OneRank(Ranks):
     """A job of this process alone, which needs no MPI."""
 
     def __init__(self) -> None:
-        self.rank, self.size, self.half = 0, 1, False
+        self.rank = self.local_rank = 0
+        self.size = self.local_size = 1
+        self.half = False

@@ -4,6 +4,7 @@ import itertools
 import math
 import mmap
 import os
+import resource
 import sys
 import weakref
 from multiprocessing.shared_memory import SharedMemory
@@ -15,6 +16,7 @@ from numpy.typing import DTypeLike
 from mptrain.errors import InputError
 from mptrain.runtime import pages
 from mptrain.runtime.cpus import usable_memory
+from mptrain.runtime.launch import terminal_signals_blocked
 
 # Kernels load whole vectors, so they may read this many bytes past the end of an array.
 SLACK = 64
@@ -39,7 +41,14 @@ class Segment(mmap.mmap):
         """New zeroed memory, with all its pages reserved."""
         options = {"track": False} if sys.version_info >= (3, 13) else {}
         size = pages.rounded(size)
-        named = SharedMemory(None, True, size, **options)
+        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        if limit != resource.RLIM_INFINITY and size > limit:
+            raise NoSharedMemory(
+                f"cannot reserve {size:,} bytes of shared memory, which is a file in /dev/shm: "
+                f"the limit on a file's size is {limit:,} bytes; raise it with ulimit -f"
+            )
+        with terminal_signals_blocked():  # It may start Python's resource tracker.
+            named = SharedMemory(None, True, size, **options)
         named.unlink()
         descriptor = os.dup(named._fd)  # type: ignore[attr-defined]
         named.close()
@@ -58,7 +67,8 @@ class Segment(mmap.mmap):
     def adopt(cls, descriptor: int, size: int) -> Self:
         """Map another process's segment, and take over the descriptor."""
         segment = pages.map_shared(cls, descriptor, size)
-        segment.descriptor, segment.serial = descriptor, next(_serials)
+        segment.descriptor = descriptor
+        segment.serial = next(_serials)
         weakref.finalize(segment, os.close, descriptor)
         return segment
 

@@ -13,8 +13,15 @@ X86 = TRIPLE.startswith("x86_64")
 
 _features = CPU_FEATURES.split(",")
 # Float32 values in a vector register, and how many of those registers there are.
-LANES = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
+if "+avx512f" in _features:
+    LANES = 16
+elif "+avx" in _features:
+    LANES = 8
+else:
+    LANES = 4
 REGISTERS = 16 if X86 and LANES < 16 else 32
+# Int64 words of a barrier for each worker: two cache lines, as CPUs fetch them in pairs.
+BARRIER_WORDS = 16
 
 
 def target_machine() -> llvm.TargetMachine:

@@ -1,6 +1,7 @@
 """A worker process: maps the segments that it is sent and runs kernels on them.
 
-It imports neither NumPy nor numba, so it starts at once and stays small.
+It imports neither NumPy nor numba, so it starts at once and stays small. It reads no
+file of the cache: the parent sends it machine code that has passed the checks.
 """
 
 import mmap
@@ -12,7 +13,7 @@ import sys
 import threading
 from multiprocessing.connection import Connection
 
-from mptrain.runtime.library import open_compiled
+from mptrain.runtime.library import Compiled
 from mptrain.runtime.pages import address_of, map_shared
 
 # How long a worker that got SIGTERM waits to hear that the parent got it too, and is saving.
@@ -35,27 +36,31 @@ def _watch(signals: int) -> None:
 
 
 def _serve(channel: socket.socket) -> None:
-    orders = Connection(os.dup(channel.fileno()))
+    parent = Connection(os.dup(channel.fileno()))
     segments: dict[int, mmap.mmap] = {}
+    kernels: dict[str, Compiled] = {}
 
     def address(space: str | tuple[int, int]) -> int:
         if isinstance(space, str):
-            return open_compiled(space).address
+            return kernels[space].address
         serial, offset = space
         return address_of(segments[serial]) + offset
 
     while True:
-        order, *details = orders.recv()
-        if order == "attach":
+        command, *details = parent.recv()
+        if command == "attach":
             serial, size = details
             (descriptor,) = socket.recv_fds(channel, 1, 1)[1]
             segments[serial] = map_shared(mmap.mmap, descriptor, size)
             os.close(descriptor)
-        elif order == "detach":
+        elif command == "detach":
             segments.pop(details[0]).close()
+        elif command == "load":
+            for name, content in details[0].items():
+                kernels[name] = Compiled(name, content)
         else:
-            path, words, spaces = details
-            orders.send(open_compiled(path).run(words, [address(space) for space in spaces]))
+            name, words, spaces = details
+            parent.send(kernels[name].run(words, [address(space) for space in spaces]))
 
 
 def main() -> None:

@@ -1,28 +1,45 @@
 import pytest
 
 from mptrain.errors import InputError
-from mptrain.runtime import cpus
+from mptrain.runtime import cgroups, cpus
 from tests.processes import linux_only, run_python
 
-VERSION_1 = {"cpu/cpu.cfs_period_us": "100000"}
+JOB = "system.slice/job_7"
+VERSION_1 = f"5:memory:/{JOB}/step\n3:cpu,cpuacct:/{JOB}/step\n0::/"
+VERSION_2 = f"0::/{JOB}/step"
+PERIOD = {f"cpu/{JOB}/cpu.cfs_period_us": "100000"}
+
+
+@pytest.fixture
+def tree(tmp_path, monkeypatch):
+    def write(membership, files):
+        for name, text in (files | {"membership": membership}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+
+    monkeypatch.setattr(cgroups, "MOUNT", str(tmp_path))
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", str(tmp_path / "membership"))
+    return write
 
 
 @pytest.mark.parametrize(
-    ("files", "cores"),
+    ("membership", "files", "cores"),
     [
-        ({}, 8),
-        ({"cpu.max": "max 100000"}, 8),
-        ({"cpu.max": "250000 100000"}, 3),
-        ({"cpu.max": "6400000 100000"}, 8),
-        (VERSION_1 | {"cpu/cpu.cfs_quota_us": "50000"}, 1),
-        (VERSION_1 | {"cpu/cpu.cfs_quota_us": "-1"}, 8),
+        ("0::/", {}, 8),
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "6400000 100000"}, 8),
+        (VERSION_2, {f"{JOB}/cpu.max": "200000 100000", f"{JOB}/step/cpu.max": "4 1"}, 2),
+        (VERSION_2, {f"{JOB}/cpu.max": "max 100000", f"{JOB}/step/cpu.max": "4 1"}, 4),
+        (VERSION_2, {"system.slice/job_8/cpu.max": "100000 100000"}, 8),
+        (VERSION_1, PERIOD | {f"cpu/{JOB}/cpu.cfs_quota_us": "50000"}, 1),
+        (VERSION_1, PERIOD | {f"cpu/{JOB}/cpu.cfs_quota_us": "-1"}, 8),
+        # A container that sees the host's path, with its own group mounted as the root.
+        (VERSION_1, {"cpu/cpu.cfs_quota_us": "300", "cpu/cpu.cfs_period_us": "100"}, 3),
     ],
 )
-def test_cores_are_the_smaller_of_affinity_and_quota(files, cores, tmp_path, monkeypatch):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(cpus, "CGROUP", tmp_path)
+def test_cores_are_the_least_of_affinity_and_quotas(membership, files, cores, tree, monkeypatch):
+    tree(membership, files)
     monkeypatch.setattr(cpus, "allowed_cpus", lambda: list(range(8)))
     assert cpus.usable_cores() == cores
 
@@ -34,10 +51,37 @@ def test_a_pinned_process_counts_one_core():
     assert run_python("-c", f"{pin}; {count}").stdout == "1\n"
 
 
-def test_memory_is_within_the_containers_limit(tmp_path, monkeypatch):
-    (tmp_path / "memory.max").write_text("1000000\n")
-    monkeypatch.setattr(cpus, "CGROUP", tmp_path)
-    assert cpus.usable_memory() == 1_000_000
+@pytest.mark.parametrize(
+    ("membership", "files", "free"),
+    [
+        ("0::/", {"memory.max": "1000000"}, 1_000_000),
+        ("0::/", {"memory.max": "1000", "memory.current": "1200"}, 0),
+        (
+            VERSION_2,
+            {
+                f"{JOB}/memory.max": "9000",
+                f"{JOB}/memory.current": "8000",
+                f"{JOB}/memory.stat": "file 700\nshmem 400\nactive_file 100\ninactive_file 200",
+                f"{JOB}/step/memory.max": "5000",
+                f"{JOB}/step/memory.current": "1000",
+            },
+            1300,
+        ),
+        (
+            VERSION_1,
+            {
+                "memory/memory.limit_in_bytes": "9223372036854771712",
+                f"memory/{JOB}/memory.limit_in_bytes": "9000",
+                f"memory/{JOB}/memory.usage_in_bytes": "4000",
+                f"memory/{JOB}/memory.stat": "inactive_file 1\ntotal_inactive_file 500",
+            },
+            5500,
+        ),
+    ],
+)
+def test_memory_is_what_the_tightest_group_has_left(membership, files, free, tree):
+    tree(membership, files)
+    assert cpus.usable_memory() == free
 
 
 @linux_only

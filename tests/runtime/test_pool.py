@@ -81,7 +81,7 @@ def test_workers_are_unpinned_and_light():
 
 
 @linux_only
-def test_a_team_takes_new_segments_and_drops_old_ones():
+def test_a_pool_takes_new_segments_and_drops_old_ones():
     with ProcessPool(2) as pool:
         for _ in range(5):
             relay(pool)
@@ -110,6 +110,17 @@ def test_a_killed_worker_is_named_and_the_rest_end(number, words):
         assert not pool.ready
 
 
+def test_a_suspended_worker_continues_once_the_run_must_save():
+    with ProcessPool(2) as pool:
+        cells = hang(pool)
+        worker = psutil.Process(pool.processes[1].pid)
+        worker.suspend()
+        wait_until(lambda: worker.status() == psutil.STATUS_STOPPED)
+        cells[1] = 1
+        pool.spare()
+        assert pool.wait(60)
+
+
 def test_a_worker_killed_while_idle_fails_the_next_call():
     with ProcessPool(2) as pool:
         relay(pool)
@@ -119,7 +130,7 @@ def test_a_worker_killed_while_idle_fails_the_next_call():
             relay(pool)
 
 
-def test_a_team_that_is_dropped_ends_its_workers():
+def test_a_pool_that_is_dropped_ends_its_workers():
     pool = ProcessPool(2)
     hang(pool)
     workers = [psutil.Process(process.pid) for process in pool.processes]
@@ -128,7 +139,7 @@ def test_a_team_that_is_dropped_ends_its_workers():
 
 
 @pytest.mark.parametrize("workers", [0, 257])
-def test_a_team_past_the_limits_is_refused(workers):
+def test_a_pool_past_the_limits_is_refused(workers):
     with pytest.raises(InputError, match="from 1 to 256"):
         ProcessPool(workers)
 
@@ -137,7 +148,7 @@ def hang_until_signalled():
     """As a command does: on a signal, keep the workers until they have finished."""
     caught = []
     with ProcessPool(2) as pool:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: caught.append(pool.spare()))
         cells = hang(pool)
         print("hanging", flush=True)
@@ -145,6 +156,7 @@ def hang_until_signalled():
         assert not pool.wait(1.2)  # Longer than a worker's grace.
         cells[1] = 1
         assert pool.wait()
+        relay(pool)  # Python's resource tracker must have lived too.
 
 
 @linux_only
@@ -157,7 +169,7 @@ def test_a_killed_parent_leaves_no_worker_and_no_segment(kill, kernels):
         assert ended(parent).stderr == ""
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_workers_outlive_a_signal_to_the_whole_group_in_silence(number, kernels):
     with started(*calling(hang_until_signalled), env=kernels) as parent:
         assert parent.stdout.readline() == "hanging\n"

@@ -2,12 +2,13 @@ import os
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
 from mptrain.errors import InputError, RunError
-from mptrain.runtime.ranks import Ranks
+from mptrain.runtime.ranks import SIZE_VARIABLES, Ranks
 from tests.mpi import run_ranks
-from tests.processes import segments_of
+from tests.processes import calling, linux_only, run_python, segments_of
 
 
 def add_up():
@@ -65,3 +66,34 @@ def fail_together(failing):
 def test_bad_input_is_reported_once(failing, line):
     done = run_ranks(2, fail_together, failing)
     assert (done.returncode, done.stdout, done.stderr) == (2, line, "")
+
+
+def start_alone():
+    Ranks()
+    for variable in SIZE_VARIABLES:
+        os.environ[variable] = "2"
+        with pytest.raises(InputError, match=f"{variable} is 2, but MPI sees this process alone"):
+            Ranks()
+        del os.environ[variable]
+    os.environ.update(SLURM_NTASKS="8", PMI_SIZE="1")  # mpiexec -n 1 inside a larger job.
+    assert Ranks().size == 1
+
+
+def test_a_launcher_that_mpi_did_not_join_is_refused():
+    done = run_python(*calling(start_alone))
+    assert done.returncode == 0, done.stderr
+
+
+def bind_rank_one():
+    psutil.cpu_count = lambda logical=True: 8
+    mask = {0, 1, 2, 3} if os.environ["PMI_RANK"] == "0" else {4}
+    os.sched_getaffinity = lambda _: mask
+    with Ranks() as ranks:
+        assert (ranks.local_rank, ranks.local_size) == (ranks.rank, 2)
+
+
+@linux_only
+def test_a_rank_with_one_core_of_many_is_named_once():
+    done = run_ranks(2, bind_rank_one)
+    assert done.returncode == 0 and done.stderr.count("warning") == 1
+    assert "rank 1 may use only one" in done.stderr and "--bind-to none" in done.stderr

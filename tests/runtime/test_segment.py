@@ -1,5 +1,6 @@
 import gc
 import os
+import resource
 
 import numpy as np
 import pytest
@@ -72,6 +73,18 @@ def overfill():
 
 def test_a_small_dev_shm_refuses_at_creation_and_not_with_sigbus():
     done = run_python(*calling(overfill), mounts=[tmpfs("/dev/shm", "size=64m")])
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def pass_the_file_size_limit():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+    with pytest.raises(NoSharedMemory, match=r"/dev/shm.* 50,000 bytes.*ulimit -f"):
+        new_array((100_000,), np.uint8, "it")
+    new_array((10_000,), np.uint8, "it")[:] = 1
+
+
+def test_a_limit_on_the_size_of_files_is_named():
+    done = run_python(*calling(pass_the_file_size_limit))
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mptrain.runtime.gpus import find_gpus
 from mptrain.sweep.jobs.job import JobFactory
 from mptrain.sweep.performers import machine, sizing
 from mptrain.sweep.performers.local import LocalPerformer
-from mptrain.sweep.performers.machine import Machine, find_gpus
+from mptrain.sweep.performers.machine import Machine
 from mptrain.sweep.performers.sizing import create_performers, widths
 from tests.processes import linux_only
 from tests.sweep.support import cells, performers_of, shared

@@ -12,9 +12,10 @@ from typing import Protocol
 
 import psutil
 
+from mptrain.runtime.gpus import gpu_environment
 from mptrain.runtime.launch import describe_exit, launch
 from mptrain.sweep.jobs.job import Job, Outcome
-from mptrain.sweep.performers.machine import Machine, gpu_environment
+from mptrain.sweep.performers.machine import Machine
 from mptrain.sweep.performers.shared_data import SharedDataset, receive, send
 
 POLL_SECONDS = 0.05

@@ -1,15 +1,11 @@
-"""What the performers on one machine share, its data and its memory, and which GPUs it has."""
+"""What the performers on one machine share: loaded data, and the free memory."""
 
 import logging
-import os
-import subprocess
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from mptrain.errors import import_extra
 from mptrain.runtime.cpus import usable_memory
-from mptrain.runtime.launch import launch
 from mptrain.sweep.performers.shared_data import SharedDataset
 
 log = logging.getLogger("mptrain")
@@ -74,20 +70,3 @@ class Machine:
         if (level, line) not in self._told:
             self._told.add((level, line))
             log.log(level, line)
-
-
-def gpu_environment(gpus: Sequence[str]) -> dict[str, str]:
-    return {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
-
-
-def find_gpus() -> list[str]:
-    """The GPUs that JAX can use, by CUDA's names. A child asks, as JAX would hold on to them."""
-    with launch(__name__, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as probe:
-        count = probe.communicate()[0].split().count(b"gpu")
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[:count] if visible else [str(number) for number in range(count)]
-
-
-def main() -> None:
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    print(*(device.platform for device in import_extra("jax", "xla").local_devices()))

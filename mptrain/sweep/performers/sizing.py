@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from mptrain.errors import InputError, import_extra
 from mptrain.runtime.cpus import usable_cores, usable_memory
+from mptrain.runtime.gpus import find_gpus, gpu_groups
 from mptrain.settings.schema import seconds_of
 from mptrain.sweep.jobs.job import Job
 from mptrain.sweep.performers.local import LocalPerformer
-from mptrain.sweep.performers.machine import Machine, find_gpus
+from mptrain.sweep.performers.machine import Machine
 
 # What a performer takes before it has a job, on each engine.
 IDLE_BYTES = {"cpu": 100 * 2**20, "xla": 500 * 2**20}
@@ -54,7 +55,7 @@ def create_performers(
         import_extra("jax", "xla")
     gpus = find_gpus() if on_xla else []
     size = max((job.values.get("devices", 1) for job in on_xla), default=1)
-    groups = [gpus[start : start + size] for start in range(0, len(gpus) - size + 1, size)]
+    groups = gpu_groups(gpus, size)
     hired = [
         LocalPerformer(f"gpu{place}", machine, gpus=group)
         for place, group in enumerate(groups[: min(len(on_xla), performers or len(groups))])
