@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import math
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +12,8 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from mptrain.errors import InputError
+
+STDOUT, STDERR = 1, 2
 
 
 class Parser(argparse.ArgumentParser):
@@ -52,17 +55,36 @@ def shown(value: object) -> str:
     return text if text.isprintable() else ascii(text)
 
 
+def discard_output(descriptor: int) -> None:
+    """Send all that is written to it from now on to the null device."""
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, descriptor)
+    os.close(null)
+
+
 @contextmanager
 def stop_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
-    """Call `stop` on SIGINT and SIGTERM instead of dying. Gives the list of signals so far."""
+    """Call `stop` on SIGINT, SIGTERM and SIGHUP instead of dying. Gives the signals so far."""
     caught: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield caught
+        return
+    terminals = [descriptor for descriptor in (STDOUT, STDERR) if os.isatty(descriptor)]
 
     def handle(number: int, frame: object) -> None:
+        # Writing to a terminal that has been closed fails, which must not stop the save.
+        for descriptor in terminals:
+            if not os.isatty(descriptor):
+                discard_output(descriptor)
+        # Both the terminal and its shell send a hang-up, and a second signal means "hurry".
+        if number == signal.SIGHUP and caught:
+            return
         caught.append(number)
         stop()
 
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        numbers.append(signal.SIGHUP)
     before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield caught

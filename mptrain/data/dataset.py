@@ -31,6 +31,8 @@ class RawData:
     files: Sequence[str] | None = None  # Of each row: its file, or a table's --id.
     groups: np.ndarray | None = None  # Rows of one group stay on one side of a split.
     table: Table | None = None
+    # Of images with more than 8 bits: the values that became 0 and 255. See `depth`.
+    pixel_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 @dataclass

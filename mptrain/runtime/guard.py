@@ -1,7 +1,8 @@
 """The one rule for every command: no output may replace an input, or another output."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from mptrain.errors import InputError
 
@@ -30,3 +31,13 @@ def check_outputs(inputs: Iterable[NamedPath], outputs: Iterable[NamedPath]) -> 
                 f"{flag} would write {path}, which is the file of {clash[0]}: name another place"
             )
         taken[identity(path)] = flag, path
+
+
+def check_own(flag: str, paths: Iterable[Path], is_own: Callable[[Path], bool]) -> None:
+    """Refuse to replace or remove a file inside an output folder, unless mptrain wrote it."""
+    for path in paths:
+        if os.path.isdir(path) or (os.path.isfile(path) and not is_own(path)):
+            raise InputError(
+                f"{flag} would replace {path}, which mptrain did not write: "
+                "move it, or name another folder"
+            )
