@@ -16,7 +16,8 @@ from mptrain.net.model import Model
 from mptrain.version import VERSION
 
 # The first operator set that can compare text, and the file format of its time.
-OPSET, IR_VERSION = 19, 9
+OPSET = 19
+IR_VERSION = 9
 FORMAT = 1  # Of what mptrain adds: the names and shapes of the ends, and the metadata.
 MAX_BYTES = 2**31 - 2**24  # Protocol buffers stop at 2 GiB.
 
@@ -47,7 +48,8 @@ def _encode(add: Nodes, table: Table, x: str) -> str:
     means, deviations = np.array([(column.mean, column.deviation) for column in table.columns]).T
     standard = add("Cast", add("Div", add("Sub", values, means), deviations), to=TensorProto.FLOAT)
     standard = add("Clip", add("Where", missing, 0.0, standard), -MAX_DEVIATIONS, MAX_DEVIATIONS)
-    count, parts = len(table.columns), [standard, add("Cast", missing, to=TensorProto.FLOAT)]
+    count = len(table.columns)
+    parts = [standard, add("Cast", missing, to=TensorProto.FLOAT)]
     picks: list[int] = []
     categories: list[tuple[int, int]] = []
     for index, column in enumerate(table.columns):
@@ -56,7 +58,8 @@ def _encode(add: Nodes, table: Table, x: str) -> str:
             categories += [(index, place) for place in range(len(column.categories))]
         else:
             picks.append(index)
-        picks += [count + index] * column.marked
+        if column.marked:
+            picks.append(count + index)
     if categories:
         sources, places = np.array(categories).T
         equal = add("Equal", add("Gather", values, sources, axis=1), places.astype(np.float64))
@@ -66,7 +69,8 @@ def _encode(add: Nodes, table: Table, x: str) -> str:
 
 def _enter(add: Nodes, model: Model, array: str, dtype: str | None) -> tuple[ValueInfoProto, str]:
     """An input of the graph, and its values as a data layer first sees them."""
-    record, shape = model.preprocessing, Shape(*model.preprocessing.shapes[array])
+    record = model.preprocessing
+    shape = Shape(*model.preprocessing.shapes[array])
     if labels := record.labels.get(array):
         known = np.array(labels, object if isinstance(labels[0], str) else np.int64)
         end = _end(array, known.dtype, [])
@@ -88,7 +92,9 @@ def _enter(add: Nodes, model: Model, array: str, dtype: str | None) -> tuple[Val
 
 def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) -> ModelProto:
     """The predictions, or a layer's values. `dtype` is the inputs'; by default, training's."""
-    graph, add, last = model.graph, Nodes(), layer or model.graph.output
+    graph = model.graph
+    add = Nodes()
+    last = layer or model.graph.output
     if last not in graph.layers or last in graph.loss_layers:
         names = ", ".join(name for name in graph.layers if name not in graph.loss_layers)
         raise InputError(f"the model has no layer {layer!r} with values, only: {names}")
@@ -96,13 +102,15 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
     used = {tensor for name in needed for tensor in graph.tensor_names[name].values()}
     if (size := sum(model.tensors[tensor].nbytes for tensor in used)) > MAX_BYTES:
         raise InputError(f"the weights have {size:,} bytes, and an ONNX file holds {MAX_BYTES:,}")
-    ends, entered = {}, {}
+    ends = {}
+    entered = {}
     values: dict[str, str] = {}
     for array in model.arrays_for(last):
         add.scope = array
         ends[array], entered[array] = _enter(add, model, array, dtype)
     for name in needed:
-        each, add.scope = graph.layers[name], name
+        each = graph.layers[name]
+        add.scope = name
         own = {
             part: add.constant(model.tensors[t], t) for part, t in graph.tensor_names[name].items()
         }
@@ -115,7 +123,8 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
     output = "output"
     while output in ends:
         output += "_"
-    add.scope, shape = output, graph.shapes[last]
+    add.scope = output
+    shape = graph.shapes[last]
     if shape[:2] == (1, 1):
         y = add("Flatten", values[last])
     else:

@@ -1,7 +1,7 @@
-"""Batch normalisation: sums for each sample, float64 totals in sample order, then a line.
+"""Batch normalisation: sums for each sample, float64 totals in sample order, then scaling.
 
-`sums` has two rows of `channels` values for each sample. `coefficients` has the rows below, each
-`channels` long. Tables give the offsets of one sample's pixels.
+`sums` has two rows of `channels` values for each sample. `coefficients` has the rows below,
+each `channels` long. Tables give the offsets of one sample's pixels.
 """
 
 import math
@@ -29,8 +29,10 @@ def moments(
     """Each sample's mean, and its sum of squares around that mean."""
     for sample in range(samples):
         for at in range(0, channels, LANES):
-            source, target = x + sample * x_stride + at, sums + sample * sums_stride + at
-            mean, squares = splat(0.0), splat(0.0)
+            source = x + sample * x_stride + at
+            target = sums + sample * sums_stride + at
+            mean = splat(0.0)
+            squares = splat(0.0)
             for pixel in range(pixels):
                 mean += load(source + x_at[pixel])
             mean /= pixels
@@ -72,7 +74,8 @@ def compute_scale(
     """Use the minibatch's `totals` and move the running statistics; or, without, use those."""
     count = step[SAMPLES] * pixels
     for channel in range(channels):
-        mean, variance = running_mean[channel] + 0.0, running_var[channel] + 0.0
+        mean = running_mean[channel] + 0.0
+        variance = running_var[channel] + 0.0
         if given(totals) and count > 1:
             mean = totals[channel] / count
             variance = max(totals[channels + channel] / count - mean * mean, 0.0)
@@ -100,10 +103,8 @@ def normalize(
     """Here the tables cover all samples."""
     floor = splat(0.0 if relu else -math.inf)
     for at in range(0, channels, LANES):
-        mean, scale = (
-            load(coefficients + MEAN * channels + at),
-            load(coefficients + SCALE * channels + at),
-        )
+        mean = load(coefficients + MEAN * channels + at)
+        scale = load(coefficients + SCALE * channels + at)
         offset = load(bias + at)
         for pixel in range(pixels):
             value = fma(load(x + x_at[pixel] + at) - mean, scale, offset)
@@ -128,9 +129,11 @@ def gradient_sums(
     """Each sample's part of the bias's gradient, then of the weight's."""
     for sample in range(samples):
         for at in range(0, channels, LANES):
-            source, gradients = x + sample * x_stride + at, dy + sample * dy_stride + at
+            source = x + sample * x_stride + at
+            gradients = dy + sample * dy_stride + at
             mean = load(coefficients + MEAN * channels + at)
-            plain, weighted = splat(0.0), splat(0.0)
+            plain = splat(0.0)
+            weighted = splat(0.0)
             for pixel in range(pixels):
                 gradient = load(gradients + dy_at[pixel])
                 plain += gradient
@@ -196,12 +199,11 @@ def normalize_backward(
     for sample in range(samples):
         live = 1.0 if first + sample < step[LIVE] else 0.0
         for at in range(0, channels, LANES):
-            source, gradients = x + sample * x_stride + at, dy + sample * dy_stride + at
+            source = x + sample * x_stride + at
+            gradients = dy + sample * dy_stride + at
             target = dx + sample * dx_stride + at
-            mean, scale = (
-                load(coefficients + MEAN * channels + at),
-                load(coefficients + SCALE * channels + at),
-            )
+            mean = load(coefficients + MEAN * channels + at)
+            scale = load(coefficients + SCALE * channels + at)
             back_scale = load(coefficients + BACK_SCALE * channels + at) * live
             back_offset = load(coefficients + BACK_OFFSET * channels + at) * live
             for pixel in range(pixels):

@@ -14,7 +14,8 @@ def softmax_terms(logits: Floats, size: int) -> tuple[float, float]:
     peaks = splat(-math.inf)
     for at in range(0, size, LANES):
         peaks = at_least(where(first_lanes(size - at), load(logits + at), peaks), peaks)
-    peak, sums = largest(peaks), splat(0.0)
+    peak = largest(peaks)
+    sums = splat(0.0)
     for at in range(0, size, LANES):
         sums += where(first_lanes(size - at), exp(load(logits + at) - peak), 0.0)
     return peak, total(sums)
@@ -23,7 +24,8 @@ def softmax_terms(logits: Floats, size: int) -> tuple[float, float]:
 @kernel
 def softmax(x: Floats, x_at: Ints, y: Floats, y_at: Ints, pixels: int, channels: int) -> None:
     for pixel in range(pixels):
-        source, target = x + x_at[pixel], y + y_at[pixel]
+        source = x + x_at[pixel]
+        target = y + y_at[pixel]
         peak, divisor = softmax_terms(source, channels)
         for at in range(0, channels, LANES):
             store_first(target + at, exp(load(source + at) - peak) / divisor, channels - at)
@@ -41,7 +43,9 @@ def softmax_back(
     channels: int,
 ) -> None:
     for pixel in range(pixels):
-        output, gradient, target = y + y_at[pixel], dy + dy_at[pixel], dx + dx_at[pixel]
+        output = y + y_at[pixel]
+        gradient = dy + dy_at[pixel]
+        target = dx + dx_at[pixel]
         sums = splat(0.0)
         for at in range(0, channels, LANES):
             more = fma(load(output + at), load(gradient + at), sums)
@@ -58,7 +62,8 @@ def window_sum(
 ) -> None:
     """Channel c of `y` is the sum of `size` channels of `x` from c on: x has `size − 1` more."""
     for pixel in range(pixels):
-        source, target = x + x_at[pixel], y + y_at[pixel]
+        source = x + x_at[pixel]
+        target = y + y_at[pixel]
         for at in range(0, channels, LANES):
             sums = splat(0.0)
             for shift in range(size):

@@ -37,8 +37,12 @@ DONE = 32  # Steps whose scores can be read.
 CONTROL_WORDS = 48
 
 # A tape is ops: the kernel's space or one of these, the op's length, its timer, the arguments.
-END, BARRIER, PAUSE = -1, -2, -3
+END = -1
+BARRIER = -2
+PAUSE = -3
 OP_HEADER = 3
 
 # How a data array holds its samples.
-BYTES, FLOATS, CLASSES = 0, 1, 2
+BYTES = 0
+FLOATS = 1
+CLASSES = 2

@@ -47,7 +47,8 @@ def _swap_float_mode(context: Any, mode: Any) -> Any:
             return values[0]
         cell = cgutils.alloca_once(builder, cgutils.int32_t)
         call_llvm(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), cell)
-        before, bits = builder.load(cell), cgutils.int32_t(FLUSH_TO_ZERO)
+        before = builder.load(cell)
+        bits = cgutils.int32_t(FLUSH_TO_ZERO)
         builder.store(builder.or_(builder.and_(before, builder.not_(bits)), values[0]), cell)
         call_llvm(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), cell)
         return builder.and_(before, bits)
@@ -90,7 +91,8 @@ def run(
         return -1
     mode = _swap_float_mode(FLUSH_TO_ZERO)
     step = steps + tid * STEP_WORDS
-    index, word = int(step[NEXT_STEP]), int(step[NEXT_WORD])
+    index = int(step[NEXT_STEP])
+    word = int(step[NEXT_WORD])
     clock = _nanoseconds()
     while index < load_acquire(control + LIMIT):
         if word == 0:
@@ -105,7 +107,8 @@ def run(
             op = tapes + word
             word += op[1]
             if op[0] == PAUSE:
-                step[NEXT_STEP], step[NEXT_WORD] = index, word
+                step[NEXT_STEP] = index
+                step[NEXT_WORD] = word
                 _swap_float_mode(mode)
                 return op[2]
             if op[0] == BARRIER:
@@ -116,6 +119,7 @@ def run(
                 now = _nanoseconds()
                 timers[tid * timer_count + op[2]] += now - clock
                 clock = now
-        index, word = index + 1, 0
+        index = index + 1
+        word = 0
     _swap_float_mode(mode)
     return -1

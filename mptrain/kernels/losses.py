@@ -1,7 +1,7 @@
 """Losses and their gradients.
 
 `first` is the first sample's place in the minibatch. A loss kernel writes the live samples'
-losses, times `coefficient`, at their places in `losses`: with `errors` it is the main cost and
+losses, times `coefficient`, at their places in `losses`: with `errors` it is the main loss and
 stores, without it adds. A loss that is not finite asks the workers to stop.
 """
 
@@ -34,7 +34,8 @@ def _report(
     losses: Floats, errors: Floats, control: Longs, place: int, loss: float, error: float
 ) -> None:
     if given(errors):
-        losses[place], errors[place] = loss, error
+        losses[place] = loss
+        errors[place] = error
     else:
         losses[place] += loss
     if given(control) and not math.isfinite(losses[place]):
@@ -61,7 +62,8 @@ def _wanted(target: Floats, weights: Floats, at: int, classes: int, smoothing: f
 @inline
 def _rank(logits: Floats, target: Floats, classes: int) -> int:
     """How many classes beat the true one."""
-    peak, true = -math.inf, 0
+    peak = -math.inf
+    true = 0
     for at in range(0, classes, LANES):
         values = where(first_lanes(classes - at), load(target + at), -math.inf)
         if largest(values) > peak:
@@ -94,9 +96,11 @@ def cross_entropy(
     control: Longs,
 ) -> None:
     for sample in range(min(samples, int(step[LIVE]) - first)):
-        logits, target = y + y_at[sample], t + t_at[sample]
+        logits = y + y_at[sample]
+        target = t + t_at[sample]
         peak, divisor = softmax_terms(logits, classes)
-        logarithm, sums = math.log(divisor), splat(0.0)
+        logarithm = math.log(divisor)
+        sums = splat(0.0)
         for at in range(0, classes, LANES):
             surprise = where(first_lanes(classes - at), peak - load(logits + at) + logarithm, 0.0)
             sums = fma(_wanted(target, weights, at, classes, smoothing), surprise, sums)
@@ -124,7 +128,8 @@ def cross_entropy_back(
     losses: Floats,
 ) -> None:
     for sample in range(samples):
-        logits, target = y + y_at[sample], t + t_at[sample]
+        logits = y + y_at[sample]
+        target = t + t_at[sample]
         share = _sample_weight(step, losses, first + sample) * coefficient
         peak, divisor = softmax_terms(logits, classes)
         sums = splat(0.0)
@@ -162,13 +167,15 @@ def _mean_loss(formula: Callable[[Vector, Vector], tuple[Vector, Vector]]) -> Ca
     ) -> None:
         """Each sample is `runs` runs of `length` values."""
         for sample in range(min(samples, int(step[LIVE]) - first)):
-            loss_sums, error_sums = splat(0.0), splat(0.0)
+            loss_sums = splat(0.0)
+            error_sums = splat(0.0)
             for n in range(sample * runs, (sample + 1) * runs):
                 for at in range(0, length, LANES):
                     loss, error = rule(load(y + y_at[n] + at), load(t + t_at[n] + at))
                     loss_sums += where(first_lanes(length - at), loss, 0.0)
                     error_sums += where(first_lanes(length - at), error, 0.0)
-            place, size = int(step[FIRST]) + first + sample, runs * length
+            place = int(step[FIRST]) + first + sample
+            size = runs * length
             mean = total(loss_sums) / size * coefficient
             _report(losses, errors, control, place, mean, total(error_sums) / size)
 

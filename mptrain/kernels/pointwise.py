@@ -36,7 +36,10 @@ def _pointwise(formula: Callable[..., Vector]) -> Callable[..., None]:
         """Each operand is `runs` runs of `length` values; `out` may be one of the others."""
         numbers = splat(p), splat(q), splat(r)
         for n in range(runs):
-            target, first, second, third = out + out_at[n], a + a_at[n], b + b_at[n], c + c_at[n]
+            target = out + out_at[n]
+            first = a + a_at[n]
+            second = b + b_at[n]
+            third = c + c_at[n]
             for at in range(0, length, LANES):
                 value = rule(load(first + at), load(second + at), load(third + at), *numbers)
                 store_first(target + at, value, length - at)
@@ -74,7 +77,7 @@ sqrt_back = _pointwise(lambda a, b, c, p, q, r: 0.5 * a / c)
 scale = _pointwise(lambda a, b, c, p, q, r: a * p)
 combine = _pointwise(lambda a, b, c, p, q, r: fma(b, q, a * p))
 maximum = _pointwise(lambda a, b, c, p, q, r: where(a < b, b, where(a >= b, a, a + b)))
-# The part of the gradient `a` that goes to `b`, whose rival was `c`.
+# The part of the gradient `a` that goes to `b`, which was compared with `c`.
 maximum_back = _pointwise(lambda a, b, c, p, q, r: where(b == c, 0.5 * a, where(b > c, a, 0.0)))
 
 product = _pointwise(lambda a, b, c, p, q, r: a * b)

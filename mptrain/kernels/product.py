@@ -60,7 +60,8 @@ def _tiles(height: int, vectors: int) -> Callable[[int, int, Operands], None]:
 def _panel(vectors: int) -> Callable[[int, int, Operands], None]:
     """A function that does all rows of a panel that is up to `vectors` wide."""
     height = TILE_ROWS[vectors]
-    tall, single = _tiles(height, vectors), _tiles(1, vectors)
+    tall = _tiles(height, vectors)
+    single = _tiles(1, vectors)
     short = _tiles(4, vectors) if vectors > 1 else tall
     narrower = _panel(vectors - 1) if vectors > 1 else None
 

@@ -1,6 +1,6 @@
 """Samples in and out of the network, and the random draws that depend on their positions.
 
-`first` is the first sample's place in the minibatch. The draws are those of `net.draws`.
+`first` is the first sample's place in the minibatch. The draws are those of `net.rng`.
 """
 
 import numpy as np
@@ -23,7 +23,8 @@ from mptrain.runtime.target import LANES
 
 GOLDEN = 0x9E3779B9
 # Shuffled samples come from far memory: ask for the start of each one this many samples early.
-SAMPLES_AHEAD, BYTES_AHEAD = 4, 3072
+SAMPLES_AHEAD = 4
+BYTES_AHEAD = 3072
 
 
 @inline
@@ -54,7 +55,8 @@ def _clear(values: Floats, count: int) -> None:
 @inline
 def _mirror(row: Floats, width: int, channels: int) -> None:
     for pixel in range(width // 2):
-        left, right = row + pixel * channels, row + (width - 1 - pixel) * channels
+        left = row + pixel * channels
+        right = row + (width - 1 - pixel) * channels
         for channel in range(channels):
             left[channel], right[channel] = right[channel], left[channel]
 
@@ -88,11 +90,13 @@ def gather(
     The window is at `top`, `left`; if `drawn`, that is its first place and `mirrored` says
     whether it may be.
     """
-    size, kind = source_height * source_width * channels, encoding[0]
+    size = source_height * source_width * channels
+    kind = encoding[0]
     sample_bytes = 4 if kind == CLASSES else size if kind == BYTES else 4 * size
     for n in range(samples):
         sample = _real(step, first + n)
-        listed, target = rows + int(step[FIRST]) + sample, out + n * out_stride
+        listed = rows + int(step[FIRST]) + sample
+        target = out + n * out_stride
         for at in range(0, min(sample_bytes, BYTES_AHEAD) + 63, 64):
             prefetch(data + listed[SAMPLES_AHEAD] * sample_bytes + at, 2)
         source = data + listed[0] * sample_bytes
@@ -100,7 +104,9 @@ def gather(
             _clear(target, channels)
             target[cast_pointer(source, np.int32)[0]] = 1.0
             continue
-        down, across, mirror = top, left, mirrored != 0
+        down = top
+        across = left
+        mirror = mirrored != 0
         if drawn:
             own = _scramble(key, int(step[POSITION]) + sample)
             down += _drawn(own, 0) % (source_height - height - 2 * top + 1)
@@ -109,7 +115,8 @@ def gather(
         before = max(-across, 0)
         length = (min(width, source_width - across) - before) * channels
         for y in range(height):
-            row, inside = target + y * out_row, 0 <= y + down < source_height
+            row = target + y * out_row
+            inside = 0 <= y + down < source_height
             if not inside or length < width * channels:
                 _clear(row, width * channels)
             start = ((y + down) * source_width + across + before) * channels
@@ -164,7 +171,8 @@ def dropout(
     for sample in range(samples):
         own = _scramble(key, int(step[POSITION]) + _real(step, first + sample))
         for run in range(runs):
-            source, target = x + x_at[sample * runs + run], y + y_at[sample * runs + run]
+            source = x + x_at[sample * runs + run]
+            target = y + y_at[sample * runs + run]
             for at in range(length):
                 kept = _scramble(own, run * length + at) >= np.uint32(threshold)
                 target[at] = source[at] * (np.float32(factor) if kept else np.float32(0.0))

@@ -28,8 +28,10 @@ def list_nonzero(
 
     The kept tables need room for one more vector.
     """
-    a_from, b_from = cast_pointer(a_all, np.float32), cast_pointer(b_all, np.float32)
-    a_to, b_to = cast_pointer(a_kept, np.float32), cast_pointer(b_kept, np.float32)
+    a_from = cast_pointer(a_all, np.float32)
+    b_from = cast_pointer(b_all, np.float32)
+    a_to = cast_pointer(a_kept, np.float32)
+    b_to = cast_pointer(b_kept, np.float32)
     kept = 0
     for at in range(0, size, LANES):
         chosen = nonzero(where(first_lanes(size - at), load(x + at), 0.0))

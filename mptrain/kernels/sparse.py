@@ -33,7 +33,8 @@ from mptrain.runtime.target import LANES
 
 @inline
 def _append(row: Floats, size: int, leads: Ints, values: Floats, steps: Ints, kept: int) -> int:
-    source, target = cast_pointer(leads, np.float32), cast_pointer(steps, np.float32)
+    source = cast_pointer(leads, np.float32)
+    target = cast_pointer(steps, np.float32)
     for at in range(0, size, LANES):
         value = where(first_lanes(size - at), load(row + at), 0.0)
         chosen = nonzero(value)
@@ -55,7 +56,8 @@ def list_rows(
     starts: Ints,
 ) -> None:
     """List a matrix. `leads` has the step of each column."""
-    kept = starts[0] = 0
+    kept = 0
+    starts[0] = 0
     for row in range(rows):
         kept = starts[row + 1] = _append(a + a_rows[row], columns, leads, values, steps, kept)
 
@@ -73,8 +75,10 @@ def list_columns(
     scratch: Floats,
 ) -> None:
     """List its transpose. `leads` has the step of each row; `scratch` holds LANES columns."""
-    pitch, square = -(-rows // LANES) * LANES, zero_tile(LANES, 1)
-    kept = starts[0] = 0
+    pitch = (rows + LANES - 1) // LANES * LANES
+    square = zero_tile(LANES, 1)
+    kept = 0
+    starts[0] = 0
     for first in range(0, columns, LANES):
         for row in range(0, rows, LANES):
             sources = tile_rows(square, a + first, a_rows + row, rows - row)

@@ -29,7 +29,8 @@ def mix(
     """Each output pixel is a weighted sum of input pixels; 0 where `relu_mask` is not positive."""
     for sample in range(samples):
         for at in range(0, channels, LANES):
-            source, target = x + sample * x_stride + at, y + sample * y_stride + at
+            source = x + sample * x_stride + at
+            target = y + sample * y_stride + at
             relu_masks = relu_mask + sample * mask_stride + at
             for pixel in range(pixels):
                 sums = splat(0.0)
@@ -63,11 +64,13 @@ def max_pool(
     """
     for sample in range(samples):
         for at in range(0, channels, LANES):
-            source, target = x + sample * x_stride + at, y + sample * y_stride + at
+            source = x + sample * x_stride + at
+            target = y + sample * y_stride + at
             noted = winners + sample * winners_stride + at
             for pixel in range(pixels):
                 first = starts[pixel]
-                best, winner = load(source + sources[first]), splat(weights[first])
+                best = load(source + sources[first])
+                winner = splat(weights[first])
                 for entry in range(first + 1, starts[pixel + 1]):
                     value = load(source + sources[entry])
                     winner = where(value <= best, winner, weights[entry])
@@ -96,7 +99,8 @@ def max_pool_back(
     """Each pixel of `y` sums the gradients `x` of the windows it won. `winners` is shaped as x."""
     for sample in range(samples):
         for at in range(0, channels, LANES):
-            source, target = x + sample * x_stride + at, y + sample * y_stride + at
+            source = x + sample * x_stride + at
+            target = y + sample * y_stride + at
             noted = winners + sample * x_stride + at
             for pixel in range(pixels):
                 sums = splat(0.0)
@@ -122,6 +126,7 @@ def pick(
     for sample in range(samples):
         source = x + sample * x_stride
         for run in range(runs):
-            target, table = y + sample * y_stride + y_at[run], picks + run * length
+            target = y + sample * y_stride + y_at[run]
+            table = picks + run * length
             for at in range(0, length, LANES):
                 store_first(target + at, load_picked(source, table + at, length - at), length - at)

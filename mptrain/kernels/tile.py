@@ -61,7 +61,8 @@ def tile_rows(context: Any, tile: Any, base: Any, table: Any, count: Any) -> Any
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         _, base, table, count = values
-        rows, last = [], builder.sub(count, Word(1))
+        rows = []
+        last = builder.sub(count, Word(1))
         for row in map(Word, range(len(tile))):
             entry = builder.select(builder.icmp_signed("<", row, last), row, last)
             rows.append(builder.gep(base, [builder.load(builder.gep(table, [entry]))]))

@@ -83,7 +83,9 @@ def _sgd(w: Vector, g: Vector, velocity: Floats, _: Floats, at: int, numbers: tu
 def _adam_numbers(
     rate: float, beta1: float, decay: float, count: float, constants: Doubles
 ) -> tuple[float, ...]:
-    beta2, eps, decoupled = constants[0], constants[1], constants[2]
+    beta2 = constants[0]
+    eps = constants[1]
+    decoupled = constants[2]
     # Dividing out the second correction beforehand saves a multiplication for each weight.
     root = math.sqrt(1.0 - beta2**count)
     size = rate * root / (1.0 - beta1**count)
@@ -166,7 +168,8 @@ def cap_norms(
     Every lane is a unit of its own, unless `across`.
     """
     for unit in range(units):
-        base, sums = weights + unit_at[unit], splat(0.0)
+        base = weights + unit_at[unit]
+        sums = splat(0.0)
         for part in range(parts):
             sums = fma(load(base + part_at[part]), load(base + part_at[part]), sums)
         norm = sqrt(splat(total(sums)) if across else sums)

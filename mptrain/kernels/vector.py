@@ -42,7 +42,8 @@ class VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-VECTOR, MASK = VectorType("vector", FLOATS), VectorType("mask", BITS)
+VECTOR = VectorType("vector", FLOATS)
+MASK = VectorType("mask", BITS)
 POINTER = types.CPointer(types.float32)
 
 
@@ -126,7 +127,8 @@ def load_picked(builder: Any, pointer: Any, table: Any, count: Any) -> Any:
     mask = builder.and_(first_lanes(builder, count), builder.icmp_signed(">=", offsets, INTS(0)))
     # llvmlite cannot type an offset that is a vector, so it is given one afterwards.
     addresses = builder.gep(pointer, [INT(0)])
-    addresses.indices, addresses.type = [offsets], ir.VectorType(pointer.type, LANES)
+    addresses.indices = [offsets]
+    addresses.type = ir.VectorType(pointer.type, LANES)
     name = f"llvm.masked.gather.{SUFFIX}.v{LANES}p0"
     return call_llvm(builder, name, FLOATS, addresses, INT(4), mask, FLOATS(0.0))
 
@@ -139,7 +141,8 @@ def store(builder: Any, pointer: Any, value: Any) -> None:
 @primitive(types.void(POINTER, VECTOR, types.int64))
 def store_first(builder: Any, pointer: Any, value: Any, count: Any) -> None:
     """Store no more than `count` lanes."""
-    name, mask = f"llvm.masked.store.{SUFFIX}.p0", first_lanes(builder, count)
+    name = f"llvm.masked.store.{SUFFIX}.p0"
+    mask = first_lanes(builder, count)
     call_llvm(builder, name, ir.VoidType(), value, pointer, INT(4), mask)
 
 
@@ -201,4 +204,4 @@ def exponent_of(builder: Any, value: Any) -> Any:
 def first_true(builder: Any, mask: Any) -> Any:
     """The lowest true lane; the last lane if there is none."""
     bits = builder.zext(builder.bitcast(mask, ir.IntType(LANES)), cgutils.intp_t)
-    return builder.cttz(builder.or_(bits, bits.type(1 << LANES - 1)), cgutils.true_bit)
+    return builder.cttz(builder.or_(bits, bits.type(2 ** (LANES - 1))), cgutils.true_bit)

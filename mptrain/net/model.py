@@ -146,7 +146,8 @@ def _decode(text: str | None) -> _Header:
 
 
 def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
-    graph, record = Graph(decode_layers(header.layers)), header.preprocessing
+    graph = Graph(decode_layers(header.layers))
+    record = header.preprocessing
     for name, layer in graph.data_layers.items():
         if layer.shape != record.shapes.get(layer.array):
             raise InputError(f"layer {name} does not match the stored preprocessing")

@@ -8,10 +8,15 @@ from mptrain.net.layers.tensors import TensorSpec
 Method = Literal["sgd", "adam", "adamw", "adagrad", "rprop"]
 
 DEFAULT_RATES = {"sgd": 1e-3, "adam": 1e-3, "adamw": 1e-3, "adagrad": 1e-2, "rprop": 1e-2}
-ADAM_BETA1, ADAM_BETA2, ADAM_EPS = 0.9, 0.999, 1e-8
+ADAM_BETA1 = 0.9
+ADAM_BETA2 = 0.999
+ADAM_EPS = 1e-8
 ADAMW_DECAY = 0.01
 ADAGRAD_EPS = 1e-10
-RPROP_SHRINK, RPROP_GROW, RPROP_MIN_STEP, RPROP_MAX_STEP = 0.5, 1.2, 1e-6, 50.0
+RPROP_SHRINK = 0.5
+RPROP_GROW = 1.2
+RPROP_MIN_STEP = 1e-6
+RPROP_MAX_STEP = 50.0
 CLIP_EPS = 1e-6
 
 _SLOTS = {

@@ -69,7 +69,8 @@ class EvalCrop(NamedTuple):
     def place(self, layer: Data) -> tuple[int, int, bool]:
         """As `augmentation` gives them."""
         down, across = window_choices(layer)
-        top, left = self.down * (down - 1) // 2, self.across * (across - 1) // 2
+        top = self.down * (down - 1) // 2
+        left = self.across * (across - 1) // 2
         return top - layer.shift, left - layer.shift, self.mirrored and layer.flip
 
 

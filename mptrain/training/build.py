@@ -108,11 +108,13 @@ def _unused(name: str, layers: Layers) -> str:
 
 def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[str, Any]) -> None:
     output = next(reversed(layers))
-    source, target = data_layers(layers)[first], first
+    source = data_layers(layers)[first]
+    target = first
     loss = CrossEntropy if record.task == "classify" else SquaredError
     wanted = replace(source, **window).output_shape([])
     if record.task != "autoencode":
-        target, wanted = _unused("target", layers), Shape(*record.shapes["y"])
+        target = _unused("target", layers)
+        wanted = Shape(*record.shapes["y"])
     elif source.normalize != "none":
         target = _unused("target", layers)
     # A loss of the output against itself is enough to work out its shape.
@@ -137,7 +139,8 @@ def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[st
             inputs = tuple(larger if each == first else each for each in layer.inputs)
             layers[name] = replace(layer, inputs=inputs)
     if given != wanted and given == (1, 1, wanted.size):
-        layers[output := _unused("image", layers)] = Reshape(shape=tuple(wanted))  # type: ignore[arg-type]
+        output = _unused("image", layers)
+        layers[output] = Reshape(shape=tuple(wanted))  # type: ignore[arg-type]
     coefficient = 1.0
     if record.task == "regress" and record.table and record.table.target and given == wanted:
         # The network learns in deviations from the mean, and this layer gives the user's units.
@@ -148,7 +151,8 @@ def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[st
             raise InputError(f"layer {output}: leave it out, since the target is standardised")
         if RESCALE in layers:
             raise InputError(f"layer {RESCALE}: that name is kept for the target's scale")
-        layers[output := RESCALE] = Dense(units=1, lr_scale=0.0, init_bias=column.mean)
+        output = RESCALE
+        layers[output] = Dense(units=1, lr_scale=0.0, init_bias=column.mean)
         coefficient = column.deviation**-2
     if target != first:
         array = source.array if record.task == "autoencode" else "y"
@@ -183,7 +187,8 @@ def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
 
 def layer_table(graph: Graph) -> str:
     """The layers, their inputs, shapes and parameters, for people."""
-    rows, total = [("layer", "kind", "inputs", "output", "parameters")], 0
+    rows = [("layer", "kind", "inputs", "output", "parameters")]
+    total = 0
     for name, layer in graph.layers.items():
         own = [
             graph.tensors[t] for t in graph.tensor_names[name].values() if t.startswith(f"{name}.")

@@ -28,7 +28,8 @@ def plain_optimizer(method: Method) -> Optimizer:
 
 def resolve(settings: Settings, data: Dataset) -> Settings:
     """The settings with every choice made, from themselves and the data's shape alone."""
-    count, record = len(data), data.preprocessing
+    count = len(data)
+    record = data.preprocessing
     batch_size = settings.batch_size or (64 if count >= 5000 else 32)
     method = settings.optimizer or "adam"
     accumulate = settings.accumulate or (math.ceil(count / batch_size) if method == "rprop" else 1)
@@ -79,31 +80,35 @@ def default_net(record: Preprocessing) -> str:
     """A small network that suits the task and the shapes."""
     source = Shape(*record.shapes["x"])
     target = Shape(*record.shapes["x" if record.task == "autoencode" else "y"])
-    side, last = min(source[:2]), f"dense:{target.size}"
+    side = min(source[:2])
+    last = f"dense:{target.size}"
     if record.task == "autoencode" and side < 8:
         code = max(1, min(32, source.size // 2))
         return f"dense:128 relu dense:{code} dense:128 relu {last}"
     if record.task == "autoencode":
         net = f"conv:16:4:2 relu conv:32:4:2 relu deconv:16:4:2 relu deconv:{target.channels}:4:2"
         uneven = source.height % 4 or source.width % 4
-        return net + f" resize:{target.height}:{target.width}" * bool(uneven)
+        return f"{net} resize:{target.height}:{target.width}" if uneven else net
     if side < 8:
         return f"dense:128 relu dense:64 relu {last}"
     if target[:2] != (1, 1):
         return _image_net(source, target)
     halvings = max(1, math.ceil(math.log2(side / 7)))
-    stages = [f"conv:{min(128, 32 << stage)}:3 relu maxpool:2" for stage in range(halvings)]
+    stages = [f"conv:{min(128, 32 * 2**stage)}:3 relu maxpool:2" for stage in range(halvings)]
     return f"{' '.join(stages)} dense:128 relu {last}"
 
 
 def _image_net(source: Shape, target: Shape) -> str:
     """If the channels agree, it learns what to add to the input, which is quicker."""
-    net, scale = "conv:32:3 relu conv:32:3 relu conv:32:3 relu", target.height // source.height
+    net = "conv:32:3 relu conv:32:3 relu conv:32:3 relu"
+    scale = target.height // source.height
     resize = f" resize:{target.height}:{target.width}"
     if scale > 1 and target[:2] == (scale * source.height, scale * source.width):
         net += f" deconv:{target.channels}:{scale}:{scale}:pad=0"
     else:
-        net += resize * (source[:2] != target[:2]) + f" conv:{target.channels}:3"
+        if source[:2] != target[:2]:
+            net += resize
+        net += f" conv:{target.channels}:3"
     if source.channels != target.channels:
         return net
     net += ":init_scale=0.1:name=change"

@@ -23,7 +23,8 @@ log = logging.getLogger("mptrain")
 
 def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> Tensors:
     """Drawn weights, the data's statistics, and over them what --init-from gives."""
-    tensors, record = graph.initial_tensors(settings.seed), data.preprocessing
+    tensors = graph.initial_tensors(settings.seed)
+    record = data.preprocessing
     taken = _inherited(graph, record, settings.init_from) if settings.init_from else {}
     for name, layer in graph.data_layers.items():
         if graph.tensor_names[name] and f"{name}.mean" not in taken:
@@ -90,7 +91,9 @@ def _is_affine(model: Model, name: str) -> bool:
 
 def _for_columns(model: Model, record: Preprocessing, path: str) -> Tensors:
     """The layers that read a table, changed to give the same results from this one's features."""
-    old, new, layers = model.preprocessing.table, record.table, model.graph.layers
+    old = model.preprocessing.table
+    new = record.table
+    layers = model.graph.layers
     if not (old and new) or old.columns == new.columns:
         return {}
     sources = {name for name, layer in model.graph.data_layers.items() if layer.array == "x"}
@@ -115,9 +118,11 @@ def _recoded(weights: np.ndarray, old: Table, new: Table) -> tuple[np.ndarray, n
     ends = np.cumsum([column.width for column in old.columns])[:-1]
     parts = zip(old.columns, np.split(weights.T, ends), strict=True)
     known = {(folded(column.name), column.kind): (column, part) for column, part in parts}
-    rows, shift = [], np.zeros(len(weights), np.float32)
+    rows = []
+    shift = np.zeros(len(weights), np.float32)
     for column in new.columns:
-        rows.append(own := np.zeros((column.width, len(weights)), np.float32))
+        own = np.zeros((column.width, len(weights)), np.float32)
+        rows.append(own)
         if (key := (folded(column.name), column.kind)) not in known:
             continue
         was, part = known[key]
@@ -154,5 +159,6 @@ def _for_target(model: Model, target: Column | None, tensors: Tensors) -> Tensor
     if not _is_affine(model, last := model.graph.layers[RESCALE].inputs[0]):
         return {}
     factor, offset = _conversion(was, target)
-    weight, bias = f"{last}.weight", f"{last}.bias"
+    weight = f"{last}.weight"
+    bias = f"{last}.bias"
     return {weight: tensors[weight] * factor, bias: tensors[bias] * factor + offset}

@@ -44,8 +44,13 @@ class Loop:
     def __init__(
         self, stepper: Stepper, val: Prefetcher | None, recorder: Recorder, hooks: Hooks
     ) -> None:
-        self.stepper, self.val, self.recorder, self.hooks = stepper, val, recorder, hooks
-        self.settings, self.model, self.ranks = stepper.settings, recorder.model, stepper.ranks
+        self.stepper = stepper
+        self.val = val
+        self.recorder = recorder
+        self.hooks = hooks
+        self.settings = stepper.settings
+        self.model = recorder.model
+        self.ranks = stepper.ranks
         settings = self.settings
         self.most_seconds = seconds_of(settings.max_time) if settings.max_time else math.inf
         self.progress = Progress()
@@ -87,8 +92,10 @@ class Loop:
 
     def reason_to_stop(self) -> str | None:
         """Between blocks. Block 0 counts toward no limit, and a block that was begun is ended."""
-        settings, progress = self.settings, self.progress
-        last, best = progress.last, progress.best
+        settings = self.settings
+        progress = self.progress
+        last = progress.last
+        best = progress.best
         if last is None or best is None or progress.running.count:
             return None
         if (
@@ -106,7 +113,8 @@ class Loop:
 
     def measure_start(self) -> Metrics | None:
         """Block 0: the starting weights, on the samples that come first."""
-        stepper, steps = self.stepper, self.stepper.block_steps
+        stepper = self.stepper
+        steps = self.stepper.block_steps
         if not self.settings.init_from:
             steps = min(steps, math.ceil(GLANCE_SAMPLES / stepper.sampler.step_size))
         loads = (samples for _, samples in stepper.loads(range(steps)))
@@ -117,7 +125,8 @@ class Loop:
 
     def train_block(self) -> Metrics | None:
         """The rest of the block, or what time allows of it. None if it was interrupted."""
-        progress, stepper = self.progress, self.stepper
+        progress = self.progress
+        stepper = self.stepper
         end = int(min(progress.block_start + stepper.block_steps, stepper.total_steps(progress)))
         while progress.step < end and not self.ranks.any(self.hooks.interrupted()):
             stepper.train(progress, end, self.on_progress)
@@ -134,9 +143,11 @@ class Loop:
         return progress.running.metrics(self.model.graph.main_loss.reports_rmse)
 
     def on_progress(self, scores: Scores) -> bool:
-        progress, sampler = self.progress, self.stepper.sampler
+        progress = self.progress
+        sampler = self.stepper.sampler
         if self.hooks.on_progress:
-            total, count = self.stepper.total_steps(progress), len(scores.errors)
+            total = self.stepper.total_steps(progress)
+            count = len(scores.errors)
             error = progress.running.error + float(scores.errors.sum())
             so_far = RunningMetrics(progress.running.count + count, 0.0, error)
             self.hooks.on_progress(
@@ -168,7 +179,8 @@ class Loop:
         return state
 
     def diverge(self, subject: str) -> NoReturn:
-        block, what = self.progress.block, f"{subject} NaN or infinite"
+        block = self.progress.block
+        what = f"{subject} NaN or infinite"
         with self.ranks.together():
             if not block:
                 raise RunError(f"{what} before any training: check the data's scale")
@@ -179,8 +191,12 @@ class Loop:
             )
 
     def close_block(self, train: Metrics, val: Metrics | None) -> Block:
-        progress, sampler, metric = self.progress, self.stepper.sampler, self.settings.metric
-        samples, metrics, last = sampler.position(progress.step), val or train, progress.last
+        progress = self.progress
+        sampler = self.stepper.sampler
+        metric = self.settings.metric
+        samples = sampler.position(progress.step)
+        metrics = val or train
+        last = progress.last
         seconds = self.clock() - progress.block_began
         block = Block(
             block=progress.block,
@@ -201,11 +217,14 @@ class Loop:
             results = class_results(self.stepper.scorer, self.model, self.val)
             block.val_auc, block.val_average_precision = ranking(results, self.model.positive)
         block.best = progress.best is None or block.rank(metric) < progress.best.rank(metric)
-        progress.last, progress.best = block, block if block.best else progress.best
+        progress.last = block
+        progress.best = block if block.best else progress.best
         progress.train_seconds += seconds if progress.block else 0.0
-        progress.block, progress.block_start = progress.block + 1, progress.step
+        progress.block = progress.block + 1
+        progress.block_start = progress.step
         progress.running = RunningMetrics()
-        progress.block_compute, progress.block_began = 0.0, progress.seconds
+        progress.block_compute = 0.0
+        progress.block_began = progress.seconds
         return block
 
     def steer(self, block: Block, state: State) -> State:

@@ -109,7 +109,9 @@ def _align(loop: Loop) -> None:
 
 def _take(folder: RunFolder, recorder: Recorder, inputs: Inputs, stack: ExitStack) -> Checkpoint:
     """Lock the folder until `stack` closes, and find the point to start from."""
-    settings, model, fresh = recorder.settings, recorder.model, None
+    settings = recorder.settings
+    model = recorder.model
+    fresh = None
     if not folder.resumes:
         fresh = State(starting_tensors(model.graph, settings, inputs.train))
     stack.enter_context(folder.held())
@@ -122,7 +124,9 @@ def _take(folder: RunFolder, recorder: Recorder, inputs: Inputs, stack: ExitStac
 def _finish(
     loop: Loop, folder: RunFolder, inputs: Inputs, pool: WorkerPool, stopped: str
 ) -> dict[str, Any]:
-    engine, model, test = loop.stepper.engine, loop.model, None
+    engine = loop.stepper.engine
+    model = loop.model
+    test = None
     if inputs.test and stopped != "signal":
         engine.set_state(State(read_model(folder.best).tensors))
         prefetcher = output_prefetcher(model, inputs.test, pool)
@@ -135,7 +139,8 @@ def _finish(
 
 def _result(loop: Loop, test: Metrics | None, stopped: str) -> dict[str, Any]:
     progress = loop.progress
-    best, last = progress.best, progress.last
+    best = progress.best
+    last = progress.last
     all_metrics = ["train_error", "train_loss", "val_error", "val_loss"]
     all_metrics += RANKINGS.values() if loop.settings.metric in RANKINGS else []
     samples = loop.stepper.sampler.position(progress.step)
@@ -160,7 +165,8 @@ def _standing(
     """The stored result of a finished run, unless it is now to be tested otherwise."""
     if not (folder.result.exists() and folder.config.exists()):
         return None
-    result, then = read_result(folder.path), Settings(**read_config(folder.config))
+    result = read_result(folder.path)
+    then = Settings(**read_config(folder.config))
     keys = ("test", "test_labels", "test_targets", "test_crops")
     untested = inputs.test and result.get("test_error") is None
     changed = any(getattr(then, key) != getattr(settings, key) for key in keys)

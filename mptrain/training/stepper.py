@@ -57,7 +57,8 @@ class Stepper:
         self, settings: Settings, graph: Graph, data: Dataset, pool: WorkerPool, ranks: Ranks
     ) -> None:
         assert settings.schedule and settings.block_size
-        self.settings, self.ranks = settings, ranks
+        self.settings = settings
+        self.ranks = ranks
         config = train_config_of(settings, len(data))
         step_size = config.batch_size * config.accumulate
         self.sampler = BatchSampler(data, step_size, settings.seed, not settings.no_shuffle)
@@ -83,7 +84,7 @@ class Stepper:
         return SharedInference(self.engine, self.ranks) if self.ranks.size > 1 else self.engine
 
     def set_state(self, state: State, strategy: StrategyState) -> None:
-        self.engine = self.engines[bool(strategy.hybrid_left)]
+        self.engine = self.engines[1 if strategy.hybrid_left else 0]
         self.engine.set_state(state)
 
     def updates_once(self, progress: Progress) -> bool:
@@ -93,7 +94,8 @@ class Stepper:
 
     def total_steps(self, progress: Progress) -> float:
         """The step at which the run ends, by its length; infinite if it has none."""
-        epochs, blocks = self.settings.epochs, self.settings.blocks
+        epochs = self.settings.epochs
+        blocks = self.settings.blocks
         total = self.sampler.steps_for(
             math.inf if epochs is None else epochs * len(self.sampler.data)
         )
@@ -113,7 +115,8 @@ class Stepper:
     def train(self, progress: Progress, end: int, on_progress: ProgressCallback) -> None:
         """Go on to that step, unless `on_progress` says to stop or the loss ceases to be finite."""
         for steps, samples in self.loads(range(progress.step, end)):
-            plan, began = self._plan(steps, progress), time.perf_counter()
+            plan = self._plan(steps, progress)
+            began = time.perf_counter()
             scores = self.engine.train(samples, plan, on_progress)
             progress.block_compute += time.perf_counter() - began
             progress.running.add(scores)
@@ -127,15 +130,18 @@ class Stepper:
                 return
 
     def _plan(self, steps: range, progress: Progress) -> UpdatePlan:
-        settings, strategy = self.settings, progress.strategy
+        settings = self.settings
+        strategy = progress.strategy
         second = bool(strategy.hybrid_left)
         base = (settings.hybrid_lr if second else settings.lr) or 0.0
         scales = self.schedule.scales(
             np.arange(steps.start, steps.stop), self.total_steps(progress)
         )
-        counts, rates = self.sampler.counts(steps), base * strategy.rate_scale * scales
+        counts = self.sampler.counts(steps)
+        rates = base * strategy.rate_scale * scales
         if second and settings.hybrid == "rprop":
-            counts, rates = counts.sum(keepdims=True), rates[:1]
+            counts = counts.sum(keepdims=True)
+            rates = rates[:1]
         momentum = None if second else strategy.momentum
         return UpdatePlan(counts, rates, self.sampler.position(steps.start), momentum)
 

@@ -7,12 +7,9 @@ import numpy as np
 
 from mptrain.net.layers.base import Shape
 from mptrain.runtime.arena import Ref
+from mptrain.runtime.integers import round_up
 
 LINE = 16  # Float32 values in a cache line.
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 def grid(*axes: np.ndarray | range | list[int]) -> np.ndarray:
@@ -33,7 +30,10 @@ class Buffer:
     def __init__(
         self, size: int, rows: int | None = 1, dtype: type = np.float32, private: bool = False
     ) -> None:
-        self.size, self.rows, self.dtype, self.private = size, rows, np.dtype(dtype), private
+        self.size = size
+        self.rows = rows
+        self.dtype = np.dtype(dtype)
+        self.private = private
         self.ref: Ref | None = None  # Set for one that is not the program's to allocate.
 
     @property
@@ -67,7 +67,8 @@ class PaddedActivation(Buffer):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape.size, None)
-        self.shape, self.border = shape, 0
+        self.shape = shape
+        self.border = 0
 
     def ensure_border(self, border: int) -> None:
         self.border = max(self.border, border)
@@ -80,7 +81,8 @@ class PaddedActivation(Buffer):
 
     def at(self, ys: np.ndarray | int, xs: np.ndarray | int) -> np.ndarray:
         """The offsets of pixels, which may lie in the border."""
-        ys, xs = np.add(ys, self.border), np.add(xs, self.border)
+        ys = np.add(ys, self.border)
+        xs = np.add(xs, self.border)
         return np.asarray(ys * self.pitch + xs * self.shape.channels)
 
     def pixel_offsets(self, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:

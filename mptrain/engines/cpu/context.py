@@ -39,9 +39,14 @@ class LoweringContext:
         spec: ProgramSpec,
         fuse: bool,
     ) -> None:
-        self.graph, self.parameters, self.program = graph, parameters, program
-        self.spec, self.fuse, self.grad_mode = spec, fuse, spec.grad_mode
-        self.batch, self.workers = program.batch, program.workers
+        self.graph = graph
+        self.parameters = parameters
+        self.program = program
+        self.spec = spec
+        self.fuse = fuse
+        self.grad_mode = spec.grad_mode
+        self.batch = program.batch
+        self.workers = program.workers
         self.requires_grad = graph.requires_grad if self.grad_mode else set()
         self._updates = Updates(self.grad_mode, fuse) if self.grad_mode else None
         # `early` stages need only the parameters. `late` ones may change them.
@@ -95,7 +100,8 @@ class LoweringContext:
         """
         if source not in self.requires_grad:
             return None
-        alone, value = self.readers[source] == 1, self.values[source]
+        alone = self.readers[source] == 1
+        value = self.values[source]
         if (
             applies_mask
             and alone

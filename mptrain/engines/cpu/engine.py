@@ -24,12 +24,14 @@ from mptrain.kernels import contract
 from mptrain.net.graph import Graph
 from mptrain.net.rng import CENTRE, EvalCrop
 from mptrain.runtime.arena import Arena
+from mptrain.runtime.integers import ceil_div, ceil_power_of_two
 from mptrain.runtime.pool import Space, WorkerPool
 from mptrain.runtime.ranks import Ranks
 from mptrain.runtime.segment import as_shared, segment_of
 
 # Inference takes this many samples for each worker at a time, within so many values in all.
-INFERENCE_BATCH, INFERENCE_VALUES = 48, 2**24
+INFERENCE_BATCH = 48
+INFERENCE_VALUES = 2**24
 KEPT_PROGRAMS = 16
 # Multiply-adds in a piece that nobody can watch or stop while it runs: about 0.1 s.
 UNINTERRUPTED_WORK = 4e9
@@ -51,9 +53,13 @@ class CpuEngine:
         fuse: bool = True,
         ranks: Ranks | None = None,
     ) -> None:
-        self.graph, self.config, self.pool, self.fuse = graph, config, pool, fuse
+        self.graph = graph
+        self.config = config
+        self.pool = pool
+        self.fuse = fuse
         self.ranks = ranks if ranks and ranks.size > 1 else None
-        self.arena, self.updates = Arena(1), 0
+        self.arena = Arena(1)
+        self.updates = 0
         self.parameters = Parameters(graph, config.optimizer if config else None, self.arena)
         self._programs: dict[tuple[ProgramSpec, int], CompiledGraph] = {}
         self._copies: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
@@ -61,7 +67,7 @@ class CpuEngine:
         if config:
             if self.ranks and config.skip_below is not None:
                 raise InputError("--skip-below does not work with --mpi, except with --sync-every")
-            batch = -(-config.batch_size // (self.ranks.size if self.ranks else 1))
+            batch = ceil_div(config.batch_size, self.ranks.size if self.ranks else 1)
             spec = ProgramSpec(GradientMode(config, bool(self.ranks)))
             self._training = CompiledGraph(
                 graph, self.parameters, self.arena, spec, batch, pool.workers, fuse, profile
@@ -85,7 +91,7 @@ class CpuEngine:
         count = len(samples.rows)
         values = sum(shape.size for shape in self.graph.shapes.values())
         most = max(1, min(INFERENCE_BATCH * self.pool.workers, INFERENCE_VALUES // values))
-        batch = min(most, 1 << max(count - 1, 0).bit_length())
+        batch = min(most, ceil_power_of_two(count))
         compiled = self._program(
             ProgramSpec(None, tuple(dict.fromkeys(outputs)), scored, eval_crop), batch
         )
@@ -119,6 +125,11 @@ class CpuEngine:
         """Each op's seconds in training, and those of waiting, as `barrier`."""
         return self._training.program.profile() if self._training else []
 
+    def dump(self) -> str:
+        """Each worker's ops and barriers in a training step."""
+        assert self._training
+        return self._training.program.dump()
+
     def guards_intact(self) -> bool:
         arenas = [self.arena, *(compiled.program.arena for compiled in self._programs.values())]
         return all(arena.guards_intact() for arena in arenas)
@@ -134,7 +145,8 @@ class CpuEngine:
         if compiled is None:
             if len(self._programs) >= KEPT_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
-            arena, workers = Arena(2), self.pool.workers
+            arena = Arena(2)
+            workers = self.pool.workers
             compiled = CompiledGraph(
                 self.graph, self.parameters, arena, spec, batch, workers, self.fuse
             )
@@ -160,7 +172,9 @@ class CpuEngine:
         batch: int,
         on_progress: ProgressCallback | None,
     ) -> Inference:
-        program, arena, spec = compiled.program, compiled.program.arena, compiled.context.spec
+        program = compiled.program
+        arena = compiled.program.arena
+        spec = compiled.context.spec
         training = compiled is self._training
         ranks = self.ranks if training else None
         encodings = steps.encodings(compiled.sources, samples)
@@ -173,14 +187,15 @@ class CpuEngine:
             name: np.empty((count, *self.graph.shapes[name]), np.float32)
             for name in compiled.outputs
         }
-        done, stopping = 0, False
+        done = 0
+        stopping = False
 
         def fetch(size: int) -> None:
             if spec.scored:
                 for row, ref in zip(scores, (program.losses, program.errors), strict=True):
                     row[done : done + size] = arena[ref][:size]
 
-        def look(end: int) -> bool:
+        def report_progress(end: int) -> bool:
             nonlocal stopping
             if on_progress and not stopping and on_progress(Scores(*scores[:, :end])):
                 stopping = True
@@ -191,14 +206,15 @@ class CpuEngine:
             if ranks:
                 return False
             fetch(starts[step])
-            return look(done + starts[step])
+            return report_progress(done + starts[step])
 
         most = program.most_steps
         if ranks or not self.pool.shared:
             most = min(most, int(UNINTERRUPTED_WORK // compiled.step_work))
         for piece in steps.pieces(plan, batch, most):
             records = steps.records(piece, batch, self.updates)
-            size, starts = int(piece.counts.sum()), records[:, contract.FIRST].astype(int)
+            size = int(piece.counts.sum())
+            starts = records[:, contract.FIRST].astype(int)
             arena[program.rows][:size] = samples.rows[done : done + size]
             arena[program.rows][size:] = 0
             persistent = arena[program.steps].reshape(program.workers, -1)
@@ -222,7 +238,10 @@ class CpuEngine:
                 self.updates += int(closed - persistent[0, contract.SKIPPED])
             if done == count or diverged:
                 break
-            if any(ranks.gather(look(done))) if ranks else look(done):
+            stop = report_progress(done)
+            if ranks:
+                stop = any(ranks.gather(stop))
+            if stop:
                 break
         return Inference(
             Scores(*scores[:, :done]), {name: values[:done] for name, values in outputs.items()}

@@ -14,9 +14,11 @@ from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
 from mptrain.engines.cpu.updates import PASS_WORK, norm_cap
 from mptrain.net.graph import Graph
 from mptrain.runtime.arena import Arena, Ref
+from mptrain.runtime.integers import ceil_div
 
 # What one call of the workers covers, unless a single update is larger.
-MAX_SAMPLES, MAX_OUTPUT_VALUES = 65536, 2**20
+MAX_SAMPLES = 65536
+MAX_OUTPUT_VALUES = 2**20
 
 
 class CompiledGraph:
@@ -38,11 +40,12 @@ class CompiledGraph:
         weights = sum(parameter.size for parameter in parameters.values())
         values = sum(graph.shapes[name].size for name in names)
         sample_work = graph.macs(names) + values * PASS_WORK
-        self.step_work = (sample_work * batch + weights * 4) * (3 if grad_mode else 1)
+        passes = 3 if grad_mode else 1
+        self.step_work = (sample_work * batch + weights * 4) * passes
         workers = schedule.useful_workers(self.step_work, workers)
         config = grad_mode.config if grad_mode and grad_mode.apply else None
         if config:
-            updates = -(-MAX_SAMPLES // (config.batch_size * config.accumulate))
+            updates = ceil_div(MAX_SAMPLES, config.batch_size * config.accumulate)
             steps = updates * config.accumulate
         else:
             size = sum(graph.shapes[name].size for name in spec.outputs)
@@ -62,7 +65,8 @@ class CompiledGraph:
 
 
 def _stages(context: LoweringContext, names: list[str], outputs: dict[str, Ref]) -> list[Stage]:
-    graph, grad_mode = context.graph, context.grad_mode
+    graph = context.graph
+    grad_mode = context.grad_mode
     layers = {name: LOWERINGS[graph.layers[name].kind](context, name) for name in names}
     # Data is fetched just before it is needed. The main loss starts each sample's loss.
     inner = [name for name in names if graph.layers[name].inputs and name not in graph.loss_layers]

@@ -1,10 +1,11 @@
 """A network's tensors as kernels want them, and the way to and from PyTorch's layouts."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, round_up
+from mptrain.engines.cpu.buffers import Buffer
 from mptrain.engines.engine import State
 from mptrain.errors import InputError
 from mptrain.kernels.contract import TILE_VECTORS
@@ -13,13 +14,15 @@ from mptrain.net.layers.base import Shape
 from mptrain.net.layers.tensors import TensorSpec
 from mptrain.net.optimizer import Optimizer
 from mptrain.runtime.arena import Arena
+from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
 
 
 def panels(columns: int) -> list[range]:
     """Columns in runs that fit a register tile; all but the last are equally wide."""
-    vectors = -(-columns // LANES)
-    width = -(-vectors // -(-vectors // TILE_VECTORS)) * LANES
+    vectors = ceil_div(columns, LANES)
+    panel_count = ceil_div(vectors, TILE_VECTORS)
+    width = ceil_div(vectors, panel_count) * LANES
     return [range(start, min(start + width, columns)) for start in range(0, columns, width)]
 
 
@@ -115,7 +118,9 @@ class Parameter(Buffer):
         self, name: str, tensor: TensorSpec, layout: PackedLayout | ImageLayout, arena: Arena
     ) -> None:
         super().__init__(layout.size)
-        self.name, self.tensor, self.layout = name, tensor, layout
+        self.name = name
+        self.tensor = tensor
+        self.layout = layout
         self.users = 0
         # Transposing reads whole squares, past the last row.
         self.ref = arena.add(self.size + LANES * LANES * TILE_VECTORS)
@@ -155,11 +160,13 @@ class Parameters(dict[str, Parameter]):
         return [slot for parameter in self.values() for slot in parameter.slots.values()]
 
     def read(self, updates: int) -> State:
-        tensors, slots = (
-            {each.name: each.layout.unpack(self._stored(each), each.tensor.shape) for each in kind}
-            for kind in (self.values(), self._slots())
-        )
-        return State(tensors, slots, updates)
+        return State(self._unpacked(self.values()), self._unpacked(self._slots()), updates)
+
+    def _unpacked(self, parameters: Iterable[Parameter]) -> dict[str, np.ndarray]:
+        return {
+            each.name: each.layout.unpack(self._stored(each), each.tensor.shape)
+            for each in parameters
+        }
 
     def write(self, state: State) -> None:
         for parameter in self.values():

@@ -1,6 +1,7 @@
 """Scheduled stages as tapes in an arena, and the arrays through which the parent talks to them."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,19 @@ INTERPRETER = "mptrain.kernels.interpreter:run"
 PRECOMPILED = [
     f"mptrain.kernels.{name}"
     for name in (
-        *("product:gemm", "product:transpose", "single:list_nonzero", "single:dot_rows"),
-        *("pointwise:linear", "pointwise:relu_back", "spatial:pick", "samples:emit"),
-        *("sparse:gemm", "sparse:list_rows", "sparse:list_columns", "pointwise:zero"),
+        "product:gemm",
+        "product:transpose",
+        "single:list_nonzero",
+        "single:dot_rows",
         "single:descend_rows",
+        "pointwise:linear",
+        "pointwise:relu_back",
+        "pointwise:zero",
+        "spatial:pick",
+        "samples:emit",
+        "sparse:gemm",
+        "sparse:list_rows",
+        "sparse:list_columns",
     )
 ]
 # Spaces 1 and 2 are the parameters' arena and the program's. The data's arrays follow.
@@ -33,25 +43,46 @@ PROGRESS_SECONDS = 0.1
 SPARE_ROWS = 8
 
 
+def _listing(phases: list[Phase], tid: int) -> Iterator[str]:
+    """Calls of one kernel in a row are counted, and not repeated."""
+    for phase in phases:
+        if phase.mode is Mode.ALL_REDUCE:
+            yield "-- all-reduce --"
+        elif phase.barrier:
+            yield "-- barrier --"
+        mode = phase.mode.name.lower().replace("_", "-")
+        calls = ((op.label, op.kernel.removeprefix("mptrain.kernels.")) for op in phase.ops[tid])
+        for (label, kernel), same in itertools.groupby(calls):
+            count = len(list(same))
+            times = f" × {count}" if count > 1 else ""
+            yield f"{label:<24} {mode:<16} {kernel}{times}"
+
+
 class Program:
     """It takes `samples` samples in `steps` steps at a time, from the arrays named `arrays`."""
 
     def __init__(
         self, arena: Arena, batch: int, workers: int, samples: int, steps: int, arrays: list[str]
     ) -> None:
-        self.arena, self.batch, self.workers = arena, batch, workers
-        self.most_samples, self.most_steps, self.arrays = samples, steps, arrays
+        self.arena = arena
+        self.batch = batch
+        self.workers = workers
+        self.most_samples = samples
+        self.most_steps = steps
+        self.arrays = arrays
         self.records = arena.add((steps, contract.RECORD), np.float64)
         self.steps = arena.add((workers, contract.STEP_WORDS), np.float64)
         self.control = arena.add(contract.CONTROL_WORDS, np.int64)
         self.barrier = arena.add((workers, BARRIER_WORDS), np.int64)
         self.rows = arena.add(samples + SPARE_ROWS, np.int64)
         self.encodings = arena.add(len(arrays), np.int64)
-        self.losses, self.errors = arena.add(samples), arena.add(samples)
+        self.losses = arena.add(samples)
+        self.errors = arena.add(samples)
         self.labels = {"barrier": 0}
         self.timers: Ref | None = None
         self._reduced: list[Ref] = []
         self._kernels: dict[str, int] = {}
+        self._listing: list[list[str]] = []
         self._chunked: dict[Buffer, int] = {}
         self._homes: dict[tuple[Buffer, int], Ref] = {}
         self._tables: dict[tuple[str, bytes], Ref] = {}
@@ -71,9 +102,11 @@ class Program:
         self._chunked = chunked_buffers(phases)
         reduced = [phase.stages[0].all_reduce for phase in phases if phase.mode is Mode.ALL_REDUCE]
         self._reduced = [self.home(buffer) for buffer in reduced if buffer]
+        self._listing = [list(_listing(phases, tid)) for tid in range(self.workers)]
         words = [0] * self.workers
         for tid in range(self.workers):
-            words[tid], all_reduce = len(words), 0
+            words[tid] = len(words)
+            all_reduce = 0
             for phase in phases:
                 if phase.mode is Mode.ALL_REDUCE:
                     words += [contract.PAUSE, contract.OP_HEADER, all_reduce]
@@ -87,6 +120,14 @@ class Program:
         self._timer_count = len(self.labels) + BARRIER_WORDS
         if profile:
             self.timers = self.arena.add((self.workers, self._timer_count), np.int64)
+
+    def dump(self) -> str:
+        """Each worker's ops and barriers in one step, for people."""
+        lines = []
+        for tid, listing in enumerate(self._listing):
+            lines.append(f"worker {tid}")
+            lines += [f"  {line}" for line in listing]
+        return "\n".join(lines)
 
     def home(self, buffer: Buffer, tid: int = 0) -> Ref:
         """Where a worker finds a buffer."""
@@ -111,7 +152,8 @@ class Program:
         if value is STEP:
             return self.steps + tid * contract.STEP_WORDS
         if isinstance(value, BufferOffset):
-            buffer, home = value.buffer, self.home(value.buffer, tid)
+            buffer = value.buffer
+            home = self.home(value.buffer, tid)
             row = value.row - op.base if buffer in self._chunked else value.row
             offset = (row * buffer.stride + value.offset) * buffer.dtype.itemsize
             return Ref(home.space, home.offset + offset, 0, buffer.dtype)
@@ -135,7 +177,8 @@ class Program:
 
         The caller has filled in the rows, and the values that last from step to step.
         """
-        arena, control = self.arena, self.arena[self.control]
+        arena = self.arena
+        control = self.arena[self.control]
         arena[self.records][: records.size] = records.ravel()
         arena[self.steps].reshape(self.workers, -1)[:, contract.NEXT_STEP :] = 0
         control[:] = 0

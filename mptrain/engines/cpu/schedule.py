@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from mptrain.engines.cpu.buffers import Buffer
 from mptrain.engines.cpu.stages import Access, Mode, Op, Stage, Task
+from mptrain.runtime.integers import ceil_div
 
 # Multiply-adds that repay one more worker in a step, and in one stage.
-MIN_STEP_WORK, MIN_STAGE_WORK = 500_000, 40_000
+MIN_STEP_WORK = 500_000
+MIN_STAGE_WORK = 40_000
 # Values of the samples that go through a chain of stages together, so as to stay in the cache.
 CHUNK_VALUES = 96_000
 
@@ -18,7 +20,7 @@ class Phase:
     """Stages between which no worker needs anything from another."""
 
     stages: list[Stage]
-    chunk: int = 0  # Samples at a time, in a chain of SAMPLES stages.
+    chunk: int = 0  # Samples at a time, in a chain of DATA_PARALLEL stages.
     barrier: bool = False  # Whether one comes first.
     ops: dict[int, list[Op]] = field(default_factory=lambda: defaultdict(list))
     # For each buffer, by worker and whether it writes, a rectangle around all its accesses.
@@ -32,6 +34,7 @@ class Phase:
 
     def run(self, stage: Stage, tid: int, task: Task) -> None:
         stage.emit(task)
+        task.check_accesses()
         self.ops[tid] += task.ops
         for access in task.accesses:
             known = self.touched[access.buffer].get((tid, access.write), access)
@@ -82,7 +85,7 @@ def _partition(phase: Phase, batch: int, workers: int) -> None:
     if phase.mode is Mode.DATA_PARALLEL:
         fitting = max(1, CHUNK_VALUES // max(1, sum(stage.size for stage in phase.stages)))
         for tid, (start, stop) in enumerate(itertools.pairwise(bounds(batch, min(batch, workers)))):
-            chunks = -(-(stop - start) // fitting)
+            chunks = ceil_div(stop - start, fitting)
             for first, end in itertools.pairwise(bounds(stop - start, chunks)):
                 phase.chunk = max(phase.chunk, end - first)
                 for stage in phase.stages:
@@ -115,7 +118,7 @@ def _conflict(earlier: Phase, later: Phase) -> bool:
 def _place_barriers(phases: list[Phase]) -> None:
     """The second round finds the conflicts between one step and the next."""
     since_barrier: list[Phase] = []
-    for phase in phases * 2:
+    for phase in itertools.chain(phases, phases):
         phase.barrier |= phase.mode in (Mode.EXIT, Mode.ALL_REDUCE)
         phase.barrier |= any(_conflict(earlier, phase) for earlier in since_barrier)
         since_barrier = [phase] if phase.barrier else [*since_barrier, phase]

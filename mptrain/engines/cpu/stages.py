@@ -1,7 +1,8 @@
 """A step is a list of stages. A stage is told each worker's share, and lists its kernel calls."""
 
 import enum
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,10 +10,18 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
 from mptrain.kernels import contract
+from mptrain.runtime.integers import ceil_div
 
 EVERYTHING = range(2**62)
 # Stands for the record of the current step, of which each worker has a copy.
 STEP = BufferOffset(Buffer(contract.STEP_WORDS, 1, np.float64, private=True))
+
+
+def pad_to(items: Sequence[Any], count: int, filler: Any = None) -> list[Any]:
+    """For a kernel with so many parameters of one kind."""
+    if len(items) > count:
+        raise ValueError(f"a kernel takes {count} of these, not {len(items)}")
+    return [*items, *itertools.repeat(filler, count - len(items))]
 
 
 class Mode(enum.Enum):
@@ -33,7 +42,7 @@ class Stage:
     emit: Callable[["Task"], None]
     work: float = float("inf")  # Multiply-adds in a step; a small job is cut into fewer parts.
     size: int = 0  # Values that it writes for each sample.
-    divisible: bool = False  # Whether it can be SPLIT when there are too few samples.
+    divisible: bool = False  # Whether it can be TENSOR_PARALLEL when there are too few samples.
     pure: bool = True  # Whether all that it writes is buffers of samples.
     all_reduce: Buffer | None = None
 
@@ -58,7 +67,8 @@ class Access(NamedTuple):
 class Task:
     """One worker's share of a stage: part `part` of `parts` of the work on some samples.
 
-    A place can be had only through `read` or `write`, so no access escapes the barriers.
+    Barriers follow from what tasks declare through `read` and `write`. Only a private buffer may
+    be given to a kernel undeclared; `check_accesses` refuses any other.
     """
 
     label: str
@@ -79,6 +89,26 @@ class Task:
         self, buffer: Buffer, rows: range | None = None, columns: range = EVERYTHING
     ) -> BufferOffset:
         return self._touch(buffer, True, rows, columns)
+
+    def write_row(self, buffer: Buffer, row: int) -> BufferOffset:
+        """The start of one row of a buffer that does not hold samples."""
+        self.write(buffer, range(row, row + 1))
+        return BufferOffset(buffer, row)
+
+    def write_like(self, buffer: Buffer, other: BufferOffset) -> BufferOffset:
+        """The same place in a buffer of the same layout, declared as `other` last was."""
+        last = next(each for each in reversed(self.accesses) if each.buffer is other.buffer)
+        return self.write(buffer, last.rows, last.columns) + other.offset
+
+    def check_accesses(self) -> None:
+        declared = {access.buffer for access in self.accesses}
+        for op in self.ops:
+            for name, value in op.arguments.items():
+                shared = isinstance(value, BufferOffset) and not value.buffer.private
+                if shared and value.buffer not in declared:
+                    raise AssertionError(
+                        f"{op.label} gives {name} to {op.kernel} without task.read or task.write"
+                    )
 
     def _touch(
         self, buffer: Buffer, write: bool, rows: range | None, columns: range
@@ -105,9 +135,12 @@ class Task:
         numbers: tuple[float, ...] = (),
     ) -> None:
         """Operands are places with the offsets of their runs: the result, then up to three."""
-        arguments: dict[str, Any] = dict(zip("pqr", (*numbers, 0.0, 0.0, 0.0), strict=False))
-        for name, operand in zip(("out", *"abc"), (*operands, *operands[-1:] * 3), strict=False):
-            arguments[name], arguments[f"{name}_at"] = operand
+        # Every formula takes all arguments, and ignores those that it does not need.
+        arguments: dict[str, Any] = dict(zip("pqr", pad_to(numbers, 3, 0.0), strict=True))
+        padded = pad_to(operands, 4, operands[-1])
+        for name, (place, offsets) in zip(("out", "a", "b", "c"), padded, strict=True):
+            arguments[name] = place
+            arguments[f"{name}_at"] = offsets
         self.call(f"pointwise:{formula}", runs=len(operands[0][1]), length=length, **arguments)
 
     def map(
@@ -119,14 +152,8 @@ class Task:
     ) -> None:
         """Apply a formula to every value of the task's samples in activations of one shape."""
         by_row = any(activation.border for activation in (out, *inputs))
-        places = [
-            (self.write(out), out),
-            *((self.read(activation), activation) for activation in inputs),
-        ]
-        operands = [
-            (at, self.each(activation, activation.runs(by_row).offsets))
-            for at, activation in places
-        ]
+        operands = [(self.write(out), self.each(out, out.runs(by_row).offsets))]
+        operands += [(self.read(x), self.each(x, x.runs(by_row).offsets)) for x in inputs]
         self.pointwise(formula, out.runs(by_row).length, *operands, numbers=numbers)
 
     def share(self, count: int) -> range:
@@ -134,8 +161,11 @@ class Task:
 
     def tiles(self, blocks: int, rows: int, unit: int) -> Iterator[tuple[int, range]]:
         """This part's share of some blocks of rows, cut only at multiples of `unit` rows."""
-        units = -(-rows // unit)
+        units = ceil_div(rows, unit)
         share = self.share(blocks * units)
-        for block in range(share.start // units, -(-share.stop // units) if share else 0):
-            start, stop = share.start - block * units, share.stop - block * units
+        if not share:
+            return
+        for block in range(share.start // units, ceil_div(share.stop, units)):
+            start = share.start - block * units
+            stop = share.stop - block * units
             yield block, range(max(start, 0) * unit, min(stop * unit, rows))

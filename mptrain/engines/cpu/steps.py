@@ -7,6 +7,7 @@ import numpy as np
 from mptrain.engines.engine import Samples, TrainConfig, UpdatePlan
 from mptrain.kernels import contract
 from mptrain.net.layers.data import Data
+from mptrain.runtime.integers import ceil_div
 
 ENCODINGS = {"uint8": contract.BYTES, "float32": contract.FLOATS, "int32": contract.CLASSES}
 
@@ -15,7 +16,9 @@ def encodings(sources: list[Data], samples: Samples) -> dict[str, int]:
     """How each array holds its samples. Kernels check no bounds, so all they index is checked."""
     found = {}
     for layer in sources:
-        array, shape, rows = samples.arrays[layer.array], layer.source, samples.rows
+        array = samples.arrays[layer.array]
+        shape = layer.source
+        rows = samples.rows
         found[layer.array] = encoding = ENCODINGS[array.dtype.name]
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(array):
             raise ValueError(f"rows outside the array {layer.array}")
@@ -30,7 +33,9 @@ def encodings(sources: list[Data], samples: Samples) -> dict[str, int]:
 
 def pieces(plan: UpdatePlan, batch: int, most: int) -> Iterator[UpdatePlan]:
     """Whole updates, of up to `most` minibatches together, or else one."""
-    ends, first, position = np.cumsum(-(-plan.counts // batch)), 0, plan.position
+    ends = np.cumsum(ceil_div(plan.counts, batch))
+    first = 0
+    position = plan.position
     while first < len(ends):
         before = ends[first - 1] if first else 0
         last = max(first + 1, int(np.searchsorted(ends, before + most, "right")))
@@ -40,10 +45,11 @@ def pieces(plan: UpdatePlan, batch: int, most: int) -> Iterator[UpdatePlan]:
 
 def records(plan: UpdatePlan, batch: int, updates: int) -> np.ndarray:
     """A row for each minibatch, after so many `updates` of the run."""
-    steps = -(-plan.counts // batch)
+    steps = ceil_div(plan.counts, batch)
     update = np.repeat(np.arange(len(steps)), steps)
     turn = np.arange(len(update)) - (steps.cumsum() - steps)[update]
-    counts, start = plan.counts[update], (plan.counts.cumsum() - plan.counts)[update]
+    counts = plan.counts[update]
+    start = (plan.counts.cumsum() - plan.counts)[update]
     table = np.empty((contract.RECORD, len(update)))
     table[contract.FIRST] = start + turn * batch
     table[contract.LIVE] = table[contract.SAMPLES] = np.minimum(counts - turn * batch, batch)
@@ -67,7 +73,8 @@ def keep_rank_slice(table: np.ndarray, rank: int, share: int) -> None:
 
 def set_persistent(steps: np.ndarray, config: TrainConfig | None, momentum: float | None) -> None:
     """Start each worker's values that last from step to step."""
-    steps[:, contract.SCALE], steps[:, contract.SKIPPED] = 1, 0
+    steps[:, contract.SCALE] = 1
+    steps[:, contract.SKIPPED] = 0
     if config:
         steps[:, contract.MOMENTUM] = config.optimizer.momentum if momentum is None else momentum
         steps[:, contract.SKIP_BELOW] = config.skip_below or 0

@@ -7,9 +7,10 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, grid
 from mptrain.engines.cpu.parameters import Parameter
-from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
+from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task, pad_to
 from mptrain.engines.engine import TrainConfig
 from mptrain.net import optimizer as constants
+from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
 CONSTANTS = {
@@ -18,8 +19,10 @@ CONSTANTS = {
     "adamw": (constants.ADAM_BETA2, constants.ADAM_EPS, 1, 0),
     "adagrad": (constants.ADAGRAD_EPS, 0, 0, 0),
     "rprop": (
-        *(constants.RPROP_SHRINK, constants.RPROP_GROW),
-        *(constants.RPROP_MIN_STEP, constants.RPROP_MAX_STEP),
+        constants.RPROP_SHRINK,
+        constants.RPROP_GROW,
+        constants.RPROP_MIN_STEP,
+        constants.RPROP_MAX_STEP,
     ),
 }
 # The gradient's norm is summed in pieces of this size, whoever does them.
@@ -40,7 +43,8 @@ class Updates:
     """A gradient is summed from parts in a fixed order, or applied by the tile that makes it."""
 
     def __init__(self, grad_mode: GradientMode, fuse: bool) -> None:
-        self.grad_mode, self.optimizer = grad_mode, grad_mode.config.optimizer
+        self.grad_mode = grad_mode
+        self.optimizer = grad_mode.config.optimizer
         whole = grad_mode.config.accumulate > 1 or self.optimizer.clip or grad_mode.ranks
         # Whether the update's gradient must be in one place before any weight changes.
         self.collects_gradients = bool(whole or not grad_mode.apply or not fuse)
@@ -66,12 +70,13 @@ class Updates:
     def step(
         self, task: Task, weights: BufferOffset, size: int, gradient: BufferOffset, parts: int = 1
     ) -> None:
-        """Update `size` weights. Their slots are touched by whoever touches them."""
-        parameter, method = weights.buffer, self.optimizer.method
+        """Update `size` weights. The task has just declared that it writes them."""
+        parameter = weights.buffer
+        method = self.optimizer.method
         assert isinstance(parameter, Parameter)
         tensor = parameter.tensor
-        slots = [BufferOffset(slot, 0, weights.offset) for slot in parameter.slots.values()]
-        first, second = [*slots, None, None][:2]
+        slots = [task.write_like(slot, weights) for slot in parameter.slots.values()]
+        first, second = pad_to(slots, 2)
         task.call(
             f"update:{'adam' if method == 'adamw' else method}",
             weights=weights,
@@ -116,12 +121,14 @@ class Updates:
     def _span(self, parameter: Parameter, task: Task) -> tuple[int, int, range]:
         """A worker's first weight, how many it has, and where they are in `sums`."""
         vectors = task.share(parameter.size // LANES)
-        start, size = vectors.start * LANES, len(vectors) * LANES
+        start = vectors.start * LANES
+        size = len(vectors) * LANES
         summed = self.starts[parameter] + start
         return start, size, range(summed, summed + size)
 
     def _collect(self, parameter: Parameter, task: Task) -> None:
-        parts, (start, size, summed) = self._parts[parameter], self._span(parameter, task)
+        parts = self._parts[parameter]
+        (start, size, summed) = self._span(parameter, task)
         task.call(
             "update:collect",
             gradient=task.read(parts) + start,
@@ -133,7 +140,8 @@ class Updates:
         )
 
     def _apply(self, parameter: Parameter, task: Task) -> None:
-        parts, (start, size, summed) = self._parts[parameter], self._span(parameter, task)
+        parts = self._parts[parameter]
+        (start, size, summed) = self._span(parameter, task)
         weights = task.write(parameter) + start
         if self.collects_gradients:
             self.step(task, weights, size, task.read(self.sums, columns=summed) + summed.start)
@@ -141,11 +149,12 @@ class Updates:
             self.step(task, weights, size, task.read(parts) + start, parts.rows or 1)
 
     def _clipping(self) -> list[Stage]:
-        squares = Buffer(-(-self.sums.size // NORM_PIECE))
+        squares = Buffer(ceil_div(self.sums.size, NORM_PIECE))
 
         def measure(task: Task) -> None:
             pieces = task.share(squares.size)
-            start, stop = pieces.start * NORM_PIECE, min(pieces.stop * NORM_PIECE, self.sums.size)
+            start = pieces.start * NORM_PIECE
+            stop = min(pieces.stop * NORM_PIECE, self.sums.size)
             task.call(
                 "update:square_sums",
                 values=task.read(self.sums) + start,
@@ -178,9 +187,11 @@ def norm_cap(parameter: Parameter) -> Stage:
     vectors = matrix.offsets(
         np.arange(matrix.stack)[:, None], np.array(0), np.arange(0, matrix.units, LANES)
     ).ravel()
-    units, parts = vectors, np.arange(matrix.depth) * matrix.width
+    units = vectors
+    parts = np.arange(matrix.depth) * matrix.width
     if by_channel:
-        units, parts = parts[: matrix.channels], grid(parts[:: matrix.channels], vectors)
+        units = parts[: matrix.channels]
+        parts = grid(parts[:: matrix.channels], vectors)
 
     def emit(task: Task) -> None:
         mine = task.share(len(units))

@@ -37,7 +37,9 @@ class Devices:
             raise InputError(f"JAX has no device: {str(error).splitlines()[0]}") from None
         if not 1 <= count <= len(found):
             raise InputError(f"--devices is {count}, and JAX has {len(found)}: {found[0].platform}")
-        self.count, self.split, self.first = count, split, found[0]
+        self.count = count
+        self.split = split
+        self.first = found[0]
         self.dtype = jnp.bfloat16 if bfloat16 else jnp.float32
         self._mesh = Mesh(np.array(found[:count]), (AXIS,), axis_types=(AxisType.Auto,))
         self.whole = NamedSharding(self._mesh, PartitionSpec())

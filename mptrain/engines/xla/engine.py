@@ -26,21 +26,27 @@ from mptrain.engines.xla.network import ForwardPass
 from mptrain.engines.xla.steps import Carry, Steps, Trainer
 from mptrain.net.graph import Graph
 from mptrain.net.rng import CENTRE, EvalCrop
+from mptrain.runtime.integers import ceil_div
 
 # A compiled call grows to this time, unless it first holds this many steps or values of data.
-CALL_SECONDS, CALL_STEPS, CALL_VALUES = 0.05, 1024, 2**24
+CALL_SECONDS = 0.05
+CALL_STEPS = 1024
+CALL_VALUES = 2**24
 PROGRESS_SECONDS = 0.1
 # Steps between a device's reports to the host, which cost a CPU nothing.
-STRIDE, STRIDES = 16, {"cpu": 1}
+STRIDE = 16
+STRIDES = {"cpu": 1}
 # A minibatch in inference: at most this many samples, and this many values in all its layers.
-INFER_SAMPLES, INFER_VALUES = 1024, 2**24
+INFER_SAMPLES = 1024
+INFER_VALUES = 2**24
 
 
 class _ScoreCollector:
     """Collects scores, and shows them to a watch now and then."""
 
     def __init__(self, count: int, on_progress: ProgressCallback | None) -> None:
-        self._values, self._on_progress = np.empty((2, count), np.float32), on_progress
+        self._values = np.empty((2, count), np.float32)
+        self._on_progress = on_progress
         self._reported = time.monotonic()
         self._done = 0
         self.stopping = False
@@ -61,7 +67,8 @@ class XlaEngine:
     """With no training config it only infers."""
 
     def __init__(self, graph: Graph, config: TrainConfig | None, devices: Devices) -> None:
-        self.graph, self.devices = graph, devices
+        self.graph = graph
+        self.devices = devices
         self._feed = Feed(devices)
         self._infer = jax.jit(self._forward, static_argnums=(2, 3, 4))
         values = sum(shape.size for shape in graph.shapes.values())
@@ -72,7 +79,8 @@ class XlaEngine:
             self._prepare_training(config)
 
     def _prepare_training(self, config: TrainConfig) -> None:
-        graph, devices = self.graph, self.devices
+        graph = self.graph
+        devices = self.devices
         for name, tensor in graph.tensors.items():
             self._specs |= {f"{name}.{slot}": tensor for slot in config.optimizer.slots(tensor)}
         values = sum(layer.source.size for layer in graph.data_layers.values())
@@ -81,7 +89,8 @@ class XlaEngine:
         if devices.first.platform == "cpu" and convolves:
             room = 1  # Inside a loop, XLA gives a CPU only its slowest convolutions.
         stride = min(room, STRIDES.get(devices.first.platform, STRIDE))
-        self._capacity, self._pace = room - room % stride, stride
+        self._capacity = room - room % stride
+        self._pace = stride
         self._trainer = Trainer(graph, config, devices, stride)
         self._summed = self._trainer.trainable if config.accumulate > 1 else []
         places = self._places(), devices.whole, devices.whole
@@ -120,13 +129,13 @@ class XlaEngine:
     def train(
         self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
     ) -> Scores:
-        trainer, config = self._trainer, self._trainer.config
-        arrays, collector = (
-            self._needed(samples, self.graph.loss_layers),
-            _ScoreCollector(len(samples.rows), on_progress),
-        )
+        trainer = self._trainer
+        config = self._trainer.config
+        arrays = self._needed(samples, self.graph.loss_layers)
+        collector = _ScoreCollector(len(samples.rows), on_progress)
         steps = Steps.of(plan, config.batch_size)
-        starts, places = steps.sizes.cumsum(dtype=np.int64) - steps.sizes, np.arange(trainer.width)
+        starts = steps.sizes.cumsum(dtype=np.int64) - steps.sizes
+        places = np.arange(trainer.width)
         momentum = config.optimizer.momentum if plan.momentum is None else plan.momentum
 
         def load(span: slice) -> tuple[np.ndarray, Arrays, Steps]:
@@ -141,7 +150,8 @@ class XlaEngine:
             span = slice(done, min(done + self._pace, end))
             return loader.submit(load, span) if done < end else None
 
-        done, end = 0, len(steps.sizes)
+        done = 0
+        end = len(steps.sizes)
         with ThreadPoolExecutor(1) as loader:
             coming = load_next()
             while coming:
@@ -158,8 +168,9 @@ class XlaEngine:
 
     def _call(self, batches: Arrays, steps: Steps, count: int, momentum: float) -> np.ndarray:
         """The scores of `count` steps; and the next calls' length follows from this one's time."""
-        stride, began = self._trainer.stride, time.monotonic()
-        numbers = np.int32(-(-count // stride)), np.float32(momentum), np.float32(self._updates)
+        stride = self._trainer.stride
+        began = time.monotonic()
+        numbers = np.int32(ceil_div(count, stride)), np.float32(momentum), np.float32(self._updates)
         self._carry, *results = self._run(self._carry, batches, steps, *numbers)
         made, scores = jax.device_get(results)
         self._updates += int(made)
@@ -209,7 +220,9 @@ class XlaEngine:
         on_progress: ProgressCallback | None = None,
     ) -> Inference:
         arrays = self._needed(samples, [*outputs, *(self.graph.loss_layers if scored else ())])
-        count, width, done = len(samples.rows), self._infer_width, 0
+        count = len(samples.rows)
+        width = self._infer_width
+        done = 0
         collector = _ScoreCollector(count, on_progress)
         images = {name: np.empty((count, *self.graph.shapes[name]), np.float32) for name in outputs}
         forward = functools.partial(self._infer, self._carry.stored)

@@ -17,7 +17,7 @@ def _direction(
     """What the rate multiplies, and the new slots."""
     if method == "sgd":
         velocity = [momentum * slot + gradient for slot in slots]
-        return (velocity or [gradient])[0], velocity
+        return velocity[0] if velocity else gradient, velocity
     if method == "adagrad":
         total = slots[0] + gradient * gradient
         return gradient / (jnp.sqrt(total) + constants.ADAGRAD_EPS), [total]
@@ -56,10 +56,12 @@ def update(
         gradients = {name: gradient * scale for name, gradient in gradients.items()}
     changed: Arrays = {}
     for name, gradient in gradients.items():
-        tensor, value = graph.tensors[name], stored[name]
+        tensor = graph.tensors[name]
+        value = stored[name]
         names = [f"{name}.{slot}" for slot in optimizer.slots(tensor)]
         slots = [stored[slot] for slot in names]
-        own_rate, decay = rate * tensor.lr_scale, optimizer.decay_of(tensor)
+        own_rate = rate * tensor.lr_scale
+        decay = optimizer.decay_of(tensor)
         if optimizer.method == "rprop":
             move, slots = _rprop(gradient, slots, own_rate)
         else:

@@ -13,6 +13,7 @@ from mptrain.engines.xla.layers.base import Arrays, Training
 from mptrain.engines.xla.network import ForwardPass
 from mptrain.engines.xla.optimizers import update
 from mptrain.net.graph import Graph
+from mptrain.runtime.integers import ceil_div
 
 
 class Steps(NamedTuple):
@@ -27,7 +28,7 @@ class Steps(NamedTuple):
     @classmethod
     def of(cls, plan: UpdatePlan, batch_size: int) -> "Steps":
         counts = plan.counts.astype(np.int64)
-        batches = -(-counts // batch_size)
+        batches = ceil_div(counts, batch_size)
         updates = np.repeat(np.arange(len(counts)), batches)
         before = np.arange(len(updates)) - (batches.cumsum() - batches)[updates]
         left = counts[updates] - before * batch_size
@@ -53,12 +54,10 @@ class Trainer:
     """The functions that the engine compiles for training."""
 
     def __init__(self, graph: Graph, config: TrainConfig, devices: Devices, stride: int) -> None:
-        self.graph, self.config, self.devices, self.stride = (
-            graph,
-            config,
-            devices,
-            stride,
-        )
+        self.graph = graph
+        self.config = config
+        self.devices = devices
+        self.stride = stride
         self.width = devices.even(config.batch_size)
         self.trainable = [name for name, tensor in graph.tensors.items() if tensor.lr_scale]
 
@@ -74,7 +73,8 @@ class Trainer:
             done = ForwardPass(
                 self.graph, self.devices, stored | trainable, arrays, mode, self.graph.loss_layers
             )
-            scores, counted = done.scores(), mode.real
+            scores = done.scores()
+            counted = mode.real
             if self.config.skip_below is not None:
                 counted &= ~(scores[0] < self.config.skip_below)
             total = jnp.where(counted, scores[0], 0).sum() * step.shares
@@ -94,7 +94,8 @@ class Trainer:
         """
 
         def one(state: tuple[Carry, Array], work: tuple[Arrays, Steps]) -> tuple[tuple, Array]:
-            ((stored, sums, useful), made), (batch, step) = state, work
+            ((stored, sums, useful), made) = state
+            (batch, step) = work
             gradients, (scores, statistics, counted) = self.gradients(stored, batch, step)
             if sums:
                 gradients = {name: sums[name] + value for name, value in gradients.items()}
@@ -102,7 +103,7 @@ class Trainer:
                 counted |= useful
                 useful = counted & ~step.closing
             due = step.closing & counted
-            made += due
+            made += due.astype(jnp.int32)
             optimizer = self.config.optimizer
             new = update(self.graph, optimizer, stored, gradients, step.rates, momentum, age + made)
             new = {name: jnp.where(due, value, stored[name]) for name, value in new.items()}

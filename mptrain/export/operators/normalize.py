@@ -7,10 +7,13 @@ from mptrain.net.layers.normalize import BatchNorm, Lrn
 
 def _lrn(add: Nodes, layer: Lrn, site: Site) -> str:
     """ONNX's own LRN takes only odd sizes, and only across channels."""
-    x, (height, width, channels) = site.inputs[0], site.shape
-    squares, sizes = add("Mul", x, x), [layer.size, layer.size]
+    x = site.inputs[0]
+    (height, width, channels) = site.shape
+    squares = add("Mul", x, x)
+    sizes = [layer.size, layer.size]
     if layer.mode == "across":
-        squares, sizes[1] = add("Reshape", squares, [0, 1, channels, height * width]), 1
+        squares = add("Reshape", squares, [0, 1, channels, height * width])
+        sizes[1] = 1
     pads = [size // 2 for size in sizes] + [(size - 1) // 2 for size in sizes]
     means = add("AveragePool", squares, kernel_shape=sizes, pads=pads, count_include_pad=1)
     means = add("Reshape", means, [0, channels, height, width])

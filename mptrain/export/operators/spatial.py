@@ -13,7 +13,8 @@ from mptrain.net.layers.spatial import Crop, Pool, Resize
 def _pool(add: Nodes, layer: Pool, site: Site, largest: bool) -> str:
     """Runtimes disagree on `ceil_mode`, so the overhang is written as padding."""
     sides = site.shapes[0][:2]
-    windows, sizes = [layer.windows(side) for side in sides], [layer.size or s for s in sides]
+    windows = [layer.windows(side) for side in sides]
+    sizes = [layer.size or s for s in sides]
     ends = [max(0, w[-1].start + k - s) for w, k, s in zip(windows, sizes, sides, strict=True)]
     geometry: dict[str, Any] = {
         "kernel_shape": sizes,

@@ -104,7 +104,8 @@ class Resize(Sized, frozen=True, kw_only=True, tag="resize"):
     mode: Literal["bilinear", "nearest"] = "bilinear"
 
     def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
-        before, after = shapes[0], self.output_shape(shapes)
+        before = shapes[0]
+        after = self.output_shape(shapes)
         scale = after.height // before.height
         if after[:2] != (scale * before.height, scale * before.width):
             return None

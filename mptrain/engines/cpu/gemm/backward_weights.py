@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
+from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.common import (
     FAR_VALUES,
@@ -23,11 +23,14 @@ from mptrain.engines.cpu.gemm.common import (
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.schedule import bounds
 from mptrain.engines.cpu.stages import EVERYTHING, STEP, Mode, Stage, Task
+from mptrain.runtime.integers import floor_power_of_two
 
 # Rows of a gradient that are made, and applied while they are in the cache.
 SCRATCH_ROWS = 96
 # A gradient is summed in fixed groups of samples, each worth at least so many rows.
-GROUP_ROWS, MAX_GROUPS, MAX_GROUP_VALUES = 1024, 16, 2**21
+GROUP_ROWS = 1024
+MAX_GROUPS = 16
+MAX_GROUP_VALUES = 2**21
 
 
 class BackwardWeights:
@@ -42,8 +45,12 @@ class BackwardWeights:
         dst: PaddedActivation,
         output_offsets: OutputOffsets,
     ) -> None:
-        self.context, self.parameter, self.src, self.dst = context, parameter, src, dst
-        self.output_offsets, self.matrix = output_offsets, parameter.matrix
+        self.context = context
+        self.parameter = parameter
+        self.src = src
+        self.dst = dst
+        self.output_offsets = output_offsets
+        self.matrix = parameter.matrix
         self.windows = windows or InputOffsets(ZERO, np.zeros_like(output_offsets.pixels), ZERO)
         self.work = self.matrix.size * len(output_offsets.pixels) * context.batch
         self.scratch = functools.cache(
@@ -53,13 +60,11 @@ class BackwardWeights:
     def fuses_update(self, groups: int) -> bool:
         return groups == 1 and self.context.updates.fuses_update(self.parameter)
 
-    def add_stage(self, groups: int) -> None:
+    def add_stage(self, groups: int = 1) -> None:
         """While a group's samples are all one worker's, it is summed as they go by."""
-        context, updates, label = (
-            self.context,
-            self.context.updates,
-            f"{self.parameter.name} gradient",
-        )
+        context = self.context
+        updates = self.context.updates
+        label = f"{self.parameter.name} gradient"
         self.bounds = bounds(context.batch, groups)
         if self.fuses_update(groups):
             context.late.append(Stage(label, Mode.TENSOR_PARALLEL, self._apply, self.work))
@@ -86,7 +91,8 @@ class BackwardWeights:
 
     def _spans(self, task: Task) -> list[tuple[int, range, range]]:
         """For each group that the task meets: its part, its samples, and those of the task."""
-        first, end = task.first, task.first + task.count
+        first = task.first
+        end = task.first + task.count
         return [
             (self.first_part + n, range(start, stop), range(max(start, first), min(stop, end)))
             for n, (start, stop) in enumerate(itertools.pairwise(self.bounds))
@@ -94,18 +100,22 @@ class BackwardWeights:
         ]
 
     def _store(self, task: Task) -> None:
-        matrix, spans = self.matrix, self._spans(task)
+        matrix = self.matrix
+        spans = self._spans(task)
         blocks = matrix.stack * len(matrix.panels)
         for job, rows in task.tiles(len(spans) * blocks, matrix.depth, tile_rows(matrix.width)):
             part, group, samples = spans[job // blocks]
             stack, units, offset = block_of(matrix, job % blocks)
-            task.write(self.parts, range(part, part + 1))
-            target = Operand(BufferOffset(self.parts, part, offset), np.array(rows) * matrix.width)
+            target = Operand(
+                task.write_row(self.parts, part) + offset, np.array(rows) * matrix.width
+            )
             operands = self._operands(task, stack, units, rows, samples)
             gemm(task, *operands, target, len(units), accumulate=samples.start > group.start)
 
     def _apply(self, task: Task) -> None:
-        matrix, updates, samples = self.matrix, self.context.updates, range(task.count)
+        matrix = self.matrix
+        updates = self.context.updates
+        samples = range(task.count)
         blocks = matrix.stack * len(matrix.panels)
         for index, rows in task.tiles(blocks, matrix.depth, tile_rows(matrix.width)):
             stack, units, offset = block_of(matrix, index)
@@ -134,4 +144,4 @@ class BackwardWeights:
 def groups_for(batch: int, pixels: int, size: int) -> int:
     """How many groups of samples sum a gradient of `size` values: by shape alone."""
     most = min(MAX_GROUPS, batch, batch * pixels // GROUP_ROWS, MAX_GROUP_VALUES // size)
-    return 1 << max(most, 1).bit_length() - 1
+    return floor_power_of_two(max(most, 1))

@@ -1,7 +1,8 @@
-"""Weighted layers as matrix products: the pass along the weights, and the weights' gradient.
+"""What the three passes share: the call of the GEMM microkernel, and its offset tables.
 
-Weights join a source, in which windows lie, to a small one with a pixel for each window. A
-convolution goes down from big to small, and a deconvolution goes up. A dense layer has one window.
+As in oneDNN, weights map windows of a source (`src`) to pixels of a destination (`dst`). A dense
+layer has one window. A deconvolution is a convolution's backward-data pass, so its input is the
+destination and its output the source.
 """
 
 from typing import Any, NamedTuple
@@ -9,19 +10,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mptrain.engines.cpu.buffers import PaddedActivation
+from mptrain.engines.cpu.context import GradInput
 from mptrain.engines.cpu.parameters import PackedLayout, Parameter
 from mptrain.engines.cpu.stages import EVERYTHING, Task
 from mptrain.kernels.contract import TILE_ROWS
+from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
-ONE, ZERO = np.ones(1, np.float32), np.zeros(1, np.int64)
+ONE = np.ones(1, np.float32)
+ZERO = np.zeros(1, np.int64)
 # Steps of a product whose operands stay in the second-level cache while all rows use them.
 BLOCK = 256
 # A matrix of more values than this comes from far memory, and is fetched ahead.
 FAR_VALUES = 2**18
 DEFAULTS = {
-    **dict.fromkeys(("bias", "relu_mask", "mask_rows", "step", "depth_count")),
-    **{"block": BLOCK, "accumulate": False, "relu": False, "lr_scale": 0.0, "ahead_step": 0},
+    "bias": None,
+    "relu_mask": None,
+    "mask_rows": None,
+    "step": None,
+    "depth_count": None,
+    "block": BLOCK,
+    "accumulate": False,
+    "relu": False,
+    "lr_scale": 0.0,
+    "ahead_step": 0,
 }
 
 
@@ -35,17 +47,25 @@ class Operand(NamedTuple):
 
 def gemm(task: Task, a: Operand, b: Operand, c: Operand, columns: int, **options: Any) -> None:
     """c gets a row for each row of `a`, summed over the steps of `a` and `b`."""
-    sizes = {
-        name: len(table) if isinstance(table, np.ndarray) else 0
-        for name, table in (("rows", a.rows), ("depth", a.steps))
+    operands = {
+        "a": a.place,
+        "a_rows": a.rows,
+        "a_steps": a.steps,
+        "b": b.place,
+        "b_steps": b.steps,
+        "c": c.place,
+        "c_rows": c.rows,
+        "rows": len(a.rows),
+        # Steps that are listed while running come with a `depth_count` instead.
+        "depth": len(a.steps) if isinstance(a.steps, np.ndarray) else 0,
+        "columns": columns,
+        "ahead": b.place,
     }
-    tables = {"a_rows": a.rows, "a_steps": a.steps, "b_steps": b.steps, "c_rows": c.rows}
-    places = {"a": a.place, "b": b.place, "c": c.place, "ahead": b.place}
-    task.call("product:gemm", columns=columns, **DEFAULTS | sizes | tables | places | options)
+    task.call("product:gemm", **(DEFAULTS | operands | options))
 
 
 def tile_rows(columns: int) -> int:
-    return TILE_ROWS[-(-columns // LANES)]
+    return TILE_ROWS[ceil_div(columns, LANES)]
 
 
 def cut(table: np.ndarray, rows: range) -> np.ndarray:
@@ -75,6 +95,10 @@ class Epilogue(NamedTuple):
     accumulate: bool = False
     relu: bool = False
     relu_mask: PaddedActivation | None = None
+
+    @classmethod
+    def of(cls, grad_input: GradInput) -> "Epilogue":
+        return cls(grad_input.activation, relu_mask=grad_input.relu_mask)
 
     def options(self, task: Task, channel: int, bias_columns: range = EVERYTHING) -> dict[str, Any]:
         bias = self.bias and task.read(self.bias, columns=bias_columns) + channel

@@ -20,6 +20,7 @@ from mptrain.engines.cpu.gemm.common import (
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import EVERYTHING, Task
 from mptrain.kernels.contract import TILE_VECTORS
+from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
 
@@ -31,8 +32,10 @@ def gemm_forward(
     output_offsets: Callable[[PaddedActivation], OutputOffsets],
     task: Task,
 ) -> None:
-    matrix, dst = weights.matrix, output_offsets(out.activation)
-    corners, pixels = task.each(src, windows.corners), task.each(out.activation, dst.pixels)
+    matrix = weights.matrix
+    dst = output_offsets(out.activation)
+    corners = task.each(src, windows.corners)
+    pixels = task.each(out.activation, dst.pixels)
     steps = np.arange(matrix.depth) * matrix.width
     blocks = matrix.stack * len(matrix.panels)
     for index, rows in task.tiles(blocks, len(corners), tile_rows(matrix.width)):
@@ -44,13 +47,15 @@ def gemm_forward(
         options = out.options(task, channel, mine if flat else EVERYTHING)
         panel = task.read(weights, columns=mine) + offset
         if out.relu_mask:
-            relu_masks = output_offsets(out.relu_mask)
-            options["relu_mask"] = task.read(out.relu_mask) + relu_masks.starts[stack] + units.start
-            options["mask_rows"] = cut(task.each(out.relu_mask, relu_masks.pixels), rows)
+            mask_offsets = output_offsets(out.relu_mask)
+            options["relu_mask"] = (
+                task.read(out.relu_mask) + mask_offsets.starts[stack] + units.start
+            )
+            options["mask_rows"] = cut(task.each(out.relu_mask, mask_offsets.pixels), rows)
         if matrix.size > FAR_VALUES and matrix.width == TILE_VECTORS * LANES:
-            tiles = -(-len(rows) // tile_rows(matrix.width))
+            tiles = ceil_div(len(rows), tile_rows(matrix.width))
             options["ahead"] = panel + min(BLOCK, matrix.depth) * matrix.width
-            options["ahead_step"] = min(16, -(-matrix.width // tiles))
+            options["ahead_step"] = min(16, ceil_div(matrix.width, tiles))
         result = task.write(out.activation, columns=units if flat else EVERYTHING)
         gemm(
             task,

@@ -15,6 +15,7 @@ from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.common import ONE, ZERO, Epilogue, Operand, gemm
 from mptrain.engines.cpu.parameters import Parameter, panels
 from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
+from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
 MAX_RUNS = 16
@@ -38,18 +39,23 @@ class WeightBlock(NamedTuple):
 
 class GemvDense:
     def __init__(self, context: LoweringContext, weights: Parameter, x: PaddedActivation) -> None:
-        self.context, self.weights, self.x, self.matrix = context, weights, x, weights.matrix
-        depth, self.panels = self.matrix.depth, self.matrix.panels
+        self.context = context
+        self.weights = weights
+        self.x = x
+        self.matrix = weights.matrix
+        depth = self.matrix.depth
+        self.panels = self.matrix.panels
         self.runs = [range(depth)]
         if len(self.panels) == 1:
             # Cut as the layer before is cut, so that each worker reads its own results.
-            size = len(panels(depth)[0]) * -(-len(panels(depth)) // MAX_RUNS)
+            input_panels = panels(depth)
+            size = len(input_panels[0]) * ceil_div(len(input_panels), MAX_RUNS)
             self.runs = [range(at, min(at + size, depth)) for at in range(0, depth, size)]
         self.nonzeros = [
             Nonzeros(
-                BufferOffset(Buffer(len(run) + LANES, 1, np.int32, True)),
-                BufferOffset(Buffer(len(run) + LANES, 1, np.int32, True)),
-                BufferOffset(Buffer(1, 1, np.int64, True)),
+                BufferOffset(Buffer(len(run) + LANES, 1, np.int32, private=True)),
+                BufferOffset(Buffer(len(run) + LANES, 1, np.int32, private=True)),
+                BufferOffset(Buffer(1, 1, np.int64, private=True)),
             )
             for run in self.runs
         ]
@@ -70,21 +76,20 @@ class GemvDense:
         def emit(task: Task) -> None:
             packed_runs = set()
             for block in self._blocks(task):
-                nonzeros, inputs = self.nonzeros[block.run], self._inputs(task, block)
+                nonzeros = self.nonzeros[block.run]
+                inputs = self._inputs(task, block)
                 if block.run not in packed_runs:
                     packed_runs.add(block.run)
                     self._list(task, inputs, len(block.rows), nonzeros)
                 options = {} if block.run else out.options(task, block.units.start, block.panel)
                 if parts:
-                    task.write(parts, range(block.run, block.run + 1))
-                    result, options["relu"] = BufferOffset(parts, block.run), False
+                    result = task.write_row(parts, block.run)
+                    options["relu"] = False
                 else:
                     result = task.write(out.activation, columns=block.units) + block.units.start
                 weights = task.read(self.weights, block.rows, block.panel) + block.offset
-                a, b = (
-                    Operand(inputs, ZERO, nonzeros.inputs),
-                    Operand(weights, steps=nonzeros.weights),
-                )
+                a = Operand(inputs, ZERO, nonzeros.inputs)
+                b = Operand(weights, steps=nonzeros.weights)
                 options |= {"depth_count": nonzeros.number, "block": len(block.rows)}
                 gemm(task, a, b, Operand(result), len(block.units), **options)
 
@@ -113,8 +118,7 @@ class GemvDense:
             for block in self._blocks(task):
                 nonzeros = self.nonzeros[block.run]
                 if parts:
-                    task.write(parts, block.panel)
-                    result = BufferOffset(parts, block.panel.start)
+                    result = task.write_row(parts, block.panel.start)
                 else:
                     result = task.write(out.activation, columns=block.rows) + block.rows.start
                 task.call(
@@ -136,13 +140,15 @@ class GemvDense:
 
     def add_backward_weights(self, dy: PaddedActivation, bias: Parameter | None = None) -> bool:
         """Update the weights, or else that bias, if plain SGD lets rows be skipped."""
-        parameter, updates = bias or self.weights, self.context.updates
+        parameter = bias or self.weights
+        updates = self.context.updates
         if not (updates.fuses_update(parameter) and updates.is_plain_sgd(parameter)):
             return False
 
         def emit(task: Task) -> None:
             for block in reversed(list(self._blocks(task))):
-                nonzeros, columns = self.nonzeros[block.run], len(block.units)
+                nonzeros = self.nonzeros[block.run]
+                columns = len(block.units)
                 slopes = task.read(dy, columns=block.units) + block.units.start
                 rate = {"step": STEP, "lr_scale": parameter.tensor.lr_scale}
                 if not bias:

@@ -6,36 +6,42 @@ want the weights transposed: for each unit, a vector for each of the window's.
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid, round_up
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
 from mptrain.engines.cpu.context import GradInput, LoweringContext
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
 from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
 from mptrain.engines.cpu.parameters import PackedLayout, Parameter
 from mptrain.engines.cpu.stages import Mode, Stage, Task
 from mptrain.kernels.contract import SPARSE_VECTORS
+from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
 
 # Pixels in a minibatch, and samples, that repay transposing the weights.
-MIN_PIXELS, MIN_SAMPLES = 1024, 4
+MIN_PIXELS = 1024
+MIN_SAMPLES = 4
 # Values that stay in the first-level cache while a pass reads them again and again.
 NEAR_VALUES = 6144
 # In multiply-adds of a vector: listing one value, and starting one row of a list for one vector.
 # Only AVX-512 has an instruction for listing.
-LISTING_WORK, ROW_WORK = 0.8 if LANES == 16 else 14, 6
+LISTING_WORK = 0.8 if LANES == 16 else 14
+ROW_WORK = 6
 
 
 class PackedWindow:
     """The vectors of a window, and the place of each in a transposed matrix."""
 
     def __init__(self, matrix: PackedLayout, size: int) -> None:
-        self.matrix, run = matrix, size * matrix.channels
+        self.matrix = matrix
+        run = size * matrix.channels
         self.rows = grid(np.arange(size) * run, range(0, run, LANES))
         self.aligned = matrix.channels % LANES == 0
 
     def arrange(self, most: int) -> Buffer:
         """Cut them into even passes of at most so many, each with its own part of the matrix."""
-        count, units = len(self.rows), round_up(self.matrix.units, LANES)
-        self.height = -(-count // -(-count // most))
+        count = len(self.rows)
+        units = round_up(self.matrix.units, LANES)
+        pass_count = ceil_div(count, most)
+        self.height = ceil_div(count, pass_count)
         self.pitch = self.height * LANES
         passes, within = np.divmod(np.arange(count), self.height)
         self.at = passes * units * self.pitch + within * LANES
@@ -46,24 +52,24 @@ class PackedWindow:
     ) -> None:
         """Going `back`, a vector's lanes past its row spill, and the next vector covers them."""
         firsts = np.arange(units.start, units.stop, LANES)[:, None]
-        sides = [
-            (plain, self.matrix.offsets(ZERO, self.rows, firsts), self.matrix.width),
-            (transposed, self.at + firsts * self.pitch, self.pitch),
-        ]
+        source = plain, self.matrix.offsets(ZERO, self.rows, firsts), self.matrix.width
+        target = transposed, self.at + firsts * self.pitch, self.pitch
+        if back:
+            source, target = target, source
         arguments: dict[str, object] = {}
-        for name, (place, at, pitch) in zip(
-            ("source", "target"), sides[:: -1 if back else 1], strict=True
-        ):
+        for name, (place, at, pitch) in (("source", source), ("target", target)):
             arguments |= {name: place, f"{name}_at": at.ravel(), f"{name}_pitch": pitch}
         task.call("product:transpose", count=firsts.size * len(self.rows), **arguments)
 
     def speeds_backward_weights(self, density: float) -> bool:
         """A vector that straddles two cache lines takes twice as long to load."""
-        matrix, loads = self.matrix, max(len(self.rows) * (1 if self.aligned else 2), 4)
+        matrix = self.matrix
+        loads = max(len(self.rows) * (1 if self.aligned else 2), 4)
         return (density * loads * 1.3 + LISTING_WORK) * matrix.units < matrix.size / LANES
 
     def speeds_backward_data(self, density: float) -> bool:
-        units, vectors = self.matrix.units, len(self.rows)
+        units = self.matrix.units
+        vectors = len(self.rows)
         work = (density * units * 1.3 + ROW_WORK) * max(vectors, 4) + LISTING_WORK * units / 2
         return self.aligned and work < units * vectors
 
@@ -79,8 +85,8 @@ def _list(rows: int, columns: int) -> dict[str, BufferOffset]:
     room = rows * columns + LANES
     return {
         "values": BufferOffset(Buffer(room, private=True)),
-        "steps": BufferOffset(Buffer(room, 1, np.int32, True)),
-        "starts": BufferOffset(Buffer(rows + 1, 1, np.int32, True)),
+        "steps": BufferOffset(Buffer(room, 1, np.int32, private=True)),
+        "starts": BufferOffset(Buffer(rows + 1, 1, np.int32, private=True)),
     }
 
 
@@ -101,7 +107,8 @@ class SparseBackwardWeights(BackwardWeights):
         window: PackedWindow,
     ) -> None:
         super().__init__(context, weights, src, windows, dst, OutputOffsets(ZERO, dst.pixels()))
-        self.window, self.sums = window, window.arrange(SPARSE_VECTORS)
+        self.window = window
+        self.sums = window.arrange(SPARSE_VECTORS)
         self.band = max(4 * LANES, NEAR_VALUES * len(windows.corners) // src.size)
         self.list = _list(self.matrix.units, self.band)
         self.columns = Buffer(LANES * round_up(self.band, LANES), private=True)
@@ -111,7 +118,8 @@ class SparseBackwardWeights(BackwardWeights):
         return False
 
     def _store(self, task: Task) -> None:
-        spans, matrix = self._spans(task), self.matrix
+        spans = self._spans(task)
+        matrix = self.matrix
         for job, units in task.tiles(len(spans), matrix.units, LANES):
             part, group, samples = spans[job]
             if samples.start == group.start:
@@ -122,16 +130,17 @@ class SparseBackwardWeights(BackwardWeights):
                 self.window.transpose(task, plain, BufferOffset(self.sums), units, back=True)
                 firsts = np.arange(units.start, units.stop, LANES)
                 at = matrix.offsets(ZERO, np.arange(matrix.depth)[:, None], firsts).ravel()
-                task.write(self.parts, range(part, part + 1))
-                task.pointwise("linear", LANES, (BufferOffset(self.parts, part), at), (plain, at))
+                task.pointwise("linear", LANES, (task.write_row(self.parts, part), at), (plain, at))
 
     def _add(self, task: Task, samples: range, units: range) -> None:
         assert self.src
-        window, numbers = self.window, np.array(samples) - task.first
+        window = self.window
+        numbers = np.array(samples) - task.first
         pixels = grid(numbers * self.dst.stride, self.output_offsets.pixels)
         corners = grid(numbers * self.src.stride, self.windows.corners)
-        bands = -(-len(pixels) // self.band)
-        for some, leads in zip(*(np.array_split(t, bands) for t in (pixels, corners)), strict=True):
+        bands = ceil_div(len(pixels), self.band)
+        pixel_bands = np.array_split(pixels, bands)
+        for some, leads in zip(pixel_bands, np.array_split(corners, bands), strict=True):
             task.call(
                 "sparse:list_columns",
                 a=task.read(self.dst) + units.start + some[0],
@@ -167,9 +176,11 @@ def sparse_backward_data(
     window: PackedWindow,
 ) -> None:
     """Each pixel adds its units' weights to its window, in a scratch with the border of `src`."""
-    units, pixels = weights.matrix.units, dst.pixels()
+    units = weights.matrix.units
+    pixels = dst.pixels()
     transposed = window.arrange(min(max(NEAR_VALUES // (units * LANES), 6), SPARSE_VECTORS))
-    padded_gradient, listed = Buffer(src.size, private=True), _list(len(pixels), units)
+    padded_gradient = Buffer(src.size, private=True)
+    listed = _list(len(pixels), units)
 
     def prepare(task: Task) -> None:
         window.transpose(
@@ -177,7 +188,7 @@ def sparse_backward_data(
         )
 
     def emit(task: Task) -> None:
-        rows, length = src.runs(True)
+        rows, length = src.runs(by_row=True)
         for sample in range(task.count):
             _clear(task, padded_gradient)
             task.call(
@@ -202,11 +213,14 @@ def sparse_backward_data(
                 height=window.height,
             )
             out, relu_mask = grad_input
-            operands = [(task.write(out) + sample * out.stride, out.runs(True).offsets)]
+            operands = [(task.write(out) + sample * out.stride, out.runs(by_row=True).offsets)]
             operands.append((BufferOffset(padded_gradient), rows))
             if relu_mask:
                 operands.append(
-                    (task.read(relu_mask) + sample * relu_mask.stride, relu_mask.runs(True).offsets)
+                    (
+                        task.read(relu_mask) + sample * relu_mask.stride,
+                        relu_mask.runs(by_row=True).offsets,
+                    )
                 )
             task.pointwise("relu_back" if relu_mask else "linear", length, *operands)
 

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Generic, TypeVar, cast
 
-from mptrain.engines.cpu.buffers import PaddedActivation
+from mptrain.engines.cpu.buffers import BufferOffset, PaddedActivation
 from mptrain.engines.cpu.context import GradInput, LoweringContext
 from mptrain.engines.cpu.gemm.common import Epilogue
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.updates import PASS_WORK
 from mptrain.net.layers.base import Layer
 
 Kind = TypeVar("Kind", bound=Layer)
@@ -21,10 +22,12 @@ class Lowering(Generic[Kind]):
     """
 
     def __init__(self, context: LoweringContext, name: str) -> None:
-        self.context, self.name = context, name
+        self.context = context
+        self.name = name
         self.layer = cast(Kind, context.graph.layers[name])
         self.inputs = [context.values[source] for source in self.layer.inputs]
-        self.y, self.dy = context.values[name], context.gradients[name]
+        self.y = context.values[name]
+        self.dy = context.gradients[name]
         self.own: dict[str, Parameter] = {
             part: context.parameters[tensor]
             for part, tensor in context.graph.tensor_names[name].items()
@@ -70,6 +73,21 @@ class Lowering(Generic[Kind]):
         numbers: tuple[float, ...] = (),
     ) -> None:
         self.each_sample(lambda task: task.map(formula, out, *inputs, numbers=numbers), out.size)
+
+    def add_gradient(
+        self, parameter: Parameter, emit: Callable[[Task, BufferOffset], None]
+    ) -> None:
+        """Add a tensor-parallel stage that writes a parameter's gradient, unless it is frozen."""
+        if not parameter.tensor.lr_scale:
+            return
+        parts, row = self.context.updates.parts(parameter, 1)
+        stage = Stage(
+            f"{parameter.name} gradient",
+            Mode.TENSOR_PARALLEL,
+            lambda task: emit(task, task.write_row(parts, row)),
+            work=self.y.size * self.context.batch * PASS_WORK,
+        )
+        self.context.late.append(stage)
 
     def sum_gradient(self) -> None:
         """Begin the backward pass: add up `dy`, if its readers left it in parts."""

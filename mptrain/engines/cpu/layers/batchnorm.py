@@ -17,10 +17,8 @@ def _activations(task: Task, writes: str = "", **activations: PaddedActivation) 
     arguments: dict[str, Any] = {"samples": task.count}
     for name, activation in activations.items():
         arguments[name] = task.write(activation) if name == writes else task.read(activation)
-        arguments[f"{name}_stride"], arguments[f"{name}_at"] = (
-            activation.stride,
-            activation.pixels(),
-        )
+        arguments[f"{name}_stride"] = activation.stride
+        arguments[f"{name}_at"] = activation.pixels()
     return arguments
 
 
@@ -57,14 +55,13 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
         task.call("batchnorm:moments", **_activations(task, x=self.x), **sums, **self.sizes)
 
     def _total_moments(self, task: Task) -> None:
-        sums, totals = self._sums(task.read(self.sums)), task.write(self.totals)
+        sums = self._sums(task.read(self.sums))
+        totals = task.write(self.totals)
         task.call("batchnorm:total_moments", **sums, totals=totals, **self.sizes, step=STEP)
 
     def _compute_scale(self, task: Task) -> None:
-        grad_mode, touch = (
-            self.context.grad_mode,
-            task.write if self.uses_batch_statistics else task.read,
-        )
+        grad_mode = self.context.grad_mode
+        touch = task.write if self.uses_batch_statistics else task.read
         task.call(
             "batchnorm:compute_scale",
             totals=task.read(self.totals) if self.uses_batch_statistics else None,
@@ -94,7 +91,7 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
 
     def backward(self) -> None:
         parts = {
-            name: BufferOffset(*self.context.updates.parts(self.own[name], 1))
+            name: self.context.updates.parts(self.own[name], 1)
             for name in ("weight", "bias")
             if self.own[name].tensor.lr_scale
         }
@@ -110,10 +107,8 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             )
 
     def _gradient_sums(self, task: Task) -> None:
-        activations, sums = (
-            _activations(task, x=self.x, dy=self.dy),
-            self._sums(task.write(self.sums)),
-        )
+        activations = _activations(task, x=self.x, dy=self.dy)
+        sums = self._sums(task.write(self.sums))
         coefficients = task.read(self.coefficients)
         task.call(
             "batchnorm:gradient_sums",
@@ -123,21 +118,21 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             **self.sizes,
         )
 
-    def _total_gradients(self, parts: dict[str, BufferOffset], task: Task) -> None:
-        for place in parts.values():
-            task.write(place.buffer)
+    def _total_gradients(self, parts: dict[str, tuple[Buffer, int]], task: Task) -> None:
+        gradients = {name: task.write_row(*part) for name, part in parts.items()}
         task.call(
             "batchnorm:total_gradients",
             **self._sums(task.read(self.sums)),
             totals=task.write(self.totals),
-            bias_gradient=parts.get("bias"),
-            weight_gradient=parts.get("weight"),
+            bias_gradient=gradients.get("bias"),
+            weight_gradient=gradients.get("weight"),
             channels=self.channels,
             step=STEP,
         )
 
     def _compute_backward_scale(self, task: Task) -> None:
-        totals, coefficients = task.read(self.totals), task.write(self.coefficients)
+        totals = task.read(self.totals)
+        coefficients = task.write(self.coefficients)
         task.call(
             "batchnorm:compute_backward_scale",
             totals=totals,

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from mptrain.engines.cpu.buffers import PaddedActivation, grid
-from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase, SubpixelBackwardData
+from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights, groups_for
 from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
 from mptrain.engines.cpu.gemm.forward import gemm_forward
@@ -16,17 +16,19 @@ from mptrain.engines.cpu.gemm.sparse import (
     sparse_backward_data,
     sparse_is_worthwhile,
 )
+from mptrain.engines.cpu.gemm.subpixel import SubpixelBackwardData
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import Mode
 from mptrain.net.layers.base import Shape
 from mptrain.net.layers.weighted import Conv, ConvBase, Deconv, Local, weight_name
+from mptrain.runtime.integers import ceil_div
 
 Kind = TypeVar("Kind", bound=ConvBase)
 
 
 class ConvLowering(Lowering[Kind], Generic[Kind]):
-    """Pixel i of the destination meets row `i·stride − padding + tap` of the big one."""
+    """Pixel i of the destination meets row `i·stride − padding + tap` of the source."""
 
     groups = 1
 
@@ -34,19 +36,25 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
         return self.own[weight_name(index)]
 
     def pad_src(self, src: PaddedActivation, dst: Shape) -> None:
-        size, stride, pad = self.layer.size, self.layer.stride, self.layer.padding
+        size = self.layer.size
+        stride = self.layer.stride
+        pad = self.layer.padding
         far = max((dst[axis] - 1) * stride - pad + size - src.shape[axis] for axis in (0, 1))
         src.ensure_border(max(pad, far))
 
     def pad_dst(self, dst: PaddedActivation, src: Shape) -> None:
-        size, stride, pad = self.layer.size, self.layer.stride, self.layer.padding
+        size = self.layer.size
+        stride = self.layer.stride
+        pad = self.layer.padding
         far = max((src[axis] - 1 + pad) // stride + 1 - dst.shape[axis] for axis in (0, 1))
-        dst.ensure_border(max(-(-size // stride) - 1 - pad // stride, far))
+        dst.ensure_border(max(ceil_div(size, stride) - 1 - pad // stride, far))
 
     def windows(self, src: PaddedActivation, dst: Shape) -> InputOffsets:
-        layer, channels = self.layer, src.shape.channels
+        layer = self.layer
+        channels = src.shape.channels
         ys, xs = (np.arange(side) * layer.stride - layer.padding for side in dst[:2])
-        taps, each = np.arange(layer.size), channels // self.groups
+        taps = np.arange(layer.size)
+        each = channels // self.groups
         taps = grid(taps * src.pitch, taps * channels, range(each))
         return InputOffsets(np.arange(self.groups) * each, src.pixel_offsets(ys, xs), taps)
 
@@ -58,16 +66,21 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
     def stride_phases(
         self, weights: Parameter, dst: PaddedActivation, src: Shape
     ) -> list[StridePhase]:
-        size, stride, pad = self.layer.size, self.layer.stride, self.layer.padding
-        matrix, stride_phases = weights.matrix, []
+        size = self.layer.size
+        stride = self.layer.stride
+        pad = self.layer.padding
+        matrix = weights.matrix
+        stride_phases = []
         firsts = (range(min(stride, side)) for side in src[:2])
         for group, y, x in itertools.product(range(self.groups), *firsts):
-            ys, xs = np.arange(y, src.height, stride), np.arange(x, src.width, stride)
+            ys = np.arange(y, src.height, stride)
+            xs = np.arange(x, src.width, stride)
             tap_ys, tap_xs = (np.arange((first + pad) % stride, size, stride) for first in (y, x))
-            backs = (tap_ys // stride * dst.pitch, tap_xs // stride * dst.shape.channels)
+            tap_offsets = (tap_ys // stride * dst.pitch, tap_xs // stride * dst.shape.channels)
             rows = grid(tap_ys * size, tap_xs) * matrix.channels
             corners = dst.pixel_offsets((ys + pad) // stride, (xs + pad) // stride)
-            reaches, stacks = group * matrix.units - grid(*backs), np.full_like(rows, group)
+            reaches = group * matrix.units - grid(*tap_offsets)
+            stacks = np.full_like(rows, group)
             stride_phases.append(
                 StridePhase(ys, xs, group * matrix.channels, corners, reaches, stacks, rows)
             )
@@ -81,14 +94,12 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
     ) -> None:
         self.stage(
             Mode.TENSOR_PARALLEL if split else Mode.DATA_PARALLEL,
-            *(
-                gemm_forward,
-                weights,
-                src,
-                self.windows(src, out.activation.shape),
-                out,
-                self.output_offsets,
-            ),
+            gemm_forward,
+            weights,
+            src,
+            self.windows(src, out.activation.shape),
+            out,
+            self.output_offsets,
             work=self.work(weights, out.activation),
             size=out.activation.size,
             divisible=True,
@@ -97,20 +108,16 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
     def add_backward_data(
         self, weights: Parameter, dst: PaddedActivation, out: Epilogue, split: bool = False
     ) -> None:
-        layer, work = self.layer, self.work(weights, dst)
-        if (
-            weights.matrix.stack == 1
-            and not split
-            and SubpixelBackwardData.suits(out, layer.stride)
-        ):
-            merged = SubpixelBackwardData(
-                weights, dst, out, layer.size, layer.stride, layer.padding
-            )
-            merged.add_stages(self.context, self.label, work)
+        layer = self.layer
+        work = self.work(weights, dst)
+        one_matrix = weights.matrix.stack == 1 and not split
+        if one_matrix and SubpixelBackwardData.suits(out, layer.stride):
+            window = layer.size, layer.stride, layer.padding
+            subpixel = SubpixelBackwardData(weights, dst, out, *window)
+            subpixel.add_stages(self.context, self.label, work)
         else:
-            backward_data = BackwardData(
-                weights, dst, out, self.stride_phases(weights, dst, out.activation.shape)
-            )
+            phases = self.stride_phases(weights, dst, out.activation.shape)
+            backward_data = BackwardData(weights, dst, out, phases)
             backward_data.add_stages(self.context, self.label, not split, work)
 
     def add_backward_weights(
@@ -120,25 +127,23 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
         dst: PaddedActivation,
         window: PackedWindow | None = None,
     ) -> None:
-        if weights.tensor.lr_scale:
-            windows, output_offsets = self.windows(src, dst.shape), self.output_offsets(dst)
-            groups = groups_for(self.context.batch, len(output_offsets.pixels), weights.size)
-            if window:
-                SparseBackwardWeights(self.context, weights, src, windows, dst, window).add_stage(
-                    groups
-                )
-            else:
-                BackwardWeights(self.context, weights, src, windows, dst, output_offsets).add_stage(
-                    groups
-                )
+        if not weights.tensor.lr_scale:
+            return
+        windows = self.windows(src, dst.shape)
+        offsets = self.output_offsets(dst)
+        gradient: BackwardWeights
+        if window:
+            gradient = SparseBackwardWeights(self.context, weights, src, windows, dst, window)
+        else:
+            gradient = BackwardWeights(self.context, weights, src, windows, dst, offsets)
+        gradient.add_stage(groups_for(self.context.batch, len(offsets.pixels), weights.size))
 
     def add_backward_bias(self) -> None:
-        bias, output_offsets = self.own.get("bias"), OutputOffsets(ZERO, self.dy.pixels())
+        bias = self.own.get("bias")
         if bias and bias.tensor.lr_scale:
-            groups = groups_for(self.context.batch, len(output_offsets.pixels), bias.size)
-            BackwardWeights(self.context, bias, None, None, self.dy, output_offsets).add_stage(
-                groups
-            )
+            offsets = OutputOffsets(ZERO, self.dy.pixels())
+            gradient = BackwardWeights(self.context, bias, None, None, self.dy, offsets)
+            gradient.add_stage(groups_for(self.context.batch, len(offsets.pixels), bias.size))
 
 
 class Convolution(ConvLowering[Conv]):
@@ -147,15 +152,14 @@ class Convolution(ConvLowering[Conv]):
         self.density = self.context.density(self.name)
         for index, x in enumerate(self.inputs):
             self.pad_src(x, self.y.shape)
-            if self.layer.inputs[
-                index
-            ] in self.context.requires_grad and not self._sparse_data_window(index):
+            needs_gradient = self.layer.inputs[index] in self.context.requires_grad
+            if needs_gradient and not self._sparse_data_window(index):
                 self.pad_dst(self.dy, x.shape)
 
     def _packed_window(self, index: int) -> PackedWindow | None:
         matrix = self.weights(index).matrix
-        listed = self.density < 1 and sparse_is_worthwhile(self.context, matrix, self.dy)
-        return PackedWindow(matrix, self.layer.size) if listed else None
+        worthwhile = self.density < 1 and sparse_is_worthwhile(self.context, matrix, self.dy)
+        return PackedWindow(matrix, self.layer.size) if worthwhile else None
 
     def _sparse_data_window(self, index: int) -> PackedWindow | None:
         window = self._packed_window(index)
@@ -167,23 +171,18 @@ class Convolution(ConvLowering[Conv]):
 
     def backward(self) -> None:
         for index, x in enumerate(self.inputs):
-            weights, window = self.weights(index), self._packed_window(index)
-            pays = window and window.speeds_backward_weights(self.density)
-            self.add_backward_weights(weights, x, self.dy, window if pays else None)
-            grad_input, windows = (
-                self.grad_input(index, applies_mask=True),
-                self.windows(x, self.y.shape),
-            )
+            weights = self.weights(index)
+            window = self._packed_window(index)
+            faster = window and window.speeds_backward_weights(self.density)
+            self.add_backward_weights(weights, x, self.dy, window if faster else None)
+            grad_input = self.grad_input(index, applies_mask=True)
+            windows = self.windows(x, self.y.shape)
             if grad_input and (window := self._sparse_data_window(index)):
                 sparse_backward_data(
                     self.context, self.label, weights, self.dy, x, windows, grad_input, window
                 )
             elif grad_input:
-                self.add_backward_data(
-                    weights,
-                    self.dy,
-                    Epilogue(grad_input.activation, relu_mask=grad_input.relu_mask),
-                )
+                self.add_backward_data(weights, self.dy, Epilogue.of(grad_input))
         self.add_backward_bias()
 
 
@@ -201,11 +200,7 @@ class Deconvolution(ConvLowering[Deconv]):
         for index, x in enumerate(self.inputs):
             self.add_backward_weights(self.weights(index), self.dy, x)
             if grad_input := self.grad_input(index, applies_mask=True):
-                self.add_forward(
-                    self.weights(index),
-                    self.dy,
-                    Epilogue(grad_input.activation, relu_mask=grad_input.relu_mask),
-                )
+                self.add_forward(self.weights(index), self.dy, Epilogue.of(grad_input))
         self.add_backward_bias()
 
 
@@ -226,7 +221,8 @@ class LocallyConnected(ConvLowering[Local]):
     def stride_phases(
         self, weights: Parameter, dst: PaddedActivation, src: Shape
     ) -> list[StridePhase]:
-        layer, stride_phases = self.layer, []
+        layer = self.layer
+        stride_phases = []
         for pixel in np.ndindex(src[:2]):
             taps = [
                 pixel[axis] + layer.padding - np.arange(dst.shape[axis]) * layer.stride
@@ -249,7 +245,7 @@ class LocallyConnected(ConvLowering[Local]):
         for index, x in enumerate(self.inputs):
             self.add_backward_weights(self.weights(index), x, self.dy)
             if grad_input := self.grad_input(index, applies_mask=True):
-                out = Epilogue(grad_input.activation, relu_mask=grad_input.relu_mask)
+                out = Epilogue.of(grad_input)
                 self.add_backward_data(self.weights(index), self.dy, out, split=True)
         self.add_backward_bias()
 

@@ -22,12 +22,17 @@ class Gather(Lowering[Data]):
             self.each_sample(self._gather, self.y.size)
 
     def _gather(self, task: Task) -> None:
-        context, layer, y = self.context, self.layer, self.y
-        source, window = layer.source, y.shape
+        context = self.context
+        layer = self.layer
+        y = self.y
+        source = layer.source
+        window = y.shape
         top, left, mirrored = context.spec.eval_crop.place(layer)
         varies = window != source or layer.shift or layer.flip
         if context.grad_mode:
-            top, left, mirrored = -layer.shift, -layer.shift, layer.flip
+            top = -layer.shift
+            left = -layer.shift
+            mirrored = layer.flip
         if not varies and not y.border:
             # One long row is quicker than many short ones.
             source = window = source._replace(height=1, width=source.height * source.width)

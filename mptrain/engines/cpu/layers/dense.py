@@ -7,12 +7,15 @@ from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, Output
 from mptrain.engines.cpu.gemm.forward import gemm_forward
 from mptrain.engines.cpu.gemm.gemv import GemvDense
 from mptrain.engines.cpu.layers.base import Lowering
+from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import Mode
 from mptrain.net.layers.weighted import Dense, weight_name
 
 # Weights that every worker can afford to read: in training they change at each step.
-NARROW_TRAINING, NARROW_INFERRING = 2**14, 2**17
+NARROW_TRAINING = 2**14
+NARROW_INFERRING = 2**17
 OUTPUT_OFFSETS = OutputOffsets(ZERO, ZERO)
+WHOLE_INPUT = StridePhase(ZERO, ZERO, 0, ZERO, ZERO, ZERO, ZERO)
 
 
 def _window(x: PaddedActivation) -> InputOffsets:
@@ -42,7 +45,12 @@ class FullyConnected(Lowering[Dense]):
             weights = self.own[weight_name(index)]
             self.stage(
                 Mode.TENSOR_PARALLEL if self.wide else Mode.DATA_PARALLEL,
-                *(gemm_forward, weights, x, _window(x), self.epilogue(index), self._output_offsets),
+                gemm_forward,
+                weights,
+                x,
+                _window(x),
+                self.epilogue(index),
+                self._output_offsets,
                 work=weights.size * context.batch,
                 size=self.y.size,
                 divisible=True,
@@ -53,27 +61,25 @@ class FullyConnected(Lowering[Dense]):
         for index, x in enumerate(self.inputs):
             weights = self.own[weight_name(index)]
             if grad_input := self.grad_input(index, applies_mask=True, plain=True):
-                out = Epilogue(grad_input.activation, relu_mask=grad_input.relu_mask)
+                out = Epilogue.of(grad_input)
                 if self.gemv:
                     self.gemv.backward(self.label, self.dy, out)
                 else:
-                    stride_phase = StridePhase(ZERO, ZERO, 0, ZERO, ZERO, ZERO, ZERO)
-                    narrow, work = not self.wide, weights.size * context.batch
-                    backward_data = BackwardData(weights, self.dy, out, [stride_phase], flat=True)
-                    backward_data.add_stages(context, self.label, narrow, work)
-            if weights.tensor.lr_scale and not (
-                self.gemv and self.gemv.add_backward_weights(self.dy)
-            ):
-                BackwardWeights(context, weights, x, _window(x), self.dy, OUTPUT_OFFSETS).add_stage(
-                    1
-                )
-        bias = self.own.get("bias")
-        if (
-            bias
-            and bias.tensor.lr_scale
-            and not (self.gemv and self.gemv.add_backward_weights(self.dy, bias))
-        ):
-            BackwardWeights(context, bias, None, None, self.dy, OUTPUT_OFFSETS).add_stage(1)
+                    backward_data = BackwardData(weights, self.dy, out, [WHOLE_INPUT], flat=True)
+                    work = weights.size * context.batch
+                    backward_data.add_stages(context, self.label, not self.wide, work)
+            self._add_backward_weights(weights, x)
+        if "bias" in self.own:
+            self._add_backward_weights(self.own["bias"], None)
+
+    def _add_backward_weights(self, parameter: Parameter, x: PaddedActivation | None) -> None:
+        """A bias has no `x`."""
+        if not parameter.tensor.lr_scale:
+            return
+        if self.gemv and self.gemv.add_backward_weights(self.dy, None if x else parameter):
+            return
+        window = _window(x) if x else None
+        BackwardWeights(self.context, parameter, x, window, self.dy, OUTPUT_OFFSETS).add_stage()
 
 
 IMPLEMENTATIONS = {"dense": FullyConnected}

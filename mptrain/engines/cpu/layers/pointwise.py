@@ -65,11 +65,9 @@ class Max(Lowering[join.Max]):
     def backward(self) -> None:
         gradient = self.dy
         for index in range(len(self.inputs) - 1, 0, -1):
-            x, other, rest = (
-                self.inputs[index],
-                self.running_maxima[index - 1],
-                PaddedActivation(self.y.shape),
-            )
+            x = self.inputs[index]
+            other = self.running_maxima[index - 1]
+            rest = PaddedActivation(self.y.shape)
             if grad_input := self.grad_input(index):
                 self.map("maximum_back", grad_input.activation, gradient, x, other)
             if index == 1 and (grad_input := self.grad_input(0)):
@@ -99,7 +97,8 @@ class Concat(Lowering[join.Concat]):
     def backward(self) -> None:
         for index in range(len(self.inputs)):
             if grad_input := self.grad_input(index):
-                dx, start = grad_input.activation, self._start(index)
+                dx = grad_input.activation
+                start = self._start(index)
                 move = functools.partial(move_channels, "linear", dx, 0, self.dy, start)
                 self.each_sample(move, dx.size)
 
@@ -145,7 +144,7 @@ def by_pixel(
     arguments: dict[str, object] = {}
     for name, activation in activations.items():
         arguments[name] = (
-            task.write(activation) if name == [*activations][-1] else task.read(activation)
+            task.write(activation) if name == list(activations)[-1] else task.read(activation)
         )
         arguments[f"{name}_at"] = table = task.each(activation, activation.pixels())
     task.call(f"channels:{kernel}", pixels=len(table), channels=channels, **arguments, **more)

@@ -36,7 +36,8 @@ def neighbours(
     pixels = grid(down[to] * y.shape.width, across[to])
     sources = x.pixel_offsets(down[source].astype(int), across[source].astype(int))
     weights = (np.add if add else np.multiply).outer(down[2], across[2]).ravel()
-    order, y_at = np.argsort(pixels, kind="stable"), y.pixels()
+    order = np.argsort(pixels, kind="stable")
+    y_at = y.pixels()
     starts = np.searchsorted(pixels[order], np.arange(len(y_at) + 1))
     return Neighbours(y_at, starts, sources[order], weights[order].astype(np.float32))
 
@@ -121,7 +122,8 @@ class MaxPool(Mixing[spatial.MaxPool]):
     masked = False
 
     def links(self, axis: int) -> list[Link]:
-        side, unit = self.x.shape[axis], 1 if axis else self.layer.size or self.x.shape.width
+        side = self.x.shape[axis]
+        unit = 1 if axis else self.layer.size or self.x.shape.width
         return [
             (n, at, (at - window.start) * unit)
             for n, window in enumerate(self.layer.windows(side))
@@ -132,7 +134,8 @@ class MaxPool(Mixing[spatial.MaxPool]):
     def extra_arguments(self, task: Task, pixels: range, extras: dict[str, Any]) -> dict[str, Any]:
         if "won" in extras:
             return {"winners": task.read(extras["won"])}
-        winners, skipped = extras["winners"], pixels.start * self.y.shape.channels
+        winners = extras["winners"]
+        skipped = pixels.start * self.y.shape.channels
         return {
             "winners": winners and task.write(winners) + skipped,
             "winners_stride": winners.stride if winners else 0,
@@ -153,8 +156,10 @@ class MaxPool(Mixing[spatial.MaxPool]):
 
 class Resize(Mixing[spatial.Resize]):
     def links(self, axis: int) -> list[Link]:
-        side, size = self.x.shape[axis], self.y.shape[axis]
-        scale, links = np.float32(side) / np.float32(size), []
+        side = self.x.shape[axis]
+        size = self.y.shape[axis]
+        scale = np.float32(side) / np.float32(size)
+        links = []
         for n in range(size):
             if self.layer.mode == "nearest":
                 links.append((n, min(int(np.float32(n) * scale), side - 1), 1.0))
@@ -172,7 +177,8 @@ class Crop(Mixing[spatial.Crop]):
 
 class Lrn(Mixing[normalize.Lrn]):
     def links(self, axis: int) -> list[Link]:
-        side, size = self.x.shape[axis], self.layer.size
+        side = self.x.shape[axis]
+        size = self.layer.size
         windows = ((n, n - size // 2) for n in range(side))
         return [
             (n, at, 1.0) for n, low in windows for at in range(max(low, 0), min(low + size, side))
@@ -180,7 +186,8 @@ class Lrn(Mixing[normalize.Lrn]):
 
     def _sum_windows(self, formula: str, x: PaddedActivation, back: bool) -> PaddedActivation:
         """The sums of a formula of `x`; `back`, over the windows that each value lies in."""
-        shape, size = x.shape, self.layer.size
+        shape = x.shape
+        size = self.layer.size
         sums = PaddedActivation(shape)
         if self.layer.mode == "within":
             terms = PaddedActivation(shape)
@@ -219,7 +226,8 @@ class Reshape(Lowering[spatial.Reshape]):
     def _add(self, x: PaddedActivation, y: PaddedActivation) -> None:
         height, width, channels = y.shape
         planar = x.values().reshape(x.shape).transpose(2, 0, 1).reshape(channels, height, width)
-        picks, (offsets, length) = planar.transpose(1, 2, 0).ravel(), y.runs(bool(y.border))
+        picks = planar.transpose(1, 2, 0).ravel()
+        (offsets, length) = y.runs(bool(y.border))
 
         def emit(task: Task) -> None:
             places = {"x": task.read(x), "x_stride": x.stride, "y": task.write(y)}

@@ -15,11 +15,13 @@ SAMPLE = (1, 2, 3)
 
 
 def _cross_entropy(layer: CrossEntropy, logits: Array, target: Array) -> tuple[Array, Array]:
-    logits, target = logits[:, :, 0, 0], target[:, :, 0, 0]
+    logits = logits[:, :, 0, 0]
+    target = target[:, :, 0, 0]
     classes = logits.shape[1]
     shares = target * (1 - layer.smoothing) + layer.smoothing / classes
     shares *= np.array(layer.class_weights or 1, np.float32)
-    places, true = jnp.arange(classes), target.argmax(1, keepdims=True)
+    places = jnp.arange(classes)
+    true = target.argmax(1, keepdims=True)
     own = jnp.where(places == true, logits, 0).sum(1, keepdims=True)
     ahead = jnp.where(places < true, logits >= own, logits > own).sum(1)
     return -(shares * jax.nn.log_softmax(logits)).sum(1), (ahead >= layer.top_k).astype(jnp.float32)
@@ -31,7 +33,7 @@ def _binary(layer: BinaryCrossEntropy, logits: Array, target: Array) -> tuple[Ar
 
 
 def _squared(layer: SquaredError, guess: Array, target: Array) -> tuple[Array, Array]:
-    inside = slice(layer.border, -layer.border or None)
+    inside = slice(layer.border, -layer.border if layer.border else None)
     losses = jnp.square(guess - target)[:, :, inside, inside].mean(SAMPLE)
     return losses, losses
 

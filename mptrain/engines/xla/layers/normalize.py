@@ -28,9 +28,11 @@ def _dropout(layer: Dropout, call: LayerCall) -> Array:
 
 def _batchnorm(layer: BatchNorm, call: LayerCall) -> Array:
     (x,) = call.inputs
-    mean, variance = call.tensors["running_mean"], call.tensors["running_var"]
+    mean = call.tensors["running_mean"]
+    variance = call.tensors["running_var"]
     if isinstance(call.mode, Training) and layer.lr_scale:
-        real, axes = call.mode.real[:, None, None, None], (0, 2, 3)
+        real = call.mode.real[:, None, None, None]
+        axes = (0, 2, 3)
         count = (real.sum() * x.shape[2] * x.shape[3]).astype(jnp.float32)
         divisor = jnp.maximum(count, 2)
         centre = jnp.where(real, x, 0).sum(axes) / divisor

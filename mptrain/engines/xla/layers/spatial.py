@@ -20,7 +20,8 @@ def _pool(layer: Pool, x: Array, largest: bool) -> Array:
     of `reduce_window`, that of slices needs no atomic sums, so it is quick and repeatable."""
     for axis in (3, 2):
         side = x.shape[axis]
-        windows, size = layer.windows(side), layer.size or side
+        windows = layer.windows(side)
+        size = layer.size or side
         edges = layer.pad, windows[-1].start + size - side
         padded = pad(x, {axis: edges}, -np.inf if largest else 0.0)
         values = taps(padded, axis, size, layer.stride or size)
@@ -34,7 +35,8 @@ def _pool(layer: Pool, x: Array, largest: bool) -> Array:
 
 def _blend(mode: str, old: int, new: int) -> np.ndarray:
     """New × old: the share of each input pixel in each output pixel along one side."""
-    scale, places = np.float32(old) / np.float32(new), np.arange(new, dtype=np.float32)
+    scale = np.float32(old) / np.float32(new)
+    places = np.arange(new, dtype=np.float32)
     sources = np.floor(places * scale) if mode == "nearest" else (places + 0.5) * scale - 0.5
     distances = sources.clip(0, old - 1)[:, None] - np.arange(old, dtype=np.float32)
     return np.maximum(1 - np.abs(distances), 0)

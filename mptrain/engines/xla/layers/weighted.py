@@ -16,7 +16,8 @@ def _dense(layer: Dense, x: Array, weight: Array) -> Array:
 
 
 def _conv(layer: Conv, x: Array, weight: Array) -> Array:
-    strides, edges = (layer.stride,) * 2, [(layer.padding,) * 2] * 2
+    strides = (layer.stride,) * 2
+    edges = [(layer.padding,) * 2] * 2
     return lax.conv_general_dilated(
         x, weight, strides, edges, feature_group_count=layer.groups, precision=EXACT
     )

@@ -1,0 +1,95 @@
+"""Barriers follow from what tasks declare, so the declarations must be whole and true."""
+
+import re
+
+import numpy as np
+import pytest
+
+from mptrain.engines.cpu import schedule
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset
+from mptrain.engines.cpu.stages import Mode, Stage, Task, pad_to
+from mptrain.engines.engine import TrainConfig
+from mptrain.engines.cpu.engine import CpuEngine
+from mptrain.runtime.cache import load_kernel
+from mptrain.runtime.segment import as_shared
+from tests.engines import checks
+from tests.engines.cases import CASES, ESSENTIAL, chain
+from tests.engines.test_updates import OPTIMIZERS, TUNED
+from tests.processes import ROOT
+
+
+def test_an_undeclared_buffer_is_refused():
+    def emit(task):
+        task.call("pointwise:zero", out=BufferOffset(Buffer(16)))
+
+    with pytest.raises(AssertionError, match="sly gives out to"):
+        schedule.schedule([Stage("sly", Mode.SERIAL, emit)], 1, 1, repeat=False)
+
+
+def test_a_third_optimizer_slot_is_not_dropped():
+    with pytest.raises(ValueError, match="takes 2"):
+        pad_to(["first", "second", "third"], 2)
+
+
+def writable_bytes(program, task, tid, spaces):
+    """For each arena, a mask of what a task may change."""
+    masks = [np.zeros(len(space), bool) for space in spaces]
+
+    def allow(ref, rows=range(2**62), stride=None):
+        cells = masks[ref.space - 1][ref.offset : ref.offset + ref.size * ref.dtype.itemsize]
+        row_bytes = stride * ref.dtype.itemsize if stride else len(cells)
+        cells[rows.start * row_bytes : min(rows.stop, len(cells)) * row_bytes] = True
+
+    for ref in (program.steps, program.control, program.errors):
+        allow(ref)
+    for op in task.ops:
+        for value in op.arguments.values():
+            if isinstance(value, BufferOffset) and (value.buffer, tid) in program._homes and value.buffer.private:
+                allow(program.home(value.buffer, tid))
+    for buffer, write, rows, _ in task.accesses:
+        # Only a buffer that the program lays out whole has its rows where they are declared.
+        by_rows = buffer.ref is None and buffer.rows != 1 and buffer not in program._chunked
+        if write and by_rows:
+            allow(program.home(buffer, tid), rows, buffer.stride)
+        elif write:
+            allow(program.home(buffer, tid))
+    return masks
+
+
+@pytest.mark.parametrize("name", [*ESSENTIAL, "tuned", "single"])
+def test_kernels_change_only_what_their_task_declares(cpu, monkeypatch, name):
+    """After a real step, each task is run again alone, and the memory is compared."""
+    tasks = []
+    run = schedule.Phase.run
+
+    def recording(phase, stage, tid, task):
+        tasks.append((tid, task))
+        run(phase, stage, tid, task)
+
+    monkeypatch.setattr(schedule.Phase, "run", recording)
+    case = (CASES | {"tuned": TUNED, "single": CASES["dense"]._replace(batch_size=1)})[name]
+    config, samples, plan = checks.training_inputs(case, optimizer=OPTIMIZERS["adam"])
+    engine = cpu(case.graph, config, 3)
+    checks.run(engine, checks.start_for(case.graph), samples, plan)
+    program, memory = engine._training.program, engine.arena.memory
+    arrays = [as_shared(samples.arrays[array], array) for array in program.arrays]
+    bases = [space.ctypes.data for space in (memory, memory, *arrays)]
+    changes = 0
+    for tid, task in tasks:
+        before = memory.copy()
+        for op in task.ops:
+            load_kernel(op.kernel).run(program._encode(op, tid)[3:], bases)
+        (allowed,) = writable_bytes(program, task, tid, [memory])
+        assert not (memory != before)[~allowed].any(), task.label
+        changes += (memory != before).any()
+    assert changes
+
+
+def test_the_manual_shows_the_real_program(pool_of):
+    graph = chain("1x1x784", "dense:128 relu dense:10", "cross_entropy")
+    engine = CpuEngine(graph, TrainConfig(batch_size=64), pool_of(2))
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    (shown,) = re.findall(r"```text\n(worker 0\n.*?)\n```", page, re.S)
+    kernels = [re.sub(r" × \d+", "", text) for text in (engine.dump(), shown)]
+    engine.close()
+    assert kernels[0] == kernels[1]
