@@ -11,10 +11,12 @@ from mptrain.net import rng
 from mptrain.net.layers.data import Data
 from mptrain.net.layers.losses import Loss
 from mptrain.net.layers.weighted import Weighted, weight_name
+from tests.layers import gathered
 
 # Idle OpenMP threads spin, and would take the cores from the workers under test.
 torch.set_num_threads(1)
 
+TWINS = gathered("TWINS")
 ACTIVATIONS = {
     "relu": F.relu,
     "relu6": F.relu6,
@@ -38,7 +40,7 @@ OPTIMIZERS = {
 UNIT_AXES = {"dense": (1,), "conv": (1, 2, 3), "deconv": (0, 2, 3), "local": (3, 4, 5)}
 
 
-def weigh(layer, x, weight):
+def apply_weights(layer, x, weight):
     if layer.kind == "dense":
         return F.linear(x.flatten(1), weight)[:, :, None, None]
     if layer.kind == "conv":
@@ -54,10 +56,12 @@ def weigh(layer, x, weight):
 
 
 def apply(layer, inputs, own, training):
-    """Any layer that draws nothing and is no cost, on N×C×H×W values."""
+    """Any layer that draws nothing and is no loss, on N×C×H×W values."""
+    if layer.kind in TWINS:
+        return TWINS[layer.kind](layer, inputs, own, training)
     x = inputs[0]
     if isinstance(layer, Weighted):
-        y = sum(weigh(layer, x, own[weight_name(index)]) for index, x in enumerate(inputs))
+        y = sum(apply_weights(layer, x, own[weight_name(index)]) for index, x in enumerate(inputs))
         return y + own["bias"][:, None, None] if layer.bias else y
     match layer.kind:
         case "maxpool" | "avgpool":
@@ -95,20 +99,20 @@ def apply(layer, inputs, own, training):
     return ACTIVATIONS[layer.kind](x)
 
 
-def score(cost, guess, target):
+def score(loss_layer, guess, target):
     """Each sample's loss, before the coefficient, and its error."""
-    if cost.kind == "cross_entropy":
+    if loss_layer.kind == "cross_entropy":
         guess, target = guess.flatten(1), target.flatten(1)
-        weights = torch.tensor(cost.class_weights) if cost.class_weights else None
+        weights = torch.tensor(loss_layer.class_weights) if loss_layer.class_weights else None
         loss = F.cross_entropy(
-            guess, target, weights, reduction="none", label_smoothing=cost.smoothing
+            guess, target, weights, reduction="none", label_smoothing=loss_layer.smoothing
         )
-        best = guess.argsort(dim=1, descending=True, stable=True)[:, : cost.top_k]
+        best = guess.argsort(dim=1, descending=True, stable=True)[:, : loss_layer.top_k]
         return loss, (best != target.argmax(1, keepdim=True)).all(1).float()
-    if cost.kind == "binary_cross_entropy":
+    if loss_layer.kind == "binary_cross_entropy":
         loss = F.binary_cross_entropy_with_logits(guess, target, reduction="none")
         return loss.mean((1, 2, 3)), ((guess > 0) != (target > 0.5)).float().mean((1, 2, 3))
-    squares = F.pad(F.mse_loss(guess, target, reduction="none"), (-cost.border,) * 4)
+    squares = F.pad(F.mse_loss(guess, target, reduction="none"), (-loss_layer.border,) * 4)
     return (squares.mean((1, 2, 3)),) * 2
 
 
@@ -121,16 +125,16 @@ class Oracle:
 
     def __init__(self, graph, config=None):
         self.graph, self.config = graph, config
-        self.learners = {name: tensor for name, tensor in graph.tensors.items() if tensor.lr_scale}
+        self.trainable = {name: tensor for name, tensor in graph.tensors.items() if tensor.lr_scale}
 
     def set_state(self, state):
         self.tensors = {
-            name: torch.tensor(value, requires_grad=name in self.learners)
+            name: torch.tensor(value, requires_grad=name in self.trainable)
             for name, value in state.tensors.items()
         }
         self.updates = state.updates
         self.optimizers = {}
-        for name, tensor in self.learners.items() if self.config else ():
+        for name, tensor in self.trainable.items() if self.config else ():
             settings, value = self.config.optimizer, self.tensors[name]
             self.optimizers[name] = optimizer = OPTIMIZERS[settings.method]([value])
             optimizer.param_groups[0]["weight_decay"] = settings.decay_of(tensor)
@@ -145,7 +149,7 @@ class Oracle:
         slots = {
             f"{name}.{slot}": optimizer.state[self.tensors[name]][slot].numpy().copy()
             for name, optimizer in self.optimizers.items()
-            for slot in self.config.optimizer.slots(self.learners[name])
+            for slot in self.config.optimizer.slots(self.trainable[name])
         }
         tensors = {name: value.detach().numpy().copy() for name, value in self.tensors.items()}
         return State(tensors, slots, self.updates)
@@ -199,9 +203,11 @@ class Oracle:
         return values
 
     def scores(self, values):
-        costs = self.graph.loss_layers
-        losses = sum(cost.coefficient * values[name][0] for name, cost in costs.items())
-        return losses, values[next(iter(costs))][1]
+        loss_layers = self.graph.loss_layers
+        losses = sum(
+            loss_layer.coefficient * values[name][0] for name, loss_layer in loss_layers.items()
+        )
+        return losses, values[next(iter(loss_layers))][1]
 
     def infer(self, samples, outputs=(), scored=True, eval_crop=rng.CENTRE, on_progress=None):
         with torch.no_grad():
@@ -216,7 +222,7 @@ class Oracle:
         before = self.get_state()
         loss = self.scores(self.forward(samples, self.graph.loss_layers, position))[0].mean()
         loss.backward()
-        gradients = {name: self.tensors[name].grad.numpy() for name in self.learners}
+        gradients = {name: self.tensors[name].grad.numpy() for name in self.trainable}
         self.set_state(before)
         return loss.item(), gradients
 
@@ -242,8 +248,8 @@ class Oracle:
     def update(self, rate, momentum):
         settings = self.config.optimizer
         if settings.clip:
-            torch.nn.utils.clip_grad_norm_([self.tensors[n] for n in self.learners], settings.clip)
-        for name, tensor in self.learners.items():
+            torch.nn.utils.clip_grad_norm_([self.tensors[n] for n in self.trainable], settings.clip)
+        for name, tensor in self.trainable.items():
             optimizer, value = self.optimizers[name], self.tensors[name]
             planned = momentum is not None and tensor.momentum is None
             own = momentum if planned else settings.momentum_of(tensor)

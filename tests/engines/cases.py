@@ -1,54 +1,9 @@
 """Networks of odd shapes that between them use every kind of layer and every setting."""
 
-from typing import NamedTuple
-
-from mptrain.net.graph import Graph, decode_layers
 from mptrain.net.layers import KINDS
 from mptrain.net.layers.activations import Activation
-
-
-def table(word):
-    """`conv:7:3:pad=1:inputs=a,b` as a layer's table; `x` joins the sides of a shape."""
-    kind, *parts = word.split(":")
-    fields = {"kind": kind}
-    for index, part in enumerate(parts):
-        key, value = part.split("=") if "=" in part else (KINDS[kind].positional[index], part)
-        if key in ("shape", "inputs", "coefficients", "class_weights"):
-            value = value.split("x" if key == "shape" else ",")
-        fields[key] = value
-    return fields
-
-
-def network(**words):
-    return Graph(decode_layers({name: table(word) for name, word in words.items()}))
-
-
-def chain(shape, words, cost="squared_error"):
-    """Layers named by kind and place, as `conv0` or `relu1`, and a target `y` that fits them."""
-    named = {f"{word.split(':')[0]}{index}": word for index, word in enumerate(words.split())}
-    last = list(named)[-1]
-    layers = {"x": f"data:shape={shape}", **named}
-    output = network(**layers, cost=f"squared_error:inputs={last},{last}").shapes[last]
-    target = "data:array=y:shape={}x{}x{}".format(*output)
-    return network(**layers, y=target, cost=f"{cost}:inputs={last},y")
-
-
-class Case(NamedTuple):
-    graph: Graph
-    batch_size: int = 5
-    floats: bool = False  # Whether x holds floats; otherwise bytes.
-    # Whether it has so many relus or maximums that rounding will tip one over.
-    kinked: bool = False
-    rate: float = 0.05
-
-
-def simple(shape, words, cost="squared_error", **settings):
-    return Case(chain(shape, words, cost), **settings)
-
-
-def classifier(shape, words, **settings):
-    return simple(shape, words, "cross_entropy", **settings)
-
+from tests.engines.networks import Case, classifier, network, simple
+from tests.layers import gathered
 
 SIGNED = [kind for kind, layer in KINDS.items() if issubclass(layer, Activation) and kind != "sqrt"]
 ACTIVATIONS = {
@@ -262,6 +217,6 @@ LARGE = {
     ),
 }
 
-ESSENTIAL = WEIGHTED | SPATIAL | NORMALIZING | BRANCHED | LOSSES | DATA
+ESSENTIAL = WEIGHTED | SPATIAL | NORMALIZING | BRANCHED | LOSSES | DATA | gathered("CASES")
 ESSENTIAL["activations"] = EVERY_ACTIVATION
 CASES = ESSENTIAL | ACTIVATIONS | LARGE

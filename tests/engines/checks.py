@@ -60,7 +60,7 @@ def plan_for(count, size, rate, position=POSITION):
 
 
 def training_inputs(case, batch_size=None, optimizer=None, **settings):
-    """A recipe, samples and a plan for a few updates."""
+    """A config, samples and a plan for a few updates."""
     config = TrainConfig(
         optimizer or Optimizer(), batch_size or case.batch_size, seed=11, **settings
     )

@@ -73,5 +73,5 @@ def xla():
 
 @pytest.fixture(params=["cpu", "xla"])
 def make(request):
-    """Makes engines of each kind in turn, from a graph and a recipe."""
+    """Makes engines of each kind in turn, from a graph and a config."""
     return request.getfixturevalue(request.param)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from mptrain.net.graph import Graph, decode_layers
 from mptrain.net.layers import KINDS
-from mptrain.net.layers.activations import Activation
 
 
 def table(word):
@@ -48,5 +47,3 @@ def simple(shape, words, cost="squared_error", **settings):
 
 def classifier(shape, words, **settings):
     return simple(shape, words, "cross_entropy", **settings)
-
-

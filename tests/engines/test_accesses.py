@@ -7,13 +7,11 @@ import pytest
 
 from mptrain.engines.cpu import schedule
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset
-from mptrain.engines.cpu.stages import Mode, Stage, Task, pad_to
-from mptrain.engines.engine import TrainConfig
-from mptrain.engines.cpu.engine import CpuEngine
+from mptrain.engines.cpu.stages import Mode, Stage, pad_to
 from mptrain.runtime.cache import load_kernel
 from mptrain.runtime.segment import as_shared
 from tests.engines import checks
-from tests.engines.cases import CASES, ESSENTIAL, chain
+from tests.engines.cases import CASES, ESSENTIAL
 from tests.engines.test_updates import OPTIMIZERS, TUNED
 from tests.processes import ROOT
 
@@ -44,7 +42,11 @@ def writable_bytes(program, task, tid, spaces):
         allow(ref)
     for op in task.ops:
         for value in op.arguments.values():
-            if isinstance(value, BufferOffset) and (value.buffer, tid) in program._homes and value.buffer.private:
+            if (
+                isinstance(value, BufferOffset)
+                and (value.buffer, tid) in program._homes
+                and value.buffer.private
+            ):
                 allow(program.home(value.buffer, tid))
     for buffer, write, rows, _ in task.accesses:
         # Only a buffer that the program lays out whole has its rows where they are declared.
@@ -85,11 +87,10 @@ def test_kernels_change_only_what_their_task_declares(cpu, monkeypatch, name):
     assert changes
 
 
-def test_the_manual_shows_the_real_program(pool_of):
-    graph = chain("1x1x784", "dense:128 relu dense:10", "cross_entropy")
-    engine = CpuEngine(graph, TrainConfig(batch_size=64), pool_of(2))
+def test_the_manual_shows_the_real_program(capsys):
     page = (ROOT / "docs/architecture.md").read_text("utf-8")
-    (shown,) = re.findall(r"```text\n(worker 0\n.*?)\n```", page, re.S)
-    kernels = [re.sub(r" × \d+", "", text) for text in (engine.dump(), shown)]
-    engine.close()
-    assert kernels[0] == kernels[1]
+    script, shown = re.search(r"```python\n(.*?)```.*?```text\n(.*?)```", page, re.S).groups()
+    exec(script, {})
+    # How many calls a stage needs depends on the width of the CPU's vectors.
+    calls = re.compile(r" × \d+")
+    assert calls.sub("", capsys.readouterr().out) == calls.sub("", shown)

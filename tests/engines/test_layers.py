@@ -8,7 +8,8 @@ from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
 from mptrain.net.rng import EvalCrop
 from tests.engines import checks
-from tests.engines.cases import CASES, DATA, ESSENTIAL, Case, chain
+from tests.engines.cases import CASES, DATA, ESSENTIAL
+from tests.engines.networks import Case, chain
 
 THOROUGH = pytest.mark.thorough
 

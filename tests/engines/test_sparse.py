@@ -8,7 +8,8 @@ from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm import backward_weights, sparse
 from mptrain.runtime.target import LANES
 from tests.engines import checks
-from tests.engines.cases import CASES, simple
+from tests.engines.cases import CASES
+from tests.engines.networks import simple
 from tests.engines.test_updates import OPTIMIZERS
 from tests.engines.test_workers import check_workers
 

@@ -1,4 +1,4 @@
-"""Optimisers and all that a recipe or a plan can ask, on every engine."""
+"""Optimisers and all that a config or a plan can ask, on every engine."""
 
 import dataclasses
 import typing
@@ -9,7 +9,8 @@ import pytest
 from mptrain.engines.engine import Scores, TrainConfig, UpdatePlan
 from mptrain.net.optimizer import Method, Optimizer
 from tests.engines import checks
-from tests.engines.cases import CASES, classifier, simple
+from tests.engines.cases import CASES
+from tests.engines.networks import classifier, simple
 from tests.oracle import Oracle
 
 

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,10 @@ from mptrain.runtime import target
 from tests.engines import checks
 from tests.engines.cases import CASES, LARGE
 from tests.engines.test_updates import OPTIMIZERS, TUNED
+from tests.processes import ROOT
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2"}
+SSE = {"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": "+sse4.2"}
 
 
 def check_workers(cpu, case, counts, config, samples, plan):
@@ -69,19 +70,29 @@ def test_fusing_changes_only_rounding(cpu, name, single):
     checks.assert_runs_close(fused, plain, start, checks.tolerance_for(case))
 
 
-@pytest.mark.skipif(target.LANES < 16, reason="the whole suite runs at this CPU's narrower width")
-def test_the_avx2_width():
-    here, environment = Path(__file__).parent, os.environ | AVX2
-    width = "from mptrain.runtime.target import LANES; assert LANES == 8"
-    chosen = (
-        "(cpu and (test_training or test_optimizers)) or (change_no_bit and large) or test_sparse"
-    )
-    for arguments in (["-c", width], ["-m", "pytest", "-qx", str(here), "-k", chosen]):
+def run_at_width(lanes, cpu_variables, *pytest_arguments):
+    width = f"from mptrain.runtime.target import LANES; assert LANES == {lanes}"
+    for arguments in (["-c", width], ["-m", "pytest", "-qx", *pytest_arguments]):
         done = subprocess.run(
             [sys.executable, *arguments],
-            env=environment,
-            cwd=here.parent.parent,
+            env=os.environ | cpu_variables,
+            cwd=ROOT,
             capture_output=True,
             text=True,
         )
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.skipif(target.LANES < 16, reason="the whole suite runs at this CPU's narrower width")
+def test_the_avx2_width():
+    chosen = (
+        "(cpu and (test_training or test_optimizers)) or (change_no_bit and large) or test_sparse"
+    )
+    run_at_width(8, AVX2, "tests/engines", "-k", chosen)
+
+
+@pytest.mark.skipif(target.LANES == 4, reason="the whole suite runs at this width")
+def test_four_lanes():
+    """The width of Arm's NEON, and of x86 without AVX."""
+    chosen = "test_training and cpu and (dense or autoencoder)"
+    run_at_width(4, SSE, "tests/engines/test_layers.py", "-k", chosen)

@@ -14,7 +14,8 @@ from mptrain.errors import InputError
 from mptrain.net.model import read_model
 from mptrain.runtime.segment import as_shared
 from tests.engines import checks
-from tests.engines.cases import CASES, classifier
+from tests.engines.cases import CASES
+from tests.engines.networks import classifier
 from tests.engines.test_updates import MLP, OPTIMIZERS, RANDOM, endless
 from tests.oracle import Oracle
 
@@ -38,6 +39,17 @@ def test_wide_layers_are_split_between_devices(xla):
     held = {name: len(value.addressable_data(1)) for name, value in engine._carry.stored.items()}
     assert [held[f"dense{index}.weight"] for index in (0, 2, 4, 5)] == [35, 71, 50, 4]
     assert held["dense4.weight.momentum_buffer"] == 50
+
+
+def test_a_program_that_xla_has_optimised(xla):
+    """The other tests turn the optimiser off to compile quickly, but users have it on."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    try:
+        config, *work = checks.training_inputs(RANDOM, 6, OPTIMIZERS["momentum"])
+        checks.check_training(xla(RANDOM.graph, config), RANDOM, config, *work)
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
 
 
 def test_bfloat16_is_close_but_not_float32(xla):

@@ -25,7 +25,8 @@ from mptrain.net.layers.data import Data
 from mptrain.net.layers.losses import Loss
 from mptrain.net.model import Model, write_model
 from tests.engines import checks
-from tests.engines.cases import ACTIVATIONS, ESSENTIAL, chain, network
+from tests.engines.cases import ACTIVATIONS, ESSENTIAL
+from tests.engines.networks import chain, network
 from tests.engines.test_layers import CHANNELS, SIDES, STAGES
 from tests.oracle import Oracle
 

@@ -12,7 +12,7 @@ import mptrain
 from mptrain.cli.main import main
 from mptrain.export import pictures
 from mptrain.net.model import read_model
-from tests.engines.cases import chain
+from tests.engines.networks import chain
 from tests.export.test_onnx import model_of
 
 LABELS = np.array([r"$\frac{$", "_b", "猫"])

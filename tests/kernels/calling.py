@@ -21,5 +21,7 @@ def offsets(values):
 def call(name, **arguments):
     """Parameters that are left out are zero or null."""
     kernel = load_kernel(f"mptrain.kernels.{name}")
-    absent = {key: 0 if kind in ("int", "float") else None for key, kind in kernel.parameters.items()}
+    absent = {
+        key: 0 if kind in ("int", "float") else None for key, kind in kernel.parameters.items()
+    }
     return kernel(**(absent | arguments))

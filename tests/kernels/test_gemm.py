@@ -78,10 +78,29 @@ def test_the_sparse_product_of_a_listed_matrix(vectors):
     }
     leads = offsets(np.arange(depth) * width)
     a_rows = offsets(np.arange(rows) * depth)
-    call("sparse:list_rows", a=floats(left), a_rows=a_rows, rows=rows, columns=depth, leads=leads, **listed)
+    call(
+        "sparse:list_rows",
+        a=floats(left),
+        a_rows=a_rows,
+        rows=rows,
+        columns=depth,
+        leads=leads,
+        **listed,
+    )
     assert listed["starts"][rows] == np.count_nonzero(left)
     c = floats(np.zeros((rows, width)))
     at = offsets(np.arange(vectors) * LANES)
     c_rows = offsets(np.arange(rows) * width)
-    call("sparse:gemm", **listed, rows=rows, b=floats(right), b_at=at, c=c, c_rows=c_rows, c_at=at, vectors=vectors, height=6)
+    call(
+        "sparse:gemm",
+        **listed,
+        rows=rows,
+        b=floats(right),
+        b_at=at,
+        c=c,
+        c_rows=c_rows,
+        c_at=at,
+        vectors=vectors,
+        height=6,
+    )
     np.testing.assert_allclose(c[: rows * width].reshape(rows, width), left @ right, atol=1e-5)

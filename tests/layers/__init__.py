@@ -1,4 +1,4 @@
-"""A module here gives `TWINS` in PyTorch and `CASES` for its layers; the common suite finds them."""
+"""A module here gives `TWINS` in PyTorch and `CASES` for its layers, for the common suite."""
 
 from mptrain.net.layers.discovery import modules_of
 

@@ -10,7 +10,8 @@ from mptrain.export.operators import OPERATORS
 from mptrain.net.layers import KINDS
 from mptrain.net.layers.base import DECLARATIONS, Layer, Stateless
 from mptrain.net.layers.losses import LOSS_DECLARATIONS, Loss
-from tests.engines.cases import ESSENTIAL, chain
+from tests.engines.cases import ESSENTIAL
+from tests.engines.networks import chain
 from tests.processes import ROOT
 
 
