@@ -72,6 +72,7 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
         degrade=read_options.degrade,
         table=contents.table,
         positive=positive,
+        pixel_ranges=contents.pixel_ranges,
     )
     return Dataset(ready, preprocessing, contents.files, contents.groups)
 
@@ -102,6 +103,7 @@ def load_own_size(
         height, width = (side - side % factor for side in photo.shape[1:3])
         contents.arrays["x"] = photo[:, :height, :width]
         yield Dataset(_ready(contents, own, {}, str(source)), record, contents.files)
+        del photo, contents  # So that two photos are never held at once.
 
 
 def _like(
@@ -157,6 +159,7 @@ def _read_options_like(record: Preprocessing, read_options: ReadOptions) -> Read
         arrays=arrays,
         shape=shape,
         fit=record.fit,
+        pixel_ranges=record.pixel_ranges,
         patch=shape[:2] if shape and record.patches else None,
         degrade=degrade,
         missing=",".join(filter(None, [missing, read_options.missing])),

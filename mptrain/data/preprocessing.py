@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from mptrain.data.tables.columns import Table
@@ -26,6 +26,14 @@ DateOrder = Literal["dmy", "mdy"]
 Label = int | str
 _Side = Annotated[int, Meta(ge=1, le=MAX_SAMPLE_VALUES)]
 Sides = tuple[_Side, _Side, _Side]
+# By array and kind of image, such as "x.float": the pixel values that become 0 and 255.
+PixelRanges = dict[str, tuple[float, float]]
+FULL_RANGES: PixelRanges = {
+    "x.integer": (0, 65535),
+    "x.float": (0, 1),
+    "y.integer": (0, 65535),
+    "y.float": (0, 1),
+}
 
 
 class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -47,6 +55,7 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     degrade: str | None = None  # How inputs were made from targets.
     table: Table | None = None
     positive: Annotated[int, Meta(ge=0)] | None = None  # The class of `y` that is looked for.
+    pixel_ranges: PixelRanges = field(default_factory=FULL_RANGES.copy)
 
 
 class ReadOptions(Struct, frozen=True, kw_only=True):
@@ -61,6 +70,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     patch: tuple[int, ...] | None = None
     skip_bad: bool = False
     positive: str | None = None
+    pixel_ranges: PixelRanges | None = None  # A model's; None in training, which measures them.
 
     # Image to image.
     targets: str | None = None
