@@ -10,10 +10,13 @@ from mptrain.cli.flags import add_settings
 from mptrain.cli.train import train_and_print
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole
+from mptrain.runtime.guard import check_own
 from mptrain.settings.config import gather_settings
-from mptrain.training.output.folder import FILES
+from mptrain.training.output.folder import RunFolder
+from mptrain.training.output.ownership import FILES, PREVIEWS, check_replaceable
 
-PICTURES, SIDE, SHAPES = 4000, 32, 3
+PICTURES = 4000
+SIDE = 32
 DRAWINGS = "drawings.npy"
 
 
@@ -27,12 +30,24 @@ def draw_pictures(count: int) -> np.ndarray:
     down = np.linspace(0, 1, SIDE, dtype=np.float32)[:, None, None]
     across = down.swapaxes(0, 1)
     pictures = uniform(0, 0.4, 3) + down * uniform(0, 0.3, 3) + across * uniform(0, 0.3, 3)
-    for shape in range(SHAPES):
-        rise, run = abs(down - uniform(0.2, 0.8)), abs(across - uniform(0.2, 0.8))
-        distance = (np.maximum(rise, run), np.hypot(rise, run), rise + run)[shape]
+    for norm in (np.maximum, np.hypot, np.add):  # A square, a disc and a diamond.
+        rise = abs(down - uniform(0.2, 0.8))
+        run = abs(across - uniform(0.2, 0.8))
+        distance = norm(rise, run)
         cover = ((uniform(0.1, 0.25) - distance) * SIDE + 0.5).clip(0, 1)
         pictures += cover * (uniform(0, 1, 3) - pictures)
     return (pictures * 255).astype(np.uint8)
+
+
+def _holds(path: Path, pictures: np.ndarray) -> bool:
+    try:
+        stored = np.load(path, mmap_mode="r")
+    except (ValueError, EOFError):
+        return False
+    if not isinstance(stored, np.ndarray) or stored.shape != pictures.shape:
+        return False
+    # Another CPU may round a few pixels the other way.
+    return stored.dtype == np.uint8 and np.allclose(stored[:16], pictures[:16], atol=1)
 
 
 def main(arguments: list[str]) -> int:
@@ -46,12 +61,16 @@ def main(arguments: list[str]) -> int:
     given = {key: getattr(flags, key) for key in ("out", "workers", "quiet", "print_json")}
     recipe = {"preset": "autoencoder", "batch_size": 8, "val_split": 0.05, "overwrite": True}
     settings = gather_settings(given | recipe | {"data": drawings})
+    pictures = draw_pictures(PICTURES)
+    check_own("--out", [drawings], lambda path: _holds(path, pictures))
+    check_replaceable(flags.out, PREVIEWS)
+    RunFolder(settings)
     try:
         flags.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot create {flags.out}: {error.strerror}") from None
     with write_whole(drawings) as file:
-        np.save(file, draw_pictures(PICTURES))
+        np.save(file, pictures)
     status = train_and_print(settings)
     note = f"Each picture is beside its reconstruction in {flags.out / 'preview.png'}"
     if flags.print_json:

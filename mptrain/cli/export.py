@@ -6,6 +6,8 @@ from mptrain.cli.common import Parser, print_result
 from mptrain.errors import InputError, import_extra
 from mptrain.net.model import read_model
 from mptrain.runtime.files import write_whole
+from mptrain.runtime.guard import check_outputs
+from mptrain.training.output.ownership import model_files
 
 
 def main(arguments: list[str]) -> int:
@@ -20,16 +22,16 @@ def main(arguments: list[str]) -> int:
     )
     flags = parser.read(arguments)
     out = flags.out
+    check_outputs(model_files(flags.model), [("--out", out)])
     if out.suffix.lower() != ".onnx" or out.is_dir() or not out.parent.is_dir():
         raise InputError(f"--out must name an .onnx file in a folder that exists, not {out}")
-    if out.resolve() == flags.model.resolve():
-        raise InputError(f"--out {out} would replace the model")
     import_extra("onnx", "onnx")
     from mptrain.export.onnx_model import describe, to_onnx
 
     exported = to_onnx(read_model(flags.model), flags.layer, flags.dtype)
     with write_whole(out) as file:
         file.write(exported.SerializeToString())
-    inputs, output = map(describe, (exported.graph.input, exported.graph.output))
+    inputs = describe(exported.graph.input)
+    output = describe(exported.graph.output)
     print_result({"out": str(out), "input": inputs, "output": output}, flags.print_json)
     return 0

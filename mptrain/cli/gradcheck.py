@@ -37,7 +37,8 @@ def main(arguments: list[str]) -> int:
     check_engine(settings)
     data = load_inputs(settings).train
     # A config's batch is for training; a large one would only blur the differences.
-    places = spread(len(data), (flags.batch_size and settings.batch_size) or BATCH_SIZE)
+    batch_size = settings.batch_size if flags.batch_size else None
+    places = spread(len(data), batch_size or BATCH_SIZE)
     settings = resolve(settings, data)
     graph = build_graph(settings, data.preprocessing)
     if not graph.requires_grad:
@@ -45,15 +46,15 @@ def main(arguments: list[str]) -> int:
     tensors = starting_tensors(graph, settings, data)
     samples = Samples(data.take(places), np.arange(len(places)))
     train_config = TrainConfig(batch_size=len(places), seed=settings.seed)
-    with closing(
-        make_engine(engine_options(settings), graph, train_config, WorkerPool())
-    ) as engine:
+    engine = make_engine(engine_options(settings), graph, train_config, WorkerPool())
+    with closing(engine):
 
         def differentiate(values: Tensors) -> tuple[float, Tensors]:
             engine.set_state(State(values))
             return engine.gradients(samples)  # type: ignore[attr-defined]
 
-        gradients, checks = differentiate(tensors)[1], []
+        _, gradients = differentiate(tensors)
+        checks = []
         width = max(map(len, gradients))
         limits = (flags.probes, flags.atol, flags.rtol)
         for check in check_gradients(lambda v: differentiate(v)[0], tensors, gradients, *limits):
@@ -63,11 +64,10 @@ def main(arguments: list[str]) -> int:
                     f"{check.tensor:<{width}}  {'ok  ' if check.passed else 'FAIL'}  worst probe: "
                     f"kernels {check.analytic:+.4e}, differences {check.numeric:+.4e}"
                 )
-    failures = sum(not check.passed for check in checks)
+    failures = len([check for check in checks if not check.passed])
     if settings.print_json:
-        print_result(
-            {"failures": failures, "passed": {c.tensor: bool(c.passed) for c in checks}}, True
-        )
+        passed = {check.tensor: bool(check.passed) for check in checks}
+        print_result({"failures": failures, "passed": passed}, as_json=True)
     else:
         print(f"{failures} failures in {len(checks)} tensors")
     return 1 if failures else 0

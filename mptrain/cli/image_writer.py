@@ -1,47 +1,120 @@
 """Predictions as image files."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from mptrain.data.depth import to_bytes
+from mptrain.data.image_output import is_own_image, write_image
+from mptrain.data.listing import is_pattern, list_images, split_pattern
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
+from mptrain.data.sources import files_of, is_photos
 from mptrain.errors import InputError
+from mptrain.inference.batches import PredictionBatch
+from mptrain.runtime.guard import check_outputs, check_own
+
+
+def _is_image_name(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 class ImageWriter:
     """Writes PNG files named after the inputs into a folder, or one image to a file."""
 
     def __init__(self, out: Path) -> None:
-        self.out, self.count = out, 0
+        self.out = out
         self.taken: set[str] = set()
 
     @staticmethod
     def check(*outs: Path, source: Path) -> None:
-        """Nothing may land on the user's own images, or where it would be read as one next time."""
-        if len({out.resolve() for out in outs}) < len(outs):
-            raise InputError("--out and --error-maps must be different folders")
-        for out in outs:
-            if out.suffix.lower() in IMAGE_SUFFIXES:
-                if source.suffix.lower() not in IMAGE_SUFFIXES or out.resolve() == source.resolve():
-                    raise InputError(f"{out} can hold one new image: name a folder for these")
-            elif out.exists() and not out.is_dir():
-                raise InputError(f"{out} is not a folder")
-            elif out.resolve().is_relative_to(source.resolve()) or (
-                source.suffix.lower() in IMAGE_SUFFIXES and out.resolve() == source.resolve().parent
-            ):
-                raise InputError(f"{out} is among the input images: name another folder")
+        check_image_outputs(source, *[*outs, None][:2])
 
     def write(self, names: Sequence[str] | None, images: np.ndarray) -> None:
-        from mptrain.data.images import to_bytes, write_image  # Loads Pillow.
+        self.write_strips(names, ([image] for image in to_bytes(images)), images.shape[1])
 
-        for index, pixels in enumerate(to_bytes(images)):
-            stem = names[index].rpartition(".")[0] if names else f"{self.count:06}"
-            while stem.lower() in self.taken:  # As from a.jpg and a.png.
-                stem += "_"
-            self.taken.add(stem.lower())
-            single = self.out.suffix.lower() in IMAGE_SUFFIXES
-            path = self.out if single else self.out / f"{stem}.png"
+    def next_path(self, name: str | None) -> Path:
+        """Inputs without a name are numbered."""
+        if _is_image_name(self.out):
+            return self.out
+        stem = name.rpartition(".")[0] if name else f"{len(self.taken):06}"
+        while stem.lower() in self.taken:  # As from a.jpg and a.png.
+            stem += "_"
+        self.taken.add(stem.lower())
+        return self.out / f"{stem}.png"
+
+    def write_strips(
+        self, names: Sequence[str] | None, images: Iterable[Iterable[np.ndarray]], height: int
+    ) -> None:
+        for index, strips in enumerate(images):
+            path = self.next_path(names[index] if names else None)
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_image(path, pixels)
-            self.count += 1
+            write_image(path, strips, height)
+
+
+def write_images(
+    batches: Iterable[PredictionBatch], out: Path | None, error_maps: Path | None
+) -> Iterator[PredictionBatch]:
+    """The same batches, whose images are written as they pass."""
+    output_writer = ImageWriter(out) if out else None
+    map_writer = ImageWriter(error_maps) if error_maps else None
+    for batch in batches:
+        if output_writer:
+            output_writer.write_strips(batch.names, batch.output_images(), batch.shape[1])
+        if map_writer:
+            map_writer.write_strips(batch.names, batch.error_images(), batch.shape[1])
+        yield batch
+
+
+def check_image_outputs(source: Path, out: Path | None, error_maps: Path | None) -> None:
+    """Nothing may land on the user's own files, or where it would be read as an input next time."""
+    if out and error_maps and out.resolve() == error_maps.resolve():
+        raise InputError("--out and --error-maps must be different folders")
+    places = {flag: path for flag, path in (("--out", out), ("--error-maps", error_maps)) if path}
+    if not places:
+        return
+    planned = {}
+    for flag, place in places.items():
+        _check_place(flag, place, source)
+        planned[flag] = _planned_files(place, source)
+    outputs = [(flag, path) for flag, paths in planned.items() for path in paths]
+    check_outputs(files_of("--data", source), outputs)
+    for flag, place in places.items():
+        if not _is_image_name(place):
+            check_own(flag, planned[flag], is_own_image)
+
+
+def _check_place(flag: str, place: Path, source: Path) -> None:
+    one_image = source.is_file() and _is_image_name(source)
+    if _is_image_name(place):
+        if not one_image:
+            raise InputError(f"{flag} {place} can hold one new image: name a folder for these")
+        return
+    if place.exists() and not place.is_dir():
+        raise InputError(f"{flag} {place} is not a folder")
+    if one_image:
+        among = place.resolve() == source.resolve().parent
+    elif is_pattern(source):
+        folder, pattern = split_pattern(source)
+        reaches_down = "/" in pattern or not _is_image_name(source)
+        inside = place.resolve().is_relative_to(folder.resolve())
+        among = place.resolve() == folder.resolve() or (inside and reaches_down)
+    else:
+        among = place.resolve().is_relative_to(source.resolve())
+    if among:
+        raise InputError(f"{flag} {place} is among the input images of --data: name another folder")
+
+
+def _planned_files(place: Path, source: Path) -> list[Path]:
+    """Every file that may be written. An array's length is not known yet, so any number counts."""
+    if _is_image_name(place):
+        return [place]
+    if not is_photos(source):
+        return [path for path in place.glob("*.png") if re.fullmatch("[0-9]{6,}", path.stem)]
+    writer = ImageWriter(place)
+    names = list_images(source).images
+    paths = [writer.next_path(name) for name in names]
+    # If the first of a.jpg and a.PNG is skipped as unreadable, the second keeps its own name.
+    plain = [place / f"{name.rpartition('.')[0]}.png" for name in names]
+    return list(dict.fromkeys(paths + plain))

@@ -1,11 +1,14 @@
 """Describe a model; or without one, this machine and the presets."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from mptrain.cli.common import Parser, print_result
+from mptrain.errors import InputError
 from mptrain.net.graph import encode_layers
 from mptrain.net.layers.base import Shape
-from mptrain.net.model import read_model
+from mptrain.net.model import Model, read_model
 from mptrain.runtime import target
 from mptrain.runtime.cpus import usable_cores, usable_memory
 from mptrain.runtime.files import cache_folder
@@ -29,9 +32,20 @@ def _machine(as_json: bool) -> None:
         print_result({f"  {name}": summary for name, summary in presets().items()}, as_json)
 
 
+def _is_resumable(path: str, model: Model) -> bool:
+    """A run folder stands for its best model, but resumes from its checkpoint."""
+    if not os.path.isdir(path):
+        return model.checkpoint is not None
+    try:
+        return read_model(Path(path, "last.safetensors")).checkpoint is not None
+    except InputError:
+        return False
+
+
 def _model(path: str, as_json: bool) -> None:
     model = read_model(path)
-    graph, record = model.graph, model.preprocessing
+    graph = model.graph
+    record = model.preprocessing
     facts: dict[str, Any] = {
         "task": record.task,
         "input": ", ".join(str(Shape(*record.shapes[a])) for a in model.arrays_for(graph.output)),
@@ -39,7 +53,7 @@ def _model(path: str, as_json: bool) -> None:
         "columns": [column.name for column in record.table.columns] if record.table else None,
         "classes": list(model.classes) or None,
         "parameters": sum(tensor.size for tensor in graph.tensors.values() if tensor.is_parameter),
-        "resumable": model.checkpoint is not None,
+        "resumable": _is_resumable(path, model),
     }
     print_result(facts | {"layers": encode_layers(graph.layers)} if as_json else facts, as_json)
     if not as_json:

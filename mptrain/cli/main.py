@@ -6,7 +6,9 @@ import logging
 import os
 import signal
 import sys
+import textwrap
 
+from mptrain.cli.common import discard_output
 from mptrain.errors import InputError, RunError
 from mptrain.version import VERSION
 
@@ -25,6 +27,24 @@ COMMANDS = {
     "pack": "turn a folder of images into one raw file",
     "gradcheck": "compare a network's gradients with finite differences",
 }
+MIN_WRAPPED_COLUMNS = 40
+
+
+class _WordWrap(logging.Formatter):
+    """Breaks the log's long lines between words, where a terminal would break inside one."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        try:
+            columns = os.get_terminal_size(sys.stderr.fileno()).columns
+        except (OSError, ValueError):  # It is a file or a pipe.
+            return text
+        if columns < MIN_WRAPPED_COLUMNS:
+            return text
+        wrapper = textwrap.TextWrapper(
+            columns - 1, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        )
+        return "\n".join(map(wrapper.fill, text.split("\n")))
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -61,13 +81,15 @@ def _drop_unwritable() -> None:
         try:
             stream.flush()
         except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            discard_output(stream.fileno())
 
 
 def main(arguments: list[str] | None = None) -> int:
     _open_closed_streams()
     log = logging.getLogger("mptrain")
-    handler, level = logging.StreamHandler(sys.stderr), log.level
+    level = log.level
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_WordWrap())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:

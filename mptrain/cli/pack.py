@@ -6,9 +6,11 @@ from mptrain.cli.common import Parser, print_result
 from mptrain.cli.flags import add_settings
 from mptrain.data.folders import write_raw
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions, parse_sides
-from mptrain.data.sources import TABLE_SUFFIXES
+from mptrain.data.sources import files_of
+from mptrain.data.tables.source import TABLE_SUFFIXES
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole
+from mptrain.runtime.guard import check_outputs
 from mptrain.settings.schema import checked
 
 
@@ -19,14 +21,14 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--out", type=Path, metavar="FILE.raw", required=True)
     add_settings(parser, ["fit", "skip_bad"])
     flags = parser.read(arguments)
+    check_outputs(files_of("FOLDER", flags.folder), [("--out", flags.out)])
     if flags.out.is_dir() or not flags.out.parent.is_dir():
         raise InputError(f"--out must name a file in a folder that exists, not {flags.out}")
     if flags.out.suffix.lower() in (".npy", ".npz", ".bin", *TABLE_SUFFIXES, *IMAGE_SUFFIXES):
         raise InputError(f"{flags.out} would not be read as raw bytes: end its name with .raw")
     shape = parse_sides(flags.shape, "HxWxC", "--shape") if flags.shape else None
-    read_options = ReadOptions(
-        shape=shape, **checked({"fit": flags.fit, "skip_bad": flags.skip_bad})
-    )
+    given = checked({"fit": flags.fit, "skip_bad": flags.skip_bad})
+    read_options = ReadOptions(shape=shape, **given)
     with write_whole(flags.out) as file:
         count, *sides = write_raw(flags.folder, read_options, file)
     result = {"images": count, "shape": "x".join(map(str, sides)), "out": str(flags.out)}

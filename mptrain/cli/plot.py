@@ -11,15 +11,18 @@ from mptrain.cli.common import Parser, print_result
 from mptrain.cli.flags import add_settings
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like
+from mptrain.data.sources import files_of
 from mptrain.errors import InputError, import_extra
 from mptrain.export.records import Records
 from mptrain.inference.mistakes import classify, worst_samples
 from mptrain.inference.predictor import read_options_from
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
+from mptrain.runtime.guard import NamedPath, check_outputs
 from mptrain.settings.config import read_config
 from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS, Settings
 from mptrain.training.inputs import load_inputs
+from mptrain.training.output.ownership import data_files, model_files
 
 KINDS = ("curves", "sweep", "filters", "confusion", "mistakes")
 ON_DATA = ("confusion", "mistakes")
@@ -40,16 +43,33 @@ def _runs(folders: list[Path]) -> dict[str, Records]:
     return {str(file.parent.relative_to(shared)): Records(file, "epoch") for file in files}
 
 
+def _run_settings(source: Path) -> Settings:
+    """Of the run that a folder or a model file belongs to, if any."""
+    folder = source if source.is_dir() else source.parent
+    config = folder / "config.toml"
+    return Settings(**read_config(config)) if config.exists() else Settings()
+
+
+def _input_files(flags: argparse.Namespace) -> list[NamedPath]:
+    inputs: list[NamedPath] = []
+    for folder in flags.folders:
+        inputs += model_files(folder, "DIR")
+        inputs.append(("DIR", folder / "results.csv"))
+        inputs += [("DIR", file) for file in folder.glob("*/metrics.csv")]
+    for key in ("data", *TARGET_SETTINGS):
+        inputs += files_of(f"--{key}", getattr(flags, key))
+    if flags.kind in ON_DATA and not flags.data:
+        inputs += data_files(_run_settings(flags.folders[0]))
+    return inputs
+
+
 def _data(flags: argparse.Namespace, model: Model) -> Dataset:
     """By default the run's test data, or else its validation data."""
     if flags.data:
         given = {key: getattr(flags, key) for key in READING}
-        return load_like(
-            flags.data, model.preprocessing, read_options_from(given, READING, id_column=flags.id)
-        )
-    source = flags.folders[0]
-    config = (source if source.is_dir() else source.parent) / "config.toml"
-    run = Settings(**read_config(config)) if config.exists() else Settings()
+        read_options = read_options_from(given, READING, id_column=flags.id)
+        return load_like(flags.data, model.preprocessing, read_options)
+    run = _run_settings(flags.folders[0])
     if run.data:
         inputs = load_inputs(replace(run, stream=True))
         if held := inputs.test or inputs.val:
@@ -70,7 +90,8 @@ def _draw(flags: argparse.Namespace) -> Any:
         return pictures.filters(model)
     if flags.kind == "confusion" and not (model.classes and model.target):
         raise InputError("--kind confusion needs a classifier")
-    session, data = InferenceSession(model, flags.workers), _data(flags, model)
+    session = InferenceSession(model, flags.workers)
+    data = _data(flags, model)
     if flags.kind == "mistakes":
         return pictures.mistakes(*worst_samples(session, data))
     chances, truths = classify(session, data)
@@ -105,6 +126,7 @@ def main(arguments: list[str]) -> int:
     out = flags.out or Path(f"{kind}.png")
     if out.suffix.lower() not in SUFFIXES or out.is_dir() or not out.parent.is_dir():
         raise InputError(f"--out must name a .png, .svg or .pdf in a folder that exists, not {out}")
+    check_outputs(_input_files(flags), [("--out", out)])
     import_extra("matplotlib", "plot")
     from mptrain.export.figures import save
 

@@ -14,6 +14,7 @@ from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import OneRank, Ranks
 from mptrain.settings.schema import Settings
 from mptrain.training.loop import Hooks
+from mptrain.training.output.ownership import check_config
 from mptrain.training.run import run_training
 
 log = logging.getLogger("mptrain")
@@ -76,4 +77,7 @@ def _train(settings: Settings, pool: WorkerPool, ranks: Ranks, hooks: Hooks) -> 
 
 
 def main(arguments: list[str]) -> int:
-    return train_and_print(settings_of(make_parser().read(arguments)))
+    flags = make_parser().read(arguments)
+    settings = settings_of(flags)
+    check_config(settings, flags.config)
+    return train_and_print(settings)

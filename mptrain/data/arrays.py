@@ -45,14 +45,24 @@ class FileArray(LazyArray):
     def __init__(
         self, file: BinaryIO, shape: tuple[int, ...], dtype: DTypeLike = np.uint8, offset: int = 0
     ) -> None:
-        self.shape, self.dtype, self.offset = shape, np.dtype(dtype), offset
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        self.offset = offset
         self.name = file.name
         self.descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self.descriptor)
+        self.stamp = self._current_stamp()
+
+    def _current_stamp(self) -> tuple[int, int]:
+        """Of the open file: one that is renamed, removed or replaced by another stays the same."""
+        status = os.fstat(self.descriptor)
+        return status.st_size, status.st_mtime_ns
 
     def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
-        rows, size = ids.astype(np.int64) % len(self), sample_bytes(self)
+        rows = ids.astype(np.int64) % len(self)
+        size = sample_bytes(self)
         target = out.reshape(-1).view(np.uint8).data
+        # Each run of consecutive rows is one read.
         starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
         places = (rows[starts] * size + self.offset).tolist()
         bounds = [*(starts * size).tolist(), len(target)]
@@ -61,7 +71,10 @@ class FileArray(LazyArray):
                 count = os.preadv(self.descriptor, [target[start:end]], place)
                 if not count:
                     raise RunError(f"{self.name} became shorter while it was being read")
-                start, place = start + count, place + count
+                start += count
+                place += count
+        if self._current_stamp() != self.stamp:
+            raise RunError(f"{self.name} was changed while it was being read")
 
 
 def sample_bytes(array: Array) -> int:

@@ -102,8 +102,8 @@ class Dataset:
         else:
             classes = np.asarray(self.arrays["y"]) if "y" in self.preprocessing.labels else None
             held = held_out(self.stored, classes, share, seed)
-        rest, part = np.flatnonzero(~held), np.flatnonzero(held)
-        return replace(self, subset=rest), replace(self, subset=part)
+        rest = replace(self, subset=np.flatnonzero(~held))
+        return rest, replace(self, subset=np.flatnonzero(held))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -127,13 +127,15 @@ class Dataset:
         rows = self.ids(spread(len(self), MAX_MEASURED_BYTES // sample_bytes(array)))
         # Measuring from the first sample keeps a large offset from swamping a small variance.
         first = take(array, rows[:1])[0].astype(np.float64)
-        sums, squares = np.zeros_like(first), np.zeros_like(first)
+        sums = np.zeros_like(first)
+        squares = np.zeros_like(first)
         for piece in pieces(array, rows):
             sums += piece.sum(0, np.float64)
             if by_channel:
                 away = piece - first
                 squares += np.einsum("nhwc,nhwc->hwc", away, away)
-        mean, deviation = sums / len(rows), np.ones_like(first)
+        mean = sums / len(rows)
+        deviation = np.ones_like(first)
         scale = 255 if array.dtype == np.uint8 else 1
         if by_channel:
             centre = mean.mean((0, 1), keepdims=True)

@@ -16,7 +16,7 @@ from mptrain.errors import InputError
 from mptrain.runtime.files import cache_folder, locked, write_whole
 
 # Raise it when a reader comes to decode the same file to other bytes.
-VERSION = 1
+VERSION = 2
 # Smaller sources decode at once, and would only litter the cache.
 MIN_KEPT_BYTES = 2**19
 
@@ -35,13 +35,8 @@ def decoded(
         with tempfile.TemporaryFile() as scratch:
             _write(scratch, decode)
             return _read(scratch)
-    name, state = (
-        hashlib.sha256(ascii(key).encode()).hexdigest()[:20]
-        for key in (
-            (VERSION, source.resolve(), options),
-            ([f.removeprefix(str(source)) for f in files], stamps),
-        )
-    )
+    name = _digest(VERSION, source.resolve(), options)
+    state = _digest([file.removeprefix(str(source)) for file in files], stamps)
     folder = cache_folder("data", name)
     with locked(folder / "lock"):
         if not (folder / state).exists():
@@ -51,6 +46,10 @@ def decoded(
                 _write(entry, decode)
         with open(folder / state, "rb") as entry:
             return _read(entry)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
 
 
 def _write(entry: BinaryIO, decode: Callable[[BinaryIO], Facts]) -> None:

@@ -36,30 +36,29 @@ class Degraded(LazyArray):
     """
 
     def __init__(self, clean: Array, degradation: Degradation) -> None:
-        self.clean, self.degradation, self.dtype = clean, degradation, clean.dtype
+        self.clean = clean
+        self.degradation = degradation
+        self.dtype = clean.dtype
         count, height, width, channels = clean.shape
-        if height % degradation.downscale or width % degradation.downscale:
-            raise InputError(
-                f"downscale:{degradation.downscale} does not divide images of {height}x{width}"
-            )
-        self.shape = (
-            count,
-            height // degradation.downscale,
-            width // degradation.downscale,
-            channels,
-        )
+        factor = degradation.downscale
+        if height % factor or width % factor:
+            raise InputError(f"downscale:{factor} does not divide images of {height}x{width}")
+        self.shape = (count, height // factor, width // factor, channels)
         self.constant = not degradation.noise and getattr(clean, "constant", True)
 
     def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
-        (factor, noise), (_, height, width, channels) = self.degradation, self.shape
+        factor, noise = self.degradation
+        _, height, width, channels = self.shape
         as_bytes = self.dtype == np.uint8
+        deviation = noise * 255 if as_bytes else noise
         step = max(1, 2**18 // out[0].size)  # Few enough to stay in the cache.
         for start in range(0, len(ids), step):
             some = ids[start : start + step]
             values = take(self.clean, some).astype(np.float32)
             if factor > 1:
                 values = values.reshape(-1, height, factor, width, factor, channels).mean((2, 4))
-            for image, id_ in zip(values, some.tolist() if noise else (), strict=False):
-                draws = np.random.default_rng(id_).standard_normal(image.shape, np.float32)
-                image += draws * (noise * 255 if as_bytes else noise)
+            if noise:
+                for image, sample_id in zip(values, some.tolist(), strict=True):
+                    random = np.random.default_rng(sample_id)
+                    image += random.standard_normal(image.shape, np.float32) * deviation
             out[start : start + step] = np.rint(values.clip(0, 255)) if as_bytes else values

@@ -1,7 +1,6 @@
 """Folders of images: flat, or with a subfolder for each class."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,102 +8,89 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 
+from mptrain.data.classes import check_classes, class_of
 from mptrain.data.dataset import RawData
 from mptrain.data.decoded import Facts, decoded
-from mptrain.data.images import BadImage, image_shape, read_image
+from mptrain.data.depth import MIN_LEVELS
+from mptrain.data.images import BadImage, ImageReader, image_shape
+from mptrain.data.listing import list_images
 from mptrain.data.patches import Patches
-from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions, check_sample
+from mptrain.data.preprocessing import ReadOptions, check_sample
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_memory
-
-RUN_FILES = ("config.toml", "metrics.csv")
 
 log = logging.getLogger("mptrain")
 T = TypeVar("T")
 
 
-def list_images(folder: Path) -> list[str]:
-    """Sorted paths below the folder, without hidden files and folders, and runs' previews."""
-
-    def walk(place: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
-        if (real := os.path.realpath(place)) in above:  # A link back up.
-            return
-        for entry in list(os.scandir(place)):
-            if entry.name.startswith((".", "__MACOSX")):
-                continue
-            if entry.is_dir():
-                if all(os.path.exists(Path(entry.path, name)) for name in RUN_FILES):
-                    continue
-                yield from walk(entry.path, f"{prefix}{entry.name}/", above | {real})
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-                yield prefix + entry.name
-
-    try:
-        names = sorted(walk(str(folder), "", frozenset()))
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    if not names:
-        raise InputError(f"{folder} holds no images; for data of another kind, name its file")
-    return names
-
-
-def listing(source: Path) -> tuple[Path, list[str]]:
-    """A folder and its images. A single image file counts as a folder of one."""
-    return (source.parent, [source.name]) if source.is_file() else (source, list_images(source))
-
-
 def sizes_in(source: Path) -> Iterator[tuple[int, ...]]:
     """The height and width of each image that can be read."""
-    folder, names = listing(source)
-    for name in names:
+    listing = list_images(source)
+    for name in listing.images:
         with suppress(BadImage):
-            yield image_shape(f"{folder}/{name}")[:2]
+            yield image_shape(f"{listing.folder}/{name}")[:2]
 
 
 def read_folder(source: Path, read_options: ReadOptions) -> RawData:
-    folder, names = listing(source)
-    labelled = (
-        "y" in read_options.wanted and not read_options.labels and any("/" in n for n in names)
-    )
-    if labelled and (loose := next((name for name in names if "/" not in name), None)):
-        raise InputError(
-            f"{folder / loose} is in no class's subfolder: move it, or give --task autoencode"
-        )
-    images = Images(folder, names, read_options)
-    contents = images.patches() if read_options.patch else images.whole(source)
-    images.warn_of_skipped()
+    listing = list_images(source)
+    listing.report(read_options.skip_bad)
+    needs_labels = "y" in read_options.wanted and not read_options.labels
+    labelled = needs_labels and any("/" in name for name in listing.images)
     if labelled:
-        labels = np.array([name.partition("/")[0] for name in images.names])
-        contents.arrays["y"] = labels if contents.groups is None else labels[contents.groups]
-    return contents
+        check_classes(listing, training=read_options.pixel_ranges is None)
+    images = Images(listing.folder, listing.images, read_options)
+    raw_data = images.patches() if read_options.patch else images.whole(source)
+    if labelled:
+        labels = np.array([class_of(name) for name in images.names])
+        raw_data.arrays["y"] = labels if raw_data.groups is None else labels[raw_data.groups]
+    return raw_data
 
 
-def write_raw(folder: Path, read_options: ReadOptions, out: BinaryIO) -> tuple[int, ...]:
+def images_of(source: Path, read_options: ReadOptions) -> "Images":
+    listing = list_images(source)
+    listing.report(read_options.skip_bad)
+    return Images(listing.folder, listing.images, read_options)
+
+
+def write_raw(source: Path, read_options: ReadOptions, out: BinaryIO) -> tuple[int, ...]:
     """Write a folder's images one after another, and return their N×H×W×C."""
-    images = Images(folder, list_images(folder), read_options)
-    shape = images.write(out)["shape"]
-    images.warn_of_skipped()
-    return shape
+    images = images_of(source, read_options)
+    facts = images.write(out)
+    images.report(facts["notices"])
+    return facts["shape"]
 
 
 class Images:
-    """Image files, whose list loses those that prove unreadable if that is allowed."""
+    """The files of one array, whose list loses those that prove unreadable if that is allowed."""
 
-    def __init__(self, folder: Path, names: list[str], read_options: ReadOptions) -> None:
-        self.folder, self.names, self.read_options = folder, names, read_options
+    def __init__(
+        self, folder: Path, names: list[str], read_options: ReadOptions, array: str = "x"
+    ) -> None:
+        self.folder = folder
+        self.names = names
+        self.read_options = read_options
         self.listed = len(names)
+        self.prefix = f"{array}."
+        ranges = {
+            key.removeprefix(self.prefix): limits
+            for key, limits in (read_options.pixel_ranges or {}).items()
+            if key.startswith(self.prefix)
+        }
+        self.reader = ImageReader(self.paths(), ranges)
+
+    def paths(self) -> list[str]:
+        return [f"{self.folder}/{name}" for name in self.names]
 
     def each(self, read: Callable[[str], T]) -> Iterator[T]:
         kept = []
-        for name in self.names:
+        for name, path in zip(self.names, self.paths(), strict=True):
             try:
-                value = read(f"{self.folder}/{name}")
+                yield read(path)
             except BadImage as error:
                 if not self.read_options.skip_bad:
                     raise InputError(f"{error} (--skip-bad leaves such files out)") from None
             else:
                 kept.append(name)
-                yield value
         if not kept:
             raise InputError(f"none of the images in {self.folder} can be read")
         self.names = kept
@@ -124,36 +110,75 @@ class Images:
     def write(self, out: BinaryIO) -> Facts:
         if len(self.names) >= 1000:
             log.info(f"decoding {len(self.names):,} images in {self.folder}")
-        shape, fit = self.read_options.shape or self.common_shape(), self.read_options.fit
-        for image in self.each(lambda path: read_image(path, shape[2], shape, fit)):
+        shape = self.read_options.shape or self.common_shape()
+        fit = self.read_options.fit
+        contrast = _Contrast()
+        for image in self.each(lambda path: self.reader.read(path, shape[2], shape, fit)):
+            contrast.add(image)
             out.write(image.tobytes())
-        return {"shape": (len(self.names), *shape), "names": self.names}
+        return {"shape": (len(self.names), *shape), "names": self.names} | self._facts(contrast)
 
-    def warn_of_skipped(self) -> None:
+    def _facts(self, contrast: "_Contrast") -> Facts:
+        notices = self.reader.notices()
+        if self.read_options.pixel_ranges is None and 0 < contrast.span < MIN_LEVELS:
+            notices.append(
+                f"all use only the levels {contrast.low} to {contrast.high} of 255, and are read "
+                "as they are: --normalize standard stretches inputs"
+            )
+        ranges = {self.prefix + kind: limits for kind, limits in self.reader.ranges.items()}
+        return {"notices": notices, "ranges": ranges}
+
+    def report(self, notices: list[str]) -> None:
         if skipped := self.listed - len(self.names):
             log.warning(f"skipped {skipped} unreadable of {self.listed} images in {self.folder}")
+        for notice in notices:
+            log.warning(f"of the images in {self.folder}, {notice}")
 
     def whole(self, source: Path) -> RawData:
-        read_options = self.read_options
-        files = [f"{self.folder}/{name}" for name in self.names]
-        options = (read_options.shape, read_options.fit, read_options.skip_bad)
-        array, facts = decoded(source, files, options, self.write)
+        asked = self.read_options
+        options = (asked.shape, asked.fit, asked.skip_bad, self.prefix, self.reader.ranges)
+        array, facts = decoded(source, self.paths(), options, self.write)
         self.names = facts["names"]
-        return RawData({"x": array}, files=self.names)
+        self.report(facts["notices"])
+        ranges = {key: (low, high) for key, (low, high) in facts["ranges"].items()}
+        return RawData({"x": array}, files=self.names, pixel_ranges=ranges)
 
     def patches(self, scale: int = 1) -> RawData:
         """`scale` is for targets that are so many times larger than their inputs."""
         height, width = (side * scale for side in self.read_options.patch or ())
         shapes = list(self.each(image_shape))
-        channels = (
-            self.read_options.shape[2] if self.read_options.shape else max(s[2] for s in shapes)
-        )
+        if self.read_options.shape:
+            channels = self.read_options.shape[2]
+        else:
+            channels = max(shape[2] for shape in shapes)
         for name, shape in zip(self.names, shapes, strict=True):
             if shape[0] < height or shape[1] < width:
                 raise InputError(f"{self.folder / name} is smaller than --patch {height}x{width}")
-        if (size := sum(shape[0] * shape[1] * channels for shape in shapes)) > usable_memory():
+        size = sum(shape[0] * shape[1] * channels for shape in shapes)
+        if size > usable_memory():
             raise InputError(f"the images of {self.folder} need {size:,} bytes, more than is free")
-        images = list(self.each(lambda path: read_image(path, channels)))
+        images = list(self.each(lambda path: self.reader.read(path, channels)))
+        contrast = _Contrast()
+        for image in images:
+            contrast.add(image)
+        facts = self._facts(contrast)
+        self.report(facts["notices"])
         patches = Patches(images, height, width, scale)
         files = [self.names[owner] for owner in patches.owners.tolist()]
-        return RawData({"x": patches}, files, patches.owners)
+        return RawData({"x": patches}, files, patches.owners, pixel_ranges=facts["ranges"])
+
+
+class _Contrast:
+    """The darkest and the brightest byte of some images, as far as it takes to see enough."""
+
+    low = 255
+    high = 0
+
+    @property
+    def span(self) -> int:
+        return self.high - self.low
+
+    def add(self, image: np.ndarray) -> None:
+        if self.span < MIN_LEVELS:
+            self.low = min(self.low, int(image.min()))
+            self.high = max(self.high, int(image.max()))

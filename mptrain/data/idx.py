@@ -27,11 +27,13 @@ def is_idx(path: Path) -> bool:
 
 def labels_beside(path: Path) -> Path | None:
     """The file of labels whose name goes with that of the images."""
+    if "images" not in path.name.lower():
+        return None
     name = path.name.lower().replace("images", "labels").removesuffix(".gz")
     pattern = re.sub(r"\\[-.]idx\d", lambda _: "[-.]idx1", re.escape(name)) + r"(\.gz)?"
     found = (other for other in sorted(path.parent.iterdir()) if "labels" in other.name.lower())
     matches = (other for other in found if re.fullmatch(pattern, other.name.lower()))
-    return next(matches, None) if "images" in path.name.lower() else None
+    return next(matches, None)
 
 
 def read_idx(path: Path) -> Array:

@@ -26,10 +26,10 @@ def _parsing(path: Path) -> Iterator[None]:
 
 
 def _header(file: IO[bytes], length: int, what: object) -> tuple[tuple[int, ...], bool, np.dtype]:
-    first = npy.read_magic(file) == (1, 0)
-    shape, by_column, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-        file
-    )
+    if npy.read_magic(file) == (1, 0):
+        shape, by_column, dtype = npy.read_array_header_1_0(file)
+    else:
+        shape, by_column, dtype = npy.read_array_header_2_0(file)
     if dtype.hasobject:
         raise InputError(f"{what} holds Python objects: save it as numbers or as text")
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > length - file.tell():

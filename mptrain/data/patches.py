@@ -14,7 +14,8 @@ class Patches(LazyArray):
     constant = False
 
     def __init__(self, images: list[np.ndarray], height: int, width: int, scale: int = 1) -> None:
-        self.images, self.scale = images, scale
+        self.images = images
+        self.scale = scale
         sizes = np.array([image.shape[:2] for image in images])
         self.owners = np.repeat(np.arange(len(images)), sizes.prod(1) // (height * width))
         self.choices = (sizes - (height, width)) // scale + 1

@@ -23,7 +23,8 @@ class Prefetcher:
     """
 
     def __init__(self, dataset: Dataset, shared: bool, least: int, most: int) -> None:
-        self.dataset, self.in_place = dataset, dataset.resident
+        self.dataset = dataset
+        self.in_place = dataset.resident
         self._halves: list[dict[str, np.ndarray]] = []
         fitting = MAX_SAMPLES if self.in_place else WORKING_SET_BYTES // dataset.sample_bytes
         self.capacity = max(least, min(most, fitting, MAX_SAMPLES))
@@ -63,17 +64,18 @@ class Prefetcher:
 
     def in_order(self) -> Iterator[Load]:
         """All the samples, as they are outside training."""
-        count, ids = len(self.dataset), self.dataset.ids
+        count = len(self.dataset)
         starts = range(0, count, self.capacity)
-        return self.loads(ids(np.arange(s, min(s + self.capacity, count))) for s in starts)
+        places = (np.arange(start, min(start + self.capacity, count)) for start in starts)
+        return self.loads(map(self.dataset.ids, places))
 
     def _read(self, ids: np.ndarray, half: int) -> Load:
         rising, rows = np.unique(ids, return_inverse=True)
         arrays = {}
         for name, array in self.dataset.arrays.items():
-            shape = (len(rising), *array.shape[1:])
-            arrays[name] = (
-                self._halves[half][name] if self._halves else np.empty(shape, array.dtype)
-            )
+            if self._halves:
+                arrays[name] = self._halves[half][name]
+            else:
+                arrays[name] = np.empty((len(rising), *array.shape[1:]), array.dtype)
             fill(arrays[name][: len(rising)], array, rising)
         return arrays, rows

@@ -1,5 +1,7 @@
 """Checks what a reader found, and gives it the types and shapes that engines take."""
 
+import logging
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +12,11 @@ from mptrain.data.preprocessing import MAX_CLASSES, Label, ReadOptions, Task, ch
 from mptrain.errors import InputError
 
 AFFIRMING = ("1", "true", "t", "yes", "y", "positive")
+# Fewer float32 values than this, between the least and the greatest, flatten a column.
+MIN_FLOAT32_STEPS = 100
+FLOAT64_NOISE = 1e-14
+
+log = logging.getLogger("mptrain")
 
 
 def is_column(array: Array) -> bool:
@@ -23,14 +30,16 @@ def is_labels(name: str, array: Array, task: Task | None = None) -> bool:
 
 
 def task_of(targets: Array | None) -> Task:
-    return "autoencode" if targets is None else "classify" if is_labels("y", targets) else "regress"
+    if targets is None:
+        return "autoencode"
+    return "classify" if is_labels("y", targets) else "regress"
 
 
-def required(contents: RawData, read_options: ReadOptions, where: str) -> dict[str, Array]:
+def required(raw_data: RawData, read_options: ReadOptions, where: str) -> dict[str, Array]:
     """The wanted arrays, once they are known to hold the same number of samples."""
     arrays: dict[str, Array] = {}
     for name in read_options.wanted:
-        if (array := contents.arrays.get(name)) is None:
+        if (array := raw_data.arrays.get(name)) is None:
             hint = " (y, a subfolder for each class, --labels, --targets or --degrade)"
             raise InputError(f"{where} has no {'targets' + hint if name == 'y' else name}")
         if not array.shape:
@@ -76,9 +85,9 @@ def positive_of(classes: tuple[Label, ...], numbers: np.ndarray) -> int | None:
     if len(classes) != 2:
         return None
     affirming = [str(label).lower() in AFFIRMING for label in classes]
-    if sum(affirming) == 1 and classes != (1, 2):
+    if affirming.count(True) == 1 and classes != (1, 2):
         return affirming.index(True)
-    return int(2 * numbers.sum() <= len(numbers))
+    return 1 if 2 * numbers.sum() <= len(numbers) else 0
 
 
 def converted(
@@ -106,19 +115,58 @@ def _values(array: Array, name: str, where: str) -> Array:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} in {where} must hold numbers, not {array.dtype}")
     sides = array.shape[1:]
-    shape = (len(array), *((*sides, 1) if len(sides) == 2 else (1, 1, 1, *sides)[-3:]))
+    shape = (len(array), *_three_sides(sides))
     as_bytes = array.dtype == np.uint8 and (name != "y" or len(sides) > 1)
     if isinstance(array, FileArray) and (as_bytes or array.dtype == np.float32):
         array.shape = shape
     elif isinstance(array, FileArray):
         array = take(array, np.arange(len(array)))
     if isinstance(array, np.ndarray):
+        if not np.can_cast(array.dtype, np.float32):
+            _check_precision(array, name, where)
         with np.errstate(over="ignore"):
             array = np.ascontiguousarray(array, np.uint8 if as_bytes else np.float32).reshape(shape)
+    if not as_bytes:
+        _check_finite(array, name, where)
+    return array
+
+
+def _three_sides(sides: tuple[int, ...]) -> tuple[int, ...]:
+    """H×W×C, from a number, a vector, a grey image or one with channels."""
+    if len(sides) < 2:
+        return 1, 1, math.prod(sides)
+    return (*sides, 1) if len(sides) == 2 else sides
+
+
+def _check_finite(array: Array, name: str, where: str) -> None:
     row = 0
-    for piece in () if as_bytes else pieces(array):
+    for piece in pieces(array):
         if not np.isfinite(piece).all():
             row += int(np.argmin(np.isfinite(piece).all((1, 2, 3))))
             raise InputError(f"{name} in {where} has a NaN or infinite value, in row {row}")
         row += len(piece)
-    return array
+
+
+def _check_precision(array: np.ndarray, name: str, where: str) -> None:
+    """Values such as 1.7e9 ± 3 are all one float32, and any model of them would seem perfect."""
+    columns = array.reshape(len(array), -1) if array.ndim <= 2 else array.reshape(-1, 1)
+    lows = columns.min(0).astype(np.float64)
+    highs = columns.max(0).astype(np.float64)
+    with np.errstate(all="ignore"):
+        sizes = np.maximum(abs(lows), abs(highs))
+        spans = highs - lows
+        coarse = spans < MIN_FLOAT32_STEPS * np.spacing(sizes.astype(np.float32))
+        # A constant that was computed differs in its last digits, which are no loss.
+        varied = spans > FLOAT64_NOISE * sizes
+    for column in np.flatnonzero(coarse & varied):
+        values = columns[:, column]
+        if (values.astype(np.float32) == values).all():
+            continue
+        problem = (
+            f"{name} in {where} has values from {lows[column]:.15g} to {highs[column]:.15g}, "
+            "which float32 can hardly tell apart: subtract their mean first"
+        )
+        if name == "y":
+            raise InputError(problem)
+        log.warning(problem)
+        return

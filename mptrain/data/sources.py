@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 from mptrain.data.binary import cifar_files, read_cifar, read_raw
 from mptrain.data.dataset import RawData
 from mptrain.data.idx import is_idx, labels_beside, read_idx
+from mptrain.data.listing import is_pattern, list_images
 from mptrain.data.numpy_files import read_npy, read_npz
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
 from mptrain.errors import InputError
+from mptrain.runtime.guard import NamedPath
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 
@@ -23,6 +26,11 @@ Source = Any
 def path_of(source: Source) -> Path | None:
     if not isinstance(source, str | os.PathLike):
         return None
+    if is_pattern(source):
+        suffix = Path(source).suffix.lower()
+        if suffix[1:].isalnum() and suffix not in IMAGE_SUFFIXES:
+            raise InputError(f"{source} does not exist; a pattern can only name images")
+        return Path(source)
     if not os.path.exists(source):
         raise InputError(f"{source} does not exist")
     if (path := Path(source)).suffix.lower() in WORKBOOK_SUFFIXES:
@@ -37,7 +45,27 @@ def name_of(source: Source) -> str:
 def is_photos(source: Source) -> bool:
     if not (path := path_of(source)):
         return False
-    return not cifar_files(path, None) if path.is_dir() else path.suffix.lower() in IMAGE_SUFFIXES
+    if path.is_dir():
+        return not cifar_files(path, None)
+    return path.suffix.lower() in IMAGE_SUFFIXES or is_pattern(path)
+
+
+def files_of(flag: str, source: str | os.PathLike[str] | None) -> list[NamedPath]:
+    """Every file that reading a path may open, for `check_outputs`."""
+    if source is None:
+        return []
+    path = Path(source)
+    files: list[Path | None] = [path]
+    # What cannot be read is refused later, by its reader.
+    with suppress(InputError, OSError):
+        if is_photos(path):
+            listing = list_images(path)
+            return [(flag, f"{listing.folder}/{name}") for name in listing.images]
+        if path.is_dir():
+            files += cifar_files(path, None)
+        elif is_idx(path):
+            files.append(labels_beside(path))
+    return [(flag, file) for file in files]
 
 
 def read_arrays(source: Source, read_options: ReadOptions) -> RawData:
@@ -45,19 +73,21 @@ def read_arrays(source: Source, read_options: ReadOptions) -> RawData:
     if read_options.targets and not is_photos(source):
         raise InputError("--targets needs a folder of images as the data")
     path = path_of(source)
-    contents = _read_path(path, read_options) if path else _given(source)
+    raw_data = _read_path(path, read_options) if path else _given(source)
     if read_options.labels and "y" in read_options.wanted:
         path = Path(read_options.labels)
         labels = read_npy(path) if path.suffix.lower() == ".npy" else read_idx(path)
-        contents.arrays["y"] = labels
-    return contents
+        raw_data.arrays["y"] = labels
+    return raw_data
 
 
 def _given(source: Source) -> RawData:
     if isinstance(source, tuple) and len(source) > 2:
         raise InputError(f"the data is a tuple of {len(source)}: give an array, or a pair (x, y)")
-    if not isinstance(source, Mapping):
-        source = dict(zip("xy", source if isinstance(source, tuple) else (source,), strict=False))
+    if isinstance(source, tuple):
+        source = dict(zip(("x", "y"), source, strict=False))
+    elif not isinstance(source, Mapping):
+        source = {"x": source}
     try:
         return RawData({k: np.asarray(v) for k, v in source.items() if v is not None})
     except (ValueError, TypeError) as error:
@@ -66,25 +96,22 @@ def _given(source: Source) -> RawData:
 
 def _read_path(path: Path, read_options: ReadOptions) -> RawData:
     suffix = path.suffix.lower()
-    if files := cifar_files(path, read_options.shape):
-        return read_cifar(path, files)
     if is_photos(path):
         from mptrain.data import folders, pairs  # Loads Pillow.
 
-        return (pairs.read_pairs if read_options.targets else folders.read_folder)(
-            path, read_options
-        )
+        if read_options.targets:
+            return pairs.read_pairs(path, read_options)
+        return folders.read_folder(path, read_options)
+    if files := cifar_files(path, read_options.shape):
+        return read_cifar(path, files)
     if suffix == ".npz":
         return RawData(read_npz(path, read_options.wanted))
     if suffix == ".npy":
         return RawData({"x": read_npy(path)})
     if is_idx(path):
         arrays = {"x": read_idx(path)}
-        if (
-            "y" in read_options.wanted
-            and not read_options.labels
-            and (labels := labels_beside(path))
-        ):
+        needs_labels = "y" in read_options.wanted and not read_options.labels
+        if needs_labels and (labels := labels_beside(path)):
             arrays["y"] = read_idx(labels)
         return RawData(arrays)
     return read_raw(path, read_options.shape)

@@ -48,10 +48,14 @@ def curves(runs: Mapping[str, Records]) -> Figure:
     for axes, measure in zip(both, ("error", "loss"), strict=True):
         trained = []
         for (name, run), part in itertools.product(runs.items(), styles):
-            epochs, values = run.numbers("epoch"), run.numbers(f"{part}_{measure}")
+            epochs = run.numbers("epoch")
+            values = run.numbers(f"{part}_{measure}")
             # Untrained weights are so much worse that they would flatten all the rest.
             shown = (epochs > 0) | (len(epochs) <= 2)
-            style = {"marker": "." * (len(epochs) < 50), "zorder": 2 + (name in colours)}
+            style = {
+                "marker": "." if len(epochs) < 50 else "",
+                "zorder": 3 if name in colours else 2,
+            }
             colour = colours.get(name, "0.85")
             axes.plot(epochs[shown], values[shown], ls=styles[part], color=colour, **style)  # type: ignore[arg-type]
             trained.append(values[shown])
@@ -75,7 +79,8 @@ def _places(axes: Axes, results: Records, key: str, jobs: np.ndarray) -> np.ndar
     places = np.array([distinct.index(cell) for cell in cells], float)
     with contextlib.suppress(InputError):
         if np.isfinite(numbers := results.numbers(key, jobs)).all():
-            _scale(axes, "x", places := numbers)
+            places = numbers
+            _scale(axes, "x", places)
             if len(set(places)) > MAX_TICKS:
                 return places
     ticks = dict(zip(places, (short(cell or "default", 28) for cell in cells), strict=True))
@@ -87,7 +92,8 @@ def _places(axes: Axes, results: Records, key: str, jobs: np.ndarray) -> np.ndar
 
 def sweep(results: Records, result: str | None) -> Figure:
     """A panel for each varied key, with a dot for each job that has the result."""
-    after = list(results.cells)[list(results.cells).index("status") + 1 :]
+    columns = list(results.cells)
+    after = columns[columns.index("status") + 1 :]
     keys = list(itertools.takewhile(lambda key: key not in (*FIRST_RESULTS, "performer"), after))
     result = result or next(filter(results.has, MAIN_RESULTS), None)
     if result is None or not np.isfinite(values := results.numbers(result)).any():
@@ -95,7 +101,8 @@ def sweep(results: Records, result: str | None) -> Figure:
     if not keys:
         raise InputError(f"{results.path} has no varied key: try --kind curves")
     jobs = np.flatnonzero(np.isfinite(values))
-    values, pruned = values[jobs], np.array(results.cells["status"])[jobs] == "pruned"
+    values = values[jobs]
+    pruned = np.array(results.cells["status"])[jobs] == "pruned"
     best = int(values.argmin())
     figure, all_axes = panels(len(keys), 3, 4, 3.6)
     for axes, key in zip(all_axes, keys, strict=True):
@@ -108,6 +115,7 @@ def sweep(results: Records, result: str | None) -> Figure:
         axes.set(xlabel=short(key.removeprefix("set_")), ylabel=result)
         axes.grid()
     figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    job, total = results.cells["job"][jobs[best]], len(results.cells["job"])
+    job = results.cells["job"][jobs[best]]
+    total = len(results.cells["job"])
     figure.suptitle(f"{len(jobs)} of {total} jobs; lowest: {values[best]:.4g}, in {short(job)}")
     return figure

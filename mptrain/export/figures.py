@@ -1,6 +1,5 @@
 """What all plots have in common."""
 
-import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mptrain.runtime.files import write_whole
+from mptrain.runtime.integers import ceil_div
 
 STYLE = {
     "text.parse_math": False,  # Labels are the user's text, in which $ is only a dollar.
@@ -35,7 +35,7 @@ def save(draw: Callable[[], Figure], path: Path) -> None:
 def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
     """So many panels of that size in inches, in rows."""
     columns = min(columns, count)
-    rows = math.ceil(count / columns)
+    rows = ceil_div(count, columns)
     figure = Figure((max(6.0, columns * width), rows * height + 0.5))
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from mptrain.errors import InputError
 from mptrain.export.figures import panels, short
 from mptrain.net.model import Model
+from mptrain.runtime.integers import ceil_div
 
 MAX_FILTERS = 256
 MAX_CLASSES = 40
@@ -39,9 +40,10 @@ def _first_filters(model: Model) -> tuple[str, np.ndarray]:
 def filters(model: Model) -> Figure:
     """The weights of the first layer that has any, a tile or a row for each unit."""
     name, weights = _first_filters(model)
-    units, tiles = len(weights), weights[:MAX_FILTERS].transpose(0, 2, 3, 1)
+    units = len(weights)
+    tiles = weights[:MAX_FILTERS].transpose(0, 2, 3, 1)
     figure, (axes,) = panels(1, 1, 8, 7)
-    part = f"the first {len(tiles)} of " * (units > len(tiles))
+    part = f"the first {len(tiles)} of " if units > len(tiles) else ""
     axes.set_title(f"{name}: the weights of {part}{units} units")
     if tiles.shape[1:3] == (1, 1):
         reach = np.abs(tiles).max() or 1
@@ -54,7 +56,7 @@ def filters(model: Model) -> Figure:
     # Each is scaled on its own, with zero as mid grey.
     tiles = 0.5 + tiles / (2 * np.abs(tiles).max((1, 2, 3), keepdims=True) + 1e-30)
     columns = math.ceil(math.sqrt(len(tiles)))
-    rows = math.ceil(len(tiles) / columns)
+    rows = ceil_div(len(tiles), columns)
     edges = [(0, rows * columns - len(tiles)), (0, 1), (0, 1), (0, 0)]
     tiles = np.pad(tiles, edges, constant_values=1)
     sheet = tiles.reshape(rows, columns, *tiles.shape[1:]).swapaxes(1, 2)
@@ -70,7 +72,8 @@ def _name_inputs(axes: Axes, model: Model, count: int) -> None:
         for column in table.columns:
             own = [f"{column.name}: {category}" for category in column.categories]
             names += own if column.kind == "category" else [column.name]
-            names += [f"{column.name} is missing"] * column.marked
+            if column.marked:
+                names.append(f"{column.name} is missing")
         axes.set_yticks(range(count), [short(name, 32) for name in names], fontsize=8)
 
 
@@ -88,10 +91,12 @@ def confusion(classes: Sequence[object], truths: np.ndarray, guesses: np.ndarray
     names = [short(classes[place]) for place in shown]
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(shown)), names)
-    for row, column in np.argwhere(cells) if len(shown) <= MAX_COUNTED else ():
-        colour = "white" if shares[row, column] > 0.55 else "black"
-        axes.text(column, row, cells[row, column], color=colour, ha="center", va="center", size=8)
-    part = f"; {len(shown)} of {len(classes):,} classes" * (len(shown) < len(classes))
+    if len(shown) <= MAX_COUNTED:
+        for row, column in np.argwhere(cells):
+            colour = "white" if shares[row, column] > 0.55 else "black"
+            count = cells[row, column]
+            axes.text(column, row, count, color=colour, ha="center", va="center", size=8)
+    part = f"; {len(shown)} of {len(classes):,} classes" if len(shown) < len(classes) else ""
     title = f"{wrong.sum():,} of {len(wrong):,} wrong ({wrong.mean():.1%}){part}"
     axes.set(xlabel="predicted", ylabel="true", title=title)
     return figure

@@ -12,6 +12,7 @@ from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
 from mptrain.inference import scoring
+from mptrain.inference.batches import TOO_LARGE, check_finite
 from mptrain.inference.images import load_parts, make
 from mptrain.inference.metrics import Classified, class_scores, decisions, per_class, ranking
 from mptrain.inference.session import InferenceSession
@@ -20,7 +21,7 @@ from mptrain.net.model import Model
 PERCENTILES = (50, 90, 95, 99, 100)
 MAX_CONFUSED_CLASSES = 4096
 # Past this many probabilities, a classifier gets only its error and its loss unless asked.
-MAX_CHANCES = 2**27
+MAX_PROBABILITIES = 2**27
 
 
 class EvalOptions(NamedTuple):
@@ -34,10 +35,19 @@ class EvalOptions(NamedTuple):
 def report(
     session: InferenceSession, source: Source, read_options: ReadOptions, options: EvalOptions
 ) -> dict[str, Any]:
+    _check(session.model, options)
+    facts = _measure(session, source, read_options, options)
+    if not (math.isfinite(facts["error"]) and math.isfinite(facts["loss"])):
+        raise InputError(f"the loss on this data is NaN or infinite: {TOO_LARGE}")
+    return facts
+
+
+def _measure(
+    session: InferenceSession, source: Source, read_options: ReadOptions, options: EvalOptions
+) -> dict[str, Any]:
     model = session.model
-    _check(model, options)
     if model.graph.main_loss.reports_rmse and (model.makes_images or model.reconstructs):
-        # Only the engine knows any other costs, and only at the model's own size.
+        # Only the engine knows any other losses, and only at the model's own size.
         if len(model.graph.loss_layers) == 1:
             return _of_pictures(session, load_parts(model, source, read_options, options.full_size))
         [data] = load_parts(model, source, read_options, full_size=False)
@@ -45,12 +55,14 @@ def report(
     if options.full_size:
         raise InputError("--full-size needs a network that makes images, with a squared error")
     data = load_like(source, model.preprocessing, read_options)
-    light = len(data) * len(model.classes) <= MAX_CHANCES
-    if not (model.classes and model.target and (light or options != EvalOptions())):
+    fits = len(data) * len(model.classes) <= MAX_PROBABILITIES
+    detailed = fits or options != EvalOptions()
+    if not (model.classes and model.target and detailed):
         return _metrics(session, data)
     with session.engine(len(data) * options.crops) as (engine, pool):
         prefetcher = scoring.output_prefetcher(model, data, pool)
         results = scoring.class_results(engine, model, prefetcher, options.crops)
+    check_finite(results.chances, "prediction", data.files, 0)
     return _of_classes(model, results, options)
 
 
@@ -77,10 +89,8 @@ def _check(model: Model, options: EvalOptions) -> None:
 def _metrics(session: InferenceSession, data: Dataset) -> dict[str, Any]:
     with session.engine(len(data)) as (engine, pool):
         prefetcher = scoring.output_prefetcher(session.model, data, pool)
-        return {
-            **scoring.evaluate(engine, session.model, prefetcher)._asdict(),
-            "samples": len(data),
-        }
+        metrics = scoring.evaluate(engine, session.model, prefetcher)
+    return {**metrics._asdict(), "samples": len(data)}
 
 
 def _of_classes(model: Model, results: Classified, options: EvalOptions) -> dict[str, Any]:
@@ -97,7 +107,7 @@ def _of_classes(model: Model, results: Classified, options: EvalOptions) -> dict
         facts["positive"] = model.classes[model.positive]
     facts["per_class"] = per_class(model.classes, truths, chosen)
     if options.confusion:
-        table = np.zeros((len(model.classes),) * 2, int)
+        table = np.zeros((len(model.classes), len(model.classes)), int)
         np.add.at(table, (truths, chosen), 1)
         facts |= {"classes": list(model.classes), "confusion": table.tolist()}
     return facts
@@ -105,19 +115,22 @@ def _of_classes(model: Model, results: Classified, options: EvalOptions) -> dict
 
 def _of_pictures(session: InferenceSession, parts: Iterable[Dataset]) -> dict[str, Any]:
     """Every image counts alike, whatever its size."""
-    model, each, before = session.model, [], []
+    model = session.model
+    batch_errors, input_errors = [], []
     for batch in make(session, parts, compare=True):
-        each.append(np.stack(batch.errors(model)))
-        if batch.inputs is not None and batch.inputs.shape == batch.outputs.shape:
-            before.append(batch._replace(outputs=batch.inputs).errors(model)[0])
-    errors, peaks = np.concatenate(each, 1).astype(np.float64)
+        batch_errors.append(np.stack(batch.errors(model)))
+        if not model.reconstructs and (before := batch.input_errors(model)) is not None:
+            input_errors.append(before)
+    errors, peaks = np.concatenate(batch_errors, 1).astype(np.float64)
     square = float(np.square(errors).mean())
     loss = square * model.graph.main_loss.coefficient
     facts: dict[str, Any] = {"error": math.sqrt(square), "loss": loss, "samples": len(errors)}
     if model.makes_images:
         facts["psnr"] = _psnr(errors)
+    if input_errors:
+        facts["input_psnr"] = _psnr(np.concatenate(input_errors))
     if not model.reconstructs:
-        return facts | ({"input_psnr": _psnr(np.concatenate(before))} if before else {})
+        return facts
     levels = {"error": errors, "peak_error": peaks}
     facts["percentiles"] = {
         str(share): {key: float(np.percentile(own, share)) for key, own in levels.items()}

@@ -74,8 +74,9 @@ def _ranking(scores: np.ndarray, hits: np.ndarray) -> tuple[float, float]:
     order = np.argsort(-scores)
     ends = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
     found = hits[order].cumsum()[ends]
-    recall, alarms = np.append(0, found / found[-1]), np.append(0, ends + 1 - found)
-    auc = np.trapezoid(recall, alarms / alarms[-1])
+    recall = np.append(0, found / found[-1])
+    false_positives = np.append(0, ends + 1 - found)
+    auc = np.trapezoid(recall, false_positives / false_positives[-1])
     return float(auc), float(np.diff(recall) @ (found / (ends + 1)))
 
 
@@ -83,10 +84,9 @@ def per_class(
     classes: Sequence[Label], truths: np.ndarray, chosen: np.ndarray
 ) -> dict[str, dict[str, Any]]:
     """Precision is unknown for a class that was never chosen, and recall for an absent one."""
-    right, true, said = (
-        np.bincount(numbers, minlength=len(classes)).tolist()
-        for numbers in (truths[truths == chosen], truths, chosen)
-    )
+    right = np.bincount(truths[truths == chosen], minlength=len(classes)).tolist()
+    true = np.bincount(truths, minlength=len(classes)).tolist()
+    said = np.bincount(chosen, minlength=len(classes)).tolist()
     return {
         str(label): {
             "precision": right[n] / said[n] if said[n] else None,

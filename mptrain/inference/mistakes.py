@@ -7,6 +7,7 @@ import numpy as np
 
 from mptrain.data.dataset import Dataset
 from mptrain.inference import scoring
+from mptrain.inference.batches import check_finite
 from mptrain.inference.images import make
 from mptrain.inference.session import InferenceSession
 
@@ -24,11 +25,13 @@ def classify(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, np.n
     with session.engine(len(data)) as (engine, pool):
         prefetcher = scoring.output_prefetcher(session.model, data, pool)
         _, chances, truths = scoring.class_results(engine, session.model, prefetcher)
+    check_finite(chances, "prediction", None, 0)
     return chances, truths
 
 
 def _wrong_classes(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, Mistakes]:
-    (chances, truths), names = classify(session, data), session.model.classes
+    chances, truths = classify(session, data)
+    names = session.model.classes
     wrong = np.flatnonzero(chances.argmax(1) != truths)
     worst = wrong[np.argsort(chances[wrong, truths[wrong]], kind="stable")[:MAX_SHOWN]]
     notes = [
@@ -36,22 +39,25 @@ def _wrong_classes(session: InferenceSession, data: Dataset) -> tuple[np.ndarray
         for own, truth in zip(chances[worst], truths[worst], strict=True)
     ]
     title = f"{len(wrong):,} of {len(data):,} are wrong"
-    return worst, Mistakes(title + "; the worst" * bool(notes), notes, [])
+    if notes:
+        title += "; the worst"
+    return worst, Mistakes(title, notes, [])
 
 
 def _largest_errors(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, Mistakes]:
-    errors = np.concatenate([m.errors(session.model)[0] for m in make(session, [data], True)])
+    batches = make(session, [data], compare=True)
+    errors = np.concatenate([batch.errors(session.model)[0] for batch in batches])
     worst = np.argsort(-errors, kind="stable")[:MAX_SHOWN]
     few = dataclasses.replace(data, subset=data.ids(np.sort(worst)))
-    pairs = [np.array([m.outputs, m.targets]) for m in make(session, [few], True)]
-    outputs, targets = np.concatenate(pairs, 1)[:, worst.argsort().argsort()]
-    title, notes = (
-        f"the largest errors of {len(data):,}",
-        [[f"RMSE {e:.4g}"] for e in errors[worst]],
-    )
+    batches = make(session, [few], compare=True)
+    pairs = [np.array([batch.outputs, batch.targets]) for batch in batches]
+    worst_first = np.searchsorted(np.sort(worst), worst)
+    outputs, targets = np.concatenate(pairs, 1)[:, worst_first]
+    title = f"the largest errors of {len(data):,}"
+    notes = [[f"RMSE {error:.4g}"] for error in errors[worst]]
     if outputs[0].size == 1:
         values = zip(targets.flat, outputs.flat, strict=True)
-        notes = [[f"true: {true:.6g}", f"predicted: {batch:.6g}"] for true, batch in values]
+        notes = [[f"true: {true:.6g}", f"predicted: {made:.6g}"] for true, made in values]
     if outputs.shape[1:3] == (1, 1):
         return worst, Mistakes(title, notes, [])
     return worst, Mistakes(f"{title}, with the outputs", notes, [outputs])

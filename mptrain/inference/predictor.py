@@ -10,8 +10,9 @@ from mptrain.data.load import load_like
 from mptrain.data.preprocessing import Label, ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
+from mptrain.inference.batches import PredictionBatch
 from mptrain.inference.evaluation import EvalOptions, report
-from mptrain.inference.images import PredictionBatch, load_parts, make
+from mptrain.inference.images import load_parts, make
 from mptrain.inference.scoring import eval_crops_for
 from mptrain.inference.session import InferenceSession
 from mptrain.inference.tiles import can_tile
@@ -36,11 +37,12 @@ def predict(
     full_size: bool | None = None,
 ) -> Iterator[PredictionBatch]:
     """The predictions, or a layer's values, in parts: N×values, or N×H×W×C."""
-    model, graph = session.model, session.model.graph
+    model = session.model
+    graph = model.graph
     eval_crops_for(model, crops)
     if layer is not None and (layer not in graph.layers or layer in graph.loss_layers):
-        names = ", ".join(name for name in graph.layers if name not in graph.loss_layers)
-        raise InputError(f"the model has no layer {layer!r} with values, only: {names}")
+        listed = ", ".join(name for name in graph.layers if name not in graph.loss_layers)
+        raise InputError(f"the model has no layer {layer!r} with values, only: {listed}")
     read_options = read_options.wanting(model.arrays_for(layer or graph.output))
     if model.makes_images and not layer:
         # A photograph that is to be improved is wanted at its own size, however training went.
@@ -50,16 +52,19 @@ def predict(
         return
     if full_size:
         raise InputError("--full-size is for the images that a network makes")
-    data, start = load_like(source, model.preprocessing, read_options), 0
+    data = load_like(source, model.preprocessing, read_options)
     parts = session.outputs(data, layer, crops)
     if data.groups is not None and data.files:
         # A photograph gets the mean of its patches.
-        values, firsts = np.concatenate(list(parts)), np.unique(data.groups, return_index=True)[1]
+        values = np.concatenate(list(parts))
+        _, firsts = np.unique(data.groups, return_index=True)
         means = [own.mean(0) for own in np.split(values, firsts[1:])]
         yield PredictionBatch([data.files[row] for row in firsts], np.stack(means))
         return
+    start = 0
     for values in parts:
-        yield PredictionBatch(data.files and data.files[start : start + len(values)], values)
+        names = data.files[start : start + len(values)] if data.files else None
+        yield PredictionBatch(names, values, start=start)
         start += len(values)
 
 
@@ -95,11 +100,12 @@ class Predictor:
         self, data: Source, *, layer: str | None = None, crops: int = 1, **options: Any
     ) -> np.ndarray:
         """Float32 class probabilities, values or N×H×W×C images; or the values at `layer`."""
-        read_options, parts = read_options_from(options, INPUT_SETTINGS), []
+        read_options = read_options_from(options, INPUT_SETTINGS)
+        parts = []
         for batch in predict(self._session, data, read_options, layer, crops):
             parts.append(batch.outputs)
             check_one_size(parts[0], parts[-1])
-        return np.concatenate(parts)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def evaluate(
         self,
@@ -113,9 +119,8 @@ class Predictor:
     ) -> dict[str, Any]:
         """What `mptrain eval --print-json` prints."""
         read_options = read_options_from(options, INPUT_SETTINGS + TARGET_SETTINGS)
-        return report(
-            self._session, data, read_options, EvalOptions(crops, top_k, confusion, threshold)
-        )
+        eval_options = EvalOptions(crops, top_k, confusion, threshold)
+        return report(self._session, data, read_options, eval_options)
 
 
 def load(path: str | Path, *, workers: int | None = None) -> Predictor:

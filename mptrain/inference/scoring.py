@@ -1,5 +1,7 @@
 """Runs a network over a whole data set, for its outputs or its quality."""
 
+import logging
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,6 +19,8 @@ from mptrain.settings.schema import Crops, choices
 OUTPUT_VALUES = 2**23  # In one load's outputs.
 CORNERS = [EvalCrop(down, across) for down in (0, 2) for across in (0, 2)]
 
+log = logging.getLogger("mptrain")
+
 
 def eval_crops_for(model: Model, crops: int) -> list[EvalCrop]:
     """The centre; with 5 or 10 the corners too; with 2 or 10 each of them mirrored too."""
@@ -30,15 +34,15 @@ def eval_crops_for(model: Model, crops: int) -> list[EvalCrop]:
     if crops % 2 == 0 and not any(layer.flip for layer in layers):
         raise InputError(f"{crops} crops need a model trained with --augment flip")
     eval_crops = [CENTRE, *CORNERS] if crops > 2 else [CENTRE]
-    return eval_crops + [
-        eval_crop._replace(mirrored=True) for eval_crop in eval_crops if crops % 2 == 0
-    ]
+    if crops % 2 == 0:
+        eval_crops += [eval_crop._replace(mirrored=True) for eval_crop in eval_crops]
+    return eval_crops
 
 
 def output_prefetcher(
     model: Model, data: Dataset, pool: WorkerPool, layer: str | None = None
 ) -> Prefetcher:
-    """A feeder whose loads are small enough for a layer's values to be held."""
+    """A prefetcher whose loads are small enough for a layer's values to be held."""
     most = OUTPUT_VALUES // model.graph.shapes[layer or model.graph.output].size
     return Prefetcher(data, pool.shared, 1, min(len(data), most))
 
@@ -46,13 +50,14 @@ def output_prefetcher(
 def predictions(
     engine: Engine, model: Model, samples: Samples, eval_crops: list[EvalCrop]
 ) -> np.ndarray:
-    """N×H×W×C, averaged over the views."""
+    """N×H×W×C, averaged over the crops."""
     output = model.graph.output
     each = (
         engine.infer(samples, [output], False, eval_crop).outputs[output]
         for eval_crop in eval_crops
     )
-    return np.mean([model.predictions(values) for values in each], 0)
+    with np.errstate(all="ignore"):  # Callers check the result.
+        return np.mean([model.predictions(values) for values in each], 0)
 
 
 def measure(
@@ -76,30 +81,34 @@ def evaluate(engine: Engine, model: Model, prefetcher: Prefetcher, crops: int = 
     if crops == 1:
         metrics = measure(engine, model, (Samples(*load) for load in prefetcher.in_order()))
         assert metrics is not None
-        return metrics
-    return class_results(engine, model, prefetcher, crops).metrics
+    else:
+        metrics = class_results(engine, model, prefetcher, crops).metrics
+    if not math.isfinite(metrics.loss):
+        log.warning(
+            "the loss is NaN or infinite, so the error means nothing: check the data's scale"
+        )
+    return metrics
 
 
 def class_results(
     engine: Engine, model: Model, prefetcher: Prefetcher, crops: int = 1
 ) -> Classified:
-    eval_crops, output, loss_layer = (
-        eval_crops_for(model, crops),
-        model.graph.output,
-        model.graph.main_loss,
-    )
-    running, chances, truths = RunningMetrics(), [], []
+    eval_crops = eval_crops_for(model, crops)
+    output = model.graph.output
+    loss_layer = model.graph.main_loss
+    running = RunningMetrics()
+    chances, truths = [], []
     assert model.target is not None
     for arrays, rows in prefetcher.in_order():
         truth = arrays[model.target.array][rows]
         truths.append(truth if truth.ndim == 1 else truth.reshape(len(rows), -1).argmax(1))
         if crops == 1:
             scores, outputs = engine.infer(Samples(arrays, rows), [output])
-            chances.append(model.predictions(outputs[output])[:, 0, 0])
+            with np.errstate(all="ignore"):  # Callers check the result.
+                chances.append(model.predictions(outputs[output])[:, 0, 0])
         else:
             chances.append(predictions(engine, model, Samples(arrays, rows), eval_crops)[:, 0, 0])
             scores = class_scores(chances[-1], truths[-1], loss_layer.accepted_ranks)
         running.add(scores)
-    return Classified(
-        running.metrics(loss_layer.reports_rmse), np.concatenate(chances), np.concatenate(truths)
-    )
+    metrics = running.metrics(loss_layer.reports_rmse)
+    return Classified(metrics, np.concatenate(chances), np.concatenate(truths))

@@ -1,8 +1,11 @@
 """Gives a trained model an engine: in this thread for a little work, on workers for much."""
 
+import os
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +24,41 @@ from mptrain.settings.schema import checked
 MIN_POOL_WORK = 2**33
 
 
+_sessions: "weakref.WeakSet[InferenceSession]" = weakref.WeakSet()
+
+
+def _reset_sessions() -> None:
+    """A fork copies each lock and engine as it is, but not the thread that was using them."""
+    for session in list(_sessions):
+        session.reset()
+
+
+os.register_at_fork(after_in_child=_reset_sessions)
+
+
 class InferenceSession:
+    """Threads may share it: they take turns at its own engine. It can be pickled, and forked."""
+
     def __init__(self, model: Model, workers: int | None = None, cpus: str | None = None) -> None:
         self.model = model
         self.options = EngineOptions(**checked({"workers": workers, "cpus": cpus}))
-        self._near: Engine | None = None
-        self._turn = threading.Lock()
+        self.reset()
+
+    def reset(self) -> None:
+        self._local_engine: Engine | None = None
+        self._lock = threading.Lock()
+        _sessions.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"model": self.model, "options": self.options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.reset()
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):  # They are checked, with a better message than NumPy's.
+            return self.model.predictions(outputs)
 
     def wants_pool(self, work: int) -> bool:
         return bool(work >= MIN_POOL_WORK or self.options.workers or self.options.cpus)
@@ -49,16 +81,18 @@ class InferenceSession:
             with self.make_pool() as pool, closing(self.loaded(graph, tensors, pool)) as engine:
                 yield engine, pool
         else:
-            with self._turn:
-                self._near = self._near or self.loaded(graph, tensors, WorkerPool())
-                yield self._near, WorkerPool()
+            with self._lock:
+                if self._local_engine is None:
+                    self._local_engine = self.loaded(graph, tensors, WorkerPool())
+                yield self._local_engine, WorkerPool()
 
     def values(self, data: Dataset, *layers: str) -> Iterator[list[np.ndarray]]:
         """Those layers' values, N×H×W×C, in parts."""
         largest = max(layers, key=lambda name: self.model.graph.shapes[name].size)
+        distinct = list(dict.fromkeys(layers))
         with self.engine(len(data)) as (engine, pool):
             for load in scoring.output_prefetcher(self.model, data, pool, largest).in_order():
-                outputs = engine.infer(Samples(*load), list(dict.fromkeys(layers)), False).outputs
+                outputs = engine.infer(Samples(*load), distinct, scored=False).outputs
                 yield [outputs[name] for name in layers]
 
     def outputs(self, data: Dataset, layer: str | None, crops: int = 1) -> Iterator[np.ndarray]:

@@ -1,9 +1,9 @@
 """Runs a network that makes images on a photograph of any size, a tile at a time."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from mptrain.inference.session import InferenceSession
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model
 from mptrain.net.resizing import geometry_of, resized
+from mptrain.runtime.integers import round_up
 from mptrain.runtime.pool import WorkerPool
 
 MIN_SIDE = 128
-VALUES_AT_ONCE = 2**22
+VALUES_AT_ONCE = 2**20
 
 
 def can_tile(model: Model) -> bool:
@@ -29,60 +30,84 @@ def can_tile(model: Model) -> bool:
     return bool(geometry_of(graph) or (model.preprocessing.patches and keeps_size and not cropped))
 
 
+class _Span(NamedTuple):
+    """A tile, along one side of the photograph."""
+
+    read: np.ndarray  # The places of its input.
+    kept: slice  # The part of its output that is used.
+    placed: slice  # Where that part goes.
+
+
 class Tiler:
     """Tiles overlap by the network's reach and never cross the photograph's edge, so the result
     is what one pass over all of it would give."""
 
     def __init__(self, session: InferenceSession) -> None:
-        self.session, self.model = session, session.model
-        graph, self.geometry = self.model.graph, geometry_of(self.model.graph)
-        self.step, self.period, self.margin = Fraction(1), 1, 0
+        self.session = session
+        self.model = session.model
+        self.geometry = geometry_of(self.model.graph)
+        self.step = Fraction(1)
+        self.period = 1
+        self.margin = 0
         if self.geometry:
-            self.step, self.period = self.geometry.steps[graph.output], self.geometry.period
-            self.margin = self._rounded(self.geometry.reach)
+            self.step = self.geometry.steps[self.model.graph.output]
+            self.period = self.geometry.period
+            self.margin = round_up(self.geometry.reach, self.period)
         self._pool: WorkerPool | None = None
         self._work = 0
         self._engine: Engine | None = None
         self._tile: tuple[int, ...] = ()
 
-    def __call__(self, photo: np.ndarray) -> np.ndarray:
-        """From H×W×C to the network's predictions."""
-        sides, graph = photo.shape[:2], self.model.graph
-        tile = self.model.preprocessing.shapes["x"][:2]
-        if self.geometry:
-            most = self._rounded(max(MIN_SIDE, 6 * self.margin))
-            tile = (min(most, self._rounded(sides[0])), min(most, self._rounded(sides[1])))
-        padded = [max(self._rounded(side), least) for side, least in zip(sides, tile, strict=True)]
-        shape = (*map(self._scaled, padded), graph.shapes[graph.output].channels)
-        check_sample((*padded, photo.shape[2]), "the image")
-        check_sample(shape, "the network's image")
-        extra = [(0, more - side) for more, side in zip(padded, sides, strict=True)]
-        photo = np.pad(photo, [*extra, (0, 0)], "edge")
-        places = list(itertools.product(*map(self._spans, padded, tile)))
-        engine = self._engine_for(tile, len(places))
-        result = np.empty(shape, np.float32)
-        count = max(1, VALUES_AT_ONCE // (math.prod(tile) * photo.shape[2]))
-        for some in (places[start : start + count] for start in range(0, len(places), count)):
-            tiles = np.stack([photo[down[0], across[0]] for down, across in some])
-            made = engine.infer(Samples({"x": tiles}, np.arange(len(some))), [graph.output], False)
-            for (down, across), values in zip(some, made.outputs[graph.output], strict=True):
-                result[down[2], across[2]] = values[down[1], across[1]]
-        return self.model.predictions(result[: self._scaled(sides[0]), : self._scaled(sides[1])])
+    def output_shape(self, photo: np.ndarray) -> tuple[int, int, int]:
+        check_sample(photo.shape, "the image")
+        graph = self.model.graph
+        height, width, _ = photo.shape
+        return self._scaled(height), self._scaled(width), graph.shapes[graph.output].channels
 
-    def _rounded(self, side: int) -> int:
-        return -(-side // self.period) * self.period
+    def strips(self, photo: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """The predictions for H×W×C, a row of tiles at a time, with the rows that they fill."""
+        height, width, channels = self.output_shape(photo)
+        tile_height, tile_width = tile = self._tile_for(photo)
+        downs = list(self._spans(photo.shape[0], tile_height))
+        acrosses = list(self._spans(photo.shape[1], tile_width))
+        engine = self._engine_for(tile, len(downs) * len(acrosses))
+        output = self.model.graph.output
+        tile_values = self._scaled(tile_height) * self._scaled(tile_width) * channels
+        at_once = max(1, VALUES_AT_ONCE // tile_values)
+        for down in downs:
+            rows = slice(down.placed.start, min(down.placed.stop, height))
+            shape = (down.placed.stop - rows.start, acrosses[-1].placed.stop, channels)
+            strip = np.empty(shape, np.float32)
+            # Past the photograph's edge, its last row and column are repeated.
+            band = photo.take(down.read, axis=0, mode="clip")
+            for start in range(0, len(acrosses), at_once):
+                spans = acrosses[start : start + at_once]
+                tiles = np.stack([band.take(span.read, axis=1, mode="clip") for span in spans])
+                samples = Samples({"x": tiles}, np.arange(len(spans)))
+                made = engine.infer(samples, [output], scored=False).outputs[output]
+                for across, values in zip(spans, made, strict=True):
+                    strip[:, across.placed] = values[down.kept, across.kept]
+            if rows.stop > rows.start:
+                yield rows, self.session.predictions(strip[: rows.stop - rows.start, :width])
+
+    def _tile_for(self, photo: np.ndarray) -> tuple[int, ...]:
+        if not self.geometry:
+            return self.model.preprocessing.shapes["x"][:2]
+        longest = max(MIN_SIDE, 6 * self.margin)
+        return tuple(round_up(min(side, longest), self.period) for side in photo.shape[:2])
 
     def _scaled(self, side: int) -> int:
         return math.ceil(side / self.step)
 
-    def _spans(self, side: int, tile: int) -> Iterator[tuple[slice, slice, slice]]:
-        """Along one side: each tile's input, the part of its output to keep, and where it goes."""
+    def _spans(self, side: int, tile: int) -> Iterator[_Span]:
+        side = max(round_up(side, self.period), tile)
         done = 0
         while done < side:
             start = min(max(0, done - self.margin), side - tile)
             end = side if start + tile == side else start + tile - self.margin
             kept = slice(self._scaled(done - start), self._scaled(end - start))
-            yield slice(start, start + tile), kept, slice(self._scaled(done), self._scaled(end))
+            placed = slice(self._scaled(done), self._scaled(end))
+            yield _Span(np.arange(start, start + tile), kept, placed)
             done = end
 
     def _engine_for(self, tile: tuple[int, ...], count: int) -> Engine:
@@ -94,8 +119,10 @@ class Tiler:
         if self._engine is None or tile != self._tile or starting:
             if self._engine:
                 self._engine.close()
-            self._pool = self.session.make_pool() if starting else self._pool
-            self._engine, self._tile = self._loaded(graph), tile
+            if starting:
+                self._pool = self.session.make_pool()
+            self._engine = self._loaded(graph)
+            self._tile = tile
         return self._engine
 
     def _loaded(self, graph: Graph) -> Engine:

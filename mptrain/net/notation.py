@@ -4,10 +4,14 @@ import re
 from collections import Counter
 from typing import Any
 
+import msgspec
+
 from mptrain.errors import InputError
 from mptrain.net.graph import MAX_LAYERS, decode_layers
 from mptrain.net.layers import KINDS
 from mptrain.net.layers.base import Layer
+
+TYPE_WORDS = {"int": "one whole number", "float": "a number", "bool": "true or false"}
 
 
 def parse_net(text: str) -> dict[str, Layer]:
@@ -23,8 +27,25 @@ def parse_net(text: str) -> dict[str, Layer]:
         name = table.pop("name", f"{table['kind']}{counts[table['kind']]}")
         if name in tables:
             raise InputError(f"--net has two layers named {name}")
+        _check_types(word, table)
         tables[name] = table
     return decode_layers(tables)
+
+
+def _check_types(word: str, table: dict[str, Any]) -> None:
+    """Say in the notation's terms what msgspec would say in Python's."""
+    try:
+        msgspec.convert(table, KINDS[table["kind"]], strict=False)
+    except msgspec.ValidationError as error:
+        match = re.fullmatch(r"Expected `(\w+)[^`]*`(.*) - at `\$\.(\w+)(.*)`", str(error))
+        if not match or match[1] not in TYPE_WORDS:
+            return  # `decode_layers` names the layer and the cause.
+        kind, limit, key, element = match.groups()
+        subject = f"each part of its {key}" if element else f"its {key}"
+        limit = "" if limit.startswith(", got") else limit
+        raise InputError(
+            f"--net has {word!r}, but {subject} must be {TYPE_WORDS[kind]}{limit}"
+        ) from None
 
 
 def _table(word: str) -> dict[str, Any]:

@@ -36,7 +36,8 @@ def check_gradients(
     random = np.random.default_rng(0)
 
     def probe(name: str, direction: np.ndarray) -> Check:
-        analytic, tries = float((gradients[name] * direction).sum()), []
+        analytic = float((gradients[name] * direction).sum())
+        tries = []
         for step in STEPS:
             up, down = (
                 loss_of(tensors | {name: (tensors[name] + move * direction).astype(np.float32)})

@@ -47,25 +47,6 @@ class Block(Struct, kw_only=True):
             return (1 - getattr(self, RANKINGS[metric]), self.metrics.loss)
         return (getattr(self.metrics, metric), *self.metrics)
 
-    def line(self, reports_rmse: bool) -> str:
-        """For the log."""
-
-        def show(error: float, loss: float) -> str:
-            shown = f"rmse {error:#.4g}" if reports_rmse else f"error {error:6.2%}"
-            return f"{shown} loss {loss:#.4g}"
-
-        ranked = self.val_auc is not None
-        parts = [
-            f"block {self.block:<3} {self.samples:>9,} samples",
-            f"train {show(self.train_error, self.train_loss)}",
-            f"val {show(*self.metrics)}" if self.val_error is not None else "",
-            f"auc {self.val_auc:.4f} ap {self.val_average_precision:.4f}" if ranked else "",
-            f"best {show(self.best_error, self.best_loss)}",
-            f"{self.compute_seconds:.2f} of {self.seconds:.2f} s",
-            ", ".join(filter(None, ["saved" * self.saved, "new best" * self.best, self.action])),
-        ]
-        return " | ".join(filter(None, parts))
-
 
 class StrategyState(Struct):
     """What the strategies have decided, and remember."""
@@ -85,9 +66,8 @@ class Progress(Struct):
     block: Whole = 0  # The one under way.
     block_start: Whole = 0  # Its first step.
     step: Whole = 0
-    running: RunningMetrics = field(
-        default_factory=RunningMetrics, name="tally"
-    )  # Of its steps so far.
+    # Of the block's steps so far.
+    running: RunningMetrics = field(default_factory=RunningMetrics, name="tally")
     rate: float = 0.0  # Of the last step.
     block_compute: float = 0.0
     block_began: float = 0.0  # As `seconds` was then.

@@ -7,6 +7,7 @@ import numpy as np
 
 from mptrain.data.dataset import Dataset
 from mptrain.data.order import shuffled
+from mptrain.runtime.integers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,14 @@ class BatchSampler:
 
     @property
     def epoch_steps(self) -> int:
-        return -(-len(self.data) // self.step_size)
+        return ceil_div(len(self.data), self.step_size)
 
     def steps_for(self, samples: float) -> float:
         """The fewest steps from the start that cover so many samples, which may be infinite."""
         if samples > 2**62:
             return math.inf
         epochs, rest = divmod(round(samples), len(self.data))
-        return epochs * self.epoch_steps + -(-rest // self.step_size)
+        return epochs * self.epoch_steps + ceil_div(rest, self.step_size)
 
     def position(self, step: int) -> int:
         """The samples before that step."""
@@ -37,9 +38,10 @@ class BatchSampler:
         return np.minimum(self.step_size, len(self.data) - starts)
 
     def ids(self, steps: range) -> np.ndarray:
-        count, parts = len(self.data), []
+        count = len(self.data)
+        parts = []
         start, stop = self.position(steps.start), self.position(steps.stop)
-        for epoch in range(start // count, -(-stop // count)):
+        for epoch in range(start // count, ceil_div(stop, count)):
             places = np.arange(max(0, start - epoch * count), min(count, stop - epoch * count))
             if self.shuffle:
                 places = shuffled(places, count, self.seed, epoch)

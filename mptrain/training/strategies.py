@@ -36,7 +36,8 @@ class StrategyContext:
 
 
 def back_off(context: StrategyContext) -> str | None:
-    if not ((factor := context.settings.back_off) and context.rose):
+    factor = context.settings.back_off
+    if not (factor and context.rose):
         return None
     context.strategy.rate_scale *= factor
 
@@ -45,30 +46,36 @@ def back_off(context: StrategyContext) -> str | None:
         rates = {k: v * factor for k, v in state.slots.items() if k.endswith(".step_size")}
         return State(state.tensors, state.slots | rates, state.updates) if rates else state
 
-    context.state, context.before = slowed(context.state), context.before and slowed(context.before)
+    context.state = slowed(context.state)
+    if context.before:
+        context.before = slowed(context.before)
     return "backed off"
 
 
 def add_momentum(context: StrategyContext) -> str | None:
-    step, strategy = context.settings.add_momentum, context.strategy
+    step = context.settings.add_momentum
+    strategy = context.strategy
     if step and context.stalled:
         present = strategy.momentum or context.settings.momentum or 0.0
         strategy.momentum = max(present, min(MAX_MOMENTUM, present + step))
         return f"momentum {strategy.momentum:.3g}"
-    raised, strategy.momentum = strategy.momentum, None
+    raised = strategy.momentum
+    strategy.momentum = None
     return "momentum dropped" if raised else None
 
 
 def greedy(context: StrategyContext) -> str | None:
     if not (context.before and context.rose):
         return None
-    context.state, context.value = context.before, context.strategy.previous or 0.0
+    context.state = context.before
+    context.value = context.strategy.previous or 0.0
     return "undone"
 
 
 def hybrid(context: StrategyContext) -> str | None:
     """Each optimiser starts with fresh state: what it knew was of weights that have moved on."""
-    settings, strategy = context.settings, context.strategy
+    settings = context.settings
+    strategy = context.strategy
     if strategy.hybrid_left:
         strategy.hybrid_left -= 1
         if strategy.hybrid_left:
@@ -82,22 +89,29 @@ def hybrid(context: StrategyContext) -> str | None:
 
 
 def restart(context: StrategyContext) -> str | None:
-    settings, strategy = context.settings, context.strategy
-    level, margin, wait = settings.restart_above, settings.restart_margin, settings.restart_blocks
+    settings = context.settings
+    strategy = context.strategy
+    level = settings.restart_above
+    margin = settings.restart_margin
+    wait = settings.restart_blocks
     if strategy.mark is None or context.value <= strategy.mark - (margin or 0):
-        strategy.mark, strategy.marked_at = context.value, strategy.age
+        strategy.mark = context.value
+        strategy.marked_at = strategy.age
     too_high = level is not None and strategy.age >= wait and context.value > level
     if not (too_high or (margin and strategy.age - strategy.marked_at >= wait)):
         return None
     context.strategy = StrategyState(restarts=strategy.restarts + 1)
     seed = np.random.default_rng([settings.seed, context.strategy.restarts]).integers(2**63)
-    fresh, graph = context.graph.initial_tensors(int(seed)), context.graph
+    graph = context.graph
+    fresh = graph.initial_tensors(int(seed))
     tensors = dict(context.state.tensors)
     for tensor_names in graph.tensor_names.values():
-        own = [graph.tensors[tensor] for tensor in tensor_names.values()]
-        if any(tensor.lr_scale for tensor in own):
-            changing = zip(tensor_names.values(), own, strict=True)
-            tensors |= {k: fresh[k] for k, t in changing if t.lr_scale or not t.is_parameter}
+        specs = {name: graph.tensors[name] for name in tensor_names.values()}
+        if not any(spec.lr_scale for spec in specs.values()):
+            continue  # A frozen layer keeps its statistics too.
+        for name, spec in specs.items():
+            if spec.lr_scale or not spec.is_parameter:
+                tensors[name] = fresh[name]
     context.state = State(tensors)
     return "restarted"
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from mptrain.data import folders
 from mptrain.data.arrays import take
+from mptrain.data.images import ImageReader
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
@@ -88,8 +88,9 @@ def test_sizes_must_agree_unless_a_shape_is_given(tmp_path):
 
 def test_decoded_images_are_kept_until_a_file_changes(tmp_path, monkeypatch):
     monkeypatch.setenv("MPTRAIN_CACHE", str(tmp_path / "cache"))
-    decoded, read = [], folders.read_image
-    monkeypatch.setattr(folders, "read_image", lambda *a: decoded.append(a) or read(*a))
+    decoded = []
+    read = ImageReader.read
+    monkeypatch.setattr(ImageReader, "read", lambda *a: decoded.append(a) or read(*a))
     for seed in (0, 0, 1):
         if seed or not decoded:
             save_image(tmp_path / "in/a.bmp", pixels(512, 512, 3, seed=seed))

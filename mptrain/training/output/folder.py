@@ -19,15 +19,20 @@ from mptrain.net.model import Model, check_format, read_model, write_model
 from mptrain.runtime.files import locked, write_whole
 from mptrain.settings.config import encode_config, stored_settings
 from mptrain.settings.schema import CHANGEABLE, Settings, flag
+from mptrain.training.output.ownership import (
+    FILES,
+    PREVIEWS,
+    check_config,
+    check_inputs,
+    check_replaceable,
+    is_run_file,
+)
 from mptrain.training.progress import Block, Progress
 
 CHECKPOINT_FORMAT = 1
 RESULT_FORMAT = 1
 # The prefix of the state that --greedy may go back to. No layer's name has a slash.
 BEFORE = "before/"
-# In the order that they are removed, so that a kill never leaves a checkpoint without the rest.
-FILES = ("result.json", "last.safetensors", "best.safetensors", "metrics.csv", "config.toml")
-PREVIEWS = ("preview.0.tga", "preview.1.tga", "preview.png")
 
 
 class _Record(msgspec.Struct):
@@ -46,15 +51,20 @@ class Checkpoint(NamedTuple):
 
 
 class RunFolder:
-    def __init__(self, settings: Settings) -> None:
-        """Refuses at once a folder that the run could not take."""
+    def __init__(self, settings: Settings, config: str | Path | None = None) -> None:
+        """Refuses at once a folder that the run could not take. `config` is the settings' file."""
         if settings.out is None:
             raise InputError("--out is needed: the folder for the run")
         self.path = Path(settings.out)
-        self.result, self.last, self.best, self.metrics, self.config = (
-            self.path / n for n in FILES
-        )
-        self._resume, self._overwrite = settings.resume, settings.overwrite
+        self.result = self.path / "result.json"
+        self.last = self.path / "last.safetensors"
+        self.best = self.path / "best.safetensors"
+        self.metrics = self.path / "metrics.csv"
+        self.config = self.path / "config.toml"
+        self._resume = settings.resume
+        self._overwrite = settings.overwrite
+        check_config(settings, config)
+        check_inputs(settings, self.resumes)
         self._check_free()
 
     @property
@@ -65,6 +75,7 @@ class RunFolder:
     def _check_free(self) -> None:
         if os.path.exists(self.path) and not self.path.is_dir():
             raise InputError(f"--out {self.path} is not a folder")
+        check_replaceable(self.path, FILES)
         if self._overwrite or self.resumes:
             return
         if not self._resume and any(os.path.exists(self.path / name) for name in FILES):
@@ -84,18 +95,19 @@ class RunFolder:
         with locked(self.path / ".lock", f"{self.path} is in use by another run"):
             self._check_free()
             for name in (*FILES, *PREVIEWS):
-                for draft in self.path.glob(f".{name}.*.tmp"):  # Left by a killed run.
+                for draft in self.path.glob(f".{name}.[0-9]*.tmp"):  # Left by a killed run.
                     draft.unlink()
             yield
 
     def begin(self, settings: Settings, blocks: int) -> None:
         """Make the folder ready to go on after so many blocks, or clear it for a new run."""
-        old = [self.result] if self.resumes else [self.path / n for n in (*FILES, *PREVIEWS)]
-        # A run that starts from this folder's own model keeps a copy until block 0 replaces it.
-        own = settings.init_from and Path(settings.init_from).is_relative_to(self.path)
-        for path in old:
-            if not (own and path == self.best):
-                path.unlink(missing_ok=True)
+        if self.resumes:
+            self.result.unlink(missing_ok=True)
+        else:
+            for name in (*PREVIEWS, *FILES):
+                # A run that draws no previews may share its folder with a user's preview.png.
+                if (self.path / name).is_file() and is_run_file(self.path / name):
+                    (self.path / name).unlink()
         with write_whole(self.config) as file:
             file.write(encode_config(settings))
         # Rows that came after the checkpoint will be written again.
@@ -106,7 +118,8 @@ class RunFolder:
 
     def add_row(self, block: Block) -> None:
         row = io.StringIO()
-        cells = (int(c) if isinstance(c, bool) else c for c in msgspec.structs.astuple(block))
+        values = msgspec.structs.astuple(block)
+        cells = (int(value) if isinstance(value, bool) else value for value in values)
         csv.writer(row, lineterminator="\n").writerow(cells)
         try:
             with open(self.metrics, "a") as file:
@@ -124,24 +137,23 @@ class RunFolder:
             record.updates_before = before.updates
             extras |= {BEFORE + k: v for k, v in (before.tensors | before.slots).items()}
         facts = msgspec.to_builtins(record)
-        write_model(
-            self.last, replace(model, tensors=state.tensors, checkpoint=facts, extras=extras)
-        )
+        saved = replace(model, tensors=state.tensors, checkpoint=facts, extras=extras)
+        write_model(self.last, saved)
 
     def read_checkpoint(
         self, model: Model, settings: Settings, fingerprints: dict[str, str]
     ) -> Checkpoint:
         """The checkpoint, once it is known to be of this very run."""
         saved = read_model(self.last)
-        check_format(
-            (saved.checkpoint or {}).get("format"), CHECKPOINT_FORMAT, f"the checkpoint {self.last}"
-        )
+        version = (saved.checkpoint or {}).get("format")
+        check_format(version, CHECKPOINT_FORMAT, f"the checkpoint {self.last}")
         try:
             record = msgspec.convert(saved.checkpoint, _Record)
         except msgspec.ValidationError as error:
             raise InputError(f"{self.last} is damaged: {error}") from None
         # A setting that is newer than the checkpoint had its default.
-        then, now = _fixed(Settings()) | record.settings, json.loads(json.dumps(_fixed(settings)))
+        then = _fixed(Settings()) | record.settings
+        now = json.loads(json.dumps(_fixed(settings)))
         for key in Settings.__struct_fields__:
             if then.get(key) != now.get(key):
                 change = f"{flag(key)} was {then.get(key, 'not set')}, not {now.get(key, 'unset')}"
@@ -170,11 +182,9 @@ class RunFolder:
         return Checkpoint(record.progress, state("", record.updates), before)
 
     def write_result(self, result: dict[str, Any]) -> None:
+        encoded = msgspec.json.encode({**result, "format": RESULT_FORMAT})
         with write_whole(self.result) as file:
-            file.write(
-                msgspec.json.format(msgspec.json.encode({**result, "format": RESULT_FORMAT}))
-                + b"\n"
-            )
+            file.write(msgspec.json.format(encoded) + b"\n")
 
 
 def read_result(folder: Path) -> dict[str, Any]:

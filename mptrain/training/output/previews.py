@@ -6,18 +6,25 @@ import numpy as np
 
 from mptrain.data.arrays import spread
 from mptrain.data.dataset import Dataset
+from mptrain.data.depth import to_bytes
+from mptrain.data.image_output import write_image
 from mptrain.engines.engine import Engine, Samples
 from mptrain.net.model import Model
-from mptrain.training.output.folder import PREVIEWS
+from mptrain.runtime.integers import round_up
+from mptrain.training.output.ownership import PREVIEWS, check_replaceable
 
-MAX_PAIRS, PAIRS_ACROSS = 24, 4
+MAX_PAIRS = 24
+PAIRS_ACROSS = 4
 SHEET_WIDTH = 1024  # Small images are enlarged towards it.
-GAP, PAPER = 2, 255
+GAP = 2
+WHITE = 255
 
 
 class Previews:
     def __init__(self, model: Model, data: Dataset, folder: Path) -> None:
-        self.model, self.folder = model, folder
+        check_replaceable(folder, PREVIEWS)
+        self.model = model
+        self.folder = folder
         height, width, _ = model.graph.shapes[model.graph.output]
         self.across = max(1, min(PAIRS_ACROSS, SHEET_WIDTH // (2 * width)))
         down = max(1, min(MAX_PAIRS // PAIRS_ACROSS, SHEET_WIDTH // height))
@@ -25,26 +32,28 @@ class Previews:
         self.samples = Samples(data.take(places), np.arange(len(places)))
 
     def write(self, engine: Engine) -> None:
-        from mptrain.data.images import to_bytes, write_image  # Loads Pillow.
-
-        output, target = self.model.graph.main_loss.inputs
+        output = self.model.graph.output
+        target = self.model.graph.main_loss.target
         values = engine.infer(self.samples, [output, target], scored=False).outputs
-        true, made = to_bytes(values[target]), to_bytes(self.model.predictions(values[output]))
+        true = to_bytes(values[target])
+        made = to_bytes(self.model.predictions(values[output]))
         row = [true, made]
         given = None if self.model.reconstructs else self.samples.arrays.get("x")
         if given is not None and given.shape[3] == true.shape[3]:
             given = given if given.dtype == np.uint8 else to_bytes(given)
             scale = true.shape[1] // given.shape[1]
-            if (given := given.repeat(scale, 1).repeat(scale, 2)).shape == true.shape:
+            given = given.repeat(scale, 1).repeat(scale, 2)
+            if given.shape == true.shape:
                 row = [given, made, true]
         pictures = (row[0][0], made[0], self._sheet(np.concatenate(row, 2)))
         for name, pixels in zip(PREVIEWS, pictures, strict=True):
-            write_image(self.folder / name, pixels)
+            write_image(self.folder / name, [pixels], len(pixels))
 
     def _sheet(self, pairs: np.ndarray) -> np.ndarray:
         across = min(self.across, len(pairs))
-        margins = ((0, -len(pairs) % across), (GAP, GAP), (GAP, GAP), (0, 0))
-        cells = np.pad(pairs, margins, constant_values=PAPER)
+        blanks = round_up(len(pairs), across) - len(pairs)
+        margins = ((0, blanks), (GAP, GAP), (GAP, GAP), (0, 0))
+        cells = np.pad(pairs, margins, constant_values=WHITE)
         _, height, width, channels = cells.shape
         rows = cells.reshape(-1, across, height, width, channels).swapaxes(1, 2)
         sheet = rows.reshape(-1, across * width, channels)

@@ -9,6 +9,7 @@ from mptrain.engines.engine import Engine, State
 from mptrain.net.model import Model, write_model
 from mptrain.settings.schema import Settings
 from mptrain.training.inputs import Inputs
+from mptrain.training.output.block_log import describe_block
 from mptrain.training.output.folder import Checkpoint, RunFolder
 from mptrain.training.output.previews import Previews
 from mptrain.training.progress import Block
@@ -22,12 +23,15 @@ class Recorder:
     def __init__(
         self, settings: Settings, model: Model, inputs: Inputs, folder: RunFolder | None
     ) -> None:
-        self.settings, self.model, self.folder = settings, model, folder
-        train, val = inputs.train, inputs.val
-        self.fingerprints = {"data": train.fingerprint} | ({"val": val.fingerprint} if val else {})
+        self.settings = settings
+        self.model = model
+        self.folder = folder
+        self.fingerprints = {"data": inputs.train.fingerprint}
+        if inputs.val:
+            self.fingerprints["val"] = inputs.val.fingerprint
         self.previews = None
         if folder and model.makes_images:
-            self.previews = Previews(model, val or train, folder.path)
+            self.previews = Previews(model, inputs.val or inputs.train, folder.path)
         self.unsaved_best: dict[str, np.ndarray] | None = None
 
     def look(self, block: Block, state: State, engine: Engine) -> None:
@@ -41,7 +45,10 @@ class Recorder:
         if self.folder:
             self.folder.add_row(block)
             if log.isEnabledFor(logging.INFO):
-                log.info(block.line(self.model.graph.main_loss.reports_rmse))
+                reports_rmse = self.model.graph.main_loss.reports_rmse
+                log.info(
+                    describe_block(block, self.settings.epochs, self.settings.blocks, reports_rmse)
+                )
 
     def save(self, point: Checkpoint) -> None:
         """The best goes first: a checkpoint must never speak of a best that is not on the disk."""

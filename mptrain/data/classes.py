@@ -1,0 +1,67 @@
+"""The class of each image of a folder, which is its subfolder."""
+
+import logging
+import re
+
+from mptrain.data.listing import Listing
+from mptrain.errors import InputError
+
+# The words by which the parts of a data set are usually named, and the flag that takes each.
+SPLIT_FLAGS = {
+    "train": "--data",
+    "training": "--data",
+    "dev": "--val",
+    "eval": "--val",
+    "val": "--val",
+    "valid": "--val",
+    "validation": "--val",
+    "test": "--test",
+    "testing": "--test",
+}
+
+log = logging.getLogger("mptrain")
+
+
+def class_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def check_classes(listing: Listing, training: bool) -> None:
+    """Refuse a folder whose subfolders are not classes."""
+    folder = listing.folder
+    if loose := next((name for name in listing.images if "/" not in name), None):
+        raise InputError(
+            f"{folder / loose} is in no class's subfolder: move it, or give --task autoencode"
+        )
+    for name in listing.empty_subfolders():
+        log.warning(f"the subfolder {name!r} of {folder} has no images, so it is not a class")
+    if not training:
+        return
+    classes = sorted(set(map(class_of, listing.images)))
+    if len(classes) == 1:
+        raise InputError(
+            f"{folder} has images in only one subfolder, {classes[0]!r}, so there is only one "
+            f"class: give --data {folder / classes[0]} if the classes are in there, "
+            "or --task autoencode"
+        )
+    _refuse_splits(listing, classes)
+
+
+def _refuse_splits(listing: Listing, classes: list[str]) -> None:
+    splits: dict[str, str] = {}
+    for name in classes:
+        for word in re.findall("[a-z]+", name.lower()):
+            if word in SPLIT_FLAGS:
+                splits.setdefault(SPLIT_FLAGS[word], name)
+                break
+    if "--data" not in splits or len(splits) < 2:
+        return
+    # Among other classes, "train" and "test tube" are just two things to recognise.
+    nested = any(class_of(n) == splits["--data"] and n.count("/") > 1 for n in listing.images)
+    if len(splits) == len(classes) or (nested and len(classes) <= len(splits) + 2):
+        flags = [flag for flag in ("--data", "--val", "--test") if flag in splits]
+        advice = " ".join(f"{flag} {listing.folder / splits[flag]}" for flag in flags)
+        raise InputError(
+            f"the subfolders of {listing.folder} are parts of a data set, not classes: "
+            f"give {advice}"
+        )

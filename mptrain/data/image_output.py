@@ -1,0 +1,84 @@
+"""Writes image files, and tells them from files that mptrain did not write."""
+
+import io
+import struct
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from mptrain.runtime.files import write_whole
+
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+PNG_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}  # By the number of channels.
+PNG_FILTER_SUB = 1
+# The text chunk that follows the header of each PNG file of ours.
+MARK = b"Software\0mptrain"
+HEAD_BYTES = 64
+PILLOW_OPTIONS = {"compress_level": 1, "quality": 95}
+
+
+def write_image(path: Path, strips: Iterable[np.ndarray], height: int) -> None:
+    """Strips of rows×W×C bytes, from the top down, in the format that the name says.
+
+    Of other than 3 or 4 channels, only the first is shown.
+    """
+    shown = (strip if strip.shape[2] in (3, 4) else strip[:, :, :1] for strip in strips)
+    with write_whole(path) as file:
+        if path.suffix.lower() == ".png":
+            _write_png(file, shown, height)
+            return
+        from PIL import Image
+
+        image, top = None, 0
+        for strip in shown:
+            part = Image.fromarray(strip[:, :, 0] if strip.shape[2] == 1 else strip)
+            image = image or Image.new(part.mode, (part.width, height))
+            image.paste(part, (0, top))
+            top += part.height
+        assert image
+        image.save(file, Image.registered_extensions()[path.suffix.lower()], **PILLOW_OPTIONS)
+
+
+def _write_png(file: BinaryIO, strips: Iterable[np.ndarray], height: int) -> None:
+    """Pillow needs all of an image in memory, which for an enlarged photograph is too much."""
+
+    def write_chunk(kind: bytes, data: bytes) -> None:
+        checksum = zlib.crc32(kind + data)
+        file.write(struct.pack(">I", len(data)) + kind + data + struct.pack(">I", checksum))
+
+    compressor = zlib.compressobj(1)
+    for number, strip in enumerate(strips):
+        rows, width, channels = strip.shape
+        if number == 0:
+            file.write(PNG_SIGNATURE)
+            colour_type = PNG_COLOUR_TYPES[channels]
+            write_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, 0))
+            write_chunk(b"tEXt", MARK)
+        differences = np.diff(strip, axis=1, prepend=np.uint8(0)).reshape(rows, -1)
+        lines = np.insert(differences, 0, PNG_FILTER_SUB, axis=1)
+        if compressed := compressor.compress(lines.tobytes()):
+            write_chunk(b"IDAT", compressed)
+    write_chunk(b"IDAT", compressor.flush())
+    write_chunk(b"IEND", b"")
+
+
+def is_own_image(path: Path) -> bool:
+    """A file without our mark is ours if encoding its pixels with our options gives its bytes.
+
+    That is how TGA files are known, and the PNG files of releases that left no mark.
+    """
+    with open(path, "rb") as file:
+        if b"tEXt" + MARK in file.read(HEAD_BYTES):
+            return True
+    from PIL import Image
+
+    again = io.BytesIO()
+    try:
+        with Image.open(path, formats=("PNG", "TGA")) as image:
+            Image.fromarray(np.asarray(image)).save(again, image.format, **PILLOW_OPTIONS)
+    except Exception:  # Pillow's decoders raise many kinds for a damaged file.
+        return False
+    return again.getvalue() == path.read_bytes()

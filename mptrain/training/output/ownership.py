@@ -1,0 +1,107 @@
+"""The files of a run folder, and how they are told from a user's files of the same names.
+
+They are known by their content, so a folder may be copied, moved or left half-written.
+"""
+
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import safetensors
+
+from mptrain.data.image_output import is_own_image
+from mptrain.data.sources import files_of
+from mptrain.net.model import KEY
+from mptrain.runtime.guard import NamedPath, check_outputs, check_own, identity
+from mptrain.settings.config import MAX_BYTES
+from mptrain.settings.schema import DATA_PATHS, Settings, flag
+
+# In the order that they are removed, so that a kill never leaves a checkpoint without the rest.
+FILES = ("result.json", "last.safetensors", "best.safetensors", "metrics.csv", "config.toml")
+PREVIEWS = ("preview.0.tga", "preview.1.tga", "preview.png")
+# What every release has written. Nobody who writes a config by hand gives all of these.
+CONFIG_KEYS = {"format", "split_seed", "test_crops", "schedule_stages", "restart_blocks", "stall"}
+RESULT_KEYS = {"format", "best_block", "stopped", "fingerprint"}
+METRICS_HEADER = b"block,samples,epoch,train_error,train_loss,val_error,val_loss,best_error,"
+
+
+def is_run_file(path: Path) -> bool:
+    """Whether mptrain wrote this file, whose name is among FILES and PREVIEWS."""
+    if path.name in PREVIEWS:
+        was_run = any((path.parent / name).exists() for name in (".lock", "last.safetensors"))
+        return was_run and is_own_image(path)
+    if path.suffix == ".safetensors":
+        return _is_model(path)
+    head = _head(path)
+    try:
+        if path.name == "config.toml":
+            return tomllib.loads(head.decode("utf-8-sig")).keys() >= CONFIG_KEYS
+        if path.name == "result.json":
+            return msgspec.json.decode(head, type=dict).keys() >= RESULT_KEYS
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        return False
+    return head.startswith(METRICS_HEADER)
+
+
+def _head(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(MAX_BYTES)
+
+
+def _is_model(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "np") as stored:
+            return '"preparation"' in (stored.metadata() or {}).get(KEY, "")
+    except safetensors.SafetensorError:
+        # One that has been cut short still starts with our metadata.
+        return f'"__metadata__":{{"{KEY}"'.encode() in _head(path)
+
+
+def _is_unedited_config(path: Path) -> bool:
+    if not is_run_file(path):
+        return False
+    text = _head(path)
+    return msgspec.toml.encode(tomllib.loads(text.decode("utf-8-sig"))) == text
+
+
+def _run_files(folder: str | Path, name: str) -> list[NamedPath]:
+    return [(name, Path(folder, file)) for file in (*FILES, *PREVIEWS)]
+
+
+def model_files(path: str | Path, name: str = "MODEL") -> list[NamedPath]:
+    """What a command must leave alone when it is given a model file, or a run folder."""
+    return _run_files(path, name) if os.path.isdir(path) else [(name, path)]
+
+
+def data_files(settings: Settings) -> Iterator[NamedPath]:
+    for key in DATA_PATHS:
+        yield from files_of(flag(key), getattr(settings, key))
+
+
+def check_config(settings: Settings, config: str | Path | None) -> None:
+    """The config is an input. Only a run's own, as it was written, may be given to resume it."""
+    if config is None or settings.out is None:
+        return
+    own = Path(settings.out, "config.toml")
+    if settings.resume and identity(config) == identity(own) and _is_unedited_config(own):
+        return
+    check_outputs([("CONFIG.toml", config)], _run_files(settings.out, "--out"))
+
+
+def check_inputs(settings: Settings, resumes: bool) -> None:
+    """Refuse a run that would write one of its own inputs."""
+    assert settings.out
+    outputs = _run_files(settings.out, "--out")
+    if not any(path and os.path.exists(path) for _, path in outputs):
+        return  # Nothing can be lost, and listing a large folder of images takes time.
+    inputs = list(data_files(settings))
+    if settings.init_from and not resumes:  # A checkpoint takes its place.
+        start = Path(settings.init_from)
+        inputs.append(("--init-from", start / "best.safetensors" if start.is_dir() else start))
+    check_outputs(inputs, outputs)
+
+
+def check_replaceable(folder: Path, names: tuple[str, ...]) -> None:
+    check_own("--out", (folder / name for name in names), is_run_file)
