@@ -29,7 +29,7 @@ class ImageWriter:
 
     @staticmethod
     def check(*outs: Path, source: Path) -> None:
-        check_image_outputs(source, *[*outs, None][:2])
+        check_image_outputs(source, *outs)
 
     def write(self, names: Sequence[str] | None, images: np.ndarray) -> None:
         self.write_strips(names, ([image] for image in to_bytes(images)), images.shape[1])
@@ -67,7 +67,9 @@ def write_images(
         yield batch
 
 
-def check_image_outputs(source: Path, out: Path | None, error_maps: Path | None) -> None:
+def check_image_outputs(
+    source: Path, out: Path | None = None, error_maps: Path | None = None
+) -> None:
     """Nothing may land on the user's own files, or where it would be read as an input next time."""
     if out and error_maps and out.resolve() == error_maps.resolve():
         raise InputError("--out and --error-maps must be different folders")

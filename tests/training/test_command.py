@@ -16,7 +16,7 @@ from PIL import Image
 import mptrain
 from mptrain.engines import factory
 from mptrain.settings.config import presets
-from tests.processes import ended, started
+from tests.processes import ROOT, ended, started
 from tests.training.runs import (
     CONVNET,
     assert_same_run,
@@ -28,8 +28,18 @@ from tests.training.runs import (
 )
 
 KEYS = {
-    *("train_error", "train_loss", "val_error", "val_loss", "best_block", "test_error"),
-    *("test_loss", "blocks", "samples", "seconds", "samples_per_second", "stopped"),
+    "train_error",
+    "train_loss",
+    "val_error",
+    "val_loss",
+    "best_block",
+    "test_error",
+    "test_loss",
+    "blocks",
+    "samples",
+    "seconds",
+    "samples_per_second",
+    "stopped",
 }
 
 
@@ -40,10 +50,10 @@ def test_results_go_to_stdout_and_plain_lines_to_stderr(base, files, command, ou
     assert stored.items() >= result.items() and stored["version"] == mptrain.__version__
     assert stored["cpu"] and stored["fingerprint"]
     assert "\r" not in done.stderr
-    table, *blocks = done.stderr.split("\nblock ")
+    table, *blocks = done.stderr.split("\nepoch ")
     assert re.search(r"dense1 +dense +input +16 +3,088\n", table) and "3,139" in table
     for line, row in zip(blocks, rows(out), strict=True):
-        assert line.startswith(f"{row['block']:<3.0f} {row['samples']:>9.0f} samples | train")
+        assert line.startswith(f"{row['epoch']:.0f} of 2 | train")
         assert f"val error {row['val_error']:6.2%} loss {row['val_loss']:#.4g}" in line
         assert re.search(r"\| best error .* \| [\d.]+ of [\d.]+ s \| saved", line)
     names = {"config.toml", "metrics.csv", "result.json", "best.safetensors", "last.safetensors"}
@@ -116,11 +126,12 @@ def test_flags_win_over_a_config_and_a_length_replaces_its_length(files, command
 )
 def test_bad_input_gets_one_line_and_loses_nothing(wrong, words, base, command, out):
     out.mkdir()
-    (out / "best.safetensors").write_text("precious")
+    model = (ROOT / "tests/stored/run-1/best.safetensors").read_bytes()
+    (out / "best.safetensors").write_bytes(model)
     done = command("train", **base | {"workers": 1} | wrong, out=out, overwrite=True, quiet=True)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert words in done.stderr
-    assert contents(out) == {"best.safetensors": b"precious"}
+    assert contents(out) == {"best.safetensors": model}
 
 
 def test_a_missing_extra_names_its_install_command(base, command, out, monkeypatch):
@@ -199,7 +210,8 @@ def test_info_describes_a_model_or_the_machine(base, command, out):
     run(**base, epochs=0, out=out)
     facts = json.loads(command("info", out, print_json=True).stdout)
     assert (facts["parameters"], facts["classes"], facts["input"]) == (3139, [0, 1, 2], "8x8x3")
-    assert not facts["resumable"]
+    assert facts["resumable"]
+    assert re.search(r"resumable +False", command("info", out / "best.safetensors").stdout)
     assert re.search(
         r"resumable +True.*dense2", command("info", out / "last.safetensors").stdout, re.S
     )

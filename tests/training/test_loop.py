@@ -1,6 +1,7 @@
 """The block loop: what it computes, when it stops, and which model it keeps."""
 
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -157,7 +158,8 @@ def test_a_continued_run_never_replaces_a_better_model(base, files, out):
     run(**base, val=files["val"], epochs=5, out=out)
     good = bits(out, "best")
     worse = base | {"lr": 3.0, "val": files["val"], "epochs": 1}
-    result = run(**worse, init_from=out / "best.safetensors", out=out, overwrite=True)
+    start = shutil.copy(out / "best.safetensors", out.parent)
+    result = run(**worse, init_from=start, out=out, overwrite=True)
     assert result["best_block"] == 0 and bits(out, "best") == good != bits(out)
 
 

@@ -15,8 +15,8 @@ def describe_block(
     """Lines that fit a terminal of 80 columns. `epochs` and `blocks` are the run's length."""
 
     def quality(error: float, loss: float) -> str:
-        shown = f"RMSE {error:#.4g}" if reports_rmse else f"error {error:6.2%}"
-        return f"{shown} loss {loss:#.4g}"
+        shown = f"RMSE {_digits(error)}" if reports_rmse else f"error {error:6.2%}"
+        return f"{shown} loss {_digits(loss)}"
 
     epoch = _count("epoch", block.epoch, epochs)
     number = _count("block", block.block, blocks)
@@ -40,6 +40,10 @@ def describe_block(
     if events:
         second.append(", ".join(events))
     return "\n".join(_lines(first, "") + _lines(second, INDENT))
+
+
+def _digits(value: float) -> str:
+    return f"{value:#.4g}".removesuffix(".")
 
 
 def _count(unit: str, done: float, total: float | None) -> str:

@@ -1,0 +1,115 @@
+"""No command replaces one of its inputs, or a user's file inside its output folder."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mptrain
+from mptrain.net.model import write_model
+from mptrain.training.output.ownership import FILES, PREVIEWS
+from tests.data.making import pixels, save_image, write
+from tests.processes import ROOT
+from tests.usage.test_photos import untrained
+
+TRAIN = "train --data x.npy --net conv:3:1 --epochs 1"
+STORED = ROOT / "tests/stored/run-1"
+
+
+def all_files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def refuses(command):
+    """Checks that a command is refused with those words, and changes no file."""
+    np.save("x.npy", pixels(8, 4, 4, 3))
+    Path("run").mkdir()
+
+    def check(line, *words):
+        before = all_files()
+        command.refuses(line, words[0])
+        assert all(word in command.log for word in words) and all_files() == before
+
+    return check
+
+
+@pytest.mark.parametrize("mode", ["", "--resume", "--overwrite"])
+@pytest.mark.parametrize("name", [*FILES, *PREVIEWS])
+def test_a_users_file_in_the_run_folder(name, mode, refuses):
+    own = {"config.toml": "format = 1\nlr = 0.1\n", "result.json": '{"format": 1}'}
+    write(Path("run", name), own.get(name, "block,samples\n1,2\n"))
+    refuses(f"{TRAIN} --out run {mode}", "--out", name, "did not write")
+
+
+def test_a_users_picture_among_a_runs_files(command, refuses):
+    command.run(f"{TRAIN} --out run")
+    command.run(f"{TRAIN} --out run --overwrite")
+    picture = save_image(Path("run/preview.png"), pixels(5, 5, 3)).read_bytes()
+    refuses(f"{TRAIN} --out run --overwrite", "preview.png")
+    np.savez("classes.npz", x=pixels(8, 4), y=np.arange(8) % 2)
+    command.run("train --data classes.npz --net dense:2 --epochs 1 --out run --overwrite")
+    assert Path("run/preview.png").read_bytes() == picture
+    assert not Path("run/preview.0.tga").exists()
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("flag", ["--data", "--labels", "--val", "--test", "--init-from", ""])
+def test_an_input_that_is_a_file_of_the_run(flag, link, refuses):
+    shutil.copytree(STORED, "run", dirs_exist_ok=True)
+    link("run/best.safetensors" if flag else "run/config.toml", "input")
+    refuses(f"{TRAIN} --out run --overwrite {flag} input", "--out", flag or "CONFIG.toml")
+
+
+def test_a_preview_as_an_input(command, refuses):
+    command.run(f"{TRAIN} --out run")
+    refuses("train --data run --out run --overwrite", "--out", "--data")
+    with pytest.raises(mptrain.InputError, match=r"--out .* --init-from"):
+        mptrain.train(data=np.load("x.npy"), init_from="run", out="run", overwrite=True)
+    command.run("train run/config.toml --out run --resume --epochs 2")
+    write(Path("run/config.toml"), "# My notes.\n" + Path("run/config.toml").read_text())
+    refuses("train run/config.toml --out run --resume", "--out", "CONFIG.toml")
+
+
+@pytest.mark.parametrize("lost", range(len(FILES)))
+@pytest.mark.parametrize("mode", ["--resume", "--overwrite"])
+def test_a_stored_run_is_ours_however_much_of_it_was_written(mode, lost, command):
+    shutil.copytree(STORED, "run")
+    for name in FILES[:lost]:
+        Path("run", name).unlink()
+    command.run(f"train {STORED}/config.toml --data run/data.npz --out run {mode}")
+    assert command.json("info run")["resumable"]
+    Path("run/last.safetensors").unlink()
+    assert not command.json("info run")["resumable"]
+
+
+def test_pack_plot_export_and_demo(command, refuses):
+    shutil.copytree(STORED, "run", dirs_exist_ok=True)
+    save_image(Path("photos/a/1.png"), pixels(4, 4, 3))
+    os.link("photos/a/1.png", "link.raw")
+    refuses("pack photos --out link.raw", "--out", "FOLDER")
+    refuses("plot run --kind mistakes --data photos --out photos/a/1.png", "--out", "--data")
+    os.symlink("run/metrics.csv", "curves.png")
+    refuses("plot run", "--out", "DIR")
+    os.symlink("run/best.safetensors", "model.onnx")
+    refuses("export run --out model.onnx", "--out", "MODEL")
+    shutil.copy("x.npy", "photos/drawings.npy")
+    refuses("demo --out photos", "drawings.npy", "did not write")
+
+
+def test_predicted_images(command, refuses):
+    write_model("model", untrained("conv:3:1", (4, 4)))
+    save_image(Path("photos/a.jpg"), pixels(6, 5, 3))
+    save_image(Path("photos/b.png"), pixels(6, 5, 3))
+    save_image(Path("made/other.png"), pixels(2, 2, 3))
+    for data in ("photos", "photos", "'photos/*.jpg'", "x.npy", "x.npy"):
+        command.run(f"predict model --data {data} --out made")
+    for data, name in (("photos", "b.png"), ("x.npy", "000007.png")):
+        save_image(Path("made", name), pixels(2, 2, 3))
+        refuses(f"predict model --data {data} --out made", "--out", name, "did not write")
+    Path("again").mkdir()
+    os.symlink("../made/a.png", "again/a.png")
+    refuses("predict model --data again --out made", "--out", "--data")
+    refuses("predict model --data 'photos/*.jpg' --out photos", "--out", "--data")

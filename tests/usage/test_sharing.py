@@ -1,0 +1,112 @@
+"""A model among threads and processes, and inputs that are too large for it."""
+
+import copy
+import multiprocessing
+import pickle
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mptrain
+from mptrain.data.preprocessing import Preprocessing
+from mptrain.engines.cpu.engine import CpuEngine
+from mptrain.net.model import Model, write_model
+from mptrain.settings.schema import Settings
+from mptrain.training.build import build_graph
+from tests.data.making import pixels, save_image
+from tests.processes import PATIENCE_SECONDS
+from tests.usage.test_photos import untrained
+
+SAMPLES = pixels(12, 4, 4, 3)
+
+
+@pytest.fixture
+def model(tmp_path):
+    write_model(tmp_path / "model", untrained("conv:4:3 relu conv:3:3", (4, 4)))
+    return mptrain.load(tmp_path / "model")
+
+
+def test_each_thread_gets_its_own_answer(model):
+    inputs = [pixels(1, 4, 4 + seed % 2, 3, seed=seed) for seed in range(60)]
+    expected = [model.predict(image) for image in inputs]
+    with ThreadPoolExecutor(4) as threads:
+        for found, wanted in zip(threads.map(model.predict, inputs), expected, strict=True):
+            np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_used_model_can_be_pickled_and_copied(model, tmp_path):
+    expected = model.predict(SAMPLES)
+    (tmp_path / "model").unlink()
+    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        np.testing.assert_array_equal(twin.predict(SAMPLES), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_while_another_thread_predicts(model, monkeypatch):
+    expected = model.predict(SAMPLES)
+    inside, forked = threading.Event(), threading.Event()
+    infer = CpuEngine.infer
+
+    def pausing(*arguments, **options):
+        if not inside.is_set():
+            inside.set()
+            forked.wait()
+        return infer(*arguments, **options)
+
+    monkeypatch.setattr(CpuEngine, "infer", pausing)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(model.predict(SAMPLES), expected)
+    )
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(model.predict, SAMPLES)
+        inside.wait()
+        child.start()
+        forked.set()
+    child.join(PATIENCE_SECONDS)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("kind", ["classes", "values", "autoencoder", "images"])
+def test_no_nan_without_a_word(kind, command):
+    x = np.random.default_rng(0).normal(size=(8, 4, 4, 3)).astype(np.float32)
+    targets = {"classes": {"y": np.arange(8) % 2}, "values": {"y": x[:, 0, 0, :2]}}.get(kind, {})
+    net = "dense:64 dense:2" if targets else "conv:8:3 conv:3:3"
+    np.savez("good.npz", x=x, **targets)
+    command.run(f"train --data good.npz --net '{net}' --lr 3 --epochs 1 --out run")
+    Path("run/last.safetensors").replace("run/best.safetensors")
+    if kind == "images":
+        x = x.repeat(2, 1)
+    x[5] = np.sign(x[5]) * 3e38
+    np.savez("huge.npz", x=x, **targets)
+    command.refuses("predict run --data huge.npz --out made.csv", "sample 6 is NaN or infinite")
+    command.refuses("eval run --data huge.npz", "NaN or infinite")
+    assert not Path("made.csv").exists()
+
+
+@pytest.mark.parametrize("kind", ["upscaler", "autoencoder"])
+def test_a_photo_is_never_held_as_floats(kind, command):
+    if kind == "upscaler":
+        model = untrained("deconv:3:2:2", (4, 4), 2)
+        flags = ""
+    else:
+        record = Preprocessing(task="autoencode", shapes={"x": (4, 4, 3)})
+        graph = build_graph(Settings(net="conv:3:1"), record)
+        model = Model(graph, record, graph.initial_tensors(0))
+        flags = "--error-maps maps"
+    write_model("model", model)
+    photo = np.zeros((6000, 250, 3), np.uint8)
+    save_image(Path("photos/large.bmp"), photo)
+    np.save("warm.npy", photo[None, :200])
+    command.run("predict model --data warm.npy --out warm")
+    tracemalloc.start()
+    try:
+        command.run(f"predict model --data photos --out made {flags}")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 5 * photo.nbytes
