@@ -163,11 +163,10 @@ def test_a_continued_run_never_replaces_a_better_model(base, files, out):
     assert result["best_block"] == 0 and bits(out, "best") == good != bits(out)
 
 
-def test_a_run_from_its_own_folders_model_keeps_it_through_block_0(base, out, monkeypatch):
+def test_a_run_cannot_replace_the_model_that_it_starts_from(base, out):
     run(**base, epochs=1, out=out)
     good = bits(out, "best")
-    monkeypatch.setattr("mptrain.training.loop.Loop.run", lambda self: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(InputError, match="--init-from"):
         run(**base, init_from=out, out=out, overwrite=True)
     assert bits(out, "best") == good
 
