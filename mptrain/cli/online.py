@@ -35,6 +35,6 @@ def main(arguments: list[str]) -> int:
         result = run_online(options, pool, stop, ranks)
     if options.print_json and not (ranks and ranks.rank):
         print_result(result, as_json=True)
-    if result["stopped"] == "pipe":
-        return 128 + signal.SIGPIPE
-    return 128 + caught[0] if caught else 0
+    if caught:
+        return 128 + caught[0]
+    return 128 + signal.SIGPIPE if result["stopped"] == "pipe" else 0

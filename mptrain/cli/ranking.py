@@ -46,7 +46,8 @@ def _winner_command(tables: Tables, folder_of: Callable[[str], Path]) -> str:
 
 def report(tables: Tables, folder_of: Callable[[str], Path], as_json: bool) -> str:
     """The ranking and the command that repeats the winner, or all of the tables as JSON."""
-    ranking, counts = tables.ranking(), Counter(record.status for record in tables.records)
+    ranking = tables.ranking()
+    counts = Counter(record.status for record in tables.records)
     command = _winner_command(tables, folder_of) if ranking else None
     if as_json:
         return json.dumps(

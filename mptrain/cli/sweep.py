@@ -117,7 +117,9 @@ def _jobs(flags: argparse.Namespace, factory: JobFactory, ranges: dict[str, Axis
 def _list(jobs: list[Job], ledger: Ledger, as_json: bool) -> None:
     for job in jobs:
         ledger.enter(job)
-    rows, keys, flawed = [], varied_keys(jobs), any(job.problem for job in jobs)
+    rows = []
+    keys = varied_keys(jobs)
+    flawed = any(job.problem for job in jobs)
     for job in filter(ledger.is_ours, jobs):
         record = ledger.records.get(job.name)
         status = "invalid" if job.problem else record.status if record else "waiting"
@@ -158,18 +160,22 @@ def _status_lines(done: int, total: int) -> Iterator[Callable[[Record], None]]:
 
 def _run(flags: argparse.Namespace, manager: Manager, jobs: list[Job]) -> list[int]:
     """Returns the signals that came."""
-    ledger, machine = manager.ledger, Machine()
+    ledger = manager.ledger
+    machine = Machine()
     if manager.study:
         # Optuna's jobs are yet to come. Random ones stand in for them in choosing performers.
         earlier = Ledger(ledger.path)
         for job in manager.study.earlier():
             earlier.enter(job)
-        todo, total = [], len(jobs)
+        todo = []
+        total = len(jobs)
         done = sum(map(earlier.is_finished, earlier.jobs.values()))
         likely = jobs[done:] or jobs[:1]
     else:
-        todo, total = manager.enter(jobs), sum(map(ledger.is_ours, jobs))
-        done, likely = total - len(todo), [job for job in todo if not job.problem]
+        todo = manager.enter(jobs)
+        total = sum(map(ledger.is_ours, jobs))
+        done = total - len(todo)
+        likely = [job for job in todo if not job.problem]
     log.info(f"{total} jobs" + f", of which {done} are finished already" * bool(done))
 
     def on_signal() -> None:
@@ -177,7 +183,8 @@ def _run(flags: argparse.Namespace, manager: Manager, jobs: list[Job]) -> list[i
         manager.stop()
 
     with ExitStack() as stack:
-        cluster, performers = None, []
+        cluster = None
+        performers = []
         if flags.dask and likely:
             from mptrain.sweep.performers.dask_client import Cluster
 

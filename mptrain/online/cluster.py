@@ -8,12 +8,33 @@ from mptrain.errors import RunError
 from mptrain.online import layout
 from mptrain.online.layout import GRADIENTS, RATE, WEIGHT
 from mptrain.online.model.state import Model
+from mptrain.online.options import Options, refuse_together
 from mptrain.runtime.ranks import Ranks
 
 SUMMED = (
-    *("examples", "features", "labeled", "unlabeled", "label_sum", "loss", "log_loss"),
-    *("learned", "holdout", "holdout_loss"),
+    "examples",
+    "features",
+    "labeled",
+    "unlabeled",
+    "label_sum",
+    "loss",
+    "log_loss",
+    "learned",
+    "holdout",
+    "holdout_loss",
 )
+
+
+def check_options(options: Options) -> None:
+    """Refuse the outputs that follow single lines, as each rank sees only its own."""
+    per_line = {
+        "-p": options.predictions,
+        "-r": options.raw_predictions,
+        "--audit": options.audit,
+        "--invert_hash": options.invert_hash,
+        "--active": options.active,
+    }
+    refuse_together("--mpi", per_line)
 
 
 def average(model: Model, ranks: Ranks) -> None:
@@ -21,7 +42,7 @@ def average(model: Model, ranks: Ranks) -> None:
     model.fold()
     for block in model.blocks():
         shares = np.full(len(block), 1 / ranks.size)
-        if model.hyperparameters.modes[0]:
+        if model.hyperparameters.modes.adaptive:
             total = block[:, GRADIENTS].astype(np.float64)
             ranks.sum(total)
             np.divide(block[:, GRADIENTS], total, out=shares, where=total > 0)
@@ -29,13 +50,13 @@ def average(model: Model, ranks: Ranks) -> None:
         ranks.sum(parts)
         block[:, WEIGHT:RATE] = parts
     state = model.state
-    lows, highs, firsts = zip(
-        *ranks.gather((state.low, state.high, state.first_class)), strict=True
-    )
-    state.low, state.high = min(lows), max(highs)
-    state.first_class = min((first for first in firsts if first != layout.UNDECIDED), default=-1)
+    state.low = min(ranks.gather(state.low))
+    state.high = max(ranks.gather(state.high))
+    firsts = ranks.gather(state.first_class)
+    decided = [first for first in firsts if first != layout.UNDECIDED]
+    state.first_class = min(decided, default=layout.UNDECIDED)
     if 0 in firsts and len(set(firsts)) > 1:
-        raise RunError("the ranks disagree on whether classes start at 0: number them from 1")
+        raise RunError("the ranks disagree on whether classes start at 0: give --indexing")
 
 
 def summed_totals(totals: Any, ranks: Ranks) -> Any:
@@ -45,8 +66,10 @@ def summed_totals(totals: Any, ranks: Ranks) -> Any:
     ranks.sum(sums)
     for name, value in zip(SUMMED, sums, strict=True):
         result[name] = value
+    # NaN stands for a third label, whatever it is.
     own = [float(totals.first_label), float(totals.second_label), np.nan][: totals.labels]
     labels = list(dict.fromkeys(label for known in ranks.gather(own) for label in known))
     result.labels = min(len(labels), 3)
-    result.first_label, result.second_label = [*labels, 0, 0][:2]
+    result.first_label = labels[0] if labels else 0
+    result.second_label = labels[1] if len(labels) > 1 else 0
     return result

@@ -1,17 +1,23 @@
-"""The table of flags."""
+"""The table of flags, and their parser."""
 
+import argparse
+import logging
 import os
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
+from mptrain.errors import InputError
 from mptrain.online.layout import LINKS, LOSSES
 
 # Examples with at least this many features are shared out by shard. It changes the order of
 # their sums, and so the last bits of results: `tools/bench.py online sharding` measures it.
 SHARD_FEATURES = 4096
 
+log = logging.getLogger("mptrain")
 
-def read_groups(text: str) -> str:
+
+def read_namespaces(text: str) -> str:
     """A character for each byte; `\\x20` names a byte by its code."""
     plain = re.sub(rb"\\x([0-9a-fA-F]{2})", lambda m: bytes([int(m[1], 16)]), os.fsencode(text))
     return plain.decode("latin-1")
@@ -30,17 +36,18 @@ FLAGS: tuple[tuple[str, Any, str, str], ...] = (
     ("--hash", str, "strings|all", "all: hash names of digits too"),
     ("--hash_seed", int, "N", "seed of the hash (0)"),
     ("--noconstant", None, "", "no bias feature"),
-    ("-q --quadratic", read_groups, "ab", "cross two groups; : is any group"),
-    ("--cubic", read_groups, "abc", "cross three groups"),
-    ("--interactions", read_groups, "abcd", "cross any number of groups"),
-    ("--ngram", read_groups, "[a]N", "add n-grams up to length N"),
-    ("--ignore", read_groups, "GROUPS", "leave these groups out"),
-    ("--keep", read_groups, "GROUPS", "leave all other groups out"),
+    ("-q --quadratic", read_namespaces, "ab", "cross two namespaces, by first letter; : is any"),
+    ("--cubic", read_namespaces, "abc", "cross three namespaces"),
+    ("--interactions", read_namespaces, "abcd", "cross any number of namespaces"),
+    ("--ngram", read_namespaces, "[a]N", "add n-grams up to length N"),
+    ("--ignore", read_namespaces, "abc", "leave these namespaces out"),
+    ("--keep", read_namespaces, "abc", "leave all other namespaces out"),
     ("--loss_function", str, "LOSS", ", ".join(LOSSES)),
     ("--quantile_tau", float, "TAU", "the quantile (0.5)"),
     ("--link", str, "LINK", ", ".join(LINKS)),
     ("--binary", None, "", "predict -1 or 1, and report the share of errors"),
     ("--oaa", int, "K", "K classes, one against all"),
+    ("--indexing", int, "0|1", "the first class; by default the labels tell"),
     ("--probabilities", None, "", "with --oaa, print each class's probability"),
     ("--min_prediction", float, "X", "fix the lowest prediction"),
     ("--max_prediction", float, "X", "fix the highest prediction"),
@@ -82,3 +89,59 @@ FLAGS: tuple[tuple[str, Any, str, str], ...] = (
     ("--quiet", None, "", "no progress and no warnings"),
     ("--print-json", None, "", "print one JSON object"),
 )
+
+
+class _KeepFirst(argparse.Action):
+    """As in Vowpal Wabbit, a repeated flag keeps its first value. `ignored` lists the others."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, flags: Any, value: Any, flag: str | None = None
+    ) -> None:
+        first = vars(flags).setdefault(self.dest, value)
+        if first is not value and first != value:
+            vars(flags).setdefault("ignored", []).append((flag, first, value))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def _parser(as_text: bool) -> _Parser:
+    parser = _Parser(
+        "mptrain online",
+        usage="mptrain online [FILE] [flags]",
+        description="Learn a hashed linear model from Vowpal Wabbit's text format.",
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    for names, kind, placeholder, summary in FLAGS:
+        details: dict[str, Any] = {"type": str if as_text else kind, "metavar": placeholder}
+        if kind is None:
+            details = {"action": "store_true"}
+        elif kind is read_namespaces:
+            details |= {"action": "extend", "nargs": "+"}
+        else:
+            details |= {"action": _KeepFirst}
+        parser.add_argument(*names.split(), help=summary, **details)
+    return parser
+
+
+def read_flags(arguments: Sequence[str], as_text: bool = False) -> dict[str, Any]:
+    """The flags that were given, by their long names. `as_text` leaves the values as typed."""
+    # argparse takes a number like -1e3 for a flag, unless it holds a space.
+    words = [
+        f" {word}" if re.fullmatch(r"-[\d.]+[eE][-+]?\d+", word) else word for word in arguments
+    ]
+    parsed, rest = _parser(as_text).parse_known_args(words)
+    if lacking := [word.partition("=")[0] for word in rest if re.match(r"--.|-[a-zA-Z]", word)]:
+        raise InputError(f"mptrain online does not have {', '.join(dict.fromkeys(lacking))}")
+    flags = vars(parsed)
+    if len(rest) > 1 or (rest and "data" in flags):
+        raise InputError(f"one data file at a time: what is {rest[-1]!r} for?")
+    if rest:
+        flags["data"] = rest[0]
+    for flag, first, later in flags.pop("ignored", ()):
+        if "quiet" not in flags:
+            log.warning(f"warning: {flag} is repeated: {first!r} counts, and {later!r} does not")
+    return flags

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from mptrain.errors import InputError
 
 WILDCARD = ":"
-WILDCARD_GROUPS = slice(32, 127)
-MAX_INTERACTIONS = 1 << 18
+WILDCARD_INDICES = slice(32, 127)
+MAX_INTERACTIONS = 2**18
 
 
 def _normalized(interactions: Iterable[str]) -> list[str]:
@@ -19,16 +19,17 @@ def _normalized(interactions: Iterable[str]) -> list[str]:
     return list(first.values())
 
 
-def _filled(terms: str, groups: list[str]) -> Iterator[str]:
+def _filled(terms: str, indices: list[str]) -> Iterator[str]:
     wildcards = terms.count(WILDCARD)
-    for choice in itertools.combinations_with_replacement(groups, wildcards):
+    for choice in itertools.combinations_with_replacement(indices, wildcards):
         letters = iter(choice if wildcards == 2 else reversed(choice))
         yield "".join(next(letters) if term == WILDCARD else term for term in terms)
 
 
-def expand_interactions(interactions: Iterable[str], groups: Iterable[str]) -> list[str]:
-    """Wildcards take only `groups`, those seen so far: the others would add no feature."""
-    patterns, seen = _normalized(interactions), sorted(groups)
+def expand_interactions(interactions: Iterable[str], indices: Iterable[str]) -> list[str]:
+    """Wildcards take only the namespace indices seen so far: the others would add no feature."""
+    patterns = _normalized(interactions)
+    seen = sorted(indices)
     wildcards = [terms.count(WILDCARD) for terms in patterns]
     count = sum(math.comb(len(seen) + n - 1, n) if n else 1 for n in wildcards)
     if count > MAX_INTERACTIONS:

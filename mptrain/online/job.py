@@ -12,25 +12,28 @@ from typing import Any
 
 from mptrain.errors import InputError
 from mptrain.online import cluster, progress
+from mptrain.online.diagnostics import Warnings, warn_if_sorted
+from mptrain.online.early_stopping import EarlyStopping
 from mptrain.online.io.batch import BatchBuffer
 from mptrain.online.io.cache import frame
 from mptrain.online.io.data import Data
-from mptrain.online.io.outputs import ReaderGone, check_paths, open_sink
+from mptrain.online.io.outputs import ReaderGone, open_sink
+from mptrain.online.io.paths import prepare_outputs
 from mptrain.online.io.source import Stopped, Text
 from mptrain.online.layout import EventCode
 from mptrain.online.model.readable import write_readable
 from mptrain.online.model.storage import open_model, save_model
 from mptrain.online.names import Named, Namer
-from mptrain.online.notes import Warnings
-from mptrain.online.options import Options, refuse_together
+from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.pool import ProcessPool, WorkerPool
+from mptrain.runtime.progress import ProgressBar
 from mptrain.runtime.ranks import Ranks
 from mptrain.runtime.segment import NoSharedMemory
 
 # Less text than this is learned before workers could start.
-SMALL_BYTES = 4 << 20
+SMALL_BYTES = 4 * 2**20
 
 log = logging.getLogger("mptrain")
 
@@ -46,144 +49,162 @@ class Job:
         ranks: Ranks | None,
         files: ExitStack,
     ) -> None:
-        self.options, self.ranks = options, ranks
-        self.leads = not ranks or ranks.rank == 0
-        texts = {"predictions": options.answers, "raw": options.raw_predictions}
+        self.options = options
+        self.ranks = ranks
+        self.is_leader = not ranks or ranks.rank == 0
+        self.verbose = self.is_leader and not options.quiet
         if ranks:
-            clashes = {"-p": options.predictions, "-r": options.raw_predictions}
-            more = {
-                f"--{name}": getattr(options, name) for name in ("audit", "invert_hash", "active")
-            }
-            refuse_together("--mpi", clashes | more)
+            cluster.check_options(options)
         self.data = data = Data(options, (ranks.rank, ranks.size) if ranks else (0, 1), stop, files)
-        models = [options.final_regressor, options.readable_model, options.invert_hash] * self.leads
-        check_paths([data.path], [*texts.values(), data.cache_path, *models])
-        check_paths([options.initial_regressor], [*texts.values(), data.cache_path])
-        outputs = [name for name, path in texts.items() if path] + ["cache"] * data.caches
+        prepare_outputs(options, data, self.is_leader)
+        wanted = {"predictions": options.answers, "raw": options.raw_predictions}
+        paths = {name: path for name, path in wanted.items() if path}
+        outputs = list(paths)
+        if data.caches:
+            outputs.append("cache")
         self.pipeline = self._assemble(pool, outputs)
         self.pipeline.stop = stop
-        self.model, self.space = self.pipeline.model, self.pipeline.space
+        self.model = self.pipeline.model
+        self.workspace = self.pipeline.workspace
         self.sinks = {
-            name: files.enter_context(open_sink(path, data.live))
-            for name, path in texts.items()
-            if path
+            name: files.enter_context(open_sink(path, data.live)) for name, path in paths.items()
         }
         self.audit = files.enter_context(open_sink("-")).write if options.audit else None
-        self.namer = Namer(self.space) if options.audit or options.invert_hash else None
-        self.place, self.warnings = data.place, Warnings(data.place)
-        self.advance: Callable[[], object] = lambda: None
+        self.namer = Namer(self.workspace) if options.audit or options.invert_hash else None
+        self.place = data.place
+        self.warnings = Warnings(data.place)
+        self._show_progress: Callable[[], None] = lambda: None
 
     def _assemble(self, pool: WorkerPool, outputs: list[str]) -> Pipeline:
-        options = self.options if self.leads else dataclasses.replace(self.options, quiet=True)
+        options = dataclasses.replace(self.options, quiet=not self.verbose)
         try:
-            model = open_model(options, pool.shared)
-            return Pipeline(model, options, pool, self.data.expected_bytes, outputs)
+            # No name holds the model, so that a failure frees its memory for the next attempt.
+            size = self.data.expected_bytes
+            return Pipeline(open_model(options, pool.shared), options, pool, size, outputs)
         except NoSharedMemory as error:
             if not pool.shared:
                 raise
-            shortage, model = str(error), None
+            shortage = str(error)
         pipeline = self._assemble(WorkerPool(), outputs)
         log.warning(f"warning: using one worker: {shortage}")
         return pipeline
 
-    def drain(self, tray: BatchBuffer) -> None:
-        for event in tray.take_events():
-            if event["note"] == EventCode.PROGRESS:
+    def drain(self, buffer: BatchBuffer) -> None:
+        for event in buffer.take_events():
+            if event["code"] == EventCode.PROGRESS:
                 log.info(progress.table_row(event, bool(self.model.hyperparameters.oaa)))
             else:
-                self.warnings.tell(event, tray)
-        self.warnings.tell_merged(self.space.merged_names())
+                self.warnings.report(event, buffer)
+        self.warnings.report_merged(self.workspace.merged_names())
         for name, sink in self.sinks.items():
-            sink.write(tray.take(name))
-        if self.data.cache and tray.batch.cache:
-            self.data.cache.write(*frame(tray.take("cache")))
-        self.advance()
+            sink.write(buffer.take(name))
+        if self.data.cache and buffer.batch.cache:
+            self.data.cache.write(*frame(buffer.take("cache")))
+        self._show_progress()
 
     def save(self, tag: bytes = b"") -> None:
         """Write the model where the flags say, or to NAME for the tag `save_NAME`."""
-        options, named = self.options, os.fsdecode(tag[5:]) if tag.startswith(b"save_") else ""
-        if not self.leads:
+        options = self.options
+        if not self.is_leader:
             return
-        if tag and not named and not options.final_regressor:
-            log.warning(f"warning: {self.place(int(self.space.totals.line))}: save needs -f")
-        if "\0" in named:
-            raise InputError(
-                f"{self.place(int(self.space.totals.line))}: {named!r} is no file name"
-            )
-        check_paths([self.data.path], [named])
-        if path := named or options.final_regressor:
-            save_model(self.model, path, options.predict_only_model)
-        if options.readable_model and not named:
+        line = int(self.workspace.totals.line)
+        if tag.startswith(b"save_") and (name := os.fsdecode(tag.removeprefix(b"save_"))):
+            if "\0" in name:
+                raise InputError(f"{self.place(line)}: {name!r} is no file name")
+            prepare_outputs(options, self.data, saves=True, tagged=name)
+            save_model(self.model, name, options.predict_only_model)
+            return
+        if options.final_regressor:
+            save_model(self.model, options.final_regressor, options.predict_only_model)
+        elif tag:
+            log.warning(f"warning: {self.place(line)}: save needs -f")
+        if options.readable_model:
             write_readable(self.model, options.readable_model, options.predict_only_model)
-        if options.invert_hash and self.namer and not named:
+        if options.invert_hash and self.namer:
             names = self.namer.names
             write_readable(self.model, options.invert_hash, options.predict_only_model, names)
 
     def _learn_pass(self, number: int) -> None:
-        settings, first = self.space.settings, number == 1
-        self.space.totals.line, settings.first_pass, settings.warn = 0, first, first
-        with self.data.open_pass(self.model.hyperparameters, first) as source:
-            for tray in self.pipeline.trays:
-                if not self.data.cache:
-                    tray.arrays["cache"] = None
+        settings = self.workspace.settings
+        first = number == 1
+        self.workspace.totals.line = 0
+        settings.first_pass = settings.warn = first
+        with (
+            self.data.open_pass(self.model.hyperparameters, first) as source,
+            ProgressBar("B", f"pass {number}") as bar,
+        ):
+            if not self.data.cache:
+                for buffer in self.pipeline.buffers:
+                    buffer.arrays["cache"] = None
             if self.namer and isinstance(source, Text):
-                source = Named(
-                    source, self.namer, first and bool(self.options.invert_hash), self.audit
-                )
-            quiet = self.options.quiet or self.options.audit or not self.leads
-            with progress.progress_bar(source, f"pass {number}", quiet) as self.advance:
-                self.pipeline.run(source, self)
+                remember = first and bool(self.options.invert_hash)
+                source = Named(source, self.namer, remember, self.audit)
+            if source.size and self.verbose and not self.options.audit:
+                bar.show(0, source.size)
+                self._show_progress = lambda: bar.show(source.position, source.size)
+            self.pipeline.run(source, self)
+        if first and settings.training and self.is_leader:
+            warn_if_sorted(self.workspace.totals, self.data.name)
         settings.rate *= self.model.hyperparameters.decay_learning_rate
         if self.options.predict_only_model:
             self.model.fold()
 
-    def run(self) -> dict[str, Any]:
-        options, ranks, totals = self.options, self.ranks, self.space.totals
-        speaks = self.leads and not options.quiet
-        if speaks:
-            log.info("\n".join(progress.HEADING))
-        best, misses, held, stopped = math.inf, 0, (0.0, 0.0), "length"
-        for passes in range(1, options.passes + 1):
-            try:
-                self._learn_pass(passes)
-            except Stopped:
+    def _attempt_pass(self, number: int) -> str:
+        """Returns `length` after a whole pass, or else what cut it short."""
+        stopped = "length"
+        try:
+            self._learn_pass(number)
+        except Stopped:
+            stopped = "signal"
+        except ReaderGone:
+            stopped = "pipe"
+        if self.ranks:
+            cluster.average(self.model, self.ranks)
+            if self.ranks.any(stopped == "signal"):
                 stopped = "signal"
-            except ReaderGone:
-                stopped = "pipe"
-            if ranks:
-                cluster.average(self.model, ranks)
-                totals = cluster.summed_totals(self.space.totals, ranks)
-                stopped = "signal" if ranks.any(stopped == "signal") else stopped
+        return stopped
+
+    def run(self) -> dict[str, Any]:
+        options = self.options
+        if self.verbose:
+            log.info("\n".join(progress.HEADING))
+        holdout = EarlyStopping()
+        for passes in range(1, options.passes + 1):
+            stopped = self._attempt_pass(passes)
+            totals = self.workspace.totals
+            if self.ranks:
+                totals = cluster.summed_totals(totals, self.ranks)
             if stopped != "length":
                 break
-            before, held = held, (float(totals.holdout_loss), float(totals.holdout))
-            if held[1] > before[1]:
-                loss = (held[0] - before[0]) / (held[1] - before[1])
-                best, misses = (loss, 0) if loss < best else (best, misses + 1)
-                if misses == 0 and passes < options.passes:
+            if holdout.end_pass(totals):
+                if holdout.misses == 0 and passes < options.passes:
                     self.save()
-                if misses == options.early_terminate:
+                if holdout.misses == options.early_terminate:
                     stopped = "patience"
                     break
         if stopped != "patience":
             self.save()
+        return self._summarize(totals, passes, stopped, holdout.best)
 
+    def _summarize(self, totals: Any, passes: int, stopped: str, best: float) -> dict[str, Any]:
+        held_out = self.options.holds_out and stopped in ("length", "patience")
         loss = float(totals.loss / totals.labeled) if totals.labeled else math.nan
-        if options.holds_out and stopped in ("length", "patience"):
+        if held_out:
             loss = best if best < math.inf else math.nan
-        self.warnings.tell_counts(self.space.totals.notes)
-        if self.leads and self.space.settings.training and not totals.learned:
+        self.warnings.report_counts(self.workspace.totals.event_counts)
+        if self.is_leader and self.workspace.settings.training and not totals.learned:
             log.warning(
                 "warning: nothing was learned: no line had a label and an importance above 0"
             )
-        if speaks and stopped != "pipe":
-            held_out = options.holds_out and stopped != "signal"
+        if self.verbose and stopped != "pipe":
             lines = progress.summary(totals, self.model.hyperparameters, passes, loss, held_out)
-            log.info("\n".join(lines + [f"total queries = {totals.queries:.0f}"] * options.active))
-        counts = {"examples": int(totals.examples), "features": int(totals.features)}
+            if self.options.active:
+                lines.append(f"total queries = {totals.queries:.0f}")
+            log.info("\n".join(lines))
         return {
             "loss": loss if math.isfinite(loss) else None,
-            **counts,
+            "examples": int(totals.examples),
+            "features": int(totals.features),
             "passes": passes,
             "stopped": stopped,
         }

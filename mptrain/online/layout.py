@@ -15,18 +15,19 @@ PASSIVE, SIMULATED, ACTIVE = range(3)
 WEIGHT, GRADIENTS, SCALE, RATE = range(4)
 SLOT_FLOATS = 4
 SHARDS = 8
-GROUPS = 256
+# As in Vowpal Wabbit, a namespace's index is the first byte of its name.
+NAMESPACE_INDICES = 256
 MAX_TERMS = 16
 NAME_BYTES = 40
-# In place of a count of features: this plus a group that wildcards do not cover yet.
-UNKNOWN_GROUP = 1 << 40
+# In place of a count of features: this plus a namespace index that wildcards do not cover yet.
+UNSEEN_NAMESPACE = 2**40
 
 
 class YieldReason(IntEnum):
     """Why a kernel returned before the end of its batch."""
 
     NOTHING = 0
-    BREATH = 1  # It has worked for long enough that signals and progress are due.
+    TIME_SLICE = 1  # It has worked for long enough that signals and progress are due.
     DRAIN = 2
     OUTPUT_ROOM = 3
     CACHE_ROOM = 4
@@ -39,7 +40,7 @@ class YieldReason(IntEnum):
 
 
 class EventCode(IntEnum):
-    """What is worth telling about a line. `--strict_parse` refuses those up to CARRIAGE_RETURN."""
+    """What is reported about a line. `--strict_parse` refuses those up to CARRIAGE_RETURN."""
 
     NONE = 0
     JUNK = 1
@@ -78,12 +79,13 @@ def record_at(memory: np.ndarray, dtype: np.dtype) -> Any:
 
 
 # A parsed line, in 32-bit words: this header, runs of features, then the tag. A run is a word
-# `count << 8 | group`, then that many pairs of a hash and a float32 value. The learner fills in
-# `features`, `raw`, `prediction`, `loss` and `trouble`.
+# with a count and a namespace index, then that many pairs of a hash and a float32 value.
+# The learner fills in `features`, `raw`, `prediction`, `loss` and `learn_event`.
+# Both events are EventCodes. `text_label` is 1 if the label is not a plain number.
 EXAMPLE = _record(
     i4="words tag_start tag_length token features",
     f4="label importance initial raw prediction loss",
-    u1="form problem trouble",
+    u1="form parse_event learn_event text_label",
 )
 EXAMPLE_WORDS = EXAMPLE.itemsize // 4
 EMPTY, SAVE_COMMAND, UNLABELED, LABELED = range(4)
@@ -93,17 +95,18 @@ PENDING = _record(i4="words features due", f4="label importance")
 PENDING_WORDS = PENDING.itemsize // 4
 
 SYNTAX = _record(
-    i8=f"hash_all hash_seed first_hash:{GROUPS}",
-    u1=f"watched:{GROUPS} merged:{GROUPS} names:{2 * GROUPS * NAME_BYTES}",
+    i8=f"hash_all hash_seed first_hash:{NAMESPACE_INDICES}",
+    u1=f"watched:{NAMESPACE_INDICES} merged:{NAMESPACE_INDICES} "
+    f"names:{2 * NAMESPACE_INDICES * NAME_BYTES}",
 )
 
 SETTINGS = _record(
     i8="mask shift classes constant loss link adaptive normalized invariant frozen training "
     "binary probabilities holdout_period holdout_after active delay hogwild shard_features "
     "strict warn as_numbers first_pass row_step "
-    "capacity desk_words slot_words slots parsers queue_words",
+    "capacity scratch_words slot_words slots parsers queue_words",
     f8="rate power exponent tau l1 l2 mellowness row_factor",
-    u1=f"ngrams:{GROUPS} dropped:{GROUPS} unseen:{GROUPS}",
+    u1=f"ngrams:{NAMESPACE_INDICES} dropped:{NAMESPACE_INDICES} unseen:{NAMESPACE_INDICES}",
 )
 
 # With the table, the normalizers and the queue, this is all that learning changes.
@@ -114,15 +117,17 @@ STATE = _record(
 )
 UNDECIDED = -1
 
+# Labels are counted by their whole part, modulo this, to tell whether the lines are sorted.
+LABEL_BUCKETS = 64
 TOTALS = _record(
     f8="examples features labeled unlabeled label_sum loss log_loss queries learned "
     "holdout holdout_loss recent recent_loss recent_holdout recent_holdout_loss "
-    "next_row first_label second_label",
-    i8=f"labels line notes:{len(EventCode)}",
+    "next_row first_label second_label last_label",
+    i8=f"labels line event_counts:{len(EventCode)} label_changes label_counts:{LABEL_BUCKETS}",
 )
 
 EVENT = _record(
-    i8="note line token labeled held examples features",
+    i8="code line token labeled held examples features",
     f8="loss recent_loss weight label prediction",
 )
 MAX_EVENTS = 256
@@ -136,14 +141,20 @@ BATCH = _record(
 )
 
 # Words of the array through which workers coordinate, each on cache lines of its own.
-CLAIMED, CONSUMED, HALTED, WIDE, ORDER_AT, SHARDS_AT = range(0, 96, 16)
+CLAIMED = 0
+CONSUMED = 16
+HALTED = 32
+WIDE = 48
+REQUEST_AT = 64
+SHARDS_AT = 80
 SHARD_WORDS = 16
 SIGNAL_WORDS = SHARDS_AT + SHARDS * SHARD_WORDS
 
 # A learning worker's scratch: this, a score for each class, and LISTS lists of `capacity`
 # slots and as many values: the current example, the next, and one sorted by shard.
 SCRATCH = _record(
-    i4=f"sizes:{GROUPS} starts:{GROUPS} order:{GROUPS} places:{MAX_TERMS} bounds:{SHARDS + 1}",
+    i4=f"sizes:{NAMESPACE_INDICES} starts:{NAMESPACE_INDICES} order:{NAMESPACE_INDICES} "
+    f"places:{MAX_TERMS} bounds:{SHARDS + 1}",
     f4="asked",
 )
 SCRATCH_WORDS = SCRATCH.itemsize // 4

@@ -4,26 +4,74 @@ import dataclasses
 import io
 import os
 import shlex
-from collections.abc import Iterable, Sequence
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mptrain.errors import InputError
+from mptrain.online.diagnostics import Warnings
 from mptrain.online.io.batch import BatchBuffer
 from mptrain.online.io.source import Text
-from mptrain.online.model.storage import open_model, save_model
-from mptrain.online.notes import Warnings
+from mptrain.online.model.state import Model
+from mptrain.online.model.storage import decode_model, encode_model, open_model, save_model
 from mptrain.online.options import Options, parse_options, refuse_together
 from mptrain.online.pipeline import Pipeline
+from mptrain.runtime.files import remove_stale_drafts
 from mptrain.runtime.pool import WorkerPool
 
 Lines = str | bytes | Iterable[str | bytes]
-# The options, besides a recipe's, that do not concern a run's files.
-USABLE = (
-    *("learning", "initial_regressor", "testonly", "probabilities", "strict_parse", "quiet"),
-    *("predict_only_model", "shard_features"),
+# The options that act on each call. The model keeps the effect of all the others.
+CALL_OPTIONS = (
+    "testonly",
+    "probabilities",
+    "strict_parse",
+    "quiet",
+    "predict_only_model",
+    "shard_features",
 )
+MODEL_OPTIONS = ("learning", "initial_regressor", "indexing")
+BATCH_BYTES = 2**20
+
+_locks: "weakref.WeakSet[threading.RLock]" = weakref.WeakSet()
+_locks_guard = threading.RLock()
+_held_for_fork: "list[threading.RLock]" = []
+
+
+def _before_fork() -> None:
+    """Wait for the calls in progress, so that the child gets whole models and free locks."""
+    _locks_guard.acquire()
+    for lock in list(_locks):
+        lock.acquire()
+        _held_for_fork.append(lock)
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().release()
+    _locks_guard.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+def _as_text(lines: Iterable[Any]) -> io.BytesIO:
+    advice = "give lines of text, such as '1 |words good film'"
+    # Iterating over either gives its keys, which would pass for lines.
+    if isinstance(lines, Mapping) or hasattr(lines, "columns") or not isinstance(lines, Iterable):
+        raise InputError(f"a {type(lines).__name__} is not an example: {advice}")
+    text = io.BytesIO()
+    for line in lines:
+        if not isinstance(line, str | bytes | bytearray):
+            raise InputError(f"a {type(line).__name__} is not an example: {advice}")
+        encoded = (line.encode() if isinstance(line, str) else line).removesuffix(b"\n")
+        if b"\n" in encoded:
+            raise InputError("a line holds a line break: pass several lines as a list")
+        text.write(encoded + b"\n")
+    text.seek(0)
+    return text
 
 
 class _Collector:
@@ -34,10 +82,10 @@ class _Collector:
     def place(self, line: int) -> str:
         return f"line {line}"
 
-    def drain(self, tray: BatchBuffer) -> None:
-        for event in tray.take_events():
-            self.warnings.tell(event, tray)
-        self.numbers += tray.take("predictions")
+    def drain(self, buffer: BatchBuffer) -> None:
+        for event in buffer.take_events():
+            self.warnings.report(event, buffer)
+        self.numbers += buffer.take("predictions")
 
     def save(self, tag: bytes) -> None:
         """Text that a program passes on must not be able to write files."""
@@ -47,6 +95,7 @@ class OnlineLearner:
     """Learns from lines in Vowpal Wabbit's format, in the calling thread.
 
     `flags` are those of `mptrain online` that say how to learn; `-i FILE` loads a model.
+    Threads may share a learner, and take turns. It can be pickled, with all that it has learned.
 
     >>> learner = OnlineLearner("--loss_function logistic --link logistic")
     >>> learner.learn("1 |words good film")
@@ -58,48 +107,61 @@ class OnlineLearner:
     def __init__(self, flags: str | Sequence[str | os.PathLike[str]] = ()) -> None:
         words = shlex.split(flags) if isinstance(flags, str) else [str(word) for word in flags]
         options = parse_options(words)
-        others = [field.name for field in dataclasses.fields(Options) if field.name not in USABLE]
-        given = {f"--{n}": getattr(options, n) != getattr(Options, n) for n in others}
+        names = [field.name for field in dataclasses.fields(Options)]
+        others = [name for name in names if name not in CALL_OPTIONS + MODEL_OPTIONS]
+        given = {f"--{name}": getattr(options, name) != getattr(Options, name) for name in others}
         refuse_together("OnlineLearner", given)
-        self._options = dataclasses.replace(options, quiet=True)
-        model = open_model(options, shared=False)
-        self._pipeline = Pipeline(model, self._options, WorkerPool(), 1 << 20, ["predictions"])
-        settings = self._pipeline.space.settings
-        settings.as_numbers, settings.warn = True, not options.quiet
-        self._trains = bool(settings.training)
+        self._set_up(open_model(dataclasses.replace(options, quiet=True), shared=False), options)
+
+    def _set_up(self, model: Model, options: Options) -> None:
+        self._options = options
+        without_rows = dataclasses.replace(options, quiet=True)
+        self._pipeline = Pipeline(model, without_rows, WorkerPool(), BATCH_BYTES, ["predictions"])
+        settings = self._pipeline.workspace.settings
+        settings.as_numbers = True
+        settings.warn = not options.quiet
         self._collector = _Collector()
+        self._lock = threading.RLock()
+        with _locks_guard:
+            _locks.add(self._lock)
 
     def learn(self, lines: Lines) -> Any:
         """Predict each line and then learn from it. Returns as `predict` does."""
-        return self._run(lines, self._trains)
+        return self._run(lines, training=not self._options.testonly)
 
     def predict(self, lines: Lines) -> Any:
         """What `-p` would print: a number for one line, an array for an iterable of lines.
 
         With `--probabilities` each line gives an array of them. An empty line gives NaN.
         """
-        return self._run(lines, False)
+        return self._run(lines, training=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, as `-f` does."""
-        save_model(self._pipeline.model, os.fspath(path), self._options.predict_only_model)
+        remove_stale_drafts(os.fspath(path))
+        with self._lock:
+            save_model(self._pipeline.model, os.fspath(path), self._options.predict_only_model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        options = {name: getattr(self._options, name) for name in CALL_OPTIONS}
+        with self._lock:
+            return {"options": options, "model": encode_model(self._pipeline.model)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._set_up(decode_model(state["model"]), Options(**state["options"]))
 
     def _run(self, lines: Lines, training: bool) -> Any:
         single = isinstance(lines, str | bytes)
-        text = io.BytesIO()
-        for line in [lines] if isinstance(lines, str | bytes) else lines:
-            encoded = (line.encode() if isinstance(line, str) else line).removesuffix(b"\n")
-            if b"\n" in encoded:
-                raise InputError("a line holds a line break: pass several lines as a list")
-            text.write(encoded + b"\n")
-        text.seek(0)
-        space, collector = self._pipeline.space, self._collector
-        space.settings.training, space.totals.line = training, 0
-        collector.numbers = bytearray()
-        self._pipeline.run(Text(text), collector)
-        collector.warnings.tell_merged(space.merged_names())
-        numbers = np.frombuffer(collector.numbers, np.float32)
+        text = _as_text([lines] if single else lines)
+        workspace = self._pipeline.workspace
+        with self._lock:
+            workspace.settings.training = training
+            workspace.totals.line = 0
+            self._collector.numbers = bytearray()
+            self._pipeline.run(Text(text), self._collector)
+            self._collector.warnings.report_merged(workspace.merged_names())
+            numbers = np.frombuffer(self._collector.numbers, np.float32)
         if self._options.probabilities:
-            rows = numbers.reshape(-1, space.settings.classes)
+            rows = numbers.reshape(-1, workspace.settings.classes)
             return rows[0] if single else rows
         return float(numbers[0]) if single else numbers

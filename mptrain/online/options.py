@@ -1,13 +1,12 @@
 """Vowpal Wabbit's flags, and mptrain's own, as the options of one run."""
 
-import argparse
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 from mptrain.errors import InputError
-from mptrain.online.flags import FLAGS, SHARD_FEATURES, read_groups
+from mptrain.online.flags import SHARD_FEATURES, read_flags
 from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperparameters, check_range
 
 STANDARD_OUTPUT = ("-", "stdout", "/dev/stdout")
@@ -37,6 +36,7 @@ class Options:
     invert_hash: str | None = None
     predictions: str | None = None
     raw_predictions: str | None = None
+    indexing: int | None = None
     probabilities: bool = False
     audit: bool = False
     progress: str = "2.0"
@@ -56,6 +56,7 @@ class Options:
             check_range(name, getattr(self, name), 1, 2**31)
         check_range("holdout_after", self.holdout_after, 0, 2**62)
         check_range("random_seed", self.random_seed, 0, 2**64 - 1)
+        check_range("indexing", self.indexing, 0, 1)
         check_range("workers", self.workers, 1, 256)
         check_range("mellowness", self.mellowness, 0)
         if not re.fullmatch(r"0*[1-9]\d{0,14}|0*[1-9]\d{0,8}\.\d*", self.progress):
@@ -81,6 +82,8 @@ class Options:
         """Refuse what cannot go together with the model's options."""
         if self.probabilities and not hyperparameters.oaa:
             raise InputError("--probabilities needs --oaa; for two classes use --link logistic")
+        if self.indexing is not None and not hyperparameters.oaa:
+            raise InputError("--indexing needs --oaa")
         if self.active and hyperparameters.oaa:
             raise InputError("--active and --oaa exclude each other")
         in_order = {
@@ -101,45 +104,14 @@ def refuse_together(what: str, flags: Mapping[str, object]) -> None:
         raise InputError(f"{what} cannot be used with {', '.join(clashes)}")
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(message)
-
-
-def _parser() -> _Parser:
-    parser = _Parser(
-        "mptrain online",
-        usage="mptrain online [FILE] [flags]",
-        description="Learn a hashed linear model from Vowpal Wabbit's text format.",
-        allow_abbrev=False,
-        argument_default=argparse.SUPPRESS,
-    )
-    for names, kind, placeholder, summary in FLAGS:
-        details: dict[str, Any] = {"type": kind, "metavar": placeholder}
-        if kind is read_groups:
-            details |= {"action": "extend", "nargs": "+"}
-        details = details if kind else {"action": "store_true"}
-        parser.add_argument(*names.split(), help=summary, **details)
-    return parser
-
-
 def parse_options(arguments: Sequence[str]) -> Options:
-    # argparse takes a number like -1e3 for a flag, unless it holds a space.
-    words = [
-        f" {word}" if re.fullmatch(r"-[\d.]+[eE][-+]?\d+", word) else word for word in arguments
-    ]
-    namespace, rest = _parser().parse_known_args(words)
-    if lacking := [word.partition("=")[0] for word in rest if re.match(r"--.|-[a-zA-Z]", word)]:
-        raise InputError(f"mptrain online does not have {', '.join(dict.fromkeys(lacking))}")
-    flags = vars(namespace)
-    if len(rest) + ("data" in flags) > 1:
-        raise InputError(f"one data file at a time: what is {rest[-1]!r} for?")
-    if rest:
-        flags["data"] = rest[0]
+    flags = read_flags(arguments)
     for name, length in (("quadratic", 2), ("cubic", 3)):
         for terms in flags.pop(name, ()):
             if len(terms) != length:
-                raise InputError(f"--{name} takes {length} one-byte groups, not {terms!r}")
+                raise InputError(
+                    f"--{name} takes {length} one-byte namespace indices, not {terms!r}"
+                )
             flags.setdefault("interactions", []).append(terms)
     for name in ("compressed", "save_resume"):
         flags.pop(name, None)

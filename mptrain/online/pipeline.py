@@ -1,4 +1,4 @@
-"""The parent's side of a pass: hand batches to the workers, and see to what they ask for."""
+"""The parent's side of a pass: hand batches to the workers, and provide what they ask for."""
 
 import threading
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ import numpy as np
 
 from mptrain.errors import InputError
 from mptrain.online import layout
+from mptrain.online.diagnostics import describe, token_at
 from mptrain.online.io.batch import BATCH_BYTES, CHUNK_BYTES, BatchBuffer
 from mptrain.online.io.cache import Cached
 from mptrain.online.io.source import LINE_BYTES, LongLine, Source, Stopped
 from mptrain.online.layout import EventCode, YieldReason
 from mptrain.online.model.state import Model
-from mptrain.online.notes import describe, token_at
 from mptrain.online.options import Options
 from mptrain.online.workspace import TooWide, Workspace
 from mptrain.runtime.arena import Ref
@@ -31,8 +31,8 @@ class Listener(Protocol):
     def place(self, line: int) -> str:
         """How a message names a line of this pass."""
 
-    def drain(self, tray: BatchBuffer) -> None:
-        """Take all of the tray's outputs and events."""
+    def drain(self, buffer: BatchBuffer) -> None:
+        """Take all of the buffer's outputs and events."""
 
     def save(self, tag: bytes) -> None:
         """Obey a line whose tag starts with `save`."""
@@ -46,14 +46,15 @@ class Pipeline:
     ) -> None:
         compile_missing(KERNELS.values())
         size = min(max(size + 1, 2 * CHUNK_BYTES), BATCH_BYTES)
-        self.model, self.pool = model, pool
-        self.space = Workspace(model, options, pool.workers, size)
-        self.trays = [BatchBuffer(size, outputs, model.shared) for _ in range(2)]
+        self.model = model
+        self.pool = pool
+        self.workspace = Workspace(model, options, pool.workers, size)
+        self.buffers = [BatchBuffer(size, outputs, model.shared) for _ in range(2)]
         self.stop = threading.Event()
 
     def run(self, source: Source, listener: Listener) -> None:
         """Learn all of a source. Raises Stopped once `stop` is set, with all output taken."""
-        current, other = self.trays
+        current, other = self.buffers
         try:
             while source.fill(current, wait=True):
                 more = True
@@ -63,7 +64,7 @@ class Pipeline:
                         listener.drain(other)
                         more = source.fill(other, wait=False)
                     except BaseException:
-                        self.space.arrays["signals"][layout.HALTED] = 1
+                        self.workspace.arrays["signals"][layout.HALTED] = 1
                         self.pool.wait()
                         raise
                     self._finish(current, listener, source)
@@ -73,23 +74,23 @@ class Pipeline:
         except LongLine:
             raise InputError(
                 f"{self._next_line(listener)}: the line is longer than the limit of "
-                f"{LINE_BYTES >> 20} MiB"
+                f"{LINE_BYTES // 2**20} MiB"
             ) from None
 
     def _next_line(self, listener: Listener) -> str:
-        return listener.place(int(self.space.totals.line) + 1)
+        return listener.place(int(self.workspace.totals.line) + 1)
 
-    def _begin(self, tray: BatchBuffer) -> None:
-        signals = self.space.arrays["signals"]
+    def _begin(self, buffer: BatchBuffer) -> None:
+        signals = self.workspace.arrays["signals"]
         signals[layout.CLAIMED] = signals[layout.CONSUMED] = 0
-        tray.batch.first_line = self.space.totals.line
-        self._start(tray)
+        buffer.batch.first_line = self.workspace.totals.line
+        self._start(buffer)
 
-    def _start(self, tray: BatchBuffer) -> None:
+    def _start(self, buffer: BatchBuffer) -> None:
         model = self.model
-        self.space.arrays["signals"][layout.HALTED] = tray.batch.work = 0
-        self.space.settings.queue_words = len(model.queue)
-        arrays = self.space.arrays | tray.arrays
+        self.workspace.arrays["signals"][layout.HALTED] = buffer.batch.work = 0
+        self.workspace.settings.queue_words = len(model.queue)
+        arrays = self.workspace.arrays | buffer.arrays
         arrays |= {"table": model.table, "normalizers": model.normalizers}
         arrays |= {"state": model.state_bytes, "queue": model.queue}
         spaces: list[Space] = []
@@ -103,50 +104,58 @@ class Pipeline:
                 arguments[name] = Ref(len(spaces), 0, array.size, array.dtype)
         self.pool.start(KERNELS["run"], spaces, **arguments)
 
-    def _finish(self, tray: BatchBuffer, listener: Listener, source: Source) -> None:
+    def _finish(self, buffer: BatchBuffer, listener: Listener, source: Source) -> None:
         while True:
             self.pool.wait()
-            need = YieldReason(self.pool.results[0])
-            if need or self.stop.is_set():
-                full = tray.batch.predictions or tray.batch.raw, tray.batch.cache
-                listener.drain(tray)
+            reason = YieldReason(self.pool.results[0])
+            if reason or self.stop.is_set():
+                printed = buffer.batch.predictions or buffer.batch.raw
+                cached = buffer.batch.cache
+                listener.drain(buffer)
                 if self.stop.is_set():
                     raise Stopped
-                if need == YieldReason.DAMAGED_CACHE and isinstance(source, Cached):
+                if reason == YieldReason.DAMAGED_CACHE and isinstance(source, Cached):
                     raise source.damage
-                self._provide(need, tray, listener, *full)
-            if not need:
+                self._provide(reason, buffer, listener, printed, cached)
+            if not reason:
                 return
-            self._start(tray)
+            self._start(buffer)
 
     def _provide(
-        self, need: YieldReason, tray: BatchBuffer, listener: Listener, printed: int, cached: int
+        self,
+        reason: YieldReason,
+        buffer: BatchBuffer,
+        listener: Listener,
+        printed: int,
+        cached: int,
     ) -> None:
         """An output grows only if it was too small while empty."""
-        space, batch, wanted = self.space, tray.batch, int(tray.batch.wanted)
-        index = space.arrays["signals"][layout.CONSUMED]
-        if need == YieldReason.OUTPUT_ROOM and not printed:
-            tray.resize_outputs(2 * wanted)
-        elif need == YieldReason.CACHE_ROOM and not cached:
-            tray.resize_cache(wanted + wanted // 2)
-        elif need == YieldReason.RING_ROOM:
-            space.resize_ring(2 * int(space.settings.slot_words))
-            space.arrays["signals"][layout.CLAIMED] = index
-            tray.chunks["ready"][index:] = tray.chunks["numbered"][index:] = 0
-        elif need == YieldReason.QUEUE_ROOM:
+        workspace = self.workspace
+        batch = buffer.batch
+        wanted = int(buffer.batch.wanted)
+        index = workspace.arrays["signals"][layout.CONSUMED]
+        if reason == YieldReason.OUTPUT_ROOM and not printed:
+            buffer.resize_outputs(2 * wanted)
+        elif reason == YieldReason.CACHE_ROOM and not cached:
+            buffer.resize_cache(wanted + wanted // 2)
+        elif reason == YieldReason.RING_ROOM:
+            workspace.resize_ring(2 * int(workspace.settings.slot_words))
+            workspace.arrays["signals"][layout.CLAIMED] = index
+            buffer.chunks["ready"][index:] = buffer.chunks["numbered"][index:] = 0
+        elif reason == YieldReason.QUEUE_ROOM:
             self.model.requeue(self.model.pending, wanted)
-        elif need == YieldReason.FEATURE_ROOM:
+        elif reason == YieldReason.FEATURE_ROOM:
             try:
-                space.make_room(wanted)
+                workspace.make_room(wanted)
             except TooWide as error:
                 raise InputError(f"{self._next_line(listener)}: {error}") from None
-        elif need == YieldReason.REFUSAL:
-            cause = describe(EventCode(wanted), token_at(tray, int(batch.token)), outcome=False)
+        elif reason == YieldReason.REFUSAL:
+            cause = describe(EventCode(wanted), token_at(buffer, int(batch.token)), outcome=False)
             raise InputError(f"{self._next_line(listener)}: {cause}")
-        elif need == YieldReason.SAVE:
+        elif reason == YieldReason.SAVE:
             if batch.from_cache:
-                examples = tray.arrays["source"][tray.chunks["start"][index] :]
+                examples = buffer.arrays["source"][buffer.chunks["start"][index] :]
             else:
-                slot = index % space.settings.slots * space.settings.slot_words
-                examples = space.arrays["ring"][slot:].view(np.uint8)
+                slot = index % workspace.settings.slots * workspace.settings.slot_words
+                examples = workspace.arrays["ring"][slot:].view(np.uint8)
             listener.save(bytes(examples[4 * batch.token :][: batch.tag_length]))

@@ -1,13 +1,8 @@
-"""Vowpal Wabbit's progress table and summary, and a bar on terminals."""
+"""Vowpal Wabbit's progress table and summary."""
 
-import logging
 import math
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from mptrain.online.io.source import Source
 from mptrain.online.model.hyperparameters import Hyperparameters
 
 ROW = "{:<8.8} {:<8.8} {:>12} {:>14} {:>14} {:>14} {:>8}"
@@ -15,8 +10,6 @@ HEADING = (
     ROW.format("average", "since", "example", "example", "current", "current", "current"),
     ROW.format("loss", "last", "counter", "weight", "label", "predict", "features"),
 )
-
-log = logging.getLogger("mptrain")
 
 
 def _loss(value: float, unknown: str = "n.a.") -> str:
@@ -29,16 +22,18 @@ def table_row(event: Any, classes: bool) -> str:
         _loss(event[n], "unknown" if event["held"] else "n.a.") for n in ("loss", "recent_loss")
     )
     label = f"{event['label']:.{digits}f}" if event["labeled"] else "unknown"
-    weight, prediction = f"{event['weight']:.1f}", f"{event['prediction']:.{digits}f}"
+    weight = f"{event['weight']:.1f}"
+    prediction = f"{event['prediction']:.{digits}f}"
     row = ROW.format(*losses, event["examples"], weight, label, prediction, event["features"])
-    return row + " h" * int(event["held"])
+    return f"{row} h" if event["held"] else row
 
 
 def _best_constant(
     totals: Any, hyperparameters: Hyperparameters
 ) -> tuple[float | None, float | None]:
     """The best constant prediction and its loss, where totals are enough to know them."""
-    name, tau = hyperparameters.loss_function, hyperparameters.quantile_tau
+    name = hyperparameters.loss_function
+    tau = hyperparameters.quantile_tau
     if hyperparameters.oaa or name == "poisson" or totals.labeled <= 0:
         return None, None
     mean = float(totals.label_sum / totals.labeled)
@@ -46,12 +41,14 @@ def _best_constant(
     if totals.labels > 2:
         return mean if squared else None, None
     low, high = sorted([totals.first_label, totals.second_label if totals.labels == 2 else mean])
-    share = (mean - low) / (high - low) if totals.labels == 2 else float(mean > 0)
+    share = 1.0 if mean > 0 else 0.0
+    if totals.labels == 2:
+        share = (mean - low) / (high - low)
     if squared:
         return mean, share * (1 - share) * (high - low) ** 2
     if name == "quantile":
-        costs = {low: share * tau * (high - low), high: (1 - share) * (1 - tau) * (high - low)}
-        return min(costs.items(), key=lambda item: item[1])
+        losses = {low: share * tau * (high - low), high: (1 - share) * (1 - tau) * (high - low)}
+        return min(losses.items(), key=lambda item: item[1])
     if name == "hinge":
         best = 1.0 if share > 0.5 else -1.0
         return best, (1 - share) * max(0, 1 - low * best) + share * max(0, 1 - high * best)
@@ -68,10 +65,12 @@ def summary(
         lines[-1] = f"number of examples per pass = {totals.examples // passes:.0f}"
         lines.append(f"passes used = {passes}")
     average = _loss(loss, "undefined (no holdout)" if held else "n.a.")
+    if held and not math.isnan(loss):
+        average += " h"
     lines += [
         f"weighted example sum = {totals.labeled + totals.unlabeled:.6f}",
         f"weighted label sum = {totals.label_sum:.6f}",
-        f"average loss = {average}" + " h" * (held and not math.isnan(loss)),
+        f"average loss = {average}",
     ]
     if totals.log_loss and totals.labeled:
         lines.append(f"average multiclass log loss = {totals.log_loss / totals.labeled:.6f}")
@@ -79,17 +78,3 @@ def summary(
     known = zip(names, _best_constant(totals, hyperparameters), strict=True)
     lines += [f"{name} = {value:.6f}" for name, value in known if value is not None]
     return [*lines, f"total feature number = {totals.features:.0f}"]
-
-
-@contextmanager
-def progress_bar(source: Source, title: str, quiet: bool) -> Iterator[Callable[[], object]]:
-    """Gives the function that moves the bar. There is one only for a file, on a terminal."""
-    if quiet or not source.size or not log.isEnabledFor(logging.INFO) or not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from tqdm import tqdm
-    from tqdm.contrib.logging import logging_redirect_tqdm
-
-    bar = tqdm(desc=title, total=source.size, unit="B", unit_scale=True, leave=False)
-    with bar, logging_redirect_tqdm([log]):
-        yield lambda: bar.update(source.position - bar.n)

@@ -6,17 +6,20 @@ import numpy as np
 
 from mptrain.errors import InputError
 from mptrain.online import layout
-from mptrain.online.interactions import WILDCARD, WILDCARD_GROUPS, expand_interactions
+from mptrain.online.interactions import WILDCARD, WILDCARD_INDICES, expand_interactions
 from mptrain.online.io.batch import CHUNK_BYTES
-from mptrain.online.layout import GROUPS, NAME_BYTES
+from mptrain.online.layout import NAME_BYTES, NAMESPACE_INDICES
 from mptrain.online.model.state import Model
 from mptrain.online.options import Options
 from mptrain.runtime.arena import Arena
+from mptrain.runtime.integers import round_up
 
-MAX_FEATURES = 1 << 26
+MAX_FEATURES = 2**26
 FIRST_CAPACITY = 4096
 RING_SLOTS = 48
-NEVER = 1 << 62
+# Words in a cache line.
+LINE_WORDS = 16
+NEVER = 2**62
 
 
 class TooWide(InputError):
@@ -27,6 +30,7 @@ def _settings(model: Model, options: Options) -> dict[str, Any]:
     hyperparameters = model.hyperparameters
     adaptive, normalized, invariant = hyperparameters.modes
     steep = normalized and not adaptive and hyperparameters.power_t == 0.5
+    active = layout.ACTIVE if options.active else layout.PASSIVE
     factor = "." in options.progress
     return {
         "mask": len(model.table) - 1,
@@ -51,9 +55,9 @@ def _settings(model: Model, options: Options) -> dict[str, Any]:
         "delay": hyperparameters.delay,
         "training": not options.testonly,
         "probabilities": options.probabilities,
-        "holdout_period": options.holdout_period * options.holds_out,
+        "holdout_period": options.holdout_period if options.holds_out else 0,
         "holdout_after": options.holdout_after,
-        "active": layout.SIMULATED if options.simulation else layout.ACTIVE * options.active,
+        "active": layout.SIMULATED if options.simulation else active,
         "mellowness": options.mellowness,
         "hogwild": options.hogwild and not len(model.pending),
         "shard_features": NEVER if options.hogwild else options.shard_features,
@@ -69,45 +73,48 @@ class Workspace:
     """`arrays` has the kernels' arguments by name. `size` is about the most text in a batch."""
 
     def __init__(self, model: Model, options: Options, workers: int, size: int) -> None:
-        self.model, self.workers = model, workers
+        self.model = model
+        self.workers = workers
         self.arena = Arena()
         records = {"syntax": layout.SYNTAX, "settings": layout.SETTINGS, "totals": layout.TOTALS}
         places = {name: self.arena.add(kind.itemsize, np.uint8) for name, kind in records.items()}
         places["signals"] = self.arena.add(layout.SIGNAL_WORDS, np.int64)
         self.arena.allocate("the learner", model.shared)
         self.arrays = {name: self.arena[place] for name, place in places.items()}
-        self.syntax, self.settings, self.totals = (
-            layout.record_at(self.arrays[name], kind) for name, kind in records.items()
-        )
+        self.syntax = layout.record_at(self.arrays["syntax"], layout.SYNTAX)
+        self.settings = layout.record_at(self.arrays["settings"], layout.SETTINGS)
+        self.totals = layout.record_at(self.arrays["totals"], layout.TOTALS)
         for name, value in _settings(model, options).items():
             self.settings[name] = value
         hyperparameters = model.hyperparameters
-        self.syntax.hash_all, self.syntax.hash_seed = (
-            hyperparameters.hash == "all",
-            hyperparameters.hash_seed,
-        )
-        self.syntax.watched[[ord(group) for group in hyperparameters.named_groups]] = 1
+        self.syntax.hash_all = hyperparameters.hash == "all"
+        self.syntax.hash_seed = hyperparameters.hash_seed
+        self.syntax.watched[
+            [ord(namespace_index) for namespace_index in hyperparameters.named_namespaces]
+        ] = 1
         if any(WILDCARD in terms for terms in hyperparameters.interactions):
-            self.syntax.watched[WILDCARD_GROUPS] = self.settings.unseen[WILDCARD_GROUPS] = 1
+            self.syntax.watched[WILDCARD_INDICES] = self.settings.unseen[WILDCARD_INDICES] = 1
         self.totals.next_row = np.inf if options.quiet else self.settings.row_step or 1
         self._seen: list[str] = []
-        self._cross()
+        self._list_interactions()
         self.make_room(max(FIRST_CAPACITY, model.longest_pending))
         self._ring_words = min(max(RING_SLOTS, 3 * workers), 2 + size // CHUNK_BYTES) * CHUNK_BYTES
         self.resize_ring(CHUNK_BYTES)
 
-    def _cross(self) -> None:
+    def _list_interactions(self) -> None:
         self.interactions = expand_interactions(self.model.hyperparameters.interactions, self._seen)
         words = [word for terms in self.interactions for word in (len(terms), *map(ord, terms))]
-        self.arrays["crosses"] = self.model.allocate((len(words) + 1,), np.int32, "interactions")
-        self.arrays["crosses"][:-1] = words
+        self.arrays["interactions"] = self.model.allocate(
+            (len(words) + 1,), np.int32, "interactions"
+        )
+        self.arrays["interactions"][:-1] = words
 
     def make_room(self, count: int) -> None:
-        """See to what `expand` returned: a larger count of features, or a new group."""
-        if count >= layout.UNKNOWN_GROUP:
-            self.settings.unseen[count - layout.UNKNOWN_GROUP] = 0
-            self._seen.append(chr(count - layout.UNKNOWN_GROUP))
-            self._cross()
+        """Provide for what `expand` returned: more features, or a new namespace index."""
+        if count >= layout.UNSEEN_NAMESPACE:
+            self.settings.unseen[count - layout.UNSEEN_NAMESPACE] = 0
+            self._seen.append(chr(count - layout.UNSEEN_NAMESPACE))
+            self._list_interactions()
             return
         if count > MAX_FEATURES:
             raise TooWide(f"the example has {count:,} features; the limit is {MAX_FEATURES:,}")
@@ -115,18 +122,21 @@ class Workspace:
         # Odd multiples of a cache line keep slots and values in different cache sets.
         settings.capacity = min((count + count // 2) // 32 * 32 + 48, MAX_FEATURES)
         lists = 2 * layout.LISTS * int(settings.capacity)
-        settings.desk_words = -(-(layout.SCRATCH_WORDS + settings.classes + 1 + lists) // 16) * 16
-        words = int(settings.desk_words) * (self.workers if settings.hogwild else 1)
-        self.arrays["desks"] = self.model.allocate((words,), np.int32, "an example's features")
+        settings.scratch_words = round_up(
+            int(layout.SCRATCH_WORDS + settings.classes + 1 + lists), LINE_WORDS
+        )
+        words = int(settings.scratch_words) * (self.workers if settings.hogwild else 1)
+        self.arrays["scratches"] = self.model.allocate((words,), np.int32, "an example's features")
 
     def resize_ring(self, slot_words: int) -> None:
         """Longer slots come in smaller numbers, and then fewer workers can parse at once."""
         slots = max(2, self._ring_words // slot_words)
         self.arrays["ring"] = self.model.allocate((slots * slot_words,), np.int32, "parsed lines")
-        self.settings.slot_words, self.settings.slots = slot_words, slots
+        self.settings.slot_words = slot_words
+        self.settings.slots = slots
         self.settings.parsers = min(self.workers, slots // 2 + 1)
 
     def merged_names(self) -> list[tuple[bytes, bytes]]:
-        """For each group that a flag names and that several namespaces share, two of them."""
-        names = self.syntax.names.reshape(GROUPS, 2, NAME_BYTES)[self.syntax.merged > 0]
+        """For each index that a flag names and that several namespaces share, two of them."""
+        names = self.syntax.names.reshape(NAMESPACE_INDICES, 2, NAME_BYTES)[self.syntax.merged > 0]
         return [(bytes(one).rstrip(b"\0"), bytes(other).rstrip(b"\0")) for one, other in names]

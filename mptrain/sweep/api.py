@@ -46,7 +46,8 @@ class Sweep:
         mix_engines: bool = False,
         **shared: Any,
     ) -> None:
-        self._out, self._command = Ledger(out).path, command
+        self._out = Ledger(out).path
+        self._command = command
         self._rules = SweepOptions(time_limit(job_timeout), fail_fast, mix_engines)
         self._factory = JobFactory(command, self._saved(shared))
         self._machine = Machine()
@@ -125,7 +126,8 @@ class Sweep:
         def on_end(record: Record) -> None:
             tell(Tables([record], list(record.varied)).rows[0])
 
-        self._rules.on_start, self._rules.on_end = on_start, on_end
+        self._rules.on_start = on_start
+        self._rules.on_end = on_end
         ledger = Ledger(self._out)
         self._open.enter_context(ledger.held())
         self._manager = manager = Manager(self._factory, ledger, self._rules)
@@ -138,7 +140,8 @@ class Sweep:
                 likely = [job for job in jobs if not job.problem] or [
                     self._factory.base
                 ] * usable_cores()
-                width, mix = self._factory.workers, self._rules.mix_engines
+                width = self._factory.workers
+                mix = self._rules.mix_engines
                 self._performers = create_performers(likely, self._machine, None, width, mix)
                 self._open.callback(self._performers.clear)
             manager.add_performers(self._performers)
@@ -162,7 +165,8 @@ class Sweep:
             try:
                 manager.join(tend)
             finally:
-                self._manager, self._clusters = None, []
+                self._manager = None
+                self._clusters = []
                 tables = manager.ledger.write_tables()
         return tables.rows
 

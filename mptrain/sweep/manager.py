@@ -34,12 +34,16 @@ class Manager:
     def __init__(
         self, factory: JobFactory, ledger: Ledger, rules: SweepOptions, study: "Study | None" = None
     ) -> None:
-        self.factory, self.ledger, self.rules, self.study = factory, ledger, rules, study
+        self.factory = factory
+        self.ledger = ledger
+        self.rules = rules
+        self.study = study
         self.stopping = False  # A plain flag, so that a signal handler may set it.
         self.failed = 0
         self._changed = threading.Condition()
         self._waiting: dict[str, deque[Job]] = {k: deque() for k in ("cpu", "xla", "either")}
-        self._running, self._closed = 0, False
+        self._running = 0
+        self._closed = False
         self._kinds: set[str] = set()
         self._threads: list[threading.Thread] = []
         self._sources: dict[str | None, int] = {}
@@ -135,7 +139,8 @@ class Manager:
             performer.close()
 
     def _abort(self, error: BaseException) -> None:
-        self._error, self.stopping = self._error or error, True
+        self._error = self._error or error
+        self.stopping = True
 
     def _take(self, performer: Performer) -> Job | None:
         own, other = ("xla", "cpu") if performer.gpus else ("cpu", "xla")

@@ -15,6 +15,16 @@ from mptrain.online.job import run_online
 from mptrain.online.options import parse_options
 from tests.processes import ROOT
 
+NETWORK_FLAGS = {
+    "--daemon",
+    "--port",
+    "--port_file",
+    "--pid_file",
+    "--foreground",
+    "--num_children",
+    "--sendto",
+    "--span_server",
+}
 LABELS = {
     "real": lambda score: f"{score:.3f}",
     "sign": lambda score: "1" if score > 0 else "-1",
@@ -61,9 +71,10 @@ def vw(flags):
     from vowpalwabbit import Workspace
 
     words = shlex.split(flags)
-    # Otherwise it would listen on every interface.
-    assert "-d" in words and "--daemon" not in words
-    assert "--active" not in words or "--simulation" in words
+    names = {word.partition("=")[0] for word in words}
+    # Otherwise it would listen on every interface, or connect.
+    assert "-d" in names and not names & NETWORK_FLAGS
+    assert "--active" not in names or "--simulation" in names
     Workspace(arg_list=[*words, "-p", "theirs"]).finish()
     return Path("theirs").read_bytes().decode(errors="replace")
 

@@ -117,7 +117,7 @@ def test_save_tags_write_the_model_as_it_is_then(pools):
         assert ours(f"-d {data} {flags}", pools[2]) == printed
         assert Path("early").read_bytes() == Path("expected").read_bytes()
         Path("early").unlink()
-    with pytest.raises(InputError, match="cannot write data"):
+    with pytest.raises(InputError, match="save_ would write data, which is the file of --data"):
         ours(f"-d {write('save_data|')}")
 
 

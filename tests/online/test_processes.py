@@ -1,5 +1,6 @@
 """The command as a process: conversations through pipes, and bad days."""
 
+import fcntl
 import gzip
 import json
 import os
@@ -9,10 +10,11 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.online.support import examples, online, ours, start, write
-from tests.processes import leaving_nothing, linux_only, workers_of
+from tests.processes import leaving_nothing, linux_only, wait_until, workers_of
 
 pytestmark = linux_only
 
@@ -80,7 +82,7 @@ def test_gzip_and_passes_work_through_a_pipe(launch):
     assert process.communicate(gzip.compress(examples().encode()))[0].decode() == expected
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_while_waiting_saves_what_was_learned(number, launch):
     process = launch("-p - -f model --workers 2", start_new_session=True)
     ask(process, "1 |a x")
@@ -110,6 +112,70 @@ def test_sigterm_while_learning_saves_and_reports(launch):
     assert (process.returncode, result["stopped"]) == (143, "signal")
     assert Path("out").read_text().count("\n") == result["examples"]
     assert online("-d data -i model -t --quiet") == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_suspended_worker_does_not_keep_the_run_from_saving(number, launch):
+    process = busy(launch)
+    worker = workers_of(process.pid)[0]
+    with leaving_nothing(process.pid):
+        worker.suspend()
+        wait_until(lambda: worker.status() == psutil.STATUS_STOPPED)
+        process.send_signal(number)
+        process.communicate(timeout=60)
+    assert process.returncode == 128 + number
+    assert online("-d data -i model -t --quiet") == 0
+
+
+def test_under_nohup_a_hangup_changes_nothing(launch):
+    process = launch("-p - --workers 2", before="trap '' HUP", start_new_session=True)
+    assert ask(process, "1 |a x") == "0\n"
+    os.killpg(process.pid, signal.SIGHUP)
+    assert float(ask(process, "|a x")) > 0
+    process.communicate()
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("flags", ["", "-d data --passes 10000000 --holdout_off"])
+def test_a_terminal_that_is_closed_leaves_the_model(flags, launch):
+    write(examples())
+    screen, terminal = pty.openpty()
+    process = launch(
+        f"{flags} -p - -f model --quiet --workers 1",
+        **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),
+    )
+    os.close(terminal)
+    os.write(screen, b"1 |a x\n")
+    while b"0" not in os.read(screen, 4096):
+        assert process.poll() is None
+    os.close(screen)
+    assert process.wait(60) in (0, 128 + signal.SIGHUP, 128 + signal.SIGPIPE)
+    assert ours(f"-d {write('|')} -i model") != "0\n"
+
+
+def test_the_next_run_removes_the_drafts_of_a_killed_one(launch):
+    process = busy(launch, "-p out -r raw")
+    process.kill()
+    process.wait()
+    assert len(list(Path().glob(".*.tmp"))) == 2
+    assert online("-d data -p out -r raw --quiet") == 0
+    assert sorted(os.listdir()) == ["data", "out", "raw"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "before", "cause"),
+    [
+        ("-p data", "exec <data", "-p would write data, which is the file of stdin"),
+        ("-d data -p -", "exec >>data", "stdout would write /dev/stdout, which is the file of --d"),
+    ],
+)
+def test_a_redirected_stream_counts_as_its_file(flags, before, cause, launch):
+    write("1 |a x\n")
+    process = launch(f"{flags} --workers 1", before=before)
+    assert cause in process.communicate()[1].decode() and process.returncode == 2
+    assert Path("data").read_text() == "1 |a x\n"
 
 
 @pytest.mark.parametrize("victim", [0, 1])

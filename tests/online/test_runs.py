@@ -24,11 +24,13 @@ from tests.processes import ROOT
         ("-b 40", "-b must be from 1 to 31, not 40"),
         ("-b 4 --oaa 17", "--oaa must be from 1 to 16"),
         ("-l nan", "-l must be a finite number"),
-        ("-q abc", "takes 2 one-byte groups"),
+        ("-q abc", "takes 2 one-byte namespace indices"),
         ("--interactions " + "a" * 17, "2 to 16 terms"),
         ("--ngram 256", "up to 255"),
         ("--loss_function cubic", "must be one of squared"),
         ("--probabilities", "needs --oaa"),
+        ("--indexing 0", "needs --oaa"),
+        ("--oaa 3 --indexing 2", "--indexing must be from 0 to 1"),
         ("--hogwild --l1 0.1", "--hogwild cannot be used with --l1"),
         ("--workers 0", "--workers must be from 1"),
         ("--print-json -p -", "needs stdout to itself"),
@@ -36,8 +38,8 @@ from tests.processes import ROOT
         ("-d missing", "cannot read missing"),
         ("-d .", "cannot read ."),
         ("-i missing", "cannot read the model missing"),
-        ("-p data", "cannot write data"),
-        ("-f out -p out", "cannot write out"),
+        ("-p data", "-p would write data, which is the file of --data"),
+        ("-f out -p out", "-f would write out, which is the file of -p"),
         ("-f -", "take a file, not stdout"),
         ("--no_stdin -d - --cache_file data", "data is not a cache"),
         ("-f no/model", "there is no folder"),
@@ -47,7 +49,8 @@ from tests.processes import ROOT
 )
 def test_bad_flags_get_one_line(flags, cause, capsys):
     text = f"1 |a {' '.join(map(str, range(40)))}\n1.5 |a x\n"
-    assert online(f"--quiet -d {write(text)} {flags}") == 2
+    write(text)
+    assert online(f"--quiet {flags}" if "-d " in flags else f"--quiet -d data {flags}") == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert os.listdir() == ["data"] and Path("data").read_text() == text
@@ -185,6 +188,6 @@ def test_hogwild_learns_as_well_and_answers_in_order(pools):
 
 def test_the_manual_lists_every_flag():
     manual = (ROOT / "docs" / "online.md").read_text()
-    table = manual[manual.index("## Flags") : manual.index("## Input")]
+    table = manual[manual.index("## Flags") : manual.index("## File formats")]
     listed = set(re.findall(r"`(--?[a-zA-Z][\w-]*)", table))
     assert listed == {name for names, *_ in FLAGS for name in names.split()}

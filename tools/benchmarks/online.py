@@ -30,7 +30,8 @@ from tools.benchmarks.table import Table  # noqa: E402
 OURS = [sys.executable, "-m", "mptrain", "online"]
 THEIRS = [sys.executable, "-m", "vowpalwabbit"]
 CLICKS = ["--loss_function", "logistic", "-b", "22"]
-NUMBERS, STRINGS = 13, 26
+NUMBERS = 13
+STRINGS = 26
 BLOCK = 50_000
 LATER_PASSES = 4
 NEVER = 2**31
@@ -72,7 +73,8 @@ def _loss(process):
 
 def _race(commands, rounds):
     """Each command's seconds in every round, and its loss. Turns even out a busy host."""
-    turns, losses = {name: [] for name in commands}, {}
+    turns = {name: [] for name in commands}
+    losses = {}
     for _ in range(rounds):
         for name, command in commands.items():
             began = time.perf_counter()
@@ -120,7 +122,8 @@ def memory(folder, flags):
 
 def sharding(folder, flags):
     table = Table("Seconds for wide examples, made by crossing two namespaces: medians.")
-    random, data = np.random.default_rng(0), folder / "wide.txt"
+    random = np.random.default_rng(0)
+    data = folder / "wide.txt"
     for side in (15, 31, 63, 127, 255):
         features = (side + 1) ** 2
         rows = random.integers(1 << 16, size=(1 + 100 * flags.lines // features, 1 + 2 * side))

@@ -94,7 +94,8 @@ def _race(
             began = time.perf_counter()
             errors[key] = run(Path(out))
             seconds[key] += [time.perf_counter() - began] * bool(turn)
-    (ours, peer), medians = contenders, {k: statistics.median(v) for k, v in seconds.items()}
+    (ours, peer) = contenders
+    medians = {k: statistics.median(v) for k, v in seconds.items()}
     row = {"sweep": name, "jobs": len(errors[ours]), "against": peer}
     row |= {"mptrain s": medians[ours], "its s": medians[peer], "×": medians[peer] / medians[ours]}
     row |= {"mptrain error %": 100 * statistics.fmean(errors[ours])}
@@ -139,7 +140,8 @@ def main(arguments: list[str]) -> int:
     add("--quick", action="store_true", help="two tiny jobs, once: only to see that it runs")
     add("--json", type=Path, metavar="FILE", help="also write every figure and turn here")
     flags = parser.parse_args(arguments)
-    races, flags.rounds = flags.races or list(RACES), 1 if flags.quick else flags.rounds
+    races = flags.races or list(RACES)
+    flags.rounds = 1 if flags.quick else flags.rounds
     if set(races) - set(RACES) or flags.rounds < 1:
         parser.error(f"the races are {' and '.join(RACES)}, and --rounds is at least 1")
     if "fashion" in races and not flags.data:

@@ -9,10 +9,10 @@ import numpy as np
 from mptrain.online import layout
 from mptrain.runtime.segment import new_array
 
-BATCH_BYTES = 8 << 20
-CHUNK_BYTES = 32 << 10
+BATCH_BYTES = 8 * 2**20
+CHUNK_BYTES = 32 * 2**10
 MAX_CHUNKS = BATCH_BYTES // CHUNK_BYTES + 1
-OUTPUT_BYTES = 1 << 20
+OUTPUT_BYTES = 2**20
 
 
 class BatchBuffer:
@@ -24,7 +24,8 @@ class BatchBuffer:
         event_bytes = layout.MAX_EVENTS * layout.EVENT.itemsize
         control = self._new(chunk_bytes + event_bytes + layout.BATCH.itemsize)
         chunks, events, batch = np.split(control, [chunk_bytes, chunk_bytes + event_bytes])
-        self.chunks, self.events = chunks.view(layout.CHUNK), events.view(layout.EVENT)
+        self.chunks = chunks.view(layout.CHUNK)
+        self.events = events.view(layout.EVENT)
         self.batch = layout.record_at(batch, layout.BATCH)
         # The kernel's arguments, by name.
         self.arrays: dict[str, Any] = dict.fromkeys(("predictions", "raw", "cache"))
@@ -43,7 +44,8 @@ class BatchBuffer:
         self.batch.output_bytes = size
 
     def resize_cache(self, words: int) -> None:
-        self.arrays["cache"], self.batch.cache_words = self._new(words, np.int32), words
+        self.arrays["cache"] = self._new(words, np.int32)
+        self.batch.cache_words = words
 
     def room(self, size: int = 0) -> memoryview:
         """The input buffer, replaced by a larger one if it is under `size` bytes."""
@@ -59,21 +61,26 @@ class BatchBuffer:
     def load(self, starts: Sequence[int], ends: Sequence[int], from_cache: bool = False) -> None:
         """Say where the input's chunks are."""
         self.arrays["chunks"][: len(starts) * layout.CHUNK_WORDS] = 0
-        self.chunks["start"][: len(starts)], self.chunks["end"][: len(starts)] = starts, ends
-        self.batch.chunks, self.batch.from_cache = len(starts), from_cache
+        self.chunks["start"][: len(starts)] = starts
+        self.chunks["end"][: len(starts)] = ends
+        self.batch.chunks = len(starts)
+        self.batch.from_cache = from_cache
 
     def load_lines(self, size: int) -> None:
         """Cut the first `size` bytes, which end with a line feed, into chunks of whole lines."""
-        ends, text = [0], self.text
+        ends = [0]
+        text = self.text
         while ends[-1] < size:
             ends.append(text.find(b"\n", min(ends[-1] + CHUNK_BYTES, size - 1), size) + 1)
         self.load(ends[:-1], ends[1:])
 
     def take(self, output: str) -> memoryview:
         """What has been written to an output, which then counts as empty."""
-        used, self.batch[output] = self.batch[output], 0
+        used = self.batch[output]
+        self.batch[output] = 0
         return self.arrays[output][:used].view(np.uint8).data
 
     def take_events(self) -> np.ndarray:
-        used, self.batch.events = self.batch.events, 0
+        used = self.batch.events
+        self.batch.events = 0
         return self.events[:used]

@@ -13,9 +13,10 @@ from mptrain.errors import InputError
 from mptrain.online.io.batch import MAX_CHUNKS, BatchBuffer
 from mptrain.online.model.hyperparameters import Hyperparameters
 
-KIND, VERSION = "mptrain online cache", 1
+KIND = "mptrain online cache"
+VERSION = 1
 HEADER_BYTES = 4096
-FRAME_BYTES = 1 << 27
+FRAME_BYTES = 2**27
 VW_CACHE = rb"(?s).\0{7}[\d.]+\0c"
 
 
@@ -69,13 +70,14 @@ class Cached:
     """Reads a cache from its start. The kernel checks the inside of each chunk."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
-        self._file, self._ended = file, False
+        self._file = file
+        self._ended = False
         self.damage = InputError(f"the cache {name} is damaged: rebuild it with -k")
         self.size: int | None = os.fstat(file.fileno()).st_size
         file.seek(0)
         self.position = len(file.readline(HEADER_BYTES))
 
-    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
+    def fill(self, buffer: BatchBuffer, wait: bool) -> bool:
         if self._ended:
             return False
         prefix = self._file.read(8)
@@ -83,14 +85,15 @@ class Cached:
         if len(prefix) < 8 or size > FRAME_BYTES or size % 4:
             raise self.damage
         self._ended = size == 0
-        room = tray.room(size + size // 8 if size > len(tray.room()) else 0)[:size]
+        room = buffer.room(size + size // 8 if size > len(buffer.room()) else 0)[:size]
         if self._file.readinto(room) < size:  # type: ignore[attr-defined]
             raise self.damage
         self.position += 8 + size
-        words, ends = room.cast("I"), [0]
+        words = room.cast("I")
+        ends = [0]
         while ends[-1] < size and len(ends) <= MAX_CHUNKS:
             ends.append(ends[-1] + 4 + 4 * words[ends[-1] // 4])
         if ends[-1] != size:
             raise self.damage
-        tray.load([end + 4 for end in ends[:-1]], ends[1:], from_cache=True)
+        buffer.load([end + 4 for end in ends[:-1]], ends[1:], from_cache=True)
         return not self._ended

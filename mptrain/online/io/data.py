@@ -15,6 +15,7 @@ from mptrain.online.io.source import GZIP_MAGIC, Source, Stream, Text
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.options import Options
 from mptrain.runtime.files import write_whole
+from mptrain.runtime.guard import NamedPath
 
 RANK = "{rank}"
 
@@ -25,11 +26,21 @@ class Data:
     def __init__(
         self, options: Options, share: tuple[int, int], stop: threading.Event, files: ExitStack
     ) -> None:
-        self._options, self._stop, self._files = options, stop, files
+        self._options = options
+        self._stop = stop
+        self._files = files
         self.path = None if options.data in (None, "-", "/dev/stdin") else options.data
-        self._share, self._offset, self._lines_before = share, 0, 0
+        self._share = share
+        self._offset = 0
+        self._lines_before = 0
+        # The files that hold examples, of all ranks, with the flag that names each.
+        self.inputs: list[NamedPath] = [("--data", self.path)]
+        if not self.path and not options.no_stdin:
+            self.inputs = [("stdin", "/dev/stdin")]
         if options.mpi and self.path and RANK in self.path:
-            self.path, self._share = self.path.replace(RANK, str(share[0])), (0, 1)
+            self.inputs = [("--data", self.path.replace(RANK, str(n))) for n in range(share[1])]
+            self.path = self.path.replace(RANK, str(share[0]))
+            self._share = (0, 1)
         if self._share[1] > 1 and not self.path:
             raise InputError("--mpi needs a data file")
         self.cache_path = options.cache_file or (
@@ -41,8 +52,8 @@ class Data:
             check_replaceable(self.cache_path)
         self._stream = self._open()
         self.live = self._stream.size is None
-        packed = not self.live and self._stream.starts_with(GZIP_MAGIC)
-        self.expected_bytes = BATCH_BYTES if packed or self.live else self._stream.size or 0
+        gzipped = not self.live and self._stream.starts_with(GZIP_MAGIC)
+        self.expected_bytes = BATCH_BYTES if gzipped or self.live else self._stream.size or 0
         if options.audit and options.passes > 1 and (self.live or not self.path):
             raise InputError("--audit with --passes reads the text again, so it needs a file")
         self.name = self._stream.name
@@ -80,7 +91,8 @@ class Data:
     @contextmanager
     def open_pass(self, hyperparameters: Hyperparameters, first: bool) -> Iterator[Source]:
         """While the block runs, `cache` takes the frames if a cache is being written."""
-        options, path = self._options, self.cache_path
+        options = self._options
+        path = self.cache_path
         header = cache_header(hyperparameters, self.path, self._share)
         if first and path:
             rebuild = options.kill_cache or options.audit or options.invert_hash

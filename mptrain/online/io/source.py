@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 import fcntl
 import gzip
 import io
@@ -18,7 +19,7 @@ from mptrain.online.io.batch import BATCH_BYTES, BatchBuffer
 
 LINE_BYTES = BATCH_BYTES
 POLL_SECONDS = 0.1
-PIPE_BYTES = 1 << 20
+PIPE_BYTES = 2**20
 GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -37,7 +38,7 @@ class Source(Protocol):
     def position(self) -> int:
         """The bytes read so far."""
 
-    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
+    def fill(self, buffer: BatchBuffer, wait: bool) -> bool:
         """Load the next batch. False at the end or, without `wait`, if none is at hand."""
 
 
@@ -45,7 +46,8 @@ class Stream(io.RawIOBase):
     """A file or stdin. Waiting on it ends when the run is stopped."""
 
     def __init__(self, path: str | None, stop: threading.Event) -> None:
-        self.name, self._stop = path or "stdin", stop
+        self.name = path or "stdin"
+        self._stop = stop
         self._file: Any = io.BytesIO()
         if not path and sys.__stdin__ is None:  # Descriptor 0 is then some other file of ours.
             raise InputError("stdin is closed: name a file with -d")
@@ -55,7 +57,9 @@ class Stream(io.RawIOBase):
             raise InputError(f"cannot read {self.name}: {error.strerror}") from None
         status = os.fstat(self._file.fileno())
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        self.position, self._head = 0, b""
+        self._is_terminal = self._file.isatty()
+        self.position = 0
+        self._head = b""
         if self.size is None and hasattr(fcntl, "F_SETPIPE_SZ"):
             with contextlib.suppress(OSError):  # It is only quicker, and only for pipes.
                 fcntl.fcntl(self._file, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
@@ -63,8 +67,8 @@ class Stream(io.RawIOBase):
     def starts_with(self, *prefixes: bytes) -> bool:
         """Reads no further than it takes to tell, so that a conversation is not held up."""
         while any(len(p) > len(self._head) and p.startswith(self._head) for p in prefixes):
-            self._wait()
-            if not (byte := self._file.read(1)):
+            byte = bytearray(1)
+            if not self._read_ready(memoryview(byte)):
                 break
             self._head += byte
         return self._head.startswith(prefixes)
@@ -82,16 +86,23 @@ class Stream(io.RawIOBase):
                 file.readline(LINE_BYTES if edge else 0)
                 ends.append(file.tell())
         self._file.seek(ends[0])
-        self._head, self.size = b"", ends[1] - ends[0]
+        self._head = b""
+        self.size = ends[1] - ends[0]
         return ends[0]
 
     def ready(self, seconds: float = 0) -> bool:
         return self.size is not None or bool(select.select([self._file], [], [], seconds)[0])
 
-    def _wait(self) -> None:
+    def _read_ready(self, target: memoryview) -> int:
         while not self.ready(POLL_SECONDS):
             if self._stop.is_set():
                 raise Stopped
+        try:
+            return self._file.readinto(target)
+        except OSError as error:
+            if self._is_terminal and error.errno == errno.EIO:  # It has hung up.
+                return 0
+            raise
 
     def readable(self) -> bool:
         return True
@@ -99,11 +110,11 @@ class Stream(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._head:
             count = min(len(buffer), len(self._head))
-            buffer[:count], self._head = self._head[:count], self._head[count:]
+            buffer[:count] = self._head[:count]
+            self._head = self._head[count:]
         else:
-            self._wait()
             left = None if self.size is None else self.size - self.position
-            count = self._file.readinto(memoryview(buffer)[:left])
+            count = self._read_ready(memoryview(buffer)[:left])
         self.position += count
         return count
 
@@ -116,8 +127,13 @@ class Text:
     """Reads a stream, or bytes in memory."""
 
     def __init__(self, stream: Stream | io.BytesIO) -> None:
-        self._stream, self._rest, self._first, self._ended = stream, b"", True, False
-        self._read, self._ready, self.size = stream.readinto, lambda: True, None
+        self._stream = stream
+        self._rest = b""
+        self._first = True
+        self._ended = False
+        self._read = stream.readinto
+        self._ready = lambda: True
+        self.size = None
         if isinstance(stream, Stream):
             self.size = stream.size
             if stream.starts_with(codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
@@ -131,12 +147,12 @@ class Text:
     def position(self) -> int:
         return getattr(self._stream, "position", 0)
 
-    def _read_lines(self, room: memoryview, size: int, tray: BatchBuffer, wait: bool) -> int:
+    def _read_lines(self, room: memoryview, size: int, buffer: BatchBuffer, wait: bool) -> int:
         """Append what is at hand; with `wait`, at least up to a line's end. The new size."""
         searched = 0
         while size < len(room) and not self._ended:
             if not self._ready():
-                if not wait or tray.text.find(b"\n", searched, size) >= 0:
+                if not wait or buffer.text.find(b"\n", searched, size) >= 0:
                     break
                 searched = size
             try:
@@ -145,18 +161,19 @@ class Text:
                 raise InputError(
                     f"cannot read {getattr(self._stream, 'name', '')}: {error}"
                 ) from None
-            size, self._ended = size + count, not count
+            size = size + count
+            self._ended = not count
         return size
 
-    def fill(self, tray: BatchBuffer, wait: bool) -> bool:
+    def fill(self, buffer: BatchBuffer, wait: bool) -> bool:
         while True:
-            room = tray.room(min(2 * len(self._rest), LINE_BYTES))
+            room = buffer.room(min(2 * len(self._rest), LINE_BYTES))
             room[: len(self._rest)] = self._rest
-            size = self._read_lines(room, len(self._rest), tray, wait)
+            size = self._read_lines(room, len(self._rest), buffer, wait)
             if self._ended and size and room[size - 1] != ord("\n"):
                 room[size] = ord("\n")
                 size += 1
-            end = tray.text.rfind(b"\n", 0, size) + 1
+            end = buffer.text.rfind(b"\n", 0, size) + 1
             self._rest = bytes(room[end:size])
             if end:
                 break
@@ -166,7 +183,7 @@ class Text:
                 raise LongLine
         if self._first and room[:3] == codecs.BOM_UTF8:
             end -= 3
-            tray.text.move(0, 3, end)
+            buffer.text.move(0, 3, end)
         self._first = False
-        tray.load_lines(end)
+        buffer.load_lines(end)
         return True

@@ -8,7 +8,8 @@ import numpy as np
 from mptrain.online.kernels.memory import i64
 from mptrain.runtime.jit import inline
 
-MULTIPLIER, INCREMENT = np.uint64(0xEECE66D5DEECE66D), np.uint64(2147483647)
+MULTIPLIER = np.uint64(0xEECE66D5DEECE66D)
+INCREMENT = np.uint64(2147483647)
 
 
 @inline
@@ -28,7 +29,8 @@ def simulated_bias(state: Any, mellowness: float, reverting_weight: float) -> fl
     seen = state.time + state.active_unlabeled
     if seen <= 1:
         return 1.0
-    gap, bound = reverting_weight / seen, _threshold(mellowness, seen)
+    gap = reverting_weight / seen
+    bound = _threshold(mellowness, seen)
     loss = min(max(state.active_loss / seen, 0.0), 1.0)
     if not gap > math.sqrt(bound) * min(1.0, math.sqrt(loss + gap)) + bound:
         return 1.0
@@ -41,9 +43,10 @@ def live_bias(state: Any, mellowness: float, reverting_weight: float) -> float:
     seen = state.active_unlabeled
     if seen <= 1:
         return 1.0
-    gap, bound = reverting_weight / seen, _threshold(mellowness, seen)
-    doubt = math.sqrt((1 + 0.5 * math.log(seen)) / (state.active_labeled + 1e-4))
-    loss = min(max(state.active_loss / seen + doubt, 0.0), 1.0)
+    gap = reverting_weight / seen
+    bound = _threshold(mellowness, seen)
+    uncertainty = math.sqrt((1 + 0.5 * math.log(seen)) / (state.active_labeled + 1e-4))
+    loss = min(max(state.active_loss / seen + uncertainty, 0.0), 1.0)
     spread = math.sqrt(loss) + math.sqrt(loss + gap)
     if not gap > math.sqrt(bound) * spread + bound:
         return 1.0

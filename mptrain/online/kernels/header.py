@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
 from mptrain.online import layout
 from mptrain.online.kernels.memory import f32
 from mptrain.online.kernels.tokens import (
     QUOTE,
     SPACE,
     TAB,
+    is_digit,
     read_number,
 )
 from mptrain.online.layout import EventCode
@@ -17,10 +16,14 @@ from mptrain.runtime.jit import inline
 
 
 @inline
-def complain(example: Any, note: Any, token: int) -> None:
-    """Keep the line's first problem, or its first that `--strict_parse` refuses."""
-    if example.problem == 0 or note.value <= EventCode.CARRIAGE_RETURN.value < example.problem:
-        example.problem, example.token = note.value, token
+def record_event(example: Any, code: Any, token: int) -> None:
+    """Keep the line's first event, or its first that `--strict_parse` refuses."""
+    if (
+        example.parse_event == 0
+        or code.value <= EventCode.CARRIAGE_RETURN.value < example.parse_event
+    ):
+        example.parse_event = code.value
+        example.token = token
 
 
 @inline
@@ -29,7 +32,7 @@ def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int
     for at in range(start, end):
         if text[at] == TAB:
             if text[start] != TAB and read_number(text, start)[1] > start:
-                complain(example, EventCode.LABEL_BEFORE_TAB, start)
+                record_event(example, EventCode.LABEL_BEFORE_TAB, start)
             start = at + 1
             break
     tag_end = end
@@ -40,10 +43,12 @@ def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int
         tag -= 1
     if tag < tag_end and (tag_end == end or text[tag] == QUOTE):
         end = tag
-        tag += text[tag] == QUOTE
+        if text[tag] == QUOTE:
+            tag += 1
     else:
         tag = tag_end
-    at, tokens = start, 0
+    at = start
+    tokens = 0
     while at < end:
         if text[at] == SPACE:
             at += 1
@@ -52,24 +57,30 @@ def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int
         value, read = read_number(text, at)
         while at < end and text[at] != SPACE:
             at += 1
+        plain = read >= at and value == value
         if read == token or value != value:
             value = f32(0)
-            complain(example, EventCode.NOT_A_NUMBER, token)
+            record_event(example, EventCode.NOT_A_NUMBER, token)
         elif read < at:
-            complain(example, EventCode.LABEL_JUNK, token)
+            record_event(example, EventCode.LABEL_JUNK, token)
         if tokens == 0:
-            example.label, example.form = value, layout.LABELED
+            example.label = value
+            example.form = layout.LABELED
+            example.text_label = 0 if plain else 1
         elif tokens == 1:
             example.importance = value
             if value < 0:
-                complain(example, EventCode.NEGATIVE_IMPORTANCE, token)
+                record_event(example, EventCode.NEGATIVE_IMPORTANCE, token)
         elif tokens == 2:
             example.initial = value
         else:
-            example.form, example.importance, example.initial = layout.UNLABELED, 1, 0
-            example.problem, example.token = EventCode.LONG_HEADER.value, token
+            example.form = layout.UNLABELED
+            example.importance = 1
+            example.initial = 0
+            example.parse_event = EventCode.LONG_HEADER.value
+            example.token = token
         tokens += 1
     touches = tokens == 0 and tag < tag_end and end == tag
-    if touches and np.uint8(text[tag_end - 1] - 48) < 10 and read_number(text, tag)[1] == tag_end:
-        complain(example, EventCode.LABEL_AS_TAG, tag)
+    if touches and is_digit(text[tag_end - 1]) and read_number(text, tag)[1] == tag_end:
+        record_event(example, EventCode.LABEL_AS_TAG, tag)
     return tag, tag_end

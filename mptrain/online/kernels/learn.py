@@ -9,8 +9,8 @@ from mptrain.online.kernels.active import draw, live_bias, simulated_bias
 from mptrain.online.kernels.losses import linked, loss_of, slope_of
 from mptrain.online.kernels.memory import (
     LearnerState,
-    as_desk,
     as_pending,
+    as_scratch,
     copy_bytes,
     f32,
     f64,
@@ -18,28 +18,33 @@ from mptrain.online.kernels.memory import (
     i64,
     scores_of,
 )
-from mptrain.online.kernels.update import multiplier_of, step_size, train, widen
+from mptrain.online.kernels.update import multiplier_of, step_size, train, widen_range
 from mptrain.online.kernels.weights import (
+    DRY_RUN,
     LARGEST,
     PREDICT,
-    REHEARSE,
-    arrange,
     over_slots,
+    sort_by_shard,
 )
 from mptrain.online.layout import LABELED, PENDING_WORDS, UNDECIDED, EventCode
 from mptrain.runtime.jit import Ints, inline
 
+# Vowpal Wabbit takes this class label for none.
+NO_CLASS = -1
+
 
 @inline
 def _class_of(learner: LearnerState, example: Any) -> float:
-    """The label's class, counted from 0. The first label of 0 or K tells where labels start."""
-    state, classes = learner.state, learner.settings.classes
+    """The label's class, counted from 0. The first label of 0 or K tells where labels start.
+
+    As in Vowpal Wabbit, a label that is no class is a negative example of every class.
+    """
+    state = learner.state
+    classes = learner.settings.classes
     if state.first_class == UNDECIDED and (example.label == 0 or example.label == classes):
-        state.first_class = example.label != 0
+        state.first_class = 0 if example.label == 0 else 1
     if not 0 <= example.label - abs(state.first_class) < classes:
-        example.trouble = EventCode.UNKNOWN_CLASS.value
-        if state.first_class != UNDECIDED:
-            example.label = classes * state.first_class
+        example.learn_event = EventCode.UNKNOWN_CLASS.value
     return f64(example.label) - abs(state.first_class)
 
 
@@ -48,16 +53,20 @@ def _query(
     learner: LearnerState, example: Any, slots: Ints, count: int, prediction: float
 ) -> float:
     """The importance that this example's label would get, or 0 if it is not wanted."""
-    settings, state = learner.settings, learner.state
+    settings = learner.settings
+    state = learner.state
     # Without a label, take the one that would revert the prediction.
-    label = f64(example.label) if example.form == LABELED else -1.0 if prediction > 0 else 1.0
-    importance, slope = f64(example.importance), slope_of(settings, prediction, label)
-    sums = over_slots(learner, REHEARSE, 0, slots, count, slots, importance * slope * slope)
-    reach = f64(sums[0])
+    opposite = -1.0 if prediction > 0 else 1.0
+    label = f64(example.label) if example.form == LABELED else opposite
+    importance = f64(example.importance)
+    slope = slope_of(settings, prediction, label)
+    sums = over_slots(learner, DRY_RUN, 0, slots, count, slots, importance * slope * slope)
+    sensitivity = f64(sums[0])
     if settings.normalized:
-        norms, weight = learner.normalizers[0], learner.normalizers[1]
-        reach *= multiplier_of(settings, norms + importance * sums[1], weight + importance)
-    reverting_weight = abs(prediction) / (step_size(learner, 1.0) * reach)
+        norms = learner.normalizers[0]
+        weight = learner.normalizers[1]
+        sensitivity *= multiplier_of(settings, norms + importance * sums[1], weight + importance)
+    reverting_weight = abs(prediction) / (step_size(learner, 1.0) * sensitivity)
     if settings.active == layout.SIMULATED:
         bias = simulated_bias(state, settings.mellowness, reverting_weight)
     else:
@@ -71,15 +80,20 @@ def queue_entry_words(settings: Any, count: int) -> int:
 
 
 @inline
-def _postpone(
+def _enqueue(
     learner: LearnerState, slots: Ints, count: int, label: float, importance: float
 ) -> None:
-    settings, state = learner.settings, learner.state
+    settings = learner.settings
+    state = learner.state
     start = learner.queue + state.queue_end
-    entry, words = as_pending(start), queue_entry_words(settings, count)
-    entry.words, entry.features, entry.due = words, count, state.predicted + settings.delay
-    entry.label, entry.importance = label, importance
-    copy_bytes(start + PENDING_WORDS, scores_of(learner.desk), 4 * max(settings.classes, 1))
+    entry = as_pending(start)
+    words = queue_entry_words(settings, count)
+    entry.words = words
+    entry.features = count
+    entry.due = state.predicted + settings.delay
+    entry.label = label
+    entry.importance = importance
+    copy_bytes(start + PENDING_WORDS, scores_of(learner.scratch), 4 * max(settings.classes, 1))
     copy_bytes(start + (words - 2 * count), slots, 4 * count)
     copy_bytes(start + (words - count), slots + settings.capacity, 4 * count)
     state.queue_end += words
@@ -88,18 +102,22 @@ def _postpone(
 @inline
 def _apply_due(learner: LearnerState, slots: Ints, ahead: Ints) -> bool:
     """Apply the updates that have waited long enough, using the list `slots` as scratch."""
-    state, overflow = learner.state, False
+    state = learner.state
+    overflow = False
     while state.queue_start < state.queue_end:
         start = learner.queue + state.queue_start
         entry = as_pending(start)
         if np.int32(entry.due - state.predicted) > 0:
             break
-        count, end = i64(entry.features), start + entry.words
+        count = i64(entry.features)
+        end = start + entry.words
         copy_bytes(slots, end + -2 * count, 4 * count)
         copy_bytes(slots + learner.settings.capacity, end + -count, 4 * count)
-        scores, arranged = floats(start + PENDING_WORDS), arrange(learner, slots, count)
-        label, importance = f64(entry.label), f64(entry.importance)
-        overflow |= train(learner, arranged, count, ahead, scores, label, importance)
+        scores = floats(start + PENDING_WORDS)
+        by_shard = sort_by_shard(learner, slots, count)
+        label = f64(entry.label)
+        importance = f64(entry.importance)
+        overflow |= train(learner, by_shard, count, ahead, scores, label, importance)
         state.queue_start += entry.words
     return overflow
 
@@ -108,30 +126,39 @@ def _apply_due(learner: LearnerState, slots: Ints, ahead: Ints) -> bool:
 def learn(
     learner: LearnerState, example: Any, listed: Ints, count: int, ahead: Ints, held: bool
 ) -> None:
-    """Fill in the example's results and the desk's scores. `ahead` is the next example's list."""
-    settings, state, scores = learner.settings, learner.state, scores_of(learner.desk)
+    """Fill in the example's results and each class's score. `ahead` is the next example's list."""
+    settings = learner.settings
+    state = learner.state
+    scores = scores_of(learner.scratch)
     if not abs(example.label) + abs(example.importance) + abs(example.initial) <= LARGEST:
-        example.form, example.importance, example.trouble = (
-            layout.UNLABELED,
-            1,
-            EventCode.HUGE.value,
-        )
-    labeled, label = example.form == LABELED, f64(example.label)
+        example.form = layout.UNLABELED
+        example.importance = 1
+        example.learn_event = EventCode.HUGE.value
+    if settings.classes and example.form == LABELED and example.label == NO_CLASS:
+        example.form = layout.UNLABELED
+        example.learn_event = EventCode.UNKNOWN_CLASS.value
+    labeled = example.form == LABELED
+    label = f64(example.label)
     trains = (
-        labeled and settings.training > 0 and not held and example.trouble != EventCode.HUGE.value
+        labeled
+        and settings.training > 0
+        and not held
+        and example.learn_event != EventCode.HUGE.value
     )
     simulated = trains and settings.active == layout.SIMULATED and example.importance > 0
     if labeled and settings.classes:
         label = _class_of(learner, example)
     elif trains and not simulated:
-        widen(learner, label)
+        widen_range(learner, label)
 
-    slots, best, raw = arrange(learner, listed, count), 0, f32(0)
+    slots = sort_by_shard(learner, listed, count)
+    best = 0
+    raw = f32(0)
     for offset in range(max(settings.classes, 1)):
         raw = over_slots(learner, PREDICT, offset, slots, count, ahead, state.gravity)[0]
         raw = (raw + example.initial) * f32(state.contraction)
-        if raw != raw and example.trouble != EventCode.HUGE.value:
-            example.trouble = EventCode.OVERFLOW.value
+        if raw != raw and example.learn_event != EventCode.HUGE.value:
+            example.learn_event = EventCode.OVERFLOW.value
         scores[offset] = min(max(f64(raw), state.low), state.high) if raw == raw else 0.0
         if settings.classes:
             scores[offset] = linked(settings.link, f64(scores[offset]))
@@ -140,25 +167,30 @@ def learn(
     if settings.active:
         asks = simulated or (not labeled and settings.active == layout.ACTIVE)
         asked = _query(learner, example, slots, count, f64(scores[0])) if asks else 0.0
-        as_desk(learner.desk).asked = asked
+        as_scratch(learner.scratch).asked = asked
         if simulated:
             example.importance = min(example.importance * asked, LARGEST)
             if asked == 0:
-                example.form, labeled, trains = layout.UNLABELED, False, False
+                example.form = layout.UNLABELED
+                labeled = False
+                trains = False
             else:
-                widen(learner, label)
+                widen_range(learner, label)
                 scores[0] = min(max(f64(raw), state.low), state.high) if raw == raw else 0.0
 
     importance = f64(example.importance)
-    example.features, example.raw = count, raw
+    example.features = count
+    example.raw = raw
     if settings.classes:
-        example.prediction, example.loss = best + abs(state.first_class), best != label
+        example.prediction = best + abs(state.first_class)
+        example.loss = 0 if best == label else 1
     else:
         example.prediction = linked(settings.link, f64(scores[0]))
         example.loss = loss_of(settings, f64(scores[0]), label) if labeled else 0.0
         if settings.binary:
             example.prediction = 1 if example.prediction > 0 else -1
-            example.loss = example.prediction != label if abs(label) == 1 else example.loss
+            if abs(label) == 1:
+                example.loss = 0 if example.prediction == label else 1
     if settings.active and labeled and not held:
         state.active_loss += importance * example.loss if abs(example.loss) <= LARGEST else 0.0
         state.active_labeled += importance
@@ -169,9 +201,9 @@ def learn(
     if settings.training and (settings.delay or state.queue_end > state.queue_start):
         state.predicted += 1
         if trains:
-            _postpone(learner, listed, count, label, importance)
+            _enqueue(learner, listed, count, label, importance)
         overflow = _apply_due(learner, listed, ahead)
     elif trains:
         overflow = train(learner, slots, count, ahead, scores, label, importance)
     if overflow:
-        example.trouble = EventCode.OVERFLOW.value
+        example.learn_event = EventCode.OVERFLOW.value

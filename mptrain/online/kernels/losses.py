@@ -59,24 +59,27 @@ def loss_of(settings: Any, prediction: float, label: float) -> float:
 @kernel
 def slope_of(settings: Any, prediction: float, label: float) -> float:
     if settings.loss == layout.LOGISTIC:
-        odds, positive = _exp(prediction), (label + 1) / 2
+        odds = _exp(prediction)
+        positive = (label + 1) / 2
         return ((1 - positive) * odds - positive) / (1 + odds)
     if settings.loss == layout.HINGE:
         return -label if label * prediction <= 1 else 0.0
     if settings.loss == layout.QUANTILE:
-        return 0.0 if label == prediction else (label < prediction) - settings.tau
+        if label == prediction:
+            return 0.0
+        return 1 - settings.tau if label < prediction else -settings.tau
     if settings.loss == layout.POISSON:
         return math.exp(min(max(prediction, -POISSON_LIMIT), POISSON_LIMIT)) - label
     return 2 * (prediction - label)
 
 
 @kernel
-def _logistic_step(prediction: float, label: float, step: float, reach: float) -> float:
+def _logistic_step(prediction: float, label: float, step: float, sensitivity: float) -> float:
     """For a label of ±1. One round of Fritsch's iteration stands in for Lambert's W."""
     odds = _exp(label * prediction)
-    if step * reach < SMALL_STEP:
+    if step * sensitivity < SMALL_STEP:
         return label * step / (1 + odds)
-    point = step * reach + label * prediction + odds
+    point = step * sensitivity + label * prediction + odds
     if point >= 1:
         guess = 0.86 * point + 0.01
         miss = point - math.log(guess) - guess
@@ -85,35 +88,36 @@ def _logistic_step(prediction: float, label: float, step: float, reach: float) -
         miss = 0.2 * point + 0.65 - guess
     bend = 2 * (1 + guess) * (1 + guess + 2 * miss / 3)
     omega = guess * (1 + miss / (1 + guess) * (bend - miss) / (bend - 2 * miss)) - point
-    return -(label * omega + prediction) / reach
+    return -(label * omega + prediction) / sensitivity
 
 
 @inline
 def invariant_step(
-    settings: Any, prediction: float, label: float, step: float, reach: float
+    settings: Any, prediction: float, label: float, step: float, sensitivity: float
 ) -> float:
-    """The limit of many small steps. `reach` is how far a unit step moves the prediction."""
+    """The limit of many small steps. `sensitivity` is how far a unit step moves the prediction."""
     error = label - prediction
     if settings.loss == layout.LOGISTIC:
         if abs(label) == 1:
-            return _logistic_step(prediction, label, step, reach)
+            return _logistic_step(prediction, label, step, sensitivity)
         positive = (label + 1) / 2
-        up = _logistic_step(prediction, 1.0, step, reach)
-        return positive * up + (1 - positive) * _logistic_step(prediction, -1.0, step, reach)
+        up = _logistic_step(prediction, 1.0, step, sensitivity)
+        return positive * up + (1 - positive) * _logistic_step(prediction, -1.0, step, sensitivity)
     if settings.loss == layout.HINGE:
-        return label * min(step, (1 - label * prediction) / reach)
+        return label * min(step, (1 - label * prediction) / sensitivity)
     if settings.loss == layout.QUANTILE:
         if error > 0:
-            return min(settings.tau * step, error / reach)
-        return max((settings.tau - 1) * step, error / reach)
+            return min(settings.tau * step, error / sensitivity)
+        return max((settings.tau - 1) * step, error / sensitivity)
     if settings.loss == layout.POISSON:
         prediction = min(max(prediction, -POISSON_LIMIT), POISSON_LIMIT)
-        mean, exposure = math.exp(prediction), step * reach
+        mean = math.exp(prediction)
+        exposure = step * sensitivity
         if label <= 0:
-            return -math.log1p(mean * exposure) / reach
+            return -math.log1p(mean * exposure) / sensitivity
         if label * exposure > POISSON_LIMIT:
-            return (math.log(label) - prediction) / reach
-        return label * step - math.log1p(mean * math.expm1(label * exposure) / label) / reach
-    if settings.loss == layout.CLASSIC or step * reach < SMALL_STEP:
+            return (math.log(label) - prediction) / sensitivity
+        return label * step - math.log1p(mean * math.expm1(label * exposure) / label) / sensitivity
+    if settings.loss == layout.CLASSIC or step * sensitivity < SMALL_STEP:
         return 2 * error * step
-    return error * (1 - _exp(-2 * step * reach)) / reach
+    return error * (1 - _exp(-2 * step * sensitivity)) / sensitivity

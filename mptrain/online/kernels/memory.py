@@ -39,7 +39,7 @@ def reader(dtype: np.dtype) -> Callable[..., Any]:
 
 as_batch = reader(layout.BATCH)
 as_chunk = reader(layout.CHUNK)
-as_desk = reader(layout.SCRATCH)
+as_scratch = reader(layout.SCRATCH)
 as_event = reader(layout.EVENT)
 as_example = reader(layout.EXAMPLE)
 as_pending = reader(layout.PENDING)
@@ -50,16 +50,16 @@ as_totals = reader(layout.TOTALS)
 
 
 class LearnerState(NamedTuple):
-    """`normalizers` is S and T for each class; `desk` is this worker's scratch."""
+    """`normalizers` has each class's sum of norms and sum of weights. `scratch` is per worker."""
 
     settings: Any
     state: Any
     table: Floats
     normalizers: Doubles
-    crosses: Ints
+    interactions: Ints
     queue: Ints
     signals: Longs
-    desk: Ints
+    scratch: Ints
 
 
 @inline
@@ -77,14 +77,36 @@ def floats(words: Ints) -> Floats:
 
 
 @inline
-def scores_of(desk: Ints) -> Floats:
-    return floats(desk + layout.SCRATCH_WORDS)
+def run_header(size: int, namespace_index: int) -> int:
+    """The first word of a run of `size` features."""
+    return size << 8 | namespace_index
 
 
 @inline
-def feature_list(settings: Any, desk: Ints, number: int) -> Ints:
+def run_size(header: int) -> int:
+    return header >> 8
+
+
+@inline
+def run_namespace(header: int) -> int:
+    return header & 255
+
+
+@inline
+def words_for(length: int) -> int:
+    """The 32-bit words that hold so many bytes."""
+    return (length + 3) // 4
+
+
+@inline
+def scores_of(scratch: Ints) -> Floats:
+    return floats(scratch + layout.SCRATCH_WORDS)
+
+
+@inline
+def feature_list(settings: Any, scratch: Ints, number: int) -> Ints:
     """Slots; their values follow `settings.capacity` words later."""
-    return desk + (settings.desk_words - 2 * (number + 1) * settings.capacity)
+    return scratch + (settings.scratch_words - 2 * (number + 1) * settings.capacity)
 
 
 @instruction

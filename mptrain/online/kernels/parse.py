@@ -5,8 +5,19 @@ from typing import Any
 import numpy as np
 
 from mptrain.online import layout
-from mptrain.online.kernels.header import complain, read_header
-from mptrain.online.kernels.memory import as_chunk, as_example, as_syntax, bounded, f32, floats, i64
+from mptrain.online.kernels.header import read_header, record_event
+from mptrain.online.kernels.memory import (
+    as_chunk,
+    as_example,
+    as_syntax,
+    bounded,
+    f32,
+    floats,
+    i64,
+    run_header,
+    run_size,
+    words_for,
+)
 from mptrain.online.kernels.tokens import (
     BAR,
     COLON,
@@ -30,19 +41,20 @@ FULL = -1
 
 
 @inline
-def _watch(syntax: Any, text: Any, start: int, end: int, seed: int) -> None:
-    """Note the first two names of a group. Workers may race here: it only feeds a warning."""
-    group = i64(text[start])
-    if syntax.first_hash[group] == seed + 1 or syntax.merged[group]:
+def _record_name(syntax: Any, text: Any, start: int, end: int, seed: int) -> None:
+    """Record the first two names with one index. A race here can only cost a warning."""
+    namespace_index = i64(text[start])
+    if syntax.first_hash[namespace_index] == seed + 1 or syntax.merged[namespace_index]:
         return
-    second = syntax.first_hash[group] != 0
+    second = syntax.first_hash[namespace_index] != 0
+    place = 2 * namespace_index + 1 if second else 2 * namespace_index
     for index in range(NAME_BYTES):
         byte = text[start + index] if start + index < end else 0
-        syntax.names[(2 * group + second) * NAME_BYTES + index] = byte
+        syntax.names[place * NAME_BYTES + index] = byte
     if second:
-        syntax.merged[group] = 1
+        syntax.merged[namespace_index] = 1
     else:
-        syntax.first_hash[group] = seed + 1
+        syntax.first_hash[namespace_index] = seed + 1
 
 
 @inline
@@ -50,24 +62,30 @@ def _features(
     syntax: Any, text: Any, at: int, example: Any, out: Ints, used: int, room: int, spans: Ints
 ) -> tuple[int, int]:
     """Write a run for each namespace from the bar at `at` on; the new `at` and `used`."""
-    words, values = bounded(out, room), bounded(floats(out), room)
-    hash_all, token = syntax.hash_all, at
+    words = bounded(out, room)
+    values = bounded(floats(out), room)
+    hash_all = syntax.hash_all
+    token = at
     while text[at] == BAR:
         at += 1
-        token, end = at, name_end(text, at)
+        token = at
+        end = name_end(text, at)
         if text[at] == COLON:
             break
-        group = i64(text[at]) if end > at else SPACE
-        seed = hash_name(text, at, end, syntax.hash_seed, hash_all | (end == at))
-        if end > at and syntax.watched[group]:
-            _watch(syntax, text, at, end, seed)
-        at, scale = end, f32(1)
+        namespace_index = i64(text[at]) if end > at else SPACE
+        seed = hash_name(text, at, end, syntax.hash_seed, hash_all if end > at else 1)
+        if end > at and syntax.watched[namespace_index]:
+            _record_name(syntax, text, at, end, seed)
+        at = end
+        scale = f32(1)
         if text[at] == COLON:
             scale, at = read_number(text, at + 1)
             if scale != scale:
                 scale = f32(1)
-                complain(example, EventCode.NOT_A_NUMBER, token)
-        run, namespace, anonymous = used, token, 0
+                record_event(example, EventCode.NOT_A_NUMBER, token)
+        run = used
+        namespace = token
+        anonymous = 0
         used += 1
         while is_blank(text[at]):
             at += 1
@@ -75,15 +93,18 @@ def _features(
                 continue
             if used + 2 > room:
                 return at, FULL
-            token, end = at, name_end(text, at)
+            token = at
+            end = name_end(text, at)
             key = hash_name(text, at, end, seed, hash_all)
-            at, value, named = end, scale, end > at
+            named = end > at
+            at = end
+            value = scale
             if text[at] == COLON:
                 value, at = read_number(text, end + 1)
                 if at > end + 1:
                     if value != value:
                         value = f32(0)
-                        complain(example, EventCode.NOT_A_NUMBER, token)
+                        record_event(example, EventCode.NOT_A_NUMBER, token)
                     value *= scale
                 else:
                     value = f32(1)
@@ -93,25 +114,29 @@ def _features(
                     while not is_space(text[at]):
                         at += 1
                     if at > chained:
-                        key, end, named = hash_name(text, chained, at, key, hash_all), at, True
+                        key = hash_name(text, chained, at, key, hash_all)
+                        end = at
+                        named = True
                 if not named:
                     key = seed + anonymous
                     anonymous += 1
-            words[used], values[used + 1] = key, value
+            words[used] = key
+            values[used + 1] = value
             if given(spans):
-                spans[used], spans[used + 1] = token, end
-            used += 2 * (value != 0)
+                spans[used] = token
+                spans[used + 1] = end
+            used += 2 if value != 0 else 0
         if used == run + 1:
             used = run
         else:
-            words[run] = (used - run) >> 1 << 8 | group
+            words[run] = run_header((used - run) // 2, namespace_index)
             if given(spans):
                 spans[run] = namespace
     if text[at] == RETURN:
         if not is_space(text[at + 1]):
-            complain(example, EventCode.CARRIAGE_RETURN, token)
+            record_event(example, EventCode.CARRIAGE_RETURN, token)
     elif text[at] != LINE_FEED:
-        complain(example, EventCode.JUNK, token)
+        record_event(example, EventCode.JUNK, token)
     return at, used
 
 
@@ -121,22 +146,29 @@ def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, span
 
     `spans`, if given, is as long as `out`: it gets each namespace's start and each name's ends.
     """
-    rules, place = as_syntax(syntax), as_chunk(chunk)
+    config = as_syntax(syntax)
+    place = as_chunk(chunk)
     text = bounded(source, place.end + WINDOW)
     tags = bounded(cast_pointer(out, np.uint8), 4 * room)
-    at, used, lines = place.start, 0, 0
+    at = place.start
+    used = 0
+    lines = 0
     while at < place.end:
         if used + EXAMPLE_WORDS > room:
             return FULL
-        start, first, example = at, used, as_example(out + used)
+        start = at
+        first = used
+        example = as_example(out + used)
         for index in range(EXAMPLE_WORDS):
             bounded(out, room)[used + index] = 0
-        example.form, example.importance = layout.UNLABELED, 1
+        example.form = layout.UNLABELED
+        example.importance = 1
         while text[at] != BAR and text[at] != LINE_FEED:
             at += 1
-        end = at - (text[at] == LINE_FEED and at > start and text[at - 1] == RETURN)
+        crlf = text[at] == LINE_FEED and at > start and text[at - 1] == RETURN
+        end = at - 1 if crlf else at
         tag, tag_end = read_header(text, start, end, example)
-        at, used = _features(rules, text, at, example, out, used + EXAMPLE_WORDS, room, spans)
+        at, used = _features(config, text, at, example, out, used + EXAMPLE_WORDS, room, spans)
         length = tag_end - tag
         if used == FULL or 4 * used + length > 4 * room:
             return FULL
@@ -145,10 +177,11 @@ def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, span
         elif used == first + EXAMPLE_WORDS and length >= 4:
             saves = np.uint32(eight_bytes(text, tag)) == SAVE
             example.form = layout.SAVE_COMMAND if saves else example.form
-        example.tag_start, example.tag_length = used - first, length
-        for index in range((length + 3) & ~3):
+        example.tag_start = used - first
+        example.tag_length = length
+        for index in range(4 * words_for(length)):
             tags[4 * used + index] = text[tag + index] if index < length else 0
-        used += (length + 3) >> 2
+        used += words_for(length)
         example.words = used - first
         while text[at] != LINE_FEED:
             at += 1
@@ -162,19 +195,21 @@ def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, span
 def verify(chunk: Longs, examples: Ints, size: int) -> int:
     """Count a cached chunk's lines. Returns `size`, or -1 if a length in it points astray."""
     words = bounded(examples, size)
-    at, lines = 0, 0
+    at = 0
+    lines = 0
     while at < size:
         if at + EXAMPLE_WORDS > size:
             return -1
         example = as_example(examples + at)
-        runs_end, length = i64(example.tag_start), i64(example.tag_length)
-        if length < 0 or runs_end < EXAMPLE_WORDS or example.problem >= EventCode.HUGE.value:
+        runs_end = i64(example.tag_start)
+        length = i64(example.tag_length)
+        if length < 0 or runs_end < EXAMPLE_WORDS or example.parse_event >= EventCode.HUGE.value:
             return -1
-        if example.words != runs_end + ((length + 3) >> 2) or at + example.words > size:
+        if example.words != runs_end + words_for(length) or at + example.words > size:
             return -1
         run = EXAMPLE_WORDS
-        while run < runs_end and words[at + run] >> 8 > 0:
-            run += 1 + 2 * (words[at + run] >> 8)
+        while run < runs_end and run_size(words[at + run]) > 0:
+            run += 1 + 2 * run_size(words[at + run])
         if run != runs_end or example.form > layout.LABELED:
             return -1
         at += example.words

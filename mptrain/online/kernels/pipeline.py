@@ -20,8 +20,8 @@ from mptrain.online.kernels.memory import (
     copy_bytes,
     i64,
 )
-from mptrain.online.kernels.report import BatchOutput, obstacle, report
-from mptrain.online.kernels.weights import serve
+from mptrain.online.kernels.report import BatchOutput, reason_to_yield, report
+from mptrain.online.kernels.weights import run_shard
 from mptrain.online.layout import CHUNK_WORDS, CLAIMED, CONSUMED, HALTED, SHARDS, YieldReason
 from mptrain.runtime.barrier import (
     SPINS,
@@ -35,7 +35,7 @@ from mptrain.runtime.barrier import (
 from mptrain.runtime.jit import Bytes, Doubles, Floats, Ints, Longs, given, inline, kernel
 
 # Features to learn before the parent gets a turn: a fraction of a second.
-WORK_PER_CALL = 1 << 25
+WORK_PER_CALL = 2**25
 
 
 @inline
@@ -49,56 +49,68 @@ def _is_held(settings: Any, line: int) -> bool:
 
 @inline
 def _shortage(learner: LearnerState, count: int) -> tuple[int, int]:
-    """The need, and its size, that keeps an example of `count` features from being learned."""
-    settings, state = learner.settings, learner.state
+    """The buffer that is too small for an example of `count` features, and the size needed."""
+    settings = learner.settings
+    state = learner.state
     if count > settings.capacity:
         return YieldReason.FEATURE_ROOM.value, count
     words = queue_entry_words(settings, count)
     queues = settings.delay or state.queue_end > state.queue_start
-    return YieldReason.QUEUE_ROOM.value * (
-        queues and state.queue_end + words > settings.queue_words
-    ), words
+    if queues and state.queue_end + words > settings.queue_words:
+        return YieldReason.QUEUE_ROOM.value, words
+    return YieldReason.NOTHING.value, words
 
 
 @kernel
 def _consume(
-    learner: LearnerState, outlet: BatchOutput, chunk: Any, examples: Ints, leads: bool
+    learner: LearnerState, output: BatchOutput, chunk: Any, examples: Ints, is_leader: bool
 ) -> int:
     """Learn the chunk's examples that are not learned yet; the leader reports them too."""
-    settings, batch, desk = learner.settings, outlet.batch, learner.desk
-    current, ahead = memory.feature_list(settings, desk, 0), memory.feature_list(settings, desk, 1)
-    at, line = (chunk.reported, outlet.totals.line) if leads else (0, chunk.line)
-    count, need = -1, 0
-    while at < chunk.words and not need:
+    settings = learner.settings
+    batch = output.batch
+    scratch = learner.scratch
+    current = memory.feature_list(settings, scratch, 0)
+    ahead = memory.feature_list(settings, scratch, 1)
+    at, line = (chunk.reported, output.totals.line) if is_leader else (0, chunk.line)
+    count = -1
+    reason = 0
+    while at < chunk.words and not reason:
         words = examples + at
         example = as_example(words)
-        following, held, upcoming = at + example.words, _is_held(settings, line + 1), -1
-        need = obstacle(settings, outlet, example) if leads else 0
-        if need:
+        following = at + example.words
+        held = _is_held(settings, line + 1)
+        upcoming = -1
+        reason = reason_to_yield(settings, output, example) if is_leader else 0
+        if reason:
             break
         if at >= chunk.learned and example.form >= layout.UNLABELED:
             if count < 0:
-                count = expand(settings, learner.crosses, desk, words, current)
-            need, wanted = _shortage(learner, count)
-            if need:
-                batch.wanted = wanted if leads else batch.wanted
+                count = expand(settings, learner.interactions, scratch, words, current)
+            reason, wanted = _shortage(learner, count)
+            if reason:
+                batch.wanted = wanted if is_leader else batch.wanted
                 break
             if following < chunk.words:
-                upcoming = expand(settings, learner.crosses, desk, examples + following, ahead)
+                upcoming = expand(
+                    settings, learner.interactions, scratch, examples + following, ahead
+                )
             learn(learner, example, current, count, ahead, held)
             current, ahead = ahead, current
-        at, line, count = following, line + 1, upcoming
-        if leads:
-            report(learner, outlet, words, held)
+        at = following
+        line = line + 1
+        count = upcoming
+        if is_leader:
+            report(learner, output, words, held)
             if example.form == layout.SAVE_COMMAND:
                 batch.token = at - example.words + example.tag_start
-                batch.tag_length, need = example.tag_length, YieldReason.SAVE.value
+                batch.tag_length = example.tag_length
+                reason = YieldReason.SAVE.value
             elif batch.work > WORK_PER_CALL:
-                need = YieldReason.BREATH.value
+                reason = YieldReason.TIME_SLICE.value
     chunk.learned = max(chunk.learned, at)
-    if leads:
+    if is_leader:
         chunk.reported = at
-    return need
+    return reason
 
 
 @inline
@@ -114,7 +126,8 @@ def _examples_of(
 def _number(batch: Any, chunks: Longs, index: int) -> bool:
     """Find a chunk's first line, which holdout depends on. False after a chunk that failed."""
     place = chunks + index * CHUNK_WORDS
-    chunk, line = as_chunk(place), batch.first_line
+    chunk = as_chunk(place)
+    line = batch.first_line
     if index:
         wait_for(place + (1 - CHUNK_WORDS), i64(1))
         before = as_chunk(place + -CHUNK_WORDS)
@@ -151,10 +164,10 @@ def run(
     totals: Bytes,
     table: Floats,
     normalizers: Doubles,
-    crosses: Ints,
+    interactions: Ints,
     queue: Ints,
     signals: Longs,
-    desks: Ints,
+    scratches: Ints,
     ring: Ints,
     batch: Bytes,
     chunks: Longs,
@@ -165,15 +178,18 @@ def run(
     cache: Ints,
 ) -> int:
     """Worker 0 returns a `YieldReason`. `parse` and `verify` are those kernels' addresses."""
-    rules, work = memory.as_settings(settings), memory.as_batch(batch)
-    desk = desks + (tid * rules.desk_words if rules.hogwild else 0)
+    config = memory.as_settings(settings)
+    work = memory.as_batch(batch)
+    scratch = scratches + (tid * config.scratch_words if config.hogwild else 0)
     learner = LearnerState(
-        rules, memory.as_state(state), table, normalizers, crosses, queue, signals, desk
+        config, memory.as_state(state), table, normalizers, interactions, queue, signals, scratch
     )
-    outlet = BatchOutput(work, memory.as_totals(totals), events, predictions, raw)
+    output = BatchOutput(work, memory.as_totals(totals), events, predictions, raw)
     # Each parser can claim one chunk past the limit before it sees the others' claims.
-    lead = work.chunks if work.from_cache else rules.slots - rules.parsers + 1
-    total, parses, tries = work.chunks, tid < rules.parsers, 0
+    lead = work.chunks if work.from_cache else config.slots - config.parsers + 1
+    total = work.chunks
+    parses = tid < config.parsers
+    tries = 0
     while not load_acquire(signals + HALTED):
         if tid == 0:
             index = signals[CONSUMED]
@@ -181,19 +197,19 @@ def run(
                 break
             if load_acquire(chunks + index * CHUNK_WORDS):
                 chunk = as_chunk(chunks + index * CHUNK_WORDS)
-                examples = _examples_of(rules, work, source, ring, chunk, index)
+                examples = _examples_of(config, work, source, ring, chunk, index)
                 if chunk.words < 0:
-                    need = (
+                    reason = (
                         YieldReason.DAMAGED_CACHE.value
                         if work.from_cache
                         else YieldReason.RING_ROOM.value
                     )
                 else:
-                    need = _copy_to_cache(work, cache, chunk, examples)
-                need = need or _consume(learner, outlet, chunk, examples, tid == 0)
-                if need:
+                    reason = _copy_to_cache(work, cache, chunk, examples)
+                reason = reason or _consume(learner, output, chunk, examples, tid == 0)
+                if reason:
                     store_release(signals + HALTED, 1)
-                    return need
+                    return reason
                 store_release(signals + CONSUMED, index + 1)
                 tries = 0
                 continue
@@ -201,7 +217,7 @@ def run(
             # Worker 0 goes up through the shards, so the others go down through theirs.
             owners = min(workers, SHARDS)
             for shard in range((tid + 1) * SHARDS // owners - 1, tid * SHARDS // owners - 1, -1):
-                if shard < SHARDS and serve(learner, shard):
+                if shard < SHARDS and run_shard(learner, shard):
                     tries = 0
         elif load_acquire(signals + CLAIMED) >= total:
             return 0
@@ -212,21 +228,24 @@ def run(
         if index >= total:
             # A parser that has filled the ring is milliseconds ahead, and can free its core.
             ahead = tid > 0 and not load_acquire(signals + layout.WIDE)
-            back_off(tries + ahead * (SPINS + YIELDS))
+            back_off(tries + SPINS + YIELDS if ahead else tries)
             tries += 1
             continue
-        place, tries = chunks + index * CHUNK_WORDS, 0
+        place = chunks + index * CHUNK_WORDS
+        tries = 0
         chunk = as_chunk(place)
-        examples = _examples_of(rules, work, source, ring, chunk, index)
+        examples = _examples_of(config, work, source, ring, chunk, index)
         if work.from_cache:
-            size = call_kernel(verify, bases, (place, examples, (chunk.end - chunk.start) >> 2))
+            size = call_kernel(verify, bases, (place, examples, (chunk.end - chunk.start) // 4))
         else:
-            size = call_kernel(parse, bases, (syntax, source, place, examples, rules.slot_words, 0))
+            size = call_kernel(
+                parse, bases, (syntax, source, place, examples, config.slot_words, 0)
+            )
         if size < -1:
             raise IndexError  # A bounds check failed.
         chunk.words = size
-        if rules.hogwild and _number(work, chunks, index):
-            _consume(learner, outlet, chunk, examples, tid < 0)
+        if config.hogwild and _number(work, chunks, index):
+            _consume(learner, output, chunk, examples, tid < 0)
         store_release(place, 1)
     if tid == 0:
         store_release(signals + HALTED, 1)

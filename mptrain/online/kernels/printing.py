@@ -45,14 +45,18 @@ def put_decimal(out: Bytes, at: int, value: float) -> int:
     if not abs(value) < 1e18:
         return put_general(out, at, value, 17)
     if value < 0:
-        out[at], value = MINUS, -value
+        out[at] = MINUS
+        value = -value
         at += 1
     whole = i64(value)
     # The product is exact, so ties round to even, as in the C library.
     millionths = i64(np.rint((value - whole) * MILLION))
-    number, count, limit = whole + (millionths == MILLION), 1, 10
+    number = whole + 1 if millionths == MILLION else whole
+    count = 1
+    limit = 10
     while number >= limit:
-        count, limit = count + 1, limit * 10
+        count = count + 1
+        limit = limit * 10
     at = _put_digits(out, at, number, count)
     if whole == value:
         return at

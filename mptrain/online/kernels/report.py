@@ -9,9 +9,9 @@ from mptrain.online import layout
 from mptrain.online.kernels.losses import sigmoid
 from mptrain.online.kernels.memory import (
     LearnerState,
-    as_desk,
     as_event,
     as_example,
+    as_scratch,
     copy_bytes,
     f64,
     i64,
@@ -24,6 +24,8 @@ from mptrain.runtime.jit import Bytes, Floats, Ints, cast_pointer, given, inline
 
 EVENT_BYTES = layout.EVENT.itemsize
 NUMBER_BYTES = 32
+# Up to here a float converts to an integer.
+MAX_WHOLE = 1e18
 
 
 class BatchOutput(NamedTuple):
@@ -37,14 +39,17 @@ class BatchOutput(NamedTuple):
 
 
 @inline
-def obstacle(settings: Any, outlet: BatchOutput, example: Any) -> int:
-    """What the parent must see to before this example can be reported."""
-    batch = outlet.batch
-    if settings.strict and 0 < example.problem <= EventCode.CARRIAGE_RETURN.value:
-        batch.wanted, batch.token = example.problem, example.token
+def reason_to_yield(settings: Any, output: BatchOutput, example: Any) -> int:
+    """What the parent must do before this example can be reported."""
+    batch = output.batch
+    if settings.strict and 0 < example.parse_event <= EventCode.CARRIAGE_RETURN.value:
+        batch.wanted = example.parse_event
+        batch.token = example.token
         return YieldReason.REFUSAL.value
-    if settings.classes and example.form == LABELED and example.label != np.floor(example.label):
-        batch.wanted, batch.token = EventCode.BAD_CLASS.value, -1
+    whole = not example.text_label and example.label == np.floor(example.label)
+    if settings.classes and example.form == LABELED and not whole:
+        batch.wanted = EventCode.BAD_CLASS.value
+        batch.token = example.token if example.text_label else -1
         return YieldReason.REFUSAL.value
     longest = example.tag_length + NUMBER_BYTES * (settings.classes + 3)
     if max(batch.predictions, batch.raw) + longest > batch.output_bytes:
@@ -54,37 +59,57 @@ def obstacle(settings: Any, outlet: BatchOutput, example: Any) -> int:
 
 
 @inline
-def _new_event(outlet: BatchOutput, note: int) -> Any:
-    event = as_event(outlet.events + outlet.batch.events * EVENT_BYTES)
-    outlet.batch.events += 1
-    event.note, event.line = note, outlet.totals.line
+def _new_event(output: BatchOutput, code: int) -> Any:
+    event = as_event(output.events + output.batch.events * EVENT_BYTES)
+    output.batch.events += 1
+    event.code = code
+    event.line = output.totals.line
     return event
 
 
 @inline
-def _warn(outlet: BatchOutput, note: int, token: int) -> None:
-    if note:
-        outlet.totals.notes[note] += 1
-        if outlet.totals.notes[note] <= layout.MAX_REPEATS:
-            _new_event(outlet, note).token = token
+def _warn(output: BatchOutput, code: int, token: int) -> None:
+    if code:
+        output.totals.event_counts[code] += 1
+        if output.totals.event_counts[code] <= layout.MAX_REPEATS:
+            _new_event(output, code).token = token
 
 
 @inline
-def _label_note(settings: Any, label: float) -> int:
+def _label_event(settings: Any, label: float) -> int:
     if settings.classes:
         return 0
     if settings.loss == layout.LOGISTIC or settings.loss == layout.HINGE or settings.binary:
-        return (
-            EventCode.ZERO_LABEL.value
-            if label == 0
-            else EventCode.ODD_LABEL.value * (abs(label) > 1)
-        )
-    return EventCode.ODD_LABEL.value * (settings.loss == layout.POISSON and label < 0)
+        if label == 0:
+            return EventCode.ZERO_LABEL.value
+        odd = abs(label) > 1
+    else:
+        odd = settings.loss == layout.POISSON and label < 0
+    return EventCode.ODD_LABEL.value if odd else 0
 
 
 @inline
-def _count(settings: Any, outlet: BatchOutput, example: Any, held: bool) -> None:
-    totals, weight, label = outlet.totals, f64(example.importance), f64(example.label)
+def _count_label(totals: Any, label: float) -> None:
+    """Keep the first two distinct labels, and what it takes to tell a sorted file."""
+    if totals.labels == 0:
+        totals.labels = 1
+        totals.first_label = label
+    elif totals.labels == 1 and label != totals.first_label:
+        totals.labels = 2
+        totals.second_label = label
+    elif (label != totals.first_label) & (label != totals.second_label):
+        totals.labels = 3
+    totals.label_changes += 0 if label == totals.last_label else 1
+    totals.last_label = label
+    whole = i64(min(max(label, -MAX_WHOLE), MAX_WHOLE))
+    totals.label_counts[whole % layout.LABEL_BUCKETS] += 1
+
+
+@inline
+def _count(settings: Any, output: BatchOutput, example: Any, held: bool) -> None:
+    totals = output.totals
+    weight = f64(example.importance)
+    label = f64(example.label)
     loss = weight * example.loss
     if example.form == LABELED and held:
         totals.holdout += weight
@@ -99,34 +124,33 @@ def _count(settings: Any, outlet: BatchOutput, example: Any, held: bool) -> None
         totals.loss += loss
         totals.recent += weight
         totals.recent_loss += loss
-        totals.learned += weight > 0 and example.trouble != EventCode.HUGE.value
+        if weight > 0 and example.learn_event != EventCode.HUGE.value:
+            totals.learned += 1
         totals.label_sum += 0.0 if settings.classes else weight * label
-        if totals.labels == 0:
-            totals.labels, totals.first_label = 1, label
-        elif totals.labels == 1 and label != totals.first_label:
-            totals.labels, totals.second_label = 2, label
-        elif (label != totals.first_label) & (label != totals.second_label):
-            totals.labels = 3
+        _count_label(totals, label)
     else:
         totals.unlabeled += weight
     seen = totals.labeled + totals.unlabeled
     if seen < totals.next_row:
         return
     totals.next_row = seen + settings.row_step if settings.row_step else seen * settings.row_factor
-    event = _new_event(outlet, i64(EventCode.PROGRESS.value))
+    event = _new_event(output, i64(EventCode.PROGRESS.value))
     event.held = settings.holdout_period > 0 and not settings.first_pass
     if event.held:
         event.loss = totals.holdout_loss / totals.holdout
         event.recent_loss = totals.recent_holdout_loss / totals.recent_holdout
-        totals.recent_holdout, totals.recent_holdout_loss = 0, 0
+        totals.recent_holdout = 0
+        totals.recent_holdout_loss = 0
     else:
-        event.loss, event.recent_loss = (
-            totals.loss / totals.labeled,
-            totals.recent_loss / totals.recent,
-        )
-    totals.recent, totals.recent_loss = 0, 0
-    event.examples, event.weight, event.features = totals.examples, seen, example.features
-    event.labeled, event.label = example.form == LABELED, label
+        event.loss = totals.loss / totals.labeled
+        event.recent_loss = totals.recent_loss / totals.recent
+    totals.recent = 0
+    totals.recent_loss = 0
+    event.examples = totals.examples
+    event.weight = seen
+    event.features = example.features
+    event.labeled = example.form == LABELED
+    event.label = label
     event.prediction = example.prediction
 
 
@@ -142,17 +166,20 @@ def _to_probabilities(scores: Floats, classes: int) -> None:
 
 @kernel
 def _put_line(learner: LearnerState, words: Ints, out: Bytes, at: int, raw: int) -> int:
-    settings, example, start = learner.settings, as_example(words), at
+    settings = learner.settings
+    example = as_example(words)
+    start = at
     if settings.classes and (raw or settings.probabilities):
         for offset in range(settings.classes):
-            out[at] = SPACE
-            at += raw or at > start
+            if raw or at > start:
+                out[at] = SPACE
+                at += 1
             at = put_decimal(out, at, f64(offset + abs(learner.state.first_class)))
             out[at] = COLON
-            at = put_general(out, at + 1, f64(scores_of(learner.desk)[offset]), 6)
+            at = put_general(out, at + 1, f64(scores_of(learner.scratch)[offset]), 6)
     else:
         at = put_decimal(out, at, f64(example.raw if raw else example.prediction))
-    asked = f64(as_desk(learner.desk).asked) if settings.active == layout.ACTIVE else 0.0
+    asked = f64(as_scratch(learner.scratch).asked) if settings.active == layout.ACTIVE else 0.0
     asks = asked > 0 and not raw
     if example.tag_length or asks:
         out[at] = SPACE
@@ -166,35 +193,38 @@ def _put_line(learner: LearnerState, words: Ints, out: Bytes, at: int, raw: int)
 
 
 @inline
-def report(learner: LearnerState, outlet: BatchOutput, words: Ints, held: bool) -> None:
-    settings, example, batch = learner.settings, as_example(words), outlet.batch
-    predicted, scores = example.form >= UNLABELED, scores_of(learner.desk)
-    outlet.totals.line += 1
+def report(learner: LearnerState, output: BatchOutput, words: Ints, held: bool) -> None:
+    settings = learner.settings
+    example = as_example(words)
+    batch = output.batch
+    predicted = example.form >= UNLABELED
+    scores = scores_of(learner.scratch)
+    output.totals.line += 1
     if settings.warn:
-        _warn(outlet, i64(example.problem), i64(example.token))
+        _warn(output, i64(example.parse_event), i64(example.token))
         if predicted:
-            _warn(outlet, i64(example.trouble), i64(-1))
+            _warn(output, i64(example.learn_event), i64(-1))
         if example.form == LABELED:
-            _warn(outlet, _label_note(settings, f64(example.label)), i64(-1))
+            _warn(output, _label_event(settings, f64(example.label)), i64(-1))
     if predicted:
-        _count(settings, outlet, example, held)
+        _count(settings, output, example, held)
         batch.work += (example.features + 16) * max(settings.classes, 1)
-        if settings.active:
-            outlet.totals.queries += as_desk(learner.desk).asked > 0
-        if given(outlet.raw):
-            batch.raw = _put_line(learner, words, outlet.raw, batch.raw, i64(1))
+        if settings.active and as_scratch(learner.scratch).asked > 0:
+            output.totals.queries += 1
+        if given(output.raw):
+            batch.raw = _put_line(learner, words, output.raw, batch.raw, i64(1))
         if settings.probabilities:
             _to_probabilities(scores, settings.classes)
             offset = example.label - abs(learner.state.first_class)
             if example.form == LABELED and not held and 0 <= offset < settings.classes:
-                surprise = -math.log(max(f64(scores[i64(offset)]), 1e-38))
-                outlet.totals.log_loss += example.importance * surprise
+                log_loss = -math.log(max(f64(scores[i64(offset)]), 1e-38))
+                output.totals.log_loss += example.importance * log_loss
     if settings.as_numbers:
-        numbers = cast_pointer(outlet.predictions + batch.predictions, np.float32)
+        numbers = cast_pointer(output.predictions + batch.predictions, np.float32)
         for offset in range(settings.classes if settings.probabilities else 1):
             number = scores[offset] if settings.probabilities else example.prediction
             numbers[offset] = number if predicted else np.nan
             batch.predictions += 4
-    elif predicted and given(outlet.predictions):
+    elif predicted and given(output.predictions):
         at = batch.predictions
-        batch.predictions = _put_line(learner, words, outlet.predictions, at, i64(0))
+        batch.predictions = _put_line(learner, words, output.predictions, at, i64(0))

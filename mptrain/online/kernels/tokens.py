@@ -1,6 +1,7 @@
 """Names, their hashes, and numbers. Every line ends with a line feed, and 16 bytes may follow.
 
-They are read many bytes at a time, as a loop over bytes mispredicts once for every token.
+They are read many bytes at a time, as a loop over bytes mispredicts once for every token. For
+the same reason, tests of bytes are joined by `|` and `&`, which do not branch.
 """
 
 from typing import Any
@@ -14,12 +15,27 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from mptrain.online.kernels.memory import f32, i64
 from mptrain.runtime.jit import call_llvm, inline, instruction
 
-TAB, LINE_FEED, RETURN, SPACE, QUOTE, MINUS, POINT, ZERO, COLON, BAR = b"\t\n\r '-.0:|"
-LETTER_E, LETTER_I, LETTER_N = b"ein"
+TAB = ord("\t")
+LINE_FEED = ord("\n")
+RETURN = ord("\r")
+SPACE = ord(" ")
+QUOTE = ord("'")
+MINUS = ord("-")
+POINT = ord(".")
+ZERO = ord("0")
+COLON = ord(":")
+BAR = ord("|")
+LETTER_E = ord("e")
+LETTER_I = ord("i")
+LETTER_N = ord("n")
+# The bit in which a small ASCII letter differs from its capital.
 LOWER_CASE = 32
-u32, u64 = np.uint32, np.uint64
-ONES, HIGH_BITS = u64(0x0101010101010101), u64(0x8080808080808080)
-ZEROS, PAST_NINE = ONES * u64(ZERO), ONES * u64(128 - 10)
+u32 = np.uint32
+u64 = np.uint64
+ONES = u64(0x0101010101010101)
+HIGH_BITS = u64(0x8080808080808080)
+ZEROS = ONES * u64(ZERO)
+PAST_NINE = ONES * u64(128 - 10)
 WINDOW = 16
 TENS = u64(10) ** np.arange(9, dtype=u64)
 POWERS = 10.0 ** np.arange(23)
@@ -46,7 +62,7 @@ def eight_bytes(context: Any, text: Any, at: Any) -> Any:
 
 
 @instruction
-def _suspects(context: Any, text: Any, at: Any) -> Any:
+def _possible_ends(context: Any, text: Any, at: Any) -> Any:
     """A bit for each byte of the window at `at` that is a colon, a bar, a space or below."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -84,6 +100,11 @@ def is_blank(byte: int) -> bool:
 
 
 @inline
+def is_digit(byte: int) -> bool:
+    return (byte >= ZERO) & (byte < ZERO + 10)
+
+
+@inline
 def is_space(byte: int) -> bool:
     return is_blank(byte) | (byte == LINE_FEED) | (byte == RETURN)
 
@@ -96,11 +117,11 @@ def ends_feature(byte: int) -> bool:
 @inline
 def name_end(text: Any, at: int) -> int:
     while True:
-        suspects = _suspects(text, at)
-        if suspects == 0:
+        candidates = _possible_ends(text, at)
+        if candidates == 0:
             at += WINDOW
             continue
-        at += trailing_zeros(suspects)
+        at += trailing_zeros(candidates)
         if text[at] >= SPACE or is_space(text[at]):
             return at
         at += 1
@@ -132,7 +153,9 @@ def murmur(text: Any, start: int, end: int, seed: int) -> int:
 def _digit_count(word: Any) -> int:
     """How many of a word's eight bytes are digits before the first that is not."""
     values = word ^ ZEROS
-    return i64(trailing_zeros(((values + PAST_NINE) | values) & HIGH_BITS)) >> 3
+    # A byte's top bit is set if its value is over 9, and the first byte is the lowest.
+    others = ((values + PAST_NINE) | values) & HIGH_BITS
+    return i64(trailing_zeros(others) // u64(8))
 
 
 @inline
@@ -141,14 +164,16 @@ def _digits(text: Any, at: int, number: int) -> tuple[int, int]:
     while True:
         word = eight_bytes(text, at)
         count = _digit_count(word)
+        # Drop the bytes after the digits, in two steps, as a shift by all 64 bits is undefined.
         half = u64(32 - 4 * count)
-        # Neighbouring digits join in pairs, then in fours, then all eight.
         word = (word ^ ZEROS) << half << half
+        # Neighbouring digits join in pairs, then in fours, then all eight.
         word = word * u64(10 << 8 | 1) >> u64(8) & u64(0x00FF00FF00FF00FF)
         word = word * u64(100 << 16 | 1) >> u64(16) & u64(0x0000FFFF0000FFFF)
         word = word * u64(10000 << 32 | 1) >> u64(32)
-        number, at = i64(u64(number) * TENS[u64(count)] + word), at + count
-        if np.uint8(text[at] - ZERO) >= 10:
+        number = i64(u64(number) * TENS[u64(count)] + word)
+        at = at + count
+        if not is_digit(text[at]):
             return number, at
 
 
@@ -177,15 +202,17 @@ def read_number(text: Any, start: int) -> tuple[Any, int]:
         at += 1
     first = at
     negative = text[at] == MINUS
-    number, at = _digits(text, at + negative, 0)
-    digits, exponent = at - first, 0
+    number, at = _digits(text, at + 1 if negative else at, 0)
+    digits = at - first
+    exponent = 0
     if text[at] == POINT:
         number, end = _digits(text, at + 1, number)
         exponent = at + 1 - end
-        digits, at = end - first, end
+        digits = end - first
+        at = end
     if text[at] | LOWER_CASE == LETTER_E:
         down = text[at + 1] == MINUS
-        power, end = _digits(text, at + 1 + down, 0)
+        power, end = _digits(text, at + 2 if down else at + 1, 0)
         power = power if end - at < 8 else len(POWERS) + EXACT_DIGITS
         exponent += -power if down else power
         at = end
@@ -200,4 +227,6 @@ def read_number(text: Any, start: int) -> tuple[Any, int]:
     if not whole and text[first] >= COLON and letter != LETTER_I and letter != LETTER_N:
         return f32(0), start  # Text values are common, and only inf and nan start like them.
     value32, length = _strtof(text, first)
-    return value32, at if whole else first + length if length else start
+    if whole:
+        return value32, at
+    return value32, first + length if length else start

@@ -20,10 +20,11 @@ from mptrain.runtime.jit import Floats, Ints, inline, kernel
 
 
 @inline
-def widen(learner: LearnerState, label: float) -> None:
+def widen_range(learner: LearnerState, label: float) -> None:
     state = learner.state
     if not learner.settings.frozen and not state.low <= label <= state.high:
-        state.low, state.high = min(state.low, label), max(state.high, label)
+        state.low = min(state.low, label)
+        state.high = max(state.high, label)
 
 
 @inline
@@ -52,23 +53,25 @@ def _update(
     importance: float,
 ) -> bool:
     """Move one class's weights towards `label`. Returns whether something overflowed."""
-    settings, state = learner.settings, learner.state
+    settings = learner.settings
+    state = learner.state
     slope = slope_of(settings, prediction, label)
-    squared_slope, reach = min(importance * slope * slope, f64(LARGEST)), 1.0
+    squared_slope = min(importance * slope * slope, f64(LARGEST))
+    sensitivity = 1.0
     if f32(squared_slope) > 0:
         sums = over_slots(learner, ADAPT, offset, slots, count, ahead, squared_slope)
-        reach = f64(sums[0])
+        sensitivity = f64(sums[0])
         if settings.normalized:
             normalizer = learner.normalizers + 2 * offset
             normalizer[0] += importance * sums[1]
             normalizer[1] += importance
             multiplier = multiplier_of(settings, normalizer[0], normalizer[1])
             state.multiplier = multiplier if multiplier <= LARGEST else 1.0
-            reach *= state.multiplier
+            sensitivity *= state.multiplier
     step = step_size(learner, importance)
     update = -slope * step
     if settings.invariant:
-        update = invariant_step(settings, prediction, label, step, reach)
+        update = invariant_step(settings, prediction, label, step, sensitivity)
     if not abs(update) <= LARGEST:
         return count > 0
     if (settings.l1 > 0 or settings.l2 > 0) and abs(update) > 1e-8:
@@ -76,10 +79,12 @@ def _update(
         state.contraction *= 1 - settings.l2 * share
         state.gravity += settings.l1 * share
         update /= state.contraction
-    spilled = over_slots(learner, STEP, offset, slots, count, ahead, update * state.multiplier)[0]
+    overflowed = over_slots(learner, STEP, offset, slots, count, ahead, update * state.multiplier)[
+        0
+    ]
     if not (state.contraction >= 1e-9 and state.gravity <= 1000):
         fold(learner)
-    return spilled > 0
+    return overflowed > 0
 
 
 @kernel
@@ -93,10 +98,13 @@ def train(
     importance: float,
 ) -> bool:
     """Update every class from the scores that it was given. A class `label` counts from 0."""
-    settings, overflow = learner.settings, False
+    settings = learner.settings
+    overflow = False
     for offset in range(max(settings.classes, 1) if importance > 0 else 0):
-        target = label if not settings.classes else 1.0 if offset == label else -1.0
-        widen(learner, target)
+        target = label
+        if settings.classes:
+            target = 1.0 if offset == label else -1.0
+        widen_range(learner, target)
         score = f64(scores[offset])
         if f32(loss_of(settings, score, target)) > 0:
             overflow |= _update(learner, offset, slots, count, ahead, score, target, importance)

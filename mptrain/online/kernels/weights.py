@@ -12,11 +12,11 @@ import numpy as np
 
 from mptrain.online import layout
 from mptrain.online.kernels.expand import TINY
-from mptrain.online.kernels.memory import LearnerState, as_desk, f32, feature_list, floats, i64
+from mptrain.online.kernels.memory import LearnerState, as_scratch, f32, feature_list, floats, i64
 from mptrain.online.layout import (
     GRADIENTS,
-    ORDER_AT,
     RATE,
+    REQUEST_AT,
     SCALE,
     SHARD_WORDS,
     SHARDS,
@@ -27,9 +27,11 @@ from mptrain.online.layout import (
 from mptrain.runtime.barrier import fetch_add, load_acquire, store_release, wait_for
 from mptrain.runtime.jit import Floats, Ints, cast_pointer, inline, kernel, prefetch
 
-ZERO, ONE = f32(0), f32(1)
-SMALLEST, LARGEST = np.finfo(f32).tiny, np.finfo(f32).max
-PREDICT, ADAPT, REHEARSE, STEP = range(4)
+ZERO = f32(0)
+ONE = f32(1)
+SMALLEST = np.finfo(f32).tiny
+LARGEST = np.finfo(f32).max
+PREDICT, ADAPT, DRY_RUN, STEP = range(4)
 OPEN, DONE, SUMS = range(3)
 # An example this small is learned sooner than memory answers, so the next is asked for at once.
 FEW_FEATURES = 96
@@ -56,16 +58,20 @@ def _adapt(
 
     `usual` is a constant in each caller, so that the default mode gets a loop without tests.
     """
-    adaptive, normalized = usual or settings.adaptive > 0, usual or settings.normalized > 0
+    adaptive = usual or settings.adaptive > 0
+    normalized = usual or settings.normalized > 0
     roots = usual or settings.power == 0.5
-    power, exponent = f32(-settings.power), f32(2 * settings.exponent)
-    reach, norm = ZERO, ZERO
+    power = f32(-settings.power)
+    exponent = f32(2 * settings.exponent)
+    sensitivity = ZERO
+    norm = ZERO
     for index in range(count):
         # The next example's cache misses pass while this loop divides.
         prefetch(table + SLOT_FLOATS * ahead[index], 2)
         slot = table + SLOT_FLOATS * slots[index]
         size = max(abs(values[index]), TINY)
-        square, rate = size * size, ONE
+        square = size * size
+        rate = ONE
         if adaptive:
             gradients = min(max(slot[GRADIENTS] + squared_slope * square, SMALLEST), LARGEST)
             rate = ONE / f32(math.sqrt(gradients)) if roots else f32(gradients**power)
@@ -90,16 +96,17 @@ def _adapt(
             rate = min(rate, LARGEST)
         if store:
             slot[RATE] = rate
-        reach += square * rate
-    return reach, norm
+        sensitivity += square * rate
+    return sensitivity, norm
 
 
 @kernel
 def _loop(
     settings: Any, table: Floats, slots: Ints, count: int, ahead: Ints, phase: int, amount: Any
 ) -> tuple[Any, Any]:
-    """`amount` is the gravity to PREDICT, h·d² to ADAPT or REHEARSE, the update to STEP."""
-    values, total = floats(slots + settings.capacity), ZERO
+    """`amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP."""
+    values = floats(slots + settings.capacity)
+    total = ZERO
     if phase == PREDICT:
         for index in range(count if count <= FEW_FEATURES else 0):
             prefetch(table + SLOT_FLOATS * ahead[index], 2)
@@ -125,25 +132,35 @@ def _loop(
 
 
 @inline
-def arrange(learner: LearnerState, slots: Ints, count: int) -> Ints:
+def _shard_of(slot: int, shift: int) -> int:
+    return i64(np.uint64(slot >> shift) % np.uint64(SHARDS))
+
+
+@inline
+def sort_by_shard(learner: LearnerState, slots: Ints, count: int) -> Ints:
     """The list to learn from: a wide one is sorted by shard, keeping its order within each."""
     settings = learner.settings
     if count < settings.shard_features:
         return slots
-    bounds, capacity = as_desk(learner.desk).bounds, settings.capacity
+    bounds = as_scratch(learner.scratch).bounds
+    capacity = settings.capacity
     # Neighbouring slots share cache lines, so they stay with one owner.
-    shift, target = settings.shift + 3, feature_list(settings, learner.desk, 2)
+    shift = settings.shift + 3
+    target = feature_list(settings, learner.scratch, 2)
     for shard in range(SHARDS + 1):
         bounds[shard] = 0
     for index in range(count):
-        bounds[1 + (slots[index] >> shift & SHARDS - 1)] += 1
+        bounds[1 + _shard_of(slots[index], shift)] += 1
     start = 0
     for shard in range(1, SHARDS + 1):
-        bounds[shard], start = start, start + bounds[shard]
+        size = bounds[shard]
+        bounds[shard] = start
+        start += size
     for index in range(count):
-        shard = 1 + (slots[index] >> shift & SHARDS - 1)
+        shard = 1 + _shard_of(slots[index], shift)
         at = bounds[shard]
-        target[at], target[capacity + at] = slots[index], slots[capacity + index]
+        target[at] = slots[index]
+        target[capacity + at] = slots[capacity + index]
         bounds[shard] = at + 1
     if not learner.signals[layout.WIDE]:
         learner.signals[layout.WIDE] = 1
@@ -151,36 +168,42 @@ def arrange(learner: LearnerState, slots: Ints, count: int) -> Ints:
 
 
 @kernel
-def serve(learner: LearnerState, shard: int) -> bool:
+def run_shard(learner: LearnerState, shard: int) -> bool:
     """Do the posted loop on a shard, unless somebody has taken it."""
-    box = learner.signals + (SHARDS_AT + shard * SHARD_WORDS)
-    if load_acquire(box + OPEN) <= 0 or fetch_add(box + OPEN, -1) != 1:
+    mailbox = learner.signals + (SHARDS_AT + shard * SHARD_WORDS)
+    if load_acquire(mailbox + OPEN) <= 0 or fetch_add(mailbox + OPEN, -1) != 1:
         return False
-    order, bounds = learner.signals + ORDER_AT, as_desk(learner.desk).bounds
-    slots = feature_list(learner.settings, learner.desk, 2) + bounds[shard]
-    count, amount = bounds[shard + 1] - bounds[shard], cast_pointer(order + 2, f32)[0]
-    sums = cast_pointer(box + SUMS, f32)
-    table = learner.table + SLOT_FLOATS * order[1]
-    sums[0], sums[1] = _loop(learner.settings, table, slots, count, slots, order[0], amount)
-    store_release(box + DONE, 1)
+    request = learner.signals + REQUEST_AT
+    bounds = as_scratch(learner.scratch).bounds
+    slots = feature_list(learner.settings, learner.scratch, 2) + bounds[shard]
+    count = bounds[shard + 1] - bounds[shard]
+    amount = cast_pointer(request + 2, f32)[0]
+    sums = cast_pointer(mailbox + SUMS, f32)
+    table = learner.table + SLOT_FLOATS * request[1]
+    sums[0], sums[1] = _loop(learner.settings, table, slots, count, slots, request[0], amount)
+    store_release(mailbox + DONE, 1)
     return True
 
 
 @kernel
 def _sharded(learner: LearnerState, phase: int, offset: int, amount: Any) -> tuple[Any, Any]:
-    order, boxes = learner.signals + ORDER_AT, learner.signals + SHARDS_AT
-    order[0], order[1] = phase, offset
-    cast_pointer(order + 2, f32)[0] = amount
+    request = learner.signals + REQUEST_AT
+    mailboxes = learner.signals + SHARDS_AT
+    request[0] = phase
+    request[1] = offset
+    cast_pointer(request + 2, f32)[0] = amount
     for shard in range(SHARDS):
-        boxes[shard * SHARD_WORDS + DONE] = 0
-        store_release(boxes + (shard * SHARD_WORDS + OPEN), 1)
+        mailboxes[shard * SHARD_WORDS + DONE] = 0
+        store_release(mailboxes + (shard * SHARD_WORDS + OPEN), 1)
     for shard in range(SHARDS):
-        serve(learner, shard)
-    first, second = ZERO, ZERO
+        run_shard(learner, shard)
+    first = ZERO
+    second = ZERO
     for shard in range(SHARDS):
-        wait_for(boxes + (shard * SHARD_WORDS + DONE), i64(1))
-        sums = cast_pointer(boxes + (shard * SHARD_WORDS + SUMS), f32)
-        first, second = first + sums[0], second + sums[1]
+        wait_for(mailboxes + (shard * SHARD_WORDS + DONE), i64(1))
+        sums = cast_pointer(mailboxes + (shard * SHARD_WORDS + SUMS), f32)
+        first = first + sums[0]
+        second = second + sums[1]
     return first, second
 
 
@@ -194,7 +217,7 @@ def over_slots(
     ahead: Ints,
     amount: float,
 ) -> tuple[Any, Any]:
-    """One loop over an arranged list, for the class at `offset`."""
+    """One loop over a list from `sort_by_shard`, for the class at `offset`."""
     phase = i64(phase)
     if count >= learner.settings.shard_features:
         return _sharded(learner, phase, offset, f32(amount))
@@ -206,8 +229,10 @@ def over_slots(
 def fold(learner: LearnerState) -> None:
     """Move the regulariser into the weights, before it loses its precision."""
     state = learner.state
-    contraction, gravity = f32(state.contraction), f32(state.gravity)
+    contraction = f32(state.contraction)
+    gravity = f32(state.gravity)
     for slot in range(learner.settings.mask + 1):
         weight = contraction * _shrunk(learner.table[SLOT_FLOATS * slot], gravity)
         learner.table[SLOT_FLOATS * slot] = weight if abs(weight) <= LARGEST else ZERO
-    state.contraction, state.gravity = 1, 0
+    state.contraction = 1
+    state.gravity = 0

@@ -2,20 +2,23 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mptrain.errors import InputError
-from mptrain.online.layout import GROUPS, LINKS, LOSSES, MAX_TERMS
+from mptrain.online.layout import LINKS, LOSSES, MAX_TERMS, NAMESPACE_INDICES
 
 MAX_BITS = 31
-MAX_CLASSES = 1 << 20
-MAX_DELAY = 1 << 30
+MAX_CLASSES = 2**20
+MAX_DELAY = 2**30
 MAX_NGRAM = 255
 FLOAT32_LIMIT = 3.4e38
 # These decide which slot a feature has, so a model cannot change them.
 FIXED = ("bit_precision", "hash", "hash_seed", "oaa")
+# Their results are never negative, so --binary would predict 1 for every line.
+POSITIVE_LINKS = ("logistic", "poisson")
 
 log = logging.getLogger("mptrain")
 
@@ -31,9 +34,15 @@ def check_range(name: str, value: float | None, low: float, high: float = FLOAT3
         raise InputError(f"{flag_of(name)} must be {span}{least}, not {value}")
 
 
+class Modes(NamedTuple):
+    adaptive: bool
+    normalized: bool
+    invariant: bool
+
+
 @dataclass(frozen=True)
 class Hyperparameters:
-    """A group is one character, whose code is the first byte of its namespaces' names."""
+    """A namespace index is one character, whose code is the first byte of a namespace's name."""
 
     bit_precision: int = 18
     hash: str = "strings"
@@ -65,7 +74,7 @@ class Hyperparameters:
     def __post_init__(self) -> None:
         check_range("bit_precision", self.bit_precision, 1, MAX_BITS)
         check_range("hash_seed", self.hash_seed, 0, 2**32 - 1)
-        check_range("oaa", self.oaa, 1, min(MAX_CLASSES, 1 << self.bit_precision))
+        check_range("oaa", self.oaa, 1, min(MAX_CLASSES, 2**self.bit_precision))
         check_range("delay", self.delay, 0, MAX_DELAY)
         check_range("quantile_tau", self.quantile_tau, 0, 1)
         for name in ("learning_rate", "power_t", "initial_t", "decay_learning_rate", "l1", "l2"):
@@ -80,33 +89,37 @@ class Hyperparameters:
                 raise InputError(f"--{name} must be one of {', '.join(known)}, not {value!r}")
         if self.oaa and self.binary:
             raise InputError("--binary and --oaa exclude each other")
-        if any(ord(group) >= GROUPS for group in self.named_groups):
-            raise InputError("a namespace group must be one byte")
+        if any(
+            ord(namespace_index) >= NAMESPACE_INDICES for namespace_index in self.named_namespaces
+        ):
+            raise InputError("a namespace index must be one byte")
         for terms in self.interactions:
             if not 2 <= len(terms) <= MAX_TERMS:
                 raise InputError(f"an interaction has 2 to {MAX_TERMS} terms, unlike {terms!r}")
         self.ngram_lengths()
 
     @property
-    def named_groups(self) -> set[str]:
-        ngram_groups = [text[:1] for text in self.ngram if not text.isdecimal()]
-        return set("".join([*self.interactions, *self.ignore, *self.keep, *ngram_groups]))
+    def named_namespaces(self) -> set[str]:
+        with_ngrams = [text[:1] for text in self.ngram if not text.isdecimal()]
+        return set("".join([*self.interactions, *self.ignore, *self.keep, *with_ngrams]))
 
     @property
-    def modes(self) -> tuple[bool, bool, bool]:
-        """Adaptive, normalized, invariant: all of them, unless a mode is named."""
-        named = (self.adaptive, self.normalized, self.invariant)
-        return named if self.sgd or any(named) else (True, True, True)
+    def modes(self) -> Modes:
+        """All of them, unless a mode is named."""
+        named = Modes(self.adaptive, self.normalized, self.invariant)
+        return named if self.sgd or any(named) else Modes(True, True, True)
 
     @property
     def first_time(self) -> float:
-        return float(not any(self.modes[:2])) if self.initial_t is None else self.initial_t
+        if self.initial_t is not None:
+            return self.initial_t
+        return 0.0 if self.modes.adaptive or self.modes.normalized else 1.0
 
     @property
     def first_rate(self) -> float:
-        usual = 0.5 if all(self.modes[:2]) else 10.0
+        usual = 0.5 if self.modes.adaptive and self.modes.normalized else 10.0
         rate = usual if self.learning_rate is None else self.learning_rate
-        if any(self.modes[:2]):
+        if self.modes.adaptive or self.modes.normalized:
             return rate
         try:
             return rate * self.first_time**self.power_t
@@ -124,26 +137,30 @@ class Hyperparameters:
         return self.min_prediction or 0.0, self.max_prediction or 0.0
 
     def ngram_lengths(self) -> list[int]:
-        """The longest n-gram of each group."""
-        lengths = [1] * GROUPS
+        """The longest n-gram of each namespace index."""
+        lengths = [1] * NAMESPACE_INDICES
         for text in self.ngram:
             everywhere = text[:1].isdecimal()
             digits = text if everywhere else text[1:]
             if not digits.isdecimal() or len(digits) > 3 or int(digits) > MAX_NGRAM:
                 raise InputError(f"--ngram takes N or aN with N up to {MAX_NGRAM}, not {text!r}")
-            for group in range(GROUPS) if everywhere else [ord(text[0])]:
-                lengths[group] = max(int(digits), 1)
+            for namespace_index in range(NAMESPACE_INDICES) if everywhere else [ord(text[0])]:
+                lengths[namespace_index] = max(int(digits), 1)
         return lengths
 
     def dropped(self) -> list[bool]:
-        """Whether each group is left out."""
-        ignored, kept = "".join(self.ignore), "".join(self.keep)
-        groups = map(chr, range(GROUPS))
-        return [group not in kept if kept else group in ignored for group in groups]
+        """Whether each namespace index is left out."""
+        ignored = "".join(self.ignore)
+        kept = "".join(self.keep)
+        indices = map(chr, range(NAMESPACE_INDICES))
+        return [
+            namespace_index not in kept if kept else namespace_index in ignored
+            for namespace_index in indices
+        ]
 
     def continued(self, flags: Mapping[str, Any]) -> "Hyperparameters":
-        """A loaded model's recipe under this run's flags, which win. As in Vowpal Wabbit, lists
-        other than the interactions add up."""
+        """A loaded model's hyperparameters under this run's flags, which win. As in Vowpal Wabbit,
+        lists other than the interactions add up."""
         changes = dict(flags)
         for name, value in flags.items():
             stored = getattr(self, name)
@@ -155,6 +172,9 @@ class Hyperparameters:
                     log.warning(f"warning: the flags replace the model's {self.as_flags([name])}")
             elif isinstance(stored, tuple):
                 changes[name] = tuple(dict.fromkeys([*value, *stored]))
+        if self.binary and "binary" not in flags and flags.get("link") in POSITIVE_LINKS:
+            log.warning(f"warning: --link {flags['link']} replaces the model's --binary")
+            changes["binary"] = False
         return dataclasses.replace(self, **changes)
 
     def as_flags(self, names: Iterable[str]) -> str:
@@ -163,7 +183,7 @@ class Hyperparameters:
         for name in names:
             value = getattr(self, name)
             if isinstance(value, tuple):
-                words += [f"--{name} {escape_groups(item)}" for item in value]
+                words += [f"--{name} {escape_namespaces(item)}" for item in value]
             elif value != getattr(Hyperparameters, name):
                 words.append(f"--{name}" if value is True else f"--{name} {value}")
         return " ".join(words)
@@ -172,6 +192,6 @@ class Hyperparameters:
 HYPERPARAMETER_NAMES = tuple(field.name for field in dataclasses.fields(Hyperparameters))
 
 
-def escape_groups(groups: str) -> str:
-    plain = (" " < group <= "~" and group not in "-\\" for group in groups)
-    return "".join(g if ok else f"\\x{ord(g):02x}" for g, ok in zip(groups, plain, strict=True))
+def escape_namespaces(indices: str) -> str:
+    """As flags can take them: `\\x20` for a space, and likewise for other awkward bytes."""
+    return re.sub(r"[^!-~]|[-\\]", lambda match: f"\\x{ord(match[0]):02x}", indices)

@@ -2,38 +2,57 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from mptrain.errors import InputError
 from mptrain.online.io.outputs import ReaderGone, open_sink
-from mptrain.online.layout import GRADIENTS, SCALE, WEIGHT
+from mptrain.online.layout import GRADIENTS, SCALE, UNDECIDED, WEIGHT
 from mptrain.online.model.hyperparameters import (
     FLOAT32_LIMIT,
     HYPERPARAMETER_NAMES,
     Hyperparameters,
-    escape_groups,
+    escape_namespaces,
 )
 from mptrain.online.model.state import Model
 from mptrain.online.options import parse_options
 from mptrain.version import VERSION
 
 COUNTERS = {"t": "time", "l1_state": "gravity", "l2_state": "contraction"}
-LONGEST_LINE = 1 << 24
+MAX_LINE = 2**24
 
 
 def _columns(hyperparameters: Hyperparameters) -> list[int]:
-    adaptive, normalized, _ = hyperparameters.modes
-    return [WEIGHT] + [GRADIENTS] * adaptive + [SCALE] * normalized
+    columns = [WEIGHT]
+    if hyperparameters.modes.adaptive:
+        columns.append(GRADIENTS)
+    if hyperparameters.modes.normalized:
+        columns.append(SCALE)
+    return columns
+
+
+def is_readable_model(path: str) -> bool:
+    """Whether a model file is text. A byte order mark or empty lines may come first."""
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return b"Version" in file.read(10)
+    except OSError:
+        return False
 
 
 def write_readable(
     model: Model, path: str, predict_only: bool, names: Mapping[int, bytes] | None = None
 ) -> None:
-    hyperparameters, state = model.hyperparameters, model.state
+    hyperparameters = model.hyperparameters
+    state = model.state
     elsewhere = ("bit_precision", "ngram", "initial_t")
     flags = hyperparameters.as_flags(n for n in HYPERPARAMETER_NAMES if n not in elsewhere)
+    if state.first_class != UNDECIDED:
+        flags += f" --indexing {state.first_class}"
     header = [
         f"Version {VERSION}",
         "Id ",
@@ -42,11 +61,11 @@ def write_readable(
         f"bits:{hyperparameters.bit_precision}",
         "lda:0",
         f"{len(hyperparameters.ngram)} ngram:"
-        + "".join(f"{escape_groups(n)} " for n in hyperparameters.ngram),
+        + "".join(f"{escape_namespaces(n)} " for n in hyperparameters.ngram),
         "0 skip:",
         f"options: {flags}".rstrip(),
         "Checksum: 0",
-        f":{int(not predict_only)}",
+        ":0" if predict_only else ":1",
     ]
     if not predict_only:
         norms, weight = model.normalizers[0]
@@ -84,8 +103,10 @@ def _read(lines: Iterator[str], flags: dict[str, Any], shared: bool) -> Model:
     words = ["-b", header["bits"], *ngrams, *header["options"].split()]
     if "-h" in words or "--help" in words:
         raise ValueError("--help is no option of a model")
-    stored = parse_options(words).learning
-    counters, first_row = {}, []
+    options = parse_options(words)
+    stored = options.learning
+    counters = {}
+    first_row = []
     for line in lines:
         if ":" in line.replace("::", ""):
             first_row = [line]
@@ -96,7 +117,10 @@ def _read(lines: Iterator[str], flags: dict[str, Any], shared: bool) -> Model:
         stored["initial_t"] = _number(counters["initial_t"])
     hyperparameters = Hyperparameters(**stored)
     model = Model(hyperparameters.continued(flags), shared)
-    model.state.low, model.state.high = _number(header["Min label"]), _number(header["Max label"])
+    model.state.low = _number(header["Min label"])
+    model.state.high = _number(header["Max label"])
+    if options.indexing is not None:
+        model.state.first_class = options.indexing
     for label in COUNTERS.keys() & counters.keys():
         model.state[COUNTERS[label]] = _number(counters[label])
     if counters:
@@ -118,7 +142,7 @@ def read_readable(path: str, flags: dict[str, Any], shared: bool) -> Model:
 
     def lines() -> Iterator[str]:
         nonlocal number
-        while line := file.readline(LONGEST_LINE):
+        while line := file.readline(MAX_LINE):
             number += 1
             if line.strip():
                 yield line.strip()

@@ -1,4 +1,4 @@
-"""A model in memory: its recipe, the table, and the rest of what learning changes."""
+"""A model in memory: its hyperparameters, the table, and the rest of what learning changes."""
 
 from collections.abc import Iterator
 
@@ -11,16 +11,17 @@ from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.runtime.segment import new_array
 
 # Slots to handle at a time, so that no copy of the whole table is made.
-BLOCK = 1 << 17
+BLOCK = 2**17
 
 
 class Model:
     def __init__(self, hyperparameters: Hyperparameters, shared: bool) -> None:
-        self.hyperparameters, self.shared = hyperparameters, shared
+        self.hyperparameters = hyperparameters
+        self.shared = shared
         bits = hyperparameters.bit_precision
-        self.table = self.allocate((1 << bits, SLOT_FLOATS), np.float32, f"the table of -b {bits}")
+        self.table = self.allocate((2**bits, SLOT_FLOATS), np.float32, f"the table of -b {bits}")
         self.blank = np.zeros(SLOT_FLOATS, np.float32)
-        if hyperparameters.modes[0] and hyperparameters.first_time:
+        if hyperparameters.modes.adaptive and hyperparameters.first_time:
             self.table[:, GRADIENTS] = self.blank[GRADIENTS] = hyperparameters.first_time
         self.normalizers = self.allocate(
             (hyperparameters.oaa or 1, 2), np.float64, "the normalizers"
@@ -30,7 +31,8 @@ class Model:
         self.longest_pending = 0
         self.state_bytes = self.allocate((layout.STATE.itemsize,), np.uint8, "the model's state")
         self.state = layout.record_at(self.state_bytes, layout.STATE)
-        self.state.time, self.state.first_class = hyperparameters.first_time, layout.UNDECIDED
+        self.state.time = hyperparameters.first_time
+        self.state.first_class = layout.UNDECIDED
         self.state.contraction = self.state.multiplier = 1
         self.state.low, self.state.high = hyperparameters.first_range
 
@@ -48,7 +50,8 @@ class Model:
             size = max(4 * (len(pending) + room), BLOCK)
             self.queue = self.allocate((size,), np.int32, "the queue of --delay")
         self.queue[: len(pending)] = pending
-        self.state.queue_start, self.state.queue_end = 0, len(pending)
+        self.state.queue_start = 0
+        self.state.queue_end = len(pending)
 
     def blocks(self) -> Iterator[np.ndarray]:
         return (self.table[start : start + BLOCK] for start in range(0, len(self.table), BLOCK))
@@ -63,7 +66,8 @@ class Model:
         if self.state.gravity or self.state.contraction != 1:
             for block in self.blocks():
                 block[:, WEIGHT] = self.regularized(block[:, WEIGHT])
-            self.state.contraction, self.state.gravity = 1, 0
+            self.state.contraction = 1
+            self.state.gravity = 0
 
     def rows(self, weights_only: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The slots in use and their contents, a block at a time."""

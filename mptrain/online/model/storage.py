@@ -1,35 +1,44 @@
-"""Model files: safetensors with the used slots, and the recipe and state as metadata."""
+"""Model files: safetensors with the used slots, and hyperparameters and state as metadata."""
 
 import dataclasses
+import io
 import json
 import logging
 import math
 import re
-from typing import Any
+import tempfile
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from mptrain.errors import InputError, RunError
 from mptrain.online import layout
 from mptrain.online.layout import PENDING, PENDING_WORDS, SLOT_FLOATS
-from mptrain.online.model.hyperparameters import Hyperparameters
-from mptrain.online.model.readable import read_readable
+from mptrain.online.model.hyperparameters import POSITIVE_LINKS, Hyperparameters
+from mptrain.online.model.readable import is_readable_model, read_readable
 from mptrain.online.model.state import BLOCK, Model
 from mptrain.online.options import Options
 from mptrain.runtime.files import write_whole
+from mptrain.runtime.integers import round_up
 
-KIND, VERSION = "online", 1
+KIND = "online"
+VERSION = 1
 STATE_NAMES = [name for name in layout.STATE.names or () if not name.startswith("queue")]
 PREDICTING_STATE = ["low", "high", "first_class"]
 FORGOTTEN_BY_VW = (
-    *("loss_function", "quantile_tau", "l1", "l2"),
-    *("min_prediction", "max_prediction", "decay_learning_rate"),
+    "loss_function",
+    "quantile_tau",
+    "l1",
+    "l2",
+    "min_prediction",
+    "max_prediction",
+    "decay_learning_rate",
 )
 
 log = logging.getLogger("mptrain")
 
 
-def save_model(model: Model, path: str, predict_only: bool = False) -> None:
+def _write(model: Model, file: BinaryIO, predict_only: bool) -> None:
     """Written a block at a time; the library would need two more copies of the table."""
     state = {n: model.state[n].item() for n in (PREDICTING_STATE if predict_only else STATE_NAMES)}
     if not all(map(math.isfinite, state.values())) or not np.isfinite(model.normalizers).all():
@@ -43,16 +52,28 @@ def save_model(model: Model, path: str, predict_only: bool = False) -> None:
     shapes["rows"] = np.dtype(np.float32), (count, 1 if predict_only else SLOT_FLOATS)
     end = 0
     for name, (dtype, shape) in shapes.items():
-        start, end = end, end + math.prod(shape) * dtype.itemsize
+        start = end
+        end = end + math.prod(shape) * dtype.itemsize
         code = f"{dtype.kind.upper()}{8 * dtype.itemsize}"
         header[name] = {"dtype": code, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
+    text = text.ljust(round_up(len(text), 8))
+    file.write(len(text).to_bytes(8, "little") + text)
+    file.writelines(array.tobytes() for array in extras.values())
+    file.writelines(slots.tobytes() for slots, _ in model.rows(predict_only))
+    file.writelines(rows.tobytes() for _, rows in model.rows(predict_only))
+
+
+def save_model(model: Model, path: str, predict_only: bool = False) -> None:
     with write_whole(path) as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        file.writelines(array.tobytes() for array in extras.values())
-        for part in range(2):
-            file.writelines(pair[part].tobytes() for pair in model.rows(predict_only))
+        _write(model, file, predict_only)
+
+
+def encode_model(model: Model) -> bytes:
+    """The bytes of the model's file."""
+    file = io.BytesIO()
+    _write(model, file, predict_only=False)
+    return file.getvalue()
 
 
 def _require(condition: object, what: str) -> None:
@@ -63,18 +84,22 @@ def _require(condition: object, what: str) -> None:
 def _restore_pending(model: Model, words: np.ndarray) -> None:
     """Kernels index with these, so every length and slot is checked."""
     _require(words.dtype == np.int32 and words.ndim == 1, "pending updates")
-    at, classes, longest = 0, len(model.normalizers), 0
+    at = 0
+    classes = len(model.normalizers)
+    longest = 0
     while at < len(words):
         _require(at + PENDING_WORDS <= len(words), "pending updates")
         entry = layout.record_at(words[at:], PENDING)
-        count, first = int(entry.features), at + PENDING_WORDS + classes
+        count = int(entry.features)
+        first = at + PENDING_WORDS + classes
         end = first + 2 * count
         _require(
             count >= 0 and int(entry.words) == end - at and end <= len(words), "pending update"
         )
         slots = words[first : first + count].view(np.uint32)
         _require((slots <= len(model.table) - classes).all(), "pending slots")
-        at, longest = end, max(longest, count)
+        at = end
+        longest = max(longest, count)
     if len(words):
         model.requeue(words, 0)
         model.longest_pending = longest
@@ -91,13 +116,16 @@ def _restore(model: Model, state: dict[str, Any], file: Any) -> None:
         _require(np.isfinite(normalizers).all(), "normalizers")
         model.normalizers[:] = normalizers
         _restore_pending(model, file.get_tensor("pending"))
-    all_slots, all_rows = file.get_slice("slots"), file.get_slice("rows")
-    (count,), (length, columns) = all_slots.get_shape(), all_rows.get_shape()
+    all_slots = file.get_slice("slots")
+    all_rows = file.get_slice("rows")
+    (count,) = all_slots.get_shape()
+    (length, columns) = all_rows.get_shape()
     _require(count == length and columns in (1, SLOT_FLOATS), "shapes")
     _require((all_slots.get_dtype(), all_rows.get_dtype()) == ("U32", "F32"), "types")
     for start in range(0, count, BLOCK):
         end = min(start + BLOCK, count)
-        slots, rows = all_slots[start:end], all_rows[start:end]
+        slots = all_slots[start:end]
+        rows = all_rows[start:end]
         _require(slots.max() < len(model.table) and np.isfinite(rows).all(), "rows")
         model.table[slots, :columns] = rows
 
@@ -122,7 +150,32 @@ def _read_safetensors(path: str, flags: dict[str, Any], shared: bool) -> Model:
         raise InputError(f"{path} is damaged, or is not a model: {error}") from None
     except (OverflowError, RecursionError):
         raise InputError(f"{path} is damaged: its metadata is out of range") from None
-    if kept := stored.as_flags(name for name in FORGOTTEN_BY_VW if name not in flags):
+    return model
+
+
+def decode_model(content: bytes) -> Model:
+    # The library reads metadata only from a file.
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        return _read_safetensors(file.name, {}, shared=False)
+
+
+def _read(path: str, flags: dict[str, Any], shared: bool) -> Model:
+    try:
+        with open(path, "rb") as file:
+            head = file.read(16)
+    except OSError as error:
+        raise InputError(f"cannot read the model {path}: {error.strerror}") from None
+    if re.match(rb".\0\0\0\d+\.\d+\.", head, re.DOTALL):
+        raise InputError(
+            f"{path} is a binary model of Vowpal Wabbit: convert it with "
+            f"vw -i {path} --no_stdin --readable_model FILE, and give that to -i"
+        )
+    if is_readable_model(path):
+        return read_readable(path, flags, shared)
+    model = _read_safetensors(path, flags, shared)
+    if kept := model.hyperparameters.as_flags(n for n in FORGOTTEN_BY_VW if n not in flags):
         log.warning(f"warning: using {kept} from {path}; Vowpal Wabbit would fall back to defaults")
     return model
 
@@ -133,22 +186,21 @@ def open_model(options: Options, shared: bool) -> Model:
     if path is None:
         model = Model(Hyperparameters(**options.learning), shared)
     else:
-        try:
-            with open(path, "rb") as file:
-                head = file.read(16)
-        except OSError as error:
-            raise InputError(f"cannot read the model {path}: {error.strerror}") from None
-        if re.match(rb".\0\0\0\d+\.\d+\.", head, re.DOTALL):
-            raise InputError(
-                f"{path} is a binary model of Vowpal Wabbit: convert it with "
-                f"vw -i {path} --no_stdin --readable_model FILE, and give that to -i"
-            )
-        read = read_readable if b"Version" in head[:10] else _read_safetensors
-        model = read(path, options.learning, shared)
+        model = _read(path, options.learning, shared)
     options.check_against(model.hyperparameters)
+    link = model.hyperparameters.link
+    if model.hyperparameters.binary and link in POSITIVE_LINKS:
+        log.warning(f"warning: --binary with --link {link} predicts 1 for every line: drop one")
+    if options.indexing is not None:
+        if model.state.first_class not in (layout.UNDECIDED, options.indexing):
+            raise InputError(
+                f"--indexing is {options.indexing}, but the classes of {path} start at "
+                f"{model.state.first_class}"
+            )
+        model.state.first_class = options.indexing
     if model.hyperparameters.frozen:
         model.state.low, model.state.high = model.hyperparameters.first_range
-    if not model.hyperparameters.modes[1]:
+    if not model.hyperparameters.modes.normalized:
         model.state.multiplier = 1
     if options.random_seed:
         model.state.random = model.state.random or options.random_seed

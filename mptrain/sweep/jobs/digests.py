@@ -6,7 +6,8 @@ import zlib
 from mptrain.errors import InputError
 
 # A file of up to so many pieces is read whole; of a larger one, that many are read.
-PIECES, PIECE_BYTES = 256, 2**18
+PIECES = 256
+PIECE_BYTES = 2**18
 
 
 def digest(path: str) -> str:

@@ -98,7 +98,8 @@ class JobFactory:
     """Makes jobs of one command, from the settings that they share and those that vary."""
 
     def __init__(self, command: str, shared: Mapping[str, Any]) -> None:
-        self.command, self.module = command, command_module(command)
+        self.command = command
+        self.module = command_module(command)
         self.kinds: dict[str, type] = self.module.kinds()
         self._digests: dict[str, str] = {}
         given = {k: v for k, v in shared.items() if v is not None and v is not False}

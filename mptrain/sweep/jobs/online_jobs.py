@@ -5,9 +5,10 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from mptrain.errors import InputError
+from mptrain.online.flags import FLAGS
 from mptrain.online.layout import SLOT_FLOATS
 from mptrain.online.model.hyperparameters import Hyperparameters
-from mptrain.online.options import FLAGS, STANDARD_OUTPUT, parse_options
+from mptrain.online.options import STANDARD_OUTPUT, parse_options
 from mptrain.sweep.jobs.job import ResolvedSettings
 
 if TYPE_CHECKING:

@@ -76,10 +76,13 @@ def read_axes(flag: str, texts: Sequence[str], factory: JobFactory) -> dict[str,
         name, equals, rest = text.partition("=")
         if not equals:
             raise InputError(f"{flag} takes KEY=VALUE,VALUE,..., not {text!r}")
-        key, where, rest = factory.key(name), f"{flag} {text}", rest.strip()
+        key = factory.key(name)
+        where = f"{flag} {text}"
+        rest = rest.strip()
         if key in axes:
             raise InputError(f"{flag} has {key} twice: give all its values at once, with commas")
-        kind, scale = factory.kinds[key], rest.partition(":")[0]
+        kind = factory.kinds[key]
+        scale = rest.partition(":")[0]
         if scale in SCALES and ":" in rest:
             if flag != "--random":
                 raise InputError(f"{where}: a range goes with --random")
@@ -94,7 +97,8 @@ def read_axes(flag: str, texts: Sequence[str], factory: JobFactory) -> dict[str,
 def draws(axes: dict[str, Axis], seed: int) -> Iterator[Varied]:
     """Different settings, until no new one turns up. The first ones never depend on how many
     are taken, so more trials only add jobs."""
-    source, misses = random.Random(seed), 0
+    source = random.Random(seed)
+    misses = 0
     seen: set[tuple[Any, ...]] = set()
     while misses < REDRAWS:
         drawn = {

@@ -33,7 +33,9 @@ class Study:
     ) -> None:
         self._optuna = optuna = import_extra("optuna", "optuna")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._factory, self._axes, self._wanted = factory, axes, trials
+        self._factory = factory
+        self._axes = axes
+        self._wanted = trials
         self._distributions = {key: self._distribution(axis) for key, axis in axes.items()}
         shared = (
             sorted(plain(factory.shared).items()) if factory.base.problem else factory.base.name
@@ -118,7 +120,8 @@ class Study:
     def tell(self, record: Record) -> None:
         """A failure counts as pruned: Optuna learns nothing from a trial that it calls failed."""
         self._report(record.job, record.curve)
-        trial, names = self._trials[record.job], measures([record])
+        trial = self._trials[record.job]
+        names = measures([record])
         value = cost(names[0], record.result[names[0]]) if names else math.inf
         if record.status == "done" and value < math.inf:
             self._study.tell(trial, value)

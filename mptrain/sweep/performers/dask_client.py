@@ -29,10 +29,13 @@ class Cluster:
 
     def __init__(self, address: str, workers: int | None = None, most: int | None = None) -> None:
         self._dask = import_extra("distributed", "dask")
-        self.address, self.workers, self._most = address, workers, most
+        self.address = address
+        self.workers = workers
+        self._most = most
         self.sweep = f"mptrain-{uuid.uuid4().hex}"
         self.events: dict[str, queue.SimpleQueue[Any]] = {}
-        self._places, self._looked = 0, 0.0
+        self._places = 0
+        self._looked = 0.0
         try:
             self.client = self._dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -48,7 +51,8 @@ class Cluster:
         """Performers for the threads that have joined since the last call."""
         if time.monotonic() < self._looked + LOOK_SECONDS:
             return []
-        first, self._looked = not self._looked, time.monotonic()
+        first = not self._looked
+        self._looked = time.monotonic()
         if self.client.status != "running":
             raise RunError(f"lost the Dask scheduler at {self.address}")
         try:
@@ -109,7 +113,8 @@ class RemotePerformer:
         return outcome
 
     def _attempt(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
-        cluster, key = self._cluster, f"mptrain-{uuid.uuid4().hex}"
+        cluster = self._cluster
+        key = f"mptrain-{uuid.uuid4().hex}"
         inbox = cluster.events[key] = queue.SimpleQueue()
         errand = dask_worker.RemoteRequest(VERSION, cluster.sweep, cluster.workers or 1, order)
         future = cluster.client.submit(dask_worker.perform, errand.packed(), key=key)

@@ -49,7 +49,8 @@ def perform(packed: bytes) -> Outcome:
 
     version, sweep, workers, order = pickle.loads(packed)
     worker = get_worker()
-    key, name = worker.get_current_task(), str(worker.name)
+    key = worker.get_current_task()
+    name = str(worker.name)
     if version != VERSION:
         raise InputError(f"the Dask worker {name} has mptrain {VERSION}, not {version}")
     if not os.path.exists(lock := os.path.join(os.path.dirname(order.folder), ".lock")):
@@ -76,7 +77,8 @@ def perform(packed: bytes) -> Outcome:
     finally:
         with _lock:
             post.idle.append(performer)
-            post.busy, post.ended = post.busy - 1, post.ended + 1
+            post.busy = post.busy - 1
+            post.ended = post.ended + 1
             _pruned.discard(key)
             timer = threading.Timer(IDLE_SECONDS, _close, (sweep, post.ended))
         timer.daemon = True

@@ -20,7 +20,8 @@ from mptrain.sweep.performers.shared_data import SharedDataset, receive, send
 
 POLL_SECONDS = 0.05
 # How long a job that was told to stop may take to save, and one that ran out of time.
-SAVE_SECONDS, LATE_SECONDS = 60.0, 5.0
+SAVE_SECONDS = 60.0
+LATE_SECONDS = 5.0
 # A time limit starts with the training. Loading and compiling may take this much longer.
 SETUP_SECONDS = 600.0
 
@@ -60,7 +61,10 @@ class LocalPerformer:
     def __init__(
         self, name: str, machine: Machine, workers: int = 1, gpus: Sequence[str] = ()
     ) -> None:
-        self.name, self.machine, self.workers, self.gpus = name, machine, workers, gpus
+        self.name = name
+        self.machine = machine
+        self.workers = workers
+        self.gpus = gpus
         self._process: subprocess.Popen[bytes] | None = None
         # Holding the parcel keeps it on offer to the other performers.
         self._parcel: SharedDataset | None = None
@@ -76,13 +80,15 @@ class LocalPerformer:
         self.close()
         self._channel, theirs = connection.Pipe()
         with theirs:
-            end, variables = theirs.fileno(), json.dumps(gpu_environment(self.gpus))
+            end = theirs.fileno()
+            variables = json.dumps(gpu_environment(self.gpus))
             arguments = (str(end), str(self.workers), variables, command)
             self._process = launch("mptrain.sweep.performers.process", *arguments, pass_fds=[end])
         return self._process
 
     def perform(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
-        process, began = self._start(order.job.command), time.monotonic()
+        process = self._start(order.job.command)
+        began = time.monotonic()
         try:
             outcome = self._follow(order, stopping, judge)
         except (EOFError, ConnectionError):
@@ -97,12 +103,15 @@ class LocalPerformer:
         return replace(outcome, performer=self.name, seconds=seconds)
 
     def _follow(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
-        channel, source, limit = self._channel, order.job.source, order.timeout or math.inf
+        channel = self._channel
+        source = order.job.source
+        limit = order.timeout or math.inf
         self._parcel = self.machine.claim(self, source, stopping) if source else None
         if stopping():
             return Outcome("stopped")
         send(channel, "job", order, parcel=self._parcel)
-        deadline, begun = time.monotonic() + limit + SETUP_SECONDS, False
+        deadline = time.monotonic() + limit + SETUP_SECONDS
+        begun = False
         cut: Outcome | None = None  # What comes of the job if it ends because it was told to.
         while True:
             now = time.monotonic()
@@ -129,7 +138,8 @@ class LocalPerformer:
                 if not stopping():
                     send(channel, "answer", None)
             elif kind == "begun":
-                deadline, begun = time.monotonic() + limit, True
+                deadline = time.monotonic() + limit
+                begun = True
             elif kind == "judge":
                 send(channel, "answer", judge(*details))
             elif details.status != "stopped":

@@ -51,7 +51,8 @@ class JobContext:
     """What a job may ask of its performer, which asks the manager in turn."""
 
     def __init__(self, channel: Connection, workers: int) -> None:
-        self._channel, self._workers = channel, workers
+        self._channel = channel
+        self._workers = workers
         self._inbox: queue.SimpleQueue[tuple[Any, SharedDataset | None]] = queue.SimpleQueue()
         self._pool = WorkerPool()
         self._source: str | None = None
@@ -131,7 +132,8 @@ class JobContext:
     def serve(self) -> None:
         while True:
             order, self._parcel = self._inbox.get()
-            self._order, self.folder = order, Path(order.folder)
+            self._order = order
+            self.folder = Path(order.folder)
             self._loading = False
             began = time.perf_counter()
             status, result, reason = self._attempt(order)

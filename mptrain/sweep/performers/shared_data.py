@@ -11,14 +11,16 @@ from multiprocessing.connection import Connection
 from typing import Any, Self
 
 # Past these, the data is mostly private memory, and each performer may as well load its own.
-MAX_BYTES, MAX_DESCRIPTORS = 2**28, 128
+MAX_BYTES = 2**28
+MAX_DESCRIPTORS = 128
 
 
 class SharedDataset:
     """Owns its descriptors, and so keeps the data alive. Without content it cannot be opened."""
 
     def __init__(self, content: bytes, descriptors: list[int]) -> None:
-        self.content, self.descriptors = content, descriptors
+        self.content = content
+        self.descriptors = descriptors
         for descriptor in descriptors:
             weakref.finalize(self, os.close, descriptor)
 

@@ -19,7 +19,8 @@ from mptrain.sweep.results.tables import Tables
 FORMAT = 1
 RECORD = "job.json"
 # While jobs run, the tables are written no more often than this, and in this share of the time.
-TABLE_SECONDS, TABLE_SHARE = 2.0, 0.02
+TABLE_SECONDS = 2.0
+TABLE_SHARE = 0.02
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -59,7 +60,8 @@ class Ledger:
     """The jobs of one command line, and the records of those that have ended."""
 
     def __init__(self, out: str | Path, shard: tuple[int, int] | None = None) -> None:
-        self.path, self.shard = Path(out).expanduser().absolute(), shard
+        self.path = Path(out).expanduser().absolute()
+        self.shard = shard
         self.jobs: dict[str, Job] = {}
         self.numbers: dict[str, int] = {}
         self.records: dict[str, Record] = {}

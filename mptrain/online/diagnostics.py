@@ -9,6 +9,10 @@ from mptrain.online.io.batch import BatchBuffer
 from mptrain.online.layout import MAX_REPEATS, EventCode
 
 TOKEN_BYTES = 60
+# Lines count as sorted if a shuffle would change the label this many times as often.
+SORTED_FACTOR = 10
+# With fewer changes to expect than this, chance could explain it.
+MIN_EXPECTED_CHANGES = 20
 
 # The cause, and what is done about it.
 WORDING = {
@@ -45,9 +49,12 @@ WORDING = {
     EventCode.ODD_LABEL: ("the label is outside the range of the loss", "it is used as it is"),
     EventCode.UNKNOWN_CLASS: (
         "the label is not one of the classes of --oaa",
-        "it is learned wrongly",
+        "no class is learned from it",
     ),
-    EventCode.BAD_CLASS: ("the class is not a whole number", ""),
+    EventCode.BAD_CLASS: (
+        "the class is not a whole number: number the classes from 1, in place of {token}",
+        "",
+    ),
 }
 # These are habits of a whole file, so one line says it all.
 ONCE = (EventCode.LABEL_AS_TAG, EventCode.LABEL_BEFORE_TAB, EventCode.ZERO_LABEL)
@@ -59,40 +66,54 @@ def quoted(text: bytes) -> str:
     return repr(text.decode(errors="replace"))
 
 
-def token_at(tray: BatchBuffer, start: int) -> str:
-    if start < 0 or tray.batch.from_cache:
+def token_at(buffer: BatchBuffer, start: int) -> str:
+    if start < 0 or buffer.batch.from_cache:
         return "a token"
-    return quoted(re.split(rb"[ \t\r\n|]", tray.text[start : start + TOKEN_BYTES])[0])
+    return quoted(re.split(rb"[ \t\r\n|]", buffer.text[start : start + TOKEN_BYTES])[0])
 
 
-def describe(note: EventCode, token: str, outcome: bool = True) -> str:
-    return "; ".join(WORDING[note][: 1 + outcome]).format(token=token)
+def describe(code: EventCode, token: str, outcome: bool = True) -> str:
+    cause, consequence = WORDING[code]
+    text = f"{cause}; {consequence}" if outcome else cause
+    return text.format(token=token)
+
+
+def warn_if_sorted(totals: Any, name: str) -> None:
+    """Long runs are no sign by themselves: a rare label leaves them in a shuffled file too."""
+    counts = totals.label_counts.tolist()
+    lines = sum(counts)
+    expected = lines - sum(count**2 for count in counts) / max(lines, 1)
+    if expected >= max(MIN_EXPECTED_CHANGES, SORTED_FACTOR * totals.label_changes):
+        log.warning(
+            f"warning: {name} has long runs of one label, so the model favours the last labels "
+            "and the reported loss is too low: shuffle the lines"
+        )
 
 
 class Warnings:
     def __init__(self, place: Callable[[int], str]) -> None:
         self._place = place
-        self._told: set[EventCode | bytes] = set()
+        self._reported: set[EventCode | bytes] = set()
 
-    def tell(self, event: Any, tray: BatchBuffer) -> None:
-        note = EventCode(event["note"])
-        if note not in ONCE or note not in self._told:
-            cause = describe(note, token_at(tray, int(event["token"])))
+    def report(self, event: Any, buffer: BatchBuffer) -> None:
+        code = EventCode(event["code"])
+        if code not in ONCE or code not in self._reported:
+            cause = describe(code, token_at(buffer, int(event["token"])))
             log.warning(f"warning: {self._place(int(event['line']))}: {cause}")
-        self._told.add(note)
+        self._reported.add(code)
 
-    def tell_merged(self, pairs: list[tuple[bytes, bytes]]) -> None:
+    def report_merged(self, pairs: list[tuple[bytes, bytes]]) -> None:
         for one, other in pairs:
-            if one[:1] not in self._told:
-                self._told.add(one[:1])
+            if one[:1] not in self._reported:
+                self._reported.add(one[:1])
                 names = " and ".join(map(quoted, sorted((one, other))))
                 log.warning(
                     f"warning: the namespaces {names} start alike, so flags treat them as one"
                 )
 
-    def tell_counts(self, counts: Any) -> None:
+    def report_counts(self, counts: Any) -> None:
         """Say how many lines went unmentioned."""
-        for note in WORDING:
-            if note not in ONCE and (more := counts[note] - MAX_REPEATS) > 0:
-                cause = describe(note, "a token", outcome=False)
+        for code in WORDING:
+            if code not in ONCE and (more := counts[code] - MAX_REPEATS) > 0:
+                cause = describe(code, "a token", outcome=False)
                 log.warning(f"warning: {more:,} more lines where {cause}")
