@@ -1,5 +1,5 @@
-"""Score a model on data: its error and loss; a classifier's AUC, precision and recall; the
-PSNR of images; the percentiles of an autoencoder's errors."""
+"""Score a model on data: its error (for regression, the RMSE) and loss; a classifier's AUC,
+precision and recall; the PSNR of images; the percentiles of an autoencoder's errors."""
 
 import argparse
 from collections.abc import Sequence
@@ -42,12 +42,19 @@ def session_of(flags: argparse.Namespace) -> InferenceSession:
     model = read_model(flags.model)
     record = model.preprocessing
     if flags.shape:
-        known = [record.shapes.get("x", ()), *[record.shapes.get("y")] * bool(record.degrade)]
+        known = [record.shapes.get("x")]
+        if record.degrade:
+            known.append(record.shapes.get("y"))
         if parse_sides(flags.shape, "HxWxC", "--shape") not in known:
             taken = "x".join(map(str, record.shapes.get("x", ())))
             raise InputError(f"--shape is {flags.shape}, but the model takes {taken}")
         flags.full_size = False
     if flags.positive is not None:
+        if model.reconstructs:
+            raise InputError(
+                "--positive needs a classifier: an autoencoder knows no classes, "
+                "and `predict --threshold` marks the samples whose error is high"
+            )
         number = class_number(record.labels.get("y", ()), flags.positive)
         model.preprocessing = replace(record, positive=number)
     return InferenceSession(model, flags.workers, flags.cpus)
@@ -65,28 +72,39 @@ def _print_table(rows: Sequence[Sequence[Any]]) -> None:
         print("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))
 
 
+def _take_tables(facts: dict[str, Any]) -> list[list[list[Any]]]:
+    """Removes the facts that are printed as tables, and gives each table's rows."""
+    tables = []
+    for key, corner in (("per_class", "class"), ("percentiles", "%")):
+        if rows := facts.pop(key, None):
+            header = [corner, *next(iter(rows.values()))]
+            body = [[name, *row.values()] for name, row in rows.items()]
+            tables.append([header, *body])
+    if "confusion" in facts:
+        classes = facts.pop("classes")
+        counts = facts.pop("confusion")
+        body = [[label, *row] for label, row in zip(classes, counts, strict=True)]
+        tables.append([["true \\ predicted", *classes], *body])
+    return tables
+
+
 def main(arguments: list[str]) -> int:
     parser = model_parser("eval", __doc__)
     add_settings(parser, TARGET_SETTINGS)
     parser.add_argument("--top-k", type=int, metavar="K", help="also the top-K error")
     parser.add_argument("--confusion", action="store_true", help="also the confusion table")
     flags = parser.read(arguments)
-    session, read_options = (
-        session_of(flags),
-        read_options_of(flags, INPUT_SETTINGS + TARGET_SETTINGS),
-    )
+    session = session_of(flags)
+    read_options = read_options_of(flags, INPUT_SETTINGS + TARGET_SETTINGS)
     options = EvalOptions(*(getattr(flags, key) for key in EvalOptions._fields))
     facts = report(session, flags.data, read_options, options)
-    tables = []
-    for key, corner in () if flags.print_json else (("per_class", "class"), ("percentiles", "%")):
-        if rows := facts.pop(key, None):
-            body = ([name, *row.values()] for name, row in rows.items())
-            tables.append([[corner, *next(iter(rows.values()))], *body])
-    if flags.confusion and not flags.print_json:
-        classes, counts = facts.pop("classes"), facts.pop("confusion")
-        body = ([label, *row] for label, row in zip(classes, counts, strict=True))
-        tables.append([["true \\ predicted", *classes], *body])
-    print_result(facts, flags.print_json)
+    if flags.print_json:
+        print_result(facts, as_json=True)
+        return 0
+    tables = _take_tables(facts)
+    if session.model.graph.main_loss.reports_rmse:
+        facts["error"] = f"{shown(facts['error'])} (RMSE)"
+    print_result(facts, as_json=False)
     for table in tables:
         _print_table(table)
     return 0

@@ -15,6 +15,7 @@ from mptrain.cli.eval import model_parser, read_options_of, session_of
 from mptrain.cli.image_writer import ImageWriter
 from mptrain.cli.writers import Columns, print_columns, write_csv, write_npy
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
+from mptrain.data.tables.apply import ID_SEPARATOR
 from mptrain.errors import InputError
 from mptrain.inference.evaluation import check_threshold
 from mptrain.inference.images import PredictionBatch, load_parts, make
@@ -27,8 +28,17 @@ from mptrain.settings.schema import INPUT_SETTINGS
 log = logging.getLogger("mptrain")
 
 
+def _name_columns(batch: PredictionBatch, ids: tuple[str, ...]) -> Columns:
+    if not batch.names:
+        return []
+    if not ids:
+        return [("file", batch.names)]
+    rows = [name.split(ID_SEPARATOR, len(ids) - 1) for name in batch.names]
+    return [(name, [row[place] for row in rows]) for place, name in enumerate(ids)]
+
+
 def _columns(batch: PredictionBatch, model: Model, flags: argparse.Namespace) -> Columns:
-    columns: Columns = [(flags.id or "file", batch.names)] if batch.names else []
+    columns = _name_columns(batch, flags.id)
     values = batch.outputs.reshape(len(batch.outputs), -1)
     if batch.targets is not None:
         errors, peaks = batch.errors(model)
@@ -40,21 +50,26 @@ def _columns(batch: PredictionBatch, model: Model, flags: argparse.Namespace) ->
         columns.append(("prediction", [model.classes[number] for number in chosen]))
         columns += zip((f"probability_{label}" for label in model.classes), values.T, strict=True)
     else:
-        stem, size = flags.layer or "prediction", values.shape[1]
+        stem = flags.layer or "prediction"
+        size = values.shape[1]
         columns += ((f"{stem}_{n}" if size > 1 else stem, values[:, n]) for n in range(size))
+    if taken := set(flags.id) & {name for name, _ in columns[len(flags.id) :]}:
+        raise InputError(f"--id {min(taken)!r} is also a column that predict writes: rename it")
     return columns
 
 
 def _form(flags: argparse.Namespace, model: Model) -> str:
     """What --out is to get: csv, npy or images."""
-    out, images = flags.out, model.makes_images and not flags.layer
+    out = flags.out
+    images = model.makes_images and not flags.layer
     if not out:
         if images and not model.reconstructs:
             raise InputError("this network makes images: give --out FOLDER, or --out FILE.npy")
         return "csv"
     if out.resolve() in (Path(flags.data).resolve(), Path(flags.model).resolve()):
         raise InputError(f"--out {out} would replace an input")
-    suffix, device = out.suffix.lower(), out.exists() and not (out.is_file() or out.is_dir())
+    suffix = out.suffix.lower()
+    device = out.exists() and not (out.is_file() or out.is_dir())
     if images and not device and suffix not in (".csv", ".npy"):
         return "images"
     if suffix in (*IMAGE_SUFFIXES, ".tsv", ".parquet", ".xlsx", ".json", ".npz"):
@@ -96,14 +111,19 @@ def main(arguments: list[str]) -> int:
     parser = model_parser("predict", __doc__)
     parser.add_argument("--out", type=Path, metavar="PATH", help="by default, CSV on stdout")
     parser.add_argument("--layer", metavar="NAME", help="write this layer's values instead")
-    parser.add_argument("--id", metavar="COLUMN", help="copy this column of a table through")
+    parser.add_argument(
+        "--id",
+        action="append",
+        metavar="COLUMN",
+        help="copy this column of a table through; may be repeated",
+    )
     parser.add_argument("--error-maps", type=Path, metavar="DIR", help="an autoencoder's, as PNG")
     flags = parser.read(arguments)
-    session, read_options = (
-        session_of(flags),
-        read_options_of(flags, INPUT_SETTINGS, id_column=flags.id),
-    )
-    model, form = session.model, _form(flags, session.model)
+    flags.id = tuple(dict.fromkeys(flags.id or ()))
+    session = session_of(flags)
+    read_options = read_options_of(flags, INPUT_SETTINGS, id_column=flags.id)
+    model = session.model
+    form = _form(flags, model)
     compare = model.reconstructs and not flags.layer and flags.crops == 1
     _check(flags, model, form, compare)
     folders = (flags.out if form == "images" else None, flags.error_maps)
@@ -127,7 +147,8 @@ def main(arguments: list[str]) -> int:
     else:
         print_columns(tables, flags.print_json)
         return 0
-    log.info(f"wrote {count:,} prediction{'s' * (count > 1)} to {flags.out}")
+    noun = "prediction" if count == 1 else "predictions"
+    log.info(f"wrote {count:,} {noun} to {flags.out}")
     if flags.print_json:
         print_result({"samples": count, "out": str(flags.out)}, as_json=True)
     return 0

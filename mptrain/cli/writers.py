@@ -1,17 +1,17 @@
 """Predictions as CSV, JSON or an array. All come in parts, so that memory is flat."""
 
-import csv
 import io
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 
-from mptrain.data.spreadsheet import as_text
+from mptrain.cli.common import shown
+from mptrain.data.spreadsheet import as_text, write_rows
 from mptrain.errors import InputError
 from mptrain.inference.predictor import check_one_size
 from mptrain.runtime.files import write_whole
@@ -24,18 +24,25 @@ def write_csv(path: Path, parts: Iterable[Columns]) -> int:
         return _write_rows(file, parts)
 
 
+def _for_terminal(cell: Any) -> Any:
+    return shown(as_text(cell)) if isinstance(cell, str) else cell
+
+
 def _write_rows(file: BinaryIO, parts: Iterable[Columns]) -> int:
-    text, count, header = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline=""), 0, None
+    guard: Callable[[Any], Any] = _for_terminal if file.isatty() else as_text
+    text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+    count = 0
+    header = None
     try:
-        writer = csv.writer(text, lineterminator="\n")
         for columns in parts:
-            names = [as_text(name) for name, _ in columns]
+            names = [guard(name) for name, _ in columns]
             if header is None:
-                writer.writerow(header := names)
+                header = names
+                write_rows(text, [header])
             if names != header:
                 raise InputError("the images differ in size, so they do not fit one table")
-            cells = (c if isinstance(c, np.ndarray) else map(as_text, c) for _, c in columns)
-            writer.writerows(zip(*cells, strict=True))
+            cells = (own if isinstance(own, np.ndarray) else map(guard, own) for _, own in columns)
+            write_rows(text, zip(*cells, strict=True))
             count += len(columns[0][1])
     finally:
         text.detach()
@@ -55,7 +62,8 @@ def print_columns(parts: Iterable[Columns], as_json: bool) -> None:
 
 def write_npy(path: Path, parts: Iterable[np.ndarray]) -> int:
     """The header is written again at the end: NumPy leaves room in it for the count to grow."""
-    count, first = 0, None
+    count = 0
+    first = None
     with write_whole(path) as file:
         for part in parts:
             first = part if first is None else first

@@ -12,18 +12,25 @@ from mptrain.data import samples
 from mptrain.data.arrays import Array, spread, take
 from mptrain.data.dataset import Dataset, RawData
 from mptrain.data.degrade import Degraded, parse_degrade
-from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions, class_number
-from mptrain.data.sources import Source, is_photos, name_of, read_arrays
-from mptrain.data.tables.apply import apply_table, encoded
-from mptrain.data.tables.columns import Table
-from mptrain.data.tables.learn import learn_table
-from mptrain.data.tables.raw import listed
-from mptrain.data.tables.source import is_table, raw_table_of
+from mptrain.data.preprocessing import (
+    IMAGE_SUFFIXES,
+    Label,
+    Preprocessing,
+    ReadOptions,
+    class_number,
+)
+from mptrain.data.sources import Source, is_photos, name_of, path_of, read_arrays
+from mptrain.data.tables.foreign import refuse_foreign_format
+from mptrain.data.tables.read import features_of_array, read_table_like, read_training_table
+from mptrain.data.tables.source import is_table
 from mptrain.errors import InputError
 
 # Image to image, photographs with a longer side than this are cut into patches unasked.
 LONGEST_WHOLE_SIDE = 128
 PATCH_SIDE = 32
+# The options that training refuses, for a table and for any other data.
+NOT_FOR_TABLES = ("labels", "targets", "degrade", "shape", "patch")
+ONLY_FOR_TABLES = ("target", "drop", "keep", "categorical", "numeric", "no_header", "header_line")
 
 log = logging.getLogger("mptrain")
 
@@ -32,23 +39,25 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
     """Training data, from which the task, the shapes and the classes are learnt."""
     where = name_of(source)
     if is_table(source, expected=bool(read_options.target)):
-        _refuse(read_options, "labels targets degrade shape patch", f"{where} is a table")
-        with raw_table_of(
-            source, [read_options.target] if read_options.target else []
-        ) as raw_table:
-            contents = learn_table(raw_table, read_options)
+        _refuse(read_options, NOT_FOR_TABLES, f"{where} is a table")
+        contents, labels = read_training_table(source, read_options)
+        task = read_options.task or samples.task_of(contents.arrays.get("y"))
+        read_options = replace(read_options, task=task)
+        ready = samples.required(contents, read_options, where)
     else:
-        _refuse(read_options, "target drop keep categorical", f"{where} is not a table")
+        _refuse(read_options, ONLY_FOR_TABLES, f"{where} is not a table")
+        if not read_options.shape and (path := path_of(source)) and _is_unknown_file(path):
+            refuse_foreign_format(path)
         read_options = _with_patches(source, read_options)
         contents = read_arrays(source, _to_read(read_options))
-    task = read_options.task or samples.task_of(contents.arrays.get("y"))
-    read_options = replace(read_options, task=task)
-    labels = {
-        name: samples.classes_of(array, f"{name} in {where}")
-        for name, array in samples.required(contents, _to_read(read_options), where).items()
-        if samples.is_labels(name, array, task)
-    }
-    ready = _ready(contents, read_options, labels, where)
+        task = read_options.task or samples.task_of(contents.arrays.get("y"))
+        read_options = replace(read_options, task=task)
+        labels = {
+            name: _classes_of(array, f"{name} in {where}")
+            for name, array in samples.required(contents, _to_read(read_options), where).items()
+            if samples.is_labels(name, array, task)
+        }
+        ready = _ready(contents, read_options, labels, where)
     shapes: dict[str, Any] = {
         name: (1, 1, len(labels[name])) if name in labels else array.shape[1:]
         for name, array in ready.items()
@@ -56,7 +65,8 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
     read = shapes.get("y" if read_options.degrade else "x", ())
     if read_options.shape and not read_options.patch and read != read_options.shape:
         raise InputError(f"the samples of {where} are {_text(read)}, unlike --shape")
-    if len(sides := shapes.get("x", ())) == 3 and sides[0] in (1, 3) and sides[1] == sides[2] > 4:
+    sides = shapes.get("x", ())
+    if len(sides) == 3 and sides[0] in (1, 3) and sides[1] == sides[2] > 4:
         log.warning(f"{where} is read as N×H×W×C: if it is N×C×H×W, use transpose(0, 2, 3, 1)")
     positive = samples.positive_of(labels["y"], np.asarray(ready["y"])) if "y" in labels else None
     if read_options.positive is not None:
@@ -109,17 +119,15 @@ def load_own_size(
 def _like(
     source: Source, record: Preprocessing, read_options: ReadOptions, any_size: bool
 ) -> Dataset:
-    where, read_options, table = (
-        name_of(source),
-        _read_options_like(record, read_options),
-        record.table,
-    )
+    where = name_of(source)
+    read_options = _read_options_like(record, read_options)
+    table = record.table
     if is_table(source, expected=bool(table)):
         if not table:
             raise InputError(f"{where} is a table, but the model was not trained on one")
-        _refuse(read_options, "labels targets", f"{where} is a table")
-        with raw_table_of(source, [column.name for column in table.columns]) as raw_table:
-            contents = apply_table(raw_table, record, read_options)
+        _refuse(read_options, ("labels", "targets"), f"{where} is a table")
+        contents = read_table_like(source, record, read_options)
+        ready = samples.required(contents, read_options, where)
     elif read_options.id_column:
         raise InputError(f"--id names a column, but {where} is not a table")
     elif table and is_photos(source):
@@ -127,10 +135,11 @@ def _like(
     else:
         contents = read_arrays(source, _to_read(read_options))
         if table and "x" in contents.arrays:
-            contents.arrays["x"] = _from_values(contents.arrays["x"], table, where)
-    ready = _ready(contents, read_options, record.labels, where)
+            contents.arrays["x"] = features_of_array(contents.arrays["x"], table, where)
+        ready = _ready(contents, read_options, record.labels, where)
     for name, array in ready.items():
-        found, wanted = array.shape[1:], record.shapes[name]
+        found = array.shape[1:]
+        wanted = record.shapes[name]
         resizable = any_size and found[:2] != (1, 1) and found[2:] == wanted[2:]
         if name not in record.labels and found != wanted and not resizable:
             raise InputError(
@@ -151,7 +160,6 @@ def _read_options_like(record: Preprocessing, read_options: ReadOptions) -> Read
     if read_options.targets and ("y" not in record.shapes or "y" in record.labels):
         raise InputError("--targets needs a model that was trained from image to image")
     degrade = record.degrade if "y" in arrays and not read_options.targets else None
-    missing = record.table.missing if record.table else None
     shape = record.shapes.get("y" if degrade else "x")
     return replace(
         read_options,
@@ -162,9 +170,19 @@ def _read_options_like(record: Preprocessing, read_options: ReadOptions) -> Read
         pixel_ranges=record.pixel_ranges,
         patch=shape[:2] if shape and record.patches else None,
         degrade=degrade,
-        missing=",".join(filter(None, [missing, read_options.missing])),
         target_channels=record.shapes["y"][2] if read_options.targets else None,
     )
+
+
+def _classes_of(array: Array, what: str) -> tuple[Label, ...]:
+    classes = samples.classes_of(array, what)
+    return (False, True) if array.dtype == bool else classes
+
+
+def _is_unknown_file(path: Path) -> bool:
+    """Whether its name leaves open that it is text."""
+    known = (".npy", ".npz", ".bin", ".raw", *IMAGE_SUFFIXES)
+    return path.is_file() and path.suffix.lower() not in known
 
 
 def _to_read(read_options: ReadOptions) -> ReadOptions:
@@ -192,31 +210,16 @@ def _with_patches(source: Source, read_options: ReadOptions) -> ReadOptions:
     from mptrain.data.folders import sizes_in  # Loads Pillow.
 
     size = next(sizes_in(Path(source)), (0, 0))
-    side = PATCH_SIDE * (
-        parse_degrade(read_options.degrade).downscale if read_options.degrade else 1
-    )
+    factor = parse_degrade(read_options.degrade).downscale if read_options.degrade else 1
+    side = PATCH_SIDE * factor
     large = max(size) > LONGEST_WHOLE_SIDE and min(size) >= side
     return replace(read_options, patch=(side, side)) if large else read_options
 
 
-def _from_values(array: Array, table: Table, where: str) -> np.ndarray:
-    """A table model takes an array of its columns' values."""
-    if array.shape[1:] != (len(table.columns),) or array.dtype.kind not in "biuf" or not len(array):
-        raise InputError(
-            f"{where} must be a table, or rows of {len(table.columns)} numbers: "
-            f"those of {listed(column.name for column in table.columns)}"
-        )
-    values = take(array, np.arange(len(array)))
-    if np.isinf(values).any():
-        raise InputError(
-            f"{where} has an infinite value, in row {np.isinf(values).any(1).argmax()}"
-        )
-    return encoded(table, list(values.T), where)
-
-
-def _refuse(read_options: ReadOptions, keys: str, why: str) -> None:
-    if key := next((key for key in keys.split() if getattr(read_options, key)), None):
-        raise InputError(f"--{key} does not apply: {why}")
+def _refuse(read_options: ReadOptions, keys: tuple[str, ...], why: str) -> None:
+    for key in keys:
+        if getattr(read_options, key):
+            raise InputError(f"--{key.replace('_', '-')} does not apply: {why}")
 
 
 def _text(shape: tuple[int, ...]) -> str:

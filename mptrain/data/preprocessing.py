@@ -8,22 +8,33 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from mptrain.data.tables.columns import Table
+from mptrain.data.tables.columns import DateOrder, Decimal, Table
 from mptrain.errors import InputError
 
 VERSION = 1
 MAX_CLASSES = 2**16
 MAX_SAMPLE_VALUES = 2**27
 IMAGE_SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm"),
-    *(".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pbm",
+    ".pgm",
+    ".png",
+    ".pnm",
+    ".ppm",
+    ".tga",
+    ".tif",
+    ".tiff",
+    ".webp",
 )
 
 Task = Literal["classify", "regress", "autoencode"]
 Fit = Literal["crop", "stretch"]
-Decimal = Literal["point", "comma"]
-DateOrder = Literal["dmy", "mdy"]
-Label = int | str
+Label = bool | int | str
 _Side = Annotated[int, Meta(ge=1, le=MAX_SAMPLE_VALUES)]
 Sides = tuple[_Side, _Side, _Side]
 # By array and kind of image, such as "x.float": the pixel values that become 0 and 255.
@@ -59,7 +70,7 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
 
 class ReadOptions(Struct, frozen=True, kw_only=True):
-    """What a reader is asked. Equal readings of one path give equal data."""
+    """What a reader is asked. Equal options for one path give equal data."""
 
     task: Task | None = None
     # The arrays that must be there. None: `x`, and `y` if the task has targets.
@@ -82,10 +93,16 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     drop: str | None = None
     keep: str | None = None
     categorical: str | None = None
-    id_column: str | None = None
+    numeric: str | None = None
+    id_column: str | tuple[str, ...] | None = None  # One column, or several.
+    encoding: str | None = None
+    no_header: bool | None = None
+    header_line: int | None = None
     missing: str | None = None
+    not_missing: str | None = None
     decimal: Decimal | None = None
     date_order: DateOrder | None = None
+    first_year: int | None = None
     val_split: float | None = None
     split_seed: int = 0
 
@@ -108,8 +125,13 @@ def parse_sides(text: str, form: str, what: str) -> tuple[int, ...]:
 
 
 def class_number(classes: Sequence[Label], label: str) -> int:
+    if not classes:
+        raise InputError("--positive names a class, so it needs a classifier")
+    if isinstance(classes[0], bool):
+        label = label.capitalize()
     if label not in (names := list(map(str, classes))):
-        raise InputError(f"--positive must be a class ({', '.join(names[:20])}), not {label!r}")
+        shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:20])
+        raise InputError(f"--positive must be a class ({shown}), not {label!r}")
     return names.index(label)
 
 

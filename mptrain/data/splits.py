@@ -17,15 +17,20 @@ def held_out(count: int, classes: np.ndarray | None, share: float, seed: int) ->
         return held
     order = np.random.default_rng(seed).permutation(count)
     if classes is not None:
-        _, numbers = np.unique(classes[order], return_inverse=True)
-        order = order[np.argsort(numbers, kind="stable")]
+        numbers = np.unique(classes, return_inverse=True)[1].ravel()[order]
+        # NumPy sorts the narrowest whole numbers fastest.
+        numbers = numbers.astype(np.min_scalar_type(numbers.max()))
+        by_class = np.argsort(numbers, kind="stable")
         # The first of each class stays behind.
-        order = order[np.diff(np.sort(numbers), prepend=-1) == 0]
+        sizes = np.bincount(numbers)
+        order = np.delete(order[by_class], np.cumsum(sizes) - sizes)
     wanted = max(1, round(share * count))
     if wanted > min(len(order), count - 1):
         raise InputError(
             f"holding out {share:.0%} of {count:,} leaves too little to train on: "
             "give a lower --val-split, or 0"
         )
-    held[order[(2 * np.arange(wanted) + 1) * len(order) // (2 * wanted)]] = True
+    # The middles of `wanted` equal stretches, so that each class gives its share.
+    middles = (2 * np.arange(wanted) + 1) * len(order) // (2 * wanted)
+    held[order[middles]] = True
     return held

@@ -1,7 +1,9 @@
 """Keeps users' text as text in the CSV files that mptrain writes."""
 
+import csv
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TextIO
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -10,3 +12,18 @@ def as_text(cell: Any) -> Any:
     """Keeps a spreadsheet from running a label or a file's name as a formula."""
     formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if formula and not NUMBER.fullmatch(cell) else cell
+
+
+class _LineFeedEnds:
+    """Passes on the rows of a CSV writer, with a line feed for the CR LF that ends each."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, row: str) -> int:
+        return self._file.write(row[:-2] + "\n")
+
+
+def write_rows(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+    """Python's writer quotes a cell's carriage return only if its own line ends have one."""
+    csv.writer(_LineFeedEnds(file), lineterminator="\r\n").writerows(rows)

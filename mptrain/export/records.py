@@ -3,13 +3,30 @@
 import csv
 import io
 import math
-import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from mptrain.data.arrays import open_input
+from mptrain.data.tables.headers import Row, Score, find_header, read_rows
 from mptrain.errors import InputError
+
+# A spreadsheet may have saved the file with another separator, and with rows above the header.
+TITLE_LINES = 100
+
+
+def _key(name: str) -> str:
+    return name.lower().replace(" ", "_")
+
+
+def _find_header(lines: list[str], needed: str) -> Row | None:
+    def scores(rows: list[Row]) -> Iterator[tuple[Score, Row]]:
+        for row in rows:
+            if len(row.cells) > 2 and needed in map(_key, row.cells):
+                yield (len(row.cells),), row
+
+    return find_header(lines[:TITLE_LINES], scores)
 
 
 class Records:
@@ -20,18 +37,15 @@ class Records:
         try:
             with open_input(path) as file:
                 text = file.read().decode("utf-8-sig")
-            # A spreadsheet may have saved it with another separator, and rows above the header.
-            found = re.search(rf'^.*([,;\t])[ "]*{needed}[ "]*\1', text, re.I | re.M)
-            if not found:
+            lines = io.StringIO(text, None).readlines()
+            first = _find_header(lines, needed)
+            if not first:
                 raise InputError(f"{path} has no column {needed!r}: it is not mptrain's")
-            self._decimal = "." if found[1] == "," else ","
-            lines = csv.reader(io.StringIO(text[found.start() :], None), delimiter=found[1])
-            header, *rows = [
-                [cell.strip() for cell in row] for row in lines if "".join(row).strip()
-            ]
+            rows = [row.cells for row in read_rows(lines[first.end :], first.separator)]
         except (UnicodeError, csv.Error) as error:
             raise InputError(f"cannot read {path} as CSV in UTF-8: {error}") from None
-        header = [name.lower().replace(" ", "_") for name in header]
+        self._decimal = "." if first.separator == "," else ","
+        header = list(map(_key, first.cells))
         # A run that is going on may be in the middle of its last row.
         if rows and len(rows[-1]) < len(header):
             rows.pop()

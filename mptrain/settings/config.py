@@ -1,6 +1,7 @@
 """Config files and presets, and how they and the flags add up to one `Settings`."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,6 +28,17 @@ from mptrain.settings.schema import (
 FORMAT = 1
 MAX_BYTES = 2**20
 PRESETS = Path(__file__).with_name("presets")
+# Strings and comments, which are kept; then Markdown's fences, and spaces that TOML does not know.
+_DECORATION = re.compile(
+    r"(?P<kept>#.*"
+    r'|"""(?:[^\\]|\\[\s\S])*?(?:"{3,5}|\Z)'
+    r"|'''[\s\S]*?(?:'{3,5}|\Z)"
+    r'|"(?:[^"\\\n]|\\.)*+"?'
+    r"|'[^'\n]*+'?)"
+    r"|^[ \t]*+(?:```|~~~).*"
+    r"|[\u00a0\u2000-\u200b\u202f\u3000\ufeff]",
+    re.MULTILINE,
+)
 
 
 def presets() -> dict[str, str]:
@@ -42,11 +54,19 @@ def read_config(path: str | Path) -> dict[str, Any]:
     try:
         if len(content) > MAX_BYTES:
             raise InputError(f"a config has at most {MAX_BYTES:,} bytes")
-        values = tomllib.loads(content.decode("utf-8-sig"))
+        values = tomllib.loads(_plain_toml(content.decode("utf-8-sig")))
         check_format(values.pop("format", FORMAT), FORMAT, "it")
         return _anchored(checked(values), Path(path).parent)
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it in UTF-8, as TOML requires") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _plain_toml(text: str) -> str:
+    """Without what an editor or a web page adds. Strings and line numbers stay as they are."""
+    text = re.sub(r"\r\n?", "\n", text)
+    return _DECORATION.sub(lambda match: match["kept"] or " ", text)
 
 
 def stored_settings(settings: Settings) -> dict[str, Any]:
@@ -71,9 +91,8 @@ def gather_settings(given: Mapping[str, Any], config: str | Path | None = None) 
     if values.get("resume") and values.get("overwrite"):
         raise InputError("--resume and --overwrite cannot go together")
     folder = Path(values.get("out", ""))
-    if values.get("resume") and all(
-        os.path.exists(folder / n) for n in ("config.toml", "last.safetensors")
-    ):
+    started = all(os.path.exists(folder / name) for name in ("config.toml", "last.safetensors"))
+    if values.get("resume") and started:
         earlier = read_config(folder / "config.toml")
         # These suited the machine that the run was on.
         local = ["workers", *ENGINE_ONLY["cpu"], *MPI_SETTINGS]
@@ -103,7 +122,8 @@ def _check_together(settings: Settings) -> None:
         if getattr(settings, one) and getattr(settings, other):
             raise InputError(f"{flag(one)} and {flag(other)} cannot go together")
     for key in ("val_labels", "val_targets", "test_labels", "test_targets"):
-        if getattr(settings, key) and not getattr(settings, owner := key.partition("_")[0]):
+        owner = key.partition("_")[0]
+        if getattr(settings, key) and not getattr(settings, owner):
             raise InputError(f"{flag(key)} needs {flag(owner)}")
     if settings.blocks is not None and settings.blocks % 1 > 0:
         raise InputError(f"--blocks takes a whole number or inf, not {settings.blocks}")

@@ -11,7 +11,8 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from mptrain.data.preprocessing import DateOrder, Decimal, Fit, Task
+from mptrain.data.preprocessing import Fit, Task
+from mptrain.data.tables.columns import DateOrder, Decimal, Year
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Amount, Count, Margin, Positive, Proportion
 from mptrain.net.notation import number_or_text
@@ -22,6 +23,7 @@ Seed = A[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Size = A[int, msgspec.Meta(ge=1, le=2**40)]
 Length = A[float, msgspec.Meta(ge=0)]
 Fraction = A[float, msgspec.Meta(gt=0, lt=1)]
+HeaderLine = A[int, msgspec.Meta(ge=1, le=101)]
 Crops = Literal[1, 2, 5, 10]
 Metric = Literal["error", "loss", "auc", "average-precision"]
 
@@ -51,9 +53,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     drop: A[str | None, "columns to leave out, with commas"] = None
     keep: A[str | None, "columns to use although they look like identifiers"] = None
     categorical: A[str | None, "columns to take as categories, whatever they hold"] = None
+    numeric: A[str | None, "columns to take as numbers, even with leading zeros"] = None
     missing: A[str | None, "more texts that mean a missing cell, with commas"] = None
+    not_missing: A[str | None, "texts such as NA that are categories, with commas"] = None
+    encoding: A[str | None, "of the file, such as cp1252 or utf-16; by default UTF-8"] = None
+    no_header: A[bool | None, "the file has no header: its columns are 1, 2, 3, ..."] = None
+    header_line: A[HeaderLine | None, "the line with the columns' names, from 1"] = None
     decimal: A[Decimal | None, "settles numbers such as 1,234"] = None
     date_order: A[DateOrder | None, "settles dates such as 01/02/2024"] = None
+    first_year: A[Year | None, "the earliest that two digits can mean; by default 1969"] = None
 
     targets: A[str | None, "a folder with a target for each image, named alike"] = None
     val_targets: A[str | None, "as --targets, for --val"] = None
@@ -137,13 +145,20 @@ DATA_PATHS = (
 )
 PATHS = (*DATA_PATHS, "init_from", "out")
 # Each holds a list, as text with commas. The flags of the first kind add up when repeated.
-COLUMN_LISTS = ("drop", "keep", "categorical", "missing")
+COLUMN_LISTS = ("drop", "keep", "categorical", "numeric", "missing", "not_missing")
 LISTS = (*COLUMN_LISTS, "augment", "cpus", "degrade", "class_weight")
 # Giving one of a group replaces all of the group that came from a config.
-EXCLUSIVE = (("net", "layers"), ("val", "val_split"), ("shape", "patch"), ("targets", "degrade"))
+EXCLUSIVE = (
+    ("net", "layers"),
+    ("val", "val_split"),
+    ("shape", "patch"),
+    ("targets", "degrade"),
+    ("no_header", "header_line"),
+)
 ALTERNATIVES = (("epochs", "blocks"), *EXCLUSIVE)
 # The settings that say how to read more data, for `predict` and for `eval`.
-INPUT_SETTINGS = ("skip_bad", "missing", "decimal", "date_order")
+FILE_SETTINGS = ("encoding", "no_header", "header_line", "decimal", "date_order", "first_year")
+INPUT_SETTINGS = ("skip_bad", "missing", "not_missing", *FILE_SETTINGS)
 TARGET_SETTINGS = ("labels", "targets")
 # They describe one call, not the run, and are not stored with it.
 UNSTORED = ("out", "resume", "overwrite", "preset", "quiet", "print_json")
@@ -166,8 +181,7 @@ CHANGEABLE = (
     *MPI_SETTINGS,
     *DATA_PATHS,
     "test_crops",
-    "decimal",
-    "date_order",
+    *FILE_SETTINGS,
 )
 
 
@@ -190,7 +204,10 @@ def choices(kind: Any) -> list[Any]:
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     """Settings of the right types and within range, from text or from Python's values."""
     each = {key: _checked(key, value) for key, value in values.items() if value is not None}
-    return {key: value for key, value in each.items() if value is not None}
+    known = {key: value for key, value in each.items() if value is not None}
+    if known.get("no_header") and known.get("header_line"):
+        raise InputError("--no-header and --header-line cannot go together")
+    return known
 
 
 def _checked(key: str, value: Any) -> Any:
@@ -203,14 +220,15 @@ def _checked(key: str, value: Any) -> Any:
     elif hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, tuple | list) and key in ("shape", "patch", *LISTS):
-        value = ("," if key in LISTS else "x").join(map(str, value)) or None
-    if isinstance(value, int) and key in ("target", "positive", "missing", "cpus"):
+        separator = "," if key in LISTS else "x"
+        value = separator.join(map(str, value)) or None
+    if isinstance(value, int) and key in ("target", "positive", "cpus", *COLUMN_LISTS):
         value = str(value)
     if isinstance(value, str) and choices(types[key]):
         value = value.lower().replace("_", "-")
     if isinstance(value, str) and not re.fullmatch(STORABLE, value):
         raise InputError(f"{flag(key)} cannot be {reprlib.repr(value)}")
-    textual = isinstance(value, str) and not _takes_text(types[key])
+    textual = isinstance(value, str) and not is_of_type(types[key], str)
     try:
         return msgspec.convert(
             number_or_text(value) if textual else value, types[key], strict=False
@@ -223,8 +241,9 @@ def _checked(key: str, value: Any) -> Any:
         ) from None
 
 
-def _takes_text(kind: Any) -> bool:
-    return kind is str or any(map(_takes_text, get_args(kind)))
+def is_of_type(kind: Any, plain: type) -> bool:
+    """Whether a setting's type is `plain`, or has it among its alternatives."""
+    return kind is plain or any(is_of_type(part, plain) for part in get_args(kind))
 
 
 def seconds_of(time: float | str) -> float:

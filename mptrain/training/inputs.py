@@ -1,7 +1,7 @@
 """Loads the training, validation and test data that a run's settings name."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,21 +10,32 @@ from msgspec.structs import replace
 from mptrain.data.dataset import Dataset
 from mptrain.data.degrade import parse_degrade
 from mptrain.data.load import load_dataset, load_like
-from mptrain.data.preprocessing import ReadOptions, Task, parse_sides
+from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions, Task, parse_sides
 from mptrain.data.sources import Source
 from mptrain.data.splits import table_share
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Shape
 from mptrain.net.layers.data import data_layers
 from mptrain.net.layers.losses import loss_layers
-from mptrain.settings.schema import DATA_PATHS, Settings
+from mptrain.settings.schema import DATA_PATHS, INPUT_SETTINGS, Settings
 from mptrain.training.build import written_layers
 from mptrain.training.progress import RANKINGS
 
 MAX_CLASSES_SHOWN = 20
+# The settings that are read options as they stand.
 _AS_GIVEN = (
-    *("labels", "fit", "skip_bad", "positive", "targets", "degrade", "split_seed"),
-    *("target", "drop", "keep", "categorical", "missing", "decimal", "date_order"),
+    *INPUT_SETTINGS,
+    "labels",
+    "fit",
+    "positive",
+    "targets",
+    "degrade",
+    "split_seed",
+    "target",
+    "drop",
+    "keep",
+    "categorical",
+    "numeric",
 )
 
 log = logging.getLogger("mptrain")
@@ -58,8 +69,10 @@ def read_options_of(settings: Settings) -> ReadOptions:
         arrays = tuple(dict.fromkeys([*arrays, "x" if task == "autoencode" else "y"]))
     if settings.degrade:
         parse_degrade(settings.degrade)
-    if (settings.degrade or settings.targets) and (task := task or "regress") != "regress":
-        raise InputError(f"--targets and --degrade cannot go with the task {task}")
+    if settings.degrade or settings.targets:
+        task = task or "regress"
+        if task != "regress":
+            raise InputError(f"--targets and --degrade cannot go with the task {task}")
     return ReadOptions(
         **{key: getattr(settings, key) for key in _AS_GIVEN},
         task=task,
@@ -99,7 +112,8 @@ def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) 
             raise InputError(f"--{key} needs --{key}-targets, as --data has --targets")
         return load_like(sources[key], whole.preprocessing, replace(read_options, **own))
 
-    val, test = more("val"), more("test")
+    val = more("val")
+    test = more("test")
     train = whole if settings.stream else whole.shared()
     if val is not None:
         val = val if settings.stream else val.shared()
@@ -107,17 +121,19 @@ def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) 
         train, val = train.split(share, settings.split_seed)
     if settings.metric in RANKINGS:
         _check_rankable(settings.metric, val)
+    if val is not None and "y" in val.preprocessing.labels:
+        _report_absent_classes(train, val)
     inputs = Inputs(train, val, test)
     if log.isEnabledFor(logging.INFO):
         _describe(inputs)
     return inputs
 
 
-def split_share(options: float | None, data: Dataset) -> float:
+def split_share(share: float | None, data: Dataset) -> float:
     """Only a table is split unasked."""
-    if options is None:
+    if share is None:
         return table_share(data.stored) if data.preprocessing.table else 0.0
-    return options
+    return share
 
 
 def _check_rankable(metric: str, val: Dataset | None) -> None:
@@ -127,17 +143,48 @@ def _check_rankable(metric: str, val: Dataset | None) -> None:
         raise InputError(f"--metric {metric} needs two classes in the validation data: give more")
 
 
+def _report_absent_classes(train: Dataset, val: Dataset) -> None:
+    absent = np.flatnonzero(val.class_sizes() == 0)
+    if len(absent):
+        classes = train.preprocessing.labels["y"]
+        names = _listed_classes([classes[n] for n in absent], train.class_sizes()[absent])
+        log.warning(
+            f"the validation data has no sample of {names}, so its figures say nothing of "
+            f"{'that class' if len(absent) == 1 else 'those classes'}: "
+            "give a larger --val-split, or a --val that has some"
+        )
+
+
+def _listed_classes(classes: Sequence[Label], sizes: np.ndarray) -> str:
+    """Each class with its number of training samples."""
+    names = [str(label) for label in classes[:MAX_CLASSES_SHOWN]]
+    names = [name if name.isprintable() else ascii(name) for name in names]
+    parts = [f"{name} ({size:,})" for name, size in zip(names, sizes, strict=False)]
+    if len(classes) > MAX_CLASSES_SHOWN:
+        parts.append("...")
+    return ", ".join(parts)
+
+
+def _task_name(record: Preprocessing) -> str:
+    if record.table and record.table.target:
+        return f"{record.task} {record.table.target.name!r}"
+    if record.degrade:
+        return "upscale" if parse_degrade(record.degrade).downscale > 1 else "denoise"
+    if record.task == "regress" and min(record.shapes.get("y", (1, 1))[:2]) > 1:
+        return "image to image"
+    return record.task
+
+
 def _describe(inputs: Inputs) -> None:
-    train, record = inputs.train, inputs.train.preprocessing
+    train = inputs.train
+    record = train.preprocessing
     parts = zip(("training", "validation", "test"), inputs, strict=True)
     counts = ", ".join(f"{len(part):,} {name}" for name, part in parts if part is not None)
     shape = Shape(*next(iter(record.shapes.values())))
-    in_place = train.resident or record.degrade
-    kind = "patches" if record.patches else "samples" if in_place else "streamed samples"
-    goal = f" {record.table.target.name!r}" if record.table and record.table.target else ""
-    log.info(f"{record.task}{goal}: {counts} {kind} of {shape}{' values' * (shape[:2] == (1, 1))}")
+    size = f"{shape} values" if shape[:2] == (1, 1) else str(shape)
+    kind = "samples" if train.resident or record.degrade else "streamed samples"
+    if record.patches:
+        kind = "patches"
+    log.info(f"{_task_name(record)}: {counts} {kind} of {size}")
     if classes := record.labels.get("y"):
-        sizes = train.class_sizes()[:MAX_CLASSES_SHOWN]
-        names = (c if str(c).isprintable() else ascii(c) for c in classes)
-        listed = ", ".join(f"{c} ({n:,})" for c, n in zip(names, sizes, strict=False))
-        log.info(f"{len(classes):,} classes: {listed}{', ...' * (len(classes) > len(sizes))}")
+        log.info(f"{len(classes):,} classes: {_listed_classes(classes, train.class_sizes())}")

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mptrain.data.tables.spelling import days, number
+from mptrain.data.tables.dates import days
+from mptrain.data.tables.spelling import number
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,7 @@ def test_a_moment_survives_its_spellings(moment):
 
 
 def test_zones_and_what_is_no_date():
-    assert days("1970-01-02 00:00:00-01:30", "dmy") == 1 + 1.5 / 24
-    for text in ("2024-02-30", "1.2.3", "1.10.12", "12 abc 2024", "2024-01", "1/2", "2024-may-jun"):
+    assert days("1970-01-02 00:00:00-01:30", "dmy", utc=True) == 1 + 1.5 / 24
+    assert days("1970-01-02 00:00:00-01:30", "dmy") == 1
+    for text in ("2024-02-30", "1.2.3", "1.10.12", "12 abc 2024", "2024-13", "1/2", "2024-may-jun"):
         assert days(text, "dmy") is None

@@ -4,6 +4,7 @@ import logging
 import duckdb
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import ReadOptions
@@ -27,8 +28,14 @@ def clean(tmp_path_factory):
     return load_dataset(path, ReadOptions(target="label"))
 
 
+def without_spellings(record):
+    """A model remembers how its file was spelt, and nothing else may differ."""
+    columns = tuple(replace(column, spelling=None) for column in record.table.columns)
+    return replace(record, table=replace(record.table, columns=columns))
+
+
 def assert_same(found, clean):
-    assert found.preprocessing == clean.preprocessing
+    assert without_spellings(found.preprocessing) == without_spellings(clean.preprocessing)
     for name in "xy":
         np.testing.assert_array_equal(whole(found, name), whole(clean, name))
 

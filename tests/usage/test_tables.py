@@ -6,6 +6,7 @@ import pytest
 from sklearn import metrics
 
 import mptrain
+from mptrain.net.model import read_model
 from tests.data.making import FORMS, HEADER, csv_text, orders, write
 
 ROWS = orders(120)
@@ -25,9 +26,11 @@ def test_a_form_gives_the_same_model_and_predictions(form, model, command):
     command.run("train --data saved.csv --target LABEL --epochs 10 --out run")
     assert "'ticket': it looks like an identifier" in command.log
     assert "classify 'label': 96 training, 24 validation" in command.log
-    assert Path("run/best.safetensors").read_bytes() == (model / "best.safetensors").read_bytes()
-    clean = command.run(f"predict run --id ticket --data {model.parent}/clean.csv")
-    assert command.run("predict run --id ticket --data saved.csv") == clean
+    np.testing.assert_equal(read_model("run").tensors, read_model(model).tensors)
+    clean = command.rows(f"predict run --id ticket --data {model.parent}/clean.csv")
+    found = command.rows("predict run --id ticket --data saved.csv")
+    assert [row for row in found if row["ticket"]] == clean
+    assert len(found) == len(ROWS) + FORMS[form](ROWS).count("\n;;;;;")
 
 
 def test_predict_keeps_every_row_and_needs_no_target(model, command):

@@ -1,101 +1,120 @@
 """Reads a table as a model's own was read, matching columns and categories by name."""
 
 import logging
-from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from mptrain.data.dataset import RawData
-from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
-from mptrain.data.tables import spelling
-from mptrain.data.tables.cells import Cells
-from mptrain.data.tables.columns import Table
-from mptrain.data.tables.raw import RawTable, Texts, folded, listed
+from mptrain.data.preprocessing import Preprocessing, ReadOptions
+from mptrain.data.tables.categories import places_among
+from mptrain.data.tables.cells import Cells, Form
+from mptrain.data.tables.columns import Column, Table
+from mptrain.data.tables.learn import TableValues
+from mptrain.data.tables.notices import report_other_unit
+from mptrain.data.tables.raw import RawTable, listed
+from mptrain.data.tables.targets import known_rows, read_classes
 from mptrain.errors import InputError
-from mptrain.runtime.cpus import usable_memory
+
+# Joins the cells of several --id columns into a row's name. No text file can hold it.
+ID_SEPARATOR = "\0"
+DAYS_A_YEAR = 365.2425
 
 log = logging.getLogger("mptrain")
 
 
-def apply_table(raw_table: RawTable, record: Preprocessing, read_options: ReadOptions) -> RawData:
+def apply_table(
+    raw_table: RawTable, record: Preprocessing, read_options: ReadOptions
+) -> TableValues:
     """With targets, rows that lack one are left out; without, every row is kept."""
-    table, cells, arrays, rows = (
-        record.table,
-        Cells(raw_table, read_options),
-        {},
-        np.arange(raw_table.rows),
-    )
+    table = record.table
     assert table is not None
-    if (
-        len(absent := [column.name for column in table.columns if not raw_table.has(column.name)])
-        > 1
-    ):
+    if not raw_table.has_header:
+        raw_table.rename(_names_by_place(raw_table, table))
+    absent = [column.name for column in table.columns if not raw_table.has(column.name)]
+    if len(absent) > 1:
         raise InputError(f"{raw_table.where} lacks columns that the model needs: {listed(absent)}")
     indexes = [raw_table.find(column.name, "for the model") for column in table.columns]
+    spellings = [column.spelling for column in table.columns if column.spelling]
+    ways = {way for each in spellings for way in (each.decimal, each.date_order) if way}
+    cells = Cells(raw_table, read_options, ways)
+
+    rows = np.arange(raw_table.rows)
+    targets = None
+    classes = record.labels.get("y")
     if table.target and "y" in read_options.wanted:
-        goal = raw_table.find(table.target.name, "with the targets")
-        rows, arrays["y"] = _targets(cells, goal, record.labels.get("y"))
+        index = raw_table.find(table.target.name, "with the targets")
+        if classes:
+            rows, targets, _, _ = read_classes(cells, index, classes, table.target.spelling)
+        else:
+            targets = _measures(cells, index, table.target)
+            rows = known_rows(cells, index, ~np.isnan(targets))
+            targets = targets[rows]
+
     values = []
     for column, index in zip(table.columns, indexes, strict=True):
-        if column.kind != "category":
-            values.append(cells.values(index, column.kind)[rows])
-            continue
-        texts = cells.texts(index)
-        values.append(places_among(texts, column.categories)[rows])
-        if len(unseen := texts.codes[rows][values[-1] < 0]):
-            log.warning(
-                f"{column.name!r} has an unseen category in {len(unseen):,} of {len(rows):,} rows: "
-                + listed(texts.distinct[code] for code in np.unique(unseen))
-            )
+        if column.kind == "category":
+            values.append(_places(cells, index, column, rows))
+        else:
+            values.append(_measures(cells, index, column)[rows])
     if gaps := sum(int(np.isnan(own).sum()) for own in values):
         log.info(f"filled {gaps:,} missing cells in {raw_table.where}")
-    names = None
-    if read_options.id_column:
-        distinct, codes = raw_table.texts(raw_table.find(read_options.id_column, "for --id"))
-        names = [distinct[code] for code in codes[rows]]
-    return RawData({"x": encoded(table, values, raw_table.where), **arrays}, files=names)
+    names = _row_names(raw_table, read_options.id_column, rows)
+    return TableValues(table, values, targets, classes, names)
 
 
-def _targets(cells: Cells, index: int, classes: tuple[Label, ...] | None) -> tuple[np.ndarray, ...]:
-    if classes is None or isinstance(classes[0], int):
-        values = cells.values(index, "number")
-        rows = known_rows(cells, index, ~np.isnan(values))
-        return rows, values[rows]
+def _names_by_place(raw_table: RawTable, table: Table) -> list[str]:
+    """Names for the columns of a file without a header."""
+    width = len(raw_table.names)
+    if table.headerless_width:
+        names = [str(place + 1) for place in range(table.headerless_width)]
+        if table.target and width < len(names):
+            names = [name for name in names if name != table.target.name]
+        wanted = f"the training file's {table.headerless_width}, with or without the target"
+    else:
+        names = [column.name for column in table.columns]
+        wanted = f"a header, or just the model's {len(names)}: {listed(names)}"
+    if width != len(names):
+        raise InputError(f"{raw_table.where} has {width} columns and no names: it needs {wanted}")
+    if not table.headerless_width:
+        log.warning(f"took the columns of {raw_table.where} for {listed(names)}, in that order")
+    return names
+
+
+def _measures(cells: Cells, index: int, column: Column) -> np.ndarray:
+    """The values of a column of numbers, dates or times."""
+    trained = column.spelling
+    form: Form = "number"
+    if column.kind == "date":
+        form = "date"
+    elif trained and trained.clock:
+        form = "time"
+    if form == "date" and trained and not trained.first_year:
+        # Training had whole years: two digits mean the year that is nearest to those.
+        middle = 1970 + round(column.mean / DAYS_A_YEAR)
+        trained = replace(trained, first_year=min(max(middle - 50, 1), 9900))
+    values, found = cells.values(index, form, trained, utc=trained is None)
+    report_other_unit(column, found, values, cells.raw_table.where)
+    return values
+
+
+def _places(cells: Cells, index: int, column: Column, rows: np.ndarray) -> np.ndarray:
     texts = cells.texts(index)
-    places = places_among(texts, [str(label) for label in classes])
-    rows = known_rows(cells, index, ~np.isnan(places))
-    # A label that matches no class stays as it is, to be refused by name.
-    own = np.array(texts.distinct, object)[texts.codes[rows]]
-    matched = np.array(classes, object)[places[rows].astype(int)]
-    return rows, np.where(places[rows] < 0, own, matched)
-
-
-def known_rows(cells: Cells, index: int, known: np.ndarray) -> np.ndarray:
-    name, where = cells.raw_table.names[index], cells.raw_table.where
-    if not known.any():
-        raise InputError(f"the target {name!r} is empty in every row of {where}")
-    if gaps := int((~known).sum()):
+    places = places_among(texts, column.categories)[rows]
+    if len(unseen := texts.codes[rows][places < 0]):
         log.warning(
-            f"left out {gaps:,} of the {len(known):,} rows of {where}: they have no {name!r}"
+            f"{column.name!r} has an unseen category in {len(unseen):,} of {len(rows):,} rows: "
+            + listed(texts.distinct[code] for code in np.unique(unseen))
         )
-    return np.flatnonzero(known)
+    return places
 
 
-def places_among(texts: Texts, known: Sequence[str]) -> np.ndarray:
-    """Each row's value as a category. Failing an exact match, one that is spelt alike will do."""
-
-    def key(text: str) -> str | float:
-        value = spelling.number(text, ".")
-        return value if value is not None and abs(value) < 2**53 else folded(text).rstrip(".")
-
-    exact = {"": np.nan} | {text: place for place, text in enumerate(known)}
-    near = {key(text): place for place, text in enumerate(known)}
-    places = [exact[t] if t in exact else near.get(key(t), -1) for t in texts.distinct]
-    return np.array(places, float)[texts.codes]
-
-
-def encoded(table: Table, values: Sequence[np.ndarray], where: str) -> np.ndarray:
-    """The features, from the values of each column."""
-    if 2 * (size := 4 * len(values[0]) * table.width) > usable_memory():
-        raise InputError(f"the features of {where} need {size:,} bytes, too many for this memory")
-    return table.encode(np.asarray(values).T)
+def _row_names(
+    raw_table: RawTable, id_column: str | tuple[str, ...] | None, rows: np.ndarray
+) -> list[str] | None:
+    if not id_column:
+        return None
+    columns = []
+    for name in (id_column,) if isinstance(id_column, str) else id_column:
+        distinct, codes = raw_table.texts(raw_table.find(name, "for --id"))
+        columns.append([distinct[code] for code in codes[rows].tolist()])
+    return [ID_SEPARATOR.join(cells) for cells in zip(*columns, strict=True)]

@@ -12,6 +12,20 @@ LARGEST = 1e30
 MAX_DEVIATIONS = 10.0
 
 Kind = Literal["number", "date", "category"]
+Decimal = Literal["point", "comma"]
+DateOrder = Literal["dmy", "mdy"]
+Year = Annotated[int, Meta(ge=1, le=9900)]
+
+
+class Spelling(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How a column's numbers or dates were written. None where the column did not show it."""
+
+    decimal: Decimal | None = None
+    date_order: DateOrder | None = None
+    first_year: Year | None = None  # Of the hundred years that two digits can mean.
+    unit: str | None = None  # A currency, or %.
+    # Of times of day and durations, which are numbers of seconds: what 12:30 means.
+    clock: Literal["h:mm", "m:ss"] | None = None
 
 
 class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -26,6 +40,8 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     deviation: Annotated[float, Meta(ge=1 / LARGEST, le=LARGEST)] = 1.0
     categories: Annotated[tuple[str, ...], Meta(max_length=MAX_CATEGORIES)] = ()
     marked: bool = False  # Whether one more feature says that the cell is missing.
+    # None for categories, and in older models, whose dates are in UTC and not as written.
+    spelling: Spelling | None = None
 
     @property
     def width(self) -> int:
@@ -43,9 +59,12 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True):
     columns: Annotated[tuple[Column, ...], Meta(min_length=1, max_length=MAX_COLUMNS)]
-    # A classifier's has no `categories`: its classes are the preparation's labels.
+    # A classifier's has no `categories`: its classes are the preprocessing's labels.
     target: Column | None = None
     missing: str | None = None  # As --missing was given.
+    not_missing: str | None = None  # As --not-missing was given.
+    # If the training file had no header, the number of its columns.
+    headerless_width: Annotated[int, Meta(ge=1, le=MAX_COLUMNS)] | None = None
 
     @property
     def width(self) -> int:

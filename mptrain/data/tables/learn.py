@@ -1,187 +1,158 @@
 """Decides, from a table's training rows, what becomes of each column."""
 
-import logging
-import re
+from typing import NamedTuple
 
 import numpy as np
 
-from mptrain.data.dataset import RawData
-from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.preprocessing import Label, ReadOptions
 from mptrain.data.splits import held_out, table_share
-from mptrain.data.tables import spelling
-from mptrain.data.tables.apply import encoded, known_rows, places_among
-from mptrain.data.tables.cells import Cells
-from mptrain.data.tables.columns import LARGEST, MAX_CATEGORIES, Column, Kind, Table
-from mptrain.data.tables.raw import RawTable, Texts, folded, listed
+from mptrain.data.tables import exclusion, notices
+from mptrain.data.tables.categories import learn_categories
+from mptrain.data.tables.cells import Cells, Form
+from mptrain.data.tables.columns import LARGEST, Column, Kind, Spelling, Table
+from mptrain.data.tables.forms import form_of
+from mptrain.data.tables.raw import RawTable, Texts, listed
+from mptrain.data.tables.targets import Targets, learn_targets
 from mptrain.errors import InputError
 
-# A target of whole numbers is one of classes if it has no more different values than this.
-MAX_NUMBERED_CLASSES = 20
-MIN_IDENTIFIERS = 10
-ID_NAME = re.compile(r"(?i:(.*[\W_])?(uu)?id|key|index|idx|row|no\.?|nr|#|unnamed.*)|.*[a-z]I[dD]")
-FLAGS = {"true", "false", "yes", "no"}
 
-log = logging.getLogger("mptrain")
+class TableValues(NamedTuple):
+    """A table's rows as values, from which `Table.encode` makes features."""
+
+    table: Table
+    values: list[np.ndarray]  # For each of the table's columns, a float64 for each row.
+    targets: np.ndarray | None = None  # Float64 to regress on, or int32 class numbers.
+    classes: tuple[Label, ...] | None = None
+    row_names: list[str] | None = None
 
 
-def learn_table(raw_table: RawTable, read_options: ReadOptions) -> RawData:
-    cells, arrays, target = Cells(raw_table, read_options), {}, None
-    unused = raw_table.find_all(read_options.drop, "--drop")
-    categorical = raw_table.find_all(read_options.categorical, "--categorical")
-    kept = raw_table.find_all(read_options.keep, "--keep") | categorical
-    rows, classes = np.arange(raw_table.rows), None
-    if read_options.target:
-        unused.add(goal := raw_table.find(read_options.target, "for --target"))
-        rows, targets = _targets(cells, goal, read_options.task, goal in categorical)
-        arrays["y"], classes = targets, None if targets.dtype.kind == "f" else targets
-    elif read_options.task != "autoencode":
-        raise InputError(
-            f"--target must name the column to predict: one of {listed(raw_table.names)}"
-        )
-    share = table_share(len(rows)) if read_options.val_split is None else read_options.val_split
-    training = ~held_out(len(rows), classes, share, read_options.split_seed)
-    if read_options.target and classes is None:
-        target = _measured(raw_table.names[goal], "number", targets[training])
-    elif read_options.target:
-        target = Column(raw_table.names[goal], "category")
-    columns, values, left_out = [], [], {}
-    for index in sorted(set(range(len(raw_table.names))) - unused):
+def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
+    learner = _Learner(raw_table, read_options)
+    columns = []
+    values = []
+    left_out = {}
+    for index in learner.inputs:
         name = raw_table.names[index]
         if not name:
-            if any(cells.texts(index).distinct):
-                left_out[f"column {index + 1}"] = "has no name"
+            if any(learner.cells.texts(index).distinct):
+                left_out[f"column {index + 1}"] = exclusion.UNNAMED
             continue
         raw_table.find(name, "")  # Refuses a name that two columns have.
-        remedy = "name the column in --categorical or --drop"
-        kind = "category" if index in categorical else cells.kind(index, remedy)
-        alone = len(raw_table.names) - len(unused) == 1
-        if index not in kept and _identifies(cells, index, kind, rows, alone):
-            left_out[repr(name)] = "looks like an identifier (--keep keeps it)"
+        learnt = learner.learn_column(index)
+        if isinstance(learnt, str):
+            left_out[repr(name)] = learnt
             continue
-        column, own = _learn_column(cells, index, kind, rows[training], index in categorical)
-        if len(np.unique(own[rows[training]])) < 2:
-            left_out[repr(name)] = "is the same in all training rows"
-            continue
-        columns.append(column)
-        values.append(own[rows])
+        columns.append(learnt[0])
+        values.append(learnt[1])
     if not columns:
         why = "".join(f"; {name} {reason}" for name, reason in list(left_out.items())[:3])
         raise InputError(f"{raw_table.where} has no column to learn from{why}")
-    for reason in dict.fromkeys(left_out.values()):
-        names = [name for name in left_out if left_out[name] == reason]
-        log.warning(f"left out {listed(names, str)}: {'each' if names[1:] else 'it'} {reason}")
-    table = Table(tuple(columns), target, read_options.missing)
-    _describe(table, values)
-    return RawData({"x": encoded(table, values, raw_table.where), **arrays}, table=table)
+    notices.report_left_out(left_out)
+    notices.describe(columns, values)
+    table = Table(
+        tuple(columns),
+        learner.target_column(),
+        missing=read_options.missing,
+        not_missing=read_options.not_missing,
+        headerless_width=None if raw_table.has_header else len(raw_table.names),
+    )
+    if targets := learner.targets:
+        return TableValues(table, values, targets.values, targets.classes)
+    return TableValues(table, values)
 
 
-def _targets(
-    cells: Cells, index: int, task: str | None, exact: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that have a target, and those targets: floats to regress on, or labels."""
-    name = cells.raw_table.names[index]
-    if task == "autoencode":
-        raise InputError("--task autoencode has no --target: --drop leaves a column out")
-    if (task := task or ("classify" if exact else None)) == "classify":
-        kind: Kind = "category"
-    else:
-        kind = "number" if task else cells.kind(index, "give --task classify")
-    if kind == "date":
-        raise InputError(f"the target {name!r} holds dates: make it a number, such as of days")
-    if kind == "number":
-        values = cells.values(index, kind)
-        rows = known_rows(cells, index, ~np.isnan(values))
-        count, whole = len(np.unique(values[rows])), not (values[rows] % 1).any()
-        if count < 2:
-            raise InputError(f"the target {name!r} is the same in every row")
-        few = count <= max(2, min(MAX_NUMBERED_CLASSES, len(rows) // 5))
-        if task or not (whole and few and abs(values[rows]).max() < 2**53):
-            return rows, values[rows]
-        log.info(
-            f"{name!r} has {count} whole values, taken as classes; --task regress overrides it"
-        )
-        return rows, values[rows].astype(np.int64)
-    distinct, codes = _categories(cells, index, exact)
-    rows = known_rows(cells, index, np.array(list(map(bool, distinct)))[codes])
-    if all(re.fullmatch(r"|-?(0|[1-9]\d{0,14})(\.0*)?", text, re.ASCII) for text in distinct):
-        return rows, np.array([int(spelling.number(t, ".") or 0) for t in distinct])[codes[rows]]
-    if not task and len(distinct) > max(MAX_NUMBERED_CLASSES, len(rows) // 2):
-        raise InputError(
-            f"the target {name!r} has {len(distinct):,} different texts in {len(rows):,} rows: "
-            "if they are classes, give --task classify"
-        )
-    return rows, np.array(distinct, object)[codes[rows]]
+class _Learner:
+    """What the columns have in common: the flags, the targets and the split."""
+
+    def __init__(self, raw_table: RawTable, read_options: ReadOptions) -> None:
+        self.cells = Cells(raw_table, read_options)
+        self._names = raw_table.names
+        unused = raw_table.find_all(read_options.drop, "--drop")
+        self._categorical = raw_table.find_all(read_options.categorical, "--categorical")
+        self._numeric = raw_table.find_all(read_options.numeric, "--numeric")
+        if both := self._categorical & self._numeric:
+            raise InputError(f"{self._names[min(both)]!r} is in both --categorical and --numeric")
+        self._kept = raw_table.find_all(read_options.keep, "--keep")
+        self._kept |= self._categorical | self._numeric
+
+        self.targets: Targets | None = None
+        self._rows = np.arange(raw_table.rows)
+        classes = None
+        if read_options.target:
+            self._target_index = index = raw_table.find(read_options.target, "for --target")
+            unused.add(index)
+            task = read_options.task or ("regress" if index in self._numeric else None)
+            self.targets = learn_targets(self.cells, index, task, index in self._categorical)
+            self._rows = self.targets.rows
+            classes = self.targets.values if self.targets.classes else None
+        elif read_options.task != "autoencode":
+            raise InputError(
+                f"--target must name the column to predict: one of {listed(self._names)}"
+            )
+        self.inputs = [index for index in range(len(self._names)) if index not in unused]
+
+        count = len(self._rows)
+        share = table_share(count) if read_options.val_split is None else read_options.val_split
+        # For each of the rows that have a target, whether it is trained on.
+        self._training = ~held_out(count, classes, share, read_options.split_seed)
+
+    def target_column(self) -> Column | None:
+        if not self.targets:
+            return None
+        name = self._names[self._target_index]
+        if self.targets.classes:
+            return Column(name, "category", spelling=self.targets.spelling)
+        notices.report_missing_code(name, self.targets.values)
+        training = self.targets.values[self._training]
+        return _measured(name, "number", training, self.targets.spelling)
+
+    def learn_column(self, index: int) -> tuple[Column, np.ndarray] | str:
+        """The column with its values in the rows that have a target, or why it is left out."""
+        name = self._names[index]
+        form = self._form(index)
+        doubted = index not in self._kept
+        target = self.targets and exclusion.Target(self.targets.values, bool(self.targets.classes))
+        if form is None:
+            distinct, codes = self.cells.texts(index)
+            texts = Texts(distinct, self._with_target(codes))
+            if doubted and (reason := exclusion.reason_for_texts(name, texts, target)):
+                return reason
+            exact = index in self._categorical
+            column, values = learn_categories(self.cells, index, self._rows[self._training], exact)
+            values = self._with_target(values)
+            training = values[self._training]
+        else:
+            values, spelling = self.cells.values(index, form)
+            values = self._with_target(values)
+            if form == "number":
+                alone = len(self.inputs) == 1
+                if doubted and (
+                    reason := exclusion.reason_for_numbers(name, values, target, alone)
+                ):
+                    return reason
+                notices.report_missing_code(name, values)
+            training = values[self._training]
+            column = _measured(name, "date" if form == "date" else "number", training, spelling)
+        return exclusion.CONSTANT if exclusion.is_constant(training) else (column, values)
+
+    def _form(self, index: int) -> Form | None:
+        if index in self._categorical:
+            return None
+        if index in self._numeric:
+            return "number"
+        remedy = "name the column in --categorical or --drop"
+        return form_of(self.cells, index, remedy, "--numeric overrides it")
+
+    def _with_target(self, column: np.ndarray) -> np.ndarray:
+        return column if len(column) == len(self._rows) else column[self._rows]
 
 
-def _identifies(cells: Cells, index: int, kind: Kind, rows: np.ndarray, alone: bool) -> bool:
-    """Whether it is mostly different texts, or whole numbers that count or are named as ids."""
-    named = bool(ID_NAME.fullmatch(cells.raw_table.names[index]))
-    if kind == "category":
-        distinct, codes = cells.texts(index)
-        filled = codes[rows][np.array(list(map(bool, distinct)))[codes[rows]]]
-        count = len(np.unique(filled))
-        return 2 * count > len(filled) and (named or count >= MIN_IDENTIFIERS)
-    values = cells.values(index, kind)
-    if kind == "date" or (values % 1 != 0).any():
-        return False
-    counting = values[0] in (0, 1) and (np.diff(values) == 1).all()
-    if counting and not alone and len(values) >= MIN_IDENTIFIERS:
-        return True
-    return named and 2 * len(np.unique(values)) > len(values)
-
-
-def _learn_column(
-    cells: Cells, index: int, kind: Kind, training: np.ndarray, exact: bool
-) -> tuple[Column, np.ndarray]:
-    """The column, and its values in all rows."""
-    name = cells.raw_table.names[index]
-    if kind != "category":
-        values = cells.values(index, kind)
-        return _measured(name, kind, values[training]), values
-    texts = _categories(cells, index, exact)
-    if {text.lower() for text in texts.distinct if text} <= FLAGS:
-        texts = texts.map(str.lower)
-    sizes = np.bincount(texts.codes[training], minlength=len(texts.distinct)).tolist()
-    counts = {text: size for text, size in zip(texts.distinct, sizes, strict=True) if size}
-    marked = bool(counts.pop("", 0))
-    common = sorted(counts, key=lambda text: (-counts[text], text))[:MAX_CATEGORIES]
-    if len(counts) > len(common):
-        log.warning(
-            f"{name!r} has {len(counts):,} categories: the {len(common)} commonest are kept"
-        )
-    column = Column(name, kind, categories=tuple(sorted(common)), marked=marked)
-    return column, places_among(texts, column.categories)
-
-
-def _measured(name: str, kind: Kind, values: np.ndarray) -> Column:
-    known = values[~np.isnan(values)]
-    mean, deviation = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)
-    varies = deviation > max(1 / LARGEST, 1e-14 * abs(mean))
-    return Column(name, kind, mean, deviation if varies else 1.0, marked=len(known) < len(values))
-
-
-def _categories(cells: Cells, index: int, exact: bool) -> Texts:
-    """Male, male and MALE become the commonest of them. Aa and AA, or aB and Ab, stay two."""
-    texts = cells.texts(index)
-    alike: dict[str, list[str]] = {}
-    sizes = dict(zip(texts.distinct, np.bincount(texts.codes).tolist(), strict=True))
-    for text in () if exact else sorted(sizes, key=lambda text: (-sizes[text], text)):
-        plain = text in (text.lower(), text.upper(), text.title(), text.capitalize())
-        if plain and (len(key := folded(text).rstrip(".")) > 2 or key == "no"):
-            alike.setdefault(key, []).append(text)
-    merged = {text: group[0] for group in alike.values() for text in group[1:]}
-    if merged:
-        log.warning(
-            f"in {cells.raw_table.names[index]!r}, took {listed(merged)} for "
-            f"{listed(merged.values())} (--categorical keeps spellings apart)"
-        )
-    return texts.map(lambda text: merged.get(text, text))
-
-
-def _describe(table: Table, values: list[np.ndarray]) -> None:
-    for kind, heading in (("number", "numbers"), ("date", "dates"), ("category", "categories")):
-        if names := [column.name for column in table.columns if column.kind == kind]:
-            log.info(f"{heading}: {listed(names)}")
-    gaps = [int(np.isnan(own).sum()) for own in values]
-    if holed := [column.name for column, gap in zip(table.columns, gaps, strict=True) if gap]:
-        log.info(f"filled {sum(gaps):,} missing cells in {listed(holed)}")
+def _measured(name: str, kind: Kind, values: np.ndarray, spelling: Spelling | None) -> Column:
+    missing = np.isnan(values)
+    marked = bool(missing.any())
+    known = values[~missing] if marked else values
+    mean = float(known.mean()) if len(known) else 0.0
+    deviation = float(known.std()) if len(known) else 0.0
+    if deviation <= max(1 / LARGEST, 1e-14 * abs(mean)):
+        deviation = 1.0
+    return Column(name, kind, mean, deviation, marked=marked, spelling=spelling)

@@ -1,9 +1,11 @@
 """Columns by name, as text or numbers, before anything is made of them."""
 
 import difflib
+import itertools
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,6 +13,24 @@ from mptrain.data.tables.columns import MAX_COLUMNS
 from mptrain.errors import InputError
 
 MAX_NAMES_SHOWN = 12
+
+Cell = TypeVar("Cell", str, bytes)
+
+
+def factorize(cells: Iterable[Cell]) -> tuple[list[Cell], np.ndarray]:
+    """The distinct cells in the order of their first rows, and each cell's place among them."""
+    places: dict[Cell, int] = defaultdict(itertools.count().__next__)
+    codes = np.fromiter(map(places.__getitem__, cells), np.int32)
+    return list(places), codes
+
+
+class Numbers(NamedTuple):
+    """A column of plainly written numbers, with NaN for its missing cells."""
+
+    values: np.ndarray
+    marks: frozenset[str] = frozenset()  # "point" or "comma": what was taken for the decimal mark.
+    settled: bool = True  # Whether some cell rules out that the mark groups thousands.
+    padded: bool = False  # Whether some whole number has a leading zero.
 
 
 class Texts(NamedTuple):
@@ -21,13 +41,21 @@ class Texts(NamedTuple):
 
     @classmethod
     def of(cls, cells: Iterable[str]) -> "Texts":
-        places: dict[str, int] = {}
-        codes = np.array([places.setdefault(cell, len(places)) for cell in cells])
-        return cls(list(places), codes)
+        return cls(*factorize(cells))
+
+    @property
+    def filled(self) -> np.ndarray:
+        """For each row, whether its text is not empty."""
+        if "" not in self.distinct:
+            return np.ones(len(self.codes), bool)
+        return self.codes != self.distinct.index("")
 
     def map(self, change: Callable[[str], str]) -> "Texts":
-        changed = Texts.of(map(change, self.distinct))
-        return Texts(changed.distinct, changed.codes[self.codes])
+        changed = list(map(change, self.distinct))
+        if changed == self.distinct:
+            return self
+        distinct, codes = factorize(changed)
+        return Texts(distinct, codes[self.codes])
 
 
 def tidy(text: str) -> str:
@@ -43,27 +71,42 @@ def folded(text: str) -> str:
 def listed(names: Iterable[str], show: Callable[[str], str] = repr) -> str:
     shown = [show(name[:60]) for name in names]
     more = len(shown) - MAX_NAMES_SHOWN
-    return ", ".join(shown[:MAX_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)
+    first = ", ".join(shown[:MAX_NAMES_SHOWN])
+    return f"{first} and {more:,} more" if more > 0 else first
 
 
 class RawTable:
     # Whether the file is of a kind in which 1.234 may well be a thousand and more.
     continental = False
+    has_header = True
 
     def __init__(self, where: str, names: Sequence[str], rows: int) -> None:
         check_width(names, where)
         if not rows:
             raise InputError(f"{where} has no rows below its header")
-        self.where, self.names, self.rows = where, [tidy(name) for name in names], rows
+        self.where = where
+        self.rows = rows
+        self.rename(names)
+
+    def rename(self, names: Sequence[str]) -> None:
+        self.names = [tidy(name) for name in names]
         self._exact: dict[str, list[int]] = {}
         self._near: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
             self._exact.setdefault(name, []).append(index)
             self._near.setdefault(folded(name), []).append(index)
 
-    def numbers(self, index: int) -> np.ndarray | None:
-        """The quick way: a column's values, NaN where empty, if they can be read only one way."""
+    def numbers(self, index: int) -> Numbers | None:
+        """The quick way to a column's values. None leaves them to be read from `texts`."""
         raise NotImplementedError
+
+    def iso_dates(self, index: int) -> np.ndarray | None:
+        """Likewise for dates: days since 1970 by the clock as written, whatever the zone."""
+        return None
+
+    def is_boolean(self, index: int) -> bool:
+        """Whether the column's own type is that of True and False. Text has no types."""
+        return False
 
     def texts(self, index: int) -> Texts:
         raise NotImplementedError
@@ -83,7 +126,8 @@ class RawTable:
 
     def find_all(self, names: str | None, flag: str) -> set[int]:
         """From names joined by commas, which a name may have in it too."""
-        parts, found = names.split(",") if names else [], set()
+        parts = names.split(",") if names else []
+        found = set()
         while parts:
             spans = (n for n in range(len(parts), 0, -1) if self.has(",".join(parts[:n])))
             count = next(spans, 1)
@@ -108,12 +152,19 @@ class MemoryTable(RawTable):
             raise InputError("a table's columns must be flat sequences, all of one length")
         super().__init__("the data", list(map(str, names)), shape[0])
 
-    def numbers(self, index: int) -> np.ndarray | None:
+    def numbers(self, index: int) -> Numbers | None:
         column = self._columns[index]
-        return column.astype(np.float64) if column.dtype.kind in "iuf" else None
+        return Numbers(column.astype(np.float64)) if column.dtype.kind in "iuf" else None
+
+    def is_boolean(self, index: int) -> bool:
+        column = self._columns[index]
+        return any(isinstance(cell, bool | np.bool_) for cell in column[:100])
 
     def texts(self, index: int) -> Texts:
-        return Texts.of("" if cell is None else str(cell) for cell in self._columns[index])
+        column = self._columns[index]
+        if column.dtype.kind == "m":  # Its own text would be in a unit such as microseconds.
+            column = column.astype("timedelta64[us]").astype(object)
+        return Texts.of("" if cell is None else str(cell) for cell in column)
 
 
 def _type_of(column: Any) -> type | None:

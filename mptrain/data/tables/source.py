@@ -1,10 +1,10 @@
 """Tells a table from other data, and opens it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
-from mptrain.data.preprocessing import IMAGE_SUFFIXES
+from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
 from mptrain.data.sources import Source, path_of
+from mptrain.data.tables.delimited import read_delimited
 from mptrain.data.tables.raw import MemoryTable, RawTable
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
@@ -18,12 +18,14 @@ def is_table(source: Source, expected: bool) -> bool:
     return not other and (expected or path.name.lower().endswith(TABLE_SUFFIXES))
 
 
-@contextmanager
-def raw_table_of(source: Source, wanted: Sequence[str]) -> Iterator[RawTable]:
-    if path := path_of(source):
-        from mptrain.data.tables.files import open_table  # Loads duckdb.
+def open_table(
+    source: Source, wanted: Sequence[str], read_options: ReadOptions, keep_empty: bool = False
+) -> RawTable:
+    """The names in `wanted` help to find a header. `keep_empty` keeps rows of empty cells."""
+    if not (path := path_of(source)):
+        return MemoryTable(source)
+    if path.suffix.lower() == ".parquet":
+        from mptrain.data.tables.parquet import ParquetTable  # Loads DuckDB.
 
-        with open_table(path, wanted) as raw_table:
-            yield raw_table
-    else:
-        yield MemoryTable(source)
+        return ParquetTable(path)
+    return read_delimited(path, wanted, read_options, keep_empty)

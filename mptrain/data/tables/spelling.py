@@ -1,33 +1,71 @@
-"""The ways in which people write a number, a date, or nothing."""
+"""The ways in which people write a number, or nothing."""
 
 import math
 import re
 import unicodedata
-from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 # In lower case. Only a column of numbers or dates takes the second kind for nothing.
 MISSING = {"", "na", "n/a", "<na>", "nan", "nat", "null", "?", "#n/a"}
 NO_NUMBER = {"none", "-", "--", "–", "—", ".", "n.a.", "#div/0!", "#value!", "#num!", "#ref!"}
 
-_CURRENCY = re.compile(r"(?<![\d.,]) ?[$€£¥₹%] ?| ?[$€£¥₹%](?=[-)]?$)")
+_CODES = (
+    "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|RMB|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|ZAR|KRW"
+    "|SGD|HKD|AED|ILS"
+)
+# Unicode's currency signs, some with a country before them, and the currencies written in letters.
+_SIGNS = r"(?:US|CA|AU|NZ|HK|MX|NT|[ACRS])?\$|[¢£¤¥֏؋৳฿៛\u20a0-\u20c0%元円]"
+_WORDS = rf"(?:{_CODES})(?= |$|\)|[\d.,]{{4}})|(?:Rs|Rp|kr|Fr|Ft|zł|Kč|lei|руб)\.?"
+_UNIT_BEFORE = re.compile(rf"([-+(]?) ?({_SIGNS}|{_WORDS}) ?(.+)")
+_UNIT_AFTER = re.compile(rf"(.+?) ?({_SIGNS}|{_WORDS})([-)]?)")
+# Powers of ten, by what follows an amount of money.
+MAGNITUDES = {
+    "k": 3,
+    "thousand": 3,
+    "m": 6,
+    "mm": 6,
+    "mn": 6,
+    "mio": 6,
+    "million": 6,
+    "b": 9,
+    "bn": 9,
+    "mrd": 9,
+    "billion": 9,
+    "t": 12,
+    "tn": 12,
+    "trillion": 12,
+}
+_MAGNITUDE = re.compile(rf"(.*\d) ?({'|'.join(MAGNITUDES)})\.?(\)?)", re.IGNORECASE)
 _NUMBERS = {
     mark: re.compile(
-        rf"[-+]?(?=[{mark}]?\d)(\d*|[1-9]\d?\d?(?P<gap>[{gaps} '’])\d\d\d((?P=gap)\d\d\d)*)"
-        rf"([{mark}]\d*)?([eE][-+]?\d+)?",
+        rf"[-+]?(?=[{mark}]?\d)(\d*|[1-9]\d?\d?(?P<gap>[{gaps} '’])\d\d\d((?P=gap)\d\d\d)*"
+        # India groups all but the last three digits in twos.
+        rf"|[1-9]\d?(?P<lakh>[{gaps}])(\d\d(?P=lakh))+\d\d\d(?<!\.\d\d\d))"
+        rf"([{mark}]\d*)?(?P<exponent>[eE][-+]?\d+)?",
         re.ASCII,
     )
     for mark, gaps in ((".", ","), (",", "."))
 }
-MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
-_DATE = re.compile(
-    r"(\d{1,4}|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})(?:\2|[,.] ) ?(\d{4}|\d\d?)"
-    r"(?:(?:t|,? )(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|([-+]\d\d):?(\d\d)?)?)?",
-    re.ASCII,
-)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Amount(NamedTuple):
+    digits: str  # The text without its unit and its magnitude.
+    unit: str = ""
+    power: int = 0
+
+
+def split_amount(text: str) -> Amount:
+    """Parts a currency or percent sign from a number, and a magnitude from money: $1.5M."""
+    if text[:1].isdigit() and text[-1].isdigit() and text.isascii():
+        return Amount(text)
+    text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    match = _UNIT_BEFORE.fullmatch(text) or _UNIT_AFTER.fullmatch(text)
+    if not match:
+        return Amount(text)
+    digits = match[1] + match[3]
+    if match[2] != "%" and (scaled := _MAGNITUDE.fullmatch(digits)):
+        return Amount(scaled[1] + scaled[3], match[2], MAGNITUDES[scaled[2].lower()])
+    return Amount(digits, match[2])
 
 
 def number(text: str, mark: str) -> float | None:
@@ -35,39 +73,17 @@ def number(text: str, mark: str) -> float | None:
 
     Either infinity is inf, for the caller to refuse.
     """
-    text = unicodedata.normalize("NFKC", text).replace("−", "-")
-    text = _CURRENCY.sub("", text, 1)
+    text, _, power = split_amount(text)
     if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
         return math.inf
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     elif text.endswith("-"):
         text = "-" + text[:-1]
-    if not (match := _NUMBERS[mark].fullmatch(text)):
+    match = _NUMBERS[mark].fullmatch(text)
+    if not match or (power and match["exponent"]):
         return None
-    return float((text.replace(match["gap"], "") if match["gap"] else text).replace(mark, "."))
-
-
-def days(text: str, order: str) -> float | None:
-    """Since 1970. `order`, dmy or mdy, matters only for a date such as 01/02/2024."""
-    if not (match := _DATE.fullmatch(text.lower())):
-        return None
-    first, gap, second, third, hour, minute, seconds, half, zone, zone_minutes = match.groups("")
-    if first.isdigit() and len(first) == 4:
-        year, month, day = first, second, third
-    elif len(third) < 2 or (gap in ". " and len(third) < 4):  # As likely a version as a date.
-        return None
-    elif first.isalpha() or (order == "mdy" and second.isdigit() and gap != "."):
-        month, day, year = first, second, third
-    else:
-        day, month, year = first, second, third
-    named = (str(n) for n, name in enumerate(MONTHS, 1) if name.startswith(month))
-    century = 0 if len(year) > 2 else 2000 if int(year) < 69 else 1900
-    hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)
-    try:
-        date = (century + int(year), int(next(named, month)), int(day))
-        moment = datetime(*date, hours, int(minute or 0), tzinfo=UTC)
-    except ValueError:
-        return None
-    ahead = timedelta(hours=int(zone or 0), minutes=int(zone[:1] + (zone_minutes or "0")))
-    return (moment - _EPOCH - ahead + timedelta(seconds=float(seconds or 0))) / timedelta(days=1)
+    if gap := match["gap"] or match["lakh"]:
+        text = text.replace(gap, "")
+    text = text.replace(mark, ".")
+    return float(f"{text}e{power}" if power else text)

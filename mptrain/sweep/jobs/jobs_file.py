@@ -7,41 +7,36 @@ import unicodedata
 from collections.abc import Iterator
 
 from mptrain.data.arrays import open_input
+from mptrain.data.tables.headers import Row, Score, find_header, read_rows
 from mptrain.errors import InputError
 from mptrain.sweep.jobs.job import JobFactory
 from mptrain.sweep.jobs.space import Varied
 
 MAX_BYTES = 2**24
-SEPARATORS = ",;\t|"
-# The header is among this many first rows; a title and notes may stand above it.
-TITLE_ROWS = 20
+# The header is among this many first lines; a title and notes may stand above it.
+TITLE_LINES = 100
 # A spreadsheet's error, such as #N/A or #DIV/0!, is no comment: its row is a job that fails.
-COMMENT = re.compile(r"#(?!(N/A|[A-Z][A-Z/0]*[!?])$)|```")
+COMMENT = re.compile(r"#(?!(N/A|[A-Z][A-Z/0]*[!?])$)")
 NOTES = re.compile(r"(note|remark|comment|description)s?", re.IGNORECASE)
 
-Rows = Iterator[tuple[int, list[str]]]
 
+def _find_header(lines: list[str], factory: JobFactory) -> Row:
+    """The row with the most known keys."""
 
-def _rows(text: str, separator: str) -> Rows:
-    """The rows that are neither empty nor comments, each with its line number."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.replace("\u00a0", " ").strip() for cell in row]
-        if any(cells) and not COMMENT.match(cells[0]):
-            yield reader.line_num, cells
+    def scores(rows: list[Row]) -> Iterator[tuple[Score, Row]]:
+        for row in rows:
+            keys = [cell for cell in _cells(row) if factory.find_key(cell)]
+            if keys and not COMMENT.match(row.cells[0]):
+                yield (len(keys),), row
 
-
-def _find_header(text: str, factory: JobFactory) -> tuple[str, int]:
-    """The separator and the line that give the most known keys."""
-    found = [
-        (sum(bool(factory.find_key(cell)) for cell in cells), -line, -SEPARATORS.index(separator))
-        for separator in SEPARATORS
-        for _, (line, cells) in zip(range(TITLE_ROWS), _rows(text, separator), strict=False)
-    ]
-    known, line, separator = max(found, default=(0, 0, 0))
-    if not known:
+    header = find_header(lines[:TITLE_LINES], scores)
+    if header is None:
         raise InputError(f"it needs a header row of mptrain {factory.command}'s flags")
-    return SEPARATORS[-separator], -line
+    return header
+
+
+def _cells(row: Row) -> list[str]:
+    return [cell.replace("\u00a0", " ") for cell in row.cells]
 
 
 def _number(cell: str, kind: type, where: str) -> str:
@@ -57,16 +52,20 @@ def _number(cell: str, kind: type, where: str) -> str:
 
 
 def _jobs(text: str, factory: JobFactory) -> Iterator[Varied]:
-    separator, start = _find_header(text, factory)
-    rows = (row for row in _rows(text, separator) if row[0] >= start)
-    header = next(rows)[1]
+    lines = io.StringIO(text, newline="").readlines()
+    first = _find_header(lines, factory)
+    header = _cells(first)
+    separator = first.separator
     notes = {column for column, cell in enumerate(header) if NOTES.fullmatch(cell)}
     keys = [factory.key(c) if c and n not in notes else None for n, c in enumerate(header)]
     if twice := [key for key in keys if key and keys.count(key) > 1]:
         raise InputError(f"it has two columns for {twice[0]}")
-    for line, cells in rows:
-        if cells == header:  # Files were joined.
+    for row in read_rows(lines, separator):
+        cells = _cells(row)
+        # The header comes again where files were joined.
+        if row.start < first.end or cells == header or COMMENT.match(cells[0]):
             continue
+        line = row.end
         job: Varied = {}
         for column, cell in enumerate(cells):
             key = keys[column] if column < len(keys) else None

@@ -1,0 +1,185 @@
+"""CSV and TSV files."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.tables import numerals
+from mptrain.data.tables.foreign import refuse_foreign_format
+from mptrain.data.tables.layout import MAX_TITLE_LINES, Layout, find_layout
+from mptrain.data.tables.raw import Numbers, RawTable, Texts, factorize, folded
+from mptrain.data.tables.rows import QUOTE, RowSplitter
+from mptrain.data.tables.text_file import read_pieces
+
+TOTALS = re.compile(r"(grand )?(totals?|sum) ?:?")
+# The layout is judged by the first lines: twice MAX_TITLE_LINES, or fewer if they are this long.
+SAMPLE_BYTES = 2**17
+MIN_SAMPLE_LINES = 8
+# Cells are worked on so many at a time, to stay in the processor's cache.
+BLOCK_ROWS = 2**14
+# A block of cells no longer than this is copied into a matrix.
+MAX_SHORT_BYTES = 64
+SPACE = ord(" ")
+# Row n keeps the first n bytes of a cell, and clears the rest.
+_MASKS = np.tri(MAX_SHORT_BYTES + 1, MAX_SHORT_BYTES, -1, np.uint8)
+
+log = logging.getLogger("mptrain")
+
+
+def read_delimited(
+    path: Path, wanted: Sequence[str], read_options: ReadOptions, keep_empty: bool
+) -> RawTable:
+    """The names in `wanted` help to find the header. `keep_empty` keeps rows of empty cells."""
+    refuse_foreign_format(path)
+    pieces = read_pieces(path, read_options.encoding)
+    text = bytearray()
+    for piece in pieces:
+        text += piece
+        if len(text) > SAMPLE_BYTES and text.count(b"\n") >= MIN_SAMPLE_LINES:
+            break
+    layout = find_layout(_first_lines(text), wanted, read_options, str(path))
+    for piece in pieces:
+        text += piece
+    splitter = RowSplitter(text, layout, str(path), keep_empty)
+    bounds = splitter.split()
+    _report_skipped(splitter.skipped, layout, path)
+    text += splitter.extra + bytes(MAX_SHORT_BYTES)
+    return DelimitedTable(str(path), layout, text, bounds)
+
+
+def _first_lines(text: bytearray) -> list[str]:
+    lines: list[str] = []
+    start = 0
+    while start < len(text) and len(lines) < 2 * MAX_TITLE_LINES:
+        if start > SAMPLE_BYTES and len(lines) >= MIN_SAMPLE_LINES:
+            break
+        end = text.index(b"\n", start) + 1
+        lines.append(text[start:end].decode())
+        start = end
+    return lines
+
+
+def _report_skipped(skipped: Counter[str], layout: Layout, path: Path) -> None:
+    if not skipped:
+        return
+    total = skipped.total()
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+    message = f"skipped {total:,} {'line' if total == 1 else 'lines'} of {path}: {reasons}"
+    if layout.titles and layout.header:
+        message += f"; took line {layout.titles + 1} for the header (--header-line names another)"
+    log.warning(message)
+
+
+class DelimitedTable(RawTable):
+    """Keeps the file's text and where its cells are; see `RowSplitter` for `bounds`."""
+
+    def __init__(self, where: str, layout: Layout, text: bytearray, bounds: np.ndarray) -> None:
+        super().__init__(where, layout.names, bounds.shape[1])
+        self.continental = layout.separator == ";"
+        self.has_header = layout.header is not None
+        self._text = text
+        self._bytes = np.frombuffer(text, np.uint8)
+        self._windows = sliding_window_view(self._bytes, MAX_SHORT_BYTES)
+        self._bounds = bounds
+        self._has_quotes = b'"' in text
+        self._has_spaces = b" " in text
+        self._drop_totals()
+
+    def numbers(self, index: int) -> Numbers | None:
+        blocks = []
+        for starts, ends in self._blocks(index, strip=True):
+            cells = self._matrix(starts, ends)
+            if cells is None or (block := numerals.read_numbers(cells)) is None:
+                return None
+            blocks.append(block)
+        marks = frozenset(mark for block in blocks for mark in block.marks)
+        if len(marks) > 1:
+            return None
+        values = np.concatenate([block.values for block in blocks])
+        settled = any(block.settled for block in blocks)
+        return Numbers(values, marks, settled, any(block.padded for block in blocks))
+
+    def iso_dates(self, index: int) -> np.ndarray | None:
+        blocks = []
+        for starts, ends in self._blocks(index, strip=True):
+            cells = self._matrix(starts, ends)
+            if cells is None or (block := numerals.read_iso_dates(cells)) is None:
+                return None
+            blocks.append(block)
+        return np.concatenate(blocks)
+
+    def texts(self, index: int) -> Texts:
+        distinct, codes = factorize(self._cells(index))
+        texts = Texts([cell.decode() for cell in distinct], codes)
+        return texts.map(_unquoted) if self._has_quotes else texts
+
+    def _cells(self, index: int) -> Iterator[bytes]:
+        """As they are written, with their quotes."""
+        for starts, ends in self._blocks(index, strip=False):
+            if (cells := self._matrix(starts, ends)) is not None:
+                yield from numerals.as_strings(cells).tolist()
+            else:
+                spans = zip(starts.tolist(), ends.tolist(), strict=True)
+                yield from (bytes(self._text[start:end]) for start, end in spans)
+
+    def _blocks(self, index: int, strip: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Where the cells start and end; with `strip`, without their quotes and spaces."""
+        for first in range(0, self.rows, BLOCK_ROWS):
+            bounds = self._bounds[index : index + 2, first : first + BLOCK_ROWS].astype(np.intp)
+            starts = bounds[0] + 1
+            ends = bounds[1]
+            if strip and self._has_quotes:
+                quoted = self._bytes[starts] == QUOTE
+                starts[quoted] += 1
+                ends[quoted] -= 1
+            if strip and self._has_spaces:
+                self._strip_spaces(starts, ends)
+            yield starts, ends
+
+    def _strip_spaces(self, starts: np.ndarray, ends: np.ndarray) -> None:
+        for _ in range(MAX_SHORT_BYTES):
+            leading = (self._bytes[starts] == SPACE) & (starts < ends)
+            trailing = (self._bytes[ends - 1] == SPACE) & (starts + 1 < ends)
+            if not (leading.any() or trailing.any()):
+                return
+            starts[leading] += 1
+            ends[trailing] -= 1
+
+    def _matrix(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
+        """A row of bytes for each cell, padded with zeros; None if some cell is long."""
+        lengths = ends - starts
+        longest = max(1, int(lengths.max()))
+        if longest > MAX_SHORT_BYTES:
+            return None
+        # Taken as single items, the cells are copied several times as fast as rows of bytes.
+        items = self._windows[:, :longest].view(f"V{longest}")[:, 0]
+        cells = items[starts].view(np.uint8).reshape(-1, longest)
+        cells *= np.ascontiguousarray(_MASKS[:, :longest]).take(lengths, axis=0)
+        return cells
+
+    def _drop_totals(self) -> None:
+        """The last row goes if it is the only one to begin with a word such as Total."""
+        last = self._bounds[:, -1].tolist()
+        for index in range(len(self.names) if self.rows > 2 else 0):
+            word = _unquoted(self._text[last[index] + 1 : last[index + 1]].decode())
+            if not word.strip():
+                continue
+            if TOTALS.fullmatch(folded(word)):
+                codes = self.texts(index).codes
+                if np.count_nonzero(codes == codes[-1]) == 1:
+                    log.warning(
+                        f"left out the last row of {self.where}, which begins with {word!r}"
+                    )
+                    self._bounds = self._bounds[:, :-1]
+                    self.rows -= 1
+            return
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell

@@ -1,0 +1,42 @@
+"""Names the format of a file that holds a table in a form that mptrain does not read."""
+
+import re
+from pathlib import Path
+
+from mptrain.data.arrays import open_input
+from mptrain.errors import InputError
+
+HEAD_BYTES = 2**16
+# How each format begins, its name, and a way to make a table of it.
+_FORMATS = (
+    (
+        rb"(?i)(\s|%[^\n]*+)*+@relation\s",
+        "an ARFF file",
+        "save it as CSV: the names of its @attribute lines as the header, then what follows @data",
+    ),
+    (
+        rb"(\s|#[^\n]*+)*+[-+]?[\d.,]++([ \t]++(\d++|qid):[-+\d.eE]++)++[ \t]*+(#|\r|\n|$)",
+        "in LIBSVM's format",
+        "put ' |' after each label for `mptrain online`, or save it as CSV",
+    ),
+    (
+        rb"\s*+[-+]?[\d.]++( [\d.]++)?( '[^\s|]*+)? ?\|\w*+ [^\s|,;]++:[-+\d.]",
+        "in Vowpal Wabbit's format",
+        "give it to `mptrain online`",
+    ),
+    (rb'\s*+(\[\s*+)?\{\s*+"[^"\n]*+"\s*+:', "JSON", "save it as CSV or Parquet"),
+    (rb"(?i)\s*+<(!doctype|html|\?xml|table)\b", "HTML or XML", "save its table as CSV"),
+    (rb"PK\x03\x04", "a zip archive or a workbook", "unpack it, or save its sheet as CSV"),
+    (rb"\xd0\xcf\x11\xe0\xa1\xb1", "a workbook", "save its sheet as CSV"),
+    (rb"PAR1\x15", "a Parquet file", "give it a name that ends in .parquet"),
+    (rb"ARROW1\0", "an Arrow or Feather file", "save it as Parquet"),
+    (rb"SQLite format 3\0", "an SQLite database", "export its table as CSV"),
+)
+
+
+def refuse_foreign_format(path: Path) -> None:
+    with open_input(path) as file:
+        head = file.read(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
+    for start, name, remedy in _FORMATS:
+        if re.match(start, head):
+            raise InputError(f"{path} is {name}, which mptrain does not read as a table: {remedy}")

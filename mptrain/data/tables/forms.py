@@ -1,0 +1,129 @@
+"""Decides whether a column holds numbers, dates, times or categories."""
+
+import logging
+import re
+
+import numpy as np
+
+from mptrain.data.tables.cells import GLANCE, Cells, Form
+from mptrain.data.tables.spelling import MAGNITUDES
+from mptrain.errors import InputError
+
+# With no more different whole numbers than this, a column with text in it holds categories.
+FEW = 10
+# So few different texts among many numbers are remarks, such as "ND", in however many rows.
+MAX_REMARKS = 3
+FORMS: tuple[Form, ...] = ("number", "date", "time")
+BOUND = re.compile(r"([<>≤≥~≈]=?|under|over|below|above) ?\W?[\d.,]+\W?|[\d.,]+ ?\+", re.IGNORECASE)
+WITH_UNIT = re.compile(
+    r"(?P<before>[^\d\s]{1,4} |[^\w\s.,]{1,2}|[^\d\s]{1,4}(?=[\d,]+[.,]\d\d+$))?"
+    r"[-+]?\d+(?P<decimals>([.,]\d+)*) ?(?P<after>[^\d\s]{1,8}[23]?)?"
+)
+# Different units in one column mark quantities only if they are among these.
+KNOWN_UNITS = {*MAGNITUDES, "g", "kg", "mg", "lb", "lbs", "oz", "cm", "km", "ml", "l"}
+KNOWN_UNITS |= {"kb", "mb", "gb", "tb", "ms", "s", "cr", "lakh", "lac"}
+SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
+
+log = logging.getLogger("mptrain")
+
+
+def form_of(cells: Cells, index: int, remedy: str, numeric_remedy: str) -> Form | None:
+    """None for categories. The remedies say how to have a column taken as text, or as numbers."""
+    plain = cells.plain(index)
+    if plain and not plain.padded:
+        return "number"
+    if not plain and cells.iso_dates(index) is not None:
+        return "date"
+    if code := _padded_code(cells, index):
+        log.warning(
+            f"{cells.raw_table.names[index]!r} has leading zeros, as in {code[:60]!r}: "
+            f"took it for codes, not quantities ({numeric_remedy})"
+        )
+        return None
+    if plain:
+        return "number"
+    texts = [text for text in cells.texts(index).distinct[:GLANCE] if text]
+    if not _are_seasons(texts):
+        for form in FORMS:
+            if _holds(cells, index, form, remedy):
+                return form
+    _refuse_units(cells, index, texts, remedy)
+    return None
+
+
+def _padded_code(cells: Cells, index: int) -> str | None:
+    """A cell such as 02134, if all are digits, and either of one length or often padded."""
+    distinct = cells.texts(index).distinct
+    if not any(text.isdigit() for text in distinct[:GLANCE]):
+        return None
+    texts = [text for text, blank in zip(distinct, cells.blank(index), strict=True) if not blank]
+    padded = [text for text in texts if len(text) > 1 and text.startswith("0")]
+    if not padded or not all(map(str.isdigit, texts)):
+        return None
+    one_length = len(set(map(len, texts))) == 1
+    return padded[0] if one_length or FEW * len(padded) >= len(texts) else None
+
+
+def _are_seasons(texts: list[str]) -> bool:
+    """2011-12 would be a month, but not beside 2012-13."""
+    matches = [SEASON.fullmatch(text) for text in texts]
+    return all(match and (int(match[1]) + 1) % 100 == int(match[2]) for match in matches)
+
+
+def _holds(cells: Cells, index: int, form: Form, remedy: str) -> bool:
+    """Whether the column is of that form. If it is, a cell that is not is refused."""
+    readings = cells.readings(index, form, glance=True)
+    if not readings:
+        return False
+    distinct, codes = cells.texts(index)
+    blank = cells.blank(index)
+    read = np.any([~np.isnan(values) for values in readings.values()], 0)
+    others = [distinct[place] for place in np.flatnonzero(~read & ~blank)]
+    if form == "time":
+        # 5m may be metres or millions, and 5s a phone, so a clock or a second unit must show.
+        marked = (re.search(r":|\d\D+\d+\D|[a-z]{3}|^P", text) for text in distinct[:GLANCE])
+        return not others and any(marked)
+    if not others:
+        return True
+    counts = np.bincount(codes)
+    share = counts[read].sum() / counts[~blank].sum()
+    values = next(iter(readings.values()))[read]
+    measured = form == "date" or bool((values > np.floor(values)).any())
+    varied = read.sum() > FEW
+    remarks = [text for text in others if not BOUND.fullmatch(text)]
+    bounded = len(remarks) < len(others)
+    if share > 0.5 and (measured or (varied and share >= 0.9)):
+        holds = True
+    elif len(remarks) <= MAX_REMARKS:
+        holds = (varied and (measured or bounded)) or read.sum() > 3 * FEW or (measured and bounded)
+    else:
+        holds = False
+    if holds:
+        cells.check_read(index, form, read, f", or {remedy}")
+    return holds
+
+
+def _refuse_units(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
+    """Quantities such as 1.5 kg would otherwise pass for categories or identifiers."""
+    blank = cells.blank(index)[:GLANCE]
+    nothing = {
+        text for text, is_blank in zip(cells.texts(index).distinct, blank, strict=False) if is_blank
+    }
+    texts = [text for text in texts if text not in nothing]
+    matches = [match for text in texts if (match := WITH_UNIT.fullmatch(text))]
+    if not texts or len(matches) < 0.9 * len(texts):
+        return
+    # A word before a whole number, as in "Room 12", makes a name.
+    with_unit = [m for m in matches if m["after"] or (m["before"] and m["decimals"])]
+    units = {(match["after"] or match["before"]).lower() for match in with_unit}
+    if 2 * len(with_unit) < len(matches) and not units <= KNOWN_UNITS:
+        return
+    many = len(matches) > FEW
+    measured = any(match["decimals"] and match["after"] for match in with_unit)
+    alike = len(units) == 1
+    known = units <= KNOWN_UNITS
+    if with_unit and ((alike and (many or measured)) or (many and (known or measured))):
+        raise InputError(
+            f"{cells.place(index, with_unit[0][0])}, a number with a unit: "
+            f"take the units out, or {remedy}"
+        )

@@ -1,0 +1,88 @@
+"""From a table to the arrays that engines take: first its values, then their features."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from mptrain.data.arrays import Array, take
+from mptrain.data.dataset import RawData
+from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
+from mptrain.data.sources import Source, name_of
+from mptrain.data.tables.apply import apply_table
+from mptrain.data.tables.columns import Table
+from mptrain.data.tables.learn import TableValues, learn_table
+from mptrain.data.tables.raw import listed
+from mptrain.data.tables.source import open_table
+from mptrain.errors import InputError
+from mptrain.runtime.cpus import usable_memory
+
+# Features are made a block of rows at a time, so that they stay in the processor's cache.
+BLOCK_FEATURES = 2**19
+MIN_BLOCK_ROWS = 4096
+
+
+def read_training_table(
+    source: Source, read_options: ReadOptions
+) -> tuple[RawData, dict[str, tuple[Label, ...]]]:
+    """The arrays, and the labels of `y` if it holds class numbers."""
+    wanted = [read_options.target] if read_options.target else []
+    found = learn_table(open_table(source, wanted, read_options), read_options)
+    return _arrays(found, name_of(source)), {"y": found.classes} if found.classes else {}
+
+
+def read_table_like(source: Source, record: Preprocessing, read_options: ReadOptions) -> RawData:
+    """More rows for a model, by the conventions of its training data and of `read_options`."""
+    table = record.table
+    assert table is not None
+    headerless = bool(table.headerless_width) and not read_options.header_line
+    read_options = replace(
+        read_options,
+        missing=",".join(filter(None, [table.missing, read_options.missing])),
+        not_missing=",".join(filter(None, [table.not_missing, read_options.not_missing])),
+        no_header=read_options.no_header or headerless,
+    )
+    wanted = [column.name for column in table.columns]
+    # Whoever asks for no targets wants a result for each row, to set beside the input.
+    keep_empty = "y" not in read_options.wanted
+    found = apply_table(open_table(source, wanted, read_options, keep_empty), record, read_options)
+    return _arrays(found, name_of(source))
+
+
+def _arrays(found: TableValues, where: str) -> RawData:
+    features = encoded(found.table, found.values, where)
+    arrays: dict[str, Array] = {"x": features.reshape(len(features), 1, 1, -1)}
+    if found.targets is not None and found.classes:
+        arrays["y"] = found.targets
+    elif found.targets is not None:
+        arrays["y"] = found.targets.astype(np.float32).reshape(-1, 1, 1, 1)
+    return RawData(arrays, files=found.row_names, table=found.table)
+
+
+def features_of_array(array: Array, table: Table, where: str) -> np.ndarray:
+    """A table model takes an array of its columns' values."""
+    if array.shape[1:] != (len(table.columns),) or array.dtype.kind not in "biuf" or not len(array):
+        raise InputError(
+            f"{where} must be a table, or rows of {len(table.columns)} numbers: "
+            f"those of {listed(column.name for column in table.columns)}"
+        )
+    values = take(array, np.arange(len(array)))
+    if np.isinf(values).any():
+        raise InputError(
+            f"{where} has an infinite value, in row {np.isinf(values).any(1).argmax()}"
+        )
+    return encoded(table, list(values.T), where)
+
+
+def encoded(table: Table, values: Sequence[np.ndarray], where: str) -> np.ndarray:
+    """The features, from the values of each column."""
+    count = len(values[0])
+    width = table.width
+    if 2 * (size := 4 * count * width) > usable_memory():
+        raise InputError(f"the features of {where} need {size:,} bytes, too many for this memory")
+    features = np.empty((count, width), np.float32)
+    step = max(MIN_BLOCK_ROWS, BLOCK_FEATURES // max(1, width))
+    for start in range(0, count, step):
+        block = np.array([own[start : start + step] for own in values])
+        features[start : start + step] = table.encode(block.T)
+    return features
