@@ -40,10 +40,10 @@ Sides = tuple[_Side, _Side, _Side]
 # By array and kind of image, such as "x.float": the pixel values that become 0 and 255.
 PixelRanges = dict[str, tuple[float, float]]
 FULL_RANGES: PixelRanges = {
-    "x.integer": (0, 65535),
-    "x.float": (0, 1),
-    "y.integer": (0, 65535),
-    "y.float": (0, 1),
+    "x.integer": (0.0, 65535.0),
+    "x.float": (0.0, 1.0),
+    "y.integer": (0.0, 65535.0),
+    "y.float": (0.0, 1.0),
 }
 
 
