@@ -5,16 +5,14 @@ import argparse
 import itertools
 import logging
 import math
-from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
 
 from mptrain.cli.common import print_result
 from mptrain.cli.eval import model_parser, read_options_of, session_of
-from mptrain.cli.image_writer import ImageWriter
+from mptrain.cli.image_writer import check_image_outputs, write_images
 from mptrain.cli.writers import Columns, print_columns, write_csv, write_npy
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
+from mptrain.data.sources import files_of
 from mptrain.data.tables.apply import ID_SEPARATOR
 from mptrain.errors import InputError
 from mptrain.inference.evaluation import check_threshold
@@ -23,7 +21,9 @@ from mptrain.inference.metrics import decisions
 from mptrain.inference.predictor import predict
 from mptrain.inference.session import flat
 from mptrain.net.model import Model
+from mptrain.runtime.guard import check_outputs
 from mptrain.settings.schema import INPUT_SETTINGS
+from mptrain.training.output.ownership import model_files
 
 log = logging.getLogger("mptrain")
 
@@ -39,17 +39,18 @@ def _name_columns(batch: PredictionBatch, ids: tuple[str, ...]) -> Columns:
 
 def _columns(batch: PredictionBatch, model: Model, flags: argparse.Namespace) -> Columns:
     columns = _name_columns(batch, flags.id)
-    values = batch.outputs.reshape(len(batch.outputs), -1)
-    if batch.targets is not None:
+    if batch.compared:
         errors, peaks = batch.errors(model)
         columns += [("error", errors), ("peak_error", peaks)]
         if flags.threshold is not None:
             columns.append(("above_threshold", (errors > flags.threshold).astype(int)))
     elif model.classes and not flags.layer:
+        values = batch.outputs.reshape(len(batch), -1)
         chosen = decisions(values, model.positive, flags.threshold)
         columns.append(("prediction", [model.classes[number] for number in chosen]))
         columns += zip((f"probability_{label}" for label in model.classes), values.T, strict=True)
     else:
+        values = batch.outputs.reshape(len(batch), -1)
         stem = flags.layer or "prediction"
         size = values.shape[1]
         columns += ((f"{stem}_{n}" if size > 1 else stem, values[:, n]) for n in range(size))
@@ -66,8 +67,6 @@ def _form(flags: argparse.Namespace, model: Model) -> str:
         if images and not model.reconstructs:
             raise InputError("this network makes images: give --out FOLDER, or --out FILE.npy")
         return "csv"
-    if out.resolve() in (Path(flags.data).resolve(), Path(flags.model).resolve()):
-        raise InputError(f"--out {out} would replace an input")
     suffix = out.suffix.lower()
     device = out.exists() and not (out.is_file() or out.is_dir())
     if images and not device and suffix not in (".csv", ".npy"):
@@ -94,17 +93,11 @@ def _check(flags: argparse.Namespace, model: Model, form: str, compare: bool) ->
         log.info(f"predicting {label!r} where its probability is at least {flags.threshold:g}")
 
 
-def _writing(
-    parts: Iterator[PredictionBatch], out: Path | None, maps: Path | None
-) -> Iterator[PredictionBatch]:
-    """The same parts, whose images are written as they pass."""
-    images, errors = (path and ImageWriter(path) for path in (out, maps))
-    for batch in parts:
-        if images:
-            images.write(batch.names, batch.outputs)
-        if errors:
-            errors.write(batch.names, batch.error_maps()[..., np.newaxis])
-        yield batch
+def _check_outputs(flags: argparse.Namespace) -> None:
+    """`check_image_outputs` looks at the files that images would get inside these."""
+    if flags.out or flags.error_maps:
+        inputs = [*model_files(flags.model), *files_of("--data", flags.data)]
+        check_outputs(inputs, [("--out", flags.out), ("--error-maps", flags.error_maps)])
 
 
 def main(arguments: list[str]) -> int:
@@ -120,6 +113,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--error-maps", type=Path, metavar="DIR", help="an autoencoder's, as PNG")
     flags = parser.read(arguments)
     flags.id = tuple(dict.fromkeys(flags.id or ()))
+    _check_outputs(flags)
     session = session_of(flags)
     read_options = read_options_of(flags, INPUT_SETTINGS, id_column=flags.id)
     model = session.model
@@ -127,21 +121,21 @@ def main(arguments: list[str]) -> int:
     compare = model.reconstructs and not flags.layer and flags.crops == 1
     _check(flags, model, form, compare)
     folders = (flags.out if form == "images" else None, flags.error_maps)
-    ImageWriter.check(*filter(None, folders), source=Path(flags.data))
+    check_image_outputs(Path(flags.data), *folders)
     if compare:
         batch = make(session, load_parts(model, flags.data, read_options, flags.full_size), compare)
     else:
         batch = predict(
             session, flags.data, read_options, flags.layer, flags.crops, flags.full_size
         )
-    parts = _writing(batch, *folders)
+    parts = write_images(batch, *folders)
     # Whatever is refused is refused before anything is written.
     parts = itertools.chain([next(parts)], parts)
     tables = (_columns(part, model, flags) for part in parts)
     if form == "npy":
         count = write_npy(flags.out, (flat(part.outputs) for part in parts))
     elif form == "images" and not compare:
-        count = sum(len(part.outputs) for part in parts)
+        count = sum(len(part) for part in parts)
     elif form == "csv" and flags.out:
         count = write_csv(flags.out, tables)
     else:

@@ -12,6 +12,7 @@ from mptrain.data import samples
 from mptrain.data.arrays import Array, spread, take
 from mptrain.data.dataset import Dataset, RawData
 from mptrain.data.degrade import Degraded, parse_degrade
+from mptrain.data.idx import is_idx
 from mptrain.data.preprocessing import (
     IMAGE_SUFFIXES,
     Label,
@@ -182,7 +183,7 @@ def _classes_of(array: Array, what: str) -> tuple[Label, ...]:
 def _is_unknown_file(path: Path) -> bool:
     """Whether its name leaves open that it is text."""
     known = (".npy", ".npz", ".bin", ".raw", *IMAGE_SUFFIXES)
-    return path.is_file() and path.suffix.lower() not in known
+    return path.is_file() and path.suffix.lower() not in known and not is_idx(path)
 
 
 def _to_read(read_options: ReadOptions) -> ReadOptions:
