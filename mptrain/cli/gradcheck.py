@@ -24,7 +24,8 @@ BATCH_SIZE = 4
 
 def main(arguments: list[str]) -> int:
     parser = make_parser()
-    parser.prog, parser.description = "mptrain gradcheck", f"{__doc__} It takes train's flags."
+    parser.prog = "mptrain gradcheck"
+    parser.description = f"{__doc__} It takes train's flags."
     parser.usage = "mptrain gradcheck [CONFIG.toml] --data PATH [flags]"
     parser.add_argument("--atol", type=float, default=2e-4, help="absolute tolerance (2e-4)")
     parser.add_argument("--rtol", type=float, default=0.02, help="relative tolerance (0.02)")

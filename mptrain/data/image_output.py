@@ -32,7 +32,8 @@ def write_image(path: Path, strips: Iterable[np.ndarray], height: int) -> None:
             return
         from PIL import Image
 
-        image, top = None, 0
+        image = None
+        top = 0
         for strip in shown:
             part = Image.fromarray(strip[:, :, 0] if strip.shape[2] == 1 else strip)
             image = image or Image.new(part.mode, (part.width, height))

@@ -32,7 +32,8 @@ def each_photo(source: Path, read_options: ReadOptions) -> Iterator[RawData]:
     assert read_options.shape
     channels = read_options.shape[2]
     target_channels = read_options.target_channels or channels
-    targets, target_paths = None, {}
+    targets = None
+    target_paths = {}
     if read_options.targets:
         inputs, targets, _ = _paired(source, read_options)
         target_paths = dict(zip(inputs.paths(), targets.paths(), strict=True))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,11 +117,13 @@ def _of_classes(model: Model, results: Classified, options: EvalOptions) -> dict
 def _of_pictures(session: InferenceSession, parts: Iterable[Dataset]) -> dict[str, Any]:
     """Every image counts alike, whatever its size."""
     model = session.model
-    batch_errors, input_errors = [], []
-    for batch in make(session, parts, compare=True):
-        batch_errors.append(np.stack(batch.errors(model)))
-        if not model.reconstructs and (before := batch.input_errors(model)) is not None:
-            input_errors.append(before)
+    batch_errors = []
+    input_errors = []
+    with closing(make(session, parts, compare=True)) as batches:
+        for batch in batches:
+            batch_errors.append(np.stack(batch.errors(model)))
+            if not model.reconstructs and (before := batch.input_errors(model)) is not None:
+                input_errors.append(before)
     errors, peaks = np.concatenate(batch_errors, 1).astype(np.float64)
     square = float(np.square(errors).mean())
     loss = square * model.graph.main_loss.coefficient

@@ -1,6 +1,6 @@
 """What a network makes of each sample, beside what it should have made."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -35,7 +35,7 @@ def load_parts(
 
 def make(
     session: InferenceSession, parts: Iterable[Dataset], compare: bool
-) -> Iterator[PredictionBatch]:
+) -> Generator[PredictionBatch, None, None]:
     """With `compare`, the parts hold the targets too."""
     shapes = session.model.preprocessing.shapes
     with closing(Tiler(session)) as tiler:
@@ -53,16 +53,17 @@ def _untiled(session: InferenceSession, data: Dataset, compare: bool) -> Iterato
     if compare:
         layers.append(model.graph.main_loss.target)
     start = 0
-    for values in session.values(data, *layers):
-        outputs = session.predictions(values[0])
-        targets = values[1] if compare else None
-        places = np.arange(start, start + len(outputs))
-        names = [data.files[row] for row in data.ids(places)] if data.files else None
-        inputs = None
-        if compare and model.makes_images and "x" in data.arrays:
-            inputs = take(data.arrays["x"], data.ids(places))
-        yield PredictionBatch(names, outputs, targets, inputs, start)
-        start += len(outputs)
+    with closing(session.values(data, *layers)) as parts:
+        for values in parts:
+            outputs = session.predictions(values[0])
+            targets = values[1] if compare else None
+            places = np.arange(start, start + len(outputs))
+            names = [data.files[row] for row in data.ids(places)] if data.files else None
+            inputs = None
+            if compare and model.makes_images and "x" in data.arrays:
+                inputs = take(data.arrays["x"], data.ids(places))
+            yield PredictionBatch(names, outputs, targets, inputs, start)
+            start += len(outputs)
 
 
 def _tiled(tiler: Tiler, data: Dataset, compare: bool) -> Iterator[PredictionBatch]:

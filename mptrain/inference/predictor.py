@@ -1,6 +1,7 @@
 """A trained model at work: its predictions, its layers' features, its quality on data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from mptrain.data.sources import Source
 from mptrain.errors import InputError
 from mptrain.inference.batches import PredictionBatch
 from mptrain.inference.evaluation import EvalOptions, report
+from mptrain.inference.forks import gate
 from mptrain.inference.images import load_parts, make
 from mptrain.inference.scoring import eval_crops_for
 from mptrain.inference.session import InferenceSession
@@ -35,7 +37,7 @@ def predict(
     layer: str | None = None,
     crops: int = 1,
     full_size: bool | None = None,
-) -> Iterator[PredictionBatch]:
+) -> Generator[PredictionBatch, None, None]:
     """The predictions, or a layer's values, in parts: N×values, or N×H×W×C."""
     model = session.model
     graph = model.graph
@@ -62,10 +64,11 @@ def predict(
         yield PredictionBatch([data.files[row] for row in firsts], np.stack(means))
         return
     start = 0
-    for values in parts:
-        names = data.files[start : start + len(values)] if data.files else None
-        yield PredictionBatch(names, values, start=start)
-        start += len(values)
+    with closing(parts):
+        for values in parts:
+            names = data.files[start : start + len(values)] if data.files else None
+            yield PredictionBatch(names, values, start=start)
+            start += len(values)
 
 
 def check_one_size(first: np.ndarray, other: np.ndarray) -> None:
@@ -102,9 +105,11 @@ class Predictor:
         """Float32 class probabilities, values or N×H×W×C images; or the values at `layer`."""
         read_options = read_options_from(options, INPUT_SETTINGS)
         parts = []
-        for batch in predict(self._session, data, read_options, layer, crops):
-            parts.append(batch.outputs)
-            check_one_size(parts[0], parts[-1])
+        batches = predict(self._session, data, read_options, layer, crops)
+        with gate.predicting(), closing(batches):
+            for batch in batches:
+                parts.append(batch.outputs)
+                check_one_size(parts[0], parts[-1])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def evaluate(
@@ -120,7 +125,8 @@ class Predictor:
         """What `mptrain eval --print-json` prints."""
         read_options = read_options_from(options, INPUT_SETTINGS + TARGET_SETTINGS)
         eval_options = EvalOptions(crops, top_k, confusion, threshold)
-        return report(self._session, data, read_options, eval_options)
+        with gate.predicting():
+            return report(self._session, data, read_options, eval_options)
 
 
 def load(path: str | Path, *, workers: int | None = None) -> Predictor:

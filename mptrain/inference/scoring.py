@@ -97,7 +97,8 @@ def class_results(
     output = model.graph.output
     loss_layer = model.graph.main_loss
     running = RunningMetrics()
-    chances, truths = [], []
+    chances = []
+    truths = []
     assert model.target is not None
     for arrays, rows in prefetcher.in_order():
         truth = arrays[model.target.array][rows]

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -76,18 +76,23 @@ class InferenceSession:
 
     @contextmanager
     def engine(self, samples: int) -> Iterator[tuple[Engine, WorkerPool]]:
-        graph, tensors = self.model.graph, self.model.tensors
+        graph = self.model.graph
+        tensors = self.model.tensors
         if self.wants_pool(samples * graph.macs(graph.layers)):
             with self.make_pool() as pool, closing(self.loaded(graph, tensors, pool)) as engine:
                 yield engine, pool
-        else:
-            with self._lock:
-                if self._local_engine is None:
-                    self._local_engine = self.loaded(graph, tensors, WorkerPool())
-                yield self._local_engine, WorkerPool()
+            return
+        with self._lock:
+            if self._local_engine is None:
+                self._local_engine = self.loaded(graph, tensors, WorkerPool())
+            yield self._local_engine, WorkerPool()
 
-    def values(self, data: Dataset, *layers: str) -> Iterator[list[np.ndarray]]:
-        """Those layers' values, N×H×W×C, in parts."""
+    def values(self, data: Dataset, *layers: str) -> Generator[list[np.ndarray], None, None]:
+        """Those layers' values, N×H×W×C, in parts.
+
+        Like `outputs`, it holds the engine until it ends. Close it if you may stop early: an
+        exception that is kept would keep it alive, and the next prediction would wait for ever.
+        """
         largest = max(layers, key=lambda name: self.model.graph.shapes[name].size)
         distinct = list(dict.fromkeys(layers))
         with self.engine(len(data)) as (engine, pool):
@@ -95,7 +100,9 @@ class InferenceSession:
                 outputs = engine.infer(Samples(*load), distinct, scored=False).outputs
                 yield [outputs[name] for name in layers]
 
-    def outputs(self, data: Dataset, layer: str | None, crops: int = 1) -> Iterator[np.ndarray]:
+    def outputs(
+        self, data: Dataset, layer: str | None, crops: int = 1
+    ) -> Generator[np.ndarray, None, None]:
         """Predictions or a layer's values, in parts: N×values, or N×H×W×C for images."""
         eval_crops = scoring.eval_crops_for(self.model, crops)
         if layer and crops > 1:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mptrain.data.depth import row_strips
 from mptrain.data.preprocessing import check_sample
 from mptrain.engines.engine import Engine, Samples
 from mptrain.inference.session import InferenceSession
@@ -65,7 +66,10 @@ class Tiler:
         return self._scaled(height), self._scaled(width), graph.shapes[graph.output].channels
 
     def strips(self, photo: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """The predictions for H×W×C, a row of tiles at a time, with the rows that they fill."""
+        """The predictions for H×W×C, from the top down, with the rows that they fill.
+
+        Each strip is good until the next is asked for.
+        """
         height, width, channels = self.output_shape(photo)
         tile_height, tile_width = tile = self._tile_for(photo)
         downs = list(self._spans(photo.shape[0], tile_height))
@@ -74,10 +78,9 @@ class Tiler:
         output = self.model.graph.output
         tile_values = self._scaled(tile_height) * self._scaled(tile_width) * channels
         at_once = max(1, VALUES_AT_ONCE // tile_values)
+        buffer_shape = (self._scaled(tile_height), acrosses[-1].placed.stop, channels)
+        buffer = np.empty(buffer_shape, np.float32)
         for down in downs:
-            rows = slice(down.placed.start, min(down.placed.stop, height))
-            shape = (down.placed.stop - rows.start, acrosses[-1].placed.stop, channels)
-            strip = np.empty(shape, np.float32)
             # Past the photograph's edge, its last row and column are repeated.
             band = photo.take(down.read, axis=0, mode="clip")
             for start in range(0, len(acrosses), at_once):
@@ -86,9 +89,12 @@ class Tiler:
                 samples = Samples({"x": tiles}, np.arange(len(spans)))
                 made = engine.infer(samples, [output], scored=False).outputs[output]
                 for across, values in zip(spans, made, strict=True):
-                    strip[:, across.placed] = values[down.kept, across.kept]
-            if rows.stop > rows.start:
-                yield rows, self.session.predictions(strip[: rows.stop - rows.start, :width])
+                    kept = values[down.kept, across.kept]
+                    buffer[: len(kept), across.placed] = kept
+            top = down.placed.start
+            for rows in row_strips(min(down.placed.stop, height) - top, width * channels):
+                placed = slice(top + rows.start, top + rows.stop)
+                yield placed, self.session.predictions(buffer[rows, :width])
 
     def _tile_for(self, photo: np.ndarray) -> tuple[int, ...]:
         if not self.geometry:

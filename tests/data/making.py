@@ -48,7 +48,8 @@ def cifar_bytes(images, *labels):
 
 def orders(count=60, seed=0):
     """Rows under HEADER. The label follows from the amount and the kind."""
-    random, rows = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    rows = []
     for row in range(count):
         kind = ["red", "dark green", "bleu clair é"][random.integers(3)]
         day = datetime.date(2024, 1, 1) + datetime.timedelta(int(random.integers(300)))

@@ -12,7 +12,8 @@ from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError, RunError
 from tests.data.making import cifar_bytes, idx_bytes, pixels, whole, write
 
-IMAGES, LABELS = pixels(6, 5, 4, 1), np.array([3, 1, 1, 7, 3, 7], np.uint8)
+IMAGES = pixels(6, 5, 4, 1)
+LABELS = np.array([3, 1, 1, 7, 3, 7], np.uint8)
 AUTOENCODE = ReadOptions(task="autoencode")
 
 
@@ -31,7 +32,8 @@ def test_raw_bytes(tmp_path):
 
 
 def test_raw_file_past_4_gib(tmp_path):
-    image, count = pixels(32, 32, 3), 2**32 // 3072 + 1000
+    image = pixels(32, 32, 3)
+    count = 2**32 // 3072 + 1000
     with open(tmp_path / "huge.raw", "wb") as file:
         file.seek((count - 1) * 3072)
         file.write(image.tobytes())

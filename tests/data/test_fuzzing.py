@@ -53,7 +53,9 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_damaged_files(name, tmp_path):
     make, count = FILES[name]
-    content, random, refused = make(tmp_path), np.random.default_rng(0), 0
+    content = make(tmp_path)
+    random = np.random.default_rng(0)
+    refused = 0
     read_options = ReadOptions(target="label" if name in ("a.csv", "a.parquet") else None)
     load_dataset(write(tmp_path / name, content), read_options)
     for _ in range(count):
@@ -69,14 +71,45 @@ def test_damaged_files(name, tmp_path):
 
 
 CELLS = [
-    *("", " ", "NA", "-", "0", "1", "2", "1.5", "1,5", "1,234", "1.234", "1e400", "-inf", "1e29"),
-    *("a", "A", "=a", "yes", "No", "3 kg", "1.5 kg", "2024-01-05", "01/02/2024", "13/02/2024"),
-    *("0000-00-00", "2024-01-05 99:99", "5%", "9" * 30, "\0", '"', "1e-320", "nan", "Total"),
+    "",
+    " ",
+    "NA",
+    "-",
+    "0",
+    "1",
+    "2",
+    "1.5",
+    "1,5",
+    "1,234",
+    "1.234",
+    "1e400",
+    "-inf",
+    "1e29",
+    "a",
+    "A",
+    "=a",
+    "yes",
+    "No",
+    "3 kg",
+    "1.5 kg",
+    "2024-01-05",
+    "01/02/2024",
+    "13/02/2024",
+    "0000-00-00",
+    "2024-01-05 99:99",
+    "5%",
+    "9" * 30,
+    "\0",
+    '"',
+    "1e-320",
+    "nan",
+    "Total",
 ]
 
 
 def test_tables_of_odd_cells():
-    random, learnt = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    learnt = 0
     for _ in range(1500):
         table = {
             name: list(random.choice(random.choice(CELLS, random.integers(1, 5)), 12))

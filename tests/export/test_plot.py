@@ -20,7 +20,8 @@ LABELS = np.array([r"$\frac{$", "_b", "猫"])
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("runs"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("runs")
+    random = np.random.default_rng(0)
     x = random.integers(256, size=(90, 6, 6, 3), dtype=np.uint8)
     np.savez(folder / "data.npz", x=x, y=LABELS[np.arange(90) % 3])
     common = {"data": folder / "data.npz", "epochs": 3, "workers": 1}
@@ -33,7 +34,8 @@ def runs(tmp_path_factory):
 def plot(monkeypatch, tmp_path):
     """Runs the command, and gives the figure that it saved."""
     monkeypatch.chdir(tmp_path)
-    saved, save = [], Figure.savefig
+    saved = []
+    save = Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda *a, **k: (saved.append(a[0]), save(*a, **k)))
 
     def plot(*arguments):
@@ -132,7 +134,8 @@ def test_the_confusion_matrix_is_evals(runs, plot):
 
 
 def test_of_many_classes_the_most_confused_are_shown():
-    truths, guesses = np.arange(100), np.append(np.arange(99), 70)
+    truths = np.arange(100)
+    guesses = np.append(np.arange(99), 70)
     labels = pictures.confusion(range(100), truths, guesses).axes[0].get_yticklabels()
     assert [label.get_text() for label in labels[-3:]] == ["37", "70", "99"]
 

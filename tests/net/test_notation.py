@@ -58,10 +58,33 @@ def test_refusals(net, cause):
 
 
 def test_any_text_is_a_network_or_is_refused():
-    random, built = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    built = 0
     values = [
-        *("1", "2", "3", "2", "3", "0", "-1", "0.5", "65536", "9" * 30, "9" * 5000, "nan", "inf"),
-        *("", "true", "x", "y", "1x2x3", "1x1x2", "input", "input,input", "cost", "target", "²"),
+        "1",
+        "2",
+        "3",
+        "2",
+        "3",
+        "0",
+        "-1",
+        "0.5",
+        "65536",
+        "9" * 30,
+        "9" * 5000,
+        "nan",
+        "inf",
+        "",
+        "true",
+        "x",
+        "y",
+        "1x2x3",
+        "1x1x2",
+        "input",
+        "input,input",
+        "cost",
+        "target",
+        "²",
     ]
 
     def word():

@@ -45,7 +45,8 @@ KEYS = {
 
 def test_results_go_to_stdout_and_plain_lines_to_stderr(base, files, command, out):
     done = command("train", **base | files, epochs=2, out=out, print_json=True)
-    result, stored = json.loads(done.stdout), json.loads((out / "result.json").read_text())
+    result = json.loads(done.stdout)
+    stored = json.loads((out / "result.json").read_text())
     assert done.returncode == 0 and result.keys() >= KEYS and None not in map(result.get, KEYS)
     assert stored.items() >= result.items() and stored["version"] == mptrain.__version__
     assert stored["cpu"] and stored["fingerprint"]
@@ -182,7 +183,8 @@ def test_profile_lists_each_op_and_changes_no_bit(base, command, out, tmp_path):
 
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_trains(preset, out, tmp_path):
-    labels, colours = np.arange(40) % 10, np.random.default_rng(0).integers(256, size=(10, 1, 1, 3))
+    labels = np.arange(40) % 10
+    colours = np.random.default_rng(0).integers(256, size=(10, 1, 1, 3))
     images = np.broadcast_to(colours[labels], (40, 32, 32, 3)).astype(np.uint8)
     np.savez(data := tmp_path / "colours.npz", x=images, y=labels)
     pairs = {"data": data, "val": data, "test": data}

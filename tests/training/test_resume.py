@@ -128,7 +128,8 @@ def test_other_changes_are_refused_and_lose_nothing(change, words, base, out):
 def test_data_that_changed_by_one_byte_is_refused(part, base, files, out, tmp_path):
     paths = {key: shutil.copy(files[key], tmp_path) for key in ("data", "val")}
     run(**base | paths, epochs=1, out=out)
-    before, arrays = contents(out), dict(np.load(paths[part]))
+    before = contents(out)
+    arrays = dict(np.load(paths[part]))
     arrays["x"][50, 3, 3, 1] ^= 1
     np.savez(paths[part], **arrays)
     with pytest.raises(InputError, match=f"--{part} has changed"):
@@ -157,7 +158,8 @@ def test_a_finished_run_without_its_checkpoint_is_not_started_afresh(base, out):
 def test_a_damaged_checkpoint_is_refused(damage, words, base, out):
     run(**base, epochs=1, out=out)
     with safe_open(out / "last.safetensors", "np") as stored:
-        header, values = json.loads(stored.metadata()[KEY]), tensors(out)
+        header = json.loads(stored.metadata()[KEY])
+        values = tensors(out)
     damage(header["checkpoint"], values)
     save_file(values, out / "last.safetensors", {KEY: json.dumps(header)})
     with pytest.raises(InputError, match=words):

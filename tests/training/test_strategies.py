@@ -14,7 +14,8 @@ from tests.training.runs import assert_same_run, bits, column, rows, run, tensor
 
 def actions(errors, graph=None, **settings):
     """What the strategies do after blocks with these errors, block 0 first."""
-    strategy, done = StrategyState(), []
+    strategy = StrategyState()
+    done = []
     state = State(graph.initial_tensors(0) if graph else {})
     for error in errors:
         before = state if settings.get("greedy") and done else None
@@ -95,7 +96,8 @@ def test_a_restart_draws_new_weights_and_keeps_the_best_and_the_frozen(rough, fi
     run(**settings | {"blocks": 0}, out=tmp_path / "start")
     result = run(**settings, restart_above=0, restart_blocks=7, out=out)
     assert [row["block"] for row in rows(out) if row["action"]] == [7, 14]
-    start, last = bits(tmp_path / "start"), bits(out)
+    start = bits(tmp_path / "start")
+    last = bits(out)
     assert {name for name in start if start[name] != last[name]} == {"dense2.weight", "dense2.bias"}
     assert abs(tensors(out)["dense2.weight"]).max() <= 16**-0.5
     kept = mptrain.load(out).evaluate(files["val"])["loss"]

@@ -12,13 +12,14 @@ class Command:
     """Runs `mptrain` in this process. `log` is the last command's stderr."""
 
     def __init__(self, capsys):
-        self.capsys, self.log = capsys, ""
+        self.capsys = capsys
+        self.log = ""
 
     def run(self, line, status=0):
         words = shlex.split(line)
-        found = main(
-            words + ["--workers", "1"] * (words[0] == "train" and "--workers" not in words)
-        )
+        if words[0] == "train" and "--workers" not in words:
+            words += ["--workers", "1"]
+        found = main(words)
         output, self.log = self.capsys.readouterr()
         assert found == status, self.log
         return output

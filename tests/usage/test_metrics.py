@@ -12,7 +12,8 @@ def test_ranking_agrees_with_scikit_learn_through_ties(seed):
     truths = random.integers(3, size=60)
     counts = random.integers(1, 4, (60, 3)) + np.eye(3)[truths]
     chances = counts / counts.sum(1, keepdims=True)
-    hits, results = np.eye(3)[truths], Classified(None, chances, truths)
+    hits = np.eye(3)[truths]
+    results = Classified(None, chances, truths)
     scores = (metrics.roc_auc_score, metrics.average_precision_score)
     assert ranking(results, None) == pytest.approx([score(hits, chances) for score in scores])
     assert ranking(results, 1) == pytest.approx([s(hits[:, 1], chances[:, 1]) for s in scores])

@@ -44,6 +44,11 @@ def test_a_users_file_in_the_run_folder(name, mode, refuses):
     refuses(f"{TRAIN} --out run {mode}", "--out", name, "did not write")
 
 
+def test_an_edited_copy_of_a_runs_config_is_the_users(refuses):
+    write(Path("run/config.toml"), "# To try next.\n" + (STORED / "config.toml").read_text())
+    refuses(f"{TRAIN} --out run --overwrite", "config.toml", "did not write")
+
+
 def test_a_users_picture_among_a_runs_files(command, refuses):
     command.run(f"{TRAIN} --out run")
     command.run(f"{TRAIN} --out run --overwrite")

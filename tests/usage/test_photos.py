@@ -45,10 +45,8 @@ def test_tiles_give_what_one_pass_over_the_photo_gives(net, scale, tmp_path, mon
     # The same weights, in a network that was made for this very size.
     write_model(tmp_path / "whole", untrained(net.replace(":12", ":180:228"), (180, 228), scale))
     write_model(tmp_path / "small", untrained(net, (12, 12), scale))
-    expected, model = (
-        mptrain.load(tmp_path / "whole").predict(photo),
-        mptrain.load(tmp_path / "small"),
-    )
+    expected = mptrain.load(tmp_path / "whole").predict(photo)
+    model = mptrain.load(tmp_path / "small")
     np.testing.assert_allclose(model.predict(photo), expected, atol=2e-6)
     for height, width in ((1, 2), (5, 131)):
         shape = model.predict(photo[:, :height, :width]).shape
@@ -56,7 +54,8 @@ def test_tiles_give_what_one_pass_over_the_photo_gives(net, scale, tmp_path, mon
 
 
 def test_tiles_agree_with_pytorch(tmp_path):
-    model, photo = untrained("conv:5:3 relu conv:3:5", (8, 8)), pixels(1, 300, 131, 3)
+    model = untrained("conv:5:3 relu conv:3:5", (8, 8))
+    photo = pixels(1, 300, 131, 3)
     write_model(tmp_path / "model", model)
     layers = {"conv1": torch.nn.Conv2d(3, 5, 3, padding=1), "conv2": torch.nn.Conv2d(5, 3, 5, 1, 2)}
     torch.nn.ModuleDict(layers).load_state_dict(

@@ -14,11 +14,12 @@ import pytest
 import mptrain
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.engines.cpu.engine import CpuEngine
+from mptrain.inference import forks
 from mptrain.net.model import Model, write_model
 from mptrain.settings.schema import Settings
 from mptrain.training.build import build_graph
 from tests.data.making import pixels, save_image
-from tests.processes import PATIENCE_SECONDS
+from tests.processes import PATIENCE_SECONDS, run_python
 from tests.usage.test_photos import untrained
 
 SAMPLES = pixels(12, 4, 4, 3)
@@ -50,6 +51,7 @@ def test_a_fork_while_another_thread_predicts(model, monkeypatch):
     expected = model.predict(SAMPLES)
     inside, forked = threading.Event(), threading.Event()
     infer = CpuEngine.infer
+    monkeypatch.setattr(forks, "MAX_WAIT_SECONDS", 0.01)
 
     def pausing(*arguments, **options):
         if not inside.is_set():
@@ -69,6 +71,37 @@ def test_a_fork_while_another_thread_predicts(model, monkeypatch):
     child.join(PATIENCE_SECONDS)
     child.kill()
     assert child.exitcode == 0
+
+
+FORKS_DURING_FIRST_PREDICTION = """
+import faulthandler, os, sys, threading, time
+import numpy as np, mptrain
+model = mptrain.load(sys.argv[1])
+samples = np.zeros((2, 4, 4, 3), np.uint8)
+thread = threading.Thread(target=model.predict, args=(samples,))
+thread.start()
+while "mptrain.engines.cpu" not in sys.modules:
+    time.sleep(0.0001)
+if not os.fork():
+    faulthandler.dump_traceback_later(60, exit=True)
+    model.predict(samples)
+    os._exit(0)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_fork_while_another_thread_loads_the_engine(model, tmp_path):
+    model.predict(SAMPLES)  # So that no kernel remains to be compiled.
+    done = run_python("-c", FORKS_DURING_FIRST_PREDICTION, tmp_path / "model")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("layer", [None, "conv2"])
+def test_a_refusal_leaves_the_model_free(layer, model):
+    model._session.model.tensors["conv1.weight"][...] = 1
+    with pytest.raises(mptrain.InputError, match="NaN or infinite") as kept:
+        model.predict(np.full((1, 4, 4, 3), 3e38), layer=layer)
+    assert kept.traceback and not model._session._lock.locked()
 
 
 @pytest.mark.parametrize("kind", ["classes", "values", "autoencoder", "images"])

@@ -30,19 +30,25 @@ METRICS_HEADER = b"block,samples,epoch,train_error,train_loss,val_error,val_loss
 def is_run_file(path: Path) -> bool:
     """Whether mptrain wrote this file, whose name is among FILES and PREVIEWS."""
     if path.name in PREVIEWS:
-        was_run = any((path.parent / name).exists() for name in (".lock", "last.safetensors"))
-        return was_run and is_own_image(path)
+        return _holds_run(path.parent) and is_own_image(path)
     if path.suffix == ".safetensors":
         return _is_model(path)
     head = _head(path)
     try:
         if path.name == "config.toml":
-            return tomllib.loads(head.decode("utf-8-sig")).keys() >= CONFIG_KEYS
+            # An edited copy of a run's config, away from that run, is the user's work.
+            complete = tomllib.loads(head.decode("utf-8-sig")).keys() >= CONFIG_KEYS
+            return complete and (_holds_run(path.parent) or _is_unedited(head))
         if path.name == "result.json":
             return msgspec.json.decode(head, type=dict).keys() >= RESULT_KEYS
     except (ValueError, RecursionError, msgspec.MsgspecError):
         return False
     return head.startswith(METRICS_HEADER)
+
+
+def _holds_run(folder: Path) -> bool:
+    """The lock is the first thing that a run makes, but a copy of the folder may lack it."""
+    return any((folder / name).exists() for name in (".lock", "last.safetensors"))
 
 
 def _head(path: Path) -> bytes:
@@ -59,11 +65,8 @@ def _is_model(path: Path) -> bool:
         return f'"__metadata__":{{"{KEY}"'.encode() in _head(path)
 
 
-def _is_unedited_config(path: Path) -> bool:
-    if not is_run_file(path):
-        return False
-    text = _head(path)
-    return msgspec.toml.encode(tomllib.loads(text.decode("utf-8-sig"))) == text
+def _is_unedited(config: bytes) -> bool:
+    return msgspec.toml.encode(tomllib.loads(config.decode("utf-8-sig"))) == config
 
 
 def _run_files(folder: str | Path, name: str) -> list[NamedPath]:
@@ -85,7 +88,8 @@ def check_config(settings: Settings, config: str | Path | None) -> None:
     if config is None or settings.out is None:
         return
     own = Path(settings.out, "config.toml")
-    if settings.resume and identity(config) == identity(own) and _is_unedited_config(own):
+    resumes_own = settings.resume and identity(config) == identity(own)
+    if resumes_own and is_run_file(own) and _is_unedited(_head(own)):
         return
     check_outputs([("CONFIG.toml", config)], _run_files(settings.out, "--out"))
 
