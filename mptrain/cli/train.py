@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mptrain.cli.common import Parser, print_result, stop_signals
-from mptrain.cli.flags import add_settings, settings_of
+from mptrain.cli.flags import TRAIN_HELP, HelpFormatter, add_settings, settings_of
 from mptrain.cli.terminal import progress_bar
 from mptrain.engines.factory import engine_options, make_pool
 from mptrain.runtime.pool import WorkerPool
@@ -25,7 +25,8 @@ class _Interrupt(KeyboardInterrupt):
 
 
 def make_parser() -> Parser:
-    parser = Parser("train", __doc__)
+    parser = Parser("train", TRAIN_HELP)
+    parser.formatter_class = HelpFormatter
     parser.usage = "mptrain train [CONFIG.toml] --data PATH --out DIR [flags]"
     parser.add_argument("config", nargs="?", metavar="CONFIG.toml", help="a file of settings")
     add_settings(parser)
