@@ -16,6 +16,7 @@ from mptrain.data.tables.layout import MAX_TITLE_LINES, Layout, find_layout
 from mptrain.data.tables.raw import Numbers, RawTable, Texts, factorize, folded
 from mptrain.data.tables.rows import QUOTE, RowSplitter
 from mptrain.data.tables.text_file import read_pieces
+from mptrain.runtime.integers import ceil_div
 
 TOTALS = re.compile(r"(grand )?(totals?|sum) ?:?")
 # The layout is judged by the first lines: twice MAX_TITLE_LINES, or fewer if they are this long.
@@ -26,6 +27,9 @@ BLOCK_ROWS = 2**14
 # A block of cells no longer than this is copied into a matrix.
 MAX_SHORT_BYTES = 64
 SPACE = ord(" ")
+HASH_BITS = 16
+# Multiplicative hashing: an odd factor for each eight bytes of a cell.
+_HASH_FACTORS = np.array([pow(0x9E3779B97F4A7C15, n, 2**64) for n in range(1, 9)], np.uint64)
 # Row n keeps the first n bytes of a cell, and clears the rest.
 _MASKS = np.tri(MAX_SHORT_BYTES + 1, MAX_SHORT_BYTES, -1, np.uint8)
 
@@ -115,18 +119,20 @@ class DelimitedTable(RawTable):
         return np.concatenate(blocks)
 
     def texts(self, index: int) -> Texts:
-        distinct, codes = factorize(self._cells(index))
-        texts = Texts([cell.decode() for cell in distinct], codes)
-        return texts.map(_unquoted) if self._has_quotes else texts
-
-    def _cells(self, index: int) -> Iterator[bytes]:
-        """As they are written, with their quotes."""
+        # Each block's distinct cells are listed in turn, and then merged with the other blocks'.
+        listed: list[bytes] = []
+        places = []
         for starts, ends in self._blocks(index, strip=False):
             if (cells := self._matrix(starts, ends)) is not None:
-                yield from numerals.as_strings(cells).tolist()
+                distinct, codes = _distinct_rows(cells)
             else:
                 spans = zip(starts.tolist(), ends.tolist(), strict=True)
-                yield from (bytes(self._text[start:end]) for start, end in spans)
+                distinct, codes = factorize(bytes(self._text[start:end]) for start, end in spans)
+            places.append(codes + len(listed))
+            listed += distinct
+        distinct, codes = factorize(listed)
+        texts = Texts([cell.decode() for cell in distinct], codes[np.concatenate(places)])
+        return texts.map(_unquoted) if self._has_quotes else texts
 
     def _blocks(self, index: int, strip: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Where the cells start and end; with `strip`, without their quotes and spaces."""
@@ -179,6 +185,24 @@ class DelimitedTable(RawTable):
                     self._bounds = self._bounds[:, :-1]
                     self.rows -= 1
             return
+
+
+def _distinct_rows(cells: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+    """As `factorize`, but quicker, and a few cells may be listed more than once."""
+    strings = numerals.as_strings(cells)
+    word_count = ceil_div(cells.shape[1], 8)
+    words = strings.astype(f"S{8 * word_count}").view(np.uint64).reshape(-1, word_count)
+    slots = (words @ _HASH_FACTORS[:word_count] >> np.uint64(64 - HASH_BITS)).astype(np.intp)
+    rows = np.arange(len(cells), dtype=np.int32)
+    first_in_slot = np.full(2**HASH_BITS, len(cells), np.int32)
+    np.minimum.at(first_in_slot, slots, rows)
+    firsts = first_in_slot[slots]
+    # A row that shares only its slot with an earlier one stands for itself.
+    collided = np.flatnonzero(words.take(firsts, axis=0) != words) // word_count
+    firsts[collided] = collided
+    is_first = firsts == rows
+    places = np.cumsum(is_first, dtype=np.int32) - 1
+    return strings[is_first].tolist(), places[firsts]
 
 
 def _unquoted(cell: str) -> str:

@@ -5,21 +5,37 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from mptrain.data.arrays import Array, take
+from mptrain.data.arrays import Array, LazyArray, take
 from mptrain.data.dataset import RawData
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
-from mptrain.data.sources import Source, name_of
+from mptrain.data.sources import Source
 from mptrain.data.tables.apply import apply_table
 from mptrain.data.tables.columns import Table
 from mptrain.data.tables.learn import TableValues, learn_table
 from mptrain.data.tables.raw import listed
 from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
-from mptrain.runtime.cpus import usable_memory
 
 # Features are made a block of rows at a time, so that they stay in the processor's cache.
 BLOCK_FEATURES = 2**19
 MIN_BLOCK_ROWS = 4096
+
+
+class Features(LazyArray):
+    """Made from the values when they are asked for, so that only shared memory holds them all."""
+
+    def __init__(self, table: Table, values: Sequence[np.ndarray]) -> None:
+        self.shape = (len(values[0]), 1, 1, table.width)
+        self.dtype = np.dtype(np.float32)
+        self._table = table
+        self._values = values
+
+    def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
+        step = max(MIN_BLOCK_ROWS, BLOCK_FEATURES // self.shape[-1])
+        for start in range(0, len(ids), step):
+            rows = ids[start : start + step] % len(self)
+            block = np.array([own[rows] for own in self._values])
+            out[start : start + step, 0, 0] = self._table.encode(block.T)
 
 
 def read_training_table(
@@ -28,7 +44,7 @@ def read_training_table(
     """The arrays, and the labels of `y` if it holds class numbers."""
     wanted = [read_options.target] if read_options.target else []
     found = learn_table(open_table(source, wanted, read_options), read_options)
-    return _arrays(found, name_of(source)), {"y": found.classes} if found.classes else {}
+    return _arrays(found), {"y": found.classes} if found.classes else {}
 
 
 def read_table_like(source: Source, record: Preprocessing, read_options: ReadOptions) -> RawData:
@@ -46,12 +62,11 @@ def read_table_like(source: Source, record: Preprocessing, read_options: ReadOpt
     # Whoever asks for no targets wants a result for each row, to set beside the input.
     keep_empty = "y" not in read_options.wanted
     found = apply_table(open_table(source, wanted, read_options, keep_empty), record, read_options)
-    return _arrays(found, name_of(source))
+    return _arrays(found)
 
 
-def _arrays(found: TableValues, where: str) -> RawData:
-    features = encoded(found.table, found.values, where)
-    arrays: dict[str, Array] = {"x": features.reshape(len(features), 1, 1, -1)}
+def _arrays(found: TableValues) -> RawData:
+    arrays: dict[str, Array] = {"x": Features(found.table, found.values)}
     if found.targets is not None and found.classes:
         arrays["y"] = found.targets
     elif found.targets is not None:
@@ -71,18 +86,4 @@ def features_of_array(array: Array, table: Table, where: str) -> np.ndarray:
         raise InputError(
             f"{where} has an infinite value, in row {np.isinf(values).any(1).argmax()}"
         )
-    return encoded(table, list(values.T), where)
-
-
-def encoded(table: Table, values: Sequence[np.ndarray], where: str) -> np.ndarray:
-    """The features, from the values of each column."""
-    count = len(values[0])
-    width = table.width
-    if 2 * (size := 4 * count * width) > usable_memory():
-        raise InputError(f"the features of {where} need {size:,} bytes, too many for this memory")
-    features = np.empty((count, width), np.float32)
-    step = max(MIN_BLOCK_ROWS, BLOCK_FEATURES // max(1, width))
-    for start in range(0, count, step):
-        block = np.array([own[start : start + step] for own in values])
-        features[start : start + step] = table.encode(block.T)
-    return features
+    return take(Features(table, list(values.T)), np.arange(len(values)))[:, 0, 0]

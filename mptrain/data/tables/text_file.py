@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_memory
 
@@ -49,7 +51,7 @@ def _decoded(path: Path, encoding: str | None) -> Iterator[bytes]:
                 if b"\0" in piece:
                     line += piece.count(b"\n", 0, piece.index(b"\0"))
                     raise _not_text(path, encoding, f" in line {line}")
-                line += piece.count(b"\n")
+                line += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
                 yield piece
                 text = file.read(PIECE_CHARACTERS)
     except UnicodeError:
