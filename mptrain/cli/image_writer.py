@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from mptrain.data.depth import to_bytes
 from mptrain.data.image_output import is_own_image, write_image
 from mptrain.data.listing import is_pattern, list_images, split_pattern
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
@@ -26,13 +25,6 @@ class ImageWriter:
     def __init__(self, out: Path) -> None:
         self.out = out
         self.taken: set[str] = set()
-
-    @staticmethod
-    def check(*outs: Path, source: Path) -> None:
-        check_image_outputs(source, *outs)
-
-    def write(self, names: Sequence[str] | None, images: np.ndarray) -> None:
-        self.write_strips(names, ([image] for image in to_bytes(images)), images.shape[1])
 
     def next_path(self, name: str | None) -> Path:
         """Inputs without a name are numbered."""
@@ -67,9 +59,7 @@ def write_images(
         yield batch
 
 
-def check_image_outputs(
-    source: Path, out: Path | None = None, error_maps: Path | None = None
-) -> None:
+def check_image_outputs(source: Path, out: Path | None, error_maps: Path | None) -> None:
     """Nothing may land on the user's own files, or where it would be read as an input next time."""
     if out and error_maps and out.resolve() == error_maps.resolve():
         raise InputError("--out and --error-maps must be different folders")
