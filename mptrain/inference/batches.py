@@ -90,6 +90,10 @@ class PredictionBatch:
             return None
         return PredictionBatch(self.names, in_units(self.inputs), self.targets).errors(model)[0]
 
+    def output_pieces(self) -> Iterator[np.ndarray]:
+        """The values of `outputs` in order. Each piece is good until the next is asked for."""
+        yield self.outputs
+
     def output_images(self) -> Iterator[Iterable[np.ndarray]]:
         """Each output as strips of bytes."""
         return ([image] for image in to_bytes(self.outputs))
@@ -192,8 +196,11 @@ class TiledPhoto(PredictionBatch):
             square_sum += float(self._scored(rows, squares).sum(dtype=np.float64))
         return self._root_mean(square_sum)
 
+    def output_pieces(self) -> Iterator[np.ndarray]:
+        return (strip for _, strip in self._strips())
+
     def output_images(self) -> Iterator[Iterable[np.ndarray]]:
-        yield (to_bytes(strip) for _, strip in self._strips())
+        yield map(to_bytes, self.output_pieces())
 
     def error_images(self) -> Iterator[Iterable[np.ndarray]]:
         error_map = self._compared_map()
