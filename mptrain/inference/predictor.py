@@ -71,7 +71,9 @@ def predict(
             start += len(values)
 
 
-def check_one_size(first: np.ndarray, other: np.ndarray) -> None:
+def check_one_size(
+    first: np.ndarray | PredictionBatch, other: np.ndarray | PredictionBatch
+) -> None:
     if first.shape[1:] != other.shape[1:]:
         raise InputError(
             "the images differ in size, so they do not fit one array: take them one at a time"

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 
 import mptrain
-from mptrain.data.preprocessing import Preprocessing
+from mptrain.cli.array_writer import write_array
+from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.inference import forks
+from mptrain.inference.predictor import predict
 from mptrain.net.model import Model, write_model
 from mptrain.settings.schema import Settings
 from mptrain.training.build import build_graph
@@ -37,6 +39,13 @@ def test_each_thread_gets_its_own_answer(model):
     with ThreadPoolExecutor(4) as threads:
         for found, wanted in zip(threads.map(model.predict, inputs), expected, strict=True):
             np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("sides", [(4, 4), (300, 9)])
+def test_an_array_is_written_piece_by_piece(sides, model, tmp_path):
+    images = pixels(2, *sides, 3)
+    assert write_array(tmp_path / "a.npy", predict(model._session, images, ReadOptions())) == 2
+    np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), model.predict(images))
 
 
 def test_a_used_model_can_be_pickled_and_copied(model, tmp_path):
