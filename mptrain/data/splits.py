@@ -11,19 +11,18 @@ def table_share(rows: int) -> float:
 
 
 def held_out(count: int, classes: np.ndarray | None, share: float, seed: int) -> np.ndarray:
-    """A mask of that share of the samples, and of each class; no class is held out whole."""
+    """A mask of that share of the samples, and of each class number; none is held out whole."""
     held = np.zeros(count, bool)
     if not share:
         return held
     order = np.random.default_rng(seed).permutation(count)
     if classes is not None:
-        numbers = np.unique(classes, return_inverse=True)[1].ravel()[order]
         # NumPy sorts the narrowest whole numbers fastest.
-        numbers = numbers.astype(np.min_scalar_type(numbers.max()))
+        numbers = classes.astype(np.min_scalar_type(classes.max()))[order]
         by_class = np.argsort(numbers, kind="stable")
         # The first of each class stays behind.
         sizes = np.bincount(numbers)
-        order = np.delete(order[by_class], np.cumsum(sizes) - sizes)
+        order = np.delete(order[by_class], (np.cumsum(sizes) - sizes)[sizes > 0])
     wanted = max(1, round(share * count))
     if wanted > min(len(order), count - 1):
         raise InputError(

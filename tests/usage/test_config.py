@@ -4,11 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mptrain.cli.main import main
 from mptrain.data.load import load_dataset
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
-from mptrain.settings.config import PRESETS, encode_config, gather_settings
-from mptrain.settings.schema import Settings
+from mptrain.settings.config import PRESETS, encode_config, gather_settings, read_config
+from mptrain.settings.schema import Settings, flag, setting_types
 from mptrain.training.build import build_graph
 from mptrain.training.defaults import resolve
 from mptrain.training.inputs import read_options_of
@@ -106,3 +107,33 @@ def test_a_damaged_config_is_taken_or_refused(tmp_path):
             accepts(write(tmp_path / "a.toml", c)) for c in (damaged(content, random), swapped)
         )
     assert 0.02 < np.mean(taken) < 0.8
+
+
+PLAIN = 'epochs = 3  # "a remark\ntarget = "net\xa0sales"\ndrop = ["a", "b"]\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace(" = ", "\xa0=\u202f"),
+        f"```toml\n{PLAIN}```\n",
+        f"\ufeff~~~\n\u3000{PLAIN}~~~",
+    ],
+)
+def test_a_config_as_it_is_pasted(text, tmp_path):
+    (tmp_path / "c.toml").write_bytes(text.encode())
+    assert read_config(tmp_path / "c.toml") == {
+        "epochs": 3,
+        "target": "net\xa0sales",
+        "drop": "a,b",
+    }
+
+
+def test_the_help_starts_with_examples_and_has_every_setting(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    text = capsys.readouterr().out
+    assert text.index("mptrain train --data shop.csv") < text.index("\n  --")
+    assert all(f"\n  {flag(key)}" in text for key in setting_types() if key != "layers")

@@ -1,4 +1,7 @@
+import csv
+import pty
 import tomllib
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +9,7 @@ import pytest
 from sklearn import metrics
 
 import mptrain
+from mptrain.cli.writers import print_columns, write_csv
 from mptrain.net.model import read_model
 from tests.data.making import FORMS, HEADER, csv_text, orders, write
 
@@ -163,3 +167,79 @@ def test_a_metric_picks_the_best_block(metric, command):
     blocks = np.genfromtxt("run/metrics.csv", delimiter=",", names=True)
     assert result["best_block"] == blocks[f"val_{key}"].argmax() != blocks["val_loss"].argmin()
     assert command.json("eval run --data val.csv")[key] == result[f"val_{key}"]
+
+
+def test_several_ids_pass_through_as_they_are(model, command):
+    names = ["x\n,,\ny", 'a "b"', "\x1b[31mred"]
+    rows = [[name, *row] for name, row in zip(names, ROWS, strict=False)]
+    write(Path("new.csv"), csv_text(rows, ["name", *HEADER]))
+    found = command.rows(f"predict {model} --data new.csv --id name --id ticket")
+    assert [list(row.values())[:2] for row in found] == [row[:2] for row in rows]
+    assert list(found[0])[:3] == ["name", "ticket", "prediction"]
+    write(Path("new.csv"), csv_text(rows, ["prediction", *HEADER]))
+    command.refuses(f"predict {model} --data new.csv --id prediction", "rename it")
+
+
+def test_a_carriage_return_is_quoted_and_a_terminal_gets_no_escapes(tmp_path):
+    columns = [("file", ["a\rb.png", "\x1b[2Jc.png"]), ("value", np.arange(2))]
+    write_csv(tmp_path / "out.csv", [columns])
+    with open(tmp_path / "out.csv", newline="") as file:
+        assert [row[0] for row in csv.reader(file)] == ["file", *columns[0][1]]
+    reader, terminal = pty.openpty()
+    with open(reader, "rb", 0) as screen, open(terminal, "w") as file, redirect_stdout(file):
+        print_columns([columns], as_json=False)
+        file.flush()
+        printed = screen.read(1000)
+    assert b"[2Jc.png" in printed and b"\x1b" not in printed
+
+
+@pytest.mark.parametrize("name", ["best.safetensors", "metrics.csv", "config.toml"])
+def test_predict_replaces_no_file_of_its_run(name, model, command):
+    before = (model / name).read_bytes()
+    Path("link.csv").symlink_to(model / name)
+    for out in (model / name, "link.csv"):
+        command.refuses(f"predict {model} --data {model.parent}/clean.csv --out {out}", "MODEL")
+    assert (model / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("as_table", [True, False])
+def test_a_boolean_target_stays_boolean(as_table, command):
+    x = np.random.default_rng(0).normal(size=(80, 1))
+    y = x[:, 0] > 0
+    data = {"v": x[:, 0], "y": y} if as_table else (x, y)
+    mptrain.train(data=data, target="y" if as_table else None, epochs=1, workers=1, out="run")
+    model = mptrain.load("run")
+    assert repr(model.classes) == "(False, True)"
+    report = model.evaluate(data)
+    assert report["positive"] is True and report["per_class"]["True"]["samples"] == y.sum()
+    np.save("x.npy", x)
+    found = command.json("predict run --data x.npy --positive false")["prediction"]
+    assert {type(label) for label in found} == {bool}
+
+
+def test_a_file_without_a_header_in_another_encoding(command):
+    rows = csv_text([[row[1], row[3], row[5]] for row in ROWS], header=["", "", ""])
+    write(Path("t.txt"), rows.encode("cp1252"))
+    reading = "--encoding cp1252 --no-header"
+    command.run(f"train --data t.txt --target 3 {reading} --epochs 1 --out run")
+    report = command.json(f"eval run --data t.txt {reading}")
+    assert report == mptrain.load("run").evaluate("t.txt", encoding="cp1252", no_header=True)
+    assert report["samples"] == len(command.rows(f"predict run --data t.txt {reading}")) == 120
+    command.refuses("predict run --data t.txt", "--encoding")
+    command.refuses(f"eval run --data t.txt {reading} --header-line 1", "cannot go together")
+
+
+def test_a_class_that_validation_lacks_is_named(command):
+    labels = ["common"] * 398 + ["rare"] * 2
+    write(Path("t.csv"), csv_text(zip(np.arange(400) % 7, labels, strict=True), ["v", "label"]))
+    command.run("train --data t.csv --target label --epochs 0 --out run")
+    assert "the validation data has no sample of rare (2)" in command.log
+
+
+def test_eval_names_its_error_and_an_autoencoder_has_no_positive(command):
+    write(Path("t.csv"), csv_text(np.random.default_rng(0).normal(size=(40, 3)), list("abc")))
+    command.run("train --data t.csv --target c --epochs 0 --out run")
+    assert "(RMSE)" in command.run("eval run --data t.csv")
+    assert isinstance(command.json("eval run --data t.csv")["error"], float)
+    command.run("train --data t.csv --task autoencode --epochs 0 --out auto")
+    command.refuses("eval auto --data t.csv --positive bad", "an autoencoder knows no classes")

@@ -92,13 +92,11 @@ class DelimitedTable(RawTable):
         self._windows = sliding_window_view(self._bytes, MAX_SHORT_BYTES)
         self._bounds = bounds
         self._has_quotes = b'"' in text
-        self._has_spaces = b" " in text
         self._drop_totals()
 
     def numbers(self, index: int) -> Numbers | None:
         blocks = []
-        for starts, ends in self._blocks(index, strip=True):
-            cells = self._matrix(starts, ends)
+        for cells in self._bare_cells(index):
             if cells is None or (block := numerals.read_numbers(cells)) is None:
                 return None
             blocks.append(block)
@@ -111,8 +109,7 @@ class DelimitedTable(RawTable):
 
     def iso_dates(self, index: int) -> np.ndarray | None:
         blocks = []
-        for starts, ends in self._blocks(index, strip=True):
-            cells = self._matrix(starts, ends)
+        for cells in self._bare_cells(index):
             if cells is None or (block := numerals.read_iso_dates(cells)) is None:
                 return None
             blocks.append(block)
@@ -122,7 +119,7 @@ class DelimitedTable(RawTable):
         # Each block's distinct cells are listed in turn, and then merged with the other blocks'.
         listed: list[bytes] = []
         places = []
-        for starts, ends in self._blocks(index, strip=False):
+        for starts, ends in self._blocks(index):
             if (cells := self._matrix(starts, ends)) is not None:
                 distinct, codes = _distinct_rows(cells)
             else:
@@ -134,19 +131,24 @@ class DelimitedTable(RawTable):
         texts = Texts([cell.decode() for cell in distinct], codes[np.concatenate(places)])
         return texts.map(_unquoted) if self._has_quotes else texts
 
-    def _blocks(self, index: int, strip: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Where the cells start and end; with `strip`, without their quotes and spaces."""
+    def _blocks(self, index: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Where the cells start and end."""
         for first in range(0, self.rows, BLOCK_ROWS):
             bounds = self._bounds[index : index + 2, first : first + BLOCK_ROWS].astype(np.intp)
-            starts = bounds[0] + 1
-            ends = bounds[1]
-            if strip and self._has_quotes:
+            yield bounds[0] + 1, bounds[1]
+
+    def _bare_cells(self, index: int) -> Iterator[np.ndarray | None]:
+        """The `_matrix` of each block, without the quotes and spaces around its cells."""
+        for starts, ends in self._blocks(index):
+            if self._has_quotes:
                 quoted = self._bytes[starts] == QUOTE
-                starts[quoted] += 1
-                ends[quoted] -= 1
-            if strip and self._has_spaces:
+                np.add(starts, 1, out=starts, where=quoted)
+                np.subtract(ends, 1, out=ends, where=quoted)
+            cells = self._matrix(starts, ends)
+            if cells is not None and (cells == SPACE).any():
                 self._strip_spaces(starts, ends)
-            yield starts, ends
+                cells = self._matrix(starts, ends)
+            yield cells
 
     def _strip_spaces(self, starts: np.ndarray, ends: np.ndarray) -> None:
         for _ in range(MAX_SHORT_BYTES):

@@ -20,7 +20,7 @@ _FORMATS = (
         "put ' |' after each label for `mptrain online`, or save it as CSV",
     ),
     (
-        rb"\s*+[-+]?[\d.]++( [\d.]++)?( '[^\s|]*+)? ?\|\w*+ [^\s|,;]++:[-+\d.]",
+        rb"\s*+[-+]?[\d.]++( [\d.]++)?( '[^\s|]*+)? ?\|\w*+ [^\s|,;:]++:[-+\d.]",
         "in Vowpal Wabbit's format",
         "give it to `mptrain online`",
     ),

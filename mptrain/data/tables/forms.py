@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from mptrain.data.tables.cells import GLANCE, Cells, Form
-from mptrain.data.tables.spelling import MAGNITUDES
+from mptrain.data.tables.spelling import MAGNITUDES, NO_NUMBER
 from mptrain.errors import InputError
 
 # With no more different whole numbers than this, a column with text in it holds categories.
@@ -105,11 +105,7 @@ def _holds(cells: Cells, index: int, form: Form, remedy: str) -> bool:
 
 def _refuse_units(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
     """Quantities such as 1.5 kg would otherwise pass for categories or identifiers."""
-    blank = cells.blank(index)[:GLANCE]
-    nothing = {
-        text for text, is_blank in zip(cells.texts(index).distinct, blank, strict=False) if is_blank
-    }
-    texts = [text for text in texts if text not in nothing]
+    texts = [text for text in texts if text.lower() not in NO_NUMBER]
     matches = [match for text in texts if (match := WITH_UNIT.fullmatch(text))]
     if not texts or len(matches) < 0.9 * len(texts):
         return

@@ -55,7 +55,7 @@ def find_layout(
         _refuse_other_separator(first, wanted, where)
     # All of a model's columns would not be in a row of data by chance.
     certain = told or (len(names) > 1 and found == names)
-    if not certain and _looks_like_data(first, below):
+    if not certain and _looks_like_data(first, below, found):
         raise InputError(
             f"{where} seems to have no header: line {first.end} looks like the rows below it. "
             "Give --no-header, which names the columns 1, 2, 3 and so on; "
@@ -127,7 +127,7 @@ def _is_preamble(rows: list[Row], names: set[str]) -> bool:
     return False
 
 
-def _looks_like_data(first: Row, below: list[Row]) -> bool:
+def _looks_like_data(first: Row, below: list[Row], wanted: set[str]) -> bool:
     """Whether each cell is of its column's sort: a figure above figures, or a text among texts."""
     rows = [row.cells for row in below if len(row.cells) == len(first.cells)]
     rows = [cells for cells in rows if cells != first.cells]
@@ -142,7 +142,7 @@ def _looks_like_data(first: Row, below: list[Row]) -> bool:
         numeric = 2 * figures > len(column)
         if cell in column or (numeric and FIGURE.fullmatch(cell)):
             alike += 1
-        elif numeric:
+        elif numeric or folded(cell) in wanted:
             return False
     return 2 * alike >= len(first.cells)
 

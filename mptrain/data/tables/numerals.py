@@ -14,8 +14,9 @@ from mptrain.data.tables.spelling import MISSING
 DOUBLE_DIGITS = 15
 # The same holds for 19 digits in a long double, where that has 64 bits of mantissa.
 MAX_DIGITS = 19 if np.finfo(np.longdouble).nmant >= 63 else DOUBLE_DIGITS
-POWERS_OF_TEN = np.array([10**power for power in range(20)], np.uint64)
+POWERS_OF_TEN = np.array([float(10**power) for power in range(20)])
 MICROSECONDS_A_DAY = 86_400_000_000
+_SIGNS = np.array([1.0, -1.0])
 _MISSING = [spell(text).encode() for text in MISSING for spell in (str.lower, str.upper)]
 _ISO_FORM = re.compile(rb"0000-00-00([T ]00:00(:00(\.0{1,6})?)?)?(?P<zone>Z|[-+]00:00)?")
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
@@ -41,18 +42,17 @@ def read_numbers(cells: np.ndarray) -> Numbers | None:
     simple = (digit_counts + mark_counts + signed == lengths) & (mark_counts <= 1)
     simple &= digit_counts > 0
 
-    digits *= is_digit
-    factors = is_digit * np.uint8(9) + np.uint8(1)
-    mantissas = np.zeros(len(cells), np.uint64)
+    digits *= is_digit.view(np.uint8)
+    # A digit moves those before it up one place. Any other byte leaves them as they are.
+    factors = is_digit.view(np.uint8) * np.uint8(9) + np.uint8(1)
+    mantissas = _whole_numbers(digits, factors)
     decimals = np.zeros(len(cells), np.uint8)
     past_mark = np.zeros(len(cells), bool)
     for place in range(len(places)):
-        mantissas *= factors[place]
-        mantissas += digits[place]
         past_mark |= is_mark[place]
-        decimals += past_mark & is_digit[place]
+        decimals += (past_mark & is_digit[place]).view(np.uint8)
     values, exact = _divide(mantissas, decimals, digit_counts)
-    np.negative(values, out=values, where=negative)
+    values *= _SIGNS.take(negative.view(np.uint8))
 
     commas = _count(is_comma) > 0
     others = np.flatnonzero(~(simple & exact) & (lengths > 0))
@@ -66,10 +66,26 @@ def read_numbers(cells: np.ndarray) -> Numbers | None:
     if (marked & ~commas).any():
         marks.add("point")
     whole_digits = digit_counts - decimals
-    zero_first = np.where(signed, places[min(1, len(places) - 1)], places[0]) == ord("0")
+    second = places[min(1, len(places) - 1)]
+    zero_first = (places[0] == ord("0")) | (signed & (second == ord("0")))
     grouped = simple & (decimals == 3) & (whole_digits >= 1) & (whole_digits <= 3) & ~zero_first
     padded = simple & zero_first & (digit_counts > 1) & ~marked
     return Numbers(values, frozenset(marks), bool((marked & ~grouped).any()), bool(padded.any()))
+
+
+def _whole_numbers(digits: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Horner's rule down the rows. Four at a time fit in 16 bits, which is much quicker."""
+    numbers = np.zeros(digits.shape[1], np.uint64)
+    for first in range(0, len(digits), 4):
+        group = digits[first].astype(np.uint16)
+        factor = factors[first].astype(np.uint16)
+        for place in range(first + 1, min(first + 4, len(digits))):
+            group *= factors[place]
+            group += digits[place]
+            factor *= factors[place]
+        numbers *= factor
+        numbers += group
+    return numbers
 
 
 def _count(flags: np.ndarray) -> np.ndarray:
@@ -81,7 +97,7 @@ def _divide(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The values, and which of them are sure to be correctly rounded."""
     powers = POWERS_OF_TEN.take(decimals, mode="clip")
-    values = mantissas / powers
+    values = mantissas.view(np.int64) / powers
     exact = digit_counts <= MAX_DIGITS
     long = np.flatnonzero(exact & (digit_counts > DOUBLE_DIGITS))
     if len(long):

@@ -15,11 +15,11 @@ from mptrain.data.tables.layout import FIGURE, Layout
 from mptrain.data.tables.text_file import MAX_LINE_BYTES
 from mptrain.errors import InputError
 
-PIECE_BYTES = 2**20
+PIECE_BYTES = 2**18
 NEWLINE = ord("\n")
 QUOTE = ord('"')
 # The first bytes of fences, and of the byte-order mark that comes with a repeated header.
-ODD_STARTS = list(b"`~\xef")
+ODD_STARTS = np.isin(np.arange(256), list(b"`~\xef"))
 
 log = logging.getLogger("mptrain")
 
@@ -55,12 +55,21 @@ class RowSplitter:
         position = self._pass_header()
         # Irregular rows grow by their quotes, to three times their length at the most.
         place_type = np.int32 if 4 * len(self.text) < 2**31 else np.int64
-        parts = [np.empty((self._width + 1, 0), place_type)]
+        # No row is shorter than its separators.
+        most = min(self._count_lines(), len(self.text) // self._width)
+        bounds = np.empty((self._width + 1, most), place_type)
+        count = 0
         while position < len(self.text):
             end = self.text.find(b"\n", position + PIECE_BYTES) + 1 or len(self.text)
-            bounds, position = self._split_piece(position, end)
-            parts.append(bounds.T.astype(place_type, order="C"))
-        return np.concatenate(parts, axis=1)
+            rows, position = self._split_piece(position, end)
+            bounds[:, count : count + len(rows)] = rows.T
+            count += len(rows)
+        return bounds[:, :count]
+
+    def _count_lines(self) -> int:
+        text = np.frombuffer(self.text, np.uint8)
+        starts = range(0, len(text), PIECE_BYTES)
+        return sum(int(np.count_nonzero(text[n : n + PIECE_BYTES] == NEWLINE)) for n in starts)
 
     def _pass_header(self) -> int:
         position = 0
@@ -83,7 +92,7 @@ class RowSplitter:
         piece = np.frombuffer(self.text[start:end], np.uint8)
         marks = np.flatnonzero((piece == self._separator[0]) | (piece == NEWLINE))
         is_end = piece[marks] == NEWLINE
-        ends = marks[is_end]
+        ends = np.flatnonzero(piece == NEWLINE)
         starts = np.concatenate([[0], ends[:-1] + 1])
         regular = ~self._suspects(piece, starts, ends)
         if self.text.find(b'"', start, end) >= 0:
@@ -107,7 +116,9 @@ class RowSplitter:
 
         bounds = np.empty((np.count_nonzero(regular), self._width + 1), np.int64)
         bounds[:, 0] = starts[regular] - 1
-        bounds[:, 1:] = marks[np.repeat(regular, cell_counts)].reshape(-1, self._width)
+        if not regular.all():
+            marks = marks[np.repeat(regular, cell_counts)]
+        bounds[:, 1:] = marks.reshape(-1, self._width)
         bounds += start
         if singles:
             order = np.argsort(np.concatenate([np.flatnonzero(regular), list(singles)]))
@@ -118,7 +129,7 @@ class RowSplitter:
         """By their first and last two bytes, the lines that may be empty, a fence or the header."""
         places = np.stack([starts, starts + 1, ends - 2, ends - 1])
         edges = piece[places.clip(starts, ends)]
-        suspect = self._blank[edges].all(0) | np.isin(edges[0], ODD_STARTS)
+        suspect = self._blank.take(edges).all(0) | ODD_STARTS.take(edges[0])
         if header := self._header_line:
             same_start = edges[0] == header[0]
             same_end = edges[3] == header[-1]

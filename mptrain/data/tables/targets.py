@@ -8,7 +8,7 @@ import numpy as np
 
 from mptrain.data import samples
 from mptrain.data.preprocessing import Label, Task
-from mptrain.data.tables import spelling
+from mptrain.data.tables import dates, spelling
 from mptrain.data.tables.categories import merged_texts, places_among
 from mptrain.data.tables.cells import Cells, Form
 from mptrain.data.tables.columns import Spelling
@@ -39,7 +39,8 @@ def learn_targets(cells: Cells, index: int, task: Task | None, exact: bool) -> T
         task = "classify"
     form: Form | None = None
     if task == "regress":
-        form = "time" if ":" in _first_text(cells, index) else "number"
+        is_time = dates.seconds(_first_text(cells, index), "h:mm") is not None
+        form = "time" if is_time else "number"
     elif not task:
         form = form_of(cells, index, "give --task classify", "--task regress overrides it")
     if form == "date":

@@ -50,7 +50,7 @@ def _decoded(path: Path, encoding: str | None) -> Iterator[bytes]:
                     raise _not_text(path, encoding, f" in line {line}") from None
                 if b"\0" in piece:
                     line += piece.count(b"\n", 0, piece.index(b"\0"))
-                    raise _not_text(path, encoding, f" in line {line}")
+                    raise _not_text(path, encoding, f", as line {line} has a NUL character")
                 line += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
                 yield piece
                 text = file.read(PIECE_CHARACTERS)

@@ -1,0 +1,16 @@
+import pandas
+
+from tools.benchmarks import reading
+
+
+def test_the_table_has_the_shape_that_is_reported(tmp_path):
+    reading.write_table(tmp_path / "t.csv", 300, 12, 4)
+    frame = pandas.read_csv(tmp_path / "t.csv")
+    assert frame.shape == (300, 12) and frame["y"].nunique() == 2
+
+
+def test_a_row_has_the_ratio_and_the_memory(capsys):
+    assert reading.main(["--shapes", "long", "--scales", "0.0001", "--rounds", "1"]) == 0
+    *_, header, _, line = capsys.readouterr().out.splitlines()
+    row = dict(zip(header.split(" | "), line.split(" | "), strict=True))
+    assert row["columns"] == "12" and float(row["ratio"]) > 0 and float(row["mptrain MB"]) > 10
