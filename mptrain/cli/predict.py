@@ -7,10 +7,11 @@ import logging
 import math
 from pathlib import Path
 
+from mptrain.cli.array_writer import write_array
 from mptrain.cli.common import print_result
 from mptrain.cli.eval import model_parser, read_options_of, session_of
 from mptrain.cli.image_writer import check_image_outputs, write_images
-from mptrain.cli.writers import Columns, print_columns, write_csv, write_npy
+from mptrain.cli.writers import Columns, print_columns, write_csv
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.data.sources import files_of
 from mptrain.data.tables.apply import ID_SEPARATOR
@@ -19,7 +20,6 @@ from mptrain.inference.evaluation import check_threshold
 from mptrain.inference.images import PredictionBatch, load_parts, make
 from mptrain.inference.metrics import decisions
 from mptrain.inference.predictor import predict
-from mptrain.inference.session import flat
 from mptrain.net.model import Model
 from mptrain.runtime.guard import check_outputs
 from mptrain.settings.schema import INPUT_SETTINGS
@@ -133,7 +133,7 @@ def main(arguments: list[str]) -> int:
     parts = itertools.chain([next(parts)], parts)
     tables = (_columns(part, model, flags) for part in parts)
     if form == "npy":
-        count = write_npy(flags.out, (flat(part.outputs) for part in parts))
+        count = write_array(flags.out, parts)
     elif form == "images" and not compare:
         count = sum(len(part) for part in parts)
     elif form == "csv" and flags.out:

@@ -1,4 +1,4 @@
-"""Predictions as CSV, JSON or an array. All come in parts, so that memory is flat."""
+"""Predictions as CSV or JSON. They come in parts, so that memory is flat."""
 
 import io
 import json
@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.lib import format as npy
 
 from mptrain.cli.common import shown
 from mptrain.data.spreadsheet import as_text, write_rows
 from mptrain.errors import InputError
-from mptrain.inference.predictor import check_one_size
 from mptrain.runtime.files import write_whole
 
 Columns = list[tuple[str, Sequence[Any] | np.ndarray]]
@@ -58,20 +56,3 @@ def print_columns(parts: Iterable[Columns], as_json: bool) -> None:
         for name, cells in columns:
             whole.setdefault(name, []).extend(np.asarray(cells, object).tolist())
     print(json.dumps({"samples": len(next(iter(whole.values()))), **whole}))
-
-
-def write_npy(path: Path, parts: Iterable[np.ndarray]) -> int:
-    """The header is written again at the end: NumPy leaves room in it for the count to grow."""
-    count = 0
-    first = None
-    with write_whole(path) as file:
-        for part in parts:
-            first = part if first is None else first
-            check_one_size(first, part)
-            header = {"descr": "<f4", "fortran_order": False}
-            count += len(part)
-            file.seek(0)
-            npy.write_array_header_1_0(file, header | {"shape": (count, *part.shape[1:])})
-            file.seek(0, io.SEEK_END)
-            file.write(np.ascontiguousarray(part, "<f4").data)
-    return count

@@ -33,18 +33,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     data: A[str | None, "a table, a folder of images, .npz, .npy, IDX, CIFAR or raw bytes"] = None
     labels: A[str | None, "an IDX or .npy file with the targets of --data"] = None
-    val: A[str | None, "the data that picks the best model"] = None
+    val: A[str | None, "validation data, which selects the best model"] = None
     val_labels: A[str | None, "as --labels, for --val"] = None
     val_split: A[Proportion | None, "the share of --data to hold out in place of --val"] = None
     split_seed: A[Seed, "the seed of that split"] = 0
     test: A[str | None, "data scored once, at the end, with the best model"] = None
     test_labels: A[str | None, "as --labels, for --test"] = None
     test_crops: A[Crops, "how many crops of each test image to average"] = 1
-    task: A[Task | None, "by default, from the data"] = None
-    shape: A[str | None, "HxWxC: of a raw file's images, or what to resize a folder's to"] = None
+    task: A[Task | None, "by default, the targets decide"] = None
+    shape: A[str | None, "the size of a raw file's images, or to resize a folder's to"] = None
     fit: A[Fit, "how an image is brought to --shape"] = "crop"
-    patch: A[str | None, "HxW: train on random patches of images of any size"] = None
-    normalize: A[Literal["none", "mean", "standard"] | None, "of the input"] = None
+    patch: A[str | None, "train on random patches of images of any size"] = None
+    normalize: A[Literal["none", "mean", "standard"] | None, "how the input is scaled"] = None
     augment: A[str | None, "any of crop:SIZE, shift:PIXELS and flip, with commas"] = None
     skip_bad: A[bool, "leave out unreadable images"] = False
     stream: A[bool, "read the data as it is needed, even if it fits in memory"] = False
@@ -56,12 +56,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     numeric: A[str | None, "columns to take as numbers, even with leading zeros"] = None
     missing: A[str | None, "more texts that mean a missing cell, with commas"] = None
     not_missing: A[str | None, "texts such as NA that are categories, with commas"] = None
-    encoding: A[str | None, "of the file, such as cp1252 or utf-16; by default UTF-8"] = None
+    encoding: A[str | None, "the file's encoding, such as cp1252; by default UTF-8"] = None
     no_header: A[bool | None, "the file has no header: its columns are 1, 2, 3, ..."] = None
     header_line: A[HeaderLine | None, "the line with the columns' names, from 1"] = None
     decimal: A[Decimal | None, "settles numbers such as 1,234"] = None
     date_order: A[DateOrder | None, "settles dates such as 01/02/2024"] = None
-    first_year: A[Year | None, "the earliest that two digits can mean; by default 1969"] = None
+    first_year: A[Year | None, "the earliest year that two digits mean; by default 1969"] = None
 
     targets: A[str | None, "a folder with a target for each image, named alike"] = None
     val_targets: A[str | None, "as --targets, for --val"] = None
@@ -73,7 +73,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     preset: A[str | None, "a config that ships with mptrain; `mptrain info` lists them"] = None
     init_from: A[str | None, "start from this model's layers, where name and shape match"] = None
     loss_border: A[Margin, "pixels of border to leave out of a squared error"] = 0
-    label_smoothing: A[Proportion, "of cross-entropy"] = 0.0
+    label_smoothing: A[Proportion, "the share of a label that is spread over all classes"] = 0.0
     class_weight: A[str | None, "balanced, or a weight for each class, with commas"] = None
     positive: A[str | None, "the class that is looked for; by default yes, 1 or the rarer"] = None
 
@@ -81,15 +81,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     accumulate: A[Count | None, "minibatches per update; by default 1, or all for rprop"] = None
     optimizer: A[Method | None, "by default Adam, on a cosine schedule"] = None
     lr: A[Amount | None, "the learning rate"] = None
-    momentum: A[Proportion | None, "of SGD; beta1 of Adam and AdamW"] = None
-    weight_decay: A[Amount | None, "as in PyTorch"] = None
+    momentum: A[Proportion | None, "SGD's momentum, or beta1 of Adam and AdamW"] = None
+    weight_decay: A[Amount | None, "the weight decay, as in PyTorch"] = None
     clip: A[Amount, "the most that the gradient's norm may be; 0 for no limit"] = 0.0
     skip_below: A[Amount | None, "a sample whose loss is under this causes no update"] = None
     schedule: A[Curve | None, "how the rate falls along the run"] = None
     schedule_factor: A[Positive, "by how much linear, exp and dexp fall"] = 100.0
     schedule_stages: A[int, msgspec.Meta(ge=2, le=2**16), "the stages of dexp"] = 3
     warmup: A[Amount, "updates over which the rate rises; below 1, a share of the run"] = 0.0
-    seed: A[Seed, "of the starting weights, the order and all other draws"] = 0
+    seed: A[Seed, "seeds the weights, the order and all other random draws"] = 0
     no_shuffle: A[bool, "take the samples in their stored order"] = False
 
     block_size: A[Size | None, "samples between reports; by default an epoch"] = None
@@ -99,7 +99,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     patience: A[Count | None, "stop after this many blocks without a new best"] = None
     max_time: A[float | str | None, "stop after a time such as 90s, 30m or 2h"] = None
     save_every: A[Count, "blocks between saves"] = 1
-    metric: A[Metric, "what is compared first to pick the best"] = "error"
+    metric: A[Metric, "the measure that selects the best model"] = "error"
 
     greedy: A[bool, "undo a block that made the error rise"] = False
     back_off: A[Fraction | None, "multiply the rate by this whenever the error rises"] = None
@@ -108,17 +108,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     restart_margin: A[Positive | None, "draw new weights if the error falls by less"] = None
     restart_blocks: A[Count, "the blocks that both restart rules wait for"] = 5
     hybrid: A[Method | None, "the optimiser that takes over for a while on a stall"] = None
-    hybrid_lr: A[Amount | None, "its rate; by default PyTorch's"] = None
-    hybrid_blocks: A[Count, "the blocks that it runs for"] = 3
+    hybrid_lr: A[Amount | None, "the learning rate of --hybrid; by default PyTorch's"] = None
+    hybrid_blocks: A[Count, "the blocks that --hybrid runs for"] = 3
     stall: A[Proportion, "a block stalls if the error falls by no more than this share"] = 0.01
 
     engine: A[Literal["cpu", "xla"], "what does the arithmetic; xla can use GPUs"] = "cpu"
     workers: A[Count | None, "processes; by default one for each core"] = None
     cpus: A[str | None, "pin the workers to a list of CPUs such as 0,2-5"] = None
     profile: A[bool, "report the time of each op, and of waiting at barriers"] = False
-    devices: A[Count, "of --engine xla: how many share each batch"] = 1
+    devices: A[Count, "with --engine xla, how many devices share each batch"] = 1
     split_dense: A[bool, "split wide dense layers across those devices"] = False
-    bfloat16: A[bool, "of --engine xla: multiply in bfloat16"] = False
+    bfloat16: A[bool, "with --engine xla, multiply in bfloat16"] = False
     mpi: A[bool, "share each batch among the ranks that mpiexec starts"] = False
     sync_every: A[Count | None, "with --mpi, average the weights after so many steps"] = None
     wire: A[Literal["full", "half"], "with --mpi, send 32-bit or 16-bit values"] = "full"

@@ -254,3 +254,8 @@ def test_a_column_stored_without_its_spelling_keeps_dates_in_utc(tmp_path):
     old = replace(record, table=replace(record.table, columns=columns))
     assert value_for(old, "1970-01-02 12:00+06:00") == 1.25
     assert value_for(record, "1970-01-02 12:00+06:00") == 1.5
+
+
+def test_a_target_that_float32_cannot_tell_apart_is_refused():
+    with pytest.raises(InputError, match="float32 can hardly tell apart"):
+        load_dataset({"v": NOISE, "y": 3e10 + NOISE}, ReadOptions(target="y"))

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from mptrain.data import samples
 from mptrain.data.arrays import Array, LazyArray, take
 from mptrain.data.dataset import RawData
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
-from mptrain.data.sources import Source
+from mptrain.data.sources import Source, name_of
 from mptrain.data.tables.apply import apply_table
 from mptrain.data.tables.columns import Table
 from mptrain.data.tables.learn import TableValues, learn_table
@@ -44,7 +45,7 @@ def read_training_table(
     """The arrays, and the labels of `y` if it holds class numbers."""
     wanted = [read_options.target] if read_options.target else []
     found = learn_table(open_table(source, wanted, read_options), read_options)
-    return _arrays(found), {"y": found.classes} if found.classes else {}
+    return _arrays(found, name_of(source)), {"y": found.classes} if found.classes else {}
 
 
 def read_table_like(source: Source, record: Preprocessing, read_options: ReadOptions) -> RawData:
@@ -62,15 +63,15 @@ def read_table_like(source: Source, record: Preprocessing, read_options: ReadOpt
     # Whoever asks for no targets wants a result for each row, to set beside the input.
     keep_empty = "y" not in read_options.wanted
     found = apply_table(open_table(source, wanted, read_options, keep_empty), record, read_options)
-    return _arrays(found)
+    return _arrays(found, name_of(source))
 
 
-def _arrays(found: TableValues) -> RawData:
+def _arrays(found: TableValues, where: str) -> RawData:
     arrays: dict[str, Array] = {"x": Features(found.table, found.values)}
     if found.targets is not None and found.classes:
         arrays["y"] = found.targets
     elif found.targets is not None:
-        arrays["y"] = found.targets.astype(np.float32).reshape(-1, 1, 1, 1)
+        arrays |= samples.converted({"y": found.targets}, {}, where)
     return RawData(arrays, files=found.row_names, table=found.table)
 
 

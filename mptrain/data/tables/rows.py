@@ -173,7 +173,8 @@ class RowSplitter:
                 return cells, end
             self.skipped["empty"] += 1
             return None, end
-        if texts == self._layout.header:
+        # Under a header of numbers, such as 0,1, an equal line may well be a row.
+        if texts == self._layout.header and not all(map(FIGURE.fullmatch, texts)):
             self.skipped["with the header again"] += 1
             return None, end
         if len(cells) < self._width:
