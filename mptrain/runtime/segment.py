@@ -1,5 +1,6 @@
 """Shared memory that nothing can leave behind, and NumPy arrays inside it."""
 
+import contextlib
 import itertools
 import math
 import mmap
@@ -7,7 +8,6 @@ import os
 import resource
 import sys
 import weakref
-from multiprocessing.shared_memory import SharedMemory
 from typing import Self
 
 import numpy as np
@@ -27,6 +27,24 @@ class NoSharedMemory(InputError):
     """The system would not give a segment of that size."""
 
 
+def _open_nameless(size: int) -> int:
+    """A descriptor of new shared memory. On Linux it never has a name, so no kill can leave it
+    behind; elsewhere it has one for an instant."""
+    if hasattr(os, "O_TMPFILE"):
+        with contextlib.suppress(OSError):  # Some sandboxes lack it.
+            descriptor = os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
+            os.ftruncate(descriptor, size)
+            return descriptor
+    from multiprocessing.shared_memory import SharedMemory
+
+    options = {"track": False} if sys.version_info >= (3, 13) else {}
+    with terminal_signals_blocked():  # It may start Python's resource tracker.
+        named = SharedMemory(None, True, size, **options)
+    named.unlink()
+    with contextlib.closing(named):
+        return os.dup(named._fd)  # type: ignore[attr-defined]
+
+
 class Segment(mmap.mmap):
     """A mapping of nameless shared memory, which other processes get by its descriptor.
 
@@ -39,7 +57,6 @@ class Segment(mmap.mmap):
     @classmethod
     def create(cls, size: int) -> Self:
         """New zeroed memory, with all its pages reserved."""
-        options = {"track": False} if sys.version_info >= (3, 13) else {}
         size = pages.rounded(size)
         limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
         if limit != resource.RLIM_INFINITY and size > limit:
@@ -47,11 +64,7 @@ class Segment(mmap.mmap):
                 f"cannot reserve {size:,} bytes of shared memory, which is a file in /dev/shm: "
                 f"the limit on a file's size is {limit:,} bytes; raise it with ulimit -f"
             )
-        with terminal_signals_blocked():  # It may start Python's resource tracker.
-            named = SharedMemory(None, True, size, **options)
-        named.unlink()
-        descriptor = os.dup(named._fd)  # type: ignore[attr-defined]
-        named.close()
+        descriptor = _open_nameless(size)
         segment = cls.adopt(descriptor, size)
         try:
             pages.reserve(segment, descriptor)

@@ -14,7 +14,10 @@ from tests.processes import calling, linux_only, run_python, segments_of, tmpfs
 
 
 @linux_only
-def test_a_segment_has_a_short_name_that_is_gone_at_once():
+@pytest.mark.parametrize("portable", [False, True])
+def test_a_segment_has_no_name_or_a_short_one_that_is_gone_at_once(portable, monkeypatch):
+    if portable:
+        monkeypatch.delattr(os, "O_TMPFILE")
     before = segments_of(os.getpid())
     array = new_array((3, 5), np.float32, "it")
     (name,) = segments_of(os.getpid()) - before
@@ -29,7 +32,8 @@ def test_memory_lives_exactly_as_long_as_some_view_of_it(size):
     before = segments_of(os.getpid())
     array = new_array((size,), np.int64, "it")
     array[:] = np.arange(len(array))
-    view, descriptor = array[::1000], segment_of(array).descriptor
+    view = array[::1000]
+    descriptor = segment_of(array).descriptor
     del array
     gc.collect()
     assert view[-1] == size - 1000
@@ -45,7 +49,8 @@ def test_two_mappings_of_a_segment_are_the_same_memory(size):
     first = Segment.create(size)
     second = Segment.adopt(os.dup(first.descriptor), len(first))
     assert second[:size] == bytes(size)
-    first[0], second[size - 1] = 7, 9
+    first[0] = 7
+    second[size - 1] = 9
     assert (second[0], first[size - 1]) == (7, 9)
 
 
