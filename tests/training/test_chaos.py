@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.processes import linux_only, run_python
-from tools import chaos
+from tools import chaos, chaos_checks
 
 pytestmark = linux_only
 
@@ -30,6 +30,17 @@ def test_it_notices_an_orphan(tmp_path, monkeypatch):
     python.write_text("#!/bin/sh\nsleep 600 &\n")
     python.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(python))
-    monkeypatch.setattr(chaos, "HANG_SECONDS", 0.1)
+    monkeypatch.setattr(chaos_checks, "HANG_SECONDS", 0.1)
     with pytest.raises(chaos.Fault, match="orphans"):
-        chaos.sit("train", tmp_path / "out", lambda process: process.wait() or "")
+        chaos.run_once("train", tmp_path / "out")
+
+
+def test_it_notices_other_bits_and_a_draft(tmp_path):
+    save_file({"weight": np.ones(9, "f")}, path := tmp_path / "best.safetensors")
+    unbroken = chaos.outcome(tmp_path)
+    (tmp_path / ".best.safetensors.1.tmp").touch()
+    with pytest.raises(chaos.Fault, match="left behind"):
+        chaos.check_finished("train", tmp_path, unbroken)
+    save_file({"weight": np.zeros(9, "f")}, path)
+    with pytest.raises(chaos.Fault, match="not that of the unbroken run"):
+        chaos.check_finished("train", tmp_path, unbroken)
