@@ -14,6 +14,11 @@ fi
 out=$1
 shift
 mkdir -p "$out"
+# The shell replaces this file without asking, so it must be from an earlier sweep.
+if [ -s "$out/results.jsonl" ] && grep -qv '^{.*"samples_per_second"' "$out/results.jsonl"; then
+    echo "$0: $out/results.jsonl is not from a sweep: move it, or name another folder" >&2
+    exit 2
+fi
 
 status=0
 for lr in ${RATES:-0.01 0.003 0.001}; do

@@ -1,13 +1,15 @@
 """Make a sweep's tables from run folders, or from the folders that hold them."""
 
 import logging
+import sys
 from pathlib import Path
 
-from mptrain.cli.common import Parser
+from mptrain.cli.common import Parser, shown
 from mptrain.cli.ranking import report
 from mptrain.errors import InputError
 from mptrain.sweep.results.collect import collect
-from mptrain.sweep.results.tables import csv_text
+from mptrain.sweep.results.table_files import check_tables, csv_text, write_tables
+from mptrain.sweep.results.tables import cell_text
 
 log = logging.getLogger("mptrain")
 
@@ -21,15 +23,21 @@ def main(arguments: list[str]) -> int:
     flags = parser.read(arguments)
     tables, folders = collect(flags.folders)
     if flags.out:
+        files = [path for folder in folders.values() for path in folder.iterdir()]
+        read = [path for path in files if path.suffix in (".json", ".toml")]
+        check_tables(Path(flags.out), [("a run in DIR", path) for path in read])
         try:
             Path(flags.out).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot create the folder {flags.out}: {error.strerror}") from None
-        tables.write(Path(flags.out))
-    shown = report(tables, folders.__getitem__, flags.print_json)
+        write_tables(tables, Path(flags.out))
+    ranking = report(tables, folders.__getitem__, flags.print_json)
     if flags.out or flags.print_json:
-        print(shown)
+        print(ranking)
     else:
-        print(csv_text(tables.rows), end="", flush=True)
-        log.info(shown)
+        rows = tables.rows
+        if sys.stdout.isatty():
+            rows = [{shown(key): shown(cell_text(row[key])) for key in row} for row in rows]
+        print(csv_text(rows), end="", flush=True)
+        log.info(ranking)
     return 0

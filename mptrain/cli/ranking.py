@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from mptrain.cli.common import shown
 from mptrain.net.notation import number_or_text
 from mptrain.sweep.results.tables import Row, Tables, cell_text
 
@@ -17,9 +18,12 @@ MAX_SHOWN = 10
 
 def aligned(rows: Sequence[Row], rounded: Callable[[str], bool] = lambda column: False) -> str:
     def text(column: str, value: Any) -> str:
-        return f"{value:#.4g}" if type(value) is float and rounded(column) else cell_text(value)
+        if type(value) is float and rounded(column):
+            return f"{value:#.4g}"
+        return shown(cell_text(value)) or "-"
 
-    lines = [list(rows[0]), *([text(*cell) or "-" for cell in row.items()] for row in rows)]
+    lines = [[shown(column) for column in rows[0]]]
+    lines += [[text(column, value) for column, value in row.items()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
@@ -39,9 +43,11 @@ def _winner_command(tables: Tables, folder_of: Callable[[str], Path]) -> str:
     if best.command == "online":
         return shlex.join(["mptrain", "online", *best.arguments])
     config = str(folder_of(best.job) / "config.toml")
+    if config.startswith("-"):
+        config = f"./{config}"
     names = (f"winner{number if number > 1 else ''}" for number in range(1, 2**31))
     free = next(name for name in names if not os.path.exists(name))
-    return shlex.join(["mptrain", "train", "./" * config.startswith("-") + config, "--out", free])
+    return shlex.join(["mptrain", "train", config, "--out", free])
 
 
 def report(tables: Tables, folder_of: Callable[[str], Path], as_json: bool) -> str:
@@ -63,7 +69,8 @@ def report(tables: Tables, folder_of: Callable[[str], Path], as_json: bool) -> s
     if ranking:
         rows = [{"rank": n, **entry.cells} for n, entry in enumerate(ranking[:MAX_SHOWN], 1)]
         lines += ["", aligned(rows, lambda column: column not in tables.keys.values())]
-        lines += [f"... and {len(ranking) - MAX_SHOWN} more"] * (len(ranking) > MAX_SHOWN)
-        lines += ["", f"The winner is in {folder_of(ranking[0].best.job)}. To repeat it:"]
-        lines.append(f"  {command}")
+        if len(ranking) > MAX_SHOWN:
+            lines.append(f"... and {len(ranking) - MAX_SHOWN} more")
+        lines += ["", f"The winner is in {shown(folder_of(ranking[0].best.job))}. To repeat it:"]
+        lines.append(f"  {shown(command)}")
     return "\n".join(lines) if counts else "no job has ended"

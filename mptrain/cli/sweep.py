@@ -6,15 +6,14 @@ import itertools
 import json
 import logging
 import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from mptrain.cli.common import Parser, stop_signals
+from mptrain.cli.common import Parser, shown, stop_signals
 from mptrain.cli.ranking import aligned, report, typed
 from mptrain.errors import InputError
+from mptrain.runtime.progress import ProgressBar
+from mptrain.sweep.driver import Driver
 from mptrain.sweep.jobs.job import MAX_JOBS, Job, JobFactory, command_module
 from mptrain.sweep.jobs.jobs_file import read_jobs
 from mptrain.sweep.jobs.space import Axis, cross, draws, read_axes
@@ -28,7 +27,7 @@ from mptrain.sweep.performers.sizing import (
     time_limit,
 )
 from mptrain.sweep.results.ledger import Ledger, Record, varied_keys
-from mptrain.sweep.results.tables import cell_text, measures
+from mptrain.sweep.results.tables import Tables, cell_text, measures
 
 log = logging.getLogger("mptrain")
 
@@ -60,9 +59,11 @@ def make_parser() -> Parser:
 def _factory(words: list[str]) -> JobFactory:
     if not words:
         raise InputError("name the jobs' command after --, as in: -- train --data PATH")
-    module = command_module(words[0])
+    command_module(words[0])  # Refuses any other command.
     if words[0] == "online":
-        return JobFactory("online", module.read_flags(words[1:]))
+        from mptrain.online.flags import read_flags
+
+        return JobFactory("online", read_flags(words[1:], as_text=True))
     from mptrain.cli.train import make_parser
 
     return JobFactory("train", vars(make_parser().parse_args(words[1:])))
@@ -122,7 +123,9 @@ def _list(jobs: list[Job], ledger: Ledger, as_json: bool) -> None:
     flawed = any(job.problem for job in jobs)
     for job in filter(ledger.is_ours, jobs):
         record = ledger.records.get(job.name)
-        status = "invalid" if job.problem else record.status if record else "waiting"
+        status: str = record.status if record else "waiting"
+        if job.problem:
+            status = "invalid"
         cells = {key: job.varied.get(key) for key in keys}
         why = {"reason": job.problem} if flawed else {}
         rows.append({"job": job.name, "status": status, **cells, **why})
@@ -132,74 +135,63 @@ def _list(jobs: list[Job], ledger: Ledger, as_json: bool) -> None:
         print(aligned(rows))
 
 
-@contextmanager
-def _status_lines(done: int, total: int) -> Iterator[Callable[[Record], None]]:
-    """Gives a function that tells of a job's end: a line, and on a terminal a step of the bar."""
-    counter = itertools.count(done + 1)
-    with ExitStack() as stack:
-        bar = None
-        if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
-            from tqdm import tqdm
-            from tqdm.contrib.logging import logging_redirect_tqdm
-
-            stack.enter_context(logging_redirect_tqdm([log]))
-            bar = stack.enter_context(tqdm(initial=done, total=total, unit=" jobs", leave=False))
-
-        def tell(record: Record) -> None:
-            setting = " ".join(f"{key}={cell_text(value)}" for key, value in record.varied.items())
-            where = f" on {record.performer} in {record.seconds:.2f} s" * bool(record.performer)
-            scores = [f"{name} {record.result[name]:#.4g}" for name in measures([record])[:1]]
-            parts = [setting, f"{record.status}{where}", *scores, record.reason]
-            line = f"[{next(counter)}/{total}] {record.job} {' | '.join(filter(None, parts))}"
-            log.log(logging.ERROR if record.status == "failed" else logging.INFO, line)
-            if bar is not None:
-                bar.update()
-
-        yield tell
+def _status_line(record: Record) -> str:
+    setting = " ".join(f"{key}={cell_text(value)}" for key, value in record.varied.items())
+    status: str = record.status
+    if record.performer:
+        status += f" on {record.performer} in {record.seconds:.2f} s"
+    scores = [f"{name} {record.result[name]:#.4g}" for name in measures([record])[:1]]
+    parts = filter(None, [setting, status, *scores, record.reason])
+    return f"{record.job} {' | '.join(map(shown, parts))}"
 
 
-def _run(flags: argparse.Namespace, manager: Manager, jobs: list[Job]) -> list[int]:
-    """Returns the signals that came."""
-    ledger = manager.ledger
-    machine = Machine()
+def _enter_jobs(manager: Manager, jobs: list[Job]) -> tuple[list[Job], int, int]:
+    """The jobs to queue, and how many of this sweep's jobs are finished, of how many."""
+    if not manager.study:
+        todo = manager.enter(jobs)
+        total = sum(map(manager.ledger.is_ours, jobs))
+        return todo, total - len(todo), total
+    earlier = Ledger(manager.ledger.path)
+    for job in manager.study.earlier():
+        earlier.enter(job)
+    return [], sum(map(earlier.is_finished, earlier.jobs.values())), len(jobs)
+
+
+def _run(flags: argparse.Namespace, driver: Driver, jobs: list[Job]) -> tuple[Tables, list[int]]:
+    """Returns the tables, and the signals that came."""
+    manager = driver.manager
+    todo, done, total = _enter_jobs(manager, jobs)
+    log.info(f"{total} jobs, of which {done} are finished already" if done else f"{total} jobs")
+    likely = [job for job in todo if not job.problem]
     if manager.study:
         # Optuna's jobs are yet to come. Random ones stand in for them in choosing performers.
-        earlier = Ledger(ledger.path)
-        for job in manager.study.earlier():
-            earlier.enter(job)
-        todo = []
-        total = len(jobs)
-        done = sum(map(earlier.is_finished, earlier.jobs.values()))
         likely = jobs[done:] or jobs[:1]
-    else:
-        todo = manager.enter(jobs)
-        total = sum(map(ledger.is_ours, jobs))
-        done = total - len(todo)
-        likely = [job for job in todo if not job.problem]
-    log.info(f"{total} jobs" + f", of which {done} are finished already" * bool(done))
+    machine = Machine()
+    performers = []
+    if flags.dask and likely:
+        driver.connect(flags.dask, flags.workers, flags.performers)
+    elif likely:
+        performers = create_performers(
+            likely, machine, flags.performers, flags.workers, flags.mix_engines
+        )
+        log.info(f"performers: {', '.join(map(str, performers))}")
 
     def on_signal() -> None:
         machine.abandoned = len(caught) > 1
         manager.stop()
 
-    with ExitStack() as stack:
-        cluster = None
-        performers = []
-        if flags.dask and likely:
-            from mptrain.sweep.performers.dask_client import Cluster
+    def on_end(record: Record) -> None:
+        nonlocal done
+        done += 1
+        level = logging.ERROR if record.status == "failed" else logging.INFO
+        log.log(level, f"[{done}/{total}] {_status_line(record)}")
+        bar.show(done, total)
 
-            cluster = stack.enter_context(Cluster(flags.dask, flags.workers, flags.performers))
-        elif likely:
-            performers = create_performers(
-                likely, machine, flags.performers, flags.workers, flags.mix_engines
-            )
-            log.info(f"performers: {', '.join(map(str, performers))}")
-        caught: list[int] = stack.enter_context(stop_signals(on_signal))
-        manager.rules.on_end = stack.enter_context(_status_lines(done, total))
-        manager.submit(todo)
-        manager.add_performers(cluster.create_performers() if cluster else performers)
-        manager.join(lambda: manager.add_performers(cluster.create_performers() if cluster else ()))
-    return caught
+    manager.options.on_end = on_end
+    with stop_signals(on_signal) as caught, ProgressBar(" jobs", scaled=False) as bar:
+        bar.show(done, total)
+        driver.start(performers, todo)
+        return driver.join(), caught
 
 
 def main(arguments: list[str]) -> int:
@@ -214,27 +206,26 @@ def main(arguments: list[str]) -> int:
     factory = _factory(arguments[split + 1 :])
     flags.workers = factory.workers if flags.workers is None else flags.workers
     _check(flags)
-    rules = SweepOptions(time_limit(flags.job_timeout), flags.fail_fast, flags.mix_engines)
+    options = SweepOptions(time_limit(flags.job_timeout), flags.fail_fast, flags.mix_engines)
     ledger = Ledger(flags.out or "", _shard(flags.shard))
     ranges = read_axes("--random", flags.random, factory)
     jobs = _jobs(flags, factory, ranges)
     if flags.dry_run:
         _list(jobs, ledger, flags.print_json)
         return 0
-    with ledger.held():
-        study = None
+    ledger.check_outputs(jobs, [("--jobs", flags.jobs)])
+    with Driver(factory, ledger, options) as driver:
+        manager = driver.manager
         if flags.optuna:
             from mptrain.sweep.jobs.study import Study
 
-            study = Study(factory, ledger, ranges, flags.trials, flags.seed)
-        manager = Manager(factory, ledger, rules, study)
-        try:
-            caught = _run(flags, manager, jobs)
-        finally:
-            tables = ledger.write_tables()
+            manager.study = Study(factory, ledger, ranges, flags.trials, flags.seed)
+        tables, caught = _run(flags, driver, jobs)
     if manager.stopping:
         log.warning("stopped, with running jobs saved: the same command continues the sweep")
-    elif others := ledger.strangers():
+    elif others := ledger.count_other_jobs():
         log.info(f"{others} more jobs there are of other settings or data: collect shows them all")
     print(report(tables, Path(flags.out).expanduser().joinpath, flags.print_json))
-    return 128 + caught[0] if caught else int(manager.failed > 0)
+    if caught:
+        return 128 + caught[0]
+    return 1 if manager.failed else 0

@@ -51,6 +51,6 @@ def write_kernel(path: Path, content: bytes) -> None:
     except OSError as error:
         raise RunError(f"cannot replace {path}: {error.strerror}") from None
     with write_whole(path) as file:
-        with contextlib.suppress(OSError):  # `read_kernel` judges the result.
+        with contextlib.suppress(OSError):  # `read_kernel` checks the result.
             os.fchmod(file.fileno(), MODE)
         file.write(_checksum(path, content) + b"\n" + content)

@@ -1,19 +1,16 @@
 """`mptrain.Sweep`."""
 
-import hashlib
 import os
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_cores
-from mptrain.runtime.files import write_whole
+from mptrain.sweep.driver import Driver
+from mptrain.sweep.jobs.arrays import save_arrays, save_table
 from mptrain.sweep.jobs.job import Job, JobFactory
-from mptrain.sweep.manager import Manager, SweepOptions
+from mptrain.sweep.manager import SweepOptions
 from mptrain.sweep.performers.local import LocalPerformer, Performer
 from mptrain.sweep.performers.machine import Machine
 from mptrain.sweep.performers.sizing import MAX_WORKERS, check_count, create_performers, time_limit
@@ -27,7 +24,7 @@ class Sweep:
     """Jobs of one command, run as `mptrain sweep` runs them, into the folder `out`.
 
     The other keywords are flags of the command that all jobs share. For `train`, `data`, `val`
-    and `test` may be arrays, as in `mptrain.train`; they are saved in `out`.
+    and `test` may be arrays or tables, as in `mptrain.train`; they are saved in `out`.
 
         sweep = mptrain.Sweep("runs", data=(x, y), val_split=0.2, epochs=5)
         for lr in (0.001, 0.01):
@@ -48,36 +45,27 @@ class Sweep:
     ) -> None:
         self._out = Ledger(out).path
         self._command = command
-        self._rules = SweepOptions(time_limit(job_timeout), fail_fast, mix_engines)
+        self._options = SweepOptions(time_limit(job_timeout), fail_fast, mix_engines)
+        self._target = shared.get("target")
         self._factory = JobFactory(command, self._saved(shared))
         self._machine = Machine()
         self._jobs: dict[str, Job] = {}
         self._performers: list[LocalPerformer] = []
         self._addresses: list[tuple[str, int]] = []
-        self._manager: Manager | None = None
-        self._clusters: list[Any] = []
-        self._open = ExitStack()
+        self._driver: Driver | None = None
 
     def _saved(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """The settings with files in place of arrays, as other processes must read them."""
-        for key in ("data", "val", "test") if self._command == "train" else ():
+        """The settings with files in place of data in memory, as other processes must read it."""
+        if self._command != "train":
+            return settings
+        has_target = bool(settings.get("target") or self._target)
+        for key in ("data", "val", "test"):
             source = settings.get(key)
             if isinstance(source, str | os.PathLike | None):
                 continue
-            if not isinstance(source, Mapping):
-                parts = source if isinstance(source, tuple) else (source,)
-                source = dict(zip("xy", parts, strict=False))
-            arrays: dict[str, Any] = {name: np.ascontiguousarray(a) for name, a in source.items()}
-            digest = hashlib.sha256()
-            for name, array in arrays.items():
-                arrays[name] = array = array.astype(str) if array.dtype == object else array
-                digest.update(f"{name} {array.shape} {array.dtype}".encode())
-                digest.update(array.reshape(-1).view(np.uint8).data)
-            settings[key] = path = self._out / f"data-{digest.hexdigest()[:12]}.npz"
-            if not path.exists():
-                self._out.mkdir(parents=True, exist_ok=True)
-                with write_whole(path) as file:
-                    np.savez(file, **arrays)
+            is_table = hasattr(source, "columns") or (has_target and isinstance(source, Mapping))
+            save = save_table if is_table else save_arrays
+            settings[key] = save(source, self._out)
         return settings
 
     def add_job(self, **settings: Any) -> str:
@@ -85,106 +73,93 @@ class Sweep:
         job = self._factory.make(self._saved(settings))
         if job.problem and job.problem == self._factory.base.problem:
             raise InputError(job.problem)
+        if self._driver:
+            self._driver.manager.submit(self._driver.manager.enter([job]))
         self._jobs.setdefault(job.name, job)
-        if self._manager:
-            self._manager.submit(self._manager.enter([job]))
         return job.name
 
     def add_performer(self, workers: int = 1, *, gpu: int | None = None) -> None:
         """Add one on this machine. If none is added, and no cluster, `start` chooses them."""
         check_count("workers", workers, MAX_WORKERS)
         gpus = [] if gpu is None else [str(gpu)]
-        number = sum(bool(other.gpus) == bool(gpus) for other in self._performers)
+        running = self._driver.performers if self._driver else self._performers
+        number = len([other for other in running if bool(other.gpus) == bool(gpus)])
         name = f"{'gpu' if gpus else 'cpu'}{number}"
         self._performers.append(LocalPerformer(name, self._machine, workers, gpus))
-        if self._manager:
-            self._manager.add_performers(self._performers[-1:])
+        if self._driver:
+            self._driver.start(self._performers[-1:])
 
     def add_cluster(self, address: str, workers: int = 1) -> None:
         """Add performers on the workers of the Dask scheduler at that address."""
         check_count("workers", workers, MAX_WORKERS)
-        if self._manager:
-            self._connect(self._manager, address, workers)
+        if self._driver:
+            self._driver.connect(address, workers)
+            self._driver.start([])
         self._addresses.append((address, workers))
-
-    def _connect(self, manager: Manager, address: str, workers: int) -> None:
-        from mptrain.sweep.performers.dask_client import Cluster
-
-        self._clusters.append(self._open.enter_context(Cluster(address, workers)))
-        manager.add_performers(self._clusters[-1].create_performers())
 
     def start(self, on_status: Callable[[Row], object] | None = None) -> None:
         """Begin, and return at once. `on_status` is called from other threads, one call at a
         time: as a job starts, with `status` as "running", and with its row as it ends."""
-        if self._manager:
+        if self._driver:
             raise InputError("the sweep has started already")
-        tell = on_status or (lambda row: None)
+        report = on_status or (lambda row: None)
 
         def on_start(job: Job, performer: Performer) -> None:
-            tell({"job": job.name, "status": "running", **job.varied, "performer": performer.name})
+            row = {"job": job.name, "status": "running", **job.varied}
+            report(row | {"performer": performer.name})
 
         def on_end(record: Record) -> None:
-            tell(Tables([record], list(record.varied)).rows[0])
+            report(Tables([record], list(record.varied)).rows[0])
 
-        self._rules.on_start = on_start
-        self._rules.on_end = on_end
+        self._options.on_start = on_start
+        self._options.on_end = on_end
         ledger = Ledger(self._out)
-        self._open.enter_context(ledger.held())
-        self._manager = manager = Manager(self._factory, ledger, self._rules)
+        ledger.check_outputs(self._jobs.values())
+        self._driver = driver = Driver(self._factory, ledger, self._options)
         try:
-            jobs = manager.enter(self._jobs.values())
+            jobs = driver.manager.enter(self._jobs.values())
             for address, workers in self._addresses:
-                self._connect(manager, address, workers)
-            if not self._performers and not self._addresses:
-                # With no jobs yet, any number may come.
-                likely = [job for job in jobs if not job.problem] or [
-                    self._factory.base
-                ] * usable_cores()
-                width = self._factory.workers
-                mix = self._rules.mix_engines
-                self._performers = create_performers(likely, self._machine, None, width, mix)
-                self._open.callback(self._performers.clear)
-            manager.add_performers(self._performers)
-            manager.submit(jobs)
+                driver.connect(address, workers)
+            chosen = self._performers or self._addresses
+            driver.start(self._performers if chosen else self._default_performers(jobs), jobs)
         except BaseException:
-            self.__exit__()
+            self._driver = None
+            driver.close()
             raise
+
+    def _default_performers(self, jobs: list[Job]) -> list[LocalPerformer]:
+        likely = [job for job in jobs if not job.problem]
+        if not likely:  # With no jobs yet, any number may come.
+            likely = [self._factory.base] * usable_cores()
+        workers = self._factory.workers
+        return create_performers(likely, self._machine, None, workers, self._options.mix_engines)
 
     def join(self) -> list[Row]:
         """Wait for all jobs, starting them if need be, and return the rows of `results.csv`."""
-        if not self._manager:
+        if not self._driver:
             self.start()
-        manager = self._manager
-        assert manager
-
-        def tend() -> None:
-            for cluster in self._clusters:
-                manager.add_performers(cluster.create_performers())
-
-        with self._open:
+        assert self._driver
+        with self._driver:
             try:
-                manager.join(tend)
+                return self._driver.join().rows
             finally:
-                self._manager = None
-                self._clusters = []
-                tables = manager.ledger.write_tables()
-        return tables.rows
+                self._driver = None
 
     def stop(self) -> None:
         """Have running jobs save and end, and begin no more. `join` waits for that."""
-        if self._manager:
-            self._manager.stop()
+        if driver := self._driver:
+            driver.manager.stop()
 
     def clear(self) -> None:
         """Forget the jobs that are waiting or, if the sweep is not running, all. Folders stay."""
-        if self._manager:
-            self._manager.clear()
-        self._jobs = dict(self._manager.ledger.jobs) if self._manager else {}
+        if driver := self._driver:
+            driver.manager.clear()
+        self._jobs = dict(driver.manager.ledger.jobs) if driver else {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._manager:
+        if self._driver:
             self.stop()
             self.join()

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -31,13 +31,11 @@ class SweepOptions:
 
 
 class Manager:
-    def __init__(
-        self, factory: JobFactory, ledger: Ledger, rules: SweepOptions, study: "Study | None" = None
-    ) -> None:
+    def __init__(self, factory: JobFactory, ledger: Ledger, options: SweepOptions) -> None:
         self.factory = factory
         self.ledger = ledger
-        self.rules = rules
-        self.study = study
+        self.options = options
+        self.study: Study | None = None  # Set it before any performer is added.
         self.stopping = False  # A plain flag, so that a signal handler may set it.
         self.failed = 0
         self._changed = threading.Condition()
@@ -53,11 +51,12 @@ class Manager:
         """Put jobs in the ledger, and return those that this sweep has yet to run."""
         with self._changed:
             fresh = [job for job in jobs if job.name not in self.ledger.jobs]
+            self.ledger.check_outputs(fresh)
             for job in fresh:
                 self.ledger.enter(job)
             return [j for j in fresh if self.ledger.is_ours(j) and not self.ledger.is_finished(j)]
 
-    def submit(self, jobs: list[Job]) -> None:
+    def submit(self, jobs: Sequence[Job]) -> None:
         with self._changed:
             for job in jobs:
                 if job.problem:
@@ -74,7 +73,7 @@ class Manager:
         usual = self.factory.module.defaults()
         portable = all(job.values.get(key) == usual.get(key) for key in ENGINE_ONLY["xla"])
         return (
-            self.rules.mix_engines
+            self.options.mix_engines
             and portable
             and job.engine == "xla"
             and "engine" not in job.varied
@@ -97,12 +96,12 @@ class Manager:
     def stop(self) -> None:
         self.stopping = True
 
-    def join(self, tend: Callable[[], None] = lambda: None) -> None:
-        """Wait until all jobs have ended, or have saved after a stop. `tend` is called meanwhile.
+    def join(self, on_poll: Callable[[], None] = lambda: None) -> None:
+        """Wait until all jobs have ended, or saved after a stop, calling `on_poll` meanwhile.
         Whatever ends the wait, no performer is left."""
         try:
-            while not self._settled():
-                tend()
+            while not self._wait_until_idle():
+                on_poll()
         except BaseException:
             self.stop()
             raise
@@ -115,7 +114,7 @@ class Manager:
         if self._error:
             raise self._error
 
-    def _settled(self) -> bool:
+    def _wait_until_idle(self) -> bool:
         def idle() -> bool:
             more = any(self._waiting.values()) or (self.study and not self.study.exhausted)
             return not self._running and (self.stopping or not more)
@@ -147,7 +146,10 @@ class Manager:
         with self._changed:
             while not (self.stopping or self._closed):
                 helps = other not in self._kinds
-                for kind in (own, "either", *[other] * helps):
+                kinds = [own, "either"]
+                if helps:
+                    kinds.append(other)
+                for kind in kinds:
                     if self._waiting[kind]:
                         self._running += 1
                         job = self._waiting[kind].popleft()
@@ -171,16 +173,16 @@ class Manager:
     def _run(self, job: Job, performer: Performer) -> None:
         curve: dict[int, float] = {}
 
-        def judge(block: int, value: float) -> bool:
+        def should_prune(block: int, value: float) -> bool:
             with self._changed:
                 curve[block] = value
-                return bool(self.study and self.study.judge(job.name, block, value))
+                return bool(self.study and self.study.should_prune(job.name, block, value))
 
         with self._changed:
-            self.rules.on_start(job, performer)
+            self.options.on_start(job, performer)
         folder = str(self.ledger.path / job.name)
-        order = JobRequest(job, folder, self.rules.timeout, judged=bool(self.study))
-        outcome = performer.perform(order, lambda: self.stopping, judge)
+        request = JobRequest(job, folder, self.options.timeout, prunable=bool(self.study))
+        outcome = performer.perform(request, lambda: self.stopping, should_prune)
         if outcome.lost:
             time.sleep(SIGNAL_SECONDS)
         if outcome.status == "stopped" or (outcome.lost and self.stopping):
@@ -199,7 +201,7 @@ class Manager:
             reason=outcome.reason,
             varied=job.varied,
             settings=job.settings,
-            arguments=[plain(word) for word in self.factory.module.repeat(job.values)],
+            arguments=[plain(word) for word in self.factory.module.to_arguments(job.values)],
             result=outcome.result,
             curve=curve,
             performer=outcome.performer,
@@ -209,7 +211,7 @@ class Manager:
         self.ledger.write(record)
         if record.status == "failed":
             self.failed += 1
-            self.stopping |= self.rules.fail_fast
+            self.stopping |= self.options.fail_fast
         if self.study:
             self.study.tell(record)
-        self.rules.on_end(record)
+        self.options.on_end(record)

@@ -37,16 +37,20 @@ LABELS = {
 @functools.cache
 def examples(labels="sign", count=900, seed=0):
     """Lines that use all of the format, and fill several of the chunks that workers take."""
-    draw, lines = random.Random(seed), []
+    draw = random.Random(seed)
+    lines = []
     for number in range(count):
         users = [draw.randrange(12) for _ in range(draw.randint(1, 4))]
         words = [draw.randrange(300) for _ in range(draw.randint(0, 7))]
-        size, colour = draw.uniform(-2, 2), draw.choice(["red", "green", "17"])
-        score = 0.7 * size + (colour == "red") + 0.4 * (users[0] % 3 - 1) + draw.gauss(-0.3, 0.3)
+        size = draw.uniform(-2, 2)
+        colour = draw.choice(["red", "green", "17"])
+        bonus = 1 if colour == "red" else 0
+        score = 0.7 * size + bonus + 0.4 * (users[0] % 3 - 1) + draw.gauss(-0.3, 0.3)
         header = LABELS[labels](score)
         if draw.random() < 0.2:
             header += f" {draw.choice([0, 0.5, 2, 3])}"
-            header += " 0.25" * (labels != "class" and draw.random() < 0.3)
+            if labels != "class" and draw.random() < 0.3:
+                header += " 0.25"
         header = "" if draw.random() < 0.03 else header
         spaces = [
             "|user " + " ".join(f"u{user}" for user in users),
@@ -57,7 +61,9 @@ def examples(labels="sign", count=900, seed=0):
         ]
         spaces = draw.sample(spaces, draw.randint(4, 5))
         tag = draw.choice(["", "", f"id{number}", f"'id{number} "])
-        lines.append(f"{header} {tag}{' '.join(spaces)}" + "\n" * (draw.random() < 0.01))
+        lines.append(f"{header} {tag}{' '.join(spaces)}")
+        if draw.random() < 0.01:
+            lines.append("")
     return "\n".join(lines) + "\n"
 
 
@@ -91,7 +97,8 @@ def online(flags):
 
 
 def numbers_and_words(text):
-    numbers, words = [], []
+    numbers = []
+    words = []
     for word in text.replace(":", " ").replace("@", " ").replace("\n", " $ ").split():
         try:
             numbers.append(float(word))

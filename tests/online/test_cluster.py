@@ -21,7 +21,8 @@ def start(*flags):
 
 
 def table(path):
-    tensors, dense = load_file(path), np.zeros((2**18, 4))
+    tensors = load_file(path)
+    dense = np.zeros((2**18, 4))
     dense[tensors["slots"]] = tensors["rows"]
     return dense
 

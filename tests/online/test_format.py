@@ -61,7 +61,8 @@ def test_names_and_numbers_of_every_length_read_as_in_vw(flags):
 
     def feature():
         name = word(draw.choice([string.digits, string.digits * 3 + "/a;", "aZé_-^"]), 36)
-        whole, decimals = word(string.digits, 11), word(string.digits, 11)
+        whole = word(string.digits, 11)
+        decimals = word(string.digits, 11)
         values = ["", f":{whole}", f":-{whole}.{decimals}", f":.{decimals}e-{word('01', 2)}"]
         return name + draw.choice(values)
 

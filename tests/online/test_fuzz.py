@@ -16,8 +16,23 @@ from tests.processes import calling, run_python
 
 PIECES = [
     *(bytes([byte]) for byte in b"|||:::   \t\r\n'-+.eE0123456789ax\0\x01\x7f\xff"),
-    *(b"nan", b"inf", b"-inf", b"1e38", b"1e-38", b"1e19", b"1e-45", b"1e999999999999", b"0x1p"),
-    *(b"9" * 25, b"name" * 9, b"nan(", b"\n1 ", b"\n-1 1e30 ", b"\n1e30 ", b" |a", b" |b:1e15 "),
+    b"nan",
+    b"inf",
+    b"-inf",
+    b"1e38",
+    b"1e-38",
+    b"1e19",
+    b"1e-45",
+    b"1e999999999999",
+    b"0x1p",
+    b"9" * 25,
+    b"name" * 9,
+    b"nan(",
+    b"\n1 ",
+    b"\n-1 1e30 ",
+    b"\n1e30 ",
+    b" |a",
+    b" |b:1e15 ",
 ]
 
 
@@ -34,13 +49,17 @@ def garbage(draw, pieces):
 
 def fuzz_parser():
     parse, verify = (load_kernel(KERNELS[name]) for name in ("parse", "verify"))
-    draw, guard, parsed = random.Random(0), 0x5A5A5A5A, 0
-    syntax, chunk = np.zeros(layout.SYNTAX.itemsize, np.uint8), np.zeros(1, layout.CHUNK)
+    draw = random.Random(0)
+    guard = 0x5A5A5A5A
+    parsed = 0
+    syntax = np.zeros(layout.SYNTAX.itemsize, np.uint8)
+    chunk = np.zeros(1, layout.CHUNK)
     rules = layout.record_at(syntax, layout.SYNTAX)
     rules.watched[:] = 1
 
     def run(text, room, after):
-        source, chunk["end"] = np.frombuffer(text + after, np.uint8), len(text)
+        source = np.frombuffer(text + after, np.uint8)
+        chunk["end"] = len(text)
         out, spans = np.full((2, room + 16), guard, np.int32)
         place = chunk.view(np.int64)
         size = parse(syntax=syntax, source=source, chunk=place, out=out, room=room, spans=spans)
@@ -50,7 +69,8 @@ def fuzz_parser():
     with pytest.raises(RuntimeError):  # The checks are on: it runs off a line with no end.
         run(b"1", 99, b"1" * 99)
     for _ in range(30_000):
-        text, rules.hash_all = garbage(draw, 30), draw.random() < 0.2
+        text = garbage(draw, 30)
+        rules.hash_all = draw.random() < 0.2
         words = run(text, draw.choice([draw.randrange(80), 999]), draw.choice(PIECES) * 32)
         if words is not None:
             parsed += 1
@@ -78,7 +98,7 @@ def test_the_parser_stays_in_bounds():
         "--loss_function quantile --invariant -b 3 --invert_hash names",
     ],
 )
-def test_garbage_leaves_the_model_finite_on_any_team(flags, pools):
+def test_garbage_leaves_the_model_finite_on_any_pool(flags, pools):
     draw = random.Random(flags)
     data = write(b"".join(garbage(draw, 60) for _ in range(2000)))
     found, *others = (ours(f"-d {data} -f model {flags}", pool) for pool in pools)
@@ -89,7 +109,9 @@ def test_garbage_leaves_the_model_finite_on_any_team(flags, pools):
 
 
 def test_a_damaged_cache_is_refused_or_learned_from():
-    flags, draw, refused = f"-d {write(examples(count=40))} -c -q ui", random.Random(0), 0
+    flags = f"-d {write(examples(count=40))} -c -q ui"
+    draw = random.Random(0)
+    refused = 0
     ours(flags)
     whole = Path("data.cache").read_bytes()
     start = whole.index(b"\n") + 1

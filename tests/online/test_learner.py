@@ -21,10 +21,12 @@ from tests.processes import calling, run_python
 
 
 def test_line_by_line_or_at_once_it_is_the_command():
-    flags, lines = "--loss_function logistic -q :: --delay 2", examples().replace("\n\n", "\n")
+    flags = "--loss_function logistic -q :: --delay 2"
+    lines = examples().replace("\n\n", "\n")
     printed = ours(f"-d {write(lines)} {flags} -f expected").splitlines()
     expected = [float(row.split()[0]) for row in printed]
-    online, lines = mptrain.OnlineLearner(flags), lines.splitlines()
+    online = mptrain.OnlineLearner(flags)
+    lines = lines.splitlines()
     found = [online.learn(line) for line in lines[:100]]
     online.predict(lines)
     found += list(online.learn(line.encode() + b"\n" for line in lines[100:]))

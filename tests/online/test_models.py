@@ -84,7 +84,8 @@ def test_a_loaded_model_behaves_as_in_vw(saving, loading):
 def test_a_model_moves_over_as_text(run, labels, flags, loading):
     first, second = halves(labels)
     run(f"-d {first} {flags} -f model --quiet")
-    loading += " --probabilities" * ("--oaa" in flags)
+    if "--oaa" in flags:
+        loading += " --probabilities"
     expected = run(f"-d {second} {loading} -i model --quiet")
     assert_close(ours(f"-d {second} {loading} -i text"), expected)
 
@@ -130,14 +131,16 @@ def test_invert_hash_works_with_a_cache_and_classes():
 
 
 def test_a_strangers_model_is_refused_or_harmless():
-    data, draw = write(examples("class", 30)), random.Random(0)
+    data = write(examples("class", 30))
+    draw = random.Random(0)
     ours(f"-d {data} --oaa 5 --delay 4 -q ui -b 10 -f good")
     with safe_open("good", "numpy") as file:
         metadata = file.metadata()["mptrain"]
     odd = [None, -1, 0, 3, 2**40, 10**400, 1e300, float("nan"), "x", "€€", ["€€"], ["a"], {}, True]
     outcomes = []
     for _ in range(400):
-        about, tensors = json.loads(metadata), load_file("good")
+        about = json.loads(metadata)
+        tensors = load_file("good")
         name = draw.choice(sorted(tensors))
         if (kind := draw.randrange(5)) < 2:
             part = draw.choice([about, *[about["recipe"], about["state"]] * 3])
@@ -157,9 +160,11 @@ def test_a_strangers_model_is_refused_or_harmless():
 
 
 def test_a_damaged_text_model_is_refused_or_harmless():
-    data, draw = write(examples("real", 5)), random.Random(0)
+    data = write(examples("real", 5))
+    draw = random.Random(0)
     ours(f"-d {data} -q ui --ngram 2 -b 10 --readable_model good")
-    outcomes, odd = set(), ["", ":", "-", "nan", "1e99", "99999", "\n", " -f x", " -h", "\0", "é"]
+    outcomes = set()
+    odd = ["", ":", "-", "nan", "1e99", "99999", "\n", " -f x", " -h", "\0", "é"]
     for _ in range(300):
         text = Path("good").read_text()
         at = draw.randrange(400)

@@ -64,7 +64,8 @@ def test_active_learning_needs_a_fraction_of_the_labels(launch):
     pairs = [(line.split()[0], line[line.index("|") :]) for line in lines]
     labels = [label for label, _ in pairs[-500:]]
     write("".join(f"{features}\n" for _, features in pairs[-500:]), "test")
-    process, asked = launch("--active --mellowness 0.0001 -f active --workers 1"), []
+    process = launch("--active --mellowness 0.0001 -f active --workers 1")
+    asked = []
     for number, (label, features) in enumerate(pairs[:-500]):
         _, tag, *importance = ask(process, f"n{number}{features}").split()
         assert tag == f"n{number}"

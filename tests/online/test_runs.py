@@ -62,7 +62,7 @@ def test_spellings_of_a_flag_agree():
 
 
 def test_a_table_beyond_memory_is_refused(monkeypatch, capsys):
-    monkeypatch.setattr("mptrain.runtime.segment.usable_memory", lambda: 1 << 30)
+    monkeypatch.setattr("mptrain.runtime.segment.usable_memory", lambda: 2**30)
     assert online(f"-d {write('|')} -b 31 --workers 2") == 2
     assert "the table of -b 31 needs 34,359,738," in capsys.readouterr().err
 
@@ -145,7 +145,8 @@ def test_a_run_keeps_its_cache_when_another_takes_the_name(monkeypatch):
         if target.name == "data.cache":
             replace("other", target)
 
-    expected, replace = ours(f"-d {write(examples())} --passes 2"), os.replace
+    expected = ours(f"-d {write(examples())} --passes 2")
+    replace = os.replace
     ours("-d data --hash_seed 1 --cache_file other")
     monkeypatch.setattr(os, "replace", replace_and_lose_the_race)
     assert ours("-d data --passes 2 -c") == expected
@@ -165,7 +166,8 @@ def test_delay_applies_each_update_later():
     data = write("".join(f"{y} | {a} {b} {c}\n" for y, (a, b, c) in rows))
     flags = "--sgd -l 0.02 --power_t 0 --noconstant --min_prediction -99 --max_prediction 99"
     for delay in (0, 1, 7):
-        weights, predictions = np.zeros(9), []
+        weights = np.zeros(9)
+        predictions = []
         for number, (_, names) in enumerate(rows):
             predictions.append(weights[names].sum())
             if number >= delay:

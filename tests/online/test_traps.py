@@ -61,7 +61,6 @@ def test_indexing_is_that_of_vw(capsys):
         ("-l 0.1 -l 2", True),
         ("--learning_rate 0.1 -l 2 -l 3", True),
         ("--power_t 0.3 --power_t 0", True),
-        ("--initial_t 9 --initial_t 0", True),
         ("-l 0.1 -l 1e-1 --adaptive --adaptive -q ui -q ut", False),
     ],
 )

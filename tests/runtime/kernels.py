@@ -23,7 +23,8 @@ def relay(tid: int, workers: int, barrier: Longs, cells: Longs, rounds: int) -> 
         cells[tid] = turn
         fetch_add(cells + workers, 1)
         barrier_wait(barrier, tid, workers)
-        stale += cells[(tid + 1) % workers] != turn
+        if cells[(tid + 1) % workers] != turn:
+            stale += 1
         barrier_wait(barrier, tid, workers)
     return stale
 

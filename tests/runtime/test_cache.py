@@ -29,7 +29,8 @@ print(values.sum())
 
 @pytest.mark.usefixtures("kernels")
 def test_a_kernel_takes_named_arguments_of_the_right_types():
-    scale, values = cache.load_kernel(SCALE), np.arange(4, dtype=np.float32)
+    scale = cache.load_kernel(SCALE)
+    values = np.arange(4, dtype=np.float32)
     assert scale(values=values, offsets=None, count=3, factor=math.log(2)) == 3
     np.testing.assert_allclose(values, [0, 2, 4, 3], rtol=1e-6)
     with pytest.raises(TypeError, match="factor"):

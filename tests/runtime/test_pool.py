@@ -156,7 +156,7 @@ def hang_until_signalled():
         assert not pool.wait(1.2)  # Longer than a worker's grace.
         cells[1] = 1
         assert pool.wait()
-        relay(pool)  # Python's resource tracker must have lived too.
+        relay(pool)
 
 
 @linux_only

@@ -102,7 +102,7 @@ def test_from_python_with_a_job_that_fails(cluster, out, text):
 
 def test_a_job_is_pruned_from_afar(cluster, sweep, out, monkeypatch):
     monkeypatch.setattr(
-        "mptrain.sweep.jobs.study.Study.judge", lambda self, job, block, value: block > 1
+        "mptrain.sweep.jobs.study.Study.should_prune", lambda self, job, block, value: block > 1
     )
     own = ("--random", "lr=log:1e-3:1e-2", "--trials", 1, "--optuna", "--dask", cluster[0])
     assert sweep(*own, epochs="inf").returncode == 0

@@ -53,7 +53,8 @@ def test_again_skips_and_a_wider_grid_runs_only_the_new(sweep, out, data, tmp_pa
     assert {job: stamps(out / job) for job in before} == before
     assert_as_alone(out, shared(data), "seed", "lr")
 
-    printed, summary = json.loads(done.stdout), table(out, "summary.csv")
+    printed = json.loads(done.stdout)
+    summary = table(out, "summary.csv")
     assert printed["done"] == len(printed["results"]) == 4 and len(summary) == 2
     for row in summary:
         losses = [float(r["train_loss"]) for r in table(out) if r["lr"] == row["lr"]]
@@ -206,7 +207,7 @@ def test_online_jobs_give_the_models_made_alone(command, out, text, tmp_path, mo
     done = command("sweep", "--out", out, *own, "--", "online", text.name, "-c", "-p", "said.txt")
     assert done.returncode == 1 and cells(out, "status") == ["done", "failed"] * 4
     for row in table(out)[::2]:
-        cross = ["-q", row["quadratic"]] * bool(row["quadratic"])
+        cross = ["-q", row["quadratic"]] if row["quadratic"] else []
         flags = [*cross, "--passes", row["set_passes"], "-f", "alone", "-p", "alone.txt"]
         alone = command("online", text, "-l", 0.5, *flags, "--print-json")
         assert json.loads(alone.stdout)["loss"] == float(row["loss"])

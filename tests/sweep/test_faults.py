@@ -1,5 +1,6 @@
 """Real processes are killed, and disks fill."""
 
+import json
 import os
 import pty
 import signal
@@ -64,8 +65,9 @@ def test_a_killed_performer_fails_only_its_job(victim, cause, out, data):
         (os.kill, signal.SIGKILL, -9),
         (os.killpg, signal.SIGINT, 130),
         (os.killpg, signal.SIGTERM, 143),
+        (os.killpg, signal.SIGHUP, 129),
     ],
-    ids=["kill", "ctrl-c", "term"],
+    ids=["kill", "ctrl-c", "term", "hangup"],
 )
 def test_the_same_command_ends_what_a_stopped_manager_began(send, number, status, sweep, out, data):
     own = ("--grid", f"epochs=1,{LONG['epochs']},2", "--performers", 1, "--workers", 2)
@@ -85,6 +87,22 @@ def test_the_same_command_ends_what_a_stopped_manager_began(send, number, status
     assert_as_alone(out, shared(data, **LONG), "epochs")
 
 
+@pytest.mark.parametrize("victim", ["performer", "worker"])
+def test_a_suspended_process_saves_with_the_rest(victim, out, data):
+    with manager(out, "--grid", "seed=0", "--workers", 2, **shared(data, epochs="inf")) as process:
+        performer, folder = at_work(process.pid)
+        (performer if victim == "performer" else workers_of(performer.pid)[0]).suspend()
+        with leaving_nothing(process.pid):
+            process.terminate()
+            assert ended(process).returncode == 143
+    assert json.loads((folder / "result.json").read_text())["stopped"] == "signal"
+
+
+def block_next_save(performer):
+    """Opening a pipe waits for a reader, and this one has the name of the last file's draft."""
+    os.mkfifo(job_of(performer) / f".result.json.{performer.pid}.tmp")
+
+
 def test_performers_share_the_data_and_the_folder_is_theirs_alone(sweep, out, data):
     own = ("--grid", "seed=0,1", "--performers", 2, "--workers", 1)
     with manager(out, *own, **shared(data, epochs="inf")) as process:
@@ -94,8 +112,8 @@ def test_performers_share_the_data_and_the_folder_is_theirs_alone(sweep, out, da
         for more in ((), ("--shard", "1/2")):
             refused = sweep("--grid", "seed=2", *more)
             assert refused.returncode == 2 and "in use by another sweep" in refused.stderr
-        # A performer that cannot answer is ended by a second Ctrl-C.
-        one.suspend()
+        # A performer that cannot answer, as it waits on a pipe, is ended by a second Ctrl-C.
+        block_next_save(one)
         with leaving_nothing(process.pid):
             process.send_signal(signal.SIGINT)
             wait_until(lambda: not alive(other))

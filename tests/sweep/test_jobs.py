@@ -55,9 +55,19 @@ def test_a_name_follows_from_what_decides_the_result(data, tmp_path):
     assert name({}, workers=1) != name({}, workers=2)
 
 
+def test_the_digest_of_a_pattern_covers_only_what_matches(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"1")
+    before = digests.digest(f"{tmp_path}/*.jpg")
+    (tmp_path / "a.png").write_bytes(b"1")
+    assert digests.digest(f"{tmp_path}/*.jpg") == before
+    (tmp_path / "b.jpg").write_bytes(b"1")
+    assert digests.digest(f"{tmp_path}/*.jpg") != before
+
+
 def test_a_digest_sees_a_change(tmp_path, monkeypatch):
     monkeypatch.setattr(digests, "PIECE_BYTES", 8)
-    path, found = tmp_path / "file", set()
+    path = tmp_path / "file"
+    found = set()
     for place in range(61):
         path.write_bytes(bytes(number == place for number in range(61)))
         found.add(digests.digest(str(path)))

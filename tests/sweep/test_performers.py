@@ -43,18 +43,18 @@ def test_gpus_are_shared_out(data, monkeypatch):
     monkeypatch.setattr(sizing, "find_gpus", lambda: ["4", "5", "6", "7"])
     monkeypatch.setattr(sizing, "usable_cores", lambda: 6)
 
-    def hired(varied, *flags, **more):
+    def created(varied, *flags, **more):
         jobs = JobFactory("train", {"data": data, "engine": "xla", **more}).make_all(varied)
         return [
             ",".join(one.gpus) or one.workers for one in create_performers(jobs, Machine(), *flags)
         ]
 
     seeds = [{"seed": seed} for seed in range(9)]
-    assert hired(seeds) == ["4", "5", "6", "7"]
-    assert hired(seeds, devices=2) == ["4,5", "6,7"]
-    assert hired(seeds, 1) == ["4"]
-    assert hired(seeds, None, None, True) == ["4", "5", "6", "7", 1, 1]
-    assert hired([{"engine": "cpu"}, {"engine": "xla"}]) == ["4", 5]
+    assert created(seeds) == ["4", "5", "6", "7"]
+    assert created(seeds, devices=2) == ["4,5", "6,7"]
+    assert created(seeds, 1) == ["4"]
+    assert created(seeds, None, None, True) == ["4", "5", "6", "7", 1, 1]
+    assert created([{"engine": "cpu"}, {"engine": "xla"}]) == ["4", 5]
 
 
 def test_jax_is_asked_for_its_gpus(tmp_path, monkeypatch):
@@ -72,7 +72,9 @@ def test_jax_is_asked_for_its_gpus(tmp_path, monkeypatch):
 def test_mixed_jobs_record_their_engines(sweep, out, monkeypatch):
     """The GPU is make-believe, so its performer runs XLA on the CPU."""
     monkeypatch.setattr(sizing, "find_gpus", lambda: ["0"])
-    both, perform, told = threading.Barrier(2, timeout=120), LocalPerformer.perform, {}
+    both = threading.Barrier(2, timeout=120)
+    perform = LocalPerformer.perform
+    told = {}
 
     def in_step(performer, *arguments):
         both.wait()
@@ -98,7 +100,8 @@ def test_little_memory_means_fewer_performers(data, monkeypatch):
 
 def test_jobs_that_do_not_fit_together_take_turns(sweep, out, monkeypatch):
     monkeypatch.setattr(machine, "usable_memory", lambda: 200_000)
-    reserve, beside = Machine.reserve, []
+    reserve = Machine.reserve
+    beside = []
 
     def watched(self, who, size, stopping):
         reserve(self, who, size, stopping)

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import mptrain
 from mptrain.cli.main import main
 from mptrain.data import prefetcher
+from mptrain.engines import mpi as mpi_engines
 from mptrain.runtime.ranks import Ranks
 from mptrain.training import run as runs
 from tests.mpi import finish, run_ranks, start_ranks
@@ -103,7 +106,8 @@ def test_ranks_need_no_common_disk_and_may_differ_in_memory(sgd, out, tmp_path):
 
 
 def train_on_own_data(words, *paths):
-    load, path = runs.load_inputs, paths[Ranks().rank]
+    load = runs.load_inputs
+    path = paths[Ranks().rank]
     runs.load_inputs = lambda settings: load(settings, {"data": path})
     raise SystemExit(main(["train", "--mpi", "--workers=1", "--quiet", *words]))
 
@@ -174,3 +178,24 @@ def test_ranks_agree_on_the_time(sgd, out):
 def test_python_and_sweeps_refuse_mpi(sgd, out):
     with pytest.raises(mptrain.InputError, match="mpiexec"):
         mptrain.train(**sgd, mpi=True, workers=1, out=out)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "devices", "gpus", "expected", "shared"),
+    [
+        (2, 1, "0123", ["0", "1"], False),
+        (2, 2, "4567", ["4,5", "6,7"], False),
+        (3, 1, "01", ["0", "1", "0"], True),
+        (2, 1, "", [None, None], False),
+        (1, 1, "01", [None], False),
+    ],
+)
+def test_ranks_on_one_machine_take_their_own_gpus(
+    ranks, devices, gpus, expected, shared, monkeypatch
+):
+    monkeypatch.setattr(mpi_engines, "find_gpus", lambda: list(gpus))
+    for rank, visible in enumerate(expected):
+        with mock.patch.dict(os.environ, clear=True):
+            mpi_engines.claim_gpus(mock.Mock(local_rank=rank, local_size=ranks), devices)
+            assert os.environ.get("CUDA_VISIBLE_DEVICES") == visible
+            assert ("XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ) == shared

@@ -41,7 +41,7 @@ def write_clicks(path, lines):
     """Columns have 10 to a million values with Zipf's frequencies, and labels follow them."""
     random = np.random.default_rng(0)
     sizes = np.geomspace(10, 1e6, STRINGS).astype(np.int64)
-    effects = random.normal(0, 0.3, 1 << 16)
+    effects = random.normal(0, 0.3, 2**16)
     numbers = " ".join(f"i{column}:%d" for column in range(NUMBERS))
     pattern = f"%d |i {numbers} |c{' %08x' * STRINGS}\n"
     with open(path, "w") as file:
@@ -50,7 +50,7 @@ def write_clicks(path, lines):
             counts = 1 + random.geometric(np.geomspace(0.5, 0.002, NUMBERS), (count, NUMBERS))
             ranks = (sizes ** random.random((count, STRINGS))).astype(np.int64)
             strings = (ranks * STRINGS + np.arange(STRINGS)) * 2654435761 % 2**32
-            score = effects[strings >> 16].sum(1) + 0.2 * counts[:, 0] - 2
+            score = effects[strings // 2**16].sum(1) + 0.2 * counts[:, 0] - 2
             labels = np.where(random.logistic(size=count) < score, 1, -1)
             rows = np.column_stack([labels, counts, strings]).tolist()
             file.writelines(pattern % tuple(row) for row in rows)
@@ -71,7 +71,7 @@ def _loss(process):
     return re.search(r"average loss = (\S+)", report)[1]
 
 
-def _race(commands, rounds):
+def _compare(commands, rounds):
     """Each command's seconds in every round, and its loss. Turns even out a busy host."""
     turns = {name: [] for name in commands}
     losses = {}
@@ -88,7 +88,7 @@ def speed(folder, flags):
     data = ["-d", folder / "clicks.txt", *CLICKS]
     plain = {"mptrain": [*OURS, *data, "--workers", flags.workers], "VW": [*THEIRS, *data]}
     cached = {name: [*command, "--cache_file", folder / name] for name, command in plain.items()}
-    _race(cached, 1)
+    _compare(cached, 1)
     cases = {
         "from text": (plain, []),
         "from text, -q ic": (plain, ["-q", "ic"]),
@@ -98,7 +98,7 @@ def speed(folder, flags):
         ),
     }
     for case, (commands, more) in cases.items():
-        turns, losses = _race(
+        turns, losses = _compare(
             {name: [*each, *more] for name, each in commands.items()}, flags.rounds
         )
         seconds = {name: median(times) for name, times in turns.items()}
@@ -114,7 +114,7 @@ def memory(folder, flags):
         with watching_memory(process) as sizes:
             for _ in range(copies):
                 with open(folder / "clicks.txt", "rb") as file:
-                    shutil.copyfileobj(file, process.stdin, 1 << 20)
+                    shutil.copyfileobj(file, process.stdin, 2**20)
             _loss(process)
         table.add({"lines": f"{copies * flags.lines:,}", "MB": max(sizes) / 1e6})
     return table
@@ -126,13 +126,13 @@ def sharding(folder, flags):
     data = folder / "wide.txt"
     for side in (15, 31, 63, 127, 255):
         features = (side + 1) ** 2
-        rows = random.integers(1 << 16, size=(1 + 100 * flags.lines // features, 1 + 2 * side))
+        rows = random.integers(2**16, size=(1 + 100 * flags.lines // features, 1 + 2 * side))
         rows[:, 0] = rows[:, 0] % 2 * 2 - 1
         np.savetxt(data, rows, f"%d |a{' %x' * side} |b{' %x' * side}")
         command = [*OURS, "-d", data, *CLICKS, "-q", "ab", "--workers", flags.workers]
         ways = {"whole": NEVER, "sharded": 1}
         commands = {way: [*command, "--shard-features", least] for way, least in ways.items()}
-        turns, _ = _race(commands, flags.rounds)
+        turns, _ = _compare(commands, flags.rounds)
         seconds = {way: median(times) for way, times in turns.items()}
         ratio = seconds["whole"] / seconds["sharded"]
         table.add({"features": features, **seconds, "ratio": ratio}, turns)

@@ -38,7 +38,7 @@ BATCH = 64
 
 Grid = dict[str, tuple[float, ...]]
 # Runs all jobs in an empty folder, and gives their training errors.
-Contender = Callable[[Path], list[float]]
+Program = Callable[[Path], list[float]]
 
 
 def _output(command: list[str]) -> str:
@@ -50,7 +50,7 @@ def _jobs(grid: Grid) -> list[dict[str, float]]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def _sweep(grid: Grid, flags: list[str]) -> Contender:
+def _sweep(grid: Grid, flags: list[str]) -> Program:
     def run(out: Path) -> list[float]:
         axes = [f"--grid={key}={','.join(map(str, values))}" for key, values in grid.items()]
         _output([*MPTRAIN, "sweep", "--quiet", "--out", str(out), *axes, "--", "train", *flags])
@@ -60,7 +60,7 @@ def _sweep(grid: Grid, flags: list[str]) -> Contender:
     return run
 
 
-def _shell_loop(grid: Grid, flags: list[str]) -> Contender:
+def _shell_loop(grid: Grid, flags: list[str]) -> Program:
     def run(out: Path) -> list[float]:
         lines = []
         for number, job in enumerate(_jobs(grid)):
@@ -73,7 +73,7 @@ def _shell_loop(grid: Grid, flags: list[str]) -> Contender:
     return run
 
 
-def _joblib(grid: Grid, arrays: Path) -> Contender:
+def _joblib(grid: Grid, arrays: Path) -> Program:
     def run(out: Path) -> list[float]:
         words = [str(arrays), str(out), str(usable_cores()), str(BATCH), json.dumps(_jobs(grid))]
         return json.loads(_output([sys.executable, "-m", "tools.benchmarks.torch_jobs", *words]))
@@ -81,20 +81,21 @@ def _joblib(grid: Grid, arrays: Path) -> Contender:
     return run
 
 
-def _race(
-    table: Table, name: str, contenders: dict[str, Contender], flags: argparse.Namespace
+def _compare(
+    table: Table, name: str, programs: dict[str, Program], flags: argparse.Namespace
 ) -> None:
     """In turns, after a round that fills the caches and is not counted."""
-    seconds: dict[str, list[float]] = {key: [] for key in contenders}
+    seconds: dict[str, list[float]] = {key: [] for key in programs}
     errors: dict[str, list[float]] = {}
-    for turn, (key, run) in itertools.product(
-        range(flags.quick, flags.rounds + 1), contenders.items()
-    ):
-        with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as out:
-            began = time.perf_counter()
-            errors[key] = run(Path(out))
-            seconds[key] += [time.perf_counter() - began] * bool(turn)
-    (ours, peer) = contenders
+    first_round = 1 if flags.quick else 0
+    for number in range(first_round, flags.rounds + 1):
+        for key, run in programs.items():
+            with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as out:
+                began = time.perf_counter()
+                errors[key] = run(Path(out))
+                if number > 0:
+                    seconds[key].append(time.perf_counter() - began)
+    ours, peer = programs
     medians = {k: statistics.median(v) for k, v in seconds.items()}
     row = {"sweep": name, "jobs": len(errors[ours]), "against": peer}
     row |= {"mptrain s": medians[ours], "its s": medians[peer], "×": medians[peer] / medians[ours]}
@@ -102,19 +103,21 @@ def _race(
     table.add(row | {"its error %": 100 * statistics.fmean(errors[peer])}, seconds)
 
 
-def _cut(grid: Grid, quick: bool) -> Grid:
-    return {key: values[: 1 + (key == "lr")] if quick else values for key, values in grid.items()}
+def _shortened(grid: Grid, quick: bool) -> Grid:
+    if not quick:
+        return grid
+    return {key: values[:2] if key == "lr" else values[:1] for key, values in grid.items()}
 
 
-def _small(scratch: Path, flags: argparse.Namespace) -> dict[str, Contender]:
+def _small(scratch: Path, flags: argparse.Namespace) -> dict[str, Program]:
     x = np.random.default_rng(0).normal(size=(2000, 20)).astype(np.float32)
     np.savez(scratch / "small.npz", x=x, y=(x[:, 0] * x[:, 1] + x[:, 2] > 0).astype(int))
     words = [f"--data={scratch}/small.npz", "--net=dense:32 relu dense:2", "--epochs=3"]
-    grid = _cut(SMALL_GRID, flags.quick)
+    grid = _shortened(SMALL_GRID, flags.quick)
     return {"mptrain": _sweep(grid, words), "a shell loop": _shell_loop(grid, words)}
 
 
-def _fashion(scratch: Path, flags: argparse.Namespace) -> dict[str, Contender]:
+def _fashion(scratch: Path, flags: argparse.Namespace) -> dict[str, Program]:
     """Both read plain arrays that are already decoded."""
     data = load_dataset(flags.data / FASHION, ReadOptions())
     arrays = data.take(np.arange(min(len(data), 1024 if flags.quick else len(data))))
@@ -122,11 +125,11 @@ def _fashion(scratch: Path, flags: argparse.Namespace) -> dict[str, Contender]:
         np.save(scratch / f"{name}.npy", array)
     words = [f"--data={scratch}/x.npy", f"--labels={scratch}/y.npy", f"--net={MLP}", "--epochs=1"]
     words += ["--optimizer=sgd", f"--batch-size={BATCH}"]
-    grid = _cut(FASHION_GRID, flags.quick)
+    grid = _shortened(FASHION_GRID, flags.quick)
     return {"mptrain": _sweep(grid, words), "PyTorch under joblib": _joblib(grid, scratch)}
 
 
-RACES = {"small": _small, "fashion": _fashion}
+COMPARISONS = {"small": _small, "fashion": _fashion}
 
 
 def main(arguments: list[str]) -> int:
@@ -134,25 +137,25 @@ def main(arguments: list[str]) -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("races", nargs="*", metavar="RACE", help="by default both")
+    add("comparisons", nargs="*", metavar="NAME", help="by default both")
     add("--data", type=Path, default=os.environ.get("MPTRAIN_DATA"), help="(MPTRAIN_DATA)")
-    add("--rounds", type=int, default=3, help="turns that each contender gets (3)")
+    add("--rounds", type=int, default=3, help="turns that each program gets (3)")
     add("--quick", action="store_true", help="two tiny jobs, once: only to see that it runs")
     add("--json", type=Path, metavar="FILE", help="also write every figure and turn here")
     flags = parser.parse_args(arguments)
-    races = flags.races or list(RACES)
+    comparisons = flags.comparisons or list(COMPARISONS)
     flags.rounds = 1 if flags.quick else flags.rounds
-    if set(races) - set(RACES) or flags.rounds < 1:
-        parser.error(f"the races are {' and '.join(RACES)}, and --rounds is at least 1")
-    if "fashion" in races and not flags.data:
+    if set(comparisons) - set(COMPARISONS) or flags.rounds < 1:
+        parser.error(f"the comparisons are {' and '.join(COMPARISONS)}, and --rounds is at least 1")
+    if "fashion" in comparisons and not flags.data:
         parser.error("name the folder of the data sets, with --data or MPTRAIN_DATA")
     table = Table(
         f"Seconds for the whole command on {usable_cores()} cores, the median of {flags.rounds}; "
         "and the jobs' mean error on their training data."
     )
     with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as scratch:
-        for name in races:
-            _race(table, name, RACES[name](Path(scratch), flags), flags)
+        for name in comparisons:
+            _compare(table, name, COMPARISONS[name](Path(scratch), flags), flags)
     print(table.markdown())
     if flags.json:
         flags.json.write_text(json.dumps(vars(table), indent=1, ensure_ascii=False), "utf-8")

@@ -128,9 +128,14 @@ def name_end(text: Any, at: int) -> int:
 
 
 @inline
+def _rotate_left(word: Any, bits: int) -> Any:
+    return u32((word << u32(bits)) | (word >> u32(32 - bits)))
+
+
+@inline
 def _scramble(block: Any) -> Any:
     block = u32(block * u32(0xCC9E2D51))
-    return u32(u32(block << u32(15) | block >> u32(17)) * u32(0x1B873593))
+    return u32(_rotate_left(block, 15) * u32(0x1B873593))
 
 
 @inline
@@ -140,9 +145,11 @@ def murmur(text: Any, start: int, end: int, seed: int) -> int:
     at = start
     while at + 4 <= end:
         state = u32(state ^ _scramble(u32(eight_bytes(text, at))))
-        state = u32(u32(state << u32(13) | state >> u32(19)) * u32(5) + u32(0xE6546B64))
+        state = u32(_rotate_left(state, 13) * u32(5) + u32(0xE6546B64))
         at += 4
-    tail = u32(eight_bytes(text, at) & u64((1 << 8 * (end - at)) - 1))
+    tail_bits = 8 * (end - at)
+    tail_mask = u64((1 << tail_bits) - 1)
+    tail = u32(eight_bytes(text, at) & tail_mask)
     state = u32(state ^ _scramble(tail) ^ u32(end - start))
     state = u32((state ^ state >> u32(16)) * u32(0x85EBCA6B))
     state = u32((state ^ state >> u32(13)) * u32(0xC2B2AE35))
@@ -159,6 +166,13 @@ def _digit_count(word: Any) -> int:
 
 
 @inline
+def _join_neighbours(word: Any, base: int, bits: int) -> Any:
+    """Each field of that many bits becomes `base` times itself plus the next field."""
+    factor = (u64(base) << u64(bits)) + u64(1)
+    return (word * factor) >> u64(bits)
+
+
+@inline
 def _digits(text: Any, at: int, number: int) -> tuple[int, int]:
     """`number` with the digits at `at` appended, and where they end. It may wrap around."""
     while True:
@@ -168,9 +182,9 @@ def _digits(text: Any, at: int, number: int) -> tuple[int, int]:
         half = u64(32 - 4 * count)
         word = (word ^ ZEROS) << half << half
         # Neighbouring digits join in pairs, then in fours, then all eight.
-        word = word * u64(10 << 8 | 1) >> u64(8) & u64(0x00FF00FF00FF00FF)
-        word = word * u64(100 << 16 | 1) >> u64(16) & u64(0x0000FFFF0000FFFF)
-        word = word * u64(10000 << 32 | 1) >> u64(32)
+        word = _join_neighbours(word, 10, 8) & u64(0x00FF00FF00FF00FF)
+        word = _join_neighbours(word, 100, 16) & u64(0x0000FFFF0000FFFF)
+        word = _join_neighbours(word, 10000, 32)
         number = i64(u64(number) * TENS[u64(count)] + word)
         at = at + count
         if not is_digit(text[at]):

@@ -2,7 +2,9 @@
 
 import os
 import zlib
+from pathlib import Path
 
+from mptrain.data.listing import is_pattern, list_images
 from mptrain.errors import InputError
 
 # A file of up to so many pieces is read whole; of a larger one, that many are read.
@@ -11,10 +13,12 @@ PIECE_BYTES = 2**18
 
 
 def digest(path: str) -> str:
-    """Of a file's bytes, or of the names and sizes of a folder's files."""
+    """Of a file's bytes, or of the names and sizes of the files of a folder or a pattern."""
     try:
         if os.path.isdir(path):
             return f"{_of_folder(path, 0):08x}"
+        if is_pattern(path):
+            return f"{_of_pattern(path):08x}"
         if os.path.isfile(path):
             return f"{_of_file(path):08x}"
     except OSError as error:
@@ -32,6 +36,16 @@ def _of_file(path: str) -> int:
         for piece in range(count):
             file.seek(piece * max(0, size - PIECE_BYTES) // max(1, count - 1))
             total = zlib.crc32(file.read(PIECE_BYTES), total)
+    return total
+
+
+def _of_pattern(pattern: str) -> int:
+    """Only the images that match count, as the sweep's own folder may lie beside them."""
+    listing = list_images(Path(pattern))
+    total = 0
+    for name in listing.images:
+        size = os.path.getsize(os.path.join(listing.folder, name))
+        total = zlib.crc32(os.fsencode(f"{name} {size}"), total)
     return total
 
 

@@ -43,6 +43,8 @@ class Job:
     values: dict[str, Any] = field(default_factory=dict)
     source: str | None = None
     problem: str | None = None  # Why it cannot run.
+    # The key and the path of each setting that names something to read, even if it cannot run.
+    inputs: tuple[tuple[str, str], ...] = ()
 
     @property
     def engine(self) -> str:
@@ -124,7 +126,7 @@ class JobFactory:
             hint = f": is it {near[0]}?" if near else ""
             raise InputError(f"{text!r} is no flag of mptrain {self.command}{hint}")
         if key in REFUSED or key in IGNORED:
-            why = REFUSED.get(key, "the sweep sees to it")
+            why = REFUSED.get(key, "the sweep sets it itself")
             raise InputError(f"--{key.replace('_', '-')} is not for a sweep's jobs: {why}")
         return key
 
@@ -144,16 +146,19 @@ class JobFactory:
             }
             if flawed := [key for key, value in given.items() if "\0" in str(value)]:
                 raise InputError(f"{flawed[0]} has a NUL character")
-            values, inputs, source = self.module.settle(given)
-            settings = plain(values | {key: self._stamp(paths) for key, paths in inputs.items()})
+            values, inputs, source = self.module.resolve_settings(given)
+            settings = plain(values | {key: self._stamp(files) for key, files in inputs.items()})
         except InputError as error:
+            paths = self._paths(shared | varied)
             name = short_hash(self.command, sorted(plain(self.shared | varied).items()))
-            return Job(self.command, f"job-{name}", shown, problem=plain(error))
+            return Job(self.command, f"job-{name}", shown, problem=plain(error), inputs=paths)
         # Defaults are left out, so that a setting which a later release adds renames no job.
         usual = self.module.defaults()
         chosen = sorted((k, v) for k, v in settings.items() if v != usual.get(k))
         name = f"job-{short_hash(self.command, chosen)}"
-        return Job(self.command, name, shown, settings, values, source)
+        # The values have the paths that a config gave too.
+        paths = self._paths(shared | varied | values)
+        return Job(self.command, name, shown, settings, values, source, inputs=paths)
 
     def make_all(self, rows: Iterable[Mapping[str, Any]]) -> list[Job]:
         """Without repeats. A fault of the shared settings that spoils every job is refused."""
@@ -164,6 +169,11 @@ class JobFactory:
         if None not in problems and self.base.problem in problems:
             raise InputError(self.base.problem)
         return list(jobs.values())
+
+    def _paths(self, settings: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
+        named = [key for key in self.module.INPUTS if settings.get(key)]
+        paths = [(key, os.path.expanduser(str(settings[key]))) for key in named]
+        return tuple((key, path) for key, path in paths if "\0" not in path)
 
     def _stamp(self, paths: list[str]) -> str:
         for path in paths:

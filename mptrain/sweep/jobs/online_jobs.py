@@ -1,6 +1,5 @@
 """`mptrain online` as a sweep's job."""
 
-import argparse
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ from mptrain.online.flags import FLAGS
 from mptrain.online.layout import SLOT_FLOATS
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.options import STANDARD_OUTPUT, parse_options
+from mptrain.runtime.guard import NamedPath
 from mptrain.sweep.jobs.job import ResolvedSettings
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ OUTPUTS = ("final_regressor", "readable_model", "invert_hash", "predictions", "r
 # Jobs that hash in different ways would replace each other's cache. Each keeps a nameless one.
 CACHING = ("cache", "cache_file", "kill_cache")
 MODEL = "model.safetensors"
-OWN_FILES = ("job.json", "log.txt")
+OWN_FILES = ("job.json", "log.txt", ".job.lock")
 
 
 def _is_list(key: str) -> bool:
@@ -41,33 +41,27 @@ def defaults() -> dict[str, Any]:
     return {"passes": 1, "random_seed": 0, "final_regressor": MODEL}
 
 
-def read_flags(arguments: list[str]) -> dict[str, Any]:
-    """A command line's flags by key, with their values still as text."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for key, (names, kind) in _ROWS.items():
-        many: dict[str, Any] = {"action": "extend", "nargs": "+"} if _is_list(key) else {}
-        parser.add_argument(*names, dest=key, **(many if kind else {"action": "store_true"}))
-    try:
-        flags, rest = parser.parse_known_args(arguments)
-    except argparse.ArgumentError as error:
-        raise InputError(str(error)) from None
-    if rest:
-        flags.data = parse_options([*rest, *["--data", flags.data] * bool(flags.data)]).data
-    return vars(flags)
+def input_files(key: str, path: str) -> list[NamedPath]:
+    """Every file that a job may read because a setting has this path."""
+    return [(f"--{key}", path)]
 
 
-def repeat(values: dict[str, Any]) -> list[str]:
+def to_arguments(values: dict[str, Any]) -> list[str]:
     """The arguments of the same run made alone."""
     words = []
     for key, value in values.items():
         flag = _ROWS[key][0][-1]
         for item in value if isinstance(value, list) else [value]:
-            dashed = str(item).startswith("-")
-            words += [flag] if item is True else [f"{flag}={item}"] if dashed else [flag, str(item)]
+            if item is True:
+                words.append(flag)
+            elif str(item).startswith("-"):
+                words.append(f"{flag}={item}")
+            else:
+                words += [flag, str(item)]
     return words
 
 
-def settle(given: dict[str, Any]) -> ResolvedSettings:
+def resolve_settings(given: dict[str, Any]) -> ResolvedSettings:
     values: dict[str, Any] = {}
     for key, value in given.items():
         if key in INPUTS:
@@ -84,22 +78,23 @@ def settle(given: dict[str, Any]) -> ResolvedSettings:
         raise InputError("--data is needed: a sweep's jobs cannot share stdin")
     if not values.get("testonly"):
         values.setdefault("final_regressor", MODEL)
-    options = parse_options(repeat(values))
+    options = parse_options(to_arguments(values))
     if options.audit or options.answers in STANDARD_OUTPUT:
         raise InputError("a sweep's jobs have no stdout: leave out --audit, and give -p a file")
     values |= {k: _ROWS[k][1](v) for k, v in values.items() if _ROWS[k][1] in (int, float)}
     return ResolvedSettings(values, {key: [values[key]] for key in INPUTS if key in values})
 
 
-def perform(values: dict[str, Any], stage: "JobContext") -> dict[str, Any]:
+def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     from mptrain.online.job import run_online
     from mptrain.online.pipeline import KERNELS
     from mptrain.runtime.cache import compile_missing
 
-    outputs = {key: stage.folder / values[key] for key in OUTPUTS if key in values}
-    options = parse_options(repeat(values | outputs))
-    pool = stage.pool(options.workers)
+    outputs = {key: context.folder / values[key] for key in OUTPUTS if key in values}
+    options = parse_options(to_arguments(values | outputs))
+    pool = context.pool(options.workers)
     compile_missing(KERNELS.values())
-    stage.reserve(4 * SLOT_FLOATS << values.get("bit_precision", Hyperparameters.bit_precision))
-    stage.begin()
-    return run_online(options, pool, stage.stop)
+    slots = 2 ** values.get("bit_precision", Hyperparameters.bit_precision)
+    context.reserve(4 * SLOT_FLOATS * slots)
+    context.begin()
+    return run_online(options, pool, context.stop)

@@ -51,7 +51,9 @@ def _values(text: str, where: str) -> list[str]:
     if not any(cell.strip() for cell in cells):
         raise InputError(f"{where} has no values")
     # A comma at the end is a slip; an empty value elsewhere leaves the flag out.
-    return list(dict.fromkeys(cell.strip() for cell in cells[: len(cells) - text.endswith(",")]))
+    if text.endswith(","):
+        cells.pop()
+    return list(dict.fromkeys(cell.strip() for cell in cells))
 
 
 def _range(text: str, kind: type, where: str) -> Range:
@@ -61,7 +63,7 @@ def _range(text: str, kind: type, where: str) -> Range:
     except ValueError:
         raise InputError(f"{where}: a range is {scale}:LOW:HIGH, with two numbers") from None
     if not -1e30 < low < high < 1e30 or (scale == "log" and low < 1e-30):
-        above = ", and above 0" * (scale == "log")
+        above = ", and above 0" if scale == "log" else ""
         raise InputError(f"{where}: LOW must be below HIGH, and both finite{above}")
     if kind not in (int, float) or (kind is int and (low % 1 or high % 1)):
         takes = "whole numbers" if kind is int else "a list of values, and no range"

@@ -7,11 +7,11 @@ import msgspec
 
 from mptrain.errors import InputError, import_extra
 from mptrain.net.model import check_format
-from mptrain.runtime.files import write_whole
+from mptrain.runtime.files import remove_stale_drafts, write_whole
 from mptrain.sweep.jobs.job import Job, JobFactory, plain, short_hash
 from mptrain.sweep.jobs.space import Axis, Range, draws
 from mptrain.sweep.results.ledger import Ledger, Record
-from mptrain.sweep.results.tables import cost, measures
+from mptrain.sweep.results.tables import measures, rank_key
 
 FORMAT = 1
 # Trials that are drawn at random, and that must finish before any is pruned.
@@ -26,7 +26,7 @@ class _Proposals(msgspec.Struct):
 
 
 class Study:
-    """Its callers take turns."""
+    """It is not thread-safe: the manager calls it under its lock."""
 
     def __init__(
         self, factory: JobFactory, ledger: Ledger, axes: dict[str, Axis], trials: int, seed: int
@@ -42,6 +42,7 @@ class Study:
         )
         name = short_hash(shared, repr(sorted(axes.items())), seed)
         self._path = ledger.path / f"optuna-{name}.json"
+        remove_stale_drafts(self._path)
         self._proposals = self._read()
         self._study = optuna.create_study(
             # With the same seed, a resumed study would draw its first trials again.
@@ -52,7 +53,7 @@ class Study:
         )
         self._trials: dict[str, Any] = {}
         self._told: dict[str, set[int]] = {}
-        self._spares = draws(axes, seed)
+        self._fallbacks = draws(axes, seed)
         self.exhausted = False
 
     def _distribution(self, axis: Axis) -> Any:
@@ -96,7 +97,7 @@ class Study:
                 break
             # Among few choices Optuna comes back to the best, so a random one takes its place.
             self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
-            if not (fixed := next(self._spares, None)):
+            if not (fixed := next(self._fallbacks, None)):
                 self.exhausted = True
                 return None
         self._trials[job.name] = trial
@@ -107,7 +108,7 @@ class Study:
                 file.write(msgspec.json.encode(_Proposals(FORMAT, self._proposals)) + b"\n")
         return job
 
-    def judge(self, name: str, block: int, value: float) -> bool:
+    def should_prune(self, name: str, block: int, value: float) -> bool:
         self._report(name, {block: value})
         return bool(self._trials[name].should_prune())
 
@@ -122,7 +123,7 @@ class Study:
         self._report(record.job, record.curve)
         trial = self._trials[record.job]
         names = measures([record])
-        value = cost(names[0], record.result[names[0]]) if names else math.inf
+        value = rank_key(names[0], record.result[names[0]]) if names else math.inf
         if record.status == "done" and value < math.inf:
             self._study.tell(trial, value)
         else:

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from mptrain.data.idx import labels_beside
+from mptrain.data.sources import files_of
 from mptrain.errors import InputError
+from mptrain.runtime.guard import NamedPath
 from mptrain.settings.config import gather_settings, stored_settings
-from mptrain.settings.schema import PATHS, Settings, choices, setting_types
+from mptrain.settings.schema import DATA_PATHS, PATHS, Settings, choices, flag, setting_types
 from mptrain.sweep.jobs.job import ResolvedSettings
 from mptrain.training.inputs import Inputs, inputs_key, load_inputs
 
@@ -15,10 +17,14 @@ if TYPE_CHECKING:
     from mptrain.sweep.performers.process import JobContext
 
 RUNNER = "mptrain.training.run"
+# The keys that name files to read.
+INPUTS = ("config", *DATA_PATHS, "init_from")
 ALIASES: dict[str, str] = {}
 ALTERNATIVES = (("epochs", "blocks"),)
 # Bytes for each weight: itself, its gradient, the optimiser's state and the copies for saving.
 WEIGHT_BYTES = 40
+# And for each activation of a batch: itself and its gradient.
+ACTIVATION_BYTES = 8
 
 
 def _kind(hint: Any) -> type:
@@ -38,7 +44,7 @@ def defaults() -> dict[str, Any]:
     return stored_settings(Settings())
 
 
-def settle(given: dict[str, Any]) -> ResolvedSettings:
+def resolve_settings(given: dict[str, Any]) -> ResolvedSettings:
     for key in given.keys() & setting_types().keys():
         # Spreadsheets capitalise words.
         if isinstance(given[key], str) and given[key].lower() in choices(setting_types()[key]):
@@ -63,7 +69,16 @@ def _files(path: str) -> list[str]:
     return [path, str(labels)] if labels else [path]
 
 
-def repeat(values: dict[str, Any]) -> list[str]:
+def input_files(key: str, path: str) -> list[NamedPath]:
+    """Every file that a job may read because a setting has this path."""
+    return (
+        files_of(flag(key), path)
+        if key in DATA_PATHS
+        else [("the config" if key == "config" else flag(key), path)]
+    )
+
+
+def to_arguments(values: dict[str, Any]) -> list[str]:
     """The run folder's config says it all."""
     return []
 
@@ -75,7 +90,7 @@ def _load(settings: Settings) -> Inputs:
     return Inputs(train, val, test if test is None or settings.stream else test.shared())
 
 
-def perform(values: dict[str, Any], stage: "JobContext") -> dict[str, Any]:
+def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     from mptrain.data.prefetcher import WORKING_SET_BYTES
     from mptrain.engines.factory import check_engine
     from mptrain.training.build import build_graph
@@ -83,22 +98,22 @@ def perform(values: dict[str, Any], stage: "JobContext") -> dict[str, Any]:
     from mptrain.training.loop import Hooks
     from mptrain.training.run import run_training
 
-    settings = Settings(**values, out=str(stage.folder), resume=True)
+    settings = Settings(**values, out=str(context.folder), resume=True)
     check_engine(settings)
-    pool = stage.pool(1 if settings.engine == "xla" else settings.workers)
-    inputs = stage.inputs(lambda: _load(settings))
+    pool = context.pool(1 if settings.engine == "xla" else settings.workers)
+    inputs = context.inputs(lambda: _load(settings))
     resolved = resolve(settings, inputs.train)
     graph = build_graph(resolved, inputs.train.preprocessing)
     batch = min(resolved.batch_size or 1, len(inputs.train))
-    stage.reserve(
-        WEIGHT_BYTES * sum(tensor.size for tensor in graph.tensors.values())
-        + 8 * batch * sum(shape.size for shape in graph.shapes.values())
-        + 2 * WORKING_SET_BYTES * (not inputs.train.resident)
-    )
+    size = WEIGHT_BYTES * sum(tensor.size for tensor in graph.tensors.values())
+    size += ACTIVATION_BYTES * batch * sum(shape.size for shape in graph.shapes.values())
+    if not inputs.train.resident:
+        size += 2 * WORKING_SET_BYTES
+    context.reserve(size)
 
     def on_block(block: Any) -> str | None:
-        hopeless = block.block and stage.judge(block.block, block.rank(settings.metric)[0])
-        return "pruned" if hopeless else None
+        prune = block.block and context.should_prune(block.block, block.rank(settings.metric)[0])
+        return "pruned" if prune else None
 
-    hooks = Hooks(stage.stop.is_set, on_block, on_start=stage.begin)
+    hooks = Hooks(context.stop.is_set, on_block, on_start=context.begin)
     return run_training(settings, pool, inputs, hooks)

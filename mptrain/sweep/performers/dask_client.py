@@ -19,51 +19,53 @@ CONNECT_SECONDS = 10
 # Dask itself runs a lost worker's task again. These are for a performer that ends before its
 # worker does, as when a machine shuts down.
 ATTEMPTS = 3
-LOOK_SECONDS = 1.0
+SCAN_SECONDS = 1.0
 
 log = logging.getLogger("mptrain")
 
 
 class Cluster:
-    """A connection to a scheduler. Each thread of its workers is a place for one performer."""
+    """A connection to a scheduler. Each thread of its workers is a slot for one performer."""
 
-    def __init__(self, address: str, workers: int | None = None, most: int | None = None) -> None:
+    def __init__(
+        self, address: str, workers: int | None = None, max_performers: int | None = None
+    ) -> None:
         self._dask = import_extra("distributed", "dask")
         self.address = address
         self.workers = workers
-        self._most = most
+        self._max_performers = max_performers
         self.sweep = f"mptrain-{uuid.uuid4().hex}"
         self.events: dict[str, queue.SimpleQueue[Any]] = {}
-        self._places = 0
-        self._looked = 0.0
+        self._slots = 0
+        self._scanned = 0.0
         try:
             self.client = self._dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-        self.client.subscribe_topic(self.sweep, self._hear)
+        self.client.subscribe_topic(self.sweep, self._on_event)
 
-    def _hear(self, event: tuple[float, Sequence[Any]]) -> None:
+    def _on_event(self, event: tuple[float, Sequence[Any]]) -> None:
         key, *block = event[1]
         if inbox := self.events.get(key):
             inbox.put(block)
 
     def create_performers(self) -> list["RemotePerformer"]:
         """Performers for the threads that have joined since the last call."""
-        if time.monotonic() < self._looked + LOOK_SECONDS:
+        if time.monotonic() < self._scanned + SCAN_SECONDS:
             return []
-        first = not self._looked
-        self._looked = time.monotonic()
+        first = not self._scanned
+        self._scanned = time.monotonic()
         if self.client.status != "running":
             raise RunError(f"lost the Dask scheduler at {self.address}")
         try:
             threads = self.client.nthreads()
         except OSError:
             raise RunError(f"lost the Dask scheduler at {self.address}") from None
-        places = sum(max(1, count // (self.workers or 1)) for count in threads.values())
-        added = min(places, self._most or places) - self._places
+        slots = sum(max(1, count // (self.workers or 1)) for count in threads.values())
+        added = min(slots, self._max_performers or slots) - self._slots
         if added > 0:
-            self._places += added
-            log.info(f"{self._places} performers on the Dask workers {', '.join(threads)}")
+            self._slots += added
+            log.info(f"{self._slots} performers on the Dask workers {', '.join(threads)}")
         elif first:
             log.warning(f"waiting for a worker to join the Dask scheduler at {self.address}")
         return [RemotePerformer(self) for _ in range(added)]
@@ -89,10 +91,10 @@ class Cluster:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        # If this fails, the workers dismiss their performers a little later by themselves.
+        # If this fails, the workers close their performers a little later by themselves.
         if self.client.status == "running":
             with contextlib.suppress(Exception):
-                self.client.run(dask_worker.dismiss, self.sweep, on_error="ignore")
+                self.client.run(dask_worker.close_performers, self.sweep, on_error="ignore")
         self.client.close()
 
 
@@ -105,19 +107,23 @@ class RemotePerformer:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def perform(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
+    def perform(
+        self, request: JobRequest, stopping: Callable[[], bool], should_prune: Pruner
+    ) -> Outcome:
         for _ in range(ATTEMPTS):
-            outcome = self._attempt(order, stopping, judge)
+            outcome = self._attempt(request, stopping, should_prune)
             if not outcome.lost:
                 break
         return outcome
 
-    def _attempt(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
+    def _attempt(
+        self, request: JobRequest, stopping: Callable[[], bool], should_prune: Pruner
+    ) -> Outcome:
         cluster = self._cluster
         key = f"mptrain-{uuid.uuid4().hex}"
         inbox = cluster.events[key] = queue.SimpleQueue()
-        errand = dask_worker.RemoteRequest(VERSION, cluster.sweep, cluster.workers or 1, order)
-        future = cluster.client.submit(dask_worker.perform, errand.packed(), key=key)
+        remote = dask_worker.RemoteRequest(VERSION, cluster.sweep, cluster.workers or 1, request)
+        future = cluster.client.submit(dask_worker.perform, remote.packed(), key=key)
         future.add_done_callback(lambda _: inbox.put(None))
         try:
             while not future.done():
@@ -125,13 +131,16 @@ class RemotePerformer:
                     future.cancel()
                     return Outcome("stopped")
                 with contextlib.suppress(queue.Empty):
-                    if (event := inbox.get(timeout=POLL_SECONDS)) and judge(*event[1:]):
+                    if not (event := inbox.get(timeout=POLL_SECONDS)):
+                        continue
+                    worker, block, value = event
+                    if should_prune(block, value):
                         cluster.client.run(
-                            dask_worker.prune, key, workers=event[:1], on_error="ignore"
+                            dask_worker.prune, key, workers=[worker], on_error="ignore"
                         )
             return cluster.outcome(future)
         finally:
             del cluster.events[key]
 
     def close(self) -> None:
-        """The cluster dismisses all its performers at once."""
+        """The cluster closes all its performers at once."""

@@ -15,7 +15,7 @@ from mptrain.sweep.performers.local import POLL_SECONDS, JobRequest, LocalPerfor
 from mptrain.sweep.performers.machine import Machine
 from mptrain.version import VERSION
 
-# Performers are dismissed after this long without a job, in case their manager has died.
+# Performers are closed after this long without a job, in case their manager has died.
 IDLE_SECONDS = 3.0
 
 
@@ -23,14 +23,14 @@ class RemoteRequest(NamedTuple):
     version: str
     sweep: str
     workers: int
-    order: JobRequest
+    request: JobRequest
 
     def packed(self) -> bytes:
         """Dask looks for tasks inside the arguments that it can open."""
         return pickle.dumps(self)
 
 
-class _Outpost:
+class _SweepPerformers:
     """One sweep's performers on this worker."""
 
     def __init__(self) -> None:
@@ -40,20 +40,20 @@ class _Outpost:
 
 
 _lock = threading.Lock()
-_outposts: dict[str, _Outpost] = {}
+_sweeps: dict[str, _SweepPerformers] = {}
 _pruned: set[str] = set()
 
 
 def perform(packed: bytes) -> Outcome:
     from distributed import get_worker
 
-    version, sweep, workers, order = pickle.loads(packed)
+    version, sweep, workers, request = pickle.loads(packed)
     worker = get_worker()
     key = worker.get_current_task()
     name = str(worker.name)
     if version != VERSION:
         raise InputError(f"the Dask worker {name} has mptrain {VERSION}, not {version}")
-    if not os.path.exists(lock := os.path.join(os.path.dirname(order.folder), ".lock")):
+    if not os.path.exists(lock := os.path.join(os.path.dirname(request.folder), ".lock")):
         raise InputError(
             f"the Dask worker {name} cannot see {os.path.dirname(lock)}: "
             "--out and the data must be on a shared disk, at the same paths"
@@ -63,24 +63,26 @@ def perform(packed: bytes) -> Outcome:
         """The scheduler cancels the task when its manager stops or dies."""
         return getattr(worker.state.tasks.get(key), "state", None) != "executing"
 
-    def judge(block: int, value: float) -> bool:
+    def should_prune(block: int, value: float) -> bool:
         """The answer comes a little later, so that the job need not wait for the network."""
         worker.log_event(sweep, [key, worker.address, block, value])
         return key in _pruned
 
     with _lock:
-        post = _outposts.setdefault(sweep, _Outpost())
-        post.busy += 1
-        performer = post.idle.pop() if post.idle else LocalPerformer(name, post.machine, workers)
+        performers = _sweeps.setdefault(sweep, _SweepPerformers())
+        performers.busy += 1
+        if not performers.idle:
+            performers.idle.append(LocalPerformer(name, performers.machine, workers))
+        performer = performers.idle.pop()
     try:
-        return performer.perform(order, stopping, judge)
+        return performer.perform(request, stopping, should_prune)
     finally:
         with _lock:
-            post.idle.append(performer)
-            post.busy = post.busy - 1
-            post.ended = post.ended + 1
+            performers.idle.append(performer)
+            performers.busy -= 1
+            performers.ended += 1
             _pruned.discard(key)
-            timer = threading.Timer(IDLE_SECONDS, _close, (sweep, post.ended))
+            timer = threading.Timer(IDLE_SECONDS, _close, (sweep, performers.ended))
         timer.daemon = True
         timer.start()
 
@@ -92,16 +94,16 @@ def prune(key: str) -> None:
 def _close(sweep: str, ended: int | None = None) -> bool:
     """End the sweep's performers, unless one is busy or more than `ended` jobs have ended."""
     with _lock:
-        post = _outposts.get(sweep)
-        if post and (post.busy or ended not in (None, post.ended)):
+        performers = _sweeps.get(sweep)
+        if performers and (performers.busy or ended not in (None, performers.ended)):
             return False
-        _outposts.pop(sweep, None)
-    for performer in post.idle if post else ():
+        _sweeps.pop(sweep, None)
+    for performer in performers.idle if performers else ():
         performer.close()
     return True
 
 
-async def dismiss(sweep: str) -> None:
+async def close_performers(sweep: str) -> None:
     """Returns once jobs that were stopped have saved, and no performer is left."""
     while not _close(sweep):
         await asyncio.sleep(POLL_SECONDS)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ from mptrain.sweep.performers.shared_data import SharedDataset, receive, send
 POLL_SECONDS = 0.05
 # How long a job that was told to stop may take to save, and one that ran out of time.
 SAVE_SECONDS = 60.0
-LATE_SECONDS = 5.0
+TIMEOUT_SAVE_SECONDS = 5.0
 # A time limit starts with the training. Loading and compiling may take this much longer.
 SETUP_SECONDS = 600.0
 
@@ -34,14 +35,16 @@ class JobRequest:
     job: Job
     folder: str
     timeout: float | None = None
-    judged: bool = False
+    prunable: bool = False
 
 
 class Performer(Protocol):
     name: str
     gpus: Sequence[str]
 
-    def perform(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
+    def perform(
+        self, request: JobRequest, stopping: Callable[[], bool], should_prune: Pruner
+    ) -> Outcome:
         """Block until the job has ended or, once `stopping` is true, has saved."""
 
     def close(self) -> None: ...
@@ -66,12 +69,12 @@ class LocalPerformer:
         self.workers = workers
         self.gpus = gpus
         self._process: subprocess.Popen[bytes] | None = None
-        # Holding the parcel keeps it on offer to the other performers.
-        self._parcel: SharedDataset | None = None
+        # Holding the dataset keeps it on offer to the other performers.
+        self._dataset: SharedDataset | None = None
 
     def __str__(self) -> str:
         gpus = f"GPU {','.join(self.gpus)}"
-        width = f"{self.workers} worker{'s' * (self.workers > 1)}"
+        width = f"{self.workers} worker{'s' if self.workers > 1 else ''}"
         return f"{self.name} ({gpus if self.gpus else width})"
 
     def _start(self, command: str) -> "subprocess.Popen[bytes]":
@@ -86,11 +89,13 @@ class LocalPerformer:
             self._process = launch("mptrain.sweep.performers.process", *arguments, pass_fds=[end])
         return self._process
 
-    def perform(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
-        process = self._start(order.job.command)
+    def perform(
+        self, request: JobRequest, stopping: Callable[[], bool], should_prune: Pruner
+    ) -> Outcome:
+        process = self._start(request.job.command)
         began = time.monotonic()
         try:
-            outcome = self._follow(order, stopping, judge)
+            outcome = self._follow(request, stopping, should_prune)
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
@@ -102,36 +107,42 @@ class LocalPerformer:
         seconds = outcome.seconds or time.monotonic() - began
         return replace(outcome, performer=self.name, seconds=seconds)
 
-    def _follow(self, order: JobRequest, stopping: Callable[[], bool], judge: Pruner) -> Outcome:
+    def _follow(
+        self, request: JobRequest, stopping: Callable[[], bool], should_prune: Pruner
+    ) -> Outcome:
         channel = self._channel
-        source = order.job.source
-        limit = order.timeout or math.inf
-        self._parcel = self.machine.claim(self, source, stopping) if source else None
+        source = request.job.source
+        limit = request.timeout or math.inf
+        self._dataset = self.machine.claim(self, source, stopping) if source else None
         if stopping():
             return Outcome("stopped")
-        send(channel, "job", order, parcel=self._parcel)
+        send(channel, "job", request, dataset=self._dataset)
         deadline = time.monotonic() + limit + SETUP_SECONDS
         begun = False
-        cut: Outcome | None = None  # What comes of the job if it ends because it was told to.
+        # What comes of the job if it ends because it was told to.
+        early_outcome: Outcome | None = None
         while True:
             now = time.monotonic()
-            if not cut and (stopping() or now > deadline):
-                late = Outcome("failed", reason=f"it ran past the time limit of {limit:g} s")
-                cut, grace = (
-                    (late, LATE_SECONDS) if now > deadline else (Outcome("stopped"), SAVE_SECONDS)
-                )
+            if not early_outcome and (stopping() or now > deadline):
+                if now > deadline:
+                    reason = f"it ran past the time limit of {limit:g} s"
+                    early_outcome = Outcome("failed", reason=reason)
+                    grace = TIMEOUT_SAVE_SECONDS
+                else:
+                    early_outcome = Outcome("stopped")
+                    grace = SAVE_SECONDS
                 deadline = now + grace if begun else -math.inf
                 send(channel, "stop", None)
-            if cut and (now > deadline or self.machine.abandoned):
+            if early_outcome and (now > deadline or self.machine.abandoned):
                 self.close()
-                return cut
+                return early_outcome
             if not channel.poll(POLL_SECONDS):
                 continue
-            (kind, details), parcel = receive(channel)
+            (kind, details), dataset = receive(channel)
             if kind == "loaded":
-                assert source and parcel
-                self._parcel = parcel
-                self.machine.offer(self, source, parcel, details)
+                assert source and dataset
+                self._dataset = dataset
+                self.machine.offer(self, source, dataset, details)
             elif kind == "reserve":
                 self.machine.reserve(self, details, stopping)
                 deadline = time.monotonic() + limit + SETUP_SECONDS
@@ -140,18 +151,26 @@ class LocalPerformer:
             elif kind == "begun":
                 deadline = time.monotonic() + limit
                 begun = True
-            elif kind == "judge":
-                send(channel, "answer", judge(*details))
+            elif kind == "should_prune":
+                send(channel, "answer", should_prune(*details))
             elif details.status != "stopped":
                 return details
-            elif cut:
-                return cut
+            elif early_outcome:
+                return early_outcome
             else:
                 self.close()
                 return Outcome("failed", reason="its performer got SIGTERM", lost=True)
 
+    def resume(self) -> None:
+        """Continue the process and its workers if they were suspended, so that the job can save."""
+        if process := self._process:
+            with contextlib.suppress(psutil.Error):
+                parent = psutil.Process(process.pid)
+                for member in (parent, *parent.children()):
+                    member.send_signal(signal.SIGCONT)
+
     def close(self) -> None:
-        self._parcel = None
+        self._dataset = None
         if self._process:
             if self._process.poll() is None:
                 end_children(self._process.pid)

@@ -16,11 +16,11 @@ class Machine:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._parcels: weakref.WeakValueDictionary[str, SharedDataset] = (
+        self._datasets: weakref.WeakValueDictionary[str, SharedDataset] = (
             weakref.WeakValueDictionary()
         )
         self._loading: dict[object, str] = {}
-        self._told: set[tuple[int, str]] = set()
+        self._logged: set[tuple[int, str]] = set()
         self._reserved: dict[object, int] = {}
         self._free = 0
         # Set to have jobs that are stopping ended without waiting for them to save.
@@ -31,20 +31,20 @@ class Machine:
         with self._changed:
             while source in self._loading.values() and not stopping():
                 self._changed.wait(0.1)
-            if (parcel := self._parcels.get(source)) is None:
+            if (dataset := self._datasets.get(source)) is None:
                 self._loading[who] = source
-            return parcel
+            return dataset
 
     def offer(
-        self, who: object, source: str, parcel: SharedDataset, notes: list[tuple[int, str]]
+        self, who: object, source: str, dataset: SharedDataset, captured: list[tuple[int, str]]
     ) -> None:
         """Hand over loaded data, with what the reader had to say of it."""
         with self._changed:
-            self._parcels[source] = parcel
+            self._datasets[source] = dataset
             self._loading.pop(who, None)
             self._changed.notify_all()
-            for note in notes:
-                self._tell(*note)
+            for level, line in captured:
+                self._log_once(level, line)
 
     def reserve(self, who: object, size: int, stopping: Callable[[], bool]) -> None:
         """Wait until a job of that many bytes fits beside the others. One alone always may run."""
@@ -54,7 +54,7 @@ class Machine:
             while self._reserved and not stopping():
                 if size + sum(self._reserved.values()) <= self._free:
                     break
-                self._tell(logging.INFO, "free memory is short, so some jobs wait for others")
+                self._log_once(logging.INFO, "free memory is short, so some jobs wait for others")
                 self._changed.wait(0.1)
             if not self._reserved:
                 self._free = usable_memory()
@@ -66,7 +66,7 @@ class Machine:
             self._reserved.pop(who, None)
             self._changed.notify_all()
 
-    def _tell(self, level: int, line: str) -> None:
-        if (level, line) not in self._told:
-            self._told.add((level, line))
+    def _log_once(self, level: int, line: str) -> None:
+        if (level, line) not in self._logged:
+            self._logged.add((level, line))
             log.log(level, line)

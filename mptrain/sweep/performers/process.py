@@ -27,7 +27,7 @@ Data = TypeVar("Data")
 log = logging.getLogger("mptrain")
 
 
-class _Notes(logging.Handler):
+class _LogCapture(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[tuple[int, str]] = []
@@ -57,8 +57,8 @@ class JobContext:
         self._pool = WorkerPool()
         self._source: str | None = None
         self._inputs: Any = None
-        self._order: JobRequest | None = None
-        self._parcel: SharedDataset | None = None
+        self._request: JobRequest | None = None
+        self._dataset: SharedDataset | None = None
         self._loading = False
         self.folder = Path()
         self.stop = threading.Event()
@@ -72,24 +72,24 @@ class JobContext:
 
     def inputs(self, load: Callable[[], Data]) -> Data:
         """The job's data: from the last job, from another performer, or else loaded."""
-        assert self._order
-        if self._source != self._order.job.source:
+        assert self._request
+        if self._source != self._request.job.source:
             self._source = self._inputs = None
-            if self._parcel and self._parcel.content:
-                self._inputs = self._parcel.open()
+            if self._dataset and self._dataset.content:
+                self._inputs = self._dataset.open()
             else:
                 self._loading = True
-                with _logging_to(notes := _Notes()):
+                with _logging_to(captured := _LogCapture()):
                     self._inputs = load()
                 self._loading = False
-                if not self._parcel:
+                if not self._dataset:
                     send(
                         self._channel,
                         "loaded",
-                        notes.lines,
-                        parcel=SharedDataset.pack(self._inputs),
+                        captured.lines,
+                        dataset=SharedDataset.pack(self._inputs),
                     )
-            self._source = self._order.job.source
+            self._source = self._request.job.source
         return self._inputs
 
     def reserve(self, size: int) -> None:
@@ -100,49 +100,51 @@ class JobContext:
         """Start the clock of the job's time limit."""
         send(self._channel, "begun", None)
 
-    def judge(self, block: int, value: float) -> bool:
+    def should_prune(self, block: int, value: float) -> bool:
         """Whether a job that has come this far, lower being better, should be given up."""
-        return bool(self._order and self._order.judged and self._ask("judge", (block, value)))
+        return bool(
+            self._request and self._request.prunable and self._ask("should_prune", (block, value))
+        )
 
     def _ask(self, question: str, details: Any) -> Any:
         send(self._channel, question, details)
         return self._inbox.get()[0]
 
     def listen(self) -> None:
-        """Runs in a thread, to hear a stop or the manager's death in the middle of a job."""
+        """Runs in a thread, to notice a stop or the manager's death in the middle of a job."""
         with contextlib.suppress(EOFError, OSError):
             while True:
-                (kind, details), parcel = receive(self._channel)
+                (kind, details), dataset = receive(self._channel)
                 if kind == "stop":
                     self.stop.set()
                     continue
                 if kind == "job":
                     self.stop.clear()
-                self._inbox.put((details, parcel))
-                del parcel
+                self._inbox.put((details, dataset))
+                del dataset
         end_children(os.getpid())
         os._exit(0)
 
     def on_sigterm(self, *_: object) -> None:
-        if not self._order:
+        if not self._request:
             os._exit(128 + signal.SIGTERM)
         self._pool.spare()
         self.stop.set()
 
     def serve(self) -> None:
         while True:
-            order, self._parcel = self._inbox.get()
-            self._order = order
-            self.folder = Path(order.folder)
+            request, self._dataset = self._inbox.get()
+            self._request = request
+            self.folder = Path(request.folder)
             self._loading = False
             began = time.perf_counter()
-            status, result, reason = self._attempt(order)
+            status, result, reason = self._attempt(request)
             seconds = time.perf_counter() - began
             outcome = Outcome(status, result, plain(reason), seconds, bad_data=self._loading)
-            self._order = self._parcel = None
+            self._request = self._dataset = None
             send(self._channel, "ended", outcome)
 
-    def _attempt(self, order: JobRequest) -> tuple[str, dict[str, Any], str]:
+    def _attempt(self, request: JobRequest) -> tuple[str, dict[str, Any], str]:
         """The status, the result, and the reason for a failure."""
         with contextlib.ExitStack() as stack:
             try:
@@ -153,11 +155,11 @@ class JobContext:
                     draft.unlink()
                 file = logging.FileHandler(self.folder / "log.txt", "a", "utf-8", errors="replace")
                 stack.enter_context(_logging_to(file))
-                result = command_module(order.job.command).perform(order.job.values, self)
+                result = command_module(request.job.command).perform(request.job.values, self)
                 ends = {"signal": "stopped", "pruned": "pruned"}
                 return ends.get(result["stopped"], "done"), result, ""
             except (InputError, RunError, OSError) as error:
-                self._loading &= isinstance(error, InputError)
+                self._loading = self._loading and isinstance(error, InputError)
                 log.error(error)
                 return "failed", {}, " ".join(str(error).splitlines())
             except Exception as error:
@@ -175,12 +177,12 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.addHandler(logging.NullHandler())
     log.propagate = False
-    stage = JobContext(Connection(int(sys.argv[1])), int(sys.argv[2]))
-    # It is blocked at launch, but the resource tracker of shared memory unblocks it.
+    context = JobContext(Connection(int(sys.argv[1])), int(sys.argv[2]))
+    # It is blocked at launch, but Python's resource tracker would unblock it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, stage.on_sigterm)
-    threading.Thread(target=stage.listen, daemon=True).start()
+    signal.signal(signal.SIGTERM, context.on_sigterm)
+    threading.Thread(target=context.listen, daemon=True).start()
     # The first job comes only once another performer has loaded its data.
     importlib.import_module(command_module(sys.argv[4]).RUNNER)
     with contextlib.suppress(ConnectionError):
-        stage.serve()
+        context.serve()

@@ -93,11 +93,12 @@ class SharedDataset:
         return Opener(io.BytesIO(self.content)).load()
 
 
-def send(channel: Connection, *message: Any, parcel: SharedDataset | None = None) -> None:
-    channel.send((message, parcel and (parcel.content, len(parcel.descriptors))))
-    if parcel and parcel.descriptors:
+def send(channel: Connection, *message: Any, dataset: SharedDataset | None = None) -> None:
+    attached = (dataset.content, len(dataset.descriptors)) if dataset else None
+    channel.send((message, attached))
+    if dataset and dataset.descriptors:
         with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
-            socket.send_fds(carrier, [b"."], parcel.descriptors)
+            socket.send_fds(carrier, [b"."], dataset.descriptors)
 
 
 def receive(channel: Connection) -> tuple[tuple[Any, ...], SharedDataset | None]:
@@ -106,7 +107,7 @@ def receive(channel: Connection) -> tuple[tuple[Any, ...], SharedDataset | None]
         return message, None
     content, count = attached
     with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
-        parcel = SharedDataset(content, socket.recv_fds(carrier, 1, count)[1] if count else [])
-    if len(parcel.descriptors) < count:
+        dataset = SharedDataset(content, socket.recv_fds(carrier, 1, count)[1] if count else [])
+    if len(dataset.descriptors) < count:
         raise EOFError
-    return message, parcel
+    return message, dataset

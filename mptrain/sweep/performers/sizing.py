@@ -19,9 +19,9 @@ MAX_PERFORMERS = MAX_WORKERS = 256
 log = logging.getLogger("mptrain")
 
 
-def check_count(flag: str, count: int | None, most: int) -> None:
-    if count is not None and not 1 <= count <= most:
-        raise InputError(f"{flag} must be from 1 to {most:,}, not {count}")
+def check_count(flag: str, count: int | None, max_count: int) -> None:
+    if count is not None and not 1 <= count <= max_count:
+        raise InputError(f"{flag} must be from 1 to {max_count:,}, not {count}")
 
 
 def time_limit(time: float | str | None) -> float | None:
@@ -34,12 +34,13 @@ def time_limit(time: float | str | None) -> float | None:
 
 
 def widths(
-    jobs: int, cores: int, most: int, performers: int | None, workers: int | None
+    jobs: int, cores: int, max_count: int, performers: int | None, workers: int | None
 ) -> list[int]:
-    """The workers of each CPU performer, of which there is room for `most`."""
-    count = max(1, min(performers or cores // (workers or 1), jobs, most))
+    """The workers of each CPU performer, of which there is room for `max_count`."""
+    count = max(1, min(performers or cores // (workers or 1), jobs, max_count))
     each, spare = divmod(max(cores, count), count)
-    return [workers or min(each + (place < spare), MAX_WORKERS) for place in range(count)]
+    shares = [each + 1 if place < spare else each for place in range(count)]
+    return [workers or min(share, MAX_WORKERS) for share in shares]
 
 
 def create_performers(
@@ -56,20 +57,21 @@ def create_performers(
     gpus = find_gpus() if on_xla else []
     size = max((job.values.get("devices", 1) for job in on_xla), default=1)
     groups = gpu_groups(gpus, size)
-    hired = [
+    created = [
         LocalPerformer(f"gpu{place}", machine, gpus=group)
         for place, group in enumerate(groups[: min(len(on_xla), performers or len(groups))])
     ]
     if on_xla and not gpus:
         log.warning("JAX finds no GPU, so --engine xla runs on the CPU")
-    left = len(jobs) - (len(hired) if mix_engines or not hired else len(on_xla))
-    seats = performers and performers - len(hired)
-    if left and seats != 0:
-        most = usable_memory() // IDLE_BYTES["xla" if on_xla and not hired else "cpu"]
-        cores = max(1, usable_cores() - len(hired))
+    gpu_jobs = len(created) if mix_engines or not created else len(on_xla)
+    left = len(jobs) - gpu_jobs
+    cpu_performers = performers - len(created) if performers else None
+    if left and cpu_performers != 0:
+        max_count = usable_memory() // IDLE_BYTES["xla" if on_xla and not created else "cpu"]
+        cores = max(1, usable_cores() - len(created))
         each = workers or max((job.values.get("workers", 0) for job in jobs), default=0) or None
-        chosen = widths(left, cores, most, seats, each)
-        if len(chosen) < len(widths(left, cores, left, seats, each)):
+        chosen = widths(left, cores, max_count, cpu_performers, each)
+        if len(chosen) < len(widths(left, cores, left, cpu_performers, each)):
             log.warning(f"free memory has room for only {len(chosen)} at a time")
-        hired += [LocalPerformer(f"cpu{n}", machine, width) for n, width in enumerate(chosen)]
-    return hired
+        created += [LocalPerformer(f"cpu{n}", machine, width) for n, width in enumerate(chosen)]
+    return created

@@ -13,7 +13,7 @@ from mptrain.sweep.results.ledger import RECORD, Record, read_record, varied_key
 from mptrain.sweep.results.tables import Tables
 from mptrain.training.output.folder import read_result
 
-MARKS = {RECORD, "result.json", "metrics.csv"}
+RUN_MARKERS = {RECORD, "result.json", "metrics.csv"}
 # They decide no result.
 LOCAL = ("workers", "cpus", "profile", "stream", "save_every")
 NOT_RESULTS = ("format", "version", "cpu", "fingerprint")
@@ -25,7 +25,7 @@ def _run_folders(top: str) -> Iterator[Path]:
     if not os.path.isdir(top):
         raise InputError(f"{top} is not a folder")
     for folder, inner, files in os.walk(top):
-        is_run = bool(MARKS.intersection(files))
+        is_run = bool(RUN_MARKERS.intersection(files))
         inner[:] = [] if is_run else sorted(name for name in inner if not name.startswith("."))
         if is_run:
             yield Path(folder)

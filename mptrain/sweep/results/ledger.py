@@ -1,7 +1,6 @@
 """A sweep's folder: its locks, and the record in each job's folder of how the job ended."""
 
 import contextlib
-import fcntl
 import os
 import time
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,9 @@ import msgspec
 from mptrain.errors import InputError, RunError
 from mptrain.net.model import check_format
 from mptrain.runtime.files import locked, write_whole
-from mptrain.sweep.jobs.job import Job
+from mptrain.runtime.guard import NamedPath, check_outputs, identity
+from mptrain.sweep.jobs.job import Job, command_module
+from mptrain.sweep.results.table_files import check_tables, write_tables
 from mptrain.sweep.results.tables import Tables
 
 FORMAT = 1
@@ -66,10 +67,36 @@ class Ledger:
         self.numbers: dict[str, int] = {}
         self.records: dict[str, Record] = {}
         self._tables_due = time.monotonic() + TABLE_SECONDS
+        self._inputs: list[NamedPath] = []
+        self._checked: set[tuple[str, str]] = set()
         if os.path.exists(self.path) and not self.path.is_dir():
             raise InputError(f"--out {out} is not a folder")
         if os.path.exists(self.path / "last.safetensors"):
             raise InputError(f"--out {out} holds a single run: give the sweep a folder of its own")
+
+    def check_outputs(self, jobs: Iterable[Job], more: Iterable[NamedPath] = ()) -> None:
+        """Refuse jobs if the sweep would write over a file that any job reads, or one of `more`."""
+        new = list(more)
+        paths: set[tuple[str, str]] = set()
+        outputs: list[NamedPath] = []
+        for job in jobs:
+            for key, path in job.inputs:
+                if (key, path) not in self._checked and (key, path) not in paths:
+                    paths.add((key, path))
+                    new += command_module(job.command).input_files(key, path)
+            folder = self.path / job.name
+            if not folder.is_dir():
+                continue
+            record = read_record(folder)
+            if not record or record.status == "failed":
+                outputs += [("--out", path) for path in folder.iterdir()]
+        check_tables(self.path, new)
+        # Copies of one job's file may be hard links to another's, which loses nothing.
+        distinct = {identity(path or ""): (flag, path) for flag, path in outputs}
+        if distinct:
+            check_outputs(self._inputs + new, distinct.values())
+        self._inputs += new
+        self._checked |= paths
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -78,12 +105,9 @@ class Ledger:
         with contextlib.ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                lock = stack.enter_context(open(self.path / ".lock", "a+b"))
-                fcntl.flock(lock, fcntl.LOCK_NB | (fcntl.LOCK_SH if self.shard else fcntl.LOCK_EX))
-            except BlockingIOError:
-                raise InputError(busy) from None
             except OSError as error:
                 raise InputError(f"cannot write in {self.path}: {error.strerror}") from None
+            stack.enter_context(locked(self.path / ".lock", busy, shared=bool(self.shard)))
             if self.shard:
                 stack.enter_context(locked(self.path / ".{}-{}.lock".format(*self.shard), busy))
             yield
@@ -128,13 +152,11 @@ class Ledger:
                     self._read(job)
             ended = [self.records[name] for name in self.jobs if name in self.records]
             tables = Tables(ended, varied_keys(self.jobs.values()))
-            for draft in self.path.glob(".*.csv.*.tmp"):  # Left by a killed sweep.
-                draft.unlink()
             if ended:
-                tables.write(self.path)
+                write_tables(tables, self.path)
         return tables
 
-    def strangers(self) -> int:
+    def count_other_jobs(self) -> int:
         """How many jobs in the folder are not of this command line."""
         return sum(path.parent.name not in self.jobs for path in self.path.glob(f"*/{RECORD}"))
 

@@ -1,17 +1,12 @@
-"""`results.csv`, `summary.csv` and the ranking, from the records of jobs."""
+"""The rows of `results.csv` and `summary.csv`, and the ranking, from the records of jobs."""
 
-import csv
-import io
 import json
 import math
 import statistics
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mptrain.data.spreadsheet import as_text
 from mptrain.net.notation import number_or_text
-from mptrain.runtime.files import write_whole
 
 if TYPE_CHECKING:
     from mptrain.sweep.results.ledger import Record
@@ -19,8 +14,18 @@ if TYPE_CHECKING:
 # A table has these columns even if no job has a result.
 RESULTS = {
     "train": (
-        *("train_error", "train_loss", "val_error", "val_loss", "best_block", "test_error"),
-        *("test_loss", "blocks", "samples", "seconds", "samples_per_second", "stopped"),
+        "train_error",
+        "train_loss",
+        "val_error",
+        "val_loss",
+        "best_block",
+        "test_error",
+        "test_loss",
+        "blocks",
+        "samples",
+        "seconds",
+        "samples_per_second",
+        "stopped",
     ),
     "online": ("loss", "examples", "features", "passes", "stopped", "seconds"),
 }
@@ -53,9 +58,11 @@ def measures(records: Sequence["Record"]) -> list[str]:
     return ["loss"] if any(_known(result.get("loss")) for result in results) else []
 
 
-def cost(measure: str, value: Any) -> float:
+def rank_key(measure: str, value: Any) -> float:
     """Lower is better, as in `Block.rank`."""
-    return math.inf if not _known(value) else 1 - value if measure.endswith(RISING) else value
+    if not _known(value):
+        return math.inf
+    return 1 - value if measure.endswith(RISING) else value
 
 
 def _known(value: Any) -> bool:
@@ -68,14 +75,6 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bool | dict | list):
         return json.dumps(value, ensure_ascii=False)
     return "" if value is None else str(value)
-
-
-def csv_text(rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(as_text, rows[0]))
-    writer.writerows([as_text(cell_text(cell)) for cell in row.values()] for row in rows)
-    return text.getvalue()
 
 
 class Tables:
@@ -107,7 +106,7 @@ class Tables:
         }
 
     def _rank(self, record: "Record") -> list[float]:
-        return [cost(measure, record.result.get(measure)) for measure in self.measures]
+        return [rank_key(measure, record.result.get(measure)) for measure in self.measures]
 
     def _done(self, records: Sequence["Record"]) -> list["Record"]:
         """Best first."""
@@ -141,7 +140,7 @@ class Tables:
 
         def rank(setting: tuple[Row, Any]) -> list[float]:
             row = setting[0]
-            means = [cost(measure, row[f"{measure}_mean"]) for measure in self.measures]
+            means = [rank_key(measure, row[f"{measure}_mean"]) for measure in self.measures]
             return [not row["count"], bool(row["failed"]), *means]
 
         return sorted(settings, key=rank)
@@ -163,11 +162,3 @@ class Tables:
         shown = ["job", *self.keys.values(), *self.measures]
         rows = [(self.row(record), record) for record in self._done(self.records)]
         return [Entry({key: row[key] for key in shown}, record) for row, record in rows]
-
-    def write(self, folder: Path) -> None:
-        for name, rows in (("results.csv", self.rows), ("summary.csv", self.summary())):
-            if rows:
-                with write_whole(folder / name) as file:
-                    file.write(csv_text(rows).encode())
-            else:
-                (folder / name).unlink(missing_ok=True)
