@@ -1,7 +1,6 @@
 """The block loop: what it computes, when it stops, and which model it keeps."""
 
 import math
-import shutil
 
 import numpy as np
 import pytest
@@ -158,15 +157,15 @@ def test_a_continued_run_never_replaces_a_better_model(base, files, out):
     run(**base, val=files["val"], epochs=5, out=out)
     good = bits(out, "best")
     worse = base | {"lr": 3.0, "val": files["val"], "epochs": 1}
-    start = shutil.copy(out / "best.safetensors", out.parent)
-    result = run(**worse, init_from=start, out=out, overwrite=True)
+    result = run(**worse, init_from=out / "best.safetensors", out=out, overwrite=True)
     assert result["best_block"] == 0 and bits(out, "best") == good != bits(out)
 
 
-def test_a_run_cannot_replace_the_model_that_it_starts_from(base, out):
+def test_a_run_from_its_own_folders_model_keeps_it_through_block_0(base, out, monkeypatch):
     run(**base, epochs=1, out=out)
     good = bits(out, "best")
-    with pytest.raises(InputError, match="--init-from"):
+    monkeypatch.setattr("mptrain.training.loop.Loop.run", lambda self: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
         run(**base, init_from=out, out=out, overwrite=True)
     assert bits(out, "best") == good
 

@@ -71,8 +71,10 @@ def test_an_input_that_is_a_file_of_the_run(flag, link, refuses):
 def test_a_preview_as_an_input(command, refuses):
     command.run(f"{TRAIN} --out run")
     refuses("train --data run --out run --overwrite", "--out", "--data")
+    os.symlink("run", "link")
     with pytest.raises(mptrain.InputError, match=r"--out .* --init-from"):
-        mptrain.train(data=np.load("x.npy"), init_from="run", out="run", overwrite=True)
+        mptrain.train(data=np.load("x.npy"), init_from="link", out="run", overwrite=True)
+    command.run("train run/config.toml --out run --overwrite")
     command.run("train run/config.toml --out run --resume --epochs 2")
     write(Path("run/config.toml"), "# My notes.\n" + Path("run/config.toml").read_text())
     refuses("train run/config.toml --out run --resume", "--out", "CONFIG.toml")

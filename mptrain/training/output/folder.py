@@ -26,6 +26,7 @@ from mptrain.training.output.ownership import (
     check_inputs,
     check_replaceable,
     is_run_file,
+    starts_from_itself,
 )
 from mptrain.training.progress import Block, Progress
 
@@ -104,10 +105,13 @@ class RunFolder:
         if self.resumes:
             self.result.unlink(missing_ok=True)
         else:
-            for name in (*PREVIEWS, *FILES):
+            old = [self.path / name for name in (*PREVIEWS, *FILES)]
+            if starts_from_itself(settings):
+                old.remove(self.best)  # It stays until block 0 replaces it.
+            for path in old:
                 # A run that draws no previews may share its folder with a user's preview.png.
-                if (self.path / name).is_file() and is_run_file(self.path / name):
-                    (self.path / name).unlink()
+                if path.is_file() and is_run_file(path):
+                    path.unlink()
         with write_whole(self.config) as file:
             file.write(encode_config(settings))
         # Rows that came after the checkpoint will be written again.

@@ -14,7 +14,7 @@ import safetensors
 from mptrain.data.image_output import is_own_image
 from mptrain.data.sources import files_of
 from mptrain.net.model import KEY
-from mptrain.runtime.guard import NamedPath, check_outputs, check_own, identity
+from mptrain.runtime.guard import NamedPath, check_outputs, check_own
 from mptrain.settings.config import MAX_BYTES
 from mptrain.settings.schema import DATA_PATHS, Settings, flag
 
@@ -84,14 +84,20 @@ def data_files(settings: Settings) -> Iterator[NamedPath]:
 
 
 def check_config(settings: Settings, config: str | Path | None) -> None:
-    """The config is an input. Only a run's own, as it was written, may be given to resume it."""
+    """The config is an input. Only a run's own, unedited, may be given to resume or repeat it."""
     if config is None or settings.out is None:
         return
     own = Path(settings.out, "config.toml")
-    resumes_own = settings.resume and identity(config) == identity(own)
-    if resumes_own and is_run_file(own) and _is_unedited(_head(own)):
+    if Path(os.path.abspath(config)) == own and is_run_file(own) and _is_unedited(_head(own)):
         return
     check_outputs([("CONFIG.toml", config)], _run_files(settings.out, "--out"))
+
+
+def starts_from_itself(settings: Settings) -> bool:
+    """Whether --init-from names the run in --out, by that very path: a request to replace it."""
+    assert settings.out
+    own = [Path(settings.out, name) for name in ("", "best.safetensors", "last.safetensors")]
+    return settings.init_from is not None and Path(settings.init_from) in own
 
 
 def check_inputs(settings: Settings, resumes: bool) -> None:
@@ -101,7 +107,8 @@ def check_inputs(settings: Settings, resumes: bool) -> None:
     if not any(path and os.path.exists(path) for _, path in outputs):
         return  # Nothing can be lost, and listing a large folder of images takes time.
     inputs = list(data_files(settings))
-    if settings.init_from and not resumes:  # A checkpoint takes its place.
+    # A checkpoint takes the place of --init-from.
+    if settings.init_from and not resumes and not starts_from_itself(settings):
         start = Path(settings.init_from)
         inputs.append(("--init-from", start / "best.safetensors" if start.is_dir() else start))
     check_outputs(inputs, outputs)
