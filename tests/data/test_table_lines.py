@@ -44,7 +44,7 @@ def learn(tmp_path):
         (
             lines(
                 ",depth,floor,way,", ",---,:-:,---:,", *(f",{row}," for row in BODY), separator="|"
-            ).replace(":-:", ":--:"),
+            ),
             "1 of Markdown",
         ),
         (lines("depth,floor,way", *(f'"r{n}",{row}' for n, row in enumerate(BODY))), "as R"),
@@ -86,7 +86,20 @@ def test_numbers_may_be_names(learn):
     assert len(learn(lines("400.5,401,way", *BODY))) == 30
     assert len(learn(lines("0,1", *(f"{n % 7},{n % 2}" for n in range(30))), target="1")) == 30
     assert len(learn(lines("2019,2018,up", *BODY), target="up", header_line=1)) == 30
-    assert len(learn("a,b,c\n" + CLEAN, header_line=2)) == 30
+    assert len(learn(lines("2019,2020,kind", *BODY), target="2019")) == 30
+
+
+def test_a_header_of_two_lines_is_asked_about(learn):
+    with pytest.raises(InputError, match="give --header-line 2"):
+        learn("size,size,use\n" + CLEAN)
+    assert len(learn("size,size,use\n" + CLEAN, header_line=2)) == 30
+
+
+def test_without_a_header_every_full_line_is_a_row(learn):
+    body = [f"{n % 7},5;{n % 3},25;1,5;{n},75" for n in range(20)]
+    data = learn("\n".join([";;;9,5", *body]), target="4", no_header=True)
+    assert (len(data), data.preprocessing.task) == (21, "regress")
+    assert learn("\n".join(body), target="4", no_header=True).preprocessing.task == "regress"
 
 
 def test_a_model_remembers_that_its_file_had_no_header(learn, tmp_path):

@@ -1,5 +1,6 @@
 """Decides, from the first lines of a table's file, where its rows start and how they are split."""
 
+import itertools
 import logging
 import re
 from collections import Counter
@@ -17,7 +18,8 @@ MAX_TITLE_LINES = 100
 MIN_ORDERED_NAMES = 8
 # A number, a date or a time, however it is spelt.
 FIGURE = re.compile(r"[^\w]{0,3}\d[-+\d.,:/ TZeE]*[^\w]{0,2}")
-MARKDOWN_RULE = re.compile(r":?-{2,}:?|")
+MARKDOWN_RULE = re.compile(r":?--+:?|:-:?|-:|")
+YEAR = re.compile(r"(19|20)\d\d")
 
 log = logging.getLogger("mptrain")
 
@@ -36,7 +38,7 @@ def find_layout(
     """The names in `wanted` help to tell the header from titles, but never from a row of data."""
     names = set(map(folded, wanted))
     told = read_options.header_line
-    first = find_header(lines, lambda rows: _scores(rows, names, told))
+    first = find_header(lines, lambda rows: _scores(rows, names, read_options))
     if first is None and told:
         raise InputError(f"line {told} of {where}, which --header-line names, is empty")
     if first is None:
@@ -53,6 +55,7 @@ def find_layout(
     found = names.intersection(map(folded, first.cells))
     if not found:
         _refuse_other_separator(first, wanted, where)
+        _refuse_lower_header(first, below, names, where)
     # All of a model's columns would not be in a row of data by chance.
     certain = told or (len(names) > 1 and found == names)
     if not certain and _looks_like_data(first, below, found):
@@ -66,8 +69,11 @@ def find_layout(
     )
 
 
-def _scores(rows: list[Row], names: set[str], told: int | None) -> Iterator[tuple[Score, Row]]:
+def _scores(
+    rows: list[Row], names: set[str], read_options: ReadOptions
+) -> Iterator[tuple[Score, Row]]:
     """Only the rows down to the first that is as wide as the table can be its header."""
+    told = read_options.header_line
     cells_by_width: Counter[int] = Counter()
     for row in rows:
         cells_by_width[len(row.cells)] += len(row.cells)
@@ -80,14 +86,17 @@ def _scores(rows: list[Row], names: set[str], told: int | None) -> Iterator[tupl
             return
         size = len(row.cells)
         matches = len(names.intersection(map(folded, row.cells))) if names else 0
-        # R leaves the row names' cell out of the header, and some programs end it with a separator.
-        wide = size >= width and 2 * _filled(row) > fullest
+        wide = size >= width and (read_options.no_header or 2 * _filled(row) > fullest)
+        # R leaves the row names out of the header, and some programs end rows with a separator.
         nearly_wide = size == width - 1 and size > 1 and _precedes_figures(row, rows[place + 1 :])
         below = [len(other.cells) in (size, size + 1) for other in rows[place:]]
         fit = sum(below) / len(below)
         comment = row.cells[0].startswith("#") and _precedes_names(rows[place + 1 :], names)
         full = (wide or nearly_wide) and not comment
-        yield (matches, full and size > 1, fit if size > 1 else 0, full, size), row
+        split = size > 1
+        # Commas that fit as well as semicolons or tabs are decimal commas.
+        unmistakable = split and row.separator in ";\t"
+        yield (matches, full and split, fit if split else 0, full, unmistakable, size), row
         if full and not _is_preamble(rows[place:], names):
             return
 
@@ -140,7 +149,8 @@ def _looks_like_data(first: Row, below: list[Row], wanted: set[str]) -> bool:
             continue
         figures = sum(1 for text in column if FIGURE.fullmatch(text))
         numeric = 2 * figures > len(column)
-        if cell in column or (numeric and FIGURE.fullmatch(cell)):
+        names_year = YEAR.fullmatch(cell) and not any(map(YEAR.fullmatch, column))
+        if cell in column or (numeric and FIGURE.fullmatch(cell) and not names_year):
             alike += 1
         elif numeric or folded(cell) in wanted:
             return False
@@ -183,6 +193,19 @@ def _names(header: Row, below: list[Row], lines: list[str], where: str) -> list[
         "took the first for the row's name, as R writes it"
     )
     return ["", *names]
+
+
+def _refuse_lower_header(header: Row, below: list[Row], names: set[str], where: str) -> None:
+    """A header in several lines is not told from a row of text, so the user is asked."""
+    for row, after in itertools.pairwise(below):
+        if _has_figures(row):
+            return
+        if _is_named(row, names) and _has_figures(after):
+            raise InputError(
+                f"line {header.start + 1} of {where} is as wide as the table, but lacks the "
+                f"columns that line {row.start + 1} names: give --header-line {row.start + 1} "
+                "to skip it"
+            )
 
 
 def _refuse_other_separator(header: Row, wanted: Sequence[str], where: str) -> None:
