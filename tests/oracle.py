@@ -73,7 +73,8 @@ def apply(layer, inputs, own, training):
         case "resize":
             return F.interpolate(x, (layer.height, layer.width or layer.height), mode=layer.mode)
         case "crop":
-            height, width = layer.height, layer.width or layer.height
+            height = layer.height
+            width = layer.width or layer.height
             top = (x.shape[2] - height) // 2 if layer.top is None else layer.top
             left = (x.shape[3] - width) // 2 if layer.left is None else layer.left
             return x[:, :, top : top + height, left : left + width]
@@ -102,7 +103,8 @@ def apply(layer, inputs, own, training):
 def score(loss_layer, guess, target):
     """Each sample's loss, before the coefficient, and its error."""
     if loss_layer.kind == "cross_entropy":
-        guess, target = guess.flatten(1), target.flatten(1)
+        guess = guess.flatten(1)
+        target = target.flatten(1)
         weights = torch.tensor(loss_layer.class_weights) if loss_layer.class_weights else None
         loss = F.cross_entropy(
             guess, target, weights, reduction="none", label_smoothing=loss_layer.smoothing
@@ -124,7 +126,8 @@ class Oracle:
     """An Engine that ignores `on_progress`. `config` may be None for inference."""
 
     def __init__(self, graph, config=None):
-        self.graph, self.config = graph, config
+        self.graph = graph
+        self.config = config
         self.trainable = {name: tensor for name, tensor in graph.tensors.items() if tensor.lr_scale}
 
     def set_state(self, state):
@@ -135,8 +138,10 @@ class Oracle:
         self.updates = state.updates
         self.optimizers = {}
         for name, tensor in self.trainable.items() if self.config else ():
-            settings, value = self.config.optimizer, self.tensors[name]
-            self.optimizers[name] = optimizer = OPTIMIZERS[settings.method]([value])
+            settings = self.config.optimizer
+            value = self.tensors[name]
+            optimizer = OPTIMIZERS[settings.method]([value])
+            self.optimizers[name] = optimizer
             optimizer.param_groups[0]["weight_decay"] = settings.decay_of(tensor)
             optimizer.state[value] = {"step": torch.tensor(float(state.updates))} | {
                 slot: torch.tensor(
@@ -155,7 +160,8 @@ class Oracle:
         return State(tensors, slots, self.updates)
 
     def close(self):
-        self.tensors = self.optimizers = None
+        self.tensors = None
+        self.optimizers = None
 
     def enter(self, layer, own, samples, positions, eval_crop):
         values = torch.from_numpy(samples.arrays[layer.array][samples.rows])
@@ -227,7 +233,9 @@ class Oracle:
         return loss.item(), gradients
 
     def train(self, samples, plan, on_progress=None):
-        scores, done, size = [], 0, self.config.batch_size
+        scores = []
+        done = 0
+        size = self.config.batch_size
         for count, rate in zip(plan.counts.tolist(), plan.rates.tolist(), strict=True):
             useful = False
             for start in range(done, done + count, size):
@@ -250,7 +258,8 @@ class Oracle:
         if settings.clip:
             torch.nn.utils.clip_grad_norm_([self.tensors[n] for n in self.trainable], settings.clip)
         for name, tensor in self.trainable.items():
-            optimizer, value = self.optimizers[name], self.tensors[name]
+            optimizer = self.optimizers[name]
+            value = self.tensors[name]
             planned = momentum is not None and tensor.momentum is None
             own = momentum if planned else settings.momentum_of(tensor)
             group = optimizer.param_groups[0]

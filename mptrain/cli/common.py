@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 
 from mptrain.errors import InputError
 
-STDOUT, STDERR = 1, 2
+STDOUT = 1
+STDERR = 2
 
 
 class Parser(argparse.ArgumentParser):

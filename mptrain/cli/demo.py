@@ -59,8 +59,8 @@ def main(arguments: list[str]) -> int:
     if not drawings.exists() and any((flags.out / name).exists() for name in FILES):
         raise InputError(f"{flags.out} holds a run that is not a demo: give another --out")
     given = {key: getattr(flags, key) for key in ("out", "workers", "quiet", "print_json")}
-    recipe = {"preset": "autoencoder", "batch_size": 8, "val_split": 0.05, "overwrite": True}
-    settings = gather_settings(given | recipe | {"data": drawings})
+    fixed = {"preset": "autoencoder", "batch_size": 8, "val_split": 0.05, "overwrite": True}
+    settings = gather_settings(given | fixed | {"data": drawings})
     pictures = draw_pictures(PICTURES)
     check_own("--out", [drawings], lambda path: _holds(path, pictures))
     check_replaceable(flags.out, PREVIEWS)

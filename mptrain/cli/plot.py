@@ -114,7 +114,8 @@ def main(arguments: list[str]) -> int:
             raise InputError(f"{folder} does not exist")
     first, *more = flags.folders
     usual = "sweep" if not more and (first / "results.csv").exists() else "curves"
-    kind = flags.kind = flags.kind or usual
+    kind = flags.kind or usual
+    flags.kind = kind
     if more and kind != "curves":
         raise InputError(f"--kind {kind} takes one folder")
     if flags.data and kind not in ON_DATA:

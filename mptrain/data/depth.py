@@ -39,11 +39,14 @@ def extremes(values: np.ndarray) -> Range:
 
 def measure_range(images: Iterable[np.ndarray]) -> Range:
     """The values that should become 0 and 255."""
-    low, high = math.inf, -math.inf
-    bulk_low, bulk_high = math.inf, -math.inf
+    low = math.inf
+    high = -math.inf
+    bulk_low = math.inf
+    bulk_high = -math.inf
     for values in images:
         least, greatest = extremes(values)
-        low, high = min(low, least), max(high, greatest)
+        low = min(low, least)
+        high = max(high, greatest)
         sample = values.reshape(-1)[:: values.size // MAX_SAMPLED_VALUES + 1]
         sample = np.sort(sample[np.isfinite(sample)])
         if len(sample):
@@ -53,7 +56,8 @@ def measure_range(images: Iterable[np.ndarray]) -> Range:
     if low > high:  # No value is finite.
         return 0, 1
     if 0 < bulk_high - bulk_low < (high - low) * MIN_LEVELS / 256:
-        low, high = bulk_low, bulk_high
+        low = bulk_low
+        high = bulk_high
     white = next((white for white in WHITES if high <= white), None)
     if white and low >= 0 and (high - low >= MIN_SHARE * white or low == high):
         return 0, white

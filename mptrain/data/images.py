@@ -55,7 +55,8 @@ def image_shape(path: str) -> tuple[int, int, int]:
         width, height = image.size
         exif = image.getexif()
         if image.format == "TIFF":  # Pillow gives its size as if it were upright already.
-            width, height = exif[Tag.ImageWidth], exif[Tag.ImageLength]
+            width = exif[Tag.ImageWidth]
+            height = exif[Tag.ImageLength]
         if exif.get(Tag.Orientation) in QUARTER_TURNS:
             width, height = height, width
         return height, width, 1 if image.mode.split(";")[0] in GREY else 3

@@ -138,7 +138,8 @@ class TiledPhoto(PredictionBatch):
     def _strips(self) -> Iterator[tuple[slice, np.ndarray]]:
         assert self.inputs is not None
         error_map = np.empty((*self.shape[1:3], 1), np.uint8) if self.compared else None
-        self._square_sum = self._peak = 0.0
+        self._square_sum = 0.0
+        self._peak = 0.0
         for rows, strip in self.tiler.strips(self.inputs[0]):
             check_finite(strip[np.newaxis], "prediction", self.names, self.start)
             if error_map is not None:

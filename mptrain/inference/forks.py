@@ -29,7 +29,8 @@ class ForkGate:
     @contextmanager
     def predicting(self) -> Iterator[None]:
         thread = threading.get_ident()
-        changed, predicting = self._changed, self._predicting
+        changed = self._changed
+        predicting = self._predicting
         with changed:
             changed.wait_for(lambda: not self._forks)
             predicting.append(thread)

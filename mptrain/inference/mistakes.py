@@ -76,6 +76,7 @@ def worst_samples(session: InferenceSession, data: Dataset) -> Mistakes:
         found.images.insert(0, inputs / 255 if inputs.dtype == np.uint8 else inputs)
     # Floats need not be in 0..1. One scale for all keeps inputs and outputs comparable.
     if found.images:
-        low, high = min(0, found.images[0].min()), max(1, found.images[0].max())
+        low = min(0, found.images[0].min())
+        high = max(1, found.images[0].max())
         found.images[:] = [(images - low) / (high - low) for images in found.images]
     return found

@@ -71,7 +71,8 @@ class Tiler:
         Each strip is good until the next is asked for.
         """
         height, width, channels = self.output_shape(photo)
-        tile_height, tile_width = tile = self._tile_for(photo)
+        tile = self._tile_for(photo)
+        tile_height, tile_width = tile
         downs = list(self._spans(photo.shape[0], tile_height))
         acrosses = list(self._spans(photo.shape[1], tile_width))
         engine = self._engine_for(tile, len(downs) * len(acrosses))

@@ -48,7 +48,8 @@ def _pointwise(formula: Callable[..., Vector]) -> Callable[..., None]:
 
 
 zero = _pointwise(lambda a, b, c, p, q, r: splat(0.0))
-linear = linear_back = _pointwise(lambda a, b, c, p, q, r: a)
+linear = _pointwise(lambda a, b, c, p, q, r: a)
+linear_back = linear
 relu = _pointwise(lambda a, b, c, p, q, r: at_least(a, 0.0))
 relu_back = _pointwise(lambda a, b, c, p, q, r: where(c > 0.0, a, 0.0))
 leaky_relu = _pointwise(lambda a, b, c, p, q, r: where(a > 0.0, a, a * p))

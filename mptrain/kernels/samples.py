@@ -92,7 +92,12 @@ def gather(
     """
     size = source_height * source_width * channels
     kind = encoding[0]
-    sample_bytes = 4 if kind == CLASSES else size if kind == BYTES else 4 * size
+    if kind == CLASSES:
+        sample_bytes = 4
+    elif kind == BYTES:
+        sample_bytes = size
+    else:
+        sample_bytes = 4 * size
     for n in range(samples):
         sample = _real(step, first + n)
         listed = rows + int(step[FIRST]) + sample

@@ -59,7 +59,8 @@ def list_rows(
     kept = 0
     starts[0] = 0
     for row in range(rows):
-        kept = starts[row + 1] = _append(a + a_rows[row], columns, leads, values, steps, kept)
+        kept = _append(a + a_rows[row], columns, leads, values, steps, kept)
+        starts[row + 1] = kept
 
 
 @kernel

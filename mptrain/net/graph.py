@@ -75,7 +75,8 @@ class Graph:
             with _blaming(name):
                 if name not in reaching:
                     raise InputError("it reaches no loss layer")
-                self.shapes[name] = shape = layer.output_shape(self.input_shapes(name))
+                shape = layer.output_shape(self.input_shapes(name))
+                self.shapes[name] = shape
                 if shape.size > MAX_VALUES:
                     raise InputError(f"{shape} is past the limit of {MAX_VALUES:,} values")
                 declared[name] = layer.tensors(self.input_shapes(name))
@@ -124,7 +125,8 @@ class Graph:
         values = {}
         for name, tensor in self.tensors.items():
             random = np.random.default_rng([seed, zlib.crc32(name.encode())])
-            values[name] = value = random.random(tensor.shape, np.float32)
+            value = random.random(tensor.shape, np.float32)
+            values[name] = value
             value *= 2 * tensor.spread
             value += tensor.start - tensor.spread
         return values

@@ -67,7 +67,8 @@ def summed_totals(totals: Any, ranks: Ranks) -> Any:
     for name, value in zip(SUMMED, sums, strict=True):
         result[name] = value
     # NaN stands for a third label, whatever it is.
-    own = [float(totals.first_label), float(totals.second_label), np.nan][: totals.labels]
+    possible = [float(totals.first_label), float(totals.second_label), np.nan]
+    own = possible[: totals.labels]
     labels = list(dict.fromkeys(label for known in ranks.gather(own) for label in known))
     result.labels = min(len(labels), 3)
     result.first_label = labels[0] if labels else 0

@@ -55,7 +55,8 @@ class Job:
         self.verbose = self.is_leader and not options.quiet
         if ranks:
             cluster.check_options(options)
-        self.data = data = Data(options, (ranks.rank, ranks.size) if ranks else (0, 1), stop, files)
+        data = Data(options, (ranks.rank, ranks.size) if ranks else (0, 1), stop, files)
+        self.data = data
         prepare_outputs(options, data, self.is_leader)
         wanted = {"predictions": options.answers, "raw": options.raw_predictions}
         paths = {name: path for name, path in wanted.items() if path}
@@ -128,7 +129,8 @@ class Job:
         settings = self.workspace.settings
         first = number == 1
         self.workspace.totals.line = 0
-        settings.first_pass = settings.warn = first
+        settings.first_pass = first
+        settings.warn = first
         with (
             self.data.open_pass(self.model.hyperparameters, first) as source,
             ProgressBar("B", f"pass {number}") as bar,

@@ -21,7 +21,8 @@ class Namer:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._words = self._spans = np.empty(0, np.int32)
+        self._words = np.empty(0, np.int32)
+        self._spans = np.empty(0, np.int32)
         self._named = np.zeros(len(workspace.model.table) // 8 + 1, np.uint8)
         self._ngrams = workspace.model.hyperparameters.ngram_lengths()
         self._dropped = workspace.model.hyperparameters.dropped()

@@ -82,13 +82,15 @@ class Pipeline:
 
     def _begin(self, buffer: BatchBuffer) -> None:
         signals = self.workspace.arrays["signals"]
-        signals[layout.CLAIMED] = signals[layout.CONSUMED] = 0
+        signals[layout.CLAIMED] = 0
+        signals[layout.CONSUMED] = 0
         buffer.batch.first_line = self.workspace.totals.line
         self._start(buffer)
 
     def _start(self, buffer: BatchBuffer) -> None:
         model = self.model
-        self.workspace.arrays["signals"][layout.HALTED] = buffer.batch.work = 0
+        self.workspace.arrays["signals"][layout.HALTED] = 0
+        buffer.batch.work = 0
         self.workspace.settings.queue_words = len(model.queue)
         arrays = self.workspace.arrays | buffer.arrays
         arrays |= {"table": model.table, "normalizers": model.normalizers}
@@ -115,7 +117,7 @@ class Pipeline:
                 if self.stop.is_set():
                     raise Stopped
                 if reason == YieldReason.DAMAGED_CACHE and isinstance(source, Cached):
-                    raise source.damage
+                    raise source.damage_error
                 self._provide(reason, buffer, listener, printed, cached)
             if not reason:
                 return
@@ -141,7 +143,8 @@ class Pipeline:
         elif reason == YieldReason.RING_ROOM:
             workspace.resize_ring(2 * int(workspace.settings.slot_words))
             workspace.arrays["signals"][layout.CLAIMED] = index
-            buffer.chunks["ready"][index:] = buffer.chunks["numbered"][index:] = 0
+            buffer.chunks["ready"][index:] = 0
+            buffer.chunks["numbered"][index:] = 0
         elif reason == YieldReason.QUEUE_ROOM:
             self.model.requeue(self.model.pending, wanted)
         elif reason == YieldReason.FEATURE_ROOM:

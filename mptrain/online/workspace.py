@@ -12,7 +12,7 @@ from mptrain.online.layout import NAME_BYTES, NAMESPACE_INDICES
 from mptrain.online.model.state import Model
 from mptrain.online.options import Options
 from mptrain.runtime.arena import Arena
-from mptrain.runtime.integers import round_up
+from mptrain.runtime.integers import bits_for, round_up
 
 MAX_FEATURES = 2**26
 FIRST_CAPACITY = 4096
@@ -34,7 +34,7 @@ def _settings(model: Model, options: Options) -> dict[str, Any]:
     factor = "." in options.progress
     return {
         "mask": len(model.table) - 1,
-        "shift": ((hyperparameters.oaa or 1) - 1).bit_length(),
+        "shift": bits_for(hyperparameters.oaa or 1),
         "classes": hyperparameters.oaa or 0,
         "constant": not hyperparameters.noconstant,
         "ngrams": hyperparameters.ngram_lengths(),
@@ -93,7 +93,8 @@ class Workspace:
             [ord(namespace_index) for namespace_index in hyperparameters.named_namespaces]
         ] = 1
         if any(WILDCARD in terms for terms in hyperparameters.interactions):
-            self.syntax.watched[WILDCARD_INDICES] = self.settings.unseen[WILDCARD_INDICES] = 1
+            self.syntax.watched[WILDCARD_INDICES] = 1
+            self.settings.unseen[WILDCARD_INDICES] = 1
         self.totals.next_row = np.inf if options.quiet else self.settings.row_step or 1
         self._seen: list[str] = []
         self._list_interactions()

@@ -55,10 +55,12 @@ def _groups(controller: str) -> Iterator[tuple[int, str]]:
         _, controllers, path = line.split(":", 2)
         paths.update(dict.fromkeys(controllers.split(","), path))
     if controller in paths:
-        version, folder = 1, f"{MOUNT}/{controller}"
+        version = 1
+        folder = f"{MOUNT}/{controller}"
         path = paths[controller]
     else:
-        version, folder = 2, MOUNT
+        version = 2
+        folder = MOUNT
         path = paths.get("", "/")
     yield version, folder
     for name in filter(None, path.split("/")):

@@ -17,6 +17,11 @@ def floor_power_of_two(number: int) -> int:
     return 2 ** (number.bit_length() - 1)
 
 
+def bits_for(count: int) -> int:
+    """The fewest bits that tell `count` things apart."""
+    return max(count - 1, 0).bit_length()
+
+
 def ceil_power_of_two(number: int) -> int:
     """The smallest power of two that is at least `number`."""
-    return 2 ** max(number - 1, 0).bit_length()
+    return 2 ** bits_for(number)

@@ -194,6 +194,8 @@ class OneRank(Ranks):
     """A job of this process alone, which needs no MPI."""
 
     def __init__(self) -> None:
-        self.rank = self.local_rank = 0
-        self.size = self.local_size = 1
+        self.rank = 0
+        self.local_rank = 0
+        self.size = 1
+        self.local_size = 1
         self.half = False

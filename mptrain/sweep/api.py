@@ -115,7 +115,8 @@ class Sweep:
         self._options.on_end = on_end
         ledger = Ledger(self._out)
         ledger.check_outputs(self._jobs.values())
-        self._driver = driver = Driver(self._factory, ledger, self._options)
+        driver = Driver(self._factory, ledger, self._options)
+        self._driver = driver
         try:
             jobs = driver.manager.enter(self._jobs.values())
             for address, workers in self._addresses:

@@ -54,7 +54,8 @@ def orders(count=60, seed=0):
         kind = ["red", "dark green", "bleu clair é"][random.integers(3)]
         day = datetime.date(2024, 1, 1) + datetime.timedelta(int(random.integers(300)))
         amount = round(float(random.normal(500, 900)), 2)
-        label = "dear" if amount + 600 * (kind == "red") > 700 else "cheap"
+        limit = 100 if kind == "red" else 700
+        label = "dear" if amount > limit else "cheap"
         count = "" if row % 11 == 3 else int(random.integers(5000))
         rows.append([f"T{row:03}", kind, day, amount, count, label])
     return rows

@@ -65,7 +65,8 @@ def test_columns_are_measured_on_the_training_rows_alone(clean):
 def test_validation_rows_leave_no_trace(clean, learn):
     rows = [list(row) for row in ROWS]
     for row in clean.split(0.2, 0)[1].subset:
-        rows[row][1], rows[row][3] = "purple", "" if row % 2 else 1e6
+        rows[row][1] = "purple"
+        rows[row][3] = "" if row % 2 else 1e6
     assert learn(csv_text(rows)).preprocessing == clean.preprocessing
 
 
@@ -82,7 +83,8 @@ def test_any_file_name(name, clean, learn):
 
 
 def test_parquet_and_columns_in_memory(clean, tmp_path):
-    text, path = write(tmp_path / "t.csv", csv_text(ROWS)), tmp_path / "a=1" / "[t].parquet"
+    text = write(tmp_path / "t.csv", csv_text(ROWS))
+    path = tmp_path / "a=1" / "[t].parquet"
     path.parent.mkdir()
     with duckdb.connect() as base:
         base.read_csv(str(text)).write_parquet(str(path))
@@ -223,7 +225,7 @@ def test_the_model_remembers_what_stands_for_missing(learn, caplog):
 
 
 def test_only_the_commonest_categories_are_kept(learn, caplog):
-    cells = [f"c{n:03}x" for n in range(300) for _ in range(2 + (n >= 44))]
+    cells = [f"c{n:03}x" for n in range(300) for _ in range(3 if n >= 44 else 2)]
     column = learn(column_of(cells), val_split=0).preprocessing.table.columns[0]
     assert column.categories == tuple(f"c{n:03}x" for n in range(44, 300))
     assert "300 categories" in caplog.text

@@ -133,7 +133,7 @@ BRANCHED = {
         ),
         rate=0.01,
     ),
-    "several_costs": Case(
+    "several_losses": Case(
         network(
             x="data:shape=5x5x3",
             trunk="conv:17:3",

@@ -28,7 +28,8 @@ def samples_for(graph, count, floats=False):
         for loss_layer in graph.loss_layers.values()
         if loss_layer.kind == "cross_entropy"
     }
-    arrays, rows = {}, count + 3
+    arrays = {}
+    rows = count + 3
     for name, layer in graph.layers.items():
         if not isinstance(layer, Data):
             continue
@@ -150,10 +151,8 @@ def check_inference(engine, graph, samples, outputs, **options):
 
 
 def check_gradients(engine, case, config, count):
-    samples, start = (
-        samples_for(case.graph, count, case.floats or case.kinked),
-        start_for(case.graph),
-    )
+    samples = samples_for(case.graph, count, case.floats or case.kinked)
+    start = start_for(case.graph)
     if case.kinked:
         # On coarse grids the first layers' sums are exact, so rounding tips nothing over.
         samples.arrays["x"] = np.round(samples.arrays["x"] * 4) / 4

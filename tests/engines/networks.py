@@ -22,14 +22,14 @@ def network(**words):
     return Graph(decode_layers({name: table(word) for name, word in words.items()}))
 
 
-def chain(shape, words, cost="squared_error"):
+def chain(shape, words, loss="squared_error"):
     """Layers named by kind and place, as `conv0` or `relu1`, and a target `y` that fits them."""
     named = {f"{word.split(':')[0]}{index}": word for index, word in enumerate(words.split())}
     last = list(named)[-1]
     layers = {"x": f"data:shape={shape}", **named}
     output = network(**layers, cost=f"squared_error:inputs={last},{last}").shapes[last]
     target = "data:array=y:shape={}x{}x{}".format(*output)
-    return network(**layers, y=target, cost=f"{cost}:inputs={last},y")
+    return network(**layers, y=target, cost=f"{loss}:inputs={last},y")
 
 
 class Case(NamedTuple):
@@ -41,8 +41,8 @@ class Case(NamedTuple):
     rate: float = 0.05
 
 
-def simple(shape, words, cost="squared_error", **settings):
-    return Case(chain(shape, words, cost), **settings)
+def simple(shape, words, loss="squared_error", **settings):
+    return Case(chain(shape, words, loss), **settings)
 
 
 def classifier(shape, words, **settings):

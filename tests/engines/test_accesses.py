@@ -73,7 +73,8 @@ def test_kernels_change_only_what_their_task_declares(cpu, monkeypatch, name):
     config, samples, plan = checks.training_inputs(case, optimizer=OPTIMIZERS["adam"])
     engine = cpu(case.graph, config, 3)
     checks.run(engine, checks.start_for(case.graph), samples, plan)
-    program, memory = engine._training.program, engine.arena.memory
+    program = engine._training.program
+    memory = engine.arena.memory
     arrays = [as_shared(samples.arrays[array], array) for array in program.arrays]
     bases = [space.ctypes.data for space in (memory, memory, *arrays)]
     changes = 0
@@ -83,7 +84,8 @@ def test_kernels_change_only_what_their_task_declares(cpu, monkeypatch, name):
             load_kernel(op.kernel).run(program._encode(op, tid)[3:], bases)
         (allowed,) = writable_bytes(program, task, tid, [memory])
         assert not (memory != before)[~allowed].any(), task.label
-        changes += (memory != before).any()
+        if (memory != before).any():
+            changes += 1
     assert changes
 
 

@@ -73,7 +73,7 @@ def test_views(make, name):
 
 
 def test_unscored_inference_needs_no_targets(make):
-    graph = CASES["several_costs"].graph
+    graph = CASES["several_losses"].graph
     engine = make(graph, None)
     engine.set_state(checks.start_for(graph))
     samples = checks.samples_for(graph, 300)
@@ -95,7 +95,7 @@ WEIGHTED = st.one_of(
         st.integers(0, 2),
     ),
 )
-FIXED = st.one_of(
+STATELESS = st.one_of(
     st.sampled_from(
         ["relu", "tanh", "sigmoid", "dropout:0.3", "batchnorm:eps=0.1", "lrn:3:alpha=1"]
     ),
@@ -109,7 +109,7 @@ FIXED = st.one_of(
     st.builds("resize:{}:{}".format, SIDES, SIDES),
 )
 STAGES = st.builds(
-    lambda first, rest: " ".join([first, *rest]), WEIGHTED, st.lists(FIXED, max_size=2)
+    lambda first, rest: " ".join([first, *rest]), WEIGHTED, st.lists(STATELESS, max_size=2)
 )
 
 

@@ -70,7 +70,8 @@ def test_optimizers(make, name, case, batch_size):
 def test_a_plan_replaces_the_momentum_but_not_a_layers_own(make, method):
     optimizer = Optimizer(method, 0.0, momentum_varies=True)
     config, samples, plan = checks.training_inputs(TUNED, optimizer=optimizer)
-    engine, oracle = make(TUNED.graph, config), Oracle(TUNED.graph, config)
+    engine = make(TUNED.graph, config)
+    oracle = Oracle(TUNED.graph, config)
     start = checks.start_for(TUNED.graph)
     for momentum in (None, 0.8, 0.3):
         plan = plan._replace(momentum=momentum)
@@ -80,7 +81,8 @@ def test_a_plan_replaces_the_momentum_but_not_a_layers_own(make, method):
 
 
 def test_four_minibatches_of_8_give_the_update_of_one_of_32(make):
-    runs, start = [], checks.start_for(PLAIN.graph)
+    runs = []
+    start = checks.start_for(PLAIN.graph)
     for size, accumulate in ((8, 4), (32, 1)):
         config, *work = checks.training_inputs(
             PLAIN, size, OPTIMIZERS["momentum"], accumulate=accumulate
@@ -123,15 +125,18 @@ def test_samples_under_a_loss_are_skipped(make, name, batch_size, accumulate):
 )
 def test_a_run_cut_into_calls_and_engines_keeps_its_bits(make, case, batch_size, name):
     config, samples, plan = checks.training_inputs(case, batch_size, OPTIMIZERS[name])
-    engine, start = make(case.graph, config), checks.start_for(case.graph)
+    engine = make(case.graph, config)
+    start = checks.start_for(case.graph)
     whole = checks.run(engine, start, samples, plan)
     engine.set_state(start)
     scores = []
     for first, last in ((0, 1), (1, 3), (3, 4)):
         if first == 3:
-            state, engine = engine.get_state(), make(case.graph, config)
+            state = engine.get_state()
+            engine = make(case.graph, config)
             engine.set_state(state)
-        begin, end = plan.counts[:first].sum(), plan.counts[:last].sum()
+        begin = plan.counts[:first].sum()
+        end = plan.counts[:last].sum()
         part = UpdatePlan(
             plan.counts[first:last], plan.rates[first:last], plan.position + int(begin)
         )
@@ -159,12 +164,10 @@ def endless(case, batch_size, updates):
 
 
 @pytest.mark.parametrize("batch_size", [1, 3])
-def test_a_watch_stops_after_a_whole_update(make, batch_size):
+def test_a_progress_callback_stops_after_a_whole_update(make, batch_size):
     case = CASES["large_dense"]
-    engine, start = (
-        make(case.graph, TrainConfig(batch_size=batch_size)),
-        checks.start_for(case.graph),
-    )
+    engine = make(case.graph, TrainConfig(batch_size=batch_size))
+    start = checks.start_for(case.graph)
     samples, plan = endless(case, batch_size, 1_000_000)
     seen = []
 
@@ -174,7 +177,8 @@ def test_a_watch_stops_after_a_whole_update(make, batch_size):
 
     engine.set_state(start)
     stopped = checks.Run(engine.train(samples, plan, on_progress), engine.get_state())
-    updates, done = stopped.state.updates, len(stopped.scores.losses)
+    updates = stopped.state.updates
+    done = len(stopped.scores.losses)
     assert 0 < done == updates * batch_size < len(samples.rows)
     np.testing.assert_array_equal(seen[-1], stopped.scores.losses[: len(seen[-1])])
     short = UpdatePlan(plan.counts[:updates], plan.rates[:updates], plan.position)

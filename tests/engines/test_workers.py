@@ -18,7 +18,8 @@ SSE = {"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": "+sse4.2"}
 
 
 def check_workers(cpu, case, counts, config, samples, plan):
-    start, results = checks.start_for(case.graph), []
+    start = checks.start_for(case.graph)
+    results = []
     for workers in counts:
         engine = cpu(case.graph, config, workers)
         trained = checks.run(engine, start, samples, plan)
@@ -51,7 +52,8 @@ def test_workers_change_no_bit_of_any_optimizer(cpu, name):
 def test_workers_skip_the_same_samples(cpu, batch_size):
     case = CASES["large_dense"]._replace(rate=0.001)
     config = checks.training_inputs(case, batch_size, skip_below=2.3)[0]
-    samples, plan = checks.samples_for(case.graph, 40), checks.plan_for(40, batch_size, case.rate)
+    samples = checks.samples_for(case.graph, 40)
+    plan = checks.plan_for(40, batch_size, case.rate)
     check_workers(cpu, case, (1, 2, 3), config, samples, plan)
 
 

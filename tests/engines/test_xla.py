@@ -24,7 +24,8 @@ from tests.oracle import Oracle
 def test_it_follows_the_cpu_engine(xla, cpu, count):
     """Minibatches of 5 and 2 leave two devices with uneven shares."""
     config, *work = checks.training_inputs(RANDOM, 5, OPTIMIZERS["clipped"], accumulate=2)
-    engine, start = xla(RANDOM.graph, config, count), checks.start_for(RANDOM.graph)
+    engine = xla(RANDOM.graph, config, count)
+    start = checks.start_for(RANDOM.graph)
     ours, theirs = (checks.run(each, start, *work) for each in (engine, cpu(RANDOM.graph, config)))
     checks.assert_runs_close(ours, theirs, start)
     checks.check_inference(engine, RANDOM.graph, work[0], ["dense4"])
@@ -100,7 +101,8 @@ def test_shared_data_that_cannot_change_stays_on_the_device(xla):
 
 def test_a_run_saved_by_one_engine_resumes_on_the_other(tmp_path, capsys):
     random = np.random.default_rng(0)
-    x, y = random.integers(256, size=(50, 6, 6, 3), dtype=np.uint8), random.integers(3, size=50)
+    x = random.integers(256, size=(50, 6, 6, 3), dtype=np.uint8)
+    y = random.integers(3, size=50)
     np.savez(tmp_path / "data.npz", x=x, y=y)
     common = ["train", "--data", f"{tmp_path}/data.npz", "--resume", "--augment", "crop:5,flip"]
     common += ["--net", "conv:7:3:bias=false batchnorm tanh dropout dense:3", "--batch-size", "8"]

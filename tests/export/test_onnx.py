@@ -94,7 +94,8 @@ def test_generated_chains_agree_with_pytorch(shape, words):
     except InputError:
         assume(False)
     assume(max(tensor.size for tensor in graph.tensors.values()) < 300_000)
-    samples, oracle = checks.samples_for(graph, 2, floats=True), Oracle(graph)
+    samples = checks.samples_for(graph, 2, floats=True)
+    oracle = Oracle(graph)
     oracle.set_state(checks.start_for(graph))
     expected = oracle.infer(samples, [graph.output], scored=False).outputs[graph.output]
     session = session_of(onnx_model.to_onnx(model_of(graph)))

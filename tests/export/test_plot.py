@@ -152,9 +152,8 @@ def test_the_worst_mistake_comes_first(runs, plot):
 
 
 def test_a_tables_mistakes_are_listed_by_id_and_its_filters_by_column(tmp_path, plot):
-    rows = [
-        f"n{n},{n % 7},{'ab'[n % 2]},{900 if n == 30 else n % 7 if n else ''}" for n in range(60)
-    ]
+    odd_prices = {0: "", 30: 900}
+    rows = [f"n{n},{n % 7},{'ab'[n % 2]},{odd_prices.get(n, n % 7)}" for n in range(60)]
     (tmp_path / "t.csv").write_text("\n".join(["name,size,kind,price", *rows]))
     mptrain.train(data="t.csv", target="price", task="regress", drop="name", epochs=1, out="run")
     texts = plot("run", "--kind", "mistakes", "--data", "t.csv", "--id", "name").axes[0].texts

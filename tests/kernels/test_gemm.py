@@ -68,7 +68,9 @@ def test_epilogues():
 @pytest.mark.parametrize("vectors", [1, 5, 13])
 def test_the_sparse_product_of_a_listed_matrix(vectors):
     random = np.random.default_rng(vectors)
-    rows, depth, width = 9, 21, vectors * LANES
+    rows = 9
+    depth = 21
+    width = vectors * LANES
     left = np.maximum(random.normal(size=(rows, depth)), 0)
     right = random.normal(size=(depth, width))
     listed = {

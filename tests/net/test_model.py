@@ -86,12 +86,38 @@ STRANGERS = {
         pixels(2, 12, 10, 3),
     ),
 }
-ODD = [
-    *(None, True, -1, 0, 1, 2, 3, 4, 8, 2**16, 2**24, 2**31, 2**64, 0.5, 1e308, float("nan")),
-    *("", "x", "y", "input", "target", "cost", "data", "dense", "../a", "__import__('os')"),
-    *("classify", "autoencode", "date", "category", "downscale:8", "cross_entropy", "\ud800"),
-    *([], [1], [1, 1, 2], [8, 8, 3], ["input"], ["input", "input"], ["a", "a"], [1, "a"], {}),
+ODD_NUMBERS = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2,
+    3,
+    4,
+    8,
+    2**16,
+    2**24,
+    2**31,
+    2**64,
+    0.5,
+    1e308,
+    float("nan"),
 ]
+ODD_NAMES = ["", "x", "y", "input", "target", "cost", "data", "dense", "../a", "__import__('os')"]
+ODD_WORDS = ["classify", "autoencode", "date", "category", "downscale:8", "cross_entropy", "\ud800"]
+ODD_CONTAINERS = [
+    [],
+    [1],
+    [1, 1, 2],
+    [8, 8, 3],
+    ["input"],
+    ["input", "input"],
+    ["a", "a"],
+    [1, "a"],
+    {},
+]
+ODD = ODD_NUMBERS + ODD_NAMES + ODD_WORDS + ODD_CONTAINERS
 
 
 def parts_of(name, folder):
@@ -116,7 +142,9 @@ def places(node):
 
 @pytest.mark.parametrize("name", STRANGERS)
 def test_any_metadata_works_or_is_refused(name, tmp_path):
-    (original, tensors), random, worked = parts_of(name, tmp_path), np.random.default_rng(0), 0
+    (original, tensors) = parts_of(name, tmp_path)
+    random = np.random.default_rng(0)
+    worked = 0
     for _ in range(1200):
         header = copy.deepcopy(original)
         for _ in range(random.integers(1, 3)):
@@ -138,7 +166,8 @@ def test_any_metadata_works_or_is_refused(name, tmp_path):
 
 def test_a_damaged_file_loads_or_is_refused(tmp_path):
     content = stored(tmp_path, *parts_of("table", tmp_path)).read_bytes()
-    random, refused = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    refused = 0
     for _ in range(500):
         try:
             read_model(write(tmp_path / "model", damaged(content, random)))
@@ -179,7 +208,8 @@ def test_a_pickle_is_not_run(tmp_path):
 )
 def test_what_does_not_fit_is_refused_before_it_is_allocated(keys, value, cause, tmp_path):
     header, tensors = parts_of("table", tmp_path)
-    node, (*above, last) = header, keys.split()
+    node = header
+    (*above, last) = keys.split()
     for key in above:
         node = node[key]
     node[last] = value
@@ -209,7 +239,8 @@ def test_a_small_file_cannot_ask_for_all_memory(tmp_path):
     header, tensors = parts_of("photos", tmp_path)
     layers = header["layers"]
     huge = {f"large{n}": {"kind": "resize", "height": 8000 + n % 2} for n in range(480)}
-    huge["large0"]["inputs"], layers["resize1"]["inputs"] = ["maxpool1"], ["large479"]
+    huge["large0"]["inputs"] = ["maxpool1"]
+    layers["resize1"]["inputs"] = ["large479"]
     model = mptrain.load(stored(tmp_path, header | {"layers": layers | huge}, tensors))
     with pytest.raises(InputError, match="too big for memory"):
         model.predict(pixels(1, 8, 8, 3))

@@ -20,6 +20,7 @@ STORED = Path(__file__).parents[1] / "stored" / "model-1"
     ],
 )
 def test_format_1(name, data, classes):
-    model, expected = mptrain.load(STORED / f"{name}.safetensors"), STORED / f"{name}.expected.npy"
+    model = mptrain.load(STORED / f"{name}.safetensors")
+    expected = STORED / f"{name}.expected.npy"
     np.testing.assert_allclose(model.predict(STORED / data), np.load(expected), 1e-5, 1e-5)
     assert model.classes == classes

@@ -107,7 +107,8 @@ def test_performers_share_the_data_and_the_folder_is_theirs_alone(sweep, out, da
     own = ("--grid", "seed=0,1", "--performers", 2, "--workers", 1)
     with manager(out, *own, **shared(data, epochs="inf")) as process:
         wait_until(lambda: len(list(filter(job_of, performers_of(process.pid)))) == 2)
-        one, other = performers = performers_of(process.pid)
+        performers = performers_of(process.pid)
+        one, other = performers
         assert len(segments_of(one.pid) & segments_of(other.pid)) == 2  # Images and labels.
         for more in ((), ("--shard", "1/2")):
             refused = sweep("--grid", "seed=2", *more)

@@ -30,7 +30,8 @@ def test_sections_give_tables_of_medians_and_a_failed_one_spoils_no_other(tmp_pa
     assert f"headline failed: {tmp_path}/cifar10/test does not exist" in done.stderr
     report = json.loads((tmp_path / "out").read_text("utf-8"))
     assert list(report) == ["machine", "speed", "growth"], done.stderr
-    (row,), (turns,) = report["speed"]["rows"], report["speed"]["turns"]
+    (row,) = report["speed"]["rows"]
+    (turns,) = report["speed"]["turns"]
     assert [len(speeds) for speeds in turns.values()] == [3, 3]
     assert row["× eager"] == pytest.approx(median(turns["mptrain"]) / median(turns["torch"]))
     assert done.stdout.count("\n| autoencoder-32 | ") == 2

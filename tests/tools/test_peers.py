@@ -48,7 +48,8 @@ def test_peers_train_the_same_networks(tmp_path, name, kind, variant):
         np.full(len(ROWS), ROWS.shape[1]), np.full(len(ROWS), RATES[workload.optimizer])
     )
     oracle.train(Samples(arrays, ROWS.ravel()), plan)
-    actual, expected = peer.tensors(), oracle.get_state().tensors
+    actual = peer.tensors()
+    expected = oracle.get_state().tensors
     assert actual.keys() == expected.keys()
     for tensor, value in expected.items():
         moved = np.linalg.norm(value - start[tensor])

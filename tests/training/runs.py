@@ -76,7 +76,8 @@ def assert_same_run(one, other):
 
 def assert_close_runs(one, other, tolerance=2e-4):
     np.testing.assert_allclose(column(one, "train_loss"), column(other, "train_loss"), tolerance)
-    ours, theirs = tensors(one), tensors(other)
+    ours = tensors(one)
+    theirs = tensors(other)
     assert ours.keys() == theirs.keys()
     for name in ours:
         np.testing.assert_allclose(ours[name], theirs[name], tolerance, tolerance, err_msg=name)

@@ -91,7 +91,9 @@ def fill_the_disk(data, disk, whole):
     """With a page more room each time, so that every kind of write gets to fail."""
     settings = {"data": data, "task": "autoencode", "net": "dense:16 dense:192", "epochs": 3}
     run(**settings, out=whole)
-    out, ballast, failed = Path(disk, "run"), Path(disk, "ballast"), set()
+    out = Path(disk, "run")
+    ballast = Path(disk, "ballast")
+    failed = set()
     run({"on_block": lambda block: "paused" if block.block else None}, **settings, out=out)
     with open(ballast, "wb", 0) as file, contextlib.suppress(OSError):
         while True:
@@ -131,19 +133,22 @@ def sparse(tmp_path):
 
 
 def test_in_64_mb_of_shared_memory_data_is_streamed_or_the_need_is_named(sparse, out, tmp_path):
-    settings, docker = sparse(10**8) | {"epochs": 0.5}, [tmpfs("/dev/shm", "size=64m")]
+    settings = sparse(10**8) | {"epochs": 0.5}
+    docker = [tmpfs("/dev/shm", "size=64m")]
     done = run_python(*TRAIN, *flags(**settings, workers=2, out=out), mounts=docker)
     assert done.returncode == 0 and "streamed" in done.stderr, done.stderr
     run(**settings, out=tmp_path / "roomy")
     assert_same_run(out, tmp_path / "roomy")
-    before, huge = contents(out), settings | {"net": "dense:4096 dense:3072"}
+    before = contents(out)
+    huge = settings | {"net": "dense:4096 dense:3072"}
     done = run_python(*TRAIN, *flags(**huge, quiet=True, overwrite=True, out=out), mounts=docker)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "--shm-size" in done.stderr
     assert contents(out) == before
 
 
 def test_a_raw_file_of_40_gb_trains_in_under_1_gb(sparse, out):
-    words, peak = flags(**sparse(40 * 10**9), blocks=1, workers=2, quiet=True, out=out), 0
+    words = flags(**sparse(40 * 10**9), blocks=1, workers=2, quiet=True, out=out)
+    peak = 0
     with started(*TRAIN, *words) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
@@ -164,7 +169,8 @@ def test_a_streamed_file_that_shrinks_ends_the_run_with_one_line(sparse, out):
 
 def test_a_read_only_home_works_with_a_warm_cache_or_names_the_way_out(base, out, tmp_path):
     run(**base, epochs=1, out=out)
-    before, words = contents(out), flags(**base, epochs=1, quiet=True, overwrite=True, out=out)
+    before = contents(out)
+    words = flags(**base, epochs=1, quiet=True, overwrite=True, out=out)
     (home := tmp_path / "home").mkdir()
     env = {"HOME": home, "MPTRAIN_CACHE": "", "XDG_CACHE_HOME": ""}
     done = run_python(*TRAIN, *words, env=env, mounts=[tmpfs(home, "ro")])
@@ -203,7 +209,8 @@ def test_a_full_disk_under_stdout_is_one_line():
 
 def test_eight_first_runs_at_once_on_an_empty_cache(files, tmp_path):
     settings = {"data": files["data"], "net": "dense:3", "optimizer": "sgd", "epochs": 1}
-    env, folders = {"MPTRAIN_CACHE": tmp_path / "cache"}, [tmp_path / str(n) for n in range(8)]
+    env = {"MPTRAIN_CACHE": tmp_path / "cache"}
+    folders = [tmp_path / str(n) for n in range(8)]
     with contextlib.ExitStack() as stack:
         words = [flags(**settings, workers=1, out=folder) for folder in folders]
         runs = [stack.enter_context(started(*TRAIN, *each, env=env)) for each in words]

@@ -23,7 +23,8 @@ def test_a_whole_run_follows_a_pytorch_loop(base, out, tmp_path):
         {k: torch.tensor(v) for k, v in tensors(tmp_path / "start", "best").items()}
     )
     data = np.load(base["data"])
-    x, y = torch.tensor(data["x"]).permute(0, 3, 1, 2).flatten(1) / 255, torch.tensor(data["y"])
+    x = torch.tensor(data["x"]).permute(0, 3, 1, 2).flatten(1) / 255
+    y = torch.tensor(data["y"])
     batches = list(zip(x.split(16), y.split(16), strict=True)) * 2
     optimizer = torch.optim.Adam(net.parameters(), 0.005)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
@@ -109,7 +110,8 @@ def test_the_best_block_is_kept_between_saves_and_is_what_gets_tested(metric, ba
 
 
 def test_saves_come_when_they_are_due(base, out, monkeypatch):
-    saved, write = [], folders.write_model
+    saved = []
+    write = folders.write_model
     monkeypatch.setattr(
         folders,
         "write_model",

@@ -50,7 +50,9 @@ def test_a_run_interrupted_again_and_again_equals_an_unbroken_one(
         result = run(after_polls(1 + sitting), **rich | more, resume=True, out=out)
         if result["stopped"] != "signal":
             break
-        inside += read_model(out / "last.safetensors").checkpoint["progress"]["tally"]["count"] > 0
+        progress = read_model(out / "last.safetensors").checkpoint["progress"]
+        if progress["tally"]["count"] > 0:
+            inside += 1
     assert inside and untimed(result) == untimed(whole)
     assert_same_run(out, tmp_path / "whole")
 

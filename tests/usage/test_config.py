@@ -59,24 +59,13 @@ def test_refusals(text, cause, tmp_path):
 
 
 DATA = load_dataset((pixels(10, 8, 8, 3), np.arange(10)), ReadOptions())
-ODD = [
-    *(
-        "0",
-        "1",
-        "-1",
-        "2",
-        "0.5",
-        "1e308",
-        "inf",
-        "nan",
-        "9" * 18,
-        "true",
-        "1979-05-27",
-        "07:32:00",
-    ),
-    *('""', '"x"', '"1"', '"1,2"', '"8x8"', '"~nobody/a"', '"\\u0000"', '"balanced"', '"auc"'),
-    *("[]", "[1, 2]", '["a"]', "[[1]]", "{}", "{ a = 1 }", "{ a = {} }", "{ a = { kind = 1 } }"),
-]
+ODD_NUMBERS = ["0", "1", "-1", "2", "0.5", "1e308", "inf", "nan", "9" * 18]
+ODD_SCALARS = ["true", "1979-05-27", "07:32:00"]
+ODD_TEXTS = ['""', '"x"', '"1"', '"1,2"', '"8x8"', '"~nobody/a"', '"\\u0000"']
+ODD_WORDS = ['"balanced"', '"auc"']
+ODD_ARRAYS = ["[]", "[1, 2]", '["a"]', "[[1]]"]
+ODD_TABLES = ["{}", "{ a = 1 }", "{ a = {} }", "{ a = { kind = 1 } }"]
+ODD = ODD_NUMBERS + ODD_SCALARS + ODD_TEXTS + ODD_WORDS + ODD_ARRAYS + ODD_TABLES
 
 
 def accepts(path):
@@ -98,8 +87,10 @@ def test_any_value_of_any_setting_is_taken_or_refused(tmp_path):
 
 
 def test_a_damaged_config_is_taken_or_refused(tmp_path):
-    content, random = (PRESETS / "residual.toml").read_bytes(), np.random.default_rng(0)
-    words, taken = content.split(b" "), []
+    content = (PRESETS / "residual.toml").read_bytes()
+    random = np.random.default_rng(0)
+    words = content.split(b" ")
+    taken = []
     for _ in range(400):
         at = random.integers(len(words))
         swapped = b" ".join([*words[:at], words[random.integers(len(words))], *words[at + 1 :]])

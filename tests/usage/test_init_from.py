@@ -11,9 +11,10 @@ NET = "dense:16 relu dense:1"
 
 def table(count=300):
     random = np.random.default_rng(0)
-    size, age = random.normal(50, 10, count), random.normal(5, 2, count)
+    size = random.normal(50, 10, count)
+    age = random.normal(5, 2, count)
     colour = random.choice(["red", "green", "blue"], count)
-    price = 1000 + 20 * size - 30 * age + 100 * (colour == "red")
+    price = 1000 + 20 * size - 30 * age + np.where(colour == "red", 100, 0)
     age[::7] = np.nan
     return {"size": size, "age": age, "colour": colour, "price": price}
 

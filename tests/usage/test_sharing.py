@@ -58,7 +58,8 @@ def test_a_used_model_can_be_pickled_and_copied(model, tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_while_another_thread_predicts(model, monkeypatch):
     expected = model.predict(SAMPLES)
-    inside, forked = threading.Event(), threading.Event()
+    inside = threading.Event()
+    forked = threading.Event()
     infer = CpuEngine.infer
     monkeypatch.setattr(forks, "MAX_WAIT_SECONDS", 0.01)
 

@@ -94,7 +94,8 @@ def test_labels_that_look_like_formulas_stay_text(command):
 
 def test_regression_is_in_the_targets_units_and_its_config_repeats_it(command):
     random = np.random.default_rng(0)
-    size, kind = random.normal(5e4, 1e4, 400), random.integers(2, size=400)
+    size = random.normal(5e4, 1e4, 400)
+    kind = random.integers(2, size=400)
     price = 3e6 + 20 * size + 3e5 * kind
     rows = zip(size, ["ab"[k] for k in kind], random.random(400), price, strict=True)
     write(Path("t.csv"), csv_text(rows, ["size", "kind", "noise", "price"]))
@@ -163,7 +164,8 @@ def test_a_metric_picks_the_best_block(metric, command):
     write(Path("train.csv"), rare_rows(600, 0)[0])
     write(Path("val.csv"), rare_rows(600, 1)[0])
     line = f"train --data train.csv --val val.csv --target label --epochs 8 --metric {metric}"
-    result, key = command.json(f"{line} --out run"), metric.replace("-", "_")
+    result = command.json(f"{line} --out run")
+    key = metric.replace("-", "_")
     blocks = np.genfromtxt("run/metrics.csv", delimiter=",", names=True)
     assert result["best_block"] == blocks[f"val_{key}"].argmax() != blocks["val_loss"].argmin()
     assert command.json("eval run --data val.csv")[key] == result[f"val_{key}"]

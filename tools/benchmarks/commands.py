@@ -138,7 +138,9 @@ def _torch_epochs(bench: Bench) -> dict[str, float]:
     peer = open_peer("torch", workload, bench.arrays(CIFAR))
     mean = (peer.images.sum(0) / (255 * len(peer.images))).permute(2, 0, 1)
     peer.model.register_forward_pre_hook(lambda model, inputs: inputs[0] - mean)
-    total, done, began = HEADLINE_EPOCHS * len(peer.images), 0, time.perf_counter()
+    total = HEADLINE_EPOCHS * len(peer.images)
+    done = 0
+    began = time.perf_counter()
     while done < total:
         rows = next(peer.runs)
         rate = RATES["adam"] * (1 + math.cos(math.pi * done / total)) / 2

@@ -39,7 +39,8 @@ class Contender:
     def __init__(
         self, kind: str, workload: Workload, run: Mapping[str, Any], gpu: bool = False
     ) -> None:
-        self.kind, self.variant = kind, ""
+        self.kind = kind
+        self.variant = ""
         order = json.dumps([kind, workload, run, gpu])
         self.process = start(sys.executable, "-m", "tools.benchmarks.contender", order)
 
@@ -116,7 +117,8 @@ def run_mptrain(settings: Mapping[str, Any], referee: Referee) -> None:
         block = yield
         seconds = referee.report(0.0)
         while seconds is not None:
-            first, began = block.samples, time.perf_counter()
+            first = block.samples
+            began = time.perf_counter()
             while block.samples == first or time.perf_counter() - began < seconds:
                 block = yield
             seconds = referee.report((block.samples - first) / (time.perf_counter() - began))

@@ -16,7 +16,8 @@ LAYOUT = ("NHWC", "HWIO", "NHWC")
 def _pool(layer: Pool, x: Array) -> Array:
     windows = layer.windows(x.shape[1])
     edge = 0, windows[-1].start + layer.size - x.shape[1]
-    size, stride = layer.size, layer.stride or layer.size
+    size = layer.size
+    stride = layer.stride or layer.size
     geometry = (1, size, size, 1), (1, stride, stride, 1), [(0, 0), edge, edge, (0, 0)]
     if layer.kind == "maxpool":
         return lax.reduce_window(x, -np.inf, lax.max, *geometry)
@@ -45,7 +46,8 @@ class JaxPeer(Peer):
     def _arranged(self, tensor: str, value: np.ndarray) -> np.ndarray:
         """From PyTorch's layout to that of channels last."""
         name, part = tensor.split(".")
-        kind, (height, width, channels) = self.layers[name].kind, self.graph.input_shapes(name)[0]
+        kind = self.layers[name].kind
+        (height, width, channels) = self.graph.input_shapes(name)[0]
         if part == "bias":
             return value
         if kind == "deconv":
@@ -59,14 +61,17 @@ class JaxPeer(Peer):
     def _loss(self, weights: dict[str, Array], images: Array, labels: Array) -> Array:
         x = images
         for name, layer in self.layers.items():
-            weight, bias = weights.get(f"{name}.weight"), weights.get(f"{name}.bias")
+            weight = weights.get(f"{name}.weight")
+            bias = weights.get(f"{name}.bias")
             if layer.kind == "dense":
                 x = x.reshape(len(x), -1) @ weight + bias
             elif layer.kind == "conv":
-                strides, edges = (layer.stride,) * 2, [(layer.padding,) * 2] * 2
+                strides = (layer.stride,) * 2
+                edges = [(layer.padding,) * 2] * 2
                 x = lax.conv_general_dilated(x, weight, strides, edges, None, None, LAYOUT) + bias
             elif layer.kind == "deconv":
-                strides, edges = (layer.stride,) * 2, [(layer.size - 1 - layer.padding,) * 2] * 2
+                strides = (layer.stride,) * 2
+                edges = [(layer.size - 1 - layer.padding,) * 2] * 2
                 x = lax.conv_transpose(x, weight, strides, edges, None, LAYOUT) + bias
             else:
                 x = jax.nn.relu(x) if layer.kind == "relu" else _pool(layer, x)
@@ -75,7 +80,8 @@ class JaxPeer(Peer):
         return -(jax.nn.log_softmax(x) * jax.nn.one_hot(labels, x.shape[1])).sum(1).mean()
 
     def _step(self, state: tuple, data: tuple[Array, Array], rows: Array) -> tuple:
-        (weights, slots, count), rate = state, RATES[self.workload.optimizer]
+        (weights, slots, count) = state
+        rate = RATES[self.workload.optimizer]
         # A GPU would round the factors to 10 bits, and the rows are in float32.
         with jax.default_matmul_precision("highest"):
             moves = jax.grad(self._loss)(weights, data[0][rows] / np.float32(255), data[1][rows])
@@ -85,7 +91,8 @@ class JaxPeer(Peer):
                 jax.tree.map(lambda m, g: m + (1 - ADAM_BETA1) * (g - m), slots[0], moves),
                 jax.tree.map(lambda v, g: v + (1 - ADAM_BETA2) * (g * g - v), slots[1], moves),
             ]
-            first, second = 1 - ADAM_BETA1**count, 1 - ADAM_BETA2**count
+            first = 1 - ADAM_BETA1**count
+            second = 1 - ADAM_BETA2**count
             moves = jax.tree.map(lambda m, v: m / first / (jnp.sqrt(v / second) + ADAM_EPS), *slots)
         return jax.tree.map(lambda weight, move: weight - rate * move, weights, moves), slots, count
 

@@ -17,7 +17,8 @@ from mptrain.runtime.pool import ProcessPool
 from mptrain.version import VERSION
 
 SPIN = "mptrain.kernels.peak:spin"
-SPIN_SECONDS, SPINS = 0.1, 20
+SPIN_SECONDS = 0.1
+SPINS = 20
 LOOK_SECONDS = 0.02
 
 
@@ -35,7 +36,8 @@ def peak_flops() -> float:
     arena = Arena()
     out = arena.add(target.REGISTERS * target.LANES * usable_cores())
     arena.allocate("the peak's results")
-    rounds, rates = 2**16, []
+    rounds = 2**16
+    rates = []
     with ProcessPool(usable_cores()) as pool:
         while len(rates) <= SPINS:
             began = time.perf_counter()
@@ -55,7 +57,9 @@ def tree_bytes(root: psutil.Process) -> int:
     Proportional sizes alone would leave out what strangers share, such as a library that another
     contender has loaded; so each file counts at least as much as any one process holds of it.
     """
-    private, most, shares = 0, defaultdict(int), defaultdict(int)
+    private = 0
+    most = defaultdict(int)
+    shares = defaultdict(int)
     for process in (root, *root.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
             for area in process.memory_maps():
@@ -68,7 +72,8 @@ def tree_bytes(root: psutil.Process) -> int:
 @contextlib.contextmanager
 def watching_memory(root: psutil.Process) -> Iterator[list[int]]:
     """Gives a list that gains the tree's bytes many times a second."""
-    sizes, done = [], threading.Event()
+    sizes = []
+    done = threading.Event()
 
     def look() -> None:
         while not done.wait(LOOK_SECONDS):

@@ -10,7 +10,9 @@ from tools.benchmarks.workloads import Workload
 
 # Batches are handed over many at a time: enough to hide the cost of that, and few enough that
 # their floats stay in the cache and a slow variant still ends its turn on time.
-CPU_VALUES, CPU_FLOPS, GPU_BATCHES = 2**20, 2**33, 128
+CPU_VALUES = 2**20
+CPU_FLOPS = 2**33
+GPU_BATCHES = 128
 
 
 class Peer:
@@ -19,7 +21,8 @@ class Peer:
     variants: list[str]
 
     def __init__(self, workload: Workload, images: np.ndarray, gpu: bool) -> None:
-        self.workload, self.graph = workload, workload.graph
+        self.workload = workload
+        self.graph = workload.graph
         chain = self.graph.needed_for([self.graph.output])[1:]
         self.layers = {name: self.graph.layers[name] for name in chain}
         fitting = min(CPU_VALUES // math.prod(images.shape[1:]), CPU_FLOPS // workload.flops)
@@ -27,7 +30,8 @@ class Peer:
         self.runs = self._shuffled(len(images), min(batches, len(images) // workload.batch_size))
 
     def _shuffled(self, count: int, batches: int) -> Iterator[np.ndarray]:
-        random, size = np.random.default_rng(0), batches * self.workload.batch_size
+        random = np.random.default_rng(0)
+        size = batches * self.workload.batch_size
         while True:
             order = random.permutation(count)[: count - count % size]
             yield from order.reshape(-1, batches, self.workload.batch_size)
@@ -45,7 +49,8 @@ class Peer:
 
     def speed(self, variant: str, seconds: float) -> float:
         """Samples per second, over at least that time."""
-        samples, began = 0, time.perf_counter()
+        samples = 0
+        began = time.perf_counter()
         while not samples or time.perf_counter() - began < seconds:
             rows = next(self.runs)
             self.train(variant, rows)
@@ -56,7 +61,8 @@ class Peer:
 
 def open_peer(kind: str, workload: Workload, data: str, gpu: bool = False) -> Peer:
     with np.load(data) as arrays:
-        images, labels = arrays["x"], arrays["y"]
+        images = arrays["x"]
+        labels = arrays["y"]
     if kind == "jax":
         from tools.benchmarks.jax_peer import JaxPeer
 

@@ -22,7 +22,8 @@ def _against(bench: Bench, workload: Workload, peers: list[str], gpu: bool = Fal
     contenders = {kind: Contender(kind, workload, run, gpu) for kind in ("mptrain", *peers)}
     turns = race(contenders, bench.rounds, bench.seconds)
     row = {kind: median(speeds) for kind, speeds in turns.items()}
-    ours, theirs = row["mptrain"], {kind: row[kind] for kind in peers}
+    ours = row["mptrain"]
+    theirs = {kind: row[kind] for kind in peers}
     if "torch" in theirs:
         row["× eager"] = ours / theirs["torch"]
     if torches := [speed for kind, speed in theirs.items() if kind.startswith("torch")]:
@@ -41,7 +42,10 @@ def speed(bench: Bench) -> Table:
     peak = machine.peak_flops()
     table = Table(f"{_method(bench)} The measured peak is {peak / 1e9:,.0f} GFLOP/s.")
     for name, workload in bench.chosen().items():
-        peers = bench.among("torch", "torch-compile", *["jax"] * (name in MAIN_ROWS))
+        kinds = ["torch", "torch-compile"]
+        if name in MAIN_ROWS:
+            kinds.append("jax")
+        peers = bench.among(*kinds)
         row, turns, tuned = _against(bench, workload, peers)
         share = 100 * row["mptrain"] * workload.flops / peak
         table.add({"row": name, **row, "% of peak": share, "peers' best": tuned}, turns)
@@ -84,10 +88,12 @@ def scaling(bench: Bench) -> Table:
         f"{_method(bench)} By the number of workers, on {cores} cores. `apart` is the sum of "
         f"{cores} one-worker runs at once, which exchange nothing: what the machine allows."
     )
+    powers_of_two = [2**n for n in range(cores.bit_length())]
+    counts = sorted({cores, 2 * cores, *powers_of_two})
     for name, workload in bench.chosen("mlp-1", "mlp-64", "autoencoder-32").items():
         contenders = {
             str(count): Contender("mptrain", workload, bench.run_of(workload, workers=count))
-            for count in sorted({cores, 2 * cores, *(2**n for n in range(cores.bit_length()))})
+            for count in counts
         }
         alone = [bench.run_of(workload, workers=1) for _ in range(cores)]
         apart = Crowd(Contender("mptrain", workload, run) for run in alone)

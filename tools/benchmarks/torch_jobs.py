@@ -19,10 +19,12 @@ def train(arrays: str, path: str, batch: int, lr: float, seed: int) -> float:
     torch.set_flush_denormal(True)
     torch.manual_seed(seed)
     images, labels = (torch.from_numpy(np.load(f"{arrays}/{n}.npy", mmap_mode="c")) for n in "xy")
-    images, labels = images.flatten(1), labels.long()
+    images = images.flatten(1)
+    labels = labels.long()
     model = nn.Sequential(nn.Linear(784, 256), nn.ReLU(inplace=True), nn.Linear(256, 10))
     optimizer = torch.optim.SGD(model.parameters(), lr, fused=True)
-    order, scores = torch.randperm(len(images)), []
+    order = torch.randperm(len(images))
+    scores = []
     for rows in order.split(batch):
         optimizer.zero_grad()
         output = model(images.index_select(0, rows).float().div_(255))

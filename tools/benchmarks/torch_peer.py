@@ -42,7 +42,8 @@ class TorchPeer(Peer):
         self.labels = torch.from_numpy(labels).long().to(self.device)
         self.variants = [f"threads={count}" for count in sorted({1, 1 if gpu else usable_cores()})]
         # cuDNN would round the factors to 10 bits, and the rows are in float32.
-        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
         torch.set_flush_denormal(True)
         self.model = self._model().to(self.device, memory_format=torch.channels_last)
         options = {"capturable": gpu} if workload.optimizer == "adam" else {}

@@ -14,11 +14,9 @@ from mptrain.net.graph import Graph
 from mptrain.settings.schema import Settings
 from mptrain.training.build import build_graph
 
-FASHION, CIFAR, CIFAR_TEST = (
-    "fashion-mnist/train-images-idx3-ubyte.gz",
-    "cifar10/train",
-    "cifar10/test",
-)
+FASHION = "fashion-mnist/train-images-idx3-ubyte.gz"
+CIFAR = "cifar10/train"
+CIFAR_TEST = "cifar10/test"
 SHAPES = {FASHION: (28, 28, 1), CIFAR: (32, 32, 3)}
 CLASSES = 10
 RATES = {"sgd": 0.01, "adam": 0.001}
@@ -52,7 +50,8 @@ class Workload(NamedTuple):
     @property
     def flops(self) -> int:
         """Of one sample's products, done directly: forward, and both gradients where needed."""
-        graph, total = self.graph, 0
+        graph = self.graph
+        total = 0
         for name, layer in graph.layers.items():
             passes = 3 if graph.requires_grad.intersection(layer.inputs) else 2
             total += 2 * passes * graph.macs([name])

@@ -87,13 +87,19 @@ def days(text: str, order: str, first_year: int = FIRST_YEAR, utc: bool = False)
 def _moment(match: re.Match[str], order: str, first_year: int, utc: bool) -> timedelta | None:
     first, gap, second, third = match.group("first", "gap", "second", "third")
     if first.isdigit() and len(first) == 4:
-        year, month, day = first, second, third
+        year = first
+        month = second
+        day = third
     elif len(third) < 2 or (gap in ". " and len(third) < 4 and not _has_dotted_form(match)):
         return None
     elif first.isalpha() or (order == "mdy" and second.isdigit() and gap != "."):
-        month, day, year = first, second, third
+        month = first
+        day = second
+        year = third
     else:
-        day, month, year = first, second, third
+        day = first
+        month = second
+        year = third
     hour = _hour(int(match["hour"] or 0), match["half"])
     minute = int(match["minute"] or 0)
     moment = datetime(_year(year, first_year), _month(month), int(day), hour, minute, tzinfo=UTC)

@@ -221,7 +221,8 @@ class CpuEngine:
             steps.set_persistent(persistent, self.config if training else None, plan.momentum)
             if ranks:
                 steps.keep_rank_slice(records, ranks.rank, program.batch)
-                arena[program.losses][:size] = arena[program.errors][:size] = 0
+                arena[program.losses][:size] = 0
+                arena[program.errors][:size] = 0
             ran = program.run(self.pool, spaces, records, tick, self._sum)
             size = starts[ran] if ran < len(records) else size
             if ranks:

@@ -53,8 +53,10 @@ class CompiledGraph:
         samples = steps * (config.batch_size if config else batch)
         self.sources = graph.data_for(names)
         arrays = list(dict.fromkeys(layer.array for layer in self.sources))
-        self.program = program = Program(arena, batch, workers, samples, steps, arrays)
-        self.context = context = LoweringContext(graph, names, parameters, program, spec, fuse)
+        program = Program(arena, batch, workers, samples, steps, arrays)
+        self.program = program
+        context = LoweringContext(graph, names, parameters, program, spec, fuse)
+        self.context = context
         self.outputs = {name: arena.add(samples * graph.shapes[name].size) for name in spec.outputs}
         stages = _stages(context, names, self.outputs)
         repeat = bool(grad_mode) and batch == 1

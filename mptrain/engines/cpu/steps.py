@@ -19,7 +19,8 @@ def encodings(sources: list[Data], samples: Samples) -> dict[str, int]:
         array = samples.arrays[layer.array]
         shape = layer.source
         rows = samples.rows
-        found[layer.array] = encoding = ENCODINGS[array.dtype.name]
+        encoding = ENCODINGS[array.dtype.name]
+        found[layer.array] = encoding
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(array):
             raise ValueError(f"rows outside the array {layer.array}")
         if array.size != len(array) * (1 if encoding == contract.CLASSES else shape.size):
@@ -40,7 +41,8 @@ def pieces(plan: UpdatePlan, batch: int, most: int) -> Iterator[UpdatePlan]:
         before = ends[first - 1] if first else 0
         last = max(first + 1, int(np.searchsorted(ends, before + most, "right")))
         yield UpdatePlan(plan.counts[first:last], plan.rates[first:last], position)
-        first, position = last, position + int(plan.counts[first:last].sum())
+        position += int(plan.counts[first:last].sum())
+        first = last
 
 
 def records(plan: UpdatePlan, batch: int, updates: int) -> np.ndarray:
@@ -52,7 +54,8 @@ def records(plan: UpdatePlan, batch: int, updates: int) -> np.ndarray:
     start = (plan.counts.cumsum() - plan.counts)[update]
     table = np.empty((contract.RECORD, len(update)))
     table[contract.FIRST] = start + turn * batch
-    table[contract.LIVE] = table[contract.SAMPLES] = np.minimum(counts - turn * batch, batch)
+    table[contract.LIVE] = np.minimum(counts - turn * batch, batch)
+    table[contract.SAMPLES] = table[contract.LIVE]
     table[contract.POSITION] = table[contract.FIRST] + plan.position % 2**32
     table[contract.UPDATE_FIRST] = start
     table[contract.OPENS] = turn == 0

@@ -48,7 +48,8 @@ class Devices:
         return f"{self.count} × {self.first.device_kind}, {np.dtype(self.dtype)}"
 
     def along(self, axis: int) -> NamedSharding:
-        return NamedSharding(self._mesh, PartitionSpec(*[None] * axis, AXIS))
+        whole_axes = [None] * axis
+        return NamedSharding(self._mesh, PartitionSpec(*whole_axes, AXIS))
 
     def even(self, samples: int) -> int:
         """The next number of samples that the devices can share equally."""

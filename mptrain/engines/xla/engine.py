@@ -42,7 +42,7 @@ INFER_VALUES = 2**24
 
 
 class _ScoreCollector:
-    """Collects scores, and shows them to a watch now and then."""
+    """Collects scores, and shows them to the progress callback now and then."""
 
     def __init__(self, count: int, on_progress: ProgressCallback | None) -> None:
         self._values = np.empty((2, count), np.float32)

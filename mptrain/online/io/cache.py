@@ -72,7 +72,7 @@ class Cached:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file = file
         self._ended = False
-        self.damage = InputError(f"the cache {name} is damaged: rebuild it with -k")
+        self.damage_error = InputError(f"the cache {name} is damaged: rebuild it with -k")
         self.size: int | None = os.fstat(file.fileno()).st_size
         file.seek(0)
         self.position = len(file.readline(HEADER_BYTES))
@@ -83,17 +83,17 @@ class Cached:
         prefix = self._file.read(8)
         size = int.from_bytes(prefix, "little")
         if len(prefix) < 8 or size > FRAME_BYTES or size % 4:
-            raise self.damage
+            raise self.damage_error
         self._ended = size == 0
         room = buffer.room(size + size // 8 if size > len(buffer.room()) else 0)[:size]
         if self._file.readinto(room) < size:  # type: ignore[attr-defined]
-            raise self.damage
+            raise self.damage_error
         self.position += 8 + size
         words = room.cast("I")
         ends = [0]
         while ends[-1] < size and len(ends) <= MAX_CHUNKS:
             ends.append(ends[-1] + 4 + 4 * words[ends[-1] // 4])
         if ends[-1] != size:
-            raise self.damage
+            raise self.damage_error
         buffer.load([end + 4 for end in ends[:-1]], ends[1:], from_cache=True)
         return not self._ended

@@ -20,7 +20,7 @@ from mptrain.runtime.jit import Bytes, Ints, Longs, given, inline, kernel
 
 CONSTANT = 11650396
 NGRAM_FACTOR = 27942141
-CROSS_FACTOR = 16777619
+FNV_PRIME = 16777619
 # Between these, a value's square is a normal float32.
 TINY = f32(1.084202e-19)
 HUGE = f32(1.8e19)
@@ -70,7 +70,7 @@ def _interact(terms: Ints, length: int, scratch: Any, keys: Ints, values: Any, c
         value = f32(1)
         for term in range(last):
             at = starts[terms[term]] + places[term]
-            key = np.int32((key ^ keys[at]) * CROSS_FACTOR)
+            key = np.int32((key ^ keys[at]) * FNV_PRIME)
             value = value * values[at]
         at = starts[terms[last]] + places[last]
         size = sizes[terms[last]] - places[last]

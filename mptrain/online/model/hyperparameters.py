@@ -16,7 +16,7 @@ MAX_DELAY = 2**30
 MAX_NGRAM = 255
 FLOAT32_LIMIT = 3.4e38
 # These decide which slot a feature has, so a model cannot change them.
-FIXED = ("bit_precision", "hash", "hash_seed", "oaa")
+UNCHANGEABLE = ("bit_precision", "hash", "hash_seed", "oaa")
 # Their results are never negative, so --binary would predict 1 for every line.
 POSITIVE_LINKS = ("logistic", "poisson")
 
@@ -164,7 +164,7 @@ class Hyperparameters:
         changes = dict(flags)
         for name, value in flags.items():
             stored = getattr(self, name)
-            if name in FIXED and value != stored:
+            if name in UNCHANGEABLE and value != stored:
                 made = "without it" if stored is None else f"with {stored}"
                 raise InputError(f"{flag_of(name)} is {value}, but the model was made {made}")
             if name == "interactions":

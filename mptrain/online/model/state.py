@@ -22,7 +22,8 @@ class Model:
         self.table = self.allocate((2**bits, SLOT_FLOATS), np.float32, f"the table of -b {bits}")
         self.blank = np.zeros(SLOT_FLOATS, np.float32)
         if hyperparameters.modes.adaptive and hyperparameters.first_time:
-            self.table[:, GRADIENTS] = self.blank[GRADIENTS] = hyperparameters.first_time
+            self.table[:, GRADIENTS] = hyperparameters.first_time
+            self.blank[GRADIENTS] = hyperparameters.first_time
         self.normalizers = self.allocate(
             (hyperparameters.oaa or 1, 2), np.float64, "the normalizers"
         )
@@ -33,7 +34,8 @@ class Model:
         self.state = layout.record_at(self.state_bytes, layout.STATE)
         self.state.time = hyperparameters.first_time
         self.state.first_class = layout.UNDECIDED
-        self.state.contraction = self.state.multiplier = 1
+        self.state.contraction = 1
+        self.state.multiplier = 1
         self.state.low, self.state.high = hyperparameters.first_range
 
     def allocate(self, shape: tuple[int, ...], dtype: type, what: str) -> np.ndarray:

@@ -31,7 +31,8 @@ class Study:
     def __init__(
         self, factory: JobFactory, ledger: Ledger, axes: dict[str, Axis], trials: int, seed: int
     ) -> None:
-        self._optuna = optuna = import_extra("optuna", "optuna")
+        optuna = import_extra("optuna", "optuna")
+        self._optuna = optuna
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._factory = factory
         self._axes = axes

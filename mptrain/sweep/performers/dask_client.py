@@ -121,7 +121,8 @@ class RemotePerformer:
     ) -> Outcome:
         cluster = self._cluster
         key = f"mptrain-{uuid.uuid4().hex}"
-        inbox = cluster.events[key] = queue.SimpleQueue()
+        inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        cluster.events[key] = inbox
         remote = dask_worker.RemoteRequest(VERSION, cluster.sweep, cluster.workers or 1, request)
         future = cluster.client.submit(dask_worker.perform, remote.packed(), key=key)
         future.add_done_callback(lambda _: inbox.put(None))

@@ -36,7 +36,8 @@ class _SweepPerformers:
     def __init__(self) -> None:
         self.machine = Machine()
         self.idle: list[LocalPerformer] = []
-        self.busy = self.ended = 0
+        self.busy = 0
+        self.ended = 0
 
 
 _lock = threading.Lock()

@@ -74,7 +74,8 @@ class JobContext:
         """The job's data: from the last job, from another performer, or else loaded."""
         assert self._request
         if self._source != self._request.job.source:
-            self._source = self._inputs = None
+            self._source = None
+            self._inputs = None
             if self._dataset and self._dataset.content:
                 self._inputs = self._dataset.open()
             else:
@@ -141,7 +142,8 @@ class JobContext:
             status, result, reason = self._attempt(request)
             seconds = time.perf_counter() - began
             outcome = Outcome(status, result, plain(reason), seconds, bad_data=self._loading)
-            self._request = self._dataset = None
+            self._request = None
+            self._dataset = None
             send(self._channel, "ended", outcome)
 
     def _attempt(self, request: JobRequest) -> tuple[str, dict[str, Any], str]:

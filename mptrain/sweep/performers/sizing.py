@@ -14,7 +14,8 @@ from mptrain.sweep.performers.machine import Machine
 
 # What a performer takes before it has a job, on each engine.
 IDLE_BYTES = {"cpu": 100 * 2**20, "xla": 500 * 2**20}
-MAX_PERFORMERS = MAX_WORKERS = 256
+MAX_PERFORMERS = 256
+MAX_WORKERS = 256
 
 log = logging.getLogger("mptrain")
 

@@ -35,7 +35,8 @@ class Gather(Lowering[Data]):
             mirrored = layer.flip
         if not varies and not y.border:
             # One long row is quicker than many short ones.
-            source = window = source._replace(height=1, width=source.height * source.width)
+            window = source._replace(height=1, width=source.height * source.width)
+            source = window
         statistics = {
             name: task.read(self.own[name]) if name in self.own else None
             for name in ("mean", "deviation")

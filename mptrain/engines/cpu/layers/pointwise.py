@@ -146,7 +146,8 @@ def by_pixel(
         arguments[name] = (
             task.write(activation) if name == list(activations)[-1] else task.read(activation)
         )
-        arguments[f"{name}_at"] = table = task.each(activation, activation.pixels())
+        table = task.each(activation, activation.pixels())
+        arguments[f"{name}_at"] = table
     task.call(f"channels:{kernel}", pixels=len(table), channels=channels, **arguments, **more)
 
 

@@ -206,10 +206,8 @@ class Lrn(Mixing[normalize.Lrn]):
         layer = self.layer
         count = layer.size ** (2 if layer.mode == "within" else 1)
         self.numbers = layer.k, layer.alpha / count, layer.beta
-        self.sums, self.factor = (
-            self._sum_windows("square", self.x, False),
-            PaddedActivation(self.y.shape),
-        )
+        self.sums = self._sum_windows("square", self.x, False)
+        self.factor = PaddedActivation(self.y.shape)
         self.map("lrn_factor", self.factor, self.sums, numbers=self.numbers)
         self.map("product", self.y, self.x, self.factor)
 
