@@ -46,6 +46,7 @@ def test_imports_run_one_way():
 
 
 HEAVY = {"numba", "jax", "duckdb", "matplotlib", "onnx", "mpi4py", "optuna", "dask", "tqdm", "PIL"}
+HEAVY |= {"openpyxl", "sklearn"}
 
 
 @pytest.mark.parametrize(

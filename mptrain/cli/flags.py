@@ -57,6 +57,7 @@ VALUE_NAMES = {
     "max_time": "TIME",
     "first_year": "YEAR",
     "encoding": "NAME",
+    "sheet": "NAME",
     "preset": "NAME",
     "out": "DIR",
 }

@@ -7,7 +7,7 @@ from mptrain.cli.flags import add_settings
 from mptrain.data.folders import write_raw
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions, parse_sides
 from mptrain.data.sources import files_of
-from mptrain.data.tables.source import TABLE_SUFFIXES
+from mptrain.data.tables.parts import TABLE_SUFFIXES
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.guard import check_outputs

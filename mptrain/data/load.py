@@ -46,7 +46,7 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
         read_options = replace(read_options, task=task)
         ready = samples.required(contents, read_options, where)
     else:
-        _refuse(read_options, ONLY_FOR_TABLES, f"{where} is not a table")
+        _refuse(read_options, (*ONLY_FOR_TABLES, "sheet"), f"{where} is not a table")
         if not read_options.shape and (path := path_of(source)) and _is_unknown_file(path):
             refuse_foreign_format(path)
         read_options = _with_patches(source, read_options)

@@ -95,6 +95,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     categorical: str | None = None
     numeric: str | None = None
     id_column: str | tuple[str, ...] | None = None  # One column, or several.
+    sheet: str | None = None
     encoding: str | None = None
     no_header: bool | None = None
     header_line: int | None = None

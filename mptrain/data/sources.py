@@ -14,10 +14,11 @@ from mptrain.data.idx import is_idx, labels_beside, read_idx
 from mptrain.data.listing import is_pattern, list_images
 from mptrain.data.numpy_files import read_npy, read_npz
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
+from mptrain.data.tables.parts import has_table_suffix, list_parts
 from mptrain.errors import InputError
 from mptrain.runtime.guard import NamedPath
 
-WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
+OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 # A path; an array `x`, a pair `(x, y)` or arrays by name; or a table's columns by name.
 Source = Any
@@ -28,13 +29,15 @@ def path_of(source: Source) -> Path | None:
         return None
     if is_pattern(source):
         suffix = Path(source).suffix.lower()
-        if suffix[1:].isalnum() and suffix not in IMAGE_SUFFIXES:
-            raise InputError(f"{source} does not exist; a pattern can only name images")
+        if has_table_suffix(source) and not list_parts(Path(source)):
+            raise InputError(f"{source} matches no file")
+        if suffix[1:].isalnum() and suffix not in IMAGE_SUFFIXES and not list_parts(Path(source)):
+            raise InputError(f"{source} does not exist; a pattern can only name images or tables")
         return Path(source)
     if not os.path.exists(source):
         raise InputError(f"{source} does not exist")
-    if (path := Path(source)).suffix.lower() in WORKBOOK_SUFFIXES:
-        raise InputError(f"{source} is a workbook: save its sheet as CSV")
+    if (path := Path(source)).suffix.lower() in OTHER_WORKBOOKS:
+        raise InputError(f"{source} is a workbook of a kind that is not read: save it as .xlsx")
     return path
 
 
@@ -44,6 +47,8 @@ def name_of(source: Source) -> str:
 
 def is_photos(source: Source) -> bool:
     if not (path := path_of(source)):
+        return False
+    if list_parts(path):
         return False
     if path.is_dir():
         return not cifar_files(path, None)
@@ -61,7 +66,9 @@ def files_of(flag: str, source: str | os.PathLike[str] | None) -> list[NamedPath
         if is_photos(path):
             listing = list_images(path)
             return [(flag, f"{listing.folder}/{name}") for name in listing.images]
-        if path.is_dir():
+        if parts := list_parts(path):
+            files += parts
+        elif path.is_dir():
             files += cifar_files(path, None)
         elif is_idx(path):
             files.append(labels_beside(path))

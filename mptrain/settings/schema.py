@@ -56,6 +56,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     numeric: A[str | None, "columns to take as numbers, even with leading zeros"] = None
     missing: A[str | None, "more texts that mean a missing cell, with commas"] = None
     not_missing: A[str | None, "texts such as NA that are categories, with commas"] = None
+    sheet: A[str | None, "a workbook's sheet; by default the first with the columns"] = None
     encoding: A[str | None, "the file's encoding, such as cp1252; by default UTF-8"] = None
     no_header: A[bool | None, "the file has no header: its columns are 1, 2, 3, ..."] = None
     header_line: A[HeaderLine | None, "the line with the columns' names, from 1"] = None
@@ -157,7 +158,15 @@ EXCLUSIVE = (
 )
 ALTERNATIVES = (("epochs", "blocks"), *EXCLUSIVE)
 # The settings that say how to read more data, for `predict` and for `eval`.
-FILE_SETTINGS = ("encoding", "no_header", "header_line", "decimal", "date_order", "first_year")
+FILE_SETTINGS = (
+    "sheet",
+    "encoding",
+    "no_header",
+    "header_line",
+    "decimal",
+    "date_order",
+    "first_year",
+)
 INPUT_SETTINGS = ("skip_bad", "missing", "not_missing", *FILE_SETTINGS)
 TARGET_SETTINGS = ("labels", "targets")
 # They describe one call, not the run, and are not stored with it.
@@ -222,7 +231,7 @@ def _checked(key: str, value: Any) -> Any:
     if isinstance(value, tuple | list) and key in ("shape", "patch", *LISTS):
         separator = "," if key in LISTS else "x"
         value = separator.join(map(str, value)) or None
-    if isinstance(value, int) and key in ("target", "positive", "cpus", *COLUMN_LISTS):
+    if isinstance(value, int) and key in ("target", "sheet", "positive", "cpus", *COLUMN_LISTS):
         value = str(value)
     if isinstance(value, str) and choices(types[key]):
         value = value.lower().replace("_", "-")

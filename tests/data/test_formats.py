@@ -178,9 +178,9 @@ def test_what_is_no_data(tmp_path):
     for name, cause in [
         ("absent.npz", "does not exist"),
         ("pipe.csv", "not a file"),
-        (write(tmp_path / "book.xlsx", b"PK").name, "save its sheet as CSV"),
+        (write(tmp_path / "book.ods", b"PK").name, "save it as .xlsx"),
         (write(tmp_path / "t.csv", "a,b\n1,2\n").name, "--target must name.*'a', 'b'"),
-        (".", "holds no images"),
+        (write(tmp_path / "notes" / "a.txt", "").parent.name, "holds no images"),
     ]:
         with pytest.raises(InputError, match=cause):
             load_dataset(tmp_path / name, ReadOptions())

@@ -120,9 +120,9 @@ class Cells:
 
     def place(self, index: int, text: str) -> str:
         distinct, codes = self.texts(index)
-        row = np.argmax(codes == distinct.index(text)) + 1
+        row = self.raw_table.row_name(int(np.argmax(codes == distinct.index(text))))
         name = self.raw_table.names[index]
-        return f"column {name!r} of {self.raw_table.where} has {text[:60]!r} in data row {row}"
+        return f"column {name!r} of {self.raw_table.where} has {text[:60]!r} in {row}"
 
     def _parser(self, form: Form, way: str) -> Callable[[str], float | None]:
         if form == "number":

@@ -42,19 +42,31 @@ def read_delimited(
     """The names in `wanted` help to find the header. `keep_empty` keeps rows of empty cells."""
     refuse_foreign_format(path)
     pieces = read_pieces(path, read_options.encoding)
+    where = str(path)
+    return DelimitedTable(where, *split_delimited(pieces, where, wanted, read_options, keep_empty))
+
+
+def split_delimited(
+    pieces: Iterator[bytes],
+    where: str,
+    wanted: Sequence[str],
+    read_options: ReadOptions,
+    keep_empty: bool,
+) -> tuple[Layout, bytearray, np.ndarray]:
+    """What a `DelimitedTable` is made of, from pieces of whole lines."""
     text = bytearray()
     for piece in pieces:
         text += piece
         if len(text) > SAMPLE_BYTES and text.count(b"\n") >= MIN_SAMPLE_LINES:
             break
-    layout = find_layout(_first_lines(text), wanted, read_options, str(path))
+    layout = find_layout(_first_lines(text), wanted, read_options, where)
     for piece in pieces:
         text += piece
-    splitter = RowSplitter(text, layout, str(path), keep_empty)
+    splitter = RowSplitter(text, layout, where, keep_empty)
     bounds = splitter.split()
-    _report_skipped(splitter.skipped, layout, path)
+    _report_skipped(splitter.skipped, layout, where)
     text += splitter.extra + bytes(MAX_SHORT_BYTES)
-    return DelimitedTable(str(path), layout, text, bounds)
+    return layout, text, bounds
 
 
 def _first_lines(text: bytearray) -> list[str]:
@@ -69,12 +81,12 @@ def _first_lines(text: bytearray) -> list[str]:
     return lines
 
 
-def _report_skipped(skipped: Counter[str], layout: Layout, path: Path) -> None:
+def _report_skipped(skipped: Counter[str], layout: Layout, where: str) -> None:
     if not skipped:
         return
     total = skipped.total()
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
-    message = f"skipped {total:,} {'line' if total == 1 else 'lines'} of {path}: {reasons}"
+    message = f"skipped {total:,} {'line' if total == 1 else 'lines'} of {where}: {reasons}"
     if layout.titles and layout.header:
         message += f"; took line {layout.titles + 1} for the header (--header-line names another)"
     log.warning(message)
@@ -100,12 +112,7 @@ class DelimitedTable(RawTable):
             if cells is None or (block := numerals.read_numbers(cells)) is None:
                 return None
             blocks.append(block)
-        marks = frozenset(mark for block in blocks for mark in block.marks)
-        if len(marks) > 1:
-            return None
-        values = np.concatenate([block.values for block in blocks])
-        settled = any(block.settled for block in blocks)
-        return Numbers(values, marks, settled, any(block.padded for block in blocks))
+        return Numbers.joined(blocks)
 
     def iso_dates(self, index: int) -> np.ndarray | None:
         blocks = []

@@ -4,7 +4,7 @@ import difflib
 import itertools
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -31,6 +31,16 @@ class Numbers(NamedTuple):
     marks: frozenset[str] = frozenset()  # "point" or "comma": what was taken for the decimal mark.
     settled: bool = True  # Whether some cell rules out that the mark groups thousands.
     padded: bool = False  # Whether some whole number has a leading zero.
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Numbers"]) -> "Numbers | None":
+        """None if the blocks differ in their decimal marks."""
+        marks = frozenset(mark for block in blocks for mark in block.marks)
+        if len(marks) > 1:
+            return None
+        values = np.concatenate([block.values for block in blocks])
+        settled = any(block.settled for block in blocks)
+        return cls(values, marks, settled, any(block.padded for block in blocks))
 
 
 class Texts(NamedTuple):
@@ -75,6 +85,10 @@ def listed(names: Iterable[str], show: Callable[[str], str] = repr) -> str:
     return f"{first} and {more:,} more" if more > 0 else first
 
 
+class NoRows(InputError):
+    """A table is empty, which one part of several may be."""
+
+
 class RawTable:
     # Whether the file is of a kind in which 1.234 may well be a thousand and more.
     continental = False
@@ -83,7 +97,7 @@ class RawTable:
     def __init__(self, where: str, names: Sequence[str], rows: int) -> None:
         check_width(names, where)
         if not rows:
-            raise InputError(f"{where} has no rows below its header")
+            raise NoRows(f"{where} has no rows below its header")
         self.where = where
         self.rows = rows
         self.rename(names)
@@ -111,6 +125,9 @@ class RawTable:
     def texts(self, index: int) -> Texts:
         raise NotImplementedError
 
+    def row_name(self, row: int) -> str:
+        return f"data row {row + 1}"
+
     def has(self, name: str) -> bool:
         return folded(name) in self._near
 
@@ -136,7 +153,7 @@ class RawTable:
         return found
 
 
-def check_width(names: Sequence[str], where: object) -> None:
+def check_width(names: Sized, where: object) -> None:
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{where} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}")
 

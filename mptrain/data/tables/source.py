@@ -1,21 +1,24 @@
 """Tells a table from other data, and opens it."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
 from mptrain.data.sources import Source, path_of
+from mptrain.data.tables import parts
 from mptrain.data.tables.delimited import read_delimited
+from mptrain.data.tables.json_lines import JsonTable
 from mptrain.data.tables.raw import MemoryTable, RawTable
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 
 
 def is_table(source: Source, expected: bool) -> bool:
     """Where a table is `expected`, so is a dict, or a file whose name says nothing else."""
     if not (path := path_of(source)):
         return hasattr(source, "keys") and (expected or not isinstance(source, Mapping))
-    other = path.is_dir() or path.suffix.lower() in (".npy", ".npz", *IMAGE_SUFFIXES)
-    return not other and (expected or path.name.lower().endswith(TABLE_SUFFIXES))
+    if parts.is_several(path):
+        return bool(parts.list_parts(path))
+    other = path.suffix.lower() in (".npy", ".npz", *IMAGE_SUFFIXES)
+    return not other and (expected or parts.has_table_suffix(path))
 
 
 def open_table(
@@ -24,8 +27,19 @@ def open_table(
     """The names in `wanted` help to find a header. `keep_empty` keeps rows of empty cells."""
     if not (path := path_of(source)):
         return MemoryTable(source)
-    if path.suffix.lower() == ".parquet":
-        from mptrain.data.tables.parquet import ParquetTable  # Loads DuckDB.
 
-        return ParquetTable(path)
-    return read_delimited(path, wanted, read_options, keep_empty)
+    def open_file(file: Path) -> RawTable:
+        name = file.name.lower()
+        if name.endswith(".parquet"):
+            from mptrain.data.tables.parquet import ParquetTable  # Loads DuckDB.
+
+            return ParquetTable(file)
+        if name.endswith(parts.WORKBOOK_SUFFIXES):
+            from mptrain.data.tables.workbook import read_workbook  # Loads openpyxl.
+
+            return read_workbook(file, wanted, read_options)
+        if name.endswith(parts.JSON_SUFFIXES):
+            return JsonTable(file, read_options.encoding)
+        return read_delimited(file, wanted, read_options, keep_empty)
+
+    return parts.read_parts(path, open_file) if parts.is_several(path) else open_file(path)

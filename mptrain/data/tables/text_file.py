@@ -17,13 +17,8 @@ PIECE_CHARACTERS = 2**18
 
 def read_pieces(path: Path, encoding: str | None) -> Iterator[bytes]:
     """The text in pieces of whole lines, each line ending in a line feed."""
-    room = usable_memory() // 2
-    size = 0
     rest = b""
-    for piece in _decoded(path, encoding):
-        size += len(piece)
-        if size > room:
-            raise InputError(f"{path} has over {room:,} bytes of text, too many for this memory")
+    for piece in read_within(path, encoding, usable_memory() // 2):
         piece = rest + piece
         first_end = piece.find(b"\n")
         if (len(piece) if first_end < 0 else first_end) > MAX_LINE_BYTES:
@@ -33,6 +28,16 @@ def read_pieces(path: Path, encoding: str | None) -> Iterator[bytes]:
         yield piece[:end]
     if rest:
         yield rest + b"\n"
+
+
+def read_within(path: Path, encoding: str | None, room: int) -> Iterator[bytes]:
+    """The text in pieces that end anywhere, if it has no more than `room` bytes."""
+    size = 0
+    for piece in _decoded(path, encoding):
+        size += len(piece)
+        if size > room:
+            raise InputError(f"{path} has over {room:,} bytes of text, too many for this memory")
+        yield piece
 
 
 def _decoded(path: Path, encoding: str | None) -> Iterator[bytes]:

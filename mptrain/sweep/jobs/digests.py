@@ -4,7 +4,8 @@ import os
 import zlib
 from pathlib import Path
 
-from mptrain.data.listing import is_pattern, list_images
+from mptrain.data.listing import is_pattern, list_images, split_pattern
+from mptrain.data.tables.parts import list_parts
 from mptrain.errors import InputError
 
 # A file of up to so many pieces is read whole; of a larger one, that many are read.
@@ -15,6 +16,8 @@ PIECE_BYTES = 2**18
 def digest(path: str) -> str:
     """Of a file's bytes, or of the names and sizes of the files of a folder or a pattern."""
     try:
+        if parts := list_parts(Path(path)):
+            return f"{_of_parts(path, parts):08x}"
         if os.path.isdir(path):
             return f"{_of_folder(path, 0):08x}"
         if is_pattern(path):
@@ -37,6 +40,13 @@ def _of_file(path: str) -> int:
             file.seek(piece * max(0, size - PIECE_BYTES) // max(1, count - 1))
             total = zlib.crc32(file.read(PIECE_BYTES), total)
     return total
+
+
+def _of_parts(source: str, parts: list[Path]) -> int:
+    """A table's parts are read, as a single file is. Their folders' names may hold a column."""
+    folder = source if os.path.isdir(source) else split_pattern(source)[0]
+    lines = (f"{part.relative_to(folder)} {_of_file(str(part))}" for part in parts)
+    return zlib.crc32(os.fsencode("\n".join(lines)))
 
 
 def _of_pattern(pattern: str) -> int:
