@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mptrain.cli.common import Parser, print_result
+from mptrain.data.degrade import task_in_words
 from mptrain.errors import InputError
 from mptrain.net.graph import encode_layers
 from mptrain.net.layers.base import Shape
@@ -47,7 +48,7 @@ def _model(path: str, as_json: bool) -> None:
     graph = model.graph
     record = model.preprocessing
     facts: dict[str, Any] = {
-        "task": record.task,
+        "task": record.task if as_json else task_in_words(record),
         "input": ", ".join(str(Shape(*record.shapes[a])) for a in model.arrays_for(graph.output)),
         "output": str(graph.shapes[graph.output]),
         "columns": [column.name for column in record.table.columns] if record.table else None,

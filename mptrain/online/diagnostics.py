@@ -90,6 +90,16 @@ def warn_if_sorted(totals: Any, name: str) -> None:
         )
 
 
+def warn_if_featureless(totals: Any, name: str, has_constant: bool) -> None:
+    """Lines of another format are all header, since they have no bar."""
+    constants = totals.examples if has_constant else 0
+    if totals.examples and totals.features <= constants:
+        log.warning(
+            f"warning: no line of {name} has a feature in use: features follow a '|'. If it is in "
+            "LIBSVM's format, put ' |' after each label; if it is a table, use `mptrain train`"
+        )
+
+
 class Warnings:
     def __init__(self, place: Callable[[int], str]) -> None:
         self._place = place

@@ -12,7 +12,7 @@ from typing import Any
 
 from mptrain.errors import InputError
 from mptrain.online import cluster, progress
-from mptrain.online.diagnostics import Warnings, warn_if_sorted
+from mptrain.online.diagnostics import Warnings, warn_if_featureless, warn_if_sorted
 from mptrain.online.early_stopping import EarlyStopping
 from mptrain.online.io.batch import BatchBuffer
 from mptrain.online.io.cache import frame
@@ -145,8 +145,11 @@ class Job:
                 bar.show(0, source.size)
                 self._show_progress = lambda: bar.show(source.position, source.size)
             self.pipeline.run(source, self)
-        if first and settings.training and self.is_leader:
-            warn_if_sorted(self.workspace.totals, self.data.name)
+        if first and self.is_leader:
+            has_constant = not self.model.hyperparameters.noconstant
+            warn_if_featureless(self.workspace.totals, self.data.name, has_constant)
+            if settings.training:
+                warn_if_sorted(self.workspace.totals, self.data.name)
         settings.rate *= self.model.hyperparameters.decay_learning_rate
         if self.options.predict_only_model:
             self.model.fold()

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data.dataset import Dataset
-from mptrain.data.degrade import parse_degrade
+from mptrain.data.degrade import parse_degrade, task_in_words
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions, Task, parse_sides
 from mptrain.data.sources import Source
@@ -168,11 +168,7 @@ def _listed_classes(classes: Sequence[Label], sizes: np.ndarray) -> str:
 def _task_name(record: Preprocessing) -> str:
     if record.table and record.table.target:
         return f"{record.task} {record.table.target.name!r}"
-    if record.degrade:
-        return "upscale" if parse_degrade(record.degrade).downscale > 1 else "denoise"
-    if record.task == "regress" and min(record.shapes.get("y", (1, 1))[:2]) > 1:
-        return "image to image"
-    return record.task
+    return task_in_words(record)
 
 
 def _describe(inputs: Inputs) -> None:

@@ -133,3 +133,14 @@ def test_a_model_is_replaced_only_by_its_own_update(flags, status, capsys):
     assert online(f"-d data {flags}") == status
     assert ("which is the file of -i" in capsys.readouterr().err) == (status == 2)
     assert (model.read_bytes() == before) == (status == 2)
+
+
+@pytest.mark.parametrize("flags", ["", "-t", "--noconstant", "--passes 2 --holdout_off"])
+@pytest.mark.parametrize("line", ["1 3:0.5 7:2", "-1 2:1 5:1 9:0.25 11:4", "1,0.5,red", "1\t2\t3"])
+def test_lines_without_a_bar_are_named_as_another_format(line, flags, capsys):
+    foreign = write(f"{line}\n")
+    assert online(f"-d {foreign} {flags}") == 0
+    assert capsys.readouterr().err.count("LIBSVM's format, put ' |' after each label") == 1
+    mixed = write(f"{line}\n1 | 3:0.5\n")
+    assert online(f"-d {mixed} {flags}") == 0
+    assert "LIBSVM" not in capsys.readouterr().err

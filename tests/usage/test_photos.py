@@ -84,6 +84,9 @@ def photos(command):
 def test_a_denoiser_cleans_photos_at_their_own_size(command, photos):
     command.run("train --preset denoiser --data photos --batch-size 4 --epochs 25 --out run")
     assert "patches of 32x32x3" in command.log and Path("run/preview.png").exists()
+    assert "denoise: " in command.log
+    assert command.run("info run").split()[:2] == ["task", "denoise"]
+    assert command.json("info run")["task"] == "regress"
     clean = smooth(75, 201, seed=5)
     noise = np.random.default_rng(0).normal(0, 25.5, clean.shape)
     noisy = (clean + noise).clip(0, 255).round().astype(np.uint8)
