@@ -44,12 +44,13 @@ def apply_weights(layer, x, weight):
     if layer.kind == "dense":
         return F.linear(x.flatten(1), weight)[:, :, None, None]
     if layer.kind == "conv":
-        return F.conv2d(x, weight, None, layer.stride, layer.padding, groups=layer.groups)
+        return F.conv2d(x, weight, None, layer.stride, layer.paddings, groups=layer.groups)
     if layer.kind == "deconv":
-        height, width = (side * layer.stride for side in x.shape[2:])
+        height, width = np.multiply(x.shape[2:], layer.stride).tolist()
+        top, left = layer.paddings
         whole = F.pad(F.conv_transpose2d(x, weight, None, layer.stride), (0, width, 0, height))
-        return whole[:, :, layer.padding :, layer.padding :][:, :, :height, :width]
-    patches = F.unfold(x, layer.size, padding=layer.padding, stride=layer.stride)
+        return whole[:, :, top:, left:][:, :, :height, :width]
+    patches = F.unfold(x, layer.size, padding=layer.paddings, stride=layer.stride)
     return torch.einsum(
         "nkhw,hwfk->nfhw", patches.unflatten(2, weight.shape[:2]), weight.flatten(3)
     )

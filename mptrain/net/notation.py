@@ -43,9 +43,10 @@ def _check_types(word: str, table: dict[str, Any]) -> None:
         kind, limit, key, element = match.groups()
         subject = f"each part of its {key}" if element else f"its {key}"
         limit = "" if limit.startswith(", got") else limit
-        raise InputError(
-            f"--net has {word!r}, but {subject} must be {TYPE_WORDS[kind]}{limit}"
-        ) from None
+        wanted = TYPE_WORDS[kind]
+        if kind == "int" and " | array" in str(error):
+            wanted += ", or two as in 1x7"
+        raise InputError(f"--net has {word!r}, but {subject} must be {wanted}{limit}") from None
 
 
 def _table(word: str) -> dict[str, Any]:
@@ -65,6 +66,8 @@ def _table(word: str) -> dict[str, Any]:
             raise InputError(f"--net has {word!r}, which gives {key} twice")
         if key == "shape":
             table[key] = re.split("[xX×]", value)
+        elif key in ("size", "stride", "pad") and re.fullmatch("[0-9]+[xX×][0-9]+", value):
+            table[key] = list(map(int, re.split("[xX×]", value)))
         elif key in ("inputs", "coefficients", "class_weights"):
             table[key] = value.split(",")
         else:

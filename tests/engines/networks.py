@@ -14,6 +14,8 @@ def table(word):
         key, value = part.split("=") if "=" in part else (KINDS[kind].positional[index], part)
         if key in ("shape", "inputs", "coefficients", "class_weights"):
             value = value.split("x" if key == "shape" else ",")
+        elif key in ("size", "stride", "pad") and "x" in value:
+            value = value.split("x")
         fields[key] = value
     return fields
 

@@ -14,7 +14,7 @@ LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 def _pool(layer: Pool, x: Array) -> Array:
-    windows = layer.windows(x.shape[1])
+    windows = layer.spans(0, x.shape[1])
     edge = 0, windows[-1].start + layer.size - x.shape[1]
     size = layer.size
     stride = layer.stride or layer.size
@@ -67,11 +67,11 @@ class JaxPeer(Peer):
                 x = x.reshape(len(x), -1) @ weight + bias
             elif layer.kind == "conv":
                 strides = (layer.stride,) * 2
-                edges = [(layer.padding,) * 2] * 2
+                edges = [(pad, pad) for pad in layer.paddings]
                 x = lax.conv_general_dilated(x, weight, strides, edges, None, None, LAYOUT) + bias
             elif layer.kind == "deconv":
                 strides = (layer.stride,) * 2
-                edges = [(layer.size - 1 - layer.padding,) * 2] * 2
+                edges = [(layer.size - 1 - pad,) * 2 for pad in layer.paddings]
                 x = lax.conv_transpose(x, weight, strides, edges, None, LAYOUT) + bias
             else:
                 x = jax.nn.relu(x) if layer.kind == "relu" else _pool(layer, x)

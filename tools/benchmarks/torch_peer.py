@@ -22,7 +22,7 @@ def _module(layer: Layer, source: Shape) -> nn.Module:
             return nn.Linear(source.size, layer.units)
         case "conv" | "deconv":
             kind = nn.Conv2d if layer.kind == "conv" else nn.ConvTranspose2d
-            return kind(source.channels, layer.filters, layer.size, layer.stride, layer.padding)
+            return kind(source.channels, layer.filters, layer.size, layer.stride, layer.paddings)
         case "maxpool" | "avgpool":
             kind = nn.MaxPool2d if layer.kind == "maxpool" else nn.AvgPool2d
             return kind(layer.size, layer.stride, ceil_mode=layer.ceil)

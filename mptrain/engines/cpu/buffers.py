@@ -68,21 +68,28 @@ class PaddedActivation(Buffer):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape.size, None)
         self.shape = shape
-        self.border = 0
+        self.border_rows = 0  # Above it, and as many below.
+        self.border_columns = 0
 
-    def ensure_border(self, border: int) -> None:
-        self.border = max(self.border, border)
-        self.size = (self.shape.height + 2 * self.border) * self.pitch
+    @property
+    def border(self) -> bool:
+        """Whether it has one."""
+        return bool(self.border_rows or self.border_columns)
+
+    def ensure_border(self, rows: int, columns: int) -> None:
+        self.border_rows = max(self.border_rows, rows)
+        self.border_columns = max(self.border_columns, columns)
+        self.size = (self.shape.height + 2 * self.border_rows) * self.pitch
 
     @property
     def pitch(self) -> int:
         """From one row of pixels to the next."""
-        return (self.shape.width + 2 * self.border) * self.shape.channels
+        return (self.shape.width + 2 * self.border_columns) * self.shape.channels
 
     def at(self, ys: np.ndarray | int, xs: np.ndarray | int) -> np.ndarray:
         """The offsets of pixels, which may lie in the border."""
-        ys = np.add(ys, self.border)
-        xs = np.add(xs, self.border)
+        ys = np.add(ys, self.border_rows)
+        xs = np.add(xs, self.border_columns)
         return np.asarray(ys * self.pitch + xs * self.shape.channels)
 
     def pixel_offsets(self, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:

@@ -13,13 +13,14 @@ from mptrain.net.layers.spatial import Crop, Pool, Resize
 def _pool(add: Nodes, layer: Pool, site: Site, largest: bool) -> str:
     """Runtimes disagree on `ceil_mode`, so the overhang is written as padding."""
     sides = site.shapes[0][:2]
-    windows = [layer.windows(side) for side in sides]
-    sizes = [layer.size or s for s in sides]
+    windows = [layer.spans(axis, side) for axis, side in enumerate(sides)]
+    axes = [layer.window(axis, side) for axis, side in enumerate(sides)]
+    sizes = [axis.size for axis in axes]
     ends = [max(0, w[-1].start + k - s) for w, k, s in zip(windows, sizes, sides, strict=True)]
     geometry: dict[str, Any] = {
         "kernel_shape": sizes,
-        "strides": [layer.stride or size for size in sizes],
-        "pads": [layer.pad, layer.pad, *ends],
+        "strides": [axis.stride for axis in axes],
+        "pads": [axis.pad for axis in axes] + ends,
     }
     if largest:
         return add("MaxPool", *site.inputs, **geometry)

@@ -17,31 +17,32 @@ def _dense(add: Nodes, layer: Dense, shape: Shape, x: str, *tensors: str) -> str
 
 
 def _conv(add: Nodes, layer: Conv, shape: Shape, x: str, *tensors: str) -> str:
-    geometry = {"kernel_shape": [layer.size] * 2, "strides": [layer.stride] * 2}
-    return add("Conv", x, *tensors, group=layer.groups, pads=[layer.padding] * 4, **geometry)
+    geometry = {"kernel_shape": layer.sizes, "strides": layer.strides}
+    return add("Conv", x, *tensors, group=layer.groups, pads=layer.paddings * 2, **geometry)
 
 
 def _deconv(add: Nodes, layer: Deconv, shape: Shape, x: str, *tensors: str) -> str:
-    spare = layer.size - layer.stride - layer.padding
+    spares = [axis.size - axis.stride - axis.pad for axis in layer.axes]
     return add(
         "ConvTranspose",
         x,
         *tensors,
-        kernel_shape=[layer.size] * 2,
-        strides=[layer.stride] * 2,
-        pads=[layer.padding] * 2 + [max(spare, 0)] * 2,
-        output_padding=[max(-spare, 0)] * 2,
+        kernel_shape=layer.sizes,
+        strides=layer.strides,
+        pads=[*layer.paddings, *(max(spare, 0) for spare in spares)],
+        output_padding=[max(-spare, 0) for spare in spares],
     )
 
 
 def _local(add: Nodes, layer: Local, shape: Shape, x: str, weight: str, bias: str = "") -> str:
     """ONNX has no such operator: each position's patch is gathered, and multiplied on its own."""
     height, width, filters = layer.shape_from(shape)
-    padded = shape.channels, *(side + 2 * layer.padding for side in shape[:2])
+    down, across = layer.axes
+    padded = shape.channels, shape.height + 2 * down.pad, shape.width + 2 * across.pad
     places = np.arange(np.prod(padded), dtype=np.int32).reshape(padded)
-    windows = sliding_window_view(places, (layer.size,) * 2, (1, 2))
-    places = windows[:, :: layer.stride, :: layer.stride].transpose(1, 2, 0, 3, 4)
-    flat = add("Flatten", add("Pad", x, [0, 0, layer.padding, layer.padding] * 2))
+    windows = sliding_window_view(places, layer.sizes, (1, 2))
+    places = windows[:, :: down.stride, :: across.stride].transpose(1, 2, 0, 3, 4)
+    flat = add("Flatten", add("Pad", x, [0, 0, down.pad, across.pad] * 2))
     patches = add("Gather", flat, places.reshape(height * width, -1), axis=1)
     matrices = add("Reshape", weight, [height * width, filters, -1])
     products = add("MatMul", matrices, add("Transpose", patches, perm=[1, 2, 0]))

@@ -47,13 +47,6 @@ SAME_PIXEL = ReceptiveField(Fraction(1), 0)
 MAX_INPUTS = 64
 
 
-def window_field(size: int, stride: int, pad: int, overhang: int = 0) -> ReceptiveField | None:
-    """Of a moving window, if it turns a side of n strides into exactly n pixels."""
-    if not 0 <= 2 * pad - size + stride + overhang < stride:
-        return None
-    return ReceptiveField(Fraction(stride), max(pad, size - stride - pad))
-
-
 class Layer(
     Struct,
     frozen=True,

@@ -6,15 +6,8 @@ from typing import Literal, Self
 from msgspec.structs import replace
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import (
-    Count,
-    Margin,
-    ReceptiveField,
-    Shape,
-    Side,
-    Stateless,
-    window_field,
-)
+from mptrain.net.layers.base import Count, Margin, ReceptiveField, Shape, Side, Stateless
+from mptrain.net.layers.windows import Margins, Sides, Window, as_written, pair, window_field
 
 
 class Pool(Stateless, frozen=True, kw_only=True):
@@ -22,39 +15,41 @@ class Pool(Stateless, frozen=True, kw_only=True):
 
     positional = ("size", "stride")
 
-    size: Side | None = None
-    stride: Side | None = None
-    pad: Margin = 0
+    size: Sides | None = None
+    stride: Sides | None = None
+    pad: Margins = 0
     ceil: bool = False
 
-    @property
-    def _overhang(self) -> int:
-        """How far the last window may reach beyond the padding."""
-        return (self.stride or self.size or 1) - 1 if self.ceil else 0
+    def window(self, axis: int, side: int) -> Window:
+        """Down for axis 0 and across for axis 1, on an input with that side."""
+        size = pair(self.size or side)[axis]
+        stride = pair(self.stride or size)[axis]
+        pad = pair(self.pad)[axis]
+        if pad > (size // 2 if self.size else 0):
+            raise InputError(f"pad={as_written(self.pad)} is more than half the size")
+        return Window(size, stride, pad, stride - 1 if self.ceil else 0)
 
-    def _starts(self, side: int) -> range:
-        size = self.size or side
-        stride = self.stride or size
-        if self.pad > (self.size or 0) // 2:
-            raise InputError(f"pad={self.pad} is more than half the size")
-        room = side + 2 * self.pad - size + self._overhang
-        return range(-self.pad, min(room + 1 - self.pad, side), stride)
+    def _starts(self, axis: int, side: int) -> range:
+        size, stride, pad, overhang = self.window(axis, side)
+        room = side + 2 * pad - size + overhang
+        return range(-pad, min(room + 1 - pad, side), stride)
 
-    def windows(self, side: int) -> list[range]:
-        """Each window's positions along one side: within the padding, but not beyond it."""
-        size = self.size or side
-        return [range(at, min(at + size, side + self.pad)) for at in self._starts(side)]
+    def spans(self, axis: int, side: int) -> list[range]:
+        """Each window's positions along one axis: within the padding, but not beyond it."""
+        size, _, pad, _ = self.window(axis, side)
+        return [range(at, min(at + size, side + pad)) for at in self._starts(axis, side)]
 
     def output_shape(self, shapes: list[Shape]) -> Shape:
-        height, width = (len(self._starts(side)) for side in shapes[0][:2])
+        height, width = (len(self._starts(axis, shapes[0][axis])) for axis in (0, 1))
         if not height or not width:
-            raise InputError(f"a window of size {self.size} does not fit an input of {shapes[0]}")
+            size = as_written(self.size)
+            raise InputError(f"a window of size {size} does not fit an input of {shapes[0]}")
         return Shape(height, width, shapes[0].channels)
 
     def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
         if self.size is None:
             return None
-        return window_field(self.size, self.stride or self.size, self.pad, self._overhang)
+        return window_field(self.window(0, shapes[0].height), self.window(1, shapes[0].width))
 
 
 class MaxPool(Pool, frozen=True, kw_only=True, tag="maxpool"):

@@ -11,16 +11,14 @@ from mptrain.net.layers.base import (
     MAX_INPUTS,
     Amount,
     Count,
-    Margin,
     Real,
     ReceptiveField,
     Shape,
-    Side,
     Trainable,
     same_shape,
-    window_field,
 )
 from mptrain.net.layers.tensors import MatrixShape, TensorSpec
+from mptrain.net.layers.windows import Margins, Sides, Window, as_written, pair, window_field
 from mptrain.runtime.integers import ceil_div
 
 
@@ -116,26 +114,50 @@ class Dense(Weighted, frozen=True, kw_only=True, tag="dense"):
 
 
 class ConvBase(Weighted, frozen=True, kw_only=True):
-    """Square filters that move over an image."""
+    """Filters that move over an image."""
 
     positional = ("filters", "size", "stride")
     is_affine = False
     shard_axis = None
 
     filters: Count
-    size: Side
-    stride: Side = 1
-    pad: Margin | None = None
+    size: Sides
+    stride: Sides = 1
+    pad: Margins | None = None
 
     @property
-    def padding(self) -> int:
-        return (self.size - 1) // 2 if self.pad is None else self.pad
+    def sizes(self) -> tuple[int, int]:
+        return pair(self.size)
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        return pair(self.stride)
+
+    @property
+    def paddings(self) -> tuple[int, int]:
+        if self.pad is not None:
+            return pair(self.pad)
+        height, width = self.sizes
+        return (height - 1) // 2, (width - 1) // 2
+
+    @property
+    def axes(self) -> list[Window]:
+        """Down, then across."""
+        return list(map(Window, self.sizes, self.strides, self.paddings))
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.sizes)
 
     def shape_from(self, shape: Shape) -> Shape:
-        height, width = (side + 2 * self.padding - self.size for side in shape[:2])
-        if min(height, width) < 0:
-            raise InputError(f"filters of size {self.size} do not fit an input of {shape}")
-        return Shape(height // self.stride + 1, width // self.stride + 1, self.filters)
+        height, width = (
+            (side + 2 * axis.pad - axis.size) // axis.stride + 1
+            for side, axis in zip(shape[:2], self.axes, strict=True)
+        )
+        if min(height, width) < 1:
+            size = as_written(self.size)
+            raise InputError(f"filters of size {size} do not fit an input of {shape}")
+        return Shape(height, width, self.filters)
 
 
 class Conv(ConvBase, frozen=True, kw_only=True, tag="conv"):
@@ -151,17 +173,17 @@ class Conv(ConvBase, frozen=True, kw_only=True, tag="conv"):
                 f"{self.groups} groups must divide both {shape.channels} channels "
                 f"and {self.filters} filters"
             )
-        return (self.filters, shape.channels // self.groups, self.size, self.size)
+        return (self.filters, shape.channels // self.groups, *self.sizes)
 
     def matrix_shape(self, shape: Shape) -> MatrixShape:
         groups = self.groups
-        return MatrixShape(groups, self.filters // groups, shape.channels // groups, self.size**2)
+        return MatrixShape(groups, self.filters // groups, shape.channels // groups, self.taps)
 
     def weight_reuse(self, shape: Shape) -> int:
         return math.prod(self.shape_from(shape)[:2])
 
     def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
-        return window_field(self.size, self.stride, self.padding)
+        return window_field(*self.axes)
 
     def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
         return weight
@@ -177,21 +199,27 @@ class Deconv(ConvBase, frozen=True, kw_only=True, tag="deconv"):
     fan_in_axes = (0, 2, 3)
 
     def shape_from(self, shape: Shape) -> Shape:
-        if self.padding >= self.size:
-            raise InputError(f"pad={self.padding} must be less than the size, {self.size}")
-        return Shape(shape.height * self.stride, shape.width * self.stride, self.filters)
+        if any(axis.pad >= axis.size for axis in self.axes):
+            raise InputError(
+                f"pad={as_written(self.pad)} must be less than the size, {as_written(self.size)}"
+            )
+        down, across = self.strides
+        return Shape(shape.height * down, shape.width * across, self.filters)
 
     def weight_shape(self, shape: Shape) -> tuple[int, ...]:
-        return (shape.channels, self.filters, self.size, self.size)
+        return (shape.channels, self.filters, *self.sizes)
 
     def matrix_shape(self, shape: Shape) -> MatrixShape:
-        return MatrixShape(1, shape.channels, self.filters, self.size**2)
+        return MatrixShape(1, shape.channels, self.filters, self.taps)
 
     def weight_reuse(self, shape: Shape) -> int:
         return shape.height * shape.width
 
     def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
-        return ReceptiveField(Fraction(1, self.stride), ceil_div(self.size, self.stride))
+        down, across = self.strides
+        if down != across:
+            return None
+        return ReceptiveField(Fraction(1, down), ceil_div(max(self.sizes), down))
 
     def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
         return weight.swapaxes(0, 1)
@@ -200,20 +228,20 @@ class Deconv(ConvBase, frozen=True, kw_only=True, tag="deconv"):
 class Local(ConvBase, frozen=True, kw_only=True, tag="local"):
     """A convolution with filters of its own at each output position, and a bias per filter.
 
-    The weights are output height × output width × filters × channels × size × size.
+    The weights are output height × output width × filters × channels × the filter's size.
     """
 
     fan_in_axes = (3, 4, 5)
 
     def weight_shape(self, shape: Shape) -> tuple[int, ...]:
-        return (*self.shape_from(shape), shape.channels, self.size, self.size)
+        return (*self.shape_from(shape), shape.channels, *self.sizes)
 
     def fan_in(self, shape: Shape) -> int:
-        return shape.channels * self.size**2
+        return shape.channels * self.taps
 
     def matrix_shape(self, shape: Shape) -> MatrixShape:
         height, width, _ = self.shape_from(shape)
-        return MatrixShape(height * width, self.filters, shape.channels, self.size**2)
+        return MatrixShape(height * width, self.filters, shape.channels, self.taps)
 
     def weight_reuse(self, shape: Shape) -> int:
         return 1

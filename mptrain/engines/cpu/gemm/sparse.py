@@ -30,10 +30,10 @@ ROW_WORK = 6
 class PackedWindow:
     """The vectors of a window, and the place of each in a transposed matrix."""
 
-    def __init__(self, matrix: PackedLayout, size: int) -> None:
+    def __init__(self, matrix: PackedLayout, height: int, width: int) -> None:
         self.matrix = matrix
-        run = size * matrix.channels
-        self.rows = grid(np.arange(size) * run, range(0, run, LANES))
+        run = width * matrix.channels
+        self.rows = grid(np.arange(height) * run, range(0, run, LANES))
         self.aligned = matrix.channels % LANES == 0
 
     def arrange(self, most: int) -> Buffer:

@@ -1,4 +1,4 @@
-"""Layers with square filters: convolutions, deconvolutions and local ones."""
+"""Layers with filters: convolutions, deconvolutions and local ones."""
 
 import itertools
 from typing import Generic, TypeVar
@@ -36,26 +36,28 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
         return self.own[weight_name(index)]
 
     def pad_src(self, src: PaddedActivation, dst: Shape) -> None:
-        size = self.layer.size
-        stride = self.layer.stride
-        pad = self.layer.padding
-        far = max((dst[axis] - 1) * stride - pad + size - src.shape[axis] for axis in (0, 1))
-        src.ensure_border(max(pad, far))
+        borders = []
+        for axis, (size, stride, pad, _) in enumerate(self.layer.axes):
+            far = (dst[axis] - 1) * stride - pad + size - src.shape[axis]
+            borders.append(max(pad, far))
+        src.ensure_border(*borders)
 
     def pad_dst(self, dst: PaddedActivation, src: Shape) -> None:
-        size = self.layer.size
-        stride = self.layer.stride
-        pad = self.layer.padding
-        far = max((src[axis] - 1 + pad) // stride + 1 - dst.shape[axis] for axis in (0, 1))
-        dst.ensure_border(max(ceil_div(size, stride) - 1 - pad // stride, far))
+        borders = []
+        for axis, (size, stride, pad, _) in enumerate(self.layer.axes):
+            far = (src[axis] - 1 + pad) // stride + 1 - dst.shape[axis]
+            borders.append(max(ceil_div(size, stride) - 1 - pad // stride, far))
+        dst.ensure_border(*borders)
 
     def windows(self, src: PaddedActivation, dst: Shape) -> InputOffsets:
-        layer = self.layer
+        down, across = self.layer.axes
         channels = src.shape.channels
-        ys, xs = (np.arange(side) * layer.stride - layer.padding for side in dst[:2])
-        taps = np.arange(layer.size)
+        ys = np.arange(dst.height) * down.stride - down.pad
+        xs = np.arange(dst.width) * across.stride - across.pad
         each = channels // self.groups
-        taps = grid(taps * src.pitch, taps * channels, range(each))
+        taps = grid(
+            np.arange(down.size) * src.pitch, np.arange(across.size) * channels, range(each)
+        )
         return InputOffsets(np.arange(self.groups) * each, src.pixel_offsets(ys, xs), taps)
 
     def output_offsets(self, dst: PaddedActivation) -> OutputOffsets:
@@ -66,19 +68,24 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
     def stride_phases(
         self, weights: Parameter, dst: PaddedActivation, src: Shape
     ) -> list[StridePhase]:
-        size = self.layer.size
-        stride = self.layer.stride
-        pad = self.layer.padding
+        down, across = self.layer.axes
         matrix = weights.matrix
         stride_phases = []
-        firsts = (range(min(stride, side)) for side in src[:2])
-        for group, y, x in itertools.product(range(self.groups), *firsts):
-            ys = np.arange(y, src.height, stride)
-            xs = np.arange(x, src.width, stride)
-            tap_ys, tap_xs = (np.arange((first + pad) % stride, size, stride) for first in (y, x))
-            tap_offsets = (tap_ys // stride * dst.pitch, tap_xs // stride * dst.shape.channels)
-            rows = grid(tap_ys * size, tap_xs) * matrix.channels
-            corners = dst.pixel_offsets((ys + pad) // stride, (xs + pad) // stride)
+        first_ys = range(min(down.stride, src.height))
+        first_xs = range(min(across.stride, src.width))
+        for group, y, x in itertools.product(range(self.groups), first_ys, first_xs):
+            ys = np.arange(y, src.height, down.stride)
+            xs = np.arange(x, src.width, across.stride)
+            tap_ys = np.arange((y + down.pad) % down.stride, down.size, down.stride)
+            tap_xs = np.arange((x + across.pad) % across.stride, across.size, across.stride)
+            tap_offsets = (
+                tap_ys // down.stride * dst.pitch,
+                tap_xs // across.stride * dst.shape.channels,
+            )
+            rows = grid(tap_ys * across.size, tap_xs) * matrix.channels
+            corners = dst.pixel_offsets(
+                (ys + down.pad) // down.stride, (xs + across.pad) // across.stride
+            )
             reaches = group * matrix.units - grid(*tap_offsets)
             stacks = np.full_like(rows, group)
             stride_phases.append(
@@ -108,12 +115,11 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
     def add_backward_data(
         self, weights: Parameter, dst: PaddedActivation, out: Epilogue, split: bool = False
     ) -> None:
-        layer = self.layer
         work = self.work(weights, dst)
         one_matrix = weights.matrix.stack == 1 and not split
-        if one_matrix and SubpixelBackwardData.suits(out, layer.stride):
-            window = layer.size, layer.stride, layer.padding
-            subpixel = SubpixelBackwardData(weights, dst, out, *window)
+        down, across = self.layer.axes
+        if one_matrix and down == across and SubpixelBackwardData.suits(out, down.stride):
+            subpixel = SubpixelBackwardData(weights, dst, out, down.size, down.stride, down.pad)
             subpixel.add_stages(self.context, self.label, work)
         else:
             phases = self.stride_phases(weights, dst, out.activation.shape)
@@ -159,7 +165,7 @@ class Convolution(ConvLowering[Conv]):
     def _packed_window(self, index: int) -> PackedWindow | None:
         matrix = self.weights(index).matrix
         worthwhile = self.density < 1 and sparse_is_worthwhile(self.context, matrix, self.dy)
-        return PackedWindow(matrix, self.layer.size) if worthwhile else None
+        return PackedWindow(matrix, *self.layer.sizes) if worthwhile else None
 
     def _sparse_data_window(self, index: int) -> PackedWindow | None:
         window = self._packed_window(index)
@@ -225,11 +231,14 @@ class LocallyConnected(ConvLowering[Local]):
         stride_phases = []
         for pixel in np.ndindex(src[:2]):
             taps = [
-                pixel[axis] + layer.padding - np.arange(dst.shape[axis]) * layer.stride
-                for axis in (0, 1)
+                pixel[axis] + window.pad - np.arange(dst.shape[axis]) * window.stride
+                for axis, window in enumerate(layer.axes)
             ]
-            ys, xs = (np.flatnonzero((tap >= 0) & (tap < layer.size)) for tap in taps)
-            rows = grid(taps[0][ys] * layer.size, taps[1][xs]) * src.channels
+            ys, xs = (
+                np.flatnonzero((tap >= 0) & (tap < size))
+                for tap, size in zip(taps, layer.sizes, strict=True)
+            )
+            rows = grid(taps[0][ys] * layer.sizes[1], taps[1][xs]) * src.channels
             y, x = np.array(pixel)[:, None]
             stacks = grid(ys * dst.shape.width, xs)
             stride_phases.append(

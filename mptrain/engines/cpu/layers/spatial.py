@@ -110,7 +110,7 @@ class Mixing(Lowering[Kind], Generic[Kind]):
 class AvgPool(Mixing[spatial.AvgPool]):
     def links(self, axis: int) -> list[Link]:
         side = self.x.shape[axis]
-        windows = enumerate(self.layer.windows(side))
+        windows = enumerate(self.layer.spans(axis, side))
         return [
             (n, at, 1 / len(window)) for n, window in windows for at in window if 0 <= at < side
         ]
@@ -123,10 +123,10 @@ class MaxPool(Mixing[spatial.MaxPool]):
 
     def links(self, axis: int) -> list[Link]:
         side = self.x.shape[axis]
-        unit = 1 if axis else self.layer.size or self.x.shape.width
+        unit = 1 if axis else self.layer.window(1, self.x.shape.width).size
         return [
             (n, at, (at - window.start) * unit)
-            for n, window in enumerate(self.layer.windows(side))
+            for n, window in enumerate(self.layer.spans(axis, side))
             for at in window
             if 0 <= at < side
         ]

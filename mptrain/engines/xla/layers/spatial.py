@@ -20,11 +20,11 @@ def _pool(layer: Pool, x: Array, largest: bool) -> Array:
     of `reduce_window`, that of slices needs no atomic sums, so it is quick and repeatable."""
     for axis in (3, 2):
         side = x.shape[axis]
-        windows = layer.windows(side)
-        size = layer.size or side
-        edges = layer.pad, windows[-1].start + size - side
+        windows = layer.spans(axis - 2, side)
+        size, stride, before, _ = layer.window(axis - 2, side)
+        edges = before, windows[-1].start + size - side
         padded = pad(x, {axis: edges}, -np.inf if largest else 0.0)
-        values = taps(padded, axis, size, layer.stride or size)
+        values = taps(padded, axis, size, stride)
         if largest:
             x = functools.reduce(_first_largest, values)
         else:

@@ -16,30 +16,29 @@ def _dense(layer: Dense, x: Array, weight: Array) -> Array:
 
 
 def _conv(layer: Conv, x: Array, weight: Array) -> Array:
-    strides = (layer.stride,) * 2
-    edges = [(layer.padding,) * 2] * 2
+    edges = [(axis.pad, axis.pad) for axis in layer.axes]
     return lax.conv_general_dilated(
-        x, weight, strides, edges, feature_group_count=layer.groups, precision=EXACT
+        x, weight, layer.strides, edges, feature_group_count=layer.groups, precision=EXACT
     )
 
 
 def _deconv(layer: Deconv, x: Array, weight: Array) -> Array:
-    edges = [(layer.size - 1 - layer.padding, layer.stride - 1 + layer.padding)] * 2
+    edges = [(axis.size - 1 - axis.pad, axis.stride - 1 + axis.pad) for axis in layer.axes]
     return lax.conv_general_dilated(
         x,
         lax.rev(weight, (2, 3)),
         (1, 1),
         edges,
-        lhs_dilation=(layer.stride,) * 2,
+        lhs_dilation=layer.strides,
         dimension_numbers=("NCHW", "IOHW", "NCHW"),
         precision=EXACT,
     )
 
 
 def _local(layer: Local, x: Array, weight: Array) -> Array:
-    x = pad(x, dict.fromkeys((2, 3), (layer.padding, layer.padding)))
-    for axis in (2, 3):
-        x = jnp.stack(taps(x, axis, layer.size, layer.stride), -1)
+    for axis, window in enumerate(layer.axes, start=2):
+        x = pad(x, {axis: (window.pad, window.pad)})
+        x = jnp.stack(taps(x, axis, window.size, window.stride), -1)
     return jnp.einsum("nchwij,hwfcij->nfhw", x, weight, precision=EXACT)
 
 
