@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ TERMINAL_SIGNALS = {signal.SIGINT, signal.SIGHUP}
 
 
 @contextmanager
-def terminal_signals_blocked() -> Iterator[None]:
-    """A child that starts in the block inherits the mask, and so never gets these signals."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, TERMINAL_SIGNALS)
+def signals_blocked(numbers: Iterable[int]) -> Iterator[None]:
+    """A child that starts in the block inherits the mask: these signals wait until it lifts it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield
     finally:
@@ -30,7 +30,7 @@ def launch(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[by
     search = [path or os.getcwd() for path in sys.path] + [ROOT]
     program = f"import sys; sys.path[:] = {search!r}; from {module} import main; main()"
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, **options}
-    with terminal_signals_blocked():
+    with signals_blocked(TERMINAL_SIGNALS):
         return subprocess.Popen(
             [sys.executable, "-c", program, *arguments], env=os.environ | ONE_THREAD, **options
         )

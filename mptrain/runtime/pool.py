@@ -15,7 +15,7 @@ import numpy as np
 
 from mptrain.errors import InputError, RunError
 from mptrain.runtime.cache import load_kernel
-from mptrain.runtime.launch import describe_exit, launch
+from mptrain.runtime.launch import describe_exit, launch, signals_blocked
 from mptrain.runtime.library import Compiled
 from mptrain.runtime.segment import Segment, segment_of
 from mptrain.runtime.target import BARRIER_WORDS as BARRIER_WORDS
@@ -83,7 +83,8 @@ class ProcessPool(WorkerPool):
         self._close = weakref.finalize(self, _end, self.processes, self._channels)
         for tid in range(workers):
             ours, theirs = connection.Pipe()
-            with theirs:
+            # A worker unblocks SIGTERM once it has a handler, so it can always be spared.
+            with theirs, signals_blocked({signal.SIGTERM}):
                 end = theirs.fileno()
                 process = launch(
                     "mptrain.runtime.worker", str(end), stdin=subprocess.PIPE, pass_fds=[end]

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from mptrain.errors import InputError
 from mptrain.runtime import pages
 from mptrain.runtime.cpus import usable_memory
-from mptrain.runtime.launch import terminal_signals_blocked
+from mptrain.runtime.launch import TERMINAL_SIGNALS, signals_blocked
 
 # Kernels load whole vectors, so they may read this many bytes past the end of an array.
 SLACK = 64
@@ -38,7 +38,7 @@ def _open_nameless(size: int) -> int:
     from multiprocessing.shared_memory import SharedMemory
 
     options = {"track": False} if sys.version_info >= (3, 13) else {}
-    with terminal_signals_blocked():  # It may start Python's resource tracker.
+    with signals_blocked(TERMINAL_SIGNALS):  # It may start Python's resource tracker.
         named = SharedMemory(None, True, size, **options)
     named.unlink()
     with contextlib.closing(named):

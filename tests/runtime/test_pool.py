@@ -192,3 +192,15 @@ def test_a_script_needs_no_main_guard_and_exits_without_complaint(kernels, tmp_p
     script.write_text(f"print('imported')\n{calling(relay_from_a_thread)[1]}")
     done = run_python("-W", "error", script, env=kernels)
     assert (done.returncode, done.stdout, done.stderr) == (0, "imported\n", "")
+
+
+@pytest.mark.parametrize("spared", [True, False])
+def test_sigterm_to_workers_that_are_still_starting(spared):
+    with ProcessPool(2) as pool:
+        for process in pool.processes:
+            process.send_signal(signal.SIGTERM)
+        if spared:
+            pool.spare()
+            relay(pool)
+        else:
+            assert [process.wait(60) for process in pool.processes] == [128 + signal.SIGTERM] * 2
