@@ -1,5 +1,6 @@
-"""Score a model on data: its error (for regression, the RMSE) and loss; a classifier's AUC,
-precision and recall; the PSNR of images; the percentiles of an autoencoder's errors."""
+"""Score a model on data: its error and loss; a regression's RMSE, MAE and R²; a classifier's AUC,
+calibration, precision and recall; the PSNR of images; the percentiles of an autoencoder's errors.
+Scores stand beside those of the trivial model, which knows only the targets."""
 
 import argparse
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from mptrain.cli.common import Parser, print_result, shown
 from mptrain.cli.flags import add_settings
 from mptrain.data.preprocessing import ReadOptions, class_number, parse_sides
 from mptrain.errors import InputError
-from mptrain.inference.evaluation import EvalOptions, report
+from mptrain.inference.evaluation import TRIVIAL, EvalOptions, report
 from mptrain.inference.predictor import read_options_from
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import read_model
@@ -75,7 +76,7 @@ def _print_table(rows: Sequence[Sequence[Any]]) -> None:
 def _take_tables(facts: dict[str, Any]) -> list[list[list[Any]]]:
     """Removes the facts that are printed as tables, and gives each table's rows."""
     tables = []
-    for key, corner in (("per_class", "class"), ("percentiles", "%")):
+    for key, corner in (("per_class", "class"), ("per_target", "target"), ("percentiles", "%")):
         if rows := facts.pop(key, None):
             header = [corner, *next(iter(rows.values()))]
             body = [[name, *row.values()] for name, row in rows.items()]
@@ -86,6 +87,14 @@ def _take_tables(facts: dict[str, Any]) -> list[list[list[Any]]]:
         body = [[label, *row] for label, row in zip(classes, counts, strict=True)]
         tables.append([["true \\ predicted", *classes], *body])
     return tables
+
+
+def _set_beside_trivial(facts: dict[str, Any]) -> None:
+    trivial = {key.removeprefix(TRIVIAL): facts.pop(key) for key in list(facts) if TRIVIAL in key}
+    known = [key for key, score in trivial.items() if score is not None]
+    width = max((len(shown(facts[key])) for key in known), default=0)
+    for key in known:
+        facts[key] = f"{shown(facts[key]):<{width}}  trivial {shown(trivial[key])}"
 
 
 def main(arguments: list[str]) -> int:
@@ -104,6 +113,7 @@ def main(arguments: list[str]) -> int:
     tables = _take_tables(facts)
     if session.model.graph.main_loss.reports_rmse:
         facts["error"] = f"{shown(facts['error'])} (RMSE)"
+    _set_beside_trivial(facts)
     print_result(facts, as_json=False)
     for table in tables:
         _print_table(table)

@@ -1,4 +1,5 @@
-"""Draw runs' learning curves, a sweep's results, or a model's filters, confusions or mistakes."""
+"""Draw runs' learning curves, a sweep's results, or a model's filters. On data, draw a model's
+confusions, mistakes, ROC, calibration or residuals, or its columns' importance and dependence."""
 
 import argparse
 import os
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.flags import add_settings
+from mptrain.cli.run_data import run_settings
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like
 from mptrain.data.sources import files_of
@@ -19,13 +21,14 @@ from mptrain.inference.predictor import read_options_from
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
 from mptrain.runtime.guard import NamedPath, check_outputs
-from mptrain.settings.config import read_config
-from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS, Settings
+from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS
 from mptrain.training.inputs import load_inputs
 from mptrain.training.output.ownership import data_files, model_files
 
-KINDS = ("curves", "sweep", "filters", "confusion", "mistakes")
-ON_DATA = ("confusion", "mistakes")
+DIAGNOSTICS = ("roc", "calibration", "residuals", "importance", "dependence")
+ON_DATA = ("confusion", "mistakes", *DIAGNOSTICS)
+KINDS = ("curves", "sweep", "filters", *ON_DATA)
+MAX_COLUMNS = 24
 SUFFIXES = (".png", ".svg", ".pdf")
 READING = INPUT_SETTINGS + TARGET_SETTINGS
 
@@ -43,13 +46,6 @@ def _runs(folders: list[Path]) -> dict[str, Records]:
     return {str(file.parent.relative_to(shared)): Records(file, "epoch") for file in files}
 
 
-def _run_settings(source: Path) -> Settings:
-    """Of the run that a folder or a model file belongs to, if any."""
-    folder = source if source.is_dir() else source.parent
-    config = folder / "config.toml"
-    return Settings(**read_config(config)) if config.exists() else Settings()
-
-
 def _input_files(flags: argparse.Namespace) -> list[NamedPath]:
     inputs: list[NamedPath] = []
     for folder in flags.folders:
@@ -59,7 +55,7 @@ def _input_files(flags: argparse.Namespace) -> list[NamedPath]:
     for key in ("data", *TARGET_SETTINGS):
         inputs += files_of(f"--{key}", getattr(flags, key))
     if flags.kind in ON_DATA and not flags.data:
-        inputs += data_files(_run_settings(flags.folders[0]))
+        inputs += data_files(run_settings(flags.folders[0]))
     return inputs
 
 
@@ -69,7 +65,7 @@ def _data(flags: argparse.Namespace, model: Model) -> Dataset:
         given = {key: getattr(flags, key) for key in READING}
         read_options = read_options_from(given, READING, id_column=flags.id)
         return load_like(flags.data, model.preprocessing, read_options)
-    run = _run_settings(flags.folders[0])
+    run = run_settings(flags.folders[0])
     if run.data:
         inputs = load_inputs(replace(run, stream=True))
         if held := inputs.test or inputs.val:
@@ -78,6 +74,7 @@ def _data(flags: argparse.Namespace, model: Model) -> Dataset:
 
 
 def _draw(flags: argparse.Namespace) -> Any:
+    from mptrain.cli import model_plots
     from mptrain.export import charts, pictures
 
     first = flags.folders[0]
@@ -90,8 +87,11 @@ def _draw(flags: argparse.Namespace) -> Any:
         return pictures.filters(model)
     if flags.kind == "confusion" and not (model.classes and model.target):
         raise InputError("--kind confusion needs a classifier")
+    model_plots.check(flags.kind, model)
     session = InferenceSession(model, flags.workers)
     data = _data(flags, model)
+    if flags.kind in DIAGNOSTICS:
+        return model_plots.draw(flags.kind, session, data, flags.column or ())
     if flags.kind == "mistakes":
         return pictures.mistakes(*worst_samples(session, data))
     chances, truths = classify(session, data)
@@ -106,6 +106,7 @@ def main(arguments: list[str]) -> int:
     add("--out", type=Path, metavar="FILE", help=".png, .svg or .pdf; by default KIND.png")
     add("--data", metavar="PATH", help="by default, the run's test or validation data")
     add("--id", metavar="COLUMN", help="of a table in --data: what names the mistakes")
+    add("--column", action="append", metavar="NAME", help="for dependence; may be repeated")
     add("--result", metavar="COLUMN", help="of a sweep's results.csv; by default its error")
     add_settings(parser, [*READING, "workers"])
     flags = parser.read(arguments)
@@ -119,7 +120,9 @@ def main(arguments: list[str]) -> int:
     if more and kind != "curves":
         raise InputError(f"--kind {kind} takes one folder")
     if flags.data and kind not in ON_DATA:
-        raise InputError(f"--data needs --kind {' or '.join(ON_DATA)}")
+        raise InputError(f"--data needs --kind {', '.join(ON_DATA[:-1])} or {ON_DATA[-1]}")
+    if flags.column and (kind != "dependence" or len(flags.column) > MAX_COLUMNS):
+        raise InputError(f"--column needs --kind dependence, which draws at most {MAX_COLUMNS}")
     if flags.id and not flags.data:
         raise InputError("--id needs --data")
     if flags.result and kind != "sweep":

@@ -5,6 +5,7 @@ import argparse
 import itertools
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 from mptrain.cli.array_writer import write_array
@@ -28,17 +29,17 @@ from mptrain.training.output.ownership import model_files
 log = logging.getLogger("mptrain")
 
 
-def _name_columns(batch: PredictionBatch, ids: tuple[str, ...]) -> Columns:
-    if not batch.names:
+def name_columns(names: Sequence[str] | None, ids: tuple[str, ...]) -> Columns:
+    if not names:
         return []
     if not ids:
-        return [("file", batch.names)]
-    rows = [name.split(ID_SEPARATOR, len(ids) - 1) for name in batch.names]
+        return [("file", names)]
+    rows = [name.split(ID_SEPARATOR, len(ids) - 1) for name in names]
     return [(name, [row[place] for row in rows]) for place, name in enumerate(ids)]
 
 
 def _columns(batch: PredictionBatch, model: Model, flags: argparse.Namespace) -> Columns:
-    columns = _name_columns(batch, flags.id)
+    columns = name_columns(batch.names, flags.id)
     if batch.compared:
         errors, peaks = batch.errors(model)
         columns += [("error", errors), ("peak_error", peaks)]

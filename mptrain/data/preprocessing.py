@@ -125,14 +125,14 @@ def parse_sides(text: str, form: str, what: str) -> tuple[int, ...]:
     return sides
 
 
-def class_number(classes: Sequence[Label], label: str) -> int:
+def class_number(classes: Sequence[Label], label: str, flag: str = "--positive") -> int:
     if not classes:
         raise InputError("--positive names a class, so it needs a classifier")
     if isinstance(classes[0], bool):
         label = label.capitalize()
     if label not in (names := list(map(str, classes))):
         shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:20])
-        raise InputError(f"--positive must be a class ({shown}), not {label!r}")
+        raise InputError(f"{flag} must be a class ({shown}), not {label!r}")
     return names.index(label)
 
 

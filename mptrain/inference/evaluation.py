@@ -12,17 +12,21 @@ from mptrain.data.load import load_like
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
-from mptrain.inference import scoring
+from mptrain.inference import measures, scoring, trivial
 from mptrain.inference.batches import TOO_LARGE, check_finite
+from mptrain.inference.explanation import target_names
 from mptrain.inference.images import load_parts, make
 from mptrain.inference.metrics import Classified, class_scores, decisions, per_class, ranking
-from mptrain.inference.session import InferenceSession
+from mptrain.inference.session import InferenceSession, flat
 from mptrain.net.model import Model
 
 PERCENTILES = (50, 90, 95, 99, 100)
 MAX_CONFUSED_CLASSES = 4096
 # Past this many probabilities, a classifier gets only its error and its loss unless asked.
 MAX_PROBABILITIES = 2**27
+MAX_REGRESSED_VALUES = 2**25
+# Before the name of a score, it names that of the trivial model.
+TRIVIAL = "trivial_"
 
 
 class EvalOptions(NamedTuple):
@@ -56,6 +60,8 @@ def _measure(
     if options.full_size:
         raise InputError("--full-size needs a network that makes images, with a squared error")
     data = load_like(source, model.preprocessing, read_options)
+    if predicts_values(model):
+        return _of_values(session, data)
     fits = len(data) * len(model.classes) <= MAX_PROBABILITIES
     detailed = fits or options != EvalOptions()
     if not (model.classes and model.target and detailed):
@@ -64,7 +70,7 @@ def _measure(
         prefetcher = scoring.output_prefetcher(model, data, pool)
         results = scoring.class_results(engine, model, prefetcher, options.crops)
     check_finite(results.chances, "prediction", data.files, 0)
-    return _of_classes(model, results, options)
+    return _of_classes(model, results, measures.weights_of(data), options)
 
 
 def check_threshold(model: Model, threshold: float | None) -> None:
@@ -94,16 +100,64 @@ def _metrics(session: InferenceSession, data: Dataset) -> dict[str, Any]:
     return {**metrics._asdict(), "samples": len(data)}
 
 
-def _of_classes(model: Model, results: Classified, options: EvalOptions) -> dict[str, Any]:
-    metrics, chances, truths = results
+def predicts_values(model: Model) -> bool:
+    """Whether it is a regression of a few numbers for each sample."""
+    is_vector = model.graph.shapes[model.graph.output][:2] == (1, 1)
+    has_target = model.target is not None and not (model.classes or model.reconstructs)
+    return has_target and is_vector and model.graph.main_loss.reports_rmse
+
+
+def regress(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The predictions, and the targets as the loss sees them: both N × values."""
+    graph = session.model.graph
+    parts = list(session.values(data, graph.output, graph.main_loss.target))
+    outputs, targets = (flat(np.concatenate(each)) for each in zip(*parts, strict=True))
+    predictions = session.predictions(outputs)
+    check_finite(predictions, "prediction", None, 0)
+    return predictions, targets
+
+
+def _beside_trivial(facts: dict[str, Any], scores: dict[str, float | None]) -> dict[str, Any]:
+    return facts | {f"{TRIVIAL}{name}": score for name, score in scores.items()}
+
+
+def _of_values(session: InferenceSession, data: Dataset) -> dict[str, Any]:
+    model = session.model
+    facts = _metrics(session, data)
+    fits = len(data) * model.graph.shapes[model.graph.output].size <= MAX_REGRESSED_VALUES
+    if not (fits and math.isfinite(facts["loss"])):
+        return facts
+    predictions, targets = regress(session, data)
+    weights = measures.weights_of(data)
+    scores = measures.regression_scores(predictions, targets, weights)
+    facts |= {"mae": scores.mae, "r2": scores.r2}
+    table = model.preprocessing.table
+    if table and targets.shape[1] > 1:
+        facts["per_target"] = {
+            name: measures.regression_scores(
+                predictions[:, [n]], targets[:, [n]], weights
+            )._asdict()
+            for n, name in enumerate(target_names(model))
+        }
+    return _beside_trivial(facts, trivial.of_values(model, targets, weights))
+
+
+def _of_classes(
+    model: Model, results: Classified, weights: np.ndarray | None, options: EvalOptions
+) -> dict[str, Any]:
+    metrics = results.metrics
+    chances = results.chances
+    truths = results.truths
     chosen = decisions(chances, model.positive, options.threshold)
     facts: dict[str, Any] = {**metrics._asdict(), "samples": len(truths)}
     if options.threshold is not None:
-        facts["error"] = float((chosen != truths).mean())
+        facts["error"] = float(np.average(chosen != truths, weights=weights))
     if options.top_k:
         misses = class_scores(chances, truths, options.top_k).errors
-        facts |= {"top_k": options.top_k, "top_k_error": float(misses.mean())}
+        facts |= {"top_k": options.top_k, "top_k_error": float(np.average(misses, weights=weights))}
     facts["auc"], facts["average_precision"] = ranking(results, model.positive)
+    facts["calibration_error"] = measures.calibration_error(chances, truths, weights)
+    facts = _beside_trivial(facts, trivial.of_classes(model, truths, weights, options.top_k))
     if model.positive is not None:
         facts["positive"] = model.classes[model.positive]
     facts["per_class"] = per_class(model.classes, truths, chosen)

@@ -1,0 +1,170 @@
+"""Say which columns a table model relies on: how much its score worsens when each is shuffled.
+With --reasons, say for each row which columns moved its prediction the most."""
+
+import argparse
+import itertools
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from mptrain.cli.common import Parser, print_result
+from mptrain.cli.eval import read_options_of
+from mptrain.cli.flags import add_settings
+from mptrain.cli.predict import name_columns
+from mptrain.cli.run_data import run_settings
+from mptrain.cli.writers import Columns, print_columns, write_csv
+from mptrain.data.dataset import Dataset
+from mptrain.data.load import load_like
+from mptrain.data.preprocessing import class_number
+from mptrain.data.sources import files_of
+from mptrain.data.tables.source import is_table
+from mptrain.errors import InputError
+from mptrain.inference import explanation
+from mptrain.inference.explanation import BACKGROUND_ROWS, Rows
+from mptrain.inference.session import InferenceSession
+from mptrain.net.model import Model, read_model
+from mptrain.runtime.guard import check_outputs
+from mptrain.settings.schema import INPUT_SETTINGS
+from mptrain.training.inputs import read_options_of as training_options
+from mptrain.training.output.ownership import data_files, model_files
+
+log = logging.getLogger("mptrain")
+
+
+def _parser() -> Parser:
+    parser = Parser("explain", __doc__)
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a model file, or a run folder")
+    add("--data", metavar="PATH", required=True, help="a table, best of rows not trained on")
+    add("--out", type=Path, metavar="FILE.csv", help="by default, CSV on stdout")
+    add("--repeats", type=int, metavar="N", help="shuffles of each column (default 5)")
+    add("--rows", type=int, metavar="N", help="use a sample of so many rows (default 5000)")
+    add("--seed", type=int, default=0, metavar="N", help="seeds the sample and the shuffles")
+    add = parser.add_argument_group("each row's reasons").add_argument
+    add("--reasons", type=int, nargs="?", const=3, metavar="K", help="give K for each row (3)")
+    add("--id", action="append", metavar="COLUMN", help="copy this column; may be repeated")
+    add("--of", metavar="NAME", help="the class or the target that is explained")
+    add("--background", metavar="PATH", help="typical rows to compare with; by default --data")
+    add_settings(parser, [*INPUT_SETTINGS, "workers", "cpus"])
+    return parser
+
+
+def _check(flags: argparse.Namespace) -> None:
+    for key, least in (("repeats", 2), ("rows", 2), ("reasons", 1), ("seed", 0)):
+        if (value := getattr(flags, key)) is not None and not least <= value <= 10**9:
+            raise InputError(f"--{key} must be from {least} to 1,000,000,000, not {value}")
+    for key in ("repeats", "rows") if flags.reasons else ("id", "of", "background"):
+        if getattr(flags, key):
+            raise InputError(
+                f"--{key} {'does not go with' if flags.reasons else 'needs'} --reasons"
+            )
+    if out := flags.out:
+        inputs = [*model_files(flags.model), *data_files(run_settings(flags.model))]
+        inputs += files_of("--data", flags.data) + files_of("--background", flags.background)
+        check_outputs(inputs, [("--out", out)])
+        if out.suffix.lower() not in (".csv", "") or out.is_dir() or not out.parent.is_dir():
+            raise InputError(f"--out must name a .csv file in a folder that exists, not {out}")
+
+
+def _load(path: str, model: Model, flags: argparse.Namespace, **more: object) -> Dataset:
+    if not is_table(path, expected=True):
+        raise InputError(f"{path} is not a table, and explanations need one")
+    return load_like(path, model.preprocessing, read_options_of(flags, INPUT_SETTINGS, **more))
+
+
+def _importance(session: InferenceSession, flags: argparse.Namespace) -> Iterator[Columns]:
+    data = _load(flags.data, session.model, flags)
+    rows = explanation.rows_of(data, flags.rows or explanation.MAX_ROWS, flags.seed)
+    found = explanation.importance(session, rows, flags.repeats or explanation.REPEATS, flags.seed)
+    log.info(
+        f"importance is the rise in {found.measure}, from {found.unshuffled:.4g}, "
+        f"when a column is shuffled among {rows.size:,} rows"
+    )
+    yield [
+        ("column", found.columns),
+        ("importance", found.means.astype(np.float32)),
+        ("spread", found.spreads.astype(np.float32)),
+    ]
+
+
+def _background(data: Dataset, model: Model, flags: argparse.Namespace) -> Rows:
+    """A few rows are no measure of what is typical, so the training data stands in for them."""
+    if flags.background:
+        data = _load(flags.background, model, flags, arrays=("x",))
+    elif len(data) < BACKGROUND_ROWS:
+        run = run_settings(flags.model)
+        try:
+            options = replace(training_options(run), arrays=("x",))
+            data = load_like(run.data or "?", model.preprocessing, options)
+        except InputError:
+            raise InputError(
+                f"{flags.data} has under {BACKGROUND_ROWS} rows to compare with, and the training "
+                "data cannot be read: name a table of typical rows in --background"
+            ) from None
+        log.info(f"comparing with rows of {run.data}; --background names another table")
+    return explanation.rows_of(data, explanation.MAX_ROWS, flags.seed)
+
+
+def _explained_output(model: Model, name: str | None) -> int | None:
+    """None for each row's likeliest class."""
+    if not model.classes:
+        return explanation.find_target(model, name)
+    return model.positive if name is None else class_number(model.classes, name, "--of")
+
+
+def _reasons(session: InferenceSession, flags: argparse.Namespace) -> Iterator[Columns]:
+    model = session.model
+    columns = explanation.columns_of(model)
+    output = _explained_output(model, flags.of)
+    data = _load(flags.data, model, flags, arrays=("x",), id_column=flags.id)
+    rows = explanation.rows_of(data)
+    others = _background(data, model, flags)
+    work = rows.size * (len(columns) + 1) * 2 * BACKGROUND_ROWS
+    with explanation.predicting(session, work) as predict:
+        background = explanation.typical_rows(predict, others, output)
+        for block in explanation.row_blocks(rows):
+            values = [own[block] for own in rows.values]
+            predictions = predict(values)
+            each = np.arange(len(predictions))
+            outputs = predictions.argmax(1) if output is None else np.full_like(each, output)
+            effects = explanation.effects(predict, values, background, outputs, flags.seed)
+            table = name_columns(data.files[block] if data.files else None, flags.id)
+            explained = predictions[each, outputs]
+            if model.classes:
+                table.append(("prediction", [model.classes[n] for n in predictions.argmax(1)]))
+                table.append(("class", [model.classes[n] for n in outputs]))
+            table.append(("probability" if model.classes else "prediction", explained))
+            table.append(("typical", (explained - effects.sum(1)).astype(np.float32)))
+            largest = np.argsort(-abs(effects), 1, kind="stable")[:, : flags.reasons]
+            for rank, indexes in enumerate(largest.T, 1):
+                cells = [
+                    explanation.spelt(columns[n], values[n][row]) for row, n in enumerate(indexes)
+                ]
+                table.append((f"reason_{rank}", [columns[n].name for n in indexes]))
+                table.append((f"value_{rank}", cells))
+                table.append((f"effect_{rank}", effects[each, indexes].astype(np.float32)))
+            if taken := set(flags.id) & {name for name, _ in table[len(flags.id) :]}:
+                raise InputError(f"--id {min(taken)!r} is also a column that explain writes")
+            yield table
+
+
+def main(arguments: list[str]) -> int:
+    flags = _parser().read(arguments)
+    flags.id = tuple(dict.fromkeys(flags.id or ()))
+    _check(flags)
+    session = InferenceSession(read_model(flags.model), flags.workers, flags.cpus)
+    explanation.columns_of(session.model)
+    parts = _reasons(session, flags) if flags.reasons else _importance(session, flags)
+    # Whatever is refused is refused before anything is written.
+    tables = itertools.chain([next(parts)], parts)
+    if not flags.out:
+        print_columns(tables, flags.print_json)
+        return 0
+    count = write_csv(flags.out, tables)
+    log.info(f"wrote {count:,} rows to {flags.out}")
+    if flags.print_json:
+        print_result({"samples": count, "out": str(flags.out)}, as_json=True)
+    return 0
