@@ -24,6 +24,7 @@ ACTIVATIONS = {
     "tanh": torch.tanh,
     "softplus": F.softplus,
     "gelu": F.gelu,
+    "silu": F.silu,
     "abs": torch.abs,
     "square": torch.square,
     "sqrt": torch.sqrt,
@@ -37,7 +38,13 @@ OPTIMIZERS = {
     "rprop": torch.optim.Rprop,
 }
 # For each kind of weights, the axes that one unit reads along.
-UNIT_AXES = {"dense": (1,), "conv": (1, 2, 3), "deconv": (0, 2, 3), "local": (3, 4, 5)}
+UNIT_AXES = {
+    "dense": (1,),
+    "conv": (1, 2, 3),
+    "deconv": (0, 2, 3),
+    "local": (3, 4, 5),
+    "member_dense": (2,),
+}
 
 
 def apply_weights(layer, x, weight):
@@ -90,6 +97,8 @@ def apply(layer, inputs, own, training):
             return x / (layer.k + layer.alpha * F.avg_pool2d(squares, layer.size, 1)) ** layer.beta
         case "softmax":
             return F.softmax(x, 1)
+        case "slice":
+            return x[:, layer.start : layer.stop]
         case "concat":
             return torch.cat(inputs, 1)
         case "add":
@@ -195,8 +204,11 @@ class Oracle:
             inputs = [values[source] for source in layer.inputs]
             if isinstance(layer, Data):
                 values[name] = self.enter(layer, own, samples, positions, eval_crop)
+            elif isinstance(layer, Loss) and len(inputs) == 3 and position is not None:
+                scores = [score(layer, member, inputs[1]) for member in inputs[2].split(1, 3)]
+                values[name] = sum(loss for loss, _ in scores) / len(scores), scores[0][1]
             elif isinstance(layer, Loss):
-                values[name] = score(layer, *inputs)
+                values[name] = score(layer, *inputs[:2])
             elif layer.kind != "dropout":
                 values[name] = apply(layer, inputs, own, position is not None)
             elif position is None:
@@ -270,11 +282,16 @@ class Oracle:
                     own, 1e-30
                 )  # At exactly 0, PyTorch leaves the buffer stale.
             if "betas" in group:
-                group["betas"] = (own, group["betas"][1])
+                group["betas"] = (own, settings.beta2)
+            state = [value.data, *(optimizer.state[value][s] for s in settings.slots(tensor))]
+            before = [values.clone() for values in state]
             if settings.method == "rprop":
                 sizes = optimizer.state[value]["step_size"]
                 sizes[sizes == 0] = group["lr"]
             optimizer.step()
+            if tensor.role == "embedding":
+                for values, old in zip(state, before, strict=True):
+                    values.copy_(torch.where(value.grad == 0, old, values))
             optimizer.zero_grad()
             if tensor.max_norm:
                 axes = UNIT_AXES[self.graph.layers[name.partition(".")[0]].kind]

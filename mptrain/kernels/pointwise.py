@@ -68,6 +68,8 @@ gelu_back = _pointwise(
         a * fma(b * (2 * math.pi) ** -0.5, exp(-0.5 * b * b), normal_distribution(b))
     )
 )
+silu = _pointwise(lambda a, b, c, p, q, r: a * functions.sigmoid(a))
+silu_back = _pointwise(lambda a, b, c, p, q, r: a * fma(functions.sigmoid(b), 1.0 - c, c))
 abs = _pointwise(lambda a, b, c, p, q, r: magnitude(a))
 abs_back = _pointwise(lambda a, b, c, p, q, r: a * sign(b))
 square = _pointwise(lambda a, b, c, p, q, r: a * a)

@@ -40,6 +40,7 @@ class Optimizer:
     weight_decay: float = 0.0
     clip: float = 0.0  # `clip_grad_norm_` over all tensors that learn; 0 for none.
     momentum_varies: bool = False  # Plans will set the momentum, so SGD keeps its slot at 0 too.
+    beta2: float = ADAM_BETA2
 
     def momentum_of(self, tensor: TensorSpec) -> float:
         return self.momentum if tensor.momentum is None else tensor.momentum

@@ -40,7 +40,7 @@ OPTIMIZERS = {
     "decay": Optimizer(weight_decay=0.1),
     "momentum": Optimizer("sgd", 0.9, 0.05),
     "adam": Optimizer("adam", 0.9, 0.05),
-    "adamw": Optimizer("adamw", 0.8, 0.5),
+    "adamw": Optimizer("adamw", 0.8, 0.5, beta2=0.95),
     "adagrad": Optimizer("adagrad", weight_decay=0.05),
     "rprop": Optimizer("rprop"),
     "clipped": Optimizer("sgd", 0.5, 0.1, clip=0.05),
@@ -64,6 +64,19 @@ def test_optimizers(make, name, case, batch_size):
     config, samples, plan = checks.training_inputs(case, batch_size, OPTIMIZERS[name])
     tolerance = ADAPTIVE if name.startswith("ada") else None
     checks.check_training(make(case.graph, config), case, config, samples, plan, tolerance)
+
+
+@pytest.mark.parametrize("accumulate", [1, thorough(2)])
+@pytest.mark.parametrize("name", ["adamw", *map(thorough, sorted(set(OPTIMIZERS) - {"adamw"}))])
+def test_rows_of_an_embedding_that_no_sample_uses_keep_their_state(make, name, accumulate):
+    case = CASES["embedding"]._replace(rate=0.01)
+    config, samples, plan = checks.training_inputs(case, 2, OPTIMIZERS[name], accumulate=accumulate)
+    done = checks.check_training(make(case.graph, config), case, config, samples, plan, ADAPTIVE)
+    start = checks.start_for(case.graph).tensors["embedding1.weight"]
+    moved = (done.state.tensors["embedding1.weight"] != start).any((1, 2))
+    ids = np.floor(samples.arrays["x"][samples.rows] * np.float32(40))
+    assert not moved.all()
+    np.testing.assert_array_equal(moved, np.isin(np.arange(len(start)), ids))
 
 
 @pytest.mark.parametrize("method", ["sgd", thorough("adam")])

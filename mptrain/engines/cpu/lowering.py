@@ -37,7 +37,7 @@ class CompiledGraph:
     ) -> None:
         grad_mode = spec.grad_mode
         names = graph.needed_for([*spec.outputs, *(graph.loss_layers if spec.scored else ())])
-        weights = sum(parameter.size for parameter in parameters.values())
+        weights = sum(each.size for each in parameters.values() if each.tensor.role != "embedding")
         values = sum(graph.shapes[name].size for name in names)
         sample_work = graph.macs(names) + values * PASS_WORK
         passes = 3 if grad_mode else 1

@@ -1,5 +1,6 @@
 """A network's tensors as kernels want them, and the way to and from PyTorch's layouts."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple, assert_never
 
@@ -18,6 +19,7 @@ from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
 
 
+@functools.cache
 def panels(columns: int) -> list[range]:
     """Columns in runs that fit a register tile; all but the last are equally wide."""
     vectors = ceil_div(columns, LANES)
@@ -99,13 +101,42 @@ class ImageLayout(NamedTuple):
         return image[: shape[1], : shape[2]].transpose(2, 0, 1).copy()
 
 
-def _layout(graph: Graph, name: str, tensor: TensorSpec) -> PackedLayout | ImageLayout:
+class RowLayout(NamedTuple):
+    """A table whose rows are each padded with zeros to whole vectors."""
+
+    rows: int
+    length: int
+
+    @property
+    def pitch(self) -> int:
+        return round_up(self.length, LANES)
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.pitch
+
+    def _cells(self, stored: np.ndarray) -> np.ndarray:
+        return stored[: self.size].reshape(self.rows, self.pitch)[:, : self.length]
+
+    def pack(self, value: np.ndarray, stored: np.ndarray) -> None:
+        self._cells(stored)[...] = value.reshape(self)
+
+    def unpack(self, stored: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        return self._cells(stored).copy().reshape(shape)
+
+
+Layout = PackedLayout | ImageLayout | RowLayout
+
+
+def _layout(graph: Graph, name: str, tensor: TensorSpec) -> Layout:
     match tensor.role:
         case "weight":
             assert tensor.matrix_shape
             return PackedLayout(*tensor.matrix_shape)
         case "scale" | "bias" | "statistic":
             return PackedLayout(1, tensor.size)
+        case "table" | "embedding":
+            return RowLayout(tensor.shape[0], tensor.size // tensor.shape[0])
         case "input_statistic":
             return ImageLayout(graph.data_layers[name].source)
     assert_never(tensor.role)
@@ -114,9 +145,7 @@ def _layout(graph: Graph, name: str, tensor: TensorSpec) -> PackedLayout | Image
 class Parameter(Buffer):
     """Its rows and columns, for barriers, are those of a matrix and its panels."""
 
-    def __init__(
-        self, name: str, tensor: TensorSpec, layout: PackedLayout | ImageLayout, arena: Arena
-    ) -> None:
+    def __init__(self, name: str, tensor: TensorSpec, layout: Layout, arena: Arena) -> None:
         super().__init__(layout.size)
         self.name = name
         self.tensor = tensor
@@ -129,6 +158,11 @@ class Parameter(Buffer):
     @property
     def matrix(self) -> PackedLayout:
         assert isinstance(self.layout, PackedLayout)
+        return self.layout
+
+    @property
+    def table(self) -> RowLayout:
+        assert isinstance(self.layout, RowLayout)
         return self.layout
 
 

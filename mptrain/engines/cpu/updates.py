@@ -13,22 +13,26 @@ from mptrain.net import optimizer as constants
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
-CONSTANTS = {
-    "sgd": (0, 0, 0, 0),
-    "adam": (constants.ADAM_BETA2, constants.ADAM_EPS, 0, 0),
-    "adamw": (constants.ADAM_BETA2, constants.ADAM_EPS, 1, 0),
-    "adagrad": (constants.ADAGRAD_EPS, 0, 0, 0),
-    "rprop": (
-        constants.RPROP_SHRINK,
-        constants.RPROP_GROW,
-        constants.RPROP_MIN_STEP,
-        constants.RPROP_MAX_STEP,
-    ),
-}
 # The gradient's norm is summed in pieces of this size, whoever does them.
 NORM_PIECE = 4096
 # Multiply-adds that take as long as one pass over a value in memory.
 PASS_WORK = 16
+
+
+def _constants(optimizer: constants.Optimizer) -> np.ndarray:
+    by_method = {
+        "sgd": (),
+        "adam": (optimizer.beta2, constants.ADAM_EPS, 0),
+        "adamw": (optimizer.beta2, constants.ADAM_EPS, 1),
+        "adagrad": (constants.ADAGRAD_EPS,),
+        "rprop": (
+            constants.RPROP_SHRINK,
+            constants.RPROP_GROW,
+            constants.RPROP_MIN_STEP,
+            constants.RPROP_MAX_STEP,
+        ),
+    }
+    return np.array(pad_to(by_method[optimizer.method], 4, 0), np.float64)
 
 
 class GradientMode(NamedTuple):
@@ -68,17 +72,28 @@ class Updates:
         return buffer, first
 
     def step(
-        self, task: Task, weights: BufferOffset, size: int, gradient: BufferOffset, parts: int = 1
+        self,
+        task: Task,
+        weights: BufferOffset,
+        size: int,
+        gradient: BufferOffset,
+        parts: int = 1,
+        rows: BufferOffset | None = None,
     ) -> None:
-        """Update `size` weights. The task has just declared that it writes them."""
+        """Update `size` weights. The task has just declared that it writes them.
+
+        For an embedding, `rows` may list the rows of that size that have a gradient.
+        """
         parameter = weights.buffer
         method = self.optimizer.method
         assert isinstance(parameter, Parameter)
         tensor = parameter.tensor
         slots = [task.write_like(slot, weights) for slot in parameter.slots.values()]
         first, second = pad_to(slots, 2)
+        kernel = "adam" if method == "adamw" else method
+        sparse = {"rows": rows} if tensor.role == "embedding" else {}
         task.call(
-            f"update:{'adam' if method == 'adamw' else method}",
+            f"optimizers:sparse_{kernel}" if sparse else f"optimizers:{kernel}",
             weights=weights,
             first=first,
             second=second,
@@ -90,7 +105,8 @@ class Updates:
             lr_scale=tensor.lr_scale,
             momentum=-1.0 if tensor.momentum is None else tensor.momentum,
             decay=self.optimizer.decay_of(tensor),
-            constants=np.array(CONSTANTS[method], np.float64),
+            constants=_constants(self.optimizer),
+            **sparse,
         )
 
     def stages(self, skipping: list[Stage]) -> list[Stage]:

@@ -12,9 +12,10 @@ from mptrain.net.optimizer import Optimizer
 
 
 def _direction(
-    method: str, gradient: Array, slots: list[Array], momentum: Array | float, step: Array
+    optimizer: Optimizer, gradient: Array, slots: list[Array], momentum: Array | float, step: Array
 ) -> tuple[Array, list[Array]]:
     """What the rate multiplies, and the new slots."""
+    method = optimizer.method
     if method == "sgd":
         velocity = [momentum * slot + gradient for slot in slots]
         return velocity[0] if velocity else gradient, velocity
@@ -22,9 +23,9 @@ def _direction(
         total = slots[0] + gradient * gradient
         return gradient / (jnp.sqrt(total) + constants.ADAGRAD_EPS), [total]
     mean = slots[0] + (1 - momentum) * (gradient - slots[0])
-    square = constants.ADAM_BETA2 * slots[1] + (1 - constants.ADAM_BETA2) * gradient * gradient
+    square = optimizer.beta2 * slots[1] + (1 - optimizer.beta2) * gradient * gradient
     # In float32, 1 − 0.999^step would lose four of its digits.
-    settled = -jnp.expm1(step * math.log(constants.ADAM_BETA2))
+    settled = -jnp.expm1(step * math.log(optimizer.beta2))
     deviation = jnp.sqrt(square) / jnp.sqrt(settled) + constants.ADAM_EPS
     return mean / (1 - momentum**step) / deviation, [mean, square]
 
@@ -70,11 +71,15 @@ def update(
             elif decay:
                 gradient += decay * value
             own_momentum = momentum if tensor.momentum is None else tensor.momentum
-            direction, slots = _direction(optimizer.method, gradient, slots, own_momentum, step)
+            direction, slots = _direction(optimizer, gradient, slots, own_momentum, step)
             move = own_rate * direction
         value -= move
         if tensor.max_norm:
             norms = jnp.sqrt(jnp.square(value).sum(tensor.fan_in_axes, keepdims=True))
             value *= jnp.minimum(tensor.max_norm / norms, 1)
-        changed |= {name: value, **dict(zip(names, slots, strict=True))}
+        new = {name: value, **dict(zip(names, slots, strict=True))}
+        if tensor.role == "embedding":
+            unused = gradients[name] == 0
+            new = {key: jnp.where(unused, stored[key], values) for key, values in new.items()}
+        changed |= new
     return changed

@@ -28,6 +28,8 @@ IMPLEMENTATIONS = {
     "tanh": plain("Tanh"),
     "softplus": plain("Softplus"),
     "gelu": _gelu,
+    "silu": lambda add, layer, site: add("Mul", *site.inputs, add("Sigmoid", *site.inputs)),
+    "slice": lambda add, layer, site: add("Slice", *site.inputs, [layer.start], [layer.stop], [1]),
     "abs": plain("Abs"),
     "square": lambda add, layer, site: add("Mul", site.inputs[0], site.inputs[0]),
     "sqrt": plain("Sqrt"),

@@ -55,6 +55,10 @@ class Gelu(Activation, frozen=True, kw_only=True, tag="gelu"):
     """x·Φ(x), with the exact normal distribution"""
 
 
+class Silu(Activation, frozen=True, kw_only=True, tag="silu"):
+    """x·sigmoid(x)"""
+
+
 class Abs(Activation, frozen=True, kw_only=True, tag="abs"):
     """|x|"""
 

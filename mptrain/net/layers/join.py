@@ -1,7 +1,11 @@
-"""Layers that join branches."""
+"""Layers that join and part branches."""
+
+from typing import Annotated
+
+from msgspec import Meta
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import MAX_INPUTS, Pointwise, Real, Shape, same_shape
+from mptrain.net.layers.base import MAX_INPUTS, Count, Pointwise, Real, Shape, same_shape
 
 
 class Concat(Pointwise, frozen=True, kw_only=True, tag="concat"):
@@ -13,6 +17,22 @@ class Concat(Pointwise, frozen=True, kw_only=True, tag="concat"):
         if len({shape[:2] for shape in shapes}) > 1:
             raise InputError(f"{' and '.join(map(str, shapes))} differ in height or width")
         return shapes[0]._replace(channels=sum(shape.channels for shape in shapes))
+
+
+class Slice(Pointwise, frozen=True, kw_only=True, tag="slice"):
+    """The channels from `start` up to, but without, `stop`."""
+
+    positional = ("start", "stop")
+
+    start: Annotated[int, Meta(ge=0)]
+    stop: Count
+
+    def output_shape(self, shapes: list[Shape]) -> Shape:
+        if not self.start < self.stop <= shapes[0].channels:
+            raise InputError(
+                f"{self.start}:{self.stop} is no slice of {shapes[0].channels} channels"
+            )
+        return shapes[0]._replace(channels=self.stop - self.start)
 
 
 class Add(Pointwise, frozen=True, kw_only=True, tag="add"):

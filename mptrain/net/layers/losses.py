@@ -2,6 +2,9 @@
 
 Each gives a loss and an error per sample. The target may be an inner layer: the gradient then
 flows into it too, if anything below it learns.
+
+A third input holds the members of an ensemble. Training then scores those in place of the
+prediction, so that each learns on its own: the loss is their mean, and the error the first one's.
 """
 
 from collections.abc import Mapping
@@ -18,7 +21,6 @@ from mptrain.net.layers.base import (
     ReceptiveField,
     Shape,
     Stateless,
-    same_shape,
 )
 
 
@@ -28,7 +30,7 @@ class Loss(Stateless, frozen=True, kw_only=True):
     A kind states everything in LOSS_DECLARATIONS.
     """
 
-    arity = (2, 2)
+    arity = (2, 3)
     # Whether people are shown the root of the samples' mean error.
     reports_rmse: ClassVar[bool]
     # The function that the loss applies to its first input, which predictions need as well.
@@ -45,6 +47,10 @@ class Loss(Stateless, frozen=True, kw_only=True):
     @property
     def target(self) -> str:
         return self.inputs[1]
+
+    def scored(self, training: bool) -> int:
+        """The place among the inputs of what is compared with the target."""
+        return 2 if training and len(self.inputs) > 2 else 0
 
     @property
     def ignored_border(self) -> int:
@@ -65,7 +71,12 @@ class Loss(Stateless, frozen=True, kw_only=True):
                 f"{self.prediction} gives {shapes[0]} values, "
                 f"but its target {self.target} has {shapes[1]}"
             )
-        self.check(same_shape(shapes))
+        if len(shapes) > 2 and shapes[2]._replace(width=1) != shapes[1]:
+            raise InputError(
+                f"its third input, {self.inputs[2]}, must be members that each give a vector "
+                f"like {self.target}, not {shapes[2]}"
+            )
+        self.check(shapes[0])
         return Shape(1, 1, 1)
 
     def check(self, shape: Shape) -> None:

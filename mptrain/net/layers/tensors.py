@@ -4,8 +4,10 @@ import math
 from typing import Literal, NamedTuple
 
 # weight: multiplies the input as a matrix. scale and bias: one value for each channel.
+# table: rows that are looked up. embedding: a table with sparse updates, in which a value whose
+# gradient is zero keeps its state.
 # statistic: measured on a layer's input. input_statistic: measured on the data, for whole samples.
-Role = Literal["weight", "scale", "bias", "statistic", "input_statistic"]
+Role = Literal["weight", "scale", "bias", "table", "embedding", "statistic", "input_statistic"]
 STATISTICS = ("statistic", "input_statistic")
 
 

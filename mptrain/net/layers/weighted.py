@@ -54,6 +54,9 @@ class Weighted(Trainable, frozen=True, kw_only=True):
         """How many products each weight is in, for one sample."""
         raise NotImplementedError
 
+    def bias_size(self, output: Shape) -> int:
+        return output.channels
+
     def macs(self, shapes: list[Shape]) -> int:
         return sum(math.prod(self.weight_shape(each)) * self.weight_reuse(each) for each in shapes)
 
@@ -77,7 +80,7 @@ class Weighted(Trainable, frozen=True, kw_only=True):
                 fan_in_axes=self.fan_in_axes,
             )
         if self.bias:
-            units = self.output_shape(shapes).channels
+            units = self.bias_size(self.output_shape(shapes))
             bias_spread = spread if self.init_bias is None else 0.0
             bias = self.bias_tensor(units, self.init_bias or 0.0, bias_spread)
             tensors["bias"] = bias._replace(shard_axis=self.shard_axis)

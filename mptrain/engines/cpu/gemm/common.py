@@ -101,7 +101,10 @@ class Epilogue(NamedTuple):
         return cls(grad_input.activation, relu_mask=grad_input.relu_mask)
 
     def options(self, task: Task, channel: int, bias_columns: range = EVERYTHING) -> dict[str, Any]:
-        bias = self.bias and task.read(self.bias, columns=bias_columns) + channel
+        """The matrices of a stack take turns through the bias, or share it if it is short."""
+        bias = None
+        if self.bias:
+            bias = task.read(self.bias, columns=bias_columns) + channel % self.bias.tensor.size
         return {"bias": bias, "accumulate": self.accumulate, "relu": self.relu}
 
 

@@ -43,7 +43,7 @@ def gemm_forward(
         mine = range(index, index + 1)
         # With one window and one matrix, panels are the same columns of the bias and the result.
         flat = matrix.stack == len(dst.pixels) == 1
-        channel = stack * matrix.units % out.activation.shape.channels + units.start
+        channel = stack * matrix.units + units.start
         options = out.options(task, channel, mine if flat else EVERYTHING)
         panel = task.read(weights, columns=mine) + offset
         if out.relu_mask:

@@ -1,6 +1,5 @@
 """Loss layers: each sample's loss on the way forward, and the first gradients on the way back."""
 
-import functools
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -24,19 +23,27 @@ class LossLowering(Lowering[Kind], Generic[Kind]):
         """What only the forward kernel takes."""
         return {}
 
-    def _arguments(self, task: Task, out: PaddedActivation | None = None) -> dict[str, Any]:
-        prediction, target = self.inputs
-        operands = {"y": prediction, "t": target}
+    def prepare(self) -> None:
+        self.scored = self.layer.scored(training=bool(self.context.grad_mode))
+        self.members = self.inputs[self.scored].shape.width if self.scored else 1
+
+    def _arguments(
+        self, task: Task, member: int, out: PaddedActivation | None = None
+    ) -> dict[str, Any]:
+        operands = {"y": self.inputs[self.scored], "t": self.inputs[1]}
         if out:
             operands["out"] = out
         margin = self.layer.ignored_border
         by_row = margin > 0 or any(operand.border for operand in operands.values())
-        arguments = self.own_arguments(prediction.runs(by_row, margin))
+        arguments = self.own_arguments(self.inputs[1].runs(by_row, margin))
         for name, operand in operands.items():
+            offsets = operand.runs(by_row, margin).offsets
+            if operand.shape != self.inputs[1].shape:
+                offsets = offsets + member * operand.shape.channels
             arguments[name] = task.write(operand) if name == "out" else task.read(operand)
-            arguments[f"{name}_at"] = task.each(operand, operand.runs(by_row, margin).offsets)
+            arguments[f"{name}_at"] = task.each(operand, offsets)
         return arguments | {
-            "coefficient": self.layer.coefficient,
+            "coefficient": self.layer.coefficient / self.members,
             "first": task.first,
             "samples": task.count,
             "step": STEP,
@@ -49,30 +56,44 @@ class LossLowering(Lowering[Kind], Generic[Kind]):
         context = self.context
         # Ranks stop together, once they have all seen the scores.
         stops = context.grad_mode and not context.grad_mode.ranks
-        task.call(
-            f"losses:{self.layer.kind}",
-            **self._arguments(task),
-            **self.error_arguments(),
-            losses=task.write(context.losses),
-            errors=context.program.errors if self.layer is context.graph.main_loss else None,
-            control=context.program.control if stops else None,
-        )
+        for member in range(self.members):
+            starts_sum = member == 0 and self.layer is context.graph.main_loss
+            task.call(
+                f"losses:{self.layer.kind}",
+                **self._arguments(task, member),
+                **self.error_arguments(),
+                losses=task.write(context.losses),
+                errors=context.program.errors if starts_sum else None,
+                control=context.program.control if stops else None,
+            )
 
     def backward(self) -> None:
-        for index in (0, 1):
-            if grad_input := self.grad_input(index):
-                emit = functools.partial(self._gradient, grad_input.activation, index)
-                self.each_sample(emit, grad_input.activation.size)
+        if grad_input := self.grad_input(self.scored):
+            for member in range(self.members):
+                self._add_gradient(grad_input.activation, member, of_target=False)
+        if self.scored and (unscored := self.grad_input(0)):
+            self.map("zero", unscored.activation)
+        if grad_input := self.grad_input(1):
+            total = grad_input.activation
+            self._add_gradient(total, 0, of_target=True)
+            for member in range(1, self.members):
+                part = PaddedActivation(total.shape)
+                self._add_gradient(part, member, of_target=True)
+                self.map("combine", total, total, part, numbers=(1, 1))
 
-    def _gradient(self, out: PaddedActivation, index: int, task: Task) -> None:
+    def _add_gradient(self, out: PaddedActivation, member: int, of_target: bool) -> None:
         grad_mode = self.context.grad_mode
         skips = grad_mode and grad_mode.config.skip_below is not None
-        task.call(
-            f"losses:{self.layer.kind}_back",
-            **self._arguments(task, out),
-            of_target=index,
-            losses=task.read(self.context.losses) if skips else None,
-        )
+
+        def emit(task: Task) -> None:
+            task.call(
+                f"losses:{self.layer.kind}_back",
+                **self._arguments(task, member, out),
+                of_target=of_target,
+                losses=task.read(self.context.losses) if skips else None,
+            )
+
+        self.each_sample(emit, out.size // self.members)
 
 
 class CrossEntropy(LossLowering[losses.CrossEntropy]):

@@ -103,6 +103,19 @@ class Concat(Lowering[join.Concat]):
                 self.each_sample(move, dx.size)
 
 
+class Slice(Lowering[join.Slice]):
+    def forward(self) -> None:
+        move = functools.partial(move_channels, "linear", self.y, 0, self.x, self.layer.start)
+        self.each_sample(move, self.y.size)
+
+    def backward(self) -> None:
+        if grad_input := self.grad_input():
+            dx = grad_input.activation
+            self.map("zero", dx)
+            move = functools.partial(move_channels, "linear", dx, self.layer.start, self.dy, 0)
+            self.each_sample(move)
+
+
 class Dropout(Lowering[normalize.Dropout]):
     def forward(self) -> None:
         if self.context.grad_mode:
@@ -169,6 +182,7 @@ IMPLEMENTATIONS = {
     "add": Add,
     "max": Max,
     "concat": Concat,
+    "slice": Slice,
     "dropout": Dropout,
     "softmax": Softmax,
 }

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mptrain.engines.xla.layers.base import LayerCall
+from mptrain.engines.xla.layers.base import LayerCall, Training
 from mptrain.net.layers.losses import BinaryCrossEntropy, CrossEntropy, Loss, SquaredError
 
 SAMPLE = (1, 2, 3)
@@ -39,7 +39,13 @@ def _squared(layer: SquaredError, guess: Array, target: Array) -> tuple[Array, A
 
 
 def _score(scores: Callable[..., tuple[Array, Array]], layer: Loss, call: LayerCall) -> Array:
-    losses, call.errors = scores(layer, *call.inputs)
+    scored = layer.scored(training=isinstance(call.mode, Training))
+    guess, target = call.inputs[scored], call.inputs[1]
+    if scored:
+        losses, errors = jax.vmap(lambda own: scores(layer, own[..., None], target), 3)(guess)
+        losses, call.errors = losses.mean(0), errors[0]
+    else:
+        losses, call.errors = scores(layer, guess, target)
     return losses[:, None, None, None]
 
 

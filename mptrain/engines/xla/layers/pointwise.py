@@ -29,6 +29,8 @@ IMPLEMENTATIONS = {
     "tanh": _each(jnp.tanh),
     "softplus": _each(jax.nn.softplus),
     "gelu": _each(functools.partial(jax.nn.gelu, approximate=False)),
+    "silu": _each(jax.nn.silu),
+    "slice": of_inputs(lambda layer, x: x[:, layer.start : layer.stop]),
     "abs": _each(lambda x: x * jnp.sign(x)),  # The gradient of `jnp.abs` at 0 is 1.
     "square": _each(jnp.square),
     "sqrt": _each(jnp.sqrt),

@@ -1,0 +1,98 @@
+"""An ensemble's layers. Workers keep whole members where they can, and so their weights."""
+
+import functools
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import PaddedActivation
+from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
+from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
+from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
+from mptrain.engines.cpu.gemm.forward import gemm_forward
+from mptrain.engines.cpu.layers.base import Lowering
+from mptrain.engines.cpu.stages import Mode, Task
+from mptrain.net.layers import ensemble
+from mptrain.net.layers.weighted import weight_name
+
+
+def _outputs(y: PaddedActivation) -> OutputOffsets:
+    return OutputOffsets(y.pixels(), ZERO)
+
+
+class MemberDense(Lowering[ensemble.MemberDense]):
+    """A stack of matrices, one for each member."""
+
+    def _windows(self, x: PaddedActivation) -> InputOffsets:
+        starts = np.broadcast_to(x.pixels(), self.y.shape.width)
+        return InputOffsets(starts, ZERO, np.arange(x.shape.channels))
+
+    def _phases(self, x: PaddedActivation) -> list[StridePhase]:
+        """For each pixel of the input, the members that read it."""
+        readers = np.arange(self.y.shape.width).reshape(x.shape.width, -1)
+        starts = self.dy.pixels()
+        return [
+            StridePhase(ZERO, ZERO + pixel, 0, ZERO, starts[own], own, np.zeros_like(own))
+            for pixel, own in enumerate(readers)
+        ]
+
+    def forward(self) -> None:
+        for index, x in enumerate(self.inputs):
+            weights = self.own[weight_name(index)]
+            operands = weights, x, self._windows(x), self.epilogue(index), _outputs
+            work = weights.size * self.context.batch
+            self.stage(Mode.TENSOR_PARALLEL, gemm_forward, *operands, work=work)
+
+    def backward(self) -> None:
+        context = self.context
+        for index, x in enumerate(self.inputs):
+            weights = self.own[weight_name(index)]
+            if grad_input := self.grad_input(index, applies_mask=True):
+                data = BackwardData(weights, self.dy, Epilogue.of(grad_input), self._phases(x))
+                work = weights.size * context.batch
+                data.add_stages(context, self.label, by_samples=False, work=work)
+            if weights.tensor.lr_scale:
+                windows = self._windows(x)
+                BackwardWeights(
+                    context, weights, x, windows, self.dy, _outputs(self.dy)
+                ).add_stage()
+        bias = self.own.get("bias")
+        if bias and bias.tensor.lr_scale:
+            whole_sample = OutputOffsets(ZERO, ZERO)
+            BackwardWeights(context, bias, None, None, self.dy, whole_sample).add_stage()
+
+
+class MemberMixing(Lowering[ensemble.MemberMixing]):
+    def forward(self) -> None:
+        matrices = self.layer.mixing(self.x.shape.width)
+        self.each_sample(functools.partial(self._mix, matrices, self.x, self.y), self.y.size)
+
+    def backward(self) -> None:
+        if grad_input := self.grad_input():
+            matrices = self.layer.mixing(self.x.shape.width).swapaxes(1, 2)
+            dx = grad_input.activation
+            self.each_sample(functools.partial(self._mix, matrices, self.dy, dx), dx.size)
+        if len(self.inputs) > 1 and (of_folds := self.grad_input(1)):
+            self.map("zero", of_folds.activation)
+
+    def _mix(
+        self, matrices: np.ndarray, x: PaddedActivation, y: PaddedActivation, task: Task
+    ) -> None:
+        folds = self.inputs[1] if len(self.inputs) > 1 else None
+        task.call(
+            "ensemble:mix",
+            x=task.read(x),
+            x_at=task.each(x, x.pixels()[:1]),
+            y=task.write(y),
+            y_at=task.each(y, y.pixels()[:1]),
+            folds=task.read(folds) if folds else None,
+            folds_at=task.each(folds, folds.pixels()) if folds else None,
+            fold_count=len(matrices) - 1,
+            matrices=matrices.ravel(),
+            inputs=x.shape.width,
+            outputs=y.shape.width,
+            channels=y.shape.channels,
+            samples=task.count,
+        )
+
+
+IMPLEMENTATIONS = {"member_dense": MemberDense, "ensemble": MemberMixing, "in_fold": MemberMixing}

@@ -1,0 +1,36 @@
+"""An ensemble's layers. The members lie along the last axis."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from mptrain.engines.xla.layers.base import EXACT, LayerCall, of_inputs
+from mptrain.net.layers.ensemble import MemberDense, MemberMixing
+from mptrain.net.layers.weighted import weight_name
+
+
+def _member_dense(layer: MemberDense, call: LayerCall) -> Array:
+    total = 0.0
+    for index, x in enumerate(call.inputs):
+        weight = call.tensors[weight_name(index)].astype(call.dtype)
+        values = jnp.broadcast_to(x[:, :, 0], (*x.shape[:2], len(weight))).astype(call.dtype)
+        total += jnp.einsum("ncm,muc->num", values, weight, precision=EXACT).astype(jnp.float32)
+    if layer.bias:
+        total += call.tensors["bias"].reshape(-1, layer.units).T
+    return jnp.expand_dims(total, 2)
+
+
+def _mix(layer: MemberMixing, x: Array, folds: Array | None = None) -> Array:
+    members = x.shape[3]
+    chosen = jnp.full(len(x), members)
+    if folds is not None:
+        folds = folds.ravel()
+        chosen = jnp.where((folds >= 0) & (folds < members), folds.astype(jnp.int32), members)
+    matrices = jnp.asarray(layer.mixing(members))[chosen]
+    return jnp.einsum("nchm,nom->ncho", x, matrices, precision=EXACT)
+
+
+IMPLEMENTATIONS = {
+    "member_dense": _member_dense,
+    "ensemble": of_inputs(_mix),
+    "in_fold": of_inputs(_mix),
+}
