@@ -124,8 +124,22 @@ def score(loss_layer, guess, target):
     if loss_layer.kind == "binary_cross_entropy":
         loss = F.binary_cross_entropy_with_logits(guess, target, reduction="none")
         return loss.mean((1, 2, 3)), ((guess > 0) != (target > 0.5)).float().mean((1, 2, 3))
-    squares = F.pad(F.mse_loss(guess, target, reduction="none"), (-loss_layer.border,) * 4)
-    return (squares.mean((1, 2, 3)),) * 2
+    predicted = guess.exp() if loss_layer.kind == "poisson" else guess
+    squares = F.mse_loss(predicted, target, reduction="none")
+    if loss_layer.kind == "absolute_error":
+        losses = F.l1_loss(guess, target, reduction="none")
+    elif loss_layer.kind == "quantile":
+        under = F.relu(target - guess)
+        losses = loss_layer.level * under + (1 - loss_layer.level) * F.relu(guess - target)
+    elif loss_layer.kind == "poisson":
+        least = target - torch.xlogy(target, target.clamp(1e-30))
+        losses = F.poisson_nll_loss(guess, target, reduction="none") - least
+    else:
+        squares = F.pad(squares, (-loss_layer.border,) * 4)
+        losses = squares
+    if loss_layer.channel_weights:
+        losses = losses * torch.tensor(loss_layer.channel_weights)[:, None, None]
+    return losses.mean((1, 2, 3)), squares.mean((1, 2, 3))
 
 
 def joined(scores):

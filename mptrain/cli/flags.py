@@ -44,6 +44,11 @@ HEADINGS = {
 # What the help shows for a flag's value, where its type does not say.
 VALUE_NAMES = {
     "target": "COLUMN",
+    "weight": "COLUMN",
+    "split_by": "COLUMN",
+    "split_time": "COLUMN",
+    "text": "COLUMNS",
+    "loss": "KIND",
     "drop": "COLUMNS",
     "keep": "COLUMNS",
     "categorical": "COLUMNS",

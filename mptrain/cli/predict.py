@@ -19,6 +19,7 @@ from mptrain.data.tables.apply import ID_SEPARATOR
 from mptrain.errors import InputError
 from mptrain.inference.evaluation import check_threshold
 from mptrain.inference.images import PredictionBatch, load_parts, make
+from mptrain.inference.intervals import check_interval
 from mptrain.inference.metrics import decisions
 from mptrain.inference.predictor import predict
 from mptrain.net.model import Model
@@ -40,6 +41,7 @@ def name_columns(names: Sequence[str] | None, ids: tuple[str, ...]) -> Columns:
 
 def _columns(batch: PredictionBatch, model: Model, flags: argparse.Namespace) -> Columns:
     columns = name_columns(batch.names, flags.id)
+    table = model.preprocessing.table
     if batch.compared:
         errors, peaks = batch.errors(model)
         columns += [("error", errors), ("peak_error", peaks)]
@@ -50,6 +52,11 @@ def _columns(batch: PredictionBatch, model: Model, flags: argparse.Namespace) ->
         chosen = decisions(values, model.positive, flags.threshold)
         columns.append(("prediction", [model.classes[number] for number in chosen]))
         columns += zip((f"probability_{label}" for label in model.classes), values.T, strict=True)
+    elif table and table.target and not flags.layer and batch.shape[1:] == (len(table.targets),):
+        for place, suffix in enumerate(table.target_suffixes):
+            columns.append((f"prediction{suffix}", batch.outputs[:, place]))
+            for name, end in zip(("lower", "upper"), batch.ends or (), strict=False):
+                columns.append((name + suffix, end[:, place]))
     else:
         values = batch.outputs.reshape(len(batch), -1)
         stem = flags.layer or "prediction"
@@ -84,6 +91,10 @@ def _check(flags: argparse.Namespace, model: Model, form: str, compare: bool) ->
         raise InputError("--error-maps needs an autoencoder of images, and no --layer")
     if flags.id and form == "npy":
         raise InputError("--id needs CSV: an array holds only the outputs")
+    if flags.interval is not None:
+        check_interval(model, flags.interval)
+        if flags.layer or form == "npy":
+            raise InputError("--interval goes with neither --layer nor .npy")
     if flags.threshold is None:
         return
     if flags.layer or form == "npy" or math.isnan(flags.threshold):
@@ -111,6 +122,12 @@ def main(arguments: list[str]) -> int:
         metavar="COLUMN",
         help="copy this column of a table through; may be repeated",
     )
+    parser.add_argument(
+        "--interval",
+        type=float,
+        metavar="SHARE",
+        help="add lower and upper ends that cover, say, 0.9 of the rows",
+    )
     parser.add_argument("--error-maps", type=Path, metavar="DIR", help="an autoencoder's, as PNG")
     flags = parser.read(arguments)
     flags.id = tuple(dict.fromkeys(flags.id or ()))
@@ -127,7 +144,13 @@ def main(arguments: list[str]) -> int:
         batch = make(session, load_parts(model, flags.data, read_options, flags.full_size), compare)
     else:
         batch = predict(
-            session, flags.data, read_options, flags.layer, flags.crops, flags.full_size
+            session,
+            flags.data,
+            read_options,
+            flags.layer,
+            flags.crops,
+            flags.full_size,
+            flags.interval,
         )
     parts = write_images(batch, *folders)
     # Whatever is refused is refused before anything is written.

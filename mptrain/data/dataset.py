@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from mptrain.data.arrays import Array, LazyArray, fill, pieces, sample_bytes, spread, take
+from mptrain.data.order import by_weight
 from mptrain.data.preprocessing import Preprocessing
-from mptrain.data.splits import held_out
+from mptrain.data.splits import Splitter, held_out, held_out_groups
 from mptrain.data.tables.columns import Table
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.segment import NoSharedMemory, new_array, segment_of
@@ -33,6 +34,8 @@ class RawData:
     table: Table | None = None
     # Of images with more than 8 bits: the values that became 0 and 255. See `depth`.
     pixel_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    weights: np.ndarray | None = None  # How much each row counts.
+    splitter: Splitter | None = None  # Of a training table.
 
 
 @dataclass
@@ -44,6 +47,8 @@ class Dataset:
     files: Sequence[str] | None = None
     groups: np.ndarray | None = None
     subset: np.ndarray | None = field(default=None, repr=False)  # Rising rows; None for all.
+    weights: np.ndarray | None = None
+    splitter: Splitter | None = None
 
     def __len__(self) -> int:
         return self.stored if self.subset is None else len(self.subset)
@@ -67,6 +72,21 @@ class Dataset:
         """The ids (see `arrays`) of the samples at those places, from 0 to `len`."""
         rows = places if self.subset is None else self.subset[places]
         return rows.astype(np.int64) + epoch * self.stored
+
+    @cached_property
+    def sample_weights(self) -> np.ndarray | None:
+        """One for each sample, with a mean of 1."""
+        if self.weights is None:
+            return None
+        own = self.weights[self.ids(np.arange(len(self)))]
+        return own / own.mean()
+
+    def representatives(self, most: int) -> np.ndarray:
+        """The places of some samples, each as often as its weight says."""
+        places = spread(len(self), most)
+        if self.sample_weights is None:
+            return places
+        return by_weight(np.cumsum(self.sample_weights), np.arange(len(places)), len(places))
 
     def take(self, places: np.ndarray) -> dict[str, np.ndarray]:
         """Copies of a few samples."""
@@ -97,8 +117,10 @@ class Dataset:
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """The rest, and that share of the samples: of each class, or of the groups."""
-        if self.groups is not None:
-            held = held_out(int(self.groups.max()) + 1, None, share, seed)[self.groups]
+        if self.splitter:
+            held = self.splitter.held_out(share, seed)
+        elif self.groups is not None:
+            held = held_out_groups(self.groups, share, seed)
         else:
             classes = np.asarray(self.arrays["y"]) if "y" in self.preprocessing.labels else None
             held = held_out(self.stored, classes, share, seed)
@@ -116,6 +138,10 @@ class Dataset:
             some = spread(len(array), min(2**16, SAMPLE_BYTES // size)) if huge else None
             for piece in pieces(array, some):
                 total = zlib.crc32(piece.data, total)
+        keys = (self.splitter.groups, self.splitter.times) if self.splitter else ()
+        for extra in (self.weights, *keys):
+            if extra is not None:
+                total = zlib.crc32(extra.tobytes(), total)
         return f"{len(self)}-{total:08x}"
 
     def statistics(self, name: str, by_channel: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -31,7 +31,19 @@ LONGEST_WHOLE_SIDE = 128
 PATCH_SIDE = 32
 # The options that training refuses, for a table and for any other data.
 NOT_FOR_TABLES = ("labels", "targets", "degrade", "shape", "patch")
-ONLY_FOR_TABLES = ("target", "drop", "keep", "categorical", "numeric", "no_header", "header_line")
+ONLY_FOR_TABLES = (
+    "target",
+    "drop",
+    "keep",
+    "categorical",
+    "numeric",
+    "text",
+    "weight",
+    "split_by",
+    "split_time",
+    "no_header",
+    "header_line",
+)
 
 log = logging.getLogger("mptrain")
 
@@ -85,7 +97,14 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
         positive=positive,
         pixel_ranges=contents.pixel_ranges,
     )
-    return Dataset(ready, preprocessing, contents.files, contents.groups)
+    return Dataset(
+        ready,
+        preprocessing,
+        contents.files,
+        contents.groups,
+        weights=contents.weights,
+        splitter=contents.splitter,
+    )
 
 
 def load_like(source: Source, record: Preprocessing, read_options: ReadOptions) -> Dataset:
@@ -153,7 +172,7 @@ def _like(
                 f"the model learnt from bytes, divided by 255, but {name} in {where} holds larger "
                 "numbers that are used as they are: give uint8, or values from 0 to 1"
             )
-    return Dataset(ready, record, contents.files, contents.groups)
+    return Dataset(ready, record, contents.files, contents.groups, weights=contents.weights)
 
 
 def _read_options_like(record: Preprocessing, read_options: ReadOptions) -> ReadOptions:

@@ -29,3 +29,12 @@ def shuffled(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarra
         rows[spare] = mix(rows[spare])
         spare = spare[rows[spare] >= count]
     return rows
+
+
+def by_weight(
+    totals: np.ndarray, places: np.ndarray, count: int, offset: float = 0.5
+) -> np.ndarray:
+    """Systematic resampling: `count` places are spread evenly over the running totals of the
+    weights, so a sample is drawn as often as its weight says, to within one."""
+    marks = (places + offset) * (totals[-1] / count)
+    return np.searchsorted(totals, marks, "right").clip(max=len(totals) - 1)

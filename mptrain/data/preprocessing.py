@@ -34,6 +34,7 @@ IMAGE_SUFFIXES = (
 
 Task = Literal["classify", "regress", "autoencode"]
 Fit = Literal["crop", "stretch"]
+Features = Literal["plain", "rich"]
 Label = bool | int | str
 _Side = Annotated[int, Meta(ge=1, le=MAX_SAMPLE_VALUES)]
 Sides = tuple[_Side, _Side, _Side]
@@ -94,6 +95,13 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     keep: str | None = None
     categorical: str | None = None
     numeric: str | None = None
+    text: str | None = None
+    weight: str | None = None
+    split_by: str | None = None
+    split_time: str | None = None
+    features: Features = "plain"
+    bagged: bool = False  # Whether each row gets a fold, in place of a split.
+    earlier: Table | None = None  # Of a model that training goes on from.
     id_column: str | tuple[str, ...] | None = None  # One column, or several.
     sheet: str | None = None
     encoding: str | None = None

@@ -1,5 +1,7 @@
 """Which samples are held out for validation."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mptrain.errors import InputError
@@ -33,3 +35,68 @@ def held_out(count: int, classes: np.ndarray | None, share: float, seed: int) ->
     middles = (2 * np.arange(wanted) + 1) * len(order) // (2 * wanted)
     held[order[middles]] = True
     return held
+
+
+def held_out_groups(groups: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """A mask of the samples in that share of the groups, which are numbered from 0."""
+    return held_out(int(groups.max()) + 1, None, share, seed)[groups]
+
+
+class Splitter(NamedTuple):
+    """What decides on which side of a split each of a table's rows lies."""
+
+    rows: np.ndarray  # Their places in the file.
+    classes: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+
+    def among(self, places: np.ndarray) -> "Splitter":
+        rows, classes, groups, times = (None if own is None else own[places] for own in self)
+        assert rows is not None
+        if groups is not None:
+            groups = np.unique(groups, return_inverse=True)[1]
+        return Splitter(rows, classes, groups, times)
+
+    def held_out(self, share: float, seed: int) -> np.ndarray:
+        if self.times is not None:
+            return _latest(self.times, share)
+        if self.groups is not None:
+            return held_out_groups(self.groups, share, seed)
+        return held_out(len(self.rows), self.classes, share, seed)
+
+    def dealt(self, seed: int) -> np.ndarray:
+        """A number for each row, which its group shares. The groups are counted off class by
+        class and by size, so the remainders of these numbers make even folds of any count."""
+        groups = np.arange(len(self.rows)) if self.groups is None else self.groups
+        sizes = np.bincount(groups)
+        order = np.random.default_rng(seed).permutation(len(sizes))
+        if self.groups is not None:
+            order = order[np.argsort(-sizes[order], kind="stable")]
+        if self.classes is not None:
+            of_group = np.empty(len(sizes), np.uint16)
+            of_group[groups] = self.classes
+            order = order[np.argsort(of_group[order], kind="stable")]
+        numbers = np.empty_like(order)
+        numbers[order] = np.arange(len(order))
+        return numbers[groups]
+
+    def folds(self, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The places to train on and to test on, for each fold. With times, the rows are cut into
+        `count` + 1 periods, and each but the first is predicted from those before it."""
+        if self.times is not None:
+            cuts = np.sort(self.times)[np.arange(1, count + 1) * len(self.rows) // (count + 1)]
+            periods = np.searchsorted(cuts, self.times, "right")
+            masks = [(periods <= fold, periods == fold + 1) for fold in range(count)]
+        else:
+            numbers = self.dealt(seed) % count
+            masks = [(numbers != fold, numbers == fold) for fold in range(count)]
+        return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in masks]
+
+
+def _latest(times: np.ndarray, share: float) -> np.ndarray:
+    """A mask of about that share of the rows. Those of one time stay together."""
+    if not share:
+        return np.zeros(len(times), bool)
+    rising = np.sort(times)
+    first = rising[min(len(times) - 1, round((1 - share) * len(times)))]
+    return times >= first if first > rising[0] else times > first

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, fields, replace
 
 from mptrain.engines.engine import Engine, TrainConfig
-from mptrain.engines.mpi import LocalSGD
+from mptrain.engines.mpi import LocalSGD, claim_gpus
 from mptrain.errors import InputError, import_extra
 from mptrain.net.graph import Graph
 from mptrain.runtime.cpus import parse_cpus, usable_cores
@@ -74,6 +74,8 @@ def make_engine(
     """With no recipe, the engine only infers. Of its methods, only `train` calls other ranks."""
     if ranks and ranks.size == 1:
         ranks = None
+    if ranks and options.engine == "xla":
+        claim_gpus(ranks, options.devices)
     if ranks and config and options.sync_every:
         share = replace(config, batch_size=ceil_div(config.batch_size, ranks.size))
         return LocalSGD(make_engine(options, graph, share, pool), ranks, options.sync_every)

@@ -57,8 +57,8 @@ class _Wrapper:
     ) -> Inference:
         return self.engine.infer(samples, outputs, scored, eval_crop, on_progress)
 
-    def get_state(self) -> State:
-        return self.engine.get_state()
+    def get_state(self, slots: bool = True) -> State:
+        return self.engine.get_state(slots)
 
     def set_state(self, state: State) -> None:
         self.engine.set_state(state)

@@ -7,10 +7,12 @@ import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from mptrain.data.tables.columns import MAX_DEVIATIONS, Table
+from mptrain.data.tables.features.encode import NO_FOLD, encode
 from mptrain.errors import InputError
 from mptrain.export.nodes import Nodes
 from mptrain.export.operators import OPERATORS
 from mptrain.export.operators.base import Site
+from mptrain.export.tracing import Traced, Tracer
 from mptrain.net.layers.base import Shape
 from mptrain.net.model import Model
 from mptrain.version import VERSION
@@ -67,6 +69,25 @@ def _encode(add: Nodes, table: Table, x: str) -> str:
     return add("Gather", add("Concat", *parts, axis=1), picks, axis=1)
 
 
+def _input_count(table: Table) -> int:
+    """A text column has an input for each token."""
+    if not table.features:
+        return len(table.columns)
+    return sum(column.tokens or 1 for column in table.features.columns)
+
+
+def _encode_rich(add: Nodes, table: Table, x: str) -> str:
+    assert table.features
+    tracer = Tracer(add)
+    values = add("Cast", x, to=TensorProto.DOUBLE)
+    columns = [add("Gather", values, [place], axis=1) for place in range(_input_count(table))]
+    inputs = [Traced(tracer, name) for name in columns]
+    features = encode(tracer, table.features, inputs)
+    if table.bagged:
+        features.append(tracer.where(tracer.isnan(inputs[0]), NO_FOLD, NO_FOLD))
+    return add("Concat", *map(tracer.as_float32, features), axis=1)
+
+
 def _enter(add: Nodes, model: Model, array: str, dtype: str | None) -> tuple[ValueInfoProto, str]:
     """An input of the graph, and its values as a data layer first sees them."""
     record = model.preprocessing
@@ -78,8 +99,8 @@ def _enter(add: Nodes, model: Model, array: str, dtype: str | None) -> tuple[Val
     elif record.table:
         if dtype == "uint8":
             raise InputError("a table's values are floats: --dtype is float32 or float64")
-        end = _end(array, dtype or "float32", [len(record.table.columns)])
-        x = _encode(add, record.table, array)
+        end = _end(array, dtype or "float32", [_input_count(record.table)])
+        x = (_encode_rich if record.table.features else _encode)(add, record.table, array)
     else:
         dtype = dtype or ("uint8" if array in record.byte_arrays else "float32")
         end = _end(array, dtype, _sides(shape))
@@ -148,6 +169,12 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
         facts["classes"] = model.classes
     if table := model.preprocessing.table:
         keys = ("name", "kind", "categories")
-        facts["columns"] = [{k: getattr(column, k) for k in keys} for column in table.columns]
+        columns = [{k: getattr(column, k) for k in keys} for column in table.columns]
+        for column, fitted in zip(
+            columns, table.features.columns if table.features else (), strict=False
+        ):
+            if fitted.tokens:
+                column.update(tokens=fitted.tokens, buckets=fitted.buckets)
+        facts["columns"] = columns
     helper.set_model_props(exported, {"mptrain": json.dumps(facts)})
     return exported

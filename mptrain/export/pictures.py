@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mptrain.data.tables.columns import Table
 from mptrain.errors import InputError
 from mptrain.export.figures import panels, short
 from mptrain.net.model import Model
@@ -67,14 +68,25 @@ def filters(model: Model) -> Figure:
 
 def _name_inputs(axes: Axes, model: Model, count: int) -> None:
     table = model.preprocessing.table
-    if table and table.width == count <= MAX_NAMED_INPUTS:
-        names = []
-        for column in table.columns:
-            own = [f"{column.name}: {category}" for category in column.categories]
-            names += own if column.kind == "category" else [column.name]
-            if column.marked:
-                names.append(f"{column.name} is missing")
+    if table and count <= MAX_NAMED_INPUTS and len(names := _feature_names(table)) == count:
         axes.set_yticks(range(count), [short(name, 32) for name in names], fontsize=8)
+
+
+def _feature_names(table: Table) -> list[str]:
+    """Of rich features, those that a network reads as `numbers`."""
+    names = []
+    for place, column in enumerate(table.columns):
+        rich = table.features.columns[place] if table.features else None
+        if rich and (rich.ids or rich.tokens):
+            continue
+        names += [f"{column.name}: {category}" for category in column.categories]
+        if column.kind != "category":
+            names.append(column.name)
+        for cycle in rich.quantities[1:] if rich else ():
+            names += [f"{column.name}: {wave} of {cycle.part}" for wave in ("sine", "cosine")]
+        if column.marked:
+            names.append(f"{column.name} is missing")
+    return names
 
 
 def confusion(classes: Sequence[object], truths: np.ndarray, guesses: np.ndarray) -> Figure:

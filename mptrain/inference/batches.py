@@ -58,6 +58,7 @@ class PredictionBatch:
         self.targets = targets
         self.inputs = inputs
         self.start = start
+        self.ends: tuple[np.ndarray, np.ndarray] | None = None  # Of intervals, if asked for.
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -25,7 +25,11 @@ class RunningMetrics(Struct):
     loss: float = 0.0
     error: float = 0.0
 
-    def add(self, scores: Scores) -> None:
+    def add(self, scores: Scores, weights: np.ndarray | None = None) -> None:
+        """`weights` are those of all samples, from the first that was added."""
+        if weights is not None:
+            own = weights[self.count : self.count + len(scores.losses)]
+            scores = Scores(own * scores.losses, own * scores.errors)
         self.count += len(scores.losses)
         with np.errstate(invalid="ignore"):
             self.loss = float(np.cumsum(np.append(np.float64(self.loss), scores.losses))[-1])
@@ -40,6 +44,7 @@ class Classified(NamedTuple):
     metrics: Metrics
     chances: np.ndarray  # N×classes.
     truths: np.ndarray  # Class numbers.
+    weights: np.ndarray | None = None
 
 
 def class_scores(chances: np.ndarray, truths: np.ndarray, top_k: int) -> Scores:
@@ -60,24 +65,29 @@ def decisions(chances: np.ndarray, positive: int | None, threshold: float | None
 
 def ranking(results: Classified, positive: int | None) -> tuple[float | None, float | None]:
     """AUC and average precision: of the positive class, or the mean of each against the rest."""
-    _, chances, truths = results
+    chances = results.chances
+    truths = results.truths
+    weights = np.ones(len(truths)) if results.weights is None else results.weights
     present = np.unique(truths).tolist()
     chosen = present if positive not in present else [positive]
     if len(present) < 2:
         return None, None
-    auc, precision = np.mean([_ranking(chances[:, c], truths == c) for c in chosen], 0).tolist()
+    auc, precision = np.mean(
+        [_ranking(chances[:, c], truths == c, weights) for c in chosen], 0
+    ).tolist()
     return auc, precision
 
 
-def _ranking(scores: np.ndarray, hits: np.ndarray) -> tuple[float, float]:
+def _ranking(scores: np.ndarray, hits: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """Equal scores share one threshold."""
     order = np.argsort(-scores)
     ends = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
-    found = hits[order].cumsum()[ends]
+    found = (hits * weights)[order].cumsum()[ends]
+    chosen = weights[order].cumsum()[ends]
     recall = np.append(0, found / found[-1])
-    false_positives = np.append(0, ends + 1 - found)
+    false_positives = np.append(0, chosen - found)
     auc = np.trapezoid(recall, false_positives / false_positives[-1])
-    return float(auc), float(np.diff(recall) @ (found / (ends + 1)))
+    return float(auc), float(np.diff(recall) @ (found / np.maximum(chosen, 1e-300)))
 
 
 def per_class(

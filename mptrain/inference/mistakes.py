@@ -24,7 +24,7 @@ def classify(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, np.n
     """Each sample's probabilities, and its true class."""
     with session.engine(len(data)) as (engine, pool):
         prefetcher = scoring.output_prefetcher(session.model, data, pool)
-        _, chances, truths = scoring.class_results(engine, session.model, prefetcher)
+        _, chances, truths, _ = scoring.class_results(engine, session.model, prefetcher)
     check_finite(chances, "prediction", None, 0)
     return chances, truths
 

@@ -15,6 +15,7 @@ from mptrain.inference.batches import PredictionBatch
 from mptrain.inference.evaluation import EvalOptions, report
 from mptrain.inference.forks import gate
 from mptrain.inference.images import load_parts, make
+from mptrain.inference.intervals import check_interval, interval_ends
 from mptrain.inference.scoring import eval_crops_for
 from mptrain.inference.session import InferenceSession
 from mptrain.inference.tiles import can_tile
@@ -37,6 +38,7 @@ def predict(
     layer: str | None = None,
     crops: int = 1,
     full_size: bool | None = None,
+    interval: float | None = None,
 ) -> Generator[PredictionBatch, None, None]:
     """The predictions, or a layer's values, in parts: N×values, or N×H×W×C."""
     model = session.model
@@ -45,6 +47,8 @@ def predict(
     if layer is not None and (layer not in graph.layers or layer in graph.loss_layers):
         listed = ", ".join(name for name in graph.layers if name not in graph.loss_layers)
         raise InputError(f"the model has no layer {layer!r} with values, only: {listed}")
+    if interval is not None:
+        check_interval(model, interval)
     read_options = read_options.wanting(model.arrays_for(layer or graph.output))
     if model.makes_images and not layer:
         # A photograph that is to be improved is wanted at its own size, however training went.
@@ -67,7 +71,10 @@ def predict(
     with closing(parts):
         for values in parts:
             names = data.files[start : start + len(values)] if data.files else None
-            yield PredictionBatch(names, values, start=start)
+            batch = PredictionBatch(names, values, start=start)
+            if interval is not None:
+                batch.ends = interval_ends(model, data, start, values, interval)
+            yield batch
             start += len(values)
 
 
@@ -113,6 +120,16 @@ class Predictor:
                 parts.append(batch.outputs)
                 check_one_size(parts[0], parts[-1])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def predict_interval(
+        self, data: Source, level: float = 0.9, **options: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper ends of a regression's intervals, each shaped as `predict`'s."""
+        read_options = read_options_from(options, INPUT_SETTINGS)
+        batches = predict(self._session, data, read_options, interval=level)
+        with gate.predicting(), closing(batches):
+            lower, upper = np.concatenate([batch.ends or () for batch in batches], 1)
+        return lower, upper
 
     def evaluate(
         self,

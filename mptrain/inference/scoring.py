@@ -65,21 +65,27 @@ def measure(
     model: Model,
     loads: Iterator[Samples],
     on_progress: ProgressCallback | None = None,
+    weights: np.ndarray | None = None,
 ) -> Metrics | None:
-    """None if `on_progress` stopped it."""
+    """None if `on_progress` stopped it. `weights` has one for each sample, with a mean of 1."""
     running = RunningMetrics()
     for samples in loads:
         scores = engine.infer(samples, on_progress=on_progress).scores
         if len(scores.losses) < len(samples.rows):
             return None
-        running.add(scores)
+        running.add(scores, weights)
     return running.metrics(model.graph.main_loss.reports_rmse)
 
 
 def evaluate(engine: Engine, model: Model, prefetcher: Prefetcher, crops: int = 1) -> Metrics:
     """With several crops, the error and the plain cross-entropy of their mean probabilities."""
     if crops == 1:
-        metrics = measure(engine, model, (Samples(*load) for load in prefetcher.in_order()))
+        metrics = measure(
+            engine,
+            model,
+            (Samples(*load) for load in prefetcher.in_order()),
+            weights=prefetcher.dataset.sample_weights,
+        )
         assert metrics is not None
     else:
         metrics = class_results(engine, model, prefetcher, crops).metrics
@@ -110,6 +116,8 @@ def class_results(
         else:
             chances.append(predictions(engine, model, Samples(arrays, rows), eval_crops)[:, 0, 0])
             scores = class_scores(chances[-1], truths[-1], loss_layer.accepted_ranks)
-        running.add(scores)
+        running.add(scores, prefetcher.dataset.sample_weights)
     metrics = running.metrics(loss_layer.reports_rmse)
-    return Classified(metrics, np.concatenate(chances), np.concatenate(truths))
+    return Classified(
+        metrics, np.concatenate(chances), np.concatenate(truths), prefetcher.dataset.sample_weights
+    )

@@ -14,6 +14,7 @@ def mix(
     folds: Floats,
     folds_at: Ints,
     fold_count: int,
+    fold_limit: int,
     matrices: Floats,
     inputs: int,
     outputs: int,
@@ -23,8 +24,8 @@ def mix(
     """`matrices` is (fold_count + 1) × outputs × inputs. Tables give each sample's first member."""
     for sample in range(samples):
         fold = fold_count
-        if given(folds) and 0 <= folds[folds_at[sample]] < fold_count:
-            fold = int(folds[folds_at[sample]])
+        if given(folds) and 0 <= folds[folds_at[sample]] < fold_limit:
+            fold = int(folds[folds_at[sample]]) % fold_count
         source = x + x_at[sample]
         for output in range(outputs):
             weights = matrices + (fold * outputs + output) * inputs

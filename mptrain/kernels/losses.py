@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from mptrain.kernels.channels import softmax_terms
 from mptrain.kernels.contract import FIRST, LIVE, SKIP_BELOW, STOP, WEIGHT
-from mptrain.kernels.functions import exp, sigmoid, softplus
+from mptrain.kernels.functions import exp, log, sigmoid, sign, softplus
 from mptrain.kernels.vector import (
     Vector,
     count_true,
@@ -145,7 +145,7 @@ def cross_entropy_back(
             store_first(out + out_at[sample] + at, value * share, classes - at)
 
 
-def _mean_loss(formula: Callable[[Vector, Vector], tuple[Vector, Vector]]) -> Callable[..., None]:
+def _mean_loss(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[..., None]:
     """A loss kernel from a formula for one value's loss and error."""
     rule = inline(formula)
 
@@ -157,6 +157,8 @@ def _mean_loss(formula: Callable[[Vector, Vector], tuple[Vector, Vector]]) -> Ca
         t_at: Ints,
         runs: int,
         length: int,
+        weights: Floats,
+        level: float,
         coefficient: float,
         first: int,
         samples: int,
@@ -165,13 +167,15 @@ def _mean_loss(formula: Callable[[Vector, Vector], tuple[Vector, Vector]]) -> Ca
         errors: Floats,
         control: Longs,
     ) -> None:
-        """Each sample is `runs` runs of `length` values."""
+        """Each sample is `runs` runs of `length` values. `weights` has one for each of a run."""
         for sample in range(min(samples, int(step[LIVE]) - first)):
             loss_sums = splat(0.0)
             error_sums = splat(0.0)
             for n in range(sample * runs, (sample + 1) * runs):
                 for at in range(0, length, LANES):
-                    loss, error = rule(load(y + y_at[n] + at), load(t + t_at[n] + at))
+                    loss, error = rule(load(y + y_at[n] + at), load(t + t_at[n] + at), level)
+                    if given(weights):
+                        loss *= load(weights + at)
                     loss_sums += where(first_lanes(length - at), loss, 0.0)
                     error_sums += where(first_lanes(length - at), error, 0.0)
             place = int(step[FIRST]) + first + sample
@@ -194,6 +198,8 @@ def _mean_loss_back(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[.
         t_at: Ints,
         runs: int,
         length: int,
+        weights: Floats,
+        level: float,
         out: Floats,
         out_at: Ints,
         of_target: int,
@@ -207,19 +213,42 @@ def _mean_loss_back(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[.
             share = _sample_weight(step, losses, first + sample) * coefficient / (runs * length)
             for n in range(sample * runs, (sample + 1) * runs):
                 for at in range(0, length, LANES):
-                    by_y, by_t = rule(load(y + y_at[n] + at), load(t + t_at[n] + at))
+                    by_y, by_t = rule(load(y + y_at[n] + at), load(t + t_at[n] + at), level)
                     value = (by_t if of_target else by_y) * share
+                    if given(weights):
+                        value *= load(weights + at)
                     store_first(out + out_at[n] + at, value, length - at)
 
     return run
 
 
-squared_error = _mean_loss(lambda y, t: ((y - t) * (y - t), (y - t) * (y - t)))
-squared_error_back = _mean_loss_back(lambda y, t: (2.0 * (y - t), 2.0 * (t - y)))
+squared_error = _mean_loss(lambda y, t, _: ((y - t) * (y - t), (y - t) * (y - t)))
+squared_error_back = _mean_loss_back(lambda y, t, _: (2.0 * (y - t), 2.0 * (t - y)))
 binary_cross_entropy = _mean_loss(
-    lambda y, t: (
+    lambda y, t, _: (
         softplus(y) - y * t,
         magnitude(where(y > 0.0, 1.0, 0.0) - where(t > 0.5, 1.0, 0.0)),
     )
 )
-binary_cross_entropy_back = _mean_loss_back(lambda y, t: (sigmoid(y) - t, -y))
+binary_cross_entropy_back = _mean_loss_back(lambda y, t, _: (sigmoid(y) - t, -y))
+absolute_error = _mean_loss(lambda y, t, _: (magnitude(y - t), (y - t) * (y - t)))
+absolute_error_back = _mean_loss_back(lambda y, t, _: (sign(y - t), sign(t - y)))
+
+
+@inline
+def _pinball_slope(y: Vector, t: Vector, level: float) -> Vector:
+    return where(y > t, 1.0 - level, -level)
+
+
+@inline
+def _log_count(t: Vector) -> Vector:
+    """0 for a count of 0, whose logarithm is only ever multiplied by it."""
+    return log(where(t > 1e-30, t, 1.0))
+
+
+quantile = _mean_loss(lambda y, t, q: (_pinball_slope(y, t, q) * (y - t), (y - t) * (y - t)))
+quantile_back = _mean_loss_back(lambda y, t, q: (_pinball_slope(y, t, q), -_pinball_slope(y, t, q)))
+poisson = _mean_loss(
+    lambda y, t, _: (exp(y) - t + t * (_log_count(t) - y), (exp(y) - t) * (exp(y) - t))
+)
+poisson_back = _mean_loss_back(lambda y, t, _: (exp(y) - t, _log_count(t) - y))

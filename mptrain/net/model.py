@@ -16,19 +16,21 @@ from mptrain.data.degrade import parse_degrade
 from mptrain.data.preprocessing import Label, Preprocessing, check_sample
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers, encode_layers
+from mptrain.net.intervals import Intervals
 from mptrain.net.layers.data import Data
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.files import write_whole
 
 FORMAT = 1
 KEY = "mptrain"  # One key only: safetensors writes several in an order that varies.
-MAX_HEADER_BYTES = 2**24
+MAX_HEADER_BYTES = 100_000_000  # The limit of safetensors.
 
 
 class _Header(msgspec.Struct):
     layers: dict[str, dict[str, Any]]
     preprocessing: Preprocessing = msgspec.field(name="preparation")
     checkpoint: dict[str, Any] | None = None
+    intervals: Intervals | None = None
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Model:
     tensors: dict[str, np.ndarray]
     checkpoint: dict[str, Any] | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)
+    intervals: Intervals | None = None  # Of a table's regression, once its run has ended.
 
     @property
     def target(self) -> Data | None:
@@ -73,7 +76,7 @@ class Model:
 
     @property
     def link(self) -> str | None:
-        """What turns the output layer's values into predictions: softmax, sigmoid or nothing."""
+        """What turns the output layer's values into predictions: softmax, sigmoid, exp or none."""
         return self.graph.main_loss.link
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
@@ -81,6 +84,8 @@ class Model:
         if self.link == "softmax":
             powers = np.exp(outputs - outputs.max(-1, keepdims=True))
             return powers / powers.sum(-1, keepdims=True)
+        if self.link == "exp":
+            return np.exp(outputs)
         return np.exp(-np.logaddexp(0, -outputs)) if self.link else outputs
 
     def arrays_for(self, *layers: str) -> tuple[str, ...]:
@@ -93,7 +98,10 @@ def write_model(path: str | Path, model: Model) -> None:
     graph = model.graph
     layers = {name: layer for name, layer in graph.layers.items() if name not in graph.loss_layers}
     header = _Header(
-        encode_layers(layers | graph.loss_layers), model.preprocessing, model.checkpoint
+        encode_layers(layers | graph.loss_layers),
+        model.preprocessing,
+        model.checkpoint,
+        model.intervals,
     )
     text = json.dumps({"format": FORMAT, **msgspec.to_builtins(header)})
     tensors = {k: np.ascontiguousarray(v) for k, v in (model.tensors | model.extras).items()}
@@ -158,7 +166,9 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
         if not np.isfinite(stored[name]).all():
             raise InputError(f"{name} has a NaN or infinite value")
     tensors = {name: stored.pop(name) for name in graph.tensors}
-    return Model(graph, record, tensors, header.checkpoint, stored)
+    if header.intervals:
+        header.intervals.check(record)
+    return Model(graph, record, tensors, header.checkpoint, stored, header.intervals)
 
 
 def _check_record(record: Preprocessing) -> None:
@@ -174,6 +184,12 @@ def _check_record(record: Preprocessing) -> None:
         raise InputError("its positive class is not one of its classes")
     if record.table and record.shapes.get("x") != (1, 1, record.table.width):
         raise InputError("its table's columns do not match its input")
+    if (
+        record.table
+        and record.table.more_targets
+        and record.shapes.get("y") != (1, 1, len(record.table.targets))
+    ):
+        raise InputError("its table's targets do not match its output")
     if record.degrade is not None:
         parse_degrade(record.degrade)
         if not {"x", "y"} <= record.shapes.keys() - record.labels.keys():

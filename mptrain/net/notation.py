@@ -68,7 +68,7 @@ def _table(word: str) -> dict[str, Any]:
             table[key] = re.split("[xX×]", value)
         elif key in ("size", "stride", "pad") and re.fullmatch("[0-9]+[xX×][0-9]+", value):
             table[key] = list(map(int, re.split("[xX×]", value)))
-        elif key in ("inputs", "coefficients", "class_weights"):
+        elif key in ("inputs", "coefficients", "class_weights", "channel_weights"):
             table[key] = value.split(",")
         else:
             table[key] = value if key in ("name", "share") else number_or_text(value)

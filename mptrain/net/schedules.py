@@ -6,7 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-Curve = Literal["const", "cosine", "linear", "exp", "dexp"]
+Curve = Literal["const", "cosine", "linear", "exp", "dexp", "wsd"]
+# Warmup, stable, decay: the shares of a run over which the rate rises by default, and falls.
+WSD_WARMUP = 0.03
+WSD_DECAY = 0.4
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,12 @@ class Schedule:
             scales = self.factor**-done
         elif self.curve == "dexp":
             scales = self.factor ** -(updates * self.stages // total / (self.stages - 1))
+        elif self.curve == "wsd":
+            scales = np.minimum(1, (1 - done) / WSD_DECAY)
         else:
             scales = np.ones(len(updates))
-        length = self.warmup if self.warmup >= 1 else self.warmup * total
+        warmup = self.warmup or (WSD_WARMUP if self.curve == "wsd" else 0.0)
+        length = warmup if warmup >= 1 else warmup * total
         # A share of an endless run would hold the rate at zero for ever.
         if not 0 < length < math.inf:
             return scales

@@ -133,5 +133,10 @@ def _check_together(settings: Settings) -> None:
     for key in unused.get(settings.optimizer or "", []):
         if getattr(settings, key):
             raise InputError(f"{settings.optimizer} has no {flag(key)}: leave it out, or give 0")
+    for one, other in (("average", "hybrid"), ("val", "split_time"), ("folds", "mpi")):
+        if getattr(settings, one) and getattr(settings, other):
+            raise InputError(f"{flag(one)} and {flag(other)} cannot go together")
+    if settings.beta2 and settings.optimizer not in (None, "adam", "adamw"):
+        raise InputError("--beta2 needs --optimizer adam or adamw")
     if settings.add_momentum and settings.optimizer != "sgd":
         raise InputError("--add-momentum needs --optimizer sgd")

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from mptrain.data.preprocessing import Fit, Task
+from mptrain.data.preprocessing import Features, Fit, Task
 from mptrain.data.tables.columns import DateOrder, Decimal, Year
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Amount, Count, Margin, Positive, Proportion
@@ -21,11 +21,14 @@ from mptrain.net.schedules import Curve
 
 Seed = A[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Size = A[int, msgspec.Meta(ge=1, le=2**40)]
+Horizon = A[int, msgspec.Meta(ge=0, le=2**40)]
 Length = A[float, msgspec.Meta(ge=0)]
 Fraction = A[float, msgspec.Meta(gt=0, lt=1)]
 HeaderLine = A[int, msgspec.Meta(ge=1, le=101)]
 Crops = Literal[1, 2, 5, 10]
 Metric = Literal["error", "loss", "auc", "average-precision"]
+Effort = Literal["fast", "default", "best"]
+Folds = A[int, msgspec.Meta(ge=2, le=100)]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,11 +52,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     skip_bad: A[bool, "leave out unreadable images"] = False
     stream: A[bool, "read the data as it is needed, even if it fits in memory"] = False
 
-    target: A[str | None, "the column to predict"] = None
+    target: A[str | None, "the column to predict; or several numbers, with commas"] = None
+    effort: A[Effort | None, "trades time for quality in the default model"] = None
+    features: A[Features | None, "by default rich, or plain with a --net of your own"] = None
+    weight: A[str | None, "the column that says how much each row counts"] = None
+    split_by: A[str | None, "validate on whole groups, which this column names"] = None
+    split_time: A[str | None, "validate on the latest rows by this column"] = None
+    folds: A[Folds | None, "also cross-validate, with so many folds"] = None
     drop: A[str | None, "columns to leave out, with commas"] = None
     keep: A[str | None, "columns to use although they look like identifiers"] = None
     categorical: A[str | None, "columns to take as categories, whatever they hold"] = None
     numeric: A[str | None, "columns to take as numbers, even with leading zeros"] = None
+    text: A[str | None, "columns to take as texts of words"] = None
     missing: A[str | None, "more texts that mean a missing cell, with commas"] = None
     not_missing: A[str | None, "texts such as NA that are categories, with commas"] = None
     sheet: A[str | None, "a workbook's sheet; by default the first with the columns"] = None
@@ -73,6 +83,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     layers: dict[str, dict[str, Any]] | None = None  # Only in a config or from Python.
     preset: A[str | None, "a config that ships with mptrain; `mptrain info` lists them"] = None
     init_from: A[str | None, "start from this model's layers, where name and shape match"] = None
+    loss: A[str | None, "of a regression: squared, absolute, quantile:0.9 or poisson"] = None
     loss_border: A[Margin, "pixels of border to leave out of a squared error"] = 0
     label_smoothing: A[Proportion, "the share of a label that is spread over all classes"] = 0.0
     class_weight: A[str | None, "balanced, or a weight for each class, with commas"] = None
@@ -83,6 +94,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     optimizer: A[Method | None, "by default Adam, on a cosine schedule"] = None
     lr: A[Amount | None, "the learning rate"] = None
     momentum: A[Proportion | None, "SGD's momentum, or beta1 of Adam and AdamW"] = None
+    beta2: A[Fraction | None, "beta2 of Adam and AdamW; by default 0.999"] = None
     weight_decay: A[Amount | None, "the weight decay, as in PyTorch"] = None
     clip: A[Amount, "the most that the gradient's norm may be; 0 for no limit"] = 0.0
     skip_below: A[Amount | None, "a sample whose loss is under this causes no update"] = None
@@ -90,6 +102,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     schedule_factor: A[Positive, "by how much linear, exp and dexp fall"] = 100.0
     schedule_stages: A[int, msgspec.Meta(ge=2, le=2**16), "the stages of dexp"] = 3
     warmup: A[Amount, "updates over which the rate rises; below 1, a share of the run"] = 0.0
+    average: A[Horizon | None, "keep the weights' average over so many updates; 0 for none"] = None
     seed: A[Seed, "seeds the weights, the order and all other random draws"] = 0
     no_shuffle: A[bool, "take the samples in their stored order"] = False
 
@@ -100,7 +113,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     patience: A[Count | None, "stop after this many blocks without a new best"] = None
     max_time: A[float | str | None, "stop after a time such as 90s, 30m or 2h"] = None
     save_every: A[Count, "blocks between saves"] = 1
-    metric: A[Metric, "the measure that selects the best model"] = "error"
+    metric: A[Metric | None, "selects the best model; by default error, or a table's loss"] = None
 
     greedy: A[bool, "undo a block that made the error rise"] = False
     back_off: A[Fraction | None, "multiply the rate by this whenever the error rises"] = None
@@ -145,13 +158,15 @@ DATA_PATHS = (
     "test_targets",
 )
 PATHS = (*DATA_PATHS, "init_from", "out")
+COLUMNS = ("target", "weight", "split_by", "split_time")
 # Each holds a list, as text with commas. The flags of the first kind add up when repeated.
-COLUMN_LISTS = ("drop", "keep", "categorical", "numeric", "missing", "not_missing")
+COLUMN_LISTS = ("drop", "keep", "categorical", "numeric", "text", "missing", "not_missing")
 LISTS = (*COLUMN_LISTS, "augment", "cpus", "degrade", "class_weight")
 # Giving one of a group replaces all of the group that came from a config.
 EXCLUSIVE = (
     ("net", "layers"),
     ("val", "val_split"),
+    ("split_by", "split_time"),
     ("shape", "patch"),
     ("targets", "degrade"),
     ("no_header", "header_line"),
@@ -190,6 +205,7 @@ CHANGEABLE = (
     *MPI_SETTINGS,
     *DATA_PATHS,
     "test_crops",
+    "folds",
     *FILE_SETTINGS,
 )
 
@@ -228,10 +244,10 @@ def _checked(key: str, value: Any) -> Any:
         value = os.fspath(value)
     elif hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, tuple | list) and key in ("shape", "patch", *LISTS):
-        separator = "," if key in LISTS else "x"
+    if isinstance(value, tuple | list) and key in ("shape", "patch", "target", *LISTS):
+        separator = "x" if key in ("shape", "patch") else ","
         value = separator.join(map(str, value)) or None
-    if isinstance(value, int) and key in ("target", "sheet", "positive", "cpus", *COLUMN_LISTS):
+    if isinstance(value, int) and key in (*COLUMNS, "sheet", "positive", "cpus", *COLUMN_LISTS):
         value = str(value)
     if isinstance(value, str) and choices(types[key]):
         value = value.lower().replace("_", "-")

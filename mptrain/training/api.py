@@ -28,6 +28,6 @@ def train(config: str | Path | None = None, **settings: Any) -> dict[str, Any]:
         if not isinstance(settings.get(key), str | os.PathLike | None)
     }
     gathered = gather_settings(settings, config)
-    RunFolder(gathered)
+    RunFolder(gathered, config)
     with make_pool(engine_options(gathered)) as pool:
         return run_training(gathered, pool, load_inputs(gathered, arrays))

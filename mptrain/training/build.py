@@ -9,19 +9,17 @@ from msgspec.structs import replace
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers
-from mptrain.net.layers.base import Amount, Layer, Shape
+from mptrain.net.layers.base import Amount
 from mptrain.net.layers.data import Data, data_layers
-from mptrain.net.layers.losses import CrossEntropy, Loss, SquaredError, loss_layers
-from mptrain.net.layers.spatial import Reshape, Resize
-from mptrain.net.layers.weighted import Dense
+from mptrain.net.layers.join import Slice
+from mptrain.net.layers.losses import Loss, loss_layers
 from mptrain.net.model import Model
 from mptrain.net.notation import parse_net
 from mptrain.runtime.cpus import usable_memory
 from mptrain.settings.schema import Settings, flag
+from mptrain.training.head import Layers, add_calibration, add_loss, take_loss, unused_name
 from mptrain.training.progress import RANKINGS
 
-Layers = dict[str, Layer]
-RESCALE = "rescale"
 # A setting, the field of a loss layer that it sets, and a kind that has the field.
 LOSS_SETTINGS = (
     ("loss_border", "border", "squared_error"),
@@ -38,16 +36,17 @@ def written_layers(settings: Settings) -> Layers:
 def build_graph(settings: Settings, record: Preprocessing) -> Graph:
     """Layers without a data layer get `input`; without a loss, they get the task's."""
     layers = written_layers(settings)
+    loss = take_loss(layers, settings, record)
     if not data_layers(layers):
-        layers = {_unused("input", layers): Data(), **layers}
+        layers = {**_input_layers(layers, record), **layers}
     for name, layer in data_layers(layers).items():
         shape = record.shapes.get(layer.array)
         if layer.shape not in (None, shape):
             raise InputError(f"layer {name}: the data's shape is {shape}, not {layer.shape}")
         layers[name] = replace(layer, shape=shape)
     first = next(iter(data_layers(layers)))
-    if not loss_layers(layers):
-        _add_loss(layers, first, record, parse_augment(settings.augment))
+    if loss:
+        add_loss(layers, first, loss, record, parse_augment(settings.augment))
     _prepare_input(layers, first, settings)
     for key, field, kind in LOSS_SETTINGS:
         if value := getattr(settings, key):
@@ -57,6 +56,12 @@ def build_graph(settings: Settings, record: Preprocessing) -> Graph:
             layers |= {name: replace(loss, **{field: value}) for name, loss in losses.items()}
     if settings.class_weight:
         _weigh_classes(layers, settings.class_weight)
+    if (
+        record.table
+        and record.table.features
+        and not (settings.class_weight or settings.label_smoothing)
+    ):
+        add_calibration(layers, record)
     graph = Graph(layers)
     if settings.metric in RANKINGS and not Model(graph, record, {}).target_is_labels:
         raise InputError(
@@ -66,6 +71,26 @@ def build_graph(settings: Settings, record: Preprocessing) -> Graph:
     if (size := 16 * sum(tensor.size for tensor in graph.tensors.values())) > usable_memory():
         raise InputError(f"the network is too big for memory: it needs over {size:,} bytes")
     return graph
+
+
+def _input_layers(layers: Layers, record: Preprocessing) -> Layers:
+    """Of rich features, each kind that the network reads is a layer of its own."""
+    name = unused_name("input", layers)
+    if not (record.table and record.table.features):
+        return {name: Data()}
+    first = next(iter(layers))
+    if not layers[first].inputs:
+        layers[first] = replace(layers[first], inputs=("numbers",))
+    read = {source for layer in layers.values() for source in layer.inputs} - layers.keys()
+    spans = record.table.features.layout.named()
+    added: Layers = {name: Data()}
+    for kind, span in spans.items():
+        if kind in read and not span:
+            present = ", ".join(other for other in spans if spans[other])
+            raise InputError(f"the network reads {kind}, but this table's features are: {present}")
+        if kind in read:
+            added[kind] = Slice(start=span.start, stop=span.stop, inputs=(name,))
+    return added
 
 
 def _losses_with(layers: Layers, field: str) -> dict[str, Loss]:
@@ -102,67 +127,6 @@ def parse_augment(text: str | None) -> dict[str, Any]:
     return fields
 
 
-def _unused(name: str, layers: Layers) -> str:
-    return _unused(f"{name}_", layers) if name in layers else name
-
-
-def _add_loss(layers: Layers, first: str, record: Preprocessing, window: dict[str, Any]) -> None:
-    output = next(reversed(layers))
-    source = data_layers(layers)[first]
-    target = first
-    loss = CrossEntropy if record.task == "classify" else SquaredError
-    wanted = replace(source, **window).output_shape([])
-    if record.task != "autoencode":
-        target = _unused("target", layers)
-        wanted = Shape(*record.shapes["y"])
-    elif source.normalize != "none":
-        target = _unused("target", layers)
-    # A loss of the output against itself is enough to work out its shape.
-    trial = {
-        first: replace(source, **window),
-        _unused("cost", layers): SquaredError(inputs=(output, output)),
-    }
-    given = Graph(layers | trial).shapes[output]
-    if record.task == "classify" and given != wanted:
-        raise InputError(
-            f"the last layer, {output}, gives {given} values, but there are {wanted} classes: "
-            f"end the network with dense:{wanted}"
-        )
-    if layers[output].kind == loss.link:
-        raise InputError(f"layer {output}: leave it out, since a classifier's loss has a softmax")
-    if given[:2] == source.source[:2] != (1, 1) and wanted.height > given.height:
-        # A network that keeps the size is given its input enlarged, and sharpens it.
-        rest = {name: layers.pop(name) for name in list(layers) if name != first}
-        larger = _unused("enlarged", layers | rest)
-        layers[larger] = Resize(height=wanted.height, width=wanted.width)
-        for name, layer in rest.items():
-            inputs = tuple(larger if each == first else each for each in layer.inputs)
-            layers[name] = replace(layer, inputs=inputs)
-    if given != wanted and given == (1, 1, wanted.size):
-        output = _unused("image", layers)
-        layers[output] = Reshape(shape=tuple(wanted))  # type: ignore[arg-type]
-    coefficient = 1.0
-    if record.task == "regress" and record.table and record.table.target and given == wanted:
-        # The network learns in deviations from the mean, and this layer gives the user's units.
-        column = record.table.target
-        if not 1e-15 < column.deviation < 1e15:
-            raise InputError(f"the target {column.name!r} is too large or small: change its unit")
-        if layers[output].is_nonlinearity:
-            raise InputError(f"layer {output}: leave it out, since the target is standardised")
-        if RESCALE in layers:
-            raise InputError(f"layer {RESCALE}: that name is kept for the target's scale")
-        output = RESCALE
-        layers[output] = Dense(units=1, lr_scale=0.0, init_bias=column.mean)
-        coefficient = column.deviation**-2
-    if target != first:
-        array = source.array if record.task == "autoencode" else "y"
-        shape = record.shapes[array]
-        paired = shape[:2] == source.source[:2]
-        plain = replace(source, normalize="none") if paired else Data()
-        layers[target] = replace(plain, array=array, shape=shape)
-    layers[_unused("cost", layers)] = loss(inputs=(output, target), coefficient=coefficient)
-
-
 def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
     """Apply --augment to the input and to all images paired with it, and --normalize to it."""
     source = data_layers(layers)[first]
@@ -177,7 +141,7 @@ def _prepare_input(layers: Layers, first: str, settings: Settings) -> None:
     if settings.normalize in (None, source.normalize):
         return
     # Errors stay in the data's own units, so a loss keeps a target that is not normalised.
-    plain = _unused("target", layers)
+    plain = unused_name("target", layers)
     for name, loss in loss_layers(layers).items():
         if loss.inputs[1:] == (first,):
             layers[plain] = replace(layers[first], normalize="none")

@@ -12,6 +12,7 @@ from mptrain.net.layers.base import Shape
 from mptrain.net.optimizer import ADAM_BETA1, ADAMW_DECAY, DEFAULT_RATES, Method, Optimizer
 from mptrain.settings.schema import Settings
 from mptrain.training.inputs import split_share
+from mptrain.training.table_defaults import table_batch_size, table_net, table_training
 
 # A block is by default an epoch, or as many samples as have this many values.
 BLOCK_VALUES = 2**28
@@ -30,7 +31,9 @@ def resolve(settings: Settings, data: Dataset) -> Settings:
     """The settings with every choice made, from themselves and the data's shape alone."""
     count = len(data)
     record = data.preprocessing
-    batch_size = settings.batch_size or (64 if count >= 5000 else 32)
+    rich = bool(record.table and record.table.features)
+    usual = 64 if count >= 5000 else 32
+    batch_size = settings.batch_size or (table_batch_size(count) if rich else usual)
     method = settings.optimizer or "adam"
     accumulate = settings.accumulate or (math.ceil(count / batch_size) if method == "rprop" else 1)
     plain = plain_optimizer(method)
@@ -44,10 +47,11 @@ def resolve(settings: Settings, data: Dataset) -> Settings:
         "momentum": plain.momentum,
         "weight_decay": plain.weight_decay,
         "schedule": "const",
+        "metric": "loss" if settings.loss else "error",
         "block_size": max(1, min(count, BLOCK_VALUES // values, MAX_BLOCK_SAMPLES)),
     }
     if settings.layers is None and settings.net is None:
-        chosen["net"] = default_net(record)
+        chosen["net"] = table_net(settings, record) if rich else default_net(record)
     if settings.epochs is None and settings.blocks is None:
         updates = math.ceil(count / (batch_size * accumulate))
         wanted, least, most = LENGTHS["table" if record.table else "other"]
@@ -58,7 +62,9 @@ def resolve(settings: Settings, data: Dataset) -> Settings:
         chosen["lr"] = round(0.003 * math.sqrt(min(64, batch_size * accumulate) / 64), 5)
         lengths = (chosen.get("epochs"), settings.epochs, settings.blocks)
         if any(length is not None and length < math.inf for length in lengths):
-            chosen["schedule"] = "cosine"
+            chosen["schedule"] = "wsd" if rich else "cosine"
+    if rich:
+        chosen |= {"features": "rich", **table_training(settings, count, batch_size * accumulate)}
     if settings.hybrid:
         chosen["hybrid_lr"] = DEFAULT_RATES[settings.hybrid]
     if data.subset is not None:

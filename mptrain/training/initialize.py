@@ -12,7 +12,7 @@ from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model, read_model
 from mptrain.settings.schema import Settings
-from mptrain.training.build import RESCALE
+from mptrain.training.head import RESCALE, head_tensors, rescaled_targets
 
 Tensors = dict[str, np.ndarray]
 # A column whose deviation has changed by more than this factor is in another unit.
@@ -33,17 +33,13 @@ def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> Tensors
             measured = data.statistics(layer.array, layer.normalize == "standard")
             for tensor, values in zip(graph.tensor_names[name].values(), measured, strict=False):
                 tensors[tensor][...] = values
-    if target := _rescaled(graph, record):
-        tensors[f"{RESCALE}.weight"][...] = target.deviation
-    return tensors | taken
+    return tensors | taken | head_tensors(graph, record)
 
 
 def _rescaled(graph: Graph, record: Preprocessing) -> Column | None:
-    """The target, if the network learns it standardised."""
-    if RESCALE not in graph.layers or not graph.layers[RESCALE].is_affine:
-        return None
-    frozen = not graph.tensors[graph.tensor_names[RESCALE]["weight"]].lr_scale
-    return record.table.target if frozen and record.table else None
+    """The one target, if the network learns it standardised."""
+    targets = rescaled_targets(graph, record)
+    return targets[0] if len(targets) == 1 and not graph.main_loss.link else None
 
 
 def _inherited(graph: Graph, record: Preprocessing, path: str) -> Tensors:
@@ -59,8 +55,8 @@ def _inherited(graph: Graph, record: Preprocessing, path: str) -> Tensors:
         for name, tensor_names in graph.tensor_names.items()
         if tensor_names
     }
-    if _rescaled(graph, record):
-        del wanted[RESCALE]
+    for tensor in head_tensors(graph, record):
+        wanted.pop(tensor.partition(".")[0], None)
     taken = [name for name in wanted if fitting >= wanted[name]]
     fresh = [name for name in wanted if name not in taken]
     if not taken:
@@ -94,7 +90,7 @@ def _for_columns(model: Model, record: Preprocessing, path: str) -> Tensors:
     old = model.preprocessing.table
     new = record.table
     layers = model.graph.layers
-    if not (old and new) or old.columns == new.columns:
+    if not (old and new) or old.columns == new.columns or old.features or new.features:
         return {}
     sources = {name for name, layer in model.graph.data_layers.items() if layer.array == "x"}
     readers = [name for name, layer in layers.items() if sources.intersection(layer.inputs)]

@@ -9,11 +9,12 @@ from typing import NoReturn
 import numpy as np
 
 from mptrain.data.prefetcher import Prefetcher
-from mptrain.engines.engine import Samples, Scores, State
+from mptrain.engines.engine import Engine, Samples, Scores, State
 from mptrain.errors import RunError
 from mptrain.inference.metrics import Metrics, RunningMetrics, ranking
 from mptrain.inference.scoring import class_results, measure
 from mptrain.settings.schema import seconds_of
+from mptrain.training.candidate import Candidate
 from mptrain.training.output.folder import Checkpoint
 from mptrain.training.output.recorder import Recorder
 from mptrain.training.progress import RANKINGS, Block, Progress
@@ -42,9 +43,15 @@ class Loop:
     """Every MPI rank runs it, in step: what depends on a signal or a clock is put to them all."""
 
     def __init__(
-        self, stepper: Stepper, val: Prefetcher | None, recorder: Recorder, hooks: Hooks
+        self,
+        stepper: Stepper,
+        candidate: Candidate,
+        val: Prefetcher | None,
+        recorder: Recorder,
+        hooks: Hooks,
     ) -> None:
         self.stepper = stepper
+        self.candidate = candidate
         self.val = val
         self.recorder = recorder
         self.hooks = hooks
@@ -52,15 +59,19 @@ class Loop:
         self.model = recorder.model
         self.ranks = stepper.ranks
         settings = self.settings
-        self.most_seconds = seconds_of(settings.max_time) if settings.max_time else math.inf
+        self.max_seconds = seconds_of(settings.max_time) if settings.max_time else math.inf
+        self.metric = settings.metric or "error"
         self.progress = Progress()
         self.before: State | None = None
         self.origin = 0.0
 
     def restore(self, point: Checkpoint) -> None:
-        self.progress, state, self.before = point
+        self.progress = point.progress
+        self.before = point.before
+        if self.stepper.average:
+            self.stepper.average.tensors = point.average
         self.origin = time.perf_counter() - self.progress.seconds
-        self.stepper.set_state(state, self.progress.strategy)
+        self.stepper.set_state(point.state, self.progress.strategy)
 
     def run(self) -> str:
         """Train until a rule or the caller says to stop, and return the reason."""
@@ -72,21 +83,24 @@ class Loop:
     def run_block(self) -> str | None:
         """The copy of the weights ends with the call, so that two are never held at once."""
         train = self.train_block() if self.progress.block else self.measure_start()
-        val = train and self.validate()
+        state = self.finite_state(train)
+        tensors = self.candidate.update(state.tensors, self.progress.step)
+        val = self.validate() if train else None
         if train is None or (self.val and val is None):
-            self.save(self.finite_state())
+            self.save(state)
             return "signal"
-        state = self.finite_state(train, val)
+        self.check_finite(val)
         block = self.close_block(train, val)
-        self.recorder.look(block, state, self.stepper.engine)
+        self.recorder.look(block, State(tensors), self.candidate.engine)
         state = self.steer(block, state)
         reason = self.reason_to_stop()
         block.saved = bool(reason) or block.block % self.settings.save_every == 0
         self.recorder.report(block)
         if block.saved:
             self.save(state)
-        if (options := self.hooks.on_block(block)) and not reason:
-            reason = options
+        request = self.hooks.on_block(block)
+        if request and not reason:
+            reason = request
             self.save(state)
         return reason
 
@@ -108,7 +122,7 @@ class Loop:
             return "length"
         if settings.patience and last.block - best.block >= settings.patience:
             return "patience"
-        late = self.ranks.any(progress.seconds >= self.most_seconds)
+        late = self.ranks.any(progress.seconds >= self.max_seconds)
         return "time" if last.block and late else None
 
     def measure_start(self) -> Metrics | None:
@@ -119,7 +133,7 @@ class Loop:
             steps = min(steps, math.ceil(GLANCE_SAMPLES / stepper.sampler.step_size))
         loads = (samples for _, samples in stepper.loads(range(steps)))
         began = time.perf_counter()
-        metrics = self.measure(loads)
+        metrics = self.measure(stepper.engine, loads)
         self.progress.block_compute = time.perf_counter() - began
         return metrics
 
@@ -132,14 +146,14 @@ class Loop:
             stepper.train(progress, end, self.on_progress)
             if not math.isfinite(progress.running.loss):
                 self.diverge("the loss is")
-            if progress.running.count and self.ranks.any(self.clock() >= self.most_seconds):
+            if progress.running.count and self.ranks.any(self.clock() >= self.max_seconds):
                 end = progress.step
         if progress.step < end:
             return None
         if not self.val and stepper.updates_once(progress):
             # All its scores came before the update, and say nothing of the weights that are kept.
             steps = range(progress.block_start, progress.step)
-            return self.measure(samples for _, samples in stepper.loads(steps))
+            return self.measure(stepper.engine, (samples for _, samples in stepper.loads(steps)))
         return progress.running.metrics(self.model.graph.main_loss.reports_rmse)
 
     def on_progress(self, scores: Scores) -> bool:
@@ -150,29 +164,35 @@ class Loop:
             count = len(scores.errors)
             error = progress.running.error + float(scores.errors.sum())
             so_far = RunningMetrics(progress.running.count + count, 0.0, error)
+            reports_rmse = self.model.graph.main_loss.reports_rmse
             self.hooks.on_progress(
                 sampler.position(progress.step) + count,
                 sampler.position(int(total)) if total < math.inf else None,
-                so_far.metrics(self.model.graph.main_loss.reports_rmse).error
-                if so_far.count
-                else None,
+                so_far.metrics(reports_rmse).error if so_far.count else None,
             )
         begun = progress.running.count + len(scores.losses) > 0
-        return (begun and self.clock() >= self.most_seconds) or self.hooks.interrupted()
+        return (begun and self.clock() >= self.max_seconds) or self.hooks.interrupted()
 
     def validate(self) -> Metrics | None:
         if not self.val:
             return None
-        return self.measure(Samples(*load) for load in self.val.in_order())
+        loads = (Samples(*load) for load in self.val.in_order())
+        return self.measure(self.candidate.engine, loads, self.val.dataset.sample_weights)
 
-    def measure(self, loads: Iterator[Samples]) -> Metrics | None:
+    def measure(
+        self, engine: Engine, loads: Iterator[Samples], weights: np.ndarray | None = None
+    ) -> Metrics | None:
         """None if it was interrupted."""
-        return measure(self.stepper.scorer, self.model, loads, lambda _: self.hooks.interrupted())
+        scorer = self.stepper.scorer(engine)
+        return measure(scorer, self.model, loads, lambda _: self.hooks.interrupted(), weights)
 
-    def finite_state(self, *all_metrics: Metrics | None) -> State:
-        """The engine's state. Scores come before updates, so the weights need a look as well."""
-        if not all(math.isfinite(sum(metrics)) for metrics in all_metrics if metrics):
+    def check_finite(self, metrics: Metrics | None) -> None:
+        if metrics and not math.isfinite(sum(metrics)):
             self.diverge("the loss is")
+
+    def finite_state(self, metrics: Metrics | None) -> State:
+        """The engine's state. Scores come before updates, so the weights need a look as well."""
+        self.check_finite(metrics)
         state = self.stepper.engine.get_state()
         if not all(np.isfinite(values).all() for values in state.tensors.values()):
             self.diverge("the weights are")
@@ -193,7 +213,7 @@ class Loop:
     def close_block(self, train: Metrics, val: Metrics | None) -> Block:
         progress = self.progress
         sampler = self.stepper.sampler
-        metric = self.settings.metric
+        metric = self.metric
         samples = sampler.position(progress.step)
         metrics = val or train
         last = progress.last
@@ -214,13 +234,15 @@ class Loop:
             samples_per_second=round(progress.running.count / seconds, 1),
         )
         if self.val and metric in RANKINGS:
-            results = class_results(self.stepper.scorer, self.model, self.val)
+            results = class_results(
+                self.stepper.scorer(self.candidate.engine), self.model, self.val
+            )
             block.val_auc, block.val_average_precision = ranking(results, self.model.positive)
         block.best = progress.best is None or block.rank(metric) < progress.best.rank(metric)
         progress.last = block
         progress.best = block if block.best else progress.best
         progress.train_seconds += seconds if progress.block else 0.0
-        progress.block = progress.block + 1
+        progress.block += 1
         progress.block_start = progress.step
         progress.running = RunningMetrics()
         progress.block_compute = 0.0
@@ -229,7 +251,7 @@ class Loop:
 
     def steer(self, block: Block, state: State) -> State:
         """Apply the strategies, and return the state that the next block starts from."""
-        value = block.rank(self.settings.metric)[0]
+        value = block.rank(self.metric)[0]
         context = StrategyContext(
             self.settings, self.model.graph, self.progress.strategy, value, state, self.before
         )
@@ -237,12 +259,15 @@ class Loop:
         self.progress.strategy = context.strategy
         if context.state is not state:
             self.stepper.set_state(context.state, context.strategy)
+        if self.stepper.average and context.state.tensors is not state.tensors:
+            self.stepper.average.tensors = None
         self.before = context.state if self.settings.greedy else None
         return context.state
 
     def save(self, state: State) -> None:
         self.clock()
-        self.recorder.save(Checkpoint(self.progress, state, self.before))
+        average = self.stepper.average.tensors if self.stepper.average else None
+        self.recorder.save(Checkpoint(self.progress, state, self.before, average))
 
     def clock(self) -> float:
         """The run's seconds, over all its sittings."""

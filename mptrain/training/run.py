@@ -12,13 +12,17 @@ from mptrain.engines.factory import check_engine, engine_options, make_pool
 from mptrain.errors import InputError
 from mptrain.inference.metrics import Metrics
 from mptrain.inference.scoring import eval_crops_for, evaluate, output_prefetcher
-from mptrain.net.model import Model, read_model
+from mptrain.net.model import Model, read_model, write_model
 from mptrain.runtime import target
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import OneRank, Ranks
 from mptrain.settings.config import read_config
 from mptrain.settings.schema import Settings
+from mptrain.training.baseline import trivial_metrics
 from mptrain.training.build import build_graph, layer_table
+from mptrain.training.candidate import Candidate
+from mptrain.training.conformal import calibrate_intervals
+from mptrain.training.cross_validation import cross_validate, plan_folds
 from mptrain.training.defaults import resolve
 from mptrain.training.initialize import starting_tensors
 from mptrain.training.inputs import Inputs, load_inputs
@@ -55,11 +59,14 @@ def run_training(
             inputs = inputs or load_inputs(settings)
             settings = replace(resolve(settings, inputs.train), workers=pool.workers)
             model = _untrained(settings, inputs)
+            folds = plan_folds(settings, inputs)
             stepper = Stepper(settings, model.graph, inputs.train, pool, ranks)
             stack.callback(stepper.close)
             val = Prefetcher(inputs.val, pool.shared, 1, len(inputs.val)) if inputs.val else None
+            candidate = Candidate(stepper, model, inputs.val, pool)
+            stack.callback(candidate.close)
             recorder = Recorder(settings, model, inputs, folder)
-        loop = Loop(stepper, val, recorder, hooks or Hooks())
+        loop = Loop(stepper, candidate, val, recorder, hooks or Hooks())
         _align(loop)
         with ranks.together():
             point = folder and _take(folder, recorder, inputs, stack)
@@ -82,7 +89,7 @@ def run_training(
         if settings.profile:
             stepper.log_profile()
         with ranks.together():
-            result = _finish(loop, folder, inputs, pool, stopped) if folder else {}
+            result = _finish(loop, folder, inputs, folds, pool, stopped) if folder else {}
         return ranks.first(result)
 
 
@@ -122,16 +129,41 @@ def _take(folder: RunFolder, recorder: Recorder, inputs: Inputs, stack: ExitStac
 
 
 def _finish(
-    loop: Loop, folder: RunFolder, inputs: Inputs, pool: WorkerPool, stopped: str
+    loop: Loop,
+    folder: RunFolder,
+    inputs: Inputs,
+    folds: list[Inputs],
+    pool: WorkerPool,
+    stopped: str,
 ) -> dict[str, Any]:
     engine = loop.stepper.engine
     model = loop.model
     test = None
-    if inputs.test and stopped != "signal":
-        engine.set_state(State(read_model(folder.best).tensors))
+    table = model.preprocessing.table
+    regresses = table and table.target and not model.classes and model.graph.main_loss.reports_rmse
+    calibrates = regresses and inputs.val and model.target and model.target.array == "y"
+    if stopped != "signal" and (inputs.test or calibrates):
+        best = read_model(folder.best)
+        engine.set_state(State(best.tensors))
+        if calibrates and inputs.val:
+            best.intervals = calibrate_intervals(engine, best, inputs.val)
+            write_model(folder.best, best)
+    if stopped != "signal" and inputs.test:
         prefetcher = output_prefetcher(model, inputs.test, pool)
         test = evaluate(engine, model, prefetcher, loop.settings.test_crops)
-    result = _result(loop, test, stopped)
+    crossed: dict[str, Any] | None = {}
+    if stopped != "signal" and folds:
+        hooks = Hooks(loop.hooks.interrupted, on_progress=loop.hooks.on_progress)
+
+        def train(settings: Settings, fold: Inputs) -> bool:
+            return run_training(settings, pool, fold, hooks)["stopped"] != "signal"
+
+        crossed = cross_validate(loop.settings, folds, pool, train, folder.out_of_fold)
+    result = _result(loop, test, "signal" if crossed is None else stopped)
+    for name, data in (("val", inputs.val), ("test", test and inputs.test)):
+        scores = trivial_metrics(model, data)
+        result |= {f"{name}_trivial_{k}": score for k, score in scores.items() if score is not None}
+    result |= crossed or {}
     facts = {"version": VERSION, "cpu": target.CPU_NAME, "fingerprint": inputs.train.fingerprint}
     folder.write_result(result | facts)
     return result
@@ -141,13 +173,13 @@ def _result(loop: Loop, test: Metrics | None, stopped: str) -> dict[str, Any]:
     progress = loop.progress
     best = progress.best
     last = progress.last
-    all_metrics = ["train_error", "train_loss", "val_error", "val_loss"]
-    all_metrics += RANKINGS.values() if loop.settings.metric in RANKINGS else []
+    keys = ["train_error", "train_loss", "val_error", "val_loss"]
+    keys += RANKINGS.values() if loop.settings.metric in RANKINGS else []
     samples = loop.stepper.sampler.position(progress.step)
     unfinished = progress.seconds - progress.block_began if progress.running.count else 0.0
     training = progress.train_seconds + unfinished
     return {
-        **{key: getattr(best, key, None) for key in all_metrics},
+        **{key: getattr(best, key, None) for key in keys},
         "best_block": best.block if best else None,
         "test_error": test.error if test else None,
         "test_loss": test.loss if test else None,
@@ -167,7 +199,7 @@ def _standing(
         return None
     result = read_result(folder.path)
     then = Settings(**read_config(folder.config))
-    keys = ("test", "test_labels", "test_targets", "test_crops")
+    keys = ("test", "test_labels", "test_targets", "test_crops", "folds")
     untested = inputs.test and result.get("test_error") is None
     changed = any(getattr(then, key) != getattr(settings, key) for key in keys)
     if result.get("stopped") != reason or untested or changed:

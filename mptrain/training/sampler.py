@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from mptrain.data.dataset import Dataset
-from mptrain.data.order import shuffled
+from mptrain.data.order import by_weight, shuffled
 from mptrain.runtime.integers import ceil_div
 
 
@@ -20,6 +21,12 @@ class BatchSampler:
     @property
     def epoch_steps(self) -> int:
         return ceil_div(len(self.data), self.step_size)
+
+    @cached_property
+    def _weight_totals(self) -> np.ndarray | None:
+        """A sample counts by its weight because an epoch draws it that often."""
+        weights = self.data.sample_weights
+        return None if weights is None else np.cumsum(weights)
 
     def steps_for(self, samples: float) -> float:
         """The fewest steps from the start that cover so many samples, which may be infinite."""
@@ -45,5 +52,8 @@ class BatchSampler:
             places = np.arange(max(0, start - epoch * count), min(count, stop - epoch * count))
             if self.shuffle:
                 places = shuffled(places, count, self.seed, epoch)
+            if self._weight_totals is not None:
+                offset = np.random.default_rng([self.seed, epoch]).random()
+                places = by_weight(self._weight_totals, places, count, offset)
             parts.append(self.data.ids(places, epoch))
         return np.concatenate(parts)

@@ -23,11 +23,12 @@ from mptrain.engines.engine import (
 from mptrain.engines.factory import engine_options, make_engine
 from mptrain.engines.mpi import SharedInference
 from mptrain.net.graph import Graph
-from mptrain.net.optimizer import Optimizer
+from mptrain.net.optimizer import ADAM_BETA2, Optimizer
 from mptrain.net.schedules import Schedule
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import Ranks
 from mptrain.settings.schema import Settings
+from mptrain.training.averaging import WeightAverage
 from mptrain.training.defaults import plain_optimizer
 from mptrain.training.progress import Progress, StrategyState
 from mptrain.training.sampler import BatchSampler
@@ -46,6 +47,7 @@ def train_config_of(settings: Settings, count: int) -> TrainConfig:
         settings.weight_decay or 0.0,
         settings.clip,
         momentum_varies=settings.add_momentum is not None,
+        beta2=settings.beta2 or ADAM_BETA2,
     )
     batch_size = min(settings.batch_size, count)
     accumulate = min(settings.accumulate, math.ceil(count / batch_size))
@@ -66,6 +68,7 @@ class Stepper:
         self.schedule = Schedule(
             settings.schedule, settings.schedule_factor, settings.schedule_stages, settings.warmup
         )
+        self.average = WeightAverage(settings.average) if settings.average else None
         self.engines = [make_engine(engine_options(settings), graph, config, pool, ranks)]
         self.engine: Engine = self.engines[0]
         # RPROP needs the gradient of much data, so as the second optimiser it updates once a block.
@@ -78,10 +81,9 @@ class Stepper:
             data, pool.shared, step_size * whole, step_size * self.block_steps
         )
 
-    @property
-    def scorer(self) -> Engine:
-        """The engine, for inference whose result every rank must agree on."""
-        return SharedInference(self.engine, self.ranks) if self.ranks.size > 1 else self.engine
+    def scorer(self, engine: Engine) -> Engine:
+        """That engine, for inference whose result every rank must agree on."""
+        return SharedInference(engine, self.ranks) if self.ranks.size > 1 else engine
 
     def set_state(self, state: State, strategy: StrategyState) -> None:
         self.engine = self.engines[1 if strategy.hybrid_left else 0]
@@ -113,7 +115,10 @@ class Stepper:
                 yield part, Samples(*load)
 
     def train(self, progress: Progress, end: int, on_progress: ProgressCallback) -> None:
-        """Go on to that step, unless `on_progress` says to stop or the loss ceases to be finite."""
+        """Go on towards that step: until the average is due, `on_progress` says to stop, or the
+        loss ceases to be finite."""
+        if self.average:
+            end = min(end, self.average.next_snapshot(progress.step))
         for steps, samples in self.loads(range(progress.step, end)):
             plan = self._plan(steps, progress)
             began = time.perf_counter()
@@ -125,6 +130,8 @@ class Stepper:
             progress.step += done
             if done:
                 progress.rate = float(plan.rates[min(done, len(plan.rates)) - 1])
+            if self.average and done and progress.step % self.average.period == 0:
+                self.average.add(self.engine.get_state(slots=False).tensors, progress.step)
             finite = math.isfinite(progress.running.loss)
             if done < len(steps) or not finite or self.ranks.any(on_progress(NO_SCORES)):
                 return

@@ -12,7 +12,7 @@ def table(word):
     fields = {"kind": kind}
     for index, part in enumerate(parts):
         key, value = part.split("=") if "=" in part else (KINDS[kind].positional[index], part)
-        if key in ("shape", "inputs", "coefficients", "class_weights"):
+        if key in ("shape", "inputs", "coefficients", "class_weights", "channel_weights"):
             value = value.split("x" if key == "shape" else ",")
         elif key in ("size", "stride", "pad") and "x" in value:
             value = value.split("x")

@@ -16,7 +16,7 @@ def member_dense(layer, inputs, tensors, training):
 
 def folds_of(inputs):
     values = inputs[1].flatten().tolist() if len(inputs) > 1 else [-1] * len(inputs[0])
-    return [int(value) if 0 <= value < inputs[0].shape[3] else None for value in values]
+    return [int(value) % inputs[0].shape[3] if value >= 0 else None for value in values]
 
 
 def ensemble(layer, inputs, tensors, training):
@@ -53,7 +53,7 @@ CASES = {
         network(
             x="data:shape=1x1x8",
             last="slice:7:8",
-            folds="add:coefficients=5",
+            folds="add:coefficients=9",
             values="slice:0:7:inputs=x",
             own="member_dense:5:4",
             hidden="member_dense:17:4:inputs=own,values",

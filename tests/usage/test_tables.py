@@ -29,7 +29,7 @@ def test_a_form_gives_the_same_model_and_predictions(form, model, command):
     write(Path("saved.csv"), FORMS[form](ROWS))
     command.run("train --data saved.csv --target LABEL --epochs 10 --out run")
     assert "'ticket': it looks like an identifier" in command.log
-    assert "classify 'label': 96 training, 24 validation" in command.log
+    assert "classify 'label': 120 training, 120 out-of-fold" in command.log
     np.testing.assert_equal(read_model("run").tensors, read_model(model).tensors)
     clean = command.rows(f"predict run --id ticket --data {model.parent}/clean.csv")
     found = command.rows("predict run --id ticket --data saved.csv")
@@ -71,7 +71,7 @@ def test_refusals(model, command):
         (f"predict {model} --data t.csv --threshold 2", "from 0 to 1"),
         (f"predict {model} --data t.csv --positive other", "must be a class (cheap, dear)"),
         (f"{train} --target day --drop ticket", "holds dates"),
-        (f"{train} --target label --drop ticket --task regress", "which is not a number"),
+        (f"{train} --target label --drop ticket --task regress", "'label' holds text"),
         (f"{train} --target label --degrade noise:0.1", "does not apply"),
         (f"{train} --target label --drop ticket --metric auc --val-split 0", "--val-split"),
         (f"{train} --target amount --drop ticket --class-weight balanced", "needs a classifier"),
@@ -164,6 +164,7 @@ def test_a_metric_picks_the_best_block(metric, command):
     write(Path("train.csv"), rare_rows(600, 0)[0])
     write(Path("val.csv"), rare_rows(600, 1)[0])
     line = f"train --data train.csv --val val.csv --target label --epochs 8 --metric {metric}"
+    line += " --features plain"
     result = command.json(f"{line} --out run")
     key = metric.replace("-", "_")
     blocks = np.genfromtxt("run/metrics.csv", delimiter=",", names=True)
@@ -234,7 +235,7 @@ def test_a_file_without_a_header_in_another_encoding(command):
 def test_a_class_that_validation_lacks_is_named(command):
     labels = ["common"] * 398 + ["rare"] * 2
     write(Path("t.csv"), csv_text(zip(np.arange(400) % 7, labels, strict=True), ["v", "label"]))
-    command.run("train --data t.csv --target label --epochs 0 --out run")
+    command.run("train --data t.csv --target label --val-split 0.2 --epochs 0 --out run")
     assert "the validation data has no sample of rare (2)" in command.log
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?"
-DATE_PARTS = ("year", "month", "day", "dayofweek", "dayofyear", "hour", "minute")
+DATE_PARTS = ("year", "month", "day", "day_of_week", "day_of_year", "hour", "minute")
 
 
 class Fit(NamedTuple):

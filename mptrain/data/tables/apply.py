@@ -10,8 +10,9 @@ from mptrain.data.tables.categories import places_among
 from mptrain.data.tables.cells import Cells, Form
 from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.learn import TableValues
-from mptrain.data.tables.notices import report_other_unit
+from mptrain.data.tables.notices import missing_cells, report_other_unit
 from mptrain.data.tables.raw import RawTable, listed
+from mptrain.data.tables.roles import read_weights
 from mptrain.data.tables.targets import known_rows, read_classes
 from mptrain.errors import InputError
 
@@ -40,26 +41,48 @@ def apply_table(
 
     rows = np.arange(raw_table.rows)
     targets = None
+    weights = None
     classes = record.labels.get("y")
     if table.target and "y" in read_options.wanted:
         index = raw_table.find(table.target.name, "with the targets")
         if classes:
             rows, targets, _, _ = read_classes(cells, index, classes, table.target.spelling)
         else:
-            targets = _measures(cells, index, table.target)
-            rows = known_rows(cells, index, ~np.isnan(targets))
-            targets = targets[rows]
+            rows, targets = _regression_targets(cells, table)
+        if table.weight and raw_table.has(table.weight.name):
+            index = raw_table.find(table.weight.name, "with the weights")
+            weights = read_weights(cells, index, table.weight.spelling).values[rows]
+        elif table.weight:
+            log.warning(f"{raw_table.where} has no {table.weight.name!r}: all rows count alike")
 
-    values = []
-    for column, index in zip(table.columns, indexes, strict=True):
-        if column.kind == "category":
-            values.append(_places(cells, index, column, rows))
-        else:
-            values.append(_measures(cells, index, column)[rows])
-    if gaps := sum(int(np.isnan(own).sum()) for own in values):
+    values = [
+        column_values(cells, index, column, rows)
+        for column, index in zip(table.columns, indexes, strict=True)
+    ]
+    if gaps := sum(map(missing_cells, values)):
         log.info(f"filled {gaps:,} missing cells in {raw_table.where}")
     names = _row_names(raw_table, read_options.id_column, rows)
-    return TableValues(table, values, targets, classes, names)
+    return TableValues(table, values, targets, classes, names, weights)
+
+
+def column_values(cells: Cells, index: int, column: Column, rows: np.ndarray) -> np.ndarray:
+    if column.kind == "category":
+        return _places(cells, index, column, rows)
+    if column.kind == "text":
+        distinct, codes = cells.texts(index)
+        return np.array(distinct, object)[codes[rows]]
+    return _measures(cells, index, column)[rows]
+
+
+def _regression_targets(cells: Cells, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have every target, and their values."""
+    rows = np.arange(cells.raw_table.rows)
+    each = []
+    for column in table.targets:
+        index = cells.raw_table.find(column.name, "with the targets")
+        each.append(_measures(cells, index, column))
+        rows = np.intersect1d(rows, known_rows(cells, index, ~np.isnan(each[-1])), True)
+    return rows, np.stack(each, 1)[rows]
 
 
 def _names_by_place(raw_table: RawTable, table: Table) -> list[str]:
@@ -67,8 +90,9 @@ def _names_by_place(raw_table: RawTable, table: Table) -> list[str]:
     width = len(raw_table.names)
     if table.headerless_width:
         names = [str(place + 1) for place in range(table.headerless_width)]
-        if table.target and width < len(names):
-            names = [name for name in names if name != table.target.name]
+        if width < len(names):
+            targets = [column.name for column in table.targets]
+            names = [name for name in names if name not in targets]
         wanted = f"the training file's {table.headerless_width}, with or without the target"
     else:
         names = [column.name for column in table.columns]

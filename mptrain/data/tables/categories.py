@@ -7,9 +7,11 @@ import numpy as np
 
 from mptrain.data.tables import spelling
 from mptrain.data.tables.cells import Cells
-from mptrain.data.tables.columns import MAX_CATEGORIES, Column
+from mptrain.data.tables.columns import Column
+from mptrain.data.tables.features.fit import MAX_ONE_HOT
 from mptrain.data.tables.raw import Texts, folded, listed
 
+MAX_PLAIN_CATEGORIES = 256
 TRUTH_VALUES = {"true", "false", "yes", "no"}
 
 log = logging.getLogger("mptrain")
@@ -36,7 +38,7 @@ def merged_texts(cells: Cells, index: int, exact: bool) -> Texts:
 
 
 def learn_categories(
-    cells: Cells, index: int, training: np.ndarray, exact: bool
+    cells: Cells, index: int, training: np.ndarray, exact: bool, rich: bool
 ) -> tuple[Column, np.ndarray]:
     """The column as its `training` rows have it, and its values in all rows."""
     name = cells.raw_table.names[index]
@@ -49,8 +51,12 @@ def learn_categories(
     sizes = np.bincount(texts.codes[training], minlength=len(texts.distinct)).tolist()
     counts = {text: size for text, size in zip(texts.distinct, sizes, strict=True) if size}
     marked = bool(counts.pop("", 0))
-    common = sorted(counts, key=lambda text: (-counts[text], text))[:MAX_CATEGORIES]
-    if len(counts) > len(common):
+    common = sorted(counts, key=lambda text: (-counts[text], text))
+    if rich and len(counts) > MAX_ONE_HOT:
+        # Those of one row share an embedding, which so learns what to make of an unseen one.
+        common = [text for text in common if counts[text] > 1] or common[:1]
+    elif len(counts) > MAX_PLAIN_CATEGORIES:
+        common = common[:MAX_PLAIN_CATEGORIES]
         log.warning(
             f"{name!r} has {len(counts):,} categories: the {len(common)} commonest are kept"
         )

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
+from mptrain.data.tables.features.spec import LARGEST, MAX_IDS, RichFeatures
+
 MAX_COLUMNS = 10_000
-MAX_CATEGORIES = 256
-LARGEST = 1e30
 # Standardised numbers are clamped here, so that one mistyped cell cannot swamp its row.
 MAX_DEVIATIONS = 10.0
 
-Kind = Literal["number", "date", "category"]
+Kind = Literal["number", "date", "category", "text"]
 Decimal = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy"]
 Year = Annotated[int, Meta(ge=1, le=9900)]
@@ -31,14 +31,15 @@ class Spelling(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
 class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A column's *value* is a number, a date's days since 1970, or a place in `categories`.
 
-    It is NaN for a missing cell, and −1 for a category that is not listed.
+    It is NaN for a missing cell, and −1 for a category that is not listed. A text is its own
+    value. `width` and `encode` are those of plain features.
     """
 
     name: str
     kind: Kind
     mean: Annotated[float, Meta(ge=-LARGEST, le=LARGEST)] = 0.0
     deviation: Annotated[float, Meta(ge=1 / LARGEST, le=LARGEST)] = 1.0
-    categories: Annotated[tuple[str, ...], Meta(max_length=MAX_CATEGORIES)] = ()
+    categories: Annotated[tuple[str, ...], Meta(max_length=MAX_IDS)] = ()
     marked: bool = False  # Whether one more feature says that the cell is missing.
     # None for categories, and in older models, whose dates are in UTC and not as written.
     spelling: Spelling | None = None
@@ -66,12 +67,37 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
     # If the training file had no header, the number of its columns.
     headerless_width: Annotated[int, Meta(ge=1, le=MAX_COLUMNS)] | None = None
 
+    features: RichFeatures | None = None  # None for plain features.
+    more_targets: tuple[Column, ...] = ()  # Of a regression, after `target`.
+    weight: Column | None = None  # Says how much each row counts.
+
+    def __post_init__(self) -> None:
+        is_text = [column.kind == "text" for column in self.columns]
+        fitted = self.features.columns if self.features else None
+        if is_text != ([each.tokens > 0 for each in fitted] if fitted else [False] * len(is_text)):
+            raise ValueError("the features do not match the columns")
+
+    @property
+    def targets(self) -> tuple[Column, ...]:
+        return (self.target, *self.more_targets) if self.target else ()
+
+    @property
+    def target_suffixes(self) -> list[str]:
+        """What tells the targets apart in the names of written columns."""
+        return [f"_{column.name}" for column in self.targets] if self.more_targets else [""]
+
+    @property
+    def bagged(self) -> bool:
+        return self.features is not None and self.features.bagged
+
     @property
     def width(self) -> int:
+        if self.features:
+            return self.features.width
         return sum(column.width for column in self.columns)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
-        """From N×columns values to N×`width` features, one column after another."""
+        """From N×columns values to N×`width` plain features, one column after another."""
         features, start = np.empty((len(values), self.width), np.float32), 0
         with np.errstate(over="ignore"):
             for column, own in zip(self.columns, values.T, strict=True):

@@ -1,32 +1,49 @@
 """Decides, from a table's training rows, what becomes of each column."""
 
+import itertools
+import json
 from typing import NamedTuple
 
 import numpy as np
 
+from mptrain.data.arrays import spread
 from mptrain.data.preprocessing import Label, ReadOptions
-from mptrain.data.splits import held_out, table_share
-from mptrain.data.tables import exclusion, notices
+from mptrain.data.splits import Splitter, table_share
+from mptrain.data.tables import exclusion, notices, roles
 from mptrain.data.tables.categories import learn_categories
 from mptrain.data.tables.cells import Cells, Form
 from mptrain.data.tables.columns import LARGEST, Column, Kind, Spelling, Table
+from mptrain.data.tables.features.fit import fit_features
+from mptrain.data.tables.features.spec import MAX_IDS, RichFeatures
+from mptrain.data.tables.features.text import has_words
 from mptrain.data.tables.forms import form_of
-from mptrain.data.tables.raw import RawTable, Texts, listed
-from mptrain.data.tables.targets import Targets, learn_targets
+from mptrain.data.tables.raw import RawTable, Texts
+from mptrain.data.tables.selection import Selection
+from mptrain.data.tables.targets import learn_targets, without_wild
 from mptrain.errors import InputError
+
+# Of the categories' names in a model's header, which safetensors limits to 100 MB.
+MAX_CATEGORY_BYTES = 90_000_000
+# Phrases are texts, and no categories, if this share of them is in one row only.
+MIN_UNIQUE_TEXTS = 0.1
+MIN_TEXTS = 20
 
 
 class TableValues(NamedTuple):
-    """A table's rows as values, from which `Table.encode` makes features."""
+    """A table's rows as values, from which features are made."""
 
     table: Table
-    values: list[np.ndarray]  # For each of the table's columns, a float64 for each row.
+    values: list[np.ndarray]  # For each of the table's columns, a float64 or a text for each row.
     targets: np.ndarray | None = None  # Float64 to regress on, or int32 class numbers.
     classes: tuple[Label, ...] | None = None
     row_names: list[str] | None = None
+    weights: np.ndarray | None = None
+    splitter: Splitter | None = None
+    folds: np.ndarray | None = None  # Of a bagged model's training rows.
 
 
 def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
+    raw_table = roles.without_weightless(raw_table, read_options)
     learner = _Learner(raw_table, read_options)
     columns = []
     values = []
@@ -49,16 +66,34 @@ def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
         raise InputError(f"{raw_table.where} has no column to learn from{why}")
     notices.report_left_out(left_out)
     notices.describe(columns, values)
+    _check_category_names(columns)
+    targets = learner.target_columns()
     table = Table(
         tuple(columns),
-        learner.target_column(),
+        targets[0] if targets else None,
         missing=read_options.missing,
         not_missing=read_options.not_missing,
         headerless_width=None if raw_table.has_header else len(raw_table.names),
+        features=learner.features(columns, values),
+        more_targets=targets[1:],
+        weight=learner.weight_column,
     )
-    if targets := learner.targets:
-        return TableValues(table, values, targets.values, targets.classes)
-    return TableValues(table, values)
+    found = TableValues(table, values, weights=learner.weights, splitter=learner.splitter)
+    if read_options.bagged:
+        found = found._replace(folds=learner.splitter.dealt(read_options.split_seed) % MAX_IDS)
+    if learner.targets:
+        return found._replace(targets=learner.targets.values, classes=learner.targets.classes)
+    return found
+
+
+def _check_category_names(columns: list[Column]) -> None:
+    sizes = [len(json.dumps(json.dumps(column.categories))) for column in columns]
+    if sum(sizes) > MAX_CATEGORY_BYTES:
+        raise InputError(
+            f"the names of the categories take {sum(sizes):,} bytes, and a model holds "
+            f"{MAX_CATEGORY_BYTES:,}: shorten those of {columns[np.argmax(sizes)].name!r}, "
+            "or name it in --drop"
+        )
 
 
 class _Learner:
@@ -67,60 +102,105 @@ class _Learner:
     def __init__(self, raw_table: RawTable, read_options: ReadOptions) -> None:
         self.cells = Cells(raw_table, read_options)
         self._names = raw_table.names
-        unused = raw_table.find_all(read_options.drop, "--drop")
+        self._options = read_options
+        self._rich = read_options.features == "rich"
         self._categorical = raw_table.find_all(read_options.categorical, "--categorical")
         self._numeric = raw_table.find_all(read_options.numeric, "--numeric")
-        if both := self._categorical & self._numeric:
-            raise InputError(f"{self._names[min(both)]!r} is in both --categorical and --numeric")
-        self._kept = raw_table.find_all(read_options.keep, "--keep")
-        self._kept |= self._categorical | self._numeric
+        self._text = raw_table.find_all(read_options.text, "--text")
+        kinds = {
+            "--categorical": self._categorical,
+            "--numeric": self._numeric,
+            "--text": self._text,
+        }
+        for one, other in itertools.combinations(kinds, 2):
+            if both := kinds[one] & kinds[other]:
+                raise InputError(f"{self._names[min(both)]!r} is in both {one} and {other}")
+        self._kept = raw_table.find_all(read_options.keep, "--keep").union(*kinds.values())
 
-        self.targets: Targets | None = None
-        self._rows = np.arange(raw_table.rows)
-        classes = None
-        if read_options.target:
-            self._target_index = index = raw_table.find(read_options.target, "for --target")
-            unused.add(index)
-            task = read_options.task or ("regress" if index in self._numeric else None)
-            self.targets = learn_targets(self.cells, index, task, index in self._categorical)
-            self._rows = self.targets.rows
-            classes = self.targets.values if self.targets.classes else None
-        elif read_options.task != "autoencode":
-            raise InputError(
-                f"--target must name the column to predict: one of {listed(self._names)}"
+        self._target_indexes = raw_table.find_each(read_options.target, "--target")
+        self.targets = learn_targets(self.cells, read_options)
+        if self.targets and self._rich:
+            self.targets = without_wild(
+                self.targets, [self._names[n] for n in self._target_indexes]
             )
+        self._rows = self.targets.rows if self.targets else np.arange(raw_table.rows)
+        unused = raw_table.find_all(read_options.drop, "--drop").union(self._target_indexes)
+        for name, flag in (
+            (read_options.weight, "--weight"),
+            (read_options.split_by, "--split-by"),
+        ):
+            if name:
+                index = raw_table.find(name, f"for {flag}")
+                if index in self._target_indexes:
+                    raise InputError(f"{self._names[index]!r} cannot be both --target and {flag}")
+                unused.add(index)
         self.inputs = [index for index in range(len(self._names)) if index not in unused]
 
+        self.weight_column: Column | None = None
+        self.weights: np.ndarray | None = None
+        if read_options.weight:
+            index = raw_table.find(read_options.weight, "for --weight")
+            weights, spelling = roles.read_weights(self.cells, index)
+            self.weight_column = Column(self._names[index], "number", spelling=spelling)
+            self.weights = weights[self._rows]
+        self.splitter = self._splitter(raw_table)
         count = len(self._rows)
         share = table_share(count) if read_options.val_split is None else read_options.val_split
         # For each of the rows that have a target, whether it is trained on.
-        self._training = ~held_out(count, classes, share, read_options.split_seed)
+        self._training = ~self.splitter.held_out(
+            0 if read_options.bagged else share, read_options.split_seed
+        )
+        self._training_weights = None if self.weights is None else self.weights[self._training]
 
-    def target_column(self) -> Column | None:
+    def _splitter(self, raw_table: RawTable) -> Splitter:
+        options = self._options
+        rows = self._rows
+        return Splitter(
+            raw_table.places[rows] if isinstance(raw_table, Selection) else rows,
+            self.targets.values if self.targets and self.targets.classes else None,
+            roles.read_groups(self.cells, options.split_by, rows) if options.split_by else None,
+            roles.read_times(self.cells, options.split_time, rows) if options.split_time else None,
+        )
+
+    def target_columns(self) -> tuple[Column, ...]:
         if not self.targets:
-            return None
-        name = self._names[self._target_index]
+            return ()
+        names = [self._names[index] for index in self._target_indexes]
         if self.targets.classes:
-            return Column(name, "category", spelling=self.targets.spelling)
-        notices.report_missing_code(name, self.targets.values)
-        training = self.targets.values[self._training]
-        return _measured(name, "number", training, self.targets.spelling)
+            return (Column(names[0], "category", spelling=self.targets.spellings[0]),)
+        columns = []
+        each = self.targets.values.reshape(len(self._rows), -1).T
+        for name, values, spelling in zip(names, each, self.targets.spellings, strict=True):
+            notices.report_missing_code(name, values)
+            columns.append(self._measured(name, "number", values, spelling))
+        return tuple(columns)
+
+    def features(self, columns: list[Column], values: list[np.ndarray]) -> RichFeatures | None:
+        if not self._rich:
+            return None
+        training = np.flatnonzero(self._training)
+        return fit_features(columns, values, training, self._training_weights, self._options.bagged)
 
     def learn_column(self, index: int) -> tuple[Column, np.ndarray] | str:
         """The column with its values in the rows that have a target, or why it is left out."""
         name = self._names[index]
         form = self._form(index)
         doubted = index not in self._kept
-        target = self.targets and exclusion.Target(self.targets.values, bool(self.targets.classes))
+        target = None
+        if self.targets:
+            first = self.targets.values.reshape(len(self._rows), -1)[:, 0]
+            target = exclusion.Target(first, bool(self.targets.classes))
         if form is None:
             distinct, codes = self.cells.texts(index)
             texts = Texts(distinct, self._with_target(codes))
+            if self._is_text(index, texts):
+                return Column(name, "text"), np.array(distinct, object)[texts.codes]
             if doubted and (reason := exclusion.reason_for_texts(name, texts, target)):
                 return reason
             exact = index in self._categorical
-            column, values = learn_categories(self.cells, index, self._rows[self._training], exact)
+            training = self._rows[self._training]
+            column, values = learn_categories(self.cells, index, training, exact, self._rich)
             values = self._with_target(values)
-            training = values[self._training]
         else:
             values, spelling = self.cells.values(index, form)
             values = self._with_target(values)
@@ -131,28 +211,50 @@ class _Learner:
                 ):
                     return reason
                 notices.report_missing_code(name, values)
-            training = values[self._training]
-            column = _measured(name, "date" if form == "date" else "number", training, spelling)
-        return exclusion.CONSTANT if exclusion.is_constant(training) else (column, values)
+            column = self._measured(name, "date" if form == "date" else "number", values, spelling)
+        if exclusion.is_constant(self._in_training(values)):
+            return exclusion.CONSTANT
+        return column, values
 
     def _form(self, index: int) -> Form | None:
-        if index in self._categorical:
+        if index in self._categorical or index in self._text:
             return None
         if index in self._numeric:
             return "number"
         remedy = "name the column in --categorical or --drop"
         return form_of(self.cells, index, remedy, "--numeric overrides it")
 
+    def _is_text(self, index: int, texts: Texts) -> bool:
+        if index in self._text:
+            return True
+        if not self._rich or index in self._categorical or len(texts.distinct) < MIN_TEXTS:
+            return False
+        sizes = np.bincount(texts.codes[texts.filled])
+        if np.count_nonzero(sizes == 1) <= MIN_UNIQUE_TEXTS * sizes.sum():
+            return False
+        return has_words([texts.distinct[n] for n in spread(len(texts.distinct), 500)])
+
     def _with_target(self, column: np.ndarray) -> np.ndarray:
         return column if len(column) == len(self._rows) else column[self._rows]
 
+    def _in_training(self, values: np.ndarray) -> np.ndarray:
+        return values if self._options.bagged else values[self._training]
 
-def _measured(name: str, kind: Kind, values: np.ndarray, spelling: Spelling | None) -> Column:
-    missing = np.isnan(values)
-    marked = bool(missing.any())
-    known = values[~missing] if marked else values
-    mean = float(known.mean()) if len(known) else 0.0
-    deviation = float(known.std()) if len(known) else 0.0
-    if deviation <= max(1 / LARGEST, 1e-14 * abs(mean)):
-        deviation = 1.0
-    return Column(name, kind, mean, deviation, marked=marked, spelling=spelling)
+    def _measured(
+        self, name: str, kind: Kind, values: np.ndarray, spelling: Spelling | None
+    ) -> Column:
+        """From its values in the rows that have a target."""
+        known = self._in_training(values)
+        weights = self._training_weights
+        missing = np.isnan(known)
+        marked = bool(missing.any())
+        if marked:
+            known = known[~missing]
+            weights = None if weights is None else weights[~missing]
+        if not len(known):
+            return Column(name, kind, marked=marked, spelling=spelling)
+        mean = float(np.average(known, weights=weights))
+        deviation = float(np.sqrt(np.average(np.square(known - mean), weights=weights)))
+        if deviation <= max(1 / LARGEST, 1e-14 * abs(mean)):
+            deviation = 1.0
+        return Column(name, kind, mean, deviation, marked=marked, spelling=spelling)

@@ -9,7 +9,7 @@ import numpy as np
 from mptrain.data.tables.columns import Column, Spelling
 from mptrain.data.tables.raw import listed
 
-HEADINGS = {"number": "numbers", "date": "dates", "category": "categories"}
+HEADINGS = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
 MIN_CODED_ROWS = 3
 # With fewer other values than this, the column is a scale that may well have a far end.
 MIN_OTHER_VALUES = 8
@@ -27,9 +27,14 @@ def describe(columns: Sequence[Column], values: Sequence[np.ndarray]) -> None:
     for heading, own in names.items():
         if own:
             log.info(f"{heading}: {listed(own)}")
-    gaps = [int(np.isnan(own).sum()) for own in values]
+    gaps = list(map(missing_cells, values))
     if with_gaps := [column.name for column, gap in zip(columns, gaps, strict=True) if gap]:
         log.info(f"filled {sum(gaps):,} missing cells in {listed(with_gaps)}")
+
+
+def missing_cells(values: np.ndarray) -> int:
+    """An empty text is a text like any other."""
+    return 0 if values.dtype == object else int(np.isnan(values).sum())
 
 
 def report_left_out(reasons: dict[str, str]) -> None:

@@ -142,13 +142,16 @@ class RawTable:
         return found[0]
 
     def find_all(self, names: str | None, flag: str) -> set[int]:
+        return set(self.find_each(names, flag))
+
+    def find_each(self, names: str | None, flag: str) -> list[int]:
         """From names joined by commas, which a name may have in it too."""
         parts = names.split(",") if names else []
-        found = set()
+        found = []
         while parts:
             spans = (n for n in range(len(parts), 0, -1) if self.has(",".join(parts[:n])))
             count = next(spans, 1)
-            found.add(self.find(",".join(parts[:count]), f"for {flag}"))
+            found.append(self.find(",".join(parts[:count]), f"for {flag}"))
             del parts[:count]
         return found
 

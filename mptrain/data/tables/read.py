@@ -12,8 +12,10 @@ from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
 from mptrain.data.sources import Source, name_of
 from mptrain.data.tables.apply import apply_table
 from mptrain.data.tables.columns import Table
+from mptrain.data.tables.continuation import continued
+from mptrain.data.tables.features.encode import encode_rows
 from mptrain.data.tables.learn import TableValues, learn_table
-from mptrain.data.tables.raw import listed
+from mptrain.data.tables.raw import RawTable, listed
 from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
 
@@ -25,26 +27,41 @@ MIN_BLOCK_ROWS = 4096
 class Features(LazyArray):
     """Made from the values when they are asked for, so that only shared memory holds them all."""
 
-    def __init__(self, table: Table, values: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, table: Table, values: Sequence[np.ndarray], folds: np.ndarray | None = None
+    ) -> None:
         self.shape = (len(values[0]), 1, 1, table.width)
         self.dtype = np.dtype(np.float32)
         self._table = table
         self._values = values
+        self._folds = folds
 
     def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
         step = max(MIN_BLOCK_ROWS, BLOCK_FEATURES // self.shape[-1])
         for start in range(0, len(ids), step):
             rows = ids[start : start + step] % len(self)
-            block = np.array([own[rows] for own in self._values])
-            out[start : start + step, 0, 0] = self._table.encode(block.T)
+            block = [own[rows] for own in self._values]
+            part = out[start : start + step, 0, 0]
+            if self._table.features:
+                part[...] = encode_rows(self._table.features, block)
+            else:
+                part[...] = self._table.encode(np.array(block).T)
+            if self._folds is not None:
+                part[:, -1] = self._folds[rows]
+
+
+def open_training_table(source: Source, read_options: ReadOptions) -> RawTable:
+    wanted = [read_options.target] if read_options.target else []
+    return open_table(source, wanted, read_options)
 
 
 def read_training_table(
     source: Source, read_options: ReadOptions
 ) -> tuple[RawData, dict[str, tuple[Label, ...]]]:
     """The arrays, and the labels of `y` if it holds class numbers."""
-    wanted = [read_options.target] if read_options.target else []
-    found = learn_table(open_table(source, wanted, read_options), read_options)
+    found = learn_table(open_training_table(source, read_options), read_options)
+    if read_options.earlier:
+        found = continued(found, read_options.earlier)
     return _arrays(found, name_of(source)), {"y": found.classes} if found.classes else {}
 
 
@@ -67,16 +84,24 @@ def read_table_like(source: Source, record: Preprocessing, read_options: ReadOpt
 
 
 def _arrays(found: TableValues, where: str) -> RawData:
-    arrays: dict[str, Array] = {"x": Features(found.table, found.values)}
+    arrays: dict[str, Array] = {"x": Features(found.table, found.values, found.folds)}
     if found.targets is not None and found.classes:
         arrays["y"] = found.targets
     elif found.targets is not None:
         arrays |= samples.converted({"y": found.targets}, {}, where)
-    return RawData(arrays, files=found.row_names, table=found.table)
+    return RawData(
+        arrays,
+        files=found.row_names,
+        table=found.table,
+        weights=found.weights,
+        splitter=found.splitter,
+    )
 
 
 def features_of_array(array: Array, table: Table, where: str) -> np.ndarray:
     """A table model takes an array of its columns' values."""
+    if texts := [column.name for column in table.columns if column.kind == "text"]:
+        raise InputError(f"{where} must be a table, since the model reads {listed(texts)} as text")
     if array.shape[1:] != (len(table.columns),) or array.dtype.kind not in "biuf" or not len(array):
         raise InputError(
             f"{where} must be a table, or rows of {len(table.columns)} numbers: "

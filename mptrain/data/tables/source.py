@@ -13,6 +13,8 @@ from mptrain.data.tables.raw import MemoryTable, RawTable
 
 def is_table(source: Source, expected: bool) -> bool:
     """Where a table is `expected`, so is a dict, or a file whose name says nothing else."""
+    if isinstance(source, RawTable):
+        return True
     if not (path := path_of(source)):
         return hasattr(source, "keys") and (expected or not isinstance(source, Mapping))
     if parts.is_several(path):
@@ -25,6 +27,8 @@ def open_table(
     source: Source, wanted: Sequence[str], read_options: ReadOptions, keep_empty: bool = False
 ) -> RawTable:
     """The names in `wanted` help to find a header. `keep_empty` keeps rows of empty cells."""
+    if isinstance(source, RawTable):
+        return source
     if not (path := path_of(source)):
         return MemoryTable(source)
 

@@ -1,5 +1,6 @@
 """Reads the column that is to be predicted."""
 
+import functools
 import logging
 import re
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mptrain.data import samples
-from mptrain.data.preprocessing import Label, Task
+from mptrain.data.preprocessing import Label, ReadOptions, Task
 from mptrain.data.tables import dates, spelling
 from mptrain.data.tables.categories import merged_texts, places_among
 from mptrain.data.tables.cells import Cells, Form
@@ -18,6 +19,10 @@ from mptrain.errors import InputError
 
 # A target of whole numbers is one of classes if it has no more different values than this.
 MAX_NUMBERED_CLASSES = 20
+# A few targets are wild if they are so many times as far from the median as all others.
+WILD_FACTOR = 100
+MAX_WILD_SHARE = 0.002
+MIN_ROWS_FOR_WILD = 50
 WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.0*)?", re.ASCII)
 
 log = logging.getLogger("mptrain")
@@ -25,12 +30,71 @@ log = logging.getLogger("mptrain")
 
 class Targets(NamedTuple):
     rows: np.ndarray  # Those that have a target.
-    values: np.ndarray  # For each of them, a float64 to regress on or an int32 class number.
+    values: (
+        np.ndarray
+    )  # For each of them, an int32 class number, or one or more float64 to regress on.
     classes: tuple[Label, ...] | None = None
-    spelling: Spelling | None = None
+    spellings: tuple[Spelling | None, ...] = (None,)
 
 
-def learn_targets(cells: Cells, index: int, task: Task | None, exact: bool) -> Targets:
+def learn_targets(cells: Cells, read_options: ReadOptions) -> Targets | None:
+    """Of several targets, a row needs all."""
+    raw_table = cells.raw_table
+    indexes = raw_table.find_each(read_options.target, "--target")
+    task = read_options.task
+    if not indexes:
+        if task == "autoencode":
+            return None
+        raise InputError(
+            f"--target must name the column to predict: one of {listed(raw_table.names)}"
+        )
+    if len(indexes) == 1:
+        [index] = indexes
+        if not task and index in raw_table.find_all(read_options.numeric, "--numeric"):
+            task = "regress"
+        exact = index in raw_table.find_all(read_options.categorical, "--categorical")
+        return _one_target(cells, index, task, exact)
+    for index in indexes:
+        name = raw_table.names[index]
+        if indexes.count(index) > 1:
+            raise InputError(f"--target names {name!r} twice")
+        if task == "classify" or not form_of(
+            cells, index, "leave it out", "--target takes numbers"
+        ):
+            raise InputError(
+                f"several targets must all be numbers, but {name!r} is taken as classes: "
+                "train a model for it alone"
+            )
+    each = [_one_target(cells, index, task or "regress", False) for index in indexes]
+    rows = functools.reduce(np.intersect1d, [own.rows for own in each])
+    if len(rows) < 2:
+        raise InputError(f"fewer than two rows of {raw_table.where} have all the targets")
+    values = np.stack([own.values[np.searchsorted(own.rows, rows)] for own in each], 1)
+    return Targets(rows, values, spellings=tuple(own.spellings[0] for own in each))
+
+
+def without_wild(targets: Targets, names: list[str]) -> Targets:
+    """One mistyped target would outweigh all other rows in a squared error."""
+    if targets.classes:
+        return targets
+    wild = np.zeros(len(targets.rows), bool)
+    for name, values in zip(names, targets.values.reshape(len(wild), -1).T, strict=True):
+        distances = abs(values - np.median(values))
+        others = len(values) - max(1, round(MAX_WILD_SHARE * len(values))) - 1
+        farthest = np.sort(np.partition(distances, others)[others:])
+        jumps = (farthest[1:] > WILD_FACTOR * farthest[:-1]) & (farthest[:-1] > 0)
+        if len(values) >= MIN_ROWS_FOR_WILD and jumps.any():
+            own = distances > farthest[jumps.argmax()]
+            log.warning(
+                f"left out {int(own.sum()):,} of the {len(own):,} rows: their {name!r}, such as "
+                f"{values[own][0]:g}, is over {WILD_FACTOR} times as far from the median as any "
+                "other (--features plain keeps them)"
+            )
+            wild |= own
+    return targets._replace(rows=targets.rows[~wild], values=targets.values[~wild])
+
+
+def _one_target(cells: Cells, index: int, task: Task | None, exact: bool) -> Targets:
     """`exact` says that --categorical names the column."""
     name = cells.raw_table.names[index]
     if task == "autoencode":
@@ -41,6 +105,11 @@ def learn_targets(cells: Cells, index: int, task: Task | None, exact: bool) -> T
     if task == "regress":
         is_time = dates.seconds(_first_text(cells, index), "h:mm") is not None
         form = "time" if is_time else "number"
+        if not is_time and not cells.plain(index) and not cells.readings(index, form, glance=True):
+            raise InputError(
+                f"the target {name!r} holds text, but --task, --loss or the network's loss layer "
+                "asks for numbers: leave that out, to learn its classes"
+            )
     elif not task:
         form = form_of(cells, index, "give --task classify", "--task regress overrides it")
     if form == "date":
@@ -60,12 +129,12 @@ def learn_targets(cells: Cells, index: int, task: Task | None, exact: bool) -> T
     few = len(distinct) <= max(2, min(MAX_NUMBERED_CLASSES, len(rows) // 5))
     whole = form == "number" and not (distinct % 1).any() and abs(distinct).max() < 2**53
     if task or not (whole and few):
-        return Targets(rows, values, spelling=written)
+        return Targets(rows, values, spellings=(written,))
     log.info(
         f"{name!r} has {len(distinct)} whole values, taken as classes; --task regress overrides it"
     )
     numbers = np.searchsorted(distinct, values).astype(np.int32)
-    return Targets(rows, numbers, tuple(map(int, distinct)), written)
+    return Targets(rows, numbers, tuple(map(int, distinct)), (written,))
 
 
 def _first_text(cells: Cells, index: int) -> str:

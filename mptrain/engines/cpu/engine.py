@@ -114,8 +114,8 @@ class CpuEngine:
             for parameter, start in compiled.context.updates.starts.items()
         }
 
-    def get_state(self) -> State:
-        return self.parameters.read(self.updates)
+    def get_state(self, slots: bool = True) -> State:
+        return self.parameters.read(self.updates, slots)
 
     def set_state(self, state: State) -> None:
         self.parameters.write(state)

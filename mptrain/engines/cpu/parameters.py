@@ -193,8 +193,9 @@ class Parameters(dict[str, Parameter]):
     def _slots(self) -> list[Parameter]:
         return [slot for parameter in self.values() for slot in parameter.slots.values()]
 
-    def read(self, updates: int) -> State:
-        return State(self._unpacked(self.values()), self._unpacked(self._slots()), updates)
+    def read(self, updates: int, slots: bool) -> State:
+        tensors = self._unpacked(self.values())
+        return State(tensors, self._unpacked(self._slots() if slots else ()), updates)
 
     def _unpacked(self, parameters: Iterable[Parameter]) -> dict[str, np.ndarray]:
         return {

@@ -112,11 +112,11 @@ class XlaEngine:
         self._updates = state.updates
 
     @reporting()
-    def get_state(self) -> State:
-        slots = {
-            name: np.array(value) for name, value in jax.device_get(self._carry.stored).items()
-        }
-        return State({name: slots.pop(name) for name in self.graph.tensors}, slots, self._updates)
+    def get_state(self, slots: bool = True) -> State:
+        names = self._specs if slots else self.graph.tensors
+        stored = {name: np.array(self._carry.stored[name]) for name in names}
+        tensors = {name: stored.pop(name) for name in self.graph.tensors}
+        return State(tensors, stored, self._updates)
 
     def close(self) -> None:
         self._feed.clear()

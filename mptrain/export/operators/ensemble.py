@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from mptrain.export.nodes import Nodes
 from mptrain.export.operators.base import Site, total
-from mptrain.net.layers.ensemble import MemberDense, MemberMixing
+from mptrain.net.layers.ensemble import FOLD_LIMIT, MemberDense, MemberMixing
 from mptrain.net.layers.weighted import weight_name
 
 
@@ -30,8 +30,9 @@ def _mix(add: Nodes, layer: MemberMixing, site: Site) -> str:
     if len(site.inputs) == 1:
         return add("MatMul", site.inputs[0], matrices[-1])
     folds = add("Flatten", site.inputs[1])
-    known = add("And", add("GreaterOrEqual", folds, 0.0), add("Less", folds, float(members)))
-    chosen = add("Cast", add("Where", known, folds, float(members)), to=TensorProto.INT64)
+    known = add("And", add("GreaterOrEqual", folds, 0.0), add("Less", folds, float(FOLD_LIMIT)))
+    remainders = add("Mod", add("Cast", folds, to=TensorProto.INT64), members)
+    chosen = add("Where", known, remainders, members)
     return add("MatMul", site.inputs[0], add("Gather", matrices, chosen))
 
 

@@ -1,21 +1,23 @@
 """Layers for an ensemble of networks that train side by side.
 
 The members lie along the width, so an ensemble's values are 1×members×channels. In a bagged
-ensemble each sample has a *fold*: the number of the one member that must not learn from it.
-Any other value, such as −1, means that no member has learnt from the sample.
+ensemble each sample has a *fold*, a whole number below 2²⁴. Its remainder by the number of members
+is the one member that must not learn from the sample. A new sample has the fold −1.
 """
 
+from collections.abc import Mapping
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import Count, ReceptiveField, Shape, Stateless
+from mptrain.net.layers.base import Count, Layer, ReceptiveField, Shape, Stateless
 from mptrain.net.layers.tensors import MatrixShape
 from mptrain.net.layers.weighted import Weighted
 
 MAX_MEMBERS = 64
+FOLD_LIMIT = 2**24
 Members = Annotated[int, Meta(ge=1, le=MAX_MEMBERS)]
 
 
@@ -93,6 +95,10 @@ class Ensemble(MemberMixing, frozen=True, kw_only=True, tag="ensemble"):
     def mixing(self, members: int) -> np.ndarray:
         mean = np.full(members, 1 / members)
         return np.vstack([np.eye(members), mean])[:, None].astype(np.float32)
+
+
+def ensemble_layers(layers: Mapping[str, Layer]) -> dict[str, Ensemble]:
+    return {name: layer for name, layer in layers.items() if isinstance(layer, Ensemble)}
 
 
 class InFold(MemberMixing, frozen=True, kw_only=True, tag="in_fold"):

@@ -8,7 +8,9 @@ prediction, so that each learns on its own: the loss is their mean, and the erro
 """
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
 
 from mptrain.errors import InputError
 from mptrain.net.layers.base import (
@@ -34,7 +36,7 @@ class Loss(Stateless, frozen=True, kw_only=True):
     # Whether people are shown the root of the samples' mean error.
     reports_rmse: ClassVar[bool]
     # The function that the loss applies to its first input, which predictions need as well.
-    link: ClassVar[Literal["softmax", "sigmoid"] | None]
+    link: ClassVar[Literal["softmax", "sigmoid", "exp"] | None]
     # How the data's targets must be read; None leaves that to the data.
     task: ClassVar[Literal["classify", "regress"] | None]
 
@@ -127,10 +129,26 @@ class BinaryCrossEntropy(Loss, frozen=True, kw_only=True, tag="binary_cross_entr
     task = "regress"
 
 
-class SquaredError(Loss, frozen=True, kw_only=True, tag="squared_error"):
-    """`F.mse_loss` without a `border` of pixels. The error is the same mean square."""
+class RegressionLoss(Loss, frozen=True, kw_only=True):
+    """The mean over a sample's values. The error is always their mean squared error."""
 
     reports_rmse = True
+
+    # A factor for each channel's loss, so that targets in different units can count alike.
+    channel_weights: tuple[Amount, ...] = ()
+
+    def unit_factor(self, mean: float, deviation: float) -> float:
+        """What makes the loss of a target with those statistics independent of its unit."""
+        return 1 / deviation
+
+    def check(self, shape: Shape) -> None:
+        if self.channel_weights and shape != (1, 1, len(self.channel_weights)):
+            raise InputError(f"{len(self.channel_weights)} channel weights for {shape} values")
+
+
+class SquaredError(RegressionLoss, frozen=True, kw_only=True, tag="squared_error"):
+    """`F.mse_loss` without a `border` of pixels. The error is the same mean square."""
+
     link = None
     task = None
 
@@ -140,6 +158,37 @@ class SquaredError(Loss, frozen=True, kw_only=True, tag="squared_error"):
     def ignored_border(self) -> int:
         return self.border
 
+    def unit_factor(self, mean: float, deviation: float) -> float:
+        return deviation**-2
+
     def check(self, shape: Shape) -> None:
+        super().check(shape)
         if 2 * self.border >= min(shape[:2]):
             raise InputError(f"a border of {self.border} leaves nothing of {shape}")
+
+
+class AbsoluteError(RegressionLoss, frozen=True, kw_only=True, tag="absolute_error"):
+    """`F.l1_loss`, which is least at the median."""
+
+    link = None
+    task = "regress"
+
+
+class Quantile(RegressionLoss, frozen=True, kw_only=True, tag="quantile"):
+    """The pinball loss, which is least where the share `level` of the targets lie below."""
+
+    positional = ("level",)
+    link = None
+    task = "regress"
+
+    level: Annotated[float, Meta(gt=0, lt=1)] = 0.5
+
+
+class Poisson(RegressionLoss, frozen=True, kw_only=True, tag="poisson"):
+    """Half the Poisson deviance of counts, from the logarithm of their expected value."""
+
+    link = "exp"
+    task = "regress"
+
+    def unit_factor(self, mean: float, deviation: float) -> float:
+        return 1 / mean

@@ -4,14 +4,16 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from msgspec.structs import replace
+
 from mptrain.data.idx import labels_beside
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError
 from mptrain.runtime.guard import NamedPath
-from mptrain.settings.config import gather_settings, stored_settings
+from mptrain.settings.config import gather_settings, read_config, stored_settings
 from mptrain.settings.schema import DATA_PATHS, PATHS, Settings, choices, flag, setting_types
 from mptrain.sweep.jobs.job import ResolvedSettings
-from mptrain.training.inputs import Inputs, inputs_key, load_inputs
+from mptrain.training.inputs import Inputs, inputs_key, load_inputs, read_options_of
 
 if TYPE_CHECKING:
     from mptrain.sweep.performers.process import JobContext
@@ -41,7 +43,7 @@ def kinds() -> dict[str, type]:
 
 @functools.cache
 def defaults() -> dict[str, Any]:
-    return stored_settings(Settings())
+    return stored_settings(Settings(metric="error"))
 
 
 def resolve_settings(given: dict[str, Any]) -> ResolvedSettings:
@@ -90,6 +92,18 @@ def _load(settings: Settings) -> Inputs:
     return Inputs(train, val, test if test is None or settings.stream else test.shared())
 
 
+def _as_begun(settings: Settings) -> Settings:
+    """A job that has a checkpoint keeps the defaults that it began with."""
+    folder = Path(settings.out or "")
+    if not all((folder / name).exists() for name in ("config.toml", "last.safetensors")):
+        return settings
+    earlier = read_config(folder / "config.toml")
+    open_keys = [key for key in earlier if getattr(settings, key) is None]
+    return replace(
+        settings, **{key: earlier[key] for key in open_keys if key not in ("workers", "cpus")}
+    )
+
+
 def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     from mptrain.data.prefetcher import WORKING_SET_BYTES
     from mptrain.engines.factory import check_engine
@@ -101,7 +115,12 @@ def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     settings = Settings(**values, out=str(context.folder), resume=True)
     check_engine(settings)
     pool = context.pool(1 if settings.engine == "xla" else settings.workers)
-    inputs = context.inputs(lambda: _load(settings))
+    begun = _as_begun(settings)
+    if read_options_of(begun).features == read_options_of(settings).features:
+        inputs = context.inputs(lambda: _load(settings))
+    else:
+        inputs = _load(begun)
+    settings = begun
     resolved = resolve(settings, inputs.train)
     graph = build_graph(resolved, inputs.train.preprocessing)
     batch = min(resolved.batch_size or 1, len(inputs.train))
@@ -111,8 +130,10 @@ def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
         size += 2 * WORKING_SET_BYTES
     context.reserve(size)
 
+    metric = resolved.metric or "error"
+
     def on_block(block: Any) -> str | None:
-        prune = block.block and context.should_prune(block.block, block.rank(settings.metric)[0])
+        prune = block.block and context.should_prune(block.block, block.rank(metric)[0])
         return "pruned" if prune else None
 
     hooks = Hooks(context.stop.is_set, on_block, on_start=context.begin)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from mptrain.engines.engine import State
 from mptrain.errors import InputError, RunError
@@ -21,7 +22,8 @@ from mptrain.settings.config import encode_config, stored_settings
 from mptrain.settings.schema import CHANGEABLE, Settings, flag
 from mptrain.training.output.ownership import (
     FILES,
-    PREVIEWS,
+    OPTIONAL,
+    OUT_OF_FOLD,
     check_config,
     check_inputs,
     check_replaceable,
@@ -34,6 +36,7 @@ CHECKPOINT_FORMAT = 1
 RESULT_FORMAT = 1
 # The prefix of the state that --greedy may go back to. No layer's name has a slash.
 BEFORE = "before/"
+AVERAGE = "average/"
 
 
 class _Record(msgspec.Struct):
@@ -49,6 +52,7 @@ class Checkpoint(NamedTuple):
     progress: Progress
     state: State
     before: State | None = None
+    average: dict[str, np.ndarray] | None = None
 
 
 class RunFolder:
@@ -62,6 +66,8 @@ class RunFolder:
         self.best = self.path / "best.safetensors"
         self.metrics = self.path / "metrics.csv"
         self.config = self.path / "config.toml"
+        self.out_of_fold = self.path / OUT_OF_FOLD
+        self._written = (*FILES, OUT_OF_FOLD) if settings.folds else FILES
         self._resume = settings.resume
         self._overwrite = settings.overwrite
         check_config(settings, config)
@@ -76,7 +82,7 @@ class RunFolder:
     def _check_free(self) -> None:
         if os.path.exists(self.path) and not self.path.is_dir():
             raise InputError(f"--out {self.path} is not a folder")
-        check_replaceable(self.path, FILES)
+        check_replaceable(self.path, self._written)
         if self._overwrite or self.resumes:
             return
         if not self._resume and any(os.path.exists(self.path / name) for name in FILES):
@@ -95,7 +101,7 @@ class RunFolder:
             raise InputError(f"cannot create {self.path}: {error.strerror}") from None
         with locked(self.path / ".lock", f"{self.path} is in use by another run"):
             self._check_free()
-            for name in (*FILES, *PREVIEWS):
+            for name in (*FILES, *OPTIONAL):
                 for draft in self.path.glob(f".{name}.[0-9]*.tmp"):  # Left by a killed run.
                     draft.unlink()
             yield
@@ -105,7 +111,7 @@ class RunFolder:
         if self.resumes:
             self.result.unlink(missing_ok=True)
         else:
-            old = [self.path / name for name in (*PREVIEWS, *FILES)]
+            old = [self.path / name for name in (*OPTIONAL, *FILES)]
             if starts_from_itself(settings):
                 old.remove(self.best)  # It stays until block 0 replaces it.
             for path in old:
@@ -134,12 +140,13 @@ class RunFolder:
     def write_checkpoint(
         self, model: Model, settings: Settings, fingerprints: dict[str, str], point: Checkpoint
     ) -> None:
-        progress, state, before = point
+        progress, state, before, average = point
         record = _Record(CHECKPOINT_FORMAT, _fixed(settings), fingerprints, progress, state.updates)
         extras = dict(state.slots)
         if before:
             record.updates_before = before.updates
             extras |= {BEFORE + k: v for k, v in (before.tensors | before.slots).items()}
+        extras |= {AVERAGE + name: values for name, values in (average or {}).items()}
         facts = msgspec.to_builtins(record)
         saved = replace(model, tensors=state.tensors, checkpoint=facts, extras=extras)
         write_model(self.last, saved)
@@ -156,7 +163,7 @@ class RunFolder:
         except msgspec.ValidationError as error:
             raise InputError(f"{self.last} is damaged: {error}") from None
         # A setting that is newer than the checkpoint had its default.
-        then = _fixed(Settings()) | record.settings
+        then = _fixed(Settings(metric="error")) | record.settings
         now = json.loads(json.dumps(_fixed(settings)))
         for key in Settings.__struct_fields__:
             if then.get(key) != now.get(key):
@@ -171,7 +178,7 @@ class RunFolder:
         shapes = {name: tensor.shape for name, tensor in model.graph.tensors.items()}
         stored = saved.tensors | saved.extras
         for name, values in stored.items():
-            bare = name.removeprefix(BEFORE)
+            bare = name.removeprefix(BEFORE).removeprefix(AVERAGE)
             if values.shape != shapes.get(bare, shapes.get(bare.rpartition(".")[0])):
                 raise InputError(f"{self.last} is damaged: {name} does not fit the network")
 
@@ -183,7 +190,9 @@ class RunFolder:
             return State(tensors, {k: v for k, v in own.items() if "/" not in k}, updates)
 
         before = None if record.updates_before is None else state(BEFORE, record.updates_before)
-        return Checkpoint(record.progress, state("", record.updates), before)
+        averaged = any(name.startswith(AVERAGE) for name in stored)
+        average = state(AVERAGE, 0).tensors if averaged else None
+        return Checkpoint(record.progress, state("", record.updates), before, average)
 
     def write_result(self, result: dict[str, Any]) -> None:
         encoded = msgspec.json.encode({**result, "format": RESULT_FORMAT})

@@ -21,6 +21,9 @@ from mptrain.settings.schema import DATA_PATHS, Settings, flag
 # In the order that they are removed, so that a kill never leaves a checkpoint without the rest.
 FILES = ("result.json", "last.safetensors", "best.safetensors", "metrics.csv", "config.toml")
 PREVIEWS = ("preview.0.tga", "preview.1.tga", "preview.png")
+OUT_OF_FOLD = "out-of-fold.csv"
+# Only some runs write these, and the others leave a user's file of such a name alone.
+OPTIONAL = (*PREVIEWS, OUT_OF_FOLD)
 # What every release has written. Nobody who writes a config by hand gives all of these.
 CONFIG_KEYS = {"format", "split_seed", "test_crops", "schedule_stages", "restart_blocks", "stall"}
 RESULT_KEYS = {"format", "best_block", "stopped", "fingerprint"}
@@ -28,12 +31,14 @@ METRICS_HEADER = b"block,samples,epoch,train_error,train_loss,val_error,val_loss
 
 
 def is_run_file(path: Path) -> bool:
-    """Whether mptrain wrote this file, whose name is among FILES and PREVIEWS."""
+    """Whether mptrain wrote this file, whose name is among FILES and OPTIONAL."""
     if path.name in PREVIEWS:
         return _holds_run(path.parent) and is_own_image(path)
     if path.suffix == ".safetensors":
         return _is_model(path)
     head = _head(path)
+    if path.name == OUT_OF_FOLD:
+        return _holds_run(path.parent) and head.startswith(b"row,fold,target")
     try:
         if path.name == "config.toml":
             # An edited copy of a run's config, away from that run, is the user's work.
@@ -70,7 +75,7 @@ def _is_unedited(config: bytes) -> bool:
 
 
 def _run_files(folder: str | Path, name: str) -> list[NamedPath]:
-    return [(name, Path(folder, file)) for file in (*FILES, *PREVIEWS)]
+    return [(name, Path(folder, file)) for file in (*FILES, *OPTIONAL)]
 
 
 def model_files(path: str | Path, name: str = "MODEL") -> list[NamedPath]:

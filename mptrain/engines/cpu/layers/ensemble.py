@@ -87,6 +87,7 @@ class MemberMixing(Lowering[ensemble.MemberMixing]):
             folds=task.read(folds) if folds else None,
             folds_at=task.each(folds, folds.pixels()) if folds else None,
             fold_count=len(matrices) - 1,
+            fold_limit=ensemble.FOLD_LIMIT,
             matrices=matrices.ravel(),
             inputs=x.shape.width,
             outputs=y.shape.width,

@@ -10,6 +10,7 @@ from mptrain.engines.cpu.stages import STEP, Task
 from mptrain.net.layers import losses
 
 Kind = TypeVar("Kind", bound=losses.Loss)
+RegressionKind = TypeVar("RegressionKind", bound=losses.RegressionLoss)
 
 
 class LossLowering(Lowering[Kind], Generic[Kind]):
@@ -105,15 +106,31 @@ class CrossEntropy(LossLowering[losses.CrossEntropy]):
         return {"top_k": self.layer.top_k}
 
 
-class MeanLoss(LossLowering[losses.Loss]):
+class MeanLoss(LossLowering[Kind], Generic[Kind]):
     """The mean of a formula of each value and its target."""
 
     def own_arguments(self, runs: Runs) -> dict[str, Any]:
-        return {"runs": len(runs.offsets), "length": runs.length}
+        return {"runs": len(runs.offsets), "length": runs.length, "weights": None, "level": 0.0}
+
+
+class RegressionLoss(MeanLoss[RegressionKind], Generic[RegressionKind]):
+    def own_arguments(self, runs: Runs) -> dict[str, Any]:
+        arguments = super().own_arguments(runs)
+        if self.layer.channel_weights:
+            arguments["weights"] = np.array(self.layer.channel_weights, np.float32)
+        return arguments
+
+
+class Quantile(RegressionLoss[losses.Quantile]):
+    def own_arguments(self, runs: Runs) -> dict[str, Any]:
+        return super().own_arguments(runs) | {"level": self.layer.level}
 
 
 IMPLEMENTATIONS = {
     "cross_entropy": CrossEntropy,
     "binary_cross_entropy": MeanLoss,
-    "squared_error": MeanLoss,
+    "squared_error": RegressionLoss,
+    "absolute_error": RegressionLoss,
+    "quantile": Quantile,
+    "poisson": RegressionLoss,
 }

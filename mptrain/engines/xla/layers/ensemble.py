@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mptrain.engines.xla.layers.base import EXACT, LayerCall, of_inputs
-from mptrain.net.layers.ensemble import MemberDense, MemberMixing
+from mptrain.net.layers.ensemble import FOLD_LIMIT, MemberDense, MemberMixing
 from mptrain.net.layers.weighted import weight_name
 
 
@@ -24,7 +24,8 @@ def _mix(layer: MemberMixing, x: Array, folds: Array | None = None) -> Array:
     chosen = jnp.full(len(x), members)
     if folds is not None:
         folds = folds.ravel()
-        chosen = jnp.where((folds >= 0) & (folds < members), folds.astype(jnp.int32), members)
+        known = (folds >= 0) & (folds < FOLD_LIMIT)
+        chosen = jnp.where(known, folds.astype(jnp.int32) % members, members)
     matrices = jnp.asarray(layer.mixing(members))[chosen]
     return jnp.einsum("nchm,nom->ncho", x, matrices, precision=EXACT)
 

@@ -9,7 +9,16 @@ import numpy as np
 from jax import Array
 
 from mptrain.engines.xla.layers.base import LayerCall, Training
-from mptrain.net.layers.losses import BinaryCrossEntropy, CrossEntropy, Loss, SquaredError
+from mptrain.net.layers.losses import (
+    AbsoluteError,
+    BinaryCrossEntropy,
+    CrossEntropy,
+    Loss,
+    Poisson,
+    Quantile,
+    RegressionLoss,
+    SquaredError,
+)
 
 SAMPLE = (1, 2, 3)
 
@@ -34,8 +43,30 @@ def _binary(layer: BinaryCrossEntropy, logits: Array, target: Array) -> tuple[Ar
 
 def _squared(layer: SquaredError, guess: Array, target: Array) -> tuple[Array, Array]:
     inside = slice(layer.border, -layer.border if layer.border else None)
-    losses = jnp.square(guess - target)[:, :, inside, inside].mean(SAMPLE)
-    return losses, losses
+    misses = (guess - target)[:, :, inside, inside]
+    return _means(layer, jnp.square(misses), misses)
+
+
+def _absolute(layer: AbsoluteError, guess: Array, target: Array) -> tuple[Array, Array]:
+    misses = guess - target
+    return _means(layer, jnp.sign(misses) * misses, misses)
+
+
+def _quantile(layer: Quantile, guess: Array, target: Array) -> tuple[Array, Array]:
+    misses = guess - target
+    return _means(layer, jnp.where(misses > 0, 1 - layer.level, -layer.level) * misses, misses)
+
+
+def _poisson(layer: Poisson, logarithm: Array, target: Array) -> tuple[Array, Array]:
+    misses = jnp.exp(logarithm) - target
+    log_count = jnp.log(jnp.where(target > 1e-30, target, 1))
+    return _means(layer, misses + target * (log_count - logarithm), misses)
+
+
+def _means(layer: RegressionLoss, losses: Array, misses: Array) -> tuple[Array, Array]:
+    if layer.channel_weights:
+        losses *= np.array(layer.channel_weights, np.float32)[:, None, None]
+    return losses.mean(SAMPLE), jnp.square(misses).mean(SAMPLE)
 
 
 def _score(scores: Callable[..., tuple[Array, Array]], layer: Loss, call: LayerCall) -> Array:
@@ -53,4 +84,7 @@ IMPLEMENTATIONS = {
     "cross_entropy": functools.partial(_score, _cross_entropy),
     "binary_cross_entropy": functools.partial(_score, _binary),
     "squared_error": functools.partial(_score, _squared),
+    "absolute_error": functools.partial(_score, _absolute),
+    "quantile": functools.partial(_score, _quantile),
+    "poisson": functools.partial(_score, _poisson),
 }

@@ -1,0 +1,1 @@
+"""The rich features of a table, which the default network reads."""

@@ -1,0 +1,127 @@
+"""From a table's values to its rich features.
+
+The formulas use only arithmetic and the few functions of `xp`. That is NumPy here, and the ONNX
+export gives a stand-in that records them as nodes, so the two cannot drift apart.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mptrain.data.tables.features.spec import (
+    RANK_HIGH,
+    RANK_LOW,
+    ColumnFeatures,
+    Part,
+    Quantity,
+    RichFeatures,
+)
+from mptrain.data.tables.features.text import token_ids
+
+Values = Any  # One float64 for each row.
+
+# A scaled number bends smoothly towards this many spreads, so that a wild cell does no harm.
+SOFT_LIMIT = 3.0
+DAYS_A_YEAR = 365.2425
+# 1 January 1970 was a Thursday.
+FIRST_WEEKDAY = 3
+NO_FOLD = -1.0
+OTHER_ID = 0
+MISSING_ID = 1
+FIRST_CATEGORY_ID = 2
+
+
+def _fraction(xp: Any, values: Values) -> Values:
+    return values - xp.floor(values)
+
+
+def _day_of_month(xp: Any, days: Values) -> Values:
+    """From 0. Counted from March, the months repeat every 153 days and the leap day comes last."""
+    day = xp.floor(days) + 719_468
+    of_era = day - xp.floor(day / 146_097) * 146_097
+    leap_days = xp.floor(of_era / 1460) - xp.floor(of_era / 36_524) + xp.floor(of_era / 146_096)
+    year = xp.floor((of_era - leap_days) / 365)
+    of_year = of_era - (year * 365 + xp.floor(year / 4) - xp.floor(year / 100))
+    month = xp.floor((of_year * 5 + 2) / 153)
+    return of_year - xp.floor((month * 153 + 2) / 5)
+
+
+def cycle_position(xp: Any, days: Values, part: Part) -> Values:
+    """How far through its day, week, month or year a date is, from 0 to 1."""
+    if part == "hour":
+        # In whole seconds, since the rounding of a fraction of a day differs from day to day.
+        return xp.floor(_fraction(xp, days) * 86_400 + 0.5) / 86_400
+    if part == "weekday":
+        day = xp.floor(days) + FIRST_WEEKDAY
+        return (day - xp.floor(day / 7) * 7) / 7
+    if part == "day":
+        return _day_of_month(xp, days) / 31
+    return _fraction(xp, days / DAYS_A_YEAR)
+
+
+def _quantity(
+    xp: Any, column: ColumnFeatures, quantity: Quantity, values: Values, missing: Values
+) -> tuple[Values | None, list[Values]]:
+    """Its rank and its dense features. A missing cell gets the median, or lies off the cycle."""
+    if quantity.part == "value":
+        if column.limits:
+            values = xp.clip(values, *column.limits)
+        measure = xp.where(missing, quantity.centre, values)
+        scaled = (measure - quantity.centre) / quantity.spread
+        dense = [scaled / xp.sqrt(scaled * scaled / SOFT_LIMIT**2 + 1)]
+    else:
+        measure = xp.where(missing, quantity.centre, cycle_position(xp, values, quantity.part))
+        angle = measure * (2 * math.pi)
+        dense = [xp.where(missing, 0.0, xp.sin(angle)), xp.where(missing, 0.0, xp.cos(angle))]
+    if not quantity.knots:
+        return None, dense
+    ranks = np.linspace(RANK_LOW, RANK_HIGH, len(quantity.knots))
+    return xp.interp(measure, np.array(quantity.knots), ranks), dense
+
+
+def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Values]:
+    """Each feature, in the order of the layout. A text column has an input for each token."""
+    remaining = iter(inputs)
+    ranks: list[Values] = []
+    dense: list[Values] = []
+    ids: list[Values] = []
+    tokens: list[Values] = []
+    first_id = 0
+    for column in features.columns:
+        if column.tokens:
+            tokens += [next(remaining) for _ in range(column.tokens)]
+            continue
+        values = next(remaining)
+        missing = xp.isnan(values)
+        for quantity in column.quantities:
+            rank, own = _quantity(xp, column, quantity, values, missing)
+            dense += own
+            if rank is not None:
+                ranks.append(rank)
+        dense += [xp.equal(values, float(place)) for place in range(column.one_hot)]
+        if column.flags_missing:
+            dense.append(missing)
+        if column.ids:
+            unlisted = xp.logical_or(xp.less(values, 0.0), xp.greater(values + 3, column.ids))
+            own_id = xp.where(unlisted, float(OTHER_ID), values + FIRST_CATEGORY_ID)
+            ids.append(xp.where(missing, float(MISSING_ID), own_id) + first_id)
+            first_id += column.ids
+    return [*ranks, *dense, *ids, *tokens]
+
+
+def encode_rows(features: RichFeatures, values: Sequence[np.ndarray]) -> np.ndarray:
+    """N × width from each column's values, for rows that are in no fold."""
+    inputs: list[np.ndarray] = []
+    for column, own in zip(features.columns, values, strict=True):
+        if column.tokens:
+            inputs += list(token_ids(own.tolist(), column.tokens, column.buckets).T)
+        else:
+            inputs.append(own.astype(np.float64, copy=False))
+    encoded = np.empty((features.width, len(inputs[0])), np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for place, feature in enumerate(encode(np, features, inputs)):
+            encoded[place] = feature
+    encoded[features.layout.fold.start :] = NO_FOLD
+    return encoded.T

@@ -1,0 +1,108 @@
+"""Measures a table's training rows, to decide on its rich features."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mptrain.data.arrays import spread
+from mptrain.data.order import by_weight
+from mptrain.data.tables.columns import Column
+from mptrain.data.tables.features import text
+from mptrain.data.tables.features.encode import DAYS_A_YEAR, FIRST_CATEGORY_ID, cycle_position
+from mptrain.data.tables.features.spec import LARGEST, ColumnFeatures, Part, Quantity, RichFeatures
+from mptrain.runtime.integers import ceil_power_of_two
+
+BINS = 128
+# Quantiles of so many evenly spaced rows are close enough.
+MAX_MEASURED_ROWS = 2**16
+MAX_MEASURED_TEXTS = 2**12
+MAX_ONE_HOT = 12
+# With more numbers than this, an embedding of each would cost more than it gives.
+MAX_RANKED_COLUMNS = 256
+# The share of rows beyond each end of a central range, and that range in a normal distribution.
+CENTRAL_RANGES = ((0.25, 1.35), (0.1, 2.56), (0.05, 3.29), (0.01, 4.65), (0.0, 2.0))
+# The central 98% of a column lie within so many spreads, however peaked it is.
+MAX_SPREADS = 12
+# A cycle is used only if training covers it: the days that it needs.
+CYCLES: dict[Part, float] = {"hour": 0, "weekday": 7, "day": 62, "season": DAYS_A_YEAR - 1}
+
+
+def fit_features(
+    columns: Sequence[Column],
+    values: Sequence[np.ndarray],
+    training: np.ndarray,
+    weights: np.ndarray | None,
+    bagged: bool,
+) -> RichFeatures:
+    """`training` lists the rows to measure, and `weights` has one for each of them."""
+    measured = training[spread(len(training), MAX_MEASURED_ROWS)]
+    if weights is not None:
+        measured = training[by_weight(np.cumsum(weights), np.arange(len(measured)), len(measured))]
+    numbers = [column for column in columns if column.kind in ("number", "date")]
+    ranked = len(numbers) <= MAX_RANKED_COLUMNS
+    pairs = zip(columns, values, strict=True)
+    fitted = (_column(column, own[measured], ranked) for column, own in pairs)
+    return RichFeatures(tuple(fitted), len(training), bagged)
+
+
+def _column(column: Column, values: np.ndarray, ranked: bool) -> ColumnFeatures:
+    if column.kind == "text":
+        return _text(values)
+    if column.kind == "category" and len(column.categories) > MAX_ONE_HOT:
+        return ColumnFeatures(ids=FIRST_CATEGORY_ID + len(column.categories))
+    if column.kind == "category":
+        return ColumnFeatures(one_hot=len(column.categories), flags_missing=column.marked)
+    known = np.sort(values[~np.isnan(values)])
+    if not len(known):
+        return ColumnFeatures((Quantity("value"),), flags_missing=column.marked)
+    quantities = [_number(known, ranked)]
+    if column.kind == "number":
+        return ColumnFeatures(tuple(quantities), flags_missing=column.marked)
+    for part, days in CYCLES.items():
+        positions = np.sort(cycle_position(np, known, part))
+        if known[-1] - known[0] >= days and positions[0] < positions[-1]:
+            knots = _knots(positions) if ranked else ()
+            quantities.append(Quantity(part, _quantile(positions, 0.5), knots=knots))
+    limits = float(known[0]), float(known[-1])
+    return ColumnFeatures(tuple(quantities), limits, flags_missing=column.marked)
+
+
+def _quantile(rising: np.ndarray, share: float) -> float:
+    return float(rising[round(share * (len(rising) - 1))])
+
+
+def _central_range(rising: np.ndarray, tail: float) -> float:
+    return _quantile(rising, 1 - tail) - _quantile(rising, tail)
+
+
+def _number(rising: np.ndarray, ranked: bool) -> Quantity:
+    """The spread is the deviation that a normal distribution with the same quartiles would have.
+    Where most values are equal, a wider range stands in for the quartiles."""
+    spreads = (_central_range(rising, tail) / normal for tail, normal in CENTRAL_RANGES)
+    scale = next((each for each in spreads if each > 0), 1.0)
+    scale = max(scale, _central_range(rising, 0.01) / MAX_SPREADS, 1 / LARGEST)
+    knots = _knots(rising) if ranked else ()
+    return Quantity("value", _quantile(rising, 0.5), min(scale, LARGEST), knots)
+
+
+def _knots(rising: np.ndarray) -> tuple[float, ...]:
+    """Quantiles, in which no single value counts for more than a bin. Otherwise a column that is
+    mostly zeros would have no bins left for the rest."""
+    distinct, counts = np.unique(rising, return_counts=True)
+    if len(distinct) <= 2:
+        return ()
+    weights = np.minimum(counts, max(1, len(rising) / BINS))
+    middles = np.cumsum(weights) - weights / 2
+    knots = np.interp(np.linspace(middles[0], middles[-1], BINS + 1), middles, distinct)
+    return tuple(np.unique(knots).tolist())
+
+
+def _text(texts: np.ndarray) -> ColumnFeatures:
+    """Room for nearly every text's tokens, and about a bucket for each different token."""
+    hashed = [text.token_hashes(each) for each in texts[spread(len(texts), MAX_MEASURED_TEXTS)]]
+    longest = int(np.quantile([len(hashes) for hashes in hashed], 0.98))
+    distinct = len({token for hashes in hashed for token in hashes})
+    return ColumnFeatures(
+        tokens=min(max(longest, 1), text.MAX_TOKENS),
+        buckets=min(ceil_power_of_two(2 * distinct), text.MAX_BUCKETS),
+    )

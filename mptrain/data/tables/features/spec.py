@@ -1,0 +1,102 @@
+"""What a model stores about its rich features, and where each kind of them lies in a sample."""
+
+import functools
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta, Struct
+
+from mptrain.data.tables.features.text import MAX_BUCKETS, MAX_TOKENS
+
+LARGEST = 1e30
+# Ids and folds travel as float32, which holds every whole number up to this.
+MAX_IDS = 2**24
+# A rank runs over this range, which is that of a `piecewise` layer.
+RANK_LOW = -2.0
+RANK_HIGH = 2.0
+
+Finite = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
+# What is measured: the column's own value, or a part of a date.
+Part = Literal["value", "hour", "weekday", "day", "season"]
+
+
+class Quantity(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A number gives one scaled feature, and a part of a date the sine and cosine of its cycle.
+    With `knots`, either gives a rank too."""
+
+    part: Part
+    centre: Finite = 0.0
+    spread: Annotated[float, Meta(ge=1 / LARGEST, le=LARGEST)] = 1.0
+    knots: Annotated[tuple[Finite, ...], Meta(max_length=1025)] = ()  # Of evenly spaced ranks.
+
+    def __post_init__(self) -> None:
+        if len(self.knots) == 1 or any(map(float.__ge__, self.knots, self.knots[1:])):
+            raise ValueError("knots must rise")
+
+
+class ColumnFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    quantities: tuple[Quantity, ...] = ()
+    # A date's value is held within these, the first and the last of training.
+    limits: tuple[Finite, Finite] | None = None
+    one_hot: Annotated[int, Meta(ge=0, le=MAX_IDS)] = 0  # Categories with a feature each.
+    # Or the rows of the embedding that it uses: other, missing, and then each category.
+    ids: Annotated[int, Meta(ge=0, le=MAX_IDS)] = 0
+    flags_missing: bool = False
+    # A text is so many hashed tokens, each below `buckets`.
+    tokens: Annotated[int, Meta(ge=0, le=MAX_TOKENS)] = 0
+    buckets: Annotated[int, Meta(ge=0, le=MAX_BUCKETS)] = 0
+
+    @property
+    def rank_count(self) -> int:
+        return len([quantity for quantity in self.quantities if quantity.knots])
+
+    @property
+    def dense_count(self) -> int:
+        scaled = sum(1 if quantity.part == "value" else 2 for quantity in self.quantities)
+        return scaled + self.one_hot + (1 if self.flags_missing else 0)
+
+
+class Layout(NamedTuple):
+    """The places of a sample's features, in this order."""
+
+    ranks: range
+    dense: range
+    ids: range
+    texts: tuple[range, ...]
+    fold: range  # Empty unless the model is bagged.
+
+    def named(self) -> dict[str, range]:
+        """By the names under which a network reads them."""
+        texts = {f"text{number}": span for number, span in enumerate(self.texts, 1)}
+        return {"ranks": self.ranks, "numbers": self.dense, "categories": self.ids, **texts}
+
+
+class RichFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, dict=True):
+    columns: tuple[ColumnFeatures, ...]
+    rows: Annotated[int, Meta(ge=1)]  # Of training. They size the default network.
+    bagged: bool = False  # Whether the last feature is each training row's fold.
+
+    @property
+    def id_count(self) -> int:
+        """The rows of the one embedding that all categories share."""
+        return sum(column.ids for column in self.columns)
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        sizes = [
+            sum(column.rank_count for column in self.columns),
+            sum(column.dense_count for column in self.columns),
+            len([column for column in self.columns if column.ids]),
+            *(column.tokens for column in self.columns if column.tokens),
+            1 if self.bagged else 0,
+        ]
+        spans = []
+        start = 0
+        for size in sizes:
+            spans.append(range(start, start + size))
+            start += size
+        ranks, dense, ids, *texts, fold = spans
+        return Layout(ranks, dense, ids, tuple(texts), fold)
+
+    @property
+    def width(self) -> int:
+        return self.layout.fold.stop

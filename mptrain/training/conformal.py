@@ -1,0 +1,119 @@
+"""Calibrates a regression's intervals on its validation rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.tables.columns import Table
+from mptrain.engines.engine import Engine, Samples
+from mptrain.inference.scoring import predictions
+from mptrain.net.intervals import PREDICTION, Curve, Intervals, TargetErrors
+from mptrain.net.model import Model
+from mptrain.net.rng import CENTRE
+
+MAX_ROWS = 8192
+MAX_VALUES = 2**24
+MAX_CANDIDATES = 512
+# With fewer rows than this, all go to calibration, and every interval is as wide.
+MIN_ROWS_FOR_SCALE = 60
+MAX_CURVES = 12
+KNOTS = (0.01, 0.15, 0.5, 0.85, 0.99)
+# A curve joins the scale if it explains so many times what noise would.
+MIN_GAIN = 3.0
+# Pulls each height towards 0 as so many rows would.
+RIDGE = 4.0
+# The logarithm of an error has a long lower tail, which this share of the mean error cuts off.
+ERROR_FLOOR = 0.3
+SCORING_STEPS = 4
+# One outlier counts as no more than so many mean errors.
+MAX_RATIO = 6.0
+
+
+def calibrate_intervals(engine: Engine, model: Model, val: Dataset) -> Intervals:
+    """The scale is fitted on half of the rows, and the other half give the scores."""
+    table = model.preprocessing.table
+    assert table
+    places = val.representatives(min(MAX_ROWS, MAX_VALUES // table.width))
+    arrays = val.take(places)
+    samples = Samples(arrays, np.arange(len(places)))
+    predicted = predictions(engine, model, samples, [CENTRE])[:, 0, 0].astype(np.float64)
+    errors = abs(predicted - arrays["y"][:, 0, 0])
+    features = arrays["x"][:, 0, 0]
+    # A row that its weight repeats stays on one side.
+    distinct = np.unique(places, return_inverse=True)[1]
+    fitting = np.random.default_rng(0).permutation(distinct.max() + 1)[distinct] % 2 == 0
+    if len(places) < MIN_ROWS_FOR_SCALE or fitting.all():
+        fitting[:] = False
+    targets = []
+    for own, error in zip(predicted.T, errors.T, strict=True):
+        candidates = {PREDICTION: own[fitting]}
+        candidates |= {place: features[fitting, place] for place in _quantities(table)}
+        unscored = TargetErrors(_scale_curves(candidates, error[fitting]), ())
+        scores = np.sort(error[~fitting] / unscored.scales(features[~fitting], own[~fitting]))
+        targets.append(TargetErrors(unscored.curves, _rounded(scores)))
+    return Intervals(tuple(targets))
+
+
+def _quantities(table: Table) -> Sequence[int]:
+    """The features that have an order, which ids and tokens lack."""
+    count = table.features.layout.dense.stop if table.features else table.width
+    return range(min(count, MAX_CANDIDATES))
+
+
+def _rounded(values: np.ndarray) -> tuple[float, ...]:
+    return tuple(float(f"{value:.5g}") for value in values.tolist())
+
+
+def _scale_curves(candidates: dict[int, np.ndarray], errors: np.ndarray) -> tuple[Curve, ...]:
+    """The curves are chosen one by one, by a regression on the errors' logarithms."""
+    if not errors.any():
+        return ()
+    wanted = np.log(errors + ERROR_FLOOR * errors.mean())
+    wanted -= wanted.mean()
+    knots = {}
+    bases = {}
+    for feature, values in candidates.items():
+        knots[feature] = np.unique(np.quantile(values.astype(np.float64), KNOTS, method="nearest"))
+        if len(knots[feature]) > 1:
+            hats = [np.interp(values, knots[feature], hat) for hat in np.eye(len(knots[feature]))]
+            bases[feature] = np.stack(hats, 1)
+    chosen: dict[int, np.ndarray] = {}
+    rest = wanted
+    heights = np.zeros(0)
+    while bases and len(chosen) < MAX_CURVES:
+        gains = {feature: _gain(basis, rest) for feature, basis in bases.items()}
+        best = max(gains, key=gains.__getitem__)
+        if gains[best] < MIN_GAIN:
+            break
+        chosen[best] = bases.pop(best)
+        design = np.hstack(list(chosen.values()))
+        heights = _ridge(design, wanted)
+        rest = wanted - design @ heights
+    if chosen:
+        heights = _gamma_regression(np.hstack(list(chosen.values())), errors, heights)
+    curves = []
+    for feature in chosen:
+        own, heights = np.split(heights, [len(knots[feature])])
+        curves.append(Curve(feature, tuple(knots[feature].tolist()), _rounded(own)))
+    return tuple(curves)
+
+
+def _gamma_regression(design: np.ndarray, errors: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Fisher scoring, which makes the scale proportional to the mean error."""
+    for _ in range(SCORING_STEPS):
+        logarithms = design @ heights
+        ratios = errors / np.exp(logarithms)
+        ratios = np.minimum(ratios / ratios.mean(), MAX_RATIO)
+        heights = _ridge(design, logarithms - logarithms.mean() + ratios - ratios.mean())
+    return heights
+
+
+def _ridge(design: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(design.T @ design + RIDGE * np.eye(design.shape[1]), design.T @ wanted)
+
+
+def _gain(basis: np.ndarray, rest: np.ndarray) -> float:
+    """An F statistic: the variance that the curve explains, over what as many heights would."""
+    explained = rest @ rest - np.square(rest - basis @ _ridge(basis, rest)).sum()
+    return float(explained / basis.shape[1] / max(rest.var(), 1e-30))

@@ -1,0 +1,107 @@
+"""The default network and training for a table with rich features.
+
+All follows from the number of rows and the kinds of columns. `docs/tables.md` gives the reasons.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from mptrain.data.preprocessing import Preprocessing
+from mptrain.data.tables.features.spec import RichFeatures
+from mptrain.runtime.integers import ceil_div
+from mptrain.settings.schema import Effort, Settings
+
+BLOCKS = 12
+AVERAGED_SHARE = 0.12
+MAX_FIRST_WEIGHTS = 2**20
+
+
+class Budget(NamedTuple):
+    members: int
+    width: int
+    updates: int
+    least_epochs: int
+    most_epochs: int
+
+
+BUDGETS: dict[Effort, Budget] = {
+    "fast": Budget(4, 48, 1500, 3, 100),
+    "default": Budget(8, 64, 4000, 6, 300),
+    "best": Budget(16, 128, 10_000, 16, 500),
+}
+
+
+def _within(value: float, least: float, most: float) -> float:
+    return min(most, max(least, value))
+
+
+def _near_power_of_two(value: float) -> int:
+    return 2 ** round(math.log2(value))
+
+
+def _budget(settings: Settings) -> Budget:
+    return BUDGETS[settings.effort or "default"]
+
+
+def table_net(settings: Settings, record: Preprocessing) -> str:
+    """Embeddings, and then a narrow network with three hidden layers, for each member."""
+    assert record.table and record.table.features
+    features = record.table.features
+    layout = features.layout
+    budget = _budget(settings)
+    members = budget.members
+    words = []
+    inputs = ["numbers"] if layout.dense else []
+    for name, embedding in _embeddings(features).items():
+        words.append(f"{embedding}:members={members}:init_scale=0.1:inputs={name}")
+        inputs.append(f"embedded_{name}")
+        words.append(f"dropout:0.1:name={inputs[-1]}")
+    affordable = MAX_FIRST_WEIGHTS // (members * max(1, len(layout.dense)))
+    width = int(_within(affordable // 16 * 16, 16, budget.width))
+    hidden = f"member_dense:{width}:{members}:init_scale=1.5:bias_weight_decay=0"
+    act = "relu"
+    words += [f"{hidden}:inputs={','.join(inputs)}", act] + [hidden, act] * (3 - 1)
+    outputs = record.shapes["y"][2]
+    words += [f"member_dense:{outputs}:init_scale=0:init_bias=0:bias_weight_decay=0", "ensemble"]
+    return " ".join(words)
+
+
+def _embeddings(features: RichFeatures) -> dict[str, str]:
+    """A layer for each kind of feature that the table has."""
+    layers = {}
+    if features.layout.ranks:
+        bins = _near_power_of_two(_within(features.rows**0.5 / 1.5, 8, 128))
+        layers["ranks"] = f"piecewise:4:{bins}:lr_scale=0.3"
+    if features.layout.ids:
+        units = _near_power_of_two(_within(2**20 / features.id_count, 2, 8))
+        layers["categories"] = f"embedding:{features.id_count}:{units}:lr_scale=3"
+    texts = [column for column in features.columns if column.tokens]
+    for number, column in enumerate(texts, 1):
+        layers[f"text{number}"] = f"embedding:{column.buckets}:32:mode=bag:lr_scale=3"
+    return layers
+
+
+def table_batch_size(rows: int) -> int:
+    return _near_power_of_two(_within(rows / 32, 32, 256))
+
+
+def table_training(settings: Settings, rows: int, step_size: int) -> dict[str, Any]:
+    """The choices that replace those for other data."""
+    budget = _budget(settings)
+    epoch_updates = ceil_div(rows, step_size)
+    wanted = math.ceil(budget.updates / epoch_updates)
+    epochs = float(_within(wanted, budget.least_epochs, budget.most_epochs))
+    chosen: dict[str, Any] = {"metric": "loss"}
+    given = [length for length in (settings.epochs, settings.blocks) if length is not None]
+    if not given and not (settings.max_time or settings.patience):
+        chosen["epochs"] = epochs
+        chosen["block_size"] = rows * math.ceil(epochs / BLOCKS)
+    if settings.optimizer is None:
+        epochs = min([*given, epochs])
+        chosen["optimizer"] = "adamw"
+        chosen["lr"] = round(0.025 * min(1, step_size / 256) ** 0.25, 5)
+        chosen["beta2"] = 0.95
+        chosen["weight_decay"] = round(0.1 * (rows / 4000) ** -0.33, 4)
+        if not settings.hybrid:
+            chosen["average"] = math.ceil(AVERAGED_SHARE * epochs * epoch_updates)
+    return chosen
