@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import logging
 import os
 import signal
@@ -76,6 +77,12 @@ def _open_closed_streams() -> None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
+def _print_in_utf8() -> None:
+    """Results hold the user's text, which the locale's encoding may lack. Files are UTF-8 too."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
 def _drop_unwritable() -> None:
     """Python flushes both streams as it exits; a failure then would replace the exit status."""
     for stream in (sys.stdout, sys.stderr):
@@ -87,6 +94,7 @@ def _drop_unwritable() -> None:
 
 def main(arguments: list[str] | None = None) -> int:
     _open_closed_streams()
+    _print_in_utf8()
     log = logging.getLogger("mptrain")
     level = log.level
     handler = logging.StreamHandler(sys.stderr)

@@ -8,6 +8,7 @@ import scipy.sparse
 
 import mptrain
 from tests.data.making import pixels, save_image
+from tests.processes import run_python
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 
@@ -51,3 +52,12 @@ def test_a_run_inside_its_data_folder_resumes(photos, command):
 def test_pack_writes_no_raw_bytes_under_another_formats_name(photos, command):
     command.refuses("pack photos --out x.npy", ".raw")
     assert not Path("x.npy").exists()
+
+
+def test_results_are_utf8_in_any_locale(tmp_path):
+    columns = {"größe": X[:, 0], "town": ["Zürich", "北京"] * 20}
+    mptrain.train(data=columns, target="town", epochs=0, workers=1, out=tmp_path)
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    done = run_python("-m", "mptrain", "info", tmp_path, env=ascii_locale)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "größe" in done.stdout and "北京" in done.stdout
