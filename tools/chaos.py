@@ -119,7 +119,8 @@ def check_exit(status: int, log: str, kill: Kill | None) -> None:
     elif kill:
         # Before its handler is in place, and after, the signal ends the command outright.
         allowed += [128 + kill.number, -kill.number]
-        if kill.number == signal.SIGINT and "KeyboardInterrupt" in log and "in main\n" not in log:
+        in_mptrain = "in main\n" in log and "init_import_site" not in log
+        if kill.number == signal.SIGINT and "KeyboardInterrupt" in log and not in_mptrain:
             return  # Python itself was starting or ending.
     if status not in allowed:
         raise Fault(f"exit status {status}")

@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import numpy as np
@@ -44,3 +45,11 @@ def test_it_notices_other_bits_and_a_draft(tmp_path):
     save_file({"weight": np.zeros(9, "f")}, path)
     with pytest.raises(chaos.Fault, match="not that of the unbroken run"):
         chaos.check_finished("train", tmp_path, unbroken)
+
+
+def test_it_excuses_a_traceback_only_while_python_starts():
+    kill = chaos.Kill(signal.SIGINT, "group", in_save=False)
+    log = 'Traceback (most recent call last):\n  File "a", line 1, in main\nKeyboardInterrupt\n'
+    chaos.check_exit(1, f"Fatal Python error: init_import_site\n{log}", kill)
+    with pytest.raises(chaos.Fault, match="a traceback"):
+        chaos.check_exit(130, log, kill)
