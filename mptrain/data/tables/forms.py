@@ -22,6 +22,12 @@ WITH_UNIT = re.compile(
 # Different units in one column mark quantities only if they are among these.
 KNOWN_UNITS = {*MAGNITUDES, "g", "kg", "mg", "lb", "lbs", "oz", "cm", "km", "ml", "l"}
 KNOWN_UNITS |= {"kb", "mb", "gb", "tb", "ms", "s", "cr", "lakh", "lac"}
+# 1.5 ± 0.2, 5 1/2, 5½, 5'11", 6 ft 2 in, 1.5D+03 and 1.5 × 10^3.
+COMPOUND = re.compile(
+    r"[-+]?[\d.,]+ ?(±|\+/?-) ?[\d.,]+|\d+( \d/\d\d?| ?[¼-¾⅐-⅞])"
+    r"|\d+ ?('|′|ft|lb|st) ?[\d.]+ ?(\"|″|''|in|oz|lb)"
+    r"|[-+]?\d[.,]\d+([dD][-+]\d+| ?[x×*] ?10\^[-+]?\d+)"
+)
 SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 
 log = logging.getLogger("mptrain")
@@ -48,6 +54,7 @@ def form_of(cells: Cells, index: int, remedy: str, numeric_remedy: str) -> Form 
             if _holds(cells, index, form, remedy):
                 return form
     _refuse_units(cells, index, texts, remedy)
+    _refuse_compounds(cells, index, texts, remedy)
     return None
 
 
@@ -122,4 +129,14 @@ def _refuse_units(cells: Cells, index: int, texts: list[str], remedy: str) -> No
         raise InputError(
             f"{cells.place(index, with_unit[0][0])}, a number with a unit: "
             f"take the units out, or {remedy}"
+        )
+
+
+def _refuse_compounds(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
+    """A few of them, such as shoe sizes, do well as categories."""
+    compounds = [text for text in texts if COMPOUND.fullmatch(text)]
+    if len(compounds) > FEW and 2 * len(compounds) >= len(texts):
+        raise InputError(
+            f"{cells.place(index, compounds[0])}, a quantity in several parts: "
+            f"write it as one plain number, or {remedy}"
         )
