@@ -133,7 +133,9 @@ class TiledPhoto(PredictionBatch):
 
     def release(self) -> None:
         """Free its pixels, whoever still refers to it."""
-        self.inputs = self.targets = self._error_map = None
+        self.inputs = None
+        self.targets = None
+        self._error_map = None
         self.__dict__.pop("outputs", None)
 
     def _strips(self) -> Iterator[tuple[slice, np.ndarray]]:

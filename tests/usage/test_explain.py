@@ -25,7 +25,7 @@ def drawn(count, seed):
             "tiny": random.normal(0, 0.001, count).round(6),
         }
     )
-    signal = 4000 * frame["tiny"] + 6.7 * frame["bowl"] ** 2 + 2 * (frame["=kind"] == "b")
+    signal = 4000 * frame["tiny"] + 6.7 * frame["bowl"] ** 2 + np.where(frame["=kind"] == "b", 2, 0)
     frame["value"] = (signal + day / 173 + random.normal(0, 0.2, count)).round(3)
     frame["high"] = np.where(frame["value"] + random.normal(0, 1, count) > 6, "yes", "no")
     return frame

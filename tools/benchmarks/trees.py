@@ -52,7 +52,8 @@ def _estimator(peer: str, classifies: bool, features: pd.DataFrame) -> Any:
 def fit_trees(peer: str, train: Path, test: Path, task: dict[str, Any]) -> Fit:
     """The time is that of the fit alone, without imports, reading or predicting."""
     parts = [pd.read_csv(path) for path in (train, test)]
-    frame, count = pd.concat(parts, ignore_index=True), len(parts[0])
+    frame = pd.concat(parts, ignore_index=True)
+    count = len(parts[0])
     targets = frame.pop(task["target"])[:count]
     features = features_of(frame, task["categorical"])
     classifies = task["task"] == "classify"

@@ -71,10 +71,12 @@ def _means(layer: RegressionLoss, losses: Array, misses: Array) -> tuple[Array, 
 
 def _score(scores: Callable[..., tuple[Array, Array]], layer: Loss, call: LayerCall) -> Array:
     scored = layer.scored(training=isinstance(call.mode, Training))
-    guess, target = call.inputs[scored], call.inputs[1]
+    guess = call.inputs[scored]
+    target = call.inputs[1]
     if scored:
         losses, errors = jax.vmap(lambda own: scores(layer, own[..., None], target), 3)(guess)
-        losses, call.errors = losses.mean(0), errors[0]
+        losses = losses.mean(0)
+        call.errors = errors[0]
     else:
         losses, call.errors = scores(layer, guess, target)
     return losses[:, None, None, None]
