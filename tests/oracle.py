@@ -112,6 +112,8 @@ def apply(layer, inputs, own, training):
 
 def score(loss_layer, guess, target):
     """Each sample's loss, before the coefficient, and its error."""
+    if loss_layer.kind in TWINS:
+        return TWINS[loss_layer.kind](loss_layer, [guess, target], {}, False)
     if loss_layer.kind == "cross_entropy":
         guess = guess.flatten(1)
         target = target.flatten(1)

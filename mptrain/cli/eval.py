@@ -111,7 +111,7 @@ def main(arguments: list[str]) -> int:
         print_result(facts, as_json=True)
         return 0
     tables = _take_tables(facts)
-    if session.model.graph.main_loss.reports_rmse:
+    if session.model.graph.main_loss.reports_rmse and not session.model.preprocessing.anomaly:
         facts["error"] = f"{shown(facts['error'])} (RMSE)"
     _set_beside_trivial(facts)
     print_result(facts, as_json=False)

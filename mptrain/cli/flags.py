@@ -34,6 +34,7 @@ HEADINGS = {
     "data": "data",
     "target": "tables",
     "targets": "image to image",
+    "backbone": "pretrained networks",
     "net": "network and loss",
     "batch_size": "optimiser",
     "block_size": "length and stopping",
@@ -64,6 +65,7 @@ VALUE_NAMES = {
     "encoding": "NAME",
     "sheet": "NAME",
     "preset": "NAME",
+    "backbone": "NAME",
     "out": "DIR",
 }
 # Longer lists of choices go into the text, to keep the column of flags narrow.

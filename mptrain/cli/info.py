@@ -49,10 +49,13 @@ def _model(path: str, as_json: bool) -> None:
     record = model.preprocessing
     facts: dict[str, Any] = {
         "task": record.task if as_json else task_in_words(record),
+        "backbone": model.backbone and model.backbone.name,
+        "backbone_licence": model.backbone and (model.backbone.licence or "unknown"),
+        "threshold": record.anomaly and record.anomaly.threshold,
         "input": ", ".join(str(Shape(*record.shapes[a])) for a in model.arrays_for(graph.output)),
         "output": str(graph.shapes[graph.output]),
         "columns": [column.name for column in record.table.columns] if record.table else None,
-        "classes": list(model.classes) or None,
+        "classes": list(model.classes or record.label_names) or None,
         "parameters": sum(tensor.size for tensor in graph.tensors.values() if tensor.is_parameter),
         "resumable": _is_resumable(path, model),
     }

@@ -12,6 +12,7 @@ from mptrain.cli.array_writer import write_array
 from mptrain.cli.common import print_result
 from mptrain.cli.eval import model_parser, read_options_of, session_of
 from mptrain.cli.image_writer import check_image_outputs, write_images
+from mptrain.cli.photo_predictions import has_photo_form, write_photo_predictions
 from mptrain.cli.writers import Columns, print_columns, write_csv
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.data.sources import files_of
@@ -128,7 +129,13 @@ def main(arguments: list[str]) -> int:
         metavar="SHARE",
         help="add lower and upper ends that cover, say, 0.9 of the rows",
     )
-    parser.add_argument("--error-maps", type=Path, metavar="DIR", help="an autoencoder's, as PNG")
+    parser.add_argument(
+        "--error-maps",
+        "--heat-maps",
+        type=Path,
+        metavar="DIR",
+        help="an autoencoder's or an anomaly detector's, as PNG",
+    )
     flags = parser.read(arguments)
     flags.id = tuple(dict.fromkeys(flags.id or ()))
     _check_outputs(flags)
@@ -136,6 +143,8 @@ def main(arguments: list[str]) -> int:
     read_options = read_options_of(flags, INPUT_SETTINGS, id_column=flags.id)
     model = session.model
     form = _form(flags, model)
+    if has_photo_form(model.preprocessing.task, flags, form):
+        return write_photo_predictions(session, flags, read_options, form)
     compare = model.reconstructs and not flags.layer and flags.crops == 1
     _check(flags, model, form, compare)
     folders = (flags.out if form == "images" else None, flags.error_maps)

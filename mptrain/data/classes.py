@@ -1,9 +1,12 @@
 """The class of each image of a folder, which is its subfolder."""
 
 import logging
+import os
 import re
+from contextlib import suppress
+from pathlib import Path
 
-from mptrain.data.listing import Listing
+from mptrain.data.listing import RUN_FILES, Listing
 from mptrain.errors import InputError
 
 # The words by which the parts of a data set are usually named, and the flag that takes each.
@@ -18,8 +21,34 @@ SPLIT_FLAGS = {
     "test": "--test",
     "testing": "--test",
 }
+# In MVTec's layout, the masks are in this folder beside train and test.
+MASKS_FOLDER = "ground_truth"
 
 log = logging.getLogger("mptrain")
+
+
+def split_folders(folder: Path) -> dict[str, Path]:
+    """By setting, the subfolders that are the parts of a data set; none unless all plainly are.
+
+    A run folder, annotations or masks may lie beside them, but other photos may not.
+    """
+    try:
+        names = sorted(entry.name for entry in os.scandir(folder) if entry.is_dir())
+    except (OSError, ValueError):
+        return {}
+    parts = [name for name in names if name.lower() in SPLIT_FLAGS]
+    splits = {SPLIT_FLAGS[name.lower()].removeprefix("--"): folder / name for name in parts}
+    if "data" not in splits or not 2 <= len(splits) == len(parts):
+        return {}
+    for name in set(names) - set(parts) - {MASKS_FOLDER}:
+        other = Listing(folder / name)
+        is_run = all((folder / name / file).exists() for file in RUN_FILES)
+        if not (name.startswith((".", "__MACOSX")) or is_run):
+            with suppress(OSError):
+                other.add_folder("")
+        if other.images:
+            return {}
+    return splits
 
 
 def class_of(name: str) -> str:

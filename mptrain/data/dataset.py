@@ -11,7 +11,7 @@ import numpy as np
 
 from mptrain.data.arrays import Array, LazyArray, fill, pieces, sample_bytes, spread, take
 from mptrain.data.order import by_weight
-from mptrain.data.preprocessing import Preprocessing
+from mptrain.data.preprocessing import MaskCoding, Preprocessing
 from mptrain.data.splits import Splitter, held_out, held_out_groups
 from mptrain.data.tables.columns import Table
 from mptrain.runtime.cpus import usable_memory
@@ -36,6 +36,8 @@ class RawData:
     pixel_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     weights: np.ndarray | None = None  # How much each row counts.
     splitter: Splitter | None = None  # Of a training table.
+    label_names: tuple[str, ...] = ()
+    masks: MaskCoding | None = None
 
 
 @dataclass
@@ -49,6 +51,8 @@ class Dataset:
     subset: np.ndarray | None = field(default=None, repr=False)  # Rising rows; None for all.
     weights: np.ndarray | None = None
     splitter: Splitter | None = None
+    # The data that this was augmented or computed from, and whose fingerprint it has.
+    origin: "Dataset | None" = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return self.stored if self.subset is None else len(self.subset)
@@ -130,6 +134,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the samples, and not with where they are kept."""
+        if self.origin is not None:
+            return self.origin.fingerprint
         total = zlib.crc32(ascii(self.preprocessing.labels).encode())
         for name, array in sorted(self.arrays.items()):
             total = zlib.crc32(f"{name} {array.shape} {array.dtype}".encode(), total)
@@ -149,6 +155,8 @@ class Dataset:
 
         `by_channel` makes both C×1×1. Without it only the mean is measured.
         """
+        if self.origin is not None:
+            return self.origin.statistics(name, by_channel)
         array = self.arrays[name]
         rows = self.ids(spread(len(self), MAX_MEASURED_BYTES // sample_bytes(array)))
         # Measuring from the first sample keeps a large offset from swamping a small variance.

@@ -1,8 +1,12 @@
 """Folders of images: flat, or with a subfolder for each class."""
 
+import functools
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import math
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -16,33 +20,52 @@ from mptrain.data.images import BadImage, ImageReader, image_shape
 from mptrain.data.listing import list_images
 from mptrain.data.patches import Patches
 from mptrain.data.preprocessing import ReadOptions, check_sample
+from mptrain.data.tables.parts import is_label_table
 from mptrain.errors import InputError
-from mptrain.runtime.cpus import usable_memory
+from mptrain.runtime.cpus import usable_cores, usable_memory
+
+# Pillow lets other threads run while it decodes and resizes, which counts only for larger images.
+MIN_THREADED_VALUES = 2**14
+MIN_THREADED_IMAGES = 32
+MAX_THREADS = 4  # Each holds a whole photo.
 
 log = logging.getLogger("mptrain")
 T = TypeVar("T")
 
 
-def sizes_in(source: Path) -> Iterator[tuple[int, ...]]:
-    """The height and width of each image that can be read."""
+def shapes_in(source: Path) -> Iterator[tuple[int, ...]]:
+    """Of each image that can be read."""
     listing = list_images(source)
     for name in listing.images:
         with suppress(BadImage):
-            yield image_shape(f"{listing.folder}/{name}")[:2]
+            yield image_shape(f"{listing.folder}/{name}")
+
+
+def sizes_in(source: Path) -> Iterator[tuple[int, ...]]:
+    return (shape[:2] for shape in shapes_in(source))
 
 
 def read_folder(source: Path, read_options: ReadOptions) -> RawData:
     listing = list_images(source)
     listing.report(read_options.skip_bad)
-    needs_labels = "y" in read_options.wanted and not read_options.labels
-    labelled = needs_labels and any("/" in name for name in listing.images)
-    if labelled:
+    needs_labels = "y" in read_options.wanted
+    label_file = None
+    if needs_labels and is_label_table(read_options.labels):
+        from mptrain.data.label_files import LabelFile
+
+        label_file = LabelFile(listing.images, read_options)
+        listing.images = label_file.names
+    by_folder = needs_labels and not read_options.labels and any("/" in n for n in listing.images)
+    if by_folder:
         check_classes(listing, training=read_options.pixel_ranges is None)
     images = Images(listing.folder, listing.images, read_options)
     raw_data = images.patches() if read_options.patch else images.whole(source)
-    if labelled:
-        labels = np.array([class_of(name) for name in images.names])
-        raw_data.arrays["y"] = labels if raw_data.groups is None else labels[raw_data.groups]
+    if label_file:
+        label_file.add_targets(raw_data, images.names)
+    elif by_folder:
+        raw_data.arrays["y"] = np.array([class_of(name) for name in images.names])
+    if "y" in raw_data.arrays and raw_data.groups is not None:
+        raw_data.arrays["y"] = np.asarray(raw_data.arrays["y"])[raw_data.groups]
     return raw_data
 
 
@@ -58,6 +81,25 @@ def write_raw(source: Path, read_options: ReadOptions, out: BinaryIO) -> tuple[i
     facts = images.write(out)
     images.report(facts["notices"])
     return facts["shape"]
+
+
+def _ahead(
+    read: Callable[[str], T], paths: list[str], threads: int
+) -> Generator[Callable[[], T], None, None]:
+    """For each path, a function that gives its result. Threads work a little way ahead."""
+    if threads == 1:
+        yield from (functools.partial(read, path) for path in paths)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    coming: deque[Callable[[], T]] = deque()
+    # Each read hides Pillow's warnings. Threads may undo that out of turn, and this puts it right.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as executor:
+        for path in paths:
+            coming.append(executor.submit(read, path).result)
+            if len(coming) > 4 * threads:
+                yield coming.popleft()
+        yield from coming
 
 
 class Images:
@@ -81,16 +123,17 @@ class Images:
     def paths(self) -> list[str]:
         return [f"{self.folder}/{name}" for name in self.names]
 
-    def each(self, read: Callable[[str], T]) -> Iterator[T]:
+    def each(self, read: Callable[[str], T], threads: int = 1) -> Iterator[T]:
         kept = []
-        for name, path in zip(self.names, self.paths(), strict=True):
-            try:
-                yield read(path)
-            except BadImage as error:
-                if not self.read_options.skip_bad:
-                    raise InputError(f"{error} (--skip-bad leaves such files out)") from None
-            else:
-                kept.append(name)
+        with closing(_ahead(read, self.paths(), threads)) as results:
+            for name, result in zip(self.names, results, strict=True):
+                try:
+                    yield result()
+                except BadImage as error:
+                    if not self.read_options.skip_bad:
+                        raise InputError(f"{error} (--skip-bad leaves such files out)") from None
+                else:
+                    kept.append(name)
         if not kept:
             raise InputError(f"none of the images in {self.folder} can be read")
         self.names = kept
@@ -113,7 +156,9 @@ class Images:
         shape = self.read_options.shape or self.common_shape()
         fit = self.read_options.fit
         contrast = _Contrast()
-        for image in self.each(lambda path: self.reader.read(path, shape[2], shape, fit)):
+        small = math.prod(shape) < MIN_THREADED_VALUES or len(self.names) < MIN_THREADED_IMAGES
+        threads = 1 if small else min(usable_cores(), MAX_THREADS)
+        for image in self.each(lambda path: self.reader.read(path, shape[2], shape, fit), threads):
             contrast.add(image)
             out.write(image.tobytes())
         return {"shape": (len(self.names), *shape), "names": self.names} | self._facts(contrast)

@@ -13,6 +13,7 @@ from mptrain.runtime.files import write_whole
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 PNG_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}  # By the number of channels.
+PNG_INDEXED = 3
 PNG_FILTER_SUB = 1
 # The text chunk that follows the header of each PNG file of ours.
 MARK = b"Software\0mptrain"
@@ -20,15 +21,18 @@ HEAD_BYTES = 64
 PILLOW_OPTIONS = {"compress_level": 1, "quality": 95}
 
 
-def write_image(path: Path, strips: Iterable[np.ndarray], height: int) -> None:
+def write_image(
+    path: Path, strips: Iterable[np.ndarray], height: int, palette: np.ndarray | None = None
+) -> None:
     """Strips of rows×W×C bytes, from the top down, in the format that the name says.
 
-    Of other than 3 or 4 channels, only the first is shown.
+    Of other than 3 or 4 channels, only the first is shown. A `palette` has a row of RGB bytes for
+    each value of that channel.
     """
     shown = (strip if strip.shape[2] in (3, 4) else strip[:, :, :1] for strip in strips)
     with write_whole(path) as file:
         if path.suffix.lower() == ".png":
-            _write_png(file, shown, height)
+            _write_png(file, shown, height, palette)
             return
         from PIL import Image
 
@@ -40,10 +44,14 @@ def write_image(path: Path, strips: Iterable[np.ndarray], height: int) -> None:
             image.paste(part, (0, top))
             top += part.height
         assert image
+        if palette is not None:
+            image.putpalette(palette.tobytes())
         image.save(file, Image.registered_extensions()[path.suffix.lower()], **PILLOW_OPTIONS)
 
 
-def _write_png(file: BinaryIO, strips: Iterable[np.ndarray], height: int) -> None:
+def _write_png(
+    file: BinaryIO, strips: Iterable[np.ndarray], height: int, palette: np.ndarray | None
+) -> None:
     """Pillow needs all of an image in memory, which for an enlarged photograph is too much."""
 
     def write_chunk(kind: bytes, data: bytes) -> None:
@@ -55,9 +63,11 @@ def _write_png(file: BinaryIO, strips: Iterable[np.ndarray], height: int) -> Non
         rows, width, channels = strip.shape
         if number == 0:
             file.write(PNG_SIGNATURE)
-            colour_type = PNG_COLOUR_TYPES[channels]
+            colour_type = PNG_COLOUR_TYPES[channels] if palette is None else PNG_INDEXED
             write_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, 0))
             write_chunk(b"tEXt", MARK)
+            if palette is not None:
+                write_chunk(b"PLTE", palette.tobytes())
         differences = np.diff(strip, axis=1, prepend=np.uint8(0)).reshape(rows, -1)
         lines = np.insert(differences, 0, PNG_FILTER_SUB, axis=1)
         if compressed := compressor.compress(lines.tobytes()):

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +33,7 @@ class BadImage(InputError):
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
+def opened(path: str) -> Iterator[Image.Image]:
     try:
         # Given a path, Pillow maps an uncompressed TIFF with the sides of the upright image.
         with (
@@ -51,7 +52,7 @@ def _opened(path: str) -> Iterator[Image.Image]:
 
 def image_shape(path: str) -> tuple[int, int, int]:
     """The shape that the image has by itself: one channel if it is grey, else three."""
-    with _opened(path) as image:
+    with opened(path) as image:
         width, height = image.size
         exif = image.getexif()
         if image.format == "TIFF":  # Pillow gives its size as if it were upright already.
@@ -74,6 +75,7 @@ class ImageReader:
         self.ranges = dict(ranges)
         self.measured: list[str] = []
         self.counts: Counter[str] = Counter()  # Of images, by what is to be said of them.
+        self._lock = threading.Lock()  # Threads may share the reader.
 
     def read(
         self, path: str, channels: int, size: tuple[int, ...] | None = None, fit: str = "crop"
@@ -81,11 +83,12 @@ class ImageReader:
         """`size` is the height and width to scale to. Where alpha is dropped, white is behind."""
         if channels not in MODES:
             raise InputError(f"an image file gives 1 to 4 channels, not {channels}")
-        with _opened(path) as opened:
+        with opened(path) as stored:
             # The second frame of a phone's JPEG is a preview or a depth map.
-            if opened.format != "MPO" and getattr(opened, "is_animated", False):
-                self.counts["several pages or frames, of which only the first is read"] += 1
-            image = _converted(self._upright_bytes(opened, path), MODES[channels])
+            if stored.format != "MPO" and getattr(stored, "is_animated", False):
+                with self._lock:
+                    self.counts["several pages or frames, of which only the first is read"] += 1
+            image = _converted(self._upright_bytes(stored, path), MODES[channels])
             if size and image.size != (box := (size[1], size[0])):
                 image = ImageOps.fit(image, box) if fit == "crop" else image.resize(box)
             return _as_array(image).reshape(image.height, image.width, channels)
@@ -97,8 +100,9 @@ class ImageReader:
             if image.format == "TGA" and image.mode == "RGBA" and not _tga_alpha_bits(path):
                 return image.convert("RGB")
             return image
-        low, high = self._range_for(depth.kind_of(values))
-        self._check_fit(values, low, high)
+        with self._lock:
+            low, high = self._range_for(depth.kind_of(values))
+            self._check_fit(values, low, high)
         if values.ndim == 2:
             return Image.fromarray(depth.scale_to_bytes(values, low, high))
         if (low, high) == FULL_16_BITS:
@@ -117,7 +121,7 @@ class ImageReader:
     def _all_of_kind(self, kind: str) -> Iterator[np.ndarray]:
         for path in self.paths:
             values = None
-            with suppress(BadImage), _opened(path) as image:
+            with suppress(BadImage), opened(path) as image:
                 values = _deep_values(image, path)
             if values is not None and depth.kind_of(values) == kind:
                 yield values
@@ -172,7 +176,7 @@ def _deep_colours(image: Image.Image, path: str) -> np.ndarray | None:
         return None
     little = match[2] == "L" or (match[2] == "N" and sys.byteorder == "little")
     swapped = match[1] + ("B" if little else "L")
-    with _opened(path) as again:
+    with opened(path) as again:
         again.tile = [  # type: ignore[attr-defined]
             tile._replace(args=swapped if image.format == "PNG" else (swapped, *tile.args[1:]))
             for tile in tiles

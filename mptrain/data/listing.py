@@ -137,6 +137,13 @@ def list_images(source: Path) -> Listing:
     return listing
 
 
+def folder_of(source: Path) -> Path:
+    """That which the names of `list_images` are below."""
+    if is_pattern(source):
+        return split_pattern(source)[0]
+    return source.parent if source.is_file() else source
+
+
 def _list_matches(folder: Path, pattern: str) -> Listing:
     listing = Listing(folder)
     # Cameras write .JPG, and their owners type .jpg.

@@ -13,6 +13,7 @@ from mptrain.data.arrays import Array, spread, take
 from mptrain.data.dataset import Dataset, RawData
 from mptrain.data.degrade import Degraded, parse_degrade
 from mptrain.data.idx import is_idx
+from mptrain.data.photo_sizes import with_photo_size
 from mptrain.data.preprocessing import (
     IMAGE_SUFFIXES,
     Label,
@@ -22,6 +23,7 @@ from mptrain.data.preprocessing import (
 )
 from mptrain.data.sources import Source, is_photos, name_of, path_of, read_arrays
 from mptrain.data.tables.foreign import refuse_foreign_format
+from mptrain.data.tables.parts import is_label_table
 from mptrain.data.tables.read import features_of_array, read_table_like, read_training_table
 from mptrain.data.tables.source import is_table
 from mptrain.errors import InputError
@@ -30,7 +32,7 @@ from mptrain.errors import InputError
 LONGEST_WHOLE_SIDE = 128
 PATCH_SIDE = 32
 # The options that training refuses, for a table and for any other data.
-NOT_FOR_TABLES = ("labels", "targets", "degrade", "shape", "patch")
+NOT_FOR_TABLES = ("labels", "targets", "degrade", "shape", "patch", "backbone", "signals")
 ONLY_FOR_TABLES = (
     "target",
     "drop",
@@ -44,6 +46,9 @@ ONLY_FOR_TABLES = (
     "no_header",
     "header_line",
 )
+# Those that also say how to read a table of labels.
+FOR_LABEL_TABLES = ("target", "no_header", "header_line", "sheet")
+PHOTO_TASKS = ("multilabel", "segment", "anomaly")
 
 log = logging.getLogger("mptrain")
 
@@ -51,19 +56,29 @@ log = logging.getLogger("mptrain")
 def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
     """Training data, from which the task, the shapes and the classes are learnt."""
     where = name_of(source)
-    if is_table(source, expected=bool(read_options.target)):
+    label_table = is_label_table(read_options.labels)
+    if is_table(source, expected=bool(read_options.target) and not label_table):
         _refuse(read_options, NOT_FOR_TABLES, f"{where} is a table")
+        if read_options.task in PHOTO_TASKS:
+            raise InputError(f"--task {read_options.task} needs a folder of images")
         contents, labels = read_training_table(source, read_options)
         task = read_options.task or samples.task_of(contents.arrays.get("y"))
         read_options = replace(read_options, task=task)
         ready = samples.required(contents, read_options, where)
     else:
-        _refuse(read_options, (*ONLY_FOR_TABLES, "sheet"), f"{where} is not a table")
+        refused = tuple(
+            k for k in (*ONLY_FOR_TABLES, "sheet") if not (label_table and k in FOR_LABEL_TABLES)
+        )
+        _refuse(read_options, refused, f"{where} is not a table")
         if not read_options.shape and (path := path_of(source)) and _is_unknown_file(path):
             refuse_foreign_format(path)
-        read_options = _with_patches(source, read_options)
+        read_options = _with_patches(source, with_photo_size(source, read_options))
+        if read_options.task == "multilabel" and not label_table:
+            raise InputError("--task multilabel needs --labels: a table of files and their labels")
         contents = read_arrays(source, _to_read(read_options))
         task = read_options.task or samples.task_of(contents.arrays.get("y"))
+        if contents.label_names:
+            task = "multilabel"
         read_options = replace(read_options, task=task)
         labels = {
             name: _classes_of(array, f"{name} in {where}")
@@ -96,6 +111,10 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
         table=contents.table,
         positive=positive,
         pixel_ranges=contents.pixel_ranges,
+        signals=bool(read_options.signals),
+        label_names=contents.label_names,
+        label_columns=read_options.target if label_table else None,
+        masks=contents.masks,
     )
     return Dataset(
         ready,
@@ -188,6 +207,10 @@ def _read_options_like(record: Preprocessing, read_options: ReadOptions) -> Read
         shape=shape,
         fit=record.fit,
         pixel_ranges=record.pixel_ranges,
+        signals=record.signals,
+        label_names=record.label_names,
+        target=record.label_columns or read_options.target,
+        masks=record.masks,
         patch=shape[:2] if shape and record.patches else None,
         degrade=degrade,
         target_channels=record.shapes["y"][2] if read_options.targets else None,

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
+import numpy as np
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
@@ -32,7 +33,7 @@ IMAGE_SUFFIXES = (
     ".webp",
 )
 
-Task = Literal["classify", "regress", "autoencode"]
+Task = Literal["classify", "regress", "autoencode", "multilabel", "segment", "anomaly"]
 Fit = Literal["crop", "stretch"]
 Features = Literal["plain", "rich"]
 Label = bool | int | str
@@ -46,6 +47,37 @@ FULL_RANGES: PixelRanges = {
     "y.integer": (0.0, 65535.0),
     "y.float": (0.0, 1.0),
 }
+
+
+class MaskCoding(Struct, frozen=True, forbid_unknown_fields=True):
+    """How masks show each class, with the background first."""
+
+    kind: Literal["grey", "index", "colour"]  # What tells the classes apart.
+    values: tuple[Annotated[int, Meta(ge=0, le=255)], ...]  # Grey levels, or places in a palette.
+    colours: tuple[Annotated[int, Meta(ge=0, lt=2**24)], ...]  # As 0xRRGGBB.
+    void: bool = False  # Whether 255 marks pixels to ignore.
+
+    def __post_init__(self) -> None:
+        if len(self.values) != len(self.colours):
+            raise ValueError("its masks have not as many colours as classes")
+
+    @property
+    def names(self) -> list[str]:
+        if self.kind == "colour":
+            return [f"#{colour:06x}" for colour in self.colours]
+        return list(map(str, self.values))
+
+
+def unpacked(colours: Iterable[int] | np.ndarray) -> np.ndarray:
+    """A row of red, green and blue for each 0xRRGGBB."""
+    return np.array(list(colours), np.int32)[:, None] >> (16, 8, 0) & 255
+
+
+class AnomalyLevels(Struct, frozen=True, forbid_unknown_fields=True):
+    """Measured on held-out good photos."""
+
+    threshold: float
+    typical: float  # The median of their heat maps.
 
 
 class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -68,6 +100,11 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     table: Table | None = None
     positive: Annotated[int, Meta(ge=0)] | None = None  # The class of `y` that is looked for.
     pixel_ranges: PixelRanges = field(default_factory=FULL_RANGES.copy)
+    signals: bool = False  # Whether arrays are windows of time series.
+    label_names: tuple[str, ...] = ()  # Of each output, in the task multilabel.
+    label_columns: str | None = None  # What --target chose of a table of labels.
+    masks: MaskCoding | None = None
+    anomaly: AnomalyLevels | None = None
 
 
 class ReadOptions(Struct, frozen=True, kw_only=True):
@@ -83,6 +120,12 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     skip_bad: bool = False
     positive: str | None = None
     pixel_ranges: PixelRanges | None = None  # A model's; None in training, which measures them.
+
+    backbone: bool = False  # Whether photos are for one, and so have a size by default.
+    signals: bool | None = None
+    # A model's, like `pixel_ranges`.
+    label_names: tuple[str, ...] = ()
+    masks: MaskCoding | None = None
 
     # Image to image.
     targets: str | None = None
@@ -117,7 +160,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
 
     @property
     def wanted(self) -> tuple[str, ...]:
-        return self.arrays or (("x",) if self.task == "autoencode" else ("x", "y"))
+        return self.arrays or (("x",) if self.task in ("autoencode", "anomaly") else ("x", "y"))
 
     def wanting(self, arrays: tuple[str, ...]) -> "ReadOptions":
         return replace(self, arrays=arrays)

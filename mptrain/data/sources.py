@@ -12,9 +12,11 @@ from mptrain.data.binary import cifar_files, read_cifar, read_raw
 from mptrain.data.dataset import RawData
 from mptrain.data.idx import is_idx, labels_beside, read_idx
 from mptrain.data.listing import is_pattern, list_images
+from mptrain.data.masks import read_with_masks
 from mptrain.data.numpy_files import read_npy, read_npz
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
-from mptrain.data.tables.parts import has_table_suffix, list_parts
+from mptrain.data.signals import as_signals
+from mptrain.data.tables.parts import has_table_suffix, is_label_table, list_parts
 from mptrain.errors import InputError
 from mptrain.runtime.guard import NamedPath
 
@@ -79,9 +81,14 @@ def read_arrays(source: Source, read_options: ReadOptions) -> RawData:
     """From any source but a table."""
     if read_options.targets and not is_photos(source):
         raise InputError("--targets needs a folder of images as the data")
+    in_table = is_label_table(read_options.labels)
+    if in_table and not is_photos(source):
+        raise InputError("--labels takes a table only for a folder of images")
     path = path_of(source)
     raw_data = _read_path(path, read_options) if path else _given(source)
-    if read_options.labels and "y" in read_options.wanted:
+    if read_options.signals and "x" in raw_data.arrays:
+        raw_data.arrays["x"] = as_signals(raw_data.arrays["x"], read_options.shape, name_of(source))
+    if read_options.labels and "y" in read_options.wanted and not in_table:
         path = Path(read_options.labels)
         labels = read_npy(path) if path.suffix.lower() == ".npy" else read_idx(path)
         raw_data.arrays["y"] = labels
@@ -106,6 +113,8 @@ def _read_path(path: Path, read_options: ReadOptions) -> RawData:
     if is_photos(path):
         from mptrain.data import folders, pairs  # Loads Pillow.
 
+        if read_options.task == "segment" and "y" in read_options.wanted:
+            return read_with_masks(path, read_options)
         if read_options.targets:
             return pairs.read_pairs(path, read_options)
         return folders.read_folder(path, read_options)

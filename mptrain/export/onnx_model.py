@@ -167,6 +167,12 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
     facts: dict[str, object] = {"format": FORMAT, "task": model.preprocessing.task}
     if model.classes and not layer:
         facts["classes"] = model.classes
+    if model.preprocessing.label_names and not layer:
+        facts["classes"] = model.preprocessing.label_names
+    if model.preprocessing.anomaly:
+        facts["threshold"] = model.preprocessing.anomaly.threshold
+    if model.backbone:
+        facts["backbone"] = {"name": model.backbone.name, "licence": model.backbone.licence}
     if table := model.preprocessing.table:
         keys = ("name", "kind", "categories")
         columns = [{k: getattr(column, k) for k in keys} for column in table.columns]

@@ -17,6 +17,7 @@ from mptrain.inference.batches import TOO_LARGE, check_finite
 from mptrain.inference.explanation import target_names
 from mptrain.inference.images import load_parts, make
 from mptrain.inference.metrics import Classified, class_scores, decisions, per_class, ranking
+from mptrain.inference.photo_tasks import REPORTS, photo_report
 from mptrain.inference.session import InferenceSession, flat
 from mptrain.net.model import Model
 
@@ -40,6 +41,9 @@ class EvalOptions(NamedTuple):
 def report(
     session: InferenceSession, source: Source, read_options: ReadOptions, options: EvalOptions
 ) -> dict[str, Any]:
+    if session.model.preprocessing.task in REPORTS:
+        given = {k: v for k, v in options._asdict().items() if v != getattr(EvalOptions(), k)}
+        return photo_report(session, source, read_options, given)
     _check(session.model, options)
     facts = _measure(session, source, read_options, options)
     if not (math.isfinite(facts["error"]) and math.isfinite(facts["loss"])):

@@ -26,6 +26,8 @@ def can_tile(model: Model) -> bool:
     graph = model.graph
     if not model.makes_images or model.arrays_for(graph.output) != ("x",):
         return False
+    if model.preprocessing.masks:  # It knows things at the scale that it was shown.
+        return False
     cropped = any(layer.crop for layer in graph.data_layers.values())
     keeps_size = graph.shapes[graph.output][:2] == model.preprocessing.shapes["x"][:2]
     return bool(geometry_of(graph) or (model.preprocessing.patches and keeps_size and not cropped))

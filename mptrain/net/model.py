@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,19 @@ KEY = "mptrain"  # One key only: safetensors writes several in an order that var
 MAX_HEADER_BYTES = 100_000_000  # The limit of safetensors.
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """Of a pretrained backbone."""
+
+    name: str
+    licence: str | None = None
+
+
 class _Header(msgspec.Struct):
     layers: dict[str, dict[str, Any]]
     preprocessing: Preprocessing = msgspec.field(name="preparation")
     checkpoint: dict[str, Any] | None = None
     intervals: Intervals | None = None
+    backbone: Origin | msgspec.UnsetType = msgspec.UNSET
 
 
 @dataclass
@@ -43,6 +51,15 @@ class Model:
     checkpoint: dict[str, Any] | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     intervals: Intervals | None = None  # Of a table's regression, once its run has ended.
+    backbone: Origin | None = None
+    # If this is only a head that learns from features: the model that is stored in its place.
+    whole: "Model | None" = None
+
+    def as_stored(self) -> "Model":
+        if self.whole is None:
+            return self
+        tensors = self.whole.tensors | self.tensors
+        return replace(self.whole, tensors=tensors, checkpoint=self.checkpoint, extras=self.extras)
 
     @property
     def target(self) -> Data | None:
@@ -58,6 +75,8 @@ class Model:
         """The label of each output; empty unless the network is a classifier."""
         if self.target and self.target_is_labels:
             return self.preprocessing.labels[self.target.array]
+        if masks := self.preprocessing.masks:
+            return tuple(masks.names)
         width = self.graph.shapes[self.graph.output].channels
         return tuple(range(width)) if self.link == "softmax" else ()
 
@@ -94,6 +113,7 @@ class Model:
 
 
 def write_model(path: str | Path, model: Model) -> None:
+    model = model.as_stored()
     # The main loss is the first one written, which running order need not keep.
     graph = model.graph
     layers = {name: layer for name, layer in graph.layers.items() if name not in graph.loss_layers}
@@ -103,6 +123,7 @@ def write_model(path: str | Path, model: Model) -> None:
         model.checkpoint,
         model.intervals,
     )
+    header.backbone = model.backbone or msgspec.UNSET
     text = json.dumps({"format": FORMAT, **msgspec.to_builtins(header)})
     tensors = {k: np.ascontiguousarray(v) for k, v in (model.tensors | model.extras).items()}
     with write_whole(path) as file:
@@ -168,7 +189,9 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
     tensors = {name: stored.pop(name) for name in graph.tensors}
     if header.intervals:
         header.intervals.check(record)
-    return Model(graph, record, tensors, header.checkpoint, stored, header.intervals)
+    return Model(
+        graph, record, tensors, header.checkpoint, stored, header.intervals, header.backbone or None
+    )
 
 
 def _check_record(record: Preprocessing) -> None:
@@ -190,6 +213,8 @@ def _check_record(record: Preprocessing) -> None:
         and record.shapes.get("y") != (1, 1, len(record.table.targets))
     ):
         raise InputError("its table's targets do not match its output")
+    if record.label_names and record.shapes.get("y") != (1, 1, len(record.label_names)):
+        raise InputError("its labels do not match its targets")
     if record.degrade is not None:
         parse_degrade(record.degrade)
         if not {"x", "y"} <= record.shapes.keys() - record.labels.keys():

@@ -11,7 +11,9 @@ import msgspec
 
 from mptrain.data.arrays import open_input
 from mptrain.errors import InputError
+from mptrain.net.backbones.hub import is_hub_name
 from mptrain.net.model import check_format
+from mptrain.settings.photos import with_photo_settings
 from mptrain.settings.schema import (
     ALTERNATIVES,
     ENGINE_ONLY,
@@ -102,13 +104,15 @@ def gather_settings(given: Mapping[str, Any], config: str | Path | None = None) 
     if "class_weight" in values:
         # The plain error would prefer a model that ignores the rare class.
         values.setdefault("metric", "loss")
-    settings = Settings(**values)
+    settings = Settings(**with_photo_settings(values))
     _check_together(settings)
     return settings
 
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     paths = {key: os.path.expanduser(values[key]) for key in PATHS if key in values}
+    if "backbone" in values and not is_hub_name(values["backbone"], folder):
+        paths["backbone"] = os.path.expanduser(values["backbone"])
     return values | {key: os.path.abspath(folder / path) for key, path in paths.items()}
 
 

@@ -35,7 +35,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The text beside a type is its help. None leaves the choice to `defaults.resolve`."""
 
     data: A[str | None, "a table, a folder of images, .npz, .npy, IDX, CIFAR or raw bytes"] = None
-    labels: A[str | None, "an IDX or .npy file with the targets of --data"] = None
+    labels: A[str | None, "targets of --data: IDX, .npy, or a CSV of image files"] = None
     val: A[str | None, "validation data, which selects the best model"] = None
     val_labels: A[str | None, "as --labels, for --val"] = None
     val_split: A[Proportion | None, "the share of --data to hold out in place of --val"] = None
@@ -48,7 +48,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     fit: A[Fit, "how an image is brought to --shape"] = "crop"
     patch: A[str | None, "train on random patches of images of any size"] = None
     normalize: A[Literal["none", "mean", "standard"] | None, "how the input is scaled"] = None
-    augment: A[str | None, "any of crop:SIZE, shift:PIXELS and flip, with commas"] = None
+    augment: A[str | None, "any of crop:N, shift:N, flip, zoom:X, colour:X and turn"] = None
+    signals: A[bool | None, "read an array as windows × steps × channels"] = None
     skip_bad: A[bool, "leave out unreadable images"] = False
     stream: A[bool, "read the data as it is needed, even if it fits in memory"] = False
 
@@ -74,10 +75,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     date_order: A[DateOrder | None, "settles dates such as 01/02/2024"] = None
     first_year: A[Year | None, "the earliest year that two digits mean; by default 1969"] = None
 
-    targets: A[str | None, "a folder with a target for each image, named alike"] = None
+    targets: A[str | None, "a folder with a target or a mask for each image, named alike"] = None
     val_targets: A[str | None, "as --targets, for --val"] = None
     test_targets: A[str | None, "as --targets, for --test"] = None
     degrade: A[str | None, "make inputs from the images: noise:0.1, downscale:2 or both"] = None
+
+    backbone: A[str | None, "a pretrained ResNet: timm/resnet18.a1_in1k, or a file"] = None
+    finetune: A[bool | None, "train the backbone too"] = None
+    false_alarms: A[Fraction | None, "the share of good photos to call anomalies (0.05)"] = None
 
     net: A[str | None, "layers in a line: 'conv:32:3 relu maxpool:2 dense:10'"] = None
     layers: dict[str, dict[str, Any]] | None = None  # Only in a config or from Python.
@@ -206,6 +211,7 @@ CHANGEABLE = (
     *DATA_PATHS,
     "test_crops",
     "folds",
+    "false_alarms",
     *FILE_SETTINGS,
 )
 

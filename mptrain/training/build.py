@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from mptrain.data import augment
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers
@@ -17,6 +18,7 @@ from mptrain.net.model import Model
 from mptrain.net.notation import parse_net
 from mptrain.runtime.cpus import usable_memory
 from mptrain.settings.schema import Settings, flag
+from mptrain.training.backbone import with_backbone
 from mptrain.training.head import Layers, add_calibration, add_loss, take_loss, unused_name
 from mptrain.training.progress import RANKINGS
 
@@ -35,7 +37,7 @@ def written_layers(settings: Settings) -> Layers:
 
 def build_graph(settings: Settings, record: Preprocessing) -> Graph:
     """Layers without a data layer get `input`; without a loss, they get the task's."""
-    layers = written_layers(settings)
+    layers = with_backbone(written_layers(settings), settings, record)
     loss = take_loss(layers, settings, record)
     if not data_layers(layers):
         layers = {**_input_layers(layers, record), **layers}
@@ -120,9 +122,14 @@ def parse_augment(text: str | None) -> dict[str, Any]:
     """The fields of a data layer that text such as `crop:24,flip` sets."""
     fields: dict[str, Any] = {}
     for part in [] if text in (None, "", "none") else str(text).lower().split(","):
+        if augment.WORDS.fullmatch(part.strip()):
+            continue
         match = re.fullmatch(r"flip|(crop|shift):([1-9][0-9]{0,3})", part.strip())
         if not match:
-            raise InputError(f"--augment takes crop:SIZE, shift:PIXELS and flip, not {part!r}")
+            raise InputError(
+                "--augment takes crop:SIZE, shift:PIXELS, flip, zoom:SHARE, colour:SHARE and turn, "
+                f"not {part!r}"
+            )
         fields |= {match[1]: int(match[2])} if match[1] else {"flip": True}
     return fields
 

@@ -12,6 +12,7 @@ from mptrain.net.layers.base import Shape
 from mptrain.net.optimizer import ADAM_BETA1, ADAMW_DECAY, DEFAULT_RATES, Method, Optimizer
 from mptrain.settings.schema import Settings
 from mptrain.training.inputs import split_share
+from mptrain.training.photo_defaults import with_photo_defaults
 from mptrain.training.table_defaults import table_batch_size, table_net, table_training
 
 # A block is by default an epoch, or as many samples as have this many values.
@@ -29,6 +30,7 @@ def plain_optimizer(method: Method) -> Optimizer:
 
 def resolve(settings: Settings, data: Dataset) -> Settings:
     """The settings with every choice made, from themselves and the data's shape alone."""
+    settings = with_photo_defaults(settings, data)
     count = len(data)
     record = data.preprocessing
     rich = bool(record.table and record.table.features)

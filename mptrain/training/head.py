@@ -17,6 +17,7 @@ from mptrain.net.layers.ensemble import InFold, ensemble_layers
 from mptrain.net.layers.join import Slice
 from mptrain.net.layers.losses import (
     AbsoluteError,
+    BinaryCrossEntropy,
     CrossEntropy,
     Loss,
     Poisson,
@@ -25,6 +26,7 @@ from mptrain.net.layers.losses import (
     SquaredError,
     loss_layers,
 )
+from mptrain.net.layers.pixels import DiceCrossEntropy
 from mptrain.net.layers.spatial import Reshape, Resize
 from mptrain.net.layers.weighted import Conv, Dense
 from mptrain.net.notation import number_or_text
@@ -41,6 +43,11 @@ LOSSES = {
     "absolute": AbsoluteError,
     "quantile": Quantile,
     "poisson": Poisson,
+}
+TASK_LOSSES = {
+    "classify": CrossEntropy,
+    "multilabel": BinaryCrossEntropy,
+    "segment": DiceCrossEntropy,
 }
 
 
@@ -82,7 +89,7 @@ def take_loss(layers: Layers, settings: Settings, record: Preprocessing) -> Loss
         return None
     if settings.loss:
         return parse_loss(settings.loss)
-    return CrossEntropy() if record.task == "classify" else SquaredError()
+    return TASK_LOSSES.get(record.task, SquaredError)()
 
 
 def add_loss(

@@ -12,6 +12,7 @@ from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model, read_model
 from mptrain.settings.schema import Settings
+from mptrain.training.backbone import pretrained_tensors
 from mptrain.training.head import RESCALE, head_tensors, rescaled_targets
 
 Tensors = dict[str, np.ndarray]
@@ -25,7 +26,9 @@ def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> Tensors
     """Drawn weights, the data's statistics, and over them what --init-from gives."""
     tensors = graph.initial_tensors(settings.seed)
     record = data.preprocessing
-    taken = _inherited(graph, record, settings.init_from) if settings.init_from else {}
+    taken = pretrained_tensors(graph, settings)
+    if settings.init_from:
+        taken |= _inherited(graph, record, settings.init_from)
     for name, layer in graph.data_layers.items():
         if graph.tensor_names[name] and f"{name}.mean" not in taken:
             if layer.array in record.labels:

@@ -23,6 +23,7 @@ from mptrain.data.preprocessing import (
 from mptrain.data.sources import Source
 from mptrain.data.splits import table_share
 from mptrain.data.tables.columns import Table
+from mptrain.data.tables.parts import is_label_table
 from mptrain.data.tables.raw import listed
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Shape
@@ -43,6 +44,7 @@ _AS_GIVEN = (
     *INPUT_SETTINGS,
     "labels",
     "fit",
+    "signals",
     "positive",
     "targets",
     "degrade",
@@ -99,7 +101,7 @@ def read_options_of(settings: Settings) -> ReadOptions:
         parse_degrade(settings.degrade)
     if settings.degrade or settings.targets:
         task = task or "regress"
-        if task != "regress":
+        if task != "regress" and (task != "segment" or settings.degrade):
             raise InputError(f"--targets and --degrade cannot go with the task {task}")
     earlier = _earlier_table(settings)
     features = _features(settings, earlier)
@@ -112,6 +114,7 @@ def read_options_of(settings: Settings) -> ReadOptions:
         earlier=earlier if earlier and earlier.features and features == "rich" else None,
         **{key: getattr(settings, key) for key in _AS_GIVEN},
         task=task,
+        backbone=bool(settings.backbone),
         arrays=arrays,
         shape=parse_sides(settings.shape, "HxWxC", "--shape") if settings.shape else None,
         patch=parse_sides(settings.patch, "HxW", "--patch") if settings.patch else None,
@@ -172,6 +175,8 @@ def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) 
         if sources[key] is None:
             return None
         own = {name: getattr(settings, f"{key}_{name}") for name in ("labels", "targets")}
+        if is_label_table(settings.labels):
+            own["labels"] = own["labels"] or settings.labels
         if settings.targets and not own["targets"]:
             raise InputError(f"--{key} needs --{key}-targets, as --data has --targets")
         return load_like(sources[key], whole.preprocessing, replace(read_options, **own))

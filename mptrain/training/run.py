@@ -18,6 +18,7 @@ from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import OneRank, Ranks
 from mptrain.settings.config import read_config
 from mptrain.settings.schema import Settings
+from mptrain.training.anomaly import run_anomaly
 from mptrain.training.baseline import trivial_metrics
 from mptrain.training.build import build_graph, layer_table
 from mptrain.training.candidate import Candidate
@@ -31,6 +32,7 @@ from mptrain.training.output.folder import Checkpoint, RunFolder, read_result
 from mptrain.training.output.recorder import Recorder
 from mptrain.training.progress import RANKINGS, Progress
 from mptrain.training.stepper import Stepper
+from mptrain.training.transfer import for_training
 from mptrain.version import VERSION
 
 log = logging.getLogger("mptrain")
@@ -58,8 +60,11 @@ def run_training(
             pool = pool or stack.enter_context(make_pool(engine_options(settings)))
             inputs = inputs or load_inputs(settings)
             settings = replace(resolve(settings, inputs.train), workers=pool.workers)
+            if folder and settings.task == "anomaly":
+                return run_anomaly(settings, folder, inputs, pool, hooks or Hooks())
             model = _untrained(settings, inputs)
             folds = plan_folds(settings, inputs)
+            model, inputs = for_training(settings, model, inputs, pool)
             stepper = Stepper(settings, model.graph, inputs.train, pool, ranks)
             stack.callback(stepper.close)
             val = Prefetcher(inputs.val, pool.shared, 1, len(inputs.val)) if inputs.val else None

@@ -192,3 +192,8 @@ def _check_columns(part: _Part, other: _Part) -> None:
             f"{other.table.where} lacks {listed(absent)}, which {part.table.where} has: "
             "give a pattern that matches only the parts of one table"
         )
+
+
+def is_label_table(labels: str | None) -> bool:
+    """Whether --labels names a table, as opposed to an array."""
+    return (labels or "").lower().endswith(TABLE_SUFFIXES)

@@ -53,6 +53,8 @@ class LoweringContext:
         self.early: list[Stage] = []
         self.stages: list[Stage] = []
         self.late: list[Stage] = []
+        # For use within one kernel call. Each user makes it as large as it needs.
+        self.scratch = Buffer(0, private=True)
         self.losses = Buffer(0, None)
         self.losses.ref = program.losses
         self.readers = Counter(source for name in names for source in graph.layers[name].inputs)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mptrain.engines.cpu import steps
 from mptrain.engines.cpu.context import ProgramSpec
+from mptrain.engines.cpu.layers import LOWERINGS
 from mptrain.engines.cpu.lowering import CompiledGraph
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.updates import GradientMode
@@ -61,6 +62,8 @@ class CpuEngine:
         self.arena = Arena(1)
         self.updates = 0
         self.parameters = Parameters(graph, config.optimizer if config else None, self.arena)
+        for name, layer in graph.layers.items() if fuse else ():
+            LOWERINGS[layer.kind].derive_parameters(graph, name, self.parameters)
         self._programs: dict[tuple[ProgramSpec, int], CompiledGraph] = {}
         self._copies: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
         self._training = None

@@ -1,7 +1,7 @@
 """A network's tensors as kernels want them, and the way to and from PyTorch's layouts."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -154,6 +154,8 @@ class Parameter(Buffer):
         # Transposing reads whole squares, past the last row.
         self.ref = arena.add(self.size + LANES * LANES * TILE_VECTORS)
         self.slots: dict[str, Parameter] = {}
+        # Of a frozen one: another form of it for a faster kernel, and the function that gives it.
+        self.derived: tuple[Parameter, Callable[[np.ndarray], np.ndarray]] | None = None
 
     @property
     def matrix(self) -> PackedLayout:
@@ -206,6 +208,9 @@ class Parameters(dict[str, Parameter]):
     def write(self, state: State) -> None:
         for parameter in self.values():
             parameter.layout.pack(state.tensors[parameter.name], self._stored(parameter))
+            if parameter.derived:
+                derived, transform = parameter.derived
+                derived.layout.pack(transform(state.tensors[parameter.name]), self._stored(derived))
         for slot in self._slots():
             if slot.name in state.slots:
                 slot.layout.pack(state.slots[slot.name], self._stored(slot))

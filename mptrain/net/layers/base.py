@@ -65,6 +65,9 @@ class Layer(
     positional: ClassVar[tuple[str, ...]] = ()
     arity: ClassVar[tuple[int, int]] = (1, 1)
 
+    # Whether its values in training depend on random draws.
+    is_random: ClassVar[bool] = False
+
     # Whether it bends or bounds each value, so that a regression cannot end in it.
     is_nonlinearity: ClassVar[bool]
     # Whether it is `weight @ x + bias` on the whole input, so that rescaling can be folded in.

@@ -78,6 +78,7 @@ class Dropout(Pointwise, frozen=True, kw_only=True, tag="dropout"):
     """In training, zeroes a share `p` of the values (`rng.kept`) and scales up the rest."""
 
     positional = ("p",)
+    is_random = True
 
     p: Proportion = 0.5
 

@@ -175,7 +175,7 @@ class RunFolder:
         for key in ("data", "val"):
             if record.fingerprints.get(key) != fingerprints.get(key):
                 raise InputError(f"cannot resume: {flag(key)} has changed since the run began")
-        shapes = {name: tensor.shape for name, tensor in model.graph.tensors.items()}
+        shapes = {name: tensor.shape for name, tensor in model.as_stored().graph.tensors.items()}
         stored = saved.tensors | saved.extras
         for name, values in stored.items():
             bare = name.removeprefix(BEFORE).removeprefix(AVERAGE)

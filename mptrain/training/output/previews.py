@@ -9,6 +9,7 @@ from mptrain.data.dataset import Dataset
 from mptrain.data.depth import to_bytes
 from mptrain.data.image_output import write_image
 from mptrain.engines.engine import Engine, Samples
+from mptrain.inference.maps import with_classes
 from mptrain.net.model import Model
 from mptrain.runtime.integers import round_up
 from mptrain.training.output.ownership import PREVIEWS, check_replaceable
@@ -18,6 +19,12 @@ PAIRS_ACROSS = 4
 SHEET_WIDTH = 1024  # Small images are enlarged towards it.
 GAP = 2
 WHITE = 255
+
+
+def _middle(images: np.ndarray, height: int, width: int) -> np.ndarray:
+    top = (images.shape[1] - height) // 2
+    left = (images.shape[2] - width) // 2
+    return images[:, top : top + height, left : left + width]
 
 
 class Previews:
@@ -39,6 +46,11 @@ class Previews:
         made = to_bytes(self.model.predictions(values[output]))
         row = [true, made]
         given = None if self.model.reconstructs else self.samples.arrays.get("x")
+        if given is not None and self.model.preprocessing.masks:
+            photos = _middle(given, *true.shape[1:3])
+            made = with_classes(photos, values[output])
+            row = [with_classes(photos, values[target]), made]
+            given = None
         if given is not None and given.shape[3] == true.shape[3]:
             given = given if given.dtype == np.uint8 else to_bytes(given)
             scale = true.shape[1] // given.shape[1]

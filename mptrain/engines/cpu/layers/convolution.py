@@ -1,11 +1,12 @@
 """Layers with filters: convolutions, deconvolutions and local ones."""
 
 import itertools
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
 from mptrain.engines.cpu.buffers import PaddedActivation, grid
+from mptrain.engines.cpu.gemm import winograd
 from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights, groups_for
 from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
@@ -18,10 +19,12 @@ from mptrain.engines.cpu.gemm.sparse import (
 )
 from mptrain.engines.cpu.gemm.subpixel import SubpixelBackwardData
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.parameters import Parameter
+from mptrain.engines.cpu.parameters import Parameter, Parameters
 from mptrain.engines.cpu.stages import Mode
+from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Shape
 from mptrain.net.layers.weighted import Conv, ConvBase, Deconv, Local, weight_name
+from mptrain.net.layers.windows import Window
 from mptrain.runtime.integers import ceil_div
 
 Kind = TypeVar("Kind", bound=ConvBase)
@@ -153,7 +156,21 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
 
 
 class Convolution(ConvLowering[Conv]):
+    @staticmethod
+    def derive_parameters(graph: Graph, name: str, parameters: Parameters) -> None:
+        layer = cast(Conv, graph.layers[name])
+        weights = parameters[graph.tensor_names[name]["weight"]]
+        src, *others = graph.input_shapes(name)
+        plain = layer.axes == [Window(3, 1, 1)] * 2 and layer.groups == 1 and not others
+        frozen = not weights.tensor.lr_scale and weights.users == 1
+        if plain and frozen and winograd.suits(src, layer.filters):
+            layout = winograd.layout(src, layer.filters)
+            transformed = Parameter(weights.name, weights.tensor, layout, parameters.arena)
+            weights.derived = transformed, winograd.transform
+
     def prepare(self) -> None:
+        if self.weights(0).derived:
+            winograd.WinogradForward.pad(self.x)
         self.groups = self.layer.groups
         self.density = self.context.density(self.name)
         for index, x in enumerate(self.inputs):
@@ -172,6 +189,11 @@ class Convolution(ConvLowering[Conv]):
         return window if window and window.speeds_backward_data(self.density) else None
 
     def forward(self) -> None:
+        if derived := self.weights(0).derived:
+            scratch = self.context.scratch
+            forward = winograd.WinogradForward(derived[0], self.x, self.epilogue(0), scratch)
+            self.each_sample(forward.emit, self.y.size)
+            return
         for index, x in enumerate(self.inputs):
             self.add_forward(self.weights(index), x, self.epilogue(index))
 

@@ -153,7 +153,7 @@ class Dropout(Lowering[normalize.Dropout]):
 def by_pixel(
     kernel: str, channels: int, activations: dict[str, PaddedActivation], task: Task, **more: int
 ) -> None:
-    """Call a kernel of `channels` that takes each activation with a table. It writes the last."""
+    """Call a kernel that takes each activation with a table. It writes the last."""
     arguments: dict[str, object] = {}
     for name, activation in activations.items():
         arguments[name] = (
@@ -161,7 +161,7 @@ def by_pixel(
         )
         table = task.each(activation, activation.pixels())
         arguments[f"{name}_at"] = table
-    task.call(f"channels:{kernel}", pixels=len(table), channels=channels, **arguments, **more)
+    task.call(kernel, pixels=len(table), channels=channels, **arguments, **more)
 
 
 class Softmax(Lowering[normalize.Softmax]):
@@ -170,11 +170,11 @@ class Softmax(Lowering[normalize.Softmax]):
         self.each_sample(emit, self.y.size)
 
     def forward(self) -> None:
-        self._add("softmax", x=self.x, y=self.y)
+        self._add("channels:softmax", x=self.x, y=self.y)
 
     def backward(self) -> None:
         if grad_input := self.grad_input():
-            self._add("softmax_back", y=self.y, dy=self.dy, dx=grad_input.activation)
+            self._add("channels:softmax_back", y=self.y, dy=self.dy, dx=grad_input.activation)
 
 
 IMPLEMENTATIONS = {

@@ -198,7 +198,9 @@ class Lrn(Mixing[normalize.Lrn]):
         start = (size - 1) // 2 if back else size // 2
         self.each_sample(functools.partial(move_channels, formula, terms, start, x, 0), terms.size)
         activations = {"x": terms, "y": sums}
-        emit = functools.partial(by_pixel, "window_sum", shape.channels, activations, size=size)
+        emit = functools.partial(
+            by_pixel, "channels:window_sum", shape.channels, activations, size=size
+        )
         self.each_sample(emit, sums.size)
         return sums
 

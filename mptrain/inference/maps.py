@@ -1,0 +1,92 @@
+"""A network's maps of a photo: brought to the photo's own size, and drawn over it."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mptrain.data.depth import row_strips
+from mptrain.data.listing import folder_of
+from mptrain.data.load import load_like
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.sources import Source, is_photos
+from mptrain.errors import InputError
+from mptrain.inference.batches import check_finite
+from mptrain.inference.features import each_value
+from mptrain.inference.session import InferenceSession
+
+# The outputs of a load have at most so many values.
+LOAD_VALUES = 2**22
+OPACITY = 0.55
+CLASS_COLOURS = np.array(
+    [(230, 25, 75), (0, 130, 200), (60, 180, 75), (255, 225, 25), (145, 30, 180), (245, 130, 48)]
+)
+
+
+class PhotoMaps(NamedTuple):
+    name: str
+    folder: Path
+    maps: list[np.ndarray]  # H×W×C for each layer, at the network's size.
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.name}"
+
+    @property
+    def size(self) -> tuple[int, int]:
+        from mptrain.data.images import image_shape  # Loads Pillow.
+
+        return image_shape(self.path)[:2]
+
+
+def each_photo(
+    session: InferenceSession, source: Source, read_options: ReadOptions, layers: Sequence[str]
+) -> Generator[PhotoMaps, None, None]:
+    model = session.model
+    if not is_photos(source):
+        raise InputError(f"a model of the task {model.preprocessing.task} needs image files here")
+    photos = ReadOptions(arrays=("x",), skip_bad=read_options.skip_bad)
+    data = load_like(source, model.preprocessing, photos)
+    assert data.files
+    names = iter(data.files)
+    folder = folder_of(Path(source))
+    most = max(1, min(64, LOAD_VALUES // sum(model.graph.shapes[name].size for name in layers)))
+    with (
+        session.engine(len(data)) as (engine, pool),
+        closing(each_value(engine, pool, data, layers, most)) as parts,
+    ):
+        for part in parts:
+            for maps in zip(*part, strict=True):
+                name = next(names)
+                check_finite(maps[0][np.newaxis], "prediction", [name], 0)
+                yield PhotoMaps(name, folder, list(maps))
+
+
+def enlarged(values: np.ndarray, height: int, width: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """H×W×C at that size, bilinearly, as strips of C×rows×width with the rows that they fill."""
+    from PIL import Image
+
+    planes = [Image.fromarray(np.ascontiguousarray(plane)) for plane in values.transpose(2, 0, 1)]
+    scale = values.shape[0] / height
+    for rows in row_strips(height, width * len(planes)):
+        box = (0, rows.start * scale, values.shape[1], min(rows.stop * scale, values.shape[0]))
+        size = (width, rows.stop - rows.start)
+        yield (
+            rows,
+            np.array([plane.resize(size, Image.Resampling.BILINEAR, box) for plane in planes]),
+        )
+
+
+def blended(photo: np.ndarray, colours: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    """Bytes of grey or RGB under RGB colours, each as opaque as its strength from 0 to 1 says."""
+    shown = photo if photo.shape[-1] == 3 else photo[..., :1]
+    opacity = OPACITY * strengths[..., np.newaxis].astype(np.float32)
+    return np.rint(shown + opacity * (colours.astype(np.float32) - shown)).astype(np.uint8)
+
+
+def with_classes(photos: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each pixel is tinted by the class with the highest score, unless that is the background."""
+    numbers = scores.argmax(-1)
+    return blended(photos, CLASS_COLOURS[(numbers - 1) % len(CLASS_COLOURS)], numbers > 0)

@@ -1,0 +1,160 @@
+"""A ResNet's checkpoint as layers and tensors. Its depth and widths are read from its shapes."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from mptrain.errors import InputError
+from mptrain.net.backbones.checkpoint import SUPPORTED, Checkpoint
+from mptrain.net.graph import Graph
+from mptrain.net.layers.activations import Relu
+from mptrain.net.layers.base import Layer
+from mptrain.net.layers.data import Data
+from mptrain.net.layers.join import Add
+from mptrain.net.layers.normalize import BatchNorm
+from mptrain.net.layers.spatial import MaxPool
+from mptrain.net.layers.weighted import Conv
+
+INPUT = "input"
+STAGES = (1, 2, 3, 4)
+EPS = 1e-5
+NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
+UNUSED = re.compile(r"fc\.(weight|bias)|.*\.num_batches_tracked")
+# Fine-tuning's rates by stage, as multiples of the run's. The stem and stage 1 stay frozen: their
+# edges and colours suit any photo. A filter's rate is also multiplied by the deviation of its
+# weights, which is ten times larger in some checkpoints than in others.
+FILTER_RATES = {2: 0.5, 3: 1.0, 4: 1.5}
+NORM_RATE = 0.3
+
+
+class _Unit(NamedTuple):
+    """A convolution and its batch norm, by their names in the checkpoint."""
+
+    conv: str
+    norm: str
+    folded: bool
+
+
+class ResNet:
+    """`layers` has the outputs `stem` and `layer1` to `layer4`, at 1/2 to 1/32 of the size."""
+
+    def __init__(self, checkpoint: Checkpoint, finetune: bool) -> None:
+        self.checkpoint = checkpoint
+        self.layers: dict[str, Layer] = {INPUT: Data(normalize="standard")}
+        self._rates = FILTER_RATES if finetune else {}
+        self._units: dict[str, _Unit] = {}  # By the name of the convolution's layer.
+        self._channels = {INPUT: 3}
+        stem = self._add_unit("stem_conv", "conv1", "bn1", INPUT, stride=2, stage=0)
+        self._add("stem", Relu(inputs=(stem,)))
+        last = self._add("stem_pool", MaxPool(inputs=("stem",), size=3, stride=2, pad=1))
+        for stage in STAGES:
+            count = 1
+            while f"layer{stage}.{count}.conv1.weight" in checkpoint.shapes:
+                count += 1
+            for block in range(count):
+                name = f"layer{stage}" if block == count - 1 else f"layer{stage}_{block}"
+                last = self._add_block(name, stage, block, last)
+        self._refuse_other_tensors()
+
+    def _foreign(self, cause: str) -> InputError:
+        return InputError(f"{self.checkpoint.origin.name} {cause}: {SUPPORTED}")
+
+    def _add(self, name: str, layer: Layer) -> str:
+        self.layers[name] = layer
+        self._channels[name] = self._channels[layer.inputs[0]]
+        return name
+
+    def _add_block(self, name: str, stage: int, block: int, source: str) -> str:
+        key = f"layer{stage}.{block}"
+        prefix = key.replace(".", "_")
+        bottleneck = f"{key}.conv3.weight" in self.checkpoint.shapes
+        depth = 3 if bottleneck else 2
+        strided = 2 if bottleneck else 1
+        stride = 2 if stage > 1 and block == 0 else 1
+        last = source
+        for n in range(1, depth + 1):
+            if n > 1:
+                last = self._add(f"{prefix}_relu{n - 1}", Relu(inputs=(last,)))
+            keys = f"{key}.conv{n}", f"{key}.bn{n}"
+            own_stride = stride if n == strided else 1
+            last = self._add_unit(f"{prefix}_conv{n}", *keys, last, own_stride, stage)
+        if stride > 1 or self._channels[source] != self._channels[last]:
+            keys = f"{key}.downsample.0", f"{key}.downsample.1"
+            source = self._add_unit(f"{prefix}_down", *keys, source, stride, stage)
+        total = self._add(f"{prefix}_sum", Add(inputs=(last, source)))
+        return self._add(name, Relu(inputs=(total,)))
+
+    def _add_unit(
+        self, name: str, conv: str, norm: str, source: str, stride: int, stage: int
+    ) -> str:
+        """A folded unit has another name, so that --init-from cannot take it for a plain one."""
+        shapes = self.checkpoint.shapes
+        shape = shapes.get(f"{conv}.weight", ())
+        if len(shape) != 4 or shape[1:] not in [(self._channels[source], k, k) for k in (1, 3, 7)]:
+            raise self._foreign(f"has no {conv}.weight of a ResNet's shape")
+        filters, _, size, _ = shape
+        for part in NORM_PARTS:
+            if not filters or shapes.get(f"{norm}.{part}") != (filters,):
+                raise self._foreign(f"has no {norm}.{part} of a ResNet's shape")
+        folded = stage not in self._rates
+        rate = 0.0
+        if folded:
+            name += "_bn"
+        else:
+            deviation = float(self.checkpoint.read(f"{conv}.weight").std(dtype=np.float64))
+            rate = float(f"{self._rates[stage] * deviation:.2g}")
+        self.layers[name] = Conv(
+            inputs=(source,), filters=filters, size=size, stride=stride, bias=folded, lr_scale=rate
+        )
+        self._channels[name] = filters
+        self._units[name] = _Unit(conv, norm, folded)
+        if folded:
+            return name
+        return self._add(f"{name}_norm", BatchNorm(inputs=(name,), eps=EPS, lr_scale=NORM_RATE))
+
+    def _refuse_other_tensors(self) -> None:
+        known = set()
+        for unit in self._units.values():
+            known.add(f"{unit.conv}.weight")
+            known.update(f"{unit.norm}.{part}" for part in NORM_PARTS)
+        for name in sorted(self.checkpoint.shapes.keys() - known):
+            if not UNUSED.fullmatch(name):
+                raise self._foreign(f"has a tensor {name[:60]!r}, which a ResNet lacks")
+
+    def tensors(self, graph: Graph) -> dict[str, np.ndarray]:
+        """The values of those of its layers that the graph has."""
+        tensors = {}
+        for name, unit in self._units.items():
+            if name not in graph.layers:
+                continue
+            weight = self.checkpoint.read(f"{unit.conv}.weight")
+            norm = {part: self.checkpoint.read(f"{unit.norm}.{part}") for part in NORM_PARTS}
+            if (norm["running_var"] < 0).any():
+                raise self._foreign(f"has a negative variance in {unit.norm}")
+            if unit.folded:
+                scale = norm["weight"] / np.sqrt(norm["running_var"] + np.float32(EPS))
+                weight = weight * scale[:, None, None, None]
+                tensors[f"{name}.bias"] = norm["bias"] - norm["running_mean"] * scale
+            else:
+                tensors |= {f"{name}_norm.{part}": values for part, values in norm.items()}
+            tensors[f"{name}.weight"] = weight
+        statistics = self.checkpoint.statistics
+        tensors[f"{INPUT}.mean"] = np.array(statistics.mean, np.float32)[:, None, None]
+        tensors[f"{INPUT}.deviation"] = np.array(statistics.std, np.float32)[:, None, None]
+        if graph.shapes[INPUT].channels == 1:
+            _merge_colours(tensors, next(iter(self._units)))
+        return tensors
+
+
+def _merge_colours(tensors: dict[str, np.ndarray], stem: str) -> None:
+    """Make the stem give from one grey channel what it would from three equal ones."""
+    means = tensors[f"{INPUT}.mean"]
+    deviations = tensors[f"{INPUT}.deviation"]
+    mean = means.mean(0, keepdims=True)
+    deviation = deviations.mean(0, keepdims=True)
+    weight = tensors[f"{stem}.weight"]
+    tensors[f"{stem}.bias"] += (weight * (mean - means) / deviations).sum((1, 2, 3))
+    tensors[f"{stem}.weight"] = (weight * deviation / deviations).sum(1, keepdims=True)
+    tensors[f"{INPUT}.mean"] = mean
+    tensors[f"{INPUT}.deviation"] = deviation

@@ -1,0 +1,119 @@
+"""Computes a frozen backbone's features once, so that only the head runs in each epoch."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from mptrain.data.arrays import LazyArray
+from mptrain.data.augment import augmented, parse_photo_augment
+from mptrain.data.dataset import Dataset
+from mptrain.engines.engine import Engine, State
+from mptrain.engines.factory import engine_options, make_engine
+from mptrain.inference.features import each_value
+from mptrain.net.graph import Graph
+from mptrain.net.layers.data import Data
+from mptrain.net.model import Model
+from mptrain.runtime.cpus import usable_memory
+from mptrain.runtime.pool import WorkerPool
+from mptrain.runtime.progress import ProgressBar
+from mptrain.runtime.segment import new_array
+from mptrain.settings.schema import Settings
+from mptrain.training.backbone import backbone_of
+from mptrain.training.initialize import starting_tensors
+from mptrain.training.inputs import Inputs
+from mptrain.training.photo_defaults import suggest_backbone
+
+# Features are kept only if they take less than this share of the free memory.
+MAX_MEMORY_SHARE = 0.25
+
+log = logging.getLogger("mptrain")
+
+
+def for_training(
+    settings: Settings, model: Model, inputs: Inputs, pool: WorkerPool
+) -> tuple[Model, Inputs]:
+    """The network that learns, and the data that it is given."""
+    train = augmented(inputs.train, parse_photo_augment(settings.augment), settings.seed)
+    inputs = inputs._replace(train=train)
+    if not settings.backbone:
+        suggest_backbone(settings, train)
+        return model, inputs
+    model = replace(model, backbone=backbone_of(settings).checkpoint.origin)
+    layer = _last_frozen_layer(model)
+    if layer is None or not _worth_keeping(model, layer, inputs):
+        return model, inputs
+    model.tensors = starting_tensors(model.graph, settings, train)
+    head = _head(model, layer)
+    engine = make_engine(engine_options(settings), model.graph, None, pool)
+    with closing(engine):
+        engine.set_state(State(model.tensors))
+        return head, Inputs(*_features(engine, head, layer, inputs, pool))
+
+
+def _last_frozen_layer(model: Model) -> str | None:
+    """The layer whose values never change, if the rest knows the photos through that one alone."""
+    graph = model.graph
+    fixed: set[str] = set()
+    for name, layer in graph.layers.items():
+        if source := graph.data_layers.get(name):
+            constant = source.array == "x" and not (source.crop or source.shift or source.flip)
+        else:
+            constant = fixed.issuperset(layer.inputs) and not layer.is_random
+        if constant and name not in graph.requires_grad:
+            fixed.add(name)
+    rest = [name for name in graph.layers if name not in fixed]
+    read = {source for name in rest for source in graph.layers[name].inputs} & fixed
+    others = [graph.data_layers[name].array for name in rest if name in graph.data_layers]
+    return read.pop() if len(read) == 1 and others == ["y"] else None
+
+
+def _worth_keeping(model: Model, layer: str, inputs: Inputs) -> bool:
+    photos = inputs.train.arrays["x"]
+    if model.makes_images or (isinstance(photos, LazyArray) and not photos.constant):
+        return False
+    count = sum(len(part) for part in inputs if part)
+    return 4 * count * model.graph.shapes[layer].size < MAX_MEMORY_SHARE * usable_memory()
+
+
+def _head(model: Model, layer: str) -> Model:
+    graph = model.graph
+    body = graph.needed_for([layer])
+    height, width, channels = graph.shapes[layer]
+    layers = {name: each for name, each in graph.layers.items() if name not in body}
+    features = Data(shape=(height, width, channels))
+    shapes = model.preprocessing.shapes | {"x": (height, width, channels)}
+    record = msgspec.structs.replace(model.preprocessing, shapes=shapes)
+    return Model(Graph({layer: features, **layers}), record, {}, whole=model)
+
+
+def _features(
+    engine: Engine, head: Model, layer: str, parts: Sequence[Dataset | None], pool: WorkerPool
+) -> Iterator[Dataset]:
+    total = sum(len(part) for part in parts if part)
+    log.info(f"computing the features of {total:,} images")
+    done = 0
+    with ProgressBar(" images") as bar:
+        for part in parts:
+            if part is None:
+                yield part  # type: ignore[misc]
+                continue
+            shape = (len(part), *head.graph.shapes[layer])
+            features = new_array(shape, np.float32, "the features")
+            start = 0
+            for [values] in each_value(engine, pool, part, [layer]):
+                features[start : start + len(values)] = values
+                start += len(values)
+                bar.show(done + start, total)
+            done += start
+            yield _with_features(part, features, head)
+
+
+def _with_features(part: Dataset, features: np.ndarray, head: Model) -> Dataset:
+    labels = np.asarray(part.arrays["y"])[part.ids(np.arange(len(part)))]
+    targets = new_array(labels.shape, labels.dtype, "the targets")
+    targets[...] = labels
+    return Dataset({"x": features, "y": targets}, head.preprocessing, origin=part)

@@ -1,0 +1,181 @@
+"""Time whole commands on photographs, with their quality and their peak memory.
+
+The data folder holds flowers/{train,test}/CLASS, tiles/ in MVTec's layout, and photos/.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from PIL import Image
+
+from mptrain.errors import RunError
+from mptrain.net.backbones.checkpoint import open_checkpoint
+from tools.benchmarks import machine
+from tools.benchmarks.table import Table
+
+ROOT = Path(__file__).resolve().parents[2]
+ROWS = ("transfer", "finetune", "anomaly", "segment", "segment-scratch", "upscale")
+SIDE = 192
+LOOK_SECONDS = 0.5
+NOTE = (
+    "Whole commands, with decoding and without compiling. MB is the peak memory of all of a "
+    "command's processes. `transfer` and its peer take turns, and have the medians of {} runs."
+)
+
+
+class Run(NamedTuple):
+    result: dict[str, Any]
+    seconds: float
+    megabytes: float
+
+
+class Bench:
+    def __init__(self, flags: argparse.Namespace, scratch: Path) -> None:
+        self.data = flags.data.resolve()
+        self.scratch = scratch
+        self.rounds = flags.rounds
+        self.backbone = ["--backbone", flags.backbone]
+        self.more = [f"--{setting}" for setting in flags.set]
+        self.out = scratch / "run"
+        self.table = Table(NOTE.format(flags.rounds))
+
+    def run(self, *arguments: object, watched: bool = True) -> Run:
+        """Looking at the memory takes time, so a run that races another is not `watched`."""
+        shutil.rmtree(self.scratch / "cache/data", ignore_errors=True)
+        command = [sys.executable, "-m", *map(str, arguments)]
+        environment = os.environ | {"MPTRAIN_CACHE": str(self.scratch / "cache")}
+        peak = 0
+        began = time.perf_counter()
+        with subprocess.Popen(
+            command, cwd=ROOT, env=environment, stdout=subprocess.PIPE
+        ) as process:
+            while True:
+                try:
+                    output, _ = process.communicate(timeout=LOOK_SECONDS if watched else None)
+                    break
+                except subprocess.TimeoutExpired:
+                    peak = max(peak, machine.tree_bytes(psutil.Process(process.pid)))
+        if process.returncode:
+            raise RunError(f"{' '.join(command)} ended with status {process.returncode}")
+        return Run(json.loads(output), time.perf_counter() - began, peak / 1e6)
+
+    def train(self, *flags: object, watched: bool = True) -> Run:
+        common = ["--out", self.out, "--overwrite", "--quiet", "--print-json", *self.more]
+        return self.run("mptrain", "train", *common, *flags, watched=watched)
+
+    def warm_train(self, *flags: object) -> Run:
+        """After one short block, which compiles the kernels."""
+        self.train(*flags, "--block-size", 16, "--epochs", 0.001)
+        return self.train(*flags)
+
+    def evaluate(self, *flags: object) -> dict[str, Any]:
+        return self.run("mptrain", "eval", self.out, *flags, "--quiet", "--print-json").result
+
+    def add(self, job: str, run: Run, quality: str, turns: list[float] | None = None) -> None:
+        seconds = median(turns or [run.seconds])
+        row = {"job": job, "quality": quality, "seconds": seconds, "MB": run.megabytes}
+        self.table.add(row, {"seconds": turns or [run.seconds]})
+
+    def flowers(self) -> list[object]:
+        return ["--data", self.data / "flowers", "--shape", f"{SIDE}x{SIDE}x3", *self.backbone]
+
+    def transfer(self) -> None:
+        weights = open_checkpoint(self.backbone[1]).path
+        folders = (self.data / "flowers" / part for part in ("train", "test"))
+        peer = ["tools.benchmarks.resnet_peer", weights, *folders, SIDE]
+        self.train(*self.flowers())
+        watched = {"transfer": self.train(*self.flowers()), "PyTorch": self.run(*peer)}
+        turns: dict[str, list[float]] = {name: [] for name in watched}
+        for _ in range(self.rounds):
+            turns["transfer"].append(self.train(*self.flowers(), watched=False).seconds)
+            turns["PyTorch"].append(self.run(*peer, watched=False).seconds)
+        for name, run in watched.items():
+            self.add(name, run, f"accuracy {1 - run.result['test_error']:.1%}", turns[name])
+        ratio = median(turns["PyTorch"]) / median(turns["transfer"])
+        self.table.note += f" mptrain is {ratio:.2f} times as fast."
+
+    def finetune(self) -> None:
+        run = self.warm_train(*self.flowers(), "--finetune")
+        self.add("finetune", run, f"accuracy {1 - run.result['test_error']:.1%}")
+
+    def anomaly(self) -> None:
+        flags = ["--task", "anomaly", "--data", self.data / "tiles/train", *self.backbone]
+        self.train(*flags)
+        run = self.train(*flags)
+        facts = self.evaluate("--data", self.data / "tiles")
+        self.add("anomaly", run, f"image AUROC {facts['auc']:.3f}, pixel {facts['pixel_auc']:.3f}")
+
+    def segment(self, pretrained: bool = True) -> None:
+        folder = self.scratch / "defects"
+        if not folder.exists():
+            split_defects(self.data / "tiles/test", folder)
+        masks = ["--targets", self.data / "tiles/ground_truth"]
+        backbone = self.backbone if pretrained else []
+        run = self.warm_train("--task", "segment", "--data", folder / "most", *masks, *backbone)
+        facts = self.evaluate("--data", folder / "held-out", *masks)
+        quality = f"IoU {facts['iou']:.3f}, Dice {facts['dice']:.3f}"
+        self.add("segment" if pretrained else "segment-scratch", run, quality)
+
+    def segment_scratch(self) -> None:
+        self.segment(pretrained=False)
+
+    def upscale(self) -> None:
+        run = self.warm_train("--data", self.data / "photos", "--degrade", "downscale:2")
+        others = self.data / "flowers/test"
+        psnr = self.evaluate("--data", others)["psnr"]
+        lanczos = lanczos_psnr(sorted(others.glob("*/*")))
+        self.add("upscale", run, f"{psnr:.2f} dB, {psnr - lanczos:+.2f} over Lanczos")
+
+
+def split_defects(source: Path, folder: Path) -> None:
+    """Every fifth defective tile is held out."""
+    defective = [path for path in sorted(source.glob("*/*")) if path.parent.name != "good"]
+    for number, path in enumerate(defective):
+        copy = folder / ("most" if number % 5 else "held-out") / path.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+
+
+def lanczos_psnr(paths: list[Path]) -> float:
+    """As `eval` measures it: from the mean of the photos' squared errors."""
+    errors = []
+    for path in paths:
+        with Image.open(path) as image:
+            whole = np.asarray(image.convert("RGB"))
+        height, width = (side // 2 for side in whole.shape[:2])
+        true = whole[: 2 * height, : 2 * width]
+        small = np.rint(true.reshape(height, 2, width, 2, 3).mean((1, 3))).astype(np.uint8)
+        large = Image.fromarray(small).resize((2 * width, 2 * height), Image.Resampling.LANCZOS)
+        errors.append(np.square((np.asarray(large) - true.astype(float)) / 255).mean())
+    return float(-10 * np.log10(np.mean(errors)))
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser("tools/bench.py photos", description=__doc__)
+    add = parser.add_argument
+    add("--rows", nargs="+", choices=ROWS, default=ROWS)
+    add("--backbone", default="timm/resnet18.a1_in1k", help="(timm/resnet18.a1_in1k)")
+    add("--rounds", type=int, default=3, help="turns that transfer and its peer get (3)")
+    add("--set", action="append", default=[], metavar="FLAG=VALUE", help="a flag for train")
+    add("--data", type=Path, default=os.environ.get("MPTRAIN_DATA"), help="(MPTRAIN_DATA)")
+    flags = parser.parse_args(arguments)
+    if not flags.data:
+        parser.error("name the folder of the data sets, with --data or MPTRAIN_DATA")
+    print("; ".join(f"{key} {value}" for key, value in machine.describe().items()))
+    with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as scratch:
+        bench = Bench(flags, Path(scratch))
+        for row in flags.rows:
+            getattr(bench, row.replace("-", "_"))()
+    print(f"\n## photos\n\n{bench.table.markdown()}")
+    return 0
