@@ -13,6 +13,9 @@ __all__ = ["InputError", "OnlineLearner", "RunError", "Sweep", "__version__", "l
 
 # The module of each name that is imported when it is first used.
 _LAZY = {
+    # These two need an extra, so `import *` leaves them out.
+    "Classifier": "mptrain.estimators.models",
+    "Regressor": "mptrain.estimators.models",
     "OnlineLearner": "mptrain.online.learner",
     "Sweep": "mptrain.sweep.api",
     "load": "mptrain.inference.predictor",

@@ -9,7 +9,7 @@ from tests.processes import ROOT, run_python
 # A folder may import from itself and from the rows below its own; `net` also from `data`.
 ROWS = [
     {"cli"},
-    {"sweep"},
+    {"sweep", "estimators"},
     {"training", "online"},
     {"inference"},
     {"export"},

@@ -16,6 +16,7 @@ from mptrain.settings.config import presets
 from tests.processes import ROOT
 
 LIST = ROOT / "tests/stored/public.txt"
+ESTIMATORS = ("Classifier", "Regressor")
 
 
 def flags(command):
@@ -40,7 +41,7 @@ def members(name, value):
 
 
 def public_names():
-    values = {name: getattr(mptrain, name) for name in mptrain.__all__}
+    values = {name: getattr(mptrain, name) for name in (*mptrain.__all__, *ESTIMATORS)}
     for name, value in values.items():
         yield from members(f"mptrain.{name}", value)
     for name in ("predict", "evaluate", "classes", "columns"):

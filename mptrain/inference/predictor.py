@@ -19,7 +19,7 @@ from mptrain.inference.intervals import check_interval, interval_ends
 from mptrain.inference.scoring import eval_crops_for
 from mptrain.inference.session import InferenceSession
 from mptrain.inference.tiles import can_tile
-from mptrain.net.model import read_model
+from mptrain.net.model import Model, read_model
 from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS, checked
 
 
@@ -96,6 +96,12 @@ class Predictor:
 
     def __init__(self, path: str | Path, workers: int | None = None) -> None:
         self._session = InferenceSession(read_model(path), workers)
+
+    @classmethod
+    def _of(cls, model: Model) -> "Predictor":
+        predictor = cls.__new__(cls)
+        predictor._session = InferenceSession(model)
+        return predictor
 
     @property
     def classes(self) -> tuple[Label, ...]:

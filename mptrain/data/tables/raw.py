@@ -162,10 +162,10 @@ def check_width(names: Sized, where: object) -> None:
 
 
 class MemoryTable(RawTable):
-    """Of a dict of columns, or anything that acts like one, such as a pandas DataFrame."""
+    """Of a dict of columns, or anything that acts like one, such as a pandas or Polars frame."""
 
     def __init__(self, source: Any) -> None:
-        names = list(source.keys())
+        names = list(source.keys()) if hasattr(source, "keys") else source.columns
         self._columns = [np.asarray(source[name], _type_of(source[name])) for name in names]
         shapes = {column.shape for column in self._columns}
         if len(shapes) != 1 or len(shape := shapes.pop()) != 1:

@@ -16,6 +16,8 @@ def is_table(source: Source, expected: bool) -> bool:
     if isinstance(source, RawTable):
         return True
     if not (path := path_of(source)):
+        if hasattr(source, "get_columns"):  # A Polars frame.
+            return expected
         return hasattr(source, "keys") and (expected or not isinstance(source, Mapping))
     if parts.is_several(path):
         return bool(parts.list_parts(path))
