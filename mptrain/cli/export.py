@@ -20,6 +20,11 @@ def main(arguments: list[str]) -> int:
         choices=("uint8", "float32", "float64"),
         help="of the input; by default uint8 if the model was trained on bytes, else float32",
     )
+    parser.add_argument(
+        "--raw-columns",
+        action="store_true",
+        help="take each of a table's columns by name, as numbers (float64) or strings",
+    )
     flags = parser.read(arguments)
     out = flags.out
     check_outputs(model_files(flags.model), [("--out", out)])
@@ -28,7 +33,7 @@ def main(arguments: list[str]) -> int:
     import_extra("onnx", "onnx")
     from mptrain.export.onnx_model import describe, to_onnx
 
-    exported = to_onnx(read_model(flags.model), flags.layer, flags.dtype)
+    exported = to_onnx(read_model(flags.model), flags.layer, flags.dtype, flags.raw_columns)
     with write_whole(out) as file:
         file.write(exported.SerializeToString())
     inputs = describe(exported.graph.input)

@@ -24,11 +24,14 @@ class Nodes:
             self.constants[name] = numpy_helper.from_array(array, name)
         return name
 
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Add a node, and return its result. Inputs that are not names become constants."""
+    def __call__(
+        self, operator: str, *inputs: Any, more_outputs: int = 0, **attributes: Any
+    ) -> str:
+        """Add a node, and return its first result. Inputs that are not names become constants."""
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         result = f"{self.scope}/{operator}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [result], result, **attributes))
+        results = [result, *(f"{result}/{place + 1}" for place in range(more_outputs))]
+        self.nodes.append(helper.make_node(operator, names, results, result, **attributes))
         return result
 
     def window(self, x: str, top: int, left: int, height: int, width: int) -> str:

@@ -12,6 +12,7 @@ from mptrain.errors import InputError
 from mptrain.export.nodes import Nodes
 from mptrain.export.operators import OPERATORS
 from mptrain.export.operators.base import Site
+from mptrain.export.raw_columns import OPSETS, RawColumns, check_expressible, takes_text
 from mptrain.export.tracing import Traced, Tracer
 from mptrain.net.layers.base import Shape
 from mptrain.net.model import Model
@@ -21,6 +22,7 @@ from mptrain.version import VERSION
 OPSET = 19
 IR_VERSION = 9
 FORMAT = 1  # Of what mptrain adds: the names and shapes of the ends, and the metadata.
+RAW_COLUMNS_FORMAT = 2
 MAX_BYTES = 2**31 - 2**24  # Protocol buffers stop at 2 GiB.
 
 
@@ -39,7 +41,8 @@ def describe(ends: Iterable[ValueInfoProto]) -> str:
     for end in ends:
         tensor = end.type.tensor_type
         sides = "x".join(side.dim_param or str(side.dim_value) for side in tensor.shape.dim)
-        parts.append(f"{end.name}: {helper.tensor_dtype_to_np_dtype(tensor.elem_type)} {sides}")
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        parts.append(f"{end.name}: {'string' if dtype.kind == 'O' else dtype} {sides}")
     return ", ".join(parts)
 
 
@@ -111,7 +114,46 @@ def _enter(add: Nodes, model: Model, array: str, dtype: str | None) -> tuple[Val
     return end, add("Transpose", x, perm=[0, 3, 1, 2])
 
 
-def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) -> ModelProto:
+def _enter_columns(
+    add: Nodes, table: Table, columns: RawColumns, dtype: str | None
+) -> tuple[dict[str, ValueInfoProto], str]:
+    """As `_enter`, with an input for each column."""
+    if dtype == "uint8":
+        raise InputError("a table's values are floats: --dtype is float32 or float64")
+    check_expressible(table)
+    ends = {
+        column.name: _end(column.name, object if takes_text(column) else dtype or "float64", [])
+        for column in table.columns
+    }
+    features = (_encode_rich if table.features else _encode)(add, table, columns.values())
+    return ends, add("Unsqueeze", features, [2, 3])
+
+
+def _facts(model: Model, layer: str | None, raw_columns: bool) -> dict[str, object]:
+    version = RAW_COLUMNS_FORMAT if raw_columns else FORMAT
+    facts: dict[str, object] = {"format": version, "task": model.preprocessing.task}
+    if model.classes and not layer:
+        facts["classes"] = model.classes
+    if model.preprocessing.label_names and not layer:
+        facts["classes"] = model.preprocessing.label_names
+    if model.preprocessing.anomaly:
+        facts["threshold"] = model.preprocessing.anomaly.threshold
+    if model.backbone:
+        facts["backbone"] = {"name": model.backbone.name, "licence": model.backbone.licence}
+    if table := model.preprocessing.table:
+        keys = ("name", "kind", "categories")
+        columns = [{k: getattr(column, k) for k in keys} for column in table.columns]
+        each = table.features.columns if table.features else ()
+        for column, fitted in zip(columns, each, strict=False):
+            if fitted.tokens:
+                column.update(tokens=fitted.tokens, buckets=fitted.buckets)
+        facts["columns"] = columns
+    return facts
+
+
+def to_onnx(
+    model: Model, layer: str | None = None, dtype: str | None = None, raw_columns: bool = False
+) -> ModelProto:
     """The predictions, or a layer's values. `dtype` is the inputs'; by default, training's."""
     graph = model.graph
     add = Nodes()
@@ -123,12 +165,21 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
     used = {tensor for name in needed for tensor in graph.tensor_names[name].values()}
     if (size := sum(model.tensors[tensor].nbytes for tensor in used)) > MAX_BYTES:
         raise InputError(f"the weights have {size:,} bytes, and an ONNX file holds {MAX_BYTES:,}")
-    ends = {}
+    ends: dict[str, ValueInfoProto] = {}
     entered = {}
     values: dict[str, str] = {}
-    for array in model.arrays_for(last):
-        add.scope = array
-        ends[array], entered[array] = _enter(add, model, array, dtype)
+    columns = None
+    if raw_columns:
+        table = model.preprocessing.table
+        if not table or model.arrays_for(last) != ("x",):
+            raise InputError("--raw-columns needs a model that reads the columns of a table")
+        add.scope = "x"
+        columns = RawColumns(add, table)
+        ends, entered["x"] = _enter_columns(add, table, columns, dtype)
+    else:
+        for array in model.arrays_for(last):
+            add.scope = array
+            ends[array], entered[array] = _enter(add, model, array, dtype)
     for name in needed:
         each = graph.layers[name]
         add.scope = name
@@ -151,7 +202,14 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
     else:
         y = add("Transpose", values[last], perm=[0, 2, 3, 1])
     if model.link and not layer:
-        add(model.link.title(), y)
+        y = add(model.link.title(), y)
+    if columns:
+        columns.spoiled(y, 1 + len(_sides(shape)))
+    if taken := ends.keys() & {*add.constants, *(node.output[0] for node in add.nodes)}:
+        raise InputError(
+            f"the column {min(taken)!r} is named like a part of the network: rename it"
+        )
+    opsets = OPSETS if raw_columns else {"": OPSET}
     add.nodes[-1].output[0] = output
     outputs = [_end(output, "float32", _sides(shape))]
     body = helper.make_graph(
@@ -160,27 +218,9 @@ def to_onnx(model: Model, layer: str | None = None, dtype: str | None = None) ->
     exported = helper.make_model(
         body,
         ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
         producer_name="mptrain",
         producer_version=VERSION,
     )
-    facts: dict[str, object] = {"format": FORMAT, "task": model.preprocessing.task}
-    if model.classes and not layer:
-        facts["classes"] = model.classes
-    if model.preprocessing.label_names and not layer:
-        facts["classes"] = model.preprocessing.label_names
-    if model.preprocessing.anomaly:
-        facts["threshold"] = model.preprocessing.anomaly.threshold
-    if model.backbone:
-        facts["backbone"] = {"name": model.backbone.name, "licence": model.backbone.licence}
-    if table := model.preprocessing.table:
-        keys = ("name", "kind", "categories")
-        columns = [{k: getattr(column, k) for k in keys} for column in table.columns]
-        for column, fitted in zip(
-            columns, table.features.columns if table.features else (), strict=False
-        ):
-            if fitted.tokens:
-                column.update(tokens=fitted.tokens, buckets=fitted.buckets)
-        facts["columns"] = columns
-    helper.set_model_props(exported, {"mptrain": json.dumps(facts)})
+    helper.set_model_props(exported, {"mptrain": json.dumps(_facts(model, layer, raw_columns))})
     return exported

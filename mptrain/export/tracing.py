@@ -1,5 +1,6 @@
 """Stands in for NumPy, and records formulas on float64 columns as ONNX nodes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ class Tracer:
     def logical_or(self, x: Traced, y: Traced) -> Traced:
         return self.node("Or", x, y)
 
-    def interp(self, x: Traced, knots: np.ndarray, values: np.ndarray) -> Traced:
+    def interp(self, x: Traced, knots: Sequence[float], values: Sequence[float]) -> Traced:
         """Each stretch between two knots adds as much of its rise as lies below x."""
         fills = self.clip((x - knots[:-1]) / np.diff(knots), 0, 1)
         return self.node("MatMul", fills, np.diff(values)[:, None]) + values[0]

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from mptrain.inference.evaluation import EvalOptions, report
 from mptrain.inference.forks import gate
 from mptrain.inference.images import load_parts, make
 from mptrain.inference.intervals import check_interval, interval_ends
+from mptrain.inference.quick import QuickPredictor
 from mptrain.inference.scoring import eval_crops_for
 from mptrain.inference.session import InferenceSession
 from mptrain.inference.tiles import can_tile
@@ -87,6 +88,22 @@ def check_one_size(
         )
 
 
+def _as_columns(data: Source, model: Model) -> Source:
+    """A table model also takes one row as a dict of cells, or several as a list of them."""
+    if not model.preprocessing.table:
+        return data
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return {name: [row.get(name) for row in data] for name in names}
+    if isinstance(data, dict) and data and all(map(_is_cell, data.values())):
+        return {name: [cell] for name, cell in data.items()}
+    return data
+
+
+def _is_cell(value: object) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__len__")
+
+
 class Predictor:
     """What `mptrain.load` returns.
 
@@ -95,12 +112,26 @@ class Predictor:
     """
 
     def __init__(self, path: str | Path, workers: int | None = None) -> None:
-        self._session = InferenceSession(read_model(path), workers)
+        self._open(read_model(path), workers)
+
+    def _open(self, model: Model, workers: int | None) -> None:
+        self._session = InferenceSession(model, workers, keeps_workers=bool(workers))
+        self._quick = QuickPredictor(self._session)
+
+    def close(self) -> None:
+        """End the workers that `workers` asked for. A later call starts them again."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     @classmethod
     def _of(cls, model: Model) -> "Predictor":
         predictor = cls.__new__(cls)
-        predictor._session = InferenceSession(model)
+        predictor._open(model, None)
         return predictor
 
     @property
@@ -118,6 +149,10 @@ class Predictor:
         self, data: Source, *, layer: str | None = None, crops: int = 1, **options: Any
     ) -> np.ndarray:
         """Float32 class probabilities, values or N×H×W×C images; or the values at `layer`."""
+        data = _as_columns(data, self._session.model)
+        is_plain = layer is None and crops == 1 and not options
+        if is_plain and (predictions := self._quick.predict(data)) is not None:
+            return predictions
         read_options = read_options_from(options, INPUT_SETTINGS)
         parts = []
         batches = predict(self._session, data, read_options, layer, crops)
@@ -132,6 +167,7 @@ class Predictor:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper ends of a regression's intervals, each shaped as `predict`'s."""
         read_options = read_options_from(options, INPUT_SETTINGS)
+        data = _as_columns(data, self._session.model)
         batches = predict(self._session, data, read_options, interval=level)
         with gate.predicting(), closing(batches):
             lower, upper = np.concatenate([batch.ends or () for batch in batches], 1)
@@ -157,6 +193,7 @@ class Predictor:
 def load(path: str | Path, *, workers: int | None = None) -> Predictor:
     """The model in a file, or the best one of a run folder.
 
-    Without `workers`, a few samples are run in the calling thread and many on all cores.
+    Without `workers`, a few samples are run in the calling thread and many on all cores. With it,
+    that many workers are kept until the model is closed or dropped.
     """
     return Predictor(path, workers)

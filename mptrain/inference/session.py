@@ -4,16 +4,19 @@ import os
 import threading
 import weakref
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
 
 from mptrain.data.dataset import Dataset
+from mptrain.engines.cpu.engine import CpuEngine
+from mptrain.engines.cpu.prepared import PreparedInference
 from mptrain.engines.engine import Engine, Samples, State
 from mptrain.engines.factory import EngineOptions, make_engine, make_pool
 from mptrain.errors import InputError
 from mptrain.inference import scoring
+from mptrain.inference.forks import gate
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model
 from mptrain.runtime.cpus import usable_memory
@@ -39,18 +42,40 @@ os.register_at_fork(after_in_child=_reset_sessions)
 class InferenceSession:
     """Threads may share it: they take turns at its own engine. It can be pickled, and forked."""
 
-    def __init__(self, model: Model, workers: int | None = None, cpus: str | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        workers: int | None = None,
+        cpus: str | None = None,
+        keeps_workers: bool = False,
+    ) -> None:
+        """With `keeps_workers`, workers last until `close`, and not only for one call."""
         self.model = model
+        self.keeps_workers = keeps_workers
         self.options = EngineOptions(**checked({"workers": workers, "cpus": cpus}))
         self.reset()
 
     def reset(self) -> None:
         self._local_engine: Engine | None = None
+        self._prepared: dict[tuple[int, np.dtype], PreparedInference] = {}
+        self._kept: tuple[Engine, WorkerPool] | None = None
         self._lock = threading.Lock()
+        self._workers_lock = threading.Lock()
         _sessions.add(self)
 
+    def close(self) -> None:
+        """End any workers that it keeps. It starts new ones when it needs them."""
+        with self._workers_lock:
+            self._end_workers()
+
+    def _end_workers(self) -> None:
+        kept = self._kept or ()
+        self._kept = None
+        for part in reversed(kept):
+            part.close()
+
     def __getstate__(self) -> dict[str, Any]:
-        return {"model": self.model, "options": self.options}
+        return {"model": self.model, "options": self.options, "keeps_workers": self.keeps_workers}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -78,14 +103,49 @@ class InferenceSession:
     def engine(self, samples: int) -> Iterator[tuple[Engine, WorkerPool]]:
         graph = self.model.graph
         tensors = self.model.tensors
+        if self.keeps_workers:
+            with self._workers_lock:
+                try:
+                    yield self._kept_engine()
+                finally:
+                    # An interrupted call leaves them busy, and a worker's death closes the pool.
+                    if self._kept and not self._kept[1].ready:
+                        self._end_workers()
+            return
         if self.wants_pool(samples * graph.macs(graph.layers)):
             with self.make_pool() as pool, closing(self.loaded(graph, tensors, pool)) as engine:
                 yield engine, pool
             return
         with self._lock:
-            if self._local_engine is None:
-                self._local_engine = self.loaded(graph, tensors, WorkerPool())
-            yield self._local_engine, WorkerPool()
+            yield self._own_engine(), WorkerPool()
+
+    def _kept_engine(self) -> tuple[Engine, WorkerPool]:
+        if self._kept is None:
+            with ExitStack() as on_failure:
+                pool = on_failure.enter_context(self.make_pool())
+                self._kept = self.loaded(self.model.graph, self.model.tensors, pool), pool
+                on_failure.pop_all()
+        return self._kept
+
+    def _own_engine(self) -> Engine:
+        if self._local_engine is None:
+            self._local_engine = self.loaded(self.model.graph, self.model.tensors, WorkerPool())
+        return self._local_engine
+
+    def predict_few(self, inputs: Any, dtype: np.dtype) -> np.ndarray:
+        """N×H×W×C, from a row of the one input array's values for each sample."""
+        key = len(inputs), dtype
+        # Only the set-up takes locks that a fork would copy, besides this session's own.
+        if (prepared := self._prepared.get(key)) is None:
+            with gate.predicting(), self._lock:
+                engine = self._own_engine()
+                assert isinstance(engine, CpuEngine)
+                prepared = PreparedInference(engine, self.model.graph.output, *key)
+                self._prepared[key] = prepared
+        with self._lock:
+            prepared.inputs[...] = inputs
+            outputs = prepared.run().copy()
+        return self.predictions(outputs)
 
     def values(self, data: Dataset, *layers: str) -> Generator[list[np.ndarray], None, None]:
         """Those layers' values, N×H×W×C, in parts.

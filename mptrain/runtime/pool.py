@@ -48,6 +48,11 @@ class WorkerPool:
         """Whether all have returned; `results` then has their values, by tid."""
         return True
 
+    @property
+    def ready(self) -> bool:
+        """Whether the pool can take a call: it is neither closed nor in the middle of one."""
+        return True
+
     def spare(self) -> None:
         """Have the workers finish their call, so that the run can save: they outlive a SIGTERM
         that reached them too, and continue if they were suspended."""
@@ -96,7 +101,6 @@ class ProcessPool(WorkerPool):
 
     @property
     def ready(self) -> bool:
-        """Whether the pool can take a call: it is neither closed nor in the middle of one."""
         return self._close.alive and not self._busy
 
     def start(self, kernel: str, spaces: Sequence[Space], **arguments: Any) -> None:

@@ -33,7 +33,7 @@ class Values(NamedTuple):
     spelling: Spelling
 
 
-def _listed_texts(option: str | None) -> set[str]:
+def listed_texts(option: str | None) -> set[str]:
     return {tidy(text).lower() for text in (option or "").split(",")} - {""}
 
 
@@ -48,8 +48,8 @@ class Cells:
         self.raw_table = raw_table
         self._told = {"number": read_options.decimal, "date": read_options.date_order}
         self._first_year = read_options.first_year
-        self._own_missing = _listed_texts(read_options.missing)
-        self._missing = spelling.MISSING - _listed_texts(read_options.not_missing)
+        self._own_missing = listed_texts(read_options.missing)
+        self._missing = spelling.MISSING - listed_texts(read_options.not_missing)
         self._missing |= self._own_missing
         self.plain = functools.cache(raw_table.numbers)
         self.iso_dates = functools.cache(raw_table.iso_dates)

@@ -1,5 +1,7 @@
 """What a model remembers of a table, and the features that it makes of each column."""
 
+import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -103,4 +105,18 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
             for column, own in zip(self.columns, values.T, strict=True):
                 column.encode(own.astype(np.float64), features[:, start : start + column.width])
                 start += column.width
+        return features
+
+    def encode_row(self, values: Sequence[float]) -> list[float]:
+        """As `encode`, for one row of Python's floats."""
+        features: list[float] = []
+        for column, value in zip(self.columns, values, strict=True):
+            missing = math.isnan(value)
+            if column.kind == "category":
+                features += [value == place for place in range(len(column.categories))]
+            else:
+                standard = 0.0 if missing else (value - column.mean) / column.deviation
+                features.append(min(max(standard, -MAX_DEVIATIONS), MAX_DEVIATIONS))
+            if column.marked:
+                features.append(missing)
         return features

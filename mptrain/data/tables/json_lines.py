@@ -6,15 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mptrain.data.arrays import open_input
-from mptrain.data.tables.raw import Numbers, RawTable, Texts, check_width
+from mptrain.data.tables.raw import Numbers, RawTable, Texts, check_width, typed_numbers
 from mptrain.data.tables.text_file import read_within
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_memory
 
-NUMBER_TYPES = {int, float, type(None)}
 SPACE = re.compile(r"\s*")
 
 
@@ -41,19 +38,11 @@ class JsonTable(RawTable):
         self._columns = [own + [None] * (rows - len(own)) for own in columns.values()]
         super().__init__(str(path), list(map(_encodable, columns)), rows if columns else 0)
 
-    def _types(self, index: int) -> set[type]:
-        return set(map(type, self._columns[index]))
-
     def numbers(self, index: int) -> Numbers | None:
-        if not self._types(index) <= NUMBER_TYPES:
-            return None
-        try:
-            return Numbers(np.array(self._columns[index], np.float64))
-        except OverflowError:
-            return None
+        return typed_numbers(self._columns[index])
 
     def is_boolean(self, index: int) -> bool:
-        return bool in self._types(index)
+        return bool in map(type, self._columns[index])
 
     def texts(self, index: int) -> Texts:
         return Texts.of(map(_text, self._columns[index])).map(_encodable)

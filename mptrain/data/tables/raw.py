@@ -13,6 +13,7 @@ from mptrain.data.tables.columns import MAX_COLUMNS
 from mptrain.errors import InputError
 
 MAX_NAMES_SHOWN = 12
+NUMBER_TYPES = {float, int, np.float64, np.int64, type(None)}
 
 Cell = TypeVar("Cell", str, bytes)
 
@@ -41,6 +42,16 @@ class Numbers(NamedTuple):
         values = np.concatenate([block.values for block in blocks])
         settled = any(block.settled for block in blocks)
         return cls(values, marks, settled, any(block.padded for block in blocks))
+
+
+def typed_numbers(cells: Any) -> Numbers | None:
+    """Of Python's own numbers and None, which unlike their texts cannot be read in two ways."""
+    if not all(type(cell) in NUMBER_TYPES for cell in cells):
+        return None
+    try:
+        return Numbers(np.array(cells, np.float64))
+    except OverflowError:
+        return None
 
 
 class Texts(NamedTuple):
@@ -174,6 +185,8 @@ class MemoryTable(RawTable):
 
     def numbers(self, index: int) -> Numbers | None:
         column = self._columns[index]
+        if column.dtype == object:
+            return typed_numbers(column)
         return Numbers(column.astype(np.float64)) if column.dtype.kind in "iuf" else None
 
     def is_boolean(self, index: int) -> bool:

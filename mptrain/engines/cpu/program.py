@@ -184,24 +184,47 @@ class Program:
         control[:] = 0
         control[contract.LIMIT] = len(records)
         while True:
-            pool.start(
-                INTERPRETER,
-                [*spaces, *map(load_kernel, self._kernels)],
-                active=self.workers,
-                tapes=self._tapes,
-                records=self.records,
-                steps=self.steps,
-                control=self.control,
-                barrier=self.barrier,
-                timers=self.timers,
-                timer_count=self._timer_count,
-            )
+            kernels = map(load_kernel, self._kernels)
+            pool.start(INTERPRETER, [*spaces, *kernels], **self._interpreter_arguments())
             while not pool.wait(PROGRESS_SECONDS):
                 if tick(int(control[contract.DONE])):
                     control[contract.STOP] = 1
             if pool.results[0] < 0:
                 return int(control[contract.LIMIT])
             all_reduce(arena[self._reduced[pool.results[0]]])
+
+    def prepare(self, spaces: Sequence[np.ndarray], records: np.ndarray) -> Callable[[], int]:
+        """A function that runs those steps in its caller's thread, as often as it is called."""
+        assert self.workers == 1 and not self._reduced
+        self.arena[self.records][: records.size] = records.ravel()
+        control = self.arena[self.control]
+        control[contract.LIMIT] = len(records)
+        start = control.copy()
+        counters = self.arena[self.steps][contract.NEXT_STEP :]
+        interpreter = load_kernel(INTERPRETER)
+        words = interpreter.encode(self._interpreter_arguments() | {"tid": 0, "workers": 1})
+        bases = [space.ctypes.data for space in spaces]
+        bases += [load_kernel(name).address for name in self._kernels]
+
+        # The default keeps the memory alive whose addresses are among the bases.
+        def call(spaces: Sequence[np.ndarray] = spaces) -> int:
+            control[:] = start
+            counters.fill(0)
+            return interpreter.run(words, bases)
+
+        return call
+
+    def _interpreter_arguments(self) -> dict[str, Any]:
+        return {
+            "active": self.workers,
+            "tapes": self._tapes,
+            "records": self.records,
+            "steps": self.steps,
+            "control": self.control,
+            "barrier": self.barrier,
+            "timers": self.timers,
+            "timer_count": self._timer_count,
+        }
 
     def profile(self) -> list[tuple[str, float]]:
         """Seconds in each op so far, averaged over the workers."""

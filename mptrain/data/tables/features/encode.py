@@ -1,15 +1,18 @@
 """From a table's values to its rich features.
 
-The formulas use only arithmetic and the few functions of `xp`. That is NumPy here, and the ONNX
-export gives a stand-in that records them as nodes, so the two cannot drift apart.
+The formulas use only arithmetic and the few functions of `xp`. That is NumPy for many rows,
+`scalars` for one, and for the ONNX export a stand-in that records them as nodes, so the three
+cannot drift apart.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from mptrain.data.tables.features import scalars
 from mptrain.data.tables.features.spec import (
     RANK_HIGH,
     RANK_LOW,
@@ -77,8 +80,12 @@ def _quantity(
         dense = [xp.where(missing, 0.0, xp.sin(angle)), xp.where(missing, 0.0, xp.cos(angle))]
     if not quantity.knots:
         return None, dense
-    ranks = np.linspace(RANK_LOW, RANK_HIGH, len(quantity.knots))
-    return xp.interp(measure, np.array(quantity.knots), ranks), dense
+    return xp.interp(measure, quantity.knots, _even_ranks(len(quantity.knots))), dense
+
+
+@functools.cache
+def _even_ranks(count: int) -> list[float]:
+    return np.linspace(RANK_LOW, RANK_HIGH, count).tolist()
 
 
 def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Values]:
@@ -100,7 +107,8 @@ def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Va
             dense += own
             if rank is not None:
                 ranks.append(rank)
-        dense += [xp.equal(values, float(place)) for place in range(column.one_hot)]
+        for place in range(column.one_hot):
+            dense.append(xp.equal(values, float(place)))
         if column.flags_missing:
             dense.append(missing)
         if column.ids:
@@ -109,6 +117,18 @@ def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Va
             ids.append(xp.where(missing, float(MISSING_ID), own_id) + first_id)
             first_id += column.ids
     return [*ranks, *dense, *ids, *tokens]
+
+
+def encode_row(features: RichFeatures, values: Sequence[Any]) -> list[float]:
+    """As `encode_rows`, for one row of Python's floats and texts."""
+    inputs: list[float] = []
+    for column, value in zip(features.columns, values, strict=True):
+        if column.tokens:
+            inputs += token_ids([value], column.tokens, column.buckets)[0].tolist()
+        else:
+            inputs.append(value)
+    encoded = encode(scalars, features, inputs)
+    return [*encoded, NO_FOLD] if features.bagged else encoded
 
 
 def encode_rows(features: RichFeatures, values: Sequence[np.ndarray]) -> np.ndarray:

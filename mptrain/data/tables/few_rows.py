@@ -1,0 +1,146 @@
+"""The features of a few rows in memory, without the set-up that repays itself on many.
+
+It takes only cells that can be read in one way, and gives what `apply_table` would give. For
+anything else it gives None, and the caller takes the general path, with its messages.
+"""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.tables import dates, spelling
+from mptrain.data.tables.apply import column_values
+from mptrain.data.tables.cells import Cells, listed_texts
+from mptrain.data.tables.columns import LARGEST, Column, Table
+from mptrain.data.tables.features.encode import encode_row
+from mptrain.data.tables.raw import NUMBER_TYPES, MemoryTable
+
+MAX_ROWS = 16
+MAX_LEARNT_SPELLINGS = 2**12  # Of a column's categories, besides their own.
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+
+log = logging.getLogger("mptrain")
+
+
+class RowReader:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._read_options = ReadOptions(missing=table.missing, not_missing=table.not_missing)
+        self._own_missing = listed_texts(table.missing)
+        self._missing_codes = {spelling.number(text, ".") for text in self._own_missing}
+        spellings = [column.spelling for column in table.columns if column.spelling]
+        self._has_commas = any(each.decimal == "comma" for each in spellings)
+        # Bare numbers for these columns are refused, or get a warning.
+        self._reads_names = not any(each.clock or each.unit == "%" for each in spellings)
+        self._is_text = [column.kind in ("category", "text") for column in table.columns]
+        self._places = {
+            column.name: {text: float(place) for place, text in enumerate(column.categories)}
+            for column in table.columns
+        }
+
+    def features(self, data: Any) -> list[list[float]] | None:
+        """For each row of columns by name, or of an array of values."""
+        rows = self._of_array(data) if isinstance(data, np.ndarray) else self._of_columns(data)
+        if rows is None:
+            return None
+        if features := self._table.features:
+            return [encode_row(features, row) for row in rows]
+        return [self._table.encode_row(row) for row in rows]
+
+    def _of_array(self, array: np.ndarray) -> list[Any] | None:
+        columns = self._table.columns
+        fits = array.shape[1:] == (len(columns),) and 1 <= len(array) <= MAX_ROWS
+        if not fits or array.dtype.kind not in "iuf" or any(c.kind == "text" for c in columns):
+            return None
+        values = array.astype(np.float64)
+        return None if (abs(values) > LARGEST).any() else values.tolist()
+
+    def _of_columns(self, data: Any) -> list[Any] | None:
+        columns = self._table.columns
+        cells = _cells(data, columns) if self._reads_names else None
+        if cells is None:
+            return None
+        for place, column in enumerate(columns):
+            if not self._is_text[place]:
+                read = self._number if column.kind == "number" else self._date
+                cells[place] = values = [read(cell, column) for cell in cells[place]]
+                if None in values:
+                    return None
+        # These may warn, so they come once nothing can be left to the general path.
+        for place, column in enumerate(columns):
+            if self._is_text[place]:
+                cells[place] = self._texts(cells[place], column)
+        if log.isEnabledFor(logging.INFO) and (gaps := sum(x != x for own in cells for x in own)):
+            log.info(f"filled {gaps:,} missing cells in the data")
+        return list(zip(*cells, strict=True))
+
+    def _number(self, cell: Any, column: Column) -> float | None:
+        if type(cell) is str and not self._has_commas and PLAIN_NUMBER.fullmatch(cell):
+            cell = float(cell)
+        if cell is None:
+            return math.nan
+        if type(cell) not in NUMBER_TYPES or abs(cell) > LARGEST or cell in self._missing_codes:
+            return None
+        return float(cell)
+
+    def _date(self, cell: Any, column: Column) -> float | None:
+        text = str(cell)
+        if text in ("", "None", "nan", "NaT"):
+            return math.nan
+        if not ISO_DATE.match(text) or text.lower() in self._own_missing:
+            return None
+        return dates.days(text, "dmy", utc=column.spelling is None)
+
+    def _texts(self, cells: Sequence[Any], column: Column) -> list[Any]:
+        texts = ["" if cell is None else str(cell) for cell in cells]
+        places = self._places[column.name]
+        values = list(map(places.get, texts))
+        if None not in values:
+            return values
+        own = Cells(MemoryTable({column.name: texts}), self._read_options)
+        values = column_values(own, 0, column, np.arange(len(texts))).tolist()
+        if column.categories and len(places) < len(column.categories) + MAX_LEARNT_SPELLINGS:
+            # An unseen category is not kept, since it gets a warning each time.
+            places |= {
+                text: value for text, value in zip(texts, values, strict=True) if value != -1
+            }
+        return values
+
+
+def _cells(data: Any, columns: Sequence[Column]) -> list[Any] | None:
+    """Those columns' cells, if all are there by their exact names, and are few."""
+    if type(data) is dict:
+        sequences = data.values()
+        if not all(isinstance(own, list | tuple | np.ndarray) for own in sequences):
+            return None
+        sizes = {own.size if isinstance(own, np.ndarray) else len(own) for own in sequences}
+    elif hasattr(data, "columns") and len(set(data.columns)) == len(data.columns):
+        sizes = {len(data)}
+    else:
+        return None
+    if len(sizes) != 1 or not 1 <= sizes.pop() <= MAX_ROWS:
+        return None
+    # pandas gives all its cells in the time that it takes for two columns.
+    whole = data
+    if hasattr(data, "iloc"):
+        whole = dict(zip(data.columns, data.to_numpy(object).T.tolist(), strict=True))
+    cells = []
+    for column in columns:
+        if column.name not in whole:
+            return None
+        own = whole[column.name]
+        if column.categories and whole is not data and set(map(type, own)) != {str}:
+            own = data[column.name]  # A category's text depends on the column's own type.
+        if not isinstance(own, list | tuple):
+            own = np.asarray(own)
+            if own.ndim != 1 or own.dtype.kind == "m":
+                return None
+            own = own.tolist() if column.kind == "number" and own.dtype.kind in "iuf" else list(own)
+        cells.append(own)
+    return cells
