@@ -112,6 +112,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     no_shuffle: A[bool, "take the samples in their stored order"] = False
 
     block_size: A[Size | None, "samples between reports; by default an epoch"] = None
+    first_block: A[Size | None, "start with blocks of this size, which grow to --block-size"] = None
     epochs: A[Length | None, "the length of the run; inf runs until stopped"] = None
     blocks: A[Length | None, "the length in blocks"] = None
     stop_error: A[Amount | None, "stop once the error is this low"] = None

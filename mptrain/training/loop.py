@@ -141,7 +141,7 @@ class Loop:
         """The rest of the block, or what time allows of it. None if it was interrupted."""
         progress = self.progress
         stepper = self.stepper
-        end = int(min(progress.block_start + stepper.block_steps, stepper.total_steps(progress)))
+        end = stepper.block_end(progress)
         while progress.step < end and not self.ranks.any(self.hooks.interrupted()):
             stepper.train(progress, end, self.on_progress)
             if not math.isfinite(progress.running.loss):

@@ -94,6 +94,15 @@ class Stepper:
         second = progress.strategy.hybrid_left > 0
         return self.block_steps == 1 or (second and self.settings.hybrid == "rprop")
 
+    def block_end(self, progress: Progress) -> int:
+        """With --first-block, a block is half as long as the run before it, until that is more
+        than the block size. A run whose length is in blocks has them all alike."""
+        steps = self.block_steps
+        if self.settings.first_block and self.settings.blocks is None:
+            first = int(self.sampler.steps_for(self.settings.first_block))
+            steps = min(steps, first * max(1, progress.block_start // first // 2))
+        return int(min(progress.block_start + steps, self.total_steps(progress)))
+
     def total_steps(self, progress: Progress) -> float:
         """The step at which the run ends, by its length; infinite if it has none."""
         epochs = self.settings.epochs

@@ -95,7 +95,9 @@ def table_training(settings: Settings, rows: int, step_size: int) -> dict[str, A
     given = [length for length in (settings.epochs, settings.blocks) if length is not None]
     if not given and not (settings.max_time or settings.patience):
         chosen["epochs"] = epochs
-        chosen["block_size"] = rows * math.ceil(epochs / BLOCKS)
+        if settings.block_size is None:
+            chosen["block_size"] = rows * math.ceil(epochs / BLOCKS)
+            chosen["first_block"] = rows
     if settings.optimizer is None:
         epochs = min([*given, epochs])
         chosen["optimizer"] = "adamw"

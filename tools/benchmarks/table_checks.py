@@ -52,7 +52,7 @@ def checks(flags: argparse.Namespace, folder: Path) -> Table:
     _add(table, "banking", "accuracy", 1 - error, usage)
 
     demand = pd.read_csv(flags.data / "tables14" / "vic_elec.csv")
-    later = demand["Date"] >= "2014"
+    later = demand["Time"] >= "2014"
     demand[~later].to_csv(data, index=False)
     usage = train(data, "Demand", run, *more)
     error = _rmse(run, demand[later], "Demand") / demand["Demand"].std()
