@@ -44,7 +44,7 @@ def public_names():
     values = {name: getattr(mptrain, name) for name in (*mptrain.__all__, *ESTIMATORS)}
     for name, value in values.items():
         yield from members(f"mptrain.{name}", value)
-    for name in ("predict", "evaluate", "classes", "columns", "close"):
+    for name in ("predict", "evaluate", "classes", "columns", "close", "predict_interval"):
         yield from members(f"model.{name}", getattr(Predictor, name))
     yield from (f"mptrain {command} {flag}" for command in COMMANDS for flag in flags(command))
     for name, kind in KINDS.items():

@@ -11,9 +11,22 @@ from mptrain.data.tables.features.spec import RichFeatures
 from mptrain.runtime.integers import ceil_div
 from mptrain.settings.schema import Effort, Settings
 
+HIDDEN_LAYERS = 3
+MAX_FIRST_WEIGHTS = 2**20
+MAX_CATEGORY_WEIGHTS = 2**20
 BLOCKS = 12
 AVERAGED_SHARE = 0.12
-MAX_FIRST_WEIGHTS = 2**20
+# The rate and the weight decay of a table with the usual rows, and the powers of the number of
+# rows by which they fall: more rows need less regularisation.
+USUAL_ROWS = 4000
+RATE = 0.022
+RATE_POWER = 0.1
+DECAY = 0.09
+DECAY_POWER = 0.45
+# Each number past these is one more chance to fit noise, so the layers that read them decay more.
+USUAL_NUMBERS = 8
+MAX_PIECEWISE_DECAYS = 20
+MAX_FIRST_LAYER_DECAYS = 4
 
 
 class Budget(NamedTuple):
@@ -25,9 +38,9 @@ class Budget(NamedTuple):
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "fast": Budget(4, 48, 1500, 3, 100),
-    "default": Budget(8, 64, 4000, 6, 300),
-    "best": Budget(16, 128, 10_000, 16, 500),
+    "fast": Budget(4, 48, 1200, 3, 100),
+    "default": Budget(8, 64, 3000, 6, 300),
+    "best": Budget(16, 128, 8000, 16, 500),
 }
 
 
@@ -43,37 +56,53 @@ def _budget(settings: Settings) -> Budget:
     return BUDGETS[settings.effort or "default"]
 
 
+def _decay(rows: int) -> float:
+    return DECAY * (rows / USUAL_ROWS) ** -DECAY_POWER
+
+
 def table_net(settings: Settings, record: Preprocessing) -> str:
-    """Embeddings, and then a narrow network with three hidden layers, for each member."""
+    """Embeddings, and then a narrow network of a few hidden layers, for each member."""
     assert record.table and record.table.features
     features = record.table.features
     layout = features.layout
     budget = _budget(settings)
     members = budget.members
+    piecewise_decay, first_decay = _own_decays(settings, features)
     words = []
     inputs = ["numbers"] if layout.dense else []
-    for name, embedding in _embeddings(features).items():
+    for name, embedding in _embeddings(features, piecewise_decay).items():
         words.append(f"{embedding}:members={members}:init_scale=0.1:inputs={name}")
         inputs.append(f"embedded_{name}")
         words.append(f"dropout:0.1:name={inputs[-1]}")
     affordable = MAX_FIRST_WEIGHTS // (members * max(1, len(layout.dense)))
     width = int(_within(affordable // 16 * 16, 16, budget.width))
     hidden = f"member_dense:{width}:{members}:init_scale=1.5:bias_weight_decay=0"
-    act = "relu"
-    words += [f"{hidden}:inputs={','.join(inputs)}", act] + [hidden, act] * (3 - 1)
+    words.append(f"{hidden}{first_decay}:inputs={','.join(inputs)} relu")
+    words += [f"{hidden} relu"] * (HIDDEN_LAYERS - 1)
     outputs = record.shapes["y"][2]
     words += [f"member_dense:{outputs}:init_scale=0:init_bias=0:bias_weight_decay=0", "ensemble"]
     return " ".join(words)
 
 
-def _embeddings(features: RichFeatures) -> dict[str, str]:
+def _own_decays(settings: Settings, features: RichFeatures) -> tuple[str, str]:
+    """The keys for the numbers' embedding and the first layer, unless the user chose a decay."""
+    crowding = len(features.layout.ranks) / USUAL_NUMBERS
+    if crowding <= 1 or settings.optimizer or settings.weight_decay is not None:
+        return "", ""
+    decay = _decay(features.rows)
+    piecewise = decay * min(crowding**2, MAX_PIECEWISE_DECAYS)
+    first = decay * min(crowding, MAX_FIRST_LAYER_DECAYS)
+    return f":weight_decay={piecewise:.3g}", f":weight_decay={first:.3g}"
+
+
+def _embeddings(features: RichFeatures, piecewise_decay: str) -> dict[str, str]:
     """A layer for each kind of feature that the table has."""
     layers = {}
     if features.layout.ranks:
         bins = _near_power_of_two(_within(features.rows**0.5 / 1.5, 8, 128))
-        layers["ranks"] = f"piecewise:4:{bins}:lr_scale=0.3"
+        layers["ranks"] = f"piecewise:4:{bins}:lr_scale=0.3{piecewise_decay}"
     if features.layout.ids:
-        units = _near_power_of_two(_within(2**20 / features.id_count, 2, 8))
+        units = _near_power_of_two(_within(MAX_CATEGORY_WEIGHTS / features.id_count, 2, 8))
         layers["categories"] = f"embedding:{features.id_count}:{units}:lr_scale=3"
     texts = [column for column in features.columns if column.tokens]
     for number, column in enumerate(texts, 1):
@@ -96,14 +125,16 @@ def table_training(settings: Settings, rows: int, step_size: int) -> dict[str, A
     if not given and not (settings.max_time or settings.patience):
         chosen["epochs"] = epochs
         if settings.block_size is None:
-            chosen["block_size"] = rows * math.ceil(epochs / BLOCKS)
+            # A noisy table is at its best within its first few epochs.
             chosen["first_block"] = rows
+            chosen["block_size"] = rows * math.ceil(epochs / BLOCKS)
     if settings.optimizer is None:
         epochs = min([*given, epochs])
+        rate = RATE * min(1, step_size / 256) ** 0.25 * min(1, USUAL_ROWS / rows) ** RATE_POWER
         chosen["optimizer"] = "adamw"
-        chosen["lr"] = round(0.025 * min(1, step_size / 256) ** 0.25, 5)
+        chosen["lr"] = round(rate, 5)
         chosen["beta2"] = 0.95
-        chosen["weight_decay"] = round(0.1 * (rows / 4000) ** -0.33, 4)
+        chosen["weight_decay"] = round(_decay(rows), 4)
         if not settings.hybrid:
             chosen["average"] = math.ceil(AVERAGED_SHARE * epochs * epoch_updates)
     return chosen

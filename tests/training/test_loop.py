@@ -74,6 +74,13 @@ def test_lengths(length, samples, base, out):
     assert (result["stopped"], result["blocks"]) == ("length", len(samples))
 
 
+def test_blocks_grow_from_the_first_and_change_no_weight(base, out, tmp_path):
+    run(**base | {"batch_size": 10}, epochs=2, first_block=20, block_size=150, out=out)
+    assert column(out, "samples") == [0, 20, 40, 60, 80, 120, 180, 260, 380, 530, 600]
+    run(**base | {"batch_size": 10}, epochs=2, out=tmp_path / "even")
+    assert bits(out, "last") == bits(tmp_path / "even", "last")
+
+
 def test_stop_error_stops_at_the_first_block_that_is_good_enough(base, files, out):
     result = run(**base, val=files["val"], block_size=32, epochs=math.inf, stop_error=0.2, out=out)
     *before, last = column(out, "val_error")

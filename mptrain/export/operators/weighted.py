@@ -17,8 +17,15 @@ def _dense(add: Nodes, layer: Dense, shape: Shape, x: str, *tensors: str) -> str
 
 
 def _conv(add: Nodes, layer: Conv, shape: Shape, x: str, *tensors: str) -> str:
-    geometry = {"kernel_shape": layer.sizes, "strides": layer.strides}
-    return add("Conv", x, *tensors, group=layer.groups, pads=layer.paddings * 2, **geometry)
+    return add(
+        "Conv",
+        x,
+        *tensors,
+        group=layer.groups,
+        kernel_shape=layer.sizes,
+        strides=layer.strides,
+        pads=layer.paddings * 2,
+    )
 
 
 def _deconv(add: Nodes, layer: Deconv, shape: Shape, x: str, *tensors: str) -> str:
