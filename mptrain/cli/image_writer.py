@@ -1,5 +1,6 @@
 """Predictions as image files."""
 
+import argparse
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from mptrain.data.sources import files_of, is_photos
 from mptrain.errors import InputError
 from mptrain.inference.batches import PredictionBatch
 from mptrain.runtime.guard import check_outputs, check_own
+from mptrain.training.output.ownership import model_files
 
 
 def _is_image_name(path: Path) -> bool:
@@ -59,11 +61,13 @@ def write_images(
         yield batch
 
 
-def check_image_outputs(source: Path, out: Path | None, error_maps: Path | None) -> None:
+def check_image_outputs(flags: argparse.Namespace, out: Path | None) -> None:
     """Nothing may land on the user's own files, or where it would be read as an input next time."""
-    if out and error_maps and out.resolve() == error_maps.resolve():
-        raise InputError("--out and --error-maps must be different folders")
-    places = {flag: path for flag, path in (("--out", out), ("--error-maps", error_maps)) if path}
+    source = Path(flags.data)
+    maps = flags.error_maps
+    if out and maps and out.resolve() == maps.resolve():
+        raise InputError(f"--out and {flags.maps_flag} must be different folders")
+    places = {flag: path for flag, path in (("--out", out), (flags.maps_flag, maps)) if path}
     if not places:
         return
     planned = {}
@@ -71,7 +75,7 @@ def check_image_outputs(source: Path, out: Path | None, error_maps: Path | None)
         _check_place(flag, place, source)
         planned[flag] = _planned_files(place, source)
     outputs = [(flag, path) for flag, paths in planned.items() for path in paths]
-    check_outputs(files_of("--data", source), outputs)
+    check_outputs([*model_files(flags.model), *files_of("--data", source)], outputs)
     for flag, place in places.items():
         if not _is_image_name(place):
             check_own(flag, planned[flag], is_own_image)

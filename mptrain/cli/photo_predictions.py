@@ -6,7 +6,6 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def write_photo_predictions(
 ) -> int:
     task = session.model.preprocessing.task
     unused = {"--crops": flags.crops != 1, "--full-size": flags.full_size, "--id": flags.id}
-    unused["--heat-maps"] = flags.error_maps and task != "anomaly"
+    unused[flags.maps_flag] = flags.error_maps and task != "anomaly"
     if given := [flag for flag, value in unused.items() if value]:
         raise InputError(f"{given[0]} does not apply to the task {task}")
     if flags.threshold is not None and math.isnan(flags.threshold):
@@ -64,7 +63,7 @@ def _verdicts(
 ) -> Iterator[Columns]:
     model = session.model
     threshold = levels_of(model).threshold if flags.threshold is None else flags.threshold
-    check_image_outputs(Path(flags.data), None, flags.error_maps)
+    check_image_outputs(flags, None)
     writer = ImageWriter(flags.error_maps) if flags.error_maps else None
     log.info(f"a photo is an anomaly if its score is above {threshold:.6g}")
     layers = [model.graph.output, HEAT_MAP]
@@ -103,7 +102,7 @@ def _write_masks(
     coding = coding_of(session.model, flags.threshold)
     if flags.out.suffix.lower() in (".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".gif"):
         raise InputError(f"--out {flags.out} would not keep a mask's values: name a .png file")
-    check_image_outputs(Path(flags.data), flags.out, None)
+    check_image_outputs(flags, flags.out)
     writer = ImageWriter(flags.out)
     values = np.array([0, *coding.values[1:]], np.uint8)
     palette = None

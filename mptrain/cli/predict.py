@@ -31,6 +31,20 @@ from mptrain.training.output.ownership import model_files
 log = logging.getLogger("mptrain")
 
 
+class _StoreMaps(argparse.Action):
+    """Remembers which of the flag's two names was typed, so that messages use that one."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        namespace.error_maps = values
+        namespace.maps_flag = option_string
+
+
 def name_columns(names: Sequence[str] | None, ids: tuple[str, ...]) -> Columns:
     if not names:
         return []
@@ -89,7 +103,10 @@ def _form(flags: argparse.Namespace, model: Model) -> str:
 
 def _check(flags: argparse.Namespace, model: Model, form: str, compare: bool) -> None:
     if flags.error_maps and not (compare and model.makes_images):
-        raise InputError("--error-maps needs an autoencoder of images, and no --layer")
+        raise InputError(
+            f"{flags.maps_flag} needs an autoencoder of images or an anomaly detector, "
+            "and no --layer"
+        )
     if flags.id and form == "npy":
         raise InputError("--id needs CSV: an array holds only the outputs")
     if flags.interval is not None:
@@ -110,7 +127,7 @@ def _check_outputs(flags: argparse.Namespace) -> None:
     """`check_image_outputs` looks at the files that images would get inside these."""
     if flags.out or flags.error_maps:
         inputs = [*model_files(flags.model), *files_of("--data", flags.data)]
-        check_outputs(inputs, [("--out", flags.out), ("--error-maps", flags.error_maps)])
+        check_outputs(inputs, [("--out", flags.out), (flags.maps_flag, flags.error_maps)])
 
 
 def main(arguments: list[str]) -> int:
@@ -132,10 +149,12 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--error-maps",
         "--heat-maps",
+        action=_StoreMaps,
         type=Path,
         metavar="DIR",
         help="an autoencoder's or an anomaly detector's, as PNG",
     )
+    parser.set_defaults(maps_flag="--error-maps")
     flags = parser.read(arguments)
     flags.id = tuple(dict.fromkeys(flags.id or ()))
     _check_outputs(flags)
@@ -147,8 +166,8 @@ def main(arguments: list[str]) -> int:
         return write_photo_predictions(session, flags, read_options, form)
     compare = model.reconstructs and not flags.layer and flags.crops == 1
     _check(flags, model, form, compare)
-    folders = (flags.out if form == "images" else None, flags.error_maps)
-    check_image_outputs(Path(flags.data), *folders)
+    images = flags.out if form == "images" else None
+    check_image_outputs(flags, images)
     if compare:
         batch = make(session, load_parts(model, flags.data, read_options, flags.full_size), compare)
     else:
@@ -161,7 +180,7 @@ def main(arguments: list[str]) -> int:
             flags.full_size,
             flags.interval,
         )
-    parts = write_images(batch, *folders)
+    parts = write_images(batch, images, flags.error_maps)
     # Whatever is refused is refused before anything is written.
     parts = itertools.chain([next(parts)], parts)
     tables = (_columns(part, model, flags) for part in parts)

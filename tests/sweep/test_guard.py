@@ -53,6 +53,19 @@ def test_no_table_replaces_an_input(way, link, name, command, out, data, tmp_pat
     assert_refused(done, out, before, "--out would write", name, f"the file of {flag}")
 
 
+@pytest.mark.parametrize(
+    ("key", "file"), [("backbone", "model.safetensors"), ("init_from", "best.safetensors")]
+)
+def test_no_table_replaces_the_weights_in_a_folder(key, file, out, data, tmp_path):
+    out.mkdir()
+    (tmp_path / file).write_text("weights")
+    (out / "results.csv").symlink_to(tmp_path / file)
+    sweep = mptrain.Sweep(out, data=data)
+    sweep.add_job(**{key: str(tmp_path)})
+    with pytest.raises(mptrain.InputError, match=f"the file of --{key.replace('_', '-')}"):
+        sweep.join()
+
+
 def test_no_job_writes_over_an_input_in_its_folder(sweep, out, data):
     (job,) = json.loads(sweep("--grid", "lr=1", "--dry-run", "--print-json").stdout)["jobs"]
     (out / job["job"]).mkdir(parents=True)

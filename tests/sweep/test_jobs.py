@@ -55,6 +55,22 @@ def test_a_name_follows_from_what_decides_the_result(data, tmp_path):
     assert name({}, workers=1) != name({}, workers=2)
 
 
+@pytest.mark.parametrize("file", ["model.safetensors", "config.json"])
+def test_a_local_backbone_counts_by_its_content(file, data, tmp_path):
+    def name(backbone):
+        job = JobFactory("train", {"data": data}).make({"backbone": str(backbone)})
+        assert not job.problem
+        return job.name
+
+    (folder := tmp_path / "resnet").mkdir()
+    (folder / "model.safetensors").write_text("weights")
+    before = name(folder)
+    moved = folder.rename(tmp_path / "moved")
+    assert name(moved) == before != name("timm/resnet18.a1_in1k")
+    (moved / file).write_text("changed")
+    assert name(moved) != before
+
+
 def test_the_digest_of_a_pattern_covers_only_what_matches(tmp_path):
     (tmp_path / "a.jpg").write_bytes(b"1")
     before = digests.digest(f"{tmp_path}/*.jpg")

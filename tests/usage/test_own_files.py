@@ -61,7 +61,9 @@ def test_a_users_picture_among_a_runs_files(command, refuses):
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
-@pytest.mark.parametrize("flag", ["--data", "--labels", "--val", "--test", "--init-from", ""])
+@pytest.mark.parametrize(
+    "flag", ["--data", "--labels", "--targets", "--val", "--test", "--init-from", "--backbone", ""]
+)
 def test_an_input_that_is_a_file_of_the_run(flag, link, refuses):
     shutil.copytree(STORED, "run", dirs_exist_ok=True)
     link("run/best.safetensors" if flag else "run/config.toml", "input")
@@ -120,3 +122,31 @@ def test_predicted_images(command, refuses):
     os.symlink("../made/a.png", "again/a.png")
     refuses("predict model --data again --out made", "--out", "--data")
     refuses("predict model --data 'photos/*.jpg' --out photos", "--out", "--data")
+
+
+@pytest.mark.parametrize("flag", ["--error-maps", "--heat-maps"])
+def test_maps(flag, command, refuses):
+    command.run(f"{TRAIN} --out run")
+    save_image(Path("photos/preview.jpg"), pixels(4, 4, 3))
+    save_image(Path("mine/preview.png"), pixels(4, 4, 3))
+    predict = f"predict run --data photos {flag}"
+    refuses(f"{predict} run", flag, "MODEL")
+    refuses(f"{predict} photos/maps", flag, "--data")
+    refuses(f"{predict} mine", flag, "did not write")
+    refuses(f"{predict} made --out made", flag, "--out")
+
+
+@pytest.mark.parametrize(
+    ("line", "flag"),
+    [
+        ("explain run --data input --out out.csv", "--data"),
+        ("explain run --data x.npy --reasons --background input --out out.csv", "--background"),
+        ("explain input --data x.npy --out out.csv", "MODEL"),
+        ("plot run --kind confusion --data x.npy --labels input --out out.png", "--labels"),
+        ("plot run --kind mistakes --data x.npy --targets input --out out.png", "--targets"),
+        ("export input --raw-columns --out out.onnx", "MODEL"),
+    ],
+)
+def test_an_output_that_is_a_link_to_an_input(line, flag, refuses):
+    os.link(write(Path("input"), "a,b\n1,2\n"), line.split()[-1])
+    refuses(line, "--out would write", flag)

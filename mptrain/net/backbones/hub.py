@@ -25,13 +25,28 @@ def is_hub_name(backbone: str, folder: str | Path = "") -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", backbone, re.ASCII))
 
 
+def _weights_path(backbone: str) -> Path:
+    return Path(backbone, WEIGHTS) if os.path.isdir(backbone) else Path(backbone)
+
+
 def local_weights(backbone: str) -> Path:
-    path = Path(backbone, WEIGHTS) if os.path.isdir(backbone) else Path(backbone)
+    path = _weights_path(backbone)
     if path.suffix.lower() in PICKLE_SUFFIXES:
         raise InputError(f"--backbone {path} is a pickle, which is never read: give safetensors")
     if not path.is_file():
         raise InputError(f"--backbone {path} is neither a file nor a name such as {EXAMPLE}")
     return path
+
+
+def local_files(backbone: str | None) -> list[Path]:
+    """Every file that reading it opens, with the weights first. A name on the Hub has none."""
+    if not backbone or is_hub_name(backbone):
+        return []
+    weights = _weights_path(backbone)
+    if weights.name != WEIGHTS:
+        return [weights]
+    beside = (weights.with_name(name) for name in (CONFIG, CARD))
+    return [weights, *filter(os.path.isfile, beside)]
 
 
 def cached(name: str, file: str) -> Path | None:

@@ -9,18 +9,20 @@ from msgspec.structs import replace
 from mptrain.data.idx import labels_beside
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError
+from mptrain.net.backbones.hub import local_files
 from mptrain.runtime.guard import NamedPath
 from mptrain.settings.config import gather_settings, read_config, stored_settings
 from mptrain.settings.schema import DATA_PATHS, PATHS, Settings, choices, flag, setting_types
 from mptrain.sweep.jobs.job import ResolvedSettings
 from mptrain.training.inputs import Inputs, inputs_key, load_inputs, read_options_of
+from mptrain.training.output.ownership import backbone_files, initial_model
 
 if TYPE_CHECKING:
     from mptrain.sweep.performers.process import JobContext
 
 RUNNER = "mptrain.training.run"
 # The keys that name files to read.
-INPUTS = ("config", *DATA_PATHS, "init_from")
+INPUTS = ("config", *DATA_PATHS, "init_from", "backbone")
 ALIASES: dict[str, str] = {}
 ALTERNATIVES = (("epochs", "blocks"),)
 # Bytes for each weight: itself, its gradient, the optimiser's state and the copies for saving.
@@ -62,6 +64,8 @@ def resolve_settings(given: dict[str, Any]) -> ResolvedSettings:
     for key in {"workers", "cpus"} - given.keys():
         values.pop(key, None)
     inputs = {key: _files(values[key]) for key in PATHS if key in values}
+    if files := local_files(settings.backbone):
+        inputs["backbone"] = list(map(str, files))
     return ResolvedSettings(values, inputs, repr(inputs_key(settings)))
 
 
@@ -73,11 +77,13 @@ def _files(path: str) -> list[str]:
 
 def input_files(key: str, path: str) -> list[NamedPath]:
     """Every file that a job may read because a setting has this path."""
-    return (
-        files_of(flag(key), path)
-        if key in DATA_PATHS
-        else [("the config" if key == "config" else flag(key), path)]
-    )
+    if key in DATA_PATHS:
+        return files_of(flag(key), path)
+    if key == "backbone":
+        return backbone_files(path)
+    if key == "init_from":
+        return [initial_model(path)]
+    return [("the config", path)]
 
 
 def to_arguments(values: dict[str, Any]) -> list[str]:

@@ -13,6 +13,7 @@ import safetensors
 
 from mptrain.data.image_output import is_own_image
 from mptrain.data.sources import files_of
+from mptrain.net.backbones.hub import local_files
 from mptrain.net.model import KEY
 from mptrain.runtime.guard import NamedPath, check_outputs, check_own
 from mptrain.settings.config import MAX_BYTES
@@ -88,6 +89,14 @@ def data_files(settings: Settings) -> Iterator[NamedPath]:
         yield from files_of(flag(key), getattr(settings, key))
 
 
+def backbone_files(backbone: str | None) -> list[NamedPath]:
+    return [("--backbone", file) for file in local_files(backbone)]
+
+
+def initial_model(path: str) -> NamedPath:
+    return "--init-from", Path(path, "best.safetensors") if os.path.isdir(path) else path
+
+
 def check_config(settings: Settings, config: str | Path | None) -> None:
     """The config is an input. Only a run's own, unedited, may be given to resume or repeat it."""
     if config is None or settings.out is None:
@@ -111,11 +120,10 @@ def check_inputs(settings: Settings, resumes: bool) -> None:
     outputs = _run_files(settings.out, "--out")
     if not any(path and os.path.exists(path) for _, path in outputs):
         return  # Nothing can be lost, and listing a large folder of images takes time.
-    inputs = list(data_files(settings))
+    inputs = [*data_files(settings), *backbone_files(settings.backbone)]
     # A checkpoint takes the place of --init-from.
     if settings.init_from and not resumes and not starts_from_itself(settings):
-        start = Path(settings.init_from)
-        inputs.append(("--init-from", start / "best.safetensors" if start.is_dir() else start))
+        inputs.append(initial_model(settings.init_from))
     check_outputs(inputs, outputs)
 
 
