@@ -1,20 +1,26 @@
 """The labels of a folder's photos, from a table with a column of their file names."""
 
+import itertools
 import logging
 import re
-from pathlib import Path, PurePosixPath
+import shlex
 
 import numpy as np
 
 from mptrain.data.dataset import RawData
-from mptrain.data.listing import stem_of, suffix_of
-from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
-from mptrain.data.tables.raw import RawTable, folded, listed, tidy
+from mptrain.data.label_rows import cells_of, match_files
+from mptrain.data.preprocessing import ReadOptions, Task
+from mptrain.data.tables import notices, spelling
+from mptrain.data.tables.cells import Cells, listed_texts
+from mptrain.data.tables.raw import folded, listed, tidy
+from mptrain.data.tables.selection import Selection
 from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
 
 LABEL_COLUMNS = ("label", "labels", "class", "classes", "category", "tags", "target")
 SEPARATORS = re.compile("[;|,]")
+WHOLE_NUMBER = re.compile(r"-?\d+(\.0*)?")
+NUMBER_LIST = re.compile(r"\d+(,\d+)*")
 FLAGS = {"0": False, "0.0": False, "false": False, "no": False, "": False}
 FLAGS |= {"1": True, "1.0": True, "true": True, "yes": True}
 
@@ -22,20 +28,16 @@ log = logging.getLogger("mptrain")
 
 
 class LabelFile:
-    """`names` are the photos that it has a row for."""
+    """`names` are the photos that it has labels for."""
 
     def __init__(self, photos: list[str], read_options: ReadOptions) -> None:
         self.read_options = read_options
         wanted = [read_options.target] if read_options.target else []
         self.table = open_table(read_options.labels, wanted, read_options)
         self.where = self.table.where
-        self.file_column, owners = _match_files(self.table, photos)
-        self.rows: dict[str, list[int]] = {}
-        for row, owner in enumerate(owners):
-            if owner is not None:
-                self.rows.setdefault(owner, []).append(row)
-        self.names = [name for name in photos if name in self.rows]
-        if unlabelled := [name for name in photos if name not in self.rows]:
+        self.file_column, owners = match_files(self.table, photos)
+        named = set(owners)
+        if unlabelled := [name for name in photos if name not in named]:
             log.warning(
                 f"left out {len(unlabelled):,} of {len(photos):,} images, which have no row in "
                 f"{self.where}, such as {unlabelled[0]!r}"
@@ -45,20 +47,29 @@ class LabelFile:
             row = owners.index(None)
             log.info(
                 f"{owners.count(None):,} rows of {self.where} name none of these images, such as "
-                f"{_cells(self.table, self.file_column)[row]!r}"
+                f"{cells_of(self.table, self.file_column)[row]!r}"
             )
+            # A row of units or of totals must not decide how the labels are read.
+            self.table = Selection(self.table, np.flatnonzero([o is not None for o in owners]))
+        self.cells = Cells(self.table, read_options)
+        self.columns = self._label_columns()
+        self.task = read_options.task or self._task_of_numbers()
+        self.numbers = self._numbers() if self.task == "regress" else None
+        self.rows = self._labelled_rows([owner for owner in owners if owner is not None])
+        self.names = [name for name in photos if name in self.rows]
 
     def add_targets(self, raw_data: RawData, names: list[str]) -> None:
         """Give `y` a row for each of those photos."""
-        options = self.read_options
-        columns = self._label_columns()
-        if options.task == "regress":
-            raw_data.arrays["y"] = np.stack([self._numbers(n, names) for n in columns], 1)
+        if self.numbers is not None:
+            if repeated := [name for name in names if len(self.rows[name]) > 1]:
+                raise InputError(f"{self.where} has several rows for {repeated[0]}")
+            raw_data.arrays["y"] = self.numbers[[self.rows[name][0] for name in names]]
             return
-        labels = self._label_sets(columns, names)
+        labels = self._label_sets(self.columns, names)
+        self._report_missing_marks(labels)
         uneven = next((n for n, own in enumerate(labels) if len(own) != 1), None)
         several = any(len(own) > 1 for own in labels)
-        if options.task == "multilabel" or (options.task is None and several):
+        if self.task == "multilabel" or (self.task is None and several):
             self._add_label_sets(raw_data, labels)
         elif uneven is None:
             raw_data.arrays["y"] = np.array([own[0] for own in labels])
@@ -66,6 +77,74 @@ class LabelFile:
             raise InputError(
                 f"{self.where} gives {names[uneven]} {len(labels[uneven]) or 'no'} labels: "
                 "give each image one, or train with --task multilabel"
+            )
+
+    def _task_of_numbers(self) -> Task | None:
+        """Labels that are all numbers are quantities, unless they could be numbers of classes."""
+        if all(map(self._is_flags, self.columns)) or not all(map(self._is_numbers, self.columns)):
+            return None
+        column = self.columns[0]
+        names = listed(self.table.names[n] for n in self.columns)
+        texts = self._filled_texts(column)
+        if len(self.columns) == 1:
+            if all(map(WHOLE_NUMBER.fullmatch, texts)):
+                log.info(f"{names} has whole values, taken as classes; --task regress overrides it")
+                return None
+            if all(map(NUMBER_LIST.fullmatch, texts)):
+                text = next(text for text in texts if "," in text)
+                raise InputError(
+                    f"{self.cells.place(column, text)}, which can be a number or a list of labels: "
+                    "give --task regress or --task multilabel"
+                )
+        log.info(f"took the numbers in {names} for quantities; --task overrides it")
+        return "regress"
+
+    def _filled_texts(self, column: int) -> list[str]:
+        return list(
+            itertools.compress(self.cells.texts(column).distinct, ~self.cells.blank(column))
+        )
+
+    def _is_numbers(self, column: int) -> bool:
+        if not self._filled_texts(column):
+            return False
+        readings = self.cells.readings(column, "number", glance=True).values()
+        return any((self.cells.blank(column) | ~np.isnan(each)).all() for each in readings)
+
+    def _numbers(self) -> np.ndarray:
+        """Rows × columns, with NaN for a missing cell."""
+        each = [self.cells.values(column, "number").values for column in self.columns]
+        for column, values in zip(self.columns, each, strict=True):
+            notices.report_missing_code(self.table.names[column], values)
+        return np.stack(each, 1)
+
+    def _labelled_rows(self, owners: list[str]) -> dict[str, list[int]]:
+        """Each photo's rows. An empty cell is no missing label, since a photo may have none."""
+        if self.numbers is not None:
+            missing = np.isnan(self.numbers).any(1).tolist()
+        else:
+            marks = listed_texts(self.read_options.missing)
+            by_row = zip(*(cells_of(self.table, column) for column in self.columns), strict=True)
+            missing = [any(cell.lower() in marks for cell in row) for row in by_row]
+        rows: dict[str, list[int]] = {}
+        for row, owner in enumerate(owners):
+            if not missing[row]:
+                rows.setdefault(owner, []).append(row)
+        if not rows:
+            raise InputError(f"{self.where} gives no image a label")
+        if left_out := sorted(set(owners) - rows.keys()):
+            log.warning(
+                f"left out {len(left_out):,} of {len(left_out) + len(rows):,} images, whose label "
+                f"is missing in {self.where}, such as {left_out[0]!r}"
+            )
+        return rows
+
+    def _report_missing_marks(self, labels: list[list[str]]) -> None:
+        """NA may well be a class, so it stays one."""
+        marks = spelling.MISSING - listed_texts(self.read_options.not_missing)
+        if found := {label for own in labels for label in own if label.lower() in marks}:
+            log.warning(
+                f"took {min(found)!r} in {self.where} for a label: "
+                f"--missing {shlex.quote(min(found))} leaves its images out"
             )
 
     def _label_columns(self) -> list[int]:
@@ -93,7 +172,7 @@ class LabelFile:
         by_row: list[list[str]] = [[] for _ in range(self.table.rows)]
         flags = len(columns) > 1 and all(map(self._is_flags, columns))
         for column in columns:
-            cells = _cells(self.table, column)
+            cells = cells_of(self.table, column)
             separators = self._separators(column, cells)
             for own, cell in zip(by_row, cells, strict=True):
                 if flags:
@@ -107,7 +186,12 @@ class LabelFile:
         """A space separates labels only if that is asked for, since names have spaces too."""
         if self.read_options.task == "classify":
             return None
-        if any(map(SEPARATORS.search, cells)):
+        if text := next(filter(SEPARATORS.search, cells), None):
+            if not self.task:
+                log.warning(
+                    f"took {text[:60]!r} in {self.where} for a list of labels; "
+                    "--task classify keeps each cell whole"
+                )
             return SEPARATORS
         known = self.read_options.label_names
         if self.read_options.task == "multilabel" and not any(" " in name for name in known):
@@ -127,69 +211,3 @@ class LabelFile:
         for row, own in zip(targets, labels, strict=True):
             row[[places[label] for label in own]] = 1
         raw_data.label_names = known
-
-    def _numbers(self, column: int, names: list[str]) -> np.ndarray:
-        numbers = self.table.numbers(column)
-        if numbers is None or not numbers.settled:
-            raise InputError(
-                f"the column {self.table.names[column]!r} of {self.where} must hold plain numbers"
-            )
-        if repeated := [name for name in names if len(self.rows[name]) > 1]:
-            raise InputError(f"{self.where} has several rows for {repeated[0]}")
-        return numbers.values[[self.rows[name][0] for name in names]]
-
-
-def _cells(table: RawTable, column: int) -> list[str]:
-    distinct, codes = table.texts(column).map(tidy)
-    return [distinct[code] for code in codes.tolist()]
-
-
-def _key(name: str) -> tuple[str, ...]:
-    """A path's parts, however its slashes and letters are written, without an image's suffix."""
-    text = tidy(name).replace("\\", "/").casefold()
-    return PurePosixPath(stem_of(text) if suffix_of(text) in IMAGE_SUFFIXES else text).parts
-
-
-def _match_files(table: RawTable, photos: list[str]) -> tuple[int, list[str | None]]:
-    """The column that names the most photos, and the photo of each row."""
-    by_name: dict[str, list[str]] = {}
-    for photo in photos:
-        by_name.setdefault(_key(photo)[-1], []).append(photo)
-
-    def owners(cell: str) -> list[str]:
-        """A row's path may have more folders in front than the photo's, or fewer."""
-        parts = _key(cell)
-        found = by_name.get(parts[-1], []) if parts else []
-        found = [p for p in found if _key(p)[-len(parts) :] == parts[-len(_key(p)) :]]
-        for narrower in (
-            [p for p in found if suffix_of(p) == suffix_of(cell)],
-            [p for p in found if _key(p) == parts],
-        ):
-            found = [p for p in found if p in narrower] or found
-        return found
-
-    def score(column: int) -> tuple[int, int]:
-        """Row numbers may match names such as 1.jpg as well as the names themselves do."""
-        texts = table.texts(column).distinct
-        matching = [text for text in texts if owners(text)]
-        with_suffix = sum(suffix_of(text) in IMAGE_SUFFIXES for text in matching)
-        return with_suffix, len(matching) if table.names[column] else 0
-
-    column = max(range(len(table.names)), key=score)
-    if not any(score(column)):
-        raise InputError(f"no column of {table.where} names the images, such as {photos[0]!r}")
-    cells = _cells(table, column)
-    _refuse_missing_header(table, column, owners(table.names[column]))
-    found = list(map(owners, cells))
-    for cell, own in zip(cells, found, strict=True):
-        if len(own) > 1:
-            raise InputError(f"{cell!r} in {table.where} could be {own[0]} or {own[1]}: add more")
-    return column, [own[0] if own else None for own in found]
-
-
-def _refuse_missing_header(table: RawTable, column: int, named: list[str]) -> None:
-    if table.has_header and named and Path(table.names[column]).suffix:
-        raise InputError(
-            f"{table.where} seems to have no header, since its first line names {named[0]}: "
-            "give --no-header"
-        )

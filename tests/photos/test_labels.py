@@ -63,6 +63,49 @@ def test_numbers_and_a_chosen_column(loaded):
     assert loaded(text, target="kind").preprocessing.labels["y"] == ("a", "b")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,price\n1.png,1200.5\n2.png,20\n3.png,-3\n",
+        'file,price\n,$\n1.png,"$1,200.50"\n2.png,$20\n3.png,($3)\n',
+        "file;price\n1.png;1.200,5\n2.png;20,0\n3.png;-3\n",
+        "file\tprice\n1.png\t1 200.5\n2.png\t２０\n3.png\t−3\n",
+    ],
+)
+@pytest.mark.parametrize("task", [None, "regress"])
+def test_quantities_are_read_as_in_any_table(loaded, text, task):
+    data = loaded(text, task=task)
+    assert data.preprocessing.task == "regress"
+    assert data.arrays["y"].ravel().tolist() == [1200.5, 20, -3]
+
+
+def test_several_columns_of_numbers_are_quantities(loaded):
+    data = loaded("file,x,y\n1.png,4,5\n2.png,6,7\n3.png,8,9\n", target="x,y")
+    assert data.arrays["y"][:, 0, 0].tolist() == [[4, 5], [6, 7], [8, 9]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "task", "kept", "notice"),
+    [
+        (("7", "30", "7"), {}, "classify", 3, "--task regress overrides it"),
+        (("1.5", "n/a", "2"), {}, "regress", 2, "left out 1 of 3 images"),
+        (("4", "-1", "2"), {"task": "regress", "missing": "-1"}, "regress", 2, "such as '2.png'"),
+        (("EU", "NA", "AS"), {}, "classify", 3, "--missing NA leaves its images out"),
+        (("cat", "?", "dog"), {"missing": "?"}, "classify", 2, "left out 1 of 3 images"),
+        (('"tench, Tinca"', "cat", "dog"), {}, "multilabel", 3, "--task classify keeps each"),
+    ],
+)
+def test_a_guess_or_a_missing_label_is_said(loaded, cells, options, task, kept, notice, caplog):
+    caplog.set_level("INFO", "mptrain")
+    data = loaded("file,label\n1.png,{}\n2.png,{}\n3.png,{}\n".format(*cells), **options)
+    assert data.preprocessing.task == task and len(data) == kept and notice in caplog.text
+
+
+def test_a_cell_that_is_no_number_is_named(loaded):
+    with pytest.raises(mptrain.InputError, match="'about 3' in data row 3"):
+        loaded("file,age\n9.png,1\n1.png,1\n2.png,about 3\n3.png,4\n", task="regress")
+
+
 def test_a_photo_without_a_row_is_left_out(loaded):
     assert loaded("file,label\n1.png,a\n3.png,b\n").files == ["1.png", "3.png"]
 
@@ -73,6 +116,7 @@ def test_a_photo_without_a_row_is_left_out(loaded):
         ("file,age,kind\n1.png,1,a\n2.png,2,b\n", "--target must name the column"),
         ("file,label\n7.png,a\n8.png,b\n", "no column of labels.csv names the images"),
         ("file,label\n1.png,a\n2.png,\n3.png,b\n", "gives 2.png no labels"),
+        ("file;age\n1.png;1,5\n2.png;2\n", "--task regress or --task multilabel"),
         ("1.png,a\n2.png,b\n3.png,c\n", "seems to have no header"),
     ],
 )
