@@ -23,7 +23,7 @@ def undeclared(kind):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_a_kind_is_declared_and_implemented(name):
-    assert not undeclared(KINDS[name])
+    assert not undeclared(KINDS[name]), "declare these; see 'Declaring it' in docs/architecture.md"
     assert name in LOWERINGS, "add it to IMPLEMENTATIONS in mptrain/engines/cpu/layers/"
     assert name in LAYERS, "add it to IMPLEMENTATIONS in mptrain/engines/xla/layers/"
     if not issubclass(KINDS[name], Loss):

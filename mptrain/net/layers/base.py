@@ -66,8 +66,7 @@ class Layer(
     arity: ClassVar[tuple[int, int]] = (1, 1)
 
     # Whether its values in training depend on random draws.
-    is_random: ClassVar[bool] = False
-
+    is_random: ClassVar[bool]
     # Whether it bends or bounds each value, so that a regression cannot end in it.
     is_nonlinearity: ClassVar[bool]
     # Whether it is `weight @ x + bias` on the whole input, so that rescaling can be folded in.
@@ -119,6 +118,7 @@ class Layer(
 
 
 DECLARATIONS = (
+    "is_random",
     "is_nonlinearity",
     "is_affine",
     "accepts_post_op",
@@ -142,6 +142,7 @@ def same_shape(shapes: list[Shape]) -> Shape:
 class Stateless(Layer, frozen=True, kw_only=True):
     """A layer with nothing to learn. A kind adds `output_shape` and `receptive_field`."""
 
+    is_random = False
     is_nonlinearity = False
     is_affine = False
     accepts_post_op = False
@@ -180,6 +181,7 @@ class Trainable(Layer, frozen=True, kw_only=True):
     `receptive_field` and `filter_images`.
     """
 
+    is_random = False
     is_nonlinearity = False
     post_op = None
 
