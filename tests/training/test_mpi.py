@@ -28,6 +28,7 @@ from tests.training.runs import (
     tensors,
     under_way,
 )
+from tests.usage.drawn import mixed
 
 
 def start(count, **settings):
@@ -199,3 +200,12 @@ def test_ranks_on_one_machine_take_their_own_gpus(
             mpi_engines.claim_gpus(mock.Mock(local_rank=rank, local_size=ranks), devices)
             assert os.environ.get("CUDA_VISIBLE_DEVICES") == visible
             assert ("XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ) == shared
+
+
+def test_two_ranks_train_a_tables_bagged_ensemble(out, tmp_path):
+    mixed(100).to_csv(data := tmp_path / "mixed.csv", index=False)
+    settings = {"data": data, "target": "high", "effort": "fast", "epochs": 2, "lr": 1e-4}
+    alone = run(**settings, out=tmp_path / "alone")
+    done = train(2, **settings, out=out)
+    assert json.loads(done.stdout)["val_loss"] == pytest.approx(alone["val_loss"], rel=1e-3)
+    assert_close_runs(out, tmp_path / "alone", 1e-3)

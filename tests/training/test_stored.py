@@ -36,3 +36,13 @@ def test_a_config_trains_the_same_model(out):
     stored = STORED / "config-1"
     mptrain.train(stored / "config.toml", workers=1, out=out)
     assert_predicts(out / "last.safetensors", stored)
+
+
+def test_a_bagged_ensemble_resumes_within_a_block_and_keeps_its_intervals(out):
+    shutil.copytree(stored := STORED / "ensemble-1", out)
+    rows = out / "rows.csv"
+    run(data=rows, engine="cpu", resume=True, out=out)
+    assert column(out, "samples") == [0, 80, 160, 240, 320, 480]
+    for model in map(mptrain.load, (out, stored / "finished.safetensors")):
+        made = np.hstack([model.predict(rows), *model.predict_interval(rows, 0.8)])
+        np.testing.assert_allclose(made[:8], np.loadtxt(stored / "expected.txt"), atol=1e-3)
