@@ -41,7 +41,7 @@ CASES = {
     "in_fold": Case(
         network(
             x="data:shape=1x1x3",
-            folds="dense:1:init_scale=6",
+            folds="dense:1:init_scale=6:lr_scale=0",
             members="member_dense:17:3:inputs=x",
             learners="in_fold:inputs=members,folds",
             y="data:array=y:shape=1x2x17",

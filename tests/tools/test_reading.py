@@ -14,3 +14,9 @@ def test_a_row_has_the_ratio_and_the_memory(capsys):
     *_, header, _, line = capsys.readouterr().out.splitlines()
     row = dict(zip(header.split(" | "), line.split(" | "), strict=True))
     assert row["columns"] == "12" and float(row["ratio"]) > 0 and float(row["mptrain MB"]) > 10
+
+
+def test_a_commands_memory_is_its_own():
+    held = b"x" * 200_000_000
+    assert reading.measure("-c", "pass").megabytes < 100 < len(held) / 1e6
+    assert 100 < reading.measure("-c", "b'x' * 100_000_000").megabytes < 200

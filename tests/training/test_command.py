@@ -186,7 +186,8 @@ def test_every_preset_trains(preset, out, tmp_path):
     labels = np.arange(40) % 10
     colours = np.random.default_rng(0).integers(256, size=(10, 1, 1, 3))
     images = np.broadcast_to(colours[labels], (40, 32, 32, 3)).astype(np.uint8)
-    np.savez(data := tmp_path / "colours.npz", x=images, y=labels)
+    samples = images[:, 0] if preset == "signals" else images
+    np.savez(data := tmp_path / "colours.npz", x=samples, y=labels)
     pairs = {"data": data, "val": data, "test": data}
     run(preset=preset, **pairs, batch_size=10, epochs=6, out=out)
     losses = column(out, "train_loss")

@@ -4,11 +4,9 @@ Each shape is also run at half and at double its size, which shows whether time 
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -52,16 +50,13 @@ def write_table(path: Path, rows: int, columns: int, decimals: int) -> None:
 
 
 def measure(*arguments: str) -> Usage:
-    began = time.perf_counter()
+    """A child's peak memory starts at its parent's, so a small process starts the command."""
     command = [sys.executable, *arguments]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise RunError(f"{' '.join(command)} ended with status {process.returncode}")
-    # macOS counts bytes, and Linux kilobytes.
-    peak_bytes = usage.ru_maxrss if sys.platform == "darwin" else usage.ru_maxrss * 1024
-    return Usage(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6)
+    starter = [sys.executable, "-I", str(Path(__file__).with_name("usage.py")), *command]
+    done = subprocess.run(starter, cwd=ROOT, stdout=subprocess.PIPE)
+    if done.returncode:
+        raise RunError(f"{' '.join(command)} ended with status {done.returncode}")
+    return Usage(*map(float, done.stdout.split()))
 
 
 def compare(path: Path, rounds: int) -> dict[str, list[Usage]]:
