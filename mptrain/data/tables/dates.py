@@ -64,7 +64,15 @@ _SECONDS_IN = {
     "s": 1,
     "sec": 1,
     "second": 1,
+    "ms": 1e-3,
+    "msec": 1e-3,
+    "millisecond": 1e-3,
+    "us": 1e-6,
+    "µs": 1e-6,
+    "μs": 1e-6,
+    "ns": 1e-9,
 }
+# The longest unit is tried first, so that ms is not taken for the plural of m.
 _PART = rf"(\d{{1,12}}(?:\.\d+)?) ?({'|'.join(sorted(_SECONDS_IN, key=len, reverse=True))})s?"
 _IN_WORDS = re.compile(rf"(?:{_PART},? ?){{1,5}}", re.ASCII)
 _ISO_DURATION = re.compile(r"p(?=.*\d)(\d+w)?(\d+d)?(t(\d+h)?(\d+m)?([\d.]+s)?)?", re.ASCII)

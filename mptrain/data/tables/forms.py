@@ -1,5 +1,6 @@
 """Decides whether a column holds numbers, dates, times or categories."""
 
+import itertools
 import logging
 import re
 
@@ -89,7 +90,10 @@ def _holds(cells: Cells, index: int, form: Form, remedy: str) -> bool:
     if form == "time":
         # 5m may be metres or millions, and 5s a phone, so a clock or a second unit must show.
         marked = (re.search(r":|\d\D+\d+\D|[a-z]{3}|^P", text) for text in distinct[:GLANCE])
-        return not others and any(marked)
+        lone_m = (
+            re.fullmatch(r"[\d.]+ ?[mM]", text) for text in itertools.compress(distinct, read)
+        )
+        return not others and any(marked) and not all(lone_m)
     if not others:
         return True
     counts = np.bincount(codes)
