@@ -52,6 +52,20 @@ def day(*date):
         (["2 days, 0:00:01", "-1 days +23:00:00", "3 days"], [172801, -3600, 259200]),
         (["1h 30m", "45 min", "PT2H"], [5400, 2700, 7200]),
         (["2s 500ms", "1.5 ms", "1m 250ms"], [2.5, 0.0015, 60.25]),
+        (["THB 450", "THB 12"], [450, 12]),
+        (["7 PM", "12am", "9 a.m."], [68400, 0, 32400]),
+        (["8h15", "17h40"], [29700, 63600]),
+        (["6:30 UTC", "7:00 Uhr", "1:00 PM EST"], [23400, 25200, 46800]),
+        (["2-01:00:00", "1.00:00:30", "00:10:00"], [176400, 86430, 600]),
+        (["2018-3", "2018-11", "2019年2月"], [day(2018, 3, 1), day(2018, 11, 1), day(2019, 2, 1)]),
+        (["04.2018", "11.2017"], [day(2018, 4, 1), day(2017, 11, 1)]),
+        (["Feb '19", "Dec '20"], [day(2019, 2, 1), day(2020, 12, 1)]),
+        (["1970年1月3日", "1970년 1월 5일", "1970. 01. 07."], [2, 4, 6]),
+        (["02JAN1970", "03jan1970 06:00:00", "04/Jan/1970:12:00:00 -0700"], [1, 2.25, 3.5]),
+        (["1970:01:02 06:00:00", "19700103T120000Z", "1970-01-04 18:00:00,000"], [1.25, 2.5, 3.75]),
+        (["Fri Jan  2 06:00:00 1970", "Sat Jan 03 12:00:00 +0000 1970"], [1.25, 2.5]),
+        (["January 2, 1970 at 6:00 PM", "1970/01/03 6:00:00 AM GMT+1"], [1.75, 2.25]),
+        (["1970-01-02 06:00:00 EST", "Sat Jan 3 12:00:00 CEST 1970"], [1.25, 2.5]),
         (["1999-12", "2000-01"], [day(1999, 12, 1), day(2000, 1, 1)]),
         (["March 2021", "Apr-2021", "05/2021"], [day(2021, m, 1) for m in (3, 4, 5)]),
         (["2020Q2", "Q4 2020"], [day(2020, 4, 1), day(2020, 10, 1)]),
@@ -67,6 +81,29 @@ def test_quantities(cells, values):
     if found.table.columns[0].kind == "number":
         found = learn({"v": NOISE[: 2 * len(cells)], "y": cells * 2}, task="regress")
         assert found.targets.tolist() == [value for value in values * 2 if not np.isnan(value)]
+
+
+@pytest.mark.parametrize(
+    ("form", "sort"),
+    [
+        ("{} janvier 2021", "dates"),
+        ("{} de marzo de 2021", "dates"),
+        ("{} years 2 months", "times"),
+        ("9:00 - {}:30", "times"),
+        ("£{}0 per week", "amounts"),
+        ("${}K-$90K", "amounts"),
+        ("RM {}00", "amounts"),
+        ("Gate {}", None),
+    ],
+)
+def test_a_spelling_that_is_not_read_is_named(form, sort, caplog):
+    cells = [form.format(n) for n in range(10, 24)] * 3
+    assert learn(with_target(cells)).table.columns[0].kind == "category"
+    assert (f"'v' seems to hold {sort}" in caplog.text) == bool(sort)
+    assert ("--categorical" in caplog.text) == bool(sort)
+    caplog.clear()
+    learn(with_target(cells), categorical="v")
+    assert "seems to hold" not in caplog.text
 
 
 def test_parquets_times_and_pythons(tmp_path):

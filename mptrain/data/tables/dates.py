@@ -28,6 +28,25 @@ _DATE = re.compile(
     re.ASCII,
 )
 _ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
+# Further spellings, each with its replacement in one of those that are read. They apply in turn.
+_DATE_RESPELLINGS = [
+    (re.compile(pattern, re.ASCII), replacement)
+    for pattern, replacement in (
+        (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?(?=\d|$)", r"\1-\2-\3 "),
+        (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월]$", r"\2/\1"),
+        (r"^(\d{4})\. ?(\d\d?)\. ?(\d\d?)\.(?= |$)", r"\1-\2-\3"),  # 2024. 01. 31.
+        (r"^(\d{4}):(\d\d):(\d\d) ", r"\1-\2-\3 "),  # EXIF.
+        (r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6"),  # ISO's basic form.
+        (r"^(\d\d)/?([a-z]{3})/?(\d{4})(?:[: ]|$)", r"\1-\2-\3 "),  # SAS, Stata and web logs.
+        (r"^[a-z]{3} ([a-z]{3}) +(\d\d?) (\d\d:.+) (\d{4})$", r"\1 \2 \4 \3"),  # C's ctime.
+        (r"^((?:19|20)\d\d)[-/](\d)$", r"\2/\1"),
+        (r"^(\d\d)\.((?:19|20)\d\d)$", r"\1/\2"),
+        (r"^([a-z]{3}) ?['’](\d\d)$", r"\1-\2"),
+        (r",? at (?=\d)", " "),
+        (r"(:\d\d:\d\d),(?=\d)", r"\1."),
+        (r"(:\d\d(?:\.\d+)?(?: ?[ap]m)?) (?:(?:gmt|utc)[-+][\d:]+|[a-z]{2,3}t)$", r"\1"),  # Zones.
+    )
+]
 # A month, a quarter or a week stands for its first day.
 _PERIODS = [
     re.compile(pattern, re.ASCII)
@@ -50,6 +69,15 @@ _CLOCK = re.compile(
     r"(?: ?(?P<half>[ap])\.?m\.?)?(?:z|[-+]\d\d(?::?\d\d)?)?",
     re.ASCII,
 )
+_TIME_RESPELLINGS = [
+    (re.compile(pattern, re.ASCII), replacement)
+    for pattern, replacement in (
+        (r"^(1[0-2]|0?[1-9]) ?(?=[ap]\.?m\.?$)", r"\1:00"),
+        (r"^(\d\d?) ?h ?(\d\d)$", r"\1:\2:00"),
+        (r"^(\d{1,9})[-.](?=\d\d:\d\d:\d\d)", r"\1 days "),  # Slurm and .NET.
+        (r"(:\d\d(?: ?[ap]m)?) ?(?:utc|gmt|uhr|hrs|h|[a-z]{1,2}[sde]t)$", r"\1"),
+    )
+]
 _SECONDS_IN = {
     "w": 604_800,
     "week": 604_800,
@@ -84,12 +112,23 @@ def days(text: str, order: str, first_year: int = FIRST_YEAR, utc: bool = False)
     `order`, dmy or mdy, matters only for a date such as 01/02/2024.
     """
     text = _ORDINAL.sub("", text.lower())
-    try:
+    match = _DATE.fullmatch(text)
+    # Respelling drops a zone's name, without which there is no telling the time in UTC.
+    if not match and not utc:
+        text = _respelt(text, _DATE_RESPELLINGS)
         match = _DATE.fullmatch(text)
+    try:
         since = _moment(match, order, first_year, utc) if match else _period(text, first_year)
     except ValueError:
         return None
     return None if since is None else since / timedelta(days=1)
+
+
+def _respelt(text: str, respellings: list[tuple[re.Pattern[str], str]]) -> str:
+    for pattern, replacement in respellings:
+        if pattern.search(text):
+            text = pattern.sub(replacement, text)
+    return text.rstrip()
 
 
 def _moment(match: re.Match[str], order: str, first_year: int, utc: bool) -> timedelta | None:
@@ -160,7 +199,8 @@ def seconds(text: str, clock: str) -> float | None:
         text = text[1:].replace("t", "")
     if _IN_WORDS.fullmatch(text):
         return sum(float(count) * _SECONDS_IN[unit] for count, unit in re.findall(_PART, text))
-    if not (match := _CLOCK.fullmatch(text)):
+    match = _CLOCK.fullmatch(text) or _CLOCK.fullmatch(_respelt(text, _TIME_RESPELLINGS))
+    if not match:
         return None
     first = _hour(int(match["first"]), match["half"])
     if match["third"] or match["half"] or match["days"] or clock == "h:mm":

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from mptrain.data.tables.cells import GLANCE, Cells, Form
-from mptrain.data.tables.spelling import MAGNITUDES, NO_NUMBER
+from mptrain.data.tables.spelling import CURRENCY_CODES, CURRENCY_SIGNS, MAGNITUDES, NO_NUMBER
 from mptrain.errors import InputError
 
 # With no more different whole numbers than this, a column with text in it holds categories.
@@ -29,6 +29,15 @@ COMPOUND = re.compile(
     r"|\d+ ?('|′|ft|lb|st) ?[\d.]+ ?(\"|″|''|in|oz|lb)"
     r"|[-+]?\d[.,]\d+([dD][-+]\d+| ?[x×*] ?10\^[-+]?\d+)"
 )
+TIME_MARK = re.compile(r":|\d\D+\d+\D|[a-z]{3}|^P|\d ?h ?\d|(?i:[ap]\.?m\.?$)")
+DOTTED_MONTH = re.compile(r"(0[1-9]|1[0-2])\.(19|20)\d\d")
+# What a short cell may have in it that is not read as a quantity, by what it then seems to be.
+UNREAD = {
+    "dates": re.compile(r"^\d\d?\.? (de )?[^\W\d]{3,10}\.?,? (de )?(19|20)\d\d\b"),
+    "times": re.compile(r"(?<![\w:])\d\d?:[0-5]\d\b|^\d+ ?(years?|yrs?|months?|mons?)\b"),
+    "amounts": re.compile(rf"{CURRENCY_SIGNS} ?\d|(?i:^({CURRENCY_CODES}|RM|PHP|COP) ?[\d.,]+$)"),
+}
+MAX_QUANTITY_CHARACTERS = 40
 SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 
 log = logging.getLogger("mptrain")
@@ -37,6 +46,8 @@ log = logging.getLogger("mptrain")
 def form_of(cells: Cells, index: int, remedy: str, numeric_remedy: str) -> Form | None:
     """None for categories. The remedies say how to have a column taken as text, or as numbers."""
     plain = cells.plain(index)
+    if _are_dotted_months(cells, index):
+        return "date"
     if plain and not plain.padded:
         return "number"
     if not plain and cells.iso_dates(index) is not None:
@@ -56,6 +67,7 @@ def form_of(cells: Cells, index: int, remedy: str, numeric_remedy: str) -> Form 
                 return form
     _refuse_units(cells, index, texts, remedy)
     _refuse_compounds(cells, index, texts, remedy)
+    _report_unread(cells, index, texts, remedy)
     return None
 
 
@@ -70,6 +82,19 @@ def _padded_code(cells: Cells, index: int) -> str | None:
         return None
     one_length = len(set(map(len, texts))) == 1
     return padded[0] if one_length or FEW * len(padded) >= len(texts) else None
+
+
+def _are_dotted_months(cells: Cells, index: int) -> bool:
+    """07.2014 is no number, by its leading zero. The values rule most columns out cheaply."""
+    if plain := cells.plain(index):
+        fractions = np.modf(plain.values[:GLANCE])[0]
+        if (abs(fractions - 0.2) > 0.011).any():
+            return False
+    elif cells.iso_dates(index) is not None:
+        return False
+    texts = cells.texts(index).distinct
+    months = all(DOTTED_MONTH.fullmatch(text) for text in texts if text)
+    return months and any(text.startswith("0") for text in texts)
 
 
 def _are_seasons(texts: list[str]) -> bool:
@@ -89,7 +114,7 @@ def _holds(cells: Cells, index: int, form: Form, remedy: str) -> bool:
     others = [distinct[place] for place in np.flatnonzero(~read & ~blank)]
     if form == "time":
         # 5m may be metres or millions, and 5s a phone, so a clock or a second unit must show.
-        marked = (re.search(r":|\d\D+\d+\D|[a-z]{3}|^P", text) for text in distinct[:GLANCE])
+        marked = (TIME_MARK.search(text) for text in distinct[:GLANCE])
         lone_m = (
             re.fullmatch(r"[\d.]+ ?[mM]", text) for text in itertools.compress(distinct, read)
         )
@@ -144,3 +169,17 @@ def _refuse_compounds(cells: Cells, index: int, texts: list[str], remedy: str) -
             f"{cells.place(index, compounds[0])}, a quantity in several parts: "
             f"write it as one plain number, or {remedy}"
         )
+
+
+def _report_unread(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
+    """No list of spellings is complete, so a column that is only like quantities gets a word."""
+    short = [text for text in texts if len(text) <= MAX_QUANTITY_CHARACTERS]
+    for sort, pattern in UNREAD.items():
+        alike = list(filter(pattern.search, short))
+        if len(alike) > FEW and len(alike) >= 0.9 * len(texts):
+            log.warning(
+                f"{cells.raw_table.names[index]!r} seems to hold {sort} in a spelling that is not "
+                f"read, as in {alike[0]!r}: write them as in 2024-01-31, 14:05 or 1250.5, "
+                f"or {remedy}"
+            )
+            return

@@ -9,13 +9,14 @@ from typing import NamedTuple
 MISSING = {"", "na", "n/a", "<na>", "nan", "nat", "null", "?", "#n/a"}
 NO_NUMBER = {"none", "-", "--", "–", "—", ".", "n.a.", "#div/0!", "#value!", "#num!", "#ref!"}
 
-_CODES = (
+CURRENCY_CODES = (
     "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|RMB|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|ZAR|KRW"
-    "|SGD|HKD|AED|ILS"
+    "|SGD|HKD|AED|ILS|THB|IDR|MYR|VND|TWD|PKR|BDT|LKR|NGN|EGP|GHS|QAR|KWD|UAH|KZT|BGN|ISK|CLP|ARS"
 )
+CURRENCY_SIGNS = r"[$¢£¤¥֏؋৳฿៛\u20a0-\u20c0]"
 # Unicode's currency signs, some with a country before them, and the currencies written in letters.
-_SIGNS = r"(?:US|CA|AU|NZ|HK|MX|NT|[ACRS])?\$|[¢£¤¥֏؋৳฿៛\u20a0-\u20c0%元円]"
-_WORDS = rf"(?:{_CODES})(?= |$|\)|[\d.,]{{4}})|(?:Rs|Rp|kr|Fr|Ft|zł|Kč|lei|руб)\.?"
+_SIGNS = rf"(?:US|CA|AU|NZ|HK|MX|NT|[ACRS])\$|{CURRENCY_SIGNS}|[%元円]"
+_WORDS = rf"(?:{CURRENCY_CODES})(?= |$|\)|[\d.,]{{4}})|(?:Rs|Rp|kr|Fr|Ft|zł|Kč|lei|руб)\.?"
 _UNIT_BEFORE = re.compile(rf"([-+(]?) ?({_SIGNS}|{_WORDS}) ?(.+)")
 _UNIT_AFTER = re.compile(rf"(.+?) ?({_SIGNS}|{_WORDS})([-)]?)")
 # Powers of ten, by what follows an amount of money.
