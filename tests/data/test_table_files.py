@@ -132,6 +132,8 @@ JSON_FILES = {
     "array.json": json.dumps(RECORDS, default=str, indent=2),
     "packed.jsonl.gz": gzip.compress(json_lines(RECORDS).encode()),
     "absent keys.jsonl": json_lines({k: v for k, v in r.items() if v is not None} for r in RECORDS),
+    "fenced.json": f"Here it is:\n```json\n{json_lines(RECORDS)}\n```\nAnything else?",
+    "two fences.jsonl": f"~~~\n{json_lines(RECORDS[:9])}\n~~~\n```\n{json_lines(RECORDS[9:])}\n```",
     "any order.jsonl": json_lines([RECORDS[0], *(dict(sorted(r.items())) for r in RECORDS[1:])]),
 }
 
@@ -155,11 +157,12 @@ def test_nested_objects_give_dotted_names(tmp_path):
         ("t.jsonl", '{"a": 1}\n\n[1, 2]\n', "line 3 has 1, but a row is an object"),
         ("t.json", '{"a": {"0": 1}, "label": {"0": 2}}', "orient='records'"),
         ("t.json", "[" * 10**5, "nested too deeply|not JSON"),
-        ("t.jsonl", "\n", "has no rows"),
+        ("t.jsonl", "\n", "has no rows$"),
+        ("t.jsonl", 'Rows:\n```\n{"a": 1}\n{"a"\n```', "line 4 is not JSON"),
         ("t.xlsx", "a,b\n1,2\n", "is not an .xlsx workbook"),
         ("t.xlsx", b"\xd0\xcf\x11\xe0\xa1\xb1", "has a password"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_refusals(name, content, cause, tmp_path):
     with pytest.raises(InputError, match=cause):

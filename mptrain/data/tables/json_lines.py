@@ -1,18 +1,23 @@
 """JSON files: an object on each line, or one array of objects."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mptrain.data.arrays import open_input
-from mptrain.data.tables.raw import Numbers, RawTable, Texts, check_width, typed_numbers
+from mptrain.data.tables.raw import NoRows, Numbers, RawTable, Texts, check_width, typed_numbers
 from mptrain.data.tables.text_file import read_within
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_memory
 
 SPACE = re.compile(r"\s*")
+# No line of JSON can begin so, since its strings hold no line ends.
+FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*", re.MULTILINE)
+
+log = logging.getLogger("mptrain")
 
 
 class JsonTable(RawTable):
@@ -24,7 +29,7 @@ class JsonTable(RawTable):
         columns: dict[str, list[Any]] = {}
         rows = 0
         try:
-            for record in _records(text, path):
+            for record in _records(_unfenced(text, path), path):
                 for name, cell in _cells(record, ""):
                     if name not in columns:
                         columns[name] = []
@@ -35,8 +40,10 @@ class JsonTable(RawTable):
                 rows += 1
         except RecursionError:
             raise InputError(f"cannot read {path}: it is nested too deeply") from None
+        if not columns:
+            raise NoRows(f"{path} has no rows")
         self._columns = [own + [None] * (rows - len(own)) for own in columns.values()]
-        super().__init__(str(path), list(map(_encodable, columns)), rows if columns else 0)
+        super().__init__(str(path), list(map(_encodable, columns)), rows)
 
     def numbers(self, index: int) -> Numbers | None:
         return typed_numbers(self._columns[index])
@@ -46,6 +53,23 @@ class JsonTable(RawTable):
 
     def texts(self, index: int) -> Texts:
         return Texts.of(map(_text, self._columns[index])).map(_encodable)
+
+
+def _unfenced(text: str, path: Path) -> str:
+    """What is inside Markdown's fences, if there are any, on the same lines as before."""
+    if "```" not in text and "~~~" not in text:
+        return text
+    parts = FENCE.split(text)
+    if len(parts) == 1:
+        return text
+    outside = parts[::2]
+    fences = len(parts) - 1
+    skipped = fences + sum(1 for part in outside for line in part.split("\n") if line.strip())
+    log.warning(
+        f"skipped {skipped:,} of the lines of {path}: Markdown's fences and all outside them"
+    )
+    parts[::2] = ["\n" * part.count("\n") for part in outside]
+    return "".join(parts)
 
 
 def _records(text: str, path: Path) -> Iterator[dict[str, Any]]:
