@@ -39,6 +39,9 @@ def learn(tmp_path):
         ("Lifts, 2024\n" + CLEAN, "1 above the table"),
         (lines("depth,floor,way", *BODY[:9], "depth,floor,way", *BODY[9:]), "1 with the header"),
         (lines("depth,floor,way", *BODY[:9], "\ufeffdepth,floor,way", *BODY[9:]), "1 with the"),
+        (lines("depth,floor,way", *BODY[:9], "Depth,FLOOR,Way", *BODY[9:]), "1 with the header"),
+        (lines("depth,floor,way", *BODY[:9], '"depth",floor,"way"', *BODY[9:]), "1 with the"),
+        (lines('"depth","floor","way"', *BODY[:9], "depth,floor,way", *BODY[9:]), "1 with the"),
         (lines("depth,floor,way", *BODY[:9], "", ",,", *BODY[9:]), "2 lines of"),
         (f"Here it is:\n```csv\n{CLEAN}```\nAsk for more.\n", "2 above the table, 2 below"),
         (
@@ -141,6 +144,11 @@ def test_encodings(encoding, learn):
     assert learn(content, encoding=encoding).preprocessing.labels["y"] == ("up", "étage")
     with pytest.raises(InputError, match=r"not UTF-8 text.* line [12]\b.*--encoding"):
         learn(content)
+
+
+def test_a_header_that_comes_again_in_another_order_is_refused(learn):
+    with pytest.raises(InputError, match="line 32 has the header again, with its columns in"):
+        learn(CLEAN + lines("floor,depth,way", "3,7.5,up"))
 
 
 @pytest.mark.parametrize("encoding", ["klingon", "hex"])

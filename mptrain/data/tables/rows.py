@@ -18,6 +18,7 @@ from mptrain.errors import InputError
 PIECE_BYTES = 2**18
 NEWLINE = ord("\n")
 QUOTE = ord('"')
+LOWER_CASE = 0x20  # The bit by which an ASCII letter differs from its capital.
 # The first bytes of fences, and of the byte-order mark that comes with a repeated header.
 ODD_STARTS = np.isin(np.arange(256), list(b"`~\xef"))
 
@@ -46,6 +47,11 @@ class RowSplitter:
         self._blank = np.zeros(256, bool)
         self._blank[list(b' \t\n"\xc2\xa0' + self._separator)] = True
         self._header_line = b""
+        names = [name.encode() for name in layout.header or []]
+        self._bare_header = self._separator.join(names)
+        self._header_sum = sum(byte | LOWER_CASE for byte in self._bare_header + b"\n")
+        self._initials = np.zeros(256, bool)
+        self._initials[[(name + self._separator)[0] | LOWER_CASE for name in names]] = True
         self._fenced = False
         tail = text[-PIECE_BYTES:]
         self._content_end = len(text) - len(tail) + len(tail.rstrip())
@@ -134,7 +140,23 @@ class RowSplitter:
             same_start = edges[0] == header[0]
             same_end = edges[3] == header[-1]
             suspect |= same_start & same_end & (ends - starts == len(header))
+        if self._layout.header and self._width > 1:
+            suspect[self._like_header(piece, starts, ends)] = True
         return suspect
+
+    def _like_header(self, piece: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """The lines that may be the header with other quotes, in another case or another order.
+
+        None of those changes the sum of a line's bytes in lower case, but for the quotes' own.
+        """
+        quotes = ends - starts - len(self._bare_header)
+        firsts = piece[np.where(piece[starts] == QUOTE, starts + 1, starts)]
+        fits = (quotes >= 0) & (quotes <= 2 * self._width) & self._initials[firsts | LOWER_CASE]
+        lines = np.flatnonzero(fits)
+        if not len(lines):
+            return lines
+        sums = np.add.reduceat(piece | LOWER_CASE, starts, dtype=np.uint32)[lines]
+        return lines[sums == self._header_sum + QUOTE * quotes[lines]]
 
     def _read_quotes(
         self, piece: np.ndarray, marks: np.ndarray, is_end: np.ndarray, starts: np.ndarray
@@ -173,8 +195,7 @@ class RowSplitter:
                 return cells, end
             self.skipped["empty"] += 1
             return None, end
-        # Under a header of numbers, such as 0,1, an equal line may well be a row.
-        if texts == self._layout.header and not all(map(FIGURE.fullmatch, texts)):
+        if self._repeats_header(texts, start):
             self.skipped["with the header again"] += 1
             return None, end
         if len(cells) < self._width:
@@ -183,6 +204,24 @@ class RowSplitter:
             hint = "a cell with a separator in it needs quotes"
             raise self._refusal(start, f"has more cells than the {self._width} columns ({hint})")
         return cells[: self._width], end
+
+    def _repeats_header(self, texts: list[str], start: int) -> bool:
+        """Below a header in another order, the cells would be in the wrong columns."""
+        header = self._layout.header
+        # Under a header of numbers, such as 0,1, an equal line may well be a row.
+        if not header or len(texts) != len(header) or all(map(FIGURE.fullmatch, texts)):
+            return False
+        if len(header) == 1:
+            return texts == header
+        cells = [text.lower() for text in texts]
+        names = [name.lower() for name in header]
+        if cells != names and len(names) > 2 and sorted(cells) == sorted(names):
+            raise self._refusal(
+                start,
+                "has the header again, with its columns in another order: "
+                "save the parts as files of one folder, and name the folder",
+            )
+        return cells == names
 
     def _read_cells(self, start: int) -> tuple[list[bytes], int]:
         line_end = self.text.index(b"\n", start)
