@@ -1,6 +1,10 @@
 """Every line of a table's file is a row, the header, or counted as skipped."""
 
+import bz2
+import gzip
 import logging
+import lzma
+import pickle
 
 import pytest
 
@@ -166,6 +170,10 @@ def test_an_unknown_encoding(encoding, learn):
         ("1 |f depth:2.5\n", "Vowpal Wabbit"),
         ('{"depth": 1, "way": "up"}\n', "JSON"),
         ("<!DOCTYPE html>\n<table>", "HTML"),
+        (bz2.compress(b"depth,way\n"), "a bzip2 file"),
+        (lzma.compress(b"depth,way\n"), "an xz file"),
+        (gzip.compress(b"depth,way\n", mtime=0), "end its name in .gz"),
+        (pickle.dumps({"depth": [1]}, 5), "a pickle"),
         (b"PK\x03\x04\x14\0", "zip archive or a workbook"),
     ],
 )
