@@ -181,6 +181,10 @@ def test_leading_zeros_mark_codes_unless_told(tmp_path, caplog):
         (9999, 500 + 100 * NOISE, True),
         (99, np.arange(120) % 5, True),
         (-200, 900 + 300 * NOISE, True),
+        (-99.99, NOISE, True),
+        (9999.9, 50 + NOISE, True),
+        (1e20, NOISE, True),
+        (99.99, np.arange(120) % 3 + 9.99, False),
         (0, 500 + NOISE, False),
         (4, NOISE, False),
         (-1, np.arange(120) % 30, False),
@@ -199,6 +203,12 @@ def test_a_class_named_like_a_missing_cell(caplog):
     found = learn(columns, not_missing="null,NA")
     assert found.classes == ("None", "null", "some")
     assert found.table.columns[0].categories == ("DE", "FR", "NA")
+
+
+@pytest.mark.parametrize(("word", "said"), [("Na", True), ("Nan", True), ("NaN", False)])
+def test_a_name_like_a_missing_cell_is_pointed_out(word, said, caplog):
+    learn(with_target(["Mg", word, "Zinc"] * 10))
+    assert (f"--not-missing {word} keeps it" in caplog.text) == said
 
 
 def used(name, cells, targets, **options):

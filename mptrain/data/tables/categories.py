@@ -12,6 +12,8 @@ from mptrain.data.tables.features.fit import MAX_ONE_HOT
 from mptrain.data.tables.raw import Texts, folded, listed
 
 MAX_PLAIN_CATEGORIES = 256
+# Sodium, and the names of people and places: no program writes a missing cell so.
+NAMES_LIKE_MISSING = {"Na", "Nan", "Nat"}
 TRUTH_VALUES = {"true", "false", "yes", "no"}
 
 log = logging.getLogger("mptrain")
@@ -46,8 +48,12 @@ def learn_categories(
     if {text.lower() for text in texts.distinct if text} <= TRUTH_VALUES:
         texts = texts.map(str.lower)
     short_codes = all(len(text) == 2 and text.isupper() for text in texts.distinct if text)
-    if short_codes and "" in texts.distinct and "NA" in cells.taken_for_missing(index):
-        log.warning(f"in {name!r}, took 'NA' for a missing cell (--not-missing NA keeps it)")
+    doubtful = {*NAMES_LIKE_MISSING, "NA"} if short_codes else NAMES_LIKE_MISSING
+    if "" in texts.distinct and (words := doubtful.intersection(cells.taken_for_missing(index))):
+        word = min(words)
+        log.warning(
+            f"in {name!r}, took {word!r} for a missing cell (--not-missing {word} keeps it)"
+        )
     sizes = np.bincount(texts.codes[training], minlength=len(texts.distinct)).tolist()
     counts = {text: size for text, size in zip(texts.distinct, sizes, strict=True) if size}
     marked = bool(counts.pop("", 0))

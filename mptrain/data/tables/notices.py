@@ -11,6 +11,7 @@ from mptrain.data.tables.raw import listed
 
 HEADINGS = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
 MIN_CODED_ROWS = 3
+NINES = re.compile(r"-?99+(\.(9+|25))?")  # -999.25 is the code of well logs.
 # With fewer other values than this, the column is a scale that may well have a far end.
 MIN_OTHER_VALUES = 8
 
@@ -47,13 +48,14 @@ def report_left_out(reasons: dict[str, str]) -> None:
 def report_missing_code(name: str, values: np.ndarray) -> None:
     """Warns of a number such as -999 that is repeated, and far from all others."""
     for extreme in (np.fmin.reduce(values), np.fmax.reduce(values)):
-        if extreme % 1 != 0 or extreme == 0:
+        code = f"{extreme:.15g}"
+        if extreme == 0 or not (extreme % 1 == 0 or NINES.fullmatch(code)):
             continue
         count = np.count_nonzero(values == extreme)
         if count >= MIN_CODED_ROWS and _is_apart(extreme, values[abs(values - extreme) > 0]):
             log.warning(
-                f"{name!r} has {extreme:.0f} in {count:,} rows, far from all its other values: "
-                f"if that marks a missing cell, give --missing={extreme:.0f}"
+                f"{name!r} has {code} in {count:,} rows, far from all its other values: "
+                f"if that marks a missing cell, give --missing={code}"
             )
 
 
@@ -63,8 +65,9 @@ def _is_apart(extreme: float, others: np.ndarray) -> bool:
     lowest = others.min()
     highest = others.max()
     gap = min(abs(extreme - lowest), abs(extreme - highest))
-    nines = re.fullmatch(r"-?99+", f"{extreme:.0f}") is not None
-    if nines and gap > highest - lowest:
+    nines = NINES.fullmatch(f"{extreme:.15g}") is not None
+    # 99.99 may well be a price.
+    if nines and (extreme % 1 == 0 or extreme < 0) and gap > highest - lowest:
         return True
     only_negative = extreme < 0 <= lowest and gap > 1
     far = only_negative or gap > 3 * (highest - lowest)
