@@ -25,7 +25,7 @@ WORDING = {
     ),
     EventCode.CARRIAGE_RETURN: (
         "a carriage return follows {token}",
-        "the rest of the line is dropped",
+        "all up to the next line feed is dropped: end the file's lines with LF or CR LF",
     ),
     EventCode.LABEL_AS_TAG: (
         "{token} has no space after it, so it is a tag and not a label",

@@ -121,6 +121,7 @@ def test_unreadable_files_are_refused_and_write_nothing(content, cause, capsys):
         ("1|a x", "", "line 3: '1' has no space after it"),
         ("1\t|a x", "", "line 3: a tab follows '1'"),
         ("1 |a x\r1 |a y", "", "line 3: a carriage return follows 'x'"),
+        ("1 |a x\r-1 |a y\r", "", "end the file's lines with LF or CR LF"),
         ("1 |a x:1e30", "", "line 3: a value is infinite or beyond"),
         ("1 |a x:1e-30", "", "line 3: a value is nearer to 0"),
         ("0 |a x", "--loss_function logistic", "line 3: the label is 0"),
