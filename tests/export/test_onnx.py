@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 import mptrain
 from mptrain.cli.main import main
-from mptrain.data.preprocessing import Preprocessing
+from mptrain.data.load import load_dataset
+from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.data.tables.columns import Column, Table
 from mptrain.errors import InputError
 from mptrain.export import onnx_model
@@ -141,6 +142,16 @@ def test_a_table_goes_in_as_raw_values(tmp_path, dtype):
     assert_agree(session, predictor, {"x": np.array(rows, dtype)})
     columns = json.loads(session.get_modelmeta().custom_metadata_map["mptrain"])["columns"]
     assert columns[3] == {"name": "sex", "kind": "category", "categories": ["f", "m"]}
+
+
+def test_truth_values_are_listed_as_the_manual_says(tmp_path):
+    columns = {"member": [True, False, True] * 4, "y": list("ab") * 6}
+    record = load_dataset(columns, ReadOptions(target="y", val_split=0)).preprocessing
+    model = model_of(chain(f"1x1x{record.table.width}", "dense:2"), table=record.table)
+    session, _ = export(tmp_path, model)
+    [column] = json.loads(session.get_modelmeta().custom_metadata_map["mptrain"])["columns"]
+    assert column["categories"] == [str(value).lower() for value in (False, True)]
+    assert "`str(value).lower()`" in (ROOT / "docs/export.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
