@@ -48,7 +48,7 @@ def report_left_out(reasons: dict[str, str]) -> None:
 def report_missing_code(name: str, values: np.ndarray) -> None:
     """Warns of a number such as -999 that is repeated, and far from all others."""
     for extreme in (np.fmin.reduce(values), np.fmax.reduce(values)):
-        code = f"{extreme:.15g}"
+        code = repr(float(extreme)).removesuffix(".0")
         if extreme == 0 or not (extreme % 1 == 0 or NINES.fullmatch(code)):
             continue
         count = np.count_nonzero(values == extreme)
