@@ -23,6 +23,10 @@ SPLIT_FLAGS = {
 }
 # In MVTec's layout, the masks are in this folder beside train and test.
 MASKS_FOLDER = "ground_truth"
+PHOTOS_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos?|inputs?", re.IGNORECASE)
+TARGETS_FOLDER = re.compile(
+    r"masks?|labels?|annotations?|targets?|gt|ground_?truth|segmentation\w*", re.IGNORECASE
+)
 
 log = logging.getLogger("mptrain")
 
@@ -74,6 +78,32 @@ def check_classes(listing: Listing, training: bool) -> None:
             "or --task autoencode"
         )
     _refuse_splits(listing, classes)
+    _report_other_layouts(listing, classes)
+
+
+def _report_other_layouts(listing: Listing, classes: list[str]) -> None:
+    """These may be meant, so they get only a warning."""
+    folder = listing.folder
+    photos = next(filter(PHOTOS_FOLDER.fullmatch, classes), None)
+    masks = next(filter(TARGETS_FOLDER.fullmatch, classes), None)
+    if photos and masks:
+        log.warning(
+            f"took the subfolders {photos!r} and {masks!r} for classes: to learn one from the "
+            f"other, give --data {folder / photos} --targets {folder / masks}"
+        )
+        return
+    inner: dict[str, set[str]] = {name: set() for name in classes}
+    for name in listing.images:
+        if name.count("/") > 1:
+            inner[class_of(name)].add(name.split("/")[1])
+    shared = inner[classes[0]]
+    if len(shared) > 1 and all(own == shared for own in inner.values()):
+        first, second = sorted(shared)[:2]
+        log.warning(
+            f"each class of {folder} has the same subfolders, such as {first!r} and {second!r}, "
+            f"which are all read as one: if those are the classes, give --data one of the "
+            f"folders above them, such as {classes[0]!r}"
+        )
 
 
 def _refuse_splits(listing: Listing, classes: list[str]) -> None:

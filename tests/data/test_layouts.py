@@ -63,6 +63,21 @@ def test_subfolders_that_are_not_classes(names, advice, folder):
     assert len(load_dataset(root, ReadOptions(task="autoencode"))) == len(names.split())
 
 
+@pytest.mark.parametrize(
+    ("names", "notice"),
+    [
+        ("Images/1.jpg Masks/1.png", "--targets"),
+        ("fold1/ant/1.png fold1/bee/1.png fold2/ant/1.png fold2/bee/1.png", "'ant' and 'bee'"),
+        ("mask/1.png bare/1.png", None),
+        ("ant/may/1.png ant/june/1.png bee/may/1.png", None),
+    ],
+)
+def test_subfolders_that_may_not_be_classes(names, notice, folder, caplog):
+    load_dataset(folder(names), ReadOptions())
+    warnings = [each.message for each in caplog.records if each.levelno == logging.WARNING]
+    assert [notice in each for each in warnings] == ([True] if notice else [])
+
+
 def test_a_train_can_be_a_class(folder):
     data = load_dataset(folder("train/1.png test_tube/1.png bus/1.png"), ReadOptions())
     assert data.preprocessing.labels["y"] == ("bus", "test_tube", "train")
