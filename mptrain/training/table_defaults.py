@@ -1,6 +1,6 @@
 """The default network and training for a table with rich features.
 
-All follows from the number of rows and the kinds of columns. `docs/tables.md` gives the reasons.
+All follows from the number of rows and the kinds of columns. `docs/table-models.md` gives the reasons.
 """
 
 import math
@@ -21,7 +21,7 @@ AVERAGED_SHARE = 0.12
 USUAL_ROWS = 4000
 RATE = 0.022
 RATE_POWER = 0.1
-DECAY = 0.09
+DECAY = 0.05
 DECAY_POWER = 0.45
 # Each number past these is one more chance to fit noise, so the layers that read them decay more.
 USUAL_NUMBERS = 8
@@ -77,8 +77,8 @@ def table_net(settings: Settings, record: Preprocessing) -> str:
     affordable = MAX_FIRST_WEIGHTS // (members * max(1, len(layout.dense)))
     width = int(_within(affordable // 16 * 16, 16, budget.width))
     hidden = f"member_dense:{width}:{members}:init_scale=1.5:bias_weight_decay=0"
-    words.append(f"{hidden}{first_decay}:inputs={','.join(inputs)} relu")
-    words += [f"{hidden} relu"] * (HIDDEN_LAYERS - 1)
+    words.append(f"{hidden}{first_decay}:inputs={','.join(inputs)} gelu")
+    words += [f"{hidden} gelu"] * (HIDDEN_LAYERS - 1)
     outputs = record.shapes["y"][2]
     words += [f"member_dense:{outputs}:init_scale=0:init_bias=0:bias_weight_decay=0", "ensemble"]
     return " ".join(words)
