@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from mptrain.engines.cpu.engine import INFERENCE_VALUES, inference_batch
 from mptrain.runtime import target
 from tests.engines import checks
 from tests.engines.cases import CASES, LARGE
@@ -98,3 +99,12 @@ def test_four_lanes():
     """The width of Arm's NEON, and of x86 without AVX."""
     chosen = "test_training and cpu and (dense or autoencoder)"
     run_at_width(4, SSE, "tests/engines/test_layers.py", "-k", chosen)
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3, 16])
+def test_inference_gives_each_worker_as_many_samples_of_a_large_network(workers):
+    for fitting in range(1, 100):
+        batch = inference_batch(INFERENCE_VALUES // fitting, workers)
+        assert batch % workers == 0
+        assert fitting / 2 < batch < fitting + workers or batch == 48 * workers
+    assert inference_batch(INFERENCE_VALUES + 1, workers) == 1

@@ -25,7 +25,7 @@ from mptrain.kernels import contract
 from mptrain.net.graph import Graph
 from mptrain.net.rng import CENTRE, EvalCrop
 from mptrain.runtime.arena import Arena
-from mptrain.runtime.integers import ceil_div, ceil_power_of_two
+from mptrain.runtime.integers import ceil_div, ceil_power_of_two, floor_power_of_two
 from mptrain.runtime.pool import Space, WorkerPool
 from mptrain.runtime.ranks import Ranks
 from mptrain.runtime.segment import as_shared, segment_of
@@ -36,6 +36,17 @@ INFERENCE_VALUES = 2**24
 KEPT_PROGRAMS = 16
 # Multiply-adds in a piece that nobody can watch or stop while it runs: about 0.1 s.
 UNINTERRUPTED_WORK = 4e9
+
+
+def inference_batch(values: int, workers: int) -> int:
+    """The most samples in a step, for a network with so many values. Workers get equal shares."""
+    fitting = INFERENCE_VALUES // values
+    if fitting >= INFERENCE_BATCH * workers:
+        return INFERENCE_BATCH * workers
+    if not fitting:
+        return 1
+    # Loads come in powers of two, and a short last step costs as much as a whole one.
+    return workers * floor_power_of_two(ceil_div(fitting, workers))
 
 
 class CpuEngine:
@@ -93,8 +104,7 @@ class CpuEngine:
     ) -> Inference:
         count = len(samples.rows)
         values = sum(shape.size for shape in self.graph.shapes.values())
-        most = max(1, min(INFERENCE_BATCH * self.pool.workers, INFERENCE_VALUES // values))
-        batch = min(most, ceil_power_of_two(count))
+        batch = min(inference_batch(values, self.pool.workers), ceil_power_of_two(count))
         compiled = self._program(
             ProgramSpec(None, tuple(dict.fromkeys(outputs)), scored, eval_crop), batch
         )
