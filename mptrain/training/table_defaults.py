@@ -1,6 +1,6 @@
 """The default network and training for a table with rich features.
 
-All follows from the number of rows and the kinds of columns. `docs/table-models.md` gives the reasons.
+All follows from the number of rows and the kinds of columns. `docs/table-models.md` says why.
 """
 
 import math
