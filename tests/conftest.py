@@ -14,6 +14,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("MPTRAIN_THOROUGH"):
+        pytest.skip("a long training run: set MPTRAIN_THOROUGH")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("MPTRAIN_DATA"):

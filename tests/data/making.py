@@ -144,3 +144,10 @@ def damaged(content, random):
         else:
             content[at : at + size] = new[random.integers(len(new))]
     return bytes(content)
+
+
+def as_polars(frame):
+    """`polars.from_pandas` needs PyArrow, which mptrain must work without."""
+    import polars
+
+    return polars.DataFrame(frame.astype(object).where(frame.notna(), None).to_dict("list"))

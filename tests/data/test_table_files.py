@@ -9,6 +9,7 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas
+import polars
 import pytest
 
 from mptrain.cli.main import main
@@ -204,10 +205,10 @@ def test_a_folder_or_a_pattern_of_parts(parts, same_as_csv):
 
 
 def test_partitions_are_columns(tmp_path, same_as_csv):
-    frame = pandas.DataFrame(RECORDS)[[*HEADER[2:], "kind"]]
-    frame.to_parquet(tmp_path / "t.parquet", partition_cols=["kind"])
+    frame = polars.DataFrame(RECORDS)[[*HEADER[2:], "kind"]]
+    frame.write_parquet(tmp_path / "t.parquet", partition_by="kind")
     rows = [[*row[2:], row[1]] for row in sorted(ROWS, key=lambda row: row[1])]
-    same_as_csv(tmp_path / "t.parquet", rows, list(frame))
+    same_as_csv(tmp_path / "t.parquet", rows, frame.columns)
 
 
 def test_a_fault_names_its_part(parts):

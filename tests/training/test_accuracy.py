@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 from PIL import Image
 
 
@@ -15,6 +16,7 @@ def test_an_mlp_on_fashion_mnist_with_default_settings(real_data, command, out):
     assert json.loads(done.stdout)["test_error"] <= 0.125  # 0.117
 
 
+@pytest.mark.slow
 def test_an_autoencoder_on_cifar_10_packed_to_raw(real_data, command, out, tmp_path):
     raw = {part: tmp_path / f"{part}.raw" for part in ("train", "test")}
     for part, path in raw.items():

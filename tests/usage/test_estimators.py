@@ -17,6 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import check_estimator
 
 import mptrain
+from tests.data.making import as_polars
 from tests.processes import ROOT, run_python
 
 EXCEPTIONS = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
@@ -55,7 +56,7 @@ def test_frames_with_mixed_columns(tmp_path, monkeypatch, capfd):
     assert list(fitted.model_.columns) == list(FRAME)
     assert fitted.model_.columns["zone"] == ("0", "1", "2")
     expected = fitted.predict(FRAME)
-    other = polars.from_pandas(FRAME.astype({"zone": str}).astype({"zone": "category"}))
+    other = as_polars(FRAME.astype({"zone": str})).cast({"zone": polars.Categorical})
     np.testing.assert_array_equal(
         clone(fitted).fit(other[:200], VALUES[:200]).predict(other), expected
     )

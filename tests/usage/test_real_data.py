@@ -12,7 +12,8 @@ from tests.data.making import whole, write
 
 
 @pytest.mark.parametrize(
-    ("name", "target", "most"), [("penguins", "species", 0.03), ("diamonds", "price", 650)]
+    ("name", "target", "most"),
+    [("penguins", "species", 0.03), pytest.param("diamonds", "price", 650, marks=pytest.mark.slow)],
 )
 def test_a_table_with_every_fifth_row_held_out(name, target, most, real_data, command):
     header, *rows = (real_data / f"tables/{name}.csv").read_text().splitlines(True)
@@ -23,6 +24,7 @@ def test_a_table_with_every_fifth_row_held_out(name, target, most, real_data, co
     assert command.json("eval run --data test.csv")["error"] <= most
 
 
+@pytest.mark.slow
 def test_the_denoiser_gains_7_db_on_another_photo(real_data, command):
     Path("five").mkdir()
     for photo in (real_data / "photos").iterdir():

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pandas
-import polars
 import pytest
 
 import mptrain
 from mptrain.cli.main import main
 from mptrain.inference import predictor
+from tests.data.making import as_polars
 from tests.export.test_onnx import session_of
 from tests.processes import alive, wait_until, workers_of
 
@@ -78,7 +78,7 @@ def test_a_few_rows_get_the_same_bits_without_the_general_path(name, runs, monke
     frame = NEW[NEW["km/h"] > 0]
     dated = frame[4:9].assign(when=pandas.to_datetime(frame["when"][4:9]), output=False)
     forms = [frame[start : start + 1].to_dict("list") for start in range(len(frame))]
-    forms += [frame[:16], dated, polars.from_pandas(dated), dated.to_dict("records")]
+    forms += [frame[:16], dated, as_polars(dated), dated.to_dict("records")]
     forms += [{key: own.to_numpy() for key, own in dated.items()}, frame.iloc[5].to_dict()]
     forms.append(forms[6] | {"size": ["1.250"], "when": [datetime.date(2000, 5, 6)]})
     if name != "text":
