@@ -23,6 +23,7 @@ from mptrain.training.strategies import StrategyContext, apply_strategies
 
 # Weights that were only drawn need no more than a glance in block 0.
 GLANCE_SAMPLES = 4096
+BACKBONE_GLANCE_SAMPLES = 128
 
 
 @dataclass
@@ -130,7 +131,8 @@ class Loop:
         stepper = self.stepper
         steps = self.stepper.block_steps
         if not self.settings.init_from:
-            steps = min(steps, math.ceil(GLANCE_SAMPLES / stepper.sampler.step_size))
+            glance = BACKBONE_GLANCE_SAMPLES if self.settings.backbone else GLANCE_SAMPLES
+            steps = min(steps, math.ceil(glance / stepper.sampler.step_size))
         loads = (samples for _, samples in stepper.loads(range(steps)))
         began = time.perf_counter()
         metrics = self.measure(stepper.engine, loads)

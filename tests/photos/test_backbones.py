@@ -114,7 +114,7 @@ def test_finetuning_changes_only_the_later_stages(command, backbone):
     assert command.json(f"train {flags} --batch-size 6 --out after")["train_error"] == 0
     before, after = (load_file(f"{run}/last.safetensors") for run in ("before", "after"))
     changed = {name[:6] for name in before if (before[name] != after[name]).any()}
-    assert changed == {"layer2", "layer3", "layer4", "dense1"}
+    assert changed == {"layer3", "layer4", "dense1"}
 
 
 def test_a_head_of_ones_own_reads_any_stage(command, backbone):

@@ -27,7 +27,9 @@ from tools.benchmarks.table import Table
 ROOT = Path(__file__).resolve().parents[2]
 ROWS = ("transfer", "finetune", "anomaly", "segment", "segment-scratch", "upscale")
 SIDE = 192
+# A look at the memory holds up the workers, so a long run gets fewer of them.
 LOOK_SECONDS = 0.5
+LOOK_SHARE = 0.03
 NOTE = (
     "Whole commands, with decoding and without compiling. MB is the peak memory of all of a "
     "command's processes. `transfer` and its peer take turns, and have the medians of {} runs."
@@ -61,8 +63,9 @@ class Bench:
             command, cwd=ROOT, env=environment, stdout=subprocess.PIPE
         ) as process:
             while True:
+                wait = max(LOOK_SECONDS, LOOK_SHARE * (time.perf_counter() - began))
                 try:
-                    output, _ = process.communicate(timeout=LOOK_SECONDS if watched else None)
+                    output, _ = process.communicate(timeout=wait if watched else None)
                     break
                 except subprocess.TimeoutExpired:
                     peak = max(peak, machine.tree_bytes(psutil.Process(process.pid)))

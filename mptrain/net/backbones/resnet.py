@@ -21,10 +21,10 @@ STAGES = (1, 2, 3, 4)
 EPS = 1e-5
 NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 UNUSED = re.compile(r"fc\.(weight|bias)|.*\.num_batches_tracked")
-# Fine-tuning's rates by stage, as multiples of the run's. The stem and stage 1 stay frozen: their
-# edges and colours suit any photo. A filter's rate is also multiplied by the deviation of its
+# Fine-tuning's rates by stage, as multiples of the run's. The earlier stages stay frozen: their
+# edges and textures suit any photo. A filter's rate is also multiplied by the deviation of its
 # weights, which is ten times larger in some checkpoints than in others.
-FILTER_RATES = {2: 0.5, 3: 1.0, 4: 1.5}
+FILTER_RATES = {3: 1.0, 4: 1.5}
 NORM_RATE = 0.3
 
 
