@@ -29,8 +29,8 @@ class Recipe(NamedTuple):
 LINEAR_PROBE = Recipe(64, 0.003, 0.1, None, 200_000, (20, 500))
 FINETUNE = Recipe(16, 0.002, 0.01, "zoom:0.35,colour:0.2,flip", 12_000, (3, 20))
 SEGMENT = Recipe(8, 0.003, 0.01, "zoom:0.6,colour:0.2,flip", 32_000, (5, 200))
-SEGMENT_PRETRAINED = SEGMENT._replace(samples=14_000, epochs=(5, 100))
-SEGMENT_FINETUNE = SEGMENT._replace(lr=0.002, samples=9_000, epochs=(3, 60))
+SEGMENT_PRETRAINED = SEGMENT._replace(samples=11_000, epochs=(5, 100))
+SEGMENT_FINETUNE = SEGMENT._replace(lr=0.002, samples=7_000, epochs=(3, 60))
 UPSCALE = Recipe(16, 0.003, 0.0, "turn", 40_000, (3, 200))
 SIGNALS = Recipe(32, 0.003, 0.05, None, 50_000, (20, 500))
 WARMUP = 0.05

@@ -202,6 +202,9 @@ LARGE = {
         batch_size=64,
         kinked=True,
     ),
+    "large_packed_gradient": simple(
+        "4x4x3", "conv:33:1 tanh conv:128:3 tanh conv:2:1", batch_size=6
+    ),
     "large_autoencoder": simple(
         "16x16x3",
         "conv:16:4:2 relu conv:32:4:2 relu deconv:16:4:2 tanh deconv:3:4:2",

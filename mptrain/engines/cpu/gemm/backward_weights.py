@@ -31,6 +31,11 @@ SCRATCH_ROWS = 96
 GROUP_ROWS = 1024
 MAX_GROUPS = 16
 MAX_GROUP_VALUES = 2**21
+# Pixels whose channels are a multiple of this fight over a few sets of the cache. So a panel of
+# them is packed, as in BLIS, if enough rows reuse it and it is not too large.
+CONFLICTING_CHANNELS = 128
+MIN_PACKING_ROWS = 288
+MAX_PACKED_VALUES = 2**20
 
 
 class BackwardWeights:
@@ -56,6 +61,11 @@ class BackwardWeights:
         self.scratch = functools.cache(
             lambda columns: Buffer(SCRATCH_ROWS * self.matrix.width, private=True)
         )
+        pixels = len(output_offsets.pixels)
+        conflicting = pixels > 1 and dst.shape.channels % CONFLICTING_CHANNELS == 0
+        fitting = pixels * context.batch * self.matrix.width <= MAX_PACKED_VALUES
+        self.packed = Buffer(0, private=True)
+        self.packs = conflicting and fitting and self.matrix.depth >= MIN_PACKING_ROWS
 
     def fuses_update(self, groups: int) -> bool:
         return groups == 1 and self.context.updates.fuses_update(self.parameter)
@@ -75,19 +85,27 @@ class BackwardWeights:
         else:
             context.late.append(Stage(label, Mode.TENSOR_PARALLEL, self._store, self.work))
 
-    def _operands(
-        self, task: Task, stack: int, units: range, rows: range, samples: range
-    ) -> tuple[Operand, Operand]:
+    def _src_operand(self, task: Task, stack: int, rows: range, samples: range) -> Operand:
+        if self.src is None:
+            return Operand(ONE, ZERO, np.zeros(len(samples) * len(self.windows.corners), np.int64))
+        numbers = np.array(samples)[:, None] - task.first
+        corners = (numbers * self.src.stride + self.windows.corners).ravel()
+        src = task.read(self.src) + self.windows.starts[stack]
+        return Operand(src, cut(self.windows.taps, rows), corners)
+
+    def _dst_operand(self, task: Task, stack: int, units: range, samples: range) -> Operand:
         numbers = np.array(samples)[:, None] - task.first
         pixels = (numbers * self.dst.stride + self.output_offsets.pixels).ravel()
         flat = self.matrix.stack == len(self.output_offsets.pixels) == 1
         dst = task.read(self.dst, columns=units if flat else EVERYTHING)
-        b = Operand(dst + self.output_offsets.starts[stack] + units.start, steps=pixels)
-        if self.src is None:
-            return Operand(ONE, ZERO, np.zeros_like(pixels)), b
-        corners = (numbers * self.src.stride + self.windows.corners).ravel()
-        src = task.read(self.src) + self.windows.starts[stack]
-        return Operand(src, cut(self.windows.taps, rows), corners), b
+        panel = dst + self.output_offsets.starts[stack] + units.start
+        if not self.packs or len(units) < self.matrix.width:
+            return Operand(panel, steps=pixels)
+        steps = np.arange(len(pixels)) * len(units)
+        self.packed.size = max(self.packed.size, len(pixels) * len(units))
+        packed = task.write(self.packed)
+        task.pointwise("linear", len(units), (packed, steps), (panel, pixels))
+        return Operand(packed, steps=steps)
 
     def _spans(self, task: Task) -> list[tuple[int, range, range]]:
         """For each group that the task meets: its part, its samples, and those of the task."""
@@ -109,8 +127,9 @@ class BackwardWeights:
             target = Operand(
                 task.write_row(self.parts, part) + offset, np.array(rows) * matrix.width
             )
-            operands = self._operands(task, stack, units, rows, samples)
-            gemm(task, *operands, target, len(units), accumulate=samples.start > group.start)
+            a = self._src_operand(task, stack, rows, samples)
+            b = self._dst_operand(task, stack, units, samples)
+            gemm(task, a, b, target, len(units), accumulate=samples.start > group.start)
 
     def _apply(self, task: Task) -> None:
         matrix = self.matrix
@@ -120,6 +139,7 @@ class BackwardWeights:
         for index, rows in task.tiles(blocks, matrix.depth, tile_rows(matrix.width)):
             stack, units, offset = block_of(matrix, index)
             panel = task.write(self.parameter, rows, range(index, index + 1)) + offset
+            b = self._dst_operand(task, stack, units, samples)
             if updates.is_plain_sgd(self.parameter):
                 options: dict[str, Any] = {"step": STEP, "lr_scale": self.parameter.tensor.lr_scale}
                 if matrix.size > FAR_VALUES:
@@ -127,7 +147,7 @@ class BackwardWeights:
                     options["ahead"] = panel + rows.start * matrix.width + 2 * tile
                     options["ahead_step"] = min(16, tile // task.count)
                 target = Operand(panel, np.array(rows) * matrix.width)
-                a, b = self._operands(task, stack, units, rows, samples)
+                a = self._src_operand(task, stack, rows, samples)
                 gemm(task, a, b, target, len(units), **options)
                 continue
             # Each width has a scratch of its own, so that padding keeps its zeros.
@@ -135,8 +155,7 @@ class BackwardWeights:
             for start in range(0, len(rows), SCRATCH_ROWS):
                 some = rows[start : start + SCRATCH_ROWS]
                 target = Operand(scratch, np.arange(len(some)) * matrix.width)
-                operands = self._operands(task, stack, units, some, samples)
-                gemm(task, *operands, target, len(units))
+                gemm(task, self._src_operand(task, stack, some, samples), b, target, len(units))
                 weights = panel + some.start * matrix.width
                 updates.step(task, weights, len(some) * matrix.width, scratch)
 
