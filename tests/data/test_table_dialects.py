@@ -14,6 +14,7 @@ from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables import delimited, rows
 from mptrain.data.tables.learn import learn_table
 from mptrain.data.tables.source import open_table
+from mptrain.runtime import threads
 from tests.data.making import write
 
 WORDS = [
@@ -55,9 +56,10 @@ EPOCH = datetime.datetime(1970, 1, 1)
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    """So that even a small table crosses the ends of pieces and blocks."""
+    """So that even a small table crosses the ends of pieces and blocks, and is read by threads."""
     monkeypatch.setattr(rows, "PIECE_BYTES", 300)
     monkeypatch.setattr(delimited, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(threads, "BLOCKS_PER_THREAD", 1)
 
 
 def random_column(draw, count):

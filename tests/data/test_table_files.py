@@ -16,6 +16,7 @@ from mptrain.cli.main import main
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import is_photos
+from mptrain.data.tables import read
 from mptrain.errors import InputError
 from mptrain.sweep.jobs.digests import digest
 from tests.data.making import HEADER, csv_text, damaged, orders, pixels, save_image, whole, write
@@ -253,3 +254,11 @@ def test_commands_read_them_and_guard_them(parts, tmp_path, capsys):
     sweep = ["sweep", "--grid", "seed=1,2", "--out", f"{run}s", "--", "train"]
     assert main([*sweep, "--data", f"{parts}/*.csv", *common[:4]]) == 0
     assert len(pandas.read_csv(f"{run}s/results.csv").query("status == 'done'")) == 2
+
+
+def test_features_made_by_threads_have_the_same_bits(tmp_path, monkeypatch):
+    path = write(tmp_path / "t.csv", csv_text(ROWS, HEADER))
+    expected = whole(learn(path, features="rich"))
+    monkeypatch.setattr(read, "BLOCK_FEATURES", 1)
+    monkeypatch.setattr(read, "MIN_BLOCK_ROWS", 3)
+    assert np.array_equal(whole(learn(path, features="rich")), expected)

@@ -1,10 +1,12 @@
 """CSV and TSV files."""
 
+import functools
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,13 +19,16 @@ from mptrain.data.tables.raw import Numbers, RawTable, Texts, factorize, folded
 from mptrain.data.tables.rows import QUOTE, RowSplitter
 from mptrain.data.tables.text_file import read_pieces
 from mptrain.runtime.integers import ceil_div
+from mptrain.runtime.threads import map_blocks
+
+T = TypeVar("T")
 
 TOTALS = re.compile(r"(grand )?(totals?|sum) ?:?")
 # The layout is judged by the first lines: twice MAX_TITLE_LINES, or fewer if they are this long.
 SAMPLE_BYTES = 2**17
 MIN_SAMPLE_LINES = 8
 # Cells are worked on so many at a time, to stay in the processor's cache.
-BLOCK_ROWS = 2**14
+BLOCK_ROWS = 2**15
 # A block of cells no longer than this is copied into a matrix.
 MAX_SHORT_BYTES = 64
 SPACE = ord(" ")
@@ -107,55 +112,68 @@ class DelimitedTable(RawTable):
         self._drop_totals()
 
     def numbers(self, index: int) -> Numbers | None:
-        blocks = []
-        for cells in self._bare_cells(index):
-            if cells is None or (block := numerals.read_numbers(cells)) is None:
-                return None
-            blocks.append(block)
-        return Numbers.joined(blocks)
+        blocks = self._read_blocks(index, numerals.read_numbers)
+        return Numbers.joined(blocks) if blocks else None
 
     def iso_dates(self, index: int) -> np.ndarray | None:
-        blocks = []
-        for cells in self._bare_cells(index):
-            if cells is None or (block := numerals.read_iso_dates(cells)) is None:
-                return None
-            blocks.append(block)
-        return np.concatenate(blocks)
+        blocks = self._read_blocks(index, numerals.read_iso_dates)
+        return np.concatenate(blocks) if blocks else None
 
     def texts(self, index: int) -> Texts:
         # Each block's distinct cells are listed in turn, and then merged with the other blocks'.
         listed: list[bytes] = []
         places = []
-        for starts, ends in self._blocks(index):
-            if (cells := self._matrix(starts, ends)) is not None:
-                distinct, codes = _distinct_rows(cells)
-            else:
-                spans = zip(starts.tolist(), ends.tolist(), strict=True)
-                distinct, codes = factorize(bytes(self._text[start:end]) for start, end in spans)
+        for distinct, codes in map_blocks(functools.partial(self._distinct, index), self._firsts):
             places.append(codes + len(listed))
             listed += distinct
         distinct, codes = factorize(listed)
         texts = Texts([cell.decode() for cell in distinct], codes[np.concatenate(places)])
         return texts.map(_unquoted) if self._has_quotes else texts
 
-    def _blocks(self, index: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Where the cells start and end."""
-        for first in range(0, self.rows, BLOCK_ROWS):
-            bounds = self._bounds[index : index + 2, first : first + BLOCK_ROWS].astype(np.intp)
-            yield bounds[0] + 1, bounds[1]
+    @property
+    def _firsts(self) -> range:
+        """The first row of each block."""
+        return range(0, self.rows, BLOCK_ROWS)
 
-    def _bare_cells(self, index: int) -> Iterator[np.ndarray | None]:
-        """The `_matrix` of each block, without the quotes and spaces around its cells."""
-        for starts, ends in self._blocks(index):
-            if self._has_quotes:
-                quoted = self._bytes[starts] == QUOTE
-                np.add(starts, 1, out=starts, where=quoted)
-                np.subtract(ends, 1, out=ends, where=quoted)
-            cells = self._matrix(starts, ends)
-            if cells is not None and (cells == SPACE).any():
-                self._strip_spaces(starts, ends)
-                cells = self._matrix(starts, ends)
-            yield cells
+    def _block(self, index: int, first: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where the cells start and end."""
+        bounds = self._bounds[index : index + 2, first : first + BLOCK_ROWS].astype(np.intp)
+        return bounds[0] + 1, bounds[1]
+
+    def _distinct(self, index: int, first: int) -> tuple[list[bytes], np.ndarray]:
+        starts, ends = self._block(index, first)
+        if (cells := self._matrix(starts, ends)) is not None:
+            return _distinct_rows(cells)
+        spans = zip(starts.tolist(), ends.tolist(), strict=True)
+        return factorize(bytes(self._text[start:end]) for start, end in spans)
+
+    def _read_blocks(self, index: int, read: Callable[[np.ndarray], T | None]) -> list[T]:
+        """What `read` makes of each block's cells; nothing unless it can read them all."""
+        failed = False
+
+        def read_block(first: int) -> T | None:
+            nonlocal failed
+            cells = None if failed else self._bare_cells(index, first)
+            if cells is None or (block := read(cells)) is None:
+                failed = True
+                return None
+            return block
+
+        blocks = map_blocks(read_block, self._firsts)
+        return [] if failed else [block for block in blocks if block is not None]
+
+    def _bare_cells(self, index: int, first: int) -> np.ndarray | None:
+        """The `_matrix` of a block, without the quotes and spaces around its cells."""
+        starts, ends = self._block(index, first)
+        if self._has_quotes:
+            quoted = self._bytes[starts] == QUOTE
+            np.add(starts, 1, out=starts, where=quoted)
+            np.subtract(ends, 1, out=ends, where=quoted)
+        cells = self._matrix(starts, ends)
+        if cells is not None and (cells == SPACE).any():
+            self._strip_spaces(starts, ends)
+            return self._matrix(starts, ends)
+        return cells
 
     def _strip_spaces(self, starts: np.ndarray, ends: np.ndarray) -> None:
         for _ in range(MAX_SHORT_BYTES):

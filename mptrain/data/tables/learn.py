@@ -254,7 +254,9 @@ class _Learner:
         if not len(known):
             return Column(name, kind, marked=marked, spelling=spelling)
         mean = float(np.average(known, weights=weights))
-        deviation = float(np.sqrt(np.average(np.square(known - mean), weights=weights)))
+        squares = known - mean
+        squares *= squares
+        deviation = float(np.sqrt(np.average(squares, weights=weights)))
         if deviation <= max(1 / LARGEST, 1e-14 * abs(mean)):
             deviation = 1.0
         return Column(name, kind, mean, deviation, marked=marked, spelling=spelling)

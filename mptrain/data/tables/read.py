@@ -18,6 +18,7 @@ from mptrain.data.tables.learn import TableValues, learn_table
 from mptrain.data.tables.raw import RawTable, listed
 from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
+from mptrain.runtime.threads import map_blocks
 
 # Features are made a block of rows at a time, so that they stay in the processor's cache.
 BLOCK_FEATURES = 2**19
@@ -38,7 +39,8 @@ class Features(LazyArray):
 
     def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
         step = max(MIN_BLOCK_ROWS, BLOCK_FEATURES // self.shape[-1])
-        for start in range(0, len(ids), step):
+
+        def fill_block(start: int) -> None:
             rows = ids[start : start + step] % len(self)
             block = [own[rows] for own in self._values]
             part = out[start : start + step, 0, 0]
@@ -48,6 +50,8 @@ class Features(LazyArray):
                 part[...] = self._table.encode(np.array(block).T)
             if self._folds is not None:
                 part[:, -1] = self._folds[rows]
+
+        map_blocks(fill_block, range(0, len(ids), step))
 
 
 def open_training_table(source: Source, read_options: ReadOptions) -> RawTable:

@@ -98,7 +98,7 @@ class RowSplitter:
         piece = np.frombuffer(self.text[start:end], np.uint8)
         marks = np.flatnonzero((piece == self._separator[0]) | (piece == NEWLINE))
         is_end = piece[marks] == NEWLINE
-        ends = np.flatnonzero(piece == NEWLINE)
+        ends = marks[is_end]
         starts = np.concatenate([[0], ends[:-1] + 1])
         regular = ~self._suspects(piece, starts, ends)
         if self.text.find(b'"', start, end) >= 0:
