@@ -57,3 +57,9 @@ def test_help_loads_nothing_heavy(command, more):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "mptrain.cli.main" in loaded
     assert not loaded & (HEAVY | more)
+
+
+def test_training_on_arrays_loads_no_reader_of_tables():
+    script = "import sys, mptrain.cli.train, mptrain.training.run; print(*sys.modules)"
+    loaded = run_python("-c", script).stdout.split()
+    assert "mptrain.data.load" in loaded and "mptrain.data.tables.cells" not in loaded

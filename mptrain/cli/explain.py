@@ -19,8 +19,7 @@ from mptrain.cli.writers import Columns, print_columns, write_csv
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like
 from mptrain.data.preprocessing import class_number
-from mptrain.data.sources import files_of
-from mptrain.data.tables.source import is_table
+from mptrain.data.sources import files_of, is_table
 from mptrain.errors import InputError
 from mptrain.inference import explanation
 from mptrain.inference.explanation import BACKGROUND_ROWS, Rows

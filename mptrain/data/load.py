@@ -21,11 +21,9 @@ from mptrain.data.preprocessing import (
     ReadOptions,
     class_number,
 )
-from mptrain.data.sources import Source, is_photos, name_of, path_of, read_arrays
+from mptrain.data.sources import Source, is_photos, is_table, name_of, path_of, read_arrays
 from mptrain.data.tables.foreign import refuse_foreign_format
 from mptrain.data.tables.parts import is_label_table
-from mptrain.data.tables.read import features_of_array, read_table_like, read_training_table
-from mptrain.data.tables.source import is_table
 from mptrain.errors import InputError
 
 # Image to image, photographs with a longer side than this are cut into patches unasked.
@@ -61,6 +59,8 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
         _refuse(read_options, NOT_FOR_TABLES, f"{where} is a table")
         if read_options.task in PHOTO_TASKS:
             raise InputError(f"--task {read_options.task} needs a folder of images")
+        from mptrain.data.tables.read import read_training_table  # Slow to import.
+
         contents, labels = read_training_table(source, read_options)
         task = read_options.task or samples.task_of(contents.arrays.get("y"))
         read_options = replace(read_options, task=task)
@@ -165,6 +165,8 @@ def _like(
         if not table:
             raise InputError(f"{where} is a table, but the model was not trained on one")
         _refuse(read_options, ("labels", "targets"), f"{where} is a table")
+        from mptrain.data.tables.read import read_table_like
+
         contents = read_table_like(source, record, read_options)
         ready = samples.required(contents, read_options, where)
     elif read_options.id_column:
@@ -174,6 +176,8 @@ def _like(
     else:
         contents = read_arrays(source, _to_read(read_options))
         if table and "x" in contents.arrays:
+            from mptrain.data.tables.read import features_of_array
+
             contents.arrays["x"] = features_of_array(contents.arrays["x"], table, where)
         ready = _ready(contents, read_options, record.labels, where)
     for name, array in ready.items():

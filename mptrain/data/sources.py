@@ -16,7 +16,8 @@ from mptrain.data.masks import read_with_masks
 from mptrain.data.numpy_files import read_npy, read_npz
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
 from mptrain.data.signals import as_signals
-from mptrain.data.tables.parts import has_table_suffix, is_label_table, list_parts
+from mptrain.data.tables.parts import has_table_suffix, is_label_table, is_several, list_parts
+from mptrain.data.tables.raw import RawTable
 from mptrain.errors import InputError
 from mptrain.runtime.guard import NamedPath
 
@@ -45,6 +46,20 @@ def path_of(source: Source) -> Path | None:
 
 def name_of(source: Source) -> str:
     return str(path_of(source) or "the data")
+
+
+def is_table(source: Source, expected: bool) -> bool:
+    """Where a table is `expected`, so is a dict, or a file whose name says nothing else."""
+    if isinstance(source, RawTable):
+        return True
+    if not (path := path_of(source)):
+        if hasattr(source, "get_columns"):  # A Polars frame.
+            return expected
+        return hasattr(source, "keys") and (expected or not isinstance(source, Mapping))
+    if is_several(path):
+        return bool(list_parts(path))
+    other = path.suffix.lower() in (".npy", ".npz", *IMAGE_SUFFIXES)
+    return not other and (expected or has_table_suffix(path))
 
 
 def is_photos(source: Source) -> bool:

@@ -1,28 +1,14 @@
-"""Tells a table from other data, and opens it."""
+"""Opens a table with the reader of its format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source, path_of
 from mptrain.data.tables import parts
 from mptrain.data.tables.delimited import read_delimited
 from mptrain.data.tables.json_lines import JsonTable
 from mptrain.data.tables.raw import MemoryTable, RawTable
-
-
-def is_table(source: Source, expected: bool) -> bool:
-    """Where a table is `expected`, so is a dict, or a file whose name says nothing else."""
-    if isinstance(source, RawTable):
-        return True
-    if not (path := path_of(source)):
-        if hasattr(source, "get_columns"):  # A Polars frame.
-            return expected
-        return hasattr(source, "keys") and (expected or not isinstance(source, Mapping))
-    if parts.is_several(path):
-        return bool(parts.list_parts(path))
-    other = path.suffix.lower() in (".npy", ".npz", *IMAGE_SUFFIXES)
-    return not other and (expected or parts.has_table_suffix(path))
 
 
 def open_table(
