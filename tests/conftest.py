@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not os.environ.get("MPTRAIN_THOROUGH"):
-        pytest.skip("a long training run: set MPTRAIN_THOROUGH")
+        pytest.skip("a long test: set MPTRAIN_THOROUGH")
 
 
 @pytest.fixture(scope="session")

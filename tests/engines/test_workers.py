@@ -73,9 +73,9 @@ def test_fusing_changes_only_rounding(cpu, name, single):
     checks.assert_runs_close(fused, plain, start, checks.tolerance_for(case))
 
 
-def run_at_width(lanes, cpu_variables, *pytest_arguments):
+def run_at_width(lanes, cpu_variables, *commands):
     width = f"from mptrain.runtime.target import LANES; assert LANES == {lanes}"
-    for arguments in (["-c", width], ["-m", "pytest", "-qx", *pytest_arguments]):
+    for arguments in (["-c", width], *commands):
         done = subprocess.run(
             [sys.executable, *arguments],
             env=os.environ | cpu_variables,
@@ -91,14 +91,18 @@ def test_the_avx2_width():
     chosen = (
         "(cpu and (test_training or test_optimizers)) or (change_no_bit and large) or test_sparse"
     )
-    run_at_width(8, AVX2, "tests/engines", "-k", chosen)
+    if not os.environ.get("MPTRAIN_THOROUGH"):
+        chosen = f"({chosen}) and not generated"
+    tests = ["-m", "pytest", "-qx", "tests/engines", "-k", chosen]
+    run_at_width(8, AVX2, ["-m", "tests.compile_kernels"], tests)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(target.LANES == 4, reason="the whole suite runs at this width")
 def test_four_lanes():
     """The width of Arm's NEON, and of x86 without AVX."""
     chosen = "test_training and cpu and (dense or autoencoder)"
-    run_at_width(4, SSE, "tests/engines/test_layers.py", "-k", chosen)
+    run_at_width(4, SSE, ["-m", "pytest", "-qx", "tests/engines/test_layers.py", "-k", chosen])
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3, 16])

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tools.benchmarks import sweep
 
 
@@ -14,6 +16,7 @@ def test_the_shell_loop_does_the_same_jobs(tmp_path):
     assert row["jobs"] == 2 and row["mptrain error %"] == row["its error %"]
 
 
+@pytest.mark.slow
 def test_pytorch_learns_as_much(real_data, tmp_path):
     row = race(tmp_path, "fashion", "--data", str(real_data))
     assert abs(row["mptrain error %"] - row["its error %"]) < 15

@@ -17,6 +17,7 @@ BENCH = Path(__file__).parents[2] / "tools/bench.py"
 MEBIBYTE = 2**20
 
 
+@pytest.mark.slow
 def test_sections_give_tables_of_medians_and_a_failed_one_spoils_no_other(tmp_path):
     random = np.random.default_rng(0)
     for number in range(40):

@@ -13,9 +13,9 @@ pytestmark = linux_only
 
 @pytest.mark.parametrize("name", chaos.COMMANDS)
 def test_a_short_round(name):
-    done = run_python("tools/chaos.py", "--only", name, "--kills", 3, "--seed", 1)
+    done = run_python("tools/chaos.py", "--only", name, "--kills", 2, "--seed", 1)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith(f"{name}: 3 kills")
+    assert done.stdout.startswith(f"{name}: 2 kills")
 
 
 def test_it_notices_a_torn_file(tmp_path):

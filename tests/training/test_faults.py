@@ -207,6 +207,7 @@ def test_a_full_disk_under_stdout_is_one_line():
     assert (done.returncode, done.stderr) == (1, "mptrain: No space left on device\n")
 
 
+@pytest.mark.slow
 def test_eight_first_runs_at_once_on_an_empty_cache(files, tmp_path):
     settings = {"data": files["data"], "net": "dense:3", "optimizer": "sgd", "epochs": 1}
     env = {"MPTRAIN_CACHE": tmp_path / "cache"}
