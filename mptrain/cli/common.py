@@ -8,10 +8,11 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 from mptrain.errors import InputError
+from mptrain.runtime.launch import signals_blocked
 
 STDOUT = 1
 STDERR = 2
@@ -61,6 +62,11 @@ def discard_output(descriptor: int) -> None:
     null = os.open(os.devnull, os.O_WRONLY)
     os.dup2(null, descriptor)
     os.close(null)
+
+
+def ctrl_c_deferred() -> AbstractContextManager[None]:
+    """For imports: an extension may swallow an interrupt, stay half set up, and crash later."""
+    return signals_blocked({signal.SIGINT})
 
 
 @contextmanager

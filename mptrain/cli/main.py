@@ -9,7 +9,7 @@ import signal
 import sys
 import textwrap
 
-from mptrain.cli.common import discard_output
+from mptrain.cli.common import ctrl_c_deferred, discard_output
 from mptrain.errors import InputError, RunError
 from mptrain.version import VERSION
 
@@ -61,7 +61,9 @@ def _dispatch(arguments: list[str]) -> int:
     if name not in COMMANDS:
         problem = "name a command" if name is None else f"{name!r} is not a command"
         raise InputError(f"{problem}: one of {', '.join(COMMANDS)} (see --help)")
-    return int(importlib.import_module(f"mptrain.cli.{name}").main(arguments[1:]))
+    with ctrl_c_deferred():
+        command = importlib.import_module(f"mptrain.cli.{name}")
+    return int(command.main(arguments[1:]))
 
 
 def _fail(cause: object, status: int) -> int:

@@ -7,18 +7,19 @@ import sys
 import threading
 from contextlib import ExitStack
 
-from mptrain.cli.common import print_result, stop_signals
+from mptrain.cli.common import ctrl_c_deferred, print_result, stop_signals
 
 
 def main(arguments: list[str]) -> int:
     if "numpy" not in sys.modules:
         # The BLAS threads that NumPy starts would spin on the workers' cores, and are never used.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from mptrain.online.options import parse_options
-
+    with ctrl_c_deferred():
+        from mptrain.online.options import parse_options
     options = parse_options(arguments)
-    from mptrain.online.job import new_pool, run_online
-    from mptrain.runtime.ranks import Ranks
+    with ctrl_c_deferred():
+        from mptrain.online.job import new_pool, run_online
+        from mptrain.runtime.ranks import Ranks
 
     if options.quiet:
         logging.getLogger("mptrain").setLevel(logging.ERROR)
