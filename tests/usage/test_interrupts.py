@@ -1,12 +1,11 @@
 """Ctrl-C while a command starts."""
 
 import signal
-import subprocess
-import sys
 
 import pytest
 
 from mptrain.cli.main import COMMANDS
+from tests.processes import started
 
 # Sends Ctrl-C as the module is first imported.
 PROGRAM = """
@@ -28,6 +27,6 @@ sys.exit(main(sys.argv[2:]))
 @pytest.mark.parametrize("name", COMMANDS)
 def test_ctrl_c_inside_the_import_of_an_extension_ends_the_command(name):
     """The extensions of NumPy and msgspec import `datetime`, and mishandle its failure."""
-    arguments = [sys.executable, "-c", PROGRAM, "datetime", name, "--help"]
-    done = subprocess.run(arguments, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stdout, done.stderr) == (128 + signal.SIGINT, "", "")
+    with started("-c", PROGRAM, "datetime", name, "--help") as process:
+        stdout, stderr = process.communicate(timeout=60)
+    assert (process.returncode, stdout, stderr) == (128 + signal.SIGINT, "", "")
