@@ -138,6 +138,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     profile: A[bool, "report the time of each op, and of waiting at barriers"] = False
     devices: A[Count, "with --engine xla, how many devices share each batch"] = 1
     split_dense: A[bool, "split wide dense layers across those devices"] = False
+    device_wire: A[Literal["full", "half"], "send 32 or 16 bits between layers' devices"] = "full"
     bfloat16: A[bool, "with --engine xla, multiply in bfloat16"] = False
     mpi: A[bool, "share each batch among the ranks that mpiexec starts"] = False
     sync_every: A[Count | None, "with --mpi, average the weights after so many steps"] = None
@@ -193,7 +194,10 @@ TARGET_SETTINGS = ("labels", "targets")
 # They describe one call, not the run, and are not stored with it.
 UNSTORED = ("out", "resume", "overwrite", "preset", "quiet", "print_json")
 # The settings that mean something on one engine only.
-ENGINE_ONLY = {"cpu": ("cpus", "profile"), "xla": ("devices", "split_dense", "bfloat16")}
+ENGINE_ONLY = {
+    "cpu": ("cpus", "profile"),
+    "xla": ("devices", "split_dense", "device_wire", "bfloat16"),
+}
 MPI_SETTINGS = ("mpi", "sync_every", "wire")
 # What may differ when a run is resumed. Data may move, since its fingerprint is compared.
 CHANGEABLE = (

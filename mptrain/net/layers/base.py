@@ -76,6 +76,7 @@ class Layer(
     post_op: ClassVar[str | None]
 
     inputs: tuple[str, ...] = ()  # Other layers' names; left empty, the layer written just before.
+    device: Margin | None = None  # Where the XLA engine runs it; left out, with its first input.
 
     @classmethod
     def kind_name(cls) -> str | None:
