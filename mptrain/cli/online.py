@@ -15,14 +15,24 @@ def main(arguments: list[str]) -> int:
         # The BLAS threads that NumPy starts would spin on the workers' cores, and are never used.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with ctrl_c_deferred():
+        from mptrain.online.daemon.flags import daemon_help, split_daemon_flags
         from mptrain.online.options import parse_options
-    options = parse_options(arguments)
+    daemon, rest = split_daemon_flags(arguments)
+    try:
+        options = parse_options(rest)
+    except SystemExit:  # It has printed its part of --help.
+        print(f"\n{daemon_help()}", end="")
+        raise
+    if options.quiet:
+        logging.getLogger("mptrain").setLevel(logging.ERROR)
+    if daemon:
+        with ctrl_c_deferred():
+            from mptrain.online.daemon.run import run_daemon
+        return run_daemon(daemon, options)
+
     with ctrl_c_deferred():
         from mptrain.online.job import new_pool, run_online
         from mptrain.runtime.ranks import Ranks
-
-    if options.quiet:
-        logging.getLogger("mptrain").setLevel(logging.ERROR)
     stop = threading.Event()
     with ExitStack() as stack:
         pool = stack.enter_context(new_pool(options))

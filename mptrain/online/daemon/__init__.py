@@ -1,0 +1,1 @@
+"""`mptrain online --daemon`: Vowpal Wabbit's line protocol over TCP."""

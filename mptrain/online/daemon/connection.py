@@ -1,0 +1,152 @@
+"""One client: bytes to whole lines, and replies to bytes, in bounded buffers. Nothing blocks."""
+
+import codecs
+import contextlib
+import re
+import selectors
+import socket
+import time
+from collections.abc import Callable
+
+# The longest line with its line feed, and also the most input that is held for one client.
+LINE_BYTES = 2**20
+# A client with this many bytes of unsent replies is not read from until it takes some.
+REPLY_BYTES = 2**20
+# Streams whose start shows that they hold no lines of examples, which must not be learned.
+FOREIGN = {
+    re.compile(rb"\0"): "Vowpal Wabbit's binary protocol is not supported: send lines of text",
+    re.compile(rb"\xff\xfe|\xfe\xff"): "this is UTF-16 text: send UTF-8",
+    re.compile(rb"\x1f\x8b"): "this is gzip: send plain text",
+    re.compile(rb"\x16\x03"): "this is TLS: send plain text",
+    re.compile(rb"[A-Z]{3,7} [^ |\n]+ HTTP/\d"): "this is HTTP: send lines of examples over TCP",
+}
+
+
+class Connection:
+    """`warn` takes a kind of trouble and a message about it."""
+
+    def __init__(self, channel: socket.socket, name: str, warn: Callable[[str, str], None]) -> None:
+        self.channel = channel
+        self.name = name
+        self.replies = bytearray()
+        self.lines_done = 0
+        # Bytes that complete no line do not count, so a trickle cannot hold a place for ever.
+        self.last_active = time.monotonic()
+        self._warn = warn
+        self._input = bytearray()
+        self._whole = 0  # The bytes of `_input` that are whole lines.
+        self._turn_bytes = LINE_BYTES
+        self._in_first_line = True
+        self._in_long_line = False
+        self._ended = False
+        self._dismissed = False
+        self._broken = False
+
+    @property
+    def has_lines(self) -> bool:
+        """Whether there are lines to answer, and room for their replies."""
+        return self._whole > 0 and len(self.replies) < REPLY_BYTES
+
+    @property
+    def wants_input(self) -> bool:
+        has_room = len(self._input) < LINE_BYTES and len(self.replies) < REPLY_BYTES
+        return has_room and not self._ended
+
+    @property
+    def events(self) -> int:
+        """What to wait for; nothing once the conversation is over.
+
+        Lines that are left after a turn wait for the socket to be writable, which it usually is.
+        """
+        reading = selectors.EVENT_READ if self.wants_input else 0
+        writing = selectors.EVENT_WRITE if self.replies or self._whole else 0
+        return reading | writing
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, line {line}"
+
+    def receive(self, scratch: memoryview) -> None:
+        try:
+            count = self.channel.recv_into(scratch, LINE_BYTES - len(self._input))
+        except BlockingIOError:
+            return
+        except OSError:
+            self._broken = True
+            count = 0
+        if count == 0:
+            self._ended = True
+            # The last line needs no line feed, unless a reset may have cut it short.
+            if len(self._input) > self._whole and not self._broken:
+                self._append(b"\n")
+        elif not self._dismissed:
+            self._append(scratch[:count])
+
+    def _append(self, data: bytes | memoryview) -> None:
+        start = len(self._input)
+        self._input += data
+        if self._in_long_line:
+            end = self._input.find(b"\n") + 1
+            self._in_long_line = end == 0
+            del self._input[: end or len(self._input)]
+        if self._in_first_line:
+            self._check_start()
+            start = 0
+        self._whole = max(self._whole, self._input.rfind(b"\n", start) + 1)
+        if len(self._input) == LINE_BYTES and not self._whole:
+            self._input.clear()
+            self._in_first_line = False
+            self._in_long_line = True
+            self.lines_done += 1
+            self.refuse_line(f"the line is longer than the limit of {LINE_BYTES // 2**20} MiB")
+
+    def _check_start(self) -> None:
+        for pattern, cause in FOREIGN.items():
+            if pattern.match(self._input):
+                self.dismiss(cause)
+        if self._input.startswith(codecs.BOM_UTF8):
+            del self._input[: len(codecs.BOM_UTF8)]
+        self._in_first_line = b"\n" not in self._input
+
+    def next_lines(self) -> bytearray:
+        """The whole lines for one turn: at least one."""
+        end = self._input.rfind(b"\n", 0, self._turn_bytes) + 1 or self._input.find(b"\n") + 1
+        return self._input[:end]
+
+    def consume(self, size: int, lines: int, cut_short: bool) -> None:
+        """Drop lines that have been answered."""
+        del self._input[:size]
+        self._whole -= size
+        self.lines_done += lines
+        self.last_active = time.monotonic()
+        # What a short turn leaves is parsed again, so the next turn is offered less.
+        self._turn_bytes = min(2 * (size if cut_short else self._turn_bytes), LINE_BYTES)
+
+    def refuse_line(self, cause: str) -> None:
+        """Reply to the line that was consumed last, so that the client stays in step."""
+        self.replies += f"error: {cause}\n".encode()
+        self._warn("refused lines", f"{self.place(self.lines_done)}: {cause}")
+
+    def dismiss(self, cause: str) -> None:
+        """Give a last reply. Input is still read and dropped, since closing a socket with unread
+        input resets it, and the client might never see the reply."""
+        self._dismissed = True
+        self._input.clear()
+        self._whole = 0
+        self.replies += f"error: {cause}\n".encode()
+        self._warn("closed connections", f"{self.name}: {cause}")
+
+    def send(self) -> None:
+        if not self.replies:
+            return
+        try:
+            del self.replies[: self.channel.send(self.replies)]
+        except BlockingIOError:
+            return
+        except OSError:
+            # The client has gone, but the whole lines that it sent are still learned.
+            self._broken = True
+            self.replies.clear()
+        self.last_active = time.monotonic()
+        if self._dismissed and not self.replies:
+            with contextlib.suppress(OSError):
+                self.channel.shutdown(socket.SHUT_WR)

@@ -1,0 +1,266 @@
+"""The daemon as a service: its flags, its start, saving, reloading and its limits."""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from mptrain.cli.main import main
+from mptrain.online.daemon.flags import DaemonOptions, split_daemon_flags
+from tests.online.daemons import Client, command, serving
+from tests.online.support import examples, online, ours, write
+from tests.processes import (
+    alive,
+    leaving_nothing,
+    linux_only,
+    run_python,
+    segments_of,
+    wait_until,
+    workers_of,
+)
+
+LINE = "id|user u1 u2 |item size:0.5"
+
+
+@pytest.mark.parametrize("flags", ["--daemon", "--port=26542", "--daemon --port 26542 --daemon"])
+def test_defaults(flags):
+    daemon, rest = split_daemon_flags(["-l", "-1e3", "-q", "ab", "cd", *flags.split(), "-p", "x"])
+    assert daemon == DaemonOptions(host="127.0.0.1", port=26542, foreground=False)
+    assert rest == ["-l", "-1e3", "-q", "ab", "cd", "-p", "x"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("data.txt --passes 2 -c", "--daemon cannot be used with --data, --cache, --passes"),
+        ("-p out -r raw -a", "with --predictions, --raw_predictions, --audit"),
+        ("--hogwild --mpi --invert_hash names", "with --invert_hash, --hogwild, --mpi"),
+        ("--active --simulation --print-json", "with --print-json, --simulation"),
+        ("-t -i model -f model", "nothing to save, so it cannot be used with -f"),
+        ("-i model --pid_file model", "which is the file of -i"),
+        ("--port_file same --pid_file same", "which is the file of --port_file"),
+        ("--port 1", "--port is repeated"),
+        ("--max_connections 0", "--max_connections must be from 1"),
+        ("--save_interval nan", "--save_interval must be from 0"),
+        ("--num_children many", "--num_children: invalid int value"),
+        ("--host ''", "--host is empty"),
+        ("--host a..b", "neither an address nor a known name"),
+        ("--sendto there", "does not have --sendto"),
+        ("-i missing", "cannot read the model missing"),
+        ("-f no/folder", "there is no folder"),
+    ],
+)
+def test_refusals(flags, cause, capsys):
+    assert online(f"--port 0 --foreground --num_children 1 {flags}") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--port_file port", "--port_file needs --daemon"),
+        ("--foreground", "--foreground needs --daemon"),
+        ("--port 65536", "--port must be from 0 to 65,535"),
+        ("--port 0 --port_file -", "a daemon that detaches has no stdout"),
+    ],
+)
+def test_refusals_of_how_to_start(flags, cause, capsys):
+    assert online(f"--no_stdin {flags}") == 2
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "words", ["--grid l=1,2 -- online -d data --port 0", "--grid port=0 -- online -d data"]
+)
+def test_a_sweep_cannot_start_one(words, capsys):
+    write(examples())
+    assert main(["sweep", "--out", "out", *words.split()]) == 2
+    assert "port" in capsys.readouterr().err
+    assert not Path("out").exists()
+
+
+@linux_only
+def test_it_detaches_once_it_can_serve_and_leaves_nothing():
+    files = "--port_file @port --pid_file @pid"
+    write("left by a killed daemon", "port")
+    # This returns only when no process holds its pipes.
+    done = run_python(*command(f"--daemon --port 0 {files} -f @model --workers 2"))
+    assert done.returncode == 0, done.stderr
+    daemon = psutil.Process(int(Path("pid").read_text()))
+    with leaving_nothing(daemon.pid):
+        port = int(Path("port").read_text())
+        assert done.stderr.endswith(f"listening on 127.0.0.1:{port}, as process {daemon.pid}\n")
+        assert os.getsid(daemon.pid) == daemon.pid
+        in_use = run_python(*command(f"--port {port} {files}"))
+        assert in_use.returncode == 2
+        assert in_use.stderr == (
+            f"mptrain: cannot listen on 127.0.0.1:{port}: Address already in use\n"
+        )
+        assert Path("port").read_text() == f"{port}\n"
+        with contextlib.closing(Client(("127.0.0.1", port))) as client:
+            replies = client.exchange(examples())
+        os.killpg(daemon.pid, signal.SIGTERM)  # As a service manager does, workers included.
+    assert sorted(os.listdir()) == ["model"]
+    assert replies == ours(f"-d {write(examples())} -f learned")
+    assert Path("model").read_bytes() == Path("learned").read_bytes()
+
+
+def test_a_bad_model_fails_the_command_that_would_detach():
+    write("no model", "model")
+    write("1\n", "port")
+    done = run_python(*command("--port 0 --port_file @port --pid_file @pid -i @model"))
+    assert done.returncode == 2
+    assert done.stderr.count("\n") == 1 and "is not a model" in done.stderr
+    assert os.listdir() == ["model"]
+
+
+@pytest.mark.slow
+def test_the_files_of_a_running_daemon_are_refused():
+    with serving("--host 127.0.0.1 --pid_file @pid") as daemon:
+        done = run_python(*command("--port 0 --foreground --pid_file @pid"))
+        assert done.returncode == 2 and "a daemon that is still running" in done.stderr
+        assert Path("pid").read_text() == f"{daemon.process.pid}\n"
+        daemon.process.send_signal(signal.SIGINT)
+        assert daemon.process.wait() == 130
+
+
+def test_save_lines_write_only_the_model_and_may_fail():
+    Path("folder").mkdir()
+    ours(f"-d {write(f'1 {LINE}')} -f learned")
+    with serving("-f @folder/model --save_interval 0") as daemon:
+        client = daemon.connect()
+        client.send(f"1 {LINE}\nsave_{Path('named').absolute()}|\n")
+        assert client.reply() == "0 id\n"
+        answer = client.ask(LINE)
+        assert Path("folder/model").read_bytes() == Path("learned").read_bytes()
+        assert not Path("named").exists()
+
+        Path("folder").rename("moved")
+        assert client.ask(f"save\nsave|\n{LINE}") == answer
+        assert daemon.log.count("the model was not saved: cannot write") == 1
+        daemon.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "SIGHUP is ignored" in daemon.log)
+        assert client.ask(LINE) == answer
+        assert daemon.stop() == 1
+    assert daemon.log.splitlines()[-1].startswith("mptrain: cannot write")
+
+
+def test_it_saves_at_an_interval_and_answers_what_arrived_before_a_stop():
+    with serving("-f @model --save_interval 0.02") as daemon:
+        client = daemon.connect()
+        client.ask(f"1 {LINE}")
+        wait_until(Path("model").exists)
+        assert client.ask(LINE) == ours(f"-d {write(LINE)} -t -i model")
+
+        daemon.status.suspend()
+        client.send(f"-1 {LINE}\n" * 100)
+        daemon.process.terminate()
+        daemon.status.resume()
+        assert all(client.reply().endswith(" id\n") for _ in range(100))
+        assert daemon.process.wait() == 0
+        assert "number of examples = 102" in daemon.log
+
+
+@linux_only
+def test_reloading_drops_no_request():
+    answers = []
+    for seed, flags in enumerate(["-q ui", "-b 12 --ngram 2"]):
+        ours(f"-d {write(examples(seed=seed))} {flags} -f model{seed}")
+        answers.append(ours(f"-d {write(LINE)} -t -i model{seed}"))
+    os.link("model0", "model")
+    with serving("-t -i @model --workers 2") as daemon, ThreadPoolExecutor(1) as thread:
+        client, busy = daemon.connect(), daemon.connect()
+        assert client.ask(LINE) == busy.ask(LINE) == answers[0]
+        segments = segments_of(daemon.process.pid)
+
+        def ask_until_it_changes():
+            while (reply := busy.ask(LINE)) == answers[0]:
+                pass
+            return reply
+
+        asking = thread.submit(ask_until_it_changes)
+        try:
+            os.replace(write(Path("model1").read_bytes()[:-9], "cut"), "model")
+            daemon.process.send_signal(signal.SIGHUP)
+            wait_until(lambda: "the old model stays in use: " in daemon.log)
+            assert client.ask(LINE) == answers[0]
+        finally:
+            os.replace("model1", "model")
+            daemon.process.send_signal(signal.SIGHUP)
+        assert asking.result() == answers[1] != answers[0]
+        assert segments and not segments & segments_of(daemon.process.pid)
+        assert len(workers_of(daemon.process.pid)) == 2
+        assert client.exchange(f"{LINE}\n" * 50_000) == answers[1] * 50_000
+
+
+def is_waiting(client, other):
+    """Whether its line goes unanswered, while the daemon goes through many rounds for another."""
+    client.send(f"{LINE}\n")
+    assert all(other.ask(LINE) == "0 id\n" for _ in range(20))
+    return not select.select([client.socket], [], [], 0)[0]
+
+
+@linux_only
+def test_clients_wait_for_a_place_or_a_descriptor():
+    with serving("--max_connections 2 --idle_timeout 1000") as daemon:
+        first, second, third = (daemon.connect() for _ in range(3))
+        assert is_waiting(third, first)
+        second.close()
+        assert third.reply() == "0 id\n"
+        assert third.exchange("") == ""
+
+        limits = daemon.status.rlimit(resource.RLIMIT_NOFILE)
+        daemon.status.rlimit(resource.RLIMIT_NOFILE, (5, limits[1]))
+        fourth = daemon.connect()
+        assert is_waiting(fourth, first)
+        wait_until(lambda: "Too many open files" in daemon.log)
+        daemon.status.rlimit(resource.RLIMIT_NOFILE, limits)
+        assert fourth.reply() == "0 id\n"
+
+
+def test_idle_connections_give_way_within_the_limit_on_open_files():
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (30, 60))
+
+    with serving("--idle_timeout 0 -f @model", preexec_fn=limit_files) as daemon:
+        assert "60 open files allow" in daemon.log
+        clients = []
+        for _ in range(70):
+            clients.append(daemon.connect())
+            assert clients[-1].ask(LINE) == "0 id\n"
+        assert clients[0].reply() == ""
+        assert clients[-2].ask(f"save\n{LINE}") == "0 id\n"
+        assert Path("model").exists()
+        assert daemon.log.count("gave way") == 5
+
+
+@linux_only
+@pytest.mark.slow
+def test_dead_workers_are_replaced():
+    text = examples() * 30
+    ours(f"-d {write(text)} -f model")
+    expected = ours("-d data -t -i model")
+    with serving("-t -i @model --workers 2") as daemon, ThreadPoolExecutor(1) as thread:
+        idle = workers_of(daemon.process.pid)[0]
+        idle.kill()
+        wait_until(lambda: not alive(idle))
+        assert daemon.exchange(text) == expected
+
+        # The daemon is in a turn, and waits for a suspended worker, once the other one runs.
+        stuck, other = sorted(workers_of(daemon.process.pid), key=lambda worker: worker.pid)
+        stuck.suspend()
+        reads = other.io_counters().read_count
+        cut = thread.submit(daemon.exchange, text)
+        wait_until(lambda: other.io_counters().read_count > reads)
+        stuck.kill()
+        *answers, error = cut.result().splitlines(True)
+        assert error.startswith("error: worker") and expected.startswith("".join(answers))
+        assert daemon.exchange(text) == expected
