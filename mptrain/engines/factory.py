@@ -3,10 +3,13 @@
 import logging
 from dataclasses import dataclass, fields, replace
 
+from msgspec.structs import asdict
+
 from mptrain.engines.engine import Engine, TrainConfig
 from mptrain.engines.mpi import LocalSGD, claim_gpus
 from mptrain.errors import InputError, import_extra
 from mptrain.net.graph import Graph
+from mptrain.net.placement import devices_needed, named_devices, written_devices
 from mptrain.runtime.cpus import parse_cpus, usable_cores
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.pool import MAX_WORKERS, ProcessPool, WorkerPool
@@ -29,6 +32,7 @@ class EngineOptions:
     profile: bool = False
     devices: int = 1
     split_dense: bool = False
+    device_wire: str = "full"
     bfloat16: bool = False
     sync_every: int | None = None
 
@@ -54,6 +58,21 @@ def check_engine(settings: Settings) -> None:
             raise InputError("--mpi with --skip-below needs --sync-every")
     if settings.engine == "xla":
         import_extra("jax", "xla")
+        _check_placement(settings)
+
+
+def _check_placement(settings: Settings) -> None:
+    named = written_devices(asdict(settings))
+    if named and settings.devices > 1:
+        raise InputError(
+            f"layer {next(iter(named))}: its device cannot go with --devices, "
+            "which puts every layer on all of them"
+        )
+    # A rank must claim its GPUs before JAX looks for any, so its engine makes this check.
+    if named and not settings.mpi:
+        from mptrain.engines.xla.devices import check_devices
+
+        check_devices(named)
 
 
 def make_pool(options: EngineOptions) -> WorkerPool:
@@ -74,19 +93,31 @@ def make_engine(
     """With no recipe, the engine only infers. Of its methods, only `train` calls other ranks."""
     if ranks and ranks.size == 1:
         ranks = None
+    named = named_devices(graph.layers)
     if ranks and options.engine == "xla":
-        claim_gpus(ranks, options.devices)
+        claim_gpus(ranks, max(options.devices, devices_needed(named)))
     if ranks and config and options.sync_every:
         share = replace(config, batch_size=ceil_div(config.batch_size, ranks.size))
         return LocalSGD(make_engine(options, graph, share, pool), ranks, options.sync_every)
     if options.engine == "xla":
-        from mptrain.engines.xla.devices import Devices
-        from mptrain.engines.xla.engine import XlaEngine
-
-        split = WIDE_UNITS if options.split_dense else None
-        devices = Devices(options.devices, split, options.bfloat16)
-        log.info(f"XLA runs on {devices}")
-        return XlaEngine(graph, config, devices)
+        return _xla_engine(options, graph, config)
+    if named and config:
+        log.warning("the layers' devices are ignored: only --engine xla places layers")
     from mptrain.engines.cpu.engine import CpuEngine
 
     return CpuEngine(graph, config, pool, profile=options.profile, ranks=ranks)
+
+
+def _xla_engine(options: EngineOptions, graph: Graph, config: TrainConfig | None) -> Engine:
+    from mptrain.engines.xla.devices import Devices, Placement
+    from mptrain.engines.xla.engine import XlaEngine
+    from mptrain.engines.xla.placed import placed_engine
+
+    if named_devices(graph.layers):
+        placement = Placement(graph, options.bfloat16, options.device_wire == "half")
+        log.info(f"XLA runs on {placement}")
+        return placed_engine(graph, config, placement)
+    split = WIDE_UNITS if options.split_dense else None
+    devices = Devices(options.devices, split, options.bfloat16)
+    log.info(f"XLA runs on {devices}")
+    return XlaEngine(graph, config, devices)

@@ -18,6 +18,7 @@ from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.intervals import Intervals
 from mptrain.net.layers.data import Data
+from mptrain.net.placement import unplaced_layers
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.files import write_whole
 
@@ -118,7 +119,7 @@ def write_model(path: str | Path, model: Model) -> None:
     graph = model.graph
     layers = {name: layer for name, layer in graph.layers.items() if name not in graph.loss_layers}
     header = _Header(
-        encode_layers(layers | graph.loss_layers),
+        encode_layers(unplaced_layers(layers | graph.loss_layers)),
         model.preprocessing,
         model.checkpoint,
         model.intervals,

@@ -17,6 +17,7 @@ from mptrain.inference.features import each_value
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
 from mptrain.net.model import Model
+from mptrain.net.placement import layer_devices
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.progress import ProgressBar
@@ -84,7 +85,7 @@ def _head(model: Model, layer: str) -> Model:
     body = graph.needed_for([layer])
     height, width, channels = graph.shapes[layer]
     layers = {name: each for name, each in graph.layers.items() if name not in body}
-    features = Data(shape=(height, width, channels))
+    features = Data(shape=(height, width, channels), device=layer_devices(graph)[layer] or None)
     shapes = model.preprocessing.shapes | {"x": (height, width, channels)}
     record = msgspec.structs.replace(model.preprocessing, shapes=shapes)
     return Model(Graph({layer: features, **layers}), record, {}, whole=model)

@@ -75,3 +75,15 @@ def xla():
 def make(request):
     """Makes engines of each kind in turn, from a graph and a config."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def two_devices(monkeypatch):
+    """Makes JAX's first two devices the only ones. Beside a single GPU, the second is the CPU."""
+    from mptrain.engines.xla import devices
+
+    found = jax.local_devices()[:2]
+    if len(found) == 1:
+        found.append(jax.local_devices(backend="cpu")[0])
+    monkeypatch.setattr(devices, "local_devices", lambda: found)
+    return found

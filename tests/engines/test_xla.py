@@ -8,6 +8,7 @@ import pytest
 
 from mptrain.cli.main import main
 from mptrain.engines.engine import Samples
+from mptrain.engines.xla import collector
 from mptrain.engines.xla import engine as xla_engine
 from mptrain.engines.xla.devices import Devices
 from mptrain.errors import InputError
@@ -65,7 +66,7 @@ def test_calls_may_end_inside_updates_and_strides(xla, monkeypatch):
     """A GPU's stride, and calls too short for an update, so that steps of zeros fill them up."""
     monkeypatch.setattr(xla_engine, "STRIDES", {})
     monkeypatch.setattr(xla_engine, "CALL_STEPS", 16)
-    monkeypatch.setattr(xla_engine, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(collector, "PROGRESS_SECONDS", 0)
     case = CASES["batchnorm_vector"]
     config, samples, plan = checks.training_inputs(case, 7, OPTIMIZERS["momentum"], accumulate=21)
     engine = xla(case.graph, config)

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
@@ -18,6 +18,7 @@ from mptrain.engines.engine import (
     TrainConfig,
     UpdatePlan,
 )
+from mptrain.engines.xla.collector import ScoreCollector
 from mptrain.engines.xla.devices import Devices, reporting
 from mptrain.engines.xla.feed import Feed
 from mptrain.engines.xla.layers.base import Arrays
@@ -32,35 +33,12 @@ from mptrain.runtime.integers import ceil_div
 CALL_SECONDS = 0.05
 CALL_STEPS = 1024
 CALL_VALUES = 2**24
-PROGRESS_SECONDS = 0.1
 # Steps between a device's reports to the host, which cost a CPU nothing.
 STRIDE = 16
 STRIDES = {"cpu": 1}
 # A minibatch in inference: at most this many samples, and this many values in all its layers.
 INFER_SAMPLES = 1024
 INFER_VALUES = 2**24
-
-
-class _ScoreCollector:
-    """Collects scores, and shows them to the progress callback now and then."""
-
-    def __init__(self, count: int, on_progress: ProgressCallback | None) -> None:
-        self._values = np.empty((2, count), np.float32)
-        self._on_progress = on_progress
-        self._reported = time.monotonic()
-        self._done = 0
-        self.stopping = False
-
-    @property
-    def scores(self) -> Scores:
-        return Scores(*self._values[:, : self._done])
-
-    def add(self, scores: np.ndarray) -> None:
-        self._values[:, self._done : self._done + scores.shape[1]] = scores
-        self._done += scores.shape[1]
-        if self._on_progress and time.monotonic() - self._reported >= PROGRESS_SECONDS:
-            self.stopping |= bool(self._on_progress(self.scores))
-            self._reported = time.monotonic()
 
 
 class XlaEngine:
@@ -70,7 +48,7 @@ class XlaEngine:
         self.graph = graph
         self.devices = devices
         self._feed = Feed(devices)
-        self._infer = jax.jit(self._forward, static_argnums=(2, 3, 4))
+        self._compile_inference()
         values = sum(shape.size for shape in graph.shapes.values())
         self._infer_width = devices.even(min(INFER_SAMPLES, 1 + INFER_VALUES // values))
         self._specs = dict(graph.tensors)  # Of the tensors, and of their slots.
@@ -93,12 +71,24 @@ class XlaEngine:
         self._pace = stride
         self._trainer = Trainer(graph, config, devices, stride)
         self._summed = self._trainer.trainable if config.accumulate > 1 else []
-        places = self._places(), devices.whole, devices.whole
-        self._run = jax.jit(self._trainer.run, donate_argnums=0, out_shardings=places)
-        self._gradients = jax.jit(self._trainer.gradients)
+        self._compile_training()
+
+    def _compile_inference(self) -> None:
+        self._infer: Callable = jax.jit(self._forward, static_argnums=(2, 3, 4))
+
+    def _compile_training(self) -> None:
+        places = self._places(), self.devices.whole, self.devices.whole
+        self._run: Callable = jax.jit(self._trainer.run, donate_argnums=0, out_shardings=places)
+        self._gradients: Callable = jax.jit(self._trainer.gradients)
+
+    def _devices_of(self, tensor: str) -> Devices:
+        return self.devices
+
+    def _fetch(self, arrays: dict[str, np.ndarray], rows: np.ndarray) -> Arrays:
+        return self._feed.fetch(arrays, rows)
 
     def _places(self) -> Carry:
-        places = {name: self.devices.place(spec) for name, spec in self._specs.items()}
+        places = {name: self._devices_of(name).place(spec) for name, spec in self._specs.items()}
         return Carry(places, {name: places[name] for name in self._summed}, self.devices.whole)
 
     @reporting()
@@ -132,7 +122,7 @@ class XlaEngine:
         trainer = self._trainer
         config = self._trainer.config
         arrays = self._needed(samples, self.graph.loss_layers)
-        collector = _ScoreCollector(len(samples.rows), on_progress)
+        collector = ScoreCollector(len(samples.rows), on_progress)
         steps = Steps.of(plan, config.batch_size)
         starts = steps.sizes.cumsum(dtype=np.int64) - steps.sizes
         places = np.arange(trainer.width)
@@ -143,7 +133,7 @@ class XlaEngine:
             rows = samples.rows[starts[span, None] + np.minimum(places, part.sizes[:, None] - 1)]
             spare = 0, self._capacity - len(rows)
             filled = Steps(*(np.pad(values, spare) for values in part))
-            batches = self._feed.fetch(arrays, np.pad(rows, (spare, (0, 0)), "edge"))
+            batches = self._fetch(arrays, np.pad(rows, (spare, (0, 0)), "edge"))
             return part.sizes, batches, jax.device_put(filled, self.devices.whole)
 
         def load_next() -> Future | None:
@@ -179,7 +169,7 @@ class XlaEngine:
         return scores[:count]
 
     def _batch(self, arrays: dict[str, np.ndarray], rows: np.ndarray, width: int) -> Arrays:
-        return self._feed.fetch(arrays, np.pad(rows, (0, width - len(rows)), "edge"))
+        return self._fetch(arrays, np.pad(rows, (0, width - len(rows)), "edge"))
 
     @reporting()
     def gradients(self, samples: Samples, position: int = 0) -> tuple[float, dict[str, np.ndarray]]:
@@ -203,12 +193,10 @@ class XlaEngine:
         down: int,
         across: int,
     ) -> tuple[Array, Arrays]:
-        names = [*outputs, *(self.graph.loss_layers if scored else ())]
-        done = ForwardPass(
-            self.graph, self.devices, stored, arrays, EvalCrop(down, across, mirrored), names
-        )
-        images = {name: done.values[name].transpose(0, 2, 3, 1) for name in outputs}
-        return done.scores() if scored else np.empty((2, 0), np.float32), images
+        layers = self.graph.needed_for([*outputs, *(self.graph.loss_layers if scored else ())])
+        crop = EvalCrop(down, across, mirrored)
+        done = ForwardPass(self.graph, self.devices, stored, arrays, crop, layers)
+        return done.scores() if scored else np.empty((2, 0), np.float32), done.images(outputs)
 
     @reporting()
     def infer(
@@ -223,7 +211,7 @@ class XlaEngine:
         count = len(samples.rows)
         width = self._infer_width
         done = 0
-        collector = _ScoreCollector(count, on_progress)
+        collector = ScoreCollector(count, on_progress)
         images = {name: np.empty((count, *self.graph.shapes[name]), np.float32) for name in outputs}
         forward = functools.partial(self._infer, self._carry.stored)
         while done < count and not collector.stopping:

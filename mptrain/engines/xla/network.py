@@ -13,7 +13,8 @@ from mptrain.net.graph import Graph
 
 
 class ForwardPass:
-    """The named layers and all below them, in training or from a crop."""
+    """Runs those layers in order, in training or from a crop. `given` has the values of any others
+    that they read."""
 
     def __init__(
         self,
@@ -22,13 +23,14 @@ class ForwardPass:
         tensors: Mapping[str, Array],
         arrays: Mapping[str, Array],
         mode: Training | rng.EvalCrop,
-        names: Iterable[str],
+        layers: Iterable[str],
+        given: Arrays | None = None,
     ) -> None:
         self.graph = graph
-        self.values: Arrays = {}
+        self.values = dict(given or {})
         self.errors: Arrays = {}
         self.statistics: Arrays = {}  # Batch norm's new running values.
-        for name in graph.needed_for(names):
+        for name in layers:
             layer = graph.layers[name]
             own = {part: tensors[full] for part, full in graph.tensor_names[name].items()}
             inputs = [self.values[source] for source in layer.inputs]
@@ -37,11 +39,17 @@ class ForwardPass:
             self.errors[name] = call.errors
             self.statistics |= {f"{name}.{part}": new for part, new in call.statistics.items()}
 
+    def images(self, names: Iterable[str]) -> Arrays:
+        """Those layers' values, with channels last."""
+        return {name: self.values[name].transpose(0, 2, 3, 1) for name in names}
+
+    def losses(self) -> Array:
+        """The network's loss for each sample."""
+        return sum(
+            loss_layer.coefficient * self.values[name].ravel()
+            for name, loss_layer in self.graph.loss_layers.items()
+        )
+
     def scores(self) -> Array:
         """2×N: the network's losses, and its main loss's errors."""
-        loss_layers = self.graph.loss_layers
-        losses = sum(
-            loss_layer.coefficient * self.values[name].ravel()
-            for name, loss_layer in loss_layers.items()
-        )
-        return jnp.stack([losses, self.errors[next(iter(loss_layers))]])
+        return jnp.stack([self.losses(), self.errors[next(iter(self.graph.loss_layers))]])

@@ -41,6 +41,10 @@ def _rprop(gradient: Array, slots: list[Array], rate: Array) -> tuple[Array, lis
     return jnp.sign(gradient) * size, [gradient, size]
 
 
+def squared_norm(gradients: Arrays) -> Array:
+    return sum(jnp.square(gradient).sum() for gradient in gradients.values())
+
+
 def update(
     graph: Graph,
     optimizer: Optimizer,
@@ -49,10 +53,12 @@ def update(
     rate: Array,
     momentum: Array,
     step: Array,
+    squares: Array | None = None,
 ) -> Arrays:
-    """The new values of those stored tensors and slots that change. `step` counts from 1."""
+    """The new values of those stored tensors and slots that change. `step` counts from 1.
+    `squares` is the squared norm of the whole gradient, if `gradients` are only a part of it."""
     if optimizer.clip:
-        norm = jnp.sqrt(sum(jnp.square(gradient).sum() for gradient in gradients.values()))
+        norm = jnp.sqrt(squared_norm(gradients) if squares is None else squares)
         scale = jnp.minimum(optimizer.clip / (norm + constants.CLIP_EPS), 1)
         gradients = {name: gradient * scale for name, gradient in gradients.items()}
     changed: Arrays = {}

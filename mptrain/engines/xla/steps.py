@@ -61,26 +61,61 @@ class Trainer:
         self.width = devices.even(config.batch_size)
         self.trainable = [name for name, tensor in graph.tensors.items() if tensor.lr_scale]
 
+    def mode(self, step: Steps) -> Training:
+        places = jnp.arange(self.width)
+        positions = step.positions + jnp.minimum(places, step.sizes - 1).astype(jnp.uint32)
+        return Training(self.config.seed, positions, places < step.sizes)
+
+    def objective(self, losses: Array, mode: Training, step: Steps) -> tuple[Array, Array]:
+        """A minibatch's part of the loss that an update follows, and whether a sample counted."""
+        counted = mode.real
+        if self.config.skip_below is not None:
+            counted &= ~(losses < self.config.skip_below)
+        return jnp.where(counted, losses, 0).sum() * step.shares, counted.any()
+
     def gradients(
         self, stored: Arrays, arrays: Arrays, step: Steps
     ) -> tuple[Arrays, tuple[Array, Arrays, Array]]:
         """With them come the scores, batch norm's new statistics, and whether a sample counted."""
-        places = jnp.arange(self.width)
-        positions = step.positions + jnp.minimum(places, step.sizes - 1).astype(jnp.uint32)
-        mode = Training(self.config.seed, positions, places < step.sizes)
+        mode = self.mode(step)
 
         def loss(trainable: Arrays) -> tuple[Array, tuple[Array, Arrays, Array]]:
             done = ForwardPass(
-                self.graph, self.devices, stored | trainable, arrays, mode, self.graph.loss_layers
+                self.graph, self.devices, stored | trainable, arrays, mode, self.graph.layers
             )
             scores = done.scores()
-            counted = mode.real
-            if self.config.skip_below is not None:
-                counted &= ~(scores[0] < self.config.skip_below)
-            total = jnp.where(counted, scores[0], 0).sum() * step.shares
-            return total, (scores, done.statistics, counted.any())
+            total, counted = self.objective(scores[0], mode, step)
+            return total, (scores, done.statistics, counted)
 
         return jax.grad(loss, has_aux=True)({name: stored[name] for name in self.trainable})
+
+    def apply(
+        self,
+        carry: Carry,
+        made: Array,
+        gradients: Arrays,
+        counted: Array,
+        step: Steps,
+        momentum: Array,
+        age: Array,
+        squares: Array | None = None,
+    ) -> tuple[Carry, Array]:
+        """Accumulate a minibatch's gradients, and if an update is due, make it and count it in
+        `made`. `squares` is as in `update`."""
+        stored, sums, useful = carry
+        if sums:
+            gradients = {name: sums[name] + value for name, value in gradients.items()}
+            sums = {name: jnp.where(step.closing, 0, gradients[name]) for name in sums}
+            counted |= useful
+            useful = counted & ~step.closing
+        due = step.closing & counted
+        made += due.astype(jnp.int32)
+        optimizer = self.config.optimizer
+        new = update(
+            self.graph, optimizer, stored, gradients, step.rates, momentum, age + made, squares
+        )
+        new = {name: jnp.where(due, value, stored[name]) for name, value in new.items()}
+        return Carry(stored | new, sums, useful), made
 
     def run(
         self, carry: Carry, arrays: Arrays, steps: Steps, rounds: Array, momentum: Array, age: Array
@@ -94,20 +129,11 @@ class Trainer:
         """
 
         def one(state: tuple[Carry, Array], work: tuple[Arrays, Steps]) -> tuple[tuple, Array]:
-            ((stored, sums, useful), made) = state
+            (carry, made) = state
             (batch, step) = work
-            gradients, (scores, statistics, counted) = self.gradients(stored, batch, step)
-            if sums:
-                gradients = {name: sums[name] + value for name, value in gradients.items()}
-                sums = {name: jnp.where(step.closing, 0, gradients[name]) for name in sums}
-                counted |= useful
-                useful = counted & ~step.closing
-            due = step.closing & counted
-            made += due.astype(jnp.int32)
-            optimizer = self.config.optimizer
-            new = update(self.graph, optimizer, stored, gradients, step.rates, momentum, age + made)
-            new = {name: jnp.where(due, value, stored[name]) for name, value in new.items()}
-            return (Carry(stored | statistics | new, sums, useful), made), scores
+            gradients, (scores, statistics, counted) = self.gradients(carry.stored, batch, step)
+            carry = carry._replace(stored=carry.stored | statistics)
+            return self.apply(carry, made, gradients, counted, step, momentum, age), scores
 
         def several(turn: Array, state: tuple[Carry, Array, Array]) -> tuple[Carry, Array, Array]:
             first = turn * self.stride

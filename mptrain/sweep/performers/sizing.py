@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from mptrain.errors import InputError, import_extra
+from mptrain.net.placement import devices_needed, written_devices
 from mptrain.runtime.cpus import usable_cores, usable_memory
 from mptrain.runtime.gpus import find_gpus, gpu_groups
 from mptrain.settings.schema import seconds_of
@@ -44,6 +45,12 @@ def widths(
     return [workers or min(share, MAX_WORKERS) for share in shares]
 
 
+def _gpus_for(job: Job, present: int) -> int:
+    """A job that names a missing GPU will fail, and must not take the others' with it."""
+    placed = devices_needed(written_devices(job.values))
+    return max(job.values.get("devices", 1), placed if placed <= present else 1)
+
+
 def create_performers(
     jobs: Sequence[Job],
     machine: Machine,
@@ -56,7 +63,7 @@ def create_performers(
     if on_xla and not importlib.util.find_spec("jax"):
         import_extra("jax", "xla")
     gpus = find_gpus() if on_xla else []
-    size = max((job.values.get("devices", 1) for job in on_xla), default=1)
+    size = max((_gpus_for(job, len(gpus)) for job in on_xla), default=1)
     groups = gpu_groups(gpus, size)
     created = [
         LocalPerformer(f"gpu{place}", machine, gpus=group)

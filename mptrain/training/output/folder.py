@@ -17,6 +17,7 @@ from mptrain.engines.engine import State
 from mptrain.errors import InputError, RunError
 from mptrain.inference.metrics import Whole
 from mptrain.net.model import Model, check_format, read_model, write_model
+from mptrain.net.placement import unplaced_settings
 from mptrain.runtime.files import locked, write_whole
 from mptrain.settings.config import encode_config, stored_settings
 from mptrain.settings.schema import CHANGEABLE, Settings, flag
@@ -211,4 +212,5 @@ def read_result(folder: Path) -> dict[str, Any]:
 
 
 def _fixed(settings: Settings) -> dict[str, Any]:
-    return {key: value for key, value in stored_settings(settings).items() if key not in CHANGEABLE}
+    values = unplaced_settings(stored_settings(settings))
+    return {key: value for key, value in values.items() if key not in CHANGEABLE}
