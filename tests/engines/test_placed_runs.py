@@ -15,6 +15,7 @@ from mptrain.sweep.performers import sizing
 from mptrain.sweep.performers.machine import Machine
 from tests.engines.networks import classifier
 from tests.mpi import finish, start_ranks
+from tests.photos.making import write_classes, write_resnet
 from tests.training import runs
 from tests.training.conftest import base, command, files  # noqa: F401
 
@@ -128,6 +129,16 @@ def test_a_config_places_layers_and_may_move_them(two_devices, train, tmp_path):
         assert done.returncode == 0
         assert f"device {second} ({two_devices[second].device_kind}) with 18 param" in done.stderr
     assert "resuming after 300 samples" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_head_on_stored_features_follows_the_layer_that_made_them(two_devices, train, tmp_path):
+    write_classes(tmp_path / "photos")
+    photos = {"data": tmp_path / "photos", "shape": "32x32x3", "augment": "none"}
+    backbone = write_resnet(tmp_path / "tiny.safetensors")
+    done = train("run", **photos, backbone=backbone, net="avgpool:device=1 dense:3")
+    assert done.returncode == 0, done.stderr
+    assert "XLA runs on device 1 (" in done.stderr.partition("computing the features")[2]
 
 
 @pytest.mark.slow
