@@ -181,7 +181,21 @@ def test_it_learns_as_from_a_file(labels, flags):
     assert Path("served").read_bytes() == Path("learned").read_bytes()
 
 
-def test_refused_lines_and_long_replies_keep_a_client_in_step():
+def check_a_shared_turn(daemon):
+    """Single lines that arrive together get the replies that they get alone."""
+    lines = ["a|a x1", "save|", "b|a x2", "\r", "", "c|a x:1:2", "d\r|a x3", "save", "1.5 |a", "e"]
+    lines += [f"n{number}|a x{number % 11}" for number in range(300)]
+    alone = [daemon.exchange(f"{line}\nend|") for line in lines]
+    clients = [daemon.connect() for _ in lines]
+    clients[-1].ask("|")  # So all have been accepted.
+    daemon.status.suspend()
+    for client, line in zip(clients, lines, strict=True):
+        client.send(f"{line}\n")
+    daemon.status.resume()
+    assert [client.exchange("end|") for client in clients] == alone
+
+
+def test_refused_lines_and_long_replies_keep_clients_in_step():
     flags = "--oaa 200 --probabilities --loss_function logistic --strict_parse"
     good = [f"{1 + n % 7} n{n}|a x{n % 11}\n" for n in range(1500)]
     bad = {3: "sport |a x\n", 4: "1.5 |a x\n", 900: "1 |a x:1:2\n", 1499: "2.5 |a x\n"}
@@ -189,6 +203,7 @@ def test_refused_lines_and_long_replies_keep_a_client_in_step():
         text = "".join(line + bad.get(number, "") for number, line in enumerate(good))
         replies = daemon.exchange(text).splitlines(True)
         assert ", line 904: 'x:1:2' is malformed" in daemon.log
+        check_a_shared_turn(daemon)
     errors = {n: reply for n, reply in enumerate(replies) if reply.startswith("error: ")}
     assert list(errors) == [4, 6, 903, 1503]
     assert errors[903] == "error: 'x:1:2' is malformed\n"

@@ -10,6 +10,9 @@ from collections.abc import Callable
 
 # The longest line with its line feed, and also the most input that is held for one client.
 LINE_BYTES = 2**20
+# Up to this many clients share a turn, if each has one line of up to this many bytes.
+SHARING_CLIENTS = 256
+SHORT_LINE_BYTES = LINE_BYTES // SHARING_CLIENTS
 # A client with this many bytes of unsent replies is not read from until it takes some.
 REPLY_BYTES = 2**20
 # Streams whose start shows that they hold no lines of examples, which must not be learned.
@@ -29,13 +32,13 @@ class Connection:
         self.channel = channel
         self.name = name
         self.replies = bytearray()
-        self.lines_done = 0
+        self.turn_bytes = LINE_BYTES
         # Bytes that complete no line do not count, so a trickle cannot hold a place for ever.
         self.last_active = time.monotonic()
         self._warn = warn
         self._input = bytearray()
         self._whole = 0  # The bytes of `_input` that are whole lines.
-        self._turn_bytes = LINE_BYTES
+        self._lines_done = 0
         self._in_first_line = True
         self._in_long_line = False
         self._ended = False
@@ -46,6 +49,12 @@ class Connection:
     def has_lines(self) -> bool:
         """Whether there are lines to answer, and room for their replies."""
         return self._whole > 0 and len(self.replies) < REPLY_BYTES
+
+    @property
+    def can_share_turn(self) -> bool:
+        """Whether all that it has sent is one short line, which is not empty."""
+        is_short = len(b"\r\n") < self._whole <= SHORT_LINE_BYTES
+        return is_short and self._input.find(b"\n") == self._whole - 1
 
     @property
     def wants_input(self) -> bool:
@@ -63,7 +72,8 @@ class Connection:
         return reading | writing
 
     def place(self, line: int) -> str:
-        return f"{self.name}, line {line}"
+        """How messages name a line, where 1 is the next to be answered."""
+        return f"{self.name}, line {self._lines_done + line}"
 
     def receive(self, scratch: memoryview) -> None:
         try:
@@ -96,8 +106,7 @@ class Connection:
             self._input.clear()
             self._in_first_line = False
             self._in_long_line = True
-            self.lines_done += 1
-            self.refuse_line(f"the line is longer than the limit of {LINE_BYTES // 2**20} MiB")
+            self.refuse_next(f"the line is longer than the limit of {LINE_BYTES // 2**20} MiB")
 
     def _check_start(self) -> None:
         for pattern, cause in FOREIGN.items():
@@ -109,22 +118,24 @@ class Connection:
 
     def next_lines(self) -> bytearray:
         """The whole lines for one turn: at least one."""
-        end = self._input.rfind(b"\n", 0, self._turn_bytes) + 1 or self._input.find(b"\n") + 1
+        end = self._input.rfind(b"\n", 0, self.turn_bytes) + 1 or self._input.find(b"\n") + 1
         return self._input[:end]
 
-    def consume(self, size: int, lines: int, cut_short: bool) -> None:
-        """Drop lines that have been answered."""
+    def offer(self, size: int) -> None:
+        self.turn_bytes = min(size, LINE_BYTES)
+
+    def consume(self, size: int, lines: int, replies: bytes | bytearray) -> None:
+        """Exchange the first lines for their replies."""
         del self._input[:size]
         self._whole -= size
-        self.lines_done += lines
+        self._lines_done += lines
+        self.replies += replies
         self.last_active = time.monotonic()
-        # What a short turn leaves is parsed again, so the next turn is offered less.
-        self._turn_bytes = min(2 * (size if cut_short else self._turn_bytes), LINE_BYTES)
 
-    def refuse_line(self, cause: str) -> None:
-        """Reply to the line that was consumed last, so that the client stays in step."""
-        self.replies += f"error: {cause}\n".encode()
-        self._warn("refused lines", f"{self.place(self.lines_done)}: {cause}")
+    def refuse_next(self, cause: str) -> None:
+        """The next line gets an error as its reply, so that the client stays in step."""
+        self._warn("refused lines", f"{self.place(1)}: {cause}")
+        self.consume(self._input.find(b"\n") + 1, 1, f"error: {cause}\n".encode())
 
     def dismiss(self, cause: str) -> None:
         """Give a last reply. Input is still read and dropped, since closing a socket with unread

@@ -6,9 +6,8 @@ import selectors
 import socket
 import time
 from collections import Counter
-from typing import cast
 
-from mptrain.online.daemon.connection import LINE_BYTES, Connection
+from mptrain.online.daemon.connection import LINE_BYTES, SHARING_CLIENTS, Connection
 from mptrain.online.daemon.keeper import Keeper
 from mptrain.online.daemon.listener import accept
 from mptrain.online.layout import MAX_REPEATS
@@ -75,25 +74,43 @@ class Server:
         """Wait at most that long, and deal once with all that is ready. Whether anything was."""
         ready = self._selector.select(seconds)
         knocked = False
+        keys = []
         for key, events in ready:
             if key.fileobj is self._listener:
                 knocked = True
             elif key.fileobj is self._alarm:
                 self._alarm.recv(4096)
             else:
-                self._serve(key, events)
+                keys.append(key)
+                if events & selectors.EVENT_READ and key.data.wants_input:
+                    key.data.receive(self._scratch)
+        self._serve(keys)
         # This comes last, so that no client with a request at hand is taken for idle.
         if knocked and not self._admit(evicts=True):
             self._selector.unregister(self._listener)
             self._paused_until = time.monotonic() + PAUSE_SECONDS
         return bool(ready)
 
-    def _serve(self, key: selectors.SelectorKey, events: int) -> None:
-        client = cast(Connection, key.data)
-        if events & selectors.EVENT_READ and client.wants_input:
-            client.receive(self._scratch)
-        if client.has_lines and self._keeper.service.answer(client):
+    def _serve(self, keys: list[selectors.SelectorKey]) -> None:
+        """Clients that wait for the reply to a single line go first, and together."""
+        single = [key for key in keys if key.data.can_share_turn]
+        others = [key for key in keys if not key.data.can_share_turn]
+        clients = [key.data for key in single]
+        while clients := [client for client in clients if client.has_lines]:
+            self._give_turn(clients[:SHARING_CLIENTS])
+        for key in single:
+            self._reply(key)
+        for key in others:
+            if key.data.has_lines:
+                self._give_turn([key.data])
+            self._reply(key)
+
+    def _give_turn(self, clients: list[Connection]) -> None:
+        if self._keeper.service.answer(clients):
             self._keeper.save()
+
+    def _reply(self, key: selectors.SelectorKey) -> None:
+        client: Connection = key.data
         client.send()
         wanted = client.events
         if not wanted:

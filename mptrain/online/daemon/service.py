@@ -1,77 +1,29 @@
-"""A loaded model and its workers, which answer one client's lines at a time."""
+"""A loaded model and its workers, which answer lines a turn at a time."""
 
 import dataclasses
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from mptrain.errors import InputError, RunError
 from mptrain.online import progress
 from mptrain.online.daemon.connection import Connection
+from mptrain.online.daemon.turn import Turn
 from mptrain.online.diagnostics import Warnings
-from mptrain.online.io.batch import BATCH_BYTES, CHUNK_BYTES, BatchBuffer
+from mptrain.online.io.batch import BATCH_BYTES, CHUNK_BYTES
 from mptrain.online.io.source import Stopped
 from mptrain.online.job import Job, new_pool
-from mptrain.online.layout import EventCode, YieldReason
+from mptrain.online.layout import YieldReason
 from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
 from mptrain.runtime.pool import ProcessPool, WorkerPool
 
 # Less text than this is answered in this process, before workers could wake up.
 WORKERS_BYTES = 4 * CHUNK_BYTES
-# A turn that has filled its output or used up its time makes way for other clients.
-TURN_ENDERS = (YieldReason.OUTPUT_ROOM, YieldReason.TIME_SLICE)
 
 log = logging.getLogger("mptrain")
-
-
-class _Turn:
-    """Some of a client's lines, as both the source and the listener of one run of the pipeline."""
-
-    size: int | None = None
-    position = 0
-
-    def __init__(self, job: Job, client: Connection) -> None:
-        self.text = client.next_lines()
-        self.asks_to_save = False
-        self._job = job
-        self._client = client
-        self._loaded = False
-
-    @property
-    def lines_done(self) -> int:
-        return int(self._job.workspace.totals["line"]) - self._client.lines_done
-
-    def fill(self, buffer: BatchBuffer, wait: bool) -> bool:
-        if self._loaded:
-            return False
-        self._loaded = True
-        buffer.room(len(self.text))[: len(self.text)] = self.text
-        buffer.load_lines(len(self.text))
-        return True
-
-    def place(self, line: int) -> str:
-        return self._client.place(line)
-
-    def drain(self, buffer: BatchBuffer) -> None:
-        job = self._job
-        self._client.replies += buffer.take("predictions")
-        if buffer.batch["events"]:
-            for event in buffer.take_events():
-                if event["code"] == EventCode.PROGRESS:
-                    log.info(progress.table_row(event, bool(job.model.hyperparameters.oaa)))
-                else:
-                    job.warnings.report(event, buffer)
-            job.warnings.report_merged(job.workspace.merged_names())
-        if job.pipeline.pool.results[0] in TURN_ENDERS and self.lines_done:
-            job.pipeline.stop.set()
-
-    def save(self, tag: bytes) -> None:
-        """The tag is never read, so a client cannot name a file."""
-        self.asks_to_save = True
-        raise Stopped
 
 
 class Service:
@@ -96,41 +48,30 @@ class Service:
     def examples(self) -> int:
         return int(self._job.workspace.totals.examples)
 
-    def answer(self, client: Connection) -> bool:
-        """Give the client a turn, in which at least one line is dealt with. Returns whether the
-        turn ended with a `save` line."""
-        job = self._job
-        turn = _Turn(job, client)
-        self._place = client.place
-        job.workspace.totals["line"] = client.lines_done
-        job.pipeline.stop.clear()
+    def answer(self, clients: Sequence[Connection]) -> bool:
+        """Run a `Turn`, which deals with at least one line. Whether it ended with a `save` line."""
+        turn = Turn(self._job, clients)
+        self._place = turn.place
         pool = self._live_workers() if len(turn.text) >= WORKERS_BYTES else self._this_process
-        job.pipeline.pool = pool
-        refusal = None
+        self._job.pipeline.pool = pool
         try:
-            job.pipeline.run(turn, turn)
+            self._job.pipeline.run(turn, turn)
         except Stopped:
-            pass
+            turn.hand_out(is_complete=False, refusal=None)
         except (InputError, RunError, OSError) as error:
             if pool.shared and not isinstance(error, InputError):
-                # Nobody knows how far the workers got, so the client cannot be kept in step.
+                # Nobody knows how far the workers got, so no client can be kept in step.
                 pool.close()
+                for client in clients:
+                    client.dismiss(str(error))
+            else:
+                # The client knows which line it is: the one that this is the reply to.
+                cause = str(error).removeprefix(f"{turn.place(turn.lines_done + 1)}: ")
+                turn.hand_out(is_complete=False, refusal=cause)
+            if not pool.ready or pool.results[0] != YieldReason.REFUSAL:
                 self._renew_pipeline()
-                client.dismiss(str(error))
-                return False
-            if pool.results[0] != YieldReason.REFUSAL:
-                self._renew_pipeline()
-            # The client knows which line it is: the one that this is the reply to.
-            place = turn.place(client.lines_done + turn.lines_done + 1)
-            refusal = str(error).removeprefix(f"{place}: ")
         else:
-            client.consume(len(turn.text), turn.lines_done, cut_short=False)
-            return False
-        lines = turn.lines_done + 1 if refusal else turn.lines_done
-        left = turn.text.split(b"\n", lines)[-1]
-        client.consume(len(turn.text) - len(left), lines, cut_short=True)
-        if refusal:
-            client.refuse_line(refusal)
+            turn.hand_out(is_complete=True, refusal=None)
         return turn.asks_to_save
 
     def _live_workers(self) -> WorkerPool:
