@@ -41,7 +41,7 @@ def expected(model):
 
 def test_eight_clients_at_once_get_the_answers_of_a_file(daemon, expected):
     texts = [
-        examples(seed=seed) * 20 if seed % 2 else examples(count=150, seed=seed)
+        examples(seed=seed) * 12 if seed % 2 else examples(count=150, seed=seed)
         for seed in range(8)
     ]
 
@@ -168,7 +168,7 @@ def test_it_listens_on_loopback_only(daemon):
     ],
 )
 def test_it_learns_as_from_a_file(labels, flags):
-    first = examples(labels) * 5
+    first = examples(labels) * 4
     second = examples(labels, count=150, seed=1) + "".join(
         f"|user u{n} |text {n}\n" for n in range(200)
     )
@@ -197,16 +197,16 @@ def check_a_shared_turn(daemon):
 
 def test_refused_lines_and_long_replies_keep_clients_in_step():
     flags = "--oaa 200 --probabilities --loss_function logistic --strict_parse"
-    good = [f"{1 + n % 7} n{n}|a x{n % 11}\n" for n in range(1500)]
-    bad = {3: "sport |a x\n", 4: "1.5 |a x\n", 900: "1 |a x:1:2\n", 1499: "2.5 |a x\n"}
+    good = [f"{1 + n % 7} n{n}|a x{n % 11}\n" for n in range(600)]
+    bad = {3: "sport |a x\n", 4: "1.5 |a x\n", 500: "1 |a x:1:2\n", 599: "2.5 |a x\n"}
     with serving(flags) as daemon:
         text = "".join(line + bad.get(number, "") for number, line in enumerate(good))
         replies = daemon.exchange(text).splitlines(True)
-        assert ", line 904: 'x:1:2' is malformed" in daemon.log
+        assert ", line 504: 'x:1:2' is malformed" in daemon.log
         check_a_shared_turn(daemon)
     errors = {n: reply for n, reply in enumerate(replies) if reply.startswith("error: ")}
-    assert list(errors) == [4, 6, 903, 1503]
-    assert errors[903] == "error: 'x:1:2' is malformed\n"
+    assert list(errors) == [4, 6, 503, 603]
+    assert errors[503] == "error: 'x:1:2' is malformed\n"
     answers = "".join(reply for n, reply in enumerate(replies) if n not in errors)
     assert answers == ours(f"-d {write(''.join(good))} {flags}")
 

@@ -15,10 +15,12 @@ from tests.online.daemons import Client, command, serving
 from tests.online.support import examples, ours, write
 from tests.processes import (
     alive,
+    ended,
     leaving_nothing,
     linux_only,
     run_python,
     segments_of,
+    started,
     wait_until,
     workers_of,
 )
@@ -165,6 +167,7 @@ def test_clients_wait_for_a_place_or_a_descriptor():
         assert fourth.reply() == "0 id\n"
 
 
+@pytest.mark.slow
 def test_idle_connections_give_way_within_the_limit_on_open_files():
     def limit_files():
         resource.setrlimit(resource.RLIMIT_NOFILE, (30, 60))
@@ -203,3 +206,16 @@ def test_dead_workers_are_replaced():
         *answers, error = cut.result().splitlines(True)
         assert error.startswith("error: worker") and expected.startswith("".join(answers))
         assert daemon.exchange(text) == expected
+
+
+@linux_only
+@pytest.mark.slow
+def test_ctrl_c_during_the_start_leaves_no_daemon():
+    os.mkfifo("model")
+    with started(*command("--port 0 --pid_file @pid --num_children 1 -i @model")) as parent:
+        with open("model", "wb"):  # The daemon has opened it, and waits for its first bytes.
+            (daemon,) = psutil.Process(parent.pid).children()
+            parent.send_signal(signal.SIGINT)
+            done = ended(parent)
+        assert (done.returncode, done.stderr) == (130, "")
+    assert not alive(daemon) and not Path("pid").exists()
