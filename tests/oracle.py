@@ -30,6 +30,29 @@ ACTIVATIONS = {
     "sqrt": torch.sqrt,
     "linear": torch.clone,
 }
+
+
+class Muon(torch.optim.Optimizer):
+    """A Newton-Schulz step is a polynomial of the singular values, which this applies directly."""
+
+    def __init__(self, values, stack, units):
+        super().__init__(values, {})
+        self.shape = stack, units, -1
+
+    @torch.no_grad()
+    def step(self):
+        (group,) = self.param_groups
+        (value,) = group["params"]
+        average = self.state[value]["momentum_buffer"].lerp_(value.grad, 1 - group["momentum"])
+        direction = value.grad.lerp(average, group["momentum"]).reshape(self.shape).double()
+        u, s, vh = torch.linalg.svd(direction, full_matrices=False)
+        s /= s.norm(dim=1, keepdim=True).clamp(1e-7)
+        for _ in range(3):
+            s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+        move = (u * s[:, None]) @ vh * 0.2 * max(direction.shape[1:]) ** 0.5
+        value -= group["lr"] * (move.reshape(value.shape) + group["weight_decay"] * value)
+
+
 OPTIMIZERS = {
     "sgd": torch.optim.SGD,
     "adam": torch.optim.Adam,
@@ -166,7 +189,10 @@ class Oracle:
         for name, tensor in self.trainable.items() if self.config else ():
             settings = self.config.optimizer
             value = self.tensors[name]
-            optimizer = OPTIMIZERS[settings.method]([value])
+            if settings.method_of(tensor) == "muon":
+                optimizer = Muon([value], *tensor.matrix_shape[:2])
+            else:
+                optimizer = OPTIMIZERS[settings.method_of(tensor)]([value])
             self.optimizers[name] = optimizer
             optimizer.param_groups[0]["weight_decay"] = settings.decay_of(tensor)
             optimizer.state[value] = {"step": torch.tensor(float(state.updates))} | {
@@ -293,7 +319,7 @@ class Oracle:
             own = momentum if planned else settings.momentum_of(tensor)
             group = optimizer.param_groups[0]
             group["lr"] = rate * tensor.lr_scale
-            if settings.method == "sgd" and settings.slots(tensor):
+            if "momentum_buffer" in settings.slots(tensor):
                 group["momentum"] = max(
                     own, 1e-30
                 )  # At exactly 0, PyTorch leaves the buffer stale.

@@ -31,6 +31,20 @@ def shuffled(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarra
     return rows
 
 
+def alternating(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
+    """As `shuffled`, but a sample's position in the run is odd in every other epoch.
+
+    The samples fall into two random halves for the whole run, which take turns within an epoch.
+    """
+    halves = (epoch * count + places + epoch) % 2
+    members = np.empty_like(places)
+    for half in range(min(2, count)):
+        own = halves == half
+        size = (count + 1 - half) // 2
+        members[own] = 2 * shuffled(places[own] // 2, size, seed, 2 * epoch + half + 1) + half
+    return shuffled(members, count, seed, 0)
+
+
 def by_weight(
     totals: np.ndarray, places: np.ndarray, count: int, offset: float = 0.5
 ) -> np.ndarray:

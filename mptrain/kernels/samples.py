@@ -79,6 +79,7 @@ def gather(
     left: int,
     mirrored: int,
     drawn: int,
+    alternate: int,
     key: int,
     rows: Longs,
     first: int,
@@ -88,7 +89,7 @@ def gather(
     """Decode, normalise and crop `data[rows[…]]`. `mean` and `deviation` are whole images.
 
     The window is at `top`, `left`; if `drawn`, that is its first place and `mirrored` says
-    whether it may be.
+    whether it may be: at random, or at odd positions if the flips `alternate`.
     """
     size = source_height * source_width * channels
     kind = encoding[0]
@@ -113,10 +114,11 @@ def gather(
         across = left
         mirror = mirrored != 0
         if drawn:
-            own = _scramble(key, int(step[POSITION]) + sample)
+            position = int(step[POSITION]) + sample
+            own = _scramble(key, position)
             down += _drawn(own, 0) % (source_height - height - 2 * top + 1)
             across += _drawn(own, 1) % (source_width - width - 2 * left + 1)
-            mirror = mirror and _scramble(own, 2) % 2 == 1
+            mirror = mirror and (position if alternate else _drawn(own, 2)) % 2 == 1
         before = max(-across, 0)
         length = (min(width, source_width - across) - before) * channels
         for y in range(height):

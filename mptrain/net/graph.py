@@ -83,6 +83,7 @@ class Graph:
         for name in self.layers:
             with _blaming(name):
                 self._add_tensors(name, declared)
+        self._mark_hidden()
         # The layers whose gradient is needed: those that learn, and all that follow them.
         self.requires_grad: set[str] = set()
         for name, layer in self.layers.items():
@@ -100,6 +101,13 @@ class Graph:
                 _check_shareable(owner, part, tensor, declared.get(owner, {}))
             self.tensor_names[name][part] = f"{owner}.{part}"
             self.tensors[f"{owner}.{part}"] = declared[owner][part]
+
+    def _mark_hidden(self) -> None:
+        weights = {name for name, t in self.tensors.items() if t.role == "weight" and t.lr_scale}
+        users = [name for name, own in self.tensor_names.items() if weights & set(own.values())]
+        for name in self.needed_for(source for n in users for source in self.layers[n].inputs):
+            for tensor in weights.intersection(self.tensor_names[name].values()):
+                self.tensors[tensor] = self.tensors[tensor]._replace(hidden=True)
 
     def input_shapes(self, name: str) -> list[Shape]:
         return [self.shapes[source] for source in self.layers[name].inputs]
@@ -124,11 +132,7 @@ class Graph:
         """Starting values. A tensor's depend only on the seed, its name and its settings."""
         values = {}
         for name, tensor in self.tensors.items():
-            random = np.random.default_rng([seed, zlib.crc32(name.encode())])
-            value = random.random(tensor.shape, np.float32)
-            values[name] = value
-            value *= 2 * tensor.spread
-            value += tensor.start - tensor.spread
+            values[name] = tensor.draw(np.random.default_rng([seed, zlib.crc32(name.encode())]))
         return values
 
 

@@ -55,7 +55,8 @@ def augmentation(key: Any, positions: Any, layer: Data) -> tuple[Any, Any, Any]:
         (draw(key, positions, np.full(1, axis, np.uint32)) % np.uint32(choices)).astype(np.int32)
         for axis, choices in enumerate(window_choices(layer))
     )
-    mirrored = (draw(key, positions, np.full(1, 2, np.uint32)) % np.uint32(2) == 1) & layer.flip
+    coins = positions if layer.alternate else draw(key, positions, np.full(1, 2, np.uint32))
+    mirrored = (coins % np.uint32(2) == 1) & layer.flip
     return top - layer.shift, left - layer.shift, mirrored
 
 

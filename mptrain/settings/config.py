@@ -140,7 +140,7 @@ def _check_together(settings: Settings) -> None:
     for one, other in (("average", "hybrid"), ("val", "split_time"), ("folds", "mpi")):
         if getattr(settings, one) and getattr(settings, other):
             raise InputError(f"{flag(one)} and {flag(other)} cannot go together")
-    if settings.beta2 and settings.optimizer not in (None, "adam", "adamw"):
-        raise InputError("--beta2 needs --optimizer adam or adamw")
+    if settings.beta2 and settings.optimizer not in (None, "adam", "adamw", "muon"):
+        raise InputError("--beta2 needs --optimizer adam, adamw or muon")
     if settings.add_momentum and settings.optimizer != "sgd":
         raise InputError("--add-momentum needs --optimizer sgd")

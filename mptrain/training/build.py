@@ -124,13 +124,16 @@ def parse_augment(text: str | None) -> dict[str, Any]:
     for part in [] if text in (None, "", "none") else str(text).lower().split(","):
         if augment.WORDS.fullmatch(part.strip()):
             continue
-        match = re.fullmatch(r"flip|(crop|shift):([1-9][0-9]{0,3})", part.strip())
+        match = re.fullmatch(r"flip(?::alternate)?|(crop|shift):([1-9][0-9]{0,3})", part.strip())
         if not match:
             raise InputError(
-                "--augment takes crop:SIZE, shift:PIXELS, flip, zoom:SHARE, colour:SHARE and turn, "
-                f"not {part!r}"
+                "--augment takes crop:SIZE, shift:PIXELS, flip, flip:alternate, zoom:SHARE, "
+                f"colour:SHARE and turn, not {part!r}"
             )
-        fields |= {match[1]: int(match[2])} if match[1] else {"flip": True}
+        if match[1]:
+            fields[match[1]] = int(match[2])
+        else:
+            fields |= {"flip": True, "alternate": match[0] != "flip"}
     return fields
 
 

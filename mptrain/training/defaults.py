@@ -9,7 +9,15 @@ from mptrain.data.dataset import Dataset
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Shape
-from mptrain.net.optimizer import ADAM_BETA1, ADAMW_DECAY, DEFAULT_RATES, Method, Optimizer
+from mptrain.net.optimizer import (
+    ADAM_BETA1,
+    ADAMW_DECAY,
+    DEFAULT_RATES,
+    MUON_DECAY,
+    MUON_MOMENTUM,
+    Method,
+    Optimizer,
+)
 from mptrain.settings.schema import Settings
 from mptrain.training.inputs import split_share
 from mptrain.training.photo_defaults import with_photo_defaults
@@ -24,6 +32,8 @@ LENGTHS = {"table": (20_000, 5, 100), "other": (1000, 10, 200)}
 
 def plain_optimizer(method: Method) -> Optimizer:
     """With PyTorch's defaults."""
+    if method == "muon":
+        return Optimizer(method, MUON_MOMENTUM, MUON_DECAY)
     momentum = ADAM_BETA1 if method in ("adam", "adamw") else 0.0
     return Optimizer(method, momentum, ADAMW_DECAY if method == "adamw" else 0.0)
 

@@ -14,6 +14,7 @@ from mptrain.net.model import Model, read_model
 from mptrain.settings.schema import Settings
 from mptrain.training.backbone import pretrained_tensors
 from mptrain.training.head import RESCALE, head_tensors, rescaled_targets
+from mptrain.training.whitening import is_whitening, whitening_tensors
 
 Tensors = dict[str, np.ndarray]
 # A column whose deviation has changed by more than this factor is in another unit.
@@ -36,7 +37,11 @@ def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> Tensors
             measured = data.statistics(layer.array, layer.normalize == "standard")
             for tensor, values in zip(graph.tensor_names[name].values(), measured, strict=False):
                 tensors[tensor][...] = values
-    return tensors | taken | head_tensors(graph, record)
+    tensors |= taken
+    for name, own in graph.tensor_names.items():
+        if is_whitening(graph, name) and own["weight"] not in taken:
+            tensors |= whitening_tensors(graph, name, tensors, data)
+    return tensors | head_tensors(graph, record)
 
 
 def _rescaled(graph: Graph, record: Preprocessing) -> Column | None:

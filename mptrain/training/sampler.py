@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mptrain.data.dataset import Dataset
-from mptrain.data.order import by_weight, shuffled
+from mptrain.data.order import alternating, by_weight, shuffled
 from mptrain.runtime.integers import ceil_div
 
 
@@ -17,6 +17,7 @@ class BatchSampler:
     step_size: int  # Samples in every step but an epoch's last.
     seed: int
     shuffle: bool
+    alternate: bool = False  # Whether the order must suit flips that alternate.
 
     @property
     def epoch_steps(self) -> int:
@@ -51,7 +52,8 @@ class BatchSampler:
         for epoch in range(start // count, ceil_div(stop, count)):
             places = np.arange(max(0, start - epoch * count), min(count, stop - epoch * count))
             if self.shuffle:
-                places = shuffled(places, count, self.seed, epoch)
+                order = alternating if self.alternate else shuffled
+                places = order(places, count, self.seed, epoch)
             if self._weight_totals is not None:
                 offset = np.random.default_rng([self.seed, epoch]).random()
                 places = by_weight(self._weight_totals, places, count, offset)

@@ -22,6 +22,7 @@ from mptrain.engines.engine import (
 )
 from mptrain.engines.factory import engine_options, make_engine
 from mptrain.engines.mpi import SharedInference
+from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.optimizer import ADAM_BETA2, Optimizer
 from mptrain.net.schedules import Schedule
@@ -63,7 +64,11 @@ class Stepper:
         self.ranks = ranks
         config = train_config_of(settings, len(data))
         step_size = config.batch_size * config.accumulate
-        self.sampler = BatchSampler(data, step_size, settings.seed, not settings.no_shuffle)
+        shuffle = not settings.no_shuffle
+        alternate = any(layer.alternate for layer in graph.data_layers.values())
+        if alternate and not shuffle:
+            raise InputError("--no-shuffle cannot go with alternating flips: give --augment flip")
+        self.sampler = BatchSampler(data, step_size, settings.seed, shuffle, alternate)
         self.block_steps = int(self.sampler.steps_for(settings.block_size))
         self.schedule = Schedule(
             settings.schedule, settings.schedule_factor, settings.schedule_stages, settings.warmup

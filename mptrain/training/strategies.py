@@ -109,6 +109,8 @@ def restart(context: StrategyContext) -> str | None:
         specs = {name: graph.tensors[name] for name in tensor_names.values()}
         if not any(spec.lr_scale for spec in specs.values()):
             continue  # A frozen layer keeps its statistics too.
+        if any(spec.init == "whiten" for spec in specs.values()):
+            continue  # It was measured on the data, and not drawn.
         for name, spec in specs.items():
             if spec.lr_scale or not spec.is_parameter:
                 tensors[name] = fresh[name]

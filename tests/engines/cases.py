@@ -182,9 +182,9 @@ DATA = {
     ),
     "paired_windows": Case(
         network(
-            x="data:shape=8x7x1:crop=5:shift=1:flip=true:normalize=standard",
+            x="data:shape=8x7x1:crop=5:shift=1:flip=true:alternate=true:normalize=standard",
             conv="conv:3:3",
-            y="data:array=y:shape=8x7x3:crop=5:shift=1:flip=true",
+            y="data:array=y:shape=8x7x3:crop=5:shift=1:flip=true:alternate=true",
             cost="squared_error:inputs=conv,y",
         )
     ),

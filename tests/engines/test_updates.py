@@ -43,6 +43,7 @@ OPTIMIZERS = {
     "adamw": Optimizer("adamw", 0.8, 0.5, beta2=0.95),
     "adagrad": Optimizer("adagrad", weight_decay=0.05),
     "rprop": Optimizer("rprop"),
+    "muon": Optimizer("muon", 0.8, 0.5, beta2=0.95),
     "clipped": Optimizer("sgd", 0.5, 0.1, clip=0.05),
     "unclipped": Optimizer(clip=1000),
 }
@@ -62,7 +63,7 @@ def test_every_optimizer_has_a_case():
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_optimizers(make, name, case, batch_size):
     config, samples, plan = checks.training_inputs(case, batch_size, OPTIMIZERS[name])
-    tolerance = ADAPTIVE if name.startswith("ada") else None
+    tolerance = ADAPTIVE if name.startswith(("ada", "muon")) else None
     checks.check_training(make(case.graph, config), case, config, samples, plan, tolerance)
 
 

@@ -1,11 +1,14 @@
 """The end of a training step: from the layers' gradients to new weights."""
 
 import functools
+import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, grid
+from mptrain.engines.cpu.muon import NORM_PIECE, Gradient, MuonUpdate
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task, pad_to
 from mptrain.engines.engine import TrainConfig
@@ -13,13 +16,11 @@ from mptrain.net import optimizer as constants
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
-# The gradient's norm is summed in pieces of this size, whoever does them.
-NORM_PIECE = 4096
 # Multiply-adds that take as long as one pass over a value in memory.
 PASS_WORK = 16
 
 
-def _constants(optimizer: constants.Optimizer) -> np.ndarray:
+def _constants(optimizer: constants.Optimizer, method: constants.Method) -> np.ndarray:
     by_method = {
         "sgd": (),
         "adam": (optimizer.beta2, constants.ADAM_EPS, 0),
@@ -32,7 +33,7 @@ def _constants(optimizer: constants.Optimizer) -> np.ndarray:
             constants.RPROP_MAX_STEP,
         ),
     }
-    return np.array(pad_to(by_method[optimizer.method], 4, 0), np.float64)
+    return np.array(pad_to(by_method[method], 4, 0), np.float64)
 
 
 class GradientMode(NamedTuple):
@@ -58,7 +59,10 @@ class Updates:
 
     def fuses_update(self, parameter: Parameter) -> bool:
         """Whether a tile of the gradient may be applied as soon as it is made."""
-        return not self.collects_gradients and parameter.users == 1
+        return not (self.collects_gradients or self._uses_muon(parameter)) and parameter.users == 1
+
+    def _uses_muon(self, parameter: Parameter) -> bool:
+        return self.optimizer.method_of(parameter.tensor) == "muon"
 
     def is_plain_sgd(self, parameter: Parameter) -> bool:
         """Whether its update is nothing but the rate times the gradient."""
@@ -85,9 +89,9 @@ class Updates:
         For an embedding, `rows` may list the rows of that size that have a gradient.
         """
         parameter = weights.buffer
-        method = self.optimizer.method
         assert isinstance(parameter, Parameter)
         tensor = parameter.tensor
+        method = self.optimizer.method_of(tensor)
         slots = [task.write_like(slot, weights) for slot in parameter.slots.values()]
         first, second = pad_to(slots, 2)
         kernel = "adam" if method == "adamw" else method
@@ -105,22 +109,20 @@ class Updates:
             lr_scale=tensor.lr_scale,
             momentum=-1.0 if tensor.momentum is None else tensor.momentum,
             decay=self.optimizer.decay_of(tensor),
-            constants=_constants(self.optimizer),
+            constants=_constants(self.optimizer, method),
             **sparse,
         )
 
     def stages(self, skipping: list[Stage]) -> list[Stage]:
         """Call it after all layers; `skipping` ends a step whose update is to be left out."""
+        if not self.collects_gradients:
+            return self._applying()
         stages = []
         for parameter, parts in self._parts.items():
             self.starts[parameter] = self.sums.size
             self.sums.size += parameter.size
-            emit = functools.partial(
-                self._collect if self.collects_gradients else self._apply, parameter
-            )
-            work = parameter.size * PASS_WORK * (parts.rows or 1)
-            stages.append(Stage(f"{parameter.name} update", Mode.TENSOR_PARALLEL, emit, work))
-        if not self.collects_gradients or not self.grad_mode.apply:
+            stages.append(_each_weight(parameter, self._collect, parts))
+        if not self.grad_mode.apply:
             return stages
         if self.grad_mode.config.accumulate > 1:
             stages += [Stage("update", Mode.EXIT, _leave_if_open), *skipping]
@@ -128,18 +130,29 @@ class Updates:
             stages.append(Stage("ranks", Mode.ALL_REDUCE, lambda task: None, all_reduce=self.sums))
         if self.optimizer.clip:
             stages += self._clipping()
-        for parameter in self._parts:
-            emit = functools.partial(self._apply, parameter)
-            work = parameter.size * PASS_WORK
-            stages.append(Stage(f"{parameter.name} update", Mode.TENSOR_PARALLEL, emit, work))
-        return stages
+        return stages + self._applying()
+
+    def _applying(self) -> list[Stage]:
+        stages = []
+        matrices = []
+        for parameter, parts in self._parts.items():
+            gradient = Gradient(parts)
+            if self.collects_gradients:
+                gradient = Gradient(self.sums, self.starts[parameter])
+            if self._uses_muon(parameter):
+                decay = self.optimizer.decay_of(parameter.tensor)
+                update = MuonUpdate(parameter, gradient, decay)
+                matrices.append(update.stages(parameter.size * PASS_WORK))
+            else:
+                stages.append(_each_weight(parameter, self._apply, gradient.buffer))
+        return [*stages, *itertools.chain(*zip(*matrices, strict=True))]
 
     def _span(self, parameter: Parameter, task: Task) -> tuple[int, int, range]:
         """A worker's first weight, how many it has, and where they are in `sums`."""
         vectors = task.share(parameter.size // LANES)
         start = vectors.start * LANES
         size = len(vectors) * LANES
-        summed = self.starts[parameter] + start
+        summed = self.starts.get(parameter, 0) + start
         return start, size, range(summed, summed + size)
 
     def _collect(self, parameter: Parameter, task: Task) -> None:
@@ -190,6 +203,14 @@ class Updates:
             Stage("clip", Mode.TENSOR_PARALLEL, measure, work),
             Stage("clip", Mode.REPLICATED, clip),
         ]
+
+
+def _each_weight(
+    parameter: Parameter, emit: Callable[[Parameter, Task], None], gradient: Buffer
+) -> Stage:
+    work = parameter.size * PASS_WORK * (gradient.rows or 1)
+    label = f"{parameter.name} update"
+    return Stage(label, Mode.TENSOR_PARALLEL, functools.partial(emit, parameter), work)
 
 
 def _leave_if_open(task: Task) -> None:

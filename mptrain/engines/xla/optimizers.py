@@ -5,9 +5,10 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from mptrain.engines.xla.layers.base import Arrays
+from mptrain.engines.xla.layers.base import EXACT, Arrays
 from mptrain.net import optimizer as constants
 from mptrain.net.graph import Graph
+from mptrain.net.layers.tensors import TensorSpec
 from mptrain.net.optimizer import Optimizer
 
 
@@ -45,6 +46,27 @@ def squared_norm(gradients: Arrays) -> Array:
     return sum(jnp.square(gradient).sum() for gradient in gradients.values())
 
 
+def _muon(
+    tensor: TensorSpec, gradient: Array, slots: list[Array], momentum: Array | float
+) -> tuple[Array, list[Array]]:
+    """What the rate multiplies, and the new slots."""
+    assert tensor.matrix_shape
+    stack, units, _, _ = tensor.matrix_shape
+    share = (1 - momentum) * gradient
+    mean = momentum * slots[0] + share
+    x = (momentum * mean + share).reshape(stack, units, -1)
+    x /= jnp.maximum(jnp.linalg.norm(x, axis=(1, 2), keepdims=True), constants.MUON_EPS)
+    tall = units > tensor.matrix_shape.depth
+    x = x.mT if tall else x
+    a, b, c = constants.MUON_COEFFICIENTS
+    for _ in range(constants.MUON_STEPS):
+        gram = jnp.matmul(x, x.mT, precision=EXACT)
+        factor = b * gram + c * jnp.matmul(gram, gram, precision=EXACT)
+        x = a * x + jnp.matmul(factor, x, precision=EXACT)
+    x = x.mT if tall else x
+    return constants.muon_scale(tensor) * x.reshape(tensor.shape), [mean]
+
+
 def update(
     graph: Graph,
     optimizer: Optimizer,
@@ -72,12 +94,15 @@ def update(
         if optimizer.method == "rprop":
             move, slots = _rprop(gradient, slots, own_rate)
         else:
-            if optimizer.method == "adamw":
+            if optimizer.method in ("adamw", "muon"):
                 value *= 1 - own_rate * decay
             elif decay:
                 gradient += decay * value
             own_momentum = momentum if tensor.momentum is None else tensor.momentum
-            direction, slots = _direction(optimizer, gradient, slots, own_momentum, step)
+            if optimizer.method_of(tensor) == "muon":
+                direction, slots = _muon(tensor, gradient, slots, own_momentum)
+            else:
+                direction, slots = _direction(optimizer, gradient, slots, own_momentum, step)
             move = own_rate * direction
         value -= move
         if tensor.max_norm:

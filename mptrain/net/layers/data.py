@@ -26,7 +26,8 @@ class Data(Stateless, frozen=True, kw_only=True, tag="data"):
     Next come `(value − mean) / deviation` and a window of `crop`×`crop` pixels (or the whole
     size) that may overhang by `shift`, with zeros outside; `flip` mirrors the window left to
     right. Training draws the window and the mirroring (`rng.augmentation`), the same for every
-    data layer; otherwise a `rng.EvalCrop` chooses them.
+    data layer; otherwise a `rng.EvalCrop` chooses them. If the flips `alternate`, training mirrors
+    the samples at odd positions of the run, and orders each epoch to suit (`order.alternating`).
     """
 
     arity = (0, 0)
@@ -37,6 +38,7 @@ class Data(Stateless, frozen=True, kw_only=True, tag="data"):
     crop: Side | None = None
     shift: Margin = 0
     flip: bool = False
+    alternate: bool = False
 
     @property
     def source(self) -> Shape:
@@ -48,6 +50,8 @@ class Data(Stateless, frozen=True, kw_only=True, tag="data"):
         height, width, channels = self.source
         if max(self.crop or 0, self.shift + 1) > min(height, width):
             raise InputError(f"the crop or the shift is too large for images of {self.source}")
+        if self.alternate and not self.flip:
+            raise InputError("alternate needs flip")
         return Shape(self.crop or height, self.crop or width, channels)
 
     def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:

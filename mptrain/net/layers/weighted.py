@@ -17,7 +17,7 @@ from mptrain.net.layers.base import (
     Trainable,
     same_shape,
 )
-from mptrain.net.layers.tensors import MatrixShape, TensorSpec
+from mptrain.net.layers.tensors import Init, MatrixShape, TensorSpec
 from mptrain.net.layers.windows import Margins, Sides, Window, as_written, pair, window_field
 from mptrain.runtime.integers import ceil_div
 
@@ -169,6 +169,16 @@ class Conv(ConvBase, frozen=True, kw_only=True, tag="conv"):
     fan_in_axes = (1, 2, 3)
 
     groups: Count = 1
+    init: Init = "uniform"  # Of the weights for the first input.
+
+    def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
+        if self.init != "uniform" and self.share:
+            raise InputError(f"init={self.init} cannot go with share")
+        plain = len(shapes) == self.groups == self.init_scale == 1 and self.init_bias is None
+        if self.init == "whiten" and not plain:
+            raise InputError("init=whiten takes one input, and no groups, init_scale or init_bias")
+        tensors = super().tensors(shapes)
+        return tensors | {"weight": tensors["weight"]._replace(init=self.init)}
 
     def weight_shape(self, shape: Shape) -> tuple[int, ...]:
         if shape.channels % self.groups or self.filters % self.groups:

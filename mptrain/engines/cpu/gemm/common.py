@@ -5,17 +5,19 @@ layer has one window. A deconvolution is a convolution's backward-data pass, so 
 destination and its output the source.
 """
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mptrain.engines.cpu.buffers import PaddedActivation
-from mptrain.engines.cpu.context import GradInput
 from mptrain.engines.cpu.parameters import PackedLayout, Parameter
 from mptrain.engines.cpu.stages import EVERYTHING, Task
 from mptrain.kernels.contract import TILE_ROWS
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
+
+if TYPE_CHECKING:  # The context imports the updates, which multiply too.
+    from mptrain.engines.cpu.context import GradInput
 
 ONE = np.ones(1, np.float32)
 ZERO = np.zeros(1, np.int64)
@@ -97,7 +99,7 @@ class Epilogue(NamedTuple):
     relu_mask: PaddedActivation | None = None
 
     @classmethod
-    def of(cls, grad_input: GradInput) -> "Epilogue":
+    def of(cls, grad_input: "GradInput") -> "Epilogue":
         return cls(grad_input.activation, relu_mask=grad_input.relu_mask)
 
     def options(self, task: Task, channel: int, bias_columns: range = EVERYTHING) -> dict[str, Any]:

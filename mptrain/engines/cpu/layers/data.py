@@ -57,6 +57,7 @@ class Gather(Lowering[Data]):
             left=left,
             mirrored=mirrored,
             drawn=bool(context.grad_mode and varies),
+            alternate=layer.alternate,
             key=stream_key(context.grad_mode.config.seed, AUGMENT) if context.grad_mode else 0,
             rows=context.program.rows,
             first=task.first,
