@@ -144,10 +144,12 @@ def store_tile(context: Any, tile: Any, rows: Any, columns: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         last = len(tile[0]) - 1
         lanes = builder.sub(values[2], Word(last * LANES))
+        ends = []
         for row, cells in enumerate(_unpack(builder, values[0])):
             for column, cell in enumerate(cells[:-1]):
                 vector.store(builder, _at(builder, values[1], row, column), cell)
-            vector.store_first(builder, _at(builder, values[1], row, last), cells[-1], lanes)
+            ends.append((_at(builder, values[1], row, last), cells[-1]))
+        vector.emit_partial_stores(builder, ends, lanes)
 
     return types.void(tile, rows, types.int64), generate
 

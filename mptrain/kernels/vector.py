@@ -4,6 +4,7 @@ Arithmetic and comparisons work lane by lane, and a number stands for a vector f
 Nothing is reordered or contracted, so a formula gives the same bits wherever it is used.
 """
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -16,7 +17,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
 from mptrain.runtime.jit import call_llvm
-from mptrain.runtime.target import LANES
+from mptrain.runtime.target import AVX2, LANES
 
 Vector: TypeAlias = Any
 
@@ -138,12 +139,32 @@ def store(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, FLOATS.as_pointer()), align=4)
 
 
+def emit_partial_stores(builder: Any, stores: list[tuple[Any, Any]], count: Any) -> None:
+    """Store no more than `count` lanes of each value, at its pointer."""
+
+    def emit_masked() -> None:
+        mask = first_lanes(builder, count)
+        for pointer, value in stores:
+            name = f"llvm.masked.store.{SUFFIX}.p0"
+            call_llvm(builder, name, ir.VoidType(), value, pointer, INT(4), mask)
+
+    if LANES == 16:
+        emit_masked()
+        return
+    # Before AVX-512 a masked store is slow: on AMD's Zen, it takes over ten cycles.
+    whole = builder.icmp_signed(">=", count, count.type(LANES))
+    with builder.if_else(whole, likely=True) as (plain, masked):
+        with plain:
+            for pointer, value in stores:
+                store(builder, pointer, value)
+        with masked:
+            emit_masked()
+
+
 @primitive(types.void(POINTER, VECTOR, types.int64))
 def store_first(builder: Any, pointer: Any, value: Any, count: Any) -> None:
     """Store no more than `count` lanes."""
-    name = f"llvm.masked.store.{SUFFIX}.p0"
-    mask = first_lanes(builder, count)
-    call_llvm(builder, name, ir.VoidType(), value, pointer, INT(4), mask)
+    emit_partial_stores(builder, [(pointer, value)], count)
 
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
@@ -182,8 +203,18 @@ def count_true(builder: Any, mask: Any) -> Any:
 @primitive(VECTOR(VECTOR, MASK))
 def compress(builder: Any, value: Any, mask: Any) -> Any:
     """The chosen lanes, bit for bit, moved to the front. The rest are undefined."""
-    name = f"llvm.experimental.vector.compress.{SUFFIX}"
-    return call_llvm(builder, name, FLOATS, value, mask, FLOATS(ir.Undefined))
+    if LANES != 8 or not AVX2:
+        name = f"llvm.experimental.vector.compress.{SUFFIX}"
+        return call_llvm(builder, name, FLOATS, value, mask, FLOATS(ir.Undefined))
+    # AVX2 has no such instruction, but it can permute by a row of a table with one for each mask.
+    rows = (sorted(range(LANES), key=lambda lane: not bits >> lane & 1) for bits in range(256))
+    constant = cgutils.make_bytearray(bytes(itertools.chain(*rows)))
+    table = builder.module.globals.get("compress_orders")
+    table = table or cgutils.global_constant(builder, "compress_orders", constant)
+    row = builder.zext(builder.bitcast(mask, ir.IntType(LANES)), cgutils.intp_t)
+    orders = builder.bitcast(table, ir.VectorType(ir.IntType(8), LANES).as_pointer())
+    order = builder.zext(builder.load(builder.gep(orders, [row]), align=1), INTS)
+    return call_llvm(builder, "llvm.x86.avx2.permps", FLOATS, value, order)
 
 
 @primitive(VECTOR(VECTOR))

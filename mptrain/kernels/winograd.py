@@ -1,27 +1,26 @@
-"""A 3×3 convolution by Winograd's F(4×4, 3×3), with a quarter of the multiplications.
+"""Convolutions by Winograd's F(4×4, 3×3) and F(2×2, 5×5), with 36 multiplications for a tile.
 
-The output is cut into tiles of 4×4 pixels. Each tile's 6×6 inputs become 36 values for each
-channel, each of the 36 is multiplied by a matrix of its own, and the products become the tile.
+The output is cut into tiles of `side`×`side` pixels. Each tile's 6×6 inputs become 36 values for
+each channel, each of the 36 is multiplied by a matrix of its own, and the products become the
+tile. Transformed values lie in 36 planes, `plane` apart, with a row for each tile, `pitch` apart.
+`square` is scratch for 36 vectors.
 """
 
 from collections.abc import Callable
 
 from mptrain.kernels.contract import TILE_ROWS, TILE_VECTORS
 from mptrain.kernels.functions import at_least
-from mptrain.kernels.tile import multiply_add, store_tile, tile_rows, zero_tile
-from mptrain.kernels.vector import Vector, fma, load, splat, store
+from mptrain.kernels.tile import load_tile, multiply_add, store_tile, tile_rows, zero_tile
+from mptrain.kernels.vector import Vector, first_lanes, fma, load, splat, store, store_first, where
 from mptrain.runtime.jit import Floats, Ints, given, inline, kernel, prefetch
 from mptrain.runtime.target import LANES
 
-PANEL = TILE_VECTORS * LANES
-TALL = TILE_ROWS[TILE_VECTORS]
-SHORT = TALL // 2
-LINE = 16
+SHORT = 4
 
 
 @inline
 def _spread(x: Floats, step: int, out: Floats, out_step: int) -> None:
-    """Six vectors, `step` apart, times Bᵀ. `out` may be `x`."""
+    """Six vectors, `step` apart, times Bᵀ."""
     x0 = load(x)
     x1 = load(x + step)
     x2 = load(x + 2 * step)
@@ -38,134 +37,205 @@ def _spread(x: Floats, step: int, out: Floats, out_step: int) -> None:
     store(out + 5 * out_step, fma(x1, 4.0, fma(x3, -5.0, x5)))
 
 
-@inline
-def _gathered(m: Floats, step: int) -> tuple[Vector, Vector, Vector, Vector]:
-    """Six vectors, `step` apart, times Aᵀ."""
-    near_sum = load(m + step) + load(m + 2 * step)
-    near_difference = load(m + step) - load(m + 2 * step)
-    far_sum = load(m + 3 * step) + load(m + 4 * step)
-    far_difference = load(m + 3 * step) - load(m + 4 * step)
-    return (
-        load(m) + near_sum + far_sum,
-        fma(far_difference, 2.0, near_difference),
-        fma(far_sum, 4.0, near_sum),
-        fma(far_difference, 8.0, near_difference) + load(m + 5 * step),
-    )
-
-
-def _product(height: int) -> Callable[..., None]:
-    @inline
-    def run(
-        a: Floats,
-        a_rows: Ints,
-        b: Floats,
-        c: Floats,
-        c_rows: Ints,
-        rows: int,
-        depth: int,
-        ahead: Floats,
-        ahead_step: int,
-    ) -> None:
-        tile = zero_tile(height, TILE_VECTORS)
-        sources = tile_rows(tile, a, a_rows, rows)
-        for k in range(depth):
-            tile = multiply_add(tile, sources, k, b + k * PANEL)
-            prefetch(ahead + k * ahead_step, 2)
-            prefetch(ahead + k * ahead_step + ahead_step // 2, 2)
-        store_tile(tile, tile_rows(tile, c, c_rows, rows), PANEL)
-
-    return run
-
-
-_tall_product = _product(TALL)
-_short_product = _product(SHORT)
-
-
 @kernel
-def convolve(
+def transform_inputs(
     x: Floats,
     x_at: Ints,
     x_pitch: int,
-    y: Floats,
-    y_at: Ints,
     tiles: int,
     channels: int,
-    filters: int,
-    weights: Floats,
-    bias: Floats,
-    relu: int,
-    inputs: Floats,
-    input_rows: Ints,
-    input_plane: int,
-    products: Floats,
-    product_rows: Ints,
-    product_plane: int,
+    planes: Floats,
+    plane: int,
+    pitch: int,
     square: Floats,
 ) -> None:
-    """`x_at` has each tile's first input, and `y_at` its 16 outputs, with −1 for those outside.
-
-    `weights` is 36 packed matrices. `inputs` and `products` are scratch, of 36 planes with a row
-    for each tile, and `square` is scratch for 36 vectors. `channels` is whole vectors, and
-    `filters` is whole panels.
-    """
+    """`x_at` has each tile's first input."""
     for tile in range(tiles):
         for at in range(0, channels, LANES):
             corner = x + x_at[tile] + at
             for column in range(6):
                 _spread(corner + column * channels, x_pitch, square + column * LANES, 6 * LANES)
-            target = inputs + input_rows[tile] + at
+            target = planes + tile * pitch + at
             for row in range(6):
-                _spread(
-                    square + row * 6 * LANES, LANES, target + row * 6 * input_plane, input_plane
-                )
-    # Between them, the products with one panel fetch the next, which comes from far memory.
-    ahead_step = min(2 * LINE, PANEL // ((tiles + TALL - 1) // TALL) + 1)
-    panel = weights
-    for plane in range(36):
-        a = inputs + plane * input_plane
-        for first in range(0, filters, PANEL):
-            c = products + plane * product_plane + first
-            following = panel + channels * PANEL
-            for row in range(0, tiles, TALL):
-                ahead = following + row // TALL * channels * ahead_step
-                rows = tiles - row
-                if rows > SHORT:
-                    _tall_product(
-                        a,
-                        input_rows + row,
-                        panel,
-                        c,
-                        product_rows + row,
-                        rows,
-                        channels,
-                        ahead,
-                        ahead_step,
-                    )
-                else:
-                    _short_product(
-                        a,
-                        input_rows + row,
-                        panel,
-                        c,
-                        product_rows + row,
-                        rows,
-                        channels,
-                        ahead,
-                        ahead_step,
-                    )
-            panel = following
+                _spread(square + row * 6 * LANES, LANES, target + row * 6 * plane, plane)
+
+
+@inline
+def _gather(m: Floats, step: int, side: int, out: Floats, out_step: int) -> None:
+    """Six vectors, `step` apart, times Aᵀ, which gives `side` of them."""
+    near_sum = load(m + step) + load(m + 2 * step)
+    near_difference = load(m + step) - load(m + 2 * step)
+    far_sum = load(m + 3 * step) + load(m + 4 * step)
+    far_difference = load(m + 3 * step) - load(m + 4 * step)
+    first = load(m) + near_sum + far_sum
+    second = fma(far_difference, 2.0, near_difference)
+    last = load(m + 5 * step)
+    store(out, first)
+    if side == 2:
+        store(out + out_step, second + last)
+    else:
+        store(out + out_step, second)
+        store(out + 2 * out_step, fma(far_sum, 4.0, near_sum))
+        store(out + 3 * out_step, fma(far_difference, 8.0, near_difference) + last)
+
+
+@kernel
+def transform_outputs(
+    y: Floats,
+    y_at: Ints,
+    side: int,
+    tiles: int,
+    channels: int,
+    planes: Floats,
+    plane: int,
+    pitch: int,
+    square: Floats,
+    bias: Floats,
+    relu: int,
+    relu_mask: Floats,
+    mask_at: Ints,
+) -> None:
+    """`y_at` has each tile's pixels, with −1 for those outside. The epilogue is the GEMM's."""
+    pixels = side * side
     for tile in range(tiles):
-        for at in range(0, filters, LANES):
-            source = products + product_rows[tile] + at
+        places = y_at + tile * pixels
+        for at in range(0, channels, LANES):
+            source = planes + tile * pitch + at
             for column in range(6):
-                values = _gathered(source + column * product_plane, 6 * product_plane)
-                for row in range(4):
-                    store(square + (row * 6 + column) * LANES, values[row])
+                _gather(
+                    source + column * plane, 6 * plane, side, square + column * LANES, 6 * LANES
+                )
+            for row in range(side):
+                _gather(square + row * 6 * LANES, LANES, side, square + row * side * LANES, LANES)
             offset = load(bias + at) if given(bias) else splat(0.0)
-            for row in range(4):
-                values = _gathered(square + row * 6 * LANES, LANES)
-                for column in range(4):
-                    place = y_at[tile * 16 + row * 4 + column]
-                    if place >= 0:
-                        value = values[column] + offset
-                        store(y + place + at, at_least(value, 0.0) if relu else value)
+            for pixel in range(pixels):
+                if places[pixel] >= 0:
+                    value = load(square + pixel * LANES) + offset
+                    if relu:
+                        value = at_least(value, 0.0)
+                    if given(relu_mask):
+                        kept = load(relu_mask + mask_at[tile * pixels + pixel] + at) > 0.0
+                        value = where(kept, value, 0.0)
+                    store_first(y + places[pixel] + at, value, channels - at)
+
+
+@inline
+def _scatter(d: Floats, step: int, side: int, out: Floats, out_step: int) -> None:
+    """`side` vectors, `step` apart, times A, which gives six."""
+    first = load(d)
+    last = load(d + step)
+    near_even = first
+    far_even = first
+    near_odd = last
+    far_odd = last
+    if side == 4:
+        third = load(d + 2 * step)
+        last = load(d + 3 * step)
+        near_even += third
+        far_even = fma(third, 4.0, far_even)
+        near_odd += last
+        far_odd = fma(last, 4.0, far_odd)
+    store(out, first)
+    store(out + out_step, near_even + near_odd)
+    store(out + 2 * out_step, near_even - near_odd)
+    store(out + 3 * out_step, fma(far_odd, 2.0, far_even))
+    store(out + 4 * out_step, fma(far_odd, -2.0, far_even))
+    store(out + 5 * out_step, last)
+
+
+@kernel
+def transform_gradients(
+    y: Floats,
+    y_at: Ints,
+    side: int,
+    tiles: int,
+    channels: int,
+    planes: Floats,
+    plane: int,
+    pitch: int,
+    square: Floats,
+) -> None:
+    """The transpose of `transform_outputs`. Lanes past the last channel get zeros."""
+    pixels = side * side
+    zero: Vector = splat(0.0)
+    for tile in range(tiles):
+        places = y_at + tile * pixels
+        for at in range(0, channels, LANES):
+            real = first_lanes(channels - at)
+            for row in range(side):
+                for column in range(side):
+                    place = places[row * side + column]
+                    value = where(real, load(y + place + at), zero) if place >= 0 else zero
+                    store(square + (row * 6 + column) * LANES, value)
+            for column in range(side):
+                line = square + column * LANES
+                _scatter(line, 6 * LANES, side, line, 6 * LANES)
+            target = planes + tile * pitch + at
+            for row in range(6):
+                _scatter(square + row * 6 * LANES, LANES, side, target + row * 6 * plane, plane)
+
+
+def _tile(height: int, vectors: int) -> Callable[[int, int, tuple], None]:
+    @inline
+    def run(row: int, rows: int, operands: tuple) -> None:
+        a, a_rows, a_step, b, b_step, c, c_rows, depth, accumulate, ahead, ahead_step = operands
+        tile = zero_tile(height, vectors)
+        if accumulate:
+            tile = load_tile(tile, tile_rows(tile, c, c_rows + row, rows))
+        sources = tile_rows(tile, a, a_rows + row, rows)
+        coming = ahead + row // height * depth * ahead_step
+        for k in range(depth):
+            tile = multiply_add(tile, sources, k * a_step, b + k * b_step)
+            prefetch(coming + k * ahead_step, 2)
+        store_tile(tile, tile_rows(tile, c, c_rows + row, rows), vectors * LANES)
+
+    return run
+
+
+def _products(vectors: int) -> Callable[..., None]:
+    height = TILE_ROWS[vectors]
+    tall = _tile(height, vectors)
+    short = _tile(SHORT, vectors)
+
+    @kernel
+    def run(
+        a: Floats,
+        a_at: Ints,
+        a_rows: Ints,
+        a_step: int,
+        b: Floats,
+        b_at: Ints,
+        b_step: int,
+        c: Floats,
+        c_at: Ints,
+        c_rows: Ints,
+        count: int,
+        rows: int,
+        depth: int,
+        accumulate: int,
+        ahead_step: int,
+    ) -> None:
+        """`count` products of one panel's width, which start at `a_at`, `b_at` and `c_at`.
+
+        Each fetches the next one's b meanwhile, `ahead_step` values for each step of a tile.
+        """
+        for n in range(count):
+            left = a + a_at[n], a_rows, a_step
+            right = b + b_at[n], b_step
+            fetch = b + b_at[min(n + 1, count - 1)], ahead_step
+            operands = (*left, *right, c + c_at[n], c_rows, depth, accumulate, *fetch)
+            row = 0
+            while row < rows:
+                rest = rows - row
+                if rest <= SHORT or height < rest <= 2 * SHORT:
+                    short(row, rest, operands)
+                    row += SHORT
+                else:
+                    tall(row, rest, operands)
+                    row += height
+
+    return run
+
+
+multiply = _products(TILE_VECTORS)
+multiply_narrow = _products(2)

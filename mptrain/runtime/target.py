@@ -19,6 +19,7 @@ elif "+avx" in _features:
     LANES = 8
 else:
     LANES = 4
+AVX2 = "+avx2" in _features
 REGISTERS = 16 if X86 and LANES < 16 else 32
 # Int64 words of a barrier for each worker: two cache lines, as CPUs fetch them in pairs.
 BARRIER_WORDS = 16

@@ -1,10 +1,11 @@
 """What the layers of a program share while they are lowered: activations, gradients, stages."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
+from mptrain.engines.cpu.derived import Derived
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.program import Program
 from mptrain.engines.cpu.stages import Stage
@@ -35,6 +36,7 @@ class LoweringContext:
         graph: Graph,
         names: Sequence[str],
         parameters: Parameters,
+        derived: Mapping[str, Derived],
         program: Program,
         spec: ProgramSpec,
         fuse: bool,
@@ -74,6 +76,21 @@ class LoweringContext:
                 if graph.layers[source].accepts_post_op and self.readers[source] == 1:
                     self.fused_relu.add(source)
                     self.values[source] = self.values[name]
+        self.derived = {name: form for name, form in derived.items() if self._may_use(name, form)}
+        for name, form in self.derived.items():
+            if form.norm:
+                self.values[name] = self.values[form.norm]
+                if form.norm in self.fused_relu:
+                    self.fused_relu.add(name)
+
+    def _may_use(self, name: str, form: Derived) -> bool:
+        """Folding leaves no values between a convolution and its batch norm."""
+        if name not in self.values or (self.grad_mode and form.learns):
+            return False
+        if not form.norm:
+            return True
+        hidden = form.norm in self.values and self.readers[name] == 1
+        return hidden and name not in self.requires_grad
 
     @property
     def updates(self) -> Updates:

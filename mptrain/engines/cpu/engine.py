@@ -7,7 +7,7 @@ import numpy as np
 
 from mptrain.engines.cpu import steps
 from mptrain.engines.cpu.context import ProgramSpec
-from mptrain.engines.cpu.layers import LOWERINGS
+from mptrain.engines.cpu.derived import derive
 from mptrain.engines.cpu.lowering import CompiledGraph
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.updates import GradientMode
@@ -73,8 +73,7 @@ class CpuEngine:
         self.arena = Arena(1)
         self.updates = 0
         self.parameters = Parameters(graph, config.optimizer if config else None, self.arena)
-        for name, layer in graph.layers.items() if fuse else ():
-            LOWERINGS[layer.kind].derive_parameters(graph, name, self.parameters)
+        self.derived = derive(graph, self.parameters) if fuse else {}
         self._programs: dict[tuple[ProgramSpec, int], CompiledGraph] = {}
         self._copies: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
         self._training = None
@@ -83,15 +82,15 @@ class CpuEngine:
                 raise InputError("--skip-below does not work with --mpi, except with --sync-every")
             batch = ceil_div(config.batch_size, self.ranks.size if self.ranks else 1)
             spec = ProgramSpec(GradientMode(config, bool(self.ranks)))
-            self._training = CompiledGraph(
-                graph, self.parameters, self.arena, spec, batch, pool.workers, fuse, profile
-            )
+            self._training = self.compile(self.arena, spec, batch, pool.workers, profile)
         self.arena.allocate("the network", pool.shared)
 
     def train(
         self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
     ) -> Scores:
         assert self._training and self.config
+        for derived in self.derived.values():
+            derived.stale |= derived.learns
         return self._run(self._training, samples, plan, self.config.batch_size, on_progress).scores
 
     def infer(
@@ -132,6 +131,8 @@ class CpuEngine:
 
     def set_state(self, state: State) -> None:
         self.parameters.write(state)
+        for derived in self.derived.values():
+            derived.stale = True
         self.updates = state.updates
 
     def profile(self) -> list[tuple[str, float]]:
@@ -153,16 +154,28 @@ class CpuEngine:
         self._training = None
         self.arena.memory = np.empty(0, np.uint8)
 
+    def compile(
+        self, arena: Arena, spec: ProgramSpec, batch: int, workers: int, profile: bool = False
+    ) -> CompiledGraph:
+        return CompiledGraph(
+            self.graph,
+            self.parameters,
+            self.derived,
+            arena,
+            spec,
+            batch,
+            workers,
+            self.fuse,
+            profile,
+        )
+
     def _program(self, spec: ProgramSpec, batch: int) -> CompiledGraph:
         compiled = self._programs.pop((spec, batch), None)
         if compiled is None:
             if len(self._programs) >= KEPT_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
             arena = Arena(2)
-            workers = self.pool.workers
-            compiled = CompiledGraph(
-                self.graph, self.parameters, arena, spec, batch, workers, self.fuse
-            )
+            compiled = self.compile(arena, spec, batch, self.pool.workers)
             arena.allocate("the network's values", self.pool.shared)
         self._programs[spec, batch] = compiled
         return compiled
@@ -190,6 +203,7 @@ class CpuEngine:
         spec = compiled.context.spec
         training = compiled is self._training
         ranks = self.ranks if training else None
+        compiled.refresh_weights()
         encodings = steps.encodings(compiled.sources, samples)
         arena[program.encodings][:] = [encodings[name] for name in program.arrays]
         spaces: list[Space] = [self.arena.memory, arena.memory]

@@ -1,12 +1,14 @@
 """From a graph to a program: forward stages, backward stages, then the update."""
 
 import functools
+from collections.abc import Mapping
 
 import numpy as np
 
 from mptrain.engines.cpu import schedule
 from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext, ProgramSpec
+from mptrain.engines.cpu.derived import Derived
 from mptrain.engines.cpu.layers import LOWERINGS
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.program import Program
@@ -28,6 +30,7 @@ class CompiledGraph:
         self,
         graph: Graph,
         parameters: Parameters,
+        derived: Mapping[str, Derived],
         arena: Arena,
         spec: ProgramSpec,
         batch: int,
@@ -55,7 +58,7 @@ class CompiledGraph:
         arrays = list(dict.fromkeys(layer.array for layer in self.sources))
         program = Program(arena, batch, workers, samples, steps, arrays)
         self.program = program
-        context = LoweringContext(graph, names, parameters, program, spec, fuse)
+        context = LoweringContext(graph, names, parameters, derived, program, spec, fuse)
         self.context = context
         self.outputs = {name: arena.add(samples * graph.shapes[name].size) for name in spec.outputs}
         stages = _stages(context, names, self.outputs)
@@ -64,6 +67,11 @@ class CompiledGraph:
         self.sums = (
             program.home(context.updates.sums) if grad_mode and not grad_mode.apply else None
         )
+
+    def refresh_weights(self) -> None:
+        """Call it before the program runs, if the weights may have changed."""
+        for derived in self.context.derived.values():
+            derived.refresh()
 
 
 def _stages(context: LoweringContext, names: list[str], outputs: dict[str, Ref]) -> list[Stage]:

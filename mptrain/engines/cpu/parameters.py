@@ -1,7 +1,7 @@
 """A network's tensors as kernels want them, and the way to and from PyTorch's layouts."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -154,8 +154,6 @@ class Parameter(Buffer):
         # Transposing reads whole squares, past the last row.
         self.ref = arena.add(self.size + LANES * LANES * TILE_VECTORS)
         self.slots: dict[str, Parameter] = {}
-        # Of a frozen one: another form of it for a faster kernel, and the function that gives it.
-        self.derived: tuple[Parameter, Callable[[np.ndarray], np.ndarray]] | None = None
 
     @property
     def matrix(self) -> PackedLayout:
@@ -188,9 +186,13 @@ class Parameters(dict[str, Parameter]):
                     )
                 self[full].users += 1
 
-    def _stored(self, parameter: Parameter) -> np.ndarray:
-        assert parameter.ref
-        return self.arena[parameter.ref]
+    def cells(self, buffer: Buffer) -> np.ndarray:
+        assert buffer.ref
+        return self.arena[buffer.ref]
+
+    def value(self, parameter: Parameter) -> np.ndarray:
+        """A copy in PyTorch's layout."""
+        return parameter.layout.unpack(self.cells(parameter), parameter.tensor.shape)
 
     def _slots(self) -> list[Parameter]:
         return [slot for parameter in self.values() for slot in parameter.slots.values()]
@@ -200,19 +202,13 @@ class Parameters(dict[str, Parameter]):
         return State(tensors, self._unpacked(self._slots() if slots else ()), updates)
 
     def _unpacked(self, parameters: Iterable[Parameter]) -> dict[str, np.ndarray]:
-        return {
-            each.name: each.layout.unpack(self._stored(each), each.tensor.shape)
-            for each in parameters
-        }
+        return {each.name: self.value(each) for each in parameters}
 
     def write(self, state: State) -> None:
         for parameter in self.values():
-            parameter.layout.pack(state.tensors[parameter.name], self._stored(parameter))
-            if parameter.derived:
-                derived, transform = parameter.derived
-                derived.layout.pack(transform(state.tensors[parameter.name]), self._stored(derived))
+            parameter.layout.pack(state.tensors[parameter.name], self.cells(parameter))
         for slot in self._slots():
             if slot.name in state.slots:
-                slot.layout.pack(state.slots[slot.name], self._stored(slot))
+                slot.layout.pack(state.slots[slot.name], self.cells(slot))
             else:
-                self._stored(slot)[:] = 0
+                self.cells(slot)[:] = 0

@@ -5,7 +5,6 @@ import numpy as np
 from mptrain.engines.cpu import steps
 from mptrain.engines.cpu.context import ProgramSpec
 from mptrain.engines.cpu.engine import CpuEngine
-from mptrain.engines.cpu.lowering import CompiledGraph
 from mptrain.engines.engine import Samples, UpdatePlan
 from mptrain.runtime.arena import Arena
 from mptrain.runtime.integers import ceil_power_of_two
@@ -20,9 +19,8 @@ class PreparedInference:
         batch = ceil_power_of_two(count)
         arena = Arena(2)
         spec = ProgramSpec(None, (output,), False)
-        compiled = CompiledGraph(
-            engine.graph, engine.parameters, arena, spec, batch, 1, engine.fuse
-        )
+        compiled = engine.compile(arena, spec, batch, 1)
+        compiled.refresh_weights()
         arena.allocate("the network's values", shared=False)
         program = compiled.program
         [array] = program.arrays

@@ -83,7 +83,8 @@ def schedule(stages: list[Stage], batch: int, workers: int, repeat: bool) -> lis
 def _partition(phase: Phase, batch: int, workers: int) -> None:
     stage = phase.stages[0]
     if phase.mode is Mode.DATA_PARALLEL:
-        fitting = max(1, CHUNK_VALUES // max(1, sum(stage.size for stage in phase.stages)))
+        fitting = CHUNK_VALUES // max(1, sum(stage.size for stage in phase.stages))
+        fitting = max(fitting, *(stage.least_samples for stage in phase.stages))
         for tid, (start, stop) in enumerate(itertools.pairwise(bounds(batch, min(batch, workers)))):
             chunks = ceil_div(stop - start, fitting)
             for first, end in itertools.pairwise(bounds(stop - start, chunks)):

@@ -42,6 +42,7 @@ class Stage:
     emit: Callable[["Task"], None]
     work: float = float("inf")  # Multiply-adds in a step; a small job is cut into fewer parts.
     size: int = 0  # Values that it writes for each sample.
+    least_samples: int = 1  # So many at a time repay reading its weights.
     divisible: bool = False  # Whether it can be TENSOR_PARALLEL when there are too few samples.
     pure: bool = True  # Whether all that it writes is buffers of samples.
     all_reduce: Buffer | None = None

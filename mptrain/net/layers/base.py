@@ -184,7 +184,7 @@ class Trainable(Layer, frozen=True, kw_only=True):
 
     is_random = False
     is_nonlinearity = False
-    post_op = None
+    post_op: ClassVar[str | None] = None
 
     lr_scale: Amount = 1.0  # Multiplies the run's rate; 0 freezes.
     momentum: Proportion | None = None

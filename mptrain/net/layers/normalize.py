@@ -28,6 +28,7 @@ class BatchNorm(Trainable, frozen=True, kw_only=True, tag="batchnorm"):
 
     is_affine = False
     accepts_post_op = True
+    post_op = "batchnorm"
 
     eps: Positive = 1e-5
     average_rate: Annotated[float, Meta(ge=0, le=1)] = 0.1

@@ -41,6 +41,8 @@ MAX_PACKED_VALUES = 2**20
 class BackwardWeights:
     """The gradient of weights: windows of `src` times pixels of `dst`. A bias has no `src`."""
 
+    least_samples = 1
+
     def __init__(
         self,
         context: LoweringContext,
@@ -81,7 +83,9 @@ class BackwardWeights:
             return
         self.parts, self.first_part = updates.parts(self.parameter, groups)
         if groups > 1 and set(bounds(context.batch, context.workers)) <= set(self.bounds):
-            context.stages.append(Stage(label, Mode.DATA_PARALLEL, self._store, pure=False))
+            least = self.least_samples
+            stage = Stage(label, Mode.DATA_PARALLEL, self._store, least_samples=least, pure=False)
+            context.stages.append(stage)
         else:
             context.late.append(Stage(label, Mode.TENSOR_PARALLEL, self._store, self.work))
 

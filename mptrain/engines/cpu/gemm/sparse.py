@@ -4,6 +4,8 @@ Both of its products run along a window, in vectors that each lie within one of 
 want the weights transposed: for each unit, a vector for each of the window's.
 """
 
+import math
+
 import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
@@ -14,7 +16,7 @@ from mptrain.engines.cpu.parameters import PackedLayout, Parameter
 from mptrain.engines.cpu.stages import Mode, Stage, Task
 from mptrain.kernels.contract import SPARSE_VECTORS
 from mptrain.runtime.integers import ceil_div, round_up
-from mptrain.runtime.target import LANES
+from mptrain.runtime.target import AVX2, LANES
 
 # Pixels in a minibatch, and samples, that repay transposing the weights.
 MIN_PIXELS = 1024
@@ -22,8 +24,8 @@ MIN_SAMPLES = 4
 # Values that stay in the first-level cache while a pass reads them again and again.
 NEAR_VALUES = 6144
 # In multiply-adds of a vector: listing one value, and starting one row of a list for one vector.
-# Only AVX-512 has an instruction for listing.
-LISTING_WORK = 0.8 if LANES == 16 else 14
+# Listing takes AVX-512's instruction for it, or AVX2's permutations, or else a lane at a time.
+LISTING_WORK = 0.8 if LANES == 16 else 1.5 if AVX2 else 14
 ROW_WORK = 6
 
 
@@ -61,17 +63,18 @@ class PackedWindow:
             arguments |= {name: place, f"{name}_at": at.ravel(), f"{name}_pitch": pitch}
         task.call("product:transpose", count=firsts.size * len(self.rows), **arguments)
 
-    def speeds_backward_weights(self, density: float) -> bool:
-        """A vector that straddles two cache lines takes twice as long to load."""
+    def backward_weights_cost(self, density: float) -> float:
+        """Its time, as a share of the dense form's."""
         matrix = self.matrix
+        # A vector that straddles two cache lines takes twice as long to load.
         loads = max(len(self.rows) * (1 if self.aligned else 2), 4)
-        return (density * loads * 1.3 + LISTING_WORK) * matrix.units < matrix.size / LANES
+        return (density * loads * 1.3 + LISTING_WORK) * matrix.units / (matrix.size / LANES)
 
-    def speeds_backward_data(self, density: float) -> bool:
+    def backward_data_cost(self, density: float) -> float:
         units = self.matrix.units
         vectors = len(self.rows)
         work = (density * units * 1.3 + ROW_WORK) * max(vectors, 4) + LISTING_WORK * units / 2
-        return self.aligned and work < units * vectors
+        return work / (units * vectors) if self.aligned else math.inf
 
 
 def sparse_is_worthwhile(

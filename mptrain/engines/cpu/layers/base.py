@@ -7,10 +7,9 @@ from typing import Generic, TypeVar, cast
 from mptrain.engines.cpu.buffers import BufferOffset, PaddedActivation
 from mptrain.engines.cpu.context import GradInput, LoweringContext
 from mptrain.engines.cpu.gemm.common import Epilogue
-from mptrain.engines.cpu.parameters import Parameter, Parameters
+from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import Mode, Stage, Task
 from mptrain.engines.cpu.updates import PASS_WORK
-from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Layer
 
 Kind = TypeVar("Kind", bound=Layer)
@@ -39,10 +38,6 @@ class Lowering(Generic[Kind]):
     @property
     def x(self) -> PaddedActivation:
         return self.inputs[0]
-
-    @staticmethod
-    def derive_parameters(graph: Graph, name: str, parameters: Parameters) -> None:
-        """Once for an engine, before any program: the place to set `Parameter.derived`."""
 
     def prepare(self) -> None:
         pass

@@ -41,6 +41,8 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
         return {"sums": place, "sums_stride": self.sums.stride}
 
     def forward(self) -> None:
+        if self.x is self.y:
+            return
         if self.uses_batch_statistics:
             self.each_sample(self._moments)
             self.stage(Mode.SERIAL, self._total_moments)

@@ -1,284 +1,136 @@
-"""Layers with filters: convolutions, deconvolutions and local ones."""
+"""Convolutions, and the choice of a method for each of their passes."""
 
-import itertools
-from typing import Generic, TypeVar, cast
+from collections.abc import Callable
+from typing import cast
 
-import numpy as np
-
-from mptrain.engines.cpu.buffers import PaddedActivation, grid
-from mptrain.engines.cpu.gemm import winograd
-from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
-from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights, groups_for
-from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
-from mptrain.engines.cpu.gemm.forward import gemm_forward
+from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
+from mptrain.engines.cpu.context import GradInput
+from mptrain.engines.cpu.gemm import winograd, winograd_weights
+from mptrain.engines.cpu.gemm.common import Epilogue
 from mptrain.engines.cpu.gemm.sparse import (
     PackedWindow,
-    SparseBackwardWeights,
     sparse_backward_data,
     sparse_is_worthwhile,
 )
-from mptrain.engines.cpu.gemm.subpixel import SubpixelBackwardData
-from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.parameters import Parameter, Parameters
+from mptrain.engines.cpu.gemm.tiling import Tiling
+from mptrain.engines.cpu.gemm.winograd_weights import WinogradBackwardWeights, transformed_filters
+from mptrain.engines.cpu.layers.filters import ConvLowering
+from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import Mode
-from mptrain.net.graph import Graph
-from mptrain.net.layers.base import Shape
-from mptrain.net.layers.weighted import Conv, ConvBase, Deconv, Local, weight_name
-from mptrain.net.layers.windows import Window
-from mptrain.runtime.integers import ceil_div
-
-Kind = TypeVar("Kind", bound=ConvBase)
-
-
-class ConvLowering(Lowering[Kind], Generic[Kind]):
-    """Pixel i of the destination meets row `i·stride − padding + tap` of the source."""
-
-    groups = 1
-
-    def weights(self, index: int) -> Parameter:
-        return self.own[weight_name(index)]
-
-    def pad_src(self, src: PaddedActivation, dst: Shape) -> None:
-        borders = []
-        for axis, (size, stride, pad, _) in enumerate(self.layer.axes):
-            far = (dst[axis] - 1) * stride - pad + size - src.shape[axis]
-            borders.append(max(pad, far))
-        src.ensure_border(*borders)
-
-    def pad_dst(self, dst: PaddedActivation, src: Shape) -> None:
-        borders = []
-        for axis, (size, stride, pad, _) in enumerate(self.layer.axes):
-            far = (src[axis] - 1 + pad) // stride + 1 - dst.shape[axis]
-            borders.append(max(ceil_div(size, stride) - 1 - pad // stride, far))
-        dst.ensure_border(*borders)
-
-    def windows(self, src: PaddedActivation, dst: Shape) -> InputOffsets:
-        down, across = self.layer.axes
-        channels = src.shape.channels
-        ys = np.arange(dst.height) * down.stride - down.pad
-        xs = np.arange(dst.width) * across.stride - across.pad
-        each = channels // self.groups
-        taps = grid(
-            np.arange(down.size) * src.pitch, np.arange(across.size) * channels, range(each)
-        )
-        return InputOffsets(np.arange(self.groups) * each, src.pixel_offsets(ys, xs), taps)
-
-    def output_offsets(self, dst: PaddedActivation) -> OutputOffsets:
-        return OutputOffsets(
-            np.arange(self.groups) * dst.shape.channels // self.groups, dst.pixels()
-        )
-
-    def stride_phases(
-        self, weights: Parameter, dst: PaddedActivation, src: Shape
-    ) -> list[StridePhase]:
-        down, across = self.layer.axes
-        matrix = weights.matrix
-        stride_phases = []
-        first_ys = range(min(down.stride, src.height))
-        first_xs = range(min(across.stride, src.width))
-        for group, y, x in itertools.product(range(self.groups), first_ys, first_xs):
-            ys = np.arange(y, src.height, down.stride)
-            xs = np.arange(x, src.width, across.stride)
-            tap_ys = np.arange((y + down.pad) % down.stride, down.size, down.stride)
-            tap_xs = np.arange((x + across.pad) % across.stride, across.size, across.stride)
-            tap_offsets = (
-                tap_ys // down.stride * dst.pitch,
-                tap_xs // across.stride * dst.shape.channels,
-            )
-            rows = grid(tap_ys * across.size, tap_xs) * matrix.channels
-            corners = dst.pixel_offsets(
-                (ys + down.pad) // down.stride, (xs + across.pad) // across.stride
-            )
-            reaches = group * matrix.units - grid(*tap_offsets)
-            stacks = np.full_like(rows, group)
-            stride_phases.append(
-                StridePhase(ys, xs, group * matrix.channels, corners, reaches, stacks, rows)
-            )
-        return stride_phases
-
-    def work(self, weights: Parameter, dst: PaddedActivation) -> int:
-        return weights.size * len(self.output_offsets(dst).pixels) * self.context.batch
-
-    def add_forward(
-        self, weights: Parameter, src: PaddedActivation, out: Epilogue, split: bool = False
-    ) -> None:
-        self.stage(
-            Mode.TENSOR_PARALLEL if split else Mode.DATA_PARALLEL,
-            gemm_forward,
-            weights,
-            src,
-            self.windows(src, out.activation.shape),
-            out,
-            self.output_offsets,
-            work=self.work(weights, out.activation),
-            size=out.activation.size,
-            divisible=True,
-        )
-
-    def add_backward_data(
-        self, weights: Parameter, dst: PaddedActivation, out: Epilogue, split: bool = False
-    ) -> None:
-        work = self.work(weights, dst)
-        one_matrix = weights.matrix.stack == 1 and not split
-        down, across = self.layer.axes
-        if one_matrix and down == across and SubpixelBackwardData.suits(out, down.stride):
-            subpixel = SubpixelBackwardData(weights, dst, out, down.size, down.stride, down.pad)
-            subpixel.add_stages(self.context, self.label, work)
-        else:
-            phases = self.stride_phases(weights, dst, out.activation.shape)
-            backward_data = BackwardData(weights, dst, out, phases)
-            backward_data.add_stages(self.context, self.label, not split, work)
-
-    def add_backward_weights(
-        self,
-        weights: Parameter,
-        src: PaddedActivation,
-        dst: PaddedActivation,
-        window: PackedWindow | None = None,
-    ) -> None:
-        if not weights.tensor.lr_scale:
-            return
-        windows = self.windows(src, dst.shape)
-        offsets = self.output_offsets(dst)
-        gradient: BackwardWeights
-        if window:
-            gradient = SparseBackwardWeights(self.context, weights, src, windows, dst, window)
-        else:
-            gradient = BackwardWeights(self.context, weights, src, windows, dst, offsets)
-        gradient.add_stage(groups_for(self.context.batch, len(offsets.pixels), weights.size))
-
-    def add_backward_bias(self) -> None:
-        bias = self.own.get("bias")
-        if bias and bias.tensor.lr_scale:
-            offsets = OutputOffsets(ZERO, self.dy.pixels())
-            gradient = BackwardWeights(self.context, bias, None, None, self.dy, offsets)
-            gradient.add_stage(groups_for(self.context.batch, len(offsets.pixels), bias.size))
+from mptrain.net.layers.weighted import Conv
 
 
 class Convolution(ConvLowering[Conv]):
-    @staticmethod
-    def derive_parameters(graph: Graph, name: str, parameters: Parameters) -> None:
-        layer = cast(Conv, graph.layers[name])
-        weights = parameters[graph.tensor_names[name]["weight"]]
-        src, *others = graph.input_shapes(name)
-        plain = layer.axes == [Window(3, 1, 1)] * 2 and layer.groups == 1 and not others
-        frozen = not weights.tensor.lr_scale and weights.users == 1
-        if plain and frozen and winograd.suits(src, layer.filters):
-            layout = winograd.layout(src, layer.filters)
-            transformed = Parameter(weights.name, weights.tensor, layout, parameters.arena)
-            weights.derived = transformed, winograd.transform
+    """Each pass is direct, skips zeros or is Winograd's: whichever should be quickest."""
 
     def prepare(self) -> None:
-        if self.weights(0).derived:
-            winograd.WinogradForward.pad(self.x)
         self.groups = self.layer.groups
         self.density = self.context.density(self.name)
+        self.derived = self.context.derived.get(self.name)
+        if self.derived and self.derived.tiling:
+            self.derived.tiling.pad_src(self.x)
+        self.tiling = self._tiling()
+        if self.tiling:
+            self.tiling.pad_src(self.x)
         for index, x in enumerate(self.inputs):
             self.pad_src(x, self.y.shape)
-            needs_gradient = self.layer.inputs[index] in self.context.requires_grad
-            if needs_gradient and not self._sparse_data_window(index):
+            if self.layer.inputs[index] not in self.context.requires_grad:
+                continue
+            method = self._backward_data_method(index)
+            if isinstance(method, Tiling):
+                method.pad_src(self.dy)
+            elif not method:
                 self.pad_dst(self.dy, x.shape)
 
-    def _packed_window(self, index: int) -> PackedWindow | None:
+    def _tiling(self) -> Tiling | None:
+        """For passes that transform the filters in every step."""
+        context = self.context
+        if not (context.fuse and context.grad_mode) or len(self.inputs) > 1:
+            return None
+        tiling = Tiling.of(self.layer, self.x.shape)
+        enough = tiling and tiling.tiles * context.batch >= winograd_weights.MIN_TILES
+        return tiling if enough else None
+
+    def _quickest(
+        self, index: int, tiling: Tiling | None, sparse_cost: Callable[[PackedWindow, float], float]
+    ) -> PackedWindow | Tiling | None:
+        """None stands for the direct form."""
         matrix = self.weights(index).matrix
-        worthwhile = self.density < 1 and sparse_is_worthwhile(self.context, matrix, self.dy)
-        return PackedWindow(matrix, *self.layer.sizes) if worthwhile else None
+        costs: dict[PackedWindow | Tiling | None, float] = {None: 1.0}
+        if tiling:
+            costs[tiling] = tiling.cost()
+        if self.density < 1 and sparse_is_worthwhile(self.context, matrix, self.dy):
+            window = PackedWindow(matrix, *self.layer.sizes)
+            costs[window] = sparse_cost(window, self.density)
+        return min(costs, key=costs.__getitem__)
 
-    def _sparse_data_window(self, index: int) -> PackedWindow | None:
-        window = self._packed_window(index)
-        return window if window and window.speeds_backward_data(self.density) else None
+    def _backward_data_method(self, index: int) -> PackedWindow | Tiling | None:
+        tiling = self.tiling and self.tiling.reversed
+        return self._quickest(index, tiling, PackedWindow.backward_data_cost)
+
+    def _add_winograd(
+        self, tiling: Tiling, filters: Buffer, src: PaddedActivation, out: Epilogue
+    ) -> None:
+        self.stage(
+            Mode.DATA_PARALLEL,
+            winograd.convolve,
+            tiling,
+            filters,
+            src,
+            out,
+            self.context.scratch,
+            work=filters.size * tiling.tiles * self.context.batch,
+            size=out.activation.size,
+            least_samples=tiling.least_samples,
+            divisible=True,
+        )
 
     def forward(self) -> None:
-        if derived := self.weights(0).derived:
-            scratch = self.context.scratch
-            forward = winograd.WinogradForward(derived[0], self.x, self.epilogue(0), scratch)
-            self.each_sample(forward.emit, self.y.size)
-            return
-        for index, x in enumerate(self.inputs):
-            self.add_forward(self.weights(index), x, self.epilogue(index))
+        if derived := self.derived:
+            out = self.epilogue(0)._replace(bias=derived.bias)
+            if derived.tiling:
+                self._add_winograd(derived.tiling, derived.weights, self.x, out)
+            else:
+                self.add_forward(cast(Parameter, derived.weights), self.x, out)
+        elif tiling := self.tiling:
+            filters = transformed_filters(self.context, self.weights(0), tiling, backward=False)
+            self._add_winograd(tiling, filters, self.x, self.epilogue(0))
+        else:
+            for index, x in enumerate(self.inputs):
+                self.add_forward(self.weights(index), x, self.epilogue(index))
 
     def backward(self) -> None:
-        for index, x in enumerate(self.inputs):
-            weights = self.weights(index)
-            window = self._packed_window(index)
-            faster = window and window.speeds_backward_weights(self.density)
-            self.add_backward_weights(weights, x, self.dy, window if faster else None)
-            grad_input = self.grad_input(index, applies_mask=True)
+        for index in range(len(self.inputs)):
+            self._backward_weights(index)
+            if grad_input := self.grad_input(index, applies_mask=True):
+                self._backward_data(index, grad_input)
+        self.add_backward_bias()
+
+    def _backward_weights(self, index: int) -> None:
+        context = self.context
+        weights = self.weights(index)
+        x = self.inputs[index]
+        method = self._quickest(index, self.tiling, PackedWindow.backward_weights_cost)
+        if not isinstance(method, Tiling):
+            self.add_backward_weights(weights, x, self.dy, method)
+        elif weights.tensor.lr_scale:
+            gradient = WinogradBackwardWeights(context, weights, x, self.dy, method)
+            gradient.add_stage(winograd_weights.groups_for(context.batch, method))
+
+    def _backward_data(self, index: int, grad_input: GradInput) -> None:
+        weights = self.weights(index)
+        x = self.inputs[index]
+        method = self._backward_data_method(index)
+        if isinstance(method, Tiling):
+            filters = transformed_filters(self.context, weights, method, backward=True)
+            self._add_winograd(method, filters, self.dy, Epilogue.of(grad_input))
+        elif method:
             windows = self.windows(x, self.y.shape)
-            if grad_input and (window := self._sparse_data_window(index)):
-                sparse_backward_data(
-                    self.context, self.label, weights, self.dy, x, windows, grad_input, window
-                )
-            elif grad_input:
-                self.add_backward_data(weights, self.dy, Epilogue.of(grad_input))
-        self.add_backward_bias()
-
-
-class Deconvolution(ConvLowering[Deconv]):
-    def prepare(self) -> None:
-        for x in self.inputs:
-            self.pad_dst(x, self.y.shape)
-            self.pad_src(self.dy, x.shape)
-
-    def forward(self) -> None:
-        for index, x in enumerate(self.inputs):
-            self.add_backward_data(self.weights(index), x, self.epilogue(index))
-
-    def backward(self) -> None:
-        for index, x in enumerate(self.inputs):
-            self.add_backward_weights(self.weights(index), self.dy, x)
-            if grad_input := self.grad_input(index, applies_mask=True):
-                self.add_forward(self.weights(index), self.dy, Epilogue.of(grad_input))
-        self.add_backward_bias()
-
-
-class LocallyConnected(ConvLowering[Local]):
-    """A stack of matrices with one window each. Workers keep positions, and so weights."""
-
-    def prepare(self) -> None:
-        for x in self.inputs:
-            self.pad_src(x, self.y.shape)
-
-    def windows(self, src: PaddedActivation, dst: Shape) -> InputOffsets:
-        shared = super().windows(src, dst)
-        return InputOffsets(shared.corners, ZERO, shared.taps)
-
-    def output_offsets(self, dst: PaddedActivation) -> OutputOffsets:
-        return OutputOffsets(dst.pixels(), ZERO)
-
-    def stride_phases(
-        self, weights: Parameter, dst: PaddedActivation, src: Shape
-    ) -> list[StridePhase]:
-        layer = self.layer
-        stride_phases = []
-        for pixel in np.ndindex(src[:2]):
-            taps = [
-                pixel[axis] + window.pad - np.arange(dst.shape[axis]) * window.stride
-                for axis, window in enumerate(layer.axes)
-            ]
-            ys, xs = (
-                np.flatnonzero((tap >= 0) & (tap < size))
-                for tap, size in zip(taps, layer.sizes, strict=True)
+            sparse_backward_data(
+                self.context, self.label, weights, self.dy, x, windows, grad_input, method
             )
-            rows = grid(taps[0][ys] * layer.sizes[1], taps[1][xs]) * src.channels
-            y, x = np.array(pixel)[:, None]
-            stacks = grid(ys * dst.shape.width, xs)
-            stride_phases.append(
-                StridePhase(y, x, 0, ZERO, dst.pixel_offsets(ys, xs), stacks, rows)
-            )
-        return stride_phases
-
-    def forward(self) -> None:
-        for index, x in enumerate(self.inputs):
-            self.add_forward(self.weights(index), x, self.epilogue(index), split=True)
-
-    def backward(self) -> None:
-        for index, x in enumerate(self.inputs):
-            self.add_backward_weights(self.weights(index), x, self.dy)
-            if grad_input := self.grad_input(index, applies_mask=True):
-                out = Epilogue.of(grad_input)
-                self.add_backward_data(self.weights(index), self.dy, out, split=True)
-        self.add_backward_bias()
+        else:
+            self.add_backward_data(weights, self.dy, Epilogue.of(grad_input))
 
 
-IMPLEMENTATIONS = {"conv": Convolution, "deconv": Deconvolution, "local": LocallyConnected}
+IMPLEMENTATIONS = {"conv": Convolution}

@@ -1,0 +1,81 @@
+"""A convolution's weights in the form that is quickest while they do not change.
+
+A batch norm that follows is folded into them, and Winograd's transform is done beforehand.
+"""
+
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import Buffer
+from mptrain.engines.cpu.gemm.tiling import Tiling
+from mptrain.engines.cpu.parameters import Parameter, Parameters
+from mptrain.net.graph import Graph
+from mptrain.net.layers.normalize import BatchNorm
+from mptrain.net.layers.weighted import Conv
+
+# With fewer tiles, one image does not repay reading weights that are four times as large.
+MIN_TILES = 4
+
+
+class Derived:
+    """It is worked out from the stored tensors when a program first needs it after a change."""
+
+    def __init__(
+        self, graph: Graph, name: str, norm: str | None, tiling: Tiling | None, stored: Parameters
+    ) -> None:
+        self.norm = norm
+        self.tiling = tiling
+        self.stale = True
+        self._stored = stored
+        self._own = {part: stored[full] for part, full in graph.tensor_names[name].items()}
+        self._norm: Mapping[str, Parameter] = {}
+        weight = self._own["weight"]
+        self.bias = self._own.get("bias")
+        if norm:
+            self._norm = {part: stored[full] for part, full in graph.tensor_names[norm].items()}
+            self._eps = cast(BatchNorm, graph.layers[norm]).eps
+            bias = self._norm["bias"]
+            self.bias = Parameter(bias.name, bias.tensor, bias.layout, stored.arena)
+        if tiling:
+            self.weights = Buffer(tiling.planes.size)
+            self.weights.ref = stored.arena.add(self.weights.size)
+        else:
+            self.weights = Parameter(weight.name, weight.tensor, weight.layout, stored.arena)
+        self.learns = any(p.tensor.lr_scale for p in (*self._own.values(), *self._norm.values()))
+
+    def refresh(self) -> None:
+        if not self.stale:
+            return
+        stored = self._stored
+        weight = stored.value(self._own["weight"])
+        # Weights that have diverged are reported by whoever reads the results.
+        with np.errstate(all="ignore"):
+            if self.norm:
+                assert self.bias
+                norm = {part: stored.value(each) for part, each in self._norm.items()}
+                scale = norm["weight"] / np.sqrt(norm["running_var"].astype(float) + self._eps)
+                bias = stored.value(self._own["bias"]) if "bias" in self._own else 0.0
+                folded = (bias - norm["running_mean"]) * scale + norm["bias"]
+                self.bias.layout.pack(folded, stored.cells(self.bias))
+                weight *= scale.astype(np.float32)[:, None, None, None]
+            layout = self.tiling.planes if self.tiling else self._own["weight"].layout
+            layout.pack(weight, stored.cells(self.weights))
+        self.stale = False
+
+
+def derive(graph: Graph, stored: Parameters) -> dict[str, Derived]:
+    """For each convolution that gains by it."""
+    derived = {}
+    for name, layer in graph.layers.items():
+        if layer.kind != "conv" or len(layer.inputs) > 1:
+            continue
+        readers = [other for other, each in graph.layers.items() if name in each.inputs]
+        foldable = [graph.layers[reader].post_op for reader in readers] == ["batchnorm"]
+        tiling = Tiling.of(cast(Conv, layer), *graph.input_shapes(name))
+        if tiling and tiling.tiles < MIN_TILES:
+            tiling = None
+        if foldable or tiling:
+            derived[name] = Derived(graph, name, readers[0] if foldable else None, tiling, stored)
+    return derived
