@@ -10,6 +10,7 @@ from mptrain.engines.mpi import LocalSGD, claim_gpus
 from mptrain.errors import InputError, import_extra
 from mptrain.net.graph import Graph
 from mptrain.net.placement import devices_needed, named_devices, written_devices
+from mptrain.runtime import target
 from mptrain.runtime.cpus import parse_cpus, usable_cores
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.pool import MAX_WORKERS, ProcessPool, WorkerPool
@@ -79,6 +80,8 @@ def make_pool(options: EngineOptions) -> WorkerPool:
     """Call it before loading data, so that the workers start meanwhile."""
     if options.engine == "xla":
         return WorkerPool()
+    if options.bfloat16 and not target.AVX512_BF16:
+        log.warning("this CPU has no instructions for bfloat16, so the run uses float32")
     cpus = parse_cpus(options.cpus) if options.cpus else []
     return ProcessPool(options.workers or min(len(cpus) or usable_cores(), MAX_WORKERS), cpus)
 
@@ -105,7 +108,8 @@ def make_engine(
         log.warning("the layers' devices are ignored: only --engine xla places layers")
     from mptrain.engines.cpu.engine import CpuEngine
 
-    return CpuEngine(graph, config, pool, profile=options.profile, ranks=ranks)
+    bfloat16 = options.bfloat16 and target.AVX512_BF16
+    return CpuEngine(graph, config, pool, options.profile, ranks=ranks, bfloat16=bfloat16)
 
 
 def _xla_engine(options: EngineOptions, graph: Graph, config: TrainConfig | None) -> Engine:

@@ -1,6 +1,6 @@
 """The numbers that kernels and their callers agree on."""
 
-from mptrain.runtime.target import REGISTERS
+from mptrain.runtime.target import LANES, REGISTERS
 
 # The register tile of a matrix product: its rows, by its width in vectors. Eight rows hide the
 # latency of the multiply-add, and leave general registers for the row addresses.
@@ -8,6 +8,12 @@ TILE_ROWS = {1: 8, 2: 8, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6}
 TILE_VECTORS = max(TILE_ROWS)
 # The tile of a sparse product is one row of vectors, and each needs a register for its address.
 SPARSE_VECTORS = 10
+# A product in bfloat16 packs so many rows and steps at a time, and keeps a block of sums.
+HALF_ROWS = 48
+HALF_DEPTH = 512
+HALF_PITCH = HALF_DEPTH // 2 + 16
+HALF_PANEL = TILE_VECTORS * LANES
+HALF_SCRATCH = HALF_ROWS * (HALF_PANEL + HALF_PITCH) + HALF_DEPTH // 2 * HALF_PANEL
 
 # A step is one minibatch. Its record is float64, and each worker has a copy of the current one.
 FIRST = 0  # Where its samples start in the list of rows, and in the lists of scores.

@@ -34,7 +34,7 @@ def _at(builder: Any, rows: Any, row: int, column: int) -> Any:
     return builder.gep(builder.extract_value(rows, row), [Word(column * LANES)])
 
 
-def _changes_tile(emit: Callable[..., Callable[[int, int, Any], Any]]) -> Callable[..., Any]:
+def changes_tile(emit: Callable[..., Callable[[int, int, Any], Any]]) -> Callable[..., Any]:
     """`emit(builder, *operands)` gives the rule for each cell of `function(tile, *operands)`."""
 
     def typer(context: Any, tile: Any, *operands: Any) -> Any:
@@ -93,18 +93,18 @@ def multiply_add(context: Any, tile: Any, rows: Any, step: Any, b: Any) -> Any:
     return tile(tile, rows, types.int64, b), generate
 
 
-@_changes_tile
+@changes_tile
 def repeat_row(builder: Any, pointer: Any) -> Any:
     """Every row becomes the vectors at `pointer`."""
     return lambda i, j, old: vector.load(builder, builder.gep(pointer, [Word(j * LANES)]))
 
 
-@_changes_tile
+@changes_tile
 def load_tile(builder: Any, rows: Any) -> Any:
     return lambda i, j, old: vector.load(builder, _at(builder, rows, i, j))
 
 
-@_changes_tile
+@changes_tile
 def scale_onto(builder: Any, rows: Any, factor: Any) -> Any:
     """What is at `rows`, plus the tile times a vector."""
     return lambda i, j, old: vector.fma(
@@ -112,7 +112,7 @@ def scale_onto(builder: Any, rows: Any, factor: Any) -> Any:
     )
 
 
-@_changes_tile
+@changes_tile
 def add_scaled(builder: Any, rows: Any, step: Any, factor: Any) -> Any:
     """The tile, plus a vector times what is `step` values past `rows`."""
     return lambda i, j, old: vector.fma(
@@ -120,13 +120,13 @@ def add_scaled(builder: Any, rows: Any, step: Any, factor: Any) -> Any:
     )
 
 
-@_changes_tile
+@changes_tile
 def rectify(builder: Any, floor: Any) -> Any:
     """No cell stays under the vector `floor`; NaN stays."""
     return lambda i, j, old: builder.select(builder.fcmp_ordered("<", old, floor), floor, old)
 
 
-@_changes_tile
+@changes_tile
 def mask_tile(builder: Any, rows: Any) -> Any:
     """Zero wherever the value at `rows` is not positive."""
 
@@ -152,6 +152,19 @@ def store_tile(context: Any, tile: Any, rows: Any, columns: Any) -> Any:
         vector.emit_partial_stores(builder, ends, lanes)
 
     return types.void(tile, rows, types.int64), generate
+
+
+@instruction
+def store_rows(context: Any, tile: Any, target: Any, pitch: Any) -> Any:
+    """Write the whole tile, in rows that are `pitch` apart."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for row, cells in enumerate(_unpack(builder, values[0])):
+            start = builder.gep(values[1], [builder.mul(values[2], Word(row))])
+            for column, cell in enumerate(cells):
+                vector.store(builder, builder.gep(start, [Word(column * LANES)]), cell)
+
+    return types.void(tile, target, types.int64), generate
 
 
 def _transpose(builder: Any, sources: list[Any], target: Any, pitch: Any) -> None:

@@ -134,6 +134,15 @@ def load_picked(builder: Any, pointer: Any, table: Any, count: Any) -> Any:
     return call_llvm(builder, name, FLOATS, addresses, INT(4), mask, FLOATS(0.0))
 
 
+@primitive(types.boolean(types.CPointer(types.int32), types.int64))
+def is_run(builder: Any, table: Any, count: Any) -> Any:
+    """Whether a table's first entries, up to a vector of them, count up by one."""
+    entries = builder.load(builder.bitcast(table, INTS.as_pointer()), align=4)
+    run = builder.add(emit_splat(builder, builder.load(table)), INTS(list(range(LANES))))
+    gaps = builder.and_(builder.icmp_signed("!=", entries, run), first_lanes(builder, count))
+    return builder.icmp_signed("==", count_true(builder, gaps), cgutils.intp_t(0))
+
+
 @primitive(types.void(POINTER, VECTOR))
 def store(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, FLOATS.as_pointer()), align=4)

@@ -65,7 +65,7 @@ def _key(folder: str) -> str:
     """Changes with the compiler, the target, and every source of the kernels in `folder`."""
     checks = os.environ.get("NUMBA_BOUNDSCHECK", "")
     facts = (llvmlite.__version__, target.TRIPLE, target.CPU_NAME, target.CPU_FEATURES, checks)
-    digest = hashlib.sha256(repr(facts).encode())
+    digest = hashlib.sha256(repr((facts, target.AMX)).encode())
     digest.update(_numba_version())
     for source in _sources(folder):
         digest.update(source.read_bytes())

@@ -139,7 +139,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     devices: A[Count, "with --engine xla, how many devices share each batch"] = 1
     split_dense: A[bool, "split wide dense layers across those devices"] = False
     device_wire: A[Literal["full", "half"], "send 32 or 16 bits between layers' devices"] = "full"
-    bfloat16: A[bool, "with --engine xla, multiply in bfloat16"] = False
+    bfloat16: A[bool, "multiply in bfloat16, and keep weights and sums in float32"] = False
     mpi: A[bool, "share each batch among the ranks that mpiexec starts"] = False
     sync_every: A[Count | None, "with --mpi, average the weights after so many steps"] = None
     wire: A[Literal["full", "half"], "with --mpi, send 32-bit or 16-bit values"] = "full"
@@ -196,7 +196,7 @@ UNSTORED = ("out", "resume", "overwrite", "preset", "quiet", "print_json")
 # The settings that mean something on one engine only.
 ENGINE_ONLY = {
     "cpu": ("cpus", "profile"),
-    "xla": ("devices", "split_dense", "device_wire", "bfloat16"),
+    "xla": ("devices", "split_dense", "device_wire"),
 }
 MPI_SETTINGS = ("mpi", "sync_every", "wire")
 # What may differ when a run is resumed. Data may move, since its fingerprint is compared.
@@ -210,6 +210,7 @@ CHANGEABLE = (
     "engine",
     "workers",
     "stream",
+    "bfloat16",
     *ENGINE_ONLY["cpu"],
     *ENGINE_ONLY["xla"],
     *MPI_SETTINGS,

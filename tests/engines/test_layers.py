@@ -4,6 +4,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from mptrain.engines.cpu.gemm import tiling
 from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
 from mptrain.net.rng import EvalCrop
@@ -36,8 +37,10 @@ def test_outputs(make, name):
 
 @THOROUGH
 @pytest.mark.parametrize("name", CASES)
-def test_gradients(make, name):
+def test_gradients(make, monkeypatch, name):
     case = CASES[name]
+    if case.kinked:  # The check needs sums that are exact, which Winograd's never are.
+        monkeypatch.setattr(tiling, "MAX_COST", 0)
     config = checks.training_inputs(case)[0]
     engine = make(case.graph, config)
     for count in (case.batch_size, case.batch_size - 2, 1):

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
 from mptrain.engines.cpu.derived import Derived
-from mptrain.engines.cpu.parameters import Parameters
+from mptrain.engines.cpu.parameters import PackedLayout, Parameters
 from mptrain.engines.cpu.program import Program
 from mptrain.engines.cpu.stages import Stage
 from mptrain.engines.cpu.updates import GradientMode, Updates
 from mptrain.net.graph import Graph
 from mptrain.net.rng import CENTRE, EvalCrop
+
+# A product with a shorter side does not repay rounding and packing its operands.
+MIN_BFLOAT16_SIDE = 16
 
 
 class ProgramSpec(NamedTuple):
@@ -99,6 +102,13 @@ class LoweringContext:
 
     def _is_fusable_relu(self, name: str) -> bool:
         return self.fuse and self.graph.layers[name].post_op == "relu"
+
+    def bfloat16(self, matrix: PackedLayout, pixels: int) -> Buffer | None:
+        """The scratch for a layer's products in bfloat16, or None if they stay in float32."""
+        wanted = self.grad_mode and self.grad_mode.bfloat16
+        sides = matrix.units, matrix.channels * (matrix.taps if pixels == 1 else 1)
+        large = min(*sides, self.batch * pixels) >= MIN_BFLOAT16_SIDE
+        return self.scratch if wanted and large else None
 
     def density(self, name: str) -> float:
         """A guess at the share of a layer's gradient that is not zero, from what follows it."""

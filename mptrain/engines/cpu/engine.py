@@ -53,7 +53,7 @@ class CpuEngine:
     """With no `config` it only infers. Unless `fuse`, every layer and pass is an op of its own.
 
     With `ranks`, all of them make the same calls of `train`, and each does its share of every
-    minibatch.
+    minibatch. `bfloat16` applies to the products of training alone.
     """
 
     def __init__(
@@ -64,6 +64,7 @@ class CpuEngine:
         profile: bool = False,
         fuse: bool = True,
         ranks: Ranks | None = None,
+        bfloat16: bool = False,
     ) -> None:
         self.graph = graph
         self.config = config
@@ -81,7 +82,7 @@ class CpuEngine:
             if self.ranks and config.skip_below is not None:
                 raise InputError("--skip-below does not work with --mpi, except with --sync-every")
             batch = ceil_div(config.batch_size, self.ranks.size if self.ranks else 1)
-            spec = ProgramSpec(GradientMode(config, bool(self.ranks)))
+            spec = ProgramSpec(GradientMode(config, bool(self.ranks), bfloat16=bfloat16))
             self._training = self.compile(self.arena, spec, batch, pool.workers, profile)
         self.arena.allocate("the network", pool.shared)
 

@@ -42,6 +42,7 @@ class GradientMode(NamedTuple):
     config: TrainConfig
     ranks: bool = False  # Sum them across ranks.
     apply: bool = True  # Otherwise leave them in `Updates.sums`.
+    bfloat16: bool = False  # Multiply in that type.
 
 
 class Updates:

@@ -41,6 +41,7 @@ MAX_PACKED_VALUES = 2**20
 class BackwardWeights:
     """The gradient of weights: windows of `src` times pixels of `dst`. A bias has no `src`."""
 
+    is_direct = True
     least_samples = 1
 
     def __init__(
@@ -67,7 +68,9 @@ class BackwardWeights:
         conflicting = pixels > 1 and dst.shape.channels % CONFLICTING_CHANNELS == 0
         fitting = pixels * context.batch * self.matrix.width <= MAX_PACKED_VALUES
         self.packed = Buffer(0, private=True)
+        self.bfloat16 = context.bfloat16(self.matrix, pixels) if src and self.is_direct else None
         self.packs = conflicting and fitting and self.matrix.depth >= MIN_PACKING_ROWS
+        self.packs &= not self.bfloat16
 
     def fuses_update(self, groups: int) -> bool:
         return groups == 1 and self.context.updates.fuses_update(self.parameter)
@@ -82,7 +85,9 @@ class BackwardWeights:
             context.late.append(Stage(label, Mode.TENSOR_PARALLEL, self._apply, self.work))
             return
         self.parts, self.first_part = updates.parts(self.parameter, groups)
-        if groups > 1 and set(bounds(context.batch, context.workers)) <= set(self.bounds):
+        aligned = set(bounds(context.batch, context.workers)) <= set(self.bounds)
+        # Where a sum in bfloat16 is cut changes its bits.
+        if groups > 1 and aligned and not self.bfloat16:
             least = self.least_samples
             stage = Stage(label, Mode.DATA_PARALLEL, self._store, least_samples=least, pure=False)
             context.stages.append(stage)
@@ -133,7 +138,8 @@ class BackwardWeights:
             )
             a = self._src_operand(task, stack, rows, samples)
             b = self._dst_operand(task, stack, units, samples)
-            gemm(task, a, b, target, len(units), accumulate=samples.start > group.start)
+            begun = samples.start > group.start
+            gemm(task, a, b, target, len(units), self.bfloat16, accumulate=begun)
 
     def _apply(self, task: Task) -> None:
         matrix = self.matrix
@@ -152,14 +158,15 @@ class BackwardWeights:
                     options["ahead_step"] = min(16, tile // task.count)
                 target = Operand(panel, np.array(rows) * matrix.width)
                 a = self._src_operand(task, stack, rows, samples)
-                gemm(task, a, b, target, len(units), **options)
+                gemm(task, a, b, target, len(units), self.bfloat16, **options)
                 continue
             # Each width has a scratch of its own, so that padding keeps its zeros.
             scratch = task.write(self.scratch(len(units)))
             for start in range(0, len(rows), SCRATCH_ROWS):
                 some = rows[start : start + SCRATCH_ROWS]
                 target = Operand(scratch, np.arange(len(some)) * matrix.width)
-                gemm(task, self._src_operand(task, stack, some, samples), b, target, len(units))
+                a = self._src_operand(task, stack, some, samples)
+                gemm(task, a, b, target, len(units), self.bfloat16)
                 weights = panel + some.start * matrix.width
                 updates.step(task, weights, len(some) * matrix.width, scratch)
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import PaddedActivation
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.parameters import PackedLayout, Parameter
 from mptrain.engines.cpu.stages import EVERYTHING, Task
-from mptrain.kernels.contract import TILE_ROWS
+from mptrain.kernels.contract import HALF_SCRATCH, TILE_ROWS
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
@@ -30,12 +30,9 @@ DEFAULTS = {
     "relu_mask": None,
     "mask_rows": None,
     "step": None,
-    "depth_count": None,
-    "block": BLOCK,
     "accumulate": False,
     "relu": False,
     "lr_scale": 0.0,
-    "ahead_step": 0,
 }
 
 
@@ -47,9 +44,20 @@ class Operand(NamedTuple):
     steps: Any = ZERO
 
 
-def gemm(task: Task, a: Operand, b: Operand, c: Operand, columns: int, **options: Any) -> None:
-    """c gets a row for each row of `a`, summed over the steps of `a` and `b`."""
-    operands = {
+def gemm(
+    task: Task,
+    a: Operand,
+    b: Operand,
+    c: Operand,
+    columns: int,
+    bfloat16: Buffer | None = None,
+    **options: Any,
+) -> None:
+    """c gets a row for each row of `a`, summed over the steps of `a` and `b`.
+
+    `bfloat16` is the scratch for a product in that type.
+    """
+    arguments = DEFAULTS | {
         "a": a.place,
         "a_rows": a.rows,
         "a_steps": a.steps,
@@ -61,9 +69,17 @@ def gemm(task: Task, a: Operand, b: Operand, c: Operand, columns: int, **options
         # Steps that are listed while running come with a `depth_count` instead.
         "depth": len(a.steps) if isinstance(a.steps, np.ndarray) else 0,
         "columns": columns,
-        "ahead": b.place,
     }
-    task.call("product:gemm", **(DEFAULTS | operands | options))
+    tuning = {"depth_count": None, "block": BLOCK, "ahead": b.place, "ahead_step": 0}
+    if not bfloat16:
+        task.call("product:gemm", **(arguments | tuning | options))
+        return
+    bfloat16.size = max(bfloat16.size, HALF_SCRATCH)
+    arguments |= {name: value for name, value in options.items() if name not in tuning}
+    least = a.steps.min(initial=0)
+    arguments |= {"a": a.place + least, "a_steps": a.steps - least}
+    by_columns = len(a.rows) > 1 and np.median(np.diff(a.rows)) == 1
+    task.call("bfloat16:gemm", **arguments, by_columns=by_columns, scratch=BufferOffset(bfloat16))
 
 
 def tile_rows(columns: int) -> int:
@@ -97,6 +113,7 @@ class Epilogue(NamedTuple):
     accumulate: bool = False
     relu: bool = False
     relu_mask: PaddedActivation | None = None
+    bfloat16: Buffer | None = None  # See `gemm`.
 
     @classmethod
     def of(cls, grad_input: "GradInput") -> "Epilogue":
@@ -107,7 +124,8 @@ class Epilogue(NamedTuple):
         bias = None
         if self.bias:
             bias = task.read(self.bias, columns=bias_columns) + channel % self.bias.tensor.size
-        return {"bias": bias, "accumulate": self.accumulate, "relu": self.relu}
+        options = {"bias": bias, "accumulate": self.accumulate, "relu": self.relu}
+        return options | {"bfloat16": self.bfloat16}
 
 
 def block_of(matrix: PackedLayout, index: int) -> tuple[int, range, int]:

@@ -100,6 +100,8 @@ def _clear(task: Task, buffer: Buffer) -> None:
 class SparseBackwardWeights(BackwardWeights):
     """Each unit sums the windows at which its gradient is not zero."""
 
+    is_direct = False
+
     def __init__(
         self,
         context: LoweringContext,

@@ -89,6 +89,8 @@ def groups_for(batch: int, tiling: Tiling) -> int:
 class WinogradBackwardWeights(BackwardWeights):
     """A group sums transformed inputs times transformed gradients, and transforms the sums back."""
 
+    is_direct = False
+
     def __init__(
         self,
         context: LoweringContext,

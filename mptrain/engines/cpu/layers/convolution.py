@@ -18,6 +18,10 @@ from mptrain.engines.cpu.layers.filters import ConvLowering
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import Mode
 from mptrain.net.layers.weighted import Conv
+from mptrain.runtime.target import AMX
+
+# The time of a direct pass in bfloat16, as a share of that in float32.
+BFLOAT16_COST = 0.3 if AMX else 0.6
 
 
 class Convolution(ConvLowering[Conv]):
@@ -48,15 +52,19 @@ class Convolution(ConvLowering[Conv]):
         if not (context.fuse and context.grad_mode) or len(self.inputs) > 1:
             return None
         tiling = Tiling.of(self.layer, self.x.shape)
-        enough = tiling and tiling.tiles * context.batch >= winograd_weights.MIN_TILES
-        return tiling if enough else None
+        if not tiling or tiling.tiles * context.batch < winograd_weights.MIN_TILES:
+            return None
+        return tiling if tiling.cost() < self._direct_cost(0) else None
+
+    def _direct_cost(self, index: int) -> float:
+        return BFLOAT16_COST if self.bfloat16(self.weights(index), self.y) else 1.0
 
     def _quickest(
         self, index: int, tiling: Tiling | None, sparse_cost: Callable[[PackedWindow, float], float]
     ) -> PackedWindow | Tiling | None:
         """None stands for the direct form."""
         matrix = self.weights(index).matrix
-        costs: dict[PackedWindow | Tiling | None, float] = {None: 1.0}
+        costs: dict[PackedWindow | Tiling | None, float] = {None: self._direct_cost(index)}
         if tiling:
             costs[tiling] = tiling.cost()
         if self.density < 1 and sparse_is_worthwhile(self.context, matrix, self.dy):

@@ -49,7 +49,7 @@ class FullyConnected(Lowering[Dense]):
                 weights,
                 x,
                 _window(x),
-                self.epilogue(index),
+                self.epilogue(index)._replace(bfloat16=context.bfloat16(weights.matrix, 1)),
                 self._output_offsets,
                 work=weights.size * context.batch,
                 size=self.y.size,
@@ -61,7 +61,7 @@ class FullyConnected(Lowering[Dense]):
         for index, x in enumerate(self.inputs):
             weights = self.own[weight_name(index)]
             if grad_input := self.grad_input(index, applies_mask=True, plain=True):
-                out = Epilogue.of(grad_input)
+                out = Epilogue.of(grad_input)._replace(bfloat16=context.bfloat16(weights.matrix, 1))
                 if self.gemv:
                     self.gemv.backward(self.label, self.dy, out)
                 else:

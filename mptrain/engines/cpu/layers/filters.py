@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import PaddedActivation, grid
+from mptrain.engines.cpu.buffers import Buffer, PaddedActivation, grid
 from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights, groups_for
 from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
@@ -94,6 +94,9 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
     def work(self, weights: Parameter, dst: PaddedActivation) -> int:
         return weights.size * len(self.output_offsets(dst).pixels) * self.context.batch
 
+    def bfloat16(self, weights: Parameter, dst: PaddedActivation) -> Buffer | None:
+        return self.context.bfloat16(weights.matrix, len(self.output_offsets(dst).pixels))
+
     def add_forward(
         self, weights: Parameter, src: PaddedActivation, out: Epilogue, split: bool = False
     ) -> None:
@@ -103,7 +106,7 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
             weights,
             src,
             self.windows(src, out.activation.shape),
-            out,
+            out._replace(bfloat16=self.bfloat16(weights, out.activation)),
             self.output_offsets,
             work=self.work(weights, out.activation),
             size=out.activation.size,
@@ -121,6 +124,7 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
             subpixel.add_stages(self.context, self.label, work)
         else:
             phases = self.stride_phases(weights, dst, out.activation.shape)
+            out = out._replace(bfloat16=self.bfloat16(weights, dst))
             backward_data = BackwardData(weights, dst, out, phases)
             backward_data.add_stages(self.context, self.label, not split, work)
 

@@ -1,0 +1,111 @@
+"""Products in bfloat16: by the CPU's instructions, or else by the arithmetic that stands in."""
+
+import numpy as np
+import pytest
+import torch
+
+from mptrain.engines.cpu import context
+from mptrain.kernels.contract import HALF_DEPTH, HALF_PANEL, HALF_SCRATCH, RATE, STEP_WORDS
+from tests.engines import checks
+from tests.engines.cases import CASES
+from tests.engines.networks import simple
+from tests.engines.test_updates import OPTIMIZERS
+from tests.engines.test_workers import check_workers
+from tests.kernels.calling import call, floats, offsets
+
+SMOOTH = {
+    "dense": simple("3x5x7", "dense:300 tanh dense:70 tanh dense:17", batch_size=37),
+    "conv": simple(
+        "12x11x3", "conv:24:1 tanh conv:70:4:2 tanh deconv:20:3:2 tanh conv:33:1", batch_size=32
+    ),
+}
+
+
+def rounded(values):
+    return torch.tensor(values, dtype=torch.float32).bfloat16().double().numpy()
+
+
+def product(left, right, start, by_columns, order, **epilogue):
+    """`left` is stored in that `order`, with a gap after every 20 rows and steps."""
+    (rows, depth), columns = left.shape, right.shape[1]
+    down, across = (np.arange(size) + np.arange(size) // 20 for size in left.shape)
+    spaced = np.full((down[-1] + 1, across[-1] + 1), np.nan, order=order)
+    spaced[np.ix_(down, across)] = left
+    row, step = np.array(spaced.strides) // spaced.itemsize
+    c = floats(start)
+    call(
+        "bfloat16:gemm",
+        a=floats(spaced.ravel(order)),
+        a_rows=offsets(down * row),
+        a_steps=offsets(across * step),
+        b=floats(right),
+        b_steps=offsets(np.arange(depth) * columns),
+        c=c,
+        c_rows=offsets(np.arange(rows) * HALF_PANEL),
+        rows=rows,
+        depth=depth,
+        columns=columns,
+        by_columns=by_columns,
+        scratch=floats(np.full(HALF_SCRATCH, np.nan)),
+        **epilogue,
+    )
+    assert np.isnan(c[start.size :]).all()
+    return c[: start.size].reshape(start.shape)
+
+
+@pytest.mark.parametrize("depth", [1, 33, 64, HALF_DEPTH + 47])
+def test_the_product_is_that_of_rounded_values_however_it_is_packed(depth):
+    random = np.random.default_rng(depth)
+    for rows, columns in [(1, 1), (17, HALF_PANEL // 2), (50, HALF_PANEL - 1), (99, HALF_PANEL)]:
+        left = random.normal(size=(rows, depth))
+        right = random.normal(size=(depth, columns))
+        start = np.full((rows, HALF_PANEL), 9.0)
+        results = [product(left, right, start, way, order) for way in (0, 1) for order in "CF"]
+        checks.assert_close(results[0][:, :columns], rounded(left) @ rounded(right), "c", 2e-6)
+        assert (results[0][:, columns:] == 9).all()
+        assert all((result == results[0]).all() for result in results)
+
+
+def test_epilogues():
+    random = np.random.default_rng(1)
+    left = random.normal(size=(HALF_PANEL, HALF_DEPTH + 5))
+    right = random.normal(size=left.T.shape)
+    start, mask = random.normal(size=(2, HALF_PANEL, HALF_PANEL))
+    sums = rounded(left) @ rounded(right)
+    step = np.zeros(STEP_WORDS)
+    step[RATE] = 0.5
+    mask_rows = offsets(np.arange(HALF_PANEL) * HALF_PANEL)
+    for epilogue, expected in [
+        ({"bias": floats(mask[0]), "relu": 1}, np.maximum(sums + mask[0], 0)),
+        ({"accumulate": 1}, start + sums),
+        ({"relu_mask": floats(mask), "mask_rows": mask_rows}, np.where(mask > 0, sums, 0)),
+        ({"step": step, "lr_scale": 0.2}, start - 0.1 * sums),
+    ]:
+        checks.assert_close(product(left, right, start, 0, "C", **epilogue), expected, "c", 2e-6)
+
+
+def check_rough(cpu, case, optimizer):
+    work = checks.training_inputs(case, None, OPTIMIZERS[optimizer])
+
+    def rough(graph, config, workers=0):
+        return cpu(graph, config, workers, bfloat16=True)
+
+    engine = rough(case.graph, work[0])
+    assert "bfloat16:gemm" in engine.dump()
+    result = checks.check_training(engine, case, *work, tolerance=0.01)
+    exact = checks.run(cpu(case.graph, work[0]), checks.start_for(case.graph), *work[1:])
+    assert (result.scores.losses != exact.scores.losses).any()
+    checks.check_inference(engine, case.graph, work[1], [case.graph.output])
+    check_workers(rough, case, (1, 2, 3), *work)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "momentum"])
+@pytest.mark.parametrize("name", SMOOTH)
+def test_training_is_close_to_float32_and_the_same_on_any_workers(cpu, name, optimizer):
+    check_rough(cpu, SMOOTH[name], optimizer)
+
+
+@pytest.mark.parametrize("name", ["conv_strides", "conv_groups", "local", "shared"])
+def test_shapes_that_would_not_choose_it(cpu, monkeypatch, name):
+    monkeypatch.setattr(context, "MIN_BFLOAT16_SIDE", 1)
+    check_rough(cpu, CASES[name], "momentum")
