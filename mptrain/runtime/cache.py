@@ -4,11 +4,12 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
+import io
 import logging
 import os
 import re
 import shutil
-import subprocess
+import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,19 +20,21 @@ from mptrain.errors import InputError, RunError
 from mptrain.runtime import target
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.files import cache_folder, locked
-from mptrain.runtime.integers import ceil_div
-from mptrain.runtime.kernel_file import read_kernel
+from mptrain.runtime.kernel_file import JOB_BYTES, read_kernel
 from mptrain.runtime.launch import launch
 from mptrain.runtime.library import Compiled
+from mptrain.runtime.progress import ProgressBar
 
 PACKAGE = Path(__file__).parent.parent
-MAX_COMPILERS = 4
+# Each takes about 200 MB, and no job has so many long kernels that more would help.
+MAX_COMPILERS = 8
 KEY_DIGITS = 16
 MAX_UNUSED_SECONDS = 30 * 24 * 3600
 # The sources that decide every kernel's machine code.
 COMMON_SOURCES = (
     "runtime/barrier.py",
     "runtime/compiler.py",
+    "runtime/front_end.py",
     "runtime/integers.py",
     "runtime/jit.py",
     "runtime/library.py",
@@ -100,21 +103,36 @@ def _load_usable(names: Iterable[str]) -> list[str]:
 
 def _compile(names: list[str]) -> None:
     """Side by side, in processes of their own, so that numba never loads in this one."""
-    count = min(usable_cores(), MAX_COMPILERS, ceil_div(len(names), 2))
+    count = min(usable_cores(), MAX_COMPILERS, len(names))
     jobs = [f"{name}={_path(name)}" for name in names]
-    compilers = [
-        launch("mptrain.runtime.compiler", *jobs[index::count], stderr=subprocess.PIPE)
-        for index in range(count)
-    ]
-    try:
-        for compiler in compilers:
-            complaint = compiler.communicate()[1].decode(errors="replace").strip()
-            if compiler.returncode:
+    with contextlib.ExitStack() as stack:
+        waiting, queue = (stack.enter_context(end) for end in _pipe())
+        finished, reports = (stack.enter_context(end) for end in _pipe())
+        queue.write(b"".join(number.to_bytes(JOB_BYTES) for number in range(len(jobs))))
+        queue.close()
+        compilers = []
+        for _ in range(count):
+            errors = stack.enter_context(tempfile.TemporaryFile(dir=_path(names[0]).parent))
+            streams = {"stdin": waiting, "stdout": reports, "stderr": errors}
+            compiler = stack.enter_context(launch("mptrain.runtime.compiler", *jobs, **streams))
+            stack.callback(compiler.kill)
+            compilers.append((compiler, errors))
+        reports.close()
+        bar = stack.enter_context(ProgressBar("kernel", "compiling", scaled=False))
+        done = 0
+        bar.show(done, len(jobs))
+        while done < len(jobs) and finished.read(1):
+            done += 1
+            bar.show(done, len(jobs))
+        for compiler, errors in compilers if done < len(jobs) else ():
+            if compiler.wait():
+                errors.seek(0)
+                complaint = errors.read().decode(errors="replace").strip()
                 raise RunError(f"compiling failed: {complaint or 'the compiler was killed'}")
-    finally:
-        for compiler in compilers:
-            compiler.kill()
-            compiler.wait()
+
+
+def _pipe() -> list[io.FileIO]:
+    return [io.FileIO(end, mode) for end, mode in zip(os.pipe(), "rw", strict=True)]
 
 
 def _is_unused(folder: Path) -> bool:
@@ -133,7 +151,10 @@ def _prune(kernels: Path) -> None:
 
 
 def compile_missing(names: Iterable[str]) -> None:
-    """Load the kernels, first compiling those that the cache lacks or cannot vouch for."""
+    """Load the kernels, first compiling those that the cache lacks or cannot vouch for.
+
+    They are begun in their order, so the slowest should come first.
+    """
     missing = _load_usable(names)
     if not missing:
         return

@@ -1,5 +1,6 @@
 """The compiler process: numba turns a kernel into LLVM, which becomes a file for `library`."""
 
+import gc
 import importlib
 import inspect
 import json
@@ -12,12 +13,14 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from mptrain.errors import RunError
-from mptrain.runtime.kernel_file import write_kernel
+from mptrain.runtime.kernel_file import JOB_BYTES, write_kernel
 from mptrain.runtime.library import ENTRY, RAISED, SPACE_SHIFT
 from mptrain.runtime.target import TRIPLE, target_machine
 
 WORD = ir.IntType(64)
 POINTER = WORD.as_pointer()
+# New objects between two collections. With Python's 700, collecting takes a tenth of the time.
+GARBAGE_THRESHOLD = 500_000
 
 
 def _parameters(function: Any) -> dict[str, str]:
@@ -80,6 +83,9 @@ def compile_kernel(name: str) -> bytes:
     """What `Compiled` takes: the parameters and the machine code."""
     from numba import types
 
+    from mptrain.runtime.front_end import llvm_sources, use_as_front_end
+
+    use_as_front_end()
     module_name, _, attribute = name.partition(":")
     kernel = getattr(importlib.import_module(module_name), attribute)
     parameters = _parameters(kernel.py_func)
@@ -89,9 +95,10 @@ def compile_kernel(name: str) -> bytes:
     )
     returns = kernel.py_func.__annotations__["return"] is not None
     kernel.compile((types.int64 if returns else types.void)(*signature))
-    symbol = kernel.overloads[signature].fndesc.mangled_name
+    compiled = kernel.overloads[signature]
+    symbol = compiled.fndesc.mangled_name
     machine = target_machine()
-    sources = [kernel.inspect_llvm(signature), _entry(symbol, parameters, returns)]
+    sources = [*llvm_sources(compiled.library), _entry(symbol, parameters, returns)]
     module = _optimized(sources, machine)
     for function in module.functions:
         if function.is_declaration and function.name.startswith(("numba", "NRT", "Py", "_Py")):
@@ -101,16 +108,19 @@ def compile_kernel(name: str) -> bytes:
 
 
 def main() -> None:
-    """Each argument is NAME=PATH."""
-    # Numba would optimise every helper on its own; once, at the end, is several times quicker.
-    os.environ.update(NUMBA_OPT="0", NUMBA_DISABLE_JIT="0")
+    """Each argument is NAME=PATH. All compilers take the numbers of their jobs from one stdin, and
+    write a byte to stdout for each that is done."""
+    os.environ.update(NUMBA_DISABLE_JIT="0")
+    # Numba imports SciPy if it can, for linear algebra that no kernel uses.
+    sys.modules["scipy"] = None  # type: ignore[assignment]
+    gc.set_threshold(GARBAGE_THRESHOLD)
     parent = os.getppid()
-    for job in sys.argv[1:]:
-        if os.getppid() != parent:
-            return
-        name, _, path = job.partition("=")
+    while (number := os.read(sys.stdin.fileno(), JOB_BYTES)) and os.getppid() == parent:
+        name, _, path = sys.argv[1 + int.from_bytes(number)].partition("=")
         code = compile_kernel(name)
         try:
             write_kernel(Path(path), code)
         except RunError as error:
             sys.exit(str(error))
+        os.write(sys.stdout.fileno(), b".")
+    os._exit(0)  # Freeing numba's objects one by one would take a while.

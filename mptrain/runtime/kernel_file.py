@@ -15,6 +15,7 @@ from mptrain.runtime.files import write_whole
 ROOT_USER = 0
 MODE = 0o644
 MAX_BYTES = 2**24
+JOB_BYTES = 2  # Of the number by which a compiler is told which file to write next.
 
 
 def _checksum(path: Path, content: bytes) -> bytes:

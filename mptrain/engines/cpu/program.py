@@ -16,25 +16,8 @@ from mptrain.runtime.cache import compile_missing, load_kernel
 from mptrain.runtime.pool import BARRIER_WORDS, Space, WorkerPool
 
 INTERPRETER = "mptrain.kernels.interpreter:run"
-# Shapes alone decide which of these a network calls, and a new shape must compile nothing.
-PRECOMPILED = [
-    f"mptrain.kernels.{name}"
-    for name in (
-        "product:gemm",
-        "product:transpose",
-        "single:list_nonzero",
-        "single:dot_rows",
-        "single:descend_rows",
-        "pointwise:linear",
-        "pointwise:relu_back",
-        "pointwise:zero",
-        "spatial:pick",
-        "samples:emit",
-        "sparse:gemm",
-        "sparse:list_rows",
-        "sparse:list_columns",
-    )
-]
+# Nearly every job needs it later, when starting a compiler for it alone would take a second.
+EMIT = "mptrain.kernels.samples:emit"
 # Spaces 1 and 2 are the parameters' arena and the program's. The data's arrays follow.
 FIRST_ARRAY = 3
 MAX_OFFSET = 2**31
@@ -96,7 +79,8 @@ class Program:
     def assemble(self, phases: list[Phase], profile: bool) -> None:
         """Plan all the rest of the arena."""
         names = [op.kernel for phase in phases for ops in phase.ops.values() for op in ops]
-        compile_missing([*PRECOMPILED, INTERPRETER, *names])
+        products = [name for name in names if name.endswith(":gemm")]
+        compile_missing([*products, INTERPRETER, *names, EMIT])
         first = FIRST_ARRAY + len(self.arrays)
         self._kernels = {name: first + n for n, name in enumerate(dict.fromkeys(names))}
         self._chunked = chunked_buffers(phases)

@@ -1,0 +1,44 @@
+"""Numba as a front end alone: from a kernel and its helpers to LLVM's text.
+
+Left to itself, numba links, optimises and generates machine code for every helper, with all that
+it calls. None of that code would ever run, and it takes most of the time.
+"""
+
+from typing import Any
+
+from numba.core import codegen
+
+
+class _TextLibrary(codegen.JITCodeLibrary):
+    """Keeps one function's modules, and the libraries of those that it calls."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.modules: list[Any] = []
+        self.callees: list[_TextLibrary] = []
+
+    def add_ir_module(self, module: Any) -> None:
+        self.modules.append(module)
+
+    def add_linking_library(self, library: "_TextLibrary") -> None:
+        self.callees.append(library)
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+def use_as_front_end() -> None:
+    """Nothing that numba compiles in this process can be called afterwards."""
+    codegen.JITCPUCodegen._library_class = _TextLibrary
+    codegen.JITCPUCodegen.set_env = lambda self, name, environment: None
+
+
+def llvm_sources(library: _TextLibrary) -> list[str]:
+    """Of a compiled function and all that it calls."""
+    libraries = [library]
+    for each in libraries:
+        libraries += [callee for callee in dict.fromkeys(each.callees) if callee not in libraries]
+    return [str(module) for each in libraries for module in each.modules]
