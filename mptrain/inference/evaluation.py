@@ -70,7 +70,7 @@ def _measure(
     detailed = fits or options != EvalOptions()
     if not (model.classes and model.target and detailed):
         return _metrics(session, data)
-    with session.engine(len(data) * options.crops) as (engine, pool):
+    with session.engine() as (engine, pool):
         prefetcher = scoring.output_prefetcher(model, data, pool)
         results = scoring.class_results(engine, model, prefetcher, options.crops)
     check_finite(results.chances, "prediction", data.files, 0)
@@ -98,7 +98,7 @@ def _check(model: Model, options: EvalOptions) -> None:
 
 
 def _metrics(session: InferenceSession, data: Dataset) -> dict[str, Any]:
-    with session.engine(len(data)) as (engine, pool):
+    with session.engine() as (engine, pool):
         prefetcher = scoring.output_prefetcher(session.model, data, pool)
         metrics = scoring.evaluate(engine, session.model, prefetcher)
     return {**metrics._asdict(), "samples": len(data)}

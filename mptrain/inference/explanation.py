@@ -107,12 +107,12 @@ def rows_of(data: Dataset, most: int | None = None, seed: int = 0) -> Rows:
 
 
 @contextmanager
-def predicting(session: InferenceSession, samples: int) -> Iterator[Predict]:
+def predicting(session: InferenceSession) -> Iterator[Predict]:
     """One engine for many calls, which have about so many samples in all."""
     model = session.model
     table = model.preprocessing.table
     assert table is not None
-    with session.engine(samples) as (engine, pool):
+    with session.engine() as (engine, pool):
 
         def predict(values: Values) -> np.ndarray:
             data = Dataset({"x": Features(table, values)}, model.preprocessing)
@@ -144,7 +144,7 @@ def importance(
         raise InputError("importance is measured by shuffling rows, so it needs at least 2")
     random = np.random.default_rng(seed)
     rises = np.empty((repeats, len(names)))
-    with predicting(session, rises.size * rows.size) as predict:
+    with predicting(session) as predict:
         unshuffled = _score(model, predict(rows.values), rows)
         for repeat in range(repeats):
             order = random.permutation(rows.size)
@@ -212,7 +212,7 @@ def dependence(session: InferenceSession, rows: Rows, indexes: Sequence[int]) ->
     """The mean prediction when a column has one value in all rows, for a grid of values."""
     columns = columns_of(session.model)
     found = []
-    with predicting(session, len(indexes) * DEPENDENCE_POINTS * rows.size) as predict:
+    with predicting(session) as predict:
         for index in indexes:
             grid = _grid(columns[index], rows.values[index])
             changed = [np.tile(own, len(grid)) for own in rows.values]

@@ -54,7 +54,7 @@ def each_photo(
     folder = folder_of(Path(source))
     most = max(1, min(64, LOAD_VALUES // sum(model.graph.shapes[name].size for name in layers)))
     with (
-        session.engine(len(data)) as (engine, pool),
+        session.engine() as (engine, pool),
         closing(each_value(engine, pool, data, layers, most)) as parts,
     ):
         for part in parts:

@@ -22,7 +22,7 @@ class Mistakes(NamedTuple):
 
 def classify(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's probabilities, and its true class."""
-    with session.engine(len(data)) as (engine, pool):
+    with session.engine() as (engine, pool):
         prefetcher = scoring.output_prefetcher(session.model, data, pool)
         _, chances, truths, _ = scoring.class_results(engine, session.model, prefetcher)
     check_finite(chances, "prediction", None, 0)

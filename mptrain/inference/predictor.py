@@ -119,7 +119,7 @@ class Predictor:
         self._quick = QuickPredictor(self._session)
 
     def close(self) -> None:
-        """End the workers that `workers` asked for. A later call starts them again."""
+        """End the workers, threads or processes. A later call starts them again."""
         self._session.close()
 
     def __enter__(self) -> Self:
@@ -193,7 +193,7 @@ class Predictor:
 def load(path: str | Path, *, workers: int | None = None) -> Predictor:
     """The model in a file, or the best one of a run folder.
 
-    Without `workers`, a few samples are run in the calling thread and many on all cores. With it,
-    that many workers are kept until the model is closed or dropped.
+    It uses a thread for each core where the work repays that, or else so many `workers`, which
+    are processes. Both are kept until the model is closed or dropped.
     """
     return Predictor(path, workers)

@@ -1,4 +1,4 @@
-"""Gives a trained model an engine: in this thread for a little work, on workers for much."""
+"""Gives a trained model an engine: on threads that it keeps, or on worker processes if asked."""
 
 import os
 import threading
@@ -19,13 +19,10 @@ from mptrain.inference import scoring
 from mptrain.inference.forks import gate
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model
-from mptrain.runtime.cpus import usable_memory
-from mptrain.runtime.pool import WorkerPool
+from mptrain.runtime.cpus import usable_cores, usable_memory
+from mptrain.runtime.pool import MAX_WORKERS, WorkerPool
+from mptrain.runtime.thread_pool import ThreadPool
 from mptrain.settings.schema import checked
-
-# Below about this many multiplications, starting workers costs more than it saves.
-MIN_POOL_WORK = 2**33
-
 
 _sessions: "weakref.WeakSet[InferenceSession]" = weakref.WeakSet()
 
@@ -49,14 +46,14 @@ class InferenceSession:
         cpus: str | None = None,
         keeps_workers: bool = False,
     ) -> None:
-        """With `keeps_workers`, workers last until `close`, and not only for one call."""
+        """With `keeps_workers`, processes last until `close`, and not only for one call."""
         self.model = model
         self.keeps_workers = keeps_workers
         self.options = EngineOptions(**checked({"workers": workers, "cpus": cpus}))
         self.reset()
 
     def reset(self) -> None:
-        self._local_engine: Engine | None = None
+        self._local_engine: CpuEngine | None = None
         self._prepared: dict[tuple[int, np.dtype], PreparedInference] = {}
         self._kept: tuple[Engine, WorkerPool] | None = None
         self._lock = threading.Lock()
@@ -67,6 +64,11 @@ class InferenceSession:
         """End any workers that it keeps. It starts new ones when it needs them."""
         with self._workers_lock:
             self._end_workers()
+        with self._lock:
+            if self._local_engine:
+                self._local_engine.pool.close()
+            self._local_engine = None
+            self._prepared.clear()
 
     def _end_workers(self) -> None:
         kept = self._kept or ()
@@ -85,11 +87,14 @@ class InferenceSession:
         with np.errstate(all="ignore"):  # They are checked, with a better message than NumPy's.
             return self.model.predictions(outputs)
 
-    def wants_pool(self, work: int) -> bool:
-        return bool(work >= MIN_POOL_WORK or self.options.workers or self.options.cpus)
+    @property
+    def uses_processes(self) -> bool:
+        return bool(self.options.workers or self.options.cpus)
 
     def make_pool(self) -> WorkerPool:
-        return make_pool(self.options)
+        if self.uses_processes:
+            return make_pool(self.options)
+        return ThreadPool(min(usable_cores(), MAX_WORKERS))
 
     def loaded(self, graph: Graph, tensors: dict[str, np.ndarray], pool: WorkerPool) -> Engine:
         # A small file can describe huge layers.
@@ -100,7 +105,7 @@ class InferenceSession:
         return engine
 
     @contextmanager
-    def engine(self, samples: int) -> Iterator[tuple[Engine, WorkerPool]]:
+    def engine(self) -> Iterator[tuple[Engine, WorkerPool]]:
         graph = self.model.graph
         tensors = self.model.tensors
         if self.keeps_workers:
@@ -112,12 +117,13 @@ class InferenceSession:
                     if self._kept and not self._kept[1].ready:
                         self._end_workers()
             return
-        if self.wants_pool(samples * graph.macs(graph.layers)):
+        if self.uses_processes:
             with self.make_pool() as pool, closing(self.loaded(graph, tensors, pool)) as engine:
                 yield engine, pool
             return
         with self._lock:
-            yield self._own_engine(), WorkerPool()
+            own = self._own_engine()
+            yield own, own.pool
 
     def _kept_engine(self) -> tuple[Engine, WorkerPool]:
         if self._kept is None:
@@ -127,24 +133,28 @@ class InferenceSession:
                 on_failure.pop_all()
         return self._kept
 
-    def _own_engine(self) -> Engine:
+    def _own_engine(self) -> CpuEngine:
+        """Where processes do the large calls, this thread alone does the small ones."""
         if self._local_engine is None:
-            self._local_engine = self.loaded(self.model.graph, self.model.tensors, WorkerPool())
+            pool = WorkerPool() if self.uses_processes else self.make_pool()
+            engine = self.loaded(self.model.graph, self.model.tensors, pool)
+            assert isinstance(engine, CpuEngine)
+            self._local_engine = engine
         return self._local_engine
 
     def predict_few(self, inputs: Any, dtype: np.dtype) -> np.ndarray:
         """N×H×W×C, from a row of the one input array's values for each sample."""
         key = len(inputs), dtype
-        # Only the set-up takes locks that a fork would copy, besides this session's own.
-        if (prepared := self._prepared.get(key)) is None:
+        while True:
+            with self._lock:
+                if prepared := self._prepared.get(key):
+                    prepared.inputs[...] = inputs
+                    outputs = prepared.run().copy()
+                    break
+            # Only the set-up takes locks that a fork would copy, besides this session's own.
             with gate.predicting(), self._lock:
-                engine = self._own_engine()
-                assert isinstance(engine, CpuEngine)
-                prepared = PreparedInference(engine, self.model.graph.output, *key)
-                self._prepared[key] = prepared
-        with self._lock:
-            prepared.inputs[...] = inputs
-            outputs = prepared.run().copy()
+                output = self.model.graph.output
+                self._prepared[key] = PreparedInference(self._own_engine(), output, *key)
         return self.predictions(outputs)
 
     def values(self, data: Dataset, *layers: str) -> Generator[list[np.ndarray], None, None]:
@@ -155,7 +165,7 @@ class InferenceSession:
         """
         largest = max(layers, key=lambda name: self.model.graph.shapes[name].size)
         distinct = list(dict.fromkeys(layers))
-        with self.engine(len(data)) as (engine, pool):
+        with self.engine() as (engine, pool):
             for load in scoring.output_prefetcher(self.model, data, pool, largest).in_order():
                 outputs = engine.infer(Samples(*load), distinct, scored=False).outputs
                 yield [outputs[name] for name in layers]
@@ -170,7 +180,7 @@ class InferenceSession:
         if layer:
             yield from (flat(values) for [values] in self.values(data, layer))
             return
-        with self.engine(len(data) * crops) as (engine, pool):
+        with self.engine() as (engine, pool):
             for load in scoring.output_prefetcher(self.model, data, pool).in_order():
                 yield flat(scoring.predictions(engine, self.model, Samples(*load), eval_crops))
 

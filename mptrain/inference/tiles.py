@@ -57,7 +57,6 @@ class Tiler:
             self.period = self.geometry.period
             self.margin = round_up(self.geometry.reach, self.period)
         self._pool: WorkerPool | None = None
-        self._work = 0
         self._engine: Engine | None = None
         self._tile: tuple[int, ...] = ()
 
@@ -77,7 +76,7 @@ class Tiler:
         tile_height, tile_width = tile
         downs = list(self._spans(photo.shape[0], tile_height))
         acrosses = list(self._spans(photo.shape[1], tile_width))
-        engine = self._engine_for(tile, len(downs) * len(acrosses))
+        engine = self._engine_for(tile)
         output = self.model.graph.output
         tile_values = self._scaled(tile_height) * self._scaled(tile_width) * channels
         at_once = max(1, VALUES_AT_ONCE // tile_values)
@@ -119,17 +118,12 @@ class Tiler:
             yield _Span(np.arange(start, start + tile), kept, placed)
             done = end
 
-    def _engine_for(self, tile: tuple[int, ...], count: int) -> Engine:
-        """Workers are started once the photographs so far have been worth them."""
+    def _engine_for(self, tile: tuple[int, ...]) -> Engine:
         model = self.model
-        graph = resized(model.graph, self.geometry, *tile) if self.geometry else model.graph
-        self._work += count * graph.macs(graph.layers)
-        starting = self._pool is None and self.session.wants_pool(self._work)
-        if self._engine is None or tile != self._tile or starting:
+        if self._engine is None or tile != self._tile:
             if self._engine:
                 self._engine.close()
-            if starting:
-                self._pool = self.session.make_pool()
+            graph = resized(model.graph, self.geometry, *tile) if self.geometry else model.graph
             self._engine = self._loaded(graph)
             self._tile = tile
         return self._engine
@@ -140,7 +134,8 @@ class Tiler:
             for name, tensor_names in graph.tensor_names.items()
             for part, own in tensor_names.items()
         }
-        return self.session.loaded(graph, tensors, self._pool or WorkerPool())
+        self._pool = self._pool or self.session.make_pool()
+        return self.session.loaded(graph, tensors, self._pool)
 
     def close(self) -> None:
         if self._engine:

@@ -30,7 +30,7 @@ MONOTONIC_RAW = 4
 
 
 @instruction
-def _call(context: Any, address: Any, arguments: Any, bases: Any) -> Any:
+def call_entry(context: Any, address: Any, arguments: Any, bases: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         entry = ir.FunctionType(cgutils.intp_t, [values[1].type, values[2].type])
         return builder.call(builder.inttoptr(values[0], entry.as_pointer()), values[1:])
@@ -57,7 +57,7 @@ def _swap_float_mode(context: Any, mode: Any) -> Any:
 
 
 @instruction
-def _nanoseconds(context: Any) -> Any:
+def nanoseconds(context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         time = cgutils.alloca_once(builder, cgutils.intp_t, 2)
         call_llvm(builder, "clock_gettime", cgutils.int32_t, cgutils.int32_t(MONOTONIC_RAW), time)
@@ -93,7 +93,7 @@ def run(
     step = steps + tid * STEP_WORDS
     index = int(step[NEXT_STEP])
     word = int(step[NEXT_WORD])
-    clock = _nanoseconds()
+    clock = nanoseconds()
     while index < load_acquire(control + LIMIT):
         if word == 0:
             word = tapes[tid]
@@ -113,10 +113,10 @@ def run(
                 return op[2]
             if op[0] == BARRIER:
                 barrier_wait(barrier, tid, active)
-            elif _call(bases[op[0]], op + OP_HEADER, bases):
+            elif call_entry(bases[op[0]], op + OP_HEADER, bases):
                 break
             if given(timers):
-                now = _nanoseconds()
+                now = nanoseconds()
                 timers[tid * timer_count + op[2]] += now - clock
                 clock = now
         index = index + 1

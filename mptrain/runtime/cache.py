@@ -42,7 +42,7 @@ COMMON_SOURCES = (
 )
 # And those of the kernels in each of the package's folders.
 OWN_SOURCES = {
-    "kernels": ("kernels/**/*.py",),
+    "kernels": ("kernels/**/*.py", "runtime/mailbox.py"),
     "online": ("online/kernels/*.py", "online/layout.py"),
 }
 

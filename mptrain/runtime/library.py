@@ -10,7 +10,7 @@ import ctypes
 import functools
 import json
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -72,7 +72,15 @@ class Compiled:
 
     def run(self, words: Sequence[int], bases: Sequence[int] = ()) -> int:
         """Call the kernel in this thread, without the GIL. `bases` starts at space 1."""
-        result = _Entry(self.address)(_words(words), _words([0, *bases]))
+        return self.checked(_Entry(self.address)(_words(words), _words([0, *bases])))
+
+    def bound(self, arguments: Mapping[str, Any], bases: Sequence[int] = ()) -> Callable[[], int]:
+        """That call, to be made many times. It keeps the arguments' arrays alive."""
+        entry = _Entry(self.address)
+        words = _words(self.encode(arguments)), _words([0, *bases])
+        return lambda kept=arguments: self.checked(entry(*words))  # type: ignore[misc]
+
+    def checked(self, result: int) -> int:
         if result == RAISED:
             raise RuntimeError(f"the kernel {self.name} raised an exception")
         return result

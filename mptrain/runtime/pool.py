@@ -7,7 +7,7 @@ import socket
 import subprocess
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import connection
 from typing import Any, NoReturn, Self
 
@@ -26,6 +26,10 @@ MAX_WORKERS = 256
 Space = np.ndarray | Compiled
 
 
+def addresses(spaces: Sequence[Space]) -> list[int]:
+    return [space.address if isinstance(space, Compiled) else space.ctypes.data for space in spaces]
+
+
 class WorkerPool:
     """The calling thread as a pool of one: no process, and no need for shared memory."""
 
@@ -40,9 +44,16 @@ class WorkerPool:
 
         Pointers are `Ref`s into `spaces`, which are numbered from 1.
         """
-        compiled = load_kernel(kernel)
-        bases = [s.address if isinstance(s, Compiled) else s.ctypes.data for s in spaces]
-        self.results = [compiled.run(compiled.encode(arguments | {"tid": 0, "workers": 1}), bases)]
+        self.results = self.prepare(kernel, spaces, arguments, self.workers)()
+
+    def prepare(
+        self, kernel: str, spaces: Sequence[Space], arguments: Mapping[str, Any], count: int
+    ) -> Callable[[], list[int]]:
+        """For workers in this process: a function that has the first `count` make that call."""
+        assert count == 1
+        call = load_kernel(kernel).bound({**arguments, "tid": 0, "workers": 1}, addresses(spaces))
+        # The default keeps the memory alive whose addresses the call holds.
+        return lambda kept=spaces: [call()]  # type: ignore[misc]
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether all have returned; `results` then has their values, by tid."""

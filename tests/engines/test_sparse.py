@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mptrain.engines.cpu.context import LoweringContext
-from mptrain.engines.cpu.gemm import backward_weights, sparse
+from mptrain.engines.cpu.gemm import backward_weights, sparse, tiling
 from mptrain.runtime.target import LANES
 from tests.engines import checks
 from tests.engines.cases import CASES
@@ -27,7 +27,8 @@ def forced(monkeypatch):
     monkeypatch.setattr(LoweringContext, "density", lambda self, name: 0.5)
 
 
-def test_pooled_convolutions_choose_it(cpu):
+def test_pooled_convolutions_choose_it(cpu, monkeypatch):
+    monkeypatch.setattr(tiling, "MAX_COST", 0)
     case = CASES["large_conv"]
     assert len(sparse_kernels(cpu(case.graph, checks.training_inputs(case)[0]))) == 3
 

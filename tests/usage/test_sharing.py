@@ -1,6 +1,9 @@
 """A model among threads and processes, and inputs that are too large for it."""
 
 import copy
+import gc
+import os
+import time
 import multiprocessing
 import pickle
 import threading
@@ -15,7 +18,7 @@ import mptrain
 from mptrain.cli.array_writer import write_array
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.engines.cpu.engine import CpuEngine
-from mptrain.inference import forks
+from mptrain.inference import forks, session
 from mptrain.inference.predictor import predict
 from mptrain.net.model import Model, write_model
 from mptrain.settings.schema import Settings
@@ -39,6 +42,48 @@ def test_each_thread_gets_its_own_answer(model):
     with ThreadPoolExecutor(4) as threads:
         for found, wanted in zip(threads.map(model.predict, inputs), expected, strict=True):
             np.testing.assert_array_equal(found, wanted)
+
+
+def worker_threads():
+    return {thread for thread in threading.enumerate() if thread.name == "mptrain worker"}
+
+
+def test_threads_change_no_bit_and_stay_until_the_model_is_closed_or_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "usable_cores", lambda: 3)
+    record = Preprocessing(task="classify", shapes={"x": (24, 24, 3), "y": (1, 1, 4)})
+    net = "conv:64:3 batchnorm relu conv:64:3 relu maxpool:2 dense:4"
+    graph = build_graph(Settings(net=net), record)
+    write_model(tmp_path / "model", Model(graph, record, graph.initial_tensors(0)))
+    images = pixels(9, 24, 24, 3)
+    with mptrain.load(tmp_path / "model", workers=1) as alone:
+        expected = alone.predict(images)
+    gc.collect()
+    others = worker_threads()
+    descriptors = len(os.listdir("/dev/fd"))
+
+    def threads_after_calls():
+        np.testing.assert_array_equal(model.predict(images), expected)
+        time.sleep(0.01)  # They go to sleep, and have to be woken.
+        singles = [model.predict(images[n : n + 1]) for n in range(9)]
+        np.testing.assert_array_equal(np.concatenate(singles), expected)
+        return worker_threads() - others
+
+    with mptrain.load(tmp_path / "model") as model:
+        first = threads_after_calls()
+        if not (child := os.fork()):
+            os._exit(0 if (model.predict(images) == expected).all() and not model.close() else 1)
+        assert os.waitpid(child, 0)[1] == 0
+        images[:] = images[::-1].copy()
+        expected = expected[::-1]
+        assert len(first) == 2 and threads_after_calls() == first
+    assert worker_threads() <= others
+    assert len(threads_after_calls()) == 2
+    model = None
+    gc.collect()
+    assert worker_threads() <= others and len(os.listdir("/dev/fd")) <= descriptors
+    program = f"import mptrain, numpy as np; m = mptrain.load({str(tmp_path / 'model')!r})"
+    done = run_python("-c", f"{program}; print(m.predict(np.ones((9, 24, 24, 3), 'B')).shape)")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "(9, 4)\n", "")
 
 
 @pytest.mark.parametrize("sides", [(4, 4), (300, 9)])

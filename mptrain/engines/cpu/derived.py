@@ -13,10 +13,6 @@ from mptrain.engines.cpu.gemm.tiling import Tiling
 from mptrain.engines.cpu.parameters import Parameter, Parameters
 from mptrain.net.graph import Graph
 from mptrain.net.layers.normalize import BatchNorm
-from mptrain.net.layers.weighted import Conv
-
-# With fewer tiles, one image does not repay reading weights that are four times as large.
-MIN_TILES = 4
 
 
 class Derived:
@@ -63,19 +59,3 @@ class Derived:
             layout = self.tiling.planes if self.tiling else self._own["weight"].layout
             layout.pack(weight, stored.cells(self.weights))
         self.stale = False
-
-
-def derive(graph: Graph, stored: Parameters) -> dict[str, Derived]:
-    """For each convolution that gains by it."""
-    derived = {}
-    for name, layer in graph.layers.items():
-        if layer.kind != "conv" or len(layer.inputs) > 1:
-            continue
-        readers = [other for other, each in graph.layers.items() if name in each.inputs]
-        foldable = [graph.layers[reader].post_op for reader in readers] == ["batchnorm"]
-        tiling = Tiling.of(cast(Conv, layer), *graph.input_shapes(name))
-        if tiling and tiling.tiles < MIN_TILES:
-            tiling = None
-        if foldable or tiling:
-            derived[name] = Derived(graph, name, readers[0] if foldable else None, tiling, stored)
-    return derived

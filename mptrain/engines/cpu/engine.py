@@ -7,7 +7,8 @@ import numpy as np
 
 from mptrain.engines.cpu import steps
 from mptrain.engines.cpu.context import ProgramSpec
-from mptrain.engines.cpu.derived import derive
+from mptrain.engines.cpu.derived import Derived
+from mptrain.engines.cpu.layers import LOWERINGS
 from mptrain.engines.cpu.lowering import CompiledGraph
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.updates import GradientMode
@@ -74,7 +75,10 @@ class CpuEngine:
         self.arena = Arena(1)
         self.updates = 0
         self.parameters = Parameters(graph, config.optimizer if config else None, self.arena)
-        self.derived = derive(graph, self.parameters) if fuse else {}
+        self.derived: dict[str, Derived] = {}
+        for name, layer in graph.layers.items() if fuse else ():
+            if derived := LOWERINGS[layer.kind].derive(graph, name, self.parameters):
+                self.derived[name] = derived
         self._programs: dict[tuple[ProgramSpec, int], CompiledGraph] = {}
         self._copies: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
         self._training = None

@@ -168,8 +168,7 @@ class Program:
         control[:] = 0
         control[contract.LIMIT] = len(records)
         while True:
-            kernels = map(load_kernel, self._kernels)
-            pool.start(INTERPRETER, [*spaces, *kernels], **self._interpreter_arguments())
+            pool.start(INTERPRETER, self._spaces(spaces), **self._interpreter_arguments())
             while not pool.wait(PROGRESS_SECONDS):
                 if tick(int(control[contract.DONE])):
                     control[contract.STOP] = 1
@@ -177,26 +176,18 @@ class Program:
                 return int(control[contract.LIMIT])
             all_reduce(arena[self._reduced[pool.results[0]]])
 
-    def prepare(self, spaces: Sequence[np.ndarray], records: np.ndarray) -> Callable[[], int]:
-        """A function that runs those steps in its caller's thread, as often as it is called."""
-        assert self.workers == 1 and not self._reduced
+    def prepare(
+        self, pool: WorkerPool, spaces: Sequence[Space], records: np.ndarray
+    ) -> Callable[[], object]:
+        """A function that runs those steps in this process, as often as it is called."""
+        assert not self._reduced  # Only a pause or a stop would change what is set here.
         self.arena[self.records][: records.size] = records.ravel()
-        control = self.arena[self.control]
-        control[contract.LIMIT] = len(records)
-        start = control.copy()
-        counters = self.arena[self.steps][contract.NEXT_STEP :]
-        interpreter = load_kernel(INTERPRETER)
-        words = interpreter.encode(self._interpreter_arguments() | {"tid": 0, "workers": 1})
-        bases = [space.ctypes.data for space in spaces]
-        bases += [load_kernel(name).address for name in self._kernels]
+        self.arena[self.control][contract.LIMIT] = len(records)
+        arguments = self._interpreter_arguments()
+        return pool.prepare(INTERPRETER, self._spaces(spaces), arguments, self.workers)
 
-        # The default keeps the memory alive whose addresses are among the bases.
-        def call(spaces: Sequence[np.ndarray] = spaces) -> int:
-            control[:] = start
-            counters.fill(0)
-            return interpreter.run(words, bases)
-
-        return call
+    def _spaces(self, spaces: Sequence[Space]) -> list[Space]:
+        return [*spaces, *map(load_kernel, self._kernels)]
 
     def _interpreter_arguments(self) -> dict[str, Any]:
         return {

@@ -57,8 +57,9 @@ def bounds(count: int, parts: int) -> list[int]:
     return [count * part // parts for part in range(parts + 1)]
 
 
-def useful_workers(work: float, workers: int) -> int:
-    return int(max(1, min(workers, work // MIN_STEP_WORK)))
+def useful_workers(work: float, workers: int, least: float | None = None) -> int:
+    """So many that each has at least so much work."""
+    return int(max(1, min(workers, work // (least or MIN_STEP_WORK))))
 
 
 def schedule(stages: list[Stage], batch: int, workers: int, repeat: bool) -> list[Phase]:

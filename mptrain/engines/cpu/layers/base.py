@@ -7,7 +7,9 @@ from typing import Generic, TypeVar, cast
 from mptrain.engines.cpu.buffers import BufferOffset, PaddedActivation
 from mptrain.engines.cpu.context import GradInput, LoweringContext
 from mptrain.engines.cpu.gemm.common import Epilogue
-from mptrain.engines.cpu.parameters import Parameter
+from mptrain.engines.cpu.parameters import Parameter, Parameters
+from mptrain.engines.cpu.derived import Derived
+from mptrain.net.graph import Graph
 from mptrain.engines.cpu.stages import Mode, Stage, Task
 from mptrain.engines.cpu.updates import PASS_WORK
 from mptrain.net.layers.base import Layer
@@ -38,6 +40,11 @@ class Lowering(Generic[Kind]):
     @property
     def x(self) -> PaddedActivation:
         return self.inputs[0]
+
+    @staticmethod
+    def derive(graph: Graph, name: str, stored: Parameters) -> Derived | None:
+        """Once for an engine, before any program: a quicker form of weights that stand still."""
+        return None
 
     def prepare(self) -> None:
         pass

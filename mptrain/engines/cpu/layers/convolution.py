@@ -15,17 +15,34 @@ from mptrain.engines.cpu.gemm.sparse import (
 from mptrain.engines.cpu.gemm.tiling import Tiling
 from mptrain.engines.cpu.gemm.winograd_weights import WinogradBackwardWeights, transformed_filters
 from mptrain.engines.cpu.layers.filters import ConvLowering
-from mptrain.engines.cpu.parameters import Parameter
+from mptrain.engines.cpu.parameters import Parameter, Parameters
+from mptrain.engines.cpu.derived import Derived
+from mptrain.net.graph import Graph
 from mptrain.engines.cpu.stages import Mode
 from mptrain.net.layers.weighted import Conv
 from mptrain.runtime.target import AMX
 
 # The time of a direct pass in bfloat16, as a share of that in float32.
 BFLOAT16_COST = 0.3 if AMX else 0.6
+# With fewer tiles, one image does not repay reading weights that are four times as large.
+MIN_DERIVED_TILES = 4
 
 
 class Convolution(ConvLowering[Conv]):
     """Each pass is direct, skips zeros or is Winograd's: whichever should be quickest."""
+
+    @staticmethod
+    def derive(graph: Graph, name: str, stored: Parameters) -> Derived | None:
+        layer = cast(Conv, graph.layers[name])
+        if len(layer.inputs) > 1:
+            return None
+        readers = [other for other, each in graph.layers.items() if name in each.inputs]
+        foldable = [graph.layers[reader].post_op for reader in readers] == ["batchnorm"]
+        norm = readers[0] if foldable else None
+        tiling = Tiling.of(layer, *graph.input_shapes(name))
+        if tiling and tiling.tiles < MIN_DERIVED_TILES:
+            tiling = None
+        return Derived(graph, name, norm, tiling, stored) if norm or tiling else None
 
     def prepare(self) -> None:
         self.groups = self.layer.groups
