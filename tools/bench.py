@@ -26,7 +26,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 from mptrain.errors import InputError, RunError  # noqa: E402
-from tools.benchmarks import commands, machine, races  # noqa: E402
+from tools.benchmarks import commands, inference, machine, races  # noqa: E402
 from tools.benchmarks.workloads import WORKLOADS, Bench  # noqa: E402
 
 SECTIONS = {
@@ -38,6 +38,8 @@ SECTIONS = {
     "startup": commands.startup,
     "ranks": commands.ranks,
     "headline": commands.headline,
+    "inference": inference.inference,
+    "bfloat16": commands.bfloat16,
     "gpu": races.gpu,
 }
 # Each has flags of its own.

@@ -121,8 +121,7 @@ def _reasons(session: InferenceSession, flags: argparse.Namespace) -> Iterator[C
     data = _load(flags.data, model, flags, arrays=("x",), id_column=flags.id)
     rows = explanation.rows_of(data)
     others = _background(data, model, flags)
-    work = rows.size * (len(columns) + 1) * 2 * BACKGROUND_ROWS
-    with explanation.predicting(session, work) as predict:
+    with explanation.predicting(session) as predict:
         background = explanation.typical_rows(predict, others, output)
         for block in explanation.row_blocks(rows):
             values = [own[block] for own in rows.values]

@@ -9,6 +9,9 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
+from mptrain.kernels.interpreter import call_entry, nanoseconds
+from mptrain.runtime.barrier import back_off, fetch_add, load_acquire, store_release, wait_for
+from mptrain.runtime.jit import Longs, call_llvm, inline, instruction, kernel
 from mptrain.runtime.mailbox import (
     ARGUMENTS,
     BASES,
@@ -22,9 +25,6 @@ from mptrain.runtime.mailbox import (
     TOKENS,
     WRITE_END,
 )
-from mptrain.kernels.interpreter import call_entry, nanoseconds
-from mptrain.runtime.barrier import back_off, fetch_add, load_acquire, store_release, wait_for
-from mptrain.runtime.jit import Longs, call_llvm, inline, instruction, kernel
 
 
 @instruction

@@ -52,7 +52,7 @@ def _rounded(builder: Any, first: Any, second: Any) -> Any:
         odd = builder.and_(builder.lshr(bits, INTS(16)), INTS(1))
         bits = builder.lshr(builder.add(builder.add(bits, odd), INTS(0x7FFF)), INTS(16))
         halves.append(builder.trunc(bits, ir.VectorType(ir.IntType(16), LANES)))
-    return shuffle(builder, *halves, list(range(2 * LANES)))
+    return shuffle(builder, halves[0], halves[1], list(range(2 * LANES)))
 
 
 @primitive(VECTOR(VECTOR, VECTOR))

@@ -11,8 +11,8 @@ import numpy as np
 
 from mptrain.runtime.cache import compile_missing, load_kernel
 from mptrain.runtime.launch import signals_blocked
-from mptrain.runtime.pool import Space, WorkerPool, addresses
 from mptrain.runtime.mailbox import MAILBOX_WORDS, READ_END, RESULT, WRITE_END
+from mptrain.runtime.pool import Space, WorkerPool, addresses
 
 SERVE = "mptrain.kernels.dispatch:serve"
 POST = "mptrain.kernels.dispatch:post"

@@ -2,11 +2,11 @@
 
 import copy
 import gc
-import os
-import time
 import multiprocessing
+import os
 import pickle
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

@@ -13,14 +13,19 @@ from typing import Any
 
 import numpy as np
 
+import mptrain
 from mptrain.errors import InputError, RunError
+from mptrain.runtime import target
 from mptrain.settings.schema import flag
-from tools.benchmarks.contender import start
+from tools.benchmarks.contender import Contender, race, start
+from tools.benchmarks.online import write_clicks
 from tools.benchmarks.table import Table
-from tools.benchmarks.workloads import CIFAR, CIFAR_TEST, RATES, WORKLOADS, Bench
+from tools.benchmarks.workloads import CIFAR, CIFAR_TEST, FASHION, RATES, WORKLOADS, Bench
 
 TORCH_START = "import torch; torch.optim.SGD(torch.nn.Linear(4, 4).parameters(), 0.1)"
 SMALL_SAMPLES = 1000
+BFLOAT16_SEEDS = 3
+BFLOAT16_BLOCKS = 5
 SHARED_BLOCKS = {"mlp-1": 4, "mlp-64": 8}
 HEADLINE_EPOCHS = 7
 
@@ -69,31 +74,76 @@ def sharing(bench: Bench) -> Table:
     return table
 
 
+def _small_jobs(bench: Bench) -> dict[str, Callable[[], list[str]]]:
+    """Each makes a command that ends within a moment, once it is compiled."""
+    images = bench.scratch / "small.npz"
+    table = bench.scratch / "small.csv"
+    clicks = bench.scratch / "small.txt"
+    random = np.random.default_rng(0)
+    with np.load(bench.arrays(FASHION)) as whole:
+        rows = random.permutation(len(whole["y"]))[:SMALL_SAMPLES]
+        np.savez(images, x=whole["x"][rows], y=whole["y"][rows])
+    cells = random.normal(size=(SMALL_SAMPLES, 3))
+    lines = [f"{a:.3f},{b:.3f},town{abs(c) * 9:.0f},{a > b}\n" for a, b, c in cells]
+    table.write_text("".join(["age,income,town,label\n", *lines]))
+    write_clicks(clicks, SMALL_SAMPLES)
+
+    def train(**settings: Any) -> list[str]:
+        return _train({"out": tempfile.mkdtemp(dir=bench.scratch), "epochs": 1, **settings})
+
+    return {
+        "mlp-64": lambda: _train(bench.run_of(WORKLOADS["mlp-64"], data=images, epochs=1)),
+        "a table": lambda: train(data=table, target="label"),
+        "convnet-64": lambda: _train(bench.run_of(WORKLOADS["convnet-64"], data=images, epochs=1)),
+        "default images": lambda: train(data=images),
+        "online": lambda: [sys.executable, "-m", "mptrain", "online", str(clicks), "--quiet"],
+    }
+
+
 def startup(bench: Bench) -> Table:
-    """The first run has an empty cache of its own, which the warm ones then use."""
+    """Each first run has an empty cache of its own, which a warm one then uses."""
     table = Table(
         f"Seconds for a whole run of one epoch on {SMALL_SAMPLES:,} samples, beside those that "
-        "PyTorch takes to be imported and make an optimiser. Medians, except for the first run."
+        "PyTorch takes to be imported and make an optimiser: medians."
     )
-    for name, workload in bench.chosen("mlp-64").items():
-        small = bench.scratch / "small.npz"
-        with np.load(bench.arrays(workload.data)) as whole:
-            rows = np.random.default_rng(0).permutation(len(whole["y"]))[:SMALL_SAMPLES]
-            np.savez(small, x=whole["x"][rows], y=whole["y"][rows])
-        cache = tempfile.mkdtemp(dir=bench.scratch)
+    for name, command in _small_jobs(bench).items():
+        caches: list[str] = []
 
-        def ours(workload=workload, small=small, cache=cache) -> float:
-            run = bench.run_of(workload, data=small, epochs=1)
-            return _timed(_train(run), MPTRAIN_CACHE=cache)[0]
+        def ours(first: bool, command=command, caches=caches) -> float:
+            if first:
+                caches.append(tempfile.mkdtemp(dir=bench.scratch))
+            return _timed(command(), MPTRAIN_CACHE=caches[-1])[0]
 
-        measures = {"warm": ours}
+        measures = {"first": lambda ours=ours: ours(True), "warm": lambda ours=ours: ours(False)}
         if bench.among("torch"):
             measures["torch"] = lambda: _timed([sys.executable, "-c", TORCH_START])[0]
-        turns = {"first": [ours()]} | _in_turns(bench, **measures)
+        turns = _in_turns(bench, **measures)
         row = {run: median(seconds) for run, seconds in turns.items()}
         if "torch" in row:
             row |= {f"{run} over torch": row[run] / row["torch"] for run in ("first", "warm")}
         table.add({"row": name, **row}, turns)
+    return table
+
+
+def bfloat16(bench: Bench) -> Table:
+    table = Table(
+        f"Samples per second: medians of {bench.rounds} interleaved turns. The errors are the "
+        f"mean of {BFLOAT16_SEEDS} seeds on a held-out sixth, after {BFLOAT16_BLOCKS} blocks."
+    )
+    if not target.AVX512_BF16:
+        raise InputError("this CPU has no instructions for bfloat16")
+    kinds = {"float32": {}, "bfloat16": {"bfloat16": True}}
+    for name, workload in bench.chosen("mlp-64").items():
+        runs = {kind: bench.run_of(workload, **more) for kind, more in kinds.items()}
+        contenders = {kind: Contender("mptrain", workload, run) for kind, run in runs.items()}
+        turns = race(contenders, bench.rounds, bench.seconds)
+        row = {kind: median(speeds) for kind, speeds in turns.items()}
+        row["ratio"] = row["bfloat16"] / row["float32"]
+        for kind, run in runs.items():
+            run |= {"val_split": 1 / 6, "blocks": BFLOAT16_BLOCKS, "overwrite": True, "quiet": True}
+            errors = [mptrain.train(**run, seed=n)["val_error"] for n in range(BFLOAT16_SEEDS)]
+            row[f"error in {kind}, %"] = 100 * np.mean(errors)
+        table.add({"row": name, "instructions": "AMX" if target.AMX else "AVX-512", **row}, turns)
     return table
 
 

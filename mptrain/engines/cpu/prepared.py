@@ -15,7 +15,6 @@ from mptrain.runtime.integers import ceil_power_of_two
 from mptrain.runtime.mailbox import SPIN_NANOSECONDS
 from mptrain.runtime.segment import new_array
 
-
 # Multiply-adds that repay one more thread if it is spinning, and that repay waking it.
 SPINNING_WORK = 3_000_000
 WAKING_WORK = 30_000_000
@@ -34,7 +33,9 @@ class PreparedInference:
         work = count * graph.macs(graph.needed_for([output]))
         self._spinning = useful_workers(work, engine.pool.workers, SPINNING_WORK)
         self._waking = useful_workers(work, engine.pool.workers, WAKING_WORK)
-        self._calls = {workers: self._prepare(workers) for workers in {self._spinning, self._waking}}
+        self._calls = {
+            workers: self._prepare(workers) for workers in {self._spinning, self._waking}
+        }
         self._spinning_until = 0
 
     def _prepare(self, workers: int) -> tuple[Callable[[], object], np.ndarray]:

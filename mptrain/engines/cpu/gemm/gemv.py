@@ -165,7 +165,9 @@ class GemvDense:
                     )
                 elif block.run == 0:
                     values = task.write(bias, columns=block.panel) + block.units.start
-                    gemm(task, Operand(ONE), Operand(slopes), Operand(values), columns, **rate)
+                    gemm(
+                        task, Operand(ONE), Operand(slopes), Operand(values), columns, None, **rate
+                    )
 
         self.context.late.append(Stage(f"{parameter.name} gradient", Mode.TENSOR_PARALLEL, emit))
         return True

@@ -96,7 +96,7 @@ class SubpixelBackwardData:
         for sample, rows in task.tiles(task.count, len(self.corners), tile_rows(LANES)):
             dst = task.read(self.dst) + sample * self.dst.stride
             a = Operand(dst, cut(self.corners, rows), self.reaches)
-            gemm(task, a, merged, Operand(cells, np.array(rows) * LANES), LANES, **options)
+            gemm(task, a, merged, Operand(cells, np.array(rows) * LANES), LANES, None, **options)
             mine = (self.cell_of >= rows.start) & (self.cell_of < rows.stop)
             target = task.write(out.activation) + sample * out.activation.stride
             source = (cells, (self.cell_of * LANES + self.place_in)[mine])

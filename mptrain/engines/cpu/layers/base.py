@@ -6,12 +6,12 @@ from typing import Generic, TypeVar, cast
 
 from mptrain.engines.cpu.buffers import BufferOffset, PaddedActivation
 from mptrain.engines.cpu.context import GradInput, LoweringContext
+from mptrain.engines.cpu.derived import Derived
 from mptrain.engines.cpu.gemm.common import Epilogue
 from mptrain.engines.cpu.parameters import Parameter, Parameters
-from mptrain.engines.cpu.derived import Derived
-from mptrain.net.graph import Graph
 from mptrain.engines.cpu.stages import Mode, Stage, Task
 from mptrain.engines.cpu.updates import PASS_WORK
+from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Layer
 
 Kind = TypeVar("Kind", bound=Layer)

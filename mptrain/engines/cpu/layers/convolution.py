@@ -5,6 +5,7 @@ from typing import cast
 
 from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
 from mptrain.engines.cpu.context import GradInput
+from mptrain.engines.cpu.derived import Derived
 from mptrain.engines.cpu.gemm import winograd, winograd_weights
 from mptrain.engines.cpu.gemm.common import Epilogue
 from mptrain.engines.cpu.gemm.sparse import (
@@ -16,9 +17,8 @@ from mptrain.engines.cpu.gemm.tiling import Tiling
 from mptrain.engines.cpu.gemm.winograd_weights import WinogradBackwardWeights, transformed_filters
 from mptrain.engines.cpu.layers.filters import ConvLowering
 from mptrain.engines.cpu.parameters import Parameter, Parameters
-from mptrain.engines.cpu.derived import Derived
-from mptrain.net.graph import Graph
 from mptrain.engines.cpu.stages import Mode
+from mptrain.net.graph import Graph
 from mptrain.net.layers.weighted import Conv
 from mptrain.runtime.target import AMX
 
