@@ -10,6 +10,7 @@ from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.common import (
     FAR_VALUES,
+    NEAR_VALUES,
     ONE,
     ZERO,
     InputOffsets,
@@ -27,6 +28,8 @@ from mptrain.runtime.integers import floor_power_of_two
 
 # Rows of a gradient that are made, and applied while they are in the cache.
 SCRATCH_ROWS = 96
+# Rows of a large dense layer's gradient that all its panels make before going on.
+NEAR_ROWS = 5 * SCRATCH_ROWS
 # A gradient is summed in fixed groups of samples, each worth at least so many rows.
 GROUP_ROWS = 1024
 MAX_GROUPS = 16
@@ -141,12 +144,26 @@ class BackwardWeights:
             begun = samples.start > group.start
             gemm(task, a, b, target, len(units), self.bfloat16, accumulate=begun)
 
+    def _blocks(self, task: Task) -> list[tuple[int, range]]:
+        """The task's panels and their rows, in an order that keeps a dense layer's input near."""
+        matrix = self.matrix
+        panels = matrix.stack * len(matrix.panels)
+        tiles = list(task.tiles(panels, matrix.depth, tile_rows(matrix.width)))
+        flat = matrix.stack == len(self.output_offsets.pixels) == 1
+        if not flat or matrix.size <= FAR_VALUES or task.count * matrix.depth <= NEAR_VALUES:
+            return tiles
+        return [
+            (index, some)
+            for top in range(0, matrix.depth, NEAR_ROWS)
+            for index, rows in tiles
+            if (some := range(max(top, rows.start), min(top + NEAR_ROWS, rows.stop)))
+        ]
+
     def _apply(self, task: Task) -> None:
         matrix = self.matrix
         updates = self.context.updates
         samples = range(task.count)
-        blocks = matrix.stack * len(matrix.panels)
-        for index, rows in task.tiles(blocks, matrix.depth, tile_rows(matrix.width)):
+        for index, rows in self._blocks(task):
             stack, units, offset = block_of(matrix, index)
             panel = task.write(self.parameter, rows, range(index, index + 1)) + offset
             b = self._dst_operand(task, stack, units, samples)

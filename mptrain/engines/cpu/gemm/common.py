@@ -25,6 +25,8 @@ ZERO = np.zeros(1, np.int64)
 BLOCK = 256
 # A matrix of more values than this comes from far memory, and is fetched ahead.
 FAR_VALUES = 2**18
+# A left side of more values than this is used a block at a time, by one panel after another.
+NEAR_VALUES = 2**16
 DEFAULTS = {
     "bias": None,
     "relu_mask": None,

@@ -1,6 +1,7 @@
 """Dense layers. A wide one is split by units, so that weights stay with one worker."""
 
 from mptrain.engines.cpu.buffers import PaddedActivation
+from mptrain.engines.cpu.gemm import transposed
 from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
 from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
@@ -62,11 +63,14 @@ class FullyConnected(Lowering[Dense]):
             weights = self.own[weight_name(index)]
             if grad_input := self.grad_input(index, applies_mask=True, plain=True):
                 out = Epilogue.of(grad_input)._replace(bfloat16=context.bfloat16(weights.matrix, 1))
+                work = weights.size * context.batch
                 if self.gemv:
                     self.gemv.backward(self.label, self.dy, out)
+                elif transposed.suits(weights, context.batch, out):
+                    given = weights, self.dy, out, context.scratch
+                    self.stage(Mode.TENSOR_PARALLEL, transposed.backward_data, *given, work=work)
                 else:
                     backward_data = BackwardData(weights, self.dy, out, [WHOLE_INPUT], flat=True)
-                    work = weights.size * context.batch
                     backward_data.add_stages(context, self.label, not self.wide, work)
             self._add_backward_weights(weights, x)
         if "bias" in self.own:

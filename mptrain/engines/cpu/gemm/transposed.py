@@ -1,0 +1,89 @@
+"""The backward-data pass of a large dense layer, which transposes the samples and not the weights.
+
+It works out dxᵀ = W·dyᵀ. Every sum has the same order as in `backward_data`, and so the same bits.
+"""
+
+import itertools
+
+import numpy as np
+
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
+from mptrain.engines.cpu.gemm.common import BLOCK, FAR_VALUES, ZERO, Epilogue, Operand, gemm
+from mptrain.engines.cpu.parameters import Parameter, panels
+from mptrain.engines.cpu.stages import Task
+from mptrain.runtime.integers import round_up
+from mptrain.runtime.target import LANES
+
+# Rows of weights that stay in the second-level cache while all samples use them.
+ROWS = 192
+# Transposing weights from far memory takes as long as multiplying them by so many more samples.
+TRANSPOSING_SAMPLES = 16
+
+
+def suits(weights: Parameter, batch: int, out: Epilogue) -> bool:
+    idle_lanes = -batch % LANES
+    few = batch * 4 <= min(weights.matrix.units, weights.matrix.depth)
+    far = weights.size > FAR_VALUES
+    return far and few and idle_lanes < min(batch, TRANSPOSING_SAMPLES) and not out.bfloat16
+
+
+def _transpose(
+    task: Task, source: BufferOffset, target: BufferOffset, rows: int, columns: int
+) -> None:
+    """A plain matrix whose sides are whole vectors."""
+    down = np.arange(0, rows, LANES)
+    across = np.arange(0, columns, LANES)
+    task.call(
+        "product:transpose",
+        source=source,
+        source_at=grid(down * columns, across),
+        source_pitch=columns,
+        target=target,
+        target_at=grid(down, across * rows),
+        target_pitch=rows,
+        count=len(down) * len(across),
+    )
+
+
+def backward_data(
+    weights: Parameter, dy: PaddedActivation, out: Epilogue, scratch: Buffer, task: Task
+) -> None:
+    matrix = weights.matrix
+    share = task.share(round_up(matrix.depth, LANES) // LANES)
+    channels = range(share.start * LANES, min(share.stop * LANES, matrix.depth))
+    if not channels:
+        return
+    samples = round_up(task.count, LANES)
+    # An odd number of vectors keeps the rows from fighting over a few sets of the cache.
+    units, width = (
+        (round_up(n, LANES) // LANES | 1) * LANES for n in (matrix.units, len(channels))
+    )
+    plain = BufferOffset(scratch)
+    turned = plain + samples * max(units, width)
+    sums = turned + samples * units
+    scratch.size = max(scratch.size, sums.offset + samples * width)
+    each = np.arange(task.count)
+    source = task.read(dy), task.each(dy, dy.pixels())
+    task.pointwise("linear", matrix.units, (plain, each * units), source)
+    _transpose(task, plain, turned, samples, units)
+    steps = matrix.offsets(ZERO, ZERO, np.arange(matrix.units))
+    left = task.read(weights, channels) + channels.start * matrix.width
+    blocks = range(0, matrix.units, BLOCK), range(0, len(channels), ROWS), panels(task.count)
+    for first, top, columns in itertools.product(*blocks):
+        some = steps[first : first + BLOCK]
+        rows = np.arange(min(ROWS, len(channels) - top))
+        gemm(
+            task,
+            Operand(left + top * matrix.width, rows * matrix.width, some),
+            Operand(turned + first * samples + columns.start, steps=np.arange(len(some)) * samples),
+            Operand(sums + top * samples + columns.start, rows * samples),
+            len(columns),
+            accumulate=first > 0,
+        )
+    _transpose(task, sums, plain, width, samples)
+    dx = out.activation
+    operands = [(task.write(dx, columns=channels) + channels.start, each * dx.stride)]
+    operands.append((plain, each * width))
+    if mask := out.relu_mask:
+        operands.append((task.read(mask) + channels.start, each * mask.stride))
+    task.pointwise("relu_back" if mask else "linear", len(channels), *operands)
