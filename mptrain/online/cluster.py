@@ -8,7 +8,8 @@ from mptrain.errors import RunError
 from mptrain.online import layout
 from mptrain.online.layout import GRADIENTS, RATE, WEIGHT
 from mptrain.online.model.state import Model
-from mptrain.online.options import Options, refuse_together
+from mptrain.online.model.wording import refuse_together
+from mptrain.online.options import Options
 from mptrain.runtime.ranks import Ranks
 
 SUMMED = (
@@ -26,15 +27,17 @@ SUMMED = (
 
 
 def check_options(options: Options) -> None:
-    """Refuse the outputs that follow single lines, as each rank sees only its own."""
-    per_line = {
-        "-p": options.predictions,
-        "-r": options.raw_predictions,
+    """Refuse the outputs that follow single lines, as each rank sees only its own; or under
+    --split-table, what needs all of an example's weights."""
+    unfit = {
         "--audit": options.audit,
         "--invert_hash": options.invert_hash,
         "--active": options.active,
     }
-    refuse_together("--mpi", per_line)
+    if options.split_table:
+        refuse_together("--split-table", unfit | {"--hogwild": options.hogwild})
+    else:
+        refuse_together("--mpi", {"-p": options.predictions, "-r": options.raw_predictions} | unfit)
 
 
 def average(model: Model, ranks: Ranks) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from mptrain.errors import InputError
+from mptrain.errors import InputError, RunError
 from mptrain.online import cluster, progress
 from mptrain.online.diagnostics import Warnings, warn_if_featureless, warn_if_sorted
 from mptrain.online.early_stopping import EarlyStopping
@@ -21,11 +21,12 @@ from mptrain.online.io.outputs import ReaderGone, open_sink
 from mptrain.online.io.paths import prepare_outputs
 from mptrain.online.io.source import Stopped, Text
 from mptrain.online.layout import EventCode
-from mptrain.online.model.readable import write_readable
-from mptrain.online.model.storage import open_model, save_model
+from mptrain.online.model.storage import open_model
 from mptrain.online.names import Named, Namer
 from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
+from mptrain.online.saving import save_as_asked
+from mptrain.online.split import SplitPipeline, check_same_data
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.pool import ProcessPool, WorkerPool
 from mptrain.runtime.progress import ProgressBar
@@ -52,6 +53,9 @@ class Job:
         self.options = options
         self.ranks = ranks
         self.is_leader = not ranks or ranks.rank == 0
+        # Under --split-table every rank has the same totals and results, and one reports them.
+        self.averaged = None if options.split_table else ranks
+        self.reports = self.is_leader or not options.split_table
         self.verbose = self.is_leader and not options.quiet
         if ranks:
             cluster.check_options(options)
@@ -59,7 +63,7 @@ class Job:
         self.data = data
         prepare_outputs(options, data, self.is_leader)
         wanted = {"predictions": options.answers, "raw": options.raw_predictions}
-        paths = {name: path for name, path in wanted.items() if path}
+        paths = {name: path for name, path in wanted.items() if path and self.reports}
         outputs = list(paths)
         if data.caches:
             outputs.append("cache")
@@ -81,7 +85,8 @@ class Job:
         try:
             # No name holds the model, so that a failure frees its memory for the next attempt.
             size = self.data.expected_bytes
-            return Pipeline(open_model(options, pool.shared), options, pool, size, outputs)
+            kind = SplitPipeline if options.split_table else Pipeline
+            return kind(open_model(options, pool.shared, self.ranks), options, pool, size, outputs)
         except NoSharedMemory as error:
             if not pool.shared:
                 raise
@@ -96,7 +101,8 @@ class Job:
                 log.info(progress.table_row(event, bool(self.model.hyperparameters.oaa)))
             else:
                 self.warnings.report(event, buffer)
-        self.warnings.report_merged(self.workspace.merged_names())
+        if self.reports:
+            self.warnings.report_merged(self.workspace.merged_names())
         for name, sink in self.sinks.items():
             sink.write(buffer.take(name))
         if self.data.cache and buffer.batch.cache:
@@ -104,33 +110,20 @@ class Job:
         self._show_progress()
 
     def save(self, tag: bytes = b"") -> None:
-        """Write the model where the flags say, or to NAME for the tag `save_NAME`."""
-        options = self.options
-        if not self.is_leader:
-            return
-        line = int(self.workspace.totals.line)
-        if tag.startswith(b"save_") and (name := os.fsdecode(tag.removeprefix(b"save_"))):
-            if "\0" in name:
-                raise InputError(f"{self.place(line)}: {name!r} is no file name")
-            prepare_outputs(options, self.data, saves=True, tagged=name)
-            save_model(self.model, name, options.predict_only_model)
-            return
-        if options.final_regressor:
-            save_model(self.model, options.final_regressor, options.predict_only_model)
-        elif tag:
-            log.warning(f"warning: {self.place(line)}: save needs -f")
-        if options.readable_model:
-            write_readable(self.model, options.readable_model, options.predict_only_model)
-        if options.invert_hash and self.namer:
-            names = self.namer.names
-            write_readable(self.model, options.invert_hash, options.predict_only_model, names)
+        with self.model.collected():
+            if self.is_leader:
+                place = self.place(int(self.workspace.totals.line)) if tag else ""
+                names = self.namer.names if self.namer else {}
+                save_as_asked(self.model, self.options, self.data, names, tag, place)
 
     def _learn_pass(self, number: int) -> None:
         settings = self.workspace.settings
         first = number == 1
         self.workspace.totals.line = 0
         settings.first_pass = first
-        settings.warn = first
+        settings.warn = first and self.reports
+        if not first:
+            self.model.state.lines += 1  # Vowpal Wabbit counts the end of a pass as a line.
         with (
             self.data.open_pass(self.model.hyperparameters, first) as source,
             ProgressBar("B", f"pass {number}") as bar,
@@ -162,10 +155,12 @@ class Job:
         except Stopped:
             stopped = "signal"
         except ReaderGone:
+            if self.options.split_table:  # The other ranks are in the middle of a sum.
+                raise RunError("the reader of the predictions has gone") from None
             stopped = "pipe"
-        if self.ranks:
-            cluster.average(self.model, self.ranks)
-            if self.ranks.any(stopped == "signal"):
+        if self.averaged:
+            cluster.average(self.model, self.averaged)
+            if self.averaged.any(stopped == "signal"):
                 stopped = "signal"
         return stopped
 
@@ -177,8 +172,8 @@ class Job:
         for passes in range(1, options.passes + 1):
             stopped = self._attempt_pass(passes)
             totals = self.workspace.totals
-            if self.ranks:
-                totals = cluster.summed_totals(totals, self.ranks)
+            if self.averaged:
+                totals = cluster.summed_totals(totals, self.averaged)
             if stopped != "length":
                 break
             if holdout.end_pass(totals):
@@ -219,7 +214,9 @@ def new_pool(options: Options) -> WorkerPool:
     """The workers that the options ask for. One worker is the calling thread."""
     path = options.data
     small = path and os.path.isfile(path) and os.path.getsize(path) * options.passes < SMALL_BYTES
-    workers = options.workers or (1 if small or options.audit else usable_cores())
+    workers = options.workers or (
+        1 if small or options.audit or options.split_table else usable_cores()
+    )
     return ProcessPool(workers) if workers > 1 else WorkerPool()
 
 
@@ -241,5 +238,7 @@ def run_online(
         pool = pool or files.enter_context(new_pool(options))
         with ranks.together() if ranks else ExitStack():
             job = Job(options, pool, stop or threading.Event(), ranks, files)
+        if ranks and options.split_table:
+            check_same_data(job.data.path, ranks)
         result = job.run()
     return result | {"seconds": time.perf_counter() - started}

@@ -10,10 +10,16 @@ SQUARED, CLASSIC, HINGE, LOGISTIC, QUANTILE, POISSON = range(len(LOSSES))
 LINKS = ("identity", "logistic", "glf1", "poisson")
 IDENTITY, SIGMOID, GLF1, EXPONENTIAL = range(len(LINKS))
 PASSIVE, SIMULATED, ACTIVE = range(3)
+GRADIENT_DESCENT, FTRL, COIN = range(3)
 
 # A slot of the table is one quarter of a cache line: a weight beside its accumulators.
 WEIGHT, GRADIENTS, SCALE, RATE = range(4)
 SLOT_FLOATS = 4
+# Under --ftrl the accumulators are the dual weight z and the sum of squared gradients.
+DUAL, SQUARES = 1, 2
+# Under --coin a slot is twice as long. The sums are of -gradient and of |gradient|.
+SIGNED_SUM, ABSOLUTE_SUM, LARGEST_VALUE, REWARD, LARGEST_SLOPE = range(1, 6)
+COIN_FLOATS = 8
 SHARDS = 8
 # As in Vowpal Wabbit, a namespace's index is the first byte of its name.
 NAMESPACE_INDICES = 256
@@ -37,6 +43,10 @@ class YieldReason(IntEnum):
     SAVE = 8
     REFUSAL = 9
     DAMAGED_CACHE = 10
+    # Only under --split-table.
+    EXCHANGE = 11
+    WINDOW_ROOM = 12
+    STOP = 13
 
 
 class EventCode(IntEnum):
@@ -94,6 +104,16 @@ EMPTY, SAVE_COMMAND, UNLABELED, LABELED = range(4)
 PENDING = _record(i4="words features due", f4="label importance")
 PENDING_WORDS = PENDING.itemsize // 4
 
+# Two namespace indices whose features have `rank` factors each. A feature's factors start so many
+# slots after its weight. `at` is scratch: where the fixed side's factors are listed.
+PAIR = _record(i4="namespaces:2 offsets:2 rank at")
+PAIR_WORDS = PAIR.itemsize // 4
+
+# Under --split-table, the examples that share one sum over the ranks. This header starts an array
+# of `room` doubles; `sums` of them, from `sums_at` on, are the ones to add up.
+WINDOW = _record(i8="stage examples finished updates stopping room sums_at sums")
+WINDOW_DOUBLES = WINDOW.itemsize // 8
+
 SYNTAX = _record(
     i8=f"hash_all hash_seed first_hash:{NAMESPACE_INDICES}",
     u1=f"watched:{NAMESPACE_INDICES} merged:{NAMESPACE_INDICES} "
@@ -104,8 +124,9 @@ SETTINGS = _record(
     i8="mask shift classes constant loss link adaptive normalized invariant frozen training "
     "binary probabilities holdout_period holdout_after active delay hogwild shard_features "
     "strict warn as_numbers first_pass row_step "
-    "capacity scratch_words slot_words slots parsers queue_words",
-    f8="rate power exponent tau l1 l2 mellowness row_factor",
+    "capacity scratch_words slot_words slots parsers queue_words first_slot table_slots "
+    "rule class_slots pairs dropout crosses_factors seed_stride",
+    f8="rate power exponent tau l1 l2 mellowness row_factor alpha beta draw_scale",
     u1=f"ngrams:{NAMESPACE_INDICES} dropped:{NAMESPACE_INDICES} unseen:{NAMESPACE_INDICES}",
 )
 
@@ -113,7 +134,7 @@ SETTINGS = _record(
 STATE = _record(
     f8="time contraction gravity low high multiplier active_loss active_labeled active_unlabeled",
     u8="random",
-    i8="predicted first_class queue_start queue_end",
+    i8="predicted first_class queue_start queue_end lines",
 )
 UNDECIDED = -1
 
@@ -151,10 +172,13 @@ SHARD_WORDS = 16
 SIGNAL_WORDS = SHARDS_AT + SHARDS * SHARD_WORDS
 
 # A learning worker's scratch: this, a score for each class, and LISTS lists of `capacity`
-# slots and as many values: the current example, the next, and one sorted by shard.
+# slots and as many values: the current example, the next, and one sorted by shard. A low-rank
+# model or a split table uses the third in its own way, and has a fourth. `firsts` and `lengths`
+# tell a low-rank model where each namespace index is in the current example's list.
 SCRATCH = _record(
     i4=f"sizes:{NAMESPACE_INDICES} starts:{NAMESPACE_INDICES} order:{NAMESPACE_INDICES} "
-    f"places:{MAX_TERMS} bounds:{SHARDS + 1}",
+    f"places:{MAX_TERMS} bounds:{SHARDS + 1} "
+    f"firsts:{NAMESPACE_INDICES} lengths:{NAMESPACE_INDICES} namespaces",
     f4="asked",
 )
 SCRATCH_WORDS = SCRATCH.itemsize // 4

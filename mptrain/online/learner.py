@@ -17,7 +17,8 @@ from mptrain.online.io.batch import BatchBuffer
 from mptrain.online.io.source import Text
 from mptrain.online.model.state import Model
 from mptrain.online.model.storage import decode_model, encode_model, open_model, save_model
-from mptrain.online.options import Options, parse_options, refuse_together
+from mptrain.online.model.wording import refuse_together
+from mptrain.online.options import Options, parse_options
 from mptrain.online.pipeline import Pipeline
 from mptrain.runtime.files import remove_stale_drafts
 from mptrain.runtime.pool import WorkerPool

@@ -113,13 +113,19 @@ class Namer:
                 at += self._words[at[0]]
 
     def remember(self, buffer: BatchBuffer) -> None:
-        """Keep the first name of each slot. A class after the first is `name[offset]`."""
+        """Keep the first name of each slot. A class after the first is `name[offset]`, and a
+        factor is `lrq^name^number`."""
+        model = self._workspace.model
+        class_slots = model.hyperparameters.class_slots
+        forms = [b"%s", *(b"lrq^%%s^%d" % number for number in range(1, class_slots))]
+        forms += [
+            form + b"[%d]" % offset for offset in range(1, len(model.normalizers)) for form in forms
+        ]
         for names, slots, _ in self.examples(buffer, all_of_them=False):
             for name, slot in zip(names, slots.tolist(), strict=True):
                 if slot not in self.names:
-                    self.names[slot] = name
-                    for offset in range(1, len(self._workspace.model.normalizers)):
-                        self.names[slot + offset] = b"%s[%d]" % (name, offset)
+                    for offset, form in enumerate(forms):
+                        self.names[slot + offset] = form % name
 
     def audit(self, buffer: BatchBuffer) -> list[bytes]:
         """For a buffer of one line that is not learned yet, a line of features for each class."""

@@ -1,13 +1,15 @@
 """Vowpal Wabbit's flags, and mptrain's own, as the options of one run."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from mptrain.errors import InputError
 from mptrain.online.flags import SHARD_FEATURES, read_flags
-from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperparameters, check_range
+from mptrain.online.layout import GRADIENT_DESCENT
+from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperparameters
+from mptrain.online.model.wording import check_range, refuse_together
 
 STANDARD_OUTPUT = ("-", "stdout", "/dev/stdout")
 
@@ -31,6 +33,7 @@ class Options:
     testonly: bool = False
     initial_regressor: str | None = None
     final_regressor: str | None = None
+    vw_model: str | None = None
     predict_only_model: bool = False
     readable_model: str | None = None
     invert_hash: str | None = None
@@ -48,6 +51,7 @@ class Options:
     hogwild: bool = False
     shard_features: int = SHARD_FEATURES
     mpi: bool = False
+    split_table: bool = False
     quiet: bool = False
     print_json: bool = False
 
@@ -68,6 +72,10 @@ class Options:
             raise InputError("--print-json needs stdout to itself: send other output to files")
         if self.final_regressor in STANDARD_OUTPUT or self.cache_file in STANDARD_OUTPUT:
             raise InputError("-f and --cache_file take a file, not stdout")
+        if self.vw_model in STANDARD_OUTPUT:
+            raise InputError("--vw_model takes a file, not stdout")
+        if self.split_table and not self.mpi:
+            raise InputError("--split-table needs --mpi")
 
     @property
     def answers(self) -> str | None:
@@ -86,6 +94,18 @@ class Options:
             raise InputError("--indexing needs --oaa")
         if self.active and hyperparameters.oaa:
             raise InputError("--active and --oaa exclude each other")
+        if hyperparameters.variant:
+            averages = self.mpi and hyperparameters.rule != GRADIENT_DESCENT
+            unfit = {"--active": self.active, "--split-table": self.split_table}
+            refuse_together(hyperparameters.variant, unfit | {"--mpi": averages})
+        if hyperparameters.low_rank:
+            unfit = {"--audit": self.audit, "--hogwild": self.hogwild}
+            refuse_together(hyperparameters.low_rank, unfit)
+        if self.split_table and not self.testonly and not hyperparameters.delay:
+            raise InputError(
+                "--split-table needs --delay, such as --delay 100: the ranks add up their "
+                "predictions for that many examples at a time"
+            )
         in_order = {
             "--l1": hyperparameters.l1,
             "--l2": hyperparameters.l2,
@@ -97,11 +117,6 @@ class Options:
         }
         if self.hogwild:
             refuse_together("--hogwild", in_order)
-
-
-def refuse_together(what: str, flags: Mapping[str, object]) -> None:
-    if clashes := [flag for flag, value in flags.items() if value]:
-        raise InputError(f"{what} cannot be used with {', '.join(clashes)}")
 
 
 def parse_options(arguments: Sequence[str]) -> Options:

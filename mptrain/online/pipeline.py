@@ -13,6 +13,7 @@ from mptrain.online.io.batch import BATCH_BYTES, CHUNK_BYTES, BatchBuffer
 from mptrain.online.io.cache import Cached
 from mptrain.online.io.source import LINE_BYTES, LongLine, Source, Stopped
 from mptrain.online.layout import EventCode, YieldReason
+from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.model.state import Model
 from mptrain.online.options import Options
 from mptrain.online.workspace import TooWide, Workspace
@@ -25,6 +26,15 @@ KERNELS = {
     "parse": "mptrain.online.kernels.parse:parse",
     "verify": "mptrain.online.kernels.parse:verify",
 }
+VARIANT = "mptrain.online.kernels.variants:learn_variant"
+SPLIT = "mptrain.online.kernels.split:learn_split"
+
+
+def kernels_for(hyperparameters: Hyperparameters, options: Options) -> dict[str, str]:
+    """The kernels of a run: `run`, and the others by the names of its parameters."""
+    if options.split_table:
+        return KERNELS | {"variant": SPLIT}
+    return KERNELS | {"variant": VARIANT} if hyperparameters.variant else KERNELS
 
 
 class Listener(Protocol):
@@ -44,7 +54,8 @@ class Pipeline:
     def __init__(
         self, model: Model, options: Options, pool: WorkerPool, size: int, outputs: Sequence[str]
     ) -> None:
-        compile_missing(KERNELS.values())
+        self.kernels = kernels_for(model.hyperparameters, options)
+        compile_missing(self.kernels.values())
         size = min(max(size + 1, 2 * CHUNK_BYTES), BATCH_BYTES)
         self.model = model
         self.pool = pool
@@ -96,9 +107,9 @@ class Pipeline:
         arrays |= {"table": model.table, "normalizers": model.normalizers}
         arrays |= {"state": model.state_bytes, "queue": model.queue}
         spaces: list[Space] = []
-        arguments: dict[str, Any] = dict.fromkeys(arrays)
-        for name in KERNELS.keys() - {"run"}:
-            spaces.append(load_kernel(KERNELS[name]))
+        arguments: dict[str, Any] = dict.fromkeys([*arrays, "variant"])
+        for name in self.kernels.keys() - {"run"}:
+            spaces.append(load_kernel(self.kernels[name]))
             arguments[name] = Ref(len(spaces), 0, 0, np.dtype(np.uint8))
         for name, array in arrays.items():
             if array is not None:
@@ -106,15 +117,21 @@ class Pipeline:
                 arguments[name] = Ref(len(spaces), 0, array.size, array.dtype)
         self.pool.start(KERNELS["run"], spaces, **arguments)
 
+    def _wait(self, buffer: BatchBuffer) -> YieldReason:
+        self.pool.wait()
+        return YieldReason(self.pool.results[0])
+
+    def _must_stop(self, reason: YieldReason) -> bool:
+        return self.stop.is_set()
+
     def _finish(self, buffer: BatchBuffer, listener: Listener, source: Source) -> None:
         while True:
-            self.pool.wait()
-            reason = YieldReason(self.pool.results[0])
-            if reason or self.stop.is_set():
+            reason = self._wait(buffer)
+            if reason or self._must_stop(reason):
                 printed = buffer.batch.predictions or buffer.batch.raw
                 cached = buffer.batch.cache
                 listener.drain(buffer)
-                if self.stop.is_set():
+                if self._must_stop(reason):
                     raise Stopped
                 if reason == YieldReason.DAMAGED_CACHE and isinstance(source, Cached):
                     raise source.damage_error

@@ -1,5 +1,6 @@
 """The memory that the kernels work in: options as settings, and buffers that grow on demand."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from mptrain.online import layout
 from mptrain.online.interactions import WILDCARD, WILDCARD_INDICES, expand_interactions
 from mptrain.online.io.batch import CHUNK_BYTES
 from mptrain.online.layout import NAME_BYTES, NAMESPACE_INDICES
+from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.model.state import Model
 from mptrain.online.options import Options
 from mptrain.runtime.arena import Arena
@@ -31,10 +33,13 @@ def _settings(model: Model, options: Options) -> dict[str, Any]:
     adaptive, normalized, invariant = hyperparameters.modes
     steep = normalized and not adaptive and hyperparameters.power_t == 0.5
     active = layout.ACTIVE if options.active else layout.PASSIVE
+    shards = not options.hogwild and not hyperparameters.variant
     factor = "." in options.progress
     return {
-        "mask": len(model.table) - 1,
-        "shift": bits_for(hyperparameters.oaa or 1),
+        "mask": model.slots - 1,
+        "first_slot": model.held.start,
+        "table_slots": len(model.table),
+        "shift": bits_for(hyperparameters.feature_slots),
         "classes": hyperparameters.oaa or 0,
         "constant": not hyperparameters.noconstant,
         "ngrams": hyperparameters.ngram_lengths(),
@@ -60,12 +65,31 @@ def _settings(model: Model, options: Options) -> dict[str, Any]:
         "active": layout.SIMULATED if options.simulation else active,
         "mellowness": options.mellowness,
         "hogwild": options.hogwild and not len(model.pending),
-        "shard_features": NEVER if options.hogwild else options.shard_features,
+        "shard_features": options.shard_features if shards else NEVER,
         "strict": options.strict_parse,
         "warn": True,
         "first_pass": True,
         "row_step": 0 if factor else int(options.progress),
         "row_factor": float(options.progress),
+    }
+
+
+def _variant_settings(hyperparameters: Hyperparameters) -> dict[str, Any]:
+    pairs = hyperparameters.pairs
+    paired = {WILDCARD, *"".join(pair.namespaces for pair in pairs)}
+    alpha = hyperparameters.ftrl_alpha or (4.0 if hyperparameters.coin else 0.5)
+    has_accumulators = len(hyperparameters.columns) > 1
+    return {
+        "rule": hyperparameters.rule,
+        "alpha": alpha,
+        "beta": hyperparameters.ftrl_beta,
+        "class_slots": hyperparameters.class_slots,
+        "pairs": len(pairs),
+        "dropout": hyperparameters.lrqdropout,
+        "crosses_factors": any(paired & set(terms) for terms in hyperparameters.interactions),
+        "draw_scale": 0.5 / math.sqrt(pairs[0].rank) if hyperparameters.lrqfa else 1.0,
+        # A factor's first value is seeded with its place in Vowpal Wabbit's table of floats.
+        "seed_stride": hyperparameters.slot_floats if has_accumulators else 1,
     }
 
 
@@ -84,9 +108,11 @@ class Workspace:
         self.syntax = layout.record_at(self.arrays["syntax"], layout.SYNTAX)
         self.settings = layout.record_at(self.arrays["settings"], layout.SETTINGS)
         self.totals = layout.record_at(self.arrays["totals"], layout.TOTALS)
-        for name, value in _settings(model, options).items():
-            self.settings[name] = value
         hyperparameters = model.hyperparameters
+        for name, value in (_settings(model, options) | _variant_settings(hyperparameters)).items():
+            self.settings[name] = value
+        self._lists = layout.LISTS + (1 if hyperparameters.pairs or options.split_table else 0)
+        self._list_pairs()
         self.syntax.hash_all = hyperparameters.hash == "all"
         self.syntax.hash_seed = hyperparameters.hash_seed
         self.syntax.watched[
@@ -101,6 +127,15 @@ class Workspace:
         self.make_room(max(FIRST_CAPACITY, model.longest_pending))
         self._ring_words = min(max(RING_SLOTS, 3 * workers), 2 + size // CHUNK_BYTES) * CHUNK_BYTES
         self.resize_ring(CHUNK_BYTES)
+
+    def _list_pairs(self) -> None:
+        rows = [
+            (*map(ord, pair.namespaces), *pair.offsets, pair.rank, 0)
+            for pair in self.model.hyperparameters.pairs
+        ]
+        memory = self.model.allocate((len(rows), layout.PAIR_WORDS), np.int32, "low-rank pairs")
+        memory[:] = np.reshape(rows, memory.shape)
+        self.arrays["variant_memory"] = memory
 
     def _list_interactions(self) -> None:
         self.interactions = expand_interactions(self.model.hyperparameters.interactions, self._seen)
@@ -122,7 +157,7 @@ class Workspace:
         settings = self.settings
         # Odd multiples of a cache line keep slots and values in different cache sets.
         settings.capacity = min((count + count // 2) // 32 * 32 + 48, MAX_FEATURES)
-        lists = 2 * layout.LISTS * int(settings.capacity)
+        lists = 2 * self._lists * int(settings.capacity)
         settings.scratch_words = round_up(
             int(layout.SCRATCH_WORDS + settings.classes + 1 + lists), LINE_WORDS
         )

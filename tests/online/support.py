@@ -72,6 +72,12 @@ def write(text, name="data"):
     return name
 
 
+def halves(labels, count=900):
+    lines = examples(labels, count).splitlines(keepends=True)
+    cut = count * 433 // 900
+    return write("".join(lines[:cut]), "first"), write("".join(lines[cut:]), "second")
+
+
 def vw(flags):
     """Run the oracle on a file; what it writes to `-p`."""
     from vowpalwabbit import Workspace
@@ -81,6 +87,8 @@ def vw(flags):
     # Otherwise it would listen on every interface, or connect.
     assert "-d" in names and not names & NETWORK_FLAGS
     assert "--active" not in names or "--simulation" in names
+    if "-i" in words and Path(model := words[words.index("-i") + 1]).is_file():
+        assert b" --active" not in Path(model).read_bytes()[:4096]  # A model keeps that flag.
     Workspace(arg_list=[*words, "-p", "theirs"]).finish()
     return Path("theirs").read_bytes().decode(errors="replace")
 
@@ -91,9 +99,25 @@ def ours(flags, pool=None):
     return Path("ours").read_bytes().decode(errors="replace")
 
 
+def assert_as_vw(flags, pools, own=""):
+    """The oracle's predictions, and the same bytes on every pool."""
+    expected = vw(f"{flags} --quiet")
+    found, *others = (ours(f"{flags} {own}", pool) for pool in pools)
+    assert_close(found, expected)
+    assert all(other == found for other in others)
+
+
 def online(flags):
     """The command's exit status."""
     return main(["online", *shlex.split(flags)])
+
+
+def refusal(flags, capsys):
+    """The one line with which the command refuses to run."""
+    capsys.readouterr()
+    assert online(flags) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    return line
 
 
 def numbers_and_words(text):

@@ -13,3 +13,13 @@ def test_both_programs_learn_the_same_from_the_click_log():
     for row in report["speed"]["rows"]:
         assert float(row["loss of mptrain"]) == pytest.approx(float(row["loss of VW"]), abs=1e-4)
     assert [row["lines"] for row in report["memory"]["rows"]] == ["3,000", "30,000"]
+
+
+@pytest.mark.slow
+def test_each_learner_reaches_the_loss_of_vw():
+    assert online.main(["learners", "--lines=3000", "--rounds=1", "--json=report"]) == 0
+    rows = json.loads(Path("report").read_text())["learners"]["rows"]
+    assert len(rows) == 5
+    for row in rows:
+        # Under --coin, Vowpal Wabbit's loss is not that of the predictions that it prints.
+        assert float(row["loss of mptrain"]) == pytest.approx(float(row["loss of VW"]), abs=2e-3)

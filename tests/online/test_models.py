@@ -10,12 +10,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from mptrain.errors import InputError, RunError
-from tests.online.support import assert_close, examples, online, ours, vw, write
-
-
-def halves(labels):
-    lines = examples(labels).splitlines(keepends=True)
-    return write("".join(lines[:433]), "first"), write("".join(lines[433:]), "second")
+from tests.online.support import assert_close, examples, halves, online, ours, vw, write
 
 
 @pytest.mark.parametrize(
@@ -29,6 +24,10 @@ def halves(labels):
         ("sign", "--loss_function logistic --link glf1 --delay 17", "--shard-features 10"),
         ("class", "--oaa 5 --loss_function logistic --delay 2", "--probabilities"),
         ("sign", "--binary", "--active --simulation --mellowness 0.01 --random_seed 9"),
+        ("real", "--ftrl --ftrl_alpha 0.1 --ftrl_beta 2 --l1 0.5 -q ui", ""),
+        ("class", "--coin --oaa 5 --loss_function logistic", "--probabilities"),
+        ("real", "--lrq ut3 --lrqdropout", "--random_seed 4"),
+        ("real", "--lrqfa uit2", ""),
     ],
 )
 def test_splitting_a_file_changes_no_bit(labels, learning, running, pools):
@@ -76,6 +75,9 @@ def test_a_loaded_model_behaves_as_in_vw(saving, loading):
         ("real", "--readable_model text --predict_only_model -q :: --ngram 2 -b 14", "-t"),
         ("real", "--readable_model text -q iu --keep iut --noconstant --hash_seed 5", "-t"),
         ("real", "--invert_hash text -q ui --cubic uit", "-t"),
+        ("real", "--readable_model text --ftrl", ""),
+        ("real", "--readable_model text --coin", ""),
+        ("real", "--invert_hash text --lrq ut2", "-t"),
         ("sign", "--readable_model text --loss_function logistic --link logistic", "-t"),
         ("class", "--readable_model text --oaa 5 --loss_function logistic --probabilities", "-t"),
     ],
@@ -88,15 +90,6 @@ def test_a_model_moves_over_as_text(run, labels, flags, loading):
         loading += " --probabilities"
     expected = run(f"-d {second} {loading} -i model --quiet")
     assert_close(ours(f"-d {second} {loading} -i text"), expected)
-
-
-def test_a_binary_model_of_vw_is_refused_with_advice_that_works(capsys):
-    first, second = halves("real")
-    vw(f"-d {first} -f model -q ui --quiet")
-    assert online(f"-d {second} -i model") == 2
-    assert "vw -i model --no_stdin --readable_model FILE" in capsys.readouterr().err
-    vw(f"-d {write('')} -i model --no_stdin --readable_model text --quiet")
-    assert_close(ours(f"-d {second} -i text -t"), vw(f"-d {second} -i model -t --quiet"))
 
 
 def test_options_that_vw_forgets_are_kept_with_a_warning(capsys):
@@ -183,7 +176,7 @@ def test_a_damaged_text_model_is_refused_or_harmless():
         (b"", "is damaged, or is not a model"),
         (b"\x80\x04cos\nsystem\n.", "is damaged, or is not a model"),
         ({}, "is not a model of mptrain online"),
-        ({"mptrain": '{"kind": "online", "version": 2}'}, "needs a newer mptrain"),
+        ({"mptrain": '{"kind": "online", "version": 3}'}, "needs a newer mptrain"),
     ],
 )
 def test_other_files_are_named_for_what_they_are(content, cause, capsys):

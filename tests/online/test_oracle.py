@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.online.support import assert_close, examples, online, ours, vw, write
+from tests.online.support import assert_as_vw, assert_close, examples, online, ours, vw, write
 
 MODES = [
     "",
@@ -87,22 +87,16 @@ CASES = [
     ("class", "--oaa 5 --loss_function logistic --link logistic"),
     ("class", "--oaa 5 --passes 3 -c -k"),
     ("sign", "--active --simulation"),
+    ("sign", "--active --simulation --mellowness 0.01 --loss_function hinge"),
     ("sign", "--active --simulation --mellowness 0.003 --sgd -l 0.1 --passes 2 -c -k"),
     ("sign", "--active --simulation --mellowness 0.01 --random_seed 5"),
     ("sign", "--active --simulation --mellowness 0.1 --loss_function logistic --binary"),
 ]
 
 
-def check(flags, pools, own=""):
-    expected = vw(f"{flags} --quiet")
-    found, *others = (ours(f"{flags} {own}", pool) for pool in pools)
-    assert_close(found, expected)
-    assert all(other == found for other in others)
-
-
 @pytest.mark.parametrize(("labels", "flags"), CASES)
 def test_generated_examples(labels, flags, pools):
-    check(f"-d {write(examples(labels))} {flags}", pools)
+    assert_as_vw(f"-d {write(examples(labels))} {flags}", pools)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -115,7 +109,7 @@ def test_random_combinations(seed, pools):
     parts += [draw.choice(["", "--l1 1e-5", "--l2 1e-4"]), draw.choice(["", "-c -k --passes 2"])]
     data = write(examples(LOSSES[loss], 500, seed))
     own = f"--shard-features {draw.choice([1, 40, 4096])}"
-    check(f"-d {data} --loss_function {loss} {' '.join(parts)}", pools, own)
+    assert_as_vw(f"-d {data} --loss_function {loss} {' '.join(parts)}", pools, own)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +134,7 @@ def test_random_combinations(seed, pools):
     ],
 )
 def test_real_files(name, flags, pools, real_data):
-    check(f"-d {real_data / 'vw' / name} {flags} --cache_file cache -k", pools)
+    assert_as_vw(f"-d {real_data / 'vw' / name} {flags} --cache_file cache -k", pools)
 
 
 @pytest.mark.parametrize(("labels", "flags"), [("real", "--link glf1"), ("class", "--oaa 5")])

@@ -19,7 +19,7 @@ from tests.processes import ROOT
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--nn 3 --bfgs --lrq=ab4 -x", "does not have --nn, --bfgs, --lrq, -x"),
+        ("--nn 3 --bfgs --lda=4 -x", "does not have --nn, --bfgs, --lda, -x"),
         ("--loss_func logistic", "does not have --loss_func"),
         ("-b 40", "-b must be from 1 to 31, not 40"),
         ("-b 4 --oaa 17", "--oaa must be from 1 to 16"),

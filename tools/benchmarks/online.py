@@ -1,6 +1,6 @@
 """`mptrain online` against the real Vowpal Wabbit, whole process against whole process.
 
-    python tools/benchmarks/online.py [speed] [memory] [sharding] [--lines N] [--json FILE]
+    python tools/benchmarks/online.py [speed] [learners] [memory] [sharding] [--lines N]
 
 The data is a generated click log: 13 numbers and 26 hashed strings a line.
 """
@@ -34,6 +34,14 @@ NUMBERS = 13
 STRINGS = 26
 BLOCK = 50_000
 LATER_PASSES = 4
+# FTRL does not normalise, so the log's large counts need a low rate.
+LEARNERS = (
+    "--ftrl --ftrl_alpha 0.005",
+    "--coin",
+    "--lrq ic4",
+    "--lrq ic4 --lrqdropout",
+    "--lrqfa ic4",
+)
 NEVER = 2**31
 
 
@@ -83,10 +91,26 @@ def _compare(commands, rounds):
     return turns, losses
 
 
-def speed(folder, flags):
+def _timed(cases, flags):
+    """A row for each case, which is both programs' commands and more flags for them."""
     table = Table(f"Seconds for {flags.lines:,} lines with {' '.join(CLICKS)}: medians.")
+    for case, (commands, more) in cases.items():
+        turns, losses = _compare(
+            {name: [*each, *more] for name, each in commands.items()}, flags.rounds
+        )
+        seconds = {name: median(times) for name, times in turns.items()}
+        ratio = seconds["VW"] / seconds["mptrain"]
+        table.add({"row": case, **seconds, "ratio": ratio, **losses}, turns)
+    return table
+
+
+def _plain_commands(folder, flags):
     data = ["-d", folder / "clicks.txt", *CLICKS]
-    plain = {"mptrain": [*OURS, *data, "--workers", flags.workers], "VW": [*THEIRS, *data]}
+    return {"mptrain": [*OURS, *data, "--workers", flags.workers], "VW": [*THEIRS, *data]}
+
+
+def speed(folder, flags):
+    plain = _plain_commands(folder, flags)
     cached = {name: [*command, "--cache_file", folder / name] for name, command in plain.items()}
     _compare(cached, 1)
     cases = {
@@ -97,14 +121,13 @@ def speed(folder, flags):
             ["--passes", LATER_PASSES, "--holdout_off"],
         ),
     }
-    for case, (commands, more) in cases.items():
-        turns, losses = _compare(
-            {name: [*each, *more] for name, each in commands.items()}, flags.rounds
-        )
-        seconds = {name: median(times) for name, times in turns.items()}
-        ratio = seconds["VW"] / seconds["mptrain"]
-        table.add({"row": case, **seconds, "ratio": ratio, **losses}, turns)
-    return table
+    return _timed(cases, flags)
+
+
+def learners(folder, flags):
+    _loss(_start([*OURS, "--no_stdin", "--ftrl"]))  # Compiles their kernel, if it is missing.
+    plain = _plain_commands(folder, flags)
+    return _timed({more: (plain, more.split()) for more in LEARNERS}, flags)
 
 
 def memory(folder, flags):
@@ -139,7 +162,7 @@ def sharding(folder, flags):
     return table
 
 
-SECTIONS = {"speed": speed, "memory": memory, "sharding": sharding}
+SECTIONS = {"speed": speed, "learners": learners, "memory": memory, "sharding": sharding}
 
 
 def main(arguments):

@@ -43,6 +43,8 @@ class Data:
             self._share = (0, 1)
         if self._share[1] > 1 and not self.path:
             raise InputError("--mpi needs a data file")
+        if options.split_table:
+            self._share = (0, 1)
         self.cache_path = options.cache_file or (
             f"{self.path or ''}.cache" if options.cache else None
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 from mptrain.errors import InputError
 from mptrain.online.io.data import Data
 from mptrain.online.model.readable import is_readable_model
+from mptrain.online.model.vw_binary import is_vw_model
 from mptrain.online.options import STANDARD_OUTPUT, Options
 from mptrain.runtime.files import remove_stale_drafts
 from mptrain.runtime.guard import NamedPath, check_outputs
@@ -37,7 +38,8 @@ def prepare_outputs(options: Options, data: Data, saves: bool, tagged: str | Non
     }
     binary = {"the tag save_": tagged} if tagged else {"-f": options.final_regressor}
     text = {"--readable_model": options.readable_model, "--invert_hash": options.invert_hash}
-    outputs = streams | binary | text if saves else streams
+    theirs = {"--vw_model": options.vw_model}
+    outputs = streams | binary | text | theirs if saves else streams
     files = {flag: path for flag, path in outputs.items() if path and path not in STANDARD_OUTPUT}
     for path in files.values():
         _check_writable(path)
@@ -47,8 +49,10 @@ def prepare_outputs(options: Options, data: Data, saves: bool, tagged: str | Non
         written.append(("stdout", "/dev/stdout"))
     check_outputs(data.inputs, written)
     if model := options.initial_regressor:
-        # A model may be updated in place, but not turned into its other form.
+        # A model may be updated in place, but not turned into another form.
         updates = text if is_readable_model(model) else binary
+        if is_vw_model(model):
+            updates = theirs
         check_outputs([("-i", model)], [pair for pair in written if pair[0] not in updates])
 
     for path in files.values():

@@ -3,20 +3,7 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from mptrain.online.kernels.memory import i64
 from mptrain.runtime.jit import inline
-
-MULTIPLIER = np.uint64(0xEECE66D5DEECE66D)
-INCREMENT = np.uint64(2147483647)
-
-
-@inline
-def draw(state: Any) -> float:
-    """The next of Vowpal Wabbit's uniform random numbers."""
-    state.random = MULTIPLIER * state.random + INCREMENT
-    return i64(state.random >> np.uint64(25) & np.uint64(2**23 - 1)) / 2**23
 
 
 @inline

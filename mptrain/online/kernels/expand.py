@@ -27,13 +27,13 @@ HUGE = f32(1.8e19)
 
 
 @inline
-def _with_ngrams(size: int, longest: int) -> int:
+def with_ngrams(size: int, longest: int) -> int:
     lengths = min(size, longest)
     return lengths * size - lengths * (lengths - 1) // 2
 
 
 @inline
-def _interaction_features(interactions: Ints, sizes: Any) -> float:
+def interaction_features(interactions: Ints, sizes: Any) -> float:
     """`interactions` has each one's length and then its terms, and a last length of 0."""
     total = 0.0
     while interactions[0]:
@@ -52,7 +52,7 @@ def _interaction_features(interactions: Ints, sizes: Any) -> float:
 
 
 @inline
-def _interact(terms: Ints, length: int, scratch: Any, keys: Ints, values: Any, count: int) -> int:
+def interact(terms: Ints, length: int, scratch: Any, keys: Ints, values: Any, count: int) -> int:
     """Append one interaction. Its terms are nested loops, of which `level` is the one to step."""
     places = scratch.places
     starts = scratch.starts
@@ -157,11 +157,11 @@ def expand(settings: Any, interactions: Ints, scratch: Ints, words: Ints, slots:
         run += 1 + 2 * size
     for rank in range(namespace_count):
         namespace_index = tables.order[rank]
-        size = _with_ngrams(i64(sizes[namespace_index]), i64(settings.ngrams[namespace_index]))
+        size = with_ngrams(i64(sizes[namespace_index]), i64(settings.ngrams[namespace_index]))
         sizes[namespace_index] = min(size, 2**30)
         count += size
     count = unseen or i64(
-        min(count + _interaction_features(interactions, sizes), UNSEEN_NAMESPACE - 1.0)
+        min(count + interaction_features(interactions, sizes), UNSEEN_NAMESPACE - 1.0)
     )
     if count <= settings.capacity:
         count = _gather(settings, words, tables, namespace_count, slots, values)
@@ -170,7 +170,7 @@ def expand(settings: Any, interactions: Ints, scratch: Ints, words: Ints, slots:
             values[count] = 1
             count += 1
         while interactions[0]:
-            count = _interact(interactions + 1, i64(interactions[0]), tables, slots, values, count)
+            count = interact(interactions + 1, i64(interactions[0]), tables, slots, values, count)
             interactions = interactions + (interactions[0] + 1)
         shift = settings.shift
         mask = settings.mask

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from mptrain.online import layout
-from mptrain.online.kernels.active import draw, live_bias, simulated_bias
-from mptrain.online.kernels.losses import linked, loss_of, slope_of
+from mptrain.online.kernels.active import live_bias, simulated_bias
+from mptrain.online.kernels.draws import draw
+from mptrain.online.kernels.losses import slope_of
 from mptrain.online.kernels.memory import (
     LearnerState,
     as_pending,
@@ -18,6 +19,7 @@ from mptrain.online.kernels.memory import (
     i64,
     scores_of,
 )
+from mptrain.online.kernels.scoring import admit, record_results, set_score
 from mptrain.online.kernels.update import multiplier_of, step_size, train, widen_range
 from mptrain.online.kernels.weights import (
     DRY_RUN,
@@ -26,26 +28,8 @@ from mptrain.online.kernels.weights import (
     over_slots,
     sort_by_shard,
 )
-from mptrain.online.layout import LABELED, PENDING_WORDS, UNDECIDED, EventCode
+from mptrain.online.layout import LABELED, PENDING_WORDS, EventCode
 from mptrain.runtime.jit import Ints, inline
-
-# Vowpal Wabbit takes this class label for none.
-NO_CLASS = -1
-
-
-@inline
-def _class_of(learner: LearnerState, example: Any) -> float:
-    """The label's class, counted from 0. The first label of 0 or K tells where labels start.
-
-    As in Vowpal Wabbit, a label that is no class is a negative example of every class.
-    """
-    state = learner.state
-    classes = learner.settings.classes
-    if state.first_class == UNDECIDED and (example.label == 0 or example.label == classes):
-        state.first_class = 0 if example.label == 0 else 1
-    if not 0 <= example.label - abs(state.first_class) < classes:
-        example.learn_event = EventCode.UNKNOWN_CLASS.value
-    return f64(example.label) - abs(state.first_class)
 
 
 @inline
@@ -80,8 +64,8 @@ def queue_entry_words(settings: Any, count: int) -> int:
 
 
 @inline
-def _enqueue(
-    learner: LearnerState, slots: Ints, count: int, label: float, importance: float
+def enqueue(
+    learner: LearnerState, slots: Ints, count: int, label: float, importance: float, due: int
 ) -> None:
     settings = learner.settings
     state = learner.state
@@ -90,7 +74,7 @@ def _enqueue(
     words = queue_entry_words(settings, count)
     entry.words = words
     entry.features = count
-    entry.due = state.predicted + settings.delay
+    entry.due = due
     entry.label = label
     entry.importance = importance
     copy_bytes(start + PENDING_WORDS, scores_of(learner.scratch), 4 * max(settings.classes, 1))
@@ -130,39 +114,17 @@ def learn(
     settings = learner.settings
     state = learner.state
     scores = scores_of(learner.scratch)
-    if not abs(example.label) + abs(example.importance) + abs(example.initial) <= LARGEST:
-        example.form = layout.UNLABELED
-        example.importance = 1
-        example.learn_event = EventCode.HUGE.value
-    if settings.classes and example.form == LABELED and example.label == NO_CLASS:
-        example.form = layout.UNLABELED
-        example.learn_event = EventCode.UNKNOWN_CLASS.value
+    label, trains = admit(learner, example, held)
     labeled = example.form == LABELED
-    label = f64(example.label)
-    trains = (
-        labeled
-        and settings.training > 0
-        and not held
-        and example.learn_event != EventCode.HUGE.value
-    )
     simulated = trains and settings.active == layout.SIMULATED and example.importance > 0
-    if labeled and settings.classes:
-        label = _class_of(learner, example)
-    elif trains and not simulated:
+    if trains and not simulated and not settings.classes:
         widen_range(learner, label)
 
     slots = sort_by_shard(learner, listed, count)
-    best = 0
-    raw = f32(0)
     for offset in range(max(settings.classes, 1)):
-        raw = over_slots(learner, PREDICT, offset, slots, count, ahead, state.gravity)[0]
-        raw = (raw + example.initial) * f32(state.contraction)
-        if raw != raw and example.learn_event != EventCode.HUGE.value:
-            example.learn_event = EventCode.OVERFLOW.value
-        scores[offset] = min(max(f64(raw), state.low), state.high) if raw == raw else 0.0
-        if settings.classes:
-            scores[offset] = linked(settings.link, f64(scores[offset]))
-        best = offset if scores[offset] > scores[best] else best
+        total = over_slots(learner, PREDICT, offset, slots, count, ahead, state.gravity)[0]
+        raw = (total + example.initial) * f32(state.contraction)
+        set_score(learner, example, offset, raw, state.low, state.high)
 
     if settings.active:
         asks = simulated or (not labeled and settings.active == layout.ACTIVE)
@@ -176,21 +138,10 @@ def learn(
                 trains = False
             else:
                 widen_range(learner, label)
-                scores[0] = min(max(f64(raw), state.low), state.high) if raw == raw else 0.0
+                set_score(learner, example, i64(0), example.raw, state.low, state.high)
 
     importance = f64(example.importance)
-    example.features = count
-    example.raw = raw
-    if settings.classes:
-        example.prediction = best + abs(state.first_class)
-        example.loss = 0 if best == label else 1
-    else:
-        example.prediction = linked(settings.link, f64(scores[0]))
-        example.loss = loss_of(settings, f64(scores[0]), label) if labeled else 0.0
-        if settings.binary:
-            example.prediction = 1 if example.prediction > 0 else -1
-            if abs(label) == 1:
-                example.loss = 0 if example.prediction == label else 1
+    record_results(learner, example, count, label)
     if settings.active and labeled and not held:
         state.active_loss += importance * example.loss if abs(example.loss) <= LARGEST else 0.0
         state.active_labeled += importance
@@ -201,7 +152,7 @@ def learn(
     if settings.training and (settings.delay or state.queue_end > state.queue_start):
         state.predicted += 1
         if trains:
-            _enqueue(learner, listed, count, label, importance)
+            enqueue(learner, listed, count, label, importance, state.predicted + settings.delay)
         overflow = _apply_due(learner, listed, ahead)
     elif trains:
         overflow = train(learner, slots, count, ahead, scores, label, importance)

@@ -63,7 +63,7 @@ def slope_of(settings: Any, prediction: float, label: float) -> float:
         positive = (label + 1) / 2
         return ((1 - positive) * odds - positive) / (1 + odds)
     if settings.loss == layout.HINGE:
-        return -label if label * prediction <= 1 else 0.0
+        return -label if label * prediction < 1 else 0.0
     if settings.loss == layout.QUANTILE:
         if label == prediction:
             return 0.0

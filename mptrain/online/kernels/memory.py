@@ -10,6 +10,7 @@ from numba.core import cgutils
 
 from mptrain.online import layout
 from mptrain.runtime.jit import (
+    Bytes,
     Doubles,
     Floats,
     Ints,
@@ -42,11 +43,13 @@ as_chunk = reader(layout.CHUNK)
 as_scratch = reader(layout.SCRATCH)
 as_event = reader(layout.EVENT)
 as_example = reader(layout.EXAMPLE)
+as_pair = reader(layout.PAIR)
 as_pending = reader(layout.PENDING)
 as_settings = reader(layout.SETTINGS)
 as_state = reader(layout.STATE)
 as_syntax = reader(layout.SYNTAX)
 as_totals = reader(layout.TOTALS)
+as_window = reader(layout.WINDOW)
 
 
 class LearnerState(NamedTuple):
@@ -60,6 +63,17 @@ class LearnerState(NamedTuple):
     queue: Ints
     signals: Longs
     scratch: Ints
+
+
+class Variant(NamedTuple):
+    """A learner that is compiled apart, so that a plain run need not wait for it.
+
+    `entry` is the address of its kernel, or None, and `memory` is an array of its own.
+    """
+
+    entry: Bytes
+    bases: Longs
+    memory: Ints
 
 
 @inline
@@ -119,14 +133,22 @@ def copy_bytes(context: Any, target: Any, source: Any, count: Any) -> Any:
     return types.void(target, source, types.int64), generate
 
 
+def _flattened(builder: Any, kind: Any, value: Any) -> list[Any]:
+    if not isinstance(kind, types.BaseTuple):
+        return [value]
+    parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+    return [leaf for inner, part in parts for leaf in _flattened(builder, inner, part)]
+
+
 @instruction
 def call_kernel(context: Any, entry: Any, bases: Any, arguments: Any) -> Any:
-    """Call a kernel that was compiled apart, on a tuple of integers and pointers."""
+    """Call a kernel that was compiled apart, on the integers and pointers in nested tuples."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         word = cgutils.intp_t
-        words = cgutils.alloca_once(builder, word, size=len(arguments))
-        for index, value in enumerate(cgutils.unpack_tuple(builder, values[2])):
+        leaves = _flattened(builder, arguments, values[2])
+        words = cgutils.alloca_once(builder, word, size=len(leaves))
+        for index, value in enumerate(leaves):
             as_word = value if value.type == word else builder.ptrtoint(value, word)
             builder.store(as_word, builder.gep(words, [word(index)]))
         function = ir.FunctionType(word, [words.type, values[1].type])

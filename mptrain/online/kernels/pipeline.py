@@ -10,17 +10,16 @@ import numpy as np
 
 from mptrain.online import layout
 from mptrain.online.kernels import memory
-from mptrain.online.kernels.expand import expand
-from mptrain.online.kernels.learn import learn, queue_entry_words
+from mptrain.online.kernels.consume import consume
 from mptrain.online.kernels.memory import (
     LearnerState,
+    Variant,
     as_chunk,
-    as_example,
     call_kernel,
     copy_bytes,
     i64,
 )
-from mptrain.online.kernels.report import BatchOutput, reason_to_yield, report
+from mptrain.online.kernels.report import BatchOutput
 from mptrain.online.kernels.weights import run_shard
 from mptrain.online.layout import CHUNK_WORDS, CLAIMED, CONSUMED, HALTED, SHARDS, YieldReason
 from mptrain.runtime.barrier import (
@@ -33,84 +32,6 @@ from mptrain.runtime.barrier import (
     wait_for,
 )
 from mptrain.runtime.jit import Bytes, Doubles, Floats, Ints, Longs, given, inline, kernel
-
-# Features to learn before the parent gets a turn: a fraction of a second.
-WORK_PER_CALL = 2**25
-
-
-@inline
-def _is_held(settings: Any, line: int) -> bool:
-    if settings.holdout_period == 0:
-        return False
-    if settings.holdout_after:
-        return line > settings.holdout_after
-    return line % settings.holdout_period == 0
-
-
-@inline
-def _shortage(learner: LearnerState, count: int) -> tuple[int, int]:
-    """The buffer that is too small for an example of `count` features, and the size needed."""
-    settings = learner.settings
-    state = learner.state
-    if count > settings.capacity:
-        return YieldReason.FEATURE_ROOM.value, count
-    words = queue_entry_words(settings, count)
-    queues = settings.delay or state.queue_end > state.queue_start
-    if queues and state.queue_end + words > settings.queue_words:
-        return YieldReason.QUEUE_ROOM.value, words
-    return YieldReason.NOTHING.value, words
-
-
-@kernel
-def _consume(
-    learner: LearnerState, output: BatchOutput, chunk: Any, examples: Ints, is_leader: bool
-) -> int:
-    """Learn the chunk's examples that are not learned yet; the leader reports them too."""
-    settings = learner.settings
-    batch = output.batch
-    scratch = learner.scratch
-    current = memory.feature_list(settings, scratch, 0)
-    ahead = memory.feature_list(settings, scratch, 1)
-    at, line = (chunk.reported, output.totals.line) if is_leader else (0, chunk.line)
-    count = -1
-    reason = 0
-    while at < chunk.words and not reason:
-        words = examples + at
-        example = as_example(words)
-        following = at + example.words
-        held = _is_held(settings, line + 1)
-        upcoming = -1
-        reason = reason_to_yield(settings, output, example) if is_leader else 0
-        if reason:
-            break
-        if at >= chunk.learned and example.form >= layout.UNLABELED:
-            if count < 0:
-                count = expand(settings, learner.interactions, scratch, words, current)
-            reason, wanted = _shortage(learner, count)
-            if reason:
-                batch.wanted = wanted if is_leader else batch.wanted
-                break
-            if following < chunk.words:
-                upcoming = expand(
-                    settings, learner.interactions, scratch, examples + following, ahead
-                )
-            learn(learner, example, current, count, ahead, held)
-            current, ahead = ahead, current
-        at = following
-        line = line + 1
-        count = upcoming
-        if is_leader:
-            report(learner, output, words, held)
-            if example.form == layout.SAVE_COMMAND:
-                batch.token = at - example.words + example.tag_start
-                batch.tag_length = example.tag_length
-                reason = YieldReason.SAVE.value
-            elif batch.work > WORK_PER_CALL:
-                reason = YieldReason.TIME_SLICE.value
-    chunk.learned = max(chunk.learned, at)
-    if is_leader:
-        chunk.reported = at
-    return reason
 
 
 @inline
@@ -158,6 +79,8 @@ def run(
     bases: Longs,
     parse: Bytes,
     verify: Bytes,
+    variant: Bytes,
+    variant_memory: Ints,
     syntax: Bytes,
     settings: Bytes,
     state: Bytes,
@@ -177,13 +100,14 @@ def run(
     raw: Bytes,
     cache: Ints,
 ) -> int:
-    """Worker 0 returns a `YieldReason`. `parse` and `verify` are those kernels' addresses."""
+    """Worker 0 returns a `YieldReason`. `parse`, `verify` and `variant` are kernels' addresses."""
     config = memory.as_settings(settings)
     work = memory.as_batch(batch)
     scratch = scratches + (tid * config.scratch_words if config.hogwild else 0)
     learner = LearnerState(
         config, memory.as_state(state), table, normalizers, interactions, queue, signals, scratch
     )
+    other = Variant(variant, bases, variant_memory)
     output = BatchOutput(work, memory.as_totals(totals), events, predictions, raw)
     # Each parser can claim one chunk past the limit before it sees the others' claims.
     lead = work.chunks if work.from_cache else config.slots - config.parsers + 1
@@ -206,7 +130,7 @@ def run(
                     )
                 else:
                     reason = _copy_to_cache(work, cache, chunk, examples)
-                reason = reason or _consume(learner, output, chunk, examples, tid == 0)
+                reason = reason or consume(learner, other, output, chunk, examples, tid == 0)
                 if reason:
                     store_release(signals + HALTED, 1)
                     return reason
@@ -245,7 +169,7 @@ def run(
             raise IndexError  # A bounds check failed.
         chunk.words = size
         if config.hogwild and _number(work, chunks, index):
-            _consume(learner, output, chunk, examples, tid < 0)
+            consume(learner, other, output, chunk, examples, tid < 0)
         store_release(place, 1)
     if tid == 0:
         store_release(signals + HALTED, 1)

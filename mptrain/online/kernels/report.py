@@ -200,6 +200,7 @@ def report(learner: LearnerState, output: BatchOutput, words: Ints, held: bool) 
     predicted = example.form >= UNLABELED
     scores = scores_of(learner.scratch)
     output.totals.line += 1
+    learner.state.lines += settings.training
     if settings.warn:
         _warn(output, i64(example.parse_event), i64(example.token))
         if predicted:

@@ -13,7 +13,7 @@ from mptrain.online.kernels.weights import (
     ADAPT,
     LARGEST,
     STEP,
-    fold,
+    fold_if_due,
     over_slots,
 )
 from mptrain.runtime.jit import Floats, Ints, inline, kernel
@@ -42,49 +42,59 @@ def step_size(learner: LearnerState, importance: float) -> float:
 
 
 @inline
-def _update(
+def target_of(settings: Any, offset: int, label: float) -> float:
+    """What the class at `offset` learns from a label. A class `label` counts from 0."""
+    if settings.classes:
+        return 1.0 if offset == label else -1.0
+    return label
+
+
+@inline
+def squared_slope_of(slope: float, importance: float) -> Any:
+    """The amount to ADAPT by. If it is 0, that loop is left out."""
+    return f32(min(importance * slope * slope, f64(LARGEST)))
+
+
+@inline
+def sensitivity_of(
+    learner: LearnerState, offset: int, importance: float, sums: tuple[Any, Any]
+) -> float:
+    """How far a unit step moves the prediction, from ADAPT's sums. Advances the normalizers."""
+    settings = learner.settings
+    if not settings.normalized:
+        return f64(sums[0])
+    normalizer = learner.normalizers + 2 * offset
+    normalizer[0] += importance * sums[1]
+    normalizer[1] += importance
+    multiplier = multiplier_of(settings, normalizer[0], normalizer[1])
+    learner.state.multiplier = multiplier if multiplier <= LARGEST else 1.0
+    return f64(sums[0]) * learner.state.multiplier
+
+
+@inline
+def update_of(
     learner: LearnerState,
-    offset: int,
-    slots: Ints,
-    count: int,
-    ahead: Ints,
     prediction: float,
     label: float,
     importance: float,
-) -> bool:
-    """Move one class's weights towards `label`. Returns whether something overflowed."""
+    slope: float,
+    sensitivity: float,
+) -> float:
+    """The amount to STEP by, or NaN if it overflows. Advances the regulariser."""
     settings = learner.settings
     state = learner.state
-    slope = slope_of(settings, prediction, label)
-    squared_slope = min(importance * slope * slope, f64(LARGEST))
-    sensitivity = 1.0
-    if f32(squared_slope) > 0:
-        sums = over_slots(learner, ADAPT, offset, slots, count, ahead, squared_slope)
-        sensitivity = f64(sums[0])
-        if settings.normalized:
-            normalizer = learner.normalizers + 2 * offset
-            normalizer[0] += importance * sums[1]
-            normalizer[1] += importance
-            multiplier = multiplier_of(settings, normalizer[0], normalizer[1])
-            state.multiplier = multiplier if multiplier <= LARGEST else 1.0
-            sensitivity *= state.multiplier
     step = step_size(learner, importance)
     update = -slope * step
     if settings.invariant:
         update = invariant_step(settings, prediction, label, step, sensitivity)
     if not abs(update) <= LARGEST:
-        return count > 0
+        return math.nan
     if (settings.l1 > 0 or settings.l2 > 0) and abs(update) > 1e-8:
         share = -update / slope if abs(slope) > 1e-8 else 0.0
         state.contraction *= 1 - settings.l2 * share
         state.gravity += settings.l1 * share
         update /= state.contraction
-    overflowed = over_slots(learner, STEP, offset, slots, count, ahead, update * state.multiplier)[
-        0
-    ]
-    if not (state.contraction >= 1e-9 and state.gravity <= 1000):
-        fold(learner)
-    return overflowed > 0
+    return update * state.multiplier
 
 
 @kernel
@@ -97,16 +107,23 @@ def train(
     label: float,
     importance: float,
 ) -> bool:
-    """Update every class from the scores that it was given. A class `label` counts from 0."""
+    """Update every class from the scores that it was given. Returns whether any overflowed."""
     settings = learner.settings
     overflow = False
     for offset in range(max(settings.classes, 1) if importance > 0 else 0):
-        target = label
-        if settings.classes:
-            target = 1.0 if offset == label else -1.0
+        target = target_of(settings, offset, label)
         widen_range(learner, target)
         score = f64(scores[offset])
-        if f32(loss_of(settings, score, target)) > 0:
-            overflow |= _update(learner, offset, slots, count, ahead, score, target, importance)
+        if not f32(loss_of(settings, score, target)) > 0:
+            continue
+        slope = slope_of(settings, score, target)
+        squared_slope = f64(squared_slope_of(slope, importance))
+        sensitivity = 1.0
+        if squared_slope > 0:
+            sums = over_slots(learner, ADAPT, offset, slots, count, ahead, squared_slope)
+            sensitivity = sensitivity_of(learner, offset, importance, sums)
+        update = update_of(learner, score, target, importance, slope, sensitivity)
+        overflow |= over_slots(learner, STEP, offset, slots, count, ahead, update)[0] > 0
+        fold_if_due(learner)
     learner.state.time += importance
     return overflow

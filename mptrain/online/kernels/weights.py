@@ -101,7 +101,7 @@ def _adapt(
 
 
 @kernel
-def _loop(
+def slot_loop(
     settings: Any, table: Floats, slots: Ints, count: int, ahead: Ints, phase: int, amount: Any
 ) -> tuple[Any, Any]:
     """`amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP."""
@@ -180,7 +180,7 @@ def run_shard(learner: LearnerState, shard: int) -> bool:
     amount = cast_pointer(request + 2, f32)[0]
     sums = cast_pointer(mailbox + SUMS, f32)
     table = learner.table + SLOT_FLOATS * request[1]
-    sums[0], sums[1] = _loop(learner.settings, table, slots, count, slots, request[0], amount)
+    sums[0], sums[1] = slot_loop(learner.settings, table, slots, count, slots, request[0], amount)
     store_release(mailbox + DONE, 1)
     return True
 
@@ -222,16 +222,18 @@ def over_slots(
     if count >= learner.settings.shard_features:
         return _sharded(learner, phase, offset, f32(amount))
     table = learner.table + SLOT_FLOATS * offset
-    return _loop(learner.settings, table, slots, count, ahead, phase, f32(amount))
+    return slot_loop(learner.settings, table, slots, count, ahead, phase, f32(amount))
 
 
 @inline
-def fold(learner: LearnerState) -> None:
+def fold_if_due(learner: LearnerState) -> None:
     """Move the regulariser into the weights, before it loses its precision."""
     state = learner.state
+    if state.contraction >= 1e-9 and state.gravity <= 1000:
+        return
     contraction = f32(state.contraction)
     gravity = f32(state.gravity)
-    for slot in range(learner.settings.mask + 1):
+    for slot in range(learner.settings.table_slots):
         weight = contraction * _shrunk(learner.table[SLOT_FLOATS * slot], gravity)
         learner.table[SLOT_FLOATS * slot] = weight if abs(weight) <= LARGEST else ZERO
     state.contraction = 1

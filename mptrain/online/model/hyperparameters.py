@@ -2,36 +2,32 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mptrain.errors import InputError
+from mptrain.online import layout
 from mptrain.online.layout import LINKS, LOSSES, MAX_TERMS, NAMESPACE_INDICES
+from mptrain.online.model.low_rank import Pair, factor_slots, pairs_of
+from mptrain.online.model.wording import (
+    FLOAT32_LIMIT,
+    check_range,
+    escape_namespaces,
+    flag_of,
+    refuse_together,
+)
 
 MAX_BITS = 31
 MAX_CLASSES = 2**20
 MAX_DELAY = 2**30
 MAX_NGRAM = 255
-FLOAT32_LIMIT = 3.4e38
-# These decide which slot a feature has, so a model cannot change them.
-UNCHANGEABLE = ("bit_precision", "hash", "hash_seed", "oaa")
+# These decide which slot a feature has and what it holds, so a model cannot change them.
+UNCHANGEABLE = ("bit_precision", "hash", "hash_seed", "oaa", "ftrl", "coin", "lrq", "lrqfa")
 # Their results are never negative, so --binary would predict 1 for every line.
 POSITIVE_LINKS = ("logistic", "poisson")
 
 log = logging.getLogger("mptrain")
-
-
-def flag_of(name: str) -> str:
-    return {"bit_precision": "-b", "learning_rate": "-l"}.get(name, f"--{name}")
-
-
-def check_range(name: str, value: float | None, low: float, high: float = FLOAT32_LIMIT) -> None:
-    if value is not None and not low <= value <= high:
-        span = f"from {low:,} to {high:,}" if high < FLOAT32_LIMIT else "a finite number"
-        least = f", at least {low:g}" if high == FLOAT32_LIMIT and low > -high else ""
-        raise InputError(f"{flag_of(name)} must be {span}{least}, not {value}")
 
 
 class Modes(NamedTuple):
@@ -70,6 +66,13 @@ class Hyperparameters:
     l1: float = 0.0
     l2: float = 0.0
     delay: int = 0
+    ftrl: bool = False
+    coin: bool = False
+    ftrl_alpha: float | None = None
+    ftrl_beta: float = 1.0
+    lrq: tuple[str, ...] = ()
+    lrqdropout: bool = False
+    lrqfa: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_range("bit_precision", self.bit_precision, 1, MAX_BITS)
@@ -97,23 +100,88 @@ class Hyperparameters:
             if not 2 <= len(terms) <= MAX_TERMS:
                 raise InputError(f"an interaction has 2 to {MAX_TERMS} terms, unlike {terms!r}")
         self.ngram_lengths()
+        self._check_variant()
+
+    def _check_variant(self) -> None:
+        check_range("ftrl_alpha", self.ftrl_alpha, 1e-30)
+        check_range("ftrl_beta", self.ftrl_beta, 0)
+        if self.rule != layout.GRADIENT_DESCENT:
+            named = {f"--{name}": getattr(self, name) for name in ("sgd", *Modes._fields)}
+            refuse_together(self.variant, named | {"--coin": self.ftrl and self.coin})
+        elif tuning := self.as_flags(["ftrl_alpha", "ftrl_beta"]):
+            raise InputError(f"{tuning} needs --ftrl or --coin")
+        if self.lrqdropout and not self.lrq:
+            raise InputError("--lrqdropout needs --lrq")
+        if self.variant:
+            refuse_together(self.variant, {"--delay": self.delay})
+        if self.feature_slots > 2**self.bit_precision:
+            raise InputError(
+                f"{self.low_rank} needs {self.feature_slots:,} slots for each feature: raise -b"
+            )
+
+    @property
+    def rule(self) -> int:
+        if self.ftrl:
+            return layout.FTRL
+        return layout.COIN if self.coin else layout.GRADIENT_DESCENT
+
+    @property
+    def low_rank(self) -> str:
+        """The flag that gives the features factors, if any does."""
+        return next((f"--{name}" for name in ("lrq", "lrqfa") if getattr(self, name)), "")
+
+    @property
+    def variant(self) -> str:
+        """A flag that makes this other than a linear model under gradient descent, if any does."""
+        return next(
+            (f"--{name}" for name in ("ftrl", "coin") if getattr(self, name)), self.low_rank
+        )
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return pairs_of(self.lrq, self.lrqfa)
+
+    @property
+    def class_slots(self) -> int:
+        """The slots of one feature for one class: its weight, then its factors."""
+        return 1 + factor_slots(self.pairs)
+
+    @property
+    def feature_slots(self) -> int:
+        return (self.oaa or 1) * self.class_slots
+
+    @property
+    def slot_floats(self) -> int:
+        return layout.COIN_FLOATS if self.coin else layout.SLOT_FLOATS
+
+    @property
+    def columns(self) -> list[int]:
+        """The floats of a slot that it takes to go on learning."""
+        if self.rule != layout.GRADIENT_DESCENT:
+            return list(range(1 + (layout.LARGEST_SLOPE if self.coin else layout.SQUARES)))
+        used = {layout.GRADIENTS: self.modes.adaptive, layout.SCALE: self.modes.normalized}
+        return [layout.WEIGHT, *(column for column in used if used[column])]
 
     @property
     def named_namespaces(self) -> set[str]:
         with_ngrams = [text[:1] for text in self.ngram if not text.isdecimal()]
-        return set("".join([*self.interactions, *self.ignore, *self.keep, *with_ngrams]))
+        paired = [pair.namespaces for pair in self.pairs]
+        return set("".join([*self.interactions, *self.ignore, *self.keep, *with_ngrams, *paired]))
 
     @property
     def modes(self) -> Modes:
-        """All of them, unless a mode is named."""
+        """Those of gradient descent: all of them, unless a mode is named."""
         named = Modes(self.adaptive, self.normalized, self.invariant)
-        return named if self.sgd or any(named) else Modes(True, True, True)
+        return (
+            named if self.sgd or any(named) or self.ftrl or self.coin else Modes(True, True, True)
+        )
 
     @property
     def first_time(self) -> float:
         if self.initial_t is not None:
             return self.initial_t
-        return 0.0 if self.modes.adaptive or self.modes.normalized else 1.0
+        decays = self.rule == layout.GRADIENT_DESCENT and not any(self.modes[:2])
+        return 1.0 if decays else 0.0
 
     @property
     def first_rate(self) -> float:
@@ -164,9 +232,11 @@ class Hyperparameters:
         changes = dict(flags)
         for name, value in flags.items():
             stored = getattr(self, name)
-            if name in UNCHANGEABLE and value != stored:
-                made = "without it" if stored is None else f"with {stored}"
-                raise InputError(f"{flag_of(name)} is {value}, but the model was made {made}")
+            if name in UNCHANGEABLE and _spelled(value) != _spelled(stored):
+                given = "given" if value is True else _spelled(value)
+                lacks = stored is None or stored is False or stored == ()
+                made = "without it" if lacks else f"with {_spelled(stored)}"
+                raise InputError(f"{flag_of(name)} is {given}, but the model was made {made}")
             if name == "interactions":
                 if not set(stored) <= set(value):
                     log.warning(f"warning: the flags replace the model's {self.as_flags([name])}")
@@ -192,6 +262,5 @@ class Hyperparameters:
 HYPERPARAMETER_NAMES = tuple(field.name for field in dataclasses.fields(Hyperparameters))
 
 
-def escape_namespaces(indices: str) -> str:
-    """As flags can take them: `\\x20` for a space, and likewise for other awkward bytes."""
-    return re.sub(r"[^!-~]|[-\\]", lambda match: f"\\x{ord(match[0]):02x}", indices)
+def _spelled(value: object) -> str:
+    return " ".join(sorted(set(value))) if isinstance(value, tuple) else str(value)

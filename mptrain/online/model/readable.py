@@ -5,32 +5,18 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
 
 from mptrain.errors import InputError
 from mptrain.online.io.outputs import ReaderGone, open_sink
-from mptrain.online.layout import GRADIENTS, SCALE, UNDECIDED, WEIGHT
-from mptrain.online.model.hyperparameters import (
-    FLOAT32_LIMIT,
-    HYPERPARAMETER_NAMES,
-    Hyperparameters,
-    escape_namespaces,
-)
-from mptrain.online.model.state import Model
+from mptrain.online.layout import UNDECIDED, WEIGHT
+from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperparameters
+from mptrain.online.model.state import Model, ModelMaker
+from mptrain.online.model.wording import FLOAT32_LIMIT, escape_namespaces
 from mptrain.online.options import parse_options
 from mptrain.version import VERSION
 
 COUNTERS = {"t": "time", "l1_state": "gravity", "l2_state": "contraction"}
 MAX_LINE = 2**24
-
-
-def _columns(hyperparameters: Hyperparameters) -> list[int]:
-    columns = [WEIGHT]
-    if hyperparameters.modes.adaptive:
-        columns.append(GRADIENTS)
-    if hyperparameters.modes.normalized:
-        columns.append(SCALE)
-    return columns
 
 
 def is_readable_model(path: str) -> bool:
@@ -72,16 +58,19 @@ def write_readable(
         header += [f"initial_t {hyperparameters.first_time:g}", f"norm normalizer {norms:.9g}"]
         header += [f"total_weight {weight:.9g}"]
         header += [f"{label} {state[name]:.9g}" for label, name in COUNTERS.items()]
-    columns = [WEIGHT] if predict_only else _columns(hyperparameters)
+    columns = [WEIGHT] if predict_only else hyperparameters.columns
     pattern = b"%d:" + b" ".join([b"%g"] * len(columns)) + b"\n"
+    blocks = model.rows(predict_only)
     with suppress(ReaderGone), open_sink(path) as sink:
         sink.write("\n".join([*header, ""]).encode())
-        for slots, rows in model.rows(predict_only):
+        for slots, rows in blocks:
             lines = []
             for slot, row in zip(slots.tolist(), rows[:, columns].tolist(), strict=True):
                 name = names[slot] + b":" if names and slot in names else b""
                 lines.append(name + pattern % (slot, *row))
             sink.write(*lines)
+    for _ in blocks:  # The ranks of a split table send all of theirs, even if no one reads them.
+        pass
 
 
 def _number(text: str) -> float:
@@ -90,7 +79,7 @@ def _number(text: str) -> float:
     return number
 
 
-def _read(lines: Iterator[str], flags: dict[str, Any], shared: bool) -> Model:
+def _read(lines: Iterator[str], make: ModelMaker) -> Model:
     header = {}
     for line in lines:
         key, _, value = line.partition(":")
@@ -116,7 +105,7 @@ def _read(lines: Iterator[str], flags: dict[str, Any], shared: bool) -> Model:
     if "initial_t" in counters:
         stored["initial_t"] = _number(counters["initial_t"])
     hyperparameters = Hyperparameters(**stored)
-    model = Model(hyperparameters.continued(flags), shared)
+    model = make(hyperparameters)
     model.state.low = _number(header["Min label"])
     model.state.high = _number(header["Max label"])
     if options.indexing is not None:
@@ -127,17 +116,19 @@ def _read(lines: Iterator[str], flags: dict[str, Any], shared: bool) -> Model:
         # The text has the first class's normalizers alone; the others' are much the same.
         norms = _number(counters["norm normalizer"]), _number(counters.get("total_weight", "0"))
         model.normalizers[:] = norms if math.prod(norms) > 0 else 0
-    columns = _columns(hyperparameters)
+    columns = hyperparameters.columns
     for line in itertools.chain(first_row, lines):
         slot, values = line.rsplit(":", 2)[-2:]
-        if not 0 <= int(slot) < len(model.table):
+        if not 0 <= int(slot) < model.slots:
             raise ValueError(f"slot {slot} is outside the table")
         for column, value in zip(columns, values.split(), strict=False):
-            model.table[int(slot), column] = _number(value)
+            number = _number(value)
+            if int(slot) in model.held:
+                model.table[int(slot) - model.held.start, column] = number
     return model
 
 
-def read_readable(path: str, flags: dict[str, Any], shared: bool) -> Model:
+def read_readable(path: str, make: ModelMaker) -> Model:
     number = 0
 
     def lines() -> Iterator[str]:
@@ -149,7 +140,7 @@ def read_readable(path: str, flags: dict[str, Any], shared: bool) -> Model:
 
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         try:
-            return _read(lines(), flags, shared)
+            return _read(lines(), make)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except KeyError as error:

@@ -1,12 +1,13 @@
 """A model in memory: its hyperparameters, the table, and the rest of what learning changes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
 from mptrain.errors import RunError
 from mptrain.online import layout
-from mptrain.online.layout import GRADIENTS, SLOT_FLOATS, WEIGHT
+from mptrain.online.layout import GRADIENTS, WEIGHT
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.runtime.segment import new_array
 
@@ -15,19 +16,27 @@ BLOCK = 2**17
 
 
 class Model:
-    def __init__(self, hyperparameters: Hyperparameters, shared: bool) -> None:
+    """`table` has the slots in `held`, which by default is all of them."""
+
+    def __init__(
+        self, hyperparameters: Hyperparameters, shared: bool, held: range | None = None
+    ) -> None:
         self.hyperparameters = hyperparameters
         self.shared = shared
         bits = hyperparameters.bit_precision
-        self.table = self.allocate((2**bits, SLOT_FLOATS), np.float32, f"the table of -b {bits}")
-        self.blank = np.zeros(SLOT_FLOATS, np.float32)
+        floats = hyperparameters.slot_floats
+        self.slots = 2**bits
+        self.held = held or range(self.slots)
+        self.table = self.allocate((len(self.held), floats), np.float32, f"the table of -b {bits}")
+        self.blank = np.zeros(floats, np.float32)
         if hyperparameters.modes.adaptive and hyperparameters.first_time:
             self.table[:, GRADIENTS] = hyperparameters.first_time
             self.blank[GRADIENTS] = hyperparameters.first_time
         self.normalizers = self.allocate(
             (hyperparameters.oaa or 1, 2), np.float64, "the normalizers"
         )
-        self.normalizers[0] = hyperparameters.first_time
+        if hyperparameters.rule == layout.GRADIENT_DESCENT:
+            self.normalizers[0] = hyperparameters.first_time
         self.queue = self.allocate((0,), np.int32, "the delayed updates")
         self.longest_pending = 0
         self.state_bytes = self.allocate((layout.STATE.itemsize,), np.uint8, "the model's state")
@@ -55,6 +64,19 @@ class Model:
         self.state.queue_start = 0
         self.state.queue_end = len(pending)
 
+    def store(self, slots: np.ndarray, rows: np.ndarray, columns: Sequence[int]) -> None:
+        """Put a file's rows into these columns of their slots, where the table has those."""
+        if len(slots) and (slots.max() >= self.slots or not np.isfinite(rows).all()):
+            raise ValueError("a slot is outside the table, or a weight is not finite")
+        if len(self.held) < self.slots:
+            own = (slots >= self.held.start) & (slots < self.held.stop)
+            slots = slots[own] - self.held.start
+            rows = rows[own]
+        if list(columns) == list(range(len(columns))):
+            self.table[slots, : len(columns)] = rows
+        else:
+            self.table[slots[:, None], columns] = rows
+
     def blocks(self) -> Iterator[np.ndarray]:
         return (self.table[start : start + BLOCK] for start in range(0, len(self.table), BLOCK))
 
@@ -71,17 +93,30 @@ class Model:
             self.state.contraction = 1
             self.state.gravity = 0
 
-    def rows(self, weights_only: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The slots in use and their contents, a block at a time."""
+    def collected(self) -> AbstractContextManager[None]:
+        """A block in which rank 0 may call `rows`. Every rank must enter it."""
+        return nullcontext()
+
+    def rows(
+        self, weights_only: bool, with_blanks: bool = False
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The slots in use, or all, and their contents, a block at a time."""
         # Against a block of blanks NumPy compares whole vectors, and not four values at a time.
         blanks = np.tile(self.blank, (min(BLOCK, len(self.table)), 1))
         for number, block in enumerate(self.blocks()):
             if weights_only:
                 block = self.regularized(block[:, :1])
                 used = np.flatnonzero(block != 0)
+            elif with_blanks:
+                used = np.arange(len(block))
             else:
-                used = np.flatnonzero((block != blanks).view(np.uint32) != 0)
+                differs = (block != blanks[: len(block)]).view(f"u{len(self.blank)}")
+                used = np.flatnonzero(differs != 0)
             rows = block[used]
             if not np.isfinite(rows).all():
                 raise RunError("the model has weights that are not finite, so it was not saved")
-            yield (used + number * BLOCK).astype(np.uint32), rows
+            yield (used + self.held.start + number * BLOCK).astype(np.uint32), rows
+
+
+# Makes an empty model for the hyperparameters that a file has.
+ModelMaker = Callable[[Hyperparameters], Model]

@@ -5,7 +5,6 @@ import io
 import json
 import logging
 import math
-import re
 import tempfile
 from typing import Any, BinaryIO
 
@@ -13,27 +12,25 @@ import numpy as np
 
 from mptrain.errors import InputError, RunError
 from mptrain.online import layout
-from mptrain.online.layout import PENDING, PENDING_WORDS, SLOT_FLOATS
+from mptrain.online.layout import PENDING, PENDING_WORDS
 from mptrain.online.model.hyperparameters import POSITIVE_LINKS, Hyperparameters
+from mptrain.online.model.low_rank import DROPOUT_SEED
 from mptrain.online.model.readable import is_readable_model, read_readable
-from mptrain.online.model.state import BLOCK, Model
+from mptrain.online.model.split import SplitModel
+from mptrain.online.model.state import BLOCK, Model, ModelMaker
+from mptrain.online.model.vw_binary import is_vw_model, read_vw_model
+from mptrain.online.model.vw_options import FORGOTTEN_BY_VW, check_writable
 from mptrain.online.options import Options
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.integers import round_up
+from mptrain.runtime.ranks import Ranks
 
 KIND = "online"
-VERSION = 1
+VERSION = 2
+# What version 2 adds. A model that needs none of it is written as version 1, for older readers.
+ADDED_IN_2 = ("ftrl", "coin", "ftrl_alpha", "ftrl_beta", "lrq", "lrqdropout", "lrqfa", "lines")
 STATE_NAMES = [name for name in layout.STATE.names or () if not name.startswith("queue")]
 PREDICTING_STATE = ["low", "high", "first_class"]
-FORGOTTEN_BY_VW = (
-    "loss_function",
-    "quantile_tau",
-    "l1",
-    "l2",
-    "min_prediction",
-    "max_prediction",
-    "decay_learning_rate",
-)
 
 log = logging.getLogger("mptrain")
 
@@ -43,13 +40,18 @@ def _write(model: Model, file: BinaryIO, predict_only: bool) -> None:
     state = {n: model.state[n].item() for n in (PREDICTING_STATE if predict_only else STATE_NAMES)}
     if not all(map(math.isfinite, state.values())) or not np.isfinite(model.normalizers).all():
         raise RunError("the model's state is not finite, so it was not saved")
-    about = {"kind": KIND, "version": VERSION, "recipe": dataclasses.asdict(model.hyperparameters)}
+    recipe = dataclasses.asdict(model.hyperparameters)
+    version = VERSION if model.hyperparameters.variant else 1
+    for name in ADDED_IN_2 if version == 1 else ():
+        recipe.pop(name, None)
+        state.pop(name, None)
+    about = {"kind": KIND, "version": version, "recipe": recipe}
     header: dict[str, Any] = {"__metadata__": {"mptrain": json.dumps(about | {"state": state})}}
     count = sum(len(slots) for slots, _ in model.rows(predict_only))
     extras = {} if predict_only else {"normalizers": model.normalizers, "pending": model.pending}
     shapes = {name: (array.dtype, array.shape) for name, array in extras.items()}
     shapes["slots"] = np.dtype(np.uint32), (count,)
-    shapes["rows"] = np.dtype(np.float32), (count, 1 if predict_only else SLOT_FLOATS)
+    shapes["rows"] = np.dtype(np.float32), (count, 1 if predict_only else len(model.blank))
     end = 0
     for name, (dtype, shape) in shapes.items():
         start = end
@@ -84,6 +86,7 @@ def _require(condition: object, what: str) -> None:
 def _restore_pending(model: Model, words: np.ndarray) -> None:
     """Kernels index with these, so every length and slot is checked."""
     _require(words.dtype == np.int32 and words.ndim == 1, "pending updates")
+    _require(not (len(words) and model.hyperparameters.variant), "pending updates")
     at = 0
     classes = len(model.normalizers)
     longest = 0
@@ -97,7 +100,7 @@ def _restore_pending(model: Model, words: np.ndarray) -> None:
             count >= 0 and int(entry.words) == end - at and end <= len(words), "pending update"
         )
         slots = words[first : first + count].view(np.uint32)
-        _require((slots <= len(model.table) - classes).all(), "pending slots")
+        _require((slots <= model.slots - classes).all(), "pending slots")
         at = end
         longest = max(longest, count)
     if len(words):
@@ -120,17 +123,14 @@ def _restore(model: Model, state: dict[str, Any], file: Any) -> None:
     all_rows = file.get_slice("rows")
     (count,) = all_slots.get_shape()
     (length, columns) = all_rows.get_shape()
-    _require(count == length and columns in (1, SLOT_FLOATS), "shapes")
+    _require(count == length and columns in (1, len(model.blank)), "shapes")
     _require((all_slots.get_dtype(), all_rows.get_dtype()) == ("U32", "F32"), "types")
     for start in range(0, count, BLOCK):
         end = min(start + BLOCK, count)
-        slots = all_slots[start:end]
-        rows = all_rows[start:end]
-        _require(slots.max() < len(model.table) and np.isfinite(rows).all(), "rows")
-        model.table[slots, :columns] = rows
+        model.store(all_slots[start:end], all_rows[start:end], range(columns))
 
 
-def _read_safetensors(path: str, flags: dict[str, Any], shared: bool) -> Model:
+def _read_safetensors(path: str, make: ModelMaker) -> Model:
     import msgspec
     from safetensors import SafetensorError, safe_open
 
@@ -142,7 +142,7 @@ def _read_safetensors(path: str, flags: dict[str, Any], shared: bool) -> Model:
             if about["version"] > VERSION:
                 raise InputError(f"{path} has format {about['version']}: it needs a newer mptrain")
             stored = msgspec.convert(about["recipe"], Hyperparameters)
-            model = Model(stored.continued(flags), shared)
+            model = make(stored)
             _restore(model, about["state"], file)
     except InputError:
         raise
@@ -158,36 +158,45 @@ def decode_model(content: bytes) -> Model:
     with tempfile.NamedTemporaryFile() as file:
         file.write(content)
         file.flush()
-        return _read_safetensors(file.name, {}, shared=False)
+        return _read_safetensors(file.name, lambda stored: Model(stored, shared=False))
 
 
-def _read(path: str, flags: dict[str, Any], shared: bool) -> Model:
+def _read(path: str, flags: dict[str, Any], make: ModelMaker) -> Model:
     try:
-        with open(path, "rb") as file:
-            head = file.read(16)
+        with open(path, "rb"):
+            pass
     except OSError as error:
         raise InputError(f"cannot read the model {path}: {error.strerror}") from None
-    if re.match(rb".\0\0\0\d+\.\d+\.", head, re.DOTALL):
-        raise InputError(
-            f"{path} is a binary model of Vowpal Wabbit: convert it with "
-            f"vw -i {path} --no_stdin --readable_model FILE, and give that to -i"
-        )
+    if is_vw_model(path):
+        return read_vw_model(path, make)
     if is_readable_model(path):
-        return read_readable(path, flags, shared)
-    model = _read_safetensors(path, flags, shared)
+        return read_readable(path, make)
+    model = _read_safetensors(path, make)
     if kept := model.hyperparameters.as_flags(n for n in FORGOTTEN_BY_VW if n not in flags):
         log.warning(f"warning: using {kept} from {path}; Vowpal Wabbit would fall back to defaults")
     return model
 
 
-def open_model(options: Options, shared: bool) -> Model:
-    """The model that `-i` names, under this run's flags, or a new one."""
+def open_model(options: Options, shared: bool, ranks: Ranks | None = None) -> Model:
+    """The model that `-i` names, under this run's flags, or a new one.
+
+    `--split-table` needs `ranks`, and gives this rank's share of the model.
+    """
+
+    def make(hyperparameters: Hyperparameters) -> Model:
+        options.check_against(hyperparameters)
+        if options.vw_model:
+            check_writable(hyperparameters, options.vw_model)
+        if ranks and options.split_table:
+            return SplitModel(hyperparameters, shared, ranks)
+        return Model(hyperparameters, shared)
+
+    flags = options.learning
     path = options.initial_regressor
     if path is None:
-        model = Model(Hyperparameters(**options.learning), shared)
+        model = make(Hyperparameters(**flags))
     else:
-        model = _read(path, options.learning, shared)
-    options.check_against(model.hyperparameters)
+        model = _read(path, flags, lambda stored: make(stored.continued(flags)))
     link = model.hyperparameters.link
     if model.hyperparameters.binary and link in POSITIVE_LINKS:
         log.warning(f"warning: --binary with --link {link} predicts 1 for every line: drop one")
@@ -202,8 +211,9 @@ def open_model(options: Options, shared: bool) -> Model:
         model.state.low, model.state.high = model.hyperparameters.first_range
     if not model.hyperparameters.modes.normalized:
         model.state.multiplier = 1
-    if options.random_seed:
-        model.state.random = model.state.random or options.random_seed
+    if not model.state.random:
+        dropout_bits = DROPOUT_SEED if model.hyperparameters.lrqdropout else 0
+        model.state.random = options.random_seed | dropout_bits
     if options.testonly:
         model.fold()
     return model

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from mptrain.errors import InputError
 from mptrain.online.flags import FLAGS
-from mptrain.online.layout import SLOT_FLOATS
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.options import STANDARD_OUTPUT, parse_options
 from mptrain.runtime.guard import NamedPath
@@ -21,10 +20,18 @@ _ROWS = {
 ALTERNATIVES: tuple[tuple[str, ...], ...] = ()
 ALIASES = {names[0][1:]: key for key, (names, _) in _ROWS.items() if len(names) > 1}
 INPUTS = ("data", "initial_regressor")
-OUTPUTS = ("final_regressor", "readable_model", "invert_hash", "predictions", "raw_predictions")
+OUTPUTS = (
+    "final_regressor",
+    "vw_model",
+    "readable_model",
+    "invert_hash",
+    "predictions",
+    "raw_predictions",
+)
 # Jobs that hash in different ways would replace each other's cache. Each keeps a nameless one.
 CACHING = ("cache", "cache_file", "kill_cache")
 MODEL = "model.safetensors"
+LEARNER = ("bit_precision", "ftrl", "coin", "lrq", "lrqfa")
 OWN_FILES = ("job.json", "log.txt", ".job.lock")
 
 
@@ -87,14 +94,15 @@ def resolve_settings(given: dict[str, Any]) -> ResolvedSettings:
 
 def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     from mptrain.online.job import run_online
-    from mptrain.online.pipeline import KERNELS
+    from mptrain.online.pipeline import kernels_for
     from mptrain.runtime.cache import compile_missing
 
     outputs = {key: context.folder / values[key] for key in OUTPUTS if key in values}
     options = parse_options(to_arguments(values | outputs))
     pool = context.pool(options.workers)
-    compile_missing(KERNELS.values())
-    slots = 2 ** values.get("bit_precision", Hyperparameters.bit_precision)
-    context.reserve(4 * SLOT_FLOATS * slots)
+    # With -i the flags need not make a model by themselves, so only these are taken.
+    learner = Hyperparameters(**{k: v for k, v in options.learning.items() if k in LEARNER})
+    compile_missing(kernels_for(learner, options).values())
+    context.reserve(4 * learner.slot_floats * 2**learner.bit_precision)
     context.begin()
     return run_online(options, pool, context.stop)
