@@ -48,7 +48,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     fit: A[Fit, "how an image is brought to --shape"] = "crop"
     patch: A[str | None, "train on random patches of images of any size"] = None
     normalize: A[Literal["none", "mean", "standard"] | None, "how the input is scaled"] = None
-    augment: A[str | None, "any of crop:N, shift:N, flip, zoom:X, colour:X and turn"] = None
+    augment: A[str | None, "crop:N, shift:N, flip[:alternate], zoom:X, colour:X, turn"] = None
     signals: A[bool | None, "read an array as windows × steps × channels"] = None
     skip_bad: A[bool, "leave out unreadable images"] = False
     stream: A[bool, "read the data as it is needed, even if it fits in memory"] = False
@@ -96,9 +96,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     batch_size: A[Count | None, "1 is per-sample SGD; by default 64, or 32 for small data"] = None
     accumulate: A[Count | None, "minibatches per update; by default 1, or all for rprop"] = None
-    optimizer: A[Method | None, "by default Adam, on a cosine schedule"] = None
+    optimizer: A[Method | None, "by default Adam; Muon for the default image classifier"] = None
     lr: A[Amount | None, "the learning rate"] = None
-    momentum: A[Proportion | None, "SGD's momentum, or beta1 of Adam and AdamW"] = None
+    momentum: A[Proportion | None, "the momentum of SGD or Muon; beta1 of Adam and AdamW"] = None
     beta2: A[Fraction | None, "beta2 of Adam and AdamW; by default 0.999"] = None
     weight_decay: A[Amount | None, "the weight decay, as in PyTorch"] = None
     clip: A[Amount, "the most that the gradient's norm may be; 0 for no limit"] = 0.0

@@ -1,4 +1,4 @@
-"""The networks and training recipes for backbones, masks, upscalers and signals."""
+"""The networks and training recipes for classifiers, backbones, masks, upscalers and signals."""
 
 import logging
 import math
@@ -11,12 +11,19 @@ from mptrain.data.degrade import parse_degrade
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.net.backbones.hub import EXAMPLE
 from mptrain.net.layers.base import Shape
+from mptrain.net.optimizer import Method
+from mptrain.net.schedules import Curve
 from mptrain.runtime.integers import ceil_div
 from mptrain.settings.schema import Settings
+from mptrain.training.classifier_defaults import (
+    classifier_batch_size,
+    classifier_net,
+    suits_classifier_net,
+)
 
 
 class Recipe(NamedTuple):
-    """For AdamW on a cosine schedule."""
+    """For AdamW on a cosine schedule, unless it names others."""
 
     batch_size: int
     lr: float
@@ -24,8 +31,13 @@ class Recipe(NamedTuple):
     augment: str | None
     samples: int  # The run's length to aim for,
     epochs: tuple[int, int]  # within the least and the most epochs.
+    optimizer: Method = "adamw"
+    momentum: float | None = None
+    schedule: Curve = "cosine"
 
 
+# It has no augmentation, since a flip or a shift may change a class.
+CLASSIFY = Recipe(64, 0.01, 0.1, None, 12_000, (5, 60), "muon", 0.8, "linear")
 LINEAR_PROBE = Recipe(64, 0.003, 0.1, None, 200_000, (20, 500))
 FINETUNE = Recipe(16, 0.002, 0.01, "zoom:0.35,colour:0.2,flip", 12_000, (3, 20))
 SEGMENT = Recipe(8, 0.003, 0.01, "zoom:0.6,colour:0.2,flip", 32_000, (5, 200))
@@ -56,6 +68,11 @@ def with_photo_defaults(settings: Settings, data: Dataset) -> Settings:
     own_net = settings.net is not None or settings.layers is not None
     chosen: dict[str, Any] = {} if own_net else {"net": _net(settings, record)}
     recipe = _recipe(settings, record)
+    if suits_classifier_net(settings, record):
+        net = classifier_net(settings, Shape(*record.shapes["x"]), record.shapes["y"][2])
+        chosen = {"net": net, "normalize": "standard"}
+        if settings.optimizer is None:
+            recipe = CLASSIFY._replace(batch_size=classifier_batch_size(len(data)))
     if recipe and (not own_net or settings.backbone or record.task == "segment"):
         chosen |= _choices(recipe, settings, len(data))
         if "lr" in chosen and not settings.warmup and chosen.get("schedule"):
@@ -105,9 +122,10 @@ def _choices(recipe: Recipe, settings: Settings, count: int) -> dict[str, Any]:
         if recipe is LINEAR_PROBE:
             chosen["block_size"] = count * ceil_div(epochs, PROBE_BLOCKS)
     if settings.optimizer is None:
-        chosen |= {"optimizer": "adamw", "lr": recipe.lr, "weight_decay": recipe.weight_decay}
+        chosen |= {"optimizer": recipe.optimizer, "lr": recipe.lr}
+        chosen |= {"momentum": recipe.momentum, "weight_decay": recipe.weight_decay}
         if min(lengths, default=math.inf) < math.inf:
-            chosen["schedule"] = "cosine"
+            chosen["schedule"] = recipe.schedule
     return chosen
 
 

@@ -1,0 +1,65 @@
+"""The default network for classifying images without a backbone."""
+
+import math
+
+from mptrain.data.preprocessing import Preprocessing
+from mptrain.net.layers.base import Shape
+from mptrain.net.model import read_model
+from mptrain.runtime.integers import ceil_div
+from mptrain.settings.schema import Settings
+
+MIN_SIDE = 8
+# Batch norm needs some samples to measure, and Muon to repay its products.
+MIN_BATCH = 8
+# With more channels, 16 principal components would leave out too much of a patch.
+MAX_WHITENED_CHANNELS = 3
+# The stages work on a shorter side of at most the first, and halve it down to the second.
+MAX_UNPOOLED_SIDE = 20
+MAX_LAST_SIDE = 5
+# AdamW moves every weight equally far, so the last layer's rate falls with the values that it sums.
+HEAD_RATE_VALUES = 200
+MAX_HEAD_RATE = 0.3
+POOL = "maxpool:2:ceil=true"
+
+
+def suits_classifier_net(settings: Settings, record: Preprocessing) -> bool:
+    """Otherwise the run gets a plain network. So does one that starts from a model without this
+    one's identity filters, whose layers it must match."""
+    if record.task != "classify" or min(record.shapes.get("x", (1, 1))[:2]) < MIN_SIDE:
+        return False
+    if settings.net is not None or settings.layers is not None or settings.backbone:
+        return False
+    if settings.init_from:
+        tensors = read_model(settings.init_from).graph.tensors.values()
+        return any(tensor.init == "dirac" for tensor in tensors)
+    return (settings.batch_size or MIN_BATCH) >= MIN_BATCH
+
+
+def classifier_net(settings: Settings, source: Shape, classes: int) -> str:
+    """The last layer sees where things are, since a class may depend on that."""
+    whitened = source.channels <= MAX_WHITENED_CHANNELS
+    words = ["conv:32:3:init=whiten:lr_scale=0" if whitened else "conv:32:3", "relu"]
+    side = min(source[:2])
+    stride = 1
+    if side > MAX_UNPOOLED_SIDE:
+        words.append(POOL)
+        stride = 2
+    stages = math.ceil(math.log2(ceil_div(side, stride) / MAX_LAST_SIDE))
+    widths = [*[32] * (stages - 2), 64, 128][:stages]
+    for width in widths:
+        conv = f"conv:{width}:3:bias=false:init=dirac"
+        words.append(f"{conv} {POOL} batchnorm relu")
+        if width > 32 and stages > 1:
+            words.append(f"{conv} batchnorm relu")
+        stride *= 2
+    head = f"dense:{classes}"
+    if settings.optimizer is None:
+        values = ceil_div(source.height, stride) * ceil_div(source.width, stride) * widths[-1]
+        head += f":init_scale=0:lr_scale={min(MAX_HEAD_RATE, HEAD_RATE_VALUES / values):.2g}"
+    return " ".join([*words, head])
+
+
+def classifier_batch_size(count: int) -> int:
+    """An epoch's batches are made nearly equal: Muon takes a whole step even from a tiny one."""
+    most = 128 if count >= 10_000 else 64 if count >= 1000 else 32
+    return ceil_div(count, ceil_div(count, most))
