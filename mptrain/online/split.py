@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from mptrain.online.layout import YieldReason
 from mptrain.online.model.split import SplitModel
 from mptrain.online.model.state import Model
 from mptrain.online.options import Options
-from mptrain.online.pipeline import Pipeline
+from mptrain.online.pipeline import Listener, Pipeline
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import Ranks
 
@@ -70,6 +71,19 @@ class SplitPipeline(Pipeline):
             else:
                 return reason
             self._start(buffer)
+
+    def _provide(
+        self,
+        reason: YieldReason,
+        buffer: BatchBuffer,
+        listener: Listener,
+        printed: int,
+        cached: int,
+    ) -> None:
+        """All ranks come to a bad line together, so it is reported once."""
+        of_a_line = reason in (YieldReason.REFUSAL, YieldReason.FEATURE_ROOM)
+        with self._ranks.together() if of_a_line else nullcontext():
+            super()._provide(reason, buffer, listener, printed, cached)
 
     def _must_stop(self, reason: YieldReason) -> bool:
         return reason == YieldReason.STOP

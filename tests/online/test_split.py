@@ -52,6 +52,7 @@ def load_and_save(source, copy):
                 save_model(model, copy)
 
 
+@slow
 def test_each_rank_holds_half_and_together_they_save_the_whole(tmp_path):
     ours(f"-d {write(examples())} -b 19 -q ui --delay 3 -f model")
     job = run_ranks(2, load_and_save, str(tmp_path / "model"), str(tmp_path / "copy"))
@@ -117,6 +118,15 @@ def test_a_signal_to_one_rank_saves_what_both_have_learned():
     write("".join((lines * result["passes"])[: result["examples"]]))
     ours(f"-d data {flags} -f expected")
     assert_same_model("model", "expected")
+
+
+@slow
+def test_a_bad_line_is_reported_once():
+    write("1 |a x\n2 |a y\nsport |a z\n")
+    job = finish(start("-d @data --delay 5 --oaa 2 -f @model --quiet"))
+    (line,) = job.stderr.splitlines()
+    assert job.returncode == 2 and "line 3: the class is not a whole number" in line
+    assert os.listdir() == ["data"]
 
 
 @slow

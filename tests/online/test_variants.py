@@ -87,7 +87,7 @@ LONG_CASES = [
     ("labels", "flags"), [*CASES, *(pytest.param(*case, marks=SLOW) for case in LONG_CASES)]
 )
 def test_generated_examples(labels, flags, pools):
-    assert_as_vw(f"-d {write(examples(labels))} {flags}", pools)
+    assert_as_vw(f"-d {write(examples(labels, 500))} {flags}", pools)
 
 
 @SLOW
@@ -253,7 +253,9 @@ def test_only_these_learners_need_their_kernel_and_the_new_format(monkeypatch):
     ],
 )
 def test_what_cannot_work_is_refused_by_name(flags, cause, capsys):
-    ours(f"-d {write('1 |a x')} --lrq ab2 -b 8 -f model")
+    write("1 |a x")
+    if flags.startswith("-i"):
+        ours("-d data --lrq ab2 -b 8 -f model")
     assert cause in refusal(f"-d data {flags}", capsys)
 
 

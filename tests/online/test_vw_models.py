@@ -38,13 +38,13 @@ MORE_MODELS = [
 ]
 
 
-@pytest.mark.parametrize("form", ["", "--predict_only_model"])
+@pytest.mark.parametrize("form", ["", pytest.param("--predict_only_model", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("labels", "kept", "repeated"),
     [*MODELS, *(pytest.param(*row, marks=pytest.mark.slow) for row in MORE_MODELS)],
 )
 def test_a_model_moves_both_ways(labels, kept, repeated, form):
-    first, second = halves(labels, 500)
+    first, second = halves(labels, 300)
     # In the time that it saves, Vowpal Wabbit counts unlabeled lines, which it otherwise does not.
     write(re.sub(r"(?m)^ .*\n", "", Path(first).read_text()), first)
     making = f"-d {first} {kept} {repeated} {form} --quiet"
@@ -63,6 +63,10 @@ def test_a_round_trip_through_our_format_changes_no_prediction_of_vw():
     assert online("-i original --no_stdin -f model") == 0
     assert online("-i model --no_stdin --vw_model copy") == 0
     assert vw(f"-d {second} -i copy --quiet") == vw(f"-d {second} -i original --quiet")
+
+
+def test_a_model_without_its_state_moves_too():
+    test_a_model_moves_both_ways("real", "-q ui", "--l1 1e-4", "--predict_only_model")
 
 
 def test_classes_from_0_stay_so_in_vw():
@@ -108,11 +112,12 @@ def test_another_version_is_refused_with_advice(capsys):
     assert "--readable_model" in line
 
 
-def test_a_cut_file_is_refused_unless_it_ends_with_a_slot():
+@pytest.mark.parametrize("step", [16, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_cut_file_is_refused_unless_it_ends_with_a_slot(step):
     vw(f"-d {write('1 |a x')} -b 4 --ngram 2 -f good --quiet")
     whole = Path("good").read_bytes()
     accepted = []
-    for size in range(len(whole)):
+    for size in range(len(whole) % step, len(whole), step):
         try:
             ours(f"-d data -i {write(whole[:size], 'cut')}")
             accepted.append(len(whole) - size)

@@ -44,7 +44,9 @@ def _query(
     label = f64(example.label) if example.form == LABELED else opposite
     importance = f64(example.importance)
     slope = slope_of(settings, prediction, label)
-    sums = over_slots(learner, DRY_RUN, 0, slots, count, slots, importance * slope * slope)
+    sums = over_slots(
+        learner, i64(DRY_RUN), i64(0), slots, count, slots, importance * slope * slope
+    )
     sensitivity = f64(sums[0])
     if settings.normalized:
         norms = learner.normalizers[0]
@@ -122,7 +124,7 @@ def learn(
 
     slots = sort_by_shard(learner, listed, count)
     for offset in range(max(settings.classes, 1)):
-        total = over_slots(learner, PREDICT, offset, slots, count, ahead, state.gravity)[0]
+        total = over_slots(learner, i64(PREDICT), offset, slots, count, ahead, state.gravity)[0]
         raw = (total + example.initial) * f32(state.contraction)
         set_score(learner, example, offset, raw, state.low, state.high)
 

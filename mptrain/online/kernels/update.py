@@ -8,6 +8,7 @@ from mptrain.online.kernels.memory import (
     LearnerState,
     f32,
     f64,
+    i64,
 )
 from mptrain.online.kernels.weights import (
     ADAPT,
@@ -120,10 +121,10 @@ def train(
         squared_slope = f64(squared_slope_of(slope, importance))
         sensitivity = 1.0
         if squared_slope > 0:
-            sums = over_slots(learner, ADAPT, offset, slots, count, ahead, squared_slope)
+            sums = over_slots(learner, i64(ADAPT), offset, slots, count, ahead, squared_slope)
             sensitivity = sensitivity_of(learner, offset, importance, sums)
         update = update_of(learner, score, target, importance, slope, sensitivity)
-        overflow |= over_slots(learner, STEP, offset, slots, count, ahead, update)[0] > 0
+        overflow |= over_slots(learner, i64(STEP), offset, slots, count, ahead, update)[0] > 0
         fold_if_due(learner)
     learner.state.time += importance
     return overflow

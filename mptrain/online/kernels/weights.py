@@ -217,8 +217,10 @@ def over_slots(
     ahead: Ints,
     amount: float,
 ) -> tuple[Any, Any]:
-    """One loop over a list from `sort_by_shard`, for the class at `offset`."""
-    phase = i64(phase)
+    """One loop over a list from `sort_by_shard`, for the class at `offset`.
+
+    Cast a constant with `i64`, or numba compiles this again for each.
+    """
     if count >= learner.settings.shard_features:
         return _sharded(learner, phase, offset, f32(amount))
     table = learner.table + SLOT_FLOATS * offset
