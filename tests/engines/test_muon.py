@@ -32,7 +32,8 @@ def test_it_takes_the_hidden_matrices_and_leaves_the_rest_to_adamw():
     assert taken == ["conv0.weight", "deconv4.weight", "dense5.weight"]
 
 
-@pytest.mark.parametrize("clip", [0.0, pytest.param(0.05, marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("clip", [0.0, 0.05])
 def test_matrices_of_every_form(make, clip):
     optimizer = Optimizer("muon", 0.9, 0.1, clip)
     config, *work = checks.training_inputs(FORMS, None, optimizer, accumulate=2 if clip else 1)

@@ -1,7 +1,6 @@
 """The sections that time whole commands."""
 
 import json
-import math
 import shutil
 import sys
 import tempfile
@@ -20,14 +19,13 @@ from mptrain.settings.schema import flag
 from tools.benchmarks.contender import Contender, race, start
 from tools.benchmarks.online import write_clicks
 from tools.benchmarks.table import Table
-from tools.benchmarks.workloads import CIFAR, CIFAR_TEST, FASHION, RATES, WORKLOADS, Bench
+from tools.benchmarks.workloads import CIFAR, CIFAR_TEST, FASHION, WORKLOADS, Bench
 
 TORCH_START = "import torch; torch.optim.SGD(torch.nn.Linear(4, 4).parameters(), 0.1)"
 SMALL_SAMPLES = 1000
 BFLOAT16_SEEDS = 3
 BFLOAT16_BLOCKS = 5
 SHARED_BLOCKS = {"mlp-1": 4, "mlp-64": 8}
-HEADLINE_EPOCHS = 7
 
 
 def _train(settings: Mapping[str, Any]) -> list[str]:
@@ -175,44 +173,32 @@ def ranks(bench: Bench) -> Table:
     return table
 
 
-def _torch_epochs(bench: Bench) -> dict[str, float]:
-    """Eager, on its better number of threads, with the mean image subtracted and Adam's rate on a
-    cosine. Only the training is timed."""
-    import torch
-
-    from tools.benchmarks.peers import open_peer
-
-    workload = WORKLOADS["cifar-26-64"]._replace(optimizer="adam")
-    trial = open_peer("torch", workload, bench.arrays(CIFAR))
-    variant = max((trial.speed(each, bench.seconds), each) for each in trial.variants * 2)[1]
-    peer = open_peer("torch", workload, bench.arrays(CIFAR))
-    mean = (peer.images.sum(0) / (255 * len(peer.images))).permute(2, 0, 1)
-    peer.model.register_forward_pre_hook(lambda model, inputs: inputs[0] - mean)
-    total = HEADLINE_EPOCHS * len(peer.images)
-    done = 0
-    began = time.perf_counter()
-    while done < total:
-        rows = next(peer.runs)
-        rate = RATES["adam"] * (1 + math.cos(math.pi * done / total)) / 2
-        peer.optimizer.param_groups[0]["lr"] = rate
-        peer.train(variant, rows)
-        done += rows.size
-    seconds = time.perf_counter() - began
-    with np.load(bench.arrays(CIFAR_TEST)) as test, torch.no_grad():
-        images = torch.from_numpy(test["x"]).permute(0, 3, 1, 2)
-        guesses = torch.cat([peer.model(part / 255).argmax(1) for part in images.split(256)])
-        return {"seconds": seconds, "test error, %": 100 * np.mean(guesses.numpy() != test["y"])}
+def _peer_epochs(bench: Bench) -> dict[str, list[float]]:
+    """Each peer's seconds for an epoch of the cifar-26 network, from turns on parts of one."""
+    workload = WORKLOADS["cifar-26-64"]
+    run = bench.run_of(workload)
+    with np.load(run["data"]) as arrays:
+        count = len(arrays["y"])
+    peers = {kind: Contender(kind, workload, run) for kind in bench.among("torch", "torch-compile")}
+    speeds = race(peers, bench.rounds, bench.seconds)
+    return {kind: [count / speed for speed in turns] for kind, turns in speeds.items()}
 
 
 def headline(bench: Bench) -> Table:
-    table = Table("CIFAR-10, one run each: our whole command, and PyTorch's training alone.")
-    run = {"preset": "cifar-fast", "data": bench.arrays(CIFAR), "test": bench.arrays(CIFAR_TEST)}
+    table = Table(
+        "CIFAR-10: one whole command, in seconds and in the fastest peer's epochs of the cifar-26 "
+        "network at batch 64. A peer's seconds are the median for one epoch."
+    )
+    run = {"preset": "cifar-quick", "data": bench.arrays(CIFAR), "test": bench.arrays(CIFAR_TEST)}
     run |= {"out": tempfile.mkdtemp(dir=bench.scratch), **bench.settings}
     _timed(_train(run | {"block_size": 1, "blocks": 1}))  # Compiles whatever is missing.
     seconds, printed = _timed([*_train(run), "--overwrite"])
-    error = 100 * json.loads(printed[0])["test_error"]
-    table.add({"run": "mptrain, preset cifar-fast", "seconds": seconds, "test error, %": error})
-    if bench.among("torch"):
-        name = f"PyTorch, {HEADLINE_EPOCHS} epochs of the 26% network"
-        table.add({"run": name, **_torch_epochs(bench)})
+    turns = _peer_epochs(bench)
+    epochs = {kind: median(times) for kind, times in turns.items()}
+    row = {"run": "mptrain, preset cifar-quick", "seconds": seconds}
+    row["test error, %"] = 100 * json.loads(printed[0])["test_error"]
+    row["in epochs"] = seconds / min(epochs.values()) if epochs else None
+    table.add(row)
+    for kind, epoch in epochs.items():
+        table.add({"run": f"{kind}, one epoch", "seconds": epoch}, {kind: turns[kind]})
     return table
