@@ -99,6 +99,7 @@ def split_daemon_flags(arguments: Sequence[str]) -> tuple[DaemonOptions | None, 
 def model_files(options: Options) -> dict[str, str]:
     """The files that a save writes, by flag."""
     files = {"-f": options.final_regressor, "--readable_model": options.readable_model}
+    files["--vw_model"] = options.vw_model
     return {flag: path for flag, path in files.items() if path}
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mptrain.online import layout
+from mptrain.online.kernels.adaptive import GROUP, adapt_group, all_differ
 from mptrain.online.kernels.expand import TINY
 from mptrain.online.kernels.memory import LearnerState, as_scratch, f32, feature_list, floats, i64
 from mptrain.online.layout import (
@@ -33,8 +34,6 @@ SMALLEST = np.finfo(f32).tiny
 LARGEST = np.finfo(f32).max
 PREDICT, ADAPT, DRY_RUN, STEP = range(4)
 OPEN, DONE, SUMS = range(3)
-# An example this small is learned sooner than memory answers, so the next is asked for at once.
-FEW_FEATURES = 96
 
 
 @inline
@@ -49,12 +48,12 @@ def _adapt(
     slots: Ints,
     values: Floats,
     count: int,
-    ahead: Ints,
     squared_slope: Any,
+    sums: tuple[Any, Any],
     usual: bool,
     store: bool,
 ) -> tuple[Any, Any]:
-    """Update each slot's accumulators and rate; the sums of x²·rate and of (x/scale)².
+    """Update each slot's accumulators and rate; add to the sums of x²·rate and of (x/scale)².
 
     `usual` is a constant in each caller, so that the default mode gets a loop without tests.
     """
@@ -63,11 +62,8 @@ def _adapt(
     roots = usual or settings.power == 0.5
     power = f32(-settings.power)
     exponent = f32(2 * settings.exponent)
-    sensitivity = ZERO
-    norm = ZERO
+    sensitivity, norm = sums
     for index in range(count):
-        # The next example's cache misses pass while this loop divides.
-        prefetch(table + SLOT_FLOATS * ahead[index], 2)
         slot = table + SLOT_FLOATS * slots[index]
         size = max(abs(values[index]), TINY)
         square = size * size
@@ -104,31 +100,46 @@ def _adapt(
 def slot_loop(
     settings: Any, table: Floats, slots: Ints, count: int, ahead: Ints, phase: int, amount: Any
 ) -> tuple[Any, Any]:
-    """`amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP."""
+    """`amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP.
+
+    Memory answers only so many requests at a time, so each of the three loops asks for a share of
+    the next example's slots: the first quarter, the middle half, and the last quarter.
+    """
     values = floats(slots + settings.capacity)
     total = ZERO
     if phase == PREDICT:
-        for index in range(count if count <= FEW_FEATURES else 0):
-            prefetch(table + SLOT_FLOATS * ahead[index], 2)
-        if amount == 0:
-            for index in range(count):
-                total += values[index] * table[SLOT_FLOATS * slots[index] + WEIGHT]
-        else:
-            for index in range(count):
-                total += values[index] * _shrunk(table[SLOT_FLOATS * slots[index]], amount)
-    elif phase == STEP:
         for index in range(count):
+            if index % 4 == 0:
+                prefetch(table + SLOT_FLOATS * ahead[index // 4], 2)
+            weight = table[SLOT_FLOATS * slots[index] + WEIGHT]
+            total += values[index] * (_shrunk(weight, amount) if amount else weight)
+        return total, ZERO
+    if phase == STEP:
+        for index in range(count):
+            if index % 4 == 0:
+                prefetch(table + SLOT_FLOATS * ahead[count - 1 - index // 4], 2)
             slot = table + SLOT_FLOATS * slots[index]
             weight = slot[WEIGHT] + amount * (values[index] * slot[RATE])
             if abs(weight) <= LARGEST:
                 slot[WEIGHT] = weight
             else:
                 total = ONE
-    elif phase == ADAPT and settings.adaptive and settings.normalized and settings.power == 0.5:
-        return _adapt(settings, table, slots, values, count, ahead, amount, True, True)
-    else:
-        return _adapt(settings, table, slots, values, count, ahead, amount, False, phase == ADAPT)
-    return total, ZERO
+        return total, ZERO
+    usual = phase == ADAPT and settings.adaptive and settings.normalized and settings.power == 0.5
+    sums = ZERO, ZERO
+    for at in range(0, count, GROUP):
+        for index in range(GROUP // 2):
+            prefetch(table + SLOT_FLOATS * ahead[count // 4 + at // 2 + index], 2)
+        size = min(GROUP, count - at)
+        if not usual:
+            sums = _adapt(
+                settings, table, slots + at, values + at, size, amount, sums, False, phase == ADAPT
+            )
+        elif size == GROUP and all_differ(slots + at):
+            sums = adapt_group(table, slots + at, values + at, amount, sums)
+        else:
+            sums = _adapt(settings, table, slots + at, values + at, size, amount, sums, True, True)
+    return sums
 
 
 @inline

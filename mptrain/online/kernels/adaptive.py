@@ -1,0 +1,109 @@
+"""The default rule's accumulators and rates, for eight slots at once.
+
+It gives the bits of the scalar loop in `weights`: the operations and their order are the same.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from mptrain.online.kernels.expand import TINY
+from mptrain.online.layout import SLOT_FLOATS
+from mptrain.runtime.jit import call_llvm, instruction
+
+GROUP = 8
+FLOAT = ir.FloatType()
+INT = ir.IntType(32)
+FLOATS = ir.VectorType(FLOAT, GROUP)
+INTS = ir.VectorType(INT, GROUP)
+SLOT = ir.VectorType(FLOAT, SLOT_FLOATS)
+LIMITS = np.finfo(np.float32)
+
+
+def _load(builder: Any, pointer: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(lanes))(list(lanes)))
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Four vectors, whose halves are two squares."""
+
+    def mix(first: Any, second: Any, lanes: tuple[int, ...]) -> Any:
+        return _shuffle(builder, first, second, [*lanes, *(lane + 4 for lane in lanes)])
+
+    return [
+        mix(mix(rows[0], rows[1], singles), mix(rows[2], rows[3], singles), pairs)
+        for singles in ((0, 8, 1, 9), (2, 10, 3, 11))
+        for pairs in ((0, 1, 8, 9), (2, 3, 10, 11))
+    ]
+
+
+@instruction
+def all_differ(context: Any, slots: Any) -> Any:
+    """Whether a group's slots do. If one comes twice, its updates must follow each other."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        group = _load(builder, values[0], INTS)
+        equal = ir.VectorType(ir.IntType(1), GROUP)(None)
+        for turn in range(1, GROUP // 2 + 1):
+            turned = _shuffle(builder, group, group, np.roll(range(GROUP), turn).tolist())
+            equal = builder.or_(equal, builder.icmp_signed("==", group, turned))
+        bits = builder.bitcast(equal, ir.IntType(GROUP))
+        return builder.icmp_signed("==", bits, bits.type(0))
+
+    return types.boolean(slots), generate
+
+
+@instruction
+def adapt_group(context: Any, table: Any, slots: Any, values: Any, slope: Any, sums: Any) -> Any:
+    """Update a group by the squared `slope`, and add its x²·rate and (x/scale)² to the sums."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, slots, values, slope, sums = arguments
+
+        def choose(sign: str, first: Any, second: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(sign, first, second), first, second)
+
+        places = []
+        for lane in range(GROUP):
+            slot = builder.sext(builder.load(builder.gep(slots, [INT(lane)])), cgutils.intp_t)
+            places.append(builder.gep(builder.bitcast(table, SLOT.as_pointer()), [slot]))
+        loaded = [builder.load(place, align=4) for place in places]
+        rows = [_shuffle(builder, loaded[n], loaded[n + 4], range(GROUP)) for n in range(4)]
+        weight, gradients, old_scale, _ = _transposed(builder, rows)
+
+        one = FLOATS(1.0)
+        size = call_llvm(builder, "llvm.fabs.v8f32", FLOATS, _load(builder, values, FLOATS))
+        size = choose(">", size, FLOATS(float(TINY)))
+        square = builder.fmul(size, size)
+        slope = builder.insert_element(FLOATS(None), slope, INT(0))
+        slopes = _shuffle(builder, slope, slope, [0] * GROUP)
+        gradients = builder.fadd(gradients, builder.fmul(slopes, square))
+        gradients = choose(">", gradients, FLOATS(float(LIMITS.tiny)))
+        gradients = choose("<", gradients, FLOATS(float(LIMITS.max)))
+        rate = builder.fdiv(one, call_llvm(builder, "llvm.sqrt.v8f32", FLOATS, gradients))
+        scale = choose(">", size, old_scale)
+        seen = builder.fcmp_ordered(">", old_scale, FLOATS(0.0))
+        weight = builder.fmul(weight, builder.select(seen, builder.fdiv(old_scale, scale), one))
+        inverse = builder.fdiv(one, scale)
+        rate = builder.fmul(rate, inverse)
+        share = builder.fmul(size, inverse)
+
+        for n, row in enumerate(_transposed(builder, [weight, gradients, scale, rate])):
+            for half in (0, 4):
+                slot = _shuffle(builder, row, row, range(half, half + 4))
+                builder.store(slot, places[n + half], align=4)
+        terms = builder.fmul(square, rate), builder.fmul(share, share)
+        totals = [
+            call_llvm(builder, "llvm.vector.reduce.fadd.v8f32", FLOAT, *pair)
+            for pair in zip(cgutils.unpack_tuple(builder, sums), terms, strict=True)
+        ]
+        return context.make_tuple(builder, signature.return_type, totals)
+
+    return sums(table, slots, values, types.float32, sums), generate
