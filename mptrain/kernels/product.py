@@ -31,7 +31,7 @@ def _tiles(height: int, vectors: int) -> Callable[[int, int, Operands], None]:
         a, a_rows, a_steps, b, b_steps, depth, c, c_rows, columns, start, finish, fetch = operands
         accumulate, bias = start
         relu, masked, relu_mask, mask_rows, descend, factor = finish
-        ahead, ahead_step = fetch
+        ahead, ahead_step, ahead_tile = fetch
         while row < end:
             tile = zero_tile(height, vectors)
             if accumulate:
@@ -39,7 +39,7 @@ def _tiles(height: int, vectors: int) -> Callable[[int, int, Operands], None]:
             elif given(bias):
                 tile = repeat_row(tile, bias)
             sources = tile_rows(tile, a, a_rows + row, end - row)
-            coming = ahead + row // height * depth * ahead_step
+            coming = ahead + row // height * ahead_tile
             for k in range(depth):
                 tile = multiply_add(tile, sources, a_steps[k], b + b_steps[k])
                 if vectors == TILE_VECTORS and height > 1:
@@ -114,6 +114,7 @@ def gemm(
     depth_count: Longs,
     ahead: Floats,
     ahead_step: int,
+    ahead_tile: int,
 ) -> None:
     """c[c_rows[i] + j] = Σ_k a[a_rows[i] + a_steps[k]] · b[b_steps[k] + j], one tile wide.
 
@@ -123,7 +124,8 @@ def gemm(
     A sum starts from c if `accumulate`, else from `bias`. Then come `relu`, and zeros where
     `relu_mask` is not positive. With a `step`, c is weights and takes a step of SGD on the sums.
     `depth_count` overrides a depth that is known only while running. The memory at `ahead` is
-    fetched meanwhile, `ahead_step` values for each step of a tile.
+    fetched meanwhile, `ahead_step` values for each step of a tile. The next tile goes on from
+    there, or else `ahead_tile` values after this one began.
     """
     depth = depth_count[0] if given(depth_count) else depth
     factor = -step[RATE] * lr_scale if given(step) else 0.0
@@ -141,7 +143,7 @@ def gemm(
             factor,
         )
         steps = a, a_rows, a_steps + first, b, b_steps + first, size
-        fetch = ahead + first * PANEL, ahead_step
+        fetch = ahead + first * PANEL, ahead_step, ahead_tile or size * ahead_step
         _any_panel(rows, columns, (*steps, c, c_rows, columns, start, finish, fetch))
         if last:
             return

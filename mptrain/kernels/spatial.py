@@ -4,8 +4,8 @@ A pixel's neighbours are listed once for all samples: entries `starts[p]` to `st
 the offset (`sources`) and a number (`weights`) for each pixel that output pixel p reads.
 """
 
-from mptrain.kernels.vector import fma, load, load_picked, splat, store_first, where
-from mptrain.runtime.jit import Floats, Ints, given, kernel
+from mptrain.kernels.vector import Vector, fma, load, load_picked, splat, store_first, where
+from mptrain.runtime.jit import Floats, Ints, given, inline, kernel
 from mptrain.runtime.target import LANES
 
 
@@ -41,6 +41,15 @@ def mix(
                 store_first(target + y_at[pixel], sums, channels - at)
 
 
+@inline
+def _compare(window: tuple, entry: int, at: int, state: tuple) -> tuple[Vector, Vector]:
+    """The largest value and its number, with one more entry of the window."""
+    source, sources, weights = window
+    best, winner = state
+    value = load(source + sources[entry] + at)
+    return where(best > value, best, value), where(value <= best, winner, weights[entry])
+
+
 @kernel
 def max_pool(
     x: Floats,
@@ -63,22 +72,27 @@ def max_pool(
     If `masked`, a window with nothing positive has no winner, and gets −1.
     """
     for sample in range(samples):
-        for at in range(0, channels, LANES):
-            source = x + sample * x_stride + at
-            target = y + sample * y_stride + at
-            noted = winners + sample * winners_stride + at
-            for pixel in range(pixels):
-                first = starts[pixel]
-                best = load(source + sources[first])
-                winner = splat(weights[first])
-                for entry in range(first + 1, starts[pixel + 1]):
-                    value = load(source + sources[entry])
-                    winner = where(value <= best, winner, weights[entry])
-                    best = where(best > value, best, value)
-                store_first(target + y_at[pixel], best, channels - at)
+        source = x + sample * x_stride
+        for pixel in range(pixels):
+            first = starts[pixel]
+            count = starts[pixel + 1] - first
+            window = source, sources + first, weights + first
+            target = y + sample * y_stride + y_at[pixel]
+            noted = winners + sample * winners_stride + pixel * channels
+            for at in range(0, channels, LANES):
+                state = load(source + sources[first] + at), splat(weights[first])
+                if count == 4:  # The usual window, without the loop's overhead.
+                    state = _compare(window, 1, at, state)
+                    state = _compare(window, 2, at, state)
+                    state = _compare(window, 3, at, state)
+                else:
+                    for entry in range(1, count):
+                        state = _compare(window, entry, at, state)
+                best, winner = state
+                store_first(target + at, best, channels - at)
                 if given(winners):
                     winner = where(best > 0.0, winner, -1.0) if masked else winner
-                    store_first(noted + pixel * channels, winner, channels - at)
+                    store_first(noted + at, winner, channels - at)
 
 
 @kernel
@@ -98,16 +112,26 @@ def max_pool_back(
 ) -> None:
     """Each pixel of `y` sums the gradients `x` of the windows it won. `winners` is shaped as x."""
     for sample in range(samples):
-        for at in range(0, channels, LANES):
-            source = x + sample * x_stride + at
-            target = y + sample * y_stride + at
-            noted = winners + sample * x_stride + at
-            for pixel in range(pixels):
+        source = x + sample * x_stride
+        noted = winners + sample * x_stride
+        for pixel in range(pixels):
+            first = starts[pixel]
+            end = starts[pixel + 1]
+            target = y + sample * y_stride + y_at[pixel]
+            if end == first + 1:  # Windows that do not overlap.
+                gradients = source + sources[first]
+                numbers = noted + sources[first]
+                own = splat(weights[first])
+                for at in range(0, channels, LANES):
+                    sums = where(load(numbers + at) == own, load(gradients + at), 0.0)
+                    store_first(target + at, sums, channels - at)
+                continue
+            for at in range(0, channels, LANES):
                 sums = splat(0.0)
-                for entry in range(starts[pixel], starts[pixel + 1]):
-                    won = load(noted + sources[entry]) == weights[entry]
-                    sums = where(won, sums + load(source + sources[entry]), sums)
-                store_first(target + y_at[pixel], sums, channels - at)
+                for entry in range(first, end):
+                    won = load(noted + sources[entry] + at) == weights[entry]
+                    sums = where(won, sums + load(source + sources[entry] + at), sums)
+                store_first(target + at, sums, channels - at)
 
 
 @kernel

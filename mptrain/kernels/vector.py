@@ -148,26 +148,42 @@ def store(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, FLOATS.as_pointer()), align=4)
 
 
+def _emit_in_pieces(builder: Any, stores: list[tuple[Any, Any]], count: Any) -> None:
+    """A store for each bit of a `count` below LANES. Each halves the lanes that are left."""
+    width = LANES
+    while width := width // 2:
+        wanted = builder.trunc(builder.udiv(count, count.type(width)), ir.IntType(1))
+        low, high = list(range(width)), list(range(width, 2 * width))
+        with builder.if_then(wanted):
+            for pointer, value in stores:
+                piece = shuffle(builder, value, value, low)
+                builder.store(piece, builder.bitcast(pointer, piece.type.as_pointer()), align=4)
+        stored = builder.and_(count, count.type(width))
+        stores = [
+            (
+                builder.gep(pointer, [stored]),
+                builder.select(wanted, *(shuffle(builder, value, value, n) for n in (high, low))),
+            )
+            for pointer, value in stores
+        ]
+
+
 def emit_partial_stores(builder: Any, stores: list[tuple[Any, Any]], count: Any) -> None:
     """Store no more than `count` lanes of each value, at its pointer."""
-
-    def emit_masked() -> None:
+    if LANES == 16:
         mask = first_lanes(builder, count)
         for pointer, value in stores:
             name = f"llvm.masked.store.{SUFFIX}.p0"
             call_llvm(builder, name, ir.VoidType(), value, pointer, INT(4), mask)
-
-    if LANES == 16:
-        emit_masked()
         return
     # Before AVX-512 a masked store is slow: on AMD's Zen, it takes over ten cycles.
     whole = builder.icmp_signed(">=", count, count.type(LANES))
-    with builder.if_else(whole, likely=True) as (plain, masked):
+    with builder.if_else(whole, likely=True) as (plain, partial):
         with plain:
             for pointer, value in stores:
                 store(builder, pointer, value)
-        with masked:
-            emit_masked()
+        with partial, builder.if_then(builder.icmp_signed(">", count, count.type(0))):
+            _emit_in_pieces(builder, stores, count)
 
 
 @primitive(types.void(POINTER, VECTOR, types.int64))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mptrain.engines.cpu.engine import INFERENCE_VALUES, inference_batch
-from mptrain.engines.cpu.gemm import backward_weights, forward, transposed
+from mptrain.engines.cpu.gemm import transposed
 from mptrain.runtime import target
 from tests.engines import checks
 from tests.engines.cases import CASES, LARGE
@@ -52,17 +52,16 @@ def test_workers_change_no_bit_of_any_optimizer(cpu, name):
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
-def test_the_blocking_of_large_dense_layers_changes_no_bit(cpu, monkeypatch, optimizer):
+def test_transposing_the_samples_of_large_dense_layers_changes_no_bit(cpu, monkeypatch, optimizer):
     case = simple("9x9x7", "dense:601 relu dense:530 tanh dense:500 relu dense:3", batch_size=123)
     config, samples, plan = checks.training_inputs(case, None, OPTIMIZERS[optimizer])
     start = checks.start_for(case.graph)
     engine = cpu(case.graph, config, 3)
-    blocked = checks.run(engine, start, samples, plan)
-    for module in (backward_weights, forward, transposed):
-        monkeypatch.setattr(module, "FAR_VALUES", 2**40)
+    turned = checks.run(engine, start, samples, plan)
+    monkeypatch.setattr(transposed, "FAR_VALUES", 2**40)
     plain = cpu(case.graph, config, 3)
     assert plain.dump().count("relu_back") < engine.dump().count("relu_back")
-    checks.assert_same_bits(blocked, checks.run(plain, start, samples, plan))
+    checks.assert_same_bits(turned, checks.run(plain, start, samples, plan))
 
 
 @pytest.mark.parametrize("batch_size", [1, 8])

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
+from mptrain.engines.cpu.buffers import LINE, Buffer, PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.common import (
     FAR_VALUES,
-    NEAR_VALUES,
     ONE,
     ZERO,
     InputOffsets,
@@ -24,12 +23,12 @@ from mptrain.engines.cpu.gemm.common import (
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.schedule import bounds
 from mptrain.engines.cpu.stages import EVERYTHING, STEP, Mode, Stage, Task
-from mptrain.runtime.integers import floor_power_of_two
+from mptrain.runtime.integers import ceil_div, floor_power_of_two
 
 # Rows of a gradient that are made, and applied while they are in the cache.
 SCRATCH_ROWS = 96
-# Rows of a large dense layer's gradient that all its panels make before going on.
-NEAR_ROWS = 5 * SCRATCH_ROWS
+# How far ahead of their update weights are fetched from far memory.
+TILES_AHEAD = 4
 # A gradient is summed in fixed groups of samples, each worth at least so many rows.
 GROUP_ROWS = 1024
 MAX_GROUPS = 16
@@ -144,26 +143,12 @@ class BackwardWeights:
             begun = samples.start > group.start
             gemm(task, a, b, target, len(units), self.bfloat16, accumulate=begun)
 
-    def _blocks(self, task: Task) -> list[tuple[int, range]]:
-        """The task's panels and their rows, in an order that keeps a dense layer's input near."""
-        matrix = self.matrix
-        panels = matrix.stack * len(matrix.panels)
-        tiles = list(task.tiles(panels, matrix.depth, tile_rows(matrix.width)))
-        flat = matrix.stack == len(self.output_offsets.pixels) == 1
-        if not flat or matrix.size <= FAR_VALUES or task.count * matrix.depth <= NEAR_VALUES:
-            return tiles
-        return [
-            (index, some)
-            for top in range(0, matrix.depth, NEAR_ROWS)
-            for index, rows in tiles
-            if (some := range(max(top, rows.start), min(top + NEAR_ROWS, rows.stop)))
-        ]
-
     def _apply(self, task: Task) -> None:
         matrix = self.matrix
         updates = self.context.updates
         samples = range(task.count)
-        for index, rows in self._blocks(task):
+        blocks = matrix.stack * len(matrix.panels)
+        for index, rows in task.tiles(blocks, matrix.depth, tile_rows(matrix.width)):
             stack, units, offset = block_of(matrix, index)
             panel = task.write(self.parameter, rows, range(index, index + 1)) + offset
             b = self._dst_operand(task, stack, units, samples)
@@ -171,8 +156,9 @@ class BackwardWeights:
                 options: dict[str, Any] = {"step": STEP, "lr_scale": self.parameter.tensor.lr_scale}
                 if matrix.size > FAR_VALUES:
                     tile = tile_rows(matrix.width) * matrix.width
-                    options["ahead"] = panel + rows.start * matrix.width + 2 * tile
-                    options["ahead_step"] = min(16, tile // task.count)
+                    options["ahead"] = panel + rows.start * matrix.width + TILES_AHEAD * tile
+                    options["ahead_step"] = min(LINE, ceil_div(tile, task.count))
+                    options["ahead_tile"] = tile
                 target = Operand(panel, np.array(rows) * matrix.width)
                 a = self._src_operand(task, stack, rows, samples)
                 gemm(task, a, b, target, len(units), self.bfloat16, **options)

@@ -25,8 +25,6 @@ ZERO = np.zeros(1, np.int64)
 BLOCK = 256
 # A matrix of more values than this comes from far memory, and is fetched ahead.
 FAR_VALUES = 2**18
-# A left side of more values than this is used a block at a time, by one panel after another.
-NEAR_VALUES = 2**16
 DEFAULTS = {
     "bias": None,
     "relu_mask": None,
@@ -72,7 +70,13 @@ def gemm(
         "depth": len(a.steps) if isinstance(a.steps, np.ndarray) else 0,
         "columns": columns,
     }
-    tuning = {"depth_count": None, "block": BLOCK, "ahead": b.place, "ahead_step": 0}
+    tuning = {
+        "depth_count": None,
+        "block": BLOCK,
+        "ahead": b.place,
+        "ahead_step": 0,
+        "ahead_tile": 0,
+    }
     if not bfloat16:
         task.call("product:gemm", **(arguments | tuning | options))
         return

@@ -8,14 +8,16 @@ import itertools
 import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
-from mptrain.engines.cpu.gemm.common import BLOCK, FAR_VALUES, ZERO, Epilogue, Operand, gemm
+from mptrain.engines.cpu.gemm.common import FAR_VALUES, ZERO, Epilogue, Operand, gemm, tile_rows
 from mptrain.engines.cpu.parameters import Parameter, panels
 from mptrain.engines.cpu.stages import Task
-from mptrain.runtime.integers import round_up
+from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
 
 # Rows of weights that stay in the second-level cache while all samples use them.
 ROWS = 192
+# Panels are often a power of two apart, and more of them would fight over a few sets of the cache.
+PANELS = 4
 # Transposing weights from far memory takes as long as multiplying them by so many more samples.
 TRANSPOSING_SAMPLES = 16
 
@@ -68,17 +70,23 @@ def backward_data(
     _transpose(task, plain, turned, samples, units)
     steps = matrix.offsets(ZERO, ZERO, np.arange(matrix.units))
     left = task.read(weights, channels) + channels.start * matrix.width
-    blocks = range(0, matrix.units, BLOCK), range(0, len(channels), ROWS), panels(task.count)
-    for first, top, columns in itertools.product(*blocks):
-        some = steps[first : first + BLOCK]
+    depth = PANELS * matrix.width
+    blocks = range(0, len(channels), ROWS), range(0, matrix.units, depth)
+    for top, first, (turn, columns) in itertools.product(*blocks, enumerate(panels(task.count))):
+        some = steps[first : first + depth]
         rows = np.arange(min(ROWS, len(channels) - top))
+        block = left + top * matrix.width + some[0]
         gemm(
             task,
-            Operand(left + top * matrix.width, rows * matrix.width, some),
+            Operand(block, rows * matrix.width, some - some[0]),
             Operand(turned + first * samples + columns.start, steps=np.arange(len(some)) * samples),
             Operand(sums + top * samples + columns.start, rows * samples),
             len(columns),
             accumulate=first > 0,
+            # Each pass over the block fetches one panel of the next.
+            ahead=block + (PANELS + turn % PANELS) * matrix.depth * matrix.width,
+            ahead_step=ceil_div(tile_rows(len(columns)), PANELS),
+            ahead_tile=tile_rows(len(columns)) * matrix.width,
         )
     _transpose(task, sums, plain, width, samples)
     dx = out.activation
