@@ -8,6 +8,8 @@ from typing import Any
 
 from numba.core import codegen
 
+OWN_PREFIX = "_ZN7mptrain"  # Of the mangled names of this package's functions.
+
 
 class _TextLibrary(codegen.JITCodeLibrary):
     """Keeps one function's modules, and the libraries of those that it calls."""
@@ -41,4 +43,10 @@ def llvm_sources(library: _TextLibrary) -> list[str]:
     libraries = [library]
     for each in libraries:
         libraries += [callee for callee in dict.fromkeys(each.callees) if callee not in libraries]
-    return [str(module) for each in libraries for module in each.modules]
+    modules = [module for each in libraries for module in each.modules]
+    for function in (function for module in modules for function in module.functions):
+        # Inside a large caller, a hot loop would lose its registers.
+        own = function.name.startswith(OWN_PREFIX) and not function.is_declaration
+        if own and "alwaysinline" not in function.attributes:
+            function.attributes.add("noinline")
+    return list(map(str, modules))

@@ -54,8 +54,10 @@ class Longs(Pointer):
 
 def kernel(function: Function) -> Function:
     """An entry point. Parameters are `int`, `float` (64 bits each) or pointers; it returns an
-    `int` or nothing. A parameter named `bases` gets the table of this process's addresses."""
-    return cast(Function, njit(function, **OPTIONS))
+    `int` or nothing. A parameter named `bases` gets the table of this process's addresses.
+
+    Called from another kernel, it stays a function of its own."""
+    return cast(Function, njit(function, forceinline=False, **OPTIONS))
 
 
 def inline(function: Function) -> Function:

@@ -1,6 +1,7 @@
 """The default rule's accumulators and rates, for eight slots at once.
 
-It gives the bits of the scalar loop in `weights`: the operations and their order are the same.
+A slot gets the same bits as from the scalar loop in `weights`. The width is the same on every CPU,
+since it decides the order of the two sums.
 """
 
 from typing import Any
@@ -31,6 +32,11 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(INT, len(lanes))(list(lanes)))
 
 
+def _any(builder: Any, mask: Any) -> Any:
+    bits = builder.bitcast(mask, ir.IntType(GROUP))
+    return builder.icmp_signed("!=", bits, bits.type(0))
+
+
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
     """Four vectors, whose halves are two squares."""
 
@@ -54,17 +60,41 @@ def all_differ(context: Any, slots: Any) -> Any:
         for turn in range(1, GROUP // 2 + 1):
             turned = _shuffle(builder, group, group, np.roll(range(GROUP), turn).tolist())
             equal = builder.or_(equal, builder.icmp_signed("==", group, turned))
-        bits = builder.bitcast(equal, ir.IntType(GROUP))
-        return builder.icmp_signed("==", bits, bits.type(0))
+        return builder.not_(_any(builder, equal))
 
     return types.boolean(slots), generate
+
+
+@instruction
+def new_lane_sums(context: Any) -> Any:
+    """Two sums, with a part for each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums = cgutils.alloca_once(builder, FLOATS, size=2)
+        for n in range(2):
+            builder.store(FLOATS(0.0), builder.gep(sums, [INT(n)]))
+        return builder.bitcast(sums, FLOAT.as_pointer())
+
+    return types.CPointer(types.float32)(), generate
+
+
+@instruction
+def lane_total(context: Any, sums: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        parts = _load(builder, values[0], FLOATS)
+        for half in (4, 2, 1):
+            low, high = (_shuffle(builder, parts, parts, range(at, at + half)) for at in (0, half))
+            parts = builder.fadd(low, high)
+        return builder.extract_element(parts, INT(0))
+
+    return types.float32(sums), generate
 
 
 @instruction
 def adapt_group(context: Any, table: Any, slots: Any, values: Any, slope: Any, sums: Any) -> Any:
     """Update a group by the squared `slope`, and add its x²·rate and (x/scale)² to the sums."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         table, slots, values, slope, sums = arguments
 
         def choose(sign: str, first: Any, second: Any) -> Any:
@@ -89,8 +119,14 @@ def adapt_group(context: Any, table: Any, slots: Any, values: Any, slope: Any, s
         gradients = choose("<", gradients, FLOATS(float(LIMITS.max)))
         rate = builder.fdiv(one, call_llvm(builder, "llvm.sqrt.v8f32", FLOATS, gradients))
         scale = choose(">", size, old_scale)
-        seen = builder.fcmp_ordered(">", old_scale, FLOATS(0.0))
-        weight = builder.fmul(weight, builder.select(seen, builder.fdiv(old_scale, scale), one))
+        # A scale that has not grown leaves the weight as it is, and so does a first one.
+        shrinks = builder.fcmp_ordered(">", size, old_scale)
+        shrinks = builder.and_(shrinks, builder.fcmp_ordered(">", old_scale, FLOATS(0.0)))
+        weights = cgutils.alloca_once_value(builder, weight)
+        with builder.if_then(_any(builder, shrinks), likely=False):
+            factor = builder.select(shrinks, builder.fdiv(old_scale, scale), one)
+            builder.store(builder.fmul(weight, factor), weights)
+        weight = builder.load(weights)
         inverse = builder.fdiv(one, scale)
         rate = builder.fmul(rate, inverse)
         share = builder.fmul(size, inverse)
@@ -100,10 +136,8 @@ def adapt_group(context: Any, table: Any, slots: Any, values: Any, slope: Any, s
                 slot = _shuffle(builder, row, row, range(half, half + 4))
                 builder.store(slot, places[n + half], align=4)
         terms = builder.fmul(square, rate), builder.fmul(share, share)
-        totals = [
-            call_llvm(builder, "llvm.vector.reduce.fadd.v8f32", FLOAT, *pair)
-            for pair in zip(cgutils.unpack_tuple(builder, sums), terms, strict=True)
-        ]
-        return context.make_tuple(builder, signature.return_type, totals)
+        for n, term in enumerate(terms):
+            place = builder.gep(builder.bitcast(sums, FLOATS.as_pointer()), [INT(n)])
+            builder.store(builder.fadd(builder.load(place), term), place)
 
-    return sums(table, slots, values, types.float32, sums), generate
+    return types.void(table, slots, values, types.float32, sums), generate

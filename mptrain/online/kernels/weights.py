@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 
 from mptrain.online import layout
-from mptrain.online.kernels.adaptive import GROUP, adapt_group, all_differ
+from mptrain.online.kernels.adaptive import (
+    GROUP,
+    adapt_group,
+    all_differ,
+    lane_total,
+    new_lane_sums,
+)
 from mptrain.online.kernels.expand import TINY
 from mptrain.online.kernels.memory import LearnerState, as_scratch, f32, feature_list, floats, i64
 from mptrain.online.layout import (
@@ -96,50 +102,106 @@ def _adapt(
     return sensitivity, norm
 
 
+@inline
+def _fetch_pair(table: Floats, ahead: Ints) -> None:
+    prefetch(table + SLOT_FLOATS * ahead[0], 2)
+    prefetch(table + SLOT_FLOATS * ahead[1], 2)
+
+
+@inline
+def _term(table: Floats, slots: Ints, values: Floats, index: int) -> Any:
+    return values[index] * table[SLOT_FLOATS * slots[index] + WEIGHT]
+
+
+@inline
+def _predict(table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints) -> Any:
+    total = ZERO
+    whole = count & -4
+    for at in range(0, whole, 4):
+        prefetch(table + SLOT_FLOATS * ahead[at >> 2], 2)
+        total += _term(table, slots, values, at)
+        total += _term(table, slots, values, at + 1)
+        total += _term(table, slots, values, at + 2)
+        total += _term(table, slots, values, at + 3)
+    for at in range(whole, count):
+        total += _term(table, slots, values, at)
+    return total
+
+
+@inline
+def _step_while_finite(
+    table: Floats, slots: Ints, values: Floats, start: int, count: int, ahead: Ints, update: Any
+) -> int:
+    for index in range(start, count):
+        if index & 3 == 0:
+            prefetch(table + SLOT_FLOATS * ahead[index >> 2], 2)
+        slot = table + SLOT_FLOATS * slots[index]
+        weight = slot[WEIGHT] + update * (values[index] * slot[RATE])
+        if not abs(weight) <= LARGEST:
+            return index
+        slot[WEIGHT] = weight
+    return count
+
+
+@kernel
+def _step(table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, update: Any) -> bool:
+    """Returns whether a weight would have overflowed, which then stays as it was."""
+    overflow = False
+    index = 0
+    while index < count:
+        index = _step_while_finite(table, slots, values, index, count, ahead, update)
+        overflow |= index < count
+        index += 1
+    return overflow
+
+
+@kernel
+def _adapt_usual(
+    settings: Any, table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, amount: Any
+) -> tuple[Any, Any]:
+    sums = ZERO, ZERO
+    lanes = new_lane_sums()
+    for at in range(0, count, GROUP):
+        _fetch_pair(table, ahead + (at >> 1))
+        _fetch_pair(table, ahead + ((at >> 1) + 2))
+        if at + GROUP <= count and all_differ(slots + at):
+            adapt_group(table, slots + at, values + at, amount, lanes)
+        else:
+            size = min(GROUP, count - at)
+            sums = _adapt(settings, table, slots + at, values + at, size, amount, sums, True, True)
+    return sums[0] + lane_total(lanes), sums[1] + lane_total(lanes + GROUP)
+
+
 @kernel
 def slot_loop(
     settings: Any, table: Floats, slots: Ints, count: int, ahead: Ints, phase: int, amount: Any
 ) -> tuple[Any, Any]:
     """`amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP.
 
-    Memory answers only so many requests at a time, so each of the three loops asks for a share of
-    the next example's slots: the first quarter, the middle half, and the last quarter.
+    Memory answers only so many requests at a time, so each of the usual three loops asks for a
+    share of the next example's slots: the first quarter, the middle half, and the last quarter.
     """
     values = floats(slots + settings.capacity)
-    total = ZERO
-    if phase == PREDICT:
-        for index in range(count):
-            if index % 4 == 0:
-                prefetch(table + SLOT_FLOATS * ahead[index // 4], 2)
-            weight = table[SLOT_FLOATS * slots[index] + WEIGHT]
-            total += values[index] * (_shrunk(weight, amount) if amount else weight)
-        return total, ZERO
+    quarter = count >> 2
+    usual = settings.adaptive and settings.normalized and settings.power == 0.5
     if phase == STEP:
-        for index in range(count):
-            if index % 4 == 0:
-                prefetch(table + SLOT_FLOATS * ahead[count - 1 - index // 4], 2)
-            slot = table + SLOT_FLOATS * slots[index]
-            weight = slot[WEIGHT] + amount * (values[index] * slot[RATE])
-            if abs(weight) <= LARGEST:
-                slot[WEIGHT] = weight
-            else:
-                total = ONE
-        return total, ZERO
-    usual = phase == ADAPT and settings.adaptive and settings.normalized and settings.power == 0.5
-    sums = ZERO, ZERO
-    for at in range(0, count, GROUP):
-        for index in range(GROUP // 2):
-            prefetch(table + SLOT_FLOATS * ahead[count // 4 + at // 2 + index], 2)
-        size = min(GROUP, count - at)
-        if not usual:
-            sums = _adapt(
-                settings, table, slots + at, values + at, size, amount, sums, False, phase == ADAPT
-            )
-        elif size == GROUP and all_differ(slots + at):
-            sums = adapt_group(table, slots + at, values + at, amount, sums)
-        else:
-            sums = _adapt(settings, table, slots + at, values + at, size, amount, sums, True, True)
-    return sums
+        overflow = _step(table, slots, values, count, ahead + (count - quarter), amount)
+        return ONE if overflow else ZERO, ZERO
+    if phase == ADAPT and usual:
+        return _adapt_usual(settings, table, slots, values, count, ahead + quarter, amount)
+    # Where those loops will not all run, this one asks for the rest.
+    if (phase == PREDICT and not settings.training) or phase == ADAPT:
+        for index in range(quarter, count):
+            prefetch(table + SLOT_FLOATS * ahead[index], 2)
+    if phase != PREDICT:
+        store = phase == ADAPT
+        return _adapt(settings, table, slots, values, count, amount, (ZERO, ZERO), False, store)
+    if amount == 0:
+        return _predict(table, slots, values, count, ahead), ZERO
+    total = ZERO
+    for index in range(count):
+        total += values[index] * _shrunk(table[SLOT_FLOATS * slots[index] + WEIGHT], amount)
+    return total, ZERO
 
 
 @inline
