@@ -26,15 +26,16 @@ KERNELS = {
     "parse": "mptrain.online.kernels.parse:parse",
     "verify": "mptrain.online.kernels.parse:verify",
 }
+LINEAR = "mptrain.online.kernels.learn:learn_linear"
 VARIANT = "mptrain.online.kernels.variants:learn_variant"
 SPLIT = "mptrain.online.kernels.split:learn_split"
 
 
 def kernels_for(hyperparameters: Hyperparameters, options: Options) -> dict[str, str]:
-    """The kernels of a run: `run`, and the others by the names of its parameters."""
+    """The kernels of a run, slowest first: `run`, and the others by the names of its parameters."""
     if options.split_table:
-        return KERNELS | {"variant": SPLIT}
-    return KERNELS | {"variant": VARIANT} if hyperparameters.variant else KERNELS
+        return {"variant": SPLIT} | KERNELS
+    return {"variant": VARIANT if hyperparameters.variant else LINEAR} | KERNELS
 
 
 class Listener(Protocol):
@@ -107,7 +108,7 @@ class Pipeline:
         arrays |= {"table": model.table, "normalizers": model.normalizers}
         arrays |= {"state": model.state_bytes, "queue": model.queue}
         spaces: list[Space] = []
-        arguments: dict[str, Any] = dict.fromkeys([*arrays, "variant"])
+        arguments: dict[str, Any] = dict.fromkeys(arrays)
         for name in self.kernels.keys() - {"run"}:
             spaces.append(load_kernel(self.kernels[name]))
             arguments[name] = Ref(len(spaces), 0, 0, np.dtype(np.uint8))

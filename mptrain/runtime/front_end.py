@@ -43,10 +43,10 @@ def llvm_sources(library: _TextLibrary) -> list[str]:
     libraries = [library]
     for each in libraries:
         libraries += [callee for callee in dict.fromkeys(each.callees) if callee not in libraries]
-    modules = [module for each in libraries for module in each.modules]
-    for function in (function for module in modules for function in module.functions):
+    helpers = [module for each in libraries[1:] for module in each.modules]
+    for function in (function for module in helpers for function in module.functions):
         # Inside a large caller, a hot loop would lose its registers.
         own = function.name.startswith(OWN_PREFIX) and not function.is_declaration
         if own and "alwaysinline" not in function.attributes:
             function.attributes.add("noinline")
-    return list(map(str, modules))
+    return list(map(str, library.modules + helpers))

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+import mptrain
 from mptrain.engines.cpu import context
 from mptrain.kernels.contract import HALF_DEPTH, HALF_PANEL, HALF_SCRATCH, RATE, STEP_WORDS
+from mptrain.runtime import target
 from tests.engines import checks
 from tests.engines.cases import CASES
 from tests.engines.networks import simple
@@ -109,3 +111,15 @@ def test_training_is_close_to_float32_and_the_same_on_any_workers(cpu, name, opt
 def test_shapes_that_would_not_choose_it(cpu, monkeypatch, name):
     monkeypatch.setattr(context, "MIN_BFLOAT16_SIDE", 1)
     check_rough(cpu, CASES[name], "momentum")
+
+
+@pytest.mark.parametrize("has_instructions", [False, True])
+def test_a_run_uses_it_or_says_why_not(tmp_path, monkeypatch, caplog, has_instructions):
+    monkeypatch.setattr(target, "AVX512_BF16", has_instructions)
+    x = np.random.default_rng(0).normal(size=(200, 40))
+    run = {"data": (x, x[:, 0] > 0), "net": "dense:32 relu dense:2", "epochs": 2, "workers": 1}
+    exact = mptrain.train(**run, out=tmp_path / "exact")["train_loss"]
+    rough = mptrain.train(**run, out=tmp_path / "rough", bfloat16=True)["train_loss"]
+    assert rough == pytest.approx(exact, 0.01)
+    assert (rough != exact) == has_instructions
+    assert ("uses float32" in caplog.text) != has_instructions

@@ -5,7 +5,7 @@ from typing import Any
 from mptrain.online import layout
 from mptrain.online.kernels import memory
 from mptrain.online.kernels.expand import expand
-from mptrain.online.kernels.learn import learn, queue_entry_words
+from mptrain.online.kernels.learn import queue_entry_words
 from mptrain.online.kernels.memory import (
     LearnerState,
     Variant,
@@ -15,7 +15,7 @@ from mptrain.online.kernels.memory import (
 from mptrain.online.kernels.report import BatchOutput, reason_to_yield, report
 from mptrain.online.kernels.scoring import is_held
 from mptrain.online.layout import YieldReason
-from mptrain.runtime.jit import Ints, given, inline, kernel
+from mptrain.runtime.jit import Ints, inline, kernel
 
 # Features to learn before the parent gets a turn: a fraction of a second.
 WORK_PER_CALL = 2**25
@@ -73,15 +73,12 @@ def consume(
                 upcoming = expand(
                     settings, learner.interactions, scratch, examples + following, ahead
                 )
-            if given(variant.entry):
-                line_and_list = (batch, words, chunk.words - at, line + 1, current, count, ahead)
-                reason = call_kernel(
-                    variant.entry, variant.bases, (learner, variant.memory, line_and_list)
-                )
-                if reason:
-                    break
-            else:
-                learn(learner, example, current, count, ahead, held)
+            line_and_list = (batch, words, chunk.words - at, line + 1, current, count, ahead)
+            reason = call_kernel(
+                variant.entry, variant.bases, (learner, variant.memory, line_and_list)
+            )
+            if reason:
+                break
             current, ahead = ahead, current
         at = following
         line = line + 1

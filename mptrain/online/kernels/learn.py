@@ -10,8 +10,11 @@ from mptrain.online.kernels.draws import draw
 from mptrain.online.kernels.losses import slope_of
 from mptrain.online.kernels.memory import (
     LearnerState,
+    as_example,
     as_pending,
     as_scratch,
+    as_settings,
+    as_state,
     copy_bytes,
     f32,
     f64,
@@ -19,7 +22,7 @@ from mptrain.online.kernels.memory import (
     i64,
     scores_of,
 )
-from mptrain.online.kernels.scoring import admit, record_results, set_score
+from mptrain.online.kernels.scoring import admit, is_held, record_results, set_score
 from mptrain.online.kernels.update import multiplier_of, step_size, train, widen_range
 from mptrain.online.kernels.weights import (
     DRY_RUN,
@@ -29,7 +32,7 @@ from mptrain.online.kernels.weights import (
     sort_by_shard,
 )
 from mptrain.online.layout import LABELED, PENDING_WORDS, EventCode
-from mptrain.runtime.jit import Ints, inline
+from mptrain.runtime.jit import Bytes, Doubles, Floats, Ints, Longs, inline, kernel
 
 
 @inline
@@ -109,7 +112,7 @@ def _apply_due(learner: LearnerState, slots: Ints, ahead: Ints) -> bool:
 
 
 @inline
-def learn(
+def _learn(
     learner: LearnerState, example: Any, listed: Ints, count: int, ahead: Ints, held: bool
 ) -> None:
     """Fill in the example's results and each class's score. `ahead` is the next example's list."""
@@ -160,3 +163,29 @@ def learn(
         overflow = train(learner, slots, count, ahead, scores, label, importance)
     if overflow:
         example.learn_event = EventCode.OVERFLOW.value
+
+
+@kernel
+def learn_linear(
+    settings: Bytes,
+    state: Bytes,
+    table: Floats,
+    normalizers: Doubles,
+    interactions: Ints,
+    queue: Ints,
+    signals: Longs,
+    scratch: Ints,
+    unused: Ints,
+    batch: Bytes,
+    words: Ints,
+    words_left: int,
+    line: int,
+    slots: Ints,
+    count: int,
+    ahead: Ints,
+) -> None:
+    """The example at `words`, by gradient descent. Every `Variant` has these parameters."""
+    config = as_settings(settings)
+    memory = table, normalizers, interactions, queue, signals, scratch
+    learner = LearnerState(config, as_state(state), *memory)
+    _learn(learner, as_example(words), slots, count, ahead, is_held(config, line))

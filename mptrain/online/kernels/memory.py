@@ -66,9 +66,9 @@ class LearnerState(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """A learner that is compiled apart, so that a plain run need not wait for it.
+    """The learner's rule, which is compiled apart: beside the pipeline, and only if it is used.
 
-    `entry` is the address of its kernel, or None, and `memory` is an array of its own.
+    `entry` is the address of its kernel, and `memory` is an array of its own.
     """
 
     entry: Bytes

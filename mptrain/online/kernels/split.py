@@ -210,7 +210,7 @@ def learn_split(
     count: int,
     ahead: Ints,
 ) -> int:
-    """In place of `learn`. After it returns a `YieldReason`, it must get the same example again."""
+    """In place of `learn_linear`. After a `YieldReason`, it must get the same example again."""
     config = memory.as_settings(settings)
     learner = LearnerState(
         config, memory.as_state(state), table, normalizers, interactions, queue, signals, scratch

@@ -168,7 +168,7 @@ def learn_variant(
     count: int,
     ahead: Ints,
 ) -> int:
-    """In place of `learn`, for the example at `words`. Returns a `YieldReason`."""
+    """In place of `learn_linear`, for the example at `words`. Returns a `YieldReason`."""
     config = memory.as_settings(settings)
     learner = LearnerState(
         config, memory.as_state(state), table, normalizers, interactions, queue, signals, scratch
