@@ -14,7 +14,7 @@ import msgspec
 from mptrain.data.preprocessing import Features, Fit, Task
 from mptrain.data.tables.columns import DateOrder, Decimal, Year
 from mptrain.errors import InputError
-from mptrain.net.layers.base import Amount, Count, Margin, Positive, Proportion
+from mptrain.net.layers.base import Amount, Count, Margin, Positive, Proportion, Side
 from mptrain.net.notation import number_or_text
 from mptrain.net.optimizer import Method
 from mptrain.net.schedules import Curve
@@ -49,6 +49,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     patch: A[str | None, "train on random patches of images of any size"] = None
     normalize: A[Literal["none", "mean", "standard"] | None, "how the input is scaled"] = None
     augment: A[str | None, "crop:N, shift:N, flip[:alternate], zoom:X, colour:X, turn"] = None
+    first_size: A[Side | None, "train the first half on images shrunk to this short side"] = None
     signals: A[bool | None, "read an array as windows × steps × channels"] = None
     skip_bad: A[bool, "leave out unreadable images"] = False
     stream: A[bool, "read the data as it is needed, even if it fits in memory"] = False

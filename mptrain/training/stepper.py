@@ -32,6 +32,7 @@ from mptrain.settings.schema import Settings
 from mptrain.training.averaging import WeightAverage
 from mptrain.training.defaults import plain_optimizer
 from mptrain.training.progress import Progress, StrategyState
+from mptrain.training.progressive import SMALL_SHARE, shrunk_graph
 from mptrain.training.sampler import BatchSampler
 
 NO_SCORES = Scores(np.empty(0, np.float32), np.empty(0, np.float32))
@@ -82,6 +83,11 @@ class Stepper:
             second = replace(plain_optimizer(settings.hybrid), clip=settings.clip)
             config = replace(config, optimizer=second, accumulate=config.accumulate * whole)
             self.engines.append(make_engine(engine_options(settings), graph, config, pool, ranks))
+        self._small: Engine | None = None
+        if settings.first_size:
+            shrunk = shrunk_graph(graph, settings)
+            self._small = make_engine(engine_options(settings), shrunk, config, pool, ranks)
+            self.engines.append(self._small)
         self.prefetcher = Prefetcher(
             data, pool.shared, step_size * whole, step_size * self.block_steps
         )
@@ -129,14 +135,25 @@ class Stepper:
                 yield part, Samples(*load)
 
     def train(self, progress: Progress, end: int, on_progress: ProgressCallback) -> None:
-        """Go on towards that step: until the average is due, `on_progress` says to stop, or the
-        loss ceases to be finite."""
+        """Go on towards that step: until the average or larger images are due, `on_progress` says
+        to stop, or the loss ceases to be finite."""
+        growth = int(SMALL_SHARE * self.total_steps(progress)) if self._small else 0
+        if self._small and progress.step < growth:
+            self._small.set_state(self.engine.get_state())
+            self._train(self._small, progress, min(end, growth), on_progress)
+            self.engine.set_state(self._small.get_state())
+        else:
+            self._train(self.engine, progress, end, on_progress)
+
+    def _train(
+        self, engine: Engine, progress: Progress, end: int, on_progress: ProgressCallback
+    ) -> None:
         if self.average:
             end = min(end, self.average.next_snapshot(progress.step))
         for steps, samples in self.loads(range(progress.step, end)):
             plan = self._plan(steps, progress)
             began = time.perf_counter()
-            scores = self.engine.train(samples, plan, on_progress)
+            scores = engine.train(samples, plan, on_progress)
             progress.block_compute += time.perf_counter() - began
             progress.running.add(scores)
             sizes = self.sampler.counts(steps)
@@ -145,7 +162,7 @@ class Stepper:
             if done:
                 progress.rate = float(plan.rates[min(done, len(plan.rates)) - 1])
             if self.average and done and progress.step % self.average.period == 0:
-                self.average.add(self.engine.get_state(slots=False).tensors, progress.step)
+                self.average.add(engine.get_state(slots=False).tensors, progress.step)
             finite = math.isfinite(progress.running.loss)
             if done < len(steps) or not finite or self.ranks.any(on_progress(NO_SCORES)):
                 return

@@ -25,6 +25,7 @@ def test_defaults(flags):
         ("--hogwild --mpi --invert_hash names", "with --invert_hash, --hogwild, --mpi"),
         ("--active --simulation --print-json", "with --print-json, --simulation"),
         ("-t -i model -f model", "nothing to save, so it cannot be used with -f"),
+        ("-t -i model --vw_model out", "nothing to save, so it cannot be used with --vw_model"),
         ("-i model --pid_file model", "which is the file of -i"),
         ("--port_file same --pid_file same", "which is the file of --port_file"),
         ("--port 1", "--port is repeated"),

@@ -114,9 +114,35 @@ def test_two_epochs_show_the_network_both_sides_of_each_image(smooth):
 def test_a_run_with_all_of_them_resumes_to_the_same_bits(smooth, tmp_path):
     net = "conv:8:2:init=whiten:lr_scale=0 relu conv:12:3:init=dirac batchnorm relu maxpool dense:3"
     settings = smooth | {"net": net, "optimizer": "muon", "augment": "shift:1,flip:alternate"}
-    settings |= {"batch_size": 33, "epochs": 3, "average": 4}
+    settings |= {"batch_size": 33, "epochs": 3, "average": 4, "first_size": 5}
     run(**settings | {"out": tmp_path / "whole"})
     assert run(after_polls(25), **settings)["stopped"] == "signal"
     run(**settings, resume=True)
     assert_same_run(smooth["out"], tmp_path / "whole")
     assert read_model(smooth["out"]).graph.layers["conv2"].init == "dirac"
+
+
+def test_the_first_half_trains_on_shrunk_images_and_the_second_on_whole_ones(smooth, tmp_path):
+    net = "conv:4:3 tanh avgpool dense:3"
+    settings = smooth | {"normalize": "standard", "optimizer": "sgd", "lr": 0.1, "no_shuffle": True}
+    run(**settings, net=net, epochs=2, first_size=4)
+    run(**settings | {"out": tmp_path / "small"}, net=f"resize:4:5 {net}", epochs=1)
+    start = tmp_path / "small/last.safetensors"
+    run(**settings | {"out": tmp_path / "whole"}, net=net, epochs=1, init_from=start)
+    np.testing.assert_equal(tensors(smooth["out"]), tensors(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"net": "conv:4:3 dense:3"}, "changes the shape of dense1.weight"),
+        ({"net": "conv:4:6:pad=0 avgpool dense:3"}, "does not work at --first-size 4: layer conv1"),
+        ({"first_size": 7}, "must be smaller than the input, 7x9x2"),
+        ({"epochs": "inf"}, "needs a run with an end"),
+        ({"hybrid": "adam"}, "cannot go together"),
+    ],
+)
+def test_what_cannot_start_small_is_refused(smooth, settings, message):
+    with pytest.raises(InputError, match=message):
+        run(**smooth | {"net": "conv:4:3 avgpool dense:3", "first_size": 4} | settings)
+    assert not smooth["out"].exists()
