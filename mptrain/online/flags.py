@@ -13,6 +13,8 @@ from mptrain.online.layout import LINKS, LOSSES
 # Examples with at least this many features are shared out by shard. It changes the order of
 # their sums, and so the last bits of results: `tools/bench.py online sharding` measures it.
 SHARD_FEATURES = 4096
+# As in Vowpal Wabbit, any of these starts a daemon. The command takes them off beforehand.
+DAEMON_STARTERS = {"--daemon", "--port", "--pid_file"}
 
 log = logging.getLogger("mptrain")
 
@@ -144,6 +146,8 @@ def read_flags(arguments: Sequence[str], as_text: bool = False) -> dict[str, Any
     ]
     parsed, rest = _parser(as_text).parse_known_args(words)
     if lacking := [word.partition("=")[0] for word in rest if re.match(r"--.|-[a-zA-Z]", word)]:
+        if daemon := DAEMON_STARTERS.intersection(lacking):
+            raise InputError(f"{min(daemon)} starts a daemon, which only the command itself may do")
         raise InputError(f"mptrain online does not have {', '.join(dict.fromkeys(lacking))}")
     flags = vars(parsed)
     if len(rest) > 1 or (rest and "data" in flags):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mptrain.errors import InputError
+from mptrain.online.flags import DAEMON_STARTERS
 from mptrain.online.model.hyperparameters import check_range
 from mptrain.online.options import STANDARD_OUTPUT, Options, refuse_together
 
@@ -51,8 +52,6 @@ FLAGS: tuple[tuple[str, Any, str, str], ...] = (
     ("max_connections", int, "N", "further clients wait"),
     ("idle_timeout", float, "SECONDS", "a connection this idle gives way to a waiting client"),
 )
-# As in Vowpal Wabbit, any of these starts a daemon.
-STARTERS = {"daemon", "port", "pid_file"}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -87,7 +86,7 @@ def split_daemon_flags(arguments: Sequence[str]) -> tuple[DaemonOptions | None, 
     given = vars(parsed)
     if not given:
         return None, arguments
-    if not given.keys() & STARTERS:
+    if DAEMON_STARTERS.isdisjoint(f"--{name}" for name in given):
         raise InputError(f"--{next(iter(given))} needs --daemon")
     for name, values in given.items():
         if len(set(values)) > 1:

@@ -1,7 +1,7 @@
 """The default rule's accumulators and rates, for eight slots at once.
 
-A slot gets the same bits as from the scalar loop in `weights`. The width is the same on every CPU,
-since it decides the order of the two sums.
+It gives the bits of the scalar loop in `weights`. Its sums keep their order too, which is Vowpal
+Wabbit's: a low-rank model can magnify the rounding of another order a hundredfold.
 """
 
 from typing import Any
@@ -66,35 +66,10 @@ def all_differ(context: Any, slots: Any) -> Any:
 
 
 @instruction
-def new_lane_sums(context: Any) -> Any:
-    """Two sums, with a part for each lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums = cgutils.alloca_once(builder, FLOATS, size=2)
-        for n in range(2):
-            builder.store(FLOATS(0.0), builder.gep(sums, [INT(n)]))
-        return builder.bitcast(sums, FLOAT.as_pointer())
-
-    return types.CPointer(types.float32)(), generate
-
-
-@instruction
-def lane_total(context: Any, sums: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        parts = _load(builder, values[0], FLOATS)
-        for half in (4, 2, 1):
-            low, high = (_shuffle(builder, parts, parts, range(at, at + half)) for at in (0, half))
-            parts = builder.fadd(low, high)
-        return builder.extract_element(parts, INT(0))
-
-    return types.float32(sums), generate
-
-
-@instruction
 def adapt_group(context: Any, table: Any, slots: Any, values: Any, slope: Any, sums: Any) -> Any:
     """Update a group by the squared `slope`, and add its x²·rate and (x/scale)² to the sums."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         table, slots, values, slope, sums = arguments
 
         def choose(sign: str, first: Any, second: Any) -> Any:
@@ -136,8 +111,10 @@ def adapt_group(context: Any, table: Any, slots: Any, values: Any, slope: Any, s
                 slot = _shuffle(builder, row, row, range(half, half + 4))
                 builder.store(slot, places[n + half], align=4)
         terms = builder.fmul(square, rate), builder.fmul(share, share)
-        for n, term in enumerate(terms):
-            place = builder.gep(builder.bitcast(sums, FLOATS.as_pointer()), [INT(n)])
-            builder.store(builder.fadd(builder.load(place), term), place)
+        totals = [
+            call_llvm(builder, "llvm.vector.reduce.fadd.v8f32", FLOAT, *pair)
+            for pair in zip(cgutils.unpack_tuple(builder, sums), terms, strict=True)
+        ]
+        return context.make_tuple(builder, signature.return_type, totals)
 
-    return types.void(table, slots, values, types.float32, sums), generate
+    return sums(table, slots, values, types.float32, sums), generate

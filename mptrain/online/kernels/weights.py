@@ -15,8 +15,6 @@ from mptrain.online.kernels.adaptive import (
     GROUP,
     adapt_group,
     all_differ,
-    lane_total,
-    new_lane_sums,
 )
 from mptrain.online.kernels.expand import TINY
 from mptrain.online.kernels.memory import LearnerState, as_scratch, f32, feature_list, floats, i64
@@ -160,16 +158,15 @@ def _adapt_usual(
     settings: Any, table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, amount: Any
 ) -> tuple[Any, Any]:
     sums = ZERO, ZERO
-    lanes = new_lane_sums()
     for at in range(0, count, GROUP):
         _fetch_pair(table, ahead + (at >> 1))
         _fetch_pair(table, ahead + ((at >> 1) + 2))
         if at + GROUP <= count and all_differ(slots + at):
-            adapt_group(table, slots + at, values + at, amount, lanes)
+            sums = adapt_group(table, slots + at, values + at, amount, sums)
         else:
             size = min(GROUP, count - at)
             sums = _adapt(settings, table, slots + at, values + at, size, amount, sums, True, True)
-    return sums[0] + lane_total(lanes), sums[1] + lane_total(lanes + GROUP)
+    return sums
 
 
 @kernel
