@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import safetensors.numpy
+import safetensors
 
 from mptrain.data import preprocessing
 from mptrain.data.arrays import open_input
@@ -19,6 +19,7 @@ from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.intervals import Intervals
 from mptrain.net.layers.data import Data
 from mptrain.net.placement import unplaced_layers
+from mptrain.net.tensor_file import write_tensors
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.files import write_whole
 
@@ -126,9 +127,8 @@ def write_model(path: str | Path, model: Model) -> None:
     )
     header.backbone = model.backbone or msgspec.UNSET
     text = json.dumps({"format": FORMAT, **msgspec.to_builtins(header)})
-    tensors = {k: np.ascontiguousarray(v) for k, v in (model.tensors | model.extras).items()}
     with write_whole(path) as file:
-        file.write(safetensors.numpy.save(tensors, {KEY: text}))
+        write_tensors(file, model.tensors | model.extras, {KEY: text})
 
 
 def read_model(path: str | Path) -> Model:

@@ -71,16 +71,19 @@ def backward_data(
     steps = matrix.offsets(ZERO, ZERO, np.arange(matrix.units))
     left = task.read(weights, channels) + channels.start * matrix.width
     depth = PANELS * matrix.width
+    # There are thousands of calls, so they share their tables.
+    weight_rows = np.arange(ROWS) * matrix.width
+    sample_rows = np.arange(max(ROWS, depth)) * samples
     blocks = range(0, len(channels), ROWS), range(0, matrix.units, depth)
     for top, first, (turn, columns) in itertools.product(*blocks, enumerate(panels(task.count))):
-        some = steps[first : first + depth]
-        rows = np.arange(min(ROWS, len(channels) - top))
-        block = left + top * matrix.width + some[0]
+        size = min(depth, matrix.units - first)
+        rows = min(ROWS, len(channels) - top)
+        block = left + top * matrix.width + steps[first]
         gemm(
             task,
-            Operand(block, rows * matrix.width, some - some[0]),
-            Operand(turned + first * samples + columns.start, steps=np.arange(len(some)) * samples),
-            Operand(sums + top * samples + columns.start, rows * samples),
+            Operand(block, weight_rows[:rows], steps[:size]),
+            Operand(turned + first * samples + columns.start, steps=sample_rows[:size]),
+            Operand(sums + top * samples + columns.start, sample_rows[:rows]),
             len(columns),
             accumulate=first > 0,
             # Each pass over the block fetches one panel of the next.
