@@ -124,7 +124,9 @@ def _compile(names: list[str]) -> None:
         while done < len(jobs) and finished.read(1):
             done += 1
             bar.show(done, len(jobs))
-        for compiler, errors in compilers if done < len(jobs) else ():
+        if done == len(jobs):
+            return
+        for compiler, errors in compilers:
             if compiler.wait():
                 errors.seek(0)
                 complaint = errors.read().decode(errors="replace").strip()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
 from mptrain.engines.cpu.derived import Derived
+from mptrain.engines.cpu.gemm.common import Epilogue
 from mptrain.engines.cpu.parameters import PackedLayout, Parameters
 from mptrain.engines.cpu.program import Program
 from mptrain.engines.cpu.stages import Stage
@@ -31,6 +32,10 @@ class GradInput(NamedTuple):
 
     activation: PaddedActivation
     relu_mask: PaddedActivation | None = None
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue(self.activation, relu_mask=self.relu_mask)
 
 
 class LoweringContext:

@@ -5,7 +5,7 @@ layer has one window. A deconvolution is a convolution's backward-data pass, so 
 destination and its output the source.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from mptrain.engines.cpu.stages import EVERYTHING, Task
 from mptrain.kernels.contract import HALF_SCRATCH, TILE_ROWS
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
-
-if TYPE_CHECKING:  # The context imports the updates, which multiply too.
-    from mptrain.engines.cpu.context import GradInput
 
 ONE = np.ones(1, np.float32)
 ZERO = np.zeros(1, np.int64)
@@ -120,10 +117,6 @@ class Epilogue(NamedTuple):
     relu: bool = False
     relu_mask: PaddedActivation | None = None
     bfloat16: Buffer | None = None  # See `gemm`.
-
-    @classmethod
-    def of(cls, grad_input: "GradInput") -> "Epilogue":
-        return cls(grad_input.activation, relu_mask=grad_input.relu_mask)
 
     def options(self, task: Task, channel: int, bias_columns: range = EVERYTHING) -> dict[str, Any]:
         """The matrices of a stack take turns through the bias, or share it if it is short."""

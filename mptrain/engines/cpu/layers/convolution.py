@@ -148,14 +148,14 @@ class Convolution(ConvLowering[Conv]):
         method = self._backward_data_method(index)
         if isinstance(method, Tiling):
             filters = transformed_filters(self.context, weights, method, backward=True)
-            self._add_winograd(method, filters, self.dy, Epilogue.of(grad_input))
+            self._add_winograd(method, filters, self.dy, grad_input.epilogue)
         elif method:
             windows = self.windows(x, self.y.shape)
             sparse_backward_data(
                 self.context, self.label, weights, self.dy, x, windows, grad_input, method
             )
         else:
-            self.add_backward_data(weights, self.dy, Epilogue.of(grad_input))
+            self.add_backward_data(weights, self.dy, grad_input.epilogue)
 
 
 IMPLEMENTATIONS = {"conv": Convolution}

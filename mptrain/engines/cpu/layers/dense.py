@@ -4,7 +4,7 @@ from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.gemm import transposed
 from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
-from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
+from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
 from mptrain.engines.cpu.gemm.forward import gemm_forward
 from mptrain.engines.cpu.gemm.gemv import GemvDense
 from mptrain.engines.cpu.layers.base import Lowering
@@ -62,7 +62,7 @@ class FullyConnected(Lowering[Dense]):
         for index, x in enumerate(self.inputs):
             weights = self.own[weight_name(index)]
             if grad_input := self.grad_input(index, applies_mask=True, plain=True):
-                out = Epilogue.of(grad_input)._replace(bfloat16=context.bfloat16(weights.matrix, 1))
+                out = grad_input.epilogue._replace(bfloat16=context.bfloat16(weights.matrix, 1))
                 work = weights.size * context.batch
                 if self.gemv:
                     self.gemv.backward(self.label, self.dy, out)

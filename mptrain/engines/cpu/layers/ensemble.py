@@ -7,7 +7,7 @@ import numpy as np
 from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
-from mptrain.engines.cpu.gemm.common import ZERO, Epilogue, InputOffsets, OutputOffsets
+from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
 from mptrain.engines.cpu.gemm.forward import gemm_forward
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.stages import Mode, Task
@@ -47,7 +47,7 @@ class MemberDense(Lowering[ensemble.MemberDense]):
         for index, x in enumerate(self.inputs):
             weights = self.own[weight_name(index)]
             if grad_input := self.grad_input(index, applies_mask=True):
-                data = BackwardData(weights, self.dy, Epilogue.of(grad_input), self._phases(x))
+                data = BackwardData(weights, self.dy, grad_input.epilogue, self._phases(x))
                 work = weights.size * context.batch
                 data.add_stages(context, self.label, by_samples=False, work=work)
             if weights.tensor.lr_scale:

@@ -168,7 +168,7 @@ class Deconvolution(ConvLowering[Deconv]):
         for index, x in enumerate(self.inputs):
             self.add_backward_weights(self.weights(index), self.dy, x)
             if grad_input := self.grad_input(index, applies_mask=True):
-                self.add_forward(self.weights(index), self.dy, Epilogue.of(grad_input))
+                self.add_forward(self.weights(index), self.dy, grad_input.epilogue)
         self.add_backward_bias()
 
 
@@ -216,7 +216,7 @@ class LocallyConnected(ConvLowering[Local]):
         for index, x in enumerate(self.inputs):
             self.add_backward_weights(self.weights(index), x, self.dy)
             if grad_input := self.grad_input(index, applies_mask=True):
-                out = Epilogue.of(grad_input)
+                out = grad_input.epilogue
                 self.add_backward_data(self.weights(index), self.dy, out, split=True)
         self.add_backward_bias()
 
