@@ -170,7 +170,8 @@ def _wired(layers: Mapping[str, Layer]) -> dict[str, Layer]:
 
 
 def _ordered(layers: dict[str, Layer]) -> list[str]:
-    """Inputs before their readers, and otherwise as written."""
+    """Inputs before their readers, and otherwise as written. Nothing reads a loss layer, so
+    those keep their order, and the main one stays the first."""
     order: dict[str, None] = {}
 
     def visit(name: str, path: list[str]) -> None:

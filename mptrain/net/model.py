@@ -116,11 +116,8 @@ class Model:
 
 def write_model(path: str | Path, model: Model) -> None:
     model = model.as_stored()
-    # The main loss is the first one written, which running order need not keep.
-    graph = model.graph
-    layers = {name: layer for name, layer in graph.layers.items() if name not in graph.loss_layers}
     header = _Header(
-        encode_layers(unplaced_layers(layers | graph.loss_layers)),
+        encode_layers(unplaced_layers(model.graph.layers)),
         model.preprocessing,
         model.checkpoint,
         model.intervals,

@@ -29,9 +29,7 @@ def shrunk_graph(graph: Graph, settings: Settings) -> Graph:
     height, width = (round(side * size / min(sides)) for side in sides)
     name = unused_name("shrunk", graph.layers)
     layers: dict[str, Layer] = {name: Resize(height=height, width=width, inputs=(source,))}
-    # The main loss is the first one written, which running order need not keep.
-    inner = {key: layer for key, layer in graph.layers.items() if key not in graph.loss_layers}
-    for key, layer in (inner | graph.loss_layers).items():
+    for key, layer in graph.layers.items():
         inputs = tuple(name if each == source else each for each in layer.inputs)
         layers[key] = replace(layer, inputs=inputs)
     try:
