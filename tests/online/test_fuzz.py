@@ -1,5 +1,6 @@
 """Seeded garbage: through the parser with bounds checks on, and through the whole learner."""
 
+import itertools
 import random
 from pathlib import Path
 
@@ -129,3 +130,28 @@ def test_a_damaged_cache_is_refused_or_learned_from():
             assert "damaged" in str(error)
             refused += 1
     assert 50 < refused < 150
+
+
+@pytest.mark.parametrize("rate", [1e9, 1e19, 1e30, 1e37])
+def test_no_step_overflows_a_weight(rate):
+    """Tiny values and gradients give a slot the largest rate. Only a finite model is saved."""
+    sizes = [1e-30, 2e-19, 1e-10, 1, 1e19]
+    lines = [
+        f"{label} |{name} a:{size} b:{-size} c:{size} d:{size} e:{size}\n"
+        for name, (label, size) in enumerate(itertools.product([1e-9, 1, 1e9], sizes))
+    ]
+    flags = f"--adaptive --normalized --noconstant -l {rate} -f model"
+    assert len(ours(f"-d {write(''.join(lines * 2))} {flags}").splitlines()) == 2 * len(lines)
+    assert Path("model").exists()
+
+
+@pytest.mark.parametrize("place", [0, 9, 36])
+@pytest.mark.parametrize(
+    ("value", "warning"),
+    [(-1.9e19, "beyond"), (-1.7e19, None), (-1.2e-19, None), (-1e-19, "nearer to 0")],
+)
+def test_an_extreme_value_is_found_anywhere_in_a_line(place, value, warning, caplog):
+    features = " ".join(f"f{n}:{value if n == place else -2}" for n in range(37))
+    ours(f"-d {write(f'1 |a {features}')}")
+    for words in ("beyond", "nearer to 0"):
+        assert (words in caplog.text) == (words == warning)

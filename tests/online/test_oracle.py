@@ -99,6 +99,19 @@ def test_generated_examples(labels, flags, pools):
     assert_as_vw(f"-d {write(examples(labels))} {flags}", pools)
 
 
+@pytest.mark.parametrize(
+    "flags", ["-q ab", "-q aa", "--cubic baa", "--cubic aab", "--interactions bbba"]
+)
+def test_namespaces_of_every_length_around_a_vector(flags, pools):
+    draw = random.Random(0)
+
+    def features(count):
+        return " ".join(f"f{n}:{draw.uniform(0.5, 1):.2f}" for n in draw.sample(range(40), count))
+
+    lines = [f"{draw.random():.2f} |a {features(n % 19)} |b {features(n % 4)}\n" for n in range(76)]
+    assert_as_vw(f"-d {write(''.join(lines))} -l 0.01 {flags}", pools)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_random_combinations(seed, pools):
     draw = random.Random(seed)

@@ -12,24 +12,13 @@ from numba import types
 from numba.core import cgutils
 
 from mptrain.online.kernels.expand import TINY
+from mptrain.online.kernels.groups import FLOAT, FLOATS, GROUP, INT, INTS, load, shuffle, splat
 from mptrain.online.layout import SLOT_FLOATS
 from mptrain.runtime.jit import call_llvm, instruction
 
-GROUP = 8
-FLOAT = ir.FloatType()
-INT = ir.IntType(32)
-FLOATS = ir.VectorType(FLOAT, GROUP)
-INTS = ir.VectorType(INT, GROUP)
+PAIR = ir.VectorType(FLOAT, 2)
 SLOT = ir.VectorType(FLOAT, SLOT_FLOATS)
 LIMITS = np.finfo(np.float32)
-
-
-def _load(builder: Any, pointer: Any, kind: Any) -> Any:
-    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4)
-
-
-def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(lanes))(list(lanes)))
 
 
 def _any(builder: Any, mask: Any) -> Any:
@@ -41,7 +30,7 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
     """Four vectors, whose halves are two squares."""
 
     def mix(first: Any, second: Any, lanes: tuple[int, ...]) -> Any:
-        return _shuffle(builder, first, second, [*lanes, *(lane + 4 for lane in lanes)])
+        return shuffle(builder, first, second, [*lanes, *(lane + 4 for lane in lanes)])
 
     return [
         mix(mix(rows[0], rows[1], singles), mix(rows[2], rows[3], singles), pairs)
@@ -50,15 +39,25 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
     ]
 
 
+def _added_in_order(builder: Any, sums: list[Any], first: Any, second: Any) -> list[Any]:
+    """Each of two sums plus a vector's lanes. One addition serves both."""
+    both = PAIR(None)
+    for lane, total in enumerate(sums):
+        both = builder.insert_element(both, total, INT(lane))
+    for lane in range(GROUP):
+        both = builder.fadd(both, shuffle(builder, first, second, [lane, GROUP + lane]))
+    return [builder.extract_element(both, INT(lane)) for lane in range(len(sums))]
+
+
 @instruction
 def all_differ(context: Any, slots: Any) -> Any:
     """Whether a group's slots do. If one comes twice, its updates must follow each other."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        group = _load(builder, values[0], INTS)
+        group = load(builder, values[0], INTS)
         equal = ir.VectorType(ir.IntType(1), GROUP)(None)
         for turn in range(1, GROUP // 2 + 1):
-            turned = _shuffle(builder, group, group, np.roll(range(GROUP), turn).tolist())
+            turned = shuffle(builder, group, group, np.roll(range(GROUP), turn).tolist())
             equal = builder.or_(equal, builder.icmp_signed("==", group, turned))
         return builder.not_(_any(builder, equal))
 
@@ -77,19 +76,19 @@ def adapt_group(context: Any, table: Any, slots: Any, values: Any, slope: Any, s
 
         places = []
         for lane in range(GROUP):
-            slot = builder.sext(builder.load(builder.gep(slots, [INT(lane)])), cgutils.intp_t)
+            # A plain load would become a slower extraction from the vector in `all_differ`.
+            slot = builder.load_atomic(builder.gep(slots, [INT(lane)]), "monotonic", align=4)
+            slot = builder.sext(slot, cgutils.intp_t)
             places.append(builder.gep(builder.bitcast(table, SLOT.as_pointer()), [slot]))
         loaded = [builder.load(place, align=4) for place in places]
-        rows = [_shuffle(builder, loaded[n], loaded[n + 4], range(GROUP)) for n in range(4)]
+        rows = [shuffle(builder, loaded[n], loaded[n + 4], range(GROUP)) for n in range(4)]
         weight, gradients, old_scale, _ = _transposed(builder, rows)
 
         one = FLOATS(1.0)
-        size = call_llvm(builder, "llvm.fabs.v8f32", FLOATS, _load(builder, values, FLOATS))
+        size = call_llvm(builder, "llvm.fabs.v8f32", FLOATS, load(builder, values, FLOATS))
         size = choose(">", size, FLOATS(float(TINY)))
         square = builder.fmul(size, size)
-        slope = builder.insert_element(FLOATS(None), slope, INT(0))
-        slopes = _shuffle(builder, slope, slope, [0] * GROUP)
-        gradients = builder.fadd(gradients, builder.fmul(slopes, square))
+        gradients = builder.fadd(gradients, builder.fmul(splat(builder, slope), square))
         gradients = choose(">", gradients, FLOATS(float(LIMITS.tiny)))
         gradients = choose("<", gradients, FLOATS(float(LIMITS.max)))
         rate = builder.fdiv(one, call_llvm(builder, "llvm.sqrt.v8f32", FLOATS, gradients))
@@ -108,13 +107,10 @@ def adapt_group(context: Any, table: Any, slots: Any, values: Any, slope: Any, s
 
         for n, row in enumerate(_transposed(builder, [weight, gradients, scale, rate])):
             for half in (0, 4):
-                slot = _shuffle(builder, row, row, range(half, half + 4))
+                slot = shuffle(builder, row, row, range(half, half + 4))
                 builder.store(slot, places[n + half], align=4)
         terms = builder.fmul(square, rate), builder.fmul(share, share)
-        totals = [
-            call_llvm(builder, "llvm.vector.reduce.fadd.v8f32", FLOAT, *pair)
-            for pair in zip(cgutils.unpack_tuple(builder, sums), terms, strict=True)
-        ]
+        totals = _added_in_order(builder, cgutils.unpack_tuple(builder, sums), *terms)
         return context.make_tuple(builder, signature.return_type, totals)
 
     return sums(table, slots, values, types.float32, sums), generate

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mptrain.online.kernels.groups import GROUP, cross_group
 from mptrain.online.kernels.memory import (
     as_example,
     as_scratch,
@@ -24,6 +25,9 @@ FNV_PRIME = 16777619
 # Between these, a value's square is a normal float32.
 TINY = f32(1.084202e-19)
 HUGE = f32(1.8e19)
+TINY_BITS = TINY.view(np.int32)
+HUGE_BITS = HUGE.view(np.int32)
+UNSIGNED = 2**31 - 1
 
 
 @inline
@@ -52,8 +56,28 @@ def interaction_features(interactions: Ints, sizes: Any) -> float:
 
 
 @inline
+def _cross(
+    keys: Ints, values: Any, source: int, size: int, target: int, key: Any, value: Any
+) -> None:
+    """Write at `target` the products of one feature with the `size` features at `source`."""
+    if size < GROUP:
+        for index in range(size & (GROUP - 1)):  # The mask shows LLVM that the loop is short.
+            keys[target + index] = key ^ keys[source + index]
+            values[target + index] = value * values[source + index]
+        return
+    last = size - GROUP
+    for index in range(0, last, GROUP):
+        cross_group(keys, values, source + index, target + index, key, value)
+    # The last group may overlap the one before it.
+    cross_group(keys, values, source + last, target + last, key, value)
+
+
+@inline
 def interact(terms: Ints, length: int, scratch: Any, keys: Ints, values: Any, count: int) -> int:
-    """Append one interaction. Its terms are nested loops, of which `level` is the one to step."""
+    """Append one interaction of two or more terms, which are nested loops.
+
+    Those outside the last two keep their places in `scratch`, and `level` is the one to step.
+    """
     places = scratch.places
     starts = scratch.starts
     sizes = scratch.sizes
@@ -61,24 +85,28 @@ def interact(terms: Ints, length: int, scratch: Any, keys: Ints, values: Any, co
         places[term] = 0
         if sizes[terms[term]] == 0:
             return count
-    last = length - 1
+    outer = length - 2
+    middle_start = i64(starts[terms[outer]])
+    inner_start = i64(starts[terms[outer + 1]])
+    inner_size = i64(sizes[terms[outer + 1]])
+    repeats = terms[outer] == terms[outer + 1]
     level = 0
     while level >= 0:
-        for term in range(level + 1, length):
+        for term in range(level + 1, outer + 1):
             places[term] = places[term - 1] if terms[term] == terms[term - 1] else 0
-        key = np.int32(0)
-        value = f32(1)
-        for term in range(last):
+        outer_key = np.int32(0)
+        outer_value = f32(1)
+        for term in range(outer):
             at = starts[terms[term]] + places[term]
-            key = np.int32((key ^ keys[at]) * FNV_PRIME)
-            value = value * values[at]
-        at = starts[terms[last]] + places[last]
-        size = sizes[terms[last]] - places[last]
-        for index in range(size):
-            keys[count + index] = key ^ keys[at + index]
-            values[count + index] = value * values[at + index]
-        count += size
-        level = last - 1
+            outer_key = np.int32((outer_key ^ keys[at]) * FNV_PRIME)
+            outer_value = outer_value * values[at]
+        for place in range(places[outer], sizes[terms[outer]]):
+            key = np.int32((outer_key ^ keys[middle_start + place]) * FNV_PRIME)
+            value = outer_value * values[middle_start + place]
+            skipped = place if repeats else 0
+            _cross(keys, values, inner_start + skipped, inner_size - skipped, count, key, value)
+            count += inner_size - skipped
+        level = outer - 1
         while level >= 0 and places[level] + 1 == sizes[terms[level]]:
             level -= 1
         if level >= 0:
@@ -128,6 +156,25 @@ def _gather(
     return count
 
 
+@inline
+def _keys_to_slots(settings: Any, slots: Ints, count: int) -> int:
+    """Returns the EventCode that the values call for. All is in 32 bits, to fill the vectors."""
+    shift = settings.shift & 31
+    mask = np.int32(settings.mask)
+    # Without their signs, floats are in the order of their bits, with NaN last.
+    bits = slots + settings.capacity
+    least = TINY_BITS
+    most = TINY_BITS
+    for index in range(count):
+        slots[index] = np.int32(slots[index] << shift) & mask
+        size = np.int32(bits[index] & UNSIGNED)
+        least = min(least, size)
+        most = max(most, size)
+    if most >= HUGE_BITS:
+        return EventCode.HUGE.value
+    return EventCode.TINY.value if least < TINY_BITS else EventCode.NONE.value
+
+
 @kernel
 def expand(settings: Any, interactions: Ints, scratch: Ints, words: Ints, slots: Ints) -> int:
     """Fill a list with the slots and values of the example at `words`, and return their count.
@@ -172,20 +219,7 @@ def expand(settings: Any, interactions: Ints, scratch: Ints, words: Ints, slots:
         while interactions[0]:
             count = interact(interactions + 1, i64(interactions[0]), tables, slots, values, count)
             interactions = interactions + (interactions[0] + 1)
-        shift = settings.shift
-        mask = settings.mask
-        huge = False
-        tiny = False
-        for index in range(count):
-            slots[index] = (slots[index] << shift) & mask
-            huge |= not abs(values[index]) < HUGE
-            tiny |= abs(values[index]) < TINY
-        if huge:
-            example.learn_event = EventCode.HUGE.value
-        elif tiny:
-            example.learn_event = EventCode.TINY.value
-        else:
-            example.learn_event = EventCode.NONE.value
+        example.learn_event = _keys_to_slots(settings, slots, count)
     for rank in range(namespace_count):
         sizes[tables.order[rank]] = 0
     return count

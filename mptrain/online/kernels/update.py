@@ -12,6 +12,7 @@ from mptrain.online.kernels.memory import (
 )
 from mptrain.online.kernels.weights import (
     ADAPT,
+    ADAPTED_STEP,
     LARGEST,
     STEP,
     fold_if_due,
@@ -124,7 +125,8 @@ def train(
             sums = over_slots(learner, i64(ADAPT), offset, slots, count, ahead, squared_slope)
             sensitivity = sensitivity_of(learner, offset, importance, sums)
         update = update_of(learner, score, target, importance, slope, sensitivity)
-        overflow |= over_slots(learner, i64(STEP), offset, slots, count, ahead, update)[0] > 0
+        phase = i64(ADAPTED_STEP if squared_slope > 0 else STEP)
+        overflow |= over_slots(learner, phase, offset, slots, count, ahead, update)[0] > 0
         fold_if_due(learner)
     learner.state.time += importance
     return overflow

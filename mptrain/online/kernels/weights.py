@@ -11,12 +11,9 @@ from typing import Any
 import numpy as np
 
 from mptrain.online import layout
-from mptrain.online.kernels.adaptive import (
-    GROUP,
-    adapt_group,
-    all_differ,
-)
+from mptrain.online.kernels.adaptive import adapt_group, all_differ
 from mptrain.online.kernels.expand import TINY
+from mptrain.online.kernels.groups import GROUP
 from mptrain.online.kernels.memory import LearnerState, as_scratch, f32, feature_list, floats, i64
 from mptrain.online.layout import (
     GRADIENTS,
@@ -36,7 +33,10 @@ ZERO = f32(0)
 ONE = f32(1)
 SMALLEST = np.finfo(f32).tiny
 LARGEST = np.finfo(f32).max
-PREDICT, ADAPT, DRY_RUN, STEP = range(4)
+PREDICT, ADAPT, DRY_RUN, STEP, ADAPTED_STEP = range(5)
+# After the usual ADAPT, no value times its rate is over 1/√SMALLEST. A smaller update than this
+# then moves a weight by less than LARGEST's last place, so it cannot overflow.
+SAFE_UPDATE = f32(1e10)
 OPEN, DONE, SUMS = range(3)
 
 
@@ -127,6 +127,32 @@ def _predict(table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints
 
 
 @inline
+def _stepped(slot: Floats, value: Any, update: Any) -> Any:
+    return slot[WEIGHT] + update * (value * slot[RATE])
+
+
+@inline
+def _move(table: Floats, slots: Ints, values: Floats, index: int, update: Any) -> None:
+    slot = table + SLOT_FLOATS * slots[index]
+    slot[WEIGHT] = _stepped(slot, values[index], update)
+
+
+@inline
+def _step_unchecked(
+    table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, update: Any
+) -> None:
+    whole = count & -4
+    for at in range(0, whole, 4):
+        prefetch(table + SLOT_FLOATS * ahead[at >> 2], 2)
+        _move(table, slots, values, at, update)
+        _move(table, slots, values, at + 1, update)
+        _move(table, slots, values, at + 2, update)
+        _move(table, slots, values, at + 3, update)
+    for at in range(whole, count):
+        _move(table, slots, values, at, update)
+
+
+@inline
 def _step_while_finite(
     table: Floats, slots: Ints, values: Floats, start: int, count: int, ahead: Ints, update: Any
 ) -> int:
@@ -134,7 +160,7 @@ def _step_while_finite(
         if index & 3 == 0:
             prefetch(table + SLOT_FLOATS * ahead[index >> 2], 2)
         slot = table + SLOT_FLOATS * slots[index]
-        weight = slot[WEIGHT] + update * (values[index] * slot[RATE])
+        weight = _stepped(slot, values[index], update)
         if not abs(weight) <= LARGEST:
             return index
         slot[WEIGHT] = weight
@@ -174,6 +200,7 @@ def slot_loop(
     settings: Any, table: Floats, slots: Ints, count: int, ahead: Ints, phase: int, amount: Any
 ) -> tuple[Any, Any]:
     """`amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP.
+    ADAPTED_STEP is a STEP straight after an ADAPT of the same list.
 
     Memory answers only so many requests at a time, so each of the usual three loops asks for a
     share of the next example's slots: the first quarter, the middle half, and the last quarter.
@@ -181,7 +208,10 @@ def slot_loop(
     values = floats(slots + settings.capacity)
     quarter = count >> 2
     usual = settings.adaptive and settings.normalized and settings.power == 0.5
-    if phase == STEP:
+    if phase == ADAPTED_STEP and usual and abs(amount) < SAFE_UPDATE and not settings.hogwild:
+        _step_unchecked(table, slots, values, count, ahead + (count - quarter), amount)
+        return ZERO, ZERO
+    if phase >= STEP:
         overflow = _step(table, slots, values, count, ahead + (count - quarter), amount)
         return ONE if overflow else ZERO, ZERO
     if phase == ADAPT and usual:
