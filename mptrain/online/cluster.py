@@ -64,7 +64,7 @@ def average(model: Model, ranks: Ranks) -> None:
 
 def summed_totals(totals: Any, ranks: Ranks) -> Any:
     """A copy of this rank's totals that covers all ranks."""
-    result = layout.record_at(np.array([totals], layout.TOTALS), layout.TOTALS)
+    result = layout.Record(np.array([totals.fields]), layout.TOTALS)
     sums = np.array([totals[name] for name in SUMMED])
     ranks.sum(sums)
     for name, value in zip(SUMMED, sums, strict=True):

@@ -83,9 +83,30 @@ def _record(**names_by_type: str) -> np.dtype:
     return np.dtype(fields, align=True)
 
 
-def record_at(memory: np.ndarray, dtype: np.dtype) -> Any:
-    """The record at the start of an array. Setting an attribute writes to the array."""
-    return memory.view(np.uint8)[: dtype.itemsize].view(dtype).view(np.recarray)[0]
+class Record:
+    """The record at the start of an array. Its fields are attributes and items, which write to
+    the array. `np.record` does the same, but takes longer for each than a line takes to learn."""
+
+    __slots__ = ("fields",)
+    fields: Any
+
+    def __init__(self, memory: np.ndarray, dtype: np.dtype) -> None:
+        object.__setattr__(self, "fields", memory.view(np.uint8)[: dtype.itemsize].view(dtype)[0])
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.fields[name] = value
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.fields[name]
+        except ValueError:
+            raise AttributeError(name) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.fields[name] = value
 
 
 # A parsed line, in 32-bit words: this header, runs of features, then the tag. A run is a word

@@ -154,7 +154,7 @@ class Namer:
 
     def last_tag(self) -> bytes:
         """Of the line that was audited last."""
-        example = layout.record_at(self._words, EXAMPLE)
+        example = layout.Record(self._words, EXAMPLE)
         return self._words[example.tag_start :].view(np.uint8)[: example.tag_length].tobytes()
 
 

@@ -1,7 +1,7 @@
 """The parent's side of a pass: hand batches to the workers, and provide what they ask for."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -63,6 +63,7 @@ class Pipeline:
         self.workspace = Workspace(model, options, pool.workers, size)
         self.buffers = [BatchBuffer(size, outputs, model.shared) for _ in range(2)]
         self.stop = threading.Event()
+        self._calls: dict[BatchBuffer, tuple[list[int], Callable[[], list[int]]]] = {}
 
     def run(self, source: Source, listener: Listener) -> None:
         """Learn all of a source. Raises Stopped once `stop` is set, with all output taken."""
@@ -107,6 +108,23 @@ class Pipeline:
         arrays = self.workspace.arrays | buffer.arrays
         arrays |= {"table": model.table, "normalizers": model.normalizers}
         arrays |= {"state": model.state_bytes, "queue": model.queue}
+        if self.pool.shared:
+            spaces, arguments = self._arguments(arrays)
+            self.pool.start(KERNELS["run"], spaces, **arguments)
+        else:
+            self.pool.results = self._prepared(buffer, arrays)()
+
+    def _prepared(self, buffer: BatchBuffer, arrays: dict[str, Any]) -> Callable[[], list[int]]:
+        """The call in this process. Encoding it takes far longer than a line does, so it is kept
+        until an array is replaced. It holds its arrays, so no other can take their ids."""
+        ids = list(map(id, arrays.values()))
+        known, call = self._calls.get(buffer, (None, None))
+        if call is None or known != ids:
+            call = self.pool.prepare(KERNELS["run"], *self._arguments(arrays), 1)
+            self._calls[buffer] = ids, call
+        return call
+
+    def _arguments(self, arrays: dict[str, Any]) -> tuple[list[Space], dict[str, Any]]:
         spaces: list[Space] = []
         arguments: dict[str, Any] = dict.fromkeys(arrays)
         for name in self.kernels.keys() - {"run"}:
@@ -116,7 +134,7 @@ class Pipeline:
             if array is not None:
                 spaces.append(array)
                 arguments[name] = Ref(len(spaces), 0, array.size, array.dtype)
-        self.pool.start(KERNELS["run"], spaces, **arguments)
+        return spaces, arguments
 
     def _wait(self, buffer: BatchBuffer) -> YieldReason:
         self.pool.wait()

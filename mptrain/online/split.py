@@ -49,7 +49,7 @@ class SplitPipeline(Pipeline):
 
     def _resize_window(self, doubles: int) -> None:
         self._doubles = self.model.allocate((doubles,), np.float64, "the updates of --split-table")
-        self._window = layout.record_at(self._doubles, layout.WINDOW)
+        self._window = layout.Record(self._doubles, layout.WINDOW)
         self._window.room = doubles
         self.workspace.arrays["variant_memory"] = self._doubles.view(np.int32)
 

@@ -105,9 +105,9 @@ class Workspace:
         places["signals"] = self.arena.add(layout.SIGNAL_WORDS, np.int64)
         self.arena.allocate("the learner", model.shared)
         self.arrays = {name: self.arena[place] for name, place in places.items()}
-        self.syntax = layout.record_at(self.arrays["syntax"], layout.SYNTAX)
-        self.settings = layout.record_at(self.arrays["settings"], layout.SETTINGS)
-        self.totals = layout.record_at(self.arrays["totals"], layout.TOTALS)
+        self.syntax = layout.Record(self.arrays["syntax"], layout.SYNTAX)
+        self.settings = layout.Record(self.arrays["settings"], layout.SETTINGS)
+        self.totals = layout.Record(self.arrays["totals"], layout.TOTALS)
         hyperparameters = model.hyperparameters
         for name, value in (_settings(model, options) | _variant_settings(hyperparameters)).items():
             self.settings[name] = value
@@ -174,5 +174,7 @@ class Workspace:
 
     def merged_names(self) -> list[tuple[bytes, bytes]]:
         """For each index that a flag names and that several namespaces share, two of them."""
+        if not self.syntax.merged.any():
+            return []
         names = self.syntax.names.reshape(NAMESPACE_INDICES, 2, NAME_BYTES)[self.syntax.merged > 0]
         return [(bytes(one).rstrip(b"\0"), bytes(other).rstrip(b"\0")) for one, other in names]

@@ -55,7 +55,7 @@ def fuzz_parser():
     parsed = 0
     syntax = np.zeros(layout.SYNTAX.itemsize, np.uint8)
     chunk = np.zeros(1, layout.CHUNK)
-    rules = layout.record_at(syntax, layout.SYNTAX)
+    rules = layout.Record(syntax, layout.SYNTAX)
     rules.watched[:] = 1
 
     def run(text, room, after):

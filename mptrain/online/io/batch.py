@@ -26,7 +26,7 @@ class BatchBuffer:
         chunks, events, batch = np.split(control, [chunk_bytes, chunk_bytes + event_bytes])
         self.chunks = chunks.view(layout.CHUNK)
         self.events = events.view(layout.EVENT)
-        self.batch = layout.record_at(batch, layout.BATCH)
+        self.batch = layout.Record(batch, layout.BATCH)
         # The kernel's arguments, by name.
         self.arrays: dict[str, Any] = dict.fromkeys(("predictions", "raw", "cache"))
         self.arrays |= {"chunks": chunks.view(np.int64), "events": events, "batch": batch}

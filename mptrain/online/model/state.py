@@ -40,7 +40,7 @@ class Model:
         self.queue = self.allocate((0,), np.int32, "the delayed updates")
         self.longest_pending = 0
         self.state_bytes = self.allocate((layout.STATE.itemsize,), np.uint8, "the model's state")
-        self.state = layout.record_at(self.state_bytes, layout.STATE)
+        self.state = layout.Record(self.state_bytes, layout.STATE)
         self.state.time = hyperparameters.first_time
         self.state.first_class = layout.UNDECIDED
         self.state.contraction = 1

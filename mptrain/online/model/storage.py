@@ -92,7 +92,7 @@ def _restore_pending(model: Model, words: np.ndarray) -> None:
     longest = 0
     while at < len(words):
         _require(at + PENDING_WORDS <= len(words), "pending updates")
-        entry = layout.record_at(words[at:], PENDING)
+        entry = layout.Record(words[at:], PENDING)
         count = int(entry.features)
         first = at + PENDING_WORDS + classes
         end = first + 2 * count
