@@ -20,6 +20,7 @@ from mptrain.online.workspace import TooWide, Workspace
 from mptrain.runtime.arena import Ref
 from mptrain.runtime.cache import compile_missing, load_kernel
 from mptrain.runtime.pool import Space, WorkerPool
+from mptrain.runtime.segment import prefer_huge_pages
 
 KERNELS = {
     "run": "mptrain.online.kernels.pipeline:run",
@@ -57,13 +58,15 @@ class Pipeline:
     ) -> None:
         self.kernels = kernels_for(model.hyperparameters, options)
         compile_missing(self.kernels.values())
+        if size >= model.table.nbytes:  # Less text might leave most of the table untouched.
+            prefer_huge_pages(model.table)
         size = min(max(size + 1, 2 * CHUNK_BYTES), BATCH_BYTES)
         self.model = model
         self.pool = pool
         self.workspace = Workspace(model, options, pool.workers, size)
         self.buffers = [BatchBuffer(size, outputs, model.shared) for _ in range(2)]
         self.stop = threading.Event()
-        self._calls: dict[BatchBuffer, tuple[list[int], Callable[[], list[int]]]] = {}
+        self._starters: dict[tuple[BatchBuffer, bool], tuple[list[int], Callable[[], None]]] = {}
 
     def run(self, source: Source, listener: Listener) -> None:
         """Learn all of a source. Raises Stopped once `stop` is set, with all output taken."""
@@ -108,23 +111,17 @@ class Pipeline:
         arrays = self.workspace.arrays | buffer.arrays
         arrays |= {"table": model.table, "normalizers": model.normalizers}
         arrays |= {"state": model.state_bytes, "queue": model.queue}
-        if self.pool.shared:
-            spaces, arguments = self._arguments(arrays)
-            self.pool.start(KERNELS["run"], spaces, **arguments)
-        else:
-            self.pool.results = self._prepared(buffer, arrays)()
+        # Encoding the arguments takes far longer than a line does. A starter keeps its pool and
+        # its arrays, so no others can take their ids.
+        ids = [id(self.pool), *map(id, arrays.values())]
+        key = buffer, self.pool.shared
+        if key in self._starters and self._starters[key][0] != ids:
+            self._starters.clear()
+        if key not in self._starters:
+            self._starters[key] = ids, self._starter(arrays)
+        self._starters[key][1]()
 
-    def _prepared(self, buffer: BatchBuffer, arrays: dict[str, Any]) -> Callable[[], list[int]]:
-        """The call in this process. Encoding it takes far longer than a line does, so it is kept
-        until an array is replaced. It holds its arrays, so no other can take their ids."""
-        ids = list(map(id, arrays.values()))
-        known, call = self._calls.get(buffer, (None, None))
-        if call is None or known != ids:
-            call = self.pool.prepare(KERNELS["run"], *self._arguments(arrays), 1)
-            self._calls[buffer] = ids, call
-        return call
-
-    def _arguments(self, arrays: dict[str, Any]) -> tuple[list[Space], dict[str, Any]]:
+    def _starter(self, arrays: dict[str, Any]) -> Callable[[], None]:
         spaces: list[Space] = []
         arguments: dict[str, Any] = dict.fromkeys(arrays)
         for name in self.kernels.keys() - {"run"}:
@@ -134,7 +131,7 @@ class Pipeline:
             if array is not None:
                 spaces.append(array)
                 arguments[name] = Ref(len(spaces), 0, array.size, array.dtype)
-        return spaces, arguments
+        return self.pool.starter(KERNELS["run"], spaces, arguments)
 
     def _wait(self, buffer: BatchBuffer) -> YieldReason:
         self.pool.wait()

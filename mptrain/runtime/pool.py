@@ -44,7 +44,18 @@ class WorkerPool:
 
         Pointers are `Ref`s into `spaces`, which are numbered from 1.
         """
-        self.results = self.prepare(kernel, spaces, arguments, self.workers)()
+        self.starter(kernel, spaces, arguments)()
+
+    def starter(
+        self, kernel: str, spaces: Sequence[Space], arguments: Mapping[str, Any]
+    ) -> Callable[[], None]:
+        """A function that does that `start`, as often as it is called. It keeps the spaces."""
+        call = self.prepare(kernel, spaces, arguments, self.workers)
+
+        def start() -> None:
+            self.results = call()
+
+        return start
 
     def prepare(
         self, kernel: str, spaces: Sequence[Space], arguments: Mapping[str, Any], count: int
@@ -114,9 +125,14 @@ class ProcessPool(WorkerPool):
     def ready(self) -> bool:
         return self._close.alive and not self._busy
 
-    def start(self, kernel: str, spaces: Sequence[Space], **arguments: Any) -> None:
+    def _check_ready(self) -> None:
         if not self.ready:
             raise RunError("the workers were stopped in the middle of their work")
+
+    def starter(
+        self, kernel: str, spaces: Sequence[Space], arguments: Mapping[str, Any]
+    ) -> Callable[[], None]:
+        self._check_ready()
         compiled = load_kernel(kernel)
         for serial in [serial for serial, alive in self._attached.items() if alive() is None]:
             del self._attached[serial]
@@ -124,11 +140,19 @@ class ProcessPool(WorkerPool):
                 self._send(tid, ("detach", serial))
         self._load([compiled, *(space for space in spaces if isinstance(space, Compiled))])
         places = [s.name if isinstance(s, Compiled) else self._attach(s) for s in spaces]
-        self.results = [0] * self.workers
-        self._busy = list(self._channels)
-        for tid in range(self.workers):
-            words = compiled.encode(arguments | {"tid": tid, "workers": self.workers})
-            self._send(tid, ("run", compiled.name, words, places))
+        encoded = [
+            compiled.encode({**arguments, "tid": tid, "workers": self.workers})
+            for tid in range(self.workers)
+        ]
+
+        def start(kept: object = spaces) -> None:
+            self._check_ready()
+            self.results = [0] * self.workers
+            self._busy = list(self._channels)
+            for tid, words in enumerate(encoded):
+                self._send(tid, ("run", compiled.name, words, places))
+
+        return start
 
     def wait(self, timeout: float | None = None) -> bool:
         deadline = None if timeout is None else time.monotonic() + timeout

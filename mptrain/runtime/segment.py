@@ -8,7 +8,7 @@ import os
 import resource
 import sys
 import weakref
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -96,6 +96,13 @@ def new_array(
         raise NoSharedMemory(f"{what} needs {size:,} bytes of memory, and {free:,} are free")
     memory = Segment.create(size) if shared else mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     return np.ndarray(shape, dtype, buffer=memory)
+
+
+def prefer_huge_pages(array: np.ndarray) -> None:
+    """For one of `new_array`'s that is read at random. Each write may then claim 2 MiB."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):  # Linux can be built without them.
+            cast(mmap.mmap, array.base).madvise(mmap.MADV_HUGEPAGE)
 
 
 def segment_of(array: np.ndarray) -> Segment | None:

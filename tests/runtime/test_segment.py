@@ -1,6 +1,7 @@
 import gc
 import os
 import resource
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,14 @@ from hypothesis import strategies as st
 
 from mptrain.runtime.arena import ALIGNMENT, Arena
 from mptrain.runtime.pages import HUGE_PAGE
-from mptrain.runtime.segment import NoSharedMemory, Segment, as_shared, new_array, segment_of
+from mptrain.runtime.segment import (
+    NoSharedMemory,
+    Segment,
+    as_shared,
+    new_array,
+    prefer_huge_pages,
+    segment_of,
+)
 from tests.processes import calling, linux_only, run_python, segments_of, tmpfs
 
 
@@ -107,3 +115,14 @@ def test_an_arenas_arrays_are_aligned_apart_and_guarded(plans, data):
     overrun = data.draw(st.sampled_from(refs))
     arena.memory[overrun.offset + arena[overrun].nbytes] = 0
     assert not arena.guards_intact()
+
+
+@pytest.mark.skipif(not os.path.isdir("/sys/kernel/mm/transparent_hugepage"), reason="has none")
+def test_private_memory_can_ask_for_huge_pages():
+    def advised():
+        return Path("/proc/self/smaps").read_text().count(" hg")
+
+    array = new_array((3 * HUGE_PAGE,), np.uint8, "it", shared=False)
+    before = advised()
+    prefer_huge_pages(array)
+    assert advised() == before + 1

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 # The longest line with its line feed, and also the most input that is held for one client.
 LINE_BYTES = 2**20
+READS_PER_TURN = 32
 # Up to this many clients share a turn, if each has one line of up to this many bytes.
 SHARING_CLIENTS = 256
 SHORT_LINE_BYTES = LINE_BYTES // SHARING_CLIENTS
@@ -76,10 +77,16 @@ class Connection:
         return f"{self.name}, line {self._lines_done + line}"
 
     def receive(self, scratch: memoryview) -> None:
+        """A large read opens TCP's window to more at once, and long turns cost less per line."""
+        for _ in range(READS_PER_TURN):
+            if self._read(scratch) < LINE_BYTES // READS_PER_TURN or not self.wants_input:
+                break
+
+    def _read(self, scratch: memoryview) -> int:
         try:
             count = self.channel.recv_into(scratch, LINE_BYTES - len(self._input))
         except BlockingIOError:
-            return
+            return 0
         except OSError:
             self._broken = True
             count = 0
@@ -90,6 +97,7 @@ class Connection:
                 self._append(b"\n")
         elif not self._dismissed:
             self._append(scratch[:count])
+        return count
 
     def _append(self, data: bytes | memoryview) -> None:
         start = len(self._input)
@@ -116,10 +124,10 @@ class Connection:
             del self._input[: len(codecs.BOM_UTF8)]
         self._in_first_line = b"\n" not in self._input
 
-    def next_lines(self) -> bytearray:
+    def next_lines(self) -> bytes:
         """The whole lines for one turn: at least one."""
         end = self._input.rfind(b"\n", 0, self.turn_bytes) + 1 or self._input.find(b"\n") + 1
-        return self._input[:end]
+        return bytes(memoryview(self._input)[:end])
 
     def offer(self, size: int) -> None:
         self.turn_bytes = min(size, LINE_BYTES)
