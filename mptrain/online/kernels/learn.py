@@ -29,6 +29,7 @@ from mptrain.online.kernels.weights import (
     LARGEST,
     PREDICT,
     over_slots,
+    run_shard,
     sort_by_shard,
 )
 from mptrain.online.layout import LABELED, PENDING_WORDS, EventCode
@@ -183,9 +184,16 @@ def learn_linear(
     slots: Ints,
     count: int,
     ahead: Ints,
-) -> None:
-    """The example at `words`, by gradient descent. Every `Variant` has these parameters."""
+) -> int:
+    """The example at `words`, by gradient descent. Every `Variant` has these parameters.
+
+    A worker that helps with wide examples gives `~shard` as `count`, and gets 1 if that shard had
+    work. It comes this way so that the loops over slots are compiled only once.
+    """
     config = as_settings(settings)
     memory = table, normalizers, interactions, queue, signals, scratch
     learner = LearnerState(config, as_state(state), *memory)
+    if count < 0:
+        return 1 if run_shard(learner, ~count) else 0
     _learn(learner, as_example(words), slots, count, ahead, is_held(config, line))
+    return 0

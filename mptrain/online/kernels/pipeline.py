@@ -20,7 +20,6 @@ from mptrain.online.kernels.memory import (
     i64,
 )
 from mptrain.online.kernels.report import BatchOutput
-from mptrain.online.kernels.weights import run_shard
 from mptrain.online.layout import CHUNK_WORDS, CLAIMED, CONSUMED, HALTED, SHARDS, YieldReason
 from mptrain.runtime.barrier import (
     SPINS,
@@ -141,7 +140,8 @@ def run(
             # Worker 0 goes up through the shards, so the others go down through theirs.
             owners = min(workers, SHARDS)
             for shard in range((tid + 1) * SHARDS // owners - 1, tid * SHARDS // owners - 1, -1):
-                if shard < SHARDS and run_shard(learner, shard):
+                request = batch, ring, 0, 0, scratch, ~shard, scratch
+                if shard < SHARDS and call_kernel(variant, bases, (learner, other.memory, request)):
                     tries = 0
         elif load_acquire(signals + CLAIMED) >= total:
             return 0
