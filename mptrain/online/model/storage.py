@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from mptrain.errors import InputError, RunError
+from mptrain.net.tensor_file import encode_header
 from mptrain.online import layout
 from mptrain.online.layout import PENDING, PENDING_WORDS
 from mptrain.online.model.hyperparameters import POSITIVE_LINKS, Hyperparameters
@@ -22,7 +23,6 @@ from mptrain.online.model.vw_binary import is_vw_model, read_vw_model
 from mptrain.online.model.vw_options import FORGOTTEN_BY_VW, check_writable
 from mptrain.online.options import Options
 from mptrain.runtime.files import write_whole
-from mptrain.runtime.integers import round_up
 from mptrain.runtime.ranks import Ranks
 
 KIND = "online"
@@ -46,21 +46,13 @@ def _write(model: Model, file: BinaryIO, predict_only: bool) -> None:
         recipe.pop(name, None)
         state.pop(name, None)
     about = {"kind": KIND, "version": version, "recipe": recipe}
-    header: dict[str, Any] = {"__metadata__": {"mptrain": json.dumps(about | {"state": state})}}
+    notes = {"mptrain": json.dumps(about | {"state": state})}
     count = sum(len(slots) for slots, _ in model.rows(predict_only))
     extras = {} if predict_only else {"normalizers": model.normalizers, "pending": model.pending}
     shapes = {name: (array.dtype, array.shape) for name, array in extras.items()}
     shapes["slots"] = np.dtype(np.uint32), (count,)
     shapes["rows"] = np.dtype(np.float32), (count, 1 if predict_only else len(model.blank))
-    end = 0
-    for name, (dtype, shape) in shapes.items():
-        start = end
-        end = end + math.prod(shape) * dtype.itemsize
-        code = f"{dtype.kind.upper()}{8 * dtype.itemsize}"
-        header[name] = {"dtype": code, "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text = text.ljust(round_up(len(text), 8))
-    file.write(len(text).to_bytes(8, "little") + text)
+    file.write(encode_header(shapes, notes, compact=False))
     file.writelines(array.tobytes() for array in extras.values())
     file.writelines(slots.tobytes() for slots, _ in model.rows(predict_only))
     file.writelines(rows.tobytes() for _, rows in model.rows(predict_only))
