@@ -50,7 +50,8 @@ class WorkerPool:
         self, kernel: str, spaces: Sequence[Space], arguments: Mapping[str, Any]
     ) -> Callable[[], None]:
         """A function that does that `start`, as often as it is called. It keeps the spaces."""
-        call = self.prepare(kernel, spaces, arguments, self.workers)
+        # If the kernel is told how many workers are `active`, other threads sleep on.
+        call = self.prepare(kernel, spaces, arguments, arguments.get("active", self.workers))
 
         def start() -> None:
             self.results = call()

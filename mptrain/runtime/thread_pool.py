@@ -28,11 +28,6 @@ class ThreadPool(WorkerPool):
         self._threads: list[threading.Thread] = []
         self._close = weakref.finalize(self, _end, self._mailboxes, self._threads, os.getpid())
 
-    def start(self, kernel: str, spaces: Sequence[Space], **arguments: Any) -> None:
-        """If the kernel is told how many workers are `active`, the others sleep on."""
-        count = arguments.get("active", self.workers)
-        self.results = self.prepare(kernel, spaces, arguments, count)()
-
     def prepare(
         self, kernel: str, spaces: Sequence[Space], arguments: Mapping[str, Any], count: int
     ) -> Callable[[], list[int]]:
