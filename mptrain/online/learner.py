@@ -84,9 +84,8 @@ class _Collector:
         return f"line {line}"
 
     def drain(self, buffer: BatchBuffer) -> None:
-        if buffer.batch.events:
-            for event in buffer.take_events():
-                self.warnings.report(event, buffer)
+        for event in buffer.take_events():
+            self.warnings.report(event, buffer)
         self.numbers += buffer.take("predictions")
 
     def save(self, tag: bytes) -> None:

@@ -1,7 +1,7 @@
 """One batch's input and results. The parent fills and empties one while workers use the other."""
 
 import mmap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -80,7 +80,9 @@ class BatchBuffer:
         self.batch[output] = 0
         return self.arrays[output][:used].view(np.uint8).data
 
-    def take_events(self) -> np.ndarray:
+    def take_events(self) -> Iterable[Any]:
         used = self.batch.events
+        if not used:  # Even an empty slice of records takes microseconds.
+            return ()
         self.batch.events = 0
         return self.events[:used]
