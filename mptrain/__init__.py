@@ -18,8 +18,8 @@ _LAZY = {
     "Regressor": "mptrain.estimators.models",
     "OnlineLearner": "mptrain.online.learner",
     "Sweep": "mptrain.sweep.api",
-    "load": "mptrain.inference.predictor",
-    "train": "mptrain.training.api",
+    "load": "mptrain.api.predictor",
+    "train": "mptrain.api.train",
 }
 
 

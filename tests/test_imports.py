@@ -10,9 +10,11 @@ from tests.processes import ROOT, run_python
 ROWS = [
     {"cli"},
     {"sweep", "estimators"},
-    {"training", "online"},
-    {"inference"},
-    {"export"},
+    {"api"},
+    {"tasks"},
+    {"training", "plots", "online"},
+    {"runs"},
+    {"inference", "export"},
     {"engines"},
     {"settings"},
     {"net"},
@@ -41,7 +43,7 @@ def test_imports_run_one_way():
         for source in ROOT.glob("mptrain/*/**/*.py")
         for folder in imported_folders(source)
     }
-    assert ("cli", "training", "train.py") in edges
+    assert ("cli", "api", "train.py") in edges
     assert not [(a, b, name) for a, b, name in edges if a != b and DEPTH[a] >= DEPTH[b]]
 
 
@@ -60,6 +62,6 @@ def test_help_loads_nothing_heavy(command, more):
 
 
 def test_training_on_arrays_loads_no_reader_of_tables():
-    script = "import sys, mptrain.cli.train, mptrain.training.run; print(*sys.modules)"
+    script = "import sys, mptrain.cli.train, mptrain.api.run; print(*sys.modules)"
     loaded = run_python("-c", script).stdout.split()
     assert "mptrain.data.load" in loaded and "mptrain.data.tables.cells" not in loaded

@@ -9,8 +9,8 @@ import io
 import re
 
 import mptrain
+from mptrain.api.predictor import Predictor
 from mptrain.cli.main import COMMANDS, main
-from mptrain.inference.predictor import Predictor
 from mptrain.net.layers import KINDS
 from mptrain.settings.config import presets
 from tests.processes import ROOT

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
+from mptrain.api.predictor import check_one_size
 from mptrain.inference.batches import PredictionBatch
-from mptrain.inference.predictor import check_one_size
 from mptrain.runtime.files import write_whole
 
 

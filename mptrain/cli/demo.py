@@ -9,11 +9,11 @@ from mptrain.cli.common import Parser
 from mptrain.cli.flags import add_settings
 from mptrain.cli.train import train_and_print
 from mptrain.errors import InputError
+from mptrain.runs.folder import RunFolder
+from mptrain.runs.ownership import FILES, PREVIEWS, check_replaceable
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.guard import check_own
 from mptrain.settings.config import gather_settings
-from mptrain.training.output.folder import RunFolder
-from mptrain.training.output.ownership import FILES, PREVIEWS, check_replaceable
 
 PICTURES = 4000
 SIDE = 32

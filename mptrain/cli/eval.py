@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mptrain.api.predictor import read_options_from
 from mptrain.cli.common import Parser, print_result, shown
 from mptrain.cli.flags import add_settings
 from mptrain.data.preprocessing import ReadOptions, class_number, parse_sides
 from mptrain.errors import InputError
 from mptrain.inference.evaluation import TRIVIAL, EvalOptions, report
-from mptrain.inference.predictor import read_options_from
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import read_model
 from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS

@@ -21,14 +21,14 @@ from mptrain.data.load import load_like
 from mptrain.data.preprocessing import class_number
 from mptrain.data.sources import files_of, is_table
 from mptrain.errors import InputError
-from mptrain.inference import explanation
-from mptrain.inference.explanation import BACKGROUND_ROWS, Rows
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
+from mptrain.runs.ownership import data_files, model_files
 from mptrain.runtime.guard import check_outputs
 from mptrain.settings.schema import INPUT_SETTINGS
+from mptrain.tasks.table import explanation
+from mptrain.tasks.table.explanation import BACKGROUND_ROWS, Rows
 from mptrain.training.inputs import read_options_of as training_options
-from mptrain.training.output.ownership import data_files, model_files
 
 log = logging.getLogger("mptrain")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from mptrain.cli.common import Parser, print_result
 from mptrain.errors import InputError, import_extra
 from mptrain.net.model import read_model
+from mptrain.runs.ownership import model_files
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.guard import check_outputs
-from mptrain.training.output.ownership import model_files
 
 
 def main(arguments: list[str]) -> int:

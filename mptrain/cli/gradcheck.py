@@ -8,7 +8,7 @@ import numpy as np
 from mptrain.cli.common import print_result
 from mptrain.cli.flags import settings_of
 from mptrain.cli.train import make_parser
-from mptrain.data.arrays import spread
+from mptrain.data.arrays.access import spread
 from mptrain.engines.engine import Samples, State, TrainConfig
 from mptrain.engines.factory import check_engine, engine_options, make_engine
 from mptrain.errors import InputError

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from mptrain.data.image_output import is_own_image, write_image
-from mptrain.data.listing import is_pattern, list_images, split_pattern
+from mptrain.data.images.listing import is_pattern, list_images, split_pattern
+from mptrain.data.images.output import is_own_image, write_image
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.data.sources import files_of, is_photos
 from mptrain.errors import InputError
 from mptrain.inference.batches import PredictionBatch
+from mptrain.runs.ownership import model_files
 from mptrain.runtime.guard import check_outputs, check_own
-from mptrain.training.output.ownership import model_files
 
 
 def _is_image_name(path: Path) -> bool:

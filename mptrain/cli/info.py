@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mptrain.cli.common import Parser, print_result
-from mptrain.data.degrade import task_in_words
+from mptrain.data.images.degrade import task_in_words
 from mptrain.errors import InputError
 from mptrain.net.graph import encode_layers
 from mptrain.net.layers.base import Shape

@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 from mptrain.data.dataset import Dataset
 from mptrain.data.tables.read import Features
 from mptrain.errors import InputError
-from mptrain.export import diagnostics
-from mptrain.inference import explanation, measures
+from mptrain.inference import measures
 from mptrain.inference.evaluation import predicts_values, regress
 from mptrain.inference.mistakes import classify
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model
+from mptrain.plots import diagnostics
+from mptrain.tasks.table import explanation
 
 MAX_CURVES = 10
 USUAL_PANELS = 6

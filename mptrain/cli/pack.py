@@ -4,10 +4,10 @@ from pathlib import Path
 
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.flags import add_settings
-from mptrain.data.folders import write_raw
+from mptrain.data.images.folders import write_raw
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions, parse_sides
 from mptrain.data.sources import files_of
-from mptrain.data.tables.parts import TABLE_SUFFIXES
+from mptrain.data.tables.formats.parts import TABLE_SUFFIXES
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.guard import check_outputs

@@ -9,16 +9,16 @@ from contextlib import closing
 
 import numpy as np
 
+from mptrain.api.predictor import predict
 from mptrain.cli.common import print_result
 from mptrain.cli.image_writer import ImageWriter, check_image_outputs
 from mptrain.cli.writers import Columns, print_columns, write_csv
-from mptrain.data.image_output import write_image
+from mptrain.data.images.output import write_image
 from mptrain.data.preprocessing import ReadOptions, unpacked
 from mptrain.errors import InputError
 from mptrain.inference.anomaly import HEAT_MAP, heat_map, levels_of
 from mptrain.inference.maps import each_photo
 from mptrain.inference.multilabel import chosen_labels
-from mptrain.inference.predictor import predict
 from mptrain.inference.segmentation import class_strips, coding_of
 from mptrain.inference.session import InferenceSession
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mptrain.api.predictor import read_options_from
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.flags import add_settings
 from mptrain.cli.run_data import run_settings
@@ -15,15 +16,14 @@ from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError, import_extra
-from mptrain.export.records import Records
 from mptrain.inference.mistakes import classify, worst_samples
-from mptrain.inference.predictor import read_options_from
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
+from mptrain.plots.records import Records
+from mptrain.runs.ownership import data_files, model_files
 from mptrain.runtime.guard import NamedPath, check_outputs
 from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS
 from mptrain.training.inputs import load_inputs
-from mptrain.training.output.ownership import data_files, model_files
 
 DIAGNOSTICS = ("roc", "calibration", "residuals", "importance", "dependence")
 ON_DATA = ("confusion", "mistakes", *DIAGNOSTICS)
@@ -75,7 +75,7 @@ def _data(flags: argparse.Namespace, model: Model) -> Dataset:
 
 def _draw(flags: argparse.Namespace) -> Any:
     from mptrain.cli import model_plots
-    from mptrain.export import charts, pictures
+    from mptrain.plots import charts, pictures
 
     first = flags.folders[0]
     if flags.kind == "curves":
@@ -132,7 +132,7 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"--out must name a .png, .svg or .pdf in a folder that exists, not {out}")
     check_outputs(_input_files(flags), [("--out", out)])
     import_extra("matplotlib", "plot")
-    from mptrain.export.figures import save
+    from mptrain.plots.figures import save
 
     save(lambda: _draw(flags), out)
     print_result({"kind": kind, "out": str(out)}, flags.print_json)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from mptrain.api.predictor import predict
 from mptrain.cli.array_writer import write_array
 from mptrain.cli.common import print_result
 from mptrain.cli.eval import model_parser, read_options_of, session_of
@@ -20,13 +21,12 @@ from mptrain.data.tables.apply import ID_SEPARATOR
 from mptrain.errors import InputError
 from mptrain.inference.evaluation import check_threshold
 from mptrain.inference.images import PredictionBatch, load_parts, make
-from mptrain.inference.intervals import check_interval
 from mptrain.inference.metrics import decisions
-from mptrain.inference.predictor import predict
 from mptrain.net.model import Model
+from mptrain.runs.ownership import model_files
 from mptrain.runtime.guard import check_outputs
 from mptrain.settings.schema import INPUT_SETTINGS
-from mptrain.training.output.ownership import model_files
+from mptrain.tasks.table.intervals import check_interval
 
 log = logging.getLogger("mptrain")
 

@@ -6,16 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mptrain.api.run import run_training
 from mptrain.cli.common import Parser, print_result, stop_signals
 from mptrain.cli.flags import TRAIN_HELP, HelpFormatter, add_settings, settings_of
 from mptrain.cli.terminal import progress_bar
 from mptrain.engines.factory import engine_options, make_pool
+from mptrain.runs.ownership import check_config
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import OneRank, Ranks
 from mptrain.settings.schema import Settings
 from mptrain.training.loop import Hooks
-from mptrain.training.output.ownership import check_config
-from mptrain.training.run import run_training
 
 log = logging.getLogger("mptrain")
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mptrain.data.arrays import Array, LazyArray, fill, pieces, sample_bytes, spread, take
+from mptrain.data.arrays.access import Array, LazyArray, fill, pieces, sample_bytes, spread, take
 from mptrain.data.order import by_weight
 from mptrain.data.preprocessing import MaskCoding, Preprocessing
 from mptrain.data.splits import Splitter, held_out, held_out_groups

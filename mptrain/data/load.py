@@ -9,11 +9,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data import samples
-from mptrain.data.arrays import Array, spread, take
+from mptrain.data.arrays.access import Array, spread, take
+from mptrain.data.arrays.idx import is_idx
 from mptrain.data.dataset import Dataset, RawData
-from mptrain.data.degrade import Degraded, parse_degrade
-from mptrain.data.idx import is_idx
-from mptrain.data.photo_sizes import with_photo_size
+from mptrain.data.images.degrade import Degraded, parse_degrade
+from mptrain.data.images.photo_sizes import with_photo_size
 from mptrain.data.preprocessing import (
     IMAGE_SUFFIXES,
     Label,
@@ -22,8 +22,8 @@ from mptrain.data.preprocessing import (
     class_number,
 )
 from mptrain.data.sources import Source, is_photos, is_table, name_of, path_of, read_arrays
-from mptrain.data.tables.foreign import refuse_foreign_format
-from mptrain.data.tables.parts import is_label_table
+from mptrain.data.tables.formats.foreign import refuse_foreign_format
+from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.errors import InputError
 
 # Image to image, photographs with a longer side than this are cut into patches unasked.
@@ -46,7 +46,6 @@ ONLY_FOR_TABLES = (
 )
 # Those that also say how to read a table of labels.
 FOR_LABEL_TABLES = ("target", "no_header", "header_line", "sheet")
-PHOTO_TASKS = ("multilabel", "segment", "anomaly")
 
 log = logging.getLogger("mptrain")
 
@@ -57,13 +56,13 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
     label_table = is_label_table(read_options.labels)
     if is_table(source, expected=bool(read_options.target) and not label_table):
         _refuse(read_options, NOT_FOR_TABLES, f"{where} is a table")
-        if read_options.task in PHOTO_TASKS:
-            raise InputError(f"--task {read_options.task} needs a folder of images")
+        if read_options.whole_side or read_options.target_kind == "label_sets":
+            raise InputError("this --task needs a folder of images")
         from mptrain.data.tables.read import read_training_table  # Slow to import.
 
         contents, labels = read_training_table(source, read_options)
-        task = read_options.task or samples.task_of(contents.arrays.get("y"))
-        read_options = replace(read_options, task=task)
+        kind = read_options.target_kind or samples.target_kind_of(contents.arrays.get("y"))
+        read_options = replace(read_options, target_kind=kind)
         ready = samples.required(contents, read_options, where)
     else:
         refused = tuple(
@@ -73,17 +72,17 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
         if not read_options.shape and (path := path_of(source)) and _is_unknown_file(path):
             refuse_foreign_format(path)
         read_options = _with_patches(source, with_photo_size(source, read_options))
-        if read_options.task == "multilabel" and not label_table:
+        if read_options.target_kind == "label_sets" and not label_table:
             raise InputError("--task multilabel needs --labels: a table of files and their labels")
         contents = read_arrays(source, _to_read(read_options))
-        task = read_options.task or samples.task_of(contents.arrays.get("y"))
+        kind = read_options.target_kind or samples.target_kind_of(contents.arrays.get("y"))
         if contents.label_names:
-            task = "multilabel"
-        read_options = replace(read_options, task=task)
+            kind = "label_sets"
+        read_options = replace(read_options, target_kind=kind)
         labels = {
             name: _classes_of(array, f"{name} in {where}")
             for name, array in samples.required(contents, _to_read(read_options), where).items()
-            if samples.is_labels(name, array, task)
+            if samples.is_labels(name, array, kind)
         }
         ready = _ready(contents, read_options, labels, where)
     shapes: dict[str, Any] = {
@@ -100,7 +99,6 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
     if read_options.positive is not None:
         positive = class_number(labels.get("y", ()), read_options.positive)
     preprocessing = Preprocessing(
-        task=task,
         shapes=shapes,
         labels=labels,
         fit=read_options.fit,
@@ -139,7 +137,10 @@ def load_own_size(
     if not is_photos(source):
         yield _like(source, record, read_options, any_size=True)
         return
-    from mptrain.data import folders, pairs  # Loads Pillow.
+    from mptrain.data.images import (
+        folders,  # Loads Pillow.
+        pairs,  # Loads Pillow.
+    )
 
     own = _read_options_like(record, read_options)
     size = (own.shape or ())[:2]
@@ -206,7 +207,7 @@ def _read_options_like(record: Preprocessing, read_options: ReadOptions) -> Read
     shape = record.shapes.get("y" if degrade else "x")
     return replace(
         read_options,
-        task=record.task,
+        target_kind=record.target_kind,
         arrays=arrays,
         shape=shape,
         fit=record.fit,
@@ -254,7 +255,7 @@ def _with_patches(source: Source, read_options: ReadOptions) -> ReadOptions:
     paired = read_options.targets or read_options.degrade
     if read_options.shape or read_options.patch or not paired or not is_photos(source):
         return read_options
-    from mptrain.data.folders import sizes_in  # Loads Pillow.
+    from mptrain.data.images.folders import sizes_in  # Loads Pillow.
 
     size = next(sizes_in(Path(source)), (0, 0))
     factor = parse_degrade(read_options.degrade).downscale if read_options.degrade else 1

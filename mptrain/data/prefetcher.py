@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.data.arrays import fill
+from mptrain.data.arrays.access import fill
 from mptrain.data.dataset import Dataset
 from mptrain.runtime.segment import NoSharedMemory, new_array
 

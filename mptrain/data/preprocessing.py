@@ -34,6 +34,8 @@ IMAGE_SUFFIXES = (
 )
 
 Task = Literal["classify", "regress", "autoencode", "multilabel", "segment", "anomaly"]
+# What each sample's target is: one class, numbers, any number of labels, a mask, or nothing.
+TargetKind = Literal["classes", "numbers", "label_sets", "masks", "none"]
 Fit = Literal["crop", "stretch"]
 Features = Literal["plain", "rich"]
 Label = bool | int | str
@@ -87,7 +89,7 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """
 
     version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
-    task: Task
+    task: str = ""  # Its name, which the run fills in once the data has been read.
     # Of a sample of each array, as a data layer sees it: 1×1×classes for labels.
     shapes: dict[str, Sides]
     # For each array of labels, the user's own label for each class number.
@@ -106,22 +108,36 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     masks: MaskCoding | None = None
     anomaly: AnomalyLevels | None = None
 
+    @property
+    def target_kind(self) -> TargetKind:
+        if self.masks:
+            return "masks"
+        if self.label_names:
+            return "label_sets"
+        if "y" in self.labels:
+            return "classes"
+        return "numbers" if "y" in self.shapes else "none"
+
 
 class ReadOptions(Struct, frozen=True, kw_only=True):
     """What a reader is asked. Equal options for one path give equal data."""
 
-    task: Task | None = None
-    # The arrays that must be there. None: `x`, and `y` if the task has targets.
+    target_kind: TargetKind | None = None  # None lets the data decide.
+    # The arrays that must be there. None: `x`, and `y` if there are targets.
     arrays: tuple[str, ...] | None = None
     labels: str | None = None
     shape: tuple[int, ...] | None = None
     fit: Fit = "crop"
     patch: tuple[int, ...] | None = None
     skip_bad: bool = False
+    page: int | None = None
+    allow_drift: bool = False
     positive: str | None = None
     pixel_ranges: PixelRanges | None = None  # A model's; None in training, which measures them.
 
     backbone: bool = False  # Whether photos are for one, and so have a size by default.
+    # Set if each photo is judged whole: the side of a square with as many pixels as it may get.
+    whole_side: int | None = None
     signals: bool | None = None
     # A model's, like `pixel_ranges`.
     label_names: tuple[str, ...] = ()
@@ -160,7 +176,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
 
     @property
     def wanted(self) -> tuple[str, ...]:
-        return self.arrays or (("x",) if self.task in ("autoencode", "anomaly") else ("x", "y"))
+        return self.arrays or (("x",) if self.target_kind == "none" else ("x", "y"))
 
     def wanting(self, arrays: tuple[str, ...]) -> "ReadOptions":
         return replace(self, arrays=arrays)

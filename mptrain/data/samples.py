@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mptrain.data.arrays import Array, FileArray, LazyArray, pieces, take
+from mptrain.data.arrays.access import Array, FileArray, LazyArray, pieces, take
 from mptrain.data.dataset import RawData
-from mptrain.data.preprocessing import MAX_CLASSES, Label, ReadOptions, Task, check_sample
+from mptrain.data.preprocessing import MAX_CLASSES, Label, ReadOptions, TargetKind, check_sample
 from mptrain.errors import InputError
 
 AFFIRMING = ("1", "true", "t", "yes", "y", "positive")
@@ -23,16 +23,16 @@ def is_column(array: Array) -> bool:
     return array.shape[1:] in ((), (1,))
 
 
-def is_labels(name: str, array: Array, task: Task | None = None) -> bool:
-    if name == "y" and task:
-        return task == "classify" and is_column(array)
+def is_labels(name: str, array: Array, kind: TargetKind | None = None) -> bool:
+    if name == "y" and kind:
+        return kind == "classes" and is_column(array)
     return name != "x" and is_column(array) and array.dtype.kind != "f"
 
 
-def task_of(targets: Array | None) -> Task:
+def target_kind_of(targets: Array | None) -> TargetKind:
     if targets is None:
-        return "autoencode"
-    return "classify" if is_labels("y", targets) else "regress"
+        return "none"
+    return "classes" if is_labels("y", targets) else "numbers"
 
 
 def required(raw_data: RawData, read_options: ReadOptions, where: str) -> dict[str, Array]:

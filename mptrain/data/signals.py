@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from mptrain.data.arrays import Array, take
+from mptrain.data.arrays.access import Array, take
 from mptrain.errors import InputError
 
 log = logging.getLogger("mptrain")

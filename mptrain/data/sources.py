@@ -8,15 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.data.binary import cifar_files, read_cifar, read_raw
+from mptrain.data.arrays.binary import cifar_files, read_cifar, read_raw
+from mptrain.data.arrays.idx import is_idx, labels_beside, read_idx
+from mptrain.data.arrays.numpy_files import read_npy, read_npz
 from mptrain.data.dataset import RawData
-from mptrain.data.idx import is_idx, labels_beside, read_idx
-from mptrain.data.listing import is_pattern, list_images
-from mptrain.data.masks import read_with_masks
-from mptrain.data.numpy_files import read_npy, read_npz
+from mptrain.data.images.listing import is_pattern, list_images
+from mptrain.data.images.masks import read_with_masks
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
 from mptrain.data.signals import as_signals
-from mptrain.data.tables.parts import has_table_suffix, is_label_table, is_several, list_parts
+from mptrain.data.tables.formats.parts import (
+    has_table_suffix,
+    is_label_table,
+    is_several,
+    list_parts,
+)
 from mptrain.data.tables.raw import RawTable
 from mptrain.errors import InputError
 from mptrain.runtime.guard import NamedPath
@@ -126,9 +131,12 @@ def _given(source: Source) -> RawData:
 def _read_path(path: Path, read_options: ReadOptions) -> RawData:
     suffix = path.suffix.lower()
     if is_photos(path):
-        from mptrain.data import folders, pairs  # Loads Pillow.
+        from mptrain.data.images import (
+            folders,  # Loads Pillow.
+            pairs,  # Loads Pillow.
+        )
 
-        if read_options.task == "segment" and "y" in read_options.wanted:
+        if read_options.target_kind == "masks" and "y" in read_options.wanted:
             return read_with_masks(path, read_options)
         if read_options.targets:
             return pairs.read_pairs(path, read_options)

@@ -10,12 +10,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from mptrain.api.predictor import Predictor
+from mptrain.api.train import train
 from mptrain.errors import InputError
 from mptrain.estimators.frames import Frame, column_names, new_name, read_frame
-from mptrain.inference.predictor import Predictor
 from mptrain.net.model import Model, read_model, write_model
 from mptrain.runtime.cpus import usable_cores
-from mptrain.training.api import train
 
 # The settings that `fit` makes of its arguments, or that need a run folder.
 OWN_SETTINGS = ("data", "target", "task", "weight", "out", "resume", "overwrite", "folds")

@@ -1,1 +1,1 @@
-"""A model as ONNX, and runs and models as pictures."""
+"""A model as ONNX."""

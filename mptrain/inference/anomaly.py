@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.data.classes import MASKS_FOLDER, split_folders
-from mptrain.data.listing import list_images
-from mptrain.data.masks import GOOD, find_masks, is_good, mask_numbers
+from mptrain.data.images.classes import MASKS_FOLDER, split_folders
+from mptrain.data.images.listing import list_images
+from mptrain.data.images.masks import GOOD, find_masks, is_good, mask_numbers
 from mptrain.data.preprocessing import AnomalyLevels, ReadOptions
 from mptrain.data.sources import Source, is_photos
 from mptrain.errors import InputError
@@ -33,7 +33,7 @@ def levels_of(model: Model) -> AnomalyLevels:
 
 def heat_map(photo: PhotoMaps, model: Model, threshold: float) -> Iterator[np.ndarray]:
     """Strips of the photo under its heat map, which is the second of its maps."""
-    from mptrain.data.images import ImageReader  # Loads Pillow.
+    from mptrain.data.images.decode import ImageReader  # Loads Pillow.
 
     ranges = {k[2:]: v for k, v in model.preprocessing.pixel_ranges.items() if k.startswith("x.")}
     pixels = ImageReader([photo.path], ranges).read(photo.path, 3)
@@ -95,7 +95,7 @@ class _Truth:
     """`counts` has the good pixels and the defective ones at each score."""
 
     def __init__(self, source: Path, targets: str | None) -> None:
-        from mptrain.data.mask_coding import learn_coding, read_mask  # Loads Pillow.
+        from mptrain.data.images.mask_coding import learn_coding, read_mask  # Loads Pillow.
 
         listing = list_images(source)
         self.by_folder = any(is_good(listing.folder, name) for name in listing.images)

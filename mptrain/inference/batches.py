@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mptrain.data.depth import row_strips, to_bytes
+from mptrain.data.images.depth import row_strips, to_bytes
 from mptrain.data.preprocessing import check_sample
 from mptrain.errors import InputError
 from mptrain.inference.tiles import Tiler

@@ -14,12 +14,12 @@ from mptrain.data.sources import Source
 from mptrain.errors import InputError
 from mptrain.inference import measures, scoring, trivial
 from mptrain.inference.batches import TOO_LARGE, check_finite
-from mptrain.inference.explanation import target_names
 from mptrain.inference.images import load_parts, make
 from mptrain.inference.metrics import Classified, class_scores, decisions, per_class, ranking
 from mptrain.inference.photo_tasks import REPORTS, photo_report
 from mptrain.inference.session import InferenceSession, flat
 from mptrain.net.model import Model
+from mptrain.tasks.table.explanation import target_names
 
 PERCENTILES = (50, 90, 95, 99, 100)
 MAX_CONFUSED_CLASSES = 4096

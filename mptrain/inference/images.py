@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 from msgspec.structs import replace
 
-from mptrain.data.arrays import Array, take
+from mptrain.data.arrays.access import Array, take
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like, load_own_size
 from mptrain.data.preprocessing import ReadOptions

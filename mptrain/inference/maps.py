@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptrain.data.depth import row_strips
-from mptrain.data.listing import folder_of
+from mptrain.data.images.depth import row_strips
+from mptrain.data.images.listing import folder_of
 from mptrain.data.load import load_like
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source, is_photos
@@ -36,7 +36,7 @@ class PhotoMaps(NamedTuple):
 
     @property
     def size(self) -> tuple[int, int]:
-        from mptrain.data.images import image_shape  # Loads Pillow.
+        from mptrain.data.images.decode import image_shape  # Loads Pillow.
 
         return image_shape(self.path)[:2]
 

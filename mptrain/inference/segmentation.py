@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.data.listing import list_images
-from mptrain.data.masks import find_masks, mask_numbers
+from mptrain.data.images.listing import list_images
+from mptrain.data.images.masks import find_masks, mask_numbers
 from mptrain.data.preprocessing import MaskCoding, ReadOptions
 from mptrain.data.sources import Source, is_photos
 from mptrain.errors import InputError

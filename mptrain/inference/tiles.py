@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptrain.data.depth import row_strips
+from mptrain.data.images.depth import row_strips
 from mptrain.data.preprocessing import check_sample
 from mptrain.engines.engine import Engine, Samples
 from mptrain.inference.session import InferenceSession

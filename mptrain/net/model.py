@@ -11,8 +11,8 @@ import numpy as np
 import safetensors
 
 from mptrain.data import preprocessing
-from mptrain.data.arrays import open_input
-from mptrain.data.degrade import parse_degrade
+from mptrain.data.arrays.access import open_input
+from mptrain.data.images.degrade import parse_degrade
 from mptrain.data.preprocessing import Label, Preprocessing, check_sample
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers, encode_layers

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from mptrain.data.arrays import open_input
+from mptrain.data.arrays.access import open_input
 from mptrain.errors import InputError
 from mptrain.net.backbones.hub import is_hub_name
 from mptrain.net.model import check_format

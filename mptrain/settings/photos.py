@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mptrain.data.classes import split_folders
+from mptrain.data.images.classes import split_folders
 from mptrain.errors import InputError
 from mptrain.settings.schema import flag
 

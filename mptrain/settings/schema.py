@@ -52,6 +52,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     first_size: A[Side | None, "train the first half on images shrunk to this short side"] = None
     signals: A[bool | None, "read an array as windows × steps × channels"] = None
     skip_bad: A[bool, "leave out unreadable images"] = False
+    page: A[Count | None, "the page to read of multi-page images, from 1"] = None
+    allow_drift: A[bool, "go on although a column is unlike that in training"] = False
     stream: A[bool, "read the data as it is needed, even if it fits in memory"] = False
 
     target: A[str | None, "the column to predict; or several numbers, with commas"] = None
@@ -190,7 +192,7 @@ FILE_SETTINGS = (
     "date_order",
     "first_year",
 )
-INPUT_SETTINGS = ("skip_bad", "missing", "not_missing", *FILE_SETTINGS)
+INPUT_SETTINGS = ("skip_bad", "page", "allow_drift", "missing", "not_missing", *FILE_SETTINGS)
 TARGET_SETTINGS = ("labels", "targets")
 # They describe one call, not the run, and are not stored with it.
 UNSTORED = ("out", "resume", "overwrite", "preset", "quiet", "print_json")
@@ -217,6 +219,7 @@ CHANGEABLE = (
     *MPI_SETTINGS,
     *DATA_PATHS,
     "test_crops",
+    "allow_drift",
     "folds",
     "false_alarms",
     *FILE_SETTINGS,

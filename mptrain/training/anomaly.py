@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mptrain.data.arrays import spread
+from mptrain.data.arrays.access import spread
 from mptrain.data.dataset import Dataset
-from mptrain.data.masks import is_good
+from mptrain.data.images.masks import is_good
 from mptrain.data.preprocessing import AnomalyLevels
 from mptrain.engines.engine import Engine, State
 from mptrain.engines.factory import engine_options, make_engine
@@ -20,6 +20,8 @@ from mptrain.errors import InputError
 from mptrain.inference.anomaly import HEAT_MAP, verdict_facts
 from mptrain.inference.features import each_value
 from mptrain.net.model import Model, write_model
+from mptrain.runs.folder import Checkpoint, RunFolder
+from mptrain.runs.progress import Block, Progress
 from mptrain.runtime import target
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.pool import WorkerPool
@@ -30,8 +32,6 @@ from mptrain.training.build import build_graph
 from mptrain.training.coreset import Coreset
 from mptrain.training.inputs import Inputs
 from mptrain.training.loop import Hooks
-from mptrain.training.output.folder import Checkpoint, RunFolder
-from mptrain.training.progress import Block, Progress
 from mptrain.version import VERSION
 
 FALSE_ALARMS = 0.05

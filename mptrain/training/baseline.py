@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mptrain.data.arrays import take
+from mptrain.data.arrays.access import take
 from mptrain.data.dataset import Dataset
 from mptrain.inference import trivial
 from mptrain.inference.metrics import Metrics

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from mptrain.data import augment
+from mptrain.data.images import augment
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers
@@ -16,11 +16,11 @@ from mptrain.net.layers.join import Slice
 from mptrain.net.layers.losses import Loss, loss_layers
 from mptrain.net.model import Model
 from mptrain.net.notation import parse_net
+from mptrain.runs.progress import RANKINGS
 from mptrain.runtime.cpus import usable_memory
 from mptrain.settings.schema import Settings, flag
 from mptrain.training.backbone import with_backbone
 from mptrain.training.head import Layers, add_calibration, add_loss, take_loss, unused_name
-from mptrain.training.progress import RANKINGS
 
 # A setting, the field of a loss layer that it sets, and a kind that has the field.
 LOSS_SETTINGS = (

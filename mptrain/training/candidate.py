@@ -7,8 +7,8 @@ from mptrain.engines.engine import Engine, Samples, State
 from mptrain.engines.factory import engine_options, make_engine
 from mptrain.net.model import Model
 from mptrain.runtime.pool import WorkerPool
+from mptrain.tasks.table.calibration import logit_factor
 from mptrain.training.averaging import Tensors
-from mptrain.training.calibration import logit_factor
 from mptrain.training.head import CALIBRATE, is_calibrated
 from mptrain.training.stepper import Stepper
 

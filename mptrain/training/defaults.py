@@ -19,9 +19,9 @@ from mptrain.net.optimizer import (
     Optimizer,
 )
 from mptrain.settings.schema import Settings
+from mptrain.tasks.table.defaults import table_batch_size, table_net, table_training
 from mptrain.training.inputs import split_share
 from mptrain.training.photo_defaults import with_photo_defaults
-from mptrain.training.table_defaults import table_batch_size, table_net, table_training
 
 # A block is by default an epoch, or as many samples as have this many values.
 BLOCK_VALUES = 2**28

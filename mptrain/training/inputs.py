@@ -8,22 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from mptrain.data.arrays import spread
+from mptrain.data.arrays.access import spread
 from mptrain.data.dataset import Dataset
-from mptrain.data.degrade import parse_degrade, task_in_words
+from mptrain.data.images.degrade import parse_degrade, task_in_words
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import (
     Features,
     Label,
     Preprocessing,
     ReadOptions,
+    TargetKind,
     Task,
     parse_sides,
 )
 from mptrain.data.sources import Source
 from mptrain.data.splits import table_share
 from mptrain.data.tables.columns import Table
-from mptrain.data.tables.parts import is_label_table
+from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.data.tables.raw import listed
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Shape
@@ -31,10 +32,10 @@ from mptrain.net.layers.data import data_layers
 from mptrain.net.layers.ensemble import ensemble_layers
 from mptrain.net.layers.losses import loss_layers
 from mptrain.net.model import read_model
+from mptrain.runs.progress import RANKINGS
 from mptrain.settings.schema import DATA_PATHS, INPUT_SETTINGS, Settings, flag
 from mptrain.training.build import written_layers
 from mptrain.training.head import open_loss, parse_loss
-from mptrain.training.progress import RANKINGS
 
 MAX_CLASSES_SHOWN = 20
 # A bagged model is validated on its own rows, up to so many.
@@ -59,6 +60,16 @@ _AS_GIVEN = (
     "split_by",
     "split_time",
 )
+
+TARGET_KINDS: dict[str, TargetKind] = {
+    "classify": "classes",
+    "regress": "numbers",
+    "autoencode": "none",
+    "multilabel": "label_sets",
+    "segment": "masks",
+    "anomaly": "none",
+}
+WHOLE_SIDES = {"anomaly": 256, "segment": 224}
 
 log = logging.getLogger("mptrain")
 
@@ -113,7 +124,8 @@ def read_options_of(settings: Settings) -> ReadOptions:
         bagged=features == "rich" and ends_in_ensemble and not (is_split or data),
         earlier=earlier if earlier and earlier.features and features == "rich" else None,
         **{key: getattr(settings, key) for key in _AS_GIVEN},
-        task=task,
+        target_kind=TARGET_KINDS.get(task or ""),
+        whole_side=WHOLE_SIDES.get(task or ""),
         backbone=bool(settings.backbone),
         arrays=arrays,
         shape=parse_sides(settings.shape, "HxWxC", "--shape") if settings.shape else None,
@@ -168,6 +180,9 @@ def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) 
             raise InputError("--val and --val-split cannot go together")
         read_options = replace(read_options, val_split=0.0, bagged=False)
     whole = load_dataset(sources["data"], read_options)
+    kind = read_options.target_kind or whole.preprocessing.target_kind
+    task: str = settings.task or next(name for name, own in TARGET_KINDS.items() if own == kind)
+    whole.preprocessing = replace(whole.preprocessing, task=task)
     if read_options.patch and whole.groups is None:
         raise InputError("--patch takes a folder of images; for other data, --augment crop:SIZE")
 

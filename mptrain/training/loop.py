@@ -13,11 +13,11 @@ from mptrain.engines.engine import Engine, Samples, Scores, State
 from mptrain.errors import RunError
 from mptrain.inference.metrics import Metrics, RunningMetrics, ranking
 from mptrain.inference.scoring import class_results, measure
+from mptrain.runs.folder import Checkpoint
+from mptrain.runs.progress import RANKINGS, Block, Progress
 from mptrain.settings.schema import seconds_of
 from mptrain.training.candidate import Candidate
-from mptrain.training.output.folder import Checkpoint
-from mptrain.training.output.recorder import Recorder
-from mptrain.training.progress import RANKINGS, Block, Progress
+from mptrain.training.recorder import Recorder
 from mptrain.training.stepper import Stepper
 from mptrain.training.strategies import StrategyContext, apply_strategies
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from mptrain.data.dataset import Dataset
-from mptrain.data.degrade import parse_degrade
+from mptrain.data.images.degrade import parse_degrade
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.net.backbones.hub import EXAMPLE
 from mptrain.net.layers.base import Shape

@@ -26,12 +26,12 @@ from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.optimizer import ADAM_BETA2, Optimizer
 from mptrain.net.schedules import Schedule
+from mptrain.runs.progress import Progress, StrategyState
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import Ranks
 from mptrain.settings.schema import Settings
 from mptrain.training.averaging import WeightAverage
 from mptrain.training.defaults import plain_optimizer
-from mptrain.training.progress import Progress, StrategyState
 from mptrain.training.progressive import SMALL_SHARE, shrunk_graph
 from mptrain.training.sampler import BatchSampler
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from mptrain.engines.engine import State
 from mptrain.net.graph import Graph
+from mptrain.runs.progress import StrategyState
 from mptrain.settings.schema import Settings
-from mptrain.training.progress import StrategyState
 
 MAX_MOMENTUM = 0.99
 

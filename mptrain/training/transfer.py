@@ -8,9 +8,9 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from mptrain.data.arrays import LazyArray
-from mptrain.data.augment import augmented, parse_photo_augment
+from mptrain.data.arrays.access import LazyArray
 from mptrain.data.dataset import Dataset
+from mptrain.data.images.augment import augmented, parse_photo_augment
 from mptrain.engines.engine import Engine, State
 from mptrain.engines.factory import engine_options, make_engine
 from mptrain.inference.features import each_value

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mptrain.data.arrays import spread
+from mptrain.data.arrays.access import spread
 from mptrain.data.dataset import Dataset
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph

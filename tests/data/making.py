@@ -9,7 +9,7 @@ import struct
 import numpy as np
 from PIL import Image
 
-from mptrain.data.arrays import take
+from mptrain.data.arrays.access import take
 
 HEADER = ["ticket", "kind", "day", "amount", "count", "label"]
 

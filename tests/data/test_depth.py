@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 from PIL import ExifTags, Image
 
-from mptrain.data import depth
-from mptrain.data.image_output import is_own_image, write_image
+from mptrain.data.images import depth
+from mptrain.data.images.output import is_own_image, write_image
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import FULL_RANGES, ReadOptions
 from mptrain.errors import InputError

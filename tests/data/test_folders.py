@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from mptrain.data.arrays import take
-from mptrain.data.images import ImageReader
+from mptrain.data.arrays.access import take
+from mptrain.data.images.decode import ImageReader
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
@@ -121,7 +121,7 @@ def test_targets_are_paired_by_name(scale, patch, tmp_path):
         large = photo[:, :, :1].repeat(scale, 0).repeat(scale, 1)
         save_image(tmp_path / f"out/{name.upper()}.bmp", large)
     save_image(tmp_path / "out/0 spare.png", PHOTO)
-    read_options = ReadOptions(task="regress", targets=str(tmp_path / "out"), patch=patch)
+    read_options = ReadOptions(target_kind="numbers", targets=str(tmp_path / "out"), patch=patch)
     data = load_dataset(tmp_path / "in", read_options)
     x, y = (take(data.arrays[name], np.arange(3 * len(data))) for name in "xy")
     np.testing.assert_array_equal(y, x[..., :1].repeat(scale, 1).repeat(scale, 2))
@@ -129,7 +129,7 @@ def test_targets_are_paired_by_name(scale, patch, tmp_path):
 
 def test_targets_that_do_not_pair(tmp_path, caplog):
     def load(**options):
-        read_options = ReadOptions(task="regress", targets=str(tmp_path / "out"), **options)
+        read_options = ReadOptions(target_kind="numbers", targets=str(tmp_path / "out"), **options)
         return load_dataset(tmp_path / "in", read_options)
 
     for name in ("in/a", "in/b", "out/b"):

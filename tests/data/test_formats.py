@@ -14,14 +14,14 @@ from tests.data.making import cifar_bytes, idx_bytes, pixels, whole, write
 
 IMAGES = pixels(6, 5, 4, 1)
 LABELS = np.array([3, 1, 1, 7, 3, 7], np.uint8)
-AUTOENCODE = ReadOptions(task="autoencode")
+AUTOENCODE = ReadOptions(target_kind="none")
 
 
 def test_raw_bytes(tmp_path):
     path = write(tmp_path / "images.raw", pixels(3, 5, 4, 3).tobytes())
     data = load_dataset(path, ReadOptions(shape=(5, 4, 3)))
     np.testing.assert_array_equal(whole(data), pixels(3, 5, 4, 3))
-    assert data.preprocessing.task == "autoencode"
+    assert data.preprocessing.target_kind == "none"
     with pytest.raises(InputError, match="give --shape"):
         load_dataset(path, ReadOptions())
     with pytest.raises(InputError, match="33 bytes are left over"):
@@ -122,10 +122,10 @@ def test_numpy_files_of_any_type_and_order(kind, order, tmp_path):
     values = np.asarray(pixels(6, 3, 2, 2), kind, order=order)
     np.save(tmp_path / "x.npy", values)
     np.savez_compressed(tmp_path / "all.npz", X=values, y=LABELS / 2)
-    for name, task in (("x.npy", "autoencode"), ("all.npz", "regress")):
+    for name, target_kind in (("x.npy", "none"), ("all.npz", "numbers")):
         data = load_dataset(tmp_path / name, ReadOptions())
         np.testing.assert_array_equal(whole(data), values)
-        assert data.preprocessing.task == task
+        assert data.preprocessing.target_kind == target_kind
         assert whole(data).dtype == (np.uint8 if kind == "u1" else np.float32)
 
 

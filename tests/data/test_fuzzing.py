@@ -115,9 +115,9 @@ def test_tables_of_odd_cells():
             name: list(random.choice(random.choice(CELLS, random.integers(1, 5)), 12))
             for name in ("v", "w", "label")
         }
-        task = [None, None, "classify", "regress"][random.integers(4)]
+        target_kind = [None, None, "classes", "numbers"][random.integers(4)]
         try:
-            data = load_dataset(table, ReadOptions(target="label", task=task))
+            data = load_dataset(table, ReadOptions(target="label", target_kind=target_kind))
         except InputError:
             continue
         learnt += 1

@@ -60,7 +60,7 @@ def test_subfolders_that_are_not_classes(names, advice, folder):
     root = folder(names)
     with pytest.raises(InputError, match=advice):
         load_dataset(root, ReadOptions())
-    assert len(load_dataset(root, ReadOptions(task="autoencode"))) == len(names.split())
+    assert len(load_dataset(root, ReadOptions(target_kind="none"))) == len(names.split())
 
 
 @pytest.mark.parametrize(
@@ -88,12 +88,14 @@ def test_patterns_part_photos_from_their_masks(folder, caplog):
     assert len(load_dataset(root, ReadOptions())) == 4
     assert "2 .jpg, 2 .png" in caplog.text and "give a pattern" in caplog.text
     for targets in (root / "*.png", root):
-        data = load_dataset(root / "*.jpg", ReadOptions(task="regress", targets=str(targets)))
+        data = load_dataset(
+            root / "*.jpg", ReadOptions(target_kind="numbers", targets=str(targets))
+        )
         assert data.files == ["1.jpg", "2.JPG"]
         np.testing.assert_array_equal(whole(data, "y")[1], pixels(4, 4, 3, seed=3))
     (root.parent / "link").symlink_to(root)
     with pytest.raises(InputError, match="--data and --targets name the same files"):
-        load_dataset(root, ReadOptions(task="regress", targets=str(root.parent / "link")))
+        load_dataset(root, ReadOptions(target_kind="numbers", targets=str(root.parent / "link")))
     with pytest.raises(InputError, match="holds no images"):
         load_dataset(root / "*.bmp", ReadOptions())
     with pytest.raises(InputError, match="a pattern can only name images"):
@@ -109,7 +111,7 @@ def test_a_pattern_keeps_the_classes(pattern, folder):
 @pytest.mark.parametrize("offset", [1.7e9, -4e12, 1_700_000_000])
 def test_values_that_float32_would_flatten(offset, caplog):
     small = np.arange(20) % 7
-    regress = ReadOptions(task="regress")
+    regress = ReadOptions(target_kind="numbers")
     for targets in (offset + small, np.column_stack([small, offset + small])):
         with pytest.raises(InputError, match="subtract their mean"):
             load_dataset((small, targets), regress)

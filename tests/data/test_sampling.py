@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mptrain.data import prefetcher
-from mptrain.data.arrays import take
+from mptrain.data.arrays.access import take
 from mptrain.data.load import load_dataset
 from mptrain.data.order import shuffled
 from mptrain.data.preprocessing import ReadOptions
@@ -79,7 +79,7 @@ def test_statistics_are_those_of_the_training_rows():
 
 def test_noise_has_its_deviation_and_depends_on_the_sample_and_epoch_alone():
     grey = np.full((4, 64, 64, 3), 128, np.uint8)
-    data = load_dataset(grey, ReadOptions(task="regress", degrade="noise:0.1"))
+    data = load_dataset(grey, ReadOptions(target_kind="numbers", degrade="noise:0.1"))
     noise = (take(data.arrays["x"], np.arange(8)) - 128.0).reshape(8, -1) / 255
     assert (noise.mean(), noise.std()) == pytest.approx((0, 0.1), abs=0.001)
     assert abs(np.corrcoef(noise) - np.eye(8)).max() < 0.04
@@ -91,7 +91,7 @@ def test_noise_has_its_deviation_and_depends_on_the_sample_and_epoch_alone():
 def test_downscaling_averages_squares():
     small = pixels(3, 4, 5, 3) // 2
     large = small.repeat(2, 1).repeat(2, 2) + np.tile([[[0]], [[2]]], (4, 10, 3)).astype(np.uint8)
-    data = load_dataset(large, ReadOptions(task="regress", degrade="downscale:2"))
+    data = load_dataset(large, ReadOptions(target_kind="numbers", degrade="downscale:2"))
     np.testing.assert_array_equal(whole(data), small + 1)
     with pytest.raises(InputError, match="downscale:4 does not divide images of 8x10"):
-        load_dataset(large, ReadOptions(task="regress", degrade="downscale:4"))
+        load_dataset(large, ReadOptions(target_kind="numbers", degrade="downscale:4"))

@@ -79,7 +79,7 @@ def test_quantities(cells, values):
     found = learn(with_target(cells * 2))
     np.testing.assert_array_equal(found.values[0], values * 2)
     if found.table.columns[0].kind == "number":
-        found = learn({"v": NOISE[: 2 * len(cells)], "y": cells * 2}, task="regress")
+        found = learn({"v": NOISE[: 2 * len(cells)], "y": cells * 2}, target_kind="numbers")
         assert found.targets.tolist() == [value for value in values * 2 if not np.isnan(value)]
 
 
@@ -170,7 +170,7 @@ def test_leading_zeros_mark_codes_unless_told(tmp_path, caplog):
     found = learn(path, keep="v")
     assert found.classes == found.table.columns[0].categories == tuple(codes[:30])
     assert "'0000'" in caplog.text and "--numeric" in caplog.text and "--task" in caplog.text
-    found = learn(path, numeric="v", task="regress")
+    found = learn(path, numeric="v", target_kind="numbers")
     assert found.values[0].tolist() == found.targets.tolist() == list(map(int, codes))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables import delimited, rows
+from mptrain.data.tables.formats import delimited, rows
 from mptrain.data.tables.learn import learn_table
 from mptrain.data.tables.source import open_table
 from mptrain.runtime import threads

@@ -10,7 +10,7 @@ import pytest
 
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables import text_file
+from mptrain.data.tables.formats import text_file
 from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
 from tests.data.making import whole, write
@@ -83,7 +83,7 @@ def test_a_text_that_equals_the_target_makes_no_header(learn):
         learn(lines("town,who", "Oslo,bo", "Rome,ann", "Bern,cy", "Oslo,di"), target="ann")
 
 
-@pytest.mark.parametrize("options", [{"target": "down"}, {"target": "3"}, {"task": "autoencode"}])
+@pytest.mark.parametrize("options", [{"target": "down"}, {"target": "3"}, {"target_kind": "none"}])
 def test_a_file_without_a_header_says_so(options, learn):
     with pytest.raises(InputError, match=r"no header: line 1 .* --no-header.*--header-line 1"):
         learn(lines(*BODY), **{"target": None, **options})
@@ -105,8 +105,8 @@ def test_a_header_of_two_lines_is_asked_about(learn):
 def test_without_a_header_every_full_line_is_a_row(learn):
     body = [f"{n % 7},5;{n % 3},25;1,5;{n},75" for n in range(20)]
     data = learn("\n".join([";;;9,5", *body]), target="4", no_header=True)
-    assert (len(data), data.preprocessing.task) == (21, "regress")
-    assert learn("\n".join(body), target="4", no_header=True).preprocessing.task == "regress"
+    assert (len(data), data.preprocessing.target_kind) == (21, "numbers")
+    assert learn("\n".join(body), target="4", no_header=True).preprocessing.target_kind == "numbers"
 
 
 def test_a_model_remembers_that_its_file_had_no_header(learn, tmp_path):

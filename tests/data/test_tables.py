@@ -186,24 +186,27 @@ def test_what_is_left_out_is_named(learn, caplog):
 
 
 @pytest.mark.parametrize(
-    ("targets", "options", "task", "labels"),
+    ("targets", "options", "target_kind", "labels"),
     [
-        (["1", "2", "10"], {}, "classify", (1, 2, 10)),
-        (["1.0", "0.0"], {}, "classify", (0, 1)),
-        (["1", "2", "10"], {"task": "regress"}, "regress", None),
-        (["0.5", "1"], {}, "regress", None),
-        (["0.5", "1"], {"task": "classify"}, "classify", ("0.5", "1")),
-        (["01", "02"], {"categorical": "label"}, "classify", ("01", "02")),
-        (["AA", "Aa", "None"], {}, "classify", ("AA", "Aa", "None")),
-        (["Yes", "No", "No", "Yes", "yes", "NO"], {}, "classify", ("No", "Yes")),
-        (["Yes", "yes"], {"categorical": "label"}, "classify", ("Yes", "yes")),
-        (list(map(str, range(30))), {}, "regress", None),
+        (["1", "2", "10"], {}, "classes", (1, 2, 10)),
+        (["1.0", "0.0"], {}, "classes", (0, 1)),
+        (["1", "2", "10"], {"target_kind": "numbers"}, "numbers", None),
+        (["0.5", "1"], {}, "numbers", None),
+        (["0.5", "1"], {"target_kind": "classes"}, "classes", ("0.5", "1")),
+        (["01", "02"], {"categorical": "label"}, "classes", ("01", "02")),
+        (["AA", "Aa", "None"], {}, "classes", ("AA", "Aa", "None")),
+        (["Yes", "No", "No", "Yes", "yes", "NO"], {}, "classes", ("No", "Yes")),
+        (["Yes", "yes"], {"categorical": "label"}, "classes", ("Yes", "yes")),
+        (list(map(str, range(30))), {}, "numbers", None),
     ],
 )
-def test_the_task_follows_from_the_target(targets, options, task, labels, learn, tmp_path):
+def test_the_kind_follows_from_the_target(targets, options, target_kind, labels, learn, tmp_path):
     rows = [[n % 7, targets[n % len(targets)]] for n in range(120)]
     data = learn(csv_text(rows, ["v", "label"]), **options)
-    assert (data.preprocessing.task, data.preprocessing.labels.get("y")) == (task, labels)
+    assert (data.preprocessing.target_kind, data.preprocessing.labels.get("y")) == (
+        target_kind,
+        labels,
+    )
     assert_same(load_like(tmp_path / "table.csv", data.preprocessing, ReadOptions()), data)
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 import mptrain
 from mptrain.cli.main import main
-from mptrain.export import pictures
 from mptrain.net.model import read_model
+from mptrain.plots import pictures
 from tests.engines.networks import chain
 from tests.export.test_onnx import model_of
 

@@ -42,24 +42,31 @@ def test_one_label_for_each(loaded, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "task"),
+    ("text", "target_kind"),
     [
         ("file,tags\n1.png,a;b\n2.png,b\n3.png,\n", None),
         ('file,tags\n1.png,"b, a"\n2.png,b\n3.png,\n', None),
         ("file,tags\n1.png,a\n2.png,b\n1.png,b\n3.png,\n", None),
         ("file,a,b\n1.png,1,1\n2.png,0,1\n3.png,0,0\n", None),
-        ("file,tags\n1.png,a b\n2.png,b\n3.png,\n", "multilabel"),
+        ("file,tags\n1.png,a b\n2.png,b\n3.png,\n", "label_sets"),
     ],
 )
-def test_several_labels_for_each(loaded, text, task):
-    data = loaded(text, task=task)
-    assert data.preprocessing.task == "multilabel" and data.preprocessing.label_names == ("a", "b")
+def test_several_labels_for_each(loaded, text, target_kind):
+    data = loaded(text, target_kind=target_kind)
+    assert data.preprocessing.target_kind == "label_sets" and data.preprocessing.label_names == (
+        "a",
+        "b",
+    )
     assert data.arrays["y"][:, 0, 0].tolist() == [[1, 1], [0, 1], [0, 0]]
 
 
 def test_numbers_and_a_chosen_column(loaded):
     text = "file,age,kind\n1.png,1.5,a\n2.png,20,b\n3.png,-3,a\n"
-    assert loaded(text, target="age", task="regress").arrays["y"].ravel().tolist() == [1.5, 20, -3]
+    assert loaded(text, target="age", target_kind="numbers").arrays["y"].ravel().tolist() == [
+        1.5,
+        20,
+        -3,
+    ]
     assert loaded(text, target="kind").preprocessing.labels["y"] == ("a", "b")
 
 
@@ -72,10 +79,10 @@ def test_numbers_and_a_chosen_column(loaded):
         "file\tprice\n1.png\t1 200.5\n2.png\t２０\n3.png\t−3\n",
     ],
 )
-@pytest.mark.parametrize("task", [None, "regress"])
-def test_quantities_are_read_as_in_any_table(loaded, text, task):
-    data = loaded(text, task=task)
-    assert data.preprocessing.task == "regress"
+@pytest.mark.parametrize("target_kind", [None, "numbers"])
+def test_quantities_are_read_as_in_any_table(loaded, text, target_kind):
+    data = loaded(text, target_kind=target_kind)
+    assert data.preprocessing.target_kind == "numbers"
     assert data.arrays["y"].ravel().tolist() == [1200.5, 20, -3]
 
 
@@ -85,25 +92,37 @@ def test_several_columns_of_numbers_are_quantities(loaded):
 
 
 @pytest.mark.parametrize(
-    ("cells", "options", "task", "kept", "notice"),
+    ("cells", "options", "target_kind", "kept", "notice"),
     [
-        (("7", "30", "7"), {}, "classify", 3, "--task regress overrides it"),
-        (("1.5", "n/a", "2"), {}, "regress", 2, "left out 1 of 3 images"),
-        (("4", "-1", "2"), {"task": "regress", "missing": "-1"}, "regress", 2, "such as '2.png'"),
-        (("EU", "NA", "AS"), {}, "classify", 3, "--missing NA leaves its images out"),
-        (("cat", "?", "dog"), {"missing": "?"}, "classify", 2, "left out 1 of 3 images"),
-        (('"tench, Tinca"', "cat", "dog"), {}, "multilabel", 3, "--task classify keeps each"),
+        (("7", "30", "7"), {}, "classes", 3, "--task regress overrides it"),
+        (("1.5", "n/a", "2"), {}, "numbers", 2, "left out 1 of 3 images"),
+        (
+            ("4", "-1", "2"),
+            {"target_kind": "numbers", "missing": "-1"},
+            "numbers",
+            2,
+            "such as '2.png'",
+        ),
+        (("EU", "NA", "AS"), {}, "classes", 3, "--missing NA leaves its images out"),
+        (("cat", "?", "dog"), {"missing": "?"}, "classes", 2, "left out 1 of 3 images"),
+        (('"tench, Tinca"', "cat", "dog"), {}, "label_sets", 3, "--task classify keeps each"),
     ],
 )
-def test_a_guess_or_a_missing_label_is_said(loaded, cells, options, task, kept, notice, caplog):
+def test_a_guess_or_a_missing_label_is_said(
+    loaded, cells, options, target_kind, kept, notice, caplog
+):
     caplog.set_level("INFO", "mptrain")
     data = loaded("file,label\n1.png,{}\n2.png,{}\n3.png,{}\n".format(*cells), **options)
-    assert data.preprocessing.task == task and len(data) == kept and notice in caplog.text
+    assert (
+        data.preprocessing.target_kind == target_kind
+        and len(data) == kept
+        and notice in caplog.text
+    )
 
 
 def test_a_cell_that_is_no_number_is_named(loaded):
     with pytest.raises(mptrain.InputError, match="'about 3' in data row 3"):
-        loaded("file,age\n9.png,1\n1.png,1\n2.png,about 3\n3.png,4\n", task="regress")
+        loaded("file,age\n9.png,1\n1.png,1\n2.png,about 3\n3.png,4\n", target_kind="numbers")
 
 
 def test_a_photo_without_a_row_is_left_out(loaded):

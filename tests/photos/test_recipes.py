@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import mptrain
-from mptrain.data.arrays import take
-from mptrain.data.augment import Augmentation, augmented
+from mptrain.data.arrays.access import take
 from mptrain.data.dataset import Dataset
-from mptrain.data.masks import OneHot
+from mptrain.data.images.augment import Augmentation, augmented
+from mptrain.data.images.masks import OneHot
 from mptrain.data.preprocessing import Preprocessing
 from tests.photos.making import with_boxes
 from tools.benchmarks.photos import lanczos_psnr

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageFilter
 from sklearn.metrics import f1_score, jaccard_score
 
-from mptrain.data.mask_coding import class_numbers, learn_coding, read_mask
+from mptrain.data.images.mask_coding import class_numbers, learn_coding, read_mask
 from tests.photos.making import save, with_boxes
 
 PALETTE = [0, 0, 0, 128, 0, 0, 0, 128, 0] + [9, 9, 9] * 252 + [224, 224, 192]

@@ -5,10 +5,10 @@ import csv
 import numpy as np
 from safetensors.numpy import load_file
 
+from mptrain.api.run import run_training
 from mptrain.runtime.pool import WorkerPool
 from mptrain.settings.config import gather_settings
 from mptrain.training.loop import Hooks
-from mptrain.training.run import run_training
 from tests.processes import wait_until, workers_of
 
 SAMPLES = 300

@@ -160,7 +160,7 @@ def test_a_signal_before_training_ends_the_command_and_replaces_nothing(
 ):
     run(**base, epochs=0, out=out)
     before = contents(out)
-    monkeypatch.setattr("mptrain.training.run.Recorder", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr("mptrain.api.run.Recorder", lambda *_: signal.raise_signal(number))
     done = command("train", **base, workers=1, quiet=True, out=out, overwrite=True)
     assert (done.returncode, done.stdout, done.stderr) == (128 + number, "", "")
     assert contents(out) == before

@@ -4,8 +4,8 @@ import re
 
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.net.layers import KINDS
+from mptrain.runs.progress import Block
 from mptrain.settings.config import presets
-from mptrain.training.progress import Block
 from tests.processes import ROOT
 
 

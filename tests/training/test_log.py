@@ -13,8 +13,8 @@ import threading
 import pytest
 
 from mptrain.cli.common import stop_signals
-from mptrain.training.output.block_log import describe_block
-from mptrain.training.progress import Block
+from mptrain.runs.block_log import describe_block
+from mptrain.runs.progress import Block
 from tests.processes import PATIENCE_SECONDS, started, wait_until
 from tests.training.runs import flags
 

@@ -9,7 +9,7 @@ import torch
 import mptrain
 from mptrain.errors import InputError, RunError
 from mptrain.net.model import read_model
-from mptrain.training.output import folder as folders
+from mptrain.runs import folder as folders
 from tests.training.runs import SAMPLES, bits, blobs, column, rows, run, tensors
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import mptrain
+from mptrain.api import run as runs
 from mptrain.cli.main import main
 from mptrain.data import prefetcher
 from mptrain.engines import mpi as mpi_engines
 from mptrain.runtime.ranks import Ranks
-from mptrain.training import run as runs
 from tests.mpi import finish, run_ranks, start_ranks
 from tests.processes import leaving_nothing, linux_only, wait_until, workers_of
 from tests.training.runs import (

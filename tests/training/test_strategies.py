@@ -6,8 +6,8 @@ import pytest
 import mptrain
 from mptrain.engines.engine import State
 from mptrain.net.model import read_model
+from mptrain.runs.progress import StrategyState
 from mptrain.settings.schema import Settings
-from mptrain.training.progress import StrategyState
 from mptrain.training.strategies import StrategyContext, apply_strategies
 from tests.training.runs import assert_same_run, bits, column, rows, run, tensors
 

@@ -9,7 +9,7 @@ import pytest
 
 import mptrain
 from mptrain.net.model import write_model
-from mptrain.training.output.ownership import FILES, PREVIEWS
+from mptrain.runs.ownership import FILES, PREVIEWS
 from tests.data.making import pixels, save_image, write
 from tests.processes import ROOT
 from tests.usage.test_photos import untrained

@@ -12,8 +12,8 @@ import pandas
 import pytest
 
 import mptrain
+from mptrain.api import predictor
 from mptrain.cli.main import main
-from mptrain.inference import predictor
 from tests.data.making import as_polars
 from tests.export.test_onnx import session_of
 from tests.processes import alive, wait_until, workers_of

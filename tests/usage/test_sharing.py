@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 
 import mptrain
+from mptrain.api.predictor import predict
 from mptrain.cli.array_writer import write_array
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.inference import forks, session
-from mptrain.inference.predictor import predict
 from mptrain.net.model import Model, write_model
 from mptrain.settings.schema import Settings
 from mptrain.training.build import build_graph

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mptrain.data.arrays import spread
+from mptrain.data.arrays.access import spread
 from mptrain.data.load import load_dataset
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.net.graph import Graph
@@ -100,7 +100,7 @@ class Bench:
         """A data set as an .npz of bytes and class numbers, which every contender reads."""
         path = self.scratch / f"{name.replace('/', '-')}-{copies}.npz"
         if not path.exists():
-            data = load_dataset(self.data / name, ReadOptions(task="classify"))
+            data = load_dataset(self.data / name, ReadOptions(target_kind="classes"))
             places = spread(len(data), self.samples or len(data))
             np.savez(path, **data.take(np.tile(places, copies)))
         return path

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptrain.data.arrays import spread
+from mptrain.data.arrays.access import spread
 from mptrain.data.preprocessing import Label, ReadOptions
 from mptrain.data.splits import Splitter, table_share
 from mptrain.data.tables import exclusion, notices, roles

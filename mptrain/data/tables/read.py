@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data import samples
-from mptrain.data.arrays import Array, LazyArray, take
+from mptrain.data.arrays.access import Array, LazyArray, take
 from mptrain.data.dataset import RawData
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
 from mptrain.data.sources import Source, name_of

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source, path_of
-from mptrain.data.tables import parts
-from mptrain.data.tables.delimited import read_delimited
-from mptrain.data.tables.json_lines import JsonTable
+from mptrain.data.tables.formats import parts
+from mptrain.data.tables.formats.delimited import read_delimited
+from mptrain.data.tables.formats.json_lines import JsonTable
 from mptrain.data.tables.raw import MemoryTable, RawTable
 
 
@@ -23,11 +23,11 @@ def open_table(
     def open_file(file: Path) -> RawTable:
         name = file.name.lower()
         if name.endswith(".parquet"):
-            from mptrain.data.tables.parquet import ParquetTable  # Loads DuckDB.
+            from mptrain.data.tables.formats.parquet import ParquetTable  # Loads DuckDB.
 
             return ParquetTable(file)
         if name.endswith(parts.WORKBOOK_SUFFIXES):
-            from mptrain.data.tables.workbook import read_workbook  # Loads openpyxl.
+            from mptrain.data.tables.formats.workbook import read_workbook  # Loads openpyxl.
 
             return read_workbook(file, wanted, read_options)
         if name.endswith(parts.JSON_SUFFIXES):

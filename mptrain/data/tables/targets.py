@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mptrain.data import samples
-from mptrain.data.preprocessing import Label, ReadOptions, Task
+from mptrain.data.preprocessing import Label, ReadOptions, TargetKind
 from mptrain.data.tables import dates, spelling
 from mptrain.data.tables.categories import merged_texts, places_among
 from mptrain.data.tables.cells import Cells, Form
@@ -41,31 +41,29 @@ def learn_targets(cells: Cells, read_options: ReadOptions) -> Targets | None:
     """Of several targets, a row needs all."""
     raw_table = cells.raw_table
     indexes = raw_table.find_each(read_options.target, "--target")
-    task = read_options.task
+    kind = read_options.target_kind
     if not indexes:
-        if task == "autoencode":
+        if kind == "none":
             return None
         raise InputError(
             f"--target must name the column to predict: one of {listed(raw_table.names)}"
         )
     if len(indexes) == 1:
         [index] = indexes
-        if not task and index in raw_table.find_all(read_options.numeric, "--numeric"):
-            task = "regress"
+        if not kind and index in raw_table.find_all(read_options.numeric, "--numeric"):
+            kind = "numbers"
         exact = index in raw_table.find_all(read_options.categorical, "--categorical")
-        return _one_target(cells, index, task, exact)
+        return _one_target(cells, index, kind, exact)
     for index in indexes:
         name = raw_table.names[index]
         if indexes.count(index) > 1:
             raise InputError(f"--target names {name!r} twice")
-        if task == "classify" or not form_of(
-            cells, index, "leave it out", "--target takes numbers"
-        ):
+        if kind == "classes" or not form_of(cells, index, "leave it out", "--target takes numbers"):
             raise InputError(
                 f"several targets must all be numbers, but {name!r} is taken as classes: "
                 "train a model for it alone"
             )
-    each = [_one_target(cells, index, task or "regress", False) for index in indexes]
+    each = [_one_target(cells, index, kind or "numbers", False) for index in indexes]
     rows = functools.reduce(np.intersect1d, [own.rows for own in each])
     if len(rows) < 2:
         raise InputError(f"fewer than two rows of {raw_table.where} have all the targets")
@@ -94,15 +92,15 @@ def without_wild(targets: Targets, names: list[str]) -> Targets:
     return targets._replace(rows=targets.rows[~wild], values=targets.values[~wild])
 
 
-def _one_target(cells: Cells, index: int, task: Task | None, exact: bool) -> Targets:
+def _one_target(cells: Cells, index: int, kind: TargetKind | None, exact: bool) -> Targets:
     """`exact` says that --categorical names the column."""
     name = cells.raw_table.names[index]
-    if task == "autoencode":
+    if kind == "none":
         raise InputError("--task autoencode has no --target: --drop leaves a column out")
-    if exact and not task:
-        task = "classify"
+    if exact and not kind:
+        kind = "classes"
     form: Form | None = None
-    if task == "regress":
+    if kind == "numbers":
         is_time = dates.seconds(_first_text(cells, index), "h:mm") is not None
         form = "time" if is_time else "number"
         if not is_time and not cells.plain(index) and not cells.readings(index, form, glance=True):
@@ -110,7 +108,7 @@ def _one_target(cells: Cells, index: int, task: Task | None, exact: bool) -> Tar
                 f"the target {name!r} holds text, but --task, --loss or the network's loss layer "
                 "asks for numbers: leave that out, to learn its classes"
             )
-    elif not task:
+    elif not kind:
         form = form_of(cells, index, "give --task classify", "--task regress overrides it")
     if form == "date":
         raise InputError(
@@ -118,7 +116,7 @@ def _one_target(cells: Cells, index: int, task: Task | None, exact: bool) -> Tar
             "or give --task classify"
         )
     if form is None:
-        return _texts_as_classes(cells, index, task, exact)
+        return _texts_as_classes(cells, index, kind, exact)
 
     values, written = cells.values(index, form)
     rows = known_rows(cells, index, ~np.isnan(values))
@@ -128,7 +126,7 @@ def _one_target(cells: Cells, index: int, task: Task | None, exact: bool) -> Tar
         raise InputError(f"the target {name!r} is the same in every row")
     few = len(distinct) <= max(2, min(MAX_NUMBERED_CLASSES, len(rows) // 5))
     whole = form == "number" and not (distinct % 1).any() and abs(distinct).max() < 2**53
-    if task or not (whole and few):
+    if kind or not (whole and few):
         return Targets(rows, values, spellings=(written,))
     log.info(
         f"{name!r} has {len(distinct)} whole values, taken as classes; --task regress overrides it"
@@ -141,7 +139,7 @@ def _first_text(cells: Cells, index: int) -> str:
     return "" if cells.plain(index) else next(filter(None, cells.texts(index).distinct), "")
 
 
-def _texts_as_classes(cells: Cells, index: int, task: Task | None, exact: bool) -> Targets:
+def _texts_as_classes(cells: Cells, index: int, kind: TargetKind | None, exact: bool) -> Targets:
     name = cells.raw_table.names[index]
     texts = merged_texts(cells, index, exact)
     rows = known_rows(cells, index, texts.filled, among_texts=True)
@@ -151,7 +149,7 @@ def _texts_as_classes(cells: Cells, index: int, task: Task | None, exact: bool) 
         labels = {text: text.lower() == "true" for text in present}
     elif all(map(WHOLE_NUMBER.fullmatch, present)):
         labels = {text: int(spelling.number(text, ".") or 0) for text in present}
-    elif not task and len(texts.distinct) > max(MAX_NUMBERED_CLASSES, len(rows) // 2):
+    elif not kind and len(texts.distinct) > max(MAX_NUMBERED_CLASSES, len(rows) // 2):
         raise InputError(
             f"the target {name!r} has {len(present):,} different texts in {len(rows):,} rows: "
             "if they are classes, give --task classify"

@@ -4,8 +4,8 @@ import os
 import zlib
 from pathlib import Path
 
-from mptrain.data.listing import is_pattern, list_images, split_pattern
-from mptrain.data.tables.parts import list_parts
+from mptrain.data.images.listing import is_pattern, list_images, split_pattern
+from mptrain.data.tables.formats.parts import list_parts
 from mptrain.errors import InputError
 
 # A file of up to so many pieces is read whole; of a larger one, that many are read.

@@ -6,8 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from mptrain.data.arrays import open_input
-from mptrain.data.tables.headers import Row, Score, find_header, read_rows
+from mptrain.data.arrays.access import open_input
+from mptrain.data.tables.formats.headers import Row, Score, find_header, read_rows
 from mptrain.errors import InputError
 from mptrain.sweep.jobs.job import JobFactory
 from mptrain.sweep.jobs.space import Varied

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from msgspec.structs import replace
 
-from mptrain.data.idx import labels_beside
+from mptrain.data.arrays.idx import labels_beside
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError
 from mptrain.net.backbones.hub import local_files
+from mptrain.runs.ownership import backbone_files, initial_model
 from mptrain.runtime.guard import NamedPath
 from mptrain.settings.config import gather_settings, read_config, stored_settings
 from mptrain.settings.schema import DATA_PATHS, PATHS, Settings, choices, flag, setting_types
 from mptrain.sweep.jobs.job import ResolvedSettings
 from mptrain.training.inputs import Inputs, inputs_key, load_inputs, read_options_of
-from mptrain.training.output.ownership import backbone_files, initial_model
 
 if TYPE_CHECKING:
     from mptrain.sweep.performers.process import JobContext
 
-RUNNER = "mptrain.training.run"
+RUNNER = "mptrain.api.run"
 # The keys that name files to read.
 INPUTS = ("config", *DATA_PATHS, "init_from", "backbone")
 ALIASES: dict[str, str] = {}
@@ -111,12 +111,12 @@ def _as_begun(settings: Settings) -> Settings:
 
 
 def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
+    from mptrain.api.run import run_training
     from mptrain.data.prefetcher import WORKING_SET_BYTES
     from mptrain.engines.factory import check_engine
     from mptrain.training.build import build_graph
     from mptrain.training.defaults import resolve
     from mptrain.training.loop import Hooks
-    from mptrain.training.run import run_training
 
     settings = Settings(**values, out=str(context.folder), resume=True)
     check_engine(settings)

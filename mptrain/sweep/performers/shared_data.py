@@ -29,7 +29,7 @@ class SharedDataset:
         import msgspec
         import numpy as np
 
-        from mptrain.data.arrays import FileArray
+        from mptrain.data.arrays.access import FileArray
         from mptrain.runtime.segment import segment_of
 
         descriptors: dict[int, int] = {}
@@ -69,7 +69,7 @@ class SharedDataset:
     def open(self) -> Any:
         import numpy as np
 
-        from mptrain.data.arrays import FileArray
+        from mptrain.data.arrays.access import FileArray
         from mptrain.runtime.segment import Segment
 
         descriptors = self.descriptors

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mptrain.errors import InputError
+from mptrain.runs.folder import read_result
 from mptrain.settings.config import read_config
 from mptrain.sweep.jobs.job import plain
 from mptrain.sweep.results.ledger import RECORD, Record, read_record, varied_keys
 from mptrain.sweep.results.tables import Tables
-from mptrain.training.output.folder import read_result
 
 RUN_MARKERS = {RECORD, "result.json", "metrics.csv"}
 # They decide no result.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mptrain.data.arrays import spread
+from mptrain.data.arrays.access import spread
 from mptrain.data.order import by_weight
 from mptrain.data.tables.columns import Column
 from mptrain.data.tables.features import text

@@ -1,0 +1,1 @@
+"""Arrays of samples: NumPy files, IDX, CIFAR and raw bytes."""

@@ -1,0 +1,1 @@
+"""Folders of images, with their classes, labels, masks and pairs."""

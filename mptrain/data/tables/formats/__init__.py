@@ -1,0 +1,1 @@
+"""The file formats of tables, each of which gives rows of cells."""

@@ -1,0 +1,199 @@
+"""A table that is stored as several files: a folder of them, or a pattern."""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+
+from mptrain.data.images.listing import RUN_FILES, is_pattern, split_pattern, suffix_of
+from mptrain.data.preprocessing import IMAGE_SUFFIXES
+from mptrain.data.tables.raw import NoRows, Numbers, RawTable, Texts, factorize, folded, listed
+from mptrain.errors import InputError
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+TEXT_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
+# Hidden files, Spark's _SUCCESS and _metadata, and the lock of a workbook that is open.
+PASSED_OVER = (".", "_", "~$")
+# Hive's layout keeps a column in the names of folders, such as year=2024.
+PARTITION = re.compile(r"([^=]+)=(.*)")
+NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+log = logging.getLogger("mptrain")
+
+
+def has_table_suffix(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith(TABLE_SUFFIXES)
+
+
+def is_several(path: Path) -> bool:
+    return path.is_dir() or is_pattern(path)
+
+
+def list_parts(source: Path) -> list[Path]:
+    """The tables of a folder or a pattern, in natural order; none if it has images too."""
+    parts = []
+    try:
+        for path in _candidates(source):
+            if suffix_of(path.name) in IMAGE_SUFFIXES:
+                return []
+            if has_table_suffix(path):
+                parts.append(path)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    # Beside other tables, a .json file describes them.
+    parts = [path for path in parts if suffix_of(path.name) != ".json"] or parts
+    return sorted(set(parts), key=_natural_order)
+
+
+def _candidates(source: Path) -> Iterator[Path]:
+    if source.is_dir():
+        yield from _files_in(source, is_part=True)
+    elif is_pattern(source):
+        folder, pattern = split_pattern(source)
+        for name in glob.iglob(pattern, root_dir=folder, recursive=True):
+            path = folder / name
+            if path.is_dir():
+                yield from _files_in(path, is_part=True)
+            elif not path.name.startswith(PASSED_OVER) and not _is_run(path.parent):
+                yield path
+
+
+def _is_run(folder: Path) -> bool:
+    return all((folder / name).exists() for name in RUN_FILES)
+
+
+def _files_in(folder: Path, is_part: bool) -> Iterator[Path]:
+    """Only partitions are searched for tables. Other subfolders are searched for images."""
+    if _is_run(folder):
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(PASSED_OVER):
+                continue
+            if not entry.is_dir():
+                if is_part or not has_table_suffix(entry.name):
+                    yield Path(entry.path)
+            elif not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(entry.path)):
+                yield from _files_in(Path(entry.path), is_part and "=" in entry.name)
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    """part-2 comes before part-10."""
+    pieces = re.split(r"([0-9]{1,30})", str(path))
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], str(path)
+
+
+def _partitions(path: Path, source: Path) -> dict[str, str]:
+    folder = source if source.is_dir() else split_pattern(source)[0]
+    matches = (PARTITION.fullmatch(name) for name in path.relative_to(folder).parts[:-1])
+    pairs = ((unquote(match[1]), unquote(match[2])) for match in matches if match)
+    return {name: "" if text == NO_PARTITION else text for name, text in pairs}
+
+
+def read_parts(source: Path, read: Callable[[Path], RawTable]) -> RawTable:
+    paths = list_parts(source)
+    log.info(f"reading {len(paths):,} files of {source}: {listed(path.name for path in paths)}")
+    parts = []
+    for path in paths:
+        try:
+            if not path.stat().st_size:
+                raise NoRows
+            part = read(path)
+        except NoRows:
+            log.info(f"passed over {path}, which has no rows")
+            continue
+        parts.append(_Part(part, _partitions(path, source)))
+    if not parts:
+        raise NoRows(f"no file of {source} has any rows")
+    return PartsTable(str(source), parts)
+
+
+class _Part:
+    """A file's own columns, and then those in its folders' names. Nameless ones are left out."""
+
+    def __init__(self, table: RawTable, partitions: dict[str, str]) -> None:
+        self.table = table
+        self.constants = {name: text for name, text in partitions.items() if not table.has(name)}
+        self.names = [*filter(None, table.names), *self.constants]
+
+    def index(self, name: str) -> int | None:
+        """None for a column of the folders' names."""
+        return None if name in self.constants else self.table.find(name, "")
+
+    def texts(self, name: str) -> Texts:
+        if (index := self.index(name)) is None:
+            return Texts([self.constants[name]], np.zeros(self.table.rows, np.int32))
+        return self.table.texts(index)
+
+
+class PartsTable(RawTable):
+    """The rows of each part in turn. Columns are matched by name."""
+
+    def __init__(self, where: str, parts: list[_Part]) -> None:
+        first = parts[0]
+        for part in parts[1:]:
+            _check_columns(first, part)
+            _check_columns(part, first)
+        self._parts = parts
+        self._own_names = first.names
+        self._ends = np.cumsum([part.table.rows for part in parts])
+        super().__init__(where, first.names, int(self._ends[-1]))
+        self.continental = any(part.table.continental for part in parts)
+        self.has_header = first.table.has_header
+
+    def _each(self, index: int, read: Callable[[RawTable, int], object]) -> list | None:
+        """What `read` gives for that column of each part; None unless it is known for all."""
+        found = []
+        for part in self._parts:
+            own = part.index(self._own_names[index])
+            if own is None or (column := read(part.table, own)) is None:
+                return None
+            found.append(column)
+        return found
+
+    def numbers(self, index: int) -> Numbers | None:
+        blocks = self._each(index, lambda table, own: table.numbers(own))
+        return Numbers.joined(blocks) if blocks else None
+
+    def iso_dates(self, index: int) -> np.ndarray | None:
+        blocks = self._each(index, lambda table, own: table.iso_dates(own))
+        return np.concatenate(blocks) if blocks else None
+
+    def is_boolean(self, index: int) -> bool:
+        return any(self._each(index, lambda table, own: table.is_boolean(own)) or ())
+
+    def texts(self, index: int) -> Texts:
+        each: list[str] = []
+        places = []
+        for part in self._parts:
+            distinct, codes = part.texts(self._own_names[index])
+            places.append(codes + len(each))
+            each += distinct
+        distinct, codes = factorize(each)
+        return Texts(distinct, codes[np.concatenate(places)])
+
+    def row_name(self, row: int) -> str:
+        place = int(np.searchsorted(self._ends, row, "right"))
+        table = self._parts[place].table
+        return f"{table.row_name(row - self._ends[place] + table.rows)} of {table.where}"
+
+
+def _check_columns(part: _Part, other: _Part) -> None:
+    known = set(map(folded, other.names))
+    if absent := [name for name in part.names if folded(name) not in known]:
+        raise InputError(
+            f"{other.table.where} lacks {listed(absent)}, which {part.table.where} has: "
+            "give a pattern that matches only the parts of one table"
+        )
+
+
+def is_label_table(labels: str | None) -> bool:
+    """Whether --labels names a table, as opposed to an array."""
+    return (labels or "").lower().endswith(TABLE_SUFFIXES)

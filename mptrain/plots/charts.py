@@ -1,0 +1,121 @@
+"""Charts of what runs and sweeps recorded."""
+
+import contextlib
+import itertools
+from collections.abc import Mapping
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from mptrain.errors import InputError
+from mptrain.plots.figures import panels, short
+from mptrain.plots.records import Records
+
+MAX_NAMED = 10  # As many as there are colours; other runs are grey.
+MAX_TICKS = 12
+# Values that differ by this factor get a logarithmic axis.
+LOG_RANGE = 20
+# The first of a job's results in results.csv, for train and for online; varied keys come before.
+FIRST_RESULTS = ("train_error", "loss")
+MAIN_RESULTS = ("val_error", *FIRST_RESULTS)
+
+
+def _scale(axes: Axes, side: str, values: np.ndarray) -> None:
+    values = values[np.isfinite(values)]
+    if len(values) and values.min() > 0 and values.max() >= LOG_RANGE * values.min():
+        axes.set(**{f"{side}scale": "log"})
+        axis = getattr(axes, f"{side}axis")
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def curves(runs: Mapping[str, Records]) -> Figure:
+    """Error and loss against epochs. Of many runs, those with the lowest error are named."""
+
+    def lowest(name: str) -> float:
+        errors = runs[name].numbers("val_error" if runs[name].has("val_error") else "train_error")
+        return np.nan_to_num(errors, nan=np.inf).min()
+
+    named = list(runs) if len(runs) <= MAX_NAMED else sorted(runs, key=lowest)[:MAX_NAMED]
+    colours = dict(zip(named, matplotlib.color_sequences["tab10"], strict=False))
+    validated = any(run.has("val_error") for run in runs.values())
+    styles = {"val": "-", "train": "--"} if validated else {"train": "-"}
+    figure, both = panels(2, 2, 5.5, 4)
+    for axes, measure in zip(both, ("error", "loss"), strict=True):
+        trained = []
+        for (name, run), part in itertools.product(runs.items(), styles):
+            epochs = run.numbers("epoch")
+            values = run.numbers(f"{part}_{measure}")
+            # Untrained weights are so much worse that they would flatten all the rest.
+            shown = (epochs > 0) | (len(epochs) <= 2)
+            style = {
+                "marker": "." if len(epochs) < 50 else "",
+                "zorder": 3 if name in colours else 2,
+            }
+            colour = colours.get(name, "0.85")
+            axes.plot(epochs[shown], values[shown], ls=styles[part], color=colour, **style)  # type: ignore[arg-type]
+            trained.append(values[shown])
+        _scale(axes, "y", np.concatenate(trained))
+        axes.set(xlabel="epochs", ylabel=measure)
+        axes.grid()
+    keys = [(short(name, 32), Line2D([], [], color=colour)) for name, colour in colours.items()]
+    if len(runs) > len(named):
+        keys.append((f"{len(runs) - len(named)} more", Line2D([], [], color="0.85")))
+    parts = {"val": "validation", "train": "training"}
+    keys += [(parts[part], Line2D([], [], color="0.3", ls=line)) for part, line in styles.items()]
+    labels, lines = zip(*keys, strict=True)
+    figure.legend(lines, labels, loc="outside right upper")
+    return figure
+
+
+def _places(axes: Axes, results: Records, key: str, jobs: np.ndarray) -> np.ndarray:
+    """Where each value of a key goes along the axis: by size if all are numbers, else in turn."""
+    cells = [results.cells[key][job] for job in jobs]
+    distinct = list(dict.fromkeys(cells))
+    places = np.array([distinct.index(cell) for cell in cells], float)
+    with contextlib.suppress(InputError):
+        if np.isfinite(numbers := results.numbers(key, jobs)).all():
+            places = numbers
+            _scale(axes, "x", places)
+            if len(set(places)) > MAX_TICKS:
+                return places
+    ticks = dict(zip(places, (short(cell or "default", 28) for cell in cells), strict=True))
+    slanted: dict = {"rotation": 30, "ha": "right"} if sum(map(len, ticks.values())) > 30 else {}
+    axes.set_xticks(list(ticks), list(ticks.values()), **slanted)
+    axes.margins(x=0.12)
+    return places
+
+
+def sweep(results: Records, result: str | None) -> Figure:
+    """A panel for each varied key, with a dot for each job that has the result."""
+    columns = list(results.cells)
+    after = columns[columns.index("status") + 1 :]
+    keys = list(itertools.takewhile(lambda key: key not in (*FIRST_RESULTS, "performer"), after))
+    result = result or next(filter(results.has, MAIN_RESULTS), None)
+    if result is None or not np.isfinite(values := results.numbers(result)).any():
+        raise InputError(f"no job in {results.path} has {result or 'a result'} yet")
+    if not keys:
+        raise InputError(f"{results.path} has no varied key: try --kind curves")
+    jobs = np.flatnonzero(np.isfinite(values))
+    values = values[jobs]
+    pruned = np.array(results.cells["status"])[jobs] == "pruned"
+    best = int(values.argmin())
+    figure, all_axes = panels(len(keys), 3, 4, 3.6)
+    for axes, key in zip(all_axes, keys, strict=True):
+        places = _places(axes, results, key, jobs)
+        axes.plot(places[~pruned], values[~pruned], "o", alpha=0.7, label="done")
+        if pruned.any():
+            axes.plot(places[pruned], values[pruned], "x", color="0.5", label="pruned")
+        axes.plot(places[best], values[best], "*", color="C3", markersize=14, label="lowest")
+        _scale(axes, "y", values)
+        axes.set(xlabel=short(key.removeprefix("set_")), ylabel=result)
+        axes.grid()
+    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    job = results.cells["job"][jobs[best]]
+    total = len(results.cells["job"])
+    figure.suptitle(f"{len(jobs)} of {total} jobs; lowest: {values[best]:.4g}, in {short(job)}")
+    return figure

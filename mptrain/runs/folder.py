@@ -1,0 +1,216 @@
+"""The run folder: its lock, config, metrics, checkpoint and result."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from mptrain.engines.engine import State
+from mptrain.errors import InputError, RunError
+from mptrain.inference.metrics import Whole
+from mptrain.net.model import Model, check_format, read_model, write_model
+from mptrain.net.placement import unplaced_settings
+from mptrain.runs.ownership import (
+    FILES,
+    OPTIONAL,
+    OUT_OF_FOLD,
+    check_config,
+    check_inputs,
+    check_replaceable,
+    is_run_file,
+    starts_from_itself,
+)
+from mptrain.runs.progress import Block, Progress
+from mptrain.runtime.files import locked, write_whole
+from mptrain.settings.config import encode_config, stored_settings
+from mptrain.settings.schema import CHANGEABLE, Settings, flag
+
+CHECKPOINT_FORMAT = 1
+RESULT_FORMAT = 1
+# The prefix of the state that --greedy may go back to. No layer's name has a slash.
+BEFORE = "before/"
+AVERAGE = "average/"
+
+
+class _Record(msgspec.Struct):
+    format: int
+    settings: dict[str, Any]
+    fingerprints: dict[str, str]
+    progress: Progress
+    updates: Whole
+    updates_before: Whole | None = None
+
+
+class Checkpoint(NamedTuple):
+    progress: Progress
+    state: State
+    before: State | None = None
+    average: dict[str, np.ndarray] | None = None
+
+
+class RunFolder:
+    def __init__(self, settings: Settings, config: str | Path | None = None) -> None:
+        """Refuses at once a folder that the run could not take. `config` is the settings' file."""
+        if settings.out is None:
+            raise InputError("--out is needed: the folder for the run")
+        self.path = Path(settings.out)
+        self.result = self.path / "result.json"
+        self.last = self.path / "last.safetensors"
+        self.best = self.path / "best.safetensors"
+        self.metrics = self.path / "metrics.csv"
+        self.config = self.path / "config.toml"
+        self.out_of_fold = self.path / OUT_OF_FOLD
+        self._written = (*FILES, OUT_OF_FOLD) if settings.folds else FILES
+        self._resume = settings.resume
+        self._overwrite = settings.overwrite
+        check_config(settings, config)
+        check_inputs(settings, self.resumes)
+        self._check_free()
+
+    @property
+    def resumes(self) -> bool:
+        """Whether the run goes on from a checkpoint."""
+        return self._resume and os.path.exists(self.last)
+
+    def _check_free(self) -> None:
+        if os.path.exists(self.path) and not self.path.is_dir():
+            raise InputError(f"--out {self.path} is not a folder")
+        check_replaceable(self.path, self._written)
+        if self._overwrite or self.resumes:
+            return
+        if not self._resume and any(os.path.exists(self.path / name) for name in FILES):
+            raise InputError(f"{self.path} holds a run already: give --resume or --overwrite")
+        if os.path.exists(self.result):
+            raise InputError(
+                f"cannot resume: the run in {self.path} has lost its {self.last.name}; "
+                "give --overwrite to replace it"
+            )
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot create {self.path}: {error.strerror}") from None
+        with locked(self.path / ".lock", f"{self.path} is in use by another run"):
+            self._check_free()
+            for name in (*FILES, *OPTIONAL):
+                for draft in self.path.glob(f".{name}.[0-9]*.tmp"):  # Left by a killed run.
+                    draft.unlink()
+            yield
+
+    def begin(self, settings: Settings, blocks: int) -> None:
+        """Make the folder ready to go on after so many blocks, or clear it for a new run."""
+        if self.resumes:
+            self.result.unlink(missing_ok=True)
+        else:
+            old = [self.path / name for name in (*OPTIONAL, *FILES)]
+            if starts_from_itself(settings):
+                old.remove(self.best)  # It stays until block 0 replaces it.
+            for path in old:
+                # A run that draws no previews may share its folder with a user's preview.png.
+                if path.is_file() and is_run_file(path):
+                    path.unlink()
+        with write_whole(self.config) as file:
+            file.write(encode_config(settings))
+        # Rows that came after the checkpoint will be written again.
+        rows = self.metrics.read_bytes().splitlines(True) if self.metrics.exists() else []
+        with write_whole(self.metrics) as file:
+            file.write(f"{','.join(Block.__struct_fields__)}\n".encode())
+            file.writelines(row for row in rows[1 : 1 + blocks] if row.endswith(b"\n"))
+
+    def add_row(self, block: Block) -> None:
+        row = io.StringIO()
+        values = msgspec.structs.astuple(block)
+        cells = (int(value) if isinstance(value, bool) else value for value in values)
+        csv.writer(row, lineterminator="\n").writerow(cells)
+        try:
+            with open(self.metrics, "a") as file:
+                file.write(row.getvalue())
+        except OSError as error:
+            raise RunError(f"cannot write {self.metrics}: {error.strerror}") from None
+
+    def write_checkpoint(
+        self, model: Model, settings: Settings, fingerprints: dict[str, str], point: Checkpoint
+    ) -> None:
+        progress, state, before, average = point
+        record = _Record(CHECKPOINT_FORMAT, _fixed(settings), fingerprints, progress, state.updates)
+        extras = dict(state.slots)
+        if before:
+            record.updates_before = before.updates
+            extras |= {BEFORE + k: v for k, v in (before.tensors | before.slots).items()}
+        extras |= {AVERAGE + name: values for name, values in (average or {}).items()}
+        facts = msgspec.to_builtins(record)
+        saved = replace(model, tensors=state.tensors, checkpoint=facts, extras=extras)
+        write_model(self.last, saved)
+
+    def read_checkpoint(
+        self, model: Model, settings: Settings, fingerprints: dict[str, str]
+    ) -> Checkpoint:
+        """The checkpoint, once it is known to be of this very run."""
+        saved = read_model(self.last)
+        version = (saved.checkpoint or {}).get("format")
+        check_format(version, CHECKPOINT_FORMAT, f"the checkpoint {self.last}")
+        try:
+            record = msgspec.convert(saved.checkpoint, _Record)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{self.last} is damaged: {error}") from None
+        # A setting that is newer than the checkpoint had its default.
+        then = _fixed(Settings(metric="error")) | record.settings
+        now = json.loads(json.dumps(_fixed(settings)))
+        for key in Settings.__struct_fields__:
+            if then.get(key) != now.get(key):
+                change = f"{flag(key)} was {then.get(key, 'not set')}, not {now.get(key, 'unset')}"
+                raise InputError(
+                    f"cannot resume: {'the layers differ' if key == 'layers' else change}; "
+                    "for other settings, start a new run with --init-from"
+                )
+        for key in ("data", "val"):
+            if record.fingerprints.get(key) != fingerprints.get(key):
+                raise InputError(f"cannot resume: {flag(key)} has changed since the run began")
+        shapes = {name: tensor.shape for name, tensor in model.as_stored().graph.tensors.items()}
+        stored = saved.tensors | saved.extras
+        for name, values in stored.items():
+            bare = name.removeprefix(BEFORE).removeprefix(AVERAGE)
+            if values.shape != shapes.get(bare, shapes.get(bare.rpartition(".")[0])):
+                raise InputError(f"{self.last} is damaged: {name} does not fit the network")
+
+        def state(prefix: str, updates: int) -> State:
+            own = {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
+            if missing := shapes.keys() - own.keys():
+                raise InputError(f"{self.last} is damaged: it lacks {prefix}{min(missing)}")
+            tensors = {name: own.pop(name) for name in shapes}
+            return State(tensors, {k: v for k, v in own.items() if "/" not in k}, updates)
+
+        before = None if record.updates_before is None else state(BEFORE, record.updates_before)
+        averaged = any(name.startswith(AVERAGE) for name in stored)
+        average = state(AVERAGE, 0).tensors if averaged else None
+        return Checkpoint(record.progress, state("", record.updates), before, average)
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        encoded = msgspec.json.encode({**result, "format": RESULT_FORMAT})
+        with write_whole(self.result) as file:
+            file.write(msgspec.json.format(encoded) + b"\n")
+
+
+def read_result(folder: Path) -> dict[str, Any]:
+    path = folder / "result.json"
+    try:
+        result = msgspec.json.decode(path.read_bytes(), type=dict)
+    except (OSError, msgspec.MsgspecError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    check_format(result.get("format"), RESULT_FORMAT, str(path))
+    return result
+
+
+def _fixed(settings: Settings) -> dict[str, Any]:
+    values = unplaced_settings(stored_settings(settings))
+    return {key: value for key, value in values.items() if key not in CHANGEABLE}

@@ -1,0 +1,131 @@
+"""The files of a run folder, and how they are told from a user's files of the same names.
+
+They are known by their content, so a folder may be copied, moved or left half-written.
+"""
+
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import safetensors
+
+from mptrain.data.images.output import is_own_image
+from mptrain.data.sources import files_of
+from mptrain.net.backbones.hub import local_files
+from mptrain.net.model import KEY
+from mptrain.runtime.guard import NamedPath, check_outputs, check_own
+from mptrain.settings.config import MAX_BYTES
+from mptrain.settings.schema import DATA_PATHS, Settings, flag
+
+# In the order that they are removed, so that a kill never leaves a checkpoint without the rest.
+FILES = ("result.json", "last.safetensors", "best.safetensors", "metrics.csv", "config.toml")
+PREVIEWS = ("preview.0.tga", "preview.1.tga", "preview.png")
+OUT_OF_FOLD = "out-of-fold.csv"
+# Only some runs write these, and the others leave a user's file of such a name alone.
+OPTIONAL = (*PREVIEWS, OUT_OF_FOLD)
+# What every release has written. Nobody who writes a config by hand gives all of these.
+CONFIG_KEYS = {"format", "split_seed", "test_crops", "schedule_stages", "restart_blocks", "stall"}
+RESULT_KEYS = {"format", "best_block", "stopped", "fingerprint"}
+METRICS_HEADER = b"block,samples,epoch,train_error,train_loss,val_error,val_loss,best_error,"
+
+
+def is_run_file(path: Path) -> bool:
+    """Whether mptrain wrote this file, whose name is among FILES and OPTIONAL."""
+    if path.name in PREVIEWS:
+        return _holds_run(path.parent) and is_own_image(path)
+    if path.suffix == ".safetensors":
+        return _is_model(path)
+    head = _head(path)
+    if path.name == OUT_OF_FOLD:
+        return _holds_run(path.parent) and head.startswith(b"row,fold,target")
+    try:
+        if path.name == "config.toml":
+            # An edited copy of a run's config, away from that run, is the user's work.
+            complete = tomllib.loads(head.decode("utf-8-sig")).keys() >= CONFIG_KEYS
+            return complete and (_holds_run(path.parent) or _is_unedited(head))
+        if path.name == "result.json":
+            return msgspec.json.decode(head, type=dict).keys() >= RESULT_KEYS
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        return False
+    return head.startswith(METRICS_HEADER)
+
+
+def _holds_run(folder: Path) -> bool:
+    """The lock is the first thing that a run makes, but a copy of the folder may lack it."""
+    return any((folder / name).exists() for name in (".lock", "last.safetensors"))
+
+
+def _head(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(MAX_BYTES)
+
+
+def _is_model(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "np") as stored:
+            return '"preparation"' in (stored.metadata() or {}).get(KEY, "")
+    except safetensors.SafetensorError:
+        # One that has been cut short still starts with our metadata.
+        return f'"__metadata__":{{"{KEY}"'.encode() in _head(path)
+
+
+def _is_unedited(config: bytes) -> bool:
+    return msgspec.toml.encode(tomllib.loads(config.decode("utf-8-sig"))) == config
+
+
+def _run_files(folder: str | Path, name: str) -> list[NamedPath]:
+    return [(name, Path(folder, file)) for file in (*FILES, *OPTIONAL)]
+
+
+def model_files(path: str | Path, name: str = "MODEL") -> list[NamedPath]:
+    """What a command must leave alone when it is given a model file, or a run folder."""
+    return _run_files(path, name) if os.path.isdir(path) else [(name, path)]
+
+
+def data_files(settings: Settings) -> Iterator[NamedPath]:
+    for key in DATA_PATHS:
+        yield from files_of(flag(key), getattr(settings, key))
+
+
+def backbone_files(backbone: str | None) -> list[NamedPath]:
+    return [("--backbone", file) for file in local_files(backbone)]
+
+
+def initial_model(path: str) -> NamedPath:
+    return "--init-from", Path(path, "best.safetensors") if os.path.isdir(path) else path
+
+
+def check_config(settings: Settings, config: str | Path | None) -> None:
+    """The config is an input. Only a run's own, unedited, may be given to resume or repeat it."""
+    if config is None or settings.out is None:
+        return
+    own = Path(settings.out, "config.toml")
+    if Path(os.path.abspath(config)) == own and is_run_file(own) and _is_unedited(_head(own)):
+        return
+    check_outputs([("CONFIG.toml", config)], _run_files(settings.out, "--out"))
+
+
+def starts_from_itself(settings: Settings) -> bool:
+    """Whether --init-from names the run in --out, by that very path: a request to replace it."""
+    assert settings.out
+    own = [Path(settings.out, name) for name in ("", "best.safetensors", "last.safetensors")]
+    return settings.init_from is not None and Path(settings.init_from) in own
+
+
+def check_inputs(settings: Settings, resumes: bool) -> None:
+    """Refuse a run that would write one of its own inputs."""
+    assert settings.out
+    outputs = _run_files(settings.out, "--out")
+    if not any(path and os.path.exists(path) for _, path in outputs):
+        return  # Nothing can be lost, and listing a large folder of images takes time.
+    inputs = [*data_files(settings), *backbone_files(settings.backbone)]
+    # A checkpoint takes the place of --init-from.
+    if settings.init_from and not resumes and not starts_from_itself(settings):
+        inputs.append(initial_model(settings.init_from))
+    check_outputs(inputs, outputs)
+
+
+def check_replaceable(folder: Path, names: tuple[str, ...]) -> None:
+    check_own("--out", (folder / name for name in names), is_run_file)

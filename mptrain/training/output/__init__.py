@@ -1,1 +1,0 @@
-"""What a run writes: its folder, checkpoints and previews."""
