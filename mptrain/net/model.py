@@ -19,17 +19,17 @@ from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.intervals import Intervals
 from mptrain.net.layers.data import Data
 from mptrain.net.placement import unplaced_layers
-from mptrain.net.tensor_file import write_tensors
+from mptrain.net.tensor_file import verify_checksum, write_tensors
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.files import write_whole
 
 FORMAT = 1
-KEY = "mptrain"  # One key only: safetensors writes several in an order that varies.
+KEY = "mptrain"
 MAX_HEADER_BYTES = 100_000_000  # The limit of safetensors.
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """Of a pretrained backbone."""
+    """The name and licence of the pretrained backbone that a model was built on."""
 
     name: str
     licence: str | None = None
@@ -40,7 +40,7 @@ class _Header(msgspec.Struct):
     preprocessing: Preprocessing = msgspec.field(name="preparation")
     checkpoint: dict[str, Any] | None = None
     intervals: Intervals | None = None
-    backbone: Origin | msgspec.UnsetType = msgspec.UNSET
+    backbone: Origin | None = None
 
 
 @dataclass
@@ -121,8 +121,8 @@ def write_model(path: str | Path, model: Model) -> None:
         model.preprocessing,
         model.checkpoint,
         model.intervals,
+        model.backbone,
     )
-    header.backbone = model.backbone or msgspec.UNSET
     text = json.dumps({"format": FORMAT, **msgspec.to_builtins(header)})
     with write_whole(path) as file:
         write_tensors(file, model.tensors | model.extras, {KEY: text})
@@ -139,6 +139,7 @@ def read_model(path: str | Path) -> Model:
         if path.stat().st_size > usable_memory():
             raise InputError("it is larger than the free memory")
         with safetensors.safe_open(path, "np") as stored:
+            verify_checksum(path)
             header = _decode((stored.metadata() or {}).get(KEY))
             names = stored.keys()
             if any(stored.get_slice(name).get_dtype() != "F32" for name in names):
@@ -188,7 +189,7 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
     if header.intervals:
         header.intervals.check(record)
     return Model(
-        graph, record, tensors, header.checkpoint, stored, header.intervals, header.backbone or None
+        graph, record, tensors, header.checkpoint, stored, header.intervals, header.backbone
     )
 
 

@@ -3,12 +3,10 @@
 import itertools
 import pickle
 import random
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors import safe_open
 
 from mptrain import OnlineLearner
 from mptrain.cli.main import main
@@ -216,16 +214,12 @@ def test_hogwild_ftrl_learns_as_well(pools):
     assert (alone == together).mean() > 0.85
 
 
-def test_only_these_learners_need_their_kernel_and_the_new_format(monkeypatch):
+def test_only_these_learners_need_their_kernel(monkeypatch):
     compiled = []
     monkeypatch.setattr(pipeline, "compile_missing", compiled.extend)
-    for flags, version in (("-q ab", 1), ("--ftrl", 2)):
-        ours(f"-d {write('1 |a x')} {flags} -f model")
-        assert (pipeline.VARIANT in compiled) == (version == 2)
-        with safe_open("model", "numpy") as file:
-            about = file.metadata()["mptrain"]
-        assert f'"version": {version}' in about
-        assert bool(re.search("lrq|lines", about)) == (version == 2)
+    for flags, needed in (("-q ab", False), ("--ftrl", True)):
+        ours(f"-d {write('1 |a x')} {flags}")
+        assert (pipeline.VARIANT in compiled) == needed
 
 
 @pytest.mark.parametrize(

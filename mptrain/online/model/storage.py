@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from mptrain.errors import InputError, RunError
-from mptrain.net.tensor_file import encode_header
+from mptrain.net.tensor_file import TensorSummary, encode_header, verify_checksum
 from mptrain.online import layout
 from mptrain.online.layout import PENDING, PENDING_WORDS
 from mptrain.online.model.hyperparameters import POSITIVE_LINKS, Hyperparameters
@@ -27,8 +27,6 @@ from mptrain.runtime.ranks import Ranks
 
 KIND = "online"
 VERSION = 2
-# What version 2 adds. A model that needs none of it is written as version 1, for older readers.
-ADDED_IN_2 = ("ftrl", "coin", "ftrl_alpha", "ftrl_beta", "lrq", "lrqdropout", "lrqfa", "lines")
 STATE_NAMES = [name for name in layout.STATE.names or () if not name.startswith("queue")]
 PREDICTING_STATE = ["low", "high", "first_class"]
 
@@ -36,23 +34,21 @@ log = logging.getLogger("mptrain")
 
 
 def _write(model: Model, file: BinaryIO, predict_only: bool) -> None:
-    """Written a block at a time; the library would need two more copies of the table."""
+    """Write the model a block at a time; the library would need two more copies of the table."""
     state = {n: model.state[n].item() for n in (PREDICTING_STATE if predict_only else STATE_NAMES)}
     if not all(map(math.isfinite, state.values())) or not np.isfinite(model.normalizers).all():
         raise RunError("the model's state is not finite, so it was not saved")
     recipe = dataclasses.asdict(model.hyperparameters)
-    version = VERSION if model.hyperparameters.variant else 1
-    for name in ADDED_IN_2 if version == 1 else ():
-        recipe.pop(name, None)
-        state.pop(name, None)
-    about = {"kind": KIND, "version": version, "recipe": recipe}
-    notes = {"mptrain": json.dumps(about | {"state": state})}
-    count = sum(len(slots) for slots, _ in model.rows(predict_only))
+    about = {"kind": KIND, "version": VERSION, "recipe": recipe, "state": state}
     extras = {} if predict_only else {"normalizers": model.normalizers, "pending": model.pending}
-    shapes = {name: (array.dtype, array.shape) for name, array in extras.items()}
-    shapes["slots"] = np.dtype(np.uint32), (count,)
-    shapes["rows"] = np.dtype(np.float32), (count, 1 if predict_only else len(model.blank))
-    file.write(encode_header(shapes, notes, compact=False))
+    summaries = {name: TensorSummary.of(array) for name, array in extras.items()}
+    columns = 1 if predict_only else len(model.blank)
+    summaries["slots"] = TensorSummary(np.dtype(np.uint32), (0,))
+    summaries["rows"] = TensorSummary(np.dtype(np.float32), (0, columns))
+    for slots, rows in model.rows(predict_only):
+        summaries["slots"].append(slots)
+        summaries["rows"].append(rows)
+    file.write(encode_header(summaries, {"mptrain": json.dumps(about)}))
     file.writelines(array.tobytes() for array in extras.values())
     file.writelines(slots.tobytes() for slots, _ in model.rows(predict_only))
     file.writelines(rows.tobytes() for _, rows in model.rows(predict_only))
@@ -128,6 +124,7 @@ def _read_safetensors(path: str, make: ModelMaker) -> Model:
 
     try:
         with safe_open(path, "numpy") as file:
+            verify_checksum(path)
             about = json.loads((file.metadata() or {}).get("mptrain", "{}"))
             if about.get("kind") != KIND:
                 raise InputError(f"{path} is not a model of mptrain online")
