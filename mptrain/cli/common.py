@@ -23,7 +23,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, command: str, description: str | None) -> None:
         super().__init__(f"mptrain {command}", description=description, allow_abbrev=False)
-        self.add_argument("--quiet", action="store_true", help="no progress and no log")
+        self.add_argument("--quiet", action="store_true", help="only warnings and errors")
         self.add_argument("--print-json", action="store_true", help="print one JSON object")
 
     def error(self, message: str) -> NoReturn:
@@ -32,7 +32,7 @@ class Parser(argparse.ArgumentParser):
     def read(self, arguments: list[str]) -> argparse.Namespace:
         flags = self.parse_args(arguments)
         if flags.quiet:
-            logging.getLogger("mptrain").setLevel(logging.ERROR)
+            logging.getLogger("mptrain").setLevel(logging.WARNING)
         return flags
 
 

@@ -202,7 +202,7 @@ def main(arguments: list[str]) -> int:
             f"sweep does not have {extra[0]}: the jobs' command and its flags go after --"
         )
     if flags.quiet:
-        log.setLevel(logging.ERROR)
+        log.setLevel(logging.WARNING)
     factory = _factory(arguments[split + 1 :])
     flags.workers = factory.workers if flags.workers is None else flags.workers
     _check(flags)

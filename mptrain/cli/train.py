@@ -36,7 +36,7 @@ def make_parser() -> Parser:
 def train_and_print(settings: Settings) -> int:
     """Run with a progress bar, saving on a signal. Returns the exit status."""
     if settings.quiet:
-        log.setLevel(logging.ERROR)
+        log.setLevel(logging.WARNING)
     started = threading.Event()
 
     def on_signal() -> None:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -35,7 +36,10 @@ def cache_folder(*parts: str) -> Path:
 
 @contextmanager
 def write_whole(path: str | Path) -> Iterator[BinaryIO]:
-    """Write a file that takes the place of `path` only once all of it is on the disk."""
+    """Write a file that takes the place of `path` only once all of it is on the disk.
+
+    It has the permissions of the file that it replaces, from its first byte on.
+    """
     path = Path(path)
     if path.exists() and not path.is_file():  # Renaming would replace a pipe or a device.
         with open(path, "wb") as file:
@@ -44,7 +48,7 @@ def write_whole(path: str | Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:
-        with open(draft, "wb") as file:
+        with _create_like(draft, target) as file:
             with suppress(OSError):  # The lock only tells `remove_stale_drafts` to keep away.
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             yield file
@@ -56,6 +60,26 @@ def write_whole(path: str | Path) -> Iterator[BinaryIO]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def _create_like(draft: Path, old: Path) -> BinaryIO:
+    """Open a new file with the owner, group and mode of `old`, if that exists."""
+    draft.unlink(missing_ok=True)  # A killed process may have had the same id.
+    try:
+        status = old.stat()
+    except FileNotFoundError:
+        return open(draft, "xb")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    mode = stat.S_IMODE(status.st_mode)
+    try:
+        os.fchown(descriptor, -1, status.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG  # These rights were meant for another group.
+    with suppress(OSError):  # Only root may give a file away.
+        os.fchown(descriptor, status.st_uid, -1)
+    with suppress(OSError):  # Some file systems have no modes.
+        os.fchmod(descriptor, mode)
+    return open(descriptor, "wb")
 
 
 def remove_stale_drafts(path: str | Path) -> None:
