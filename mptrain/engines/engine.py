@@ -52,7 +52,7 @@ class Scores(NamedTuple):
 
 
 class Inference(NamedTuple):
-    scores: Scores  # Empty unless asked for.
+    scores: Scores  # Empty unless they were asked for and the network has a loss.
     outputs: dict[str, np.ndarray]  # Float32 N×H×W×C, as the layers give them: no softmax added.
 
 

@@ -92,7 +92,7 @@ class SharedInference(_Wrapper):
         for rows, part in zip(stretches, self.ranks.gather(done), strict=True):
             if part is not None:
                 parts.append(part)
-                if len(part.scores.losses if scored else part.outputs[outputs[0]]) < len(rows):
+                if len(part.outputs[outputs[0]] if outputs else part.scores.losses) < len(rows):
                     break  # Its progress callback stopped it, and a result has no gaps.
         return Inference(
             Scores(*map(np.concatenate, zip(*(part.scores for part in parts), strict=True))),

@@ -13,7 +13,7 @@ from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
 from mptrain.net.layers.base import Layer, Shape
 from mptrain.net.layers.data import Data, data_layers
-from mptrain.net.layers.losses import loss_layers
+from mptrain.net.layers.losses import Loss, loss_layers
 from mptrain.net.layers.tensors import TensorSpec
 
 MAX_LAYERS = 500
@@ -48,33 +48,34 @@ def encode_layers(layers: Mapping[str, Layer]) -> dict[str, dict[str, Any]]:
 
 
 class Graph:
-    """Raises InputError, by layer name, for anything that could not run.
+    """A network that can run. Any other raises InputError, which names the layer at fault.
 
     The first loss is the main one: it gives the network's error, and its first input is the
-    network's `output`.
+    network's `output`. A network without a loss only infers, and its last layer is its output.
     """
 
     def __init__(self, layers: Mapping[str, Layer]) -> None:
         if len(layers) > MAX_LAYERS:
             raise InputError(f"the network has {len(layers)} layers; the limit is {MAX_LAYERS}")
+        if not layers:
+            raise InputError("the network has no layers")
         wired = _wired(layers)
         self.loss_layers = loss_layers(wired)
-        if not self.loss_layers:
-            raise InputError("the network has no loss layer")
         self.layers = {name: wired[name] for name in _ordered(wired)}
         self.data_layers = data_layers(self.layers)
-        self.main_loss = next(iter(self.loss_layers.values()))
-        self.output = self.main_loss.prediction
+        self.output = self.main_loss.prediction if self.has_loss else next(reversed(wired))
         self.shapes: dict[str, Shape] = {}
         # Every stored array by its full name; and for each layer, the full names of its own.
         self.tensors: dict[str, TensorSpec] = {}
         self.tensor_names: dict[str, dict[str, str]] = {}
-        reaching = self.needed_for(self.loss_layers)
+        used = self.needed_for(self.loss_layers or [self.output])
         declared = {}
         for name, layer in self.layers.items():
             with _blaming(name):
-                if name not in reaching:
+                if name not in used and self.has_loss:
                     raise InputError("it reaches no loss layer")
+                if name not in used:
+                    raise InputError(f"it does not reach the last layer, {self.output}")
                 shape = layer.output_shape(self.input_shapes(name))
                 self.shapes[name] = shape
                 if shape.size > MAX_VALUES:
@@ -90,6 +91,17 @@ class Graph:
             own = any(self.tensors[tensor].lr_scale for tensor in self.tensor_names[name].values())
             if own or self.requires_grad.intersection(layer.inputs):
                 self.requires_grad.add(name)
+
+    @property
+    def has_loss(self) -> bool:
+        return bool(self.loss_layers)
+
+    @property
+    def main_loss(self) -> Loss:
+        """The first loss layer. Code that also serves networks without one asks `has_loss`."""
+        if not self.has_loss:
+            raise InputError("the network has no loss layer")
+        return next(iter(self.loss_layers.values()))
 
     def _add_tensors(self, name: str, declared: dict[str, dict[str, TensorSpec]]) -> None:
         self.tensor_names[name] = {}
@@ -113,7 +125,7 @@ class Graph:
         return [self.shapes[source] for source in self.layers[name].inputs]
 
     def needed_for(self, names: Iterable[str]) -> list[str]:
-        """Those layers and all that they depend on, in running order."""
+        """The named layers and all that they depend on, in running order."""
         needed = set(names)
         for name in reversed(self.layers):
             if name in needed:
@@ -121,15 +133,15 @@ class Graph:
         return [name for name in self.layers if name in needed]
 
     def data_for(self, names: Iterable[str]) -> list[Data]:
-        """The data layers that those layers depend on."""
+        """The data layers that the named layers depend on."""
         return [self.data_layers[n] for n in self.needed_for(names) if n in self.data_layers]
 
     def macs(self, names: Iterable[str]) -> int:
-        """Multiply-adds with weights in those layers, for one sample's forward pass."""
+        """The multiply-adds with weights in the named layers, for one sample's forward pass."""
         return sum(self.layers[name].macs(self.input_shapes(name)) for name in names)
 
     def initial_tensors(self, seed: int) -> dict[str, np.ndarray]:
-        """Starting values. A tensor's depend only on the seed, its name and its settings."""
+        """Each tensor's starting values, which depend only on the seed, its name and settings."""
         values = {}
         for name, tensor in self.tensors.items():
             values[name] = tensor.draw(np.random.default_rng([seed, zlib.crc32(name.encode())]))
@@ -170,8 +182,10 @@ def _wired(layers: Mapping[str, Layer]) -> dict[str, Layer]:
 
 
 def _ordered(layers: dict[str, Layer]) -> list[str]:
-    """Inputs before their readers, and otherwise as written. Nothing reads a loss layer, so
-    those keep their order, and the main one stays the first."""
+    """The names in running order: inputs before their readers, and otherwise as written.
+
+    Nothing reads a loss layer, so those keep their order, and the main one stays the first.
+    """
     order: dict[str, None] = {}
 
     def visit(name: str, path: list[str]) -> None:

@@ -65,7 +65,9 @@ class Model:
 
     @property
     def target(self) -> Data | None:
-        """The main loss's target, unless that is an inner layer."""
+        """The main loss's target, or None if that is an inner layer or there is no loss."""
+        if not self.graph.has_loss:
+            return None
         return self.graph.data_layers.get(self.graph.main_loss.target)
 
     @property
@@ -98,7 +100,7 @@ class Model:
     @property
     def link(self) -> str | None:
         """What turns the output layer's values into predictions: softmax, sigmoid, exp or none."""
-        return self.graph.main_loss.link
+        return self.graph.main_loss.link if self.graph.has_loss else None
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """From the output layer's values, with channels last."""

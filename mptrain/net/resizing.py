@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Layer
-from mptrain.net.layers.losses import SquaredError
 
 
 class Geometry(NamedTuple):
-    """In pixels of the input."""
+    """How a network maps its input's pixels to its output's, in pixels of the input."""
 
     steps: dict[str, Fraction]  # From one pixel of each layer to the next.
     reach: int  # An output pixel depends on nothing farther away than this.
@@ -18,7 +17,7 @@ class Geometry(NamedTuple):
 
 
 def geometry_of(graph: Graph) -> Geometry | None:
-    """Of the layers that the output needs. None if they work at one size only."""
+    """The geometry of the layers that the output needs, or None if they work at one size only."""
     steps: dict[str, Fraction] = {}
     reaches: dict[str, Fraction] = {}
     for name in graph.needed_for([graph.output]):
@@ -38,10 +37,8 @@ def geometry_of(graph: Graph) -> Geometry | None:
 
 
 def resized(graph: Graph, geometry: Geometry, height: int, width: int) -> Graph:
-    """For inference of the output. Both sides are multiples of the period."""
+    """The network without its losses, for images whose sides are multiples of the period."""
     layers: dict[str, Layer] = {}
     for name, step in geometry.steps.items():
         layers[name] = graph.layers[name].resized(int(height / step), int(width / step))
-    # A graph must have a loss layer, though inference never runs it.
-    loss = SquaredError(inputs=(graph.output, graph.output))
-    return Graph(layers | {next(iter(graph.loss_layers)): loss})
+    return Graph(layers)

@@ -106,6 +106,7 @@ class CpuEngine:
         eval_crop: EvalCrop = CENTRE,
         on_progress: ProgressCallback | None = None,
     ) -> Inference:
+        scored = scored and self.graph.has_loss
         count = len(samples.rows)
         values = sum(shape.size for shape in self.graph.shapes.values())
         batch = min(inference_batch(values, self.pool.workers), ceil_power_of_two(count))

@@ -207,6 +207,7 @@ class XlaEngine:
         eval_crop: EvalCrop = CENTRE,
         on_progress: ProgressCallback | None = None,
     ) -> Inference:
+        scored = scored and self.graph.has_loss
         arrays = self._needed(samples, [*outputs, *(self.graph.loss_layers if scored else ())])
         count = len(samples.rows)
         width = self._infer_width

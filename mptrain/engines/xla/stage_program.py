@@ -76,7 +76,7 @@ class StageProgram:
             }
             for number, reader in self._readers.items()
         }
-        main_loss = next(iter(self.graph.loss_layers))
+        main_loss = next(iter(self.graph.loss_layers), "")
         scores = {"errors": done.errors[main_loss]} if main_loss in layers else {}
         return done, sent, Results(scores, done.statistics, {})
 
