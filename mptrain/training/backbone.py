@@ -4,8 +4,8 @@ import numpy as np
 
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
-from mptrain.net.backbones.checkpoint import open_checkpoint
-from mptrain.net.backbones.resnet import INPUT, ResNet
+from mptrain.net.backbones.base import INPUT, Backbone
+from mptrain.net.backbones.families import open_backbone
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Layer
 from mptrain.net.layers.data import data_layers
@@ -15,9 +15,9 @@ from mptrain.settings.schema import Settings
 Layers = dict[str, Layer]
 
 
-def backbone_of(settings: Settings) -> ResNet:
+def backbone_of(settings: Settings) -> Backbone:
     assert settings.backbone
-    return ResNet(open_checkpoint(settings.backbone), bool(settings.finetune))
+    return open_backbone(settings.backbone, bool(settings.finetune))
 
 
 def pretrained_tensors(graph: Graph, settings: Settings) -> dict[str, np.ndarray]:

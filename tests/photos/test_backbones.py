@@ -15,8 +15,8 @@ import mptrain
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.engines.engine import Samples, State
-from mptrain.errors import InputError
-from mptrain.net.backbones.checkpoint import open_checkpoint
+from mptrain.net.backbones.families import open_backbone
+from mptrain.net.backbones.hub import HubUnreachable
 from mptrain.runtime.pool import WorkerPool
 from mptrain.settings.schema import Settings
 from mptrain.training.backbone import pretrained_tensors
@@ -37,7 +37,7 @@ def assert_same_features(backbone, photos, inside=slice(None), **more):
     engine.set_state(State(graph.initial_tensors(0) | pretrained_tensors(graph, settings)))
     samples = Samples({"x": photos}, np.arange(len(photos)))
     ours = engine.infer(samples, ["layer4"], scored=False).outputs["layer4"]
-    peer = ResNet(load_torch(open_checkpoint(str(backbone)).path), fold=False)
+    peer = ResNet(load_torch(open_backbone(str(backbone)).checkpoint.path), fold=False)
     theirs = peer(photos if photos.shape[3] == 3 else photos.repeat(3, 3))
     assert abs(ours - theirs)[:, inside, inside].max() < 1e-4 * abs(theirs).max()
 
@@ -63,10 +63,10 @@ def test_published_weights(name, real_data):
     from PIL import Image
 
     try:
-        checkpoint = open_checkpoint(name)
-    except InputError as error:
+        backbone = open_backbone(name)
+    except HubUnreachable as error:
         pytest.skip(str(error))
-    assert checkpoint.origin.licence == "apache-2.0"
+    assert backbone.origin.licence == "apache-2.0"
     photo = Image.open(real_data / "photos/astronaut.png").convert("RGB").resize((192, 192))
     assert_same_features(name, np.array(photo)[np.newaxis])
 
@@ -126,7 +126,7 @@ def test_a_head_of_ones_own_reads_any_stage(command, backbone):
 
 
 def test_a_small_folder_gets_a_hint_and_no_download(command, monkeypatch):
-    monkeypatch.setattr("mptrain.net.backbones.hub.fetch", None)
+    monkeypatch.setattr("mptrain.net.backbones.hub.download", None)
     write_classes("photos", 2)
     command.run("train --data photos --shape 48x48x3 --net dense:3 --epochs 0 --out run")
     assert "try --backbone timm/resnet18.a1_in1k" in command.log

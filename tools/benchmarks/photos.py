@@ -20,7 +20,7 @@ import psutil
 from PIL import Image
 
 from mptrain.errors import RunError
-from mptrain.net.backbones.checkpoint import open_checkpoint
+from mptrain.net.backbones.families import open_backbone
 from tools.benchmarks import machine
 from tools.benchmarks.table import Table
 
@@ -94,7 +94,7 @@ class Bench:
         return ["--data", self.data / "flowers", "--shape", f"{SIDE}x{SIDE}x3", *self.backbone]
 
     def transfer(self) -> None:
-        weights = open_checkpoint(self.backbone[1]).path
+        weights = open_backbone(self.backbone[1]).checkpoint.path
         folders = (self.data / "flowers" / part for part in ("train", "test"))
         peer = ["tools.benchmarks.resnet_peer", weights, *folders, SIDE]
         self.train(*self.flowers())

@@ -3,7 +3,10 @@
 import logging
 import os
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 
 from mptrain.errors import InputError, import_extra
 
@@ -13,16 +16,23 @@ CONFIG = "config.json"
 CARD = "README.md"
 # These are pickles, and loading one runs whatever code is in it.
 PICKLE_SUFFIXES = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth")
+# OWNER/MODEL, and after an @ a branch, a tag or a commit.
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*(/\w[\w.-]*)*)?", re.ASCII)
+COMMIT = re.compile(r"[0-9a-f]{40}")
 
 log = logging.getLogger("mptrain")
 
 
+class HubUnreachable(InputError):
+    """No answer came from the Hub, as on a machine that is offline."""
+
+
 def is_hub_name(backbone: str, folder: str | Path = "") -> bool:
-    """A path that exists in that folder is never one."""
+    """Whether it names a model on the Hub. A path that exists in that folder never does."""
     exists = os.path.exists(os.path.join(folder, backbone))
     if exists or backbone.lower().endswith((".safetensors", *PICKLE_SUFFIXES)):
         return False
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", backbone, re.ASCII))
+    return bool(HUB_NAME.fullmatch(backbone))
 
 
 def _weights_path(backbone: str) -> Path:
@@ -49,35 +59,79 @@ def local_files(backbone: str | None) -> list[Path]:
     return [weights, *filter(os.path.isfile, beside)]
 
 
-def cached(name: str, file: str) -> Path | None:
-    """From the Hub's cache, which takes no network."""
-    known = import_extra("huggingface_hub", "hub").try_to_load_from_cache(name, file)
-    return Path(known) if isinstance(known, str) else None
+def download(name: str, check_config: Callable[[Path], object]) -> Path:
+    """The path of a model's weights in the Hub's cache, beside the same commit's config and card.
+
+    The Hub is asked only if the cache lacks them, or if the name has a branch or a tag, which may
+    have moved. `check_config` can refuse the model before its weights are fetched.
+    """
+    client = import_extra("huggingface_hub", "hub")
+    repository, _, revision = name.partition("@")
+    if not revision or COMMIT.fullmatch(revision):
+        cached = client.try_to_load_from_cache(repository, WEIGHTS, revision=revision or None)
+        if isinstance(cached, str) and Path(cached).with_name(CONFIG).is_file():
+            return Path(cached)
+    config = _fetch(client, name, CONFIG, revision or None)
+    check_config(config)
+    weights = config.with_name(WEIGHTS)
+    if weights.is_file():
+        return weights
+    commit = config.parent.name
+    with suppress(InputError):  # The card gives only the licence.
+        _fetch(client, name, CARD, commit)
+    log.info(f"downloading {name}")
+    return _fetch(client, name, WEIGHTS, commit)
 
 
-def fetch(name: str, file: str, needed: bool = True) -> Path | None:
-    if path := cached(name, file):
-        return path
-    hub = import_extra("huggingface_hub", "hub")
-    if file == WEIGHTS:
-        log.info(f"downloading {name}")
-    # Its retries and its advice on tokens would bury the one line that names the cause.
-    hub.logging.set_verbosity_error()
-    if not log.isEnabledFor(logging.INFO):
-        hub.utils.disable_progress_bars()
+def _fetch(client: ModuleType, name: str, file: str, revision: str | None) -> Path:
+    repository = name.partition("@")[0]
     try:
-        return Path(hub.hf_hub_download(name, file))
+        with _quiet(client):
+            return Path(client.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # Its HTTP library has kinds of its own, and has changed before.
-        if isinstance(error, hub.errors.LocalEntryNotFoundError):
-            cause = "the Hugging Face Hub cannot be reached, or refuses it"
-        elif isinstance(error, hub.errors.EntryNotFoundError):
-            if not needed:
-                return None
-            cause = f"it has no {file}"
-        elif isinstance(error, hub.errors.RepositoryNotFoundError):
-            cause = "the Hugging Face Hub has no public model of that name"
-        else:
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise InputError(
+        unanswered = _is_unanswered(client.errors, error)
+        cause = "the Hugging Face Hub cannot be reached"
+        if not unanswered:
+            cause = _cause(client.errors, error, file)
+        kind = HubUnreachable if unanswered else InputError
+        raise kind(
             f"cannot download {name}: {cause}. --backbone also takes a local .safetensors file"
         ) from None
+
+
+@contextmanager
+def _quiet(client: ModuleType) -> Iterator[None]:
+    """Hides the client's retries and its advice on tokens, which would bury a failure's cause."""
+    logger = logging.getLogger(client.__name__)
+    level = logger.level
+    hides_bars = not (log.isEnabledFor(logging.INFO) or client.utils.are_progress_bars_disabled())
+    logger.setLevel(logging.ERROR)
+    if hides_bars:
+        client.utils.disable_progress_bars()
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        if hides_bars:
+            client.utils.enable_progress_bars()
+
+
+def _is_unanswered(errors: ModuleType, error: Exception) -> bool:
+    """Whether no answer came. The client reports some refusals in the same way, with a cause."""
+    is_missing = isinstance(error, errors.LocalEntryNotFoundError)
+    return is_missing and not isinstance(error.__cause__, errors.HfHubHTTPError)
+
+
+def _cause(errors: ModuleType, error: Exception, file: str) -> str:
+    """The Hub's refusal in words. Subclasses come before their bases."""
+    causes = {
+        errors.GatedRepoError: "it is gated, so accept its terms on its page and run hf auth login",
+        errors.RepositoryNotFoundError: "the Hugging Face Hub has no public model of that name",
+        errors.RevisionNotFoundError: "it has no such branch, tag or commit",
+        errors.LocalEntryNotFoundError: f"the Hugging Face Hub refuses to send its {file}",
+        errors.EntryNotFoundError: f"it has no {file}",
+    }
+    for kind, cause in causes.items():
+        if isinstance(error, kind):
+            return cause
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -1,22 +1,46 @@
 """A ResNet's checkpoint as layers and tensors. Its depth and widths are read from its shapes."""
 
 import re
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from mptrain.errors import InputError
-from mptrain.net.backbones.checkpoint import SUPPORTED, Checkpoint
+from mptrain.net.backbones.base import INPUT, Backbone, ImageInput
+from mptrain.net.backbones.checkpoint import Checkpoint, Config
 from mptrain.net.graph import Graph
 from mptrain.net.layers.activations import Relu
-from mptrain.net.layers.base import Layer
+from mptrain.net.layers.base import Layer, Positive, Real
 from mptrain.net.layers.data import Data
 from mptrain.net.layers.join import Add
 from mptrain.net.layers.normalize import BatchNorm
 from mptrain.net.layers.spatial import MaxPool
 from mptrain.net.layers.weighted import Conv
 
-INPUT = "input"
+# Variants such as ResNet-D and ResNeXt have other layers, some under the very same names.
+ARCHITECTURES = re.compile(r"resnet(18|34|50|101|152)|wide_resnet(50|101)_2")
+# These variants differ only by layers without weights, so without a config only a name tells.
+ANTIALIASED = re.compile(r"resnet_?(blur|aa)", re.IGNORECASE)
+# The arguments of timm's ResNet that change only the head, training, or the shapes of tensors.
+HARMLESS_ARGUMENTS = re.compile(
+    r"num_classes|global_pool|drop_\w*rate|zero_init_last|in_chans|layers|channels|base_width"
+)
+# The others, with the values at which they change nothing.
+PLAIN_ARGUMENTS: dict[str, Any] = {
+    "act_layer": "relu",
+    "output_stride": 32,
+    "stem_type": "",
+    "stem_width": 64,
+    "cardinality": 1,
+    "block_reduce_first": 1,
+    "down_kernel_size": 1,
+    "avg_down": False,
+    "replace_stem_pool": False,
+    "aa_layer": None,
+    "block_args": None,
+}
+SIZE = (224, 224)
 STAGES = (1, 2, 3, 4)
 EPS = 1e-5
 NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
@@ -26,6 +50,21 @@ UNUSED = re.compile(r"fc\.(weight|bias)|.*\.num_batches_tracked")
 # weights, which is ten times larger in some checkpoints than in others.
 FILTER_RATES = {3: 1.0, 4: 1.5}
 NORM_RATE = 0.3
+_THREE = msgspec.Meta(min_length=3, max_length=3)
+
+
+class _Statistics(msgspec.Struct):
+    """The inputs' statistics as timm's configs name them. The defaults are ImageNet's."""
+
+    mean: Annotated[tuple[Real, ...], _THREE] = (0.485, 0.456, 0.406)
+    std: Annotated[tuple[Positive, ...], _THREE] = (0.229, 0.224, 0.225)
+
+
+class _TimmConfig(_Statistics):
+    """A `config.json` of timm. An older one has the statistics at its top level."""
+
+    pretrained_cfg: _Statistics | None = None
+    model_args: dict[str, Any] | None = None
 
 
 class _Unit(NamedTuple):
@@ -36,12 +75,23 @@ class _Unit(NamedTuple):
     folded: bool
 
 
-class ResNet:
-    """`layers` has the outputs `stem` and `layer1` to `layer4`, at 1/2 to 1/32 of the size."""
+class ResNet(Backbone):
+    """A ResNet, whose feature layers are `stem` and `layer1` to `layer4`."""
+
+    description = "plain ResNets with timm's tensor names"
+    signature = "layer1.0.conv1.weight"
+
+    @classmethod
+    def matches(cls, config: Config) -> bool:
+        return bool(ARCHITECTURES.fullmatch(str(config.get("architecture"))))
 
     def __init__(self, checkpoint: Checkpoint, finetune: bool) -> None:
-        self.checkpoint = checkpoint
-        self.layers: dict[str, Layer] = {INPUT: Data(normalize="standard")}
+        super().__init__(checkpoint, finetune)
+        config = self._plain_config()
+        statistics = config.pretrained_cfg or config
+        self.input = ImageInput(SIZE, statistics.mean, statistics.std)
+        self.strides = {"stem": 2} | {f"layer{stage}": 2 ** (stage + 1) for stage in STAGES}
+        self.layers = {INPUT: Data(normalize="standard")}
         self._rates = FILTER_RATES if finetune else {}
         self._units: dict[str, _Unit] = {}  # By the name of the convolution's layer.
         self._channels = {INPUT: 3}
@@ -58,7 +108,21 @@ class ResNet:
         self._refuse_other_tensors()
 
     def _foreign(self, cause: str) -> InputError:
-        return InputError(f"{self.checkpoint.origin.name} {cause}: {SUPPORTED}")
+        return InputError(f"{self.origin.name} {cause}: only {self.description} are read")
+
+    def _plain_config(self) -> _TimmConfig:
+        """The checkpoint's config, unless it shows a variant that the tensors would not."""
+        try:
+            config = msgspec.convert(self.checkpoint.config, _TimmConfig)
+        except msgspec.ValidationError as error:
+            raise InputError(f"cannot read the config of {self.origin.name}: {error}") from None
+        for key, value in (config.model_args or {}).items():
+            is_plain = key in PLAIN_ARGUMENTS and PLAIN_ARGUMENTS[key] == value
+            if not (is_plain or HARMLESS_ARGUMENTS.fullmatch(key)):
+                raise self._foreign(f"was built with {key[:60]!r} set to {value!r:.60}")
+        if not self.matches(self.checkpoint.config) and ANTIALIASED.search(self.origin.name):
+            raise self._foreign("has the name of an anti-aliased ResNet")
+        return config
 
     def _add(self, name: str, layer: Layer) -> str:
         self.layers[name] = layer
@@ -88,7 +152,10 @@ class ResNet:
     def _add_unit(
         self, name: str, conv: str, norm: str, source: str, stride: int, stage: int
     ) -> str:
-        """A folded unit has another name, so that --init-from cannot take it for a plain one."""
+        """Adds a convolution with its batch norm, and returns the last layer's name.
+
+        A folded unit has another name, so that --init-from cannot take it for a plain one.
+        """
         shapes = self.checkpoint.shapes
         shape = shapes.get(f"{conv}.weight", ())
         if len(shape) != 4 or shape[1:] not in [(self._channels[source], k, k) for k in (1, 3, 7)]:
@@ -123,7 +190,6 @@ class ResNet:
                 raise self._foreign(f"has a tensor {name[:60]!r}, which a ResNet lacks")
 
     def tensors(self, graph: Graph) -> dict[str, np.ndarray]:
-        """The values of those of its layers that the graph has."""
         tensors = {}
         for name, unit in self._units.items():
             if name not in graph.layers:
@@ -139,9 +205,8 @@ class ResNet:
             else:
                 tensors |= {f"{name}_norm.{part}": values for part, values in norm.items()}
             tensors[f"{name}.weight"] = weight
-        statistics = self.checkpoint.statistics
-        tensors[f"{INPUT}.mean"] = np.array(statistics.mean, np.float32)[:, None, None]
-        tensors[f"{INPUT}.deviation"] = np.array(statistics.std, np.float32)[:, None, None]
+        tensors[f"{INPUT}.mean"] = np.array(self.input.mean, np.float32)[:, None, None]
+        tensors[f"{INPUT}.deviation"] = np.array(self.input.deviation, np.float32)[:, None, None]
         if graph.shapes[INPUT].channels == 1:
             _merge_colours(tensors, next(iter(self._units)))
         return tensors

@@ -1,0 +1,61 @@
+"""Finds the families of backbones, and opens a backbone with the one that it belongs to."""
+
+import inspect
+from pathlib import Path
+
+from mptrain.errors import InputError
+from mptrain.net.backbones import hub
+from mptrain.net.backbones.base import Backbone
+from mptrain.net.backbones.checkpoint import Config, read_checkpoint, read_config
+from mptrain.net.layers.discovery import modules_of
+
+# The keys under which timm and transformers name a network.
+ARCHITECTURE_KEYS = ("architecture", "model_type")
+
+
+def families() -> list[type[Backbone]]:
+    """Every complete subclass of `Backbone` that a module of this package defines."""
+    return [
+        value
+        for module in modules_of("mptrain.net.backbones")
+        for value in vars(module).values()
+        if isinstance(value, type)
+        and issubclass(value, Backbone)
+        and value.__module__ == module.__name__
+        and not inspect.isabstract(value)
+    ]
+
+
+def open_backbone(name: str, finetune: bool = False) -> Backbone:
+    """The backbone of a name on the Hub, a safetensors file, or a folder like the Hub's."""
+    if hub.is_hub_name(name):
+        # The config is checked first, so that nobody waits for weights that are then refused.
+        weights = hub.download(name, lambda path: _family_of(read_config(path, name), name))
+    else:
+        weights = hub.local_weights(name)
+        name = Path(name).name
+    checkpoint = read_checkpoint(weights, name)
+    if _architecture(checkpoint.config):
+        return _family_of(checkpoint.config, name)(checkpoint, finetune)
+    for family in families():
+        if family.signature in checkpoint.shapes:
+            return family(checkpoint, finetune)
+    raise _unsupported(f"{name} has the tensors of an unknown network")
+
+
+def _architecture(config: Config) -> str | None:
+    return next((str(config[key]) for key in ARCHITECTURE_KEYS if config.get(key)), None)
+
+
+def _family_of(config: Config, name: str) -> type[Backbone]:
+    for family in families():
+        if family.matches(config):
+            return family
+    if architecture := _architecture(config):
+        raise _unsupported(f"{name} is a {architecture[:60]!r}")
+    raise _unsupported(f"the {hub.CONFIG} of {name} names no architecture")
+
+
+def _unsupported(cause: str) -> InputError:
+    descriptions = " and ".join(family.description for family in families())
+    return InputError(f"{cause}: only {descriptions} are read")
