@@ -64,4 +64,4 @@ def test_help_loads_nothing_heavy(command, more):
 def test_training_on_arrays_loads_no_reader_of_tables():
     script = "import sys, mptrain.cli.train, mptrain.api.run; print(*sys.modules)"
     loaded = run_python("-c", script).stdout.split()
-    assert "mptrain.data.load" in loaded and "mptrain.data.tables.cells" not in loaded
+    assert "mptrain.data.load" in loaded and "mptrain.data.tables.parsing.cells" not in loaded

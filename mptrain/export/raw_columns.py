@@ -4,10 +4,10 @@ import numpy as np
 from onnx import TensorProto
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables import spelling
 from mptrain.data.tables.categories import places_among
-from mptrain.data.tables.cells import Cells, listed_texts
 from mptrain.data.tables.columns import Column, Table
+from mptrain.data.tables.parsing import spelling
+from mptrain.data.tables.parsing.cells import Cells, listed_texts
 from mptrain.data.tables.raw import MemoryTable, listed
 from mptrain.errors import InputError
 from mptrain.export.nodes import Nodes

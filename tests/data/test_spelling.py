@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mptrain.data.tables.dates import days
-from mptrain.data.tables.spelling import number
+from mptrain.data.tables.parsing.dates import days
+from mptrain.data.tables.parsing.spelling import number
 
 
 @pytest.mark.parametrize(

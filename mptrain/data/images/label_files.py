@@ -10,8 +10,9 @@ import numpy as np
 from mptrain.data.dataset import RawData
 from mptrain.data.images.label_rows import cells_of, match_files
 from mptrain.data.preprocessing import ReadOptions, TargetKind
-from mptrain.data.tables import notices, spelling
-from mptrain.data.tables.cells import Cells, listed_texts
+from mptrain.data.tables import notices
+from mptrain.data.tables.parsing import spelling
+from mptrain.data.tables.parsing.cells import Cells, listed_texts
 from mptrain.data.tables.raw import folded, listed, tidy
 from mptrain.data.tables.selection import Selection
 from mptrain.data.tables.source import open_table

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.data.tables.categories import places_among
-from mptrain.data.tables.cells import Cells, Form
 from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.learn import TableValues
 from mptrain.data.tables.notices import missing_cells, report_other_unit
+from mptrain.data.tables.parsing.cells import Cells, Form
 from mptrain.data.tables.raw import RawTable, listed
 from mptrain.data.tables.roles import read_weights
 from mptrain.data.tables.targets import known_rows, read_classes

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mptrain.data.tables import spelling
-from mptrain.data.tables.cells import Cells
 from mptrain.data.tables.columns import Column
 from mptrain.data.tables.features.fit import MAX_ONE_HOT
+from mptrain.data.tables.parsing import spelling
+from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import Texts, folded, listed
 
 MAX_PLAIN_CATEGORIES = 256

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables import dates, spelling
 from mptrain.data.tables.apply import column_values
-from mptrain.data.tables.cells import Cells, listed_texts
 from mptrain.data.tables.columns import LARGEST, Column, Table
 from mptrain.data.tables.features.encode import encode_row
+from mptrain.data.tables.parsing import dates, spelling
+from mptrain.data.tables.parsing.cells import Cells, listed_texts
 from mptrain.data.tables.raw import NUMBER_TYPES, MemoryTable
 
 MAX_ROWS = 16

@@ -11,12 +11,12 @@ from mptrain.data.preprocessing import Label, ReadOptions
 from mptrain.data.splits import Splitter, table_share
 from mptrain.data.tables import exclusion, notices, roles
 from mptrain.data.tables.categories import learn_categories
-from mptrain.data.tables.cells import Cells, Form
 from mptrain.data.tables.columns import LARGEST, Column, Kind, Spelling, Table
 from mptrain.data.tables.features.fit import fit_features
 from mptrain.data.tables.features.spec import MAX_IDS, RichFeatures
 from mptrain.data.tables.features.text import has_words
-from mptrain.data.tables.forms import form_of
+from mptrain.data.tables.parsing.cells import Cells, Form
+from mptrain.data.tables.parsing.forms import form_of
 from mptrain.data.tables.raw import RawTable, Texts
 from mptrain.data.tables.selection import Selection
 from mptrain.data.tables.targets import learn_targets, without_wild

@@ -6,9 +6,9 @@ import numpy as np
 
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.categories import merged_texts
-from mptrain.data.tables.cells import Cells, Values
 from mptrain.data.tables.columns import Spelling
-from mptrain.data.tables.forms import form_of
+from mptrain.data.tables.parsing.cells import Cells, Values
+from mptrain.data.tables.parsing.forms import form_of
 from mptrain.data.tables.raw import RawTable
 from mptrain.data.tables.selection import Selection
 from mptrain.errors import InputError

@@ -9,11 +9,11 @@ import numpy as np
 
 from mptrain.data import samples
 from mptrain.data.preprocessing import Label, ReadOptions, TargetKind
-from mptrain.data.tables import dates, spelling
 from mptrain.data.tables.categories import merged_texts, places_among
-from mptrain.data.tables.cells import Cells, Form
 from mptrain.data.tables.columns import Spelling
-from mptrain.data.tables.forms import form_of
+from mptrain.data.tables.parsing import dates, spelling
+from mptrain.data.tables.parsing.cells import Cells, Form
+from mptrain.data.tables.parsing.forms import form_of
 from mptrain.data.tables.raw import listed
 from mptrain.errors import InputError
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables import dates, spelling
 from mptrain.data.tables.columns import LARGEST, Spelling
+from mptrain.data.tables.parsing import dates, spelling
 from mptrain.data.tables.raw import RawTable, Texts, tidy
 from mptrain.errors import InputError
 

@@ -6,8 +6,13 @@ import re
 
 import numpy as np
 
-from mptrain.data.tables.cells import GLANCE, Cells, Form
-from mptrain.data.tables.spelling import CURRENCY_CODES, CURRENCY_SIGNS, MAGNITUDES, NO_NUMBER
+from mptrain.data.tables.parsing.cells import GLANCE, Cells, Form
+from mptrain.data.tables.parsing.spelling import (
+    CURRENCY_CODES,
+    CURRENCY_SIGNS,
+    MAGNITUDES,
+    NO_NUMBER,
+)
 from mptrain.errors import InputError
 
 # With no more different whole numbers than this, a column with text in it holds categories.

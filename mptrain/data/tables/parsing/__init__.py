@@ -1,0 +1,1 @@
+"""The one place where cells become numbers, dates and times."""
