@@ -36,6 +36,8 @@ IMAGE_SUFFIXES = (
 Task = Literal["classify", "regress", "autoencode", "multilabel", "segment", "anomaly"]
 # What each sample's target is: one class, numbers, any number of labels, a mask, or nothing.
 TargetKind = Literal["classes", "numbers", "label_sets", "masks", "none"]
+# What a sample of an array is. A sequence is stored as 1×steps×channels, a vector as 1×1×values.
+ArrayKind = Literal["image", "vector", "sequence", "labels"]
 Fit = Literal["crop", "stretch"]
 Features = Literal["plain", "rich"]
 Label = bool | int | str
@@ -107,6 +109,20 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     label_columns: str | None = None  # What --target chose of a table of labels.
     masks: MaskCoding | None = None
     anomaly: AnomalyLevels | None = None
+    # The kinds that a reader declared, where the other fields would suggest another.
+    kinds: dict[str, ArrayKind] = {}
+
+    def kind_of(self, array: str) -> ArrayKind | None:
+        """Return the kind of the array of that name, or None if there is no such array."""
+        if array not in self.shapes:
+            return None
+        if array in self.kinds:
+            return self.kinds[array]
+        if array in self.labels:
+            return "labels"
+        if self.shapes[array][:2] == (1, 1):
+            return "vector"
+        return "sequence" if self.signals and array == "x" else "image"
 
     @property
     def target_kind(self) -> TargetKind:
@@ -126,11 +142,12 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     # The arrays that must be there. None: `x`, and `y` if there are targets.
     arrays: tuple[str, ...] | None = None
     labels: str | None = None
-    shape: tuple[int, ...] | None = None
+    shape: tuple[int, ...] | None = None  # H×W×C, or H×W to keep the data's own channels.
     fit: Fit = "crop"
     patch: tuple[int, ...] | None = None
     skip_bad: bool = False
-    page: int | None = None
+    page: int | None = None  # Of image files that have several, counted from 1.
+    good_only: bool = False  # Whether to leave out the photos that are named as defective.
     allow_drift: bool = False
     positive: str | None = None
     pixel_ranges: PixelRanges | None = None  # A model's; None in training, which measures them.
@@ -183,9 +200,10 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
 
 
 def parse_sides(text: str, form: str, what: str) -> tuple[int, ...]:
-    """The numbers of a size such as 32x32x3, which must look like `form`."""
+    """Return the numbers of a size such as 32x32x3. The C of the `form` HxWxC may be left out."""
     parts = re.split("[xX×]", text.strip())
-    if len(parts) != len(form.split("x")) or not all(re.fullmatch("[0-9]{1,9}", p) for p in parts):
+    lengths = {len(form.split("x")), len(form.removesuffix("xC").split("x"))}
+    if len(parts) not in lengths or not all(re.fullmatch("[0-9]{1,9}", p) for p in parts):
         raise InputError(f"{what} takes {form}, in whole numbers, not {text!r}")
     sides = tuple(map(int, parts))
     check_sample(sides, what)

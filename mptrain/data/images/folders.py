@@ -17,8 +17,9 @@ from mptrain.data.images.classes import check_classes, class_of
 from mptrain.data.images.decode import BadImage, ImageReader, image_shape
 from mptrain.data.images.decoded import Facts, decoded
 from mptrain.data.images.depth import MIN_LEVELS
-from mptrain.data.images.listing import list_images
+from mptrain.data.images.listing import is_pattern, list_images
 from mptrain.data.images.patches import Patches
+from mptrain.data.images.verdicts import good_photos
 from mptrain.data.preprocessing import ReadOptions, check_sample
 from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.errors import InputError
@@ -48,6 +49,8 @@ def sizes_in(source: Path) -> Iterator[tuple[int, ...]]:
 def read_folder(source: Path, read_options: ReadOptions) -> RawData:
     listing = list_images(source)
     listing.report(read_options.skip_bad)
+    if read_options.good_only:
+        listing.images = good_photos(listing.folder, listing.images, chosen=is_pattern(source))
     needs_labels = "y" in read_options.wanted
     label_file = None
     if needs_labels and is_label_table(read_options.labels):

@@ -11,6 +11,7 @@ from mptrain.data.arrays.access import Array, LazyArray, take
 from mptrain.data.dataset import RawData
 from mptrain.data.images.decoded import Facts, decoded
 from mptrain.data.images.listing import list_images, stem_of
+from mptrain.data.images.verdicts import verdicts
 from mptrain.data.preprocessing import MaskCoding, ReadOptions
 from mptrain.errors import InputError
 from mptrain.runtime.guard import identity
@@ -58,10 +59,10 @@ def find_masks(folder: Path, names: list[str], source: Path) -> list[str | None]
     if source.is_file() and len(names) == 1:
         return [str(source)]
     masks: list[str | None] = []
-    for name in names:
+    for name, defective in zip(names, verdicts(folder, names), strict=True):
         candidates = (by_stem.get(stem_of(name) + ending) for ending in MASK_ENDINGS)
         found = next(filter(None, candidates), [])
-        if len(found) > 1 or not (found or is_good(folder, name)):
+        if len(found) > 1 or not (found or defective is False):
             raise InputError(f"{listing.folder} has {len(found) or 'no'} masks named like {name}")
         masks.append(found[0] if found else None)
     return masks
