@@ -45,7 +45,7 @@ class UpdatePlan(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Float32, one for each sample done: the network's loss and its main loss's error."""
+    """The network's loss and its main loss's error, in float32, for each sample done."""
 
     losses: np.ndarray
     errors: np.ndarray
@@ -70,16 +70,20 @@ ProgressCallback = Callable[[Scores], bool]
 
 
 class Engine(Protocol):
-    """Made from a `Graph` and a `TrainConfig`; call `set_state` before anything else.
+    """Trains a network and runs it forward. It is made from a `Graph` and a `TrainConfig`.
 
-    Cutting the samples into several calls, between updates, changes no bit of the result.
+    Call `set_state` before anything else. Cutting the samples into several calls, between updates,
+    changes no bit of the result.
     """
 
     def train(
         self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
     ) -> Scores:
-        """Scores are from before each sample's own update. There are fewer of them than samples
-        if `on_progress` asked to stop, or soon after a loss that is not finite."""
+        """Train on the samples, and return each one's scores from before its own update.
+
+        There are fewer scores than samples if `on_progress` asked to stop, or soon after a loss
+        that is not finite.
+        """
 
     def infer(
         self,

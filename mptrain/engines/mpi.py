@@ -71,7 +71,7 @@ class _Wrapper:
 
 
 class SharedInference(_Wrapper):
-    """Each rank infers one stretch of the samples, and all get the same, whole result."""
+    """An engine whose ranks each infer one stretch of the samples. All get the whole result."""
 
     def infer(
         self,
@@ -94,17 +94,18 @@ class SharedInference(_Wrapper):
                 parts.append(part)
                 if len(part.outputs[outputs[0]] if outputs else part.scores.losses) < len(rows):
                     break  # Its progress callback stopped it, and a result has no gaps.
-        return Inference(
-            Scores(*map(np.concatenate, zip(*(part.scores for part in parts), strict=True))),
-            {name: np.concatenate([part.outputs[name] for part in parts]) for name in outputs},
-        )
+        losses = np.concatenate([part.scores.losses for part in parts])
+        errors = np.concatenate([part.scores.errors for part in parts])
+        values = {name: np.concatenate([part.outputs[name] for part in parts]) for name in outputs}
+        return Inference(Scores(losses, errors), values)
 
 
 class LocalSGD(_Wrapper):
-    """Each rank takes steps on its share of each update's samples. The weights are averaged after
-    `every` updates and at the end of a call; the optimiser's state stays each rank's own.
+    """An engine whose ranks each take steps on their share of each update's samples.
 
-    So, unlike with other engines, the result depends on how the samples are cut into calls.
+    The weights are averaged after `every` updates and at the end of a call; the optimiser's state
+    stays each rank's own. So, unlike with other engines, the result depends on how the samples are
+    cut into calls.
     """
 
     def __init__(self, engine: Engine, ranks: Ranks, every: int) -> None:
@@ -158,7 +159,11 @@ class LocalSGD(_Wrapper):
         return scores, len(own) / count
 
     def _average(self, common: dict[str, np.ndarray], share: float) -> dict[str, np.ndarray]:
-        """Changes travel, and not weights, so that 16 bits round away no small step."""
+        """Average the ranks' weights, and return them.
+
+        Their changes since `common` are sent, and not the weights, so that 16 bits round away no
+        small step.
+        """
         state = self.get_state()
         with np.errstate(all="ignore"):
             changes = np.concatenate([(state.tensors[k] - v).ravel() for k, v in common.items()])

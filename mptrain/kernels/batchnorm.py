@@ -26,7 +26,7 @@ def moments(
     pixels: int,
     channels: int,
 ) -> None:
-    """Each sample's mean, and its sum of squares around that mean."""
+    """Write each sample's mean, and its sum of squares around that mean."""
     for sample in range(samples):
         for at in range(0, channels, LANES):
             source = x + sample * x_stride + at
@@ -47,7 +47,7 @@ def moments(
 def total_moments(
     sums: Floats, sums_stride: int, totals: Doubles, pixels: int, channels: int, step: Doubles
 ) -> None:
-    """Σx and Σx² over the live samples."""
+    """Write Σx and Σx² over the live samples."""
     for channel in range(2 * channels):
         totals[channel] = 0.0
     for sample in range(int(step[LIVE])):
@@ -71,7 +71,11 @@ def compute_scale(
     average_rate: float,
     step: Doubles,
 ) -> None:
-    """Use the minibatch's `totals` and move the running statistics; or, without, use those."""
+    """Write the coefficients of the forward pass.
+
+    With `totals` they come from the minibatch, and the running statistics move. Without, they come
+    from the running statistics.
+    """
     count = step[SAMPLES] * pixels
     for channel in range(channels):
         mean = running_mean[channel] + 0.0
@@ -100,7 +104,7 @@ def normalize(
     channels: int,
     relu: int,
 ) -> None:
-    """Here the tables cover all samples."""
+    """Write y = (x − mean) · scale + bias. Here the tables cover the pixels of all samples."""
     floor = splat(0.0 if relu else -math.inf)
     for at in range(0, channels, LANES):
         mean = load(coefficients + MEAN * channels + at)
@@ -126,7 +130,7 @@ def gradient_sums(
     pixels: int,
     channels: int,
 ) -> None:
-    """Each sample's part of the bias's gradient, then of the weight's."""
+    """Write each sample's part of the bias's gradient, then of the weight's."""
     for sample in range(samples):
         for at in range(0, channels, LANES):
             source = x + sample * x_stride + at
@@ -169,7 +173,7 @@ def total_gradients(
 def compute_backward_scale(
     totals: Doubles, coefficients: Floats, pixels: int, channels: int, step: Doubles
 ) -> None:
-    """The gradient that reaches the input through the minibatch's mean and variance."""
+    """Write the coefficients of the gradient through the minibatch's mean and variance."""
     count = step[SAMPLES] * pixels
     for channel in range(channels):
         share = -coefficients[SCALE * channels + channel] / count if count > 1 else 0.0

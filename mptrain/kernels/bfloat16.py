@@ -37,8 +37,8 @@ from mptrain.kernels.vector import (
 from mptrain.runtime.jit import Doubles, Floats, Ints, given, inline, kernel, prefetch
 from mptrain.runtime.target import AMX, LANES
 
-# AMX takes so many rows at a time, whether they are wanted or not.
-ROWS = 32 if AMX else HALF_ROWS
+# AMX takes this many rows at a time, whether they are wanted or not.
+AMX_ROWS = 32
 STEPS_AHEAD = 16
 
 
@@ -54,7 +54,7 @@ def _fetch(base: Floats, table: Ints, count: int, run: bool) -> Vector:
 
 @inline
 def _pack_rows(a: Floats, a_rows: Ints, rows: int, steps: Ints, depth: int, out: Floats) -> None:
-    """For a matrix whose steps mostly follow each other in memory."""
+    """Round and pack `a`, where its steps mostly follow each other in memory."""
     for k in range(0, depth, 2 * LANES):
         rest = depth - k - LANES
         first_run = is_run(steps + k, depth - k)
@@ -70,7 +70,7 @@ def _pack_rows(a: Floats, a_rows: Ints, rows: int, steps: Ints, depth: int, out:
 def _pack_columns(
     a: Floats, a_rows: Ints, rows: int, steps: Ints, depth: int, out: Floats, square: Floats
 ) -> None:
-    """The same result, for a matrix whose rows do."""
+    """Pack as `_pack_rows` does, where the rows of `a` follow each other in memory."""
     for k in range(0, depth, 2 * LANES):
         for row in range(0, rows, LANES):
             count = rows - row
@@ -133,69 +133,78 @@ def _by_amx(a: Floats, b: Floats, sums: Floats, rows: int, pairs: int, columns: 
         multiply_amx(a, HALF_PITCH, b + at, sums + at, HALF_PANEL, pairs)
 
 
-_multiply = _by_amx if AMX else _by_vectors
-_configure = configure_amx if AMX else inline(lambda: None)
+def _gemm(
+    configure: Callable[[], None], multiply: Callable[..., None], height: int
+) -> Callable[..., None]:
+    """The kernel for one kind of instructions, which `multiply` up to `height` rows at a time."""
+
+    @kernel
+    def run(
+        a: Floats,
+        a_rows: Ints,
+        a_steps: Ints,
+        b: Floats,
+        b_steps: Ints,
+        c: Floats,
+        c_rows: Ints,
+        rows: int,
+        depth: int,
+        columns: int,
+        accumulate: int,
+        bias: Floats,
+        relu: int,
+        relu_mask: Floats,
+        mask_rows: Ints,
+        step: Doubles,
+        lr_scale: float,
+        by_columns: int,
+        scratch: Floats,
+    ) -> None:
+        """Do as `product.gemm`, but only rows and columns can be cut without changing a bit.
+
+        No entry of `a_rows` or `a_steps` is negative. `by_columns` chooses how `a` is packed.
+        """
+        configure()
+        factor = -step[RATE] * lr_scale if given(step) else 1.0
+        sums = scratch
+        left = sums + HALF_ROWS * HALF_PANEL
+        right = left + HALF_ROWS * HALF_PITCH
+        for first in range(0, depth, HALF_DEPTH):
+            size = min(HALF_DEPTH, depth - first)
+            pairs = (size + 2 * LANES - 1) // (2 * LANES) * LANES
+            adds = accumulate != 0 or first > 0 or given(step)
+            last = first + size == depth
+            rectifies = last and relu != 0
+            masks = last and given(relu_mask)
+            _pack_panel(b, b_steps + first, size, pairs, columns, right)
+            for top in range(0, rows, height):
+                count = min(height, rows - top)
+                if by_columns:
+                    _pack_columns(a, a_rows + top, count, a_steps + first, size, left, sums)
+                else:
+                    _pack_rows(a, a_rows + top, count, a_steps + first, size, left)
+                multiply(left, right, sums, count, pairs, columns)
+                for row in range(count):
+                    target = c + c_rows[top + row]
+                    coming = c + c_rows[min(top + row + height, rows - 1)]
+                    for at in range(0, columns, LANES):
+                        prefetch(coming + at, 2)
+                        start = splat(0.0)
+                        if adds:
+                            start = load(target + at)
+                        elif given(bias):
+                            start = load(bias + at)
+                        value = fma(load(sums + row * HALF_PANEL + at), factor, start)
+                        if rectifies:
+                            value = at_least(value, 0.0)
+                        if masks:
+                            kept = load(relu_mask + mask_rows[top + row] + at) > 0.0
+                            value = where(kept, value, 0.0)
+                        store_first(target + at, value, columns - at)
+
+    return run
 
 
-@kernel
-def gemm(
-    a: Floats,
-    a_rows: Ints,
-    a_steps: Ints,
-    b: Floats,
-    b_steps: Ints,
-    c: Floats,
-    c_rows: Ints,
-    rows: int,
-    depth: int,
-    columns: int,
-    accumulate: int,
-    bias: Floats,
-    relu: int,
-    relu_mask: Floats,
-    mask_rows: Ints,
-    step: Doubles,
-    lr_scale: float,
-    by_columns: int,
-    scratch: Floats,
-) -> None:
-    """As `product.gemm`, but only rows and columns can be cut without changing a bit.
-
-    No entry of `a_rows` or `a_steps` is negative. `by_columns` chooses how `a` is packed.
-    """
-    _configure()
-    factor = -step[RATE] * lr_scale if given(step) else 1.0
-    sums = scratch
-    left = sums + HALF_ROWS * HALF_PANEL
-    right = left + HALF_ROWS * HALF_PITCH
-    for first in range(0, depth, HALF_DEPTH):
-        size = min(HALF_DEPTH, depth - first)
-        pairs = (size + 2 * LANES - 1) // (2 * LANES) * LANES
-        adds = accumulate != 0 or first > 0 or given(step)
-        last = first + size == depth
-        rectifies = last and relu != 0
-        masks = last and given(relu_mask)
-        _pack_panel(b, b_steps + first, size, pairs, columns, right)
-        for top in range(0, rows, ROWS):
-            count = min(ROWS, rows - top)
-            if by_columns:
-                _pack_columns(a, a_rows + top, count, a_steps + first, size, left, sums)
-            else:
-                _pack_rows(a, a_rows + top, count, a_steps + first, size, left)
-            _multiply(left, right, sums, count, pairs, columns)
-            for row in range(count):
-                target = c + c_rows[top + row]
-                coming = c + c_rows[min(top + row + ROWS, rows - 1)]
-                for at in range(0, columns, LANES):
-                    prefetch(coming + at, 2)
-                    start = splat(0.0)
-                    if adds:
-                        start = load(target + at)
-                    elif given(bias):
-                        start = load(bias + at)
-                    value = fma(load(sums + row * HALF_PANEL + at), factor, start)
-                    if rectifies:
-                        value = at_least(value, 0.0)
-                    if masks:
-                        value = where(load(relu_mask + mask_rows[top + row] + at) > 0.0, value, 0.0)
-                    store_first(target + at, value, columns - at)
+gemm = _gemm(inline(lambda: None), _by_vectors, HALF_ROWS)
+if AMX:
+    amx_gemm = _gemm(configure_amx, _by_amx, AMX_ROWS)

@@ -60,7 +60,7 @@ def softmax_back(
 def window_sum(
     x: Floats, x_at: Ints, y: Floats, y_at: Ints, pixels: int, channels: int, size: int
 ) -> None:
-    """Channel c of `y` is the sum of `size` channels of `x` from c on: x has `size − 1` more."""
+    """Sum `size` channels of `x`, from c on, into channel c of `y`. So x has `size − 1` more."""
     for pixel in range(pixels):
         source = x + x_at[pixel]
         target = y + y_at[pixel]

@@ -8,7 +8,7 @@ TILE_ROWS = {1: 8, 2: 8, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6}
 TILE_VECTORS = max(TILE_ROWS)
 # The tile of a sparse product is one row of vectors, and each needs a register for its address.
 SPARSE_VECTORS = 10
-# A product in bfloat16 packs so many rows and steps at a time, and keeps a block of sums.
+# A product in bfloat16 packs this many rows and steps at a time, and keeps a block of sums.
 HALF_ROWS = 48
 HALF_DEPTH = 512
 HALF_PITCH = HALF_DEPTH // 2 + 16

@@ -12,7 +12,7 @@ from mptrain.runtime.target import LANES
 
 @inline
 def _row(value: float, count: int) -> int:
-    """−1 for what is no id, such as NaN."""
+    """The table's row for an id, or −1 for what is no id, such as NaN."""
     return int(value) if 0 <= value < count else -1
 
 
@@ -50,7 +50,8 @@ def forward(
     bag: int,
     samples: int,
 ) -> None:
-    """A sample of `y` is members × slots × units; for a `bag`, members × units."""
+    """Look up each sample's ids. A sample of `y` is members × slots × units; a `bag` has one
+    slot."""
     for sample in range(samples):
         ids = x + x_at[sample]
         out = y + y_at[sample]

@@ -21,7 +21,10 @@ def mix(
     channels: int,
     samples: int,
 ) -> None:
-    """`matrices` is (fold_count + 1) × outputs × inputs. Tables give each sample's first member."""
+    """Multiply each sample's members by its fold's matrix.
+
+    `matrices` is (fold_count + 1) × outputs × inputs. Tables give each sample's first member.
+    """
     for sample in range(samples):
         fold = fold_count
         if given(folds) and 0 <= folds[folds_at[sample]] < fold_limit:

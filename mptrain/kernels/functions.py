@@ -28,7 +28,7 @@ ERFC_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592
 
 @inline
 def polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
-    """The highest power comes first."""
+    """The polynomial's value at x. The highest power's coefficient comes first."""
     value = splat(coefficients[0])
     for index in range(1, len(coefficients)):
         value = fma(value, x, coefficients[index])
@@ -52,7 +52,7 @@ def sign(x: Vector) -> Vector:
 
 @inline
 def exp(x: Vector) -> Vector:
-    """Levels off at the ends of float32's normal range."""
+    """e^x, which levels off at the ends of float32's normal range."""
     x = at_most(at_least(x, -87.0), 88.0)
     twos = nearest(x * (1 / LN2))
     rest = fma(twos, LN2_HEAD - LN2, fma(twos, -LN2_HEAD, x))
@@ -61,14 +61,14 @@ def exp(x: Vector) -> Vector:
 
 @inline
 def log1p(x: Vector) -> Vector:
-    """For x from −½ to 1."""
+    """log(1 + x), for x from −½ to 1."""
     ratio = x / (x + 2.0)
     return 2.0 * ratio * polynomial(ratio * ratio, ATANH_SERIES)
 
 
 @inline
 def log(x: Vector) -> Vector:
-    """For positive x."""
+    """The natural logarithm of a positive x."""
     twos = exponent_of(x * math.sqrt(2))
     return fma(twos, LN2, log1p(fma(x, power_of_two(-twos), -1.0)))
 

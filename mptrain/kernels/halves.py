@@ -63,7 +63,7 @@ def pair_neighbours(builder: Any, first: Any, second: Any) -> Any:
 
 @primitive(VECTOR(VECTOR, VECTOR))
 def pair_lanes(builder: Any, first: Any, second: Any) -> Any:
-    """Each lane gets its value from both vectors."""
+    """A vector in which each lane holds its own value from both vectors."""
     both = _rounded(builder, first, second)
     order = [lane + side for lane in range(LANES) for side in (0, LANES)]
     return builder.bitcast(shuffle(builder, both, both, order), FLOATS)
@@ -83,7 +83,8 @@ def _dot(builder: Any, sums: Any, *operands: Any) -> Any:
 
 @changes_tile
 def multiply_add_pairs(builder: Any, a: Any, pitch: Any, b: Any) -> Any:
-    """Cell (i, j) gains both products of the pair `a[i * pitch]` and each pair of vector j at b."""
+    """Add to cell (i, j) both products of the pair `a[i * pitch]` and each pair of vector j at
+    b."""
 
     def cell(row: int, column: int, old: Any) -> Any:
         pair = builder.load(builder.gep(a, [builder.mul(pitch, Word(row))]))
@@ -94,14 +95,18 @@ def multiply_add_pairs(builder: Any, a: Any, pitch: Any, b: Any) -> Any:
 
 
 def _amx(builder: Any, name: str, *arguments: Any) -> None:
-    """Numbers among the arguments name tiles."""
+    """Emit an AMX instruction. Numbers among the arguments name tiles."""
     values = [BYTE(each) if isinstance(each, int) else each for each in arguments]
     call_llvm(builder, f"llvm.x86.{name}", ir.VoidType(), *values)
 
 
 @primitive(types.void())
 def configure_amx(builder: Any) -> None:
-    """Linux kills a process that has not asked for the tiles. Asking again is harmless."""
+    """Ask for AMX's tiles and set their shapes.
+
+    Linux kills a process that has not asked, and a worker does not inherit its parent's permission.
+    Asking again is harmless.
+    """
     signature = ir.FunctionType(Word, [Word], var_arg=True)
     syscall = cgutils.get_or_insert_function(builder.module, signature, "syscall")
     builder.call(syscall, list(map(Word, AMX_REQUEST)))
@@ -113,7 +118,7 @@ def configure_amx(builder: Any) -> None:
 def multiply_amx(
     builder: Any, a: Any, a_pitch: Any, b: Any, c: Any, pitch: Any, pairs: Any
 ) -> None:
-    """32 rows by 32 columns of c become the product, of a multiple of 16 pairs."""
+    """Write the product of a multiple of 16 pairs to 32 rows by 32 columns of c."""
 
     def place(base: Any, pitch: Any, row: Any, column: Any) -> tuple[Any, Any]:
         offset = builder.add(builder.mul(pitch, row), column)

@@ -81,11 +81,12 @@ def run(
     timers: Longs,
     timer_count: int,
 ) -> int:
-    """Returns −1 when done, or the timer of a PAUSE op; called again, it goes on from there.
+    """Run a worker's tape for every step.
 
-    `tapes` starts with each worker's offset into it. A kernel that returns anything but 0 ends
-    the step. Every step crosses a barrier, so all workers see in time that worker 0 has lowered
-    the limit. Only the first `active` of the workers take part.
+    It returns −1 when done, or the timer of a PAUSE op; called again, it goes on from there.
+    `tapes` starts with each worker's offset into it. A kernel that returns anything but 0 ends the
+    step. Every step crosses a barrier, so all workers see in time that worker 0 has lowered the
+    limit. Only the first `active` of the workers take part.
     """
     if tid >= active:
         return -1

@@ -30,7 +30,7 @@ from mptrain.runtime.target import LANES
 
 
 @inline
-def _report(
+def report(
     losses: Floats, errors: Floats, control: Longs, place: int, loss: float, error: float
 ) -> None:
     if given(errors):
@@ -43,7 +43,7 @@ def _report(
 
 
 @inline
-def _sample_weight(step: Doubles, losses: Floats, sample: int) -> float:
+def sample_weight(step: Doubles, losses: Floats, sample: int) -> float:
     """The sample's share in the update: none for a filler, or for one that is good enough."""
     if sample >= step[LIVE]:
         return 0.0
@@ -106,7 +106,7 @@ def cross_entropy(
             sums = fma(_wanted(target, weights, at, classes, smoothing), surprise, sums)
         wrong = _rank(logits, target, classes) >= top_k or math.isnan(divisor)
         place = int(step[FIRST]) + first + sample
-        _report(losses, errors, control, place, total(sums) * coefficient, 1.0 if wrong else 0.0)
+        report(losses, errors, control, place, total(sums) * coefficient, 1.0 if wrong else 0.0)
 
 
 @kernel
@@ -130,7 +130,7 @@ def cross_entropy_back(
     for sample in range(samples):
         logits = y + y_at[sample]
         target = t + t_at[sample]
-        share = _sample_weight(step, losses, first + sample) * coefficient
+        share = sample_weight(step, losses, first + sample) * coefficient
         peak, divisor = softmax_terms(logits, classes)
         sums = splat(0.0)
         for at in range(0, classes, LANES):
@@ -167,7 +167,10 @@ def _mean_loss(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[..., N
         errors: Floats,
         control: Longs,
     ) -> None:
-        """Each sample is `runs` runs of `length` values. `weights` has one for each of a run."""
+        """Report each sample's mean loss. A sample is `runs` runs of `length` values.
+
+        `weights` has a factor for each value of a run.
+        """
         for sample in range(min(samples, int(step[LIVE]) - first)):
             loss_sums = splat(0.0)
             error_sums = splat(0.0)
@@ -181,7 +184,7 @@ def _mean_loss(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[..., N
             place = int(step[FIRST]) + first + sample
             size = runs * length
             mean = total(loss_sums) / size * coefficient
-            _report(losses, errors, control, place, mean, total(error_sums) / size)
+            report(losses, errors, control, place, mean, total(error_sums) / size)
 
     return run
 
@@ -210,7 +213,7 @@ def _mean_loss_back(formula: Callable[..., tuple[Vector, Vector]]) -> Callable[.
         losses: Floats,
     ) -> None:
         for sample in range(samples):
-            share = _sample_weight(step, losses, first + sample) * coefficient / (runs * length)
+            share = sample_weight(step, losses, first + sample) * coefficient / (runs * length)
             for n in range(sample * runs, (sample + 1) * runs):
                 for at in range(0, length, LANES):
                     by_y, by_t = rule(load(y + y_at[n] + at), load(t + t_at[n] + at), level)
@@ -242,7 +245,7 @@ def _pinball_slope(y: Vector, t: Vector, level: float) -> Vector:
 
 @inline
 def _log_count(t: Vector) -> Vector:
-    """0 for a count of 0, whose logarithm is only ever multiplied by it."""
+    """The logarithm of a count; 0 for a count of 0, which is all that it is multiplied by."""
     return log(where(t > 1e-30, t, 1.0))
 
 

@@ -30,7 +30,7 @@ from mptrain.runtime.target import LANES
 def _optimizer(
     rule: Callable[..., Vector], prepare: Callable[..., tuple[float, ...]]
 ) -> Callable[..., None]:
-    """`prepare` works out the numbers of one update; `rule` applies them to one vector."""
+    """An optimiser's kernel: `prepare` gives one update's numbers, and `rule` updates a vector."""
 
     @kernel
     def run(
@@ -47,7 +47,10 @@ def _optimizer(
         decay: float,
         constants: Doubles,
     ) -> None:
-        """`first` and `second` are the slots. A negative `momentum` means the step's."""
+        """Update `size` weights and their slots, `first` and `second`.
+
+        A negative `momentum` means the step's.
+        """
         momentum = step[MOMENTUM] if momentum < 0 else momentum
         count = step[UPDATE] - step[SKIPPED]
         numbers = prepare(step[RATE] * lr_scale, momentum, decay, count, constants)
@@ -62,7 +65,7 @@ def _optimizer(
 def _sparse_optimizer(
     rule: Callable[..., Vector], prepare: Callable[..., tuple[float, ...]]
 ) -> Callable[..., None]:
-    """The same rule for an embedding, in which a value whose gradient is zero keeps its state."""
+    """The same kernel for an embedding, in which a value whose gradient is zero keeps its state."""
 
     @inline
     def update_vector(
@@ -95,8 +98,11 @@ def _sparse_optimizer(
         decay: float,
         constants: Doubles,
     ) -> None:
-        """With `rows`, a count and then so many row numbers, only those rows of `size` values are
-        updated, and their gradient is set back to zero."""
+        """Update the values whose gradient is not zero.
+
+        With `rows`, a count and then that many row numbers, only those rows of `size` values are
+        updated, and their gradient is set back to zero.
+        """
         momentum = step[MOMENTUM] if momentum < 0 else momentum
         count = step[UPDATE] - step[SKIPPED]
         numbers = prepare(step[RATE] * lr_scale, momentum, decay, count, constants)
@@ -139,7 +145,10 @@ def _adam_numbers(
     # Dividing out the second correction beforehand saves a multiplication for each weight.
     root = math.sqrt(1.0 - beta2**count)
     size = rate * root / (1.0 - beta1**count)
-    return size, beta1, beta2, eps * root, decay * (1 - decoupled), 1 - rate * decay * decoupled
+    scaled_eps = eps * root
+    gradient_decay = decay * (1 - decoupled)
+    shrink = 1 - rate * decay * decoupled
+    return size, beta1, beta2, scaled_eps, gradient_decay, shrink
 
 
 @inline

@@ -7,7 +7,7 @@ from mptrain.runtime.target import LANES
 
 @kernel
 def spin(tid: int, workers: int, out: Floats, rounds: int) -> int:
-    """Twelve independent chains of multiply-adds in registers; returns the FLOPs done."""
+    """Run twelve independent chains of multiply-adds in registers. Returns the FLOPs done."""
     out = out + tid * LANES
     x = load(out)
     a = x + 1

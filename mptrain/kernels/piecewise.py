@@ -26,7 +26,7 @@ def _locate(
     bins_of: Ints,
     fills: Floats,
 ) -> None:
-    """NaN lands in the first bin with a fill of NaN, so that it reaches the output."""
+    """Find each sample's bin and fill. NaN gets a fill of NaN, so that it reaches the output."""
     for sample in range(samples):
         place = (x[x_at[sample]] - np.float32(low)) * np.float32(scale)
         index = int(min(place, bins - 1)) if place > 0 else 0
@@ -99,7 +99,7 @@ def backward_weights(
     end_job: int,
     samples: int,
 ) -> None:
-    """A bin's gradient is the sum of those of all edges above it, less its share of the mean."""
+    """Write each bin's gradient: that of all edges above it, less its share of the mean."""
     for job in range(first_job, end_job):
         column, member = divmod(job, members)
         if member == 0 or job == first_job:

@@ -5,7 +5,7 @@ import math
 from mptrain.kernels.channels import softmax_terms
 from mptrain.kernels.contract import FIRST, LIVE
 from mptrain.kernels.functions import at_least, exp
-from mptrain.kernels.losses import _report, _sample_weight
+from mptrain.kernels.losses import report, sample_weight
 from mptrain.kernels.vector import (
     Vector,
     first_lanes,
@@ -24,7 +24,7 @@ from mptrain.runtime.target import LANES
 
 @inline
 def _part(values: Floats, at: int, count: int) -> Vector:
-    """With zeros past the last of `count`."""
+    """The vector at `at`, with zeros past the last of `count` values."""
     return where(first_lanes(count - at), load(values + at), 0.0)
 
 
@@ -100,8 +100,11 @@ def dice_cross_entropy(
     errors: Floats,
     control: Longs,
 ) -> None:
-    """As the kernels of `losses`. Each sample also leaves two rows of `classes` in `slopes`: those
-    of its loss by a class's overlap Σpt, and by its mass Σp + Σt."""
+    """Report each sample's loss, as the kernels of `losses` do.
+
+    Each sample also leaves two rows of `classes` values in `slopes`: the slopes of its loss by a
+    class's overlap Σpt, and by its mass Σp + Σt.
+    """
     for sample in range(samples):
         overlaps = slopes + sample * slopes_stride
         masses = overlaps + classes
@@ -140,7 +143,7 @@ def dice_cross_entropy(
             masses[n] = share * score / below
         if first + sample < step[LIVE]:
             place = int(step[FIRST]) + first + sample
-            _report(losses, errors, control, place, loss * coefficient, wrong / pixels)
+            report(losses, errors, control, place, loss * coefficient, wrong / pixels)
 
 
 @kernel
@@ -168,7 +171,7 @@ def dice_cross_entropy_back(
     for sample in range(samples):
         by_overlap = slopes + sample * slopes_stride
         by_mass = by_overlap + classes
-        share = _sample_weight(step, losses, first + sample) * coefficient
+        share = sample_weight(step, losses, first + sample) * coefficient
         for pixel in range(pixels):
             logits = y + sample * y_stride + y_at[pixel]
             target = t + sample * t_stride + t_at[pixel]

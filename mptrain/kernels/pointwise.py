@@ -33,7 +33,8 @@ def _pointwise(formula: Callable[..., Vector]) -> Callable[..., None]:
         q: float,
         r: float,
     ) -> None:
-        """Each operand is `runs` runs of `length` values; `out` may be one of the others."""
+        """Apply the formula to operands of `runs` runs of `length` values. `out` may be an
+        input."""
         numbers = splat(p), splat(q), splat(r)
         for n in range(runs):
             target = out + out_at[n]

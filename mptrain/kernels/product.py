@@ -1,6 +1,7 @@
 """The matrix product behind every pass of dense, convolutional and local layers."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from mptrain.kernels.contract import RATE, TILE_ROWS, TILE_VECTORS
 from mptrain.kernels.tile import (
@@ -19,39 +20,73 @@ from mptrain.kernels.vector import splat
 from mptrain.runtime.jit import Doubles, Floats, Ints, Longs, given, inline, kernel, prefetch
 from mptrain.runtime.target import LANES
 
-Operands = tuple  # What `gemm` hands to its tiles.
 PANEL = TILE_VECTORS * LANES
+
+
+class Epilogue(NamedTuple):
+    """What a tile does with its sums before it stores them."""
+
+    relu: bool
+    masked: bool  # Whether `relu_mask` applies.
+    relu_mask: Floats
+    mask_rows: Ints
+    descend: bool  # Whether c gains the sums times `factor`, instead of becoming them.
+    factor: float
+
+
+class Prefetch(NamedTuple):
+    """Memory that is fetched meanwhile: where it starts, and how far each step and tile go on."""
+
+    start: Floats
+    per_step: int
+    per_tile: int
+
+
+class Operands(NamedTuple):
+    """One block of steps of a product, as `gemm` hands it to its tiles. The names are `gemm`'s."""
+
+    a: Floats
+    a_rows: Ints
+    a_steps: Ints
+    b: Floats
+    b_steps: Ints
+    depth: int
+    c: Floats
+    c_rows: Ints
+    columns: int
+    accumulate: bool
+    bias: Floats
+    epilogue: Epilogue
+    ahead: Prefetch
 
 
 def _tiles(height: int, vectors: int) -> Callable[[int, int, Operands], None]:
     """A function that does the rows from `row` to `end` in tiles of one size."""
 
     @inline
-    def run(row: int, end: int, operands: Operands) -> None:
-        a, a_rows, a_steps, b, b_steps, depth, c, c_rows, columns, start, finish, fetch = operands
-        accumulate, bias = start
-        relu, masked, relu_mask, mask_rows, descend, factor = finish
-        ahead, ahead_step, ahead_tile = fetch
+    def run(row: int, end: int, op: Operands) -> None:
+        epilogue = op.epilogue
         while row < end:
             tile = zero_tile(height, vectors)
-            if accumulate:
-                tile = load_tile(tile, tile_rows(tile, c, c_rows + row, end - row))
-            elif given(bias):
-                tile = repeat_row(tile, bias)
-            sources = tile_rows(tile, a, a_rows + row, end - row)
-            coming = ahead + row // height * ahead_tile
-            for k in range(depth):
-                tile = multiply_add(tile, sources, a_steps[k], b + b_steps[k])
+            if op.accumulate:
+                tile = load_tile(tile, tile_rows(tile, op.c, op.c_rows + row, end - row))
+            elif given(op.bias):
+                tile = repeat_row(tile, op.bias)
+            sources = tile_rows(tile, op.a, op.a_rows + row, end - row)
+            coming = op.ahead.start + row // height * op.ahead.per_tile
+            for k in range(op.depth):
+                tile = multiply_add(tile, sources, op.a_steps[k], op.b + op.b_steps[k])
                 if vectors == TILE_VECTORS and height > 1:
-                    prefetch(coming + k * ahead_step, 2)
-            targets = tile_rows(tile, c, c_rows + row, end - row)
-            if relu:
+                    prefetch(coming + k * op.ahead.per_step, 2)
+            targets = tile_rows(tile, op.c, op.c_rows + row, end - row)
+            if epilogue.relu:
                 tile = rectify(tile, splat(0.0))
-            if masked:
-                tile = mask_tile(tile, tile_rows(tile, relu_mask, mask_rows + row, end - row))
-            if descend:
-                tile = scale_onto(tile, targets, splat(factor))
-            store_tile(tile, targets, columns)
+            if epilogue.masked:
+                masks = tile_rows(tile, epilogue.relu_mask, epilogue.mask_rows + row, end - row)
+                tile = mask_tile(tile, masks)
+            if epilogue.descend:
+                tile = scale_onto(tile, targets, splat(epilogue.factor))
+            store_tile(tile, targets, op.columns)
             row += height
 
     return run
@@ -133,18 +168,31 @@ def gemm(
     while True:
         last = first + block >= depth or given(step)
         size = depth - first if last else block
-        start = accumulate != 0 or first > 0, bias
-        finish = (
-            last and relu != 0,
-            last and given(relu_mask),
-            relu_mask,
-            mask_rows,
-            given(step),
-            factor,
+        adds = accumulate != 0 or first > 0
+        epilogue = Epilogue(
+            relu=last and relu != 0,
+            masked=last and given(relu_mask),
+            relu_mask=relu_mask,
+            mask_rows=mask_rows,
+            descend=given(step),
+            factor=factor,
         )
-        steps = a, a_rows, a_steps + first, b, b_steps + first, size
-        fetch = ahead + first * PANEL, ahead_step, ahead_tile or size * ahead_step
-        _any_panel(rows, columns, (*steps, c, c_rows, columns, start, finish, fetch))
+        operands = Operands(
+            a=a,
+            a_rows=a_rows,
+            a_steps=a_steps + first,
+            b=b,
+            b_steps=b_steps + first,
+            depth=size,
+            c=c,
+            c_rows=c_rows,
+            columns=columns,
+            accumulate=adds,
+            bias=bias,
+            epilogue=epilogue,
+            ahead=Prefetch(ahead + first * PANEL, ahead_step, ahead_tile or size * ahead_step),
+        )
+        _any_panel(rows, columns, operands)
         if last:
             return
         first += block

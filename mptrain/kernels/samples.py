@@ -42,7 +42,10 @@ def _drawn(key: int, index: int) -> int:
 
 @inline
 def _real(step: Doubles, sample: int) -> int:
-    """A filler repeats the last live sample, so that it cannot be the only one to overflow."""
+    """The sample whose data fills a place in the minibatch.
+
+    A filler repeats the last live sample, so that it cannot be the only one to overflow.
+    """
     return max(min(sample, int(step[LIVE]) - 1), 0)
 
 
@@ -174,7 +177,7 @@ def dropout(
     samples: int,
     step: Doubles,
 ) -> None:
-    """The backward pass is the same call on gradients: the mask is drawn again, not stored."""
+    """Drop values at random. The backward pass is the same call: the mask is drawn again."""
     for sample in range(samples):
         own = _scramble(key, int(step[POSITION]) + _real(step, first + sample))
         for run in range(runs):

@@ -79,10 +79,10 @@ def descend_rows(
     step: Doubles,
     lr_scale: float,
 ) -> None:
-    """A step of SGD for the listed rows of one panel: row n's gradient is x[x_at[n]] · dy.
+    """Take a step of SGD in the listed rows of one panel: row n's gradient is x[x_at[n]] · dy.
 
-    It goes backwards, so it starts on the rows that the forward pass left in the cache, and ends
-    on those that the next one starts with.
+    It goes backwards, so it starts on the rows that the forward pass left in the cache, and ends on
+    those that the next one starts with.
     """
     factor = splat(-step[RATE] * lr_scale)
     if columns == TILE_VECTORS * LANES:

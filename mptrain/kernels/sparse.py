@@ -5,6 +5,7 @@ one leads. Row i is entries `starts[i]` to `starts[i + 1]`. Lists need room for 
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -75,7 +76,8 @@ def list_columns(
     starts: Ints,
     scratch: Floats,
 ) -> None:
-    """List its transpose. `leads` has the step of each row; `scratch` holds LANES columns."""
+    """List a matrix's transpose. `leads` has the step of each row; `scratch` holds LANES
+    columns."""
     pitch = (rows + LANES - 1) // LANES * LANES
     square = zero_tile(LANES, 1)
     kept = 0
@@ -89,20 +91,34 @@ def list_columns(
             starts[first + lane + 1] = kept
 
 
-def _pass(height: int) -> Callable[[int, tuple], None]:
+class Operands(NamedTuple):
+    """One pass over a list. The names are `gemm`'s."""
+
+    values: Floats
+    steps: Ints
+    starts: Ints
+    rows: int
+    b: Floats
+    b_at: Ints
+    c: Floats
+    c_rows: Ints
+    c_at: Ints
+
+
+def _pass(height: int) -> Callable[[int, Operands], None]:
     """A function that does all rows, for up to `height` vectors."""
 
     @inline
-    def run(count: int, operands: tuple) -> None:
-        values, steps, starts, rows, b, b_at, c, c_rows, c_at = operands
+    def run(count: int, op: Operands) -> None:
         tile = zero_tile(height, 1)
-        sources = tile_rows(tile, b, b_at, count)
-        for row in range(rows):
-            if starts[row] < starts[row + 1]:
-                targets = tile_rows(tile, c + c_rows[row], c_at, count)
+        sources = tile_rows(tile, op.b, op.b_at, count)
+        for row in range(op.rows):
+            if op.starts[row] < op.starts[row + 1]:
+                targets = tile_rows(tile, op.c + op.c_rows[row], op.c_at, count)
                 tile = load_tile(tile, targets)
-                for entry in range(starts[row], starts[row + 1]):
-                    tile = add_scaled(tile, sources, np.int64(steps[entry]), splat(values[entry]))
+                for entry in range(op.starts[row], op.starts[row + 1]):
+                    step = np.int64(op.steps[entry])
+                    tile = add_scaled(tile, sources, step, splat(op.values[entry]))
                 store_tile(tile, targets, LANES)
 
     if height == 4:  # Fewer would only wait for the multiply-add.
@@ -110,7 +126,7 @@ def _pass(height: int) -> Callable[[int, tuple], None]:
     lower = _pass(height - 1)
 
     @inline
-    def choose(count: int, operands: tuple) -> None:
+    def choose(count: int, operands: Operands) -> None:
         if count == height:
             run(height, operands)
         else:
@@ -136,11 +152,12 @@ def gemm(
     vectors: int,
     height: int,
 ) -> None:
-    """Vector `c_rows[i] + c_at[j]` of c gains each of row i's values times vector `step + b_at[j]`.
+    """Add each of row i's values, times vector `step + b_at[j]`, to vector `c_rows[i] + c_at[j]` of
+    c.
 
     A pass over the list does `height` of the `vectors`. Each sum goes on from c in the list's
     order, so a list can be cut anywhere without changing a bit.
     """
     for first in range(0, vectors, height):
-        operands = values, steps, starts, rows, b, b_at + first, c, c_rows, c_at + first
+        operands = Operands(values, steps, starts, rows, b, b_at + first, c, c_rows, c_at + first)
         _any_pass(min(height, vectors - first), operands)

@@ -26,7 +26,7 @@ def mix(
     mask_stride: int,
     mask_at: Ints,
 ) -> None:
-    """Each output pixel is a weighted sum of input pixels; 0 where `relu_mask` is not positive."""
+    """Write each output pixel as a weighted sum of inputs; 0 where `relu_mask` is not positive."""
     for sample in range(samples):
         for at in range(0, channels, LANES):
             source = x + sample * x_stride + at
@@ -67,9 +67,9 @@ def max_pool(
     winners_stride: int,
     masked: int,
 ) -> None:
-    """`winners`, with no border, gets the number of each window's first largest entry.
+    """Write each window's largest value, and to `winners` the number of its first such entry.
 
-    If `masked`, a window with nothing positive has no winner, and gets −1.
+    `winners` has no border. If `masked`, a window with nothing positive has no winner, and gets −1.
     """
     for sample in range(samples):
         source = x + sample * x_stride
@@ -110,7 +110,7 @@ def max_pool_back(
     channels: int,
     winners: Floats,
 ) -> None:
-    """Each pixel of `y` sums the gradients `x` of the windows it won. `winners` is shaped as x."""
+    """Sum into each pixel of `y` the gradients `x` of the windows it won. `winners` is like x."""
     for sample in range(samples):
         source = x + sample * x_stride
         noted = winners + sample * x_stride

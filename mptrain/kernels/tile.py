@@ -35,7 +35,7 @@ def _at(builder: Any, rows: Any, row: int, column: int) -> Any:
 
 
 def changes_tile(emit: Callable[..., Callable[[int, int, Any], Any]]) -> Callable[..., Any]:
-    """`emit(builder, *operands)` gives the rule for each cell of `function(tile, *operands)`."""
+    """Make `function(tile, *operands)` from `emit(builder, *operands)`, the rule for each cell."""
 
     def typer(context: Any, tile: Any, *operands: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -95,7 +95,7 @@ def multiply_add(context: Any, tile: Any, rows: Any, step: Any, b: Any) -> Any:
 
 @changes_tile
 def repeat_row(builder: Any, pointer: Any) -> Any:
-    """Every row becomes the vectors at `pointer`."""
+    """A tile in which every row is the vectors at `pointer`."""
     return lambda i, j, old: vector.load(builder, builder.gep(pointer, [Word(j * LANES)]))
 
 
@@ -106,7 +106,7 @@ def load_tile(builder: Any, rows: Any) -> Any:
 
 @changes_tile
 def scale_onto(builder: Any, rows: Any, factor: Any) -> Any:
-    """What is at `rows`, plus the tile times a vector."""
+    """The values at `rows`, plus the tile times a vector."""
     return lambda i, j, old: vector.fma(
         builder, factor, old, vector.load(builder, _at(builder, rows, i, j))
     )
@@ -122,13 +122,13 @@ def add_scaled(builder: Any, rows: Any, step: Any, factor: Any) -> Any:
 
 @changes_tile
 def rectify(builder: Any, floor: Any) -> Any:
-    """No cell stays under the vector `floor`; NaN stays."""
+    """The tile with each cell raised to the vector `floor`. NaN stays."""
     return lambda i, j, old: builder.select(builder.fcmp_ordered("<", old, floor), floor, old)
 
 
 @changes_tile
 def mask_tile(builder: Any, rows: Any) -> Any:
-    """Zero wherever the value at `rows` is not positive."""
+    """The tile with zeros wherever the value at `rows` is not positive."""
 
     def cell(row: int, column: int, old: Any) -> Any:
         relu_mask = vector.load(builder, _at(builder, rows, row, column))
@@ -183,12 +183,12 @@ def _transpose(builder: Any, sources: list[Any], target: Any, pitch: Any) -> Non
 
 @primitive(types.void(POINTER, types.int64, POINTER, types.int64))
 def transpose_square(builder: Any, source: Any, pitch: Any, target: Any, target_pitch: Any) -> None:
-    """LANES rows of LANES values become as many columns."""
+    """Write LANES rows of LANES values as columns."""
     rows = [builder.gep(source, [builder.mul(pitch, Word(row))]) for row in range(LANES)]
     _transpose(builder, rows, target, target_pitch)
 
 
 @primitive(types.void(types.UniTuple(POINTER, LANES), POINTER, types.int64))
 def transpose_rows(builder: Any, rows: Any, target: Any, pitch: Any) -> None:
-    """The same, for rows that lie anywhere."""
+    """Write LANES rows that lie anywhere as columns."""
     _transpose(builder, cgutils.unpack_tuple(builder, rows), target, pitch)

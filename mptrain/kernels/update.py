@@ -46,7 +46,7 @@ def collect(
 
 @kernel
 def square_sums(values: Floats, size: int, piece: int, out: Floats) -> None:
-    """The sum of squares of each `piece` values."""
+    """Write the sum of squares of each `piece` values."""
     for start in range(0, size, piece):
         sums = splat(0.0)
         for at in range(start, min(start + piece, size), LANES):

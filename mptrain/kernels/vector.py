@@ -105,7 +105,7 @@ where = primitive(VECTOR(MASK, VECTOR, VECTOR))(lambda builder, *values: builder
 
 @primitive(MASK(types.int64))
 def first_lanes(builder: Any, count: Any) -> Any:
-    """True in lanes below `count`, which may be more than there are."""
+    """A mask of the lanes below `count`, which may be more than there are."""
     lanes = INTS(list(range(LANES)))
     return builder.icmp_signed("<", lanes, emit_splat(builder, builder.trunc(count, INT)))
 
@@ -149,7 +149,7 @@ def store(builder: Any, pointer: Any, value: Any) -> None:
 
 
 def _emit_in_pieces(builder: Any, stores: list[tuple[Any, Any]], count: Any) -> None:
-    """A store for each bit of a `count` below LANES. Each halves the lanes that are left."""
+    """Emit a store for each bit of a `count` below LANES. Each halves the lanes that are left."""
     width = LANES
     while width := width // 2:
         wanted = builder.trunc(builder.udiv(count, count.type(width)), ir.IntType(1))
@@ -216,7 +216,7 @@ def largest(builder: Any, value: Any) -> Any:
 
 @primitive(MASK(VECTOR))
 def nonzero(builder: Any, value: Any) -> Any:
-    """True for NaN too, so that skipping zeros never hides one."""
+    """A mask of the lanes that are not zero. It includes NaN, so that skipping never hides one."""
     return builder.fcmp_unordered("!=", value, FLOATS(0.0))
 
 
@@ -244,7 +244,7 @@ def compress(builder: Any, value: Any, mask: Any) -> Any:
 
 @primitive(VECTOR(VECTOR))
 def power_of_two(builder: Any, exponent: Any) -> Any:
-    """For whole exponents from −126 to 127."""
+    """2 to the power of a whole exponent from −126 to 127."""
     shifted = builder.bitcast(builder.fadd(exponent, FLOATS(2.0**23 + 127)), INTS)
     return builder.bitcast(builder.shl(shifted, INTS(23)), FLOATS)
 

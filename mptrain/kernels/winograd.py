@@ -7,6 +7,7 @@ tile. Transformed values lie in 36 planes, `plane` apart, with a row for each ti
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from mptrain.kernels.contract import TILE_ROWS, TILE_VECTORS
 from mptrain.kernels.functions import at_least
@@ -20,7 +21,7 @@ SHORT = 4
 
 @inline
 def _spread(x: Floats, step: int, out: Floats, out_step: int) -> None:
-    """Six vectors, `step` apart, times Bᵀ."""
+    """Multiply six vectors, `step` apart, by Bᵀ."""
     x0 = load(x)
     x1 = load(x + step)
     x2 = load(x + 2 * step)
@@ -49,7 +50,7 @@ def transform_inputs(
     pitch: int,
     square: Floats,
 ) -> None:
-    """`x_at` has each tile's first input."""
+    """Transform each tile's 6×6 inputs into the planes. `x_at` has each tile's first input."""
     for tile in range(tiles):
         for at in range(0, channels, LANES):
             corner = x + x_at[tile] + at
@@ -62,7 +63,7 @@ def transform_inputs(
 
 @inline
 def _gather(m: Floats, step: int, side: int, out: Floats, out_step: int) -> None:
-    """Six vectors, `step` apart, times Aᵀ, which gives `side` of them."""
+    """Multiply six vectors, `step` apart, by Aᵀ, which gives `side` of them."""
     near_sum = load(m + step) + load(m + 2 * step)
     near_difference = load(m + step) - load(m + 2 * step)
     far_sum = load(m + 3 * step) + load(m + 4 * step)
@@ -95,7 +96,10 @@ def transform_outputs(
     relu_mask: Floats,
     mask_at: Ints,
 ) -> None:
-    """`y_at` has each tile's pixels, with −1 for those outside. The epilogue is the GEMM's."""
+    """Transform the planes into each tile's pixels, with the GEMM's epilogue.
+
+    `y_at` has the pixels' offsets, with −1 for those outside.
+    """
     pixels = side * side
     for tile in range(tiles):
         places = y_at + tile * pixels
@@ -121,7 +125,7 @@ def transform_outputs(
 
 @inline
 def _scatter(d: Floats, step: int, side: int, out: Floats, out_step: int) -> None:
-    """`side` vectors, `step` apart, times A, which gives six."""
+    """Multiply `side` vectors, `step` apart, by A, which gives six."""
     first = load(d)
     last = load(d + step)
     near_even = first
@@ -155,7 +159,7 @@ def transform_gradients(
     pitch: int,
     square: Floats,
 ) -> None:
-    """The transpose of `transform_outputs`. Lanes past the last channel get zeros."""
+    """Apply the transpose of `transform_outputs`. Lanes past the last channel get zeros."""
     pixels = side * side
     zero: Vector = splat(0.0)
     for tile in range(tiles):
@@ -175,19 +179,34 @@ def transform_gradients(
                 _scatter(square + row * 6 * LANES, LANES, side, target + row * 6 * plane, plane)
 
 
-def _tile(height: int, vectors: int) -> Callable[[int, int, tuple], None]:
+class Operands(NamedTuple):
+    """One of a kernel's products, and the memory that is fetched while it runs."""
+
+    a: Floats
+    a_rows: Ints
+    a_step: int
+    b: Floats
+    b_step: int
+    c: Floats
+    c_rows: Ints
+    depth: int
+    accumulate: int
+    ahead: Floats
+    ahead_step: int
+
+
+def _tile(height: int, vectors: int) -> Callable[[int, int, Operands], None]:
     @inline
-    def run(row: int, rows: int, operands: tuple) -> None:
-        a, a_rows, a_step, b, b_step, c, c_rows, depth, accumulate, ahead, ahead_step = operands
+    def run(row: int, rows: int, op: Operands) -> None:
         tile = zero_tile(height, vectors)
-        if accumulate:
-            tile = load_tile(tile, tile_rows(tile, c, c_rows + row, rows))
-        sources = tile_rows(tile, a, a_rows + row, rows)
-        coming = ahead + row // height * depth * ahead_step
-        for k in range(depth):
-            tile = multiply_add(tile, sources, k * a_step, b + k * b_step)
-            prefetch(coming + k * ahead_step, 2)
-        store_tile(tile, tile_rows(tile, c, c_rows + row, rows), vectors * LANES)
+        if op.accumulate:
+            tile = load_tile(tile, tile_rows(tile, op.c, op.c_rows + row, rows))
+        sources = tile_rows(tile, op.a, op.a_rows + row, rows)
+        coming = op.ahead + row // height * op.depth * op.ahead_step
+        for k in range(op.depth):
+            tile = multiply_add(tile, sources, k * op.a_step, op.b + k * op.b_step)
+            prefetch(coming + k * op.ahead_step, 2)
+        store_tile(tile, tile_rows(tile, op.c, op.c_rows + row, rows), vectors * LANES)
 
     return run
 
@@ -215,15 +234,24 @@ def _products(vectors: int) -> Callable[..., None]:
         accumulate: int,
         ahead_step: int,
     ) -> None:
-        """`count` products of one panel's width, which start at `a_at`, `b_at` and `c_at`.
+        """Compute `count` products of one panel's width, which start at `a_at`, `b_at` and `c_at`.
 
         Each fetches the next one's b meanwhile, `ahead_step` values for each step of a tile.
         """
         for n in range(count):
-            left = a + a_at[n], a_rows, a_step
-            right = b + b_at[n], b_step
-            fetch = b + b_at[min(n + 1, count - 1)], ahead_step
-            operands = (*left, *right, c + c_at[n], c_rows, depth, accumulate, *fetch)
+            operands = Operands(
+                a=a + a_at[n],
+                a_rows=a_rows,
+                a_step=a_step,
+                b=b + b_at[n],
+                b_step=b_step,
+                ahead=b + b_at[min(n + 1, count - 1)],
+                ahead_step=ahead_step,
+                c=c + c_at[n],
+                c_rows=c_rows,
+                depth=depth,
+                accumulate=accumulate,
+            )
             row = 0
             while row < rows:
                 rest = rows - row

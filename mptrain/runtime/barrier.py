@@ -37,7 +37,7 @@ def store_release(context: Any, pointer: Any, value: Any) -> Any:
 
 @instruction
 def fetch_add(context: Any, pointer: Any, value: Any) -> Any:
-    """Add to `pointer[0]` atomically; the value before."""
+    """Add to `pointer[0]` atomically, and return the value before."""
     signature = types.int64(pointer, types.int64)
     return signature, lambda c, b, s, v: b.atomic_rmw("add", v[0], v[1], "acq_rel")
 
@@ -64,7 +64,7 @@ def _sleep(context: Any, microseconds: Any) -> Any:
 
 @inline
 def back_off(tries: int) -> None:
-    """One round of a waiting loop that has failed `tries` times: spin, then yield, then sleep."""
+    """Wait once in a loop that has failed `tries` times: spin, then yield, then sleep."""
     if tries < SPINS:
         _pause()
     elif tries < SPINS + YIELDS:

@@ -80,7 +80,7 @@ def _optimized(sources: list[str], machine: llvm.TargetMachine) -> llvm.ModuleRe
 
 
 def compile_kernel(name: str) -> bytes:
-    """What `Compiled` takes: the parameters and the machine code."""
+    """The content of a `Compiled`: the kernel's parameters and its machine code."""
     from numba import types
 
     from mptrain.runtime.front_end import llvm_sources, use_as_front_end
@@ -108,8 +108,11 @@ def compile_kernel(name: str) -> bytes:
 
 
 def main() -> None:
-    """Each argument is NAME=PATH. All compilers take the numbers of their jobs from one stdin, and
-    write a byte to stdout for each that is done."""
+    """Compile kernels, each given by an argument NAME=PATH.
+
+    All compilers take the numbers of their jobs from one stdin, and write a byte to stdout for each
+    that is done.
+    """
     os.environ.update(NUMBA_DISABLE_JIT="0")
     # Numba imports SciPy if it can, for linear algebra that no kernel uses.
     sys.modules["scipy"] = None  # type: ignore[assignment]

@@ -33,13 +33,13 @@ class _TextLibrary(codegen.JITCodeLibrary):
 
 
 def use_as_front_end() -> None:
-    """Nothing that numba compiles in this process can be called afterwards."""
+    """Have numba stop at LLVM's text. Nothing that it compiles afterwards can be called."""
     codegen.JITCPUCodegen._library_class = _TextLibrary
     codegen.JITCPUCodegen.set_env = lambda self, name, environment: None
 
 
 def llvm_sources(library: _TextLibrary) -> list[str]:
-    """Of a compiled function and all that it calls."""
+    """The LLVM text of a compiled function and of all that it calls."""
     libraries = [library]
     for each in libraries:
         libraries += [callee for callee in dict.fromkeys(each.callees) if callee not in libraries]

@@ -53,20 +53,21 @@ class Longs(Pointer):
 
 
 def kernel(function: Function) -> Function:
-    """An entry point. Parameters are `int`, `float` (64 bits each) or pointers; it returns an
-    `int` or nothing. A parameter named `bases` gets the table of this process's addresses.
+    """Mark an entry point, which stays a function of its own when another kernel calls it.
 
-    Called from another kernel, it stays a function of its own."""
+    Its parameters are `int`, `float` (64 bits each) or pointers, and it returns an `int` or
+    nothing. A parameter named `bases` gets the table of this process's addresses.
+    """
     return cast(Function, njit(function, forceinline=False, **OPTIONS))
 
 
 def inline(function: Function) -> Function:
-    """A helper that becomes part of each caller."""
+    """Mark a helper that becomes part of each caller."""
     return cast(Function, njit(function, forceinline=True, **OPTIONS))
 
 
 def instruction(typer: Function) -> Callable[..., Any]:
-    """A helper written in LLVM: numba's `intrinsic`."""
+    """Mark a helper that is written in LLVM: numba's `intrinsic`."""
     return intrinsic(typer)
 
 

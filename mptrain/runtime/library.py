@@ -54,7 +54,7 @@ class Compiled:
         return self._address
 
     def encode(self, arguments: Mapping[str, Any]) -> list[int]:
-        """Named arguments as words. A pointer is a `Ref`, a local NumPy array, or None."""
+        """The named arguments as words. A pointer is a `Ref`, a local NumPy array, or None."""
         if arguments.keys() != self.parameters.keys():
             wrong = sorted(arguments.keys() ^ self.parameters.keys())
             raise TypeError(f"missing or unknown arguments of {self.name}: {wrong}")
@@ -75,7 +75,7 @@ class Compiled:
         return self.checked(_Entry(self.address)(_words(words), _words([0, *bases])))
 
     def bound(self, arguments: Mapping[str, Any], bases: Sequence[int] = ()) -> Callable[[], int]:
-        """That call, to be made many times. It keeps the arguments' arrays alive."""
+        """A function that repeats one call of the kernel. It keeps the arguments' arrays alive."""
         entry = _Entry(self.address)
         words = _words(self.encode(arguments)), _words([0, *bases])
         return lambda kept=arguments: self.checked(entry(*words))  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """The CPU that kernels are compiled for: the host, unless numba's variables name another."""
 
 import ctypes
+import functools
 import os
 import sys
 
@@ -23,22 +24,23 @@ else:
     LANES = 4
 AVX2 = "+avx2" in _features
 AVX512_BF16 = "+avx512bf16" in _features
-# Linux on x86: arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA), and its read-only sibling.
+# Whether kernels can be compiled for AMX. To run them, a process also needs `amx_granted`.
+AMX = AVX512_BF16 and "+amx-bf16" in _features and sys.platform == "linux"
+# Linux on x86: arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA).
 AMX_REQUEST = (158, 0x1023, 18)
-_SUPPORTED_STATE = (158, 0x1021)
-
-
-def _system_saves_tiles() -> bool:
-    features = ctypes.c_uint64()
-    if sys.platform == "linux":
-        ctypes.CDLL(None).syscall(*map(ctypes.c_long, _SUPPORTED_STATE), ctypes.byref(features))
-    return bool(features.value >> AMX_REQUEST[-1] & 1)
-
-
-AMX = AVX512_BF16 and "+amx-bf16" in _features and _system_saves_tiles()
 REGISTERS = 16 if X86 and LANES < 16 else 32
 # Int64 words of a barrier for each worker: two cache lines, as CPUs fetch them in pairs.
 BARRIER_WORDS = 16
+
+
+@functools.cache
+def amx_granted() -> bool:
+    """Whether Linux lets this process use AMX. The first call asks it.
+
+    It refuses if it is too old, or if a thread's signal stack is too small for the tiles. The
+    permission limits such stacks from then on, so only a run in bfloat16 asks.
+    """
+    return AMX and ctypes.CDLL(None).syscall(*map(ctypes.c_long, AMX_REQUEST)) == 0
 
 
 def target_machine() -> llvm.TargetMachine:

@@ -1,4 +1,4 @@
-"""Barriers follow from what tasks declare, so the declarations must be whole and true."""
+"""Barriers follow from what shards declare, so the declarations must be whole and true."""
 
 import re
 
@@ -17,8 +17,8 @@ from tests.processes import ROOT
 
 
 def test_an_undeclared_buffer_is_refused():
-    def emit(task):
-        task.call("pointwise:zero", out=BufferOffset(Buffer(16)))
+    def emit(shard):
+        shard.call("pointwise:zero", out=BufferOffset(Buffer(16)))
 
     with pytest.raises(AssertionError, match="sly gives out to"):
         schedule.schedule([Stage("sly", Mode.SERIAL, emit)], 1, 1, repeat=False)
@@ -29,8 +29,8 @@ def test_a_third_optimizer_slot_is_not_dropped():
         pad_to(["first", "second", "third"], 2)
 
 
-def writable_bytes(program, task, tid, spaces):
-    """For each arena, a mask of what a task may change."""
+def writable_bytes(program, shard, tid, spaces):
+    """For each arena, a mask of what a shard may change."""
     masks = [np.zeros(len(space), bool) for space in spaces]
 
     def allow(ref, rows=range(2**62), stride=None):
@@ -40,7 +40,7 @@ def writable_bytes(program, task, tid, spaces):
 
     for ref in (program.steps, program.control, program.errors):
         allow(ref)
-    for op in task.ops:
+    for op in shard.ops:
         for value in op.arguments.values():
             if (
                 isinstance(value, BufferOffset)
@@ -48,7 +48,7 @@ def writable_bytes(program, task, tid, spaces):
                 and value.buffer.private
             ):
                 allow(program.home(value.buffer, tid))
-    for buffer, write, rows, _ in task.accesses:
+    for buffer, write, rows, _ in shard.accesses:
         # Only a buffer that the program lays out whole has its rows where they are declared.
         by_rows = buffer.ref is None and buffer.rows != 1 and buffer not in program._chunked
         if write and by_rows:
@@ -59,14 +59,14 @@ def writable_bytes(program, task, tid, spaces):
 
 
 @pytest.mark.parametrize("name", [*ESSENTIAL, "tuned", "single"])
-def test_kernels_change_only_what_their_task_declares(cpu, monkeypatch, name):
-    """After a real step, each task is run again alone, and the memory is compared."""
-    tasks = []
+def test_kernels_change_only_what_their_shard_declares(cpu, monkeypatch, name):
+    """After a real step, each shard is run again alone, and the memory is compared."""
+    shards = []
     run = schedule.Phase.run
 
-    def recording(phase, stage, tid, task):
-        tasks.append((tid, task))
-        run(phase, stage, tid, task)
+    def recording(phase, stage, tid, shard):
+        shards.append((tid, shard))
+        run(phase, stage, tid, shard)
 
     monkeypatch.setattr(schedule.Phase, "run", recording)
     case = (CASES | {"tuned": TUNED, "single": CASES["dense"]._replace(batch_size=1)})[name]
@@ -78,12 +78,12 @@ def test_kernels_change_only_what_their_task_declares(cpu, monkeypatch, name):
     arrays = [as_shared(samples.arrays[array], array) for array in program.arrays]
     bases = [space.ctypes.data for space in (memory, memory, *arrays)]
     changes = 0
-    for tid, task in tasks:
+    for tid, shard in shards:
         before = memory.copy()
-        for op in task.ops:
+        for op in shard.ops:
             load_kernel(op.kernel).run(program._encode(op, tid)[3:], bases)
-        (allowed,) = writable_bytes(program, task, tid, [memory])
-        assert not (memory != before)[~allowed].any(), task.label
+        (allowed,) = writable_bytes(program, shard, tid, [memory])
+        assert not (memory != before)[~allowed].any(), shard.label
         if (memory != before).any():
             changes += 1
     assert changes

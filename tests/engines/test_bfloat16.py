@@ -1,11 +1,17 @@
 """Products in bfloat16: by the CPU's instructions, or else by the arithmetic that stands in."""
 
+import ctypes
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 import mptrain
 from mptrain.engines.cpu import context
+from mptrain.engines.cpu.buffers import Buffer
+from mptrain.engines.cpu.gemm.common import ONE, Operand, gemm
+from mptrain.engines.cpu.stages import Shard
 from mptrain.kernels.contract import HALF_DEPTH, HALF_PANEL, HALF_SCRATCH, RATE, STEP_WORDS
 from mptrain.runtime import target
 from tests.engines import checks
@@ -36,7 +42,7 @@ def product(left, right, start, by_columns, order, **epilogue):
     row, step = np.array(spaced.strides) // spaced.itemsize
     c = floats(start)
     call(
-        "bfloat16:gemm",
+        "bfloat16:amx_gemm" if target.amx_granted() else "bfloat16:gemm",
         a=floats(spaced.ravel(order)),
         a_rows=offsets(down * row),
         a_steps=offsets(across * step),
@@ -93,7 +99,7 @@ def check_rough(cpu, case, optimizer):
         return cpu(graph, config, workers, bfloat16=True)
 
     engine = rough(case.graph, work[0])
-    assert "bfloat16:gemm" in engine.dump()
+    assert "bfloat16:" in engine.dump()
     result = checks.check_training(engine, case, *work, tolerance=0.01)
     exact = checks.run(cpu(case.graph, work[0]), checks.start_for(case.graph), *work[1:])
     assert (result.scores.losses != exact.scores.losses).any()
@@ -123,3 +129,14 @@ def test_a_run_uses_it_or_says_why_not(tmp_path, monkeypatch, caplog, has_instru
     assert rough == pytest.approx(exact, 0.01)
     assert (rough != exact) == has_instructions
     assert ("uses float32" in caplog.text) != has_instructions
+
+
+@pytest.mark.parametrize(("answer", "kernel"), [(0, "amx_gemm"), (-1, "gemm")])
+def test_amx_is_used_only_if_linux_grants_it(monkeypatch, request, answer, kernel):
+    monkeypatch.setattr(target, "AMX", True)
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(syscall=lambda *_: answer))
+    target.amx_granted.cache_clear()
+    request.addfinalizer(target.amx_granted.cache_clear)
+    shard = Shard("product", first=0, count=1)
+    gemm(shard, Operand(ONE), Operand(ONE), Operand(ONE), 1, bfloat16=Buffer(0))
+    assert [op.kernel for op in shard.ops] == [f"mptrain.kernels.bfloat16:{kernel}"]

@@ -141,7 +141,8 @@ def bfloat16(bench: Bench) -> Table:
             run |= {"val_split": 1 / 6, "blocks": BFLOAT16_BLOCKS, "overwrite": True, "quiet": True}
             errors = [mptrain.train(**run, seed=n)["val_error"] for n in range(BFLOAT16_SEEDS)]
             row[f"error in {kind}, %"] = 100 * np.mean(errors)
-        table.add({"row": name, "instructions": "AMX" if target.AMX else "AVX-512", **row}, turns)
+        instructions = "AMX" if target.amx_granted() else "AVX-512"
+        table.add({"row": name, "instructions": instructions, **row}, turns)
     return table
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mptrain.net.layers.base import Shape
 from mptrain.runtime.arena import Ref
-from mptrain.runtime.integers import round_up
+from mptrain.runtime.integers import ceil_div, round_up
 
 LINE = 16  # Float32 values in a cache line.
 
@@ -20,11 +20,20 @@ def grid(*axes: np.ndarray | range | list[int]) -> np.ndarray:
     return offsets
 
 
-class Buffer:
-    """`rows` rows, `stride` apart; with no `rows`, one for each sample of the minibatch.
+def odd_multiple(size: int, unit: int) -> int:
+    """The size rounded up to an odd number of units.
 
-    Each worker has a copy of its own if the buffer is `private`. The schedule also makes it
-    private where that changes nothing, so that it stays in one core's cache.
+    Rows that are this far apart do not fight over a few sets of the cache.
+    """
+    return (ceil_div(size, unit) | 1) * unit
+
+
+class Buffer:
+    """Memory of `rows` rows, `stride` apart; with no `rows`, of one for each sample of the
+    minibatch.
+
+    Each worker has a copy of its own if the buffer is `private`. The schedule also makes it private
+    where that changes nothing, so that it stays in one core's cache.
     """
 
     def __init__(
@@ -45,7 +54,7 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True)
 class BufferOffset:
-    """An element of a buffer: so far into its row."""
+    """An element of a buffer: `offset` elements into its row."""
 
     buffer: Buffer
     row: int = 0
@@ -73,7 +82,7 @@ class PaddedActivation(Buffer):
 
     @property
     def border(self) -> bool:
-        """Whether it has one."""
+        """Whether it has a border of zeros."""
         return bool(self.border_rows or self.border_columns)
 
     def ensure_border(self, rows: int, columns: int) -> None:
@@ -83,7 +92,7 @@ class PaddedActivation(Buffer):
 
     @property
     def pitch(self) -> int:
-        """From one row of pixels to the next."""
+        """The distance from one row of pixels to the next."""
         return (self.shape.width + 2 * self.border_columns) * self.shape.channels
 
     def at(self, ys: np.ndarray | int, xs: np.ndarray | int) -> np.ndarray:
@@ -103,7 +112,7 @@ class PaddedActivation(Buffer):
         return grid(self.pixels(), range(self.shape.channels))
 
     def runs(self, by_row: bool, margin: int = 0) -> Runs:
-        """All in one run, unless `by_row`; rows may leave out a margin of pixels."""
+        """A sample's values as one run, or if `by_row` as rows that leave out `margin` pixels."""
         height, width, channels = self.shape
         if not by_row:
             return Runs(np.zeros(1, np.int64), self.shape.size)

@@ -92,7 +92,8 @@ class LoweringContext:
                     self.fused_relu.add(name)
 
     def _may_use(self, name: str, form: Derived) -> bool:
-        """Folding leaves no values between a convolution and its batch norm."""
+        """Whether the program can use a derived form, which keeps no values before its batch
+        norm."""
         if name not in self.values or (self.grad_mode and form.learns):
             return False
         if not form.norm:
@@ -127,24 +128,20 @@ class LoweringContext:
     def grad_input(
         self, source: str, applies_mask: bool = False, plain: bool = False
     ) -> GradInput | None:
-        """Ask once for each input; None if nothing below it learns.
+        """Where a layer writes an input's gradient, or None if nothing below it learns.
 
-        A caller that `applies_mask` may be given the gradient of a relu's input to write. One
-        that needs `plain` activations gets none with a border.
+        Ask once for each input. A caller that `applies_mask` may be given the gradient of a relu's
+        input to write. One that needs `plain` activations gets none with a border.
         """
         if source not in self.requires_grad:
             return None
         alone = self.readers[source] == 1
         value = self.values[source]
-        if (
-            applies_mask
-            and alone
-            and self._is_fusable_relu(source)
-            and not (plain and value.border)
-        ):
+        fusable = alone and self._is_fusable_relu(source)
+        if applies_mask and fusable and not (plain and value.border):
             self.masked.add(source)
             below = self.grad_input(self.graph.layers[source].inputs[0], plain=plain)
-            return below and GradInput(below.activation, value)
+            return GradInput(below.activation, value) if below else None
         if alone and not (plain and self.gradients[source].border):
             return GradInput(self.gradients[source])
         self.partial_gradients[source].append(PaddedActivation(value.shape))

@@ -16,7 +16,8 @@ from mptrain.net.layers.normalize import BatchNorm
 
 
 class Derived:
-    """It is worked out from the stored tensors when a program first needs it after a change."""
+    """One convolution's derived weights, worked out when a program first needs them after a
+    change."""
 
     def __init__(
         self, graph: Graph, name: str, norm: str | None, tiling: Tiling | None, stored: Parameters

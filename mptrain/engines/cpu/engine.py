@@ -31,7 +31,7 @@ from mptrain.runtime.pool import Space, WorkerPool
 from mptrain.runtime.ranks import Ranks
 from mptrain.runtime.segment import as_shared, segment_of
 
-# Inference takes this many samples for each worker at a time, within so many values in all.
+# Inference takes this many samples for each worker at a time, within a limit on all values.
 INFERENCE_BATCH = 48
 INFERENCE_VALUES = 2**24
 KEPT_PROGRAMS = 16
@@ -40,7 +40,7 @@ UNINTERRUPTED_WORK = 4e9
 
 
 def inference_batch(values: int, workers: int) -> int:
-    """The most samples in a step, for a network with so many values. Workers get equal shares."""
+    """The most samples in a step of a network that has `values` values, in equal shares."""
     fitting = INFERENCE_VALUES // values
     if fitting >= INFERENCE_BATCH * workers:
         return INFERENCE_BATCH * workers
@@ -51,10 +51,11 @@ def inference_batch(values: int, workers: int) -> int:
 
 
 class CpuEngine:
-    """With no `config` it only infers. Unless `fuse`, every layer and pass is an op of its own.
+    """The `Engine` that runs compiled kernels on a pool of workers.
 
-    With `ranks`, all of them make the same calls of `train`, and each does its share of every
-    minibatch. `bfloat16` applies to the products of training alone.
+    With no `config` it only infers. Unless `fuse`, every layer and pass is an op of its own. With
+    `ranks`, all of them make the same calls of `train`, and each does its share of every minibatch.
+    `bfloat16` applies to the products of training alone.
     """
 
     def __init__(
@@ -76,8 +77,8 @@ class CpuEngine:
         self.updates = 0
         self.parameters = Parameters(graph, config.optimizer if config else None, self.arena)
         self.derived: dict[str, Derived] = {}
-        for name, layer in graph.layers.items() if fuse else ():
-            if derived := LOWERINGS[layer.kind].derive(graph, name, self.parameters):
+        for name, layer in graph.layers.items():
+            if fuse and (derived := LOWERINGS[layer.kind].derive(graph, name, self.parameters)):
                 self.derived[name] = derived
         self._programs: dict[tuple[ProgramSpec, int], CompiledGraph] = {}
         self._copies: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
@@ -95,7 +96,8 @@ class CpuEngine:
     ) -> Scores:
         assert self._training and self.config
         for derived in self.derived.values():
-            derived.stale |= derived.learns
+            if derived.learns:
+                derived.stale = True
         return self._run(self._training, samples, plan, self.config.batch_size, on_progress).scores
 
     def infer(
@@ -127,10 +129,11 @@ class CpuEngine:
         losses = self._run(compiled, samples, plan, count, None).scores.losses
         assert compiled.sums
         sums = compiled.program.arena[compiled.sums]
-        return float(losses.mean(dtype=np.float64)), {
+        gradients = {
             parameter.name: parameter.layout.unpack(sums[start:], parameter.tensor.shape)
             for parameter, start in compiled.context.updates.starts.items()
         }
+        return float(losses.mean(dtype=np.float64)), gradients
 
     def get_state(self, slots: bool = True) -> State:
         return self.parameters.read(self.updates, slots)
@@ -282,6 +285,7 @@ class CpuEngine:
         )
 
     def _sum(self, values: np.ndarray) -> None:
-        """Gradients are float32, and may travel as halves; statistics are float64."""
+        """Sum across the ranks. Float32 gradients may travel as halves; float64 statistics do
+        not."""
         assert self.ranks
         self.ranks.sum(values, half_ok=values.dtype == np.float32)

@@ -12,7 +12,7 @@ from mptrain.engines.cpu.derived import Derived
 from mptrain.engines.cpu.layers import LOWERINGS
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.program import Program
-from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
+from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
 from mptrain.engines.cpu.updates import PASS_WORK, norm_cap
 from mptrain.net.graph import Graph
 from mptrain.runtime.arena import Arena, Ref
@@ -64,12 +64,11 @@ class CompiledGraph:
         stages = _stages(context, names, self.outputs)
         repeat = bool(grad_mode) and batch == 1
         program.assemble(schedule.schedule(stages, batch, workers, repeat), profile)
-        self.sums = (
-            program.home(context.updates.sums) if grad_mode and not grad_mode.apply else None
-        )
+        keeps_gradients = grad_mode and not grad_mode.apply
+        self.sums = program.home(context.updates.sums) if keeps_gradients else None
 
     def refresh_weights(self) -> None:
-        """Call it before the program runs, if the weights may have changed."""
+        """Bring the derived weights up to date. Call it before a run, if the weights changed."""
         for derived in self.context.derived.values():
             derived.refresh()
 
@@ -80,12 +79,9 @@ def _stages(context: LoweringContext, names: list[str], outputs: dict[str, Ref])
     layers = {name: LOWERINGS[graph.layers[name].kind](context, name) for name in names}
     # Data is fetched just before it is needed. The main loss starts each sample's loss.
     inner = [name for name in names if graph.layers[name].inputs and name not in graph.loss_layers]
+    losses = [name for name in graph.loss_layers if name in layers]
     fetched = set()
-    for name in [
-        *inner,
-        *outputs,
-        *(loss_layer for loss_layer in graph.loss_layers if loss_layer in layers),
-    ]:
+    for name in [*inner, *outputs, *losses]:
         for needed in (*graph.layers[name].inputs, name):
             if needed not in fetched:
                 fetched.add(needed)
@@ -112,20 +108,20 @@ def _stages(context: LoweringContext, names: list[str], outputs: dict[str, Ref])
     return context.early + context.stages + context.late + context.updates.stages(skipping) + caps
 
 
-def _emit(activation: PaddedActivation, out: Ref, task: Task) -> None:
+def _emit(activation: PaddedActivation, out: Ref, shard: Shard) -> None:
     offsets, length = activation.runs(bool(activation.border))
-    task.call(
+    shard.call(
         "samples:emit",
-        x=task.read(activation),
-        x_at=task.each(activation, np.asarray(offsets)),
+        x=shard.read(activation),
+        x_at=shard.each(activation, np.asarray(offsets)),
         runs=len(offsets),
         length=length,
         out=out,
-        first=task.first,
-        samples=task.count,
+        first=shard.first,
+        samples=shard.count,
         step=STEP,
     )
 
 
-def _leave_if_learned(context: LoweringContext, task: Task) -> None:
-    task.call("update:leave_if_learned", step=STEP, losses=task.read(context.losses))
+def _leave_if_learned(context: LoweringContext, shard: Shard) -> None:
+    shard.call("update:leave_if_learned", step=STEP, losses=shard.read(context.losses))

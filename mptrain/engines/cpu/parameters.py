@@ -21,7 +21,7 @@ from mptrain.runtime.target import LANES
 
 @functools.cache
 def panels(columns: int) -> list[range]:
-    """Columns in runs that fit a register tile; all but the last are equally wide."""
+    """The columns cut into runs that fit a register tile. All but the last are equally wide."""
     vectors = ceil_div(columns, LANES)
     panel_count = ceil_div(vectors, TILE_VECTORS)
     width = ceil_div(vectors, panel_count) * LANES
@@ -143,7 +143,7 @@ def _layout(graph: Graph, name: str, tensor: TensorSpec) -> Layout:
 
 
 class Parameter(Buffer):
-    """Its rows and columns, for barriers, are those of a matrix and its panels."""
+    """A tensor's buffer. For barriers, its rows are a matrix's and its columns are the panels."""
 
     def __init__(self, name: str, tensor: TensorSpec, layout: Layout, arena: Arena) -> None:
         super().__init__(layout.size)
@@ -191,7 +191,7 @@ class Parameters(dict[str, Parameter]):
         return self.arena[buffer.ref]
 
     def value(self, parameter: Parameter) -> np.ndarray:
-        """A copy in PyTorch's layout."""
+        """A copy of the parameter in PyTorch's layout."""
         return parameter.layout.unpack(self.cells(parameter), parameter.tensor.shape)
 
     def _slots(self) -> list[Parameter]:

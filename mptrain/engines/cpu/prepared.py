@@ -21,8 +21,11 @@ WAKING_WORK = 30_000_000
 
 
 class PreparedInference:
-    """For an engine in this process, and a layer that depends on one array. Fill `inputs`, which
-    has a row for each sample, and call `run`. The result is good until the next call."""
+    """Computes a layer that depends on one array, with an engine in this process.
+
+    Fill `inputs`, which has a row for each sample, and call `run`. The result is good until the
+    next call.
+    """
 
     def __init__(self, engine: CpuEngine, output: str, count: int, dtype: np.dtype) -> None:
         self._engine = engine
@@ -59,7 +62,7 @@ class PreparedInference:
         return program.prepare(engine.pool, spaces, records), outputs
 
     def run(self) -> np.ndarray:
-        """A call that closely follows another wakes the threads, since more are likely to come."""
+        """The layer's values. A call that closely follows another wakes the threads for more."""
         busy = time.monotonic_ns() < self._spinning_until
         call, outputs = self._calls[self._spinning if busy else self._waking]
         call()

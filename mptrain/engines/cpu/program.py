@@ -27,7 +27,7 @@ SPARE_ROWS = 8
 
 
 def _listing(phases: list[Phase], tid: int) -> Iterator[str]:
-    """Calls of one kernel in a row are counted, and not repeated."""
+    """The lines of a worker's listing. Calls of one kernel in a row are counted, not repeated."""
     for phase in phases:
         if phase.mode is Mode.ALL_REDUCE:
             yield "-- all-reduce --"
@@ -42,7 +42,10 @@ def _listing(phases: list[Phase], tid: int) -> Iterator[str]:
 
 
 class Program:
-    """It takes `samples` samples in `steps` steps at a time, from the arrays named `arrays`."""
+    """The tapes of all workers, and the arrays that control them.
+
+    One run takes up to `samples` samples in `steps` steps, from the data's arrays named `arrays`.
+    """
 
     def __init__(
         self, arena: Arena, batch: int, workers: int, samples: int, steps: int, arrays: list[str]
@@ -202,7 +205,7 @@ class Program:
         }
 
     def profile(self) -> list[tuple[str, float]]:
-        """Seconds in each op so far, averaged over the workers."""
+        """The seconds spent in each op so far, averaged over the workers."""
         if self.timers is None:
             return []
         seconds = self.arena[self.timers].reshape(self.workers, -1).mean(0) / 1e9

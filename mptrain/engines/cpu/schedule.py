@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from mptrain.engines.cpu.buffers import Buffer
-from mptrain.engines.cpu.stages import Access, Mode, Op, Stage, Task
+from mptrain.engines.cpu.stages import Access, Mode, Op, Shard, Stage
 from mptrain.runtime.integers import ceil_div
 
 # Multiply-adds that repay one more worker in a step, and in one stage.
@@ -32,11 +32,11 @@ class Phase:
     def mode(self) -> Mode:
         return self.stages[0].mode
 
-    def run(self, stage: Stage, tid: int, task: Task) -> None:
-        stage.emit(task)
-        task.check_accesses()
-        self.ops[tid] += task.ops
-        for access in task.accesses:
+    def run(self, stage: Stage, tid: int, shard: Shard) -> None:
+        stage.emit(shard)
+        shard.check_accesses()
+        self.ops[tid] += shard.ops
+        for access in shard.accesses:
             known = self.touched[access.buffer].get((tid, access.write), access)
             self.touched[access.buffer][tid, access.write] = access._replace(
                 rows=_around(known.rows, access.rows),
@@ -58,12 +58,15 @@ def bounds(count: int, parts: int) -> list[int]:
 
 
 def useful_workers(work: float, workers: int, least: float | None = None) -> int:
-    """So many that each has at least so much work."""
+    """The number of workers, up to `workers`, that leaves each at least `least` of the work."""
     return int(max(1, min(workers, work // (least or MIN_STEP_WORK))))
 
 
 def schedule(stages: list[Stage], batch: int, workers: int, repeat: bool) -> list[Phase]:
-    """If `repeat`, workers with no sample repeat what another does, rather than wait for it."""
+    """The stages grouped into phases, with each worker's ops and the barriers between them.
+
+    If `repeat`, workers with no sample repeat what another does, rather than wait for it.
+    """
     phases: list[Phase] = []
     for stage in stages:
         if stage.mode is Mode.DATA_PARALLEL and batch < workers:
@@ -91,14 +94,14 @@ def _partition(phase: Phase, batch: int, workers: int) -> None:
             for first, end in itertools.pairwise(bounds(stop - start, chunks)):
                 phase.chunk = max(phase.chunk, end - first)
                 for stage in phase.stages:
-                    phase.run(stage, tid, Task(stage.label, start + first, end - first))
+                    phase.run(stage, tid, Shard(stage.label, start + first, end - first))
     elif phase.mode is Mode.TENSOR_PARALLEL:
         parts = int(max(1, min(workers, stage.work / MIN_STAGE_WORK)))
         for tid in range(parts):
-            phase.run(stage, tid, Task(stage.label, 0, batch, tid, parts))
+            phase.run(stage, tid, Shard(stage.label, 0, batch, tid, parts))
     else:
         for tid in range(1 if phase.mode is Mode.SERIAL else workers):
-            phase.run(stage, tid, Task(stage.label, 0, batch))
+            phase.run(stage, tid, Shard(stage.label, 0, batch))
     if phase.mode is Mode.REPLICATED:
         for buffer, accesses in phase.touched.items():
             buffer.private |= any(write for _, write in accesses)
@@ -118,7 +121,10 @@ def _conflict(earlier: Phase, later: Phase) -> bool:
 
 
 def _place_barriers(phases: list[Phase]) -> None:
-    """The second round finds the conflicts between one step and the next."""
+    """Put a barrier before each phase that conflicts with one since the last barrier.
+
+    The phases are walked twice, to find the conflicts between one step and the next.
+    """
     since_barrier: list[Phase] = []
     for phase in itertools.chain(phases, phases):
         phase.barrier |= phase.mode in (Mode.EXIT, Mode.ALL_REDUCE)

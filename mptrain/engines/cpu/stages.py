@@ -18,7 +18,7 @@ STEP = BufferOffset(Buffer(contract.STEP_WORDS, 1, np.float64, private=True))
 
 
 def pad_to(items: Sequence[Any], count: int, filler: Any = None) -> list[Any]:
-    """For a kernel with so many parameters of one kind."""
+    """The items, filled up to `count`, for a kernel with that many parameters of one kind."""
     if len(items) > count:
         raise ValueError(f"a kernel takes {count} of these, not {len(items)}")
     return [*items, *itertools.repeat(filler, count - len(items))]
@@ -30,19 +30,17 @@ class Mode(enum.Enum):
     REPLICATED = enum.auto()  # Every worker does all of it, into private buffers.
     SERIAL = enum.auto()  # Worker 0 does it.
     EXIT = enum.auto()  # Every worker does it, after a barrier; it may end the step.
-    ALL_REDUCE = (
-        enum.auto()
-    )  # The workers return, and the parent sums `all_reduce` across the ranks.
+    ALL_REDUCE = enum.auto()  # The workers return; the parent sums `all_reduce` across the ranks.
 
 
 @dataclass
 class Stage:
     label: str
     mode: Mode
-    emit: Callable[["Task"], None]
+    emit: Callable[["Shard"], None]
     work: float = float("inf")  # Multiply-adds in a step; a small job is cut into fewer parts.
     size: int = 0  # Values that it writes for each sample.
-    least_samples: int = 1  # So many at a time repay reading its weights.
+    least_samples: int = 1  # The fewest at a time that repay reading its weights.
     divisible: bool = False  # Whether it can be TENSOR_PARALLEL when there are too few samples.
     pure: bool = True  # Whether all that it writes is buffers of samples.
     all_reduce: Buffer | None = None
@@ -65,10 +63,10 @@ class Access(NamedTuple):
 
 
 @dataclass
-class Task:
+class Shard:
     """One worker's share of a stage: part `part` of `parts` of the work on some samples.
 
-    Barriers follow from what tasks declare through `read` and `write`. Only a private buffer may
+    Barriers follow from what shards declare through `read` and `write`. Only a private buffer may
     be given to a kernel undeclared; `check_accesses` refuses any other.
     """
 
@@ -83,7 +81,7 @@ class Task:
     def read(
         self, buffer: Buffer, rows: range | None = None, columns: range = EVERYTHING
     ) -> BufferOffset:
-        """The start of the buffer, or of the task's samples in a buffer of samples."""
+        """The start of the buffer, or of the shard's samples in a buffer of samples."""
         return self._touch(buffer, False, rows, columns)
 
     def write(
@@ -97,7 +95,7 @@ class Task:
         return BufferOffset(buffer, row)
 
     def write_like(self, buffer: Buffer, other: BufferOffset) -> BufferOffset:
-        """The same place in a buffer of the same layout, declared as `other` last was."""
+        """Declare a write to a buffer laid out as `other`, at the rectangle last declared there."""
         last = next(each for each in reversed(self.accesses) if each.buffer is other.buffer)
         return self.write(buffer, last.rows, last.columns) + other.offset
 
@@ -108,7 +106,7 @@ class Task:
                 shared = isinstance(value, BufferOffset) and not value.buffer.private
                 if shared and value.buffer not in declared:
                     raise AssertionError(
-                        f"{op.label} gives {name} to {op.kernel} without task.read or task.write"
+                        f"{op.label} gives {name} to {op.kernel} without shard.read or shard.write"
                     )
 
     def _touch(
@@ -121,11 +119,11 @@ class Task:
         return BufferOffset(buffer, self.first if by_sample else 0)
 
     def each(self, buffer: Buffer, offsets: np.ndarray | list[int]) -> np.ndarray:
-        """Those offsets in each of the task's samples."""
+        """A table of the given offsets in each of the shard's samples."""
         return grid(np.arange(self.count) * buffer.stride, offsets)
 
     def call(self, kernel: str, **arguments: Any) -> None:
-        """An array among the arguments is a constant table."""
+        """Add a call of a kernel. A NumPy array among the arguments becomes a constant table."""
         self.ops.append(Op(f"mptrain.kernels.{kernel}", self.label, arguments, self.first))
 
     def pointwise(
@@ -135,7 +133,11 @@ class Task:
         *operands: tuple[BufferOffset, np.ndarray],
         numbers: tuple[float, ...] = (),
     ) -> None:
-        """Operands are places with the offsets of their runs: the result, then up to three."""
+        """Add a call of a pointwise formula.
+
+        An operand is a place with the offsets of its runs. The result comes first, then up to three
+        inputs.
+        """
         # Every formula takes all arguments, and ignores those that it does not need.
         arguments: dict[str, Any] = dict(zip("pqr", pad_to(numbers, 3, 0.0), strict=True))
         padded = pad_to(operands, 4, operands[-1])
@@ -151,17 +153,18 @@ class Task:
         *inputs: PaddedActivation,
         numbers: tuple[float, ...] = (),
     ) -> None:
-        """Apply a formula to every value of the task's samples in activations of one shape."""
+        """Apply a formula to every value of the shard's samples in activations of one shape."""
         by_row = any(activation.border for activation in (out, *inputs))
         operands = [(self.write(out), self.each(out, out.runs(by_row).offsets))]
         operands += [(self.read(x), self.each(x, x.runs(by_row).offsets)) for x in inputs]
         self.pointwise(formula, out.runs(by_row).length, *operands, numbers=numbers)
 
     def share(self, count: int) -> range:
+        """This shard's part of `count` things."""
         return range(count * self.part // self.parts, count * (self.part + 1) // self.parts)
 
     def tiles(self, blocks: int, rows: int, unit: int) -> Iterator[tuple[int, range]]:
-        """This part's share of some blocks of rows, cut only at multiples of `unit` rows."""
+        """This shard's part of some blocks of rows, cut only at multiples of `unit` rows."""
         units = ceil_div(rows, unit)
         share = self.share(blocks * units)
         if not share:

@@ -33,7 +33,7 @@ def encodings(sources: list[Data], samples: Samples) -> dict[str, int]:
 
 
 def pieces(plan: UpdatePlan, batch: int, most: int) -> Iterator[UpdatePlan]:
-    """Whole updates, of up to `most` minibatches together, or else one."""
+    """The plan cut into runs of whole updates: up to `most` minibatches, or else one update."""
     ends = np.cumsum(ceil_div(plan.counts, batch))
     first = 0
     position = plan.position
@@ -46,7 +46,7 @@ def pieces(plan: UpdatePlan, batch: int, most: int) -> Iterator[UpdatePlan]:
 
 
 def records(plan: UpdatePlan, batch: int, updates: int) -> np.ndarray:
-    """A row for each minibatch, after so many `updates` of the run."""
+    """The record of each minibatch, as a row. The run has made `updates` updates before."""
     steps = ceil_div(plan.counts, batch)
     update = np.repeat(np.arange(len(steps)), steps)
     turn = np.arange(len(update)) - (steps.cumsum() - steps)[update]

@@ -1,7 +1,6 @@
 """The end of a training step: from the layers' gradients to new weights."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, grid
 from mptrain.engines.cpu.muon import NORM_PIECE, Gradient, MuonUpdate
 from mptrain.engines.cpu.parameters import Parameter
-from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task, pad_to
+from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage, pad_to
 from mptrain.engines.engine import TrainConfig
 from mptrain.net import optimizer as constants
 from mptrain.runtime.integers import ceil_div
@@ -46,7 +45,10 @@ class GradientMode(NamedTuple):
 
 
 class Updates:
-    """A gradient is summed from parts in a fixed order, or applied by the tile that makes it."""
+    """The updates of a program's parameters.
+
+    A gradient is summed from parts in a fixed order, or applied by the tile that makes it.
+    """
 
     def __init__(self, grad_mode: GradientMode, fuse: bool) -> None:
         self.grad_mode = grad_mode
@@ -70,7 +72,8 @@ class Updates:
         return not parameter.slots and not self.optimizer.decay_of(parameter.tensor)
 
     def parts(self, parameter: Parameter, count: int) -> tuple[Buffer, int]:
-        """Room for `count` more parts of a gradient: rows of a buffer, and the first of them."""
+        """Make room for `count` more parts of a gradient. Returns their buffer and their first
+        row."""
         buffer = self._parts.setdefault(parameter, Buffer(parameter.size, 0))
         first = buffer.rows or 0
         buffer.rows = first + count
@@ -78,14 +81,14 @@ class Updates:
 
     def step(
         self,
-        task: Task,
+        shard: Shard,
         weights: BufferOffset,
         size: int,
         gradient: BufferOffset,
         parts: int = 1,
         rows: BufferOffset | None = None,
     ) -> None:
-        """Update `size` weights. The task has just declared that it writes them.
+        """Update `size` weights. The shard has just declared that it writes them.
 
         For an embedding, `rows` may list the rows of that size that have a gradient.
         """
@@ -93,11 +96,11 @@ class Updates:
         assert isinstance(parameter, Parameter)
         tensor = parameter.tensor
         method = self.optimizer.method_of(tensor)
-        slots = [task.write_like(slot, weights) for slot in parameter.slots.values()]
+        slots = [shard.write_like(slot, weights) for slot in parameter.slots.values()]
         first, second = pad_to(slots, 2)
         kernel = "adam" if method == "adamw" else method
         sparse = {"rows": rows} if tensor.role == "embedding" else {}
-        task.call(
+        shard.call(
             f"optimizers:sparse_{kernel}" if sparse else f"optimizers:{kernel}",
             weights=weights,
             first=first,
@@ -115,7 +118,10 @@ class Updates:
         )
 
     def stages(self, skipping: list[Stage]) -> list[Stage]:
-        """Call it after all layers; `skipping` ends a step whose update is to be left out."""
+        """The stages that end a step. Call it after all layers are lowered.
+
+        `skipping` ends a step whose update is to be left out.
+        """
         if not self.collects_gradients:
             return self._applying()
         stages = []
@@ -128,7 +134,7 @@ class Updates:
         if self.grad_mode.config.accumulate > 1:
             stages += [Stage("update", Mode.EXIT, _leave_if_open), *skipping]
         if self.grad_mode.ranks:
-            stages.append(Stage("ranks", Mode.ALL_REDUCE, lambda task: None, all_reduce=self.sums))
+            stages.append(Stage("ranks", Mode.ALL_REDUCE, lambda shard: None, all_reduce=self.sums))
         if self.optimizer.clip:
             stages += self._clipping()
         return stages + self._applying()
@@ -146,57 +152,60 @@ class Updates:
                 matrices.append(update.stages(parameter.size * PASS_WORK))
             else:
                 stages.append(_each_weight(parameter, self._apply, gradient.buffer))
-        return [*stages, *itertools.chain(*zip(*matrices, strict=True))]
+        # Muon's updates take turns, so that their stages of one kind share a barrier.
+        for same_kind in zip(*matrices, strict=True):
+            stages += same_kind
+        return stages
 
-    def _span(self, parameter: Parameter, task: Task) -> tuple[int, int, range]:
+    def _span(self, parameter: Parameter, shard: Shard) -> tuple[int, int, range]:
         """A worker's first weight, how many it has, and where they are in `sums`."""
-        vectors = task.share(parameter.size // LANES)
+        vectors = shard.share(parameter.size // LANES)
         start = vectors.start * LANES
         size = len(vectors) * LANES
         summed = self.starts.get(parameter, 0) + start
         return start, size, range(summed, summed + size)
 
-    def _collect(self, parameter: Parameter, task: Task) -> None:
+    def _collect(self, parameter: Parameter, shard: Shard) -> None:
         parts = self._parts[parameter]
-        (start, size, summed) = self._span(parameter, task)
-        task.call(
+        start, size, summed = self._span(parameter, shard)
+        shard.call(
             "update:collect",
-            gradient=task.read(parts) + start,
+            gradient=shard.read(parts) + start,
             parts=parts.rows,
             part_stride=parts.stride,
-            sums=task.write(self.sums, columns=summed) + summed.start,
+            sums=shard.write(self.sums, columns=summed) + summed.start,
             size=size,
             step=STEP,
         )
 
-    def _apply(self, parameter: Parameter, task: Task) -> None:
+    def _apply(self, parameter: Parameter, shard: Shard) -> None:
         parts = self._parts[parameter]
-        (start, size, summed) = self._span(parameter, task)
-        weights = task.write(parameter) + start
+        start, size, summed = self._span(parameter, shard)
+        weights = shard.write(parameter) + start
         if self.collects_gradients:
-            self.step(task, weights, size, task.read(self.sums, columns=summed) + summed.start)
+            self.step(shard, weights, size, shard.read(self.sums, columns=summed) + summed.start)
         else:
-            self.step(task, weights, size, task.read(parts) + start, parts.rows or 1)
+            self.step(shard, weights, size, shard.read(parts) + start, parts.rows or 1)
 
     def _clipping(self) -> list[Stage]:
         squares = Buffer(ceil_div(self.sums.size, NORM_PIECE))
 
-        def measure(task: Task) -> None:
-            pieces = task.share(squares.size)
+        def measure(shard: Shard) -> None:
+            pieces = shard.share(squares.size)
             start = pieces.start * NORM_PIECE
             stop = min(pieces.stop * NORM_PIECE, self.sums.size)
-            task.call(
+            shard.call(
                 "update:square_sums",
-                values=task.read(self.sums) + start,
+                values=shard.read(self.sums) + start,
                 size=stop - start,
                 piece=NORM_PIECE,
-                out=task.write(squares) + pieces.start,
+                out=shard.write(squares) + pieces.start,
             )
 
-        def clip(task: Task) -> None:
+        def clip(shard: Shard) -> None:
             limits = {"limit": self.optimizer.clip, "eps": constants.CLIP_EPS}
-            task.call(
-                "update:clip", squares=task.read(squares), count=squares.size, step=STEP, **limits
+            shard.call(
+                "update:clip", squares=shard.read(squares), count=squares.size, step=STEP, **limits
             )
 
         work = self.sums.size * PASS_WORK
@@ -207,19 +216,22 @@ class Updates:
 
 
 def _each_weight(
-    parameter: Parameter, emit: Callable[[Parameter, Task], None], gradient: Buffer
+    parameter: Parameter, emit: Callable[[Parameter, Shard], None], gradient: Buffer
 ) -> Stage:
     work = parameter.size * PASS_WORK * (gradient.rows or 1)
     label = f"{parameter.name} update"
     return Stage(label, Mode.TENSOR_PARALLEL, functools.partial(emit, parameter), work)
 
 
-def _leave_if_open(task: Task) -> None:
-    task.call("update:leave_if_open", step=STEP)
+def _leave_if_open(shard: Shard) -> None:
+    shard.call("update:leave_if_open", step=STEP)
 
 
 def norm_cap(parameter: Parameter) -> Stage:
-    """A unit's weights are a column; for a deconvolution, the rows of one channel."""
+    """The stage that caps the norm of each unit's weights.
+
+    Those are a column; for a deconvolution, the rows of one channel.
+    """
     matrix = parameter.matrix
     by_channel = 0 in parameter.tensor.fan_in_axes
     vectors = matrix.offsets(
@@ -231,11 +243,11 @@ def norm_cap(parameter: Parameter) -> Stage:
         units = parts[: matrix.channels]
         parts = grid(parts[:: matrix.channels], vectors)
 
-    def emit(task: Task) -> None:
-        mine = task.share(len(units))
-        task.call(
+    def emit(shard: Shard) -> None:
+        mine = shard.share(len(units))
+        shard.call(
             "update:cap_norms",
-            weights=task.write(parameter),
+            weights=shard.write(parameter),
             unit_at=units[mine.start : mine.stop],
             units=len(mine),
             part_at=parts,

@@ -54,8 +54,11 @@ def check_devices(named: Mapping[str, int]) -> None:
 
 
 class Devices:
-    """`count` of JAX's devices, from number `start`. Each takes a share of every minibatch, except
-    in dense layers of at least `split` units, where each keeps a share of the units instead."""
+    """A run of `count` of JAX's devices, from number `start`.
+
+    Each takes a share of every minibatch, except in dense layers of at least `split` units, where
+    each keeps a share of the units instead.
+    """
 
     def __init__(
         self, count: int = 1, split: int | None = None, bfloat16: bool = False, start: int = 0

@@ -42,7 +42,7 @@ INFER_VALUES = 2**24
 
 
 class XlaEngine:
-    """With no training config it only infers."""
+    """The `Engine` that compiles a network with JAX. With no training config it only infers."""
 
     def __init__(self, graph: Graph, config: TrainConfig | None, devices: Devices) -> None:
         self.graph = graph
@@ -157,7 +157,7 @@ class XlaEngine:
         return collector.scores
 
     def _call(self, batches: Arrays, steps: Steps, count: int, momentum: float) -> np.ndarray:
-        """The scores of `count` steps; and the next calls' length follows from this one's time."""
+        """Run `count` steps and return their scores. Their time sets the length of later calls."""
         stride = self._trainer.stride
         began = time.monotonic()
         numbers = np.int32(ceil_div(count, stride)), np.float32(momentum), np.float32(self._updates)
@@ -181,7 +181,8 @@ class XlaEngine:
         )
         step = Steps(*(values[0] for values in steps))
         gradients, (scores, *_) = jax.device_get(self._gradients(self._carry.stored, batch, step))
-        return float(scores[0, :count].mean()), gradients
+        losses = scores[0, :count]
+        return float(losses.mean()), gradients
 
     def _forward(
         self,

@@ -24,8 +24,11 @@ def _refillable(array: np.ndarray) -> bool:
 
 
 class Feed:
-    """An array that cannot change stays on the devices for as long as it lives, if it fits.
-    Of any other, such as a working set that is refilled, the rows in use are copied."""
+    """Supplies minibatches on the devices.
+
+    An array that cannot change stays there for as long as it lives, if it fits. Of any other, such
+    as a working set that is refilled, the rows in use are copied.
+    """
 
     def __init__(self, devices: Devices) -> None:
         self._devices = devices
@@ -40,7 +43,7 @@ class Feed:
         }
 
     def fetch(self, arrays: Mapping[str, np.ndarray], rows: np.ndarray) -> Arrays:
-        """Those rows of each array, with the last axis of `rows` spread over the devices."""
+        """The given rows of each array, with the last axis of `rows` spread over the devices."""
         self._resident = {
             key: kept for key, kept in self._resident.items() if kept[0]() is not None
         }

@@ -13,8 +13,10 @@ from mptrain.net.graph import Graph
 
 
 class ForwardPass:
-    """Runs those layers in order, in training or from a crop. `given` has the values of any others
-    that they read."""
+    """The values of some layers, run in order, in training or from a crop.
+
+    `given` has the values of any other layers that they read.
+    """
 
     def __init__(
         self,
@@ -40,7 +42,7 @@ class ForwardPass:
             self.statistics |= {f"{name}.{part}": new for part, new in call.statistics.items()}
 
     def images(self, names: Iterable[str]) -> Arrays:
-        """Those layers' values, with channels last."""
+        """The named layers' values, with channels last."""
         return {name: self.values[name].transpose(0, 2, 3, 1) for name in names}
 
     def losses(self) -> Array:
@@ -51,5 +53,5 @@ class ForwardPass:
         )
 
     def scores(self) -> Array:
-        """2×N: the network's losses, and its main loss's errors."""
+        """The network's losses and its main loss's errors, as 2×N."""
         return jnp.stack([self.losses(), self.errors[next(iter(self.graph.loss_layers))]])

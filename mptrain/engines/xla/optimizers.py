@@ -15,7 +15,7 @@ from mptrain.net.optimizer import Optimizer
 def _direction(
     optimizer: Optimizer, gradient: Array, slots: list[Array], momentum: Array | float, step: Array
 ) -> tuple[Array, list[Array]]:
-    """What the rate multiplies, and the new slots."""
+    """The direction that the rate multiplies, and the new slots."""
     method = optimizer.method
     if method == "sgd":
         velocity = [momentum * slot + gradient for slot in slots]
@@ -49,7 +49,7 @@ def squared_norm(gradients: Arrays) -> Array:
 def _muon(
     tensor: TensorSpec, gradient: Array, slots: list[Array], momentum: Array | float
 ) -> tuple[Array, list[Array]]:
-    """What the rate multiplies, and the new slots."""
+    """Muon's direction, which the rate multiplies, and the new slots."""
     assert tensor.matrix_shape
     stack, units, _, _ = tensor.matrix_shape
     share = (1 - momentum) * gradient

@@ -63,8 +63,10 @@ class Pipeline:
     def gradients(
         self, trainer: Trainer, stored: Arrays, batch: Arrays, step: Steps
     ) -> tuple[dict[str, list[Array]], Results]:
-        """For each tensor that learns, the gradient from each stage that uses it, all on the
-        tensor's own device."""
+        """The gradients of each tensor that learns, and the results of the forward pass.
+
+        A tensor has a gradient from each stage that uses it, all on the tensor's own device.
+        """
         results = Results({}, {}, {})
         sent: Messages = {}
         pending = []

@@ -22,7 +22,8 @@ Terms = dict[str, list[Array]]
 
 
 def placed_engine(graph: Graph, config: TrainConfig | None, placement: Placement) -> XlaEngine:
-    """A network that is wholly on one device keeps the engine that compiles many steps as one."""
+    """The engine for a placement. On one device, that is the one that compiles many steps as
+    one."""
     if len(placement.devices) == 1:
         return XlaEngine(graph, config, placement.of(graph.output))
     return PlacedEngine(graph, config, placement)
@@ -39,7 +40,7 @@ def _minibatch(values: Array, index: Array) -> Array:
 
 @jax.jit
 def _squared_norm(sums: Arrays, terms: Terms) -> Array:
-    """Of one device's part of the gradient so far in this update."""
+    """The squared norm of one device's part of the gradient so far in this update."""
     return squared_norm({name: sums.get(name, 0) + value for name, value in _total(terms).items()})
 
 
@@ -48,8 +49,10 @@ def _scores(scores: Arrays) -> np.ndarray:
 
 
 class PlacedEngine(XlaEngine):
-    """A tensor, its slots and its accumulated gradient stay on its layer's device, which also
-    computes its updates."""
+    """An engine that keeps each tensor, with its slots and gradient, on its layer's device.
+
+    That device also computes the tensor's updates.
+    """
 
     def __init__(self, graph: Graph, config: TrainConfig | None, placement: Placement) -> None:
         self._placement = placement
@@ -72,7 +75,7 @@ class PlacedEngine(XlaEngine):
         return self._placement.of(tensor)
 
     def _fetch(self, arrays: dict[str, np.ndarray], rows: np.ndarray) -> Arrays:
-        """By data layer, since layers on several devices may read one array."""
+        """The minibatch by data layer, since layers on several devices may read one array."""
         layers = self.graph.data_layers
         wanted = {name: layer.array for name, layer in layers.items() if layer.array in arrays}
         batch: Arrays = {}
@@ -120,7 +123,7 @@ class PlacedEngine(XlaEngine):
     def _run_in_stages(
         self, carry: Carry, batches: Arrays, steps: Steps, rounds: int, momentum: Array, age: Array
     ) -> tuple[Carry, Array, np.ndarray]:
-        """As `Trainer.run`. Nothing waits for a device until all the steps have been queued."""
+        """Do what `Trainer.run` does. Nothing waits for a device until all steps are queued."""
         steps, useful = jax.device_get((steps, carry.useful))
         stored = dict(carry.stored)
         sums = dict(carry.sums)
@@ -148,10 +151,11 @@ class PlacedEngine(XlaEngine):
                 counts[devices] = part.useful, made
             del terms  # Or they would take up memory throughout the next step.
         useful, made = next(iter(counts.values()))
-        return Carry(stored, sums, useful), made, np.stack([*map(_scores, jax.device_get(scores))])
+        stacked = np.stack([_scores(each) for each in jax.device_get(scores)])
+        return Carry(stored, sums, useful), made, stacked
 
     def _squared_norms(self, sums: Arrays, terms: Terms) -> list[Array]:
-        """Clipping needs one number from each device."""
+        """Each device's share of the gradient's squared norm, if clipping needs it."""
         if not self._trainer.config.optimizer.clip:
             return []
         return [_squared_norm(self._on(each, sums), self._on(each, terms)) for each in self._apply]

@@ -42,7 +42,8 @@ class _Tensor:
 
 
 class StageProgram:
-    """Its functions take the stage's tensors, its data by array, and the values it receives."""
+    """One stage's functions, which take its tensors, its data by array, and the values it
+    receives."""
 
     def __init__(
         self, graph: Graph, placement: Placement, stages: list[Stage], number: int
@@ -81,7 +82,10 @@ class StageProgram:
         return done, sent, Results(scores, done.statistics, {})
 
     def _wire_type(self, name: str, reader: Stage) -> Any:
-        """Data is never rounded, since it may hold ids or targets, and neither is a loss."""
+        """The type in which a layer's values reach a reader.
+
+        Data is never rounded, since it may hold ids or targets, and neither is a loss.
+        """
         is_activation = name in self.graph.requires_grad and name not in self.graph.loss_layers
         crosses = reader.device != self.stage.device
         return self.placement.wire_type if is_activation and crosses else jnp.float32
@@ -104,7 +108,7 @@ class StageProgram:
         return sent, results
 
     def _variables(self, tensors: Arrays, received: Arrays) -> tuple[Arrays, Arrays]:
-        """Those that need a gradient."""
+        """The tensors and the received values that need a gradient."""
         learning = {k: v for k, v in tensors.items() if self.graph.tensors[k].lr_scale}
         return learning, self._needing_gradient(received)
 
@@ -114,7 +118,7 @@ class StageProgram:
     def _forward(
         self, tensors: Arrays, arrays: Arrays, received: Arrays, trainer: Trainer, step: Steps
     ) -> tuple[Messages, Results, Callable]:
-        """Also gives the function for `backward`, which holds the residuals."""
+        """Run the stage forward. The third result holds the residuals, for `backward`."""
 
         def run(learning: Arrays, inputs: Arrays) -> tuple[Messages, tuple[Messages, Results]]:
             mode = trainer.mode(step)
@@ -146,7 +150,7 @@ class StageProgram:
     def _finish(
         self, tensors: Arrays, arrays: Arrays, received: Arrays, trainer: Trainer, step: Steps
     ) -> tuple[tuple[Arrays, Arrays], Results]:
-        """The last stage goes forward and backward in one program."""
+        """Run the last stage forward and backward, in one program."""
 
         def loss(learning: Arrays, inputs: Arrays) -> tuple[Array, Results]:
             mode = trainer.mode(step)

@@ -15,8 +15,10 @@ class Stage(NamedTuple):
 def cut_into_stages(
     graph: Graph, devices: Mapping[str, int], outputs: Iterable[str], scored: bool
 ) -> list[Stage]:
-    """All that the outputs depend on, in running order. If `scored`, the losses are computed too,
-    and the last stage has the values of them all."""
+    """The stages that the outputs depend on, in running order.
+
+    If `scored`, the losses are computed too, and the last stage has the values of them all.
+    """
     losses = list(graph.loss_layers) if scored else []
     needed = graph.needed_for([*outputs, *losses])
     depths = _depths(graph, devices, needed)
@@ -35,8 +37,11 @@ def cut_into_stages(
 
 
 def _depths(graph: Graph, devices: Mapping[str, int], needed: list[str]) -> dict[str, int]:
-    """For each layer, the most changes of device on any path to it. A device's layers of one
-    depth can run together, however the branches were interleaved when they were written."""
+    """Each layer's depth: the most changes of device on any path to it.
+
+    A device's layers of one depth can run together, however the branches were interleaved when they
+    were written.
+    """
 
     def changes(source: str, reader: str) -> int:
         return 0 if devices[source] == devices[reader] else 1

@@ -17,7 +17,8 @@ from mptrain.runtime.integers import ceil_div
 
 
 class Steps(NamedTuple):
-    """A value for each minibatch. A step of all zeros changes nothing."""
+    """The minibatches of a call, with a value in each field for each. A step of zeros does
+    nothing."""
 
     sizes: Array
     positions: Array
@@ -76,7 +77,7 @@ class Trainer:
     def gradients(
         self, stored: Arrays, arrays: Arrays, step: Steps
     ) -> tuple[Arrays, tuple[Array, Arrays, Array]]:
-        """With them come the scores, batch norm's new statistics, and whether a sample counted."""
+        """A minibatch's gradients, with its scores, new statistics and whether a sample counted."""
         mode = self.mode(step)
 
         def loss(trainable: Arrays) -> tuple[Array, tuple[Array, Arrays, Array]]:
@@ -129,8 +130,8 @@ class Trainer:
         """
 
         def one(state: tuple[Carry, Array], work: tuple[Arrays, Steps]) -> tuple[tuple, Array]:
-            (carry, made) = state
-            (batch, step) = work
+            carry, made = state
+            batch, step = work
             gradients, (scores, statistics, counted) = self.gradients(carry.stored, batch, step)
             carry = carry._replace(stored=carry.stored | statistics)
             return self.apply(carry, made, gradients, counted, step, momentum, age), scores

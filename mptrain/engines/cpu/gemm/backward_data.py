@@ -9,7 +9,7 @@ from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, 
 from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.common import Epilogue, Operand, cut, gemm, tile_rows
 from mptrain.engines.cpu.parameters import Parameter, panels
-from mptrain.engines.cpu.stages import EVERYTHING, Mode, Stage, Task
+from mptrain.engines.cpu.stages import EVERYTHING, Mode, Shard, Stage
 from mptrain.runtime.integers import round_up
 from mptrain.runtime.target import LANES
 
@@ -27,7 +27,10 @@ class StridePhase(NamedTuple):
 
 
 class BackwardData:
-    """Every stride phase covers `channels` channels of `out`, or all of a sample that is `flat`."""
+    """One layer's backward-data pass.
+
+    Every stride phase covers one group of the channels of `out`, or all of a sample that is `flat`.
+    """
 
     def __init__(
         self,
@@ -51,16 +54,17 @@ class BackwardData:
         self.transposed = Buffer(size, private=True)
 
     def add_stages(self, context: LoweringContext, label: str, by_samples: bool, work: int) -> None:
-        """A chain of stages passes here many times in a step, so it transposes beforehand."""
+        """Add the pass. A chain of stages meets it many times in a step, so it transposes
+        beforehand."""
         self.prepared = by_samples and context.batch >= max(2, context.workers)
         if not self.prepared:
             context.stages.append(Stage(label, Mode.TENSOR_PARALLEL, self._emit, work))
             return
         self.transposed.rows = len(self.phases) * len(self.panels)
 
-        def prepare(task: Task) -> None:
+        def prepare(shard: Shard) -> None:
             for job in range(len(self.phases) * len(self.panels)):
-                self._transpose(task, job)
+                self._transpose(shard, job)
 
         context.early.append(Stage(f"{self.weights.name} transpose", Mode.REPLICATED, prepare))
         context.stages.append(
@@ -70,16 +74,16 @@ class BackwardData:
     def _job(self, job: int) -> tuple[StridePhase, range]:
         return self.phases[job // len(self.panels)], self.panels[job % len(self.panels)]
 
-    def _transpose(self, task: Task, job: int) -> None:
+    def _transpose(self, shard: Shard, job: int) -> None:
         phase, channels = self._job(job)
         units = np.arange(0, self.matrix.units, LANES)
         across = np.arange(0, len(channels), LANES)
         rows = phase.rows[:, None, None] + channels.start + across
         sources = self.matrix.offsets(phase.stacks[:, None, None], rows, units[:, None]).ravel()
         taps = np.arange(len(phase.rows)) * self.tap_rows * self.width
-        task.call(
+        shard.call(
             "product:transpose",
-            source=task.read(self.weights, channels if self.flat else EVERYTHING),
+            source=shard.read(self.weights, channels if self.flat else EVERYTHING),
             source_at=sources,
             source_pitch=self.matrix.width,
             target=BufferOffset(self.transposed, job if self.prepared else 0),
@@ -88,29 +92,29 @@ class BackwardData:
             count=len(sources),
         )
 
-    def _emit(self, task: Task) -> None:
+    def _emit(self, shard: Shard) -> None:
         out = self.out
         units = np.arange(self.matrix.units)
-        most = task.count * max(len(phase.corners) for phase in self.phases)
+        most = shard.count * max(len(phase.corners) for phase in self.phases)
         jobs = len(self.phases) * len(self.panels)
-        for job, rows in task.tiles(jobs, most, tile_rows(self.width)):
+        for job, rows in shard.tiles(jobs, most, tile_rows(self.width)):
             phase, channels = self._job(job)
             if not self.prepared:
-                self._transpose(task, job)
+                self._transpose(shard, job)
             channel = phase.channel + channels.start
-            options = out.options(task, channel)
+            options = out.options(shard, channel)
             if out.relu_mask:
-                options["relu_mask"] = task.read(out.relu_mask) + channel
+                options["relu_mask"] = shard.read(out.relu_mask) + channel
                 mask_pixels = out.relu_mask.pixel_offsets(phase.ys, phase.xs)
-                options["mask_rows"] = cut(task.each(out.relu_mask, mask_pixels), rows)
-            corners = cut(task.each(self.dst, phase.corners), rows)
+                options["mask_rows"] = cut(shard.each(out.relu_mask, mask_pixels), rows)
+            corners = cut(shard.each(self.dst, phase.corners), rows)
             own_pixels = out.activation.pixel_offsets(phase.ys, phase.xs)
-            pixels = cut(task.each(out.activation, own_pixels), rows)
+            pixels = cut(shard.each(out.activation, own_pixels), rows)
             steps = grid(np.arange(len(phase.rows)) * self.tap_rows, units) * self.width
-            result = task.write(out.activation, columns=channels if self.flat else EVERYTHING)
+            result = shard.write(out.activation, columns=channels if self.flat else EVERYTHING)
             gemm(
-                task,
-                Operand(task.read(self.dst), corners, grid(phase.reaches, units)),
+                shard,
+                Operand(shard.read(self.dst), corners, grid(phase.reaches, units)),
                 Operand(BufferOffset(self.transposed, job if self.prepared else 0), steps=steps),
                 Operand(result + channel, pixels),
                 len(channels),

@@ -22,14 +22,14 @@ from mptrain.engines.cpu.gemm.common import (
 )
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.schedule import bounds
-from mptrain.engines.cpu.stages import EVERYTHING, STEP, Mode, Stage, Task
+from mptrain.engines.cpu.stages import EVERYTHING, STEP, Mode, Shard, Stage
 from mptrain.runtime.integers import ceil_div, floor_power_of_two
 
 # Rows of a gradient that are made, and applied while they are in the cache.
 SCRATCH_ROWS = 96
 # How far ahead of their update weights are fetched from far memory.
 TILES_AHEAD = 4
-# A gradient is summed in fixed groups of samples, each worth at least so many rows.
+# A gradient is summed in fixed groups of samples, each worth at least this many rows.
 GROUP_ROWS = 1024
 MAX_GROUPS = 16
 MAX_GROUP_VALUES = 2**21
@@ -71,14 +71,14 @@ class BackwardWeights:
         fitting = pixels * context.batch * self.matrix.width <= MAX_PACKED_VALUES
         self.packed = Buffer(0, private=True)
         self.bfloat16 = context.bfloat16(self.matrix, pixels) if src and self.is_direct else None
-        self.packs = conflicting and fitting and self.matrix.depth >= MIN_PACKING_ROWS
-        self.packs &= not self.bfloat16
+        reused = self.matrix.depth >= MIN_PACKING_ROWS
+        self.packs = conflicting and fitting and reused and not self.bfloat16
 
     def fuses_update(self, groups: int) -> bool:
         return groups == 1 and self.context.updates.fuses_update(self.parameter)
 
     def add_stage(self, groups: int = 1) -> None:
-        """While a group's samples are all one worker's, it is summed as they go by."""
+        """Add the pass. A group whose samples are all one worker's is summed as they go by."""
         context = self.context
         updates = self.context.updates
         label = f"{self.parameter.name} gradient"
@@ -96,82 +96,83 @@ class BackwardWeights:
         else:
             context.late.append(Stage(label, Mode.TENSOR_PARALLEL, self._store, self.work))
 
-    def _src_operand(self, task: Task, stack: int, rows: range, samples: range) -> Operand:
+    def _src_operand(self, shard: Shard, stack: int, rows: range, samples: range) -> Operand:
         if self.src is None:
             return Operand(ONE, ZERO, np.zeros(len(samples) * len(self.windows.corners), np.int64))
-        numbers = np.array(samples)[:, None] - task.first
+        numbers = np.array(samples)[:, None] - shard.first
         corners = (numbers * self.src.stride + self.windows.corners).ravel()
-        src = task.read(self.src) + self.windows.starts[stack]
+        src = shard.read(self.src) + self.windows.starts[stack]
         return Operand(src, cut(self.windows.taps, rows), corners)
 
-    def _dst_operand(self, task: Task, stack: int, units: range, samples: range) -> Operand:
-        numbers = np.array(samples)[:, None] - task.first
+    def _dst_operand(self, shard: Shard, stack: int, units: range, samples: range) -> Operand:
+        numbers = np.array(samples)[:, None] - shard.first
         pixels = (numbers * self.dst.stride + self.output_offsets.pixels).ravel()
         flat = self.matrix.stack == len(self.output_offsets.pixels) == 1
-        dst = task.read(self.dst, columns=units if flat else EVERYTHING)
+        dst = shard.read(self.dst, columns=units if flat else EVERYTHING)
         panel = dst + self.output_offsets.starts[stack] + units.start
         if not self.packs or len(units) < self.matrix.width:
             return Operand(panel, steps=pixels)
         steps = np.arange(len(pixels)) * len(units)
         self.packed.size = max(self.packed.size, len(pixels) * len(units))
-        packed = task.write(self.packed)
-        task.pointwise("linear", len(units), (packed, steps), (panel, pixels))
+        packed = shard.write(self.packed)
+        shard.pointwise("linear", len(units), (packed, steps), (panel, pixels))
         return Operand(packed, steps=steps)
 
-    def _spans(self, task: Task) -> list[tuple[int, range, range]]:
-        """For each group that the task meets: its part, its samples, and those of the task."""
-        first = task.first
-        end = task.first + task.count
+    def _spans(self, shard: Shard) -> list[tuple[int, range, range]]:
+        """The groups that the shard meets: each one's part, its samples, and the shard's among
+        them."""
+        first = shard.first
+        end = shard.first + shard.count
         return [
             (self.first_part + n, range(start, stop), range(max(start, first), min(stop, end)))
             for n, (start, stop) in enumerate(itertools.pairwise(self.bounds))
             if start < end and stop > first
         ]
 
-    def _store(self, task: Task) -> None:
+    def _store(self, shard: Shard) -> None:
         matrix = self.matrix
-        spans = self._spans(task)
+        spans = self._spans(shard)
         blocks = matrix.stack * len(matrix.panels)
-        for job, rows in task.tiles(len(spans) * blocks, matrix.depth, tile_rows(matrix.width)):
+        for job, rows in shard.tiles(len(spans) * blocks, matrix.depth, tile_rows(matrix.width)):
             part, group, samples = spans[job // blocks]
             stack, units, offset = block_of(matrix, job % blocks)
             target = Operand(
-                task.write_row(self.parts, part) + offset, np.array(rows) * matrix.width
+                shard.write_row(self.parts, part) + offset, np.array(rows) * matrix.width
             )
-            a = self._src_operand(task, stack, rows, samples)
-            b = self._dst_operand(task, stack, units, samples)
+            a = self._src_operand(shard, stack, rows, samples)
+            b = self._dst_operand(shard, stack, units, samples)
             begun = samples.start > group.start
-            gemm(task, a, b, target, len(units), self.bfloat16, accumulate=begun)
+            gemm(shard, a, b, target, len(units), self.bfloat16, accumulate=begun)
 
-    def _apply(self, task: Task) -> None:
+    def _apply(self, shard: Shard) -> None:
         matrix = self.matrix
         updates = self.context.updates
-        samples = range(task.count)
+        samples = range(shard.count)
         blocks = matrix.stack * len(matrix.panels)
-        for index, rows in task.tiles(blocks, matrix.depth, tile_rows(matrix.width)):
+        for index, rows in shard.tiles(blocks, matrix.depth, tile_rows(matrix.width)):
             stack, units, offset = block_of(matrix, index)
-            panel = task.write(self.parameter, rows, range(index, index + 1)) + offset
-            b = self._dst_operand(task, stack, units, samples)
+            panel = shard.write(self.parameter, rows, range(index, index + 1)) + offset
+            b = self._dst_operand(shard, stack, units, samples)
             if updates.is_plain_sgd(self.parameter):
                 options: dict[str, Any] = {"step": STEP, "lr_scale": self.parameter.tensor.lr_scale}
                 if matrix.size > FAR_VALUES:
                     tile = tile_rows(matrix.width) * matrix.width
                     options["ahead"] = panel + rows.start * matrix.width + TILES_AHEAD * tile
-                    options["ahead_step"] = min(LINE, ceil_div(tile, task.count))
+                    options["ahead_step"] = min(LINE, ceil_div(tile, shard.count))
                     options["ahead_tile"] = tile
                 target = Operand(panel, np.array(rows) * matrix.width)
-                a = self._src_operand(task, stack, rows, samples)
-                gemm(task, a, b, target, len(units), self.bfloat16, **options)
+                a = self._src_operand(shard, stack, rows, samples)
+                gemm(shard, a, b, target, len(units), self.bfloat16, **options)
                 continue
             # Each width has a scratch of its own, so that padding keeps its zeros.
-            scratch = task.write(self.scratch(len(units)))
+            scratch = shard.write(self.scratch(len(units)))
             for start in range(0, len(rows), SCRATCH_ROWS):
                 some = rows[start : start + SCRATCH_ROWS]
                 target = Operand(scratch, np.arange(len(some)) * matrix.width)
-                a = self._src_operand(task, stack, some, samples)
-                gemm(task, a, b, target, len(units), self.bfloat16)
+                a = self._src_operand(shard, stack, some, samples)
+                gemm(shard, a, b, target, len(units), self.bfloat16)
                 weights = panel + some.start * matrix.width
-                updates.step(task, weights, len(some) * matrix.width, scratch)
+                updates.step(shard, weights, len(some) * matrix.width, scratch)
 
 
 def groups_for(batch: int, pixels: int, size: int) -> int:

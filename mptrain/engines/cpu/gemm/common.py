@@ -11,10 +11,10 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.parameters import PackedLayout, Parameter
-from mptrain.engines.cpu.stages import EVERYTHING, Task
+from mptrain.engines.cpu.stages import EVERYTHING, Shard
 from mptrain.kernels.contract import HALF_SCRATCH, TILE_ROWS
 from mptrain.runtime.integers import ceil_div
-from mptrain.runtime.target import LANES
+from mptrain.runtime.target import LANES, amx_granted
 
 ONE = np.ones(1, np.float32)
 ZERO = np.zeros(1, np.int64)
@@ -34,7 +34,7 @@ DEFAULTS = {
 
 
 class Operand(NamedTuple):
-    """Values at `place` plus an offset from each of its tables."""
+    """One side of a product: the values at `place` plus an offset from each of its tables."""
 
     place: Any
     rows: Any = ZERO
@@ -42,7 +42,7 @@ class Operand(NamedTuple):
 
 
 def gemm(
-    task: Task,
+    shard: Shard,
     a: Operand,
     b: Operand,
     c: Operand,
@@ -50,7 +50,7 @@ def gemm(
     bfloat16: Buffer | None = None,
     **options: Any,
 ) -> None:
-    """c gets a row for each row of `a`, summed over the steps of `a` and `b`.
+    """Add a product: c gets a row for each row of `a`, summed over the steps of `a` and `b`.
 
     `bfloat16` is the scratch for a product in that type.
     """
@@ -75,14 +75,15 @@ def gemm(
         "ahead_tile": 0,
     }
     if not bfloat16:
-        task.call("product:gemm", **(arguments | tuning | options))
+        shard.call("product:gemm", **(arguments | tuning | options))
         return
     bfloat16.size = max(bfloat16.size, HALF_SCRATCH)
     arguments |= {name: value for name, value in options.items() if name not in tuning}
     least = a.steps.min(initial=0)
     arguments |= {"a": a.place + least, "a_steps": a.steps - least}
     by_columns = len(a.rows) > 1 and np.median(np.diff(a.rows)) == 1
-    task.call("bfloat16:gemm", **arguments, by_columns=by_columns, scratch=BufferOffset(bfloat16))
+    kernel = "bfloat16:amx_gemm" if amx_granted() else "bfloat16:gemm"
+    shard.call(kernel, **arguments, by_columns=by_columns, scratch=BufferOffset(bfloat16))
 
 
 def tile_rows(columns: int) -> int:
@@ -118,16 +119,21 @@ class Epilogue(NamedTuple):
     relu_mask: PaddedActivation | None = None
     bfloat16: Buffer | None = None  # See `gemm`.
 
-    def options(self, task: Task, channel: int, bias_columns: range = EVERYTHING) -> dict[str, Any]:
-        """The matrices of a stack take turns through the bias, or share it if it is short."""
+    def options(
+        self, shard: Shard, channel: int, bias_columns: range = EVERYTHING
+    ) -> dict[str, Any]:
+        """The epilogue as arguments of `gemm`.
+
+        The matrices of a stack take turns through the bias, or share it if it is short.
+        """
         bias = None
         if self.bias:
-            bias = task.read(self.bias, columns=bias_columns) + channel % self.bias.tensor.size
+            bias = shard.read(self.bias, columns=bias_columns) + channel % self.bias.tensor.size
         options = {"bias": bias, "accumulate": self.accumulate, "relu": self.relu}
         return options | {"bfloat16": self.bfloat16}
 
 
 def block_of(matrix: PackedLayout, index: int) -> tuple[int, range, int]:
-    """A matrix's number in the stack, the units and the offset of one of all the panels."""
+    """The matrix, the units and the offset of a panel, counted through the whole stack."""
     stack, panel = divmod(index, len(matrix.panels))
     return stack, matrix.panels[panel], index * matrix.depth * matrix.width

@@ -18,7 +18,7 @@ from mptrain.engines.cpu.gemm.common import (
     tile_rows,
 )
 from mptrain.engines.cpu.parameters import Parameter
-from mptrain.engines.cpu.stages import EVERYTHING, Task
+from mptrain.engines.cpu.stages import EVERYTHING, Shard
 from mptrain.kernels.contract import TILE_VECTORS
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
@@ -30,36 +30,36 @@ def gemm_forward(
     windows: InputOffsets,
     out: Epilogue,
     output_offsets: Callable[[PaddedActivation], OutputOffsets],
-    task: Task,
+    shard: Shard,
 ) -> None:
     matrix = weights.matrix
     dst = output_offsets(out.activation)
-    corners = task.each(src, windows.corners)
-    pixels = task.each(out.activation, dst.pixels)
+    corners = shard.each(src, windows.corners)
+    pixels = shard.each(out.activation, dst.pixels)
     steps = np.arange(matrix.depth) * matrix.width
     blocks = matrix.stack * len(matrix.panels)
-    for index, rows in task.tiles(blocks, len(corners), tile_rows(matrix.width)):
+    for index, rows in shard.tiles(blocks, len(corners), tile_rows(matrix.width)):
         stack, units, offset = block_of(matrix, index)
         mine = range(index, index + 1)
         # With one window and one matrix, panels are the same columns of the bias and the result.
         flat = matrix.stack == len(dst.pixels) == 1
         channel = stack * matrix.units + units.start
-        options = out.options(task, channel, mine if flat else EVERYTHING)
-        panel = task.read(weights, columns=mine) + offset
+        options = out.options(shard, channel, mine if flat else EVERYTHING)
+        panel = shard.read(weights, columns=mine) + offset
         if out.relu_mask:
             mask_offsets = output_offsets(out.relu_mask)
             options["relu_mask"] = (
-                task.read(out.relu_mask) + mask_offsets.starts[stack] + units.start
+                shard.read(out.relu_mask) + mask_offsets.starts[stack] + units.start
             )
-            options["mask_rows"] = cut(task.each(out.relu_mask, mask_offsets.pixels), rows)
+            options["mask_rows"] = cut(shard.each(out.relu_mask, mask_offsets.pixels), rows)
         if matrix.size > FAR_VALUES and matrix.width == TILE_VECTORS * LANES:
             tiles = ceil_div(len(rows), tile_rows(matrix.width))
             options["ahead"] = panel + min(BLOCK, matrix.depth) * matrix.width
             options["ahead_step"] = min(16, ceil_div(matrix.width, tiles))
-        result = task.write(out.activation, columns=units if flat else EVERYTHING)
+        result = shard.write(out.activation, columns=units if flat else EVERYTHING)
         gemm(
-            task,
-            Operand(task.read(src) + windows.starts[stack], cut(corners, rows), windows.taps),
+            shard,
+            Operand(shard.read(src) + windows.starts[stack], cut(corners, rows), windows.taps),
             Operand(panel, steps=steps),
             Operand(result + dst.starts[stack] + units.start, cut(pixels, rows)),
             len(units),

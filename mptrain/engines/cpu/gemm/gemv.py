@@ -14,7 +14,7 @@ from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.common import ONE, ZERO, Epilogue, Operand, gemm
 from mptrain.engines.cpu.parameters import Parameter, panels
-from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
+from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
@@ -60,46 +60,46 @@ class GemvDense:
             for run in self.runs
         ]
 
-    def _blocks(self, task: Task) -> Iterator[WeightBlock]:
-        for index in task.share(len(self.runs) * len(self.panels)):
+    def _blocks(self, shard: Shard) -> Iterator[WeightBlock]:
+        for index in shard.share(len(self.runs) * len(self.panels)):
             run, panel = divmod(index, len(self.panels))
             rows = self.runs[run]
             offset = (panel * self.matrix.depth + rows.start) * self.matrix.width
             yield WeightBlock(run, rows, range(panel, panel + 1), self.panels[panel], offset)
 
-    def _inputs(self, task: Task, block: WeightBlock) -> BufferOffset:
-        return task.read(self.x, columns=block.rows) + block.rows.start
+    def _inputs(self, shard: Shard, block: WeightBlock) -> BufferOffset:
+        return shard.read(self.x, columns=block.rows) + block.rows.start
 
     def forward(self, label: str, out: Epilogue) -> None:
         parts = Buffer(self.matrix.units, len(self.runs)) if len(self.runs) > 1 else None
 
-        def emit(task: Task) -> None:
+        def emit(shard: Shard) -> None:
             packed_runs = set()
-            for block in self._blocks(task):
+            for block in self._blocks(shard):
                 nonzeros = self.nonzeros[block.run]
-                inputs = self._inputs(task, block)
+                inputs = self._inputs(shard, block)
                 if block.run not in packed_runs:
                     packed_runs.add(block.run)
-                    self._list(task, inputs, len(block.rows), nonzeros)
-                options = {} if block.run else out.options(task, block.units.start, block.panel)
+                    self._list(shard, inputs, len(block.rows), nonzeros)
+                options = {} if block.run else out.options(shard, block.units.start, block.panel)
                 if parts:
-                    result = task.write_row(parts, block.run)
+                    result = shard.write_row(parts, block.run)
                     options["relu"] = False
                 else:
-                    result = task.write(out.activation, columns=block.units) + block.units.start
-                weights = task.read(self.weights, block.rows, block.panel) + block.offset
+                    result = shard.write(out.activation, columns=block.units) + block.units.start
+                weights = shard.read(self.weights, block.rows, block.panel) + block.offset
                 a = Operand(inputs, ZERO, nonzeros.inputs)
                 b = Operand(weights, steps=nonzeros.weights)
                 options |= {"depth_count": nonzeros.number, "block": len(block.rows)}
-                gemm(task, a, b, Operand(result), len(block.units), **options)
+                gemm(shard, a, b, Operand(result), len(block.units), **options)
 
         self.context.stages.append(Stage(label, Mode.TENSOR_PARALLEL, emit))
         if parts:
             total = functools.partial(_sum_parts, parts, Epilogue(out.activation, relu=out.relu))
             self.context.stages.append(Stage(label, Mode.DATA_PARALLEL, total))
 
-    def _list(self, task: Task, inputs: BufferOffset, size: int, nonzeros: Nonzeros) -> None:
-        task.call(
+    def _list(self, shard: Shard, inputs: BufferOffset, size: int, nonzeros: Nonzeros) -> None:
+        shard.call(
             "single:list_nonzero",
             x=inputs,
             size=size,
@@ -111,21 +111,25 @@ class GemvDense:
         )
 
     def backward(self, label: str, dy: PaddedActivation, out: Epilogue) -> None:
-        """A relu mask can only be the input itself, so the list of it says which rows matter."""
+        """Add the backward-data pass.
+
+        A relu mask can only be the input itself, so the list of its nonzeros says which rows
+        matter.
+        """
         parts = Buffer(self.matrix.depth, len(self.panels)) if len(self.panels) > 1 else None
 
-        def emit(task: Task) -> None:
-            for block in self._blocks(task):
+        def emit(shard: Shard) -> None:
+            for block in self._blocks(shard):
                 nonzeros = self.nonzeros[block.run]
                 if parts:
-                    result = task.write_row(parts, block.panel.start)
+                    result = shard.write_row(parts, block.panel.start)
                 else:
-                    result = task.write(out.activation, columns=block.rows) + block.rows.start
-                task.call(
+                    result = shard.write(out.activation, columns=block.rows) + block.rows.start
+                shard.call(
                     "single:dot_rows",
-                    matrix=task.read(self.weights, block.rows, block.panel) + block.offset,
+                    matrix=shard.read(self.weights, block.rows, block.panel) + block.offset,
                     pitch=self.matrix.width,
-                    vector=task.read(dy, columns=block.units) + block.units.start,
+                    vector=shard.read(dy, columns=block.units) + block.units.start,
                     columns=len(block.units),
                     out=result,
                     size=len(block.rows),
@@ -139,24 +143,25 @@ class GemvDense:
             self.context.stages.append(Stage(label, Mode.DATA_PARALLEL, total))
 
     def add_backward_weights(self, dy: PaddedActivation, bias: Parameter | None = None) -> bool:
-        """Update the weights, or else that bias, if plain SGD lets rows be skipped."""
+        """Update the weights, or else `bias`, if plain SGD lets rows be skipped. Returns whether
+        so."""
         parameter = bias or self.weights
         updates = self.context.updates
         if not (updates.fuses_update(parameter) and updates.is_plain_sgd(parameter)):
             return False
 
-        def emit(task: Task) -> None:
-            for block in reversed(list(self._blocks(task))):
+        def emit(shard: Shard) -> None:
+            for block in reversed(list(self._blocks(shard))):
                 nonzeros = self.nonzeros[block.run]
                 columns = len(block.units)
-                slopes = task.read(dy, columns=block.units) + block.units.start
+                slopes = shard.read(dy, columns=block.units) + block.units.start
                 rate = {"step": STEP, "lr_scale": parameter.tensor.lr_scale}
                 if not bias:
-                    task.call(
+                    shard.call(
                         "single:descend_rows",
-                        matrix=task.write(parameter, block.rows, block.panel) + block.offset,
+                        matrix=shard.write(parameter, block.rows, block.panel) + block.offset,
                         rows=nonzeros.weights,
-                        x=self._inputs(task, block),
+                        x=self._inputs(shard, block),
                         x_at=nonzeros.inputs,
                         count=nonzeros.number,
                         dy=slopes,
@@ -164,18 +169,18 @@ class GemvDense:
                         **rate,
                     )
                 elif block.run == 0:
-                    values = task.write(bias, columns=block.panel) + block.units.start
+                    values = shard.write(bias, columns=block.panel) + block.units.start
                     gemm(
-                        task, Operand(ONE), Operand(slopes), Operand(values), columns, None, **rate
+                        shard, Operand(ONE), Operand(slopes), Operand(values), columns, None, **rate
                     )
 
         self.context.late.append(Stage(f"{parameter.name} gradient", Mode.TENSOR_PARALLEL, emit))
         return True
 
 
-def _sum_parts(parts: Buffer, out: Epilogue, task: Task) -> None:
+def _sum_parts(parts: Buffer, out: Epilogue, shard: Shard) -> None:
     steps = np.arange(parts.rows or 1) * parts.stride
     for units in panels(parts.size):
-        b = Operand(task.read(parts) + units.start, steps=steps)
-        c = Operand(task.write(out.activation) + units.start)
-        gemm(task, Operand(ONE, ZERO, np.zeros_like(steps)), b, c, len(units), relu=out.relu)
+        b = Operand(shard.read(parts) + units.start, steps=steps)
+        c = Operand(shard.write(out.activation) + units.start)
+        gemm(shard, Operand(ONE, ZERO, np.zeros_like(steps)), b, c, len(units), relu=out.relu)

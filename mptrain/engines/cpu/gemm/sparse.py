@@ -13,7 +13,7 @@ from mptrain.engines.cpu.context import GradInput, LoweringContext
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
 from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
 from mptrain.engines.cpu.parameters import PackedLayout, Parameter
-from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.stages import Mode, Shard, Stage
 from mptrain.kernels.contract import SPARSE_VECTORS
 from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import AVX2, LANES
@@ -25,7 +25,12 @@ MIN_SAMPLES = 4
 NEAR_VALUES = 6144
 # In multiply-adds of a vector: listing one value, and starting one row of a list for one vector.
 # Listing takes AVX-512's instruction for it, or AVX2's permutations, or else a lane at a time.
-LISTING_WORK = 0.8 if LANES == 16 else 1.5 if AVX2 else 14
+if LANES == 16:
+    LISTING_WORK = 0.8
+elif AVX2:
+    LISTING_WORK = 1.5
+else:
+    LISTING_WORK = 14
 ROW_WORK = 6
 
 
@@ -39,7 +44,8 @@ class PackedWindow:
         self.aligned = matrix.channels % LANES == 0
 
     def arrange(self, most: int) -> Buffer:
-        """Cut them into even passes of at most so many, each with its own part of the matrix."""
+        """Cut the vectors into even passes of at most `most`. Returns the transposed matrix's
+        buffer."""
         count = len(self.rows)
         units = round_up(self.matrix.units, LANES)
         pass_count = ceil_div(count, most)
@@ -50,9 +56,12 @@ class PackedWindow:
         return Buffer(int(passes[-1] + 1) * units * self.pitch, private=True)
 
     def transpose(
-        self, task: Task, plain: BufferOffset, transposed: BufferOffset, units: range, back: bool
+        self, shard: Shard, plain: BufferOffset, transposed: BufferOffset, units: range, back: bool
     ) -> None:
-        """Going `back`, a vector's lanes past its row spill, and the next vector covers them."""
+        """Transpose some units' weights, from `plain` to `transposed` or `back`.
+
+        Going back, a vector's lanes past its row spill, and the next vector covers them.
+        """
         firsts = np.arange(units.start, units.stop, LANES)[:, None]
         source = plain, self.matrix.offsets(ZERO, self.rows, firsts), self.matrix.width
         target = transposed, self.at + firsts * self.pitch, self.pitch
@@ -61,10 +70,10 @@ class PackedWindow:
         arguments: dict[str, object] = {}
         for name, (place, at, pitch) in (("source", source), ("target", target)):
             arguments |= {name: place, f"{name}_at": at.ravel(), f"{name}_pitch": pitch}
-        task.call("product:transpose", count=firsts.size * len(self.rows), **arguments)
+        shard.call("product:transpose", count=firsts.size * len(self.rows), **arguments)
 
     def backward_weights_cost(self, density: float) -> float:
-        """Its time, as a share of the dense form's."""
+        """The time of the sparse backward-weights pass, as a share of the dense form's."""
         matrix = self.matrix
         # A vector that straddles two cache lines takes twice as long to load.
         loads = max(len(self.rows) * (1 if self.aligned else 2), 4)
@@ -93,12 +102,12 @@ def _list(rows: int, columns: int) -> dict[str, BufferOffset]:
     }
 
 
-def _clear(task: Task, buffer: Buffer) -> None:
-    task.pointwise("zero", buffer.size, (BufferOffset(buffer), ZERO))
+def _clear(shard: Shard, buffer: Buffer) -> None:
+    shard.pointwise("zero", buffer.size, (BufferOffset(buffer), ZERO))
 
 
 class SparseBackwardWeights(BackwardWeights):
-    """Each unit sums the windows at which its gradient is not zero."""
+    """A weight gradient in which each unit sums only the windows where its own is not zero."""
 
     is_direct = False
 
@@ -122,33 +131,35 @@ class SparseBackwardWeights(BackwardWeights):
     def fuses_update(self, groups: int) -> bool:
         return False
 
-    def _store(self, task: Task) -> None:
-        spans = self._spans(task)
+    def _store(self, shard: Shard) -> None:
+        spans = self._spans(shard)
         matrix = self.matrix
-        for job, units in task.tiles(len(spans), matrix.units, LANES):
+        for job, units in shard.tiles(len(spans), matrix.units, LANES):
             part, group, samples = spans[job]
             if samples.start == group.start:
-                _clear(task, self.sums)
-            self._add(task, samples, units)
+                _clear(shard, self.sums)
+            self._add(shard, samples, units)
             if samples.stop == group.stop:
                 plain = BufferOffset(self.plain)
-                self.window.transpose(task, plain, BufferOffset(self.sums), units, back=True)
+                self.window.transpose(shard, plain, BufferOffset(self.sums), units, back=True)
                 firsts = np.arange(units.start, units.stop, LANES)
                 at = matrix.offsets(ZERO, np.arange(matrix.depth)[:, None], firsts).ravel()
-                task.pointwise("linear", LANES, (task.write_row(self.parts, part), at), (plain, at))
+                shard.pointwise(
+                    "linear", LANES, (shard.write_row(self.parts, part), at), (plain, at)
+                )
 
-    def _add(self, task: Task, samples: range, units: range) -> None:
+    def _add(self, shard: Shard, samples: range, units: range) -> None:
         assert self.src
         window = self.window
-        numbers = np.array(samples) - task.first
+        numbers = np.array(samples) - shard.first
         pixels = grid(numbers * self.dst.stride, self.output_offsets.pixels)
         corners = grid(numbers * self.src.stride, self.windows.corners)
         bands = ceil_div(len(pixels), self.band)
         pixel_bands = np.array_split(pixels, bands)
         for some, leads in zip(pixel_bands, np.array_split(corners, bands), strict=True):
-            task.call(
+            shard.call(
                 "sparse:list_columns",
-                a=task.read(self.dst) + units.start + some[0],
+                a=shard.read(self.dst) + units.start + some[0],
                 a_rows=some - some[0],
                 rows=len(some),
                 columns=len(units),
@@ -156,11 +167,11 @@ class SparseBackwardWeights(BackwardWeights):
                 scratch=BufferOffset(self.columns),
                 **self.list,
             )
-            task.call(
+            shard.call(
                 "sparse:gemm",
                 **self.list,
                 rows=len(units),
-                b=task.read(self.src) + leads[0],
+                b=shard.read(self.src) + leads[0],
                 b_at=self.windows.taps[window.rows],
                 c=BufferOffset(self.sums),
                 c_rows=np.array(units) * window.pitch,
@@ -180,32 +191,35 @@ def sparse_backward_data(
     grad_input: GradInput,
     window: PackedWindow,
 ) -> None:
-    """Each pixel adds its units' weights to its window, in a scratch with the border of `src`."""
+    """Add a backward-data pass in which each pixel adds its units' weights to its window.
+
+    The windows lie in a scratch with the border of `src`.
+    """
     units = weights.matrix.units
     pixels = dst.pixels()
     transposed = window.arrange(min(max(NEAR_VALUES // (units * LANES), 6), SPARSE_VECTORS))
     padded_gradient = Buffer(src.size, private=True)
     listed = _list(len(pixels), units)
 
-    def prepare(task: Task) -> None:
+    def prepare(shard: Shard) -> None:
         window.transpose(
-            task, task.read(weights), BufferOffset(transposed), range(units), back=False
+            shard, shard.read(weights), BufferOffset(transposed), range(units), back=False
         )
 
-    def emit(task: Task) -> None:
+    def emit(shard: Shard) -> None:
         rows, length = src.runs(by_row=True)
-        for sample in range(task.count):
-            _clear(task, padded_gradient)
-            task.call(
+        for sample in range(shard.count):
+            _clear(shard, padded_gradient)
+            shard.call(
                 "sparse:list_rows",
-                a=task.read(dst) + sample * dst.stride,
+                a=shard.read(dst) + sample * dst.stride,
                 a_rows=pixels,
                 rows=len(pixels),
                 columns=units,
                 leads=np.arange(units) * window.pitch,
                 **listed,
             )
-            task.call(
+            shard.call(
                 "sparse:gemm",
                 **listed,
                 rows=len(pixels),
@@ -218,16 +232,12 @@ def sparse_backward_data(
                 height=window.height,
             )
             out, relu_mask = grad_input
-            operands = [(task.write(out) + sample * out.stride, out.runs(by_row=True).offsets)]
+            operands = [(shard.write(out) + sample * out.stride, out.runs(by_row=True).offsets)]
             operands.append((BufferOffset(padded_gradient), rows))
             if relu_mask:
-                operands.append(
-                    (
-                        task.read(relu_mask) + sample * relu_mask.stride,
-                        relu_mask.runs(by_row=True).offsets,
-                    )
-                )
-            task.pointwise("relu_back" if relu_mask else "linear", length, *operands)
+                mask = shard.read(relu_mask) + sample * relu_mask.stride
+                operands.append((mask, relu_mask.runs(by_row=True).offsets))
+            shard.pointwise("relu_back" if relu_mask else "linear", length, *operands)
 
     context.early.append(Stage(f"{weights.name} transpose", Mode.REPLICATED, prepare))
     context.stages.append(Stage(label, Mode.DATA_PARALLEL, emit, size=grad_input.activation.size))

@@ -6,13 +6,13 @@ from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, 
 from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.common import Epilogue, Operand, cut, gemm, tile_rows
 from mptrain.engines.cpu.parameters import Parameter
-from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.stages import Mode, Shard, Stage
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
 
 class SubpixelBackwardData:
-    """For a strided convolution with so few channels that all its stride phases fit one vector.
+    """The pass for a convolution with so few channels that all its stride phases fit one vector.
 
     A cell of stride × stride pixels is one row of a product, which is then copied into place.
     """
@@ -30,7 +30,7 @@ class SubpixelBackwardData:
         self.dst = dst
         self.out = out
         matrix = weights.matrix
-        (height, width, channels) = out.activation.shape
+        height, width, channels = out.activation.shape
         self.columns = stride * stride * channels
         cell_ys, cell_xs = ((np.arange(side) + pad) // stride for side in (height, width))
         self.corners = dst.pixel_offsets(np.unique(cell_ys), np.unique(cell_xs))
@@ -67,20 +67,20 @@ class SubpixelBackwardData:
             Stage(label, Mode.DATA_PARALLEL, self._emit, work, size, divisible=True)
         )
 
-    def _prepare(self, task: Task) -> None:
+    def _prepare(self, shard: Shard) -> None:
         bias_picks = np.arange(self.columns) % self.out.activation.shape.channels
-        self._pick(task, self.weights, self.picks, self.merged)
+        self._pick(shard, self.weights, self.picks, self.merged)
         if self.out.bias:
-            self._pick(task, self.out.bias, bias_picks, self.bias)
+            self._pick(shard, self.out.bias, bias_picks, self.bias)
 
-    def _pick(self, task: Task, source: Parameter, picks: np.ndarray, target: Buffer) -> None:
+    def _pick(self, shard: Shard, source: Parameter, picks: np.ndarray, target: Buffer) -> None:
         runs = len(picks) // self.columns
-        task.call(
+        shard.call(
             "spatial:pick",
-            x=task.read(source),
+            x=shard.read(source),
             x_stride=0,
             picks=picks,
-            y=task.write(target),
+            y=shard.write(target),
             y_stride=0,
             y_at=np.arange(runs) * LANES,
             samples=1,
@@ -88,17 +88,17 @@ class SubpixelBackwardData:
             length=self.columns,
         )
 
-    def _emit(self, task: Task) -> None:
+    def _emit(self, shard: Shard) -> None:
         out = self.out
         cells = BufferOffset(self.cells)
         merged = Operand(BufferOffset(self.merged), steps=np.arange(len(self.reaches)) * LANES)
         options = {"bias": BufferOffset(self.bias) if out.bias else None, "relu": out.relu}
-        for sample, rows in task.tiles(task.count, len(self.corners), tile_rows(LANES)):
-            dst = task.read(self.dst) + sample * self.dst.stride
+        for sample, rows in shard.tiles(shard.count, len(self.corners), tile_rows(LANES)):
+            dst = shard.read(self.dst) + sample * self.dst.stride
             a = Operand(dst, cut(self.corners, rows), self.reaches)
-            gemm(task, a, merged, Operand(cells, np.array(rows) * LANES), LANES, None, **options)
+            gemm(shard, a, merged, Operand(cells, np.array(rows) * LANES), LANES, None, **options)
             mine = (self.cell_of >= rows.start) & (self.cell_of < rows.stop)
-            target = task.write(out.activation) + sample * out.activation.stride
+            target = shard.write(out.activation) + sample * out.activation.stride
             source = (cells, (self.cell_of * LANES + self.place_in)[mine])
             pixels = (target, out.activation.pixels()[mine])
-            task.pointwise("linear", out.activation.shape.channels, pixels, source)
+            shard.pointwise("linear", out.activation.shape.channels, pixels, source)

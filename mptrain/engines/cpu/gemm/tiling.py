@@ -19,11 +19,11 @@ FILTER_SIZES = ((3, 3), (5, 5))
 MAX_COST = 0.75
 # Channels times filters, beyond which the transformed filters come from too far away.
 MAX_PLANE = 2**16
-# Transforming one vector of a tile takes as long as so many multiply-adds of vectors.
+# Transforming one vector of a tile takes as long as this many multiply-adds of vectors.
 TRANSFORM_WORK = 330
 # The values of the tiles that are done together, which stay in the second-level cache.
 BLOCK_VALUES = 60_000
-# So many tiles repay reading the transformed filters.
+# The fewest tiles that repay reading the transformed filters.
 MIN_BLOCK = 36
 
 
@@ -51,7 +51,8 @@ class Planes(NamedTuple):
 
     @property
     def plane(self) -> int:
-        """The extra line keeps the planes from fighting over a few sets of the cache."""
+        """The distance between planes. An extra line keeps them from sharing a few sets of the
+        cache."""
         return self.panels * self.channels * self.width + LINE
 
     @property
@@ -59,11 +60,11 @@ class Planes(NamedTuple):
         return PLANES * self.plane
 
     def starts(self, panels: range) -> np.ndarray:
-        """Of those panels in each plane."""
+        """The offsets of the given panels in each plane."""
         return grid(np.arange(PLANES) * self.plane, np.array(panels) * self.channels * self.width)
 
     def pack(self, value: np.ndarray, stored: np.ndarray) -> None:
-        """From filters in PyTorch's layout."""
+        """Transform filters that are in PyTorch's layout, and store them."""
         taps = np.zeros((value[0, 0].size, self.channels, self.panels * self.width), np.float32)
         taps[..., : self.filters] = value.reshape(self.filters, self.channels, -1).T
         packed = taps.reshape(len(taps), self.channels, self.panels, -1).swapaxes(1, 2)
@@ -74,7 +75,7 @@ class Planes(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """Of a convolution with stride 1 and square filters."""
+    """The tiles of a convolution with stride 1 and square filters."""
 
     src: Shape
     dst: Shape
@@ -82,7 +83,7 @@ class Tiling(NamedTuple):
 
     @classmethod
     def of(cls, layer: Conv, src: Shape) -> "Tiling | None":
-        """None where the direct form is better."""
+        """The layer's tiling, or None where the direct form is better."""
         plain = layer.strides == (1, 1) and layer.groups == 1 and layer.sizes in FILTER_SIZES
         if not plain or max(layer.paddings) >= layer.sizes[0]:
             return None
@@ -96,7 +97,7 @@ class Tiling(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        """In one sample."""
+        """The number of tiles in one sample."""
         return ceil_div(self.dst.height, self.side) * ceil_div(self.dst.width, self.side)
 
     @property
@@ -109,7 +110,7 @@ class Tiling(NamedTuple):
 
     @property
     def block(self) -> int:
-        """The tiles that are best done together."""
+        """The number of tiles that are best done together."""
         fitting = BLOCK_VALUES // (PLANES * (self.src.channels + self.dst.channels))
         return round_up(max(MIN_BLOCK, fitting), TILE_ROWS[self.planes.width // LANES])
 
@@ -118,7 +119,7 @@ class Tiling(NamedTuple):
         return ceil_div(MIN_BLOCK, self.tiles)
 
     def cost(self) -> float:
-        """Its time, as a share of the direct form's."""
+        """The time of a pass, as a share of the direct form's."""
         vectors = ceil_div(self.src.channels, LANES) + ceil_div(self.dst.channels, LANES)
         tile = self.planes.size / LANES + vectors * TRANSFORM_WORK
         direct = PackedLayout(1, self.dst.channels, self.src.channels, self.size**2).size / LANES
@@ -128,16 +129,18 @@ class Tiling(NamedTuple):
         return (self.dst[axis] - self.src[axis] + self.size - 1) // 2
 
     def pad_src(self, src: PaddedActivation) -> None:
-        """The last tiles may reach past the image."""
-        src.ensure_border(*(self._pad(axis) + -self.dst[axis] % self.side for axis in (0, 1)))
+        """Widen the source's border, since the last tiles may reach past the image."""
+        extra_rows = round_up(self.dst.height, self.side) - self.dst.height
+        extra_columns = round_up(self.dst.width, self.side) - self.dst.width
+        src.ensure_border(self._pad(0) + extra_rows, self._pad(1) + extra_columns)
 
     def corners(self, src: PaddedActivation) -> np.ndarray:
-        """Each tile's first input."""
+        """The offset of each tile's first input."""
         ys, xs = (np.arange(0, self.dst[axis], self.side) - self._pad(axis) for axis in (0, 1))
         return src.pixel_offsets(ys, xs)
 
     def pixels(self, dst: PaddedActivation, samples: int) -> np.ndarray:
-        """A row of outputs for each tile of so many samples, with −1 for those outside."""
+        """The offsets of the outputs: a row for each tile of `samples` samples, with −1 outside."""
         height, width, _ = self.dst
         within = np.arange(self.side)
         rows = np.arange(0, height, self.side)[:, None, None, None] + within[:, None]
@@ -146,7 +149,7 @@ class Tiling(NamedTuple):
         return np.where((rows < height) & (columns < width), offsets, -1).reshape(-1, self.side**2)
 
     def blocks(self, tiles: range) -> list[range]:
-        """Those tiles in even blocks, none of which is more than half as large again as is best."""
+        """The tiles cut into even blocks, each at most half as large again as is best."""
         count = max(1, round(len(tiles) / self.block))
         size = round_up(ceil_div(len(tiles), count), 2)
         return [tiles[start : start + size] for start in range(0, len(tiles), size)]

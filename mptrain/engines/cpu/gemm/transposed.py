@@ -7,10 +7,10 @@ import itertools
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid, odd_multiple
 from mptrain.engines.cpu.gemm.common import FAR_VALUES, ZERO, Epilogue, Operand, gemm, tile_rows
 from mptrain.engines.cpu.parameters import Parameter, panels
-from mptrain.engines.cpu.stages import Task
+from mptrain.engines.cpu.stages import Shard
 from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
 
@@ -18,7 +18,7 @@ from mptrain.runtime.target import LANES
 ROWS = 192
 # Panels are often a power of two apart, and more of them would fight over a few sets of the cache.
 PANELS = 4
-# Transposing weights from far memory takes as long as multiplying them by so many more samples.
+# Transposing weights from far memory takes as long as multiplying them by this many more samples.
 TRANSPOSING_SAMPLES = 16
 
 
@@ -30,12 +30,12 @@ def suits(weights: Parameter, batch: int, out: Epilogue) -> bool:
 
 
 def _transpose(
-    task: Task, source: BufferOffset, target: BufferOffset, rows: int, columns: int
+    shard: Shard, source: BufferOffset, target: BufferOffset, rows: int, columns: int
 ) -> None:
-    """A plain matrix whose sides are whole vectors."""
+    """Transpose a plain matrix whose sides are whole vectors."""
     down = np.arange(0, rows, LANES)
     across = np.arange(0, columns, LANES)
-    task.call(
+    shard.call(
         "product:transpose",
         source=source,
         source_at=grid(down * columns, across),
@@ -48,39 +48,39 @@ def _transpose(
 
 
 def backward_data(
-    weights: Parameter, dy: PaddedActivation, out: Epilogue, scratch: Buffer, task: Task
+    weights: Parameter, dy: PaddedActivation, out: Epilogue, scratch: Buffer, shard: Shard
 ) -> None:
     matrix = weights.matrix
-    share = task.share(round_up(matrix.depth, LANES) // LANES)
+    share = shard.share(round_up(matrix.depth, LANES) // LANES)
     channels = range(share.start * LANES, min(share.stop * LANES, matrix.depth))
     if not channels:
         return
-    samples = round_up(task.count, LANES)
-    # An odd number of vectors keeps the rows from fighting over a few sets of the cache.
-    units, width = (
-        (round_up(n, LANES) // LANES | 1) * LANES for n in (matrix.units, len(channels))
-    )
+    samples = round_up(shard.count, LANES)
+    units = odd_multiple(matrix.units, LANES)
+    width = odd_multiple(len(channels), LANES)
     plain = BufferOffset(scratch)
     turned = plain + samples * max(units, width)
     sums = turned + samples * units
     scratch.size = max(scratch.size, sums.offset + samples * width)
-    each = np.arange(task.count)
-    source = task.read(dy), task.each(dy, dy.pixels())
-    task.pointwise("linear", matrix.units, (plain, each * units), source)
-    _transpose(task, plain, turned, samples, units)
+    each = np.arange(shard.count)
+    source = shard.read(dy), shard.each(dy, dy.pixels())
+    shard.pointwise("linear", matrix.units, (plain, each * units), source)
+    _transpose(shard, plain, turned, samples, units)
     steps = matrix.offsets(ZERO, ZERO, np.arange(matrix.units))
-    left = task.read(weights, channels) + channels.start * matrix.width
+    left = shard.read(weights, channels) + channels.start * matrix.width
     depth = PANELS * matrix.width
     # There are thousands of calls, so they share their tables.
     weight_rows = np.arange(ROWS) * matrix.width
     sample_rows = np.arange(max(ROWS, depth)) * samples
-    blocks = range(0, len(channels), ROWS), range(0, matrix.units, depth)
-    for top, first, (turn, columns) in itertools.product(*blocks, enumerate(panels(task.count))):
+    tops = range(0, len(channels), ROWS)
+    firsts = range(0, matrix.units, depth)
+    sample_panels = enumerate(panels(shard.count))
+    for top, first, (turn, columns) in itertools.product(tops, firsts, sample_panels):
         size = min(depth, matrix.units - first)
         rows = min(ROWS, len(channels) - top)
         block = left + top * matrix.width + steps[first]
         gemm(
-            task,
+            shard,
             Operand(block, weight_rows[:rows], steps[:size]),
             Operand(turned + first * samples + columns.start, steps=sample_rows[:size]),
             Operand(sums + top * samples + columns.start, sample_rows[:rows]),
@@ -91,10 +91,10 @@ def backward_data(
             ahead_step=ceil_div(tile_rows(len(columns)), PANELS),
             ahead_tile=tile_rows(len(columns)) * matrix.width,
         )
-    _transpose(task, sums, plain, width, samples)
+    _transpose(shard, sums, plain, width, samples)
     dx = out.activation
-    operands = [(task.write(dx, columns=channels) + channels.start, each * dx.stride)]
+    operands = [(shard.write(dx, columns=channels) + channels.start, each * dx.stride)]
     operands.append((plain, each * width))
     if mask := out.relu_mask:
-        operands.append((task.read(mask) + channels.start, each * mask.stride))
-    task.pointwise("relu_back" if mask else "linear", len(channels), *operands)
+        operands.append((shard.read(mask) + channels.start, each * mask.stride))
+    shard.pointwise("relu_back" if mask else "linear", len(channels), *operands)

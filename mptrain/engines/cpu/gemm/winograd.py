@@ -7,20 +7,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import LINE, Buffer, BufferOffset, PaddedActivation, grid
+from mptrain.engines.cpu.buffers import (
+    LINE,
+    Buffer,
+    BufferOffset,
+    PaddedActivation,
+    grid,
+    odd_multiple,
+)
 from mptrain.engines.cpu.gemm.common import Epilogue, cut
 from mptrain.engines.cpu.gemm.tiling import PLANES, Planes, Tiling
-from mptrain.engines.cpu.stages import Task
+from mptrain.engines.cpu.stages import Shard
 from mptrain.kernels.contract import TILE_ROWS, TILE_VECTORS
 from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
 
 
-def multiply(task: Task, width: int, **arguments: Any) -> None:
-    """Products whose right sides are `width` wide."""
+def multiply(shard: Shard, width: int, **arguments: Any) -> None:
+    """Add a batch of products whose right sides are `width` wide."""
     sizes = {"count": len(arguments["c_at"]), "rows": len(arguments["c_rows"])}
     name = "multiply" if width == TILE_VECTORS * LANES else "multiply_narrow"
-    task.call(f"winograd:{name}", **{"accumulate": False, "ahead_step": 0} | sizes | arguments)
+    defaults = {"accumulate": False, "ahead_step": 0}
+    shard.call(f"winograd:{name}", **(defaults | sizes | arguments))
 
 
 class Transformed(NamedTuple):
@@ -41,7 +49,7 @@ class Transformed(NamedTuple):
 
 
 def in_scratch(scratch: Buffer, tiles: int, planes: Planes) -> list[Transformed]:
-    """Room for the source's planes and the destination's."""
+    """Make room in the scratch for the source's planes and the destination's."""
     square = BufferOffset(scratch)
     start = round_up(PLANES * LANES, LINE)
     places = []
@@ -49,7 +57,7 @@ def in_scratch(scratch: Buffer, tiles: int, planes: Planes) -> list[Transformed]
         # Rows and planes a power of two apart would fight over a few sets of the cache.
         if pitch % (8 * LINE) == 0:
             pitch += LINE
-        plane = (ceil_div(tiles * pitch, LINE) | 1) * LINE
+        plane = odd_multiple(tiles * pitch, LINE)
         places.append(Transformed(square + start, plane, pitch, square, tiles))
         start += PLANES * plane
     scratch.size = max(scratch.size, start)
@@ -57,11 +65,11 @@ def in_scratch(scratch: Buffer, tiles: int, planes: Planes) -> list[Transformed]
 
 
 def transform_inputs(
-    task: Task, src: PaddedActivation, corners: np.ndarray, to: Transformed
+    shard: Shard, src: PaddedActivation, corners: np.ndarray, to: Transformed
 ) -> None:
-    task.call(
+    shard.call(
         "winograd:transform_inputs",
-        x=task.read(src) + corners[0],
+        x=shard.read(src) + corners[0],
         x_at=corners - corners[0],
         x_pitch=src.pitch,
         channels=src.shape.channels,
@@ -75,27 +83,29 @@ def convolve(
     src: PaddedActivation,
     out: Epilogue,
     scratch: Buffer,
-    task: Task,
+    shard: Shard,
 ) -> None:
-    """`filters` are transformed already."""
+    """Convolve the shard's tiles with `filters`, which are transformed already."""
     planes = tiling.planes
-    corners = task.each(src, tiling.corners(src))
-    pixels = tiling.pixels(out.activation, task.count)
-    masks = tiling.pixels(out.relu_mask, task.count) if out.relu_mask else pixels
+    corners = shard.each(src, tiling.corners(src))
+    pixels = tiling.pixels(out.activation, shard.count)
+    masks = tiling.pixels(out.relu_mask, shard.count) if out.relu_mask else pixels
     panels = range(planes.panels)
-    mine = task.share(len(corners))
-    for block in tiling.blocks(mine) if mine else ():
+    mine = shard.share(len(corners))
+    if not mine:
+        return
+    for block in tiling.blocks(mine):
         inputs, products = in_scratch(scratch, len(block), planes)
-        transform_inputs(task, src, cut(corners, block), inputs)
+        transform_inputs(shard, src, cut(corners, block), inputs)
         tiles = ceil_div(len(block), TILE_ROWS[planes.width // LANES])
         multiply(
-            task,
+            shard,
             planes.width,
             a=inputs.planes,
             a_at=inputs.starts(np.zeros(planes.panels)),
             a_rows=inputs.rows,
             a_step=1,
-            b=task.read(filters),
+            b=shard.read(filters),
             b_at=planes.starts(panels),
             b_step=planes.width,
             c=products.planes,
@@ -104,15 +114,15 @@ def convolve(
             depth=planes.channels,
             ahead_step=min(LINE, ceil_div(planes.width, tiles)),
         )
-        task.call(
+        shard.call(
             "winograd:transform_outputs",
-            y=task.write(out.activation),
+            y=shard.write(out.activation),
             y_at=cut(pixels, block).ravel(),
             side=tiling.side,
             channels=planes.filters,
-            bias=out.bias and task.read(out.bias),
+            bias=shard.read(out.bias) if out.bias else None,
             relu=out.relu,
-            relu_mask=out.relu_mask and task.read(out.relu_mask),
+            relu_mask=shard.read(out.relu_mask) if out.relu_mask else None,
             mask_at=cut(masks, block).ravel(),
             **products._asdict(),
         )

@@ -9,7 +9,7 @@ from mptrain.engines.cpu.gemm.common import ZERO, OutputOffsets, cut
 from mptrain.engines.cpu.gemm.tiling import PLANES, Tiling, filter_transform
 from mptrain.engines.cpu.gemm.winograd import in_scratch, multiply, transform_inputs
 from mptrain.engines.cpu.parameters import Parameter
-from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.stages import Mode, Shard, Stage
 from mptrain.runtime.integers import ceil_div, floor_power_of_two, round_up
 from mptrain.runtime.target import LANES
 
@@ -21,7 +21,10 @@ MAX_GROUPS = 8
 def transformed_filters(
     context: LoweringContext, weights: Parameter, tiling: Tiling, backward: bool
 ) -> Buffer:
-    """Add the stage that fills the result. Going `backward`, `tiling` is the reversed one."""
+    """The buffer of transformed filters; the stage that fills it is added.
+
+    Going `backward`, `tiling` is the reversed one.
+    """
     planes = tiling.planes
     matrix = weights.matrix
     filters = Buffer(planes.size)
@@ -31,21 +34,21 @@ def transformed_filters(
     # LANES rows of every tap, and room for the vectors that the last panel may lack.
     rows_of_taps = Buffer(matrix.taps * LANES * pitch, private=True)
 
-    def gather(task: Task, first: int) -> None:
+    def gather(shard: Shard, first: int) -> None:
         taps = np.arange(matrix.taps)[:, None, None]
         across = np.arange(0, planes.filters, LANES)
         target = BufferOffset(rows_of_taps)
         if not backward:
             rows = np.arange(min(LANES, planes.channels - first))[:, None]
             sources = matrix.offsets(ZERO, taps * matrix.channels + rows, across)
-            source = task.read(weights) + first * matrix.width
+            source = shard.read(weights) + first * matrix.width
             targets = (taps * LANES + rows) * pitch + across
-            task.pointwise("linear", LANES, (target, targets.ravel()), (source, sources.ravel()))
+            shard.pointwise("linear", LANES, (target, targets.ravel()), (source, sources.ravel()))
             return
         sources = matrix.offsets(ZERO, taps[::-1] * matrix.channels + across, ZERO)
-        task.call(
+        shard.call(
             "product:transpose",
-            source=task.read(weights) + matrix.offsets(ZERO, ZERO, np.array(first))[0],
+            source=shard.read(weights) + matrix.offsets(ZERO, ZERO, np.array(first))[0],
             source_at=sources.ravel(),
             source_pitch=matrix.width,
             target=target,
@@ -54,13 +57,13 @@ def transformed_filters(
             count=sources.size,
         )
 
-    def emit(task: Task) -> None:
-        for part in task.share(ceil_div(planes.channels, LANES)):
+    def emit(shard: Shard) -> None:
+        for part in shard.share(ceil_div(planes.channels, LANES)):
             first = part * LANES
             rows = np.arange(min(LANES, planes.channels - first))
-            gather(task, first)
+            gather(shard, first)
             multiply(
-                task,
+                shard,
                 planes.width,
                 a=transform,
                 a_at=np.zeros(len(columns) * len(rows), int),
@@ -69,7 +72,7 @@ def transformed_filters(
                 b=BufferOffset(rows_of_taps),
                 b_at=grid(columns, rows * pitch),
                 b_step=LANES * pitch,
-                c=task.write(filters) + first * planes.width,
+                c=shard.write(filters) + first * planes.width,
                 c_at=grid(columns * planes.channels, rows * planes.width),
                 c_rows=np.arange(PLANES) * planes.plane,
                 depth=matrix.taps,
@@ -87,7 +90,10 @@ def groups_for(batch: int, tiling: Tiling) -> int:
 
 
 class WinogradBackwardWeights(BackwardWeights):
-    """A group sums transformed inputs times transformed gradients, and transforms the sums back."""
+    """A weight gradient that sums transformed inputs times transformed gradients.
+
+    Each group of samples then transforms its sums back.
+    """
 
     is_direct = False
 
@@ -108,39 +114,40 @@ class WinogradBackwardWeights(BackwardWeights):
     def fuses_update(self, groups: int) -> bool:
         return False
 
-    def _store(self, task: Task) -> None:
-        spans = self._spans(task)
-        for job, panels in task.tiles(len(spans), self.planes.panels, 1):
+    def _store(self, shard: Shard) -> None:
+        spans = self._spans(shard)
+        for job, panels in shard.tiles(len(spans), self.planes.panels, 1):
             part, group, samples = spans[job]
-            self._add(task, samples, panels, samples.start > group.start)
+            self._add(shard, samples, panels, samples.start > group.start)
             if samples.stop == group.stop:
-                self._transform_back(task, panels, task.write_row(self.parts, part))
+                self._transform_back(shard, panels, shard.write_row(self.parts, part))
 
     def _filters(self, panels: range) -> range:
         width = self.planes.width
         return range(panels.start * width, min(panels.stop * width, self.planes.filters))
 
-    def _add(self, task: Task, samples: range, panels: range, accumulate: bool) -> None:
+    def _add(self, shard: Shard, samples: range, panels: range, accumulate: bool) -> None:
         assert self.src
         tiling = self.tiling
         planes = self.planes
         filters = self._filters(panels)
-        corners = task.each(self.src, tiling.corners(self.src))
-        pixels = tiling.pixels(self.dst, task.count)
-        tiles = range(*((n - task.first) * tiling.tiles for n in (samples.start, samples.stop)))
+        corners = shard.each(self.src, tiling.corners(self.src))
+        pixels = tiling.pixels(self.dst, shard.count)
+        first_tile = (samples.start - shard.first) * tiling.tiles
+        tiles = range(first_tile, first_tile + len(samples) * tiling.tiles)
         for block in tiling.blocks(tiles):
             inputs, gradients = in_scratch(self.context.scratch, len(block), planes)
-            transform_inputs(task, self.src, cut(corners, block), inputs)
-            task.call(
+            transform_inputs(shard, self.src, cut(corners, block), inputs)
+            shard.call(
                 "winograd:transform_gradients",
-                y=task.read(self.dst) + filters.start,
+                y=shard.read(self.dst) + filters.start,
                 y_at=cut(pixels, block).ravel(),
                 side=tiling.side,
                 channels=len(filters),
                 **gradients._asdict(),
             )
             multiply(
-                task,
+                shard,
                 planes.width,
                 a=inputs.planes,
                 a_at=inputs.starts(np.zeros(len(panels))),
@@ -156,8 +163,9 @@ class WinogradBackwardWeights(BackwardWeights):
                 accumulate=accumulate or block.start > tiles.start,
             )
 
-    def _transform_back(self, task: Task, panels: range, out: BufferOffset) -> None:
-        """A panel at a time, through the scratch, as the weights may have other panels."""
+    def _transform_back(self, shard: Shard, panels: range, out: BufferOffset) -> None:
+        """Transform the sums back, a panel at a time through the scratch, as `out` has other
+        panels."""
         planes = self.planes
         matrix = self.matrix
         scratch = self.context.scratch
@@ -167,7 +175,7 @@ class WinogradBackwardWeights(BackwardWeights):
         channels = np.arange(planes.channels) * planes.width
         for panel in panels:
             multiply(
-                task,
+                shard,
                 planes.width,
                 a=filter_transform(self.tiling.size),
                 a_at=np.zeros_like(channels),
@@ -186,6 +194,6 @@ class WinogradBackwardWeights(BackwardWeights):
             targets = matrix.offsets(ZERO, rows, filters.start + across).ravel()
             sources = (rows * planes.width + across).ravel()
             first = targets[0]
-            task.pointwise(
+            shard.pointwise(
                 "linear", LANES, (out + first, targets - first), (BufferOffset(scratch), sources)
             )

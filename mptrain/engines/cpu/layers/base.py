@@ -9,7 +9,7 @@ from mptrain.engines.cpu.context import GradInput, LoweringContext
 from mptrain.engines.cpu.derived import Derived
 from mptrain.engines.cpu.gemm.common import Epilogue
 from mptrain.engines.cpu.parameters import Parameter, Parameters
-from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.stages import Mode, Shard, Stage
 from mptrain.engines.cpu.updates import PASS_WORK
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Layer
@@ -18,9 +18,10 @@ Kind = TypeVar("Kind", bound=Layer)
 
 
 class Lowering(Generic[Kind]):
-    """Every layer's `prepare` runs before any `forward`, and is the place to widen borders.
+    """Turns one layer into stages.
 
-    `forward` fills `y` from `inputs`. `backward` fills the inputs' gradients from `dy`.
+    `forward` fills `y` from `inputs`. `backward` fills the inputs' gradients from `dy`. Every
+    layer's `prepare` runs before any `forward`, and is the place to widen borders.
     """
 
     def __init__(self, context: LoweringContext, name: str) -> None:
@@ -43,7 +44,8 @@ class Lowering(Generic[Kind]):
 
     @staticmethod
     def derive(graph: Graph, name: str, stored: Parameters) -> Derived | None:
-        """Once for an engine, before any program: a quicker form of weights that stand still."""
+        """A quicker form of weights that stand still, if any. An engine asks once, before any
+        program."""
         return None
 
     def prepare(self) -> None:
@@ -61,12 +63,14 @@ class Lowering(Generic[Kind]):
         return self.context.grad_input(self.layer.inputs[index], applies_mask, plain)
 
     def epilogue(self, index: int) -> Epilogue:
-        """For the product with one of the inputs: the first adds the bias, the last rectifies."""
+        """The epilogue of the product with one input: the first adds the bias, the last
+        rectifies."""
         last = index == len(self.inputs) - 1
         bias = None if index else self.own.get("bias")
-        return Epilogue(self.y, bias, index > 0, last and self.name in self.context.fused_relu)
+        relu = last and self.name in self.context.fused_relu
+        return Epilogue(self.y, bias, accumulate=index > 0, relu=relu)
 
-    def each_sample(self, emit: Callable[[Task], None], size: int = 0, pure: bool = True) -> None:
+    def each_sample(self, emit: Callable[[Shard], None], size: int = 0, pure: bool = True) -> None:
         """Add a stage in which samples do not affect each other."""
         self.context.stages.append(
             Stage(self.label, Mode.DATA_PARALLEL, emit, size=size, pure=pure)
@@ -79,10 +83,10 @@ class Lowering(Generic[Kind]):
         *inputs: PaddedActivation,
         numbers: tuple[float, ...] = (),
     ) -> None:
-        self.each_sample(lambda task: task.map(formula, out, *inputs, numbers=numbers), out.size)
+        self.each_sample(lambda shard: shard.map(formula, out, *inputs, numbers=numbers), out.size)
 
     def add_gradient(
-        self, parameter: Parameter, emit: Callable[[Task, BufferOffset], None]
+        self, parameter: Parameter, emit: Callable[[Shard, BufferOffset], None]
     ) -> None:
         """Add a tensor-parallel stage that writes a parameter's gradient, unless it is frozen."""
         if not parameter.tensor.lr_scale:
@@ -91,7 +95,7 @@ class Lowering(Generic[Kind]):
         stage = Stage(
             f"{parameter.name} gradient",
             Mode.TENSOR_PARALLEL,
-            lambda task: emit(task, task.write_row(parts, row)),
+            lambda shard: emit(shard, shard.write_row(parts, row)),
             work=self.y.size * self.context.batch * PASS_WORK,
         )
         self.context.late.append(stage)
@@ -107,6 +111,6 @@ class Lowering(Generic[Kind]):
             self.map("combine", self.dy, first, partial_gradients[index], numbers=(1, 1))
 
     def stage(self, mode: Mode, emit: Callable[..., None], *given: object, **facts: float) -> None:
-        """Add a stage whose `emit` takes some arguments before the task."""
+        """Add a stage whose `emit` takes some arguments before the shard."""
         stage = Stage(self.label, mode, functools.partial(emit, *given), **facts)  # type: ignore[arg-type]
         self.context.stages.append(stage)

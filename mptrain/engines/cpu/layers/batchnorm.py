@@ -7,16 +7,16 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.stages import STEP, Mode, Stage, Task
+from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
 from mptrain.net.layers import normalize
 
 COEFFICIENT_ROWS = 5
 
 
-def _activations(task: Task, writes: str = "", **activations: PaddedActivation) -> dict[str, Any]:
-    arguments: dict[str, Any] = {"samples": task.count}
+def _activations(shard: Shard, writes: str = "", **activations: PaddedActivation) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"samples": shard.count}
     for name, activation in activations.items():
-        arguments[name] = task.write(activation) if name == writes else task.read(activation)
+        arguments[name] = shard.write(activation) if name == writes else shard.read(activation)
         arguments[f"{name}_stride"] = activation.stride
         arguments[f"{name}_at"] = activation.pixels()
     return arguments
@@ -34,7 +34,7 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
     def _sum_over_ranks(self) -> None:
         if self.context.grad_mode and self.context.grad_mode.ranks:
             self.context.stages.append(
-                Stage("ranks", Mode.ALL_REDUCE, lambda task: None, all_reduce=self.totals)
+                Stage("ranks", Mode.ALL_REDUCE, lambda shard: None, all_reduce=self.totals)
             )
 
     def _sums(self, place: BufferOffset) -> dict[str, Any]:
@@ -52,41 +52,41 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             self.context.early.append(Stage(self.label, Mode.REPLICATED, self._compute_scale))
         self.each_sample(self._normalize, self.y.size)
 
-    def _moments(self, task: Task) -> None:
-        sums = self._sums(task.write(self.sums))
-        task.call("batchnorm:moments", **_activations(task, x=self.x), **sums, **self.sizes)
+    def _moments(self, shard: Shard) -> None:
+        sums = self._sums(shard.write(self.sums))
+        shard.call("batchnorm:moments", **_activations(shard, x=self.x), **sums, **self.sizes)
 
-    def _total_moments(self, task: Task) -> None:
-        sums = self._sums(task.read(self.sums))
-        totals = task.write(self.totals)
-        task.call("batchnorm:total_moments", **sums, totals=totals, **self.sizes, step=STEP)
+    def _total_moments(self, shard: Shard) -> None:
+        sums = self._sums(shard.read(self.sums))
+        totals = shard.write(self.totals)
+        shard.call("batchnorm:total_moments", **sums, totals=totals, **self.sizes, step=STEP)
 
-    def _compute_scale(self, task: Task) -> None:
+    def _compute_scale(self, shard: Shard) -> None:
         grad_mode = self.context.grad_mode
-        touch = task.write if self.uses_batch_statistics else task.read
-        task.call(
+        touch = shard.write if self.uses_batch_statistics else shard.read
+        shard.call(
             "batchnorm:compute_scale",
-            totals=task.read(self.totals) if self.uses_batch_statistics else None,
+            totals=shard.read(self.totals) if self.uses_batch_statistics else None,
             running_mean=touch(self.own["running_mean"]),
             running_var=touch(self.own["running_var"]),
-            weight=task.read(self.own["weight"]),
-            coefficients=task.write(self.coefficients),
+            weight=shard.read(self.own["weight"]),
+            coefficients=shard.write(self.coefficients),
             **self.sizes,
             eps=self.layer.eps,
             average_rate=self.layer.average_rate if grad_mode and grad_mode.apply else 0.0,
             step=STEP,
         )
 
-    def _normalize(self, task: Task) -> None:
-        task.call(
+    def _normalize(self, shard: Shard) -> None:
+        shard.call(
             "batchnorm:normalize",
-            x=task.read(self.x),
-            x_at=task.each(self.x, self.x.pixels()),
-            y=task.write(self.y),
-            y_at=task.each(self.y, self.y.pixels()),
-            coefficients=task.read(self.coefficients),
-            bias=task.read(self.own["bias"]),
-            pixels=self.sizes["pixels"] * task.count,
+            x=shard.read(self.x),
+            x_at=shard.each(self.x, self.x.pixels()),
+            y=shard.write(self.y),
+            y_at=shard.each(self.y, self.y.pixels()),
+            coefficients=shard.read(self.coefficients),
+            bias=shard.read(self.own["bias"]),
+            pixels=self.sizes["pixels"] * shard.count,
             channels=self.channels,
             relu=self.name in self.context.fused_relu,
         )
@@ -108,11 +108,11 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
                 functools.partial(self._normalize_backward, grad_input.activation), self.y.size
             )
 
-    def _gradient_sums(self, task: Task) -> None:
-        activations = _activations(task, x=self.x, dy=self.dy)
-        sums = self._sums(task.write(self.sums))
-        coefficients = task.read(self.coefficients)
-        task.call(
+    def _gradient_sums(self, shard: Shard) -> None:
+        activations = _activations(shard, x=self.x, dy=self.dy)
+        sums = self._sums(shard.write(self.sums))
+        coefficients = shard.read(self.coefficients)
+        shard.call(
             "batchnorm:gradient_sums",
             **activations,
             coefficients=coefficients,
@@ -120,22 +120,22 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             **self.sizes,
         )
 
-    def _total_gradients(self, parts: dict[str, tuple[Buffer, int]], task: Task) -> None:
-        gradients = {name: task.write_row(*part) for name, part in parts.items()}
-        task.call(
+    def _total_gradients(self, parts: dict[str, tuple[Buffer, int]], shard: Shard) -> None:
+        gradients = {name: shard.write_row(*part) for name, part in parts.items()}
+        shard.call(
             "batchnorm:total_gradients",
-            **self._sums(task.read(self.sums)),
-            totals=task.write(self.totals),
+            **self._sums(shard.read(self.sums)),
+            totals=shard.write(self.totals),
             bias_gradient=gradients.get("bias"),
             weight_gradient=gradients.get("weight"),
             channels=self.channels,
             step=STEP,
         )
 
-    def _compute_backward_scale(self, task: Task) -> None:
-        totals = task.read(self.totals)
-        coefficients = task.write(self.coefficients)
-        task.call(
+    def _compute_backward_scale(self, shard: Shard) -> None:
+        totals = shard.read(self.totals)
+        coefficients = shard.write(self.coefficients)
+        shard.call(
             "batchnorm:compute_backward_scale",
             totals=totals,
             coefficients=coefficients,
@@ -143,12 +143,12 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             step=STEP,
         )
 
-    def _normalize_backward(self, dx: PaddedActivation, task: Task) -> None:
-        task.call(
+    def _normalize_backward(self, dx: PaddedActivation, shard: Shard) -> None:
+        shard.call(
             "batchnorm:normalize_backward",
-            **_activations(task, "dx", x=self.x, dy=self.dy, dx=dx),
-            coefficients=task.read(self.coefficients),
-            first=task.first,
+            **_activations(shard, "dx", x=self.x, dy=self.dy, dx=dx),
+            coefficients=shard.read(self.coefficients),
+            first=shard.first,
             **self.sizes,
             step=STEP,
         )

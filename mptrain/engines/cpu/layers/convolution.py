@@ -20,16 +20,17 @@ from mptrain.engines.cpu.parameters import Parameter, Parameters
 from mptrain.engines.cpu.stages import Mode
 from mptrain.net.graph import Graph
 from mptrain.net.layers.weighted import Conv
-from mptrain.runtime.target import AMX
+from mptrain.runtime.target import amx_granted
 
 # The time of a direct pass in bfloat16, as a share of that in float32.
-BFLOAT16_COST = 0.3 if AMX else 0.6
+BFLOAT16_COST = 0.6
+AMX_COST = 0.3
 # With fewer tiles, one image does not repay reading weights that are four times as large.
 MIN_DERIVED_TILES = 4
 
 
 class Convolution(ConvLowering[Conv]):
-    """Each pass is direct, skips zeros or is Winograd's: whichever should be quickest."""
+    """A convolution, of which each pass is direct, sparse or Winograd's: whichever is quickest."""
 
     @staticmethod
     def derive(graph: Graph, name: str, stored: Parameters) -> Derived | None:
@@ -64,7 +65,7 @@ class Convolution(ConvLowering[Conv]):
                 self.pad_dst(self.dy, x.shape)
 
     def _tiling(self) -> Tiling | None:
-        """For passes that transform the filters in every step."""
+        """The tiling for passes that transform the filters in every step, if that pays."""
         context = self.context
         if not (context.fuse and context.grad_mode) or len(self.inputs) > 1:
             return None
@@ -74,12 +75,14 @@ class Convolution(ConvLowering[Conv]):
         return tiling if tiling.cost() < self._direct_cost(0) else None
 
     def _direct_cost(self, index: int) -> float:
-        return BFLOAT16_COST if self.bfloat16(self.weights(index), self.y) else 1.0
+        if not self.bfloat16(self.weights(index), self.y):
+            return 1.0
+        return AMX_COST if amx_granted() else BFLOAT16_COST
 
     def _quickest(
         self, index: int, tiling: Tiling | None, sparse_cost: Callable[[PackedWindow, float], float]
     ) -> PackedWindow | Tiling | None:
-        """None stands for the direct form."""
+        """The quickest method for a pass. None stands for the direct form."""
         matrix = self.weights(index).matrix
         costs: dict[PackedWindow | Tiling | None, float] = {None: self._direct_cost(index)}
         if tiling:
@@ -90,7 +93,7 @@ class Convolution(ConvLowering[Conv]):
         return min(costs, key=costs.__getitem__)
 
     def _backward_data_method(self, index: int) -> PackedWindow | Tiling | None:
-        tiling = self.tiling and self.tiling.reversed
+        tiling = self.tiling.reversed if self.tiling else None
         return self._quickest(index, tiling, PackedWindow.backward_data_cost)
 
     def _add_winograd(

@@ -1,11 +1,11 @@
 """Data layers: workers decode, normalise and crop their own samples."""
 
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.stages import STEP, Mode, Task
+from mptrain.engines.cpu.stages import STEP, Mode, Shard
 from mptrain.net.layers.data import Data
 from mptrain.net.rng import AUGMENT, stream_key
 
-# Up to so many workers each decode a whole minibatch sooner than they could exchange parts.
+# Up to this many workers each decode a whole minibatch sooner than they could exchange parts.
 MAX_REPEATING = 4
 
 
@@ -21,7 +21,7 @@ class Gather(Lowering[Data]):
         else:
             self.each_sample(self._gather, self.y.size)
 
-    def _gather(self, task: Task) -> None:
+    def _gather(self, shard: Shard) -> None:
         context = self.context
         layer = self.layer
         y = self.y
@@ -38,17 +38,17 @@ class Gather(Lowering[Data]):
             window = source._replace(height=1, width=source.height * source.width)
             source = window
         statistics = {
-            name: task.read(self.own[name]) if name in self.own else None
+            name: shard.read(self.own[name]) if name in self.own else None
             for name in ("mean", "deviation")
         }
-        task.call(
+        shard.call(
             "samples:gather",
             **context.program.array(layer.array),
             source_height=source.height,
             source_width=source.width,
             channels=source.channels,
             **statistics,
-            out=task.write(y) + int(y.at(0, 0)),
+            out=shard.write(y) + int(y.at(0, 0)),
             out_stride=y.stride,
             out_row=y.pitch,
             height=window.height,
@@ -60,8 +60,8 @@ class Gather(Lowering[Data]):
             alternate=layer.alternate,
             key=stream_key(context.grad_mode.config.seed, AUGMENT) if context.grad_mode else 0,
             rows=context.program.rows,
-            first=task.first,
-            samples=task.count,
+            first=shard.first,
+            samples=shard.count,
             step=STEP,
         )
 

@@ -16,7 +16,9 @@ from mptrain.net.layers.weighted import Dense, weight_name
 NARROW_TRAINING = 2**14
 NARROW_INFERRING = 2**17
 OUTPUT_OFFSETS = OutputOffsets(ZERO, ZERO)
-WHOLE_INPUT = StridePhase(ZERO, ZERO, 0, ZERO, ZERO, ZERO, ZERO)
+WHOLE_INPUT = StridePhase(
+    ys=ZERO, xs=ZERO, channel=0, corners=ZERO, reaches=ZERO, stacks=ZERO, rows=ZERO
+)
 
 
 def _window(x: PaddedActivation) -> InputOffsets:
@@ -77,7 +79,7 @@ class FullyConnected(Lowering[Dense]):
             self._add_backward_weights(self.own["bias"], None)
 
     def _add_backward_weights(self, parameter: Parameter, x: PaddedActivation | None) -> None:
-        """A bias has no `x`."""
+        """Add the gradient of the weights that read `x`, or with no `x` of the bias."""
         if not parameter.tensor.lr_scale:
             return
         if self.gemv and self.gemv.add_backward_weights(self.dy, None if x else parameter):

@@ -6,17 +6,17 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.stages import Mode, Stage, Task
+from mptrain.engines.cpu.stages import Mode, Shard, Stage
 from mptrain.engines.cpu.updates import PASS_WORK
 from mptrain.net.layers import embedding
 from mptrain.runtime.target import LANES
 
 
 def _operand(
-    task: Task, name: str, values: PaddedActivation, write: bool = False
+    shard: Shard, name: str, values: PaddedActivation, write: bool = False
 ) -> dict[str, Any]:
-    place = task.write(values) if write else task.read(values)
-    return {name: place, f"{name}_at": task.each(values, values.pixels()[:1])}
+    place = shard.write(values) if write else shard.read(values)
+    return {name: place, f"{name}_at": shard.each(values, values.pixels()[:1])}
 
 
 class Embedding(Lowering[embedding.Embedding]):
@@ -34,14 +34,14 @@ class Embedding(Lowering[embedding.Embedding]):
     def forward(self) -> None:
         self.each_sample(self._look_up, self.y.size)
 
-    def _look_up(self, task: Task) -> None:
-        task.call(
+    def _look_up(self, shard: Shard) -> None:
+        shard.call(
             "embedding:forward",
-            **_operand(task, "x", self.x),
-            **_operand(task, "y", self.y, write=True),
-            table=task.read(self.table),
+            **_operand(shard, "x", self.x),
+            **_operand(shard, "y", self.y, write=True),
+            table=shard.read(self.table),
             **self.sizes,
-            samples=task.count,
+            samples=shard.count,
         )
 
     def backward(self) -> None:
@@ -54,36 +54,36 @@ class Embedding(Lowering[embedding.Embedding]):
 
     def _sum_gradient(
         self,
-        task: Task,
+        shard: Shard,
         gradient: BufferOffset,
         rows: BufferOffset | None = None,
         listed: BufferOffset | None = None,
     ) -> None:
-        task.call(
+        shard.call(
             "embedding:backward",
-            **_operand(task, "x", self.x),
-            **_operand(task, "dy", self.dy),
+            **_operand(shard, "x", self.x),
+            **_operand(shard, "dy", self.dy),
             gradient=gradient,
             rows=rows,
             listed=listed,
             **self.sizes,
-            samples=task.count,
-            part=task.part,
-            parts=task.parts,
+            samples=shard.count,
+            part=shard.part,
+            parts=shard.parts,
         )
 
     def _add_sparse_update(self) -> None:
-        """Only the rows that the minibatch uses are touched, however large the table is."""
+        """Add an update that touches only the rows that the minibatch uses."""
         ids = self.context.batch * self.x.shape.channels
         gradient = Buffer(self.table.size)
         listed = Buffer(self.layer.count, dtype=np.int32)
         rows = BufferOffset(Buffer(1 + ids, dtype=np.int32, private=True))
 
-        def emit(task: Task) -> None:
-            sums = task.write(gradient)
-            self._sum_gradient(task, sums, rows, task.write(listed))
+        def emit(shard: Shard) -> None:
+            sums = shard.write(gradient)
+            self._sum_gradient(shard, sums, rows, shard.write(listed))
             pitch = self.table.table.pitch
-            self.context.updates.step(task, task.write(self.table), pitch, sums, rows=rows)
+            self.context.updates.step(shard, shard.write(self.table), pitch, sums, rows=rows)
 
         work = ids * self.table.table.pitch * PASS_WORK
         self.context.late.append(
@@ -110,46 +110,46 @@ class Piecewise(Lowering[embedding.Piecewise]):
             "fills": BufferOffset(Buffer(self.context.batch, private=True)),
         }
 
-    def _call_on_jobs(self, task: Task, kernel: str, **operands: Any) -> None:
-        jobs = task.share(self.x.shape.channels * self.layer.members)
-        task.call(
+    def _call_on_jobs(self, shard: Shard, kernel: str, **operands: Any) -> None:
+        jobs = shard.share(self.x.shape.channels * self.layer.members)
+        shard.call(
             f"piecewise:{kernel}",
-            **_operand(task, "x", self.x),
+            **_operand(shard, "x", self.x),
             **operands,
             mean_fill=self.layer.mean_fill,
             **self.scratch,
             **self.sizes,
             first_job=jobs.start,
             end_job=jobs.stop,
-            samples=task.count,
+            samples=shard.count,
         )
 
     def forward(self) -> None:
-        def emit(task: Task) -> None:
-            y = _operand(task, "y", self.y, write=True)
-            self._call_on_jobs(task, "forward", **y, weights=task.read(self.weights))
+        def emit(shard: Shard) -> None:
+            y = _operand(shard, "y", self.y, write=True)
+            self._call_on_jobs(shard, "forward", **y, weights=shard.read(self.weights))
 
         self.stage(Mode.TENSOR_PARALLEL, emit, work=self.y.size * self.context.batch * PASS_WORK)
 
     def backward(self) -> None:
         if grad_input := self.grad_input():
             dx = grad_input.activation
-            self.each_sample(lambda task: self._backward_data(task, dx), dx.size)
+            self.each_sample(lambda shard: self._backward_data(shard, dx), dx.size)
         self.add_gradient(self.weights, self._backward_weights)
 
-    def _backward_weights(self, task: Task, gradient: BufferOffset) -> None:
-        dy = _operand(task, "dy", self.dy)
-        self._call_on_jobs(task, "backward_weights", **dy, gradient=gradient)
+    def _backward_weights(self, shard: Shard, gradient: BufferOffset) -> None:
+        dy = _operand(shard, "dy", self.dy)
+        self._call_on_jobs(shard, "backward_weights", **dy, gradient=gradient)
 
-    def _backward_data(self, task: Task, dx: PaddedActivation) -> None:
-        task.call(
+    def _backward_data(self, shard: Shard, dx: PaddedActivation) -> None:
+        shard.call(
             "piecewise:backward_data",
-            **_operand(task, "x", self.x),
-            **_operand(task, "dy", self.dy),
-            **_operand(task, "dx", dx, write=True),
-            weights=task.read(self.weights),
+            **_operand(shard, "x", self.x),
+            **_operand(shard, "dy", self.dy),
+            **_operand(shard, "dx", dx, write=True),
+            weights=shard.read(self.weights),
             **self.sizes,
-            samples=task.count,
+            samples=shard.count,
         )
 
 

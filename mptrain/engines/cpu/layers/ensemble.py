@@ -10,7 +10,7 @@ from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
 from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
 from mptrain.engines.cpu.gemm.forward import gemm_forward
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.stages import Mode, Task
+from mptrain.engines.cpu.stages import Mode, Shard
 from mptrain.net.layers import ensemble
 from mptrain.net.layers.weighted import weight_name
 
@@ -27,11 +27,19 @@ class MemberDense(Lowering[ensemble.MemberDense]):
         return InputOffsets(starts, ZERO, np.arange(x.shape.channels))
 
     def _phases(self, x: PaddedActivation) -> list[StridePhase]:
-        """For each pixel of the input, the members that read it."""
+        """A phase for each pixel of the input, whose taps are the members that read it."""
         readers = np.arange(self.y.shape.width).reshape(x.shape.width, -1)
         starts = self.dy.pixels()
         return [
-            StridePhase(ZERO, ZERO + pixel, 0, ZERO, starts[own], own, np.zeros_like(own))
+            StridePhase(
+                ys=ZERO,
+                xs=ZERO + pixel,
+                channel=0,
+                corners=ZERO,
+                reaches=starts[own],
+                stacks=own,
+                rows=np.zeros_like(own),
+            )
             for pixel, own in enumerate(readers)
         ]
 
@@ -75,24 +83,24 @@ class MemberMixing(Lowering[ensemble.MemberMixing]):
             self.map("zero", of_folds.activation)
 
     def _mix(
-        self, matrices: np.ndarray, x: PaddedActivation, y: PaddedActivation, task: Task
+        self, matrices: np.ndarray, x: PaddedActivation, y: PaddedActivation, shard: Shard
     ) -> None:
         folds = self.inputs[1] if len(self.inputs) > 1 else None
-        task.call(
+        shard.call(
             "ensemble:mix",
-            x=task.read(x),
-            x_at=task.each(x, x.pixels()[:1]),
-            y=task.write(y),
-            y_at=task.each(y, y.pixels()[:1]),
-            folds=task.read(folds) if folds else None,
-            folds_at=task.each(folds, folds.pixels()) if folds else None,
+            x=shard.read(x),
+            x_at=shard.each(x, x.pixels()[:1]),
+            y=shard.write(y),
+            y_at=shard.each(y, y.pixels()[:1]),
+            folds=shard.read(folds) if folds else None,
+            folds_at=shard.each(folds, folds.pixels()) if folds else None,
             fold_count=len(matrices) - 1,
             fold_limit=ensemble.FOLD_LIMIT,
             matrices=matrices.ravel(),
             inputs=x.shape.width,
             outputs=y.shape.width,
             channels=y.shape.channels,
-            samples=task.count,
+            samples=shard.count,
         )
 
 

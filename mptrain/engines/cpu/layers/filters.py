@@ -26,7 +26,7 @@ Kind = TypeVar("Kind", bound=ConvBase)
 
 
 class ConvLowering(Lowering[Kind], Generic[Kind]):
-    """Pixel i of the destination meets row `i·stride − padding + tap` of the source."""
+    """A layer with filters. Destination row i meets source row `i·stride − padding + tap`."""
 
     groups = 1
 

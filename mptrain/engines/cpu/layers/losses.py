@@ -6,7 +6,7 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import PaddedActivation, Runs
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.stages import STEP, Task
+from mptrain.engines.cpu.stages import STEP, Shard
 from mptrain.net.layers import losses
 
 Kind = TypeVar("Kind", bound=losses.Loss)
@@ -14,14 +14,14 @@ RegressionKind = TypeVar("RegressionKind", bound=losses.RegressionLoss)
 
 
 class LossLowering(Lowering[Kind], Generic[Kind]):
-    """Its kernels in `kernels/losses.py` are named after its kind, with and without `_back`."""
+    """A loss whose kernels in `kernels/losses.py` are named KIND and KIND_back."""
 
     def own_arguments(self, runs: Runs) -> dict[str, Any]:
-        """What both kernels take besides the arguments that all losses have."""
+        """The arguments of both kernels, besides those that all losses have."""
         raise NotImplementedError
 
     def error_arguments(self) -> dict[str, Any]:
-        """What only the forward kernel takes."""
+        """The arguments that only the forward kernel takes."""
         return {}
 
     def prepare(self) -> None:
@@ -29,7 +29,7 @@ class LossLowering(Lowering[Kind], Generic[Kind]):
         self.members = self.inputs[self.scored].shape.width if self.scored else 1
 
     def _arguments(
-        self, task: Task, member: int, out: PaddedActivation | None = None
+        self, shard: Shard, member: int, out: PaddedActivation | None = None
     ) -> dict[str, Any]:
         operands = {"y": self.inputs[self.scored], "t": self.inputs[1]}
         if out:
@@ -41,29 +41,29 @@ class LossLowering(Lowering[Kind], Generic[Kind]):
             offsets = operand.runs(by_row, margin).offsets
             if operand.shape != self.inputs[1].shape:
                 offsets = offsets + member * operand.shape.channels
-            arguments[name] = task.write(operand) if name == "out" else task.read(operand)
-            arguments[f"{name}_at"] = task.each(operand, offsets)
+            arguments[name] = shard.write(operand) if name == "out" else shard.read(operand)
+            arguments[f"{name}_at"] = shard.each(operand, offsets)
         return arguments | {
             "coefficient": self.layer.coefficient / self.members,
-            "first": task.first,
-            "samples": task.count,
+            "first": shard.first,
+            "samples": shard.count,
             "step": STEP,
         }
 
     def forward(self) -> None:
         self.each_sample(self._loss, pure=False)
 
-    def _loss(self, task: Task) -> None:
+    def _loss(self, shard: Shard) -> None:
         context = self.context
         # Ranks stop together, once they have all seen the scores.
         stops = context.grad_mode and not context.grad_mode.ranks
         for member in range(self.members):
             starts_sum = member == 0 and self.layer is context.graph.main_loss
-            task.call(
+            shard.call(
                 f"losses:{self.layer.kind}",
-                **self._arguments(task, member),
+                **self._arguments(shard, member),
                 **self.error_arguments(),
-                losses=task.write(context.losses),
+                losses=shard.write(context.losses),
                 errors=context.program.errors if starts_sum else None,
                 control=context.program.control if stops else None,
             )
@@ -86,12 +86,12 @@ class LossLowering(Lowering[Kind], Generic[Kind]):
         grad_mode = self.context.grad_mode
         skips = grad_mode and grad_mode.config.skip_below is not None
 
-        def emit(task: Task) -> None:
-            task.call(
+        def emit(shard: Shard) -> None:
+            shard.call(
                 f"losses:{self.layer.kind}_back",
-                **self._arguments(task, member, out),
+                **self._arguments(shard, member, out),
                 of_target=of_target,
-                losses=task.read(self.context.losses) if skips else None,
+                losses=shard.read(self.context.losses) if skips else None,
             )
 
         self.each_sample(emit, out.size // self.members)

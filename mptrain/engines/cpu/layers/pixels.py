@@ -6,7 +6,7 @@ from typing import Any
 from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.layers.pointwise import by_pixel
-from mptrain.engines.cpu.stages import STEP, Task
+from mptrain.engines.cpu.stages import STEP, Shard
 from mptrain.net.layers import pixels
 
 
@@ -27,21 +27,21 @@ class DiceCrossEntropy(Lowering[pixels.DiceCrossEntropy]):
     def prepare(self) -> None:
         self.slopes = Buffer(2 * self.x.shape.channels, None)
 
-    def _arguments(self, task: Task, out: PaddedActivation | None = None) -> dict[str, Any]:
+    def _arguments(self, shard: Shard, out: PaddedActivation | None = None) -> dict[str, Any]:
         height, width, classes = self.x.shape
         arguments: dict[str, Any] = {
-            "slopes": task.read(self.slopes) if out else task.write(self.slopes),
+            "slopes": shard.read(self.slopes) if out else shard.write(self.slopes),
             "slopes_stride": self.slopes.stride,
             "pixels": height * width,
             "classes": classes,
             "coefficient": self.layer.coefficient,
-            "first": task.first,
-            "samples": task.count,
+            "first": shard.first,
+            "samples": shard.count,
             "step": STEP,
         }
         for name, operand in (("y", self.inputs[0]), ("t", self.inputs[1]), ("out", out)):
             if operand:
-                arguments[name] = task.write(operand) if operand is out else task.read(operand)
+                arguments[name] = shard.write(operand) if operand is out else shard.read(operand)
                 arguments[f"{name}_stride"] = operand.stride
                 arguments[f"{name}_at"] = operand.pixels()
         return arguments
@@ -49,15 +49,15 @@ class DiceCrossEntropy(Lowering[pixels.DiceCrossEntropy]):
     def forward(self) -> None:
         self.each_sample(self._loss, pure=False)
 
-    def _loss(self, task: Task) -> None:
+    def _loss(self, shard: Shard) -> None:
         context = self.context
         stops = context.grad_mode and not context.grad_mode.ranks
-        task.call(
+        shard.call(
             "pixels:dice_cross_entropy",
-            **self._arguments(task),
+            **self._arguments(shard),
             dice=self.layer.dice,
             smoothing=pixels.DICE_SMOOTHING,
-            losses=task.write(context.losses),
+            losses=shard.write(context.losses),
             errors=context.program.errors if self.layer is context.graph.main_loss else None,
             control=context.program.control if stops else None,
         )
@@ -68,14 +68,14 @@ class DiceCrossEntropy(Lowering[pixels.DiceCrossEntropy]):
                 emit = functools.partial(self._gradient, grad_input.activation, index)
                 self.each_sample(emit, grad_input.activation.size)
 
-    def _gradient(self, out: PaddedActivation, index: int, task: Task) -> None:
+    def _gradient(self, out: PaddedActivation, index: int, shard: Shard) -> None:
         grad_mode = self.context.grad_mode
         skips = grad_mode and grad_mode.config.skip_below is not None
-        task.call(
+        shard.call(
             "pixels:dice_cross_entropy_back",
-            **self._arguments(task, out),
+            **self._arguments(shard, out),
             of_target=index,
-            losses=task.read(self.context.losses) if skips else None,
+            losses=shard.read(self.context.losses) if skips else None,
         )
 
 

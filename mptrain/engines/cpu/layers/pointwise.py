@@ -4,7 +4,7 @@ import functools
 
 from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.layers.base import Lowering
-from mptrain.engines.cpu.stages import STEP, Task
+from mptrain.engines.cpu.stages import STEP, Shard
 from mptrain.net.layers import KINDS, activations, join, normalize
 from mptrain.net.rng import drop_threshold, stream_key
 
@@ -77,12 +77,15 @@ class Max(Lowering[join.Max]):
 
 
 def move_channels(
-    formula: str, out: PaddedActivation, to: int, x: PaddedActivation, start: int, task: Task
+    formula: str, out: PaddedActivation, to: int, x: PaddedActivation, start: int, shard: Shard
 ) -> None:
-    """From channel `start` of `x` to channel `to` of `out`, as many as the narrower one has."""
-    target = task.write(out) + to, task.each(out, out.pixels())
-    source = task.read(x) + start, task.each(x, x.pixels())
-    task.pointwise(formula, min(out.shape.channels, x.shape.channels), target, source)
+    """Apply a formula from channel `start` of `x` to channel `to` of `out`.
+
+    It covers as many channels as the narrower of the two has.
+    """
+    target = shard.write(out) + to, shard.each(out, out.pixels())
+    source = shard.read(x) + start, shard.each(x, x.pixels())
+    shard.pointwise(formula, min(out.shape.channels, x.shape.channels), target, source)
 
 
 class Concat(Lowering[join.Concat]):
@@ -129,39 +132,38 @@ class Dropout(Lowering[normalize.Dropout]):
                 functools.partial(self._drop, grad_input.activation, self.dy), self.y.size
             )
 
-    def _drop(self, y: PaddedActivation, x: PaddedActivation, task: Task) -> None:
+    def _drop(self, y: PaddedActivation, x: PaddedActivation, shard: Shard) -> None:
         assert self.context.grad_mode
         by_row = bool(x.border or y.border)
         offsets, length = x.runs(by_row)
-        task.call(
+        shard.call(
             "samples:dropout",
-            x=task.read(x),
-            x_at=task.each(x, offsets),
-            y=task.write(y),
-            y_at=task.each(y, y.runs(by_row).offsets),
+            x=shard.read(x),
+            x_at=shard.each(x, offsets),
+            y=shard.write(y),
+            y_at=shard.each(y, y.runs(by_row).offsets),
             runs=len(offsets),
             length=length,
             key=stream_key(self.context.grad_mode.config.seed, self.name),
             threshold=drop_threshold(self.layer.p),
             factor=1 / (1 - self.layer.p),
-            first=task.first,
-            samples=task.count,
+            first=shard.first,
+            samples=shard.count,
             step=STEP,
         )
 
 
 def by_pixel(
-    kernel: str, channels: int, activations: dict[str, PaddedActivation], task: Task, **more: int
+    kernel: str, channels: int, activations: dict[str, PaddedActivation], shard: Shard, **more: int
 ) -> None:
     """Call a kernel that takes each activation with a table. It writes the last."""
     arguments: dict[str, object] = {}
+    written = next(reversed(activations))
     for name, activation in activations.items():
-        arguments[name] = (
-            task.write(activation) if name == list(activations)[-1] else task.read(activation)
-        )
-        table = task.each(activation, activation.pixels())
+        arguments[name] = shard.write(activation) if name == written else shard.read(activation)
+        table = shard.each(activation, activation.pixels())
         arguments[f"{name}_at"] = table
-    task.call(kernel, pixels=len(table), channels=channels, **arguments, **more)
+    shard.call(kernel, pixels=len(table), channels=channels, **arguments, **more)
 
 
 class Softmax(Lowering[normalize.Softmax]):

@@ -9,7 +9,7 @@ from mptrain.engines.cpu.buffers import PaddedActivation, grid
 from mptrain.engines.cpu.gemm.common import cut
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.layers.pointwise import by_pixel, move_channels
-from mptrain.engines.cpu.stages import Mode, Task
+from mptrain.engines.cpu.stages import Mode, Shard
 from mptrain.net.layers import normalize, spatial
 from mptrain.net.layers.base import Layer
 
@@ -30,7 +30,10 @@ class Neighbours(NamedTuple):
 def neighbours(
     sides: list[list[Link]], x: PaddedActivation, y: PaddedActivation, back: bool, add: bool
 ) -> Neighbours:
-    """Links go `back` from output to input if asked. Weights multiply, or else they `add`."""
+    """The tables for the links of both sides, or if `back` for their reverse.
+
+    The weights of the two sides are multiplied, unless `add`.
+    """
     down, across = (np.array(side).reshape(-1, 3).T for side in sides)
     to, source = (1, 0) if back else (0, 1)
     pixels = grid(down[to] * y.shape.width, across[to])
@@ -43,7 +46,7 @@ def neighbours(
 
 
 class Mixing(Lowering[Kind], Generic[Kind]):
-    """Each output pixel is a weighted sum of input pixels, by a rule for each side."""
+    """A layer whose output pixels are weighted sums of input pixels, by a rule for each side."""
 
     def links(self, axis: int) -> list[Link]:
         raise NotImplementedError
@@ -57,18 +60,20 @@ class Mixing(Lowering[Kind], Generic[Kind]):
         **extras: PaddedActivation | None,
     ) -> None:
         """Add a stage. `extras` are activations that the kernel takes besides."""
-        tables = neighbours([self.links(0), self.links(1)], x, y, back, kernel != "mix")
+        tables = neighbours([self.links(0), self.links(1)], x, y, back, add=kernel != "mix")
         work = len(tables.sources) * y.shape.channels * self.context.batch * 4
         given = (kernel, tables, x, y, extras)
         self.stage(Mode.DATA_PARALLEL, self._emit, *given, work=work, size=y.size, divisible=True)
 
-    def extra_arguments(self, task: Task, pixels: range, extras: dict[str, Any]) -> dict[str, Any]:
+    def extra_arguments(
+        self, shard: Shard, pixels: range, extras: dict[str, Any]
+    ) -> dict[str, Any]:
         relu_mask = extras.get("relu_mask")
         if not relu_mask:
             return {"relu_mask": None, "mask_stride": 0, "mask_at": None}
         relu_masks = cut(relu_mask.pixels(), pixels)
         return {
-            "relu_mask": task.read(relu_mask),
+            "relu_mask": shard.read(relu_mask),
             "mask_stride": relu_mask.stride,
             "mask_at": relu_masks,
         }
@@ -80,31 +85,33 @@ class Mixing(Lowering[Kind], Generic[Kind]):
         x: PaddedActivation,
         y: PaddedActivation,
         extras: dict,
-        task: Task,
+        shard: Shard,
     ) -> None:
-        pixels = task.share(len(tables.y_at))
-        task.call(
+        pixels = shard.share(len(tables.y_at))
+        shard.call(
             f"spatial:{kernel}",
-            x=task.read(x),
+            x=shard.read(x),
             x_stride=x.stride,
-            y=task.write(y),
+            y=shard.write(y),
             y_stride=y.stride,
             y_at=tables.y_at[pixels.start :],
             starts=tables.starts[pixels.start :],
             sources=tables.sources,
             weights=tables.weights,
-            samples=task.count,
+            samples=shard.count,
             pixels=len(pixels),
             channels=y.shape.channels,
-            **self.extra_arguments(task, pixels, extras),
+            **self.extra_arguments(shard, pixels, extras),
         )
 
     def forward(self) -> None:
-        self.spread("mix", self.x, self.y, False)
+        self.spread("mix", self.x, self.y, back=False)
 
     def backward(self) -> None:
         if grad_input := self.grad_input(applies_mask=True):
-            self.spread("mix", self.dy, grad_input.activation, True, relu_mask=grad_input.relu_mask)
+            self.spread(
+                "mix", self.dy, grad_input.activation, back=True, relu_mask=grad_input.relu_mask
+            )
 
 
 class AvgPool(Mixing[spatial.AvgPool]):
@@ -117,7 +124,8 @@ class AvgPool(Mixing[spatial.AvgPool]):
 
 
 class MaxPool(Mixing[spatial.MaxPool]):
-    """A link's weight is its number within the window; the winner's is kept for the way back."""
+    """Max pooling. A link's weight is its number in the window; the winner's is kept for
+    backward."""
 
     masked = False
 
@@ -131,13 +139,15 @@ class MaxPool(Mixing[spatial.MaxPool]):
             if 0 <= at < side
         ]
 
-    def extra_arguments(self, task: Task, pixels: range, extras: dict[str, Any]) -> dict[str, Any]:
+    def extra_arguments(
+        self, shard: Shard, pixels: range, extras: dict[str, Any]
+    ) -> dict[str, Any]:
         if "won" in extras:
-            return {"winners": task.read(extras["won"])}
+            return {"winners": shard.read(extras["won"])}
         winners = extras["winners"]
         skipped = pixels.start * self.y.shape.channels
         return {
-            "winners": winners and task.write(winners) + skipped,
+            "winners": shard.write(winners) + skipped if winners else None,
             "winners_stride": winners.stride if winners else 0,
             "masked": self.masked,
         }
@@ -146,12 +156,14 @@ class MaxPool(Mixing[spatial.MaxPool]):
         self.winners = (
             PaddedActivation(self.y.shape) if self.name in self.context.requires_grad else None
         )
-        self.spread("max_pool", self.x, self.y, False, winners=self.winners)
+        self.spread("max_pool", self.x, self.y, back=False, winners=self.winners)
 
     def backward(self) -> None:
         if grad_input := self.grad_input(applies_mask=True):
             self.masked = grad_input.relu_mask is not None
-            self.spread("max_pool_back", self.dy, grad_input.activation, True, won=self.winners)
+            self.spread(
+                "max_pool_back", self.dy, grad_input.activation, back=True, won=self.winners
+            )
 
 
 class Resize(Mixing[spatial.Resize]):
@@ -208,7 +220,7 @@ class Lrn(Mixing[normalize.Lrn]):
         layer = self.layer
         count = layer.size ** (2 if layer.mode == "within" else 1)
         self.numbers = layer.k, layer.alpha / count, layer.beta
-        self.sums = self._sum_windows("square", self.x, False)
+        self.sums = self._sum_windows("square", self.x, back=False)
         self.factor = PaddedActivation(self.y.shape)
         self.map("lrn_factor", self.factor, self.sums, numbers=self.numbers)
         self.map("product", self.y, self.x, self.factor)
@@ -217,7 +229,7 @@ class Lrn(Mixing[normalize.Lrn]):
         if grad_input := self.grad_input():
             direct = PaddedActivation(self.y.shape)
             self.map("lrn_sum_back", direct, self.dy, self.y, self.sums, numbers=self.numbers)
-            through_sums = self._sum_windows("linear", direct, True)
+            through_sums = self._sum_windows("linear", direct, back=True)
             self.map("product", direct, self.dy, self.factor)
             self.map("multiply_add", grad_input.activation, through_sums, self.x, direct)
 
@@ -227,13 +239,20 @@ class Reshape(Lowering[spatial.Reshape]):
         height, width, channels = y.shape
         planar = x.values().reshape(x.shape).transpose(2, 0, 1).reshape(channels, height, width)
         picks = planar.transpose(1, 2, 0).ravel()
-        (offsets, length) = y.runs(bool(y.border))
+        offsets, length = y.runs(bool(y.border))
 
-        def emit(task: Task) -> None:
-            places = {"x": task.read(x), "x_stride": x.stride, "y": task.write(y)}
-            sizes = {"samples": task.count, "runs": len(offsets), "length": length}
-            task.call(
-                "spatial:pick", picks=picks, y_stride=y.stride, y_at=offsets, **places | sizes
+        def emit(shard: Shard) -> None:
+            shard.call(
+                "spatial:pick",
+                x=shard.read(x),
+                x_stride=x.stride,
+                picks=picks,
+                y=shard.write(y),
+                y_stride=y.stride,
+                y_at=offsets,
+                samples=shard.count,
+                runs=len(offsets),
+                length=length,
             )
 
         self.each_sample(emit, y.size)

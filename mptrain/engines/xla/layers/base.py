@@ -15,8 +15,11 @@ EXACT = lax.Precision.HIGHEST
 
 
 class Training(NamedTuple):
-    """Every minibatch has one shape, so that one program runs them all. A short one is filled up
-    with copies of its last sample, which are not `real`."""
+    """A minibatch in training.
+
+    All have one shape, so that one program runs them all. A short one is filled up with copies of
+    its last sample, which are not `real`.
+    """
 
     seed: int
     positions: Array
@@ -41,7 +44,7 @@ Implementation = Callable[[Any, LayerCall], Array]
 
 
 def of_inputs(function: Callable[..., Array]) -> Implementation:
-    """For a function that needs only the layer and then its inputs."""
+    """An implementation from a function that needs only the layer and then its inputs."""
     return lambda layer, call: function(layer, *call.inputs)
 
 
@@ -52,6 +55,6 @@ def pad(x: Array, edges: Mapping[int, tuple[int, int]], value: float = 0.0) -> A
 
 
 def taps(x: Array, axis: int, size: int, stride: int) -> list[Array]:
-    """For each place in a window that moves along an axis, the values that pass under it."""
+    """The values that pass under each place of a window as it moves along an axis."""
     room = x.shape[axis] - size + 1
     return [lax.slice_in_dim(x, place, place + room, stride, axis) for place in range(size)]

@@ -8,7 +8,7 @@ from mptrain.net.layers.embedding import Embedding, Piecewise
 
 
 def _as_members(vectors: Array) -> Array:
-    """From N × inputs × members × units."""
+    """The layer's output, from vectors that are N × inputs × members × units."""
     count, _, members, _ = vectors.shape
     return vectors.swapaxes(2, 3).reshape(count, -1, 1, members)
 

@@ -33,7 +33,8 @@ def _cross_entropy(layer: CrossEntropy, logits: Array, target: Array) -> tuple[A
     true = target.argmax(1, keepdims=True)
     own = jnp.where(places == true, logits, 0).sum(1, keepdims=True)
     ahead = jnp.where(places < true, logits >= own, logits > own).sum(1)
-    return -(shares * jax.nn.log_softmax(logits)).sum(1), (ahead >= layer.top_k).astype(jnp.float32)
+    losses = -(shares * jax.nn.log_softmax(logits)).sum(1)
+    return losses, (ahead >= layer.top_k).astype(jnp.float32)
 
 
 def _binary(layer: BinaryCrossEntropy, logits: Array, target: Array) -> tuple[Array, Array]:

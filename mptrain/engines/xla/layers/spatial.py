@@ -16,8 +16,11 @@ def _first_largest(best: Array, other: Array) -> Array:
 
 
 def _pool(layer: Pool, x: Array, largest: bool) -> Array:
-    """Across and then down, which finds the first largest in reading order. Unlike the gradient
-    of `reduce_window`, that of slices needs no atomic sums, so it is quick and repeatable."""
+    """Pool across and then down, which finds the first largest in reading order.
+
+    Unlike the gradient of `reduce_window`, that of slices needs no atomic sums, so it is quick and
+    repeatable.
+    """
     for axis in (3, 2):
         side = x.shape[axis]
         windows = layer.spans(axis - 2, side)
@@ -34,7 +37,7 @@ def _pool(layer: Pool, x: Array, largest: bool) -> Array:
 
 
 def _blend(mode: str, old: int, new: int) -> np.ndarray:
-    """New × old: the share of each input pixel in each output pixel along one side."""
+    """The share of each input pixel in each output pixel along one side, as new × old."""
     scale = np.float32(old) / np.float32(new)
     places = np.arange(new, dtype=np.float32)
     sources = np.floor(places * scale) if mode == "nearest" else (places + 0.5) * scale - 0.5

@@ -43,7 +43,7 @@ def _local(layer: Local, x: Array, weight: Array) -> Array:
 
 
 def _apply_weights(product: Callable[..., Array], layer: Weighted, call: LayerCall) -> Array:
-    """Only the products are in `call.dtype`: weights, sums and all other layers stay float32."""
+    """The bias plus each input's product. Only the products are in `call.dtype`, not their sum."""
     total = call.tensors["bias"][:, None, None] if layer.bias else 0.0
     for index, x in enumerate(call.inputs):
         weight = call.tensors[weight_name(index)]
