@@ -11,7 +11,7 @@ import numpy as np
 
 from mptrain.data.arrays.access import Array, LazyArray, fill, pieces, sample_bytes, spread, take
 from mptrain.data.order import by_weight
-from mptrain.data.preprocessing import MaskCoding, Preprocessing
+from mptrain.data.preprocessing import ArrayKind, Label, MaskCoding, Preprocessing
 from mptrain.data.splits import Splitter, held_out, held_out_groups
 from mptrain.data.tables.columns import Table
 from mptrain.runtime.cpus import usable_memory
@@ -38,6 +38,11 @@ class RawData:
     splitter: Splitter | None = None  # Of a training table.
     label_names: tuple[str, ...] = ()
     masks: MaskCoding | None = None
+    # What each array is. The shape of one that is not listed decides.
+    kinds: dict[str, ArrayKind] = field(default_factory=dict)
+    resized: bool = False  # Whether the reader scaled images to the options' `shape`.
+    # The classes of a training table's arrays, which hold class numbers already.
+    classes: dict[str, tuple[Label, ...]] = field(default_factory=dict)
 
 
 @dataclass
@@ -59,7 +64,7 @@ class Dataset:
 
     @property
     def stored(self) -> int:
-        """The rows of each array, of which a split uses only some."""
+        """The number of rows in each array, of which a split uses only some."""
         return len(next(iter(self.arrays.values())))
 
     @property
@@ -73,27 +78,27 @@ class Dataset:
         return all(isinstance(a, np.ndarray) and segment_of(a) is not None for a in arrays)
 
     def ids(self, places: np.ndarray, epoch: int = 0) -> np.ndarray:
-        """The ids (see `arrays`) of the samples at those places, from 0 to `len`."""
+        """Return the ids (see `arrays.access`) of the samples at those places, from 0 to `len`."""
         rows = places if self.subset is None else self.subset[places]
         return rows.astype(np.int64) + epoch * self.stored
 
     @cached_property
     def sample_weights(self) -> np.ndarray | None:
-        """One for each sample, with a mean of 1."""
+        """The weight of each sample, scaled to a mean of 1."""
         if self.weights is None:
             return None
         own = self.weights[self.ids(np.arange(len(self)))]
         return own / own.mean()
 
     def representatives(self, most: int) -> np.ndarray:
-        """The places of some samples, each as often as its weight says."""
+        """Return the places of some samples, each as often as its weight says."""
         places = spread(len(self), most)
         if self.sample_weights is None:
             return places
         return by_weight(np.cumsum(self.sample_weights), np.arange(len(places)), len(places))
 
     def take(self, places: np.ndarray) -> dict[str, np.ndarray]:
-        """Copies of a few samples."""
+        """Return copies of a few samples."""
         return {name: take(array, self.ids(places)) for name, array in self.arrays.items()}
 
     def class_sizes(self) -> np.ndarray:
@@ -101,7 +106,7 @@ class Dataset:
         return np.bincount(numbers, minlength=len(self.preprocessing.labels["y"]))
 
     def shared(self) -> "Dataset":
-        """The same data in shared memory, if it fits with room to spare; else this one."""
+        """Return the same data in shared memory, if it fits with room to spare; else this one."""
         room = usable_memory()
         if os.path.isdir("/dev/shm"):
             room = min(room, shutil.disk_usage("/dev/shm").free)
@@ -120,7 +125,7 @@ class Dataset:
         return replace(self, arrays=dict(arrays))
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
-        """The rest, and that share of the samples: of each class, or of the groups."""
+        """Return the rest, and that share of the samples: of each class, or of the groups."""
         if self.splitter:
             held = self.splitter.held_out(share, seed)
         elif self.groups is not None:
@@ -133,7 +138,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the samples, and not with where they are kept."""
+        """A digest that changes with the samples, and not with where they are kept."""
         if self.origin is not None:
             return self.origin.fingerprint
         total = zlib.crc32(ascii(self.preprocessing.labels).encode())
@@ -151,7 +156,7 @@ class Dataset:
         return f"{len(self)}-{total:08x}"
 
     def statistics(self, name: str, by_channel: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and deviation of an array's values as a data layer sees them, as C×H×W.
+        """Return the mean and deviation of an array's values as a data layer sees them, as C×H×W.
 
         `by_channel` makes both C×1×1. Without it only the mean is measured.
         """

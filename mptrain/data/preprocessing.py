@@ -60,6 +60,7 @@ class MaskCoding(Struct, frozen=True, forbid_unknown_fields=True):
     values: tuple[Annotated[int, Meta(ge=0, le=255)], ...]  # Grey levels, or places in a palette.
     colours: tuple[Annotated[int, Meta(ge=0, lt=2**24)], ...]  # As 0xRRGGBB.
     void: bool = False  # Whether 255 marks pixels to ignore.
+    objects: bool = False  # Whether masks number their objects, which are all of the one class.
 
     def __post_init__(self) -> None:
         if len(self.values) != len(self.colours):
@@ -73,12 +74,12 @@ class MaskCoding(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def unpacked(colours: Iterable[int] | np.ndarray) -> np.ndarray:
-    """A row of red, green and blue for each 0xRRGGBB."""
+    """Return a row of red, green and blue for each 0xRRGGBB."""
     return np.array(list(colours), np.int32)[:, None] >> (16, 8, 0) & 255
 
 
 class AnomalyLevels(Struct, frozen=True, forbid_unknown_fields=True):
-    """Measured on held-out good photos."""
+    """The scores of a detector of defects, as measured on held-out good photos."""
 
     threshold: float
     typical: float  # The median of their heat maps.
@@ -99,6 +100,9 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     fit: Fit = "crop"
     patches: bool = False
     byte_arrays: tuple[str, ...] = ()  # Those that held bytes in training.
+    # The least and the greatest value of training's `x`, if it was given as an array.
+    value_ranges: dict[str, tuple[float, float]] = {}
+    page: Annotated[int, Meta(ge=1)] | None = None  # What --page chose.
     resized: bool = False  # Whether --shape scaled a folder's images.
     degrade: str | None = None  # How inputs were made from targets.
     table: Table | None = None
@@ -139,6 +143,8 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     """What a reader is asked. Equal options for one path give equal data."""
 
     target_kind: TargetKind | None = None  # None lets the data decide.
+    trained: Preprocessing | None = None  # Of the model that the data is for; None in training.
+    expects_table: bool = False  # Whether a file whose name says nothing is a table.
     # The arrays that must be there. None: `x`, and `y` if there are targets.
     arrays: tuple[str, ...] | None = None
     labels: str | None = None
@@ -159,6 +165,10 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     # A model's, like `pixel_ranges`.
     label_names: tuple[str, ...] = ()
     masks: MaskCoding | None = None
+
+    mask_values: Literal["classes", "objects"] | None = None  # None lets the masks decide.
+    # Which pixels of a photo with an orientation tag its mask or target matches.
+    target_orientation: Literal["stored", "upright"] | None = None
 
     # Image to image.
     targets: str | None = None

@@ -1,6 +1,5 @@
 """Checks what a reader found, and gives it the types and shapes that engines take."""
 
-import logging
 import math
 from collections.abc import Mapping
 
@@ -15,8 +14,6 @@ AFFIRMING = ("1", "true", "t", "yes", "y", "positive")
 # Fewer float32 values than this, between the least and the greatest, flatten a column.
 MIN_FLOAT32_STEPS = 100
 FLOAT64_NOISE = 1e-14
-
-log = logging.getLogger("mptrain")
 
 
 def is_column(array: Array) -> bool:
@@ -36,7 +33,7 @@ def target_kind_of(targets: Array | None) -> TargetKind:
 
 
 def required(raw_data: RawData, read_options: ReadOptions, where: str) -> dict[str, Array]:
-    """The wanted arrays, once they are known to hold the same number of samples."""
+    """Return the wanted arrays, once they are known to hold the same number of samples."""
     arrays: dict[str, Array] = {}
     for name in read_options.wanted:
         if (array := raw_data.arrays.get(name)) is None:
@@ -57,7 +54,7 @@ def required(raw_data: RawData, read_options: ReadOptions, where: str) -> dict[s
 
 
 def _distinct(array: Array, what: str) -> tuple[list[Label], np.ndarray]:
-    """The sorted labels of a column, and each row's place among them."""
+    """Return the sorted labels of a column, and each row's place among them."""
     if not is_column(array) or array.dtype.kind not in "biufUSO":
         raise InputError(f"{what} must be one label for each sample")
     column = (take(array, np.arange(len(array))) if isinstance(array, LazyArray) else array).ravel()
@@ -77,11 +74,11 @@ def classes_of(array: Array, what: str) -> tuple[Label, ...]:
             f"{what} must have 2 to {MAX_CLASSES:,} classes, not {len(found):,}: "
             "--task says what to learn instead"
         )
-    return tuple(found)
+    return (False, True) if array.dtype == bool else tuple(found)
 
 
 def positive_of(classes: tuple[Label, ...], numbers: np.ndarray) -> int | None:
-    """Of two classes, the one that is looked for: a 1 or a yes if there is one, else the rarer."""
+    """Return which of two classes is looked for: a 1 or a yes if there is one, else the rarer."""
     if len(classes) != 2:
         return None
     affirming = [str(label).lower() in AFFIRMING for label in classes]
@@ -91,8 +88,16 @@ def positive_of(classes: tuple[Label, ...], numbers: np.ndarray) -> int | None:
 
 
 def converted(
-    arrays: dict[str, Array], labels: Mapping[str, tuple[Label, ...]], where: str
+    arrays: dict[str, Array],
+    labels: Mapping[str, tuple[Label, ...]],
+    where: str,
+    training: bool = True,
 ) -> dict[str, Array]:
+    """Return the arrays as class numbers, or as N×H×W×C bytes or float32."""
+    for name, array in arrays.items():
+        # New inputs may well lie close together, within the wide range of training's.
+        if name not in labels and (training or name == "y"):
+            _check_precision(array, name, where)
     return {
         name: _class_numbers(array, labels[name], where)
         if name in labels
@@ -111,7 +116,7 @@ def _class_numbers(array: Array, classes: tuple[Label, ...], where: str) -> np.n
 
 
 def _values(array: Array, name: str, where: str) -> Array:
-    """N×H×W×C bytes or finite floats. Small whole numbers as targets are not image bytes."""
+    """Return N×H×W×C bytes or finite floats. Small whole numbers as targets are not image bytes."""
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} in {where} must hold numbers, not {array.dtype}")
     sides = array.shape[1:]
@@ -122,8 +127,6 @@ def _values(array: Array, name: str, where: str) -> Array:
     elif isinstance(array, FileArray):
         array = take(array, np.arange(len(array)))
     if isinstance(array, np.ndarray):
-        if not np.can_cast(array.dtype, np.float32):
-            _check_precision(array, name, where)
         with np.errstate(over="ignore"):
             array = np.ascontiguousarray(array, np.uint8 if as_bytes else np.float32).reshape(shape)
     if not as_bytes:
@@ -132,7 +135,7 @@ def _values(array: Array, name: str, where: str) -> Array:
 
 
 def _three_sides(sides: tuple[int, ...]) -> tuple[int, ...]:
-    """H×W×C, from a number, a vector, a grey image or one with channels."""
+    """Return the H×W×C of a number, a vector, a grey image or one with channels."""
     if len(sides) < 2:
         return 1, 1, math.prod(sides)
     return (*sides, 1) if len(sides) == 2 else sides
@@ -147,8 +150,12 @@ def _check_finite(array: Array, name: str, where: str) -> None:
         row += len(piece)
 
 
-def _check_precision(array: np.ndarray, name: str, where: str) -> None:
-    """Values such as 1.7e9 ± 3 are all one float32, and any model of them would seem perfect."""
+def _check_precision(array: Array, name: str, where: str) -> None:
+    """Refuse values such as 1.7e9 ± 3, which are all one float32."""
+    if array.dtype.kind not in "iuf" or np.can_cast(array.dtype, np.float32):
+        return
+    if isinstance(array, LazyArray):
+        array = take(array, np.arange(len(array)))
     columns = array.reshape(len(array), -1) if array.ndim <= 2 else array.reshape(-1, 1)
     lows = columns.min(0).astype(np.float64)
     highs = columns.max(0).astype(np.float64)
@@ -162,11 +169,7 @@ def _check_precision(array: np.ndarray, name: str, where: str) -> None:
         values = columns[:, column]
         if (values.astype(np.float32) == values).all():
             continue
-        problem = (
+        raise InputError(
             f"{name} in {where} has values from {lows[column]:.15g} to {highs[column]:.15g}, "
             "which float32 can hardly tell apart: subtract their mean first"
         )
-        if name == "y":
-            raise InputError(problem)
-        log.warning(problem)
-        return

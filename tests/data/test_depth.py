@@ -171,13 +171,6 @@ def test_postscript_never_reaches_a_decoder(tmp_path):
         read(tmp_path)
 
 
-@pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp"])
-def test_further_pages_are_reported(suffix, tmp_path, caplog):
-    first, second = (Image.fromarray(pixels(8, 8, seed=seed)) for seed in range(2))
-    first.save(tmp_path / f"a.{suffix}", save_all=True, append_images=[second])
-    assert len(read(tmp_path)) == 1 and "1 has several pages" in caplog.text
-
-
 @pytest.mark.parametrize("mode", ["RGBA", "P", "I;16"])
 def test_strips_change_no_pixel(mode, tmp_path, monkeypatch):
     image = Image.fromarray(pixels(21, 9, 4))

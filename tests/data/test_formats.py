@@ -160,17 +160,13 @@ def test_a_numpy_header_cannot_ask_for_memory(tmp_path):
             load_dataset(tmp_path / name, AUTOENCODE)
 
 
-def test_other_data_is_matched_to_the_training_data(caplog):
+def test_other_data_is_matched_to_the_training_data():
     record = load_dataset((IMAGES, LABELS), ReadOptions()).preprocessing
     assert whole(load_like((IMAGES[:2], [7.0, 3.0]), record, ReadOptions()), "y").tolist() == [2, 1]
     with pytest.raises(InputError, match="the class 2, which the training data lacks"):
         load_like((IMAGES[:2], [1, 2]), record, ReadOptions())
     with pytest.raises(InputError, match="are 4x4x1, but the model's are 5x4x1"):
         load_like((IMAGES[:, 1:], LABELS), record, ReadOptions())
-    load_like((IMAGES / 255, LABELS), record, ReadOptions())
-    assert not caplog.text
-    load_like((IMAGES * 1.0, LABELS), record, ReadOptions())
-    assert "learnt from bytes" in caplog.text
 
 
 def test_what_is_no_data(tmp_path):

@@ -83,10 +83,11 @@ def test_a_train_can_be_a_class(folder):
     assert data.preprocessing.labels["y"] == ("bus", "test_tube", "train")
 
 
-def test_patterns_part_photos_from_their_masks(folder, caplog):
+def test_patterns_part_photos_from_their_masks(folder):
     root = folder("1.jpg 1.png 2.JPG 2.png")
-    assert len(load_dataset(root, ReadOptions())) == 4
-    assert "2 .jpg, 2 .png" in caplog.text and "give a pattern" in caplog.text
+    with pytest.raises(InputError, match=r"masks or copies.*give a pattern"):
+        load_dataset(root, ReadOptions())
+    assert len(load_dataset(root / "**", ReadOptions())) == 4
     for targets in (root / "*.png", root):
         data = load_dataset(
             root / "*.jpg", ReadOptions(target_kind="numbers", targets=str(targets))
@@ -118,8 +119,8 @@ def test_values_that_float32_would_flatten(offset, caplog):
     for targets in (offset + 1e8 * small, np.full(20, offset), 16_000_000 + small):
         load_dataset((small, targets), regress)
     assert not caplog.text
-    load_dataset((offset + small, small), regress)
-    assert "float32 can hardly tell apart" in caplog.text
+    with pytest.raises(InputError, match="float32 can hardly tell apart"):
+        load_dataset((offset + small, small), regress)
 
 
 def test_a_file_that_is_rewritten_while_it_is_streamed(tmp_path):

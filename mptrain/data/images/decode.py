@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from mptrain.data.images import depth
 from mptrain.data.images.depth import Range
+from mptrain.data.images.pages import page_frames
 from mptrain.errors import InputError
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -33,7 +34,8 @@ class BadImage(InputError):
 
 
 @contextmanager
-def opened(path: str) -> Iterator[Image.Image]:
+def opened(path: str, page: int | None = 1) -> Iterator[Image.Image]:
+    """Open an image. Of several pages it takes that one, and with None it refuses the file."""
     try:
         # Given a path, Pillow maps an uncompressed TIFF with the sides of the upright image.
         with (
@@ -41,6 +43,7 @@ def opened(path: str) -> Iterator[Image.Image]:
             warnings.catch_warnings(action="ignore"),
             Image.open(file, formats=FORMATS) as image,
         ):
+            _seek_page(image, page, path)
             yield image
     except (InputError, MemoryError):
         raise
@@ -50,9 +53,21 @@ def opened(path: str) -> Iterator[Image.Image]:
         raise BadImage(f"cannot read the image {path}: {error}") from None
 
 
-def image_shape(path: str) -> tuple[int, int, int]:
-    """The shape that the image has by itself: one channel if it is grey, else three."""
-    with opened(path) as image:
+def _seek_page(image: Image.Image, page: int | None, path: str) -> None:
+    frames = page_frames(image)
+    if len(frames) == 1:
+        page = 1
+    if page is None:
+        raise BadImage(f"{path} has {len(frames):,} pages or frames: choose one with --page")
+    if page > len(frames):
+        raise BadImage(f"{path} has only {len(frames):,} pages or frames, and --page is {page}")
+    if image.tell() != frames[page - 1]:
+        image.seek(frames[page - 1])
+
+
+def image_shape(path: str, page: int | None = 1) -> tuple[int, int, int]:
+    """Return the shape that the image has by itself: one channel if it is grey, else three."""
+    with opened(path, page) as image:
         width, height = image.size
         exif = image.getexif()
         if image.format == "TIFF":  # Pillow gives its size as if it were upright already.
@@ -70,7 +85,10 @@ class ImageReader:
     when the first image of its kind comes.
     """
 
-    def __init__(self, paths: Sequence[str], ranges: Mapping[str, Range]) -> None:
+    def __init__(
+        self, paths: Sequence[str], ranges: Mapping[str, Range], page: int | None = 1
+    ) -> None:
+        self.page = page
         self.paths = paths
         self.ranges = dict(ranges)
         self.measured: list[str] = []
@@ -80,14 +98,10 @@ class ImageReader:
     def read(
         self, path: str, channels: int, size: tuple[int, ...] | None = None, fit: str = "crop"
     ) -> np.ndarray:
-        """`size` is the height and width to scale to. Where alpha is dropped, white is behind."""
+        """Return an image, scaled to the height and width `size`, with white behind any alpha."""
         if channels not in MODES:
             raise InputError(f"an image file gives 1 to 4 channels, not {channels}")
-        with opened(path) as stored:
-            # The second frame of a phone's JPEG is a preview or a depth map.
-            if stored.format != "MPO" and getattr(stored, "is_animated", False):
-                with self._lock:
-                    self.counts["several pages or frames, of which only the first is read"] += 1
+        with opened(path, self.page) as stored:
             image = _converted(self._upright_bytes(stored, path), MODES[channels])
             if size and image.size != (box := (size[1], size[0])):
                 image = ImageOps.fit(image, box) if fit == "crop" else image.resize(box)
@@ -121,7 +135,7 @@ class ImageReader:
     def _all_of_kind(self, kind: str) -> Iterator[np.ndarray]:
         for path in self.paths:
             values = None
-            with suppress(BadImage), opened(path) as image:
+            with suppress(BadImage), opened(path, self.page) as image:
                 values = _deep_values(image, path)
             if values is not None and depth.kind_of(values) == kind:
                 yield values
@@ -137,7 +151,7 @@ class ImageReader:
             self.counts["NaN or infinite pixels, which become black or white"] += 1
 
     def notices(self) -> list[str]:
-        """Each continues the words "of the images in the folder, "."""
+        """Return lines for the user, which continue the words "of the images in the folder"."""
         lines = []
         for kind in self.measured:
             low, high = self.ranges[kind]
@@ -149,7 +163,7 @@ class ImageReader:
 
 
 def _deep_values(image: Image.Image, path: str) -> np.ndarray | None:
-    """The upright values of an image that is not of unsigned bytes, without alpha; else None."""
+    """Return the upright values without alpha, or None for an image of unsigned bytes."""
     if image.mode in ("RGB", "RGBA"):
         return _deep_colours(image, path)
     tiff = image.format == "TIFF"
@@ -167,7 +181,7 @@ def _deep_values(image: Image.Image, path: str) -> np.ndarray | None:
 
 
 def _deep_colours(image: Image.Image, path: str) -> np.ndarray | None:
-    """Pillow keeps the high bytes of 16-bit colours; with the other byte order, the low ones."""
+    """Return 16-bit colours. Pillow keeps the high bytes, or with the order swapped the low."""
     tiles = getattr(image, "tile", [])
     if image.format not in ("PNG", "TIFF") or not tiles:
         return None
@@ -177,6 +191,7 @@ def _deep_colours(image: Image.Image, path: str) -> np.ndarray | None:
     little = match[2] == "L" or (match[2] == "N" and sys.byteorder == "little")
     swapped = match[1] + ("B" if little else "L")
     with opened(path) as again:
+        again.seek(image.tell())
         again.tile = [  # type: ignore[attr-defined]
             tile._replace(args=swapped if image.format == "PNG" else (swapped, *tile.args[1:]))
             for tile in tiles
@@ -191,7 +206,7 @@ def _deep_colours(image: Image.Image, path: str) -> np.ndarray | None:
 
 
 def _tga_alpha_bits(path: str) -> int:
-    """With none, the fourth byte of a pixel is padding."""
+    """Return the bits of alpha that a TGA declares. With none, the fourth byte is padding."""
     with open(path, "rb") as file:
         descriptor = file.read(TGA_HEADER_BYTES)[-1]
     return descriptor % 16
@@ -202,7 +217,7 @@ def _strip(image: Image.Image, rows: slice) -> Image.Image:
 
 
 def _converted(image: Image.Image, mode: str) -> Image.Image:
-    """A strip at a time, since each step would copy a whole photograph."""
+    """Return the image in that mode, converted by strips, since each step makes a copy."""
     drops_alpha = image.has_transparency_data and "A" not in mode
     if image.mode == mode and not drops_alpha:
         return image
@@ -217,7 +232,7 @@ def _converted(image: Image.Image, mode: str) -> Image.Image:
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
-    """`np.asarray` holds two copies of the pixels at once, so a large image goes by strips."""
+    """Return the pixels. A large image goes by strips, since `np.asarray` holds two copies."""
     strips = depth.row_strips(image.height, image.width)
     if len(strips) == 1:
         return np.asarray(image)

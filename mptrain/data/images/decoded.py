@@ -16,7 +16,7 @@ from mptrain.errors import InputError
 from mptrain.runtime.files import cache_folder, locked, write_whole
 
 # Raise it when a reader comes to decode the same file to other bytes.
-VERSION = 2
+VERSION = 3
 # Smaller sources decode at once, and would only litter the cache.
 MIN_KEPT_BYTES = 2**19
 

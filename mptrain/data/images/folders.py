@@ -6,20 +6,24 @@ import math
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import numpy as np
 
 from mptrain.data.dataset import RawData
+from mptrain.data.images.boxes import refuse_detection_set
 from mptrain.data.images.classes import check_classes, class_of
 from mptrain.data.images.decode import BadImage, ImageReader, image_shape
 from mptrain.data.images.decoded import Facts, decoded
 from mptrain.data.images.depth import MIN_LEVELS
-from mptrain.data.images.listing import is_pattern, list_images
+from mptrain.data.images.listing import list_images
 from mptrain.data.images.patches import Patches
+from mptrain.data.images.photo_sizes import with_channels
+from mptrain.data.images.twins import refuse_twins
 from mptrain.data.images.verdicts import good_photos
+from mptrain.data.paths import is_pattern
 from mptrain.data.preprocessing import ReadOptions, check_sample
 from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.errors import InputError
@@ -34,24 +38,19 @@ log = logging.getLogger("mptrain")
 T = TypeVar("T")
 
 
-def shapes_in(source: Path) -> Iterator[tuple[int, ...]]:
-    """Of each image that can be read."""
-    listing = list_images(source)
-    for name in listing.images:
-        with suppress(BadImage):
-            yield image_shape(f"{listing.folder}/{name}")
-
-
-def sizes_in(source: Path) -> Iterator[tuple[int, ...]]:
-    return (shape[:2] for shape in shapes_in(source))
-
-
 def read_folder(source: Path, read_options: ReadOptions) -> RawData:
     listing = list_images(source)
+    training = not read_options.trained
+    needs_labels = "y" in read_options.wanted
+    # A pattern says which files are meant, and so settles what a folder leaves in doubt.
+    chosen = is_pattern(source)
+    if training and needs_labels and not read_options.labels:
+        refuse_detection_set(listing)
     listing.report(read_options.skip_bad)
     if read_options.good_only:
-        listing.images = good_photos(listing.folder, listing.images, chosen=is_pattern(source))
-    needs_labels = "y" in read_options.wanted
+        listing.images = good_photos(listing.folder, listing.images, chosen)
+    if training and not chosen and not is_label_table(read_options.labels):
+        refuse_twins(listing)
     label_file = None
     if needs_labels and is_label_table(read_options.labels):
         from mptrain.data.images.label_files import LabelFile
@@ -80,7 +79,7 @@ def images_of(source: Path, read_options: ReadOptions) -> "Images":
 
 def write_raw(source: Path, read_options: ReadOptions, out: BinaryIO) -> tuple[int, ...]:
     """Write a folder's images one after another, and return their N×H×W×C."""
-    images = images_of(source, read_options)
+    images = images_of(source, with_channels(source, read_options))
     facts = images.write(out)
     images.report(facts["notices"])
     return facts["shape"]
@@ -89,7 +88,7 @@ def write_raw(source: Path, read_options: ReadOptions, out: BinaryIO) -> tuple[i
 def _ahead(
     read: Callable[[str], T], paths: list[str], threads: int
 ) -> Generator[Callable[[], T], None, None]:
-    """For each path, a function that gives its result. Threads work a little way ahead."""
+    """Yield for each path a function that gives its result. Threads work a little way ahead."""
     if threads == 1:
         yield from (functools.partial(read, path) for path in paths)
         return
@@ -121,10 +120,13 @@ class Images:
             for key, limits in (read_options.pixel_ranges or {}).items()
             if key.startswith(self.prefix)
         }
-        self.reader = ImageReader(self.paths(), ranges)
+        self.reader = ImageReader(self.paths(), ranges, read_options.page)
 
     def paths(self) -> list[str]:
         return [f"{self.folder}/{name}" for name in self.names]
+
+    def shape_of(self, path: str) -> tuple[int, ...]:
+        return image_shape(path, self.read_options.page)
 
     def each(self, read: Callable[[str], T], threads: int = 1) -> Iterator[T]:
         kept = []
@@ -142,7 +144,7 @@ class Images:
         self.names = kept
 
     def common_shape(self) -> tuple[int, ...]:
-        shapes = list(self.each(image_shape))
+        shapes = list(self.each(self.shape_of))
         for name, shape in zip(self.names, shapes, strict=True):
             if shape[:2] != shapes[0][:2]:
                 raise InputError(
@@ -184,7 +186,14 @@ class Images:
 
     def whole(self, source: Path) -> RawData:
         asked = self.read_options
-        options = (asked.shape, asked.fit, asked.skip_bad, self.prefix, self.reader.ranges)
+        options = (
+            asked.shape,
+            asked.fit,
+            asked.skip_bad,
+            asked.page,
+            self.prefix,
+            self.reader.ranges,
+        )
         array, facts = decoded(source, self.paths(), options, self.write)
         self.names = facts["names"]
         self.report(facts["notices"])
@@ -192,9 +201,9 @@ class Images:
         return RawData({"x": array}, files=self.names, pixel_ranges=ranges)
 
     def patches(self, scale: int = 1) -> RawData:
-        """`scale` is for targets that are so many times larger than their inputs."""
+        """Return random patches. `scale` is for targets that are larger than their inputs."""
         height, width = (side * scale for side in self.read_options.patch or ())
-        shapes = list(self.each(image_shape))
+        shapes = list(self.each(self.shape_of))
         if self.read_options.shape:
             channels = self.read_options.shape[2]
         else:

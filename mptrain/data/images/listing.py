@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mptrain.data.paths import is_pattern, split_pattern
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.errors import InputError
 
@@ -31,13 +32,26 @@ UNSUPPORTED_SUFFIXES = (
     ".raf",
     ".rw2",
 )
+SOUND_SUFFIXES = (
+    ".aac",
+    ".aif",
+    ".aiff",
+    ".au",
+    ".flac",
+    ".m4a",
+    ".mp3",
+    ".ogg",
+    ".opus",
+    ".wav",
+    ".wma",
+)
 
 log = logging.getLogger("mptrain")
 
 
 @dataclass
 class Listing:
-    """Names are paths below `folder`, in sorted order."""
+    """The files of a source, named by their paths below `folder`, in sorted order."""
 
     folder: Path
     images: list[str] = field(default_factory=list)
@@ -70,7 +84,9 @@ class Listing:
 
     def report(self, skip_bad: bool) -> None:
         """Account for every file. An image that cannot be read is refused unless `skip_bad`."""
-        stems = Counter(map(stem_of, self.images))
+        if sum(suffix_of(name) in SOUND_SUFFIXES for name in self.others) > len(self.images):
+            raise sound_refusal(self.folder)
+        stems = set(map(stem_of, self.images))
         # A camera's raw file beside its JPEG is no loss.
         unsupported = [
             name
@@ -86,17 +102,8 @@ class Listing:
                 "(--skip-bad leaves such files out)"
             )
         self._report_passed_over()
-        if len(set(map(suffix_of, self.images))) == 1:
-            return
-        counts = f"the images in {self.folder} are {count_by_suffix(self.images)}"
-        if len(stems) == len(self.images):
-            log.info(counts)
-            return
-        twin = next(name for name in self.images if stems[stem_of(name)] > 1)
-        log.warning(
-            f"{counts}, and some differ only in their suffix, as masks do. All are read: "
-            f"to choose, give a pattern such as '{self.folder}/**/*{Path(twin).suffix}'"
-        )
+        if len(set(map(suffix_of, self.images))) > 1:
+            log.info(f"the images in {self.folder} are {count_by_suffix(self.images)}")
 
     def _report_passed_over(self) -> None:
         counts = []
@@ -111,13 +118,20 @@ class Listing:
             log.log(level, f"passed over in {self.folder}: {', '.join(counts)}")
 
     def empty_subfolders(self) -> list[str]:
-        """Those directly in the folder that have no image."""
+        """Return the folder's own subfolders that have no image."""
         used = {name.partition("/")[0] for name in self.images}
         return sorted(name for name in self.subfolders if "/" not in name and name not in used)
 
 
+def sound_refusal(source: object) -> InputError:
+    return InputError(
+        f"{source} holds sound, which is not supported: "
+        "give its spectrograms as images, or its samples as an array with --preset signals"
+    )
+
+
 def list_images(source: Path) -> Listing:
-    """Of a folder with its subfolders, of a pattern, or of one file."""
+    """Return the listing of a folder with its subfolders, of a pattern, or of one file."""
     if source.is_file():
         return Listing(source.parent, [source.name])
     try:
@@ -138,7 +152,7 @@ def list_images(source: Path) -> Listing:
 
 
 def folder_of(source: Path) -> Path:
-    """That which the names of `list_images` are below."""
+    """Return the folder that the names of `list_images` are below."""
     if is_pattern(source):
         return split_pattern(source)[0]
     return source.parent if source.is_file() else source
@@ -163,24 +177,12 @@ def _either_case(letters: re.Match[str]) -> str:
     return "".join(f"[{letter.lower()}{letter.upper()}]" for letter in letters[0])
 
 
-def is_pattern(path: str | os.PathLike[str]) -> bool:
-    """A path that exists is never one, whatever its name."""
-    return not os.path.exists(path) and bool(re.search(r"[*?[]", split_pattern(path)[1]))
-
-
-def split_pattern(path: str | os.PathLike[str]) -> tuple[Path, str]:
-    """The deepest folder of the path that exists, and the rest."""
-    whole = Path(path)
-    folder = next((parent for parent in whole.parents if os.path.isdir(parent)), Path())
-    return folder, str(whole.relative_to(folder))
-
-
 def suffix_of(name: str) -> str:
     return os.path.splitext(name)[1].lower()
 
 
 def stem_of(name: str) -> str:
-    """What an image and its target have in common."""
+    """Return the part of a name that an image and its target have in common."""
     return os.path.splitext(name)[0].casefold()
 
 

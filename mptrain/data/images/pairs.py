@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mptrain.data.dataset import RawData
-from mptrain.data.images.decode import ImageReader, image_shape
+from mptrain.data.images.decode import ImageReader
 from mptrain.data.images.folders import Images, images_of
 from mptrain.data.images.listing import list_images, stem_of
 from mptrain.data.preprocessing import ReadOptions
@@ -16,7 +16,9 @@ from mptrain.runtime.guard import identity
 
 def read_pairs(source: Path, read_options: ReadOptions) -> RawData:
     inputs, targets, scale = _paired(source, read_options)
-    channels = read_options.target_channels or max(shape[2] for shape in targets.each(image_shape))
+    channels = read_options.target_channels or max(
+        shape[2] for shape in targets.each(targets.shape_of)
+    )
     raw_data = inputs.patches() if read_options.patch else inputs.whole(source)
     height, width = raw_data.arrays["x"].shape[1:3]
     target_shape = (height * scale, width * scale, channels)
@@ -57,14 +59,14 @@ def _paired(source: Path, read_options: ReadOptions) -> tuple[Images, Images, in
     """The readable inputs, the target of each, and how many times larger all targets are."""
     inputs = images_of(source, read_options)
     folder, partners = _partners(inputs, Path(read_options.targets or ""))
-    prober = ImageReader([], {})
+    prober = ImageReader([], {}, read_options.page)
 
     def shapes(path: str) -> list[tuple[int, ...]]:
         pair = (path, f"{folder}/{partners[path]}")
         if read_options.skip_bad:
             # Only decoding finds a truncated file, and its partner must go with it.
             return [prober.read(each, 1).shape for each in pair]
-        return [image_shape(each) for each in pair]
+        return [inputs.shape_of(each) for each in pair]
 
     sizes = list(inputs.each(shapes))
     first_input, first_target = sizes[0]

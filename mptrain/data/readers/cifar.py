@@ -1,15 +1,19 @@
-"""Files of fixed-size records: raw image bytes, and CIFAR's binary format."""
+"""The binary format of CIFAR-10 and CIFAR-100: one file, or the folder of training batches."""
 
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from mptrain.data.arrays.access import FileArray, open_input
+from mptrain.data.arrays.access import open_input
 from mptrain.data.dataset import RawData
 from mptrain.data.images.decoded import Facts, decoded
+from mptrain.data.paths import Source, path_of
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.reader import Match, Reader
 from mptrain.errors import InputError
 
 CIFAR_PIXELS = 3 * 32 * 32
@@ -17,24 +21,21 @@ CIFAR_PIXELS = 3 * 32 * 32
 CIFAR_CLASSES = {1: 10, 2: 100}
 
 
-def read_raw(path: Path, shape: tuple[int, ...] | None) -> RawData:
-    """Images one after another, row by row, with their channels interleaved."""
-    if shape is None:
-        raise InputError(
-            f"{path} is of no format known by its name; if it is raw bytes, give --shape HxWxC"
-        )
-    with open_input(path) as file:
-        count, spare = divmod(path.stat().st_size, math.prod(shape))
-        if spare:
-            raise InputError(
-                f"{path} is not a whole number of {'x'.join(map(str, shape))} images: "
-                f"{spare:,} bytes are left over"
-            )
-        return RawData({"x": FileArray(file, (count, *shape))})
+class Cifar(Reader):
+    def matches(self, source: Source, read_options: ReadOptions) -> Match:
+        path = path_of(source)
+        found = path and path.exists() and _files(path, read_options.shape)
+        return Match.WEAK if found else Match.NO
+
+    def files(self, path: Path) -> Iterable[Path]:
+        return [path, *_files(path, None)]
+
+    def read(self, source: Source, read_options: ReadOptions) -> RawData:
+        return _read(Path(source), _files(Path(source), None))
 
 
-def cifar_files(path: Path, shape: tuple[int, ...] | None) -> list[Path]:
-    """The CIFAR files that a path stands for, if any: of a folder, the training batches."""
+def _files(path: Path, shape: tuple[int, ...] | None) -> list[Path]:
+    """Return the CIFAR files that a path stands for, if any: of a folder, the training batches."""
     if path.is_dir():
         return sorted(path.glob("data_batch_*.bin"))
     named = re.fullmatch(r"(data_batch_\d+|test_batch)\.bin", path.name.lower())
@@ -42,8 +43,8 @@ def cifar_files(path: Path, shape: tuple[int, ...] | None) -> list[Path]:
     return [path] if named or (path.suffix.lower() == ".bin" and not could_be_raw) else []
 
 
-def read_cifar(source: Path, files: list[Path]) -> RawData:
-    """Records of one or two label bytes, then a red, a green and a blue 32×32 plane."""
+def _read(source: Path, files: list[Path]) -> RawData:
+    """Read records of one or two label bytes, then a red, a green and a blue 32×32 plane."""
 
     def decode(out: BinaryIO) -> Facts:
         labels: list[int] = []
@@ -65,4 +66,7 @@ def read_cifar(source: Path, files: list[Path]) -> RawData:
         return {"shape": (len(labels), 32, 32, 3), "labels": labels}
 
     images, facts = decoded(source, list(map(str, files)), "cifar", decode)
-    return RawData({"x": images, "y": np.array(facts["labels"])})
+    return RawData({"x": images, "y": np.array(facts["labels"])}, kinds={"x": "image"})
+
+
+READER = Cifar()

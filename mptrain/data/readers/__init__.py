@@ -1,0 +1,1 @@
+"""A module for each source of data. Its `READER` is found without being listed anywhere."""
