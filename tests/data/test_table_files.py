@@ -73,7 +73,7 @@ SHEETS = {
     "clean": [HEADER, *FILLED],
     "titles": [["Orders; 2024"], ["Printed", datetime.date(2025, 1, 2)], [], HEADER, *FILLED],
     "a margin": [[], *([None, None, *row] for row in (HEADER, *FILLED))],
-    "empty rows": [HEADER, [], *FILLED[:9], [], [" "], *FILLED[9:], [], [None] * 6],
+    "empty rows at the end": [HEADER, *FILLED, [" "], [], [None] * 6],
     "totals and notes": [HEADER, *FILLED, ["Total", None, None, "=SUM(D2:D61)"], [], ["By us"]],
     "a wrapped header": [[f"{name}\n" for name in HEADER], *FILLED],
     "numbers as text": [HEADER, *([*row[:3], str(row[3]), *row[4:]] for row in FILLED)],
@@ -114,11 +114,10 @@ def test_formulas_give_their_stored_results(tmp_path, same_as_csv):
     same_as_csv(rewritten(path, rb'<dimension ref="[^"]*"', b'<dimension ref="A1"'))
 
 
-def test_choosing_a_sheet(tmp_path, same_as_csv, caplog):
+def test_choosing_a_sheet(tmp_path, same_as_csv):
     sheets = {"About": [["Our orders"]], "2024": [HEADER, *FILLED], "Old": [HEADER, *FILLED[:30]]}
     path = workbook(tmp_path / "t.xlsx", sheets)
-    same_as_csv(path)
-    assert "took sheet '2024'" in caplog.text and "--sheet can name 'About', 'Old'" in caplog.text
+    same_as_csv(path, sheet="2024")
     assert [len(learn(path, sheet=name)) for name in ("old", "3", "2024")] == [30, 30, 60]
     with pytest.raises(InputError, match=r"no sheet 'New' .*: it has 'About', '2024', 'Old'"):
         learn(path, sheet="New")
@@ -157,7 +156,7 @@ def test_nested_objects_give_dotted_names(tmp_path):
     [
         ("t.jsonl", '{"a": 1}\n{"a": 2\n{"a": 3}\n', "line 2 is not JSON"),
         ("t.jsonl", '{"a": 1}\n\n[1, 2]\n', "line 3 has 1, but a row is an object"),
-        ("t.json", '{"a": {"0": 1}, "label": {"0": 2}}', "orient='records'"),
+        ("t.json", '{"a": [1, 2], "label": [2]}', "different lengths"),
         ("t.json", "[" * 10**5, "nested too deeply|not JSON"),
         ("t.jsonl", "\n", "has no rows$"),
         ("t.jsonl", 'Rows:\n```\n{"a": 1}\n{"a"\n```', "line 4 is not JSON"),

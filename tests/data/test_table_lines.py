@@ -96,10 +96,10 @@ def test_numbers_may_be_names(learn):
     assert len(learn(lines("2019,2020,kind", *BODY), target="2019")) == 30
 
 
-def test_a_header_of_two_lines_is_asked_about(learn):
-    with pytest.raises(InputError, match="give --header-line 2"):
-        learn("size,size,use\n" + CLEAN)
-    assert len(learn("size,size,use\n" + CLEAN, header_line=2)) == 30
+def test_a_header_of_two_lines(learn):
+    columns = learn("size,size,use\n" + CLEAN).preprocessing.table.columns
+    assert [column.name for column in columns] == ["size.depth", "size.floor"]
+    assert learn("size,size,use\n" + CLEAN, header_line=2).fingerprint == learn(CLEAN).fingerprint
 
 
 def test_without_a_header_every_full_line_is_a_row(learn):

@@ -1,8 +1,8 @@
 """CSV and TSV files."""
 
 import functools
+import itertools
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,18 +12,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables import numerals
 from mptrain.data.tables.formats.foreign import refuse_foreign_format
 from mptrain.data.tables.formats.layout import MAX_TITLE_LINES, Layout, find_layout
 from mptrain.data.tables.formats.rows import QUOTE, RowSplitter
+from mptrain.data.tables.formats.strays import notes_start, summary_rows
 from mptrain.data.tables.formats.text_file import read_pieces
-from mptrain.data.tables.raw import Numbers, RawTable, Texts, factorize, folded
+from mptrain.data.tables.parsing import numerals
+from mptrain.data.tables.raw import Numbers, RawTable, Texts, factorize, listed
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.threads import map_blocks
 
 T = TypeVar("T")
 
-TOTALS = re.compile(r"(grand )?(totals?|sum) ?:?")
 # The layout is judged by the first lines: twice MAX_TITLE_LINES, or fewer if they are this long.
 SAMPLE_BYTES = 2**17
 MIN_SAMPLE_LINES = 8
@@ -31,6 +31,8 @@ MIN_SAMPLE_LINES = 8
 BLOCK_ROWS = 2**15
 # A block of cells no longer than this is copied into a matrix.
 MAX_SHORT_BYTES = 64
+# So many cells of a column show whether it may hold lists.
+FIRST_CELLS = 100
 SPACE = ord(" ")
 HASH_BITS = 16
 # Multiplicative hashing: an odd factor for each eight bytes of a cell.
@@ -44,7 +46,7 @@ log = logging.getLogger("mptrain")
 def read_delimited(
     path: Path, wanted: Sequence[str], read_options: ReadOptions, keep_empty: bool
 ) -> RawTable:
-    """The names in `wanted` help to find the header. `keep_empty` keeps rows of empty cells."""
+    """The table of a CSV file. See `open_table` for `wanted` and `keep_empty`."""
     refuse_foreign_format(path)
     pieces = read_pieces(path, read_options.encoding)
     where = str(path)
@@ -58,7 +60,7 @@ def split_delimited(
     read_options: ReadOptions,
     keep_empty: bool,
 ) -> tuple[Layout, bytearray, np.ndarray]:
-    """What a `DelimitedTable` is made of, from pieces of whole lines."""
+    """The layout, text and bounds for a `DelimitedTable`, from pieces of whole lines."""
     text = bytearray()
     for piece in pieces:
         text += piece
@@ -67,8 +69,12 @@ def split_delimited(
     layout = find_layout(_first_lines(text), wanted, read_options, where)
     for piece in pieces:
         text += piece
+    end = notes_start(text, layout)
+    note_lines = text.count(b"\n", end)
+    del text[end:]
     splitter = RowSplitter(text, layout, where, keep_empty)
     bounds = splitter.split()
+    splitter.skipped += Counter({"below the table": note_lines})
     _report_skipped(splitter.skipped, layout, where)
     text += splitter.extra + bytes(MAX_SHORT_BYTES)
     return layout, text, bounds
@@ -98,10 +104,11 @@ def _report_skipped(skipped: Counter[str], layout: Layout, where: str) -> None:
 
 
 class DelimitedTable(RawTable):
-    """Keeps the file's text and where its cells are; see `RowSplitter` for `bounds`."""
+    """A table that keeps its text and where its cells are; see `RowSplitter` for `bounds`."""
 
     def __init__(self, where: str, layout: Layout, text: bytearray, bounds: np.ndarray) -> None:
         super().__init__(where, layout.names, bounds.shape[1])
+        self.rename(layout.names, layout.aliases)
         self.continental = layout.separator == ";"
         self.has_header = layout.header is not None
         self._text = text
@@ -109,7 +116,7 @@ class DelimitedTable(RawTable):
         self._windows = sliding_window_view(self._bytes, MAX_SHORT_BYTES)
         self._bounds = bounds
         self._has_quotes = b'"' in text
-        self._drop_totals()
+        self._drop_summaries()
 
     def numbers(self, index: int) -> Numbers | None:
         blocks = self._read_blocks(index, numerals.read_numbers)
@@ -121,14 +128,21 @@ class DelimitedTable(RawTable):
 
     def texts(self, index: int) -> Texts:
         # Each block's distinct cells are listed in turn, and then merged with the other blocks'.
-        listed: list[bytes] = []
+        each: list[bytes] = []
         places = []
         for distinct, codes in map_blocks(functools.partial(self._distinct, index), self._firsts):
-            places.append(codes + len(listed))
-            listed += distinct
-        distinct, codes = factorize(listed)
+            places.append(codes + len(each))
+            each += distinct
+        distinct, codes = factorize(each)
         texts = Texts([cell.decode() for cell in distinct], codes[np.concatenate(places)])
         return texts.map(_unquoted) if self._has_quotes else texts
+
+    def may_nest(self, index: int) -> bool:
+        starts, ends = self._block(index, 0)
+        starts += self._bytes[starts] == QUOTE
+        is_filled = (starts < ends - 1) | ((starts < ends) & (self._bytes[starts] != QUOTE))
+        initials = self._bytes[starts[is_filled][:FIRST_CELLS]].tobytes()
+        return not initials or b"[" in initials or b"{" in initials
 
     @property
     def _firsts(self) -> range:
@@ -136,7 +150,7 @@ class DelimitedTable(RawTable):
         return range(0, self.rows, BLOCK_ROWS)
 
     def _block(self, index: int, first: int) -> tuple[np.ndarray, np.ndarray]:
-        """Where the cells start and end."""
+        """The starts and ends of a block's cells."""
         bounds = self._bounds[index : index + 2, first : first + BLOCK_ROWS].astype(np.intp)
         return bounds[0] + 1, bounds[1]
 
@@ -148,7 +162,7 @@ class DelimitedTable(RawTable):
         return factorize(bytes(self._text[start:end]) for start, end in spans)
 
     def _read_blocks(self, index: int, read: Callable[[np.ndarray], T | None]) -> list[T]:
-        """What `read` makes of each block's cells; nothing unless it can read them all."""
+        """The result of `read` for each block's cells; nothing unless it can read them all."""
         failed = False
 
         def read_block(first: int) -> T | None:
@@ -196,26 +210,23 @@ class DelimitedTable(RawTable):
         cells *= np.ascontiguousarray(_MASKS[:, :longest]).take(lengths, axis=0)
         return cells
 
-    def _drop_totals(self) -> None:
-        """The last row goes if it is the only one to begin with a word such as Total."""
-        last = self._bounds[:, -1].tolist()
-        for index in range(len(self.names) if self.rows > 2 else 0):
-            word = _unquoted(self._text[last[index] + 1 : last[index + 1]].decode())
-            if not word.strip():
-                continue
-            if TOTALS.fullmatch(folded(word)):
-                codes = self.texts(index).codes
-                if np.count_nonzero(codes == codes[-1]) == 1:
-                    log.warning(
-                        f"left out the last row of {self.where}, which begins with {word!r}"
-                    )
-                    self._bounds = self._bounds[:, :-1]
-                    self.rows -= 1
-            return
+    def _row_texts(self, row: int) -> list[str]:
+        spans = itertools.pairwise(self._bounds[:, row].tolist())
+        return [_unquoted(self._text[start + 1 : end].decode()).strip() for start, end in spans]
+
+    def _drop_summaries(self) -> None:
+        if rows := summary_rows(self, self._row_texts):
+            labels = (next(filter(None, self._row_texts(row)), "") for row in rows)
+            log.warning(
+                f"left out {len(rows):,} of the rows of {self.where}, which sum up others: "
+                f"they begin with {listed(dict.fromkeys(filter(None, labels)))}"
+            )
+            self._bounds = np.delete(self._bounds, rows, axis=1)
+            self.rows -= len(rows)
 
 
 def _distinct_rows(cells: np.ndarray) -> tuple[list[bytes], np.ndarray]:
-    """As `factorize`, but quicker, and a few cells may be listed more than once."""
+    """The result of `factorize`, found quickly. A few cells may be listed more than once."""
     strings = numerals.as_strings(cells)
     word_count = ceil_div(cells.shape[1], 8)
     words = strings.astype(f"S{8 * word_count}").view(np.uint64).reshape(-1, word_count)

@@ -1,62 +1,61 @@
-"""JSON files: an object on each line, or one array of objects."""
+"""JSON files: an object on each line, an array of objects, or an object around the table."""
 
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from mptrain.data.arrays.access import open_input
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.tables.formats.nested import MAX_DEPTH, record_columns, too_deep
 from mptrain.data.tables.formats.text_file import read_within
-from mptrain.data.tables.raw import NoRows, Numbers, RawTable, Texts, check_width, typed_numbers
+from mptrain.data.tables.raw import MemoryTable, NoRows, RawTable, folded, listed
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_memory
 
 SPACE = re.compile(r"\s*")
 # No line of JSON can begin so, since its strings hold no line ends.
 FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*", re.MULTILINE)
+# An object with nothing nested in it is refused past this size, before it is parsed.
+MAX_OBJECT_BYTES = 32_000_000
+
+Record = dict[str, Any]
 
 log = logging.getLogger("mptrain")
 
 
-class JsonTable(RawTable):
-    """A key that an object lacks is a missing cell. {"a": {"b": 1}} has the column a.b."""
+def read_json(path: Path, wanted: Sequence[str], read_options: ReadOptions) -> RawTable:
+    """The table of a JSON file. The names in `wanted` tell a single row from a whole table."""
+    text = _unfenced(_read_text(path, read_options.encoding), path)
+    names = {folded(name) for own in wanted for name in (own, *own.split(","))}
+    try:
+        columns = record_columns(_records(text, path, names, read_options.sheet), path)
+    except RecursionError:
+        raise too_deep(path) from None
+    if not columns:
+        raise NoRows(f"{path} has no rows")
+    table = MemoryTable(columns, str(path))
+    table.omits_empty = True
+    return table
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        open_input(path).close()
-        text = b"".join(read_within(path, encoding, usable_memory() // 8)).decode()
-        columns: dict[str, list[Any]] = {}
-        rows = 0
-        try:
-            for record in _records(_unfenced(text, path), path):
-                for name, cell in _cells(record, ""):
-                    if name not in columns:
-                        columns[name] = []
-                        check_width(columns, path)
-                    column = columns[name]
-                    column += [None] * (rows - len(column))
-                    column[rows:] = [cell]
-                rows += 1
-        except RecursionError:
-            raise InputError(f"cannot read {path}: it is nested too deeply") from None
-        if not columns:
-            raise NoRows(f"{path} has no rows")
-        self._columns = [own + [None] * (rows - len(own)) for own in columns.values()]
-        super().__init__(str(path), list(map(_encodable, columns)), rows)
 
-    def numbers(self, index: int) -> Numbers | None:
-        return typed_numbers(self._columns[index])
-
-    def is_boolean(self, index: int) -> bool:
-        return bool in map(type, self._columns[index])
-
-    def texts(self, index: int) -> Texts:
-        return Texts.of(map(_text, self._columns[index])).map(_encodable)
+def _read_text(path: Path, encoding: str | None) -> str:
+    open_input(path).close()
+    text = bytearray()
+    last_end = 0
+    for piece in read_within(path, encoding, usable_memory() // 8):
+        text += piece
+        if b"}" in piece:
+            last_end = len(text)
+        if len(text) - last_end > MAX_OBJECT_BYTES:
+            raise InputError(f"{path} has an object past the limit of {MAX_OBJECT_BYTES:,} bytes")
+    return text.decode()
 
 
 def _unfenced(text: str, path: Path) -> str:
-    """What is inside Markdown's fences, if there are any, on the same lines as before."""
+    """The text inside Markdown's fences, if there are any, on the same lines as before."""
     if "```" not in text and "~~~" not in text:
         return text
     parts = FENCE.split(text)
@@ -64,45 +63,53 @@ def _unfenced(text: str, path: Path) -> str:
         return text
     outside = parts[::2]
     fences = len(parts) - 1
-    skipped = fences + sum(1 for part in outside for line in part.split("\n") if line.strip())
+    lines = [line.strip() for part in outside for line in part.split("\n") if line.strip()]
+    if any(line.startswith('{"') for line in lines):
+        raise InputError(f"{path} has rows outside its Markdown fences: take the fences out")
     log.warning(
-        f"skipped {skipped:,} of the lines of {path}: Markdown's fences and all outside them"
+        f"skipped {fences + len(lines):,} of the lines of {path}: "
+        "Markdown's fences and all outside them"
     )
     parts[::2] = ["\n" * part.count("\n") for part in outside]
     return "".join(parts)
 
 
-def _records(text: str, path: Path) -> Iterator[dict[str, Any]]:
-    """Values may also span lines, as `jq` prints them."""
+def _records(text: str, path: Path, names: set[str], key: str | None) -> Iterator[Record | None]:
+    """The rows, with None for a null. Values may also span lines, as `jq` prints them."""
     decoder = json.JSONDecoder()
-    start = _skip_space(text, 0)
-    position = start
+    position = _skip_space(text, 0)
+    is_first = True
+    is_paged = False
     while position < len(text):
         try:
             value, end = decoder.raw_decode(text, position)
         except ValueError as error:
             line = text.count("\n", 0, position) + 1
             cause = getattr(error, "msg", "A number is too long")
-            spans = text[position] == "["
+            if text[position : position + 2] == "{\n" or text[position] == "[":
+                line = getattr(error, "lineno", line)
             raise InputError(
-                f"cannot read {path}: line {getattr(error, 'lineno', line) if spans else line} "
-                f"is not JSON ({cause[0].lower()}{cause[1:]})"
+                f"cannot read {path}: line {line} is not JSON ({cause[0].lower()}{cause[1:]})"
             ) from None
+        end = _skip_space(text, end)
+        if isinstance(value, dict):
+            is_alone = is_first and end == len(text)
+            if is_first and not is_alone:
+                # A web service's answers, one after another.
+                is_paged = not _has_any(value, names) and any(
+                    _has_any(rows[0], names) for rows in _arrays(value).values()
+                )
+            value = _unwrapped(value, names, key, path) if is_alone or is_paged else [value]
         for record in value if isinstance(value, list) else [value]:
-            if not isinstance(record, dict):
+            if not isinstance(record, dict | None):
                 line = text.count("\n", 0, position) + 1
                 raise InputError(
                     f"cannot read {path}: line {line} has {json.dumps(record)[:40]}, "
                     'but a row is an object such as {"size": 3}'
                 )
             yield record
-        whole_file = position == start and _skip_space(text, end) == len(text)
-        if whole_file and isinstance(value, dict) and _holds_whole_table(value):
-            raise InputError(
-                f"{path} is one JSON object: save an object for each row, "
-                "as pandas does with orient='records'"
-            )
-        position = _skip_space(text, end)
+        position = end
+        is_first = False
 
 
 def _skip_space(text: str, position: int) -> int:
@@ -111,27 +118,64 @@ def _skip_space(text: str, position: int) -> int:
     return match.end()
 
 
-def _holds_whole_table(record: dict[str, Any]) -> bool:
-    """Whether it holds the columns, or wraps the rows, and so is not itself a row."""
-    nested = [cell for cell in record.values() if isinstance(cell, dict | list) and cell]
-    wraps = any(isinstance(cell, list) and isinstance(cell[0], dict) for cell in nested)
-    return wraps or 0 < len(nested) == len(record)
+def _has_any(record: Record, names: set[str]) -> bool:
+    """Whether one of those names is a key of the record, or lies under one."""
+    return not {name.partition(".")[0] for name in names}.isdisjoint(
+        folded(key).partition(".")[0] for key in record
+    )
 
 
-def _cells(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, cell in record.items():
-        if isinstance(cell, dict):
-            yield from _cells(cell, f"{prefix}{key}.")
-        else:
-            yield prefix + key, cell
+def _arrays(record: Record, prefix: str = "", depth: int = 1) -> dict[str, list[Record]]:
+    """The arrays of objects in a record, by their dotted keys."""
+    found = {}
+    for key, value in record.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            found[prefix + key] = value
+        elif isinstance(value, dict) and depth < MAX_DEPTH:
+            found |= _arrays(value, f"{prefix}{key}.", depth + 1)
+    return found
 
 
-def _text(cell: Any) -> str:
-    if isinstance(cell, list):
-        return ", ".join(map(_text, cell))
-    return "" if cell is None else str(cell)
+def _unwrapped(whole: Record, names: set[str], key: str | None, path: Path) -> list[Any]:
+    """The rows in an object that is a whole file, which may also be a single row."""
+    arrays = _arrays(whole)
+    if key and key in arrays:
+        return arrays[key]
+    plain = {name: cell for name, cell in whole.items() if not isinstance(cell, dict | list)}
+    fitting = [name for name, rows in arrays.items() if _has_any(rows[0], names)]
+    if not fitting and (_has_any(plain, names) or _has_dotted(whole, names)):
+        return [whole]
+    if len(keys := fitting or list(arrays)) > 1 or (key and keys):
+        raise InputError(f"{path} has rows under {listed(keys)}: choose with --sheet {keys[0]}")
+    if keys:
+        log.info(f"took the rows under {keys[0]!r} of {path}")
+        return arrays[keys[0]]
+    try:
+        return _rows_of_columns(whole, names) or [whole]
+    except (TypeError, ValueError):
+        raise InputError(f"{path} has rows or columns of different lengths") from None
 
 
-def _encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, and NUL, which no other table can hold."""
-    return text.encode("utf-8", "replace").decode().replace("\0", " ")
+def _has_dotted(whole: Record, names: set[str]) -> bool:
+    """Whether a wanted name such as `v.0` lies under one of the record's keys."""
+    dotted = {name for name in names if "." in name} - set(map(folded, whole))
+    return _has_any(whole, dotted)
+
+
+def _rows_of_columns(whole: Record, names: set[str]) -> list[Record] | None:
+    """The rows of a table in one of pandas' orients other than `records`, or of lists by name."""
+    if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):
+        return [dict(zip(whole["columns"], row, strict=True)) for row in whole["data"]]
+    values = list(whole.values())
+    if all(isinstance(own, list) for own in values):
+        return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
+    if not all(isinstance(own, dict) for own in values):
+        return None
+    are_rows = _has_any(values[0], names) if names else all(map(str.isdigit, whole))
+    if are_rows and not _has_any(whole, names):
+        return values
+    rows: dict[str, Record] = {}
+    for name, column in whole.items():
+        for label, cell in column.items():
+            rows.setdefault(label, {})[name] = cell
+    return list(rows.values())

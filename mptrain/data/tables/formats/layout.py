@@ -8,18 +8,23 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.formats.headers import Row, Score, find_header, leading_rows
+from mptrain.data.tables.formats.headers import Row, find_header, leading_rows
+from mptrain.data.tables.formats.subheaders import (
+    FIGURE,
+    YEAR,
+    has_figures,
+    headings_above,
+    names_of,
+    subheaders,
+)
+from mptrain.data.tables.parsing.spelling import MISSING
 from mptrain.data.tables.raw import check_width, folded
-from mptrain.data.tables.spelling import MISSING
 from mptrain.errors import InputError
 
 MAX_TITLE_LINES = 100
 # So many numbers in rising or falling order are names, such as years or wavelengths.
 MIN_ORDERED_NAMES = 8
-# A number, a date or a time, however it is spelt.
-FIGURE = re.compile(r"[^\w]{0,3}\d[-+\d.,:/ TZeE]*[^\w]{0,2}")
 MARKDOWN_RULE = re.compile(r":?--+:?|:-:?|-:|")
-YEAR = re.compile(r"(19|20)\d\d")
 
 log = logging.getLogger("mptrain")
 
@@ -30,12 +35,30 @@ class Layout(NamedTuple):
     header: list[str] | None  # As it is written, to know it if it is repeated.
     titles: int  # The lines above the header.
     start: int  # The lines above the first row.
+    subheaders: Sequence[list[str]] = ()  # The header's further rows: names or units.
+    aliases: Sequence[Sequence[str]] = ()  # Other names of each column, from those rows.
+    has_phrases: bool = False  # Whether rows begin with cells of several words, as notes do.
+
+
+class HeaderScore(NamedTuple):
+    """How likely a row is to be the header. Each field counts only where those above it tie."""
+
+    wanted_names: int
+    is_full_and_split: bool  # Whether it is as wide as the table, and has several cells.
+    share_of_like_rows: float  # The share of the rows below it that are as wide.
+    is_full: bool
+    # Commas that fit as well as semicolons or tabs are decimal commas.
+    has_sure_separator: bool
+    cells: int
 
 
 def find_layout(
     lines: list[str], wanted: Sequence[str], read_options: ReadOptions, where: str
 ) -> Layout:
-    """The names in `wanted` help to tell the header from titles, but never from a row of data."""
+    """The layout of a table that begins with those lines.
+
+    The names in `wanted` help to tell the header from titles, but never from a row of data.
+    """
     names = set(map(folded, wanted))
     told = read_options.header_line
     first = find_header(lines, lambda rows: _scores(rows, names, read_options))
@@ -48,31 +71,46 @@ def find_layout(
         numbers = [str(place + 1) for place in range(len(first.cells))]
         return Layout(first.separator, numbers, None, first.start, first.start)
 
-    below = [row for row in leading_rows(lines, first.separator) if row.start >= first.end]
+    rows = leading_rows(lines, first.separator)
+    below = [row for row in rows if row.start >= first.end]
     start = first.end
     if first.separator == "|" and below and all(map(MARKDOWN_RULE.fullmatch, below[0].cells)):
         start = below.pop(0).end
-    found = names.intersection(map(folded, first.cells))
+    lower = subheaders(first, below, set((read_options.missing or "").lower().split(",")))
+    del below[: len(lower)]
+    found = names.intersection(folded(cell) for row in (first, *lower) for cell in row.cells)
     if not found:
         _refuse_other_separator(first, wanted, where)
         _refuse_lower_header(first, below, names, where)
     # All of a model's columns would not be in a row of data by chance.
     certain = told or (len(names) > 1 and found == names)
-    if not certain and _looks_like_data(first, below, found):
+    if not (certain or lower) and _looks_like_data(first, below, found):
         raise InputError(
             f"{where} seems to have no header: line {first.end} looks like the rows below it. "
             "Give --no-header, which names the columns 1, 2, 3 and so on; "
             f"or --header-line {first.start + 1} if that line does hold their names"
         )
-    return Layout(
-        first.separator, _names(first, below, lines, where), first.cells, first.start, start
+    has_phrases = any(" " in row.cells[0] for row in below if any(row.cells[1:]))
+    layout = Layout(
+        first.separator, first.cells, first.cells, first.start, start, has_phrases=has_phrases
     )
+    above = next((row for row in reversed(rows) if row.start < first.start), None)
+    headings = None if told else headings_above(first, above)
+    if lower or headings:
+        own_names, aliases = names_of(headings, [first, *lower])
+        layout = layout._replace(names=own_names, aliases=aliases)
+    if lower:
+        # pandas leaves an empty row below a header of several rows.
+        start = lower[-1].end if layout.names == first.cells else below[0].start
+        return layout._replace(start=start, subheaders=[row.cells for row in lower])
+    fitted = _names(first, below, lines, where)
+    return layout if fitted == first.cells else layout._replace(names=fitted, aliases=())
 
 
 def _scores(
     rows: list[Row], names: set[str], read_options: ReadOptions
-) -> Iterator[tuple[Score, Row]]:
-    """Only the rows down to the first that is as wide as the table can be its header."""
+) -> Iterator[tuple[HeaderScore, Row]]:
+    """The rows that may be the header, down to the first that is as wide as the table."""
     told = read_options.header_line
     cells_by_width: Counter[int] = Counter()
     for row in rows:
@@ -94,24 +132,26 @@ def _scores(
         comment = row.cells[0].startswith("#") and _precedes_names(rows[place + 1 :], names)
         full = (wide or nearly_wide) and not comment
         split = size > 1
-        # Commas that fit as well as semicolons or tabs are decimal commas.
-        unmistakable = split and row.separator in ";\t"
-        yield (matches, full and split, fit if split else 0, full, unmistakable, size), row
+        score = HeaderScore(
+            wanted_names=matches,
+            is_full_and_split=full and split,
+            share_of_like_rows=fit if split else 0,
+            is_full=full,
+            has_sure_separator=split and row.separator in ";\t",
+            cells=size,
+        )
+        yield score, row
         if full and not _is_preamble(rows[place:], names):
             return
 
 
 def _filled(row: Row) -> int:
-    """pandas leaves the first cell of a header empty, above its index."""
+    """The number of filled cells. The first always counts, as pandas leaves it empty."""
     return 1 + sum(map(bool, row.cells[1:]))
 
 
-def _has_figures(row: Row) -> bool:
-    return any(map(FIGURE.fullmatch, row.cells))
-
-
 def _precedes_figures(row: Row, below: list[Row]) -> bool:
-    return bool(below) and _has_figures(below[0]) and not _has_figures(row)
+    return bool(below) and has_figures(below[0]) and not has_figures(row)
 
 
 def _precedes_names(below: list[Row], names: set[str]) -> bool:
@@ -119,7 +159,7 @@ def _precedes_names(below: list[Row], names: set[str]) -> bool:
     if not below:
         return False
     row = below[0]
-    return row.cells[0].startswith("#") or (_is_named(row, names) and not _has_figures(row))
+    return row.cells[0].startswith("#") or (_is_named(row, names) and not has_figures(row))
 
 
 def _is_named(row: Row, names: set[str]) -> bool:
@@ -196,11 +236,11 @@ def _names(header: Row, below: list[Row], lines: list[str], where: str) -> list[
 
 
 def _refuse_lower_header(header: Row, below: list[Row], names: set[str], where: str) -> None:
-    """A header in several lines is not told from a row of text, so the user is asked."""
+    """Refuse a header below rows of text that are as wide, since those may be data."""
     for row, after in itertools.pairwise(below):
-        if _has_figures(row):
+        if has_figures(row):
             return
-        if _is_named(row, names) and _has_figures(after):
+        if _is_named(row, names) and has_figures(after):
             raise InputError(
                 f"line {header.start + 1} of {where} is as wide as the table, but lacks the "
                 f"columns that line {row.start + 1} names: give --header-line {row.start + 1} "

@@ -1,60 +1,150 @@
 """Parquet files, read by DuckDB."""
 
+import datetime
 import glob
 import re
+import struct
+import zoneinfo
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
 
 from mptrain.data.arrays.access import open_input
-from mptrain.data.tables.raw import Numbers, RawTable, Texts, check_width
+from mptrain.data.tables.columns import MAX_COLUMNS
+from mptrain.data.tables.formats.arrow_schema import ArrowType, arrow_types
+from mptrain.data.tables.raw import MemoryTable, RawTable, check_width
+from mptrain.data.tables.typed import objects
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_cores, usable_memory
 
-# These types become NumPy's own. All others, FLOAT too, are read from their text, as from CSV.
-NATIVE_TYPES = re.compile(r"DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)")
-NUMBER_TYPES = re.compile(r"FLOAT|U?HUGEINT|DECIMAL\(\d+,\d+\)")
+# The types that are fetched as they are. Most others are fetched as text.
+NATIVE_TYPES = re.compile(
+    r"(DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)|BOOLEAN|VARCHAR)(\[\d*\])*"
+    r"|TIMESTAMP.*(?<!\])|INTERVAL|BLOB|MAP\(VARCHAR, \w+\)"
+)
+# These are converted through their text, so that a float32 of 0.1 is 0.1, as in CSV.
+NUMBER_TYPES = re.compile(r"(?:FLOAT|DECIMAL\(\d+,\d+\))((?:\[\d*\])*)")
+# NumPy's units by pandas' frequencies, where both count periods from 1970.
+PERIOD_UNITS = {"Y": "Y", "A": "Y", "M": "M", "D": "D", "h": "h", "H": "h", "min": "m", "s": "s"}
+WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+BYTES_PER_CELL = 16
 
 
-class ParquetTable(RawTable):
-    def __init__(self, path: Path) -> None:
-        open_input(path).close()
-        settings: dict[str, str | bool | int | float | list[str]] = {
-            "threads": usable_cores(),
-            "memory_limit": f"{max(usable_memory() // 2, 2**28)}B",
-            "autoinstall_known_extensions": False,
-            "temp_directory": "",  # Otherwise it would spill into the user's folder.
-        }
-        try:
-            with closing(duckdb.connect(config=settings)) as base:
-                base.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-                file = base.read_parquet(glob.escape(str(path.absolute())), hive_partitioning=False)
-                names = file.columns
-                check_width(names, path)
-                self._types = [str(kind) for kind in file.types]
-                cells = (
-                    f"#{place + 1}{'' if NATIVE_TYPES.fullmatch(kind) else '::VARCHAR'} AS c{place}"
-                    for place, kind in enumerate(self._types)
-                )
-                self._columns = list(file.project(", ".join(cells)).fetchnumpy().values())
-        except (duckdb.Error, UnicodeError) as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"cannot read {path}: {cause}") from None
-        super().__init__(str(path), names, len(self._columns[0]))
+class Field(NamedTuple):
+    path: tuple[str, ...]  # Its name, after those of its structs.
+    expression: str
+    zone: str | None = None  # UTC for instants, until the file is found to name another.
 
-    def numbers(self, index: int) -> Numbers | None:
-        column = np.ma.asarray(self._columns[index])
-        if NATIVE_TYPES.fullmatch(self._types[index]):
-            return Numbers(np.ma.filled(column.astype(np.float64), np.nan))
-        if NUMBER_TYPES.fullmatch(self._types[index]):
-            return Numbers(column.filled("nan").astype(np.float64))
-        return None
 
-    def texts(self, index: int) -> Texts:
-        cells = np.ma.asarray(self._columns[index]).tolist()
-        return Texts.of("" if cell is None else str(cell) for cell in cells)
+def read_parquet(path: Path) -> RawTable:
+    open_input(path).close()
+    settings: dict[str, str | bool | int | float | list[str]] = {
+        "threads": usable_cores(),
+        "memory_limit": f"{max(usable_memory() // 2, 2**28)}B",
+        "autoinstall_known_extensions": False,
+        "temp_directory": "",  # Otherwise it would spill into the user's folder.
+    }
+    pattern = glob.escape(str(path.absolute()))
+    try:
+        with closing(duckdb.connect(config=settings)) as base:
+            base.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            file = base.read_parquet(pattern, hive_partitioning=False)
+            fields: list[Field] = []
+            for place, name in enumerate(file.columns):
+                fields += _fields((name,), f"#{place + 1}", file.types[place])
+            check_width(fields, path)
+            _check_size(base, pattern, len(fields), path)
+            stored = _stored_types(base, pattern)
+            cells = (f"{field.expression} AS c{place}" for place, field in enumerate(fields))
+            fetched = file.project(", ".join(cells)).fetchnumpy().values()
+        types = [stored.get(field.path, ArrowType(field.zone)) for field in fields]
+        columns = [
+            _converted(np.ma.asarray(column), own)
+            for column, own in zip(fetched, types, strict=True)
+        ]
+    except (duckdb.Error, ValueError, LookupError, OverflowError, struct.error) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"cannot read {path}: {cause}") from None
+    table = MemoryTable(dict(enumerate(columns)), str(path))
+    table.rename([".".join(field.path) for field in fields])
+    table.utc_columns = {index for index, own in enumerate(types) if own.zone}
+    return table
 
-    def is_boolean(self, index: int) -> bool:
-        return self._types[index] == "BOOLEAN"
+
+def _fields(path: tuple[str, ...], expression: str, kind: Any) -> Iterator[Field]:
+    """A column, or each field of a struct, with the SQL that fetches it."""
+    if kind.id == "struct":
+        for name, inner in kind.children:
+            quoted = name.replace("'", "''")
+            yield from _fields((*path, name), f"struct_extract({expression}, '{quoted}')", inner)
+    elif NATIVE_TYPES.fullmatch(str(kind)):
+        yield Field(path, expression, "UTC" if "TIME ZONE" in str(kind) else None)
+    elif match := NUMBER_TYPES.fullmatch(str(kind)):
+        is_whole = str(kind).endswith(",0)")  # Such as a long id, which a float would round.
+        cast = "" if is_whole else f"::DOUBLE{match[1]}"
+        yield Field(path, f"{expression}::VARCHAR{match[1]}{cast}")
+    else:
+        yield Field(path, f"{expression}::VARCHAR{'[]' if kind.id == 'list' else ''}")
+
+
+def _check_size(base: Any, pattern: str, width: int, path: Path) -> None:
+    """Refuse more cells than fit in memory, which a small file can hold if they repeat."""
+    [(rows,)] = base.execute("SELECT num_rows FROM parquet_file_metadata(?)", [pattern]).fetchall()
+    if rows * width > (most := usable_memory() // BYTES_PER_CELL):
+        raise InputError(f"{path} has {rows * width:,} cells; this memory's limit is {most:,}")
+
+
+def _stored_types(base: Any, pattern: str) -> dict[tuple[str, ...], ArrowType]:
+    query = "SELECT value FROM parquet_kv_metadata(?) WHERE key = 'ARROW:schema'::BLOB"
+    found = base.execute(query, [pattern]).fetchall()
+    return arrow_types(found[0][0], 4 * MAX_COLUMNS) if found else {}
+
+
+def _converted(column: np.ma.MaskedArray, stored: ArrowType) -> np.ndarray:
+    """A fetched column as `MemoryTable` takes it, with None or NaN for its nulls."""
+    kind = column.dtype.kind
+    if kind == "M" and stored.zone:
+        zone = _zone(stored.zone)
+        moments = column.astype("datetime64[us]").tolist()
+        return objects([own and _local(own, zone) for own in moments])
+    if kind == "i" and stored.duration_unit:
+        return column.astype(f"timedelta64[{stored.duration_unit}]").filled(np.timedelta64("NaT"))
+    if kind == "i" and stored.period:
+        ordinals = column.tolist()
+        return objects([None if n is None else _period(n, stored.period) for n in ordinals])
+    if kind == "O":
+        return objects([own.tolist() if np.ma.isMA(own) else own for own in column.tolist()])
+    if not np.ma.is_masked(column):
+        return column.data
+    return column.filled(np.nan) if kind == "f" else objects(column.tolist())
+
+
+def _zone(name: str) -> datetime.tzinfo | None:
+    if name.startswith(("+", "-")):
+        return datetime.datetime.strptime(name, "%z").tzinfo
+    return datetime.UTC if name == "UTC" else zoneinfo.ZoneInfo(name)
+
+
+def _local(moment: Any, zone: datetime.tzinfo | None) -> datetime.datetime:
+    if not isinstance(moment, datetime.datetime):
+        raise ValueError("a time is outside the years 1 to 9999")
+    return moment.replace(tzinfo=datetime.UTC).astimezone(zone)
+
+
+def _period(ordinal: int, frequency: str) -> str:
+    """The text that pandas gives a period, which it stores as a count from 1970."""
+    unit, _, anchor = frequency.lstrip("0123456789").partition("-")
+    if unit == "Q":
+        return f"{1970 + ordinal // 4}Q{ordinal % 4 + 1}"
+    if unit == "W":
+        last = np.datetime64("1969-12-29") + 7 * (ordinal - 1) + WEEKDAYS.index(anchor)
+        last += 7 if WEEKDAYS.index(anchor) < 3 else 0
+        return f"{last - 6}/{last}"
+    if unit not in PERIOD_UNITS:
+        raise ValueError(f"periods of {frequency!r} are not read: save them as timestamps")
+    text = str(np.datetime64(ordinal, PERIOD_UNITS[unit])).replace("T", " ")  # type: ignore
+    return f"{text}:00" if PERIOD_UNITS[unit] == "h" else text

@@ -4,15 +4,28 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
 from mptrain.data.images.listing import RUN_FILES, is_pattern, split_pattern, suffix_of
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
-from mptrain.data.tables.raw import NoRows, Numbers, RawTable, Texts, factorize, folded, listed
+from mptrain.data.tables.formats.lakes import current_files
+from mptrain.data.tables.raw import (
+    MemoryTable,
+    NoRows,
+    Numbers,
+    RawTable,
+    Texts,
+    check_density,
+    check_width,
+    factorize,
+    folded,
+    listed,
+)
 from mptrain.errors import InputError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz")
@@ -59,10 +72,18 @@ def _candidates(source: Path) -> Iterator[Path]:
         folder, pattern = split_pattern(source)
         for name in glob.iglob(pattern, root_dir=folder, recursive=True):
             path = folder / name
+            matched = set(Path(name).parts) - set(Path(pattern).parts)
+            if any(map(_is_passed_over, matched)):
+                continue
             if path.is_dir():
                 yield from _files_in(path, is_part=True)
-            elif not path.name.startswith(PASSED_OVER) and not _is_run(path.parent):
+            elif not _is_run(path.parent):
                 yield path
+
+
+def _is_passed_over(name: str) -> bool:
+    is_partition = name.startswith("_") and "=" in name and not has_table_suffix(name)
+    return name.startswith(PASSED_OVER) and not is_partition
 
 
 def _is_run(folder: Path) -> bool:
@@ -70,12 +91,12 @@ def _is_run(folder: Path) -> bool:
 
 
 def _files_in(folder: Path, is_part: bool) -> Iterator[Path]:
-    """Only partitions are searched for tables. Other subfolders are searched for images."""
+    """The folder's files. Partitions are searched for tables, and other subfolders for images."""
     if _is_run(folder):
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.startswith(PASSED_OVER):
+            if _is_passed_over(entry.name):
                 continue
             if not entry.is_dir():
                 if is_part or not has_table_suffix(entry.name):
@@ -85,7 +106,7 @@ def _files_in(folder: Path, is_part: bool) -> Iterator[Path]:
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:
-    """part-2 comes before part-10."""
+    """The key that sorts part-2 before part-10."""
     pieces = re.split(r"([0-9]{1,30})", str(path))
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], str(path)
 
@@ -98,7 +119,7 @@ def _partitions(path: Path, source: Path) -> dict[str, str]:
 
 
 def read_parts(source: Path, read: Callable[[Path], RawTable]) -> RawTable:
-    paths = list_parts(source)
+    paths = current_files(list_parts(source))
     log.info(f"reading {len(paths):,} files of {source}: {listed(path.name for path in paths)}")
     parts = []
     for path in paths:
@@ -109,13 +130,13 @@ def read_parts(source: Path, read: Callable[[Path], RawTable]) -> RawTable:
         except NoRows:
             log.info(f"passed over {path}, which has no rows")
             continue
-        parts.append(_Part(part, _partitions(path, source)))
+        parts.append(Part(part, _partitions(path, source)))
     if not parts:
         raise NoRows(f"no file of {source} has any rows")
     return PartsTable(str(source), parts)
 
 
-class _Part:
+class Part:
     """A file's own columns, and then those in its folders' names. Nameless ones are left out."""
 
     def __init__(self, table: RawTable, partitions: dict[str, str]) -> None:
@@ -123,37 +144,38 @@ class _Part:
         self.constants = {name: text for name, text in partitions.items() if not table.has(name)}
         self.names = [*filter(None, table.names), *self.constants]
 
-    def index(self, name: str) -> int | None:
-        """None for a column of the folders' names."""
-        return None if name in self.constants else self.table.find(name, "")
-
-    def texts(self, name: str) -> Texts:
-        if (index := self.index(name)) is None:
-            return Texts([self.constants[name]], np.zeros(self.table.rows, np.int32))
-        return self.table.texts(index)
+    def column(self, name: str) -> tuple[RawTable, int]:
+        """The table that has the column, and its index there."""
+        if self.table.has(name):
+            return self.table, self.table.find(name, "")
+        cells = np.full(self.table.rows, self.constants.get(name), object)
+        return MemoryTable({name: cells}), 0
 
 
 class PartsTable(RawTable):
     """The rows of each part in turn. Columns are matched by name."""
 
-    def __init__(self, where: str, parts: list[_Part]) -> None:
-        first = parts[0]
-        for part in parts[1:]:
-            _check_columns(first, part)
-            _check_columns(part, first)
+    def __init__(self, where: str, parts: list[Part]) -> None:
         self._parts = parts
-        self._own_names = first.names
+        self._own_names = _shared_names(parts, where)
         self._ends = np.cumsum([part.table.rows for part in parts])
-        super().__init__(where, first.names, int(self._ends[-1]))
+        super().__init__(where, self._own_names, int(self._ends[-1]))
+        stored = sum(part.table.rows * len(part.names) for part in parts)
+        check_density(self.rows, len(self.names), stored, where)
+        first = parts[0].table
+        aliases = dict(zip(first.names, first.aliases, strict=True))
+        self.rename(self.names, [aliases.get(name, []) for name in self.names])
         self.continental = any(part.table.continental for part in parts)
-        self.has_header = first.table.has_header
+        self.has_header = first.has_header
+
+    def _columns(self, index: int) -> Iterator[tuple[RawTable, int]]:
+        return (part.column(self._own_names[index]) for part in self._parts)
 
     def _each(self, index: int, read: Callable[[RawTable, int], object]) -> list | None:
-        """What `read` gives for that column of each part; None unless it is known for all."""
+        """The result of `read` for that column of each part, or None if any part gives None."""
         found = []
-        for part in self._parts:
-            own = part.index(self._own_names[index])
-            if own is None or (column := read(part.table, own)) is None:
+        for table, own in self._columns(index):
+            if (column := read(table, own)) is None:
                 return None
             found.append(column)
         return found
@@ -167,13 +189,22 @@ class PartsTable(RawTable):
         return np.concatenate(blocks) if blocks else None
 
     def is_boolean(self, index: int) -> bool:
-        return any(self._each(index, lambda table, own: table.is_boolean(own)) or ())
+        return any(table.is_boolean(own) for table, own in self._columns(index))
+
+    def stores_utc(self, index: int) -> bool:
+        return any(table.stores_utc(own) for table, own in self._columns(index))
+
+    def may_nest(self, index: int) -> bool:
+        return any(table.may_nest(own) for table, own in self._columns(index))
+
+    def objects(self, index: int) -> Sequence[Any]:
+        return [cell for table, own in self._columns(index) for cell in table.objects(own)]
 
     def texts(self, index: int) -> Texts:
         each: list[str] = []
         places = []
-        for part in self._parts:
-            distinct, codes = part.texts(self._own_names[index])
+        for table, own in self._columns(index):
+            distinct, codes = table.texts(own)
             places.append(codes + len(each))
             each += distinct
         distinct, codes = factorize(each)
@@ -185,13 +216,32 @@ class PartsTable(RawTable):
         return f"{table.row_name(row - self._ends[place] + table.rows)} of {table.where}"
 
 
-def _check_columns(part: _Part, other: _Part) -> None:
-    known = set(map(folded, other.names))
-    if absent := [name for name in part.names if folded(name) not in known]:
-        raise InputError(
-            f"{other.table.where} lacks {listed(absent)}, which {part.table.where} has: "
-            "give a pattern that matches only the parts of one table"
-        )
+def _shared_names(parts: list[Part], where: str) -> list[str]:
+    """The names of all the parts' columns. Only a part that omits empty columns may lack some."""
+    names = list(parts[0].names)
+    owners = dict.fromkeys(map(folded, names), parts[0])
+    for part in parts[1:]:
+        added = [name for name in part.names if folded(name) not in owners]
+        if len(added) == len(part.names):
+            raise _other_table(parts[0], added, part)
+        names += added
+        owners |= dict.fromkeys(map(folded, added), part)
+        check_width(names, where)
+    for part in parts:
+        known = set(map(folded, part.names))
+        # A struct that is null in some rows of JSON has a column beside those of its fields.
+        known |= {name.rpartition(".")[0] for name in known}
+        absent = [name for name in names if folded(name) not in known]
+        if absent and not part.table.omits_empty:
+            raise _other_table(part, absent, owners[folded(absent[0])])
+    return names
+
+
+def _other_table(part: Part, absent: list[str], owner: Part) -> InputError:
+    return InputError(
+        f"{part.table.where} lacks {listed(absent)}, which {owner.table.where} has: "
+        "name only the parts of one table, by a pattern or with --sheet"
+    )
 
 
 def is_label_table(labels: str | None) -> bool:

@@ -11,7 +11,8 @@ from collections import Counter
 import numpy as np
 
 from mptrain.data.tables.formats.headers import FENCES
-from mptrain.data.tables.formats.layout import FIGURE, Layout
+from mptrain.data.tables.formats.layout import Layout
+from mptrain.data.tables.formats.subheaders import FIGURE
 from mptrain.data.tables.formats.text_file import MAX_LINE_BYTES
 from mptrain.errors import InputError
 
@@ -26,7 +27,7 @@ log = logging.getLogger("mptrain")
 
 
 class RowSplitter:
-    """`split` gives *bounds*: cell c of row r lies between `bounds[c, r]` and `bounds[c + 1, r]`.
+    """Finds the *bounds*: cell c of row r lies between `bounds[c, r]` and `bounds[c + 1, r]`.
 
     Those are places in `text` and then in `extra`, which gets irregular rows in regular form.
     """
@@ -86,6 +87,8 @@ class RowSplitter:
                 self._fenced |= content.decode().lstrip().startswith(FENCES)
             elif line == self._layout.titles:
                 self._header_line = content
+            elif self._layout.subheaders:
+                self.skipped["with the header's further rows"] += 1
             elif not content.strip(b"|-: "):
                 self.skipped["of Markdown"] += 1
             position = end + 1
@@ -108,17 +111,25 @@ class RowSplitter:
             regular[misquoted] = False
         cell_counts = np.diff(np.flatnonzero(is_end), prepend=-1)
         regular &= cell_counts == self._width
+        # Lines of nothing but separators can be a million, so they are not looked at singly.
+        empty = (ends - starts == cell_counts - 1) & (self._width > 1)
+        if self._keep_empty:
+            regular |= empty & (cell_counts == self._width)
+        empty &= ~regular
 
         singles: dict[int, list[int]] = {}
         position = start
-        for line in np.flatnonzero(~regular).tolist():
+        for line in np.flatnonzero(~regular & ~empty).tolist():
             if start + starts[line] < position:
                 continue
             cells, position = self._read_single(start + int(starts[line]))
             if cells is not None:
                 singles[line] = self._append(cells)
             if position > start + ends[line] + 1:
-                regular[line : np.searchsorted(starts, position - start)] = False
+                taken = slice(line, np.searchsorted(starts, position - start))
+                regular[taken] = empty[taken] = False
+        if empty.any():
+            self.skipped["empty"] += int(np.count_nonzero(empty))
 
         bounds = np.empty((np.count_nonzero(regular), self._width + 1), np.int64)
         bounds[:, 0] = starts[regular] - 1
@@ -132,7 +143,7 @@ class RowSplitter:
         return bounds, max(position, end)
 
     def _suspects(self, piece: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """By their first and last two bytes, the lines that may be empty, a fence or the header."""
+        """The lines that may be empty, a fence or the header, by their first and last bytes."""
         places = np.stack([starts, starts + 1, ends - 2, ends - 1])
         edges = piece[places.clip(starts, ends)]
         suspect = self._blank.take(edges).all(0) | ODD_STARTS.take(edges[0])
@@ -197,6 +208,9 @@ class RowSplitter:
             return None, end
         if self._repeats_header(texts, start):
             self.skipped["with the header again"] += 1
+            return None, self._pass_subheaders(end)
+        if len(cells) < self._width and line.startswith("#"):
+            self.skipped["of comments"] += 1
             return None, end
         if len(cells) < self._width:
             raise self._refusal(start, f"has fewer cells than the {self._width} columns")
@@ -205,8 +219,17 @@ class RowSplitter:
             raise self._refusal(start, f"has more cells than the {self._width} columns ({hint})")
         return cells[: self._width], end
 
+    def _pass_subheaders(self, position: int) -> int:
+        for subheader in self._layout.subheaders:
+            if position < len(self.text):
+                cells, end = self._read_cells(position)
+                if [cell.decode().strip() for cell in cells] == subheader:
+                    self.skipped["with the header again"] += 1
+                    position = end
+        return position
+
     def _repeats_header(self, texts: list[str], start: int) -> bool:
-        """Below a header in another order, the cells would be in the wrong columns."""
+        """Whether those cells are the header's. The header in another order is refused."""
         header = self._layout.header
         # Under a header of numbers, such as 0,1, an equal line may well be a row.
         if not header or len(texts) != len(header) or all(map(FIGURE.fullmatch, texts)):

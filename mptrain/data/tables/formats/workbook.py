@@ -1,8 +1,6 @@
 """Excel workbooks. A sheet is written out as CSV, and then read as any CSV file is."""
 
-import datetime
-import functools
-import logging
+import io
 import re
 import warnings
 import zipfile
@@ -11,33 +9,31 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import openpyxl
-from openpyxl.cell.read_only import EMPTY_CELL
 
 from mptrain.data.arrays.access import open_input
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.formats.delimited import TOTALS, DelimitedTable, split_delimited
-from mptrain.data.tables.formats.layout import FIGURE, MAX_TITLE_LINES
-from mptrain.data.tables.raw import NoRows, Numbers, RawTable, check_width, folded, listed
+from mptrain.data.tables.formats.delimited import DelimitedTable, split_delimited
+from mptrain.data.tables.formats.layout import MAX_TITLE_LINES, find_layout
+from mptrain.data.tables.formats.parts import Part, PartsTable
+from mptrain.data.tables.formats.sheet_cells import Rows, Share, read_cells
+from mptrain.data.tables.formats.sheet_choice import likeliest_sheets, named_sheets
+from mptrain.data.tables.formats.subheaders import FIGURE
+from mptrain.data.tables.raw import NoRows, Numbers, RawTable, check_density, check_width
+from mptrain.data.tables.typed import cell_text
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_memory
 
 COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
-# What a number format shows as it is: quoted text, an escaped character, a colour or a locale.
-LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')
-
-log = logging.getLogger("mptrain")
-
-
-class Share(NamedTuple):
-    """A number that is shown as a percentage."""
-
-    value: float
-
-
-Row = dict[int, Any]  # The filled cells, by their columns.
+# A workbook may unpack to this size, or to so many times its own. Ordinary ones reach 5 to 30.
+FREE_BYTES = 2**24
+MAX_EXPANSION = 100
+STALE = re.compile(rb'fullCalcOnLoad="(1|true)"')
+# Strict Open XML differs from the usual kind in its namespaces, which openpyxl does not know.
+STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(spreadsheetml|officeDocument)/")
+USUAL = rb"http://schemas.openxmlformats.org/\1/2006/"
 
 
 class SheetTable(DelimitedTable):
@@ -51,168 +47,154 @@ class SheetTable(DelimitedTable):
         return found
 
 
-def read_workbook(path: Path, wanted: Sequence[str], read_options: ReadOptions) -> RawTable:
-    """The names in `wanted` help to find the sheet and its header."""
+def read_workbook(
+    path: Path, wanted: Sequence[str], read_options: ReadOptions, keep_empty: bool
+) -> RawTable:
+    """The table of one sheet, or of several. The names in `wanted` help to find them."""
     with open_input(path) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They tell of styles and extensions that it passes over.
         try:
-            where, rows = _read_sheet(file, path, wanted, read_options.sheet)
+            sheets = _read_sheets(file, path, wanted, read_options)
         except (InputError, MemoryError):
             raise
         except Exception as error:  # openpyxl passes on whatever a damaged file leads to.
             cause = str(error).partition("\n")[0][:100]
             raise InputError(f"{path} is damaged, or is not an .xlsx workbook: {cause}") from None
-    _drop_notes(rows, where)
-    columns = sorted({column for row in rows for column in row})
-    if not columns:
-        raise NoRows(f"{where} is empty")
-    check_width(columns, where)
-    pieces = _lines(rows, columns)
-    table = SheetTable(where, *split_delimited(pieces, where, wanted, read_options, False))
-    typed = {column for row in rows for column, cell in row.items() if _is_typed_figure(cell)}
-    table.certain = frozenset(n for n, column in enumerate(columns) if column not in typed)
-    return table
+    room = MAX_EXPANSION * path.stat().st_size + 8 * FREE_BYTES
+    tables = []
+    for title, rows in sheets.items():
+        try:
+            tables.append(_table(rows, _where(title, path), wanted, read_options, keep_empty, room))
+        except NoRows:
+            if len(sheets) == 1:
+                raise
+    if not tables:
+        raise NoRows(f"no sheet of {path} has any rows")
+    if len(tables) == 1:
+        return tables[0]
+    return PartsTable(str(path), [Part(table, {}) for table in tables])
 
 
-def _read_sheet(
-    file: BinaryIO, path: Path, wanted: Sequence[str], name: str | None
-) -> tuple[str, list[Row]]:
+def _where(title: str, path: Path) -> str:
+    return f"sheet {title!r} of {path}"
+
+
+def _read_sheets(
+    file: BinaryIO, path: Path, wanted: Sequence[str], read_options: ReadOptions
+) -> dict[str, Rows]:
+    """The cells of the sheets that make the table, by their titles."""
+    file, is_stale = _checked(file, path)
+    with closing(openpyxl.load_workbook(file, read_only=True, keep_links=False)) as book:
+        titles = [sheet.title for sheet in book.worksheets]
+        visible = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+
+        def cells(title: str, last_row: int | None = None) -> Rows:
+            return read_cells(book[title], _where(title, path), is_stale, last_row)
+
+        if read_options.sheet:
+            chosen = named_sheets(read_options.sheet, titles, visible, path)
+        elif len(visible) < 2:
+            chosen = visible or titles[:1]
+        else:
+            tops = {title: cells(title, 2 * MAX_TITLE_LINES) for title in visible}
+            headers = {title: _header(rows, wanted, read_options) for title, rows in tops.items()}
+            sizes = {title: sum(map(len, rows.values())) for title, rows in tops.items()}
+            chosen = likeliest_sheets(headers, sizes, wanted, path)
+        return {title: cells(title) for title in chosen}
+
+
+def _checked(file: BinaryIO, path: Path) -> tuple[BinaryIO, bool]:
+    """The workbook in a form that openpyxl reads, and whether it asks to be calculated."""
     if file.read(len(COMPOUND_FILE)) == COMPOUND_FILE:
         raise InputError(f"{path} has a password, or Excel's old format: save it as a plain .xlsx")
     with zipfile.ZipFile(file) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
-    if size > usable_memory() // 4:
-        raise InputError(f"{path} unpacks to {size:,} bytes, too many for this memory")
-    with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-        sheet = _named(book, name, path) if name else _likeliest(book, wanted, path)
-        where = f"sheet {sheet.title!r} of {path}"
-        sheet.reset_dimensions()  # Some programs state them wrongly.
-        rows = []
-        blanks = set()
-        for cells in sheet.iter_rows():
-            rows.append({cell.column: _value(cell) for cell in cells if _is_filled(cell)})
-            blanks |= {(cell.row, cell.column) for cell in cells if _has_no_value(cell)}
-    while rows and not rows[-1]:
-        rows.pop()
-    if blanks:
-        with closing(openpyxl.load_workbook(file, read_only=True)) as book:
-            _check_formulas(book[sheet.title], blanks, rows, where)
-    return where, rows
+        room = min(usable_memory() // 4, max(FREE_BYTES, MAX_EXPANSION * path.stat().st_size))
+        if size > room:
+            raise InputError(f"{path} unpacks to {size:,} bytes, and its limit is {room:,}")
+        names = archive.namelist()
+        settings = b"".join(archive.read(name) for name in names if name.endswith("workbook.xml"))
+        if STRICT.search(settings):
+            file = io.BytesIO()
+            with zipfile.ZipFile(file, "w") as usual:
+                for name in names:
+                    usual.writestr(name, STRICT.sub(USUAL, archive.read(name)))
+    return file, bool(STALE.search(settings))
 
 
-def _named(book: Any, name: str, path: Path) -> Any:
-    sheets = book.worksheets
-    for sheet in sorted(sheets, key=lambda sheet: sheet.title != name):
-        if folded(sheet.title) == folded(name):
-            return sheet
-    if name in (numbers := [str(place + 1) for place in range(len(sheets))]):
-        return sheets[numbers.index(name)]
-    titles = listed(sheet.title for sheet in sheets)
-    raise InputError(f"{path} has no sheet {name!r} for --sheet: it has {titles}")
+def _header(rows: Rows, wanted: Sequence[str], read_options: ReadOptions) -> list[str]:
+    """All that the columns of a sheet's first rows are called; nothing if it has no table."""
+    columns = sorted({column for row in rows.values() for column in row})
+    try:
+        lines = [line.decode() for line in _lines(rows, columns, True, "", 8 * FREE_BYTES)]
+        layout = find_layout(lines, wanted, read_options, "")
+    except InputError:
+        return []
+    return [*filter(None, layout.names), *(name for own in layout.aliases for name in own)]
 
 
-def _likeliest(book: Any, wanted: Sequence[str], path: Path) -> Any:
-    """Of the visible sheets, the first that names the most of the wanted columns."""
-    names = set(map(folded, wanted))
-    scores = {}
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()
-        top = sheet.iter_rows(max_row=MAX_TITLE_LINES + 1, values_only=True)
-        texts = [{folded(str(cell)) for cell in row if cell is not None} for row in top]
-        if sheet.sheet_state == "visible" and any(texts):
-            scores[sheet] = max(len(names & row) for row in texts)
-    chosen = max(scores, key=scores.__getitem__, default=book.worksheets[0])
-    if others := [sheet.title for sheet in scores if sheet is not chosen]:
-        log.warning(f"took sheet {chosen.title!r} of {path}; --sheet can name {listed(others)}")
-    return chosen
-
-
-def _is_filled(cell: Any) -> bool:
-    return cell.value is not None and not (cell.data_type == "s" and not cell.value.strip())
-
-
-def _has_no_value(cell: Any) -> bool:
-    """A formula that gave an empty text has another type."""
-    return cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n"
-
-
-def _check_formulas(sheet: Any, blanks: set[tuple[int, int]], rows: list[Row], where: str) -> None:
-    """A program that writes a formula need not work it out. Totals are not needed."""
-    sheet.reset_dimensions()
-    for cells in sheet.iter_rows():
-        for cell in cells:
-            if cell.data_type != "f" or (cell.row, cell.column) not in blanks:
-                continue
-            own = rows[cell.row - 1].values() if cell.row <= len(rows) else ()
-            is_total = any(TOTALS.fullmatch(folded(str(text))) for text in own)
-            if not (is_total or len(rows) < cell.row <= len(rows) + 2):
-                raise InputError(
-                    f"cell {cell.coordinate} of {where} has a formula without a stored result: "
-                    "open the workbook in a spreadsheet program, and save it"
-                )
-
-
-@functools.lru_cache(maxsize=1024)
-def _placeholders(number_format: str) -> str:
-    return LITERALS.sub("", number_format).partition(";")[0]
-
-
-def _value(cell: Any) -> Any:
-    value = cell.value
-    if type(value) not in (int, float) or not cell.has_style:
-        return value
-    shown = _placeholders(cell.number_format)
-    if "%" in shown:
-        return Share(value)
-    if len(shown) > 1 and not shown.strip("0") and value >= 0 and value % 1 == 0:
-        return str(int(value)).zfill(len(shown))  # A code, such as 02134.
-    return value
-
-
-def _drop_notes(rows: list[Row], where: str) -> None:
-    """Below a table of several columns and an empty row, texts that stand alone are notes."""
-    end = len(rows)
-    cut = end
-    while end and len(rows[end - 1]) <= 1:
-        if not all(isinstance(cell, str) for cell in rows[end - 1].values()):
-            return
-        end -= 1
-        cut = cut if rows[end] else end
-    if end and len(rows[end - 1]) > 1 and cut < len(rows):
-        count = sum(map(len, rows[cut:]))
-        log.warning(f"skipped {count:,} rows of notes below row {cut:,} of {where}")
-        del rows[cut:]
+def _table(
+    rows: Rows,
+    where: str,
+    wanted: Sequence[str],
+    read_options: ReadOptions,
+    keep_empty: bool,
+    room: int,
+) -> SheetTable:
+    columns = sorted({column for row in rows.values() for column in row})
+    if not columns:
+        raise NoRows(f"{where} is empty")
+    check_width(columns, where)
+    height = max(rows) if keep_empty else len(rows)
+    check_density(height, len(columns), sum(map(len, rows.values())), where)
+    pieces = _lines(rows, columns, keep_empty, where, room)
+    table = SheetTable(where, *split_delimited(pieces, where, wanted, read_options, keep_empty))
+    typed = {n for row in rows.values() for n, cell in row.items() if _is_typed_figure(cell)}
+    table.certain = frozenset(n for n, column in enumerate(columns) if column not in typed)
+    return table
 
 
 def _is_typed_figure(cell: Any) -> bool:
     return isinstance(cell, str) and bool(FIGURE.fullmatch(cell))
 
 
-def _lines(rows: list[Row], columns: list[int]) -> Iterator[bytes]:
-    """A line for each row. All numbers of a column are percentages, if most are shown so."""
+def _lines(
+    rows: Rows, columns: list[int], keep_empty: bool, where: str, room: int
+) -> Iterator[bytes]:
+    """A line for each row. All numbers of a column are percentages, if most are shown so.
+
+    Unless `keep_empty`, a long gap is shortened. The header's row keeps its number.
+    """
     balance: Counter[int] = Counter()
-    for row in rows:
+    for row in rows.values():
         for column, cell in row.items():
             if type(cell) in (int, float, Share):
                 balance[column] += 1 if isinstance(cell, Share) else -1
-    for row in rows:
-        cells = (_text(row.get(column), balance[column] > 0) for column in columns)
-        yield (",".join(cells) + "\n").encode("utf-8", "replace")
+    empty = b"," * (len(columns) - 1) + b"\n"
+    previous = 0
+    size = 0
+    for number, row in rows.items():
+        gap = number - previous - 1
+        is_whole = keep_empty or number <= 2 * MAX_TITLE_LINES
+        yield from [empty] * (gap if is_whole else min(gap, 1))
+        cells = (_text(row[own], balance[own] > 0) if own in row else "" for own in columns)
+        line = (",".join(cells) + "\n").encode("utf-8", "replace")
+        # Many cells can share one long text.
+        if (size := size + len(line)) > room:
+            raise InputError(f"{where} has more text than its limit of {room:,} bytes")
+        yield line
+        previous = number
 
 
 def _text(cell: Any, as_percentage: bool) -> str:
     if isinstance(cell, Share):
         cell = cell.value
-    if isinstance(cell, str):
-        return '"' + " ".join(cell.splitlines()).replace('"', '""') + '"'
-    if isinstance(cell, datetime.datetime):
-        return cell.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(cell, datetime.timedelta):
-        return f'"{cell}"'
     if isinstance(cell, bool):
         return str(cell).upper()
-    if isinstance(cell, int | float) and as_percentage:
+    if not isinstance(cell, int | float):
+        return '"' + " ".join(cell_text(cell).splitlines()).replace('"', '""') + '"'
+    if as_percentage:
         digits = f"{Decimal(repr(cell)).scaleb(2):f}"
         # Three decimals could be taken for thousands.
         return f"{digits}0%" if digits[-4:-3] == "." else f"{digits}%"
-    return "" if cell is None else str(cell).removesuffix(".0")
+    return str(cell).removesuffix(".0")

@@ -1,3 +1,0 @@
-"""Moved to `parsing`."""
-
-from mptrain.data.tables.parsing.numerals import *  # noqa: F403

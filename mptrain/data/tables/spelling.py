@@ -1,3 +1,0 @@
-"""Moved to `parsing`."""
-
-from mptrain.data.tables.parsing.spelling import *  # noqa: F403
