@@ -6,11 +6,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
-from mptrain.data.tables.categories import places_among
+from mptrain.data.tables.categories import places_among, texts_for
 from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.learn import TableValues
 from mptrain.data.tables.notices import missing_cells, report_other_unit
 from mptrain.data.tables.parsing.cells import Cells, Form
+from mptrain.data.tables.parsing.centuries import first_year_around
 from mptrain.data.tables.raw import RawTable, listed
 from mptrain.data.tables.roles import read_weights
 from mptrain.data.tables.targets import known_rows, read_classes
@@ -18,16 +19,15 @@ from mptrain.errors import InputError
 
 # Joins the cells of several --id columns into a row's name. No text file can hold it.
 ID_SEPARATOR = "\0"
-DAYS_A_YEAR = 365.2425
 
 log = logging.getLogger("mptrain")
 
 
 def apply_table(
-    raw_table: RawTable, record: Preprocessing, read_options: ReadOptions
+    raw_table: RawTable, preprocessing: Preprocessing, read_options: ReadOptions
 ) -> TableValues:
-    """With targets, rows that lack one are left out; without, every row is kept."""
-    table = record.table
+    """The table's values. If targets are wanted, rows that lack one are left out."""
+    table = preprocessing.table
     assert table is not None
     if not raw_table.has_header:
         raw_table.rename(_names_by_place(raw_table, table))
@@ -42,7 +42,7 @@ def apply_table(
     rows = np.arange(raw_table.rows)
     targets = None
     weights = None
-    classes = record.labels.get("y")
+    classes = preprocessing.labels.get("y")
     if table.target and "y" in read_options.wanted:
         index = raw_table.find(table.target.name, "with the targets")
         if classes:
@@ -114,15 +114,14 @@ def _measures(cells: Cells, index: int, column: Column) -> np.ndarray:
         form = "time"
     if form == "date" and trained and not trained.first_year:
         # Training had whole years: two digits mean the year that is nearest to those.
-        middle = 1970 + round(column.mean / DAYS_A_YEAR)
-        trained = replace(trained, first_year=min(max(middle - 50, 1), 9900))
+        trained = replace(trained, first_year=first_year_around(column.mean))
     values, found = cells.values(index, form, trained, utc=trained is None)
     report_other_unit(column, found, values, cells.raw_table.where)
     return values
 
 
 def _places(cells: Cells, index: int, column: Column, rows: np.ndarray) -> np.ndarray:
-    texts = cells.texts(index)
+    texts = texts_for(cells, index, column)
     places = places_among(texts, column.categories)[rows]
     if len(unseen := texts.codes[rows][places < 0]):
         log.warning(

@@ -1,6 +1,7 @@
 """From a column's texts to places among categories."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,19 +10,53 @@ from mptrain.data.tables.columns import Column
 from mptrain.data.tables.features.fit import MAX_ONE_HOT
 from mptrain.data.tables.parsing import spelling
 from mptrain.data.tables.parsing.cells import Cells
+from mptrain.data.tables.private import bucket_of
 from mptrain.data.tables.raw import Texts, folded, listed
+from mptrain.errors import InputError
 
 MAX_PLAIN_CATEGORIES = 256
-# Sodium, and the names of people and places: no program writes a missing cell so.
-NAMES_LIKE_MISSING = {"Na", "Nan", "Nat"}
+# Each word for a missing cell that may be a code, such as North America or sodium, with the shape
+# of the codes that it would then stand among.
+CODE_SHAPES = {"NA": r"[A-Z]{2,5}", "na": r"[a-z]{2,5}", "Na": r"[A-Z][a-z]?"}
+NAMES_LIKE_MISSING = {"Nan", "Nat"}
+REGIONS = {"apac", "emea", "latam", "amer", "apj", "anz", "mea", "mena", "asia", "row"}
+WORDS = {"yes", "no", "true", "false", "ok", "ng", "on", "off", "up", "down", "in", "out", "y", "n"}
+WORDS |= {"pass", "fail", "good", "bad", "hi", "lo", "high", "low", "med", "mid", "pos", "neg"}
 TRUTH_VALUES = {"true", "false", "yes", "no"}
 
 log = logging.getLogger("mptrain")
 
 
-def merged_texts(cells: Cells, index: int, exact: bool) -> Texts:
-    """Male, male and MALE become the commonest of them. Aa and AA, or aB and Ab, stay two."""
-    texts = cells.texts(index)
+def codes_like_missing(cells: Cells, index: int, is_target: bool) -> list[str]:
+    """The column's words for a missing cell that are codes like its others: NA beside EU."""
+    distinct = cells.texts(index).distinct
+    if "" not in distinct:
+        return []
+    others = [text for text in distinct if text]
+    codes = []
+    for word in cells.taken_for_missing(index):
+        shape = r"[A-Z][a-z]+" if word in NAMES_LIKE_MISSING else CODE_SHAPES.get(word)
+        alike = [text for text in others if shape and re.fullmatch(shape, text)]
+        unknown = [text for text in alike if text.lower() not in WORDS]
+        if not unknown or 2 * len(alike) < len(others):
+            continue
+        if word in CODE_SHAPES and any(len(t) == 2 or t.lower() in REGIONS for t in unknown):
+            codes.append(word)
+        elif is_target and word != "na":
+            raise InputError(
+                f"the target {cells.raw_table.names[index]!r} has {word!r} beside {unknown[0]!r}: "
+                f"give --not-missing {word} if that is a class, or else --missing {word}"
+            )
+    return codes
+
+
+def merged_texts(cells: Cells, index: int, exact: bool, is_target: bool = False) -> Texts:
+    """The texts, with Male, male and MALE as the commonest of them. Aa and AA stay two."""
+    codes = codes_like_missing(cells, index, is_target)
+    for code in codes:
+        name = cells.raw_table.names[index]
+        log.info(f"in {name!r}, took {code!r} for a code (--missing {code} overrides it)")
+    texts = cells.texts_among(index, codes)
     if exact:
         return texts
     alike: dict[str, list[str]] = {}
@@ -32,7 +67,7 @@ def merged_texts(cells: Cells, index: int, exact: bool) -> Texts:
             alike.setdefault(key, []).append(text)
     merged = {text: group[0] for group in alike.values() for text in group[1:]}
     if merged:
-        log.warning(
+        log.info(
             f"in {cells.raw_table.names[index]!r}, took {listed(merged)} for "
             f"{listed(merged.values())} (--categorical keeps spellings apart)"
         )
@@ -40,20 +75,17 @@ def merged_texts(cells: Cells, index: int, exact: bool) -> Texts:
 
 
 def learn_categories(
-    cells: Cells, index: int, training: np.ndarray, exact: bool, rich: bool
+    cells: Cells, index: int, training: np.ndarray, exact: bool, rich: bool, hashed: bool
 ) -> tuple[Column, np.ndarray]:
     """The column as its `training` rows have it, and its values in all rows."""
     name = cells.raw_table.names[index]
-    texts = merged_texts(cells, index, exact)
+    if hashed:
+        texts = cells.texts(index).map(bucket_of)
+        log.info(f"hashed {name!r}, to keep its cells out of the model (--categorical keeps them)")
+    else:
+        texts = merged_texts(cells, index, exact)
     if {text.lower() for text in texts.distinct if text} <= TRUTH_VALUES:
         texts = texts.map(str.lower)
-    short_codes = all(len(text) == 2 and text.isupper() for text in texts.distinct if text)
-    doubtful = {*NAMES_LIKE_MISSING, "NA"} if short_codes else NAMES_LIKE_MISSING
-    if "" in texts.distinct and (words := doubtful.intersection(cells.taken_for_missing(index))):
-        word = min(words)
-        log.warning(
-            f"in {name!r}, took {word!r} for a missing cell (--not-missing {word} keeps it)"
-        )
     sizes = np.bincount(texts.codes[training], minlength=len(texts.distinct)).tolist()
     counts = {text: size for text, size in zip(texts.distinct, sizes, strict=True) if size}
     marked = bool(counts.pop("", 0))
@@ -66,8 +98,16 @@ def learn_categories(
         log.warning(
             f"{name!r} has {len(counts):,} categories: the {len(common)} commonest are kept"
         )
-    column = Column(name, "category", categories=tuple(sorted(common)), marked=marked)
+    categories = tuple(sorted(common))
+    column = Column(name, "category", categories=categories, marked=marked, hashed=hashed)
     return column, places_among(texts, column.categories)
+
+
+def texts_for(cells: Cells, index: int, column: Column) -> Texts:
+    """The texts that are looked up among a model's categories."""
+    if column.hashed:
+        return cells.texts(index).map(bucket_of)
+    return cells.texts_among(index, column.categories)
 
 
 def places_among(texts: Texts, known: Sequence[str]) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
-from mptrain.data.tables.features.spec import LARGEST, MAX_IDS, RichFeatures
+from mptrain.data.tables.features.spec import LARGEST, MAX_IDS, Finite, RichFeatures
 
 MAX_COLUMNS = 10_000
 # Standardised numbers are clamped here, so that one mistyped cell cannot swamp its row.
@@ -28,13 +28,18 @@ class Spelling(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
     unit: str | None = None  # A currency, or %.
     # Of times of day and durations, which are numbers of seconds: what 12:30 means.
     clock: Literal["h:mm", "m:ss"] | None = None
+    codes: tuple[Finite, ...] = ()  # The numbers, such as -999, that stand for a missing cell.
+    # The dates' offsets, in minutes east of UTC. None in older models, which pass them over.
+    offsets: tuple[Annotated[int, Meta(ge=-6039, le=6039)], ...] | None = None
+    zone: str | None = None  # The IANA time zone that explains several offsets.
 
 
 class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A column's *value* is a number, a date's days since 1970, or a place in `categories`.
+    """How a model reads one column.
 
-    It is NaN for a missing cell, and −1 for a category that is not listed. A text is its own
-    value. `width` and `encode` are those of plain features.
+    A *value* is a number, a date's days since 1970, or a place in `categories`. It is NaN for a
+    missing cell, and −1 for a category that is not listed. A text is its own value. `width` and
+    `encode` are those of plain features.
     """
 
     name: str
@@ -45,6 +50,11 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     marked: bool = False  # Whether one more feature says that the cell is missing.
     # None for categories, and in older models, whose dates are in UTC and not as written.
     spelling: Spelling | None = None
+    hashed: bool = False  # Whether `categories` names the cells' buckets, to keep the cells secret.
+
+    @property
+    def codes(self) -> tuple[float, ...]:
+        return self.spelling.codes if self.spelling else ()
 
     @property
     def width(self) -> int:
@@ -99,7 +109,7 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
         return sum(column.width for column in self.columns)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
-        """From N×columns values to N×`width` plain features, one column after another."""
+        """The N×`width` plain features of N×columns values, one column after another."""
         features, start = np.empty((len(values), self.width), np.float32), 0
         with np.errstate(over="ignore"):
             for column, own in zip(self.columns, values.T, strict=True):
@@ -108,7 +118,7 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
         return features
 
     def encode_row(self, values: Sequence[float]) -> list[float]:
-        """As `encode`, for one row of Python's floats."""
+        """The plain features of one row of Python's floats, as `encode` gives them."""
         features: list[float] = []
         for column, value in zip(self.columns, values, strict=True):
             missing = math.isnan(value)

@@ -3,13 +3,13 @@
 Such a column can give the target away in validation, and is of no use on new rows.
 """
 
-import logging
 import re
 from typing import NamedTuple
 
 import numpy as np
 
 from mptrain.data.tables.raw import Texts
+from mptrain.errors import InputError
 
 MIN_IDENTIFIERS = 10
 # Fewer different whole numbers than this may fill their range by chance.
@@ -28,16 +28,17 @@ ENTITY_NAME = re.compile(
     r"|customer|client|user|account|member|student|case|sample|session|record)[\W_]?"
     r"(id|no|nr|num|number|code|name|#)?"
 )
+# Whole numbers under these names are labels without an order.
+LABEL_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]")
 SERIAL = re.compile(r"[^\d\s]{0,12}\d{2,}")
 
 IDENTIFIER = "looks like an identifier (--keep keeps it)"
 INDEX = "is a stored row index (--keep keeps it)"
 ORDER_LEAK = "counts rows that are sorted by the target, which gives it away (--keep keeps it)"
 GROUP_LEAK = "names groups of rows with one target, which gives it away (--keep keeps it)"
+COPY = "is a copy of the target, which gives it away (--keep keeps it)"
 CONSTANT = "is the same in all training rows"
 UNNAMED = "has no name"
-
-log = logging.getLogger("mptrain")
 
 
 class Target(NamedTuple):
@@ -88,21 +89,21 @@ def reason_for_numbers(
     suspect = named or ENTITY_NAME.fullmatch(name)
     if target and suspect and _groups_share_target(values, target.values):
         return GROUP_LEAK
-    if named:
-        log.warning(
-            f"{name!r} is named like an identifier, but is used as a quantity: "
-            "name it in --categorical, --drop or --keep"
-        )
-    elif target and not alone and _counts_groups(values, target):
-        log.warning(
+    if target and not alone and _counts_groups(values, target):
+        raise InputError(
             f"{name!r} may number groups of rows with one target, which would give it away: "
             "name it in --drop or --keep"
         )
     return None
 
 
+def are_labels(name: str, values: np.ndarray) -> bool:
+    """Whether the numbers are categories, as those of a `store_id` are."""
+    return bool(LABEL_NAME.fullmatch(name)) and not (values % 1 > 0).any()
+
+
 def is_constant(values: np.ndarray) -> bool:
-    """A missing cell counts as a value of its own."""
+    """Whether all rows have one value, of which a missing cell is one."""
     return bool((values == values[0]).all() or np.isnan(values).all())
 
 

@@ -4,9 +4,9 @@ It takes only cells that can be read in one way, and gives what `apply_table` wo
 anything else it gives None, and the caller takes the general path, with its messages.
 """
 
+import itertools
 import logging
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,14 +16,12 @@ from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.apply import column_values
 from mptrain.data.tables.columns import LARGEST, Column, Table
 from mptrain.data.tables.features.encode import encode_row
-from mptrain.data.tables.parsing import dates, spelling
-from mptrain.data.tables.parsing.cells import Cells, listed_texts
+from mptrain.data.tables.parsing import dates, spelling, zones
+from mptrain.data.tables.parsing.cells import Cells, listed_numbers, listed_texts
 from mptrain.data.tables.raw import NUMBER_TYPES, MemoryTable
 
 MAX_ROWS = 16
 MAX_LEARNT_SPELLINGS = 2**12  # Of a column's categories, besides their own.
-PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 log = logging.getLogger("mptrain")
 
@@ -33,7 +31,9 @@ class RowReader:
         self._table = table
         self._read_options = ReadOptions(missing=table.missing, not_missing=table.not_missing)
         self._own_missing = listed_texts(table.missing)
-        self._missing_codes = {spelling.number(text, ".") for text in self._own_missing}
+        own_codes = listed_numbers(table.missing)
+        self._codes = {column.name: own_codes.union(column.codes) for column in table.columns}
+        self._any_codes = set().union(*self._codes.values())
         spellings = [column.spelling for column in table.columns if column.spelling]
         self._has_commas = any(each.decimal == "comma" for each in spellings)
         # Bare numbers for these columns are refused, or get a warning.
@@ -45,7 +45,7 @@ class RowReader:
         }
 
     def features(self, data: Any) -> list[list[float]] | None:
-        """For each row of columns by name, or of an array of values."""
+        """The features of each row, from columns by name or from an array of values."""
         rows = self._of_array(data) if isinstance(data, np.ndarray) else self._of_columns(data)
         if rows is None:
             return None
@@ -59,7 +59,12 @@ class RowReader:
         if not fits or array.dtype.kind not in "iuf" or any(c.kind == "text" for c in columns):
             return None
         values = array.astype(np.float64)
-        return None if (abs(values) > LARGEST).any() else values.tolist()
+        if (abs(values) > LARGEST).any():
+            return None
+        rows = values.tolist()
+        if self._any_codes.isdisjoint(itertools.chain.from_iterable(rows)):
+            return rows
+        return None
 
     def _of_columns(self, data: Any) -> list[Any] | None:
         columns = self._table.columns
@@ -81,21 +86,24 @@ class RowReader:
         return list(zip(*cells, strict=True))
 
     def _number(self, cell: Any, column: Column) -> float | None:
-        if type(cell) is str and not self._has_commas and PLAIN_NUMBER.fullmatch(cell):
-            cell = float(cell)
         if cell is None:
             return math.nan
-        if type(cell) not in NUMBER_TYPES or abs(cell) > LARGEST or cell in self._missing_codes:
+        if type(cell) is str and not self._has_commas:
+            cell = spelling.plain_number(cell)
+        if cell is None or type(cell) not in NUMBER_TYPES or abs(cell) > LARGEST:
             return None
-        return float(cell)
+        return math.nan if cell in self._codes[column.name] else float(cell)
 
     def _date(self, cell: Any, column: Column) -> float | None:
         text = str(cell)
         if text in ("", "None", "nan", "NaT"):
             return math.nan
-        if not ISO_DATE.match(text) or text.lower() in self._own_missing:
+        if not dates.ISO_DAY.match(text) or text.lower() in self._own_missing:
             return None
-        return dates.days(text, "dmy", utc=column.spelling is None)
+        days = dates.days(text, "dmy", utc=column.spelling is None)
+        if days is None or column.spelling is None:
+            return days
+        return days if zones.is_on_clock(days, zones.offset_of(text), column.spelling) else None
 
     def _texts(self, cells: Sequence[Any], column: Column) -> list[Any]:
         texts = ["" if cell is None else str(cell) for cell in cells]
@@ -138,8 +146,9 @@ def _cells(data: Any, columns: Sequence[Column]) -> list[Any] | None:
         if column.categories and whole is not data and set(map(type, own)) != {str}:
             own = data[column.name]  # A category's text depends on the column's own type.
         if not isinstance(own, list | tuple):
-            own = np.asarray(own)
-            if own.ndim != 1 or own.dtype.kind == "m":
+            is_zoned = getattr(getattr(own, "dtype", None), "time_zone", None)
+            own = np.asarray(own)  # Polars' times would lose their zone.
+            if own.ndim != 1 or own.dtype.kind == "m" or is_zoned:
                 return None
             own = own.tolist() if column.kind == "number" and own.dtype.kind in "iuf" else list(own)
         cells.append(own)

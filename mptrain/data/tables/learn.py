@@ -1,5 +1,6 @@
 """Decides, from a table's training rows, what becomes of each column."""
 
+import functools
 import itertools
 import json
 from typing import NamedTuple
@@ -12,14 +13,17 @@ from mptrain.data.splits import Splitter, table_share
 from mptrain.data.tables import exclusion, notices, roles
 from mptrain.data.tables.categories import learn_categories
 from mptrain.data.tables.columns import LARGEST, Column, Kind, Spelling, Table
+from mptrain.data.tables.copies import is_copy
 from mptrain.data.tables.features.fit import fit_features
 from mptrain.data.tables.features.spec import MAX_IDS, RichFeatures
 from mptrain.data.tables.features.text import has_words
+from mptrain.data.tables.missing_codes import without_codes
 from mptrain.data.tables.parsing.cells import Cells, Form
 from mptrain.data.tables.parsing.forms import form_of
+from mptrain.data.tables.private import is_private
 from mptrain.data.tables.raw import RawTable, Texts
 from mptrain.data.tables.selection import Selection
-from mptrain.data.tables.targets import learn_targets, without_wild
+from mptrain.data.tables.targets import learn_targets
 from mptrain.errors import InputError
 
 # Of the categories' names in a model's header, which safetensors limits to 100 MB.
@@ -119,10 +123,6 @@ class _Learner:
 
         self._target_indexes = raw_table.find_each(read_options.target, "--target")
         self.targets = learn_targets(self.cells, read_options)
-        if self.targets and self._rich:
-            self.targets = without_wild(
-                self.targets, [self._names[n] for n in self._target_indexes]
-            )
         self._rows = self.targets.rows if self.targets else np.arange(raw_table.rows)
         unused = raw_table.find_all(read_options.drop, "--drop").union(self._target_indexes)
         for name, flag in (
@@ -150,6 +150,7 @@ class _Learner:
         self._training = ~self.splitter.held_out(
             0 if read_options.bagged else share, read_options.split_seed
         )
+        self._training_rows = self._rows[self._training]
         self._training_weights = None if self.weights is None else self.weights[self._training]
 
     def _splitter(self, raw_table: RawTable) -> Splitter:
@@ -171,7 +172,6 @@ class _Learner:
         columns = []
         each = self.targets.values.reshape(len(self._rows), -1).T
         for name, values, spelling in zip(names, each, self.targets.spellings, strict=True):
-            notices.report_missing_code(name, values)
             columns.append(self._measured(name, "number", values, spelling))
         return tuple(columns)
 
@@ -183,38 +183,62 @@ class _Learner:
 
     def learn_column(self, index: int) -> tuple[Column, np.ndarray] | str:
         """The column with its values in the rows that have a target, or why it is left out."""
-        name = self._names[index]
-        form = self._form(index)
-        doubted = index not in self._kept
-        target = None
-        if self.targets:
-            first = self.targets.values.reshape(len(self._rows), -1)[:, 0]
-            target = exclusion.Target(first, bool(self.targets.classes))
-        if form is None:
-            distinct, codes = self.cells.texts(index)
-            texts = Texts(distinct, self._with_target(codes))
-            if self._is_text(index, texts):
-                return Column(name, "text"), np.array(distinct, object)[texts.codes]
-            if doubted and (reason := exclusion.reason_for_texts(name, texts, target)):
-                return reason
-            exact = index in self._categorical
-            training = self._rows[self._training]
-            column, values = learn_categories(self.cells, index, training, exact, self._rich)
-            values = self._with_target(values)
-        else:
-            values, spelling = self.cells.values(index, form)
-            values = self._with_target(values)
-            if form == "number":
-                alone = len(self.inputs) == 1
-                if doubted and (
-                    reason := exclusion.reason_for_numbers(name, values, target, alone)
-                ):
-                    return reason
-                notices.report_missing_code(name, values)
-            column = self._measured(name, "date" if form == "date" else "number", values, spelling)
+        told = index in self._categorical | self._numeric | self._text
+        private = not told and is_private(self.cells, index)
+        form = None if private else self._form(index)
+        learnt = self._quantities(index, form) if form else self._words(index, private)
+        if isinstance(learnt, str) or learnt[0].kind == "text":
+            return learnt
+        column, values = learnt
         if exclusion.is_constant(self._in_training(values)):
             return exclusion.CONSTANT
-        return column, values
+        # A lone input that decides the target is what the user wants to learn from.
+        if index not in self._kept and len(self.inputs) > 1 and column.kind != "date":
+            is_category = column.kind == "category"
+            if any(is_copy(values, is_category, target) for target in self._each_target):
+                return exclusion.COPY
+        return learnt
+
+    @functools.cached_property
+    def _each_target(self) -> list[exclusion.Target]:
+        if not self.targets:
+            return []
+        each = self.targets.values.reshape(len(self._rows), -1).T
+        return [exclusion.Target(values, bool(self.targets.classes)) for values in each]
+
+    def _words(self, index: int, private: bool) -> tuple[Column, np.ndarray] | str:
+        """A column of texts or categories, as `learn_column` gives it."""
+        name = self._names[index]
+        distinct, codes = self.cells.texts(index)
+        texts = Texts(distinct, self._with_target(codes))
+        if self._is_text(index, texts):
+            return Column(name, "text"), np.array(distinct, object)[texts.codes]
+        target = next(iter(self._each_target), None)
+        if index not in self._kept and (reason := exclusion.reason_for_texts(name, texts, target)):
+            return reason
+        exact = index in self._categorical
+        column, values = learn_categories(
+            self.cells, index, self._training_rows, exact, self._rich, private
+        )
+        return column, self._with_target(values)
+
+    def _quantities(self, index: int, form: Form) -> tuple[Column, np.ndarray] | str:
+        """A column of numbers, dates or times, as `learn_column` gives it."""
+        name = self._names[index]
+        found = self.cells.values(index, form)
+        if form == "number" and index not in self._kept:
+            values = self._with_target(found.values)
+            target = next(iter(self._each_target), None)
+            if reason := exclusion.reason_for_numbers(name, values, target, len(self.inputs) == 1):
+                return reason
+            if exclusion.are_labels(name, values):
+                return self._words(index, private=False)
+        if form == "number":
+            rows = self._training_rows
+            found = without_codes(self.cells, index, found, is_target=False, rows=rows)
+        values = self._with_target(found.values)
+        kind: Kind = "date" if form == "date" else "number"
+        return self._measured(name, kind, values, found.spelling), values
 
     def _form(self, index: int) -> Form | None:
         if index in self._categorical or index in self._text:
@@ -243,7 +267,7 @@ class _Learner:
     def _measured(
         self, name: str, kind: Kind, values: np.ndarray, spelling: Spelling | None
     ) -> Column:
-        """From its values in the rows that have a target."""
+        """A column with the mean and deviation of its values, given in the rows with a target."""
         known = self._in_training(values)
         weights = self._training_weights
         missing = np.isnan(known)

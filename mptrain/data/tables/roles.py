@@ -45,7 +45,7 @@ def without_weightless(raw_table: RawTable, read_options: ReadOptions) -> RawTab
 
 
 def read_groups(cells: Cells, name: str, rows: np.ndarray) -> np.ndarray:
-    """A number from 0 for each of those rows. Rows with an empty cell are one group."""
+    """A group's number for each of those rows. Rows with an empty cell are one group."""
     index = cells.raw_table.find(name, "for --split-by")
     name = cells.raw_table.names[index]
     numbers = cells.plain(index)
@@ -66,7 +66,7 @@ def read_groups(cells: Cells, name: str, rows: np.ndarray) -> np.ndarray:
 
 
 def read_times(cells: Cells, name: str, rows: np.ndarray) -> np.ndarray:
-    """A row without a time counts as the earliest, so it is never validated on."""
+    """Those rows' times. A row without one is the earliest, so it is never validated on."""
     index = cells.raw_table.find(name, "for --split-time")
     name = cells.raw_table.names[index]
     form = form_of(cells, index, "give another --split-time", "--numeric overrides it")

@@ -6,7 +6,7 @@ from mptrain.data.tables.raw import Numbers, RawTable, Texts
 
 
 class Selection(RawTable):
-    """It shows nothing of the other rows, so they have no effect on what is learnt from it."""
+    """A table that shows nothing of the other rows, so they have no effect on what is learnt."""
 
     def __init__(self, whole: RawTable, rows: np.ndarray) -> None:
         super().__init__(whole.where, whole.names, len(rows))

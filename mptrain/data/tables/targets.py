@@ -3,6 +3,7 @@
 import functools
 import logging
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +12,16 @@ from mptrain.data import samples
 from mptrain.data.preprocessing import Label, ReadOptions, TargetKind
 from mptrain.data.tables.categories import merged_texts, places_among
 from mptrain.data.tables.columns import Spelling
-from mptrain.data.tables.parsing import dates, spelling
+from mptrain.data.tables.counts import MAX_NUMBERED_CLASSES, are_classes
+from mptrain.data.tables.missing_codes import NINES, shown, without_codes
+from mptrain.data.tables.parsing import spelling, times
 from mptrain.data.tables.parsing.cells import Cells, Form
 from mptrain.data.tables.parsing.forms import form_of
 from mptrain.data.tables.raw import listed
 from mptrain.errors import InputError
 
-# A target of whole numbers is one of classes if it has no more different values than this.
-MAX_NUMBERED_CLASSES = 20
-# A few targets are wild if they are so many times as far from the median as all others.
-WILD_FACTOR = 100
+# A few targets are wild if they are so many times as large as all others.
+WILD_FACTOR = 1000
 MAX_WILD_SHARE = 0.002
 MIN_ROWS_FOR_WILD = 50
 WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.0*)?", re.ASCII)
@@ -30,15 +31,13 @@ log = logging.getLogger("mptrain")
 
 class Targets(NamedTuple):
     rows: np.ndarray  # Those that have a target.
-    values: (
-        np.ndarray
-    )  # For each of them, an int32 class number, or one or more float64 to regress on.
+    values: np.ndarray  # For each of them, an int32 class number, or float64 to regress on.
     classes: tuple[Label, ...] | None = None
     spellings: tuple[Spelling | None, ...] = (None,)
 
 
 def learn_targets(cells: Cells, read_options: ReadOptions) -> Targets | None:
-    """Of several targets, a row needs all."""
+    """The targets, in the rows that have all of them."""
     raw_table = cells.raw_table
     indexes = raw_table.find_each(read_options.target, "--target")
     kind = read_options.target_kind
@@ -71,29 +70,29 @@ def learn_targets(cells: Cells, read_options: ReadOptions) -> Targets | None:
     return Targets(rows, values, spellings=tuple(own.spellings[0] for own in each))
 
 
-def without_wild(targets: Targets, names: list[str]) -> Targets:
-    """One mistyped target would outweigh all other rows in a squared error."""
-    if targets.classes:
-        return targets
-    wild = np.zeros(len(targets.rows), bool)
-    for name, values in zip(names, targets.values.reshape(len(wild), -1).T, strict=True):
-        distances = abs(values - np.median(values))
-        others = len(values) - max(1, round(MAX_WILD_SHARE * len(values))) - 1
-        farthest = np.sort(np.partition(distances, others)[others:])
-        jumps = (farthest[1:] > WILD_FACTOR * farthest[:-1]) & (farthest[:-1] > 0)
-        if len(values) >= MIN_ROWS_FOR_WILD and jumps.any():
-            own = distances > farthest[jumps.argmax()]
-            log.warning(
-                f"left out {int(own.sum()):,} of the {len(own):,} rows: their {name!r}, such as "
-                f"{values[own][0]:g}, is over {WILD_FACTOR} times as far from the median as any "
-                "other (--features plain keeps them)"
-            )
-            wild |= own
-    return targets._replace(rows=targets.rows[~wild], values=targets.values[~wild])
+def _refuse_wild(cells: Cells, index: int, values: np.ndarray) -> None:
+    """Refuses a target that is mistyped or else outweighs all other rows in a squared error."""
+    if len(values) < MIN_ROWS_FOR_WILD:
+        return
+    sizes = abs(values)
+    ordinary = len(values) - max(1, round(MAX_WILD_SHARE * len(values))) - 1
+    largest = np.sort(np.partition(sizes, ordinary)[ordinary:])
+    jumps = (largest[1:] > WILD_FACTOR * largest[:-1]) & (largest[:-1] > 0)
+    if not jumps.any():
+        return
+    wild = set(values[sizes > largest[jumps.argmax()]].tolist())
+    if wild <= cells.real_numbers:
+        return
+    numbers = ",".join(map(shown, sorted(wild)))
+    raise InputError(
+        f"the target {cells.raw_table.names[index]!r} has {shown(max(wild, key=abs))}, over "
+        f"{WILD_FACTOR:,} times as large as its other values: give --missing={numbers} if that is "
+        f"a mistake, or else --not-missing={numbers}"
+    )
 
 
 def _one_target(cells: Cells, index: int, kind: TargetKind | None, exact: bool) -> Targets:
-    """`exact` says that --categorical names the column."""
+    """One column's targets. `exact` says that --categorical names the column."""
     name = cells.raw_table.names[index]
     if kind == "none":
         raise InputError("--task autoencode has no --target: --drop leaves a column out")
@@ -101,7 +100,7 @@ def _one_target(cells: Cells, index: int, kind: TargetKind | None, exact: bool) 
         kind = "classes"
     form: Form | None = None
     if kind == "numbers":
-        is_time = dates.seconds(_first_text(cells, index), "h:mm") is not None
+        is_time = times.seconds(_first_text(cells, index), "h:mm") is not None
         form = "time" if is_time else "number"
         if not is_time and not cells.plain(index) and not cells.readings(index, form, glance=True):
             raise InputError(
@@ -110,6 +109,8 @@ def _one_target(cells: Cells, index: int, kind: TargetKind | None, exact: bool) 
             )
     elif not kind:
         form = form_of(cells, index, "give --task classify", "--task regress overrides it")
+    elif not exact and _has_negative_code(cells, index):
+        form = "number"
     if form == "date":
         raise InputError(
             f"the target {name!r} holds dates: make it a number, such as of days, "
@@ -118,21 +119,35 @@ def _one_target(cells: Cells, index: int, kind: TargetKind | None, exact: bool) 
     if form is None:
         return _texts_as_classes(cells, index, kind, exact)
 
-    values, written = cells.values(index, form)
+    found = cells.values(index, form)
+    if form == "number":
+        found = without_codes(cells, index, found, is_target=True)
+    values, written = found
     rows = known_rows(cells, index, ~np.isnan(values))
     values = values[rows]
     distinct = np.unique(values)
     if len(distinct) < 2:
         raise InputError(f"the target {name!r} is the same in every row")
-    few = len(distinct) <= max(2, min(MAX_NUMBERED_CLASSES, len(rows) // 5))
-    whole = form == "number" and not (distinct % 1).any() and abs(distinct).max() < 2**53
-    if kind or not (whole and few):
+    if kind != "classes" and (kind or form != "number" or not are_classes(name, values)):
+        _refuse_wild(cells, index, values)
         return Targets(rows, values, spellings=(written,))
-    log.info(
-        f"{name!r} has {len(distinct)} whole values, taken as classes; --task regress overrides it"
-    )
+    samples.classes_of(np.arange(len(distinct)), f"the target {name!r}")  # Checks their number.
+    if not kind:
+        log.info(
+            f"{name!r} has {len(distinct)} whole values, taken as classes; "
+            "--task regress overrides it"
+        )
     numbers = np.searchsorted(distinct, values).astype(np.int32)
     return Targets(rows, numbers, tuple(map(int, distinct)), (written,))
+
+
+def _has_negative_code(cells: Cells, index: int) -> bool:
+    """Whether a column of class numbers has one such as -999."""
+    plain = cells.plain(index)
+    if not plain or (plain.values % 1 > 0).any():
+        return False
+    lowest = np.fmin.reduce(plain.values)
+    return bool(lowest < 0 and NINES.fullmatch(shown(lowest)))
 
 
 def _first_text(cells: Cells, index: int) -> str:
@@ -141,8 +156,8 @@ def _first_text(cells: Cells, index: int) -> str:
 
 def _texts_as_classes(cells: Cells, index: int, kind: TargetKind | None, exact: bool) -> Targets:
     name = cells.raw_table.names[index]
-    texts = merged_texts(cells, index, exact)
-    rows = known_rows(cells, index, texts.filled, among_texts=True)
+    texts = merged_texts(cells, index, exact, is_target=True)
+    rows = known_rows(cells, index, texts.filled, classes=texts.distinct)
     present = [text for text in texts.distinct if text]
     labels: dict[str, Label] = {text: text for text in present}
     if cells.raw_table.is_boolean(index) and set(map(str.lower, present)) <= {"true", "false"}:
@@ -171,9 +186,10 @@ def read_classes(
         where = cells.raw_table.where
         numbers = samples.converted({"y": values[rows]}, {"y": classes}, where)["y"]
         return Targets(rows, np.asarray(numbers), classes)
-    texts = cells.texts(index)
-    places = places_among(texts, [str(label) for label in classes])
-    rows = known_rows(cells, index, ~np.isnan(places), among_texts=True)
+    names = [str(label) for label in classes]
+    texts = cells.texts_among(index, names)
+    places = places_among(texts, names)
+    rows = known_rows(cells, index, ~np.isnan(places), classes=names)
     if len(unknown := texts.codes[places < 0]):
         raise InputError(
             f"{cells.raw_table.where} has the class {texts.distinct[unknown[0]]!r}, "
@@ -183,15 +199,17 @@ def read_classes(
 
 
 def known_rows(
-    cells: Cells, index: int, known: np.ndarray, among_texts: bool = False
+    cells: Cells, index: int, known: np.ndarray, classes: Sequence[str] = ()
 ) -> np.ndarray:
+    """The rows whose target is `known`. A warning counts the others."""
     name = cells.raw_table.names[index]
     where = cells.raw_table.where
     if not known.any():
         raise InputError(f"the target {name!r} is empty in every row of {where}")
     if gaps := int((~known).sum()):
         message = f"left out {gaps:,} of the {len(known):,} rows of {where}: they have no {name!r}"
-        if among_texts and (words := cells.taken_for_missing(index)):
+        missing_words = cells.taken_for_missing(index) if classes else []
+        if words := [word for word in missing_words if word not in classes]:
             message += f", or {listed(words)} (--not-missing {words[0]} makes that a class)"
         log.warning(message)
     return np.flatnonzero(known)

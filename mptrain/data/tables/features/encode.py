@@ -41,7 +41,8 @@ def _fraction(xp: Any, values: Values) -> Values:
 
 
 def _day_of_month(xp: Any, days: Values) -> Values:
-    """From 0. Counted from March, the months repeat every 153 days and the leap day comes last."""
+    """The day of the month, from 0."""
+    # Counted from March, the months repeat every 153 days and the leap day comes last.
     day = xp.floor(days) + 719_468
     of_era = day - xp.floor(day / 146_097) * 146_097
     leap_days = xp.floor(of_era / 1460) - xp.floor(of_era / 36_524) + xp.floor(of_era / 146_096)
@@ -67,7 +68,7 @@ def cycle_position(xp: Any, days: Values, part: Part) -> Values:
 def _quantity(
     xp: Any, column: ColumnFeatures, quantity: Quantity, values: Values, missing: Values
 ) -> tuple[Values | None, list[Values]]:
-    """Its rank and its dense features. A missing cell gets the median, or lies off the cycle."""
+    """A quantity's rank and dense features. A missing cell gets the median, or is off the cycle."""
     if quantity.part == "value":
         if column.limits:
             values = xp.clip(values, *column.limits)
@@ -120,7 +121,7 @@ def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Va
 
 
 def encode_row(features: RichFeatures, values: Sequence[Any]) -> list[float]:
-    """As `encode_rows`, for one row of Python's floats and texts."""
+    """The features of one row of Python's floats and texts, as `encode_rows` gives them."""
     inputs: list[float] = []
     for column, value in zip(features.columns, values, strict=True):
         if column.tokens:
@@ -132,7 +133,7 @@ def encode_row(features: RichFeatures, values: Sequence[Any]) -> list[float]:
 
 
 def encode_rows(features: RichFeatures, values: Sequence[np.ndarray]) -> np.ndarray:
-    """N × width from each column's values, for rows that are in no fold."""
+    """The N × width features from each column's values, for rows that are in no fold."""
     inputs: list[np.ndarray] = []
     for column, own in zip(features.columns, values, strict=True):
         if column.tokens:

@@ -34,7 +34,7 @@ def fit_features(
     weights: np.ndarray | None,
     bagged: bool,
 ) -> RichFeatures:
-    """`training` lists the rows to measure, and `weights` has one for each of them."""
+    """The features, measured on the `training` rows. `weights` has one for each of those."""
     measured = training[spread(len(training), MAX_MEASURED_ROWS)]
     if weights is not None:
         measured = training[by_weight(np.cumsum(weights), np.arange(len(measured)), len(measured))]
@@ -76,8 +76,11 @@ def _central_range(rising: np.ndarray, tail: float) -> float:
 
 
 def _number(rising: np.ndarray, ranked: bool) -> Quantity:
-    """The spread is the deviation that a normal distribution with the same quartiles would have.
-    Where most values are equal, a wider range stands in for the quartiles."""
+    """A number's median, spread and knots.
+
+    The spread is the deviation that a normal distribution with the same quartiles would have.
+    Where most values are equal, a wider range stands in for the quartiles.
+    """
     spreads = (_central_range(rising, tail) / normal for tail, normal in CENTRAL_RANGES)
     scale = next((each for each in spreads if each > 0), 1.0)
     scale = max(scale, _central_range(rising, 0.01) / MAX_SPREADS, 1 / LARGEST)
@@ -98,7 +101,7 @@ def _knots(rising: np.ndarray) -> tuple[float, ...]:
 
 
 def _text(texts: np.ndarray) -> ColumnFeatures:
-    """Room for nearly every text's tokens, and about a bucket for each different token."""
+    """A text's sizes: room for nearly every cell's tokens, and a bucket for each token."""
     hashed = [text.token_hashes(each) for each in texts[spread(len(texts), MAX_MEASURED_TEXTS)]]
     longest = int(np.quantile([len(hashes) for hashes in hashed], 0.98))
     distinct = len({token for hashes in hashed for token in hashes})

@@ -16,7 +16,7 @@ logical_or = operator.or_
 
 
 def floor(x: float) -> float:
-    """Unlike `math.floor`, it passes NaN on."""
+    """The floor, which unlike `math.floor` passes NaN on."""
     return x // 1
 
 

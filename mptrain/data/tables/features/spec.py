@@ -20,8 +20,11 @@ Part = Literal["value", "hour", "weekday", "day", "season"]
 
 
 class Quantity(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A number gives one scaled feature, and a part of a date the sine and cosine of its cycle.
-    With `knots`, either gives a rank too."""
+    """One measure of a column: its value, or a part of a date.
+
+    A value gives one scaled feature, and a part of a date the sine and cosine of its cycle. With
+    `knots`, either gives a rank too.
+    """
 
     part: Part
     centre: Finite = 0.0
@@ -65,7 +68,7 @@ class Layout(NamedTuple):
     fold: range  # Empty unless the model is bagged.
 
     def named(self) -> dict[str, range]:
-        """By the names under which a network reads them."""
+        """The spans, by the names under which a network reads them."""
         texts = {f"text{number}": span for number, span in enumerate(self.texts, 1)}
         return {"ranks": self.ranks, "numbers": self.dense, "categories": self.ids, **texts}
 

@@ -45,7 +45,7 @@ def _ngram_hashes(word: str) -> list[int]:
 
 
 def token_hashes(text: str) -> list[int]:
-    """Each token once. Words come first and n-grams last, since a long text loses its end."""
+    """Each different token's hash. N-grams come last, since a long text loses its end."""
     words = words_of(text)[:MAX_TOKENS]
     hashes = [_hash(f" {word}") for word in words]
     hashes += [_hash(f" {first} {second}") for first, second in itertools.pairwise(words)]
@@ -55,7 +55,7 @@ def token_hashes(text: str) -> list[int]:
 
 
 def token_ids(texts: Sequence[str], tokens: int, buckets: int) -> np.ndarray:
-    """Texts × tokens, filled up with −1."""
+    """The texts × tokens buckets, filled up with −1."""
     ids = np.full((len(texts), tokens), -1, np.int32)
     for row, text in zip(ids, texts, strict=True):
         hashes = token_hashes(text)[:tokens]

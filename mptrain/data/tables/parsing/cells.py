@@ -2,19 +2,21 @@
 
 import functools
 import logging
-from collections.abc import Callable, Set
+from collections.abc import Callable, Collection, Set
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.columns import LARGEST, Spelling
-from mptrain.data.tables.parsing import dates, spelling
+from mptrain.data.tables.parsing import dates, spelling, times
+from mptrain.data.tables.parsing.timeline import Timeline
 from mptrain.data.tables.raw import RawTable, Texts, tidy
 from mptrain.errors import InputError
 
 # A column is taken for text once this many of its different cells have given nothing else.
-GLANCE = 200
+SAMPLE_TEXTS = 200
 
 # What a column's cells are written as. A time is a time of day or a duration.
 Form = Literal["number", "date", "time"]
@@ -37,20 +39,27 @@ def listed_texts(option: str | None) -> set[str]:
     return {tidy(text).lower() for text in (option or "").split(",")} - {""}
 
 
+def listed_numbers(option: str | None) -> set[float]:
+    numbers = (spelling.number(text, ".") for text in listed_texts(option))
+    return {number for number in numbers if number is not None}
+
+
 class Cells:
     """A table's columns as texts or values. An empty text stands for a missing cell."""
 
     def __init__(
         self, raw_table: RawTable, read_options: ReadOptions, trained_ways: Set[str] = frozenset()
     ) -> None:
-        """`trained_ways` are the ways of writing in any column of a model's training data."""
+        # The ways of writing in any column of a model's training data.
         self._trained_ways = trained_ways
         self.raw_table = raw_table
         self._told = {"number": read_options.decimal, "date": read_options.date_order}
-        self._first_year = read_options.first_year
+        self._timeline = Timeline(raw_table, read_options)
         self._own_missing = listed_texts(read_options.missing)
         self._missing = spelling.MISSING - listed_texts(read_options.not_missing)
         self._missing |= self._own_missing
+        self._own_codes = listed_numbers(read_options.missing)
+        self.real_numbers = listed_numbers(read_options.not_missing)
         self.plain = functools.cache(raw_table.numbers)
         self.iso_dates = functools.cache(raw_table.iso_dates)
         self._texts: dict[int, Texts] = {}
@@ -59,9 +68,20 @@ class Cells:
 
     def texts(self, index: int) -> Texts:
         if index not in self._texts:
-            tidied = self.raw_table.texts(index).map(tidy)
-            self._texts[index] = tidied.map(lambda t: "" if t.lower() in self._missing else t)
+            self._texts[index] = self._blanked(index, ())
         return self._texts[index]
+
+    def texts_among(self, index: int, known: Collection[str]) -> Texts:
+        """The texts, in which a word such as NA is not missing if it is one of the `known`."""
+        spared = {text.lower() for text in known} & self._missing
+        spared -= self._own_missing
+        if not spared:
+            return self.texts(index)
+        return self._blanked(index, {text for text in known if text.lower() in spared})
+
+    def _blanked(self, index: int, spared: Collection[str]) -> Texts:
+        tidied = self.raw_table.texts(index).map(tidy)
+        return tidied.map(lambda t: "" if t.lower() in self._missing and t not in spared else t)
 
     def taken_for_missing(self, index: int) -> list[str]:
         """The texts of the column, such as NA, that count as missing although nobody said so."""
@@ -82,7 +102,7 @@ class Cells:
         if (index, form) not in self._readings:
             texts = self.texts(index).distinct
             parsers = {way: self._parser(form, way) for way in WAYS[form]}
-            first = (parse(text) for parse in parsers.values() for text in texts[:GLANCE])
+            first = (parse(text) for parse in parsers.values() for text in texts[:SAMPLE_TEXTS])
             if glance and all(value is None for value in first):
                 return {}
             each = {way: np.array(list(map(parse, texts)), float) for way, parse in parsers.items()}
@@ -93,14 +113,13 @@ class Cells:
     def values(
         self, index: int, form: Form, trained: Spelling | None = None, utc: bool = False
     ) -> Values:
-        """`trained` is how a model's training data had the column, to settle what is in doubt."""
-        trained = trained or Spelling()
+        """The column's values. `trained` is how a model's training data had them written."""
         if form == "number":
-            found = self._numbers(index, trained)
+            found = self._numbers(index, trained or Spelling())
         elif form == "date":
             found = self._dates(index, trained, utc)
         else:
-            found = self._times(index, trained)
+            found = self._times(index, trained or Spelling())
         if len(huge := np.flatnonzero(abs(found.values) > LARGEST)):
             text = self.texts(index).distinct[self.texts(index).codes[huge[0]]]
             raise InputError(
@@ -126,75 +145,85 @@ class Cells:
 
     def _parser(self, form: Form, way: str) -> Callable[[str], float | None]:
         if form == "number":
-            return functools.partial(spelling.number, mark=MARKS[way])
+            return functools.partial(spelling.estimate, mark=MARKS[way])
         if form == "date":
             return functools.partial(dates.days, order=way)
-        return functools.partial(dates.seconds, clock=way)
+        return functools.partial(times.seconds, clock=way)
 
     def _numbers(self, index: int, trained: Spelling) -> Values:
         if plain := self.plain(index):
             mark: Any = next(iter(plain.marks), None)
             sure = not mark or plain.settled
             if sure or mark == self._likely("number", trained.decimal, mark == "point"):
-                return Values(self._without_codes(plain.values), Spelling(decimal=mark))
+                return Values(self._without_codes(plain.values, trained), Spelling(decimal=mark))
         values, way = self._settled(index, "number", trained.decimal)
         found = Spelling(decimal=way, unit=self._unit(index, values))
-        return Values(values[self.texts(index).codes], found)
+        self._report_estimates(index, values)
+        return Values(self._without_codes(values[self.texts(index).codes], trained), found)
 
-    def _without_codes(self, values: np.ndarray) -> np.ndarray:
-        """With NaN for the numbers that --missing lists."""
-        codes = [spelling.number(text, ".") for text in self._own_missing]
-        numbers = [code for code in codes if code is not None]
-        return np.where(np.isin(values, numbers), np.nan, values) if numbers else values
+    def _without_codes(self, values: np.ndarray, trained: Spelling) -> np.ndarray:
+        """The values with NaN for the numbers that --missing or the model lists."""
+        codes = self._own_codes | (set(trained.codes) - self.real_numbers)
+        if not codes:
+            return values
+        low = np.fmin.reduce(values)
+        high = np.fmax.reduce(values)
+        present = [code for code in codes if low <= code <= high]
+        return np.where(np.isin(values, present), np.nan, values) if present else values
 
     def _unit(self, index: int, values: np.ndarray) -> str | None:
         """The currency or percent sign of the column. Zero is the same in any unit."""
         texts = self.texts(index).distinct
-        examples = {}
+        examples: dict[str, str] = {}
         for place in np.flatnonzero(abs(values) > 0).tolist():
-            examples[spelling.split_amount(texts[place]).unit] = texts[place]
-        units = [unit for unit in examples if unit]
-        if len(units) > 1 or ("%" in examples and "" in examples):
-            one, other = list(examples.values())[:2]
-            log.warning(
-                f"{self.place(index, one)}, and {other!r} in another: "
-                "their units are passed over, so bring them to one"
+            examples.setdefault(spelling.unit_of(texts[place]), texts[place])
+        # A currency is often written in some rows only, but 0.5 beside 12% may be 50%.
+        differing = {spelling.standard_unit(unit): text for unit, text in examples.items()}
+        if "%" not in differing:
+            differing.pop("", None)
+        if len(differing) > 1:
+            one, other = list(differing.values())[:2]
+            raise InputError(
+                f"{self.place(index, one)}, and {other[:60]!r} in another: "
+                "bring them to one unit, or name the column in --drop"
             )
-        return min(units, default=None)
+        return min(filter(None, examples), default=None)
 
-    def _dates(self, index: int, trained: Spelling, utc: bool) -> Values:
-        if not utc and not self._own_missing and (quick := self.iso_dates(index)) is not None:
-            return Values(quick, Spelling())
-        values, way = self._settled(index, "date", trained.date_order)
+    def are_estimates(self, index: int, read: np.ndarray) -> np.ndarray:
+        """For each distinct text, whether it is `read` as a bound or a range, and no number."""
+        texts = self.texts(index).distinct
+        found = read.copy()
+        for place in np.flatnonzero(read).tolist():
+            found[place] = all(spelling.number(texts[place], mark) is None for mark in ".,")
+        return found
+
+    def _report_estimates(self, index: int, values: np.ndarray) -> None:
         distinct, codes = self.texts(index)
+        if (estimates := self.are_estimates(index, ~np.isnan(values))).any():
+            log.info(
+                f"{self.raw_table.names[index]!r} has a bound or a range in "
+                f"{estimates[codes].sum():,} rows: read {distinct[estimates.argmax()]!r} as "
+                f"{values[estimates.argmax()]:g}"
+            )
+
+    def _dates(self, index: int, trained: Spelling | None, utc: bool) -> Values:
+        if not utc and not self._own_missing and (quick := self.iso_dates(index)) is not None:
+            return Values(*self._timeline.of_clocks(index, quick[:, 0], quick[:, 1], trained))
+        days, way = self._settled(index, "date", trained.date_order if trained else None)
         order = way or next(iter(self.readings(index, "date")))
-        # A year of two digits is one that moves with the century.
-        sample = np.flatnonzero(~np.isnan(values))[:GLANCE].tolist()
-        moved = (distinct[n] for n in sample if dates.days(distinct[n], order, 1600) != values[n])
-        short = next(moved, None)
-        first_year = self._first_year or trained.first_year or dates.FIRST_YEAR
-        if utc or first_year != dates.FIRST_YEAR:
-            values = np.array(
-                [dates.days(text, order, first_year, utc) for text in distinct], float
-            )
-        if short and not self._first_year:
-            log.warning(
-                f"{self.place(index, short)}: took years of two digits for {first_year} to "
-                f"{first_year + 99} (--first-year moves that)"
-            )
-        return Values(
-            values[codes], Spelling(date_order=way, first_year=first_year if short else None)
-        )
+        texts = self.texts(index)
+        days, found = self._timeline.of_texts(index, texts, days, order, trained, utc)
+        return Values(days, replace(found, date_order=way))
 
     def _times(self, index: int, trained: Spelling) -> Values:
         distinct, codes = self.texts(index)
-        clock: Any = trained.clock or dates.clock_of(distinct)
-        values = np.array([dates.seconds(text, clock) for text in distinct], float)
+        clock: Any = trained.clock or times.clock_of(distinct)
+        values = np.array([times.seconds(text, clock) for text in distinct], float)
         self.check_read(index, "time", ~np.isnan(values))
         return Values(values[codes], Spelling(clock=clock))
 
     def _fitting(self, index: int, form: Form, glance: bool = False) -> dict[str, np.ndarray]:
-        """Those of the readings that leave out no cell."""
+        """The readings that leave out no cell."""
         readings = self.readings(index, form, glance)
         if not readings:
             return {}
@@ -234,7 +263,7 @@ class Cells:
         return fitting[way], way
 
     def _likely(self, form: Form, trained: str | None, has_point: bool) -> str | None:
-        """The flag decides; else the model, unless other columns show a way that is new to it."""
+        """The likely way: the flag's, or the model's unless other columns show a new one."""
         if told := self._told[form]:
             return told
         if form not in self._habits:

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from mptrain.data.tables.parsing.cells import GLANCE, Cells, Form
+from mptrain.data.tables.parsing.cells import SAMPLE_TEXTS, Cells, Form
 from mptrain.data.tables.parsing.spelling import (
     CURRENCY_CODES,
     CURRENCY_SIGNS,
@@ -20,7 +20,8 @@ FEW = 10
 # So few different texts among many numbers are remarks, such as "ND", in however many rows.
 MAX_REMARKS = 3
 FORMS: tuple[Form, ...] = ("number", "date", "time")
-BOUND = re.compile(r"([<>≤≥~≈]=?|under|over|below|above) ?\W?[\d.,]+\W?|[\d.,]+ ?\+", re.IGNORECASE)
+# Up to so many different ranges, beside a remark such as "unknown", do well as categories.
+MAX_BANDS = 30
 WITH_UNIT = re.compile(
     r"(?P<before>[^\d\s]{1,4} |[^\w\s.,]{1,2}|[^\d\s]{1,4}(?=[\d,]+[.,]\d\d+$))?"
     r"[-+]?\d+(?P<decimals>([.,]\d+)*) ?(?P<after>[^\d\s]{1,8}[23]?)?"
@@ -28,9 +29,9 @@ WITH_UNIT = re.compile(
 # Different units in one column mark quantities only if they are among these.
 KNOWN_UNITS = {*MAGNITUDES, "g", "kg", "mg", "lb", "lbs", "oz", "cm", "km", "ml", "l"}
 KNOWN_UNITS |= {"kb", "mb", "gb", "tb", "ms", "s", "cr", "lakh", "lac"}
-# 1.5 ± 0.2, 5 1/2, 5½, 5'11", 6 ft 2 in, 1.5D+03 and 1.5 × 10^3.
+# 5 1/2, 5½, 5'11", 6 ft 2 in, 1.5D+03 and 1.5 × 10^3.
 COMPOUND = re.compile(
-    r"[-+]?[\d.,]+ ?(±|\+/?-) ?[\d.,]+|\d+( \d/\d\d?| ?[¼-¾⅐-⅞])"
+    r"\d+( \d/\d\d?| ?[¼-¾⅐-⅞])"
     r"|\d+ ?('|′|ft|lb|st) ?[\d.]+ ?(\"|″|''|in|oz|lb)"
     r"|[-+]?\d[.,]\d+([dD][-+]\d+| ?[x×*] ?10\^[-+]?\d+)"
 )
@@ -38,7 +39,10 @@ TIME_MARK = re.compile(r":|\d\D+\d+\D|[a-z]{3}|^P|\d ?h ?\d|(?i:[ap]\.?m\.?$)")
 DOTTED_MONTH = re.compile(r"(0[1-9]|1[0-2])\.(19|20)\d\d")
 # What a short cell may have in it that is not read as a quantity, by what it then seems to be.
 UNREAD = {
-    "dates": re.compile(r"^\d\d?\.? (de )?[^\W\d]{3,10}\.?,? (de )?(19|20)\d\d\b"),
+    "dates": re.compile(
+        r"^\d\d?\.? (de )?[^\W\d]{3,10}\.?,? (de )?(19|20)\d\d\b|^\d+ [a-z]+ ago$"
+        r"|^\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b|^(19|20)\d\d-\d\d-\d\d\b"
+    ),
     "times": re.compile(r"(?<![\w:])\d\d?:[0-5]\d\b|^\d+ ?(years?|yrs?|months?|mons?)\b"),
     "amounts": re.compile(rf"{CURRENCY_SIGNS} ?\d|(?i:^({CURRENCY_CODES}|RM|PHP|COP) ?[\d.,]+$)"),
 }
@@ -49,7 +53,7 @@ log = logging.getLogger("mptrain")
 
 
 def form_of(cells: Cells, index: int, remedy: str, numeric_remedy: str) -> Form | None:
-    """None for categories. The remedies say how to have a column taken as text, or as numbers."""
+    """The column's form, or None for categories. The remedies name the flags that override it."""
     plain = cells.plain(index)
     if _are_dotted_months(cells, index):
         return "date"
@@ -58,28 +62,30 @@ def form_of(cells: Cells, index: int, remedy: str, numeric_remedy: str) -> Form 
     if not plain and cells.iso_dates(index) is not None:
         return "date"
     if code := _padded_code(cells, index):
-        log.warning(
+        log.info(
             f"{cells.raw_table.names[index]!r} has leading zeros, as in {code[:60]!r}: "
             f"took it for codes, not quantities ({numeric_remedy})"
         )
         return None
     if plain:
         return "number"
-    texts = [text for text in cells.texts(index).distinct[:GLANCE] if text]
+    texts = [text for text in cells.texts(index).distinct[:SAMPLE_TEXTS] if text]
     if not _are_seasons(texts):
         for form in FORMS:
             if _holds(cells, index, form, remedy):
                 return form
+        if _are_estimates(cells, index, remedy):
+            return "number"
     _refuse_units(cells, index, texts, remedy)
     _refuse_compounds(cells, index, texts, remedy)
-    _report_unread(cells, index, texts, remedy)
+    _refuse_unread(cells, index, texts, remedy)
     return None
 
 
 def _padded_code(cells: Cells, index: int) -> str | None:
     """A cell such as 02134, if all are digits, and either of one length or often padded."""
     distinct = cells.texts(index).distinct
-    if not any(text.isdigit() for text in distinct[:GLANCE]):
+    if not any(text.isdigit() for text in distinct[:SAMPLE_TEXTS]):
         return None
     texts = [text for text, blank in zip(distinct, cells.blank(index), strict=True) if not blank]
     padded = [text for text in texts if len(text) > 1 and text.startswith("0")]
@@ -90,9 +96,9 @@ def _padded_code(cells: Cells, index: int) -> str | None:
 
 
 def _are_dotted_months(cells: Cells, index: int) -> bool:
-    """07.2014 is no number, by its leading zero. The values rule most columns out cheaply."""
+    """Whether the cells are like 07.2014, which its leading zero shows to be no number."""
     if plain := cells.plain(index):
-        fractions = np.modf(plain.values[:GLANCE])[0]
+        fractions = np.modf(plain.values[:SAMPLE_TEXTS])[0]
         if (abs(fractions - 0.2) > 0.011).any():
             return False
     elif cells.iso_dates(index) is not None:
@@ -103,7 +109,7 @@ def _are_dotted_months(cells: Cells, index: int) -> bool:
 
 
 def _are_seasons(texts: list[str]) -> bool:
-    """2011-12 would be a month, but not beside 2012-13."""
+    """Whether the cells are like 2011-12, which would be a month if it were not beside 2012-13."""
     matches = [SEASON.fullmatch(text) for text in texts]
     return all(match and (int(match[1]) + 1) % 100 == int(match[2]) for match in matches)
 
@@ -116,27 +122,29 @@ def _holds(cells: Cells, index: int, form: Form, remedy: str) -> bool:
     distinct, codes = cells.texts(index)
     blank = cells.blank(index)
     read = np.any([~np.isnan(values) for values in readings.values()], 0)
-    others = [distinct[place] for place in np.flatnonzero(~read & ~blank)]
-    if form == "time":
-        # 5m may be metres or millions, and 5s a phone, so a clock or a second unit must show.
-        marked = (TIME_MARK.search(text) for text in distinct[:GLANCE])
-        lone_m = (
-            re.fullmatch(r"[\d.]+ ?[mM]", text) for text in itertools.compress(distinct, read)
-        )
-        return not others and any(marked) and not all(lone_m)
-    if not others:
+    if form == "number":
+        estimates = cells.are_estimates(index, read)
+        exact = read & ~estimates
+    elif form == "date" or _shows_clock(distinct, read):
+        estimates = np.zeros_like(read)
+        exact = read
+    else:
+        return False
+    remarks = np.count_nonzero(~read & ~blank)
+    if not remarks and not estimates.any():
         return True
     counts = np.bincount(codes)
     share = counts[read].sum() / counts[~blank].sum()
-    values = next(iter(readings.values()))[read]
+    values = next(iter(readings.values()))[exact]
     measured = form == "date" or bool((values > np.floor(values)).any())
-    varied = read.sum() > FEW
-    remarks = [text for text in others if not BOUND.fullmatch(text)]
-    bounded = len(remarks) < len(others)
+    varied = exact.sum() > FEW
+    bounded = estimates.any()
     if share > 0.5 and (measured or (varied and share >= 0.9)):
         holds = True
-    elif len(remarks) <= MAX_REMARKS:
-        holds = (varied and (measured or bounded)) or read.sum() > 3 * FEW or (measured and bounded)
+    elif remarks <= MAX_REMARKS:
+        holds = (
+            (varied and (measured or bounded)) or exact.sum() > 3 * FEW or (measured and bounded)
+        )
     else:
         holds = False
     if holds:
@@ -144,8 +152,28 @@ def _holds(cells: Cells, index: int, form: Form, remedy: str) -> bool:
     return holds
 
 
+def _shows_clock(texts: list[str], read: np.ndarray) -> bool:
+    """Whether a clock or a second unit shows. 5m may be metres or millions, and 5s a phone."""
+    times = list(itertools.compress(texts, read))
+    marked = any(TIME_MARK.search(text) for text in times[:SAMPLE_TEXTS])
+    return marked and not all(re.fullmatch(r"[\d.]+ ?[mM]", text) for text in times)
+
+
+def _are_estimates(cells: Cells, index: int, remedy: str) -> bool:
+    """Whether the column holds many different ranges or bounds, and hardly anything else."""
+    readings = cells.readings(index, "number", glance=True)
+    if not readings:
+        return False
+    read = ~np.isnan(next(iter(readings.values())))
+    remarks = np.count_nonzero(~read & ~cells.blank(index))
+    if read.sum() <= (MAX_BANDS if remarks else FEW) or remarks > MAX_REMARKS:
+        return False
+    cells.check_read(index, "number", read, f", or {remedy}")
+    return True
+
+
 def _refuse_units(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
-    """Quantities such as 1.5 kg would otherwise pass for categories or identifiers."""
+    """Refuses quantities such as 1.5 kg, which would pass for categories or identifiers."""
     texts = [text for text in texts if text.lower() not in NO_NUMBER]
     matches = [match for text in texts if (match := WITH_UNIT.fullmatch(text))]
     if not texts or len(matches) < 0.9 * len(texts):
@@ -167,7 +195,7 @@ def _refuse_units(cells: Cells, index: int, texts: list[str], remedy: str) -> No
 
 
 def _refuse_compounds(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
-    """A few of them, such as shoe sizes, do well as categories."""
+    """Refuses many quantities such as 5 1/2. A few, such as shoe sizes, do well as categories."""
     compounds = [text for text in texts if COMPOUND.fullmatch(text)]
     if len(compounds) > FEW and 2 * len(compounds) >= len(texts):
         raise InputError(
@@ -176,15 +204,14 @@ def _refuse_compounds(cells: Cells, index: int, texts: list[str], remedy: str) -
         )
 
 
-def _report_unread(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
-    """No list of spellings is complete, so a column that is only like quantities gets a word."""
+def _refuse_unread(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
+    """Refuses a column that is only like quantities, since no list of spellings is complete."""
     short = [text for text in texts if len(text) <= MAX_QUANTITY_CHARACTERS]
     for sort, pattern in UNREAD.items():
         alike = list(filter(pattern.search, short))
         if len(alike) > FEW and len(alike) >= 0.9 * len(texts):
-            log.warning(
+            raise InputError(
                 f"{cells.raw_table.names[index]!r} seems to hold {sort} in a spelling that is not "
                 f"read, as in {alike[0]!r}: write them as in 2024-01-31, 14:05 or 1250.5, "
                 f"or {remedy}"
             )
-            return

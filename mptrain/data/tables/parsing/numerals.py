@@ -27,7 +27,7 @@ def as_strings(cells: np.ndarray) -> np.ndarray:
 
 
 def read_numbers(cells: np.ndarray) -> Numbers | None:
-    """None unless each cell is missing, or digits with a sign, a decimal mark and an exponent."""
+    """The numbers, if each cell is missing, or digits with a sign, a mark and an exponent."""
     # With a row for each place in the cells, each step below runs over contiguous bytes.
     places = np.ascontiguousarray(cells.T)
     digits = places - np.uint8(ord("0"))
@@ -74,7 +74,7 @@ def read_numbers(cells: np.ndarray) -> Numbers | None:
 
 
 def _whole_numbers(digits: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """Horner's rule down the rows. Four at a time fit in 16 bits, which is much quicker."""
+    """The digits as numbers, by Horner's rule. Four at a time fit in 16 bits, which is quicker."""
     numbers = np.zeros(digits.shape[1], np.uint64)
     for first in range(0, len(digits), 4):
         group = digits[first].astype(np.uint16)
@@ -112,7 +112,7 @@ def _divide(
 
 
 def _read_singly(cells: np.ndarray) -> np.ndarray | None:
-    """Exponents, many digits and the words for a missing cell, which NumPy can tell apart."""
+    """The values of cells with exponents, many digits, or a word for a missing cell."""
     if (cells == ord("_")).any():  # Python would read 1_000.
         return None
     strings = as_strings(np.where(cells == ord(","), np.uint8(ord(".")), cells))
@@ -125,11 +125,14 @@ def _read_singly(cells: np.ndarray) -> np.ndarray | None:
 
 
 def read_iso_dates(cells: np.ndarray) -> np.ndarray | None:
-    """Days since 1970 by the clock as written, if all cells are empty or ISO dates of one form."""
+    """The dates, if all cells are empty or ISO dates of one form.
+
+    Each row has the days since 1970 by the clock as written, and the zone's offset in minutes.
+    """
     filled = cells[:, 0] != 0
-    days = np.full(len(cells), np.nan)
+    dates = np.full((len(cells), 2), np.nan)
     if not filled.any():
-        return days
+        return dates
     cells = cells[filled]
     forms = cells.tobytes().translate(_DIGITS_TO_ZERO)
     first = forms[: cells.shape[1]]
@@ -143,5 +146,11 @@ def read_iso_dates(cells: np.ndarray) -> np.ndarray | None:
         return None
     if abs(microseconds).max() >= 2**53:
         return None
-    days[filled] = microseconds / MICROSECONDS_A_DAY
-    return days
+    dates[filled, 0] = microseconds / MICROSECONDS_A_DAY
+    if form["zone"] == b"Z":
+        dates[filled, 1] = 0
+    elif form["zone"]:
+        digits = cells[:, length + 1 : length + 6].astype(np.int64) - ord("0")
+        minutes = digits @ np.array([600, 60, 0, 10, 1])
+        dates[filled, 1] = -minutes if form["zone"].startswith(b"-") else minutes
+    return dates

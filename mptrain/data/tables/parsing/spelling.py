@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 # In lower case. Only a column of numbers or dates takes the second kind for nothing.
 MISSING = {"", "na", "n/a", "<na>", "nan", "nat", "null", "?", "#n/a"}
-NO_NUMBER = {"none", "-", "--", "–", "—", ".", "n.a.", "#div/0!", "#value!", "#num!", "#ref!"}
+MISSING |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#spill!", "#calc!"}
+NO_NUMBER = {"none", "-", "--", "–", "—", ".", "n.a."}
 
 CURRENCY_CODES = (
     "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|RMB|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|ZAR|KRW"
@@ -47,6 +48,21 @@ _NUMBERS = {
     )
     for mark, gaps in ((".", ","), (",", "."))
 }
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_BOUND = re.compile(
+    r"(?:[<>≤≥~≈]=?|under|over|below|above|about|around|approx\.?|approximately|circa|ca?\."
+    r"|up to|at least|at most|(?:less|more|fewer|greater) than) ?(?P<after>.+)"
+    r"|(?P<before>.+?) ?(?:\+|(?:or|and) (?:more|less|fewer|over|under|above|below|up))"
+    r"|(?P<middle>.+?) ?(?:±|\+/?-) ?[\d.,]+%?",
+    re.IGNORECASE,
+)
+_RANGE = re.compile(r"(?:between |from )?(.*?\d[^\d-]*?) ?(?:-|–|—|~|\.\.|to|and) ?(.+)", re.I)
+MAX_ESTIMATE_CHARACTERS = 60
+# The other ways to write a currency.
+_SAME_UNITS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "円": "¥", "INR": "₹"}
+_SAME_UNITS |= {"Rs": "₹", "RMB": "CNY", "元": "CNY", "BRL": "R$", "PLN": "zł", "CZK": "Kč"}
+_SAME_UNITS |= {"HUF": "Ft", "RUB": "₽", "руб": "₽", "KRW": "₩", "IDR": "Rp", "Fr": "CHF"}
+_SAME_UNITS |= {"CA$": "CAD", "C$": "CAD", "AU$": "AUD", "A$": "AUD", "THB": "฿", "TRY": "₺"}
 
 
 class Amount(NamedTuple):
@@ -69,11 +85,28 @@ def split_amount(text: str) -> Amount:
     return Amount(digits, match[2])
 
 
+def standard_unit(unit: str) -> str:
+    """One spelling for each currency, such as $ for USD."""
+    unit = unit.rstrip(".")
+    return _SAME_UNITS.get(unit, unit)
+
+
+def same_unit(one: str | None, other: str | None) -> bool:
+    return standard_unit(one or "") == standard_unit(other or "")
+
+
+def plain_number(text: str) -> float | None:
+    """The value of digits with at most a minus and a decimal point, which is the usual case."""
+    return float(text) if _PLAIN_NUMBER.fullmatch(text) else None
+
+
 def number(text: str, mark: str) -> float | None:
-    """With `mark` as the decimal mark. A currency or percent sign is passed over.
+    """The value of a number whose decimal mark is `mark`, without its currency or percent sign.
 
     Either infinity is inf, for the caller to refuse.
     """
+    if mark == "." and (value := plain_number(text)) is not None:
+        return value
     text, _, power = split_amount(text)
     if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
         return math.inf
@@ -88,3 +121,39 @@ def number(text: str, mark: str) -> float | None:
         text = text.replace(gap, "")
     text = text.replace(mark, ".")
     return float(f"{text}e{power}" if power else text)
+
+
+def ends_of(text: str) -> tuple[str, ...]:
+    """What may be the numbers of a bound, such as <5 or 10+, or of a range, such as 1 to 2."""
+    if len(text) > MAX_ESTIMATE_CHARACTERS:
+        return ()
+    if match := _BOUND.fullmatch(text):
+        return (match["after"] or match["before"] or match["middle"],)
+    match = _RANGE.fullmatch(text)
+    return match.groups() if match else ()
+
+
+def estimate(text: str, mark: str) -> float | None:
+    """The value of a number, of a bound, or of the middle of a range."""
+    if (value := number(text, mark)) is not None:
+        return value
+    ends = ends_of(text)
+    if len(ends) < 2:
+        return number(ends[0], mark) if ends else None
+    low = number(ends[0], mark)
+    high = number(ends[1], mark)
+    # A leading zero marks a code, such as 12-034.
+    if low is None or high is None or any(re.match(r"0\d", end) for end in ends):
+        return None
+    first, last = map(split_amount, ends)
+    if first.unit and last.unit and not same_unit(first.unit, last.unit):
+        return None
+    if last.power and not first.power and low * 10**last.power <= high:  # $40-$60K
+        low *= 10**last.power
+    return (low + high) / 2 if low <= high else None
+
+
+def unit_of(text: str) -> str:
+    """The currency or percent sign of a cell that `estimate` reads."""
+    units = (split_amount(part).unit for part in (text, *ends_of(text)))
+    return next(filter(None, units), "")

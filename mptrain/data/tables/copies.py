@@ -1,0 +1,74 @@
+"""Finds columns that are the target again: renamed, recoded or rescaled."""
+
+import numpy as np
+
+from mptrain.data.arrays.access import spread
+from mptrain.data.tables.exclusion import YEARS, Target
+
+# Fewer rows may agree by chance.
+MIN_ROWS = 20
+# So many rows rule most columns out cheaply.
+SAMPLE_ROWS = 256
+# Rounding to ten levels leaves a copy about this close to the target.
+MIN_CORRELATION = 0.99
+
+
+def is_copy(values: np.ndarray, is_category: bool, target: Target) -> bool:
+    """Whether the column equals the target in every row that has both, but for its coding.
+
+    A strong predictor is no copy, since it has rows that disagree.
+    """
+    known = values >= 0 if is_category else ~np.isnan(values)
+    values = values[known]
+    targets = target.values[known].astype(np.float64)
+    if len(values) < MIN_ROWS or np.ptp(values) == 0 or np.ptp(targets) == 0:
+        return False
+    sample = spread(len(values), SAMPLE_ROWS)
+    if is_category or target.is_classes:
+        return _is_recoded(values[sample], targets[sample]) and _is_recoded(values, targets, 3)
+    return any(
+        _is_in_order(sign * values[sample], targets[sample]) and _is_rescaled(values, targets, sign)
+        for sign in (1, -1)
+    )
+
+
+def _is_recoded(values: np.ndarray, targets: np.ndarray, rows_a_value: int = 1) -> bool:
+    """Whether they map one to one, with at least so many rows for each value on average."""
+    own, own_codes = np.unique(values, return_inverse=True)
+    others, other_codes = np.unique(targets, return_inverse=True)
+    if len(own) != len(others) or rows_a_value * len(own) > len(values):
+        return False
+    return len(np.unique(own_codes * len(own) + other_codes)) == len(own)
+
+
+def _is_in_order(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether no two rows rise in one and fall in the other. Rounding only makes ties."""
+    return bool((np.diff(targets[np.lexsort((targets, values))]) >= 0).all())
+
+
+def _is_rescaled(values: np.ndarray, targets: np.ndarray, sign: int) -> bool:
+    """Whether it is the target in other units or on a log scale, perhaps rounded."""
+    are_years = YEARS[0] <= values.min() and values.max() <= YEARS[1] and not (values % 1).any()
+    if are_years and not np.array_equal(values, targets):
+        return False  # A total that grows each year is in order with the years.
+    if not _is_in_order(sign * values, targets) or _has_separate_levels(sign * values, targets):
+        return False
+    pairs = [(values, targets)]
+    for shift in (0, 1):
+        if targets.min() + shift > 0:
+            pairs.append((values, np.log(targets + shift)))
+        if values.min() + shift > 0:
+            pairs.append((np.log(values + shift), targets))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return any(abs(np.corrcoef(one, other)[0, 1]) > MIN_CORRELATION for one, other in pairs)
+
+
+def _has_separate_levels(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether each value has a cluster of targets. Those of a rounded copy run into each other."""
+    order = np.lexsort((targets, values))
+    steps = np.diff(targets[order])
+    is_border = np.diff(values[order]) > 0
+    within = steps[~is_border & (steps > 0)]
+    if len(within) < 4 * is_border.sum():
+        return False
+    return bool(np.median(steps[is_border]) > 5 * np.median(within))
