@@ -14,9 +14,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not os.environ.get("MPTRAIN_THOROUGH"):
-        pytest.skip("a long test: set MPTRAIN_THOROUGH")
+def pytest_itemcollected(item):
+    # XLA compiles each network for about a second.
+    if item.get_closest_marker("slow_on_xla") and item.callspec.params["make"] == "xla":
+        item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,4 @@
 import contextlib
-import os
 
 import jax
 import pytest
@@ -9,18 +8,16 @@ from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.runtime.pool import ProcessPool, WorkerPool
 
 jax.config.update("jax_num_cpu_devices", 2)
-jax.config.update("jax_disable_most_optimizations", not os.environ.get("MPTRAIN_THOROUGH"))
+# Optimising takes most of XLA's time. Tests that want it ask for the fixture `optimised`.
+jax.config.update("jax_disable_most_optimizations", True)
 
 
-def pytest_collection_modifyitems(config, items):
-    """XLA compiles each network for a second or so, which CI can afford only once for each."""
-
-    def spared(item):
-        return item.get_closest_marker("thorough") and item.callspec.params["make"] == "xla"
-
-    if not os.environ.get("MPTRAIN_THOROUGH"):
-        config.hook.pytest_deselected(items=list(filter(spared, items)))
-        items[:] = [item for item in items if not spared(item)]
+@pytest.fixture
+def optimised():
+    """Has XLA optimise its programs, as it does for users."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(scope="package")

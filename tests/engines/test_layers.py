@@ -12,7 +12,7 @@ from tests.engines import checks
 from tests.engines.cases import CASES, DATA, ESSENTIAL
 from tests.engines.networks import Case, chain
 
-THOROUGH = pytest.mark.thorough
+SLOW_ON_XLA = pytest.mark.slow_on_xla
 
 
 def inner_layers(graph):
@@ -25,7 +25,7 @@ def test_every_kind_of_layer_has_a_case_that_learns_through_it():
     assert kinds | {"data"} == set(KINDS)
 
 
-@THOROUGH
+@SLOW_ON_XLA
 @pytest.mark.parametrize("name", CASES)
 def test_outputs(make, name):
     case = CASES[name]
@@ -35,7 +35,7 @@ def test_outputs(make, name):
     checks.check_inference(engine, case.graph, samples, inner_layers(case.graph))
 
 
-@THOROUGH
+@SLOW_ON_XLA
 @pytest.mark.parametrize("name", CASES)
 def test_gradients(make, monkeypatch, name):
     case = CASES[name]
@@ -48,10 +48,10 @@ def test_gradients(make, monkeypatch, name):
 
 
 @pytest.mark.parametrize(
-    "single", [False, pytest.param(True, marks=THOROUGH)], ids=["batches", "samples"]
+    "single", [False, pytest.param(True, marks=SLOW_ON_XLA)], ids=["batches", "samples"]
 )
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name in ESSENTIAL else THOROUGH) for name in CASES]
+    "name", [pytest.param(name, marks=() if name in ESSENTIAL else SLOW_ON_XLA) for name in CASES]
 )
 def test_training(make, name, single):
     case = CASES[name]
@@ -116,7 +116,7 @@ STAGES = st.builds(
 )
 
 
-@THOROUGH
+@SLOW_ON_XLA
 @settings(max_examples=40)
 @given(
     st.builds("{}x{}x{}".format, SIDES, SIDES, CHANNELS),

@@ -32,7 +32,7 @@ def test_it_takes_the_hidden_matrices_and_leaves_the_rest_to_adamw():
     assert taken == ["conv0.weight", "deconv4.weight", "dense5.weight"]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow_on_xla
 @pytest.mark.parametrize("clip", [0.0, 0.05])
 def test_matrices_of_every_form(make, clip):
     optimizer = Optimizer("muon", 0.9, 0.1, clip)

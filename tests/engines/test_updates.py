@@ -14,8 +14,8 @@ from tests.engines.networks import classifier, simple
 from tests.oracle import Oracle
 
 
-def thorough(*values):
-    return pytest.param(*values, marks=pytest.mark.thorough)
+def slow_on_xla(*values):
+    return pytest.param(*values, marks=pytest.mark.slow_on_xla)
 
 
 # Smooth and without batch norm: Adam and RPROP blow the rounding of a zero gradient up to a step.
@@ -57,7 +57,7 @@ def test_every_optimizer_has_a_case():
 
 @pytest.mark.parametrize(
     ("case", "batch_size"),
-    [(TUNED, 5), thorough(PLAIN, 5), thorough(MLP, 1)],
+    [(TUNED, 5), slow_on_xla(PLAIN, 5), slow_on_xla(MLP, 1)],
     ids=["tuned", "plain", "samples"],
 )
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -67,8 +67,8 @@ def test_optimizers(make, name, case, batch_size):
     checks.check_training(make(case.graph, config), case, config, samples, plan, tolerance)
 
 
-@pytest.mark.parametrize("accumulate", [1, thorough(2)])
-@pytest.mark.parametrize("name", ["adamw", *map(thorough, sorted(set(OPTIMIZERS) - {"adamw"}))])
+@pytest.mark.parametrize("accumulate", [1, slow_on_xla(2)])
+@pytest.mark.parametrize("name", ["adamw", *map(slow_on_xla, sorted(set(OPTIMIZERS) - {"adamw"}))])
 def test_rows_of_an_embedding_that_no_sample_uses_keep_their_state(make, name, accumulate):
     case = CASES["embedding"]._replace(rate=0.01)
     config, samples, plan = checks.training_inputs(case, 2, OPTIMIZERS[name], accumulate=accumulate)
@@ -80,7 +80,7 @@ def test_rows_of_an_embedding_that_no_sample_uses_keep_their_state(make, name, a
     np.testing.assert_array_equal(moved, np.isin(np.arange(len(start)), ids))
 
 
-@pytest.mark.parametrize("method", ["sgd", thorough("adam")])
+@pytest.mark.parametrize("method", ["sgd", slow_on_xla("adam")])
 def test_a_plan_replaces_the_momentum_but_not_a_layers_own(make, method):
     optimizer = Optimizer(method, 0.0, momentum_varies=True)
     config, samples, plan = checks.training_inputs(TUNED, optimizer=optimizer)
@@ -105,7 +105,7 @@ def test_four_minibatches_of_8_give_the_update_of_one_of_32(make):
     checks.assert_runs_close(*runs, start)
 
 
-@pytest.mark.parametrize("batch_size", [thorough(1), 4])
+@pytest.mark.parametrize("batch_size", [slow_on_xla(1), 4])
 def test_accumulating_normalizes_each_minibatch_alone(make, batch_size):
     config, *work = checks.training_inputs(RANDOM, batch_size, OPTIMIZERS["clipped"], accumulate=3)
     checks.check_training(make(RANDOM.graph, config), RANDOM, config, *work)
@@ -119,7 +119,7 @@ def test_short_updates_may_come_anywhere(make):
 
 
 @pytest.mark.parametrize(("batch_size", "accumulate"), [(1, 1), (2, 1), (1, 2)])
-@pytest.mark.parametrize("name", [thorough("sgd"), "adamw"])
+@pytest.mark.parametrize("name", [slow_on_xla("sgd"), "adamw"])
 def test_samples_under_a_loss_are_skipped(make, name, batch_size, accumulate):
     config = TrainConfig(OPTIMIZERS[name], batch_size, accumulate, skip_below=2.0)
     samples = checks.samples_for(MLP.graph, 24, floats=True)
@@ -132,9 +132,9 @@ def test_samples_under_a_loss_are_skipped(make, name, batch_size, accumulate):
     ("case", "batch_size", "name"),
     [
         (RANDOM, 5, "adam"),
-        thorough(RANDOM, 1, "momentum"),
+        slow_on_xla(RANDOM, 1, "momentum"),
         (MLP, 1, "sgd"),
-        thorough(PLAIN, 5, "rprop"),
+        slow_on_xla(PLAIN, 5, "rprop"),
     ],
 )
 def test_a_run_cut_into_calls_and_engines_keeps_its_bits(make, case, batch_size, name):
@@ -201,7 +201,7 @@ def test_a_progress_callback_stops_after_a_whole_update(make, batch_size):
 
 
 @pytest.mark.parametrize("batch_size", [1, 3])
-@pytest.mark.parametrize("poison", [np.nan, thorough(np.inf)])
+@pytest.mark.parametrize("poison", [np.nan, slow_on_xla(np.inf)])
 def test_a_loss_that_is_not_finite_stops_training(make, batch_size, poison):
     samples, plan = endless(MLP, batch_size, 100_000)
     samples.arrays["x"][samples.rows[20]] = poison

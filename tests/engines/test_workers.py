@@ -43,6 +43,23 @@ def test_workers_change_no_bit(cpu, name, single):
     )
 
 
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in LARGE else pytest.mark.slow) for name in CASES]
+)
+def test_many_workers_change_no_bit(cpu, name):
+    """Seven divide nothing evenly, and sixteen outnumber most cases' samples and units."""
+    check_workers(cpu, CASES[name], (0, 7, 16), *checks.training_inputs(CASES[name]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_many_workers_change_no_bit_of_any_optimizer(cpu, name):
+    dense = CASES["large_dense"]._replace(rate=0.001)
+    for batch_size in (1, 32):
+        work = checks.training_inputs(dense, batch_size, OPTIMIZERS[name])
+        check_workers(cpu, dense, (0, 7, 16), *work)
+
+
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_workers_change_no_bit_of_any_optimizer(cpu, name):
     dense = CASES["large_dense"]._replace(rate=0.001)
@@ -101,13 +118,12 @@ def run_at_width(lanes, cpu_variables, *commands):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(target.LANES < 16, reason="the whole suite runs at this CPU's narrower width")
 def test_the_avx2_width():
     chosen = (
         "(cpu and (test_training or test_optimizers)) or (change_no_bit and large) or test_sparse"
     )
-    if not os.environ.get("MPTRAIN_THOROUGH"):
-        chosen = f"({chosen}) and not generated"
     tests = ["-m", "pytest", "-qx", "tests/engines", "-k", chosen]
     run_at_width(8, AVX2, ["-m", "tests.compile_kernels"], tests)
 

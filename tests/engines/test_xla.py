@@ -43,15 +43,9 @@ def test_wide_layers_are_split_between_devices(xla):
     assert held["dense4.weight.momentum_buffer"] == 50
 
 
-def test_a_program_that_xla_has_optimised(xla):
-    """The other tests turn the optimiser off to compile quickly, but users have it on."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", False)
-    try:
-        config, *work = checks.training_inputs(RANDOM, 6, OPTIMIZERS["momentum"])
-        checks.check_training(xla(RANDOM.graph, config), RANDOM, config, *work)
-    finally:
-        jax.config.update("jax_disable_most_optimizations", before)
+def test_a_program_that_xla_has_optimised(xla, optimised):
+    config, *work = checks.training_inputs(RANDOM, 6, OPTIMIZERS["momentum"])
+    checks.check_training(xla(RANDOM.graph, config), RANDOM, config, *work)
 
 
 def test_bfloat16_is_close_but_not_float32(xla):

@@ -1,6 +1,5 @@
 """The estimators inside scikit-learn's own machinery."""
 
-import os
 import pickle
 import tempfile
 
@@ -37,10 +36,15 @@ VALUES = FRAME["size, net"].fillna(0) + 2 * (FRAME["target"] == "red") + (FRAME[
 
 
 @pytest.mark.parametrize("kind", [mptrain.Classifier, mptrain.Regressor])
-def test_check_estimator(kind):
-    """The default model takes minutes, so it is checked only with MPTRAIN_THOROUGH."""
-    quick = {"net": None, "features": "plain", "epochs": 12, "lr": 0.01}
-    estimator = kind(workers=1, **({} if os.environ.get("MPTRAIN_THOROUGH") else quick))
+@pytest.mark.parametrize(
+    "settings",
+    [
+        pytest.param({"net": None, "features": "plain", "epochs": 12, "lr": 0.01}, id="plain"),
+        pytest.param({}, id="default", marks=pytest.mark.slow),
+    ],
+)
+def test_check_estimator(kind, settings):
+    estimator = kind(workers=1, **settings)
     results = check_estimator(estimator, on_fail=None, on_skip=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert len(results) > 50 and failed.keys() == EXCEPTIONS, failed
