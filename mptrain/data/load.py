@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data import samples
-from mptrain.data.arrays.access import Array
+from mptrain.data.arrays.access import Array, pieces
 from mptrain.data.arrays.idx import read_idx
 from mptrain.data.arrays.layout import channels_last
 from mptrain.data.arrays.numpy_files import read_npy
@@ -184,7 +184,15 @@ def _learn_preprocessing(
         for name, kind in contents.kinds.items()
         if preprocessing.kind_of(name) not in (kind, None)
     }
-    return replace(preprocessing, kinds=kinds)
+    preprocessing = replace(preprocessing, kinds=kinds)
+    if preprocessing.target_kind == "numbers" and preprocessing.kind_of("y") == "vector":
+        return replace(preprocessing, nonnegative=_never_negative(ready["y"]))
+    return preprocessing
+
+
+def _never_negative(targets: Array) -> tuple[bool, ...]:
+    lowest = np.min([piece.min(0) for piece in pieces(targets)], 0)
+    return tuple((lowest >= 0).ravel().tolist())
 
 
 def _like(
@@ -199,7 +207,9 @@ def _like(
     if preprocessing.table and not contents.table and "x" in contents.arrays:
         from mptrain.data.tables.read import features_of_array  # Slow to import.
 
-        contents.arrays["x"] = features_of_array(contents.arrays["x"], preprocessing.table, where)
+        contents.arrays["x"] = features_of_array(
+            contents.arrays["x"], preprocessing.table, read_options, where
+        )
     ready = _ready(contents, read_options, preprocessing.labels, where)
     for name, array in ready.items():
         found = array.shape[1:]

@@ -115,6 +115,8 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     anomaly: AnomalyLevels | None = None
     # The kinds that a reader declared, where the other fields would suggest another.
     kinds: dict[str, ArrayKind] = {}
+    # For each target of a regression, whether it was never negative in training.
+    nonnegative: tuple[bool, ...] = ()
 
     def kind_of(self, array: str) -> ArrayKind | None:
         """Return the kind of the array of that name, or None if there is no such array."""

@@ -203,6 +203,8 @@ def to_onnx(
         y = add("Transpose", values[last], perm=[0, 2, 3, 1])
     if model.link and not layer:
         y = add(model.link.title(), y)
+    if model.floors is not None and not layer:
+        y = add("Where", add("Less", y, model.floors), model.floors, y)  # Max may drop a NaN.
     if columns:
         columns.spoiled(y, 1 + len(_sides(shape)))
     if taken := ends.keys() & {*add.constants, *(node.output[0] for node in add.nodes)}:

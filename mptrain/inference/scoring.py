@@ -79,7 +79,9 @@ def measure(
 
 def evaluate(engine: Engine, model: Model, prefetcher: Prefetcher, crops: int = 1) -> Metrics:
     """With several crops, the error and the plain cross-entropy of their mean probabilities."""
-    if crops == 1:
+    if model.floors is not None:
+        metrics = _floored_metrics(engine, model, prefetcher)
+    elif crops == 1:
         metrics = measure(
             engine,
             model,
@@ -94,6 +96,22 @@ def evaluate(engine: Engine, model: Model, prefetcher: Prefetcher, crops: int = 
             "the loss is NaN or infinite, so the error means nothing: check the data's scale"
         )
     return metrics
+
+
+def _floored_metrics(engine: Engine, model: Model, prefetcher: Prefetcher) -> Metrics:
+    """The network's loss, and the error of the predictions, whose floor the engine lacks."""
+    output = model.graph.output
+    target = model.graph.main_loss.target
+    running = RunningMetrics()
+    for load in prefetcher.in_order():
+        scores, values = engine.infer(Samples(*load), [output, target])
+        with np.errstate(all="ignore"):  # Callers check the result.
+            predicted = model.predictions(values[output])
+            squares = np.square(predicted - values[target]).mean((1, 2, 3))
+        is_raised = (predicted > values[output]).any((1, 2, 3))
+        errors = np.where(is_raised, squares, scores.errors)
+        running.add(scores._replace(errors=errors), prefetcher.dataset.sample_weights)
+    return running.metrics(reports_rmse=True)
 
 
 def class_results(

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +103,20 @@ class Model:
         """What turns the output layer's values into predictions: softmax, sigmoid, exp or none."""
         return self.graph.main_loss.link if self.graph.has_loss else None
 
+    @cached_property
+    def floors(self) -> np.ndarray | None:
+        """The lowest prediction for each output: 0 where its target never was negative in training.
+
+        None if no output has a floor, or if the link keeps them above 0.
+        """
+        nonnegative = self.preprocessing.nonnegative
+        target = self.target if any(nonnegative) and not self.link else None
+        if not target or target.array != "y" or target.normalize != "none":
+            return None
+        if self.graph.shapes[self.graph.output] != (1, 1, len(nonnegative)):
+            return None
+        return np.where(nonnegative, np.float32(0), np.float32("-inf"))
+
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """From the output layer's values, with channels last."""
         if self.link == "softmax":
@@ -109,7 +124,9 @@ class Model:
             return powers / powers.sum(-1, keepdims=True)
         if self.link == "exp":
             return np.exp(outputs)
-        return np.exp(-np.logaddexp(0, -outputs)) if self.link else outputs
+        if self.link == "sigmoid":
+            return np.exp(-np.logaddexp(0, -outputs))
+        return outputs if self.floors is None else np.maximum(outputs, self.floors)
 
     def arrays_for(self, *layers: str) -> tuple[str, ...]:
         """The arrays of a data set that those layers depend on."""

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from mptrain.data import samples
 from mptrain.data.arrays.access import Array, LazyArray, take
 from mptrain.data.dataset import RawData
+from mptrain.data.paths import Source, name_of
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
-from mptrain.data.sources import Source, name_of
 from mptrain.data.tables.apply import apply_table
 from mptrain.data.tables.columns import Table
 from mptrain.data.tables.continuation import continued
@@ -102,7 +102,9 @@ def _arrays(found: TableValues, where: str) -> RawData:
     )
 
 
-def features_of_array(array: Array, table: Table, where: str) -> np.ndarray:
+def features_of_array(
+    array: Array, table: Table, read_options: ReadOptions, where: str
+) -> np.ndarray:
     """A table model takes an array of its columns' values."""
     if texts := [column.name for column in table.columns if column.kind == "text"]:
         raise InputError(f"{where} must be a table, since the model reads {listed(texts)} as text")

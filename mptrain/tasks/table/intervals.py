@@ -40,4 +40,6 @@ def interval_ends(
     lower = predictions - margins
     if model.link == "exp":
         lower = lower.clip(0)
+    elif model.floors is not None:
+        lower = np.maximum(lower, model.floors)
     return lower.astype(np.float32), (predictions + margins).astype(np.float32)
