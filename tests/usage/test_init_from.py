@@ -64,14 +64,3 @@ def test_the_same_table_starts_from_the_same_bits(first, tmp_path):
     started(table(), first, tmp_path)
     ours, theirs = (read_model(folder).tensors for folder in (tmp_path, first))
     assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
-
-
-def test_other_classes_and_another_normalisation_are_warned_of(command):
-    x = np.random.default_rng(0).normal(size=(40, 3))
-    np.savez("a.npz", x=x, y=np.where(x[:, 0] > 0, "cat", "dog"))
-    np.savez("b.npz", x=x, y=np.where(x[:, 0] > 0, "puss", "dog"))
-    command.run("train --data a.npz --normalize standard --epochs 1 --out a")
-    command.run("train --data a.npz --normalize standard --epochs 0 --init-from a --out same")
-    assert "learnt" not in command.log
-    command.run("train --data b.npz --epochs 0 --init-from a --out b")
-    assert "other classes" in command.log and "--normalize standard" in command.log

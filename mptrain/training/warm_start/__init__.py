@@ -1,0 +1,1 @@
+"""--init-from: carries a trained model over to a run whose columns or classes may differ."""
