@@ -71,4 +71,4 @@ def _has_separate_levels(values: np.ndarray, targets: np.ndarray) -> bool:
     within = steps[~is_border & (steps > 0)]
     if len(within) < 4 * is_border.sum():
         return False
-    return bool(np.median(steps[is_border]) > 5 * np.median(within))
+    return bool(np.quantile(steps[is_border], 0.25) > 5 * np.median(within))

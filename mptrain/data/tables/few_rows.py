@@ -18,7 +18,7 @@ from mptrain.data.tables.columns import LARGEST, Column, Table
 from mptrain.data.tables.features.encode import encode_row
 from mptrain.data.tables.parsing import dates, spelling, zones
 from mptrain.data.tables.parsing.cells import Cells, listed_numbers, listed_texts
-from mptrain.data.tables.raw import NUMBER_TYPES, MemoryTable
+from mptrain.data.tables.raw import NUMBER_TYPES, MemoryTable, cell_text
 
 MAX_ROWS = 16
 MAX_LEARNT_SPELLINGS = 2**12  # Of a column's categories, besides their own.
@@ -106,7 +106,7 @@ class RowReader:
         return days if zones.is_on_clock(days, zones.offset_of(text), column.spelling) else None
 
     def _texts(self, cells: Sequence[Any], column: Column) -> list[Any]:
-        texts = ["" if cell is None else str(cell) for cell in cells]
+        texts = [cell if type(cell) is str else cell_text(cell) for cell in cells]
         places = self._places[column.name]
         values = list(map(places.get, texts))
         if None not in values:

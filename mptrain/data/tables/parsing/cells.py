@@ -207,6 +207,8 @@ class Cells:
             )
 
     def _dates(self, index: int, trained: Spelling | None, utc: bool) -> Values:
+        if trained and trained.offsets is None and self.raw_table.stores_utc(index):
+            utc = True  # Models without offsets got such columns in UTC when they were trained.
         if not utc and not self._own_missing and (quick := self.iso_dates(index)) is not None:
             return Values(*self._timeline.of_clocks(index, quick[:, 0], quick[:, 1], trained))
         days, way = self._settled(index, "date", trained.date_order if trained else None)
