@@ -256,22 +256,6 @@ def test_a_file_that_shows_another_convention_is_believed(tmp_path):
     assert value_for(stored(tmp_path, ["3.5", "4.25"]), "1.250", w=["2,5"]) == 1250
 
 
-@pytest.mark.parametrize(
-    ("cells", "cell", "warning"),
-    [
-        (["12 %", "7.5 %"], "0.12", "had % signs in training"),
-        (["0.12", "0.075"], "12%", "had none in training"),
-        (["€12", "€7"], "¥900", "was in € in training, and is in ¥"),
-    ],
-)
-def test_another_unit_is_said(cells, cell, warning, tmp_path, caplog):
-    record = stored(tmp_path, cells)
-    value_for(record, cells[0])
-    assert not caplog.text
-    value_for(record, cell)
-    assert warning in caplog.text
-
-
 def test_a_column_stored_without_its_spelling_keeps_dates_in_utc(tmp_path):
     record = stored(tmp_path, ["2020-01-31", "2021-01-31"])
     columns = (replace(record.table.columns[0], spelling=None),)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.data.tables.categories import places_among, texts_for
 from mptrain.data.tables.columns import Column, Table
+from mptrain.data.tables.drift.check import NewColumn, check_drift
 from mptrain.data.tables.learn import TableValues
-from mptrain.data.tables.notices import missing_cells, report_other_unit
+from mptrain.data.tables.notices import missing_cells
 from mptrain.data.tables.parsing.cells import Cells, Form
 from mptrain.data.tables.parsing.centuries import first_year_around
 from mptrain.data.tables.raw import RawTable, listed
@@ -41,6 +42,7 @@ def apply_table(
 
     rows = np.arange(raw_table.rows)
     targets = None
+    target_columns: list[NewColumn] = []
     weights = None
     classes = preprocessing.labels.get("y")
     if table.target and "y" in read_options.wanted:
@@ -48,17 +50,23 @@ def apply_table(
         if classes:
             rows, targets, _, _ = read_classes(cells, index, classes, table.target.spelling)
         else:
-            rows, targets = _regression_targets(cells, table)
+            rows, target_columns = _regression_targets(cells, table)
+            targets = np.stack([new.values for new in target_columns], 1)
         if table.weight and raw_table.has(table.weight.name):
             index = raw_table.find(table.weight.name, "with the weights")
             weights = read_weights(cells, index, table.weight.spelling).values[rows]
         elif table.weight:
             log.warning(f"{raw_table.where} has no {table.weight.name!r}: all rows count alike")
 
-    values = [
-        column_values(cells, index, column, rows)
+    columns = [
+        _new_column(cells, index, column, rows)
         for column, index in zip(table.columns, indexes, strict=True)
     ]
+    if not read_options.allow_drift:
+        check_drift([*columns, *target_columns], raw_table.where)
+    for new in columns:
+        _report_unseen(new)
+    values = [new.values for new in columns]
     if gaps := sum(map(missing_cells, values)):
         log.info(f"filled {gaps:,} missing cells in {raw_table.where}")
     names = _row_names(raw_table, read_options.id_column, rows)
@@ -66,23 +74,30 @@ def apply_table(
 
 
 def column_values(cells: Cells, index: int, column: Column, rows: np.ndarray) -> np.ndarray:
+    new = _new_column(cells, index, column, rows)
+    _report_unseen(new)
+    return new.values
+
+
+def _new_column(cells: Cells, index: int, column: Column, rows: np.ndarray) -> NewColumn:
     if column.kind == "category":
         return _places(cells, index, column, rows)
     if column.kind == "text":
         distinct, codes = cells.texts(index)
-        return np.array(distinct, object)[codes[rows]]
-    return _measures(cells, index, column)[rows]
+        return NewColumn(column, np.array(distinct, object)[codes[rows]])
+    new = _measures(cells, index, column)
+    return new._replace(values=new.values[rows])
 
 
-def _regression_targets(cells: Cells, table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that have every target, and their values."""
+def _regression_targets(cells: Cells, table: Table) -> tuple[np.ndarray, list[NewColumn]]:
+    """The rows that have every target, and the targets in those rows."""
     rows = np.arange(cells.raw_table.rows)
     each = []
     for column in table.targets:
         index = cells.raw_table.find(column.name, "with the targets")
         each.append(_measures(cells, index, column))
-        rows = np.intersect1d(rows, known_rows(cells, index, ~np.isnan(each[-1])), True)
-    return rows, np.stack(each, 1)[rows]
+        rows = np.intersect1d(rows, known_rows(cells, index, ~np.isnan(each[-1].values)), True)
+    return rows, [new._replace(values=new.values[rows]) for new in each]
 
 
 def _names_by_place(raw_table: RawTable, table: Table) -> list[str]:
@@ -104,8 +119,8 @@ def _names_by_place(raw_table: RawTable, table: Table) -> list[str]:
     return names
 
 
-def _measures(cells: Cells, index: int, column: Column) -> np.ndarray:
-    """The values of a column of numbers, dates or times."""
+def _measures(cells: Cells, index: int, column: Column) -> NewColumn:
+    """A column of numbers, dates or times."""
     trained = column.spelling
     form: Form = "number"
     if column.kind == "date":
@@ -116,19 +131,23 @@ def _measures(cells: Cells, index: int, column: Column) -> np.ndarray:
         # Training had whole years: two digits mean the year that is nearest to those.
         trained = replace(trained, first_year=first_year_around(column.mean))
     values, found = cells.values(index, form, trained, utc=trained is None)
-    report_other_unit(column, found, values, cells.raw_table.where)
-    return values
+    return NewColumn(column, values, found.unit)
 
 
-def _places(cells: Cells, index: int, column: Column, rows: np.ndarray) -> np.ndarray:
+def _places(cells: Cells, index: int, column: Column, rows: np.ndarray) -> NewColumn:
     texts = texts_for(cells, index, column)
     places = places_among(texts, column.categories)[rows]
-    if len(unseen := texts.codes[rows][places < 0]):
+    unseen = sorted(set(texts.codes[rows][places < 0].tolist()))
+    return NewColumn(column, places, unseen=[texts.distinct[code] for code in unseen])
+
+
+def _report_unseen(new: NewColumn) -> None:
+    if new.unseen:
+        count = np.count_nonzero(new.values < 0)
         log.warning(
-            f"{column.name!r} has an unseen category in {len(unseen):,} of {len(rows):,} rows: "
-            + listed(texts.distinct[code] for code in np.unique(unseen))
+            f"{new.column.name!r} has an unseen category in {count:,} of {len(new.values):,} "
+            f"rows: {listed(new.unseen)}"
         )
-    return places
 
 
 def _row_names(

@@ -114,11 +114,12 @@ def places_among(texts: Texts, known: Sequence[str]) -> np.ndarray:
     """Each row's value as a category. Failing an exact match, one that is spelt alike will do."""
     places = {"": np.nan} | {text: place for place, text in enumerate(known)}
     if others := [text for text in texts.distinct if text not in places]:
-        near = {_near_key(text): place for place, text in enumerate(known)}
-        places |= {text: near.get(_near_key(text), -1) for text in others}
+        near = {near_key(text): place for place, text in enumerate(known)}
+        places |= {text: near.get(near_key(text), -1) for text in others}
     return np.array([places[text] for text in texts.distinct], float)[texts.codes]
 
 
-def _near_key(text: str) -> str | float:
+def near_key(text: str) -> str | float:
+    """What texts that are spelt alike have in common."""
     value = spelling.number(text, ".")
     return value if value is not None and abs(value) < 2**53 else folded(text).rstrip(".")

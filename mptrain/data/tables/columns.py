@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
+from mptrain.data.tables.drift.profile import Profile
 from mptrain.data.tables.features.spec import LARGEST, MAX_IDS, Finite, RichFeatures
 
 MAX_COLUMNS = 10_000
@@ -51,6 +52,7 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     # None for categories, and in older models, whose dates are in UTC and not as written.
     spelling: Spelling | None = None
     hashed: bool = False  # Whether `categories` names the cells' buckets, to keep the cells secret.
+    profile: Profile | None = None  # None in older models.
 
     @property
     def codes(self) -> tuple[float, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mptrain.data.tables.columns import Column, Spelling
+from mptrain.data.tables.columns import Column
 from mptrain.data.tables.raw import listed
 
 HEADINGS = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
@@ -38,28 +38,6 @@ def report_left_out(reasons: dict[str, str]) -> None:
     for reason in dict.fromkeys(reasons.values()):
         names = [name for name in reasons if reasons[name] == reason]
         log.warning(f"left out {listed(names, str)}: {'each' if names[1:] else 'it'} {reason}")
-
-
-def report_other_unit(column: Column, found: Spelling, values: np.ndarray, where: str) -> None:
-    """Warns if the column has another currency than in training, or has gained or lost its %."""
-    if not column.spelling or column.spelling.unit == found.unit or not (abs(values) > 0).any():
-        return
-    trained = column.spelling.unit
-    if trained == "%" and not found.unit:
-        log.warning(
-            f"{column.name!r} had % signs in training, and has none in {where}: "
-            "0.9 is read as 0.9%, so write 90% or 90 if that is meant"
-        )
-    elif found.unit == "%" and not trained:
-        log.warning(
-            f"{column.name!r} has % signs in {where}, and had none in training: "
-            "90% is read as 90, so write 0.9 if training had fractions"
-        )
-    elif trained and found.unit:
-        log.warning(
-            f"{column.name!r} was in {trained} in training, and is in {found.unit} in {where}: "
-            "the amounts are not converted"
-        )
 
 
 def report_missing_code(name: str, values: np.ndarray) -> None:

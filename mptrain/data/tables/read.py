@@ -11,8 +11,10 @@ from mptrain.data.dataset import RawData
 from mptrain.data.paths import Source, name_of
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
 from mptrain.data.tables.apply import apply_table
-from mptrain.data.tables.columns import Table
+from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.continuation import continued
+from mptrain.data.tables.drift.check import NewColumn, check_drift
+from mptrain.data.tables.drift.learn import profiled
 from mptrain.data.tables.features.encode import encode_rows
 from mptrain.data.tables.learn import TableValues, learn_table
 from mptrain.data.tables.raw import RawTable, listed
@@ -26,7 +28,7 @@ MIN_BLOCK_ROWS = 4096
 
 
 class Features(LazyArray):
-    """Made from the values when they are asked for, so that only shared memory holds them all."""
+    """A table's features, which are made on demand, so that only shared memory holds them all."""
 
     def __init__(
         self, table: Table, values: Sequence[np.ndarray], folds: np.ndarray | None = None
@@ -66,12 +68,16 @@ def read_training_table(
     found = learn_table(open_training_table(source, read_options), read_options)
     if read_options.earlier:
         found = continued(found, read_options.earlier)
+    table = profiled(found.table, found.values, found.targets, bool(found.classes))
+    found = found._replace(table=table)
     return _arrays(found, name_of(source)), {"y": found.classes} if found.classes else {}
 
 
-def read_table_like(source: Source, record: Preprocessing, read_options: ReadOptions) -> RawData:
+def read_table_like(
+    source: Source, preprocessing: Preprocessing, read_options: ReadOptions
+) -> RawData:
     """More rows for a model, by the conventions of its training data and of `read_options`."""
-    table = record.table
+    table = preprocessing.table
     assert table is not None
     headerless = bool(table.headerless_width) and not read_options.header_line
     read_options = replace(
@@ -83,7 +89,9 @@ def read_table_like(source: Source, record: Preprocessing, read_options: ReadOpt
     wanted = [column.name for column in table.columns]
     # Whoever asks for no targets wants a result for each row, to set beside the input.
     keep_empty = "y" not in read_options.wanted
-    found = apply_table(open_table(source, wanted, read_options, keep_empty), record, read_options)
+    found = apply_table(
+        open_table(source, wanted, read_options, keep_empty), preprocessing, read_options
+    )
     return _arrays(found, name_of(source))
 
 
@@ -105,7 +113,7 @@ def _arrays(found: TableValues, where: str) -> RawData:
 def features_of_array(
     array: Array, table: Table, read_options: ReadOptions, where: str
 ) -> np.ndarray:
-    """A table model takes an array of its columns' values."""
+    """The features of an array that has a value for each of a model's columns in each row."""
     if texts := [column.name for column in table.columns if column.kind == "text"]:
         raise InputError(f"{where} must be a table, since the model reads {listed(texts)} as text")
     if array.shape[1:] != (len(table.columns),) or array.dtype.kind not in "biuf" or not len(array):
@@ -118,4 +126,17 @@ def features_of_array(
         raise InputError(
             f"{where} has an infinite value, in row {np.isinf(values).any(1).argmax()}"
         )
-    return take(Features(table, list(values.T)), np.arange(len(values)))[:, 0, 0]
+    columns = []
+    for column, own in zip(table.columns, values.T, strict=True):
+        if column.codes:
+            own = np.where(np.isin(own, column.codes), np.nan, own)
+        columns.append(own)
+    if not read_options.allow_drift:
+        pairs = zip(table.columns, columns, strict=True)
+        # Bare values are in training's units.
+        check_drift([NewColumn(column, own, _unit_of(column)) for column, own in pairs], where)
+    return take(Features(table, columns), np.arange(len(values)))[:, 0, 0]
+
+
+def _unit_of(column: Column) -> str | None:
+    return column.spelling.unit if column.spelling else None
