@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from mptrain.data.paths import Source, path_of
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.sources import Source, path_of
 from mptrain.data.tables.formats import parts
 from mptrain.data.tables.formats.delimited import read_delimited
 from mptrain.data.tables.formats.json_lines import read_json

@@ -90,7 +90,8 @@ def find_layout(
             "Give --no-header, which names the columns 1, 2, 3 and so on; "
             f"or --header-line {first.start + 1} if that line does hold their names"
         )
-    has_phrases = any(" " in row.cells[0] for row in below if any(row.cells[1:]))
+    half = below[: len(below) // 2 + 1]  # The last rows may be notes themselves.
+    has_phrases = any(" " in row.cells[0] for row in half if any(row.cells[1:]))
     layout = Layout(
         first.separator, first.cells, first.cells, first.start, start, has_phrases=has_phrases
     )

@@ -30,7 +30,7 @@ NATIVE_TYPES = re.compile(
 NUMBER_TYPES = re.compile(r"(?:FLOAT|DECIMAL\(\d+,\d+\))((?:\[\d*\])*)")
 # NumPy's units by pandas' frequencies, where both count periods from 1970.
 PERIOD_UNITS = {"Y": "Y", "A": "Y", "M": "M", "D": "D", "h": "h", "H": "h", "min": "m", "s": "s"}
-WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 BYTES_PER_CELL = 16
 
 
@@ -141,8 +141,7 @@ def _period(ordinal: int, frequency: str) -> str:
     if unit == "Q":
         return f"{1970 + ordinal // 4}Q{ordinal % 4 + 1}"
     if unit == "W":
-        last = np.datetime64("1969-12-29") + 7 * (ordinal - 1) + WEEKDAYS.index(anchor)
-        last += 7 if WEEKDAYS.index(anchor) < 3 else 0
+        last = np.datetime64(7 * ordinal - 4 + WEEKDAYS.index(anchor), "D")
         return f"{last - 6}/{last}"
     if unit not in PERIOD_UNITS:
         raise ValueError(f"periods of {frequency!r} are not read: save them as timestamps")

@@ -11,7 +11,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from mptrain.data.images.listing import RUN_FILES, is_pattern, split_pattern, suffix_of
+from mptrain.data.images.listing import RUN_FILES, suffix_of
+from mptrain.data.paths import is_pattern, split_pattern
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.data.tables.formats.lakes import current_files
 from mptrain.data.tables.raw import (

@@ -43,6 +43,8 @@ def notes_start(text: bytearray, layout: Layout) -> int:
             break
         filled = list(filter(None, cells))
         is_full = len(filled) > 1 and len(cells) >= width
+        if is_full and not layout.has_phrases and cells != layout.header:
+            is_full = not NOTE.match(filled[0])
         if is_full or (filled and FIGURE.fullmatch(filled[0])):
             is_header = cells == layout.header
             return len(text) if is_header else _first_note(lines[::-1], layout, len(text))
