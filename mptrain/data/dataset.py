@@ -37,6 +37,7 @@ class RawData:
     weights: np.ndarray | None = None  # How much each row counts.
     splitter: Splitter | None = None  # Of a training table.
     label_names: tuple[str, ...] = ()
+    target_columns: tuple[str, ...] = ()  # The names of the numbers in `y`.
     masks: MaskCoding | None = None
     # What each array is. The shape of one that is not listed decides.
     kinds: dict[str, ArrayKind] = field(default_factory=dict)

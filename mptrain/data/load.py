@@ -177,6 +177,7 @@ def _learn_preprocessing(
         signals=bool(read_options.signals),
         label_names=contents.label_names,
         label_columns=read_options.target if is_label_table(read_options.labels) else None,
+        target_columns=contents.target_columns,
         masks=contents.masks,
     )
     kinds = {

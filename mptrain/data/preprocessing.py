@@ -111,6 +111,7 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     signals: bool = False  # Whether arrays are windows of time series.
     label_names: tuple[str, ...] = ()  # Of each output, in the task multilabel.
     label_columns: str | None = None  # What --target chose of a table of labels.
+    target_columns: tuple[str, ...] = ()  # Of each output, if such a table held numbers.
     masks: MaskCoding | None = None
     anomaly: AnomalyLevels | None = None
     # The kinds that a reader declared, where the other fields would suggest another.

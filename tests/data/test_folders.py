@@ -96,7 +96,7 @@ def test_decoded_images_are_kept_until_a_file_changes(tmp_path, monkeypatch):
             save_image(tmp_path / "in/a.bmp", pixels(512, 512, 3, seed=seed))
         found = whole(load_dataset(tmp_path / "in", ReadOptions()))
         np.testing.assert_array_equal(found[0], pixels(512, 512, 3, seed=seed))
-    assert len(decoded) == 2 and len(list(tmp_path.glob("cache/data/*/*"))) == 2
+    assert len(decoded) == 2 and len(list(tmp_path.glob("cache/data/*/*"))) == 3
 
 
 def test_patches_are_drawn_anew_and_reach_every_place(tmp_path):

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from mptrain.data.load import load_dataset
+from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError, RunError
 from tests.data.making import pixels, save_image, whole, write
@@ -64,18 +64,35 @@ def test_subfolders_that_are_not_classes(names, advice, folder):
 
 
 @pytest.mark.parametrize(
-    ("names", "notice"),
+    ("names", "cause"),
     [
-        ("Images/1.jpg Masks/1.png", "--targets"),
-        ("fold1/ant/1.png fold1/bee/1.png fold2/ant/1.png fold2/bee/1.png", "'ant' and 'bee'"),
-        ("mask/1.png bare/1.png", None),
-        ("ant/may/1.png ant/june/1.png bee/may/1.png", None),
+        ("Images/1.jpg Masks/1.png", "--task segment --data .*Images --targets .*Masks"),
+        ("nut/good/1.png nut/bad/1.png bolt/good/1.png bolt/bad/1.png", "'bad' and 'good'"),
+        ("a/1.png a/1_mask.png b/1.png b/1_mask.png", "files that end in _mask.png"),
     ],
 )
-def test_subfolders_that_may_not_be_classes(names, notice, folder, caplog):
-    load_dataset(folder(names), ReadOptions())
-    warnings = [each.message for each in caplog.records if each.levelno == logging.WARNING]
-    assert [notice in each for each in warnings] == ([True] if notice else [])
+def test_subfolders_that_may_not_be_classes(names, cause, folder):
+    root = folder(names)
+    with pytest.raises(InputError, match=cause):
+        load_dataset(root, ReadOptions())
+    assert len(load_dataset(root / "**", ReadOptions())) == len(names.split())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "fold1/ant/1.png fold1/bee/1.png fold2/ant/1.png fold2/bee/1.png",
+        "2024-05-01/ant/1.png 2024-05-01/bee/1.png 2024-05-02/bee/1.png",
+        "ant/may/1.png ant/june/1.png bee/may/1.png",
+        "ant/day1/1.png ant/day2/1.png bee/day1/1.png bee/day2/1.png",
+    ],
+)
+def test_batches_above_or_below_the_classes(names, folder):
+    root = folder(names)
+    preprocessing = load_dataset(root, ReadOptions()).preprocessing
+    assert preprocessing.labels["y"] == ("ant", "bee")
+    again = load_like(root, preprocessing, ReadOptions())
+    assert whole(again, "y").tolist() == ["bee" in name for name in again.files]
 
 
 def test_a_train_can_be_a_class(folder):

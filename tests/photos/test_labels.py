@@ -103,9 +103,9 @@ def test_several_columns_of_numbers_are_quantities(loaded):
             2,
             "such as '2.png'",
         ),
-        (("EU", "NA", "AS"), {}, "classes", 3, "--missing NA leaves its images out"),
+        (("EU", "NA", "AS"), {}, "classes", 3, ""),
+        (("cat", "n/a", "dog"), {}, "classes", 2, "left out 1 of 3 images"),
         (("cat", "?", "dog"), {"missing": "?"}, "classes", 2, "left out 1 of 3 images"),
-        (('"tench, Tinca"', "cat", "dog"), {}, "label_sets", 3, "--task classify keeps each"),
     ],
 )
 def test_a_guess_or_a_missing_label_is_said(
@@ -121,8 +121,8 @@ def test_a_guess_or_a_missing_label_is_said(
 
 
 def test_a_cell_that_is_no_number_is_named(loaded):
-    with pytest.raises(mptrain.InputError, match="'about 3' in data row 3"):
-        loaded("file,age\n9.png,1\n1.png,1\n2.png,about 3\n3.png,4\n", target_kind="numbers")
+    with pytest.raises(mptrain.InputError, match="'very old' in data row 3"):
+        loaded("file,age\n9.png,1\n1.png,1\n2.png,very old\n3.png,4\n", target_kind="numbers")
 
 
 def test_a_photo_without_a_row_is_left_out(loaded):

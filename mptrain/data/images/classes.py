@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mptrain.data.images.listing import RUN_FILES, Listing
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 
 # The words by which the parts of a data set are usually named, and the flag that takes each.
@@ -27,12 +28,18 @@ PHOTOS_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos?|inputs?", re.IGNORECAS
 TARGETS_FOLDER = re.compile(
     r"masks?|labels?|annotations?|targets?|gt|ground_?truth|segmentation\w*", re.IGNORECASE
 )
+# A numbered or dated part of a collection, such as fold1, batch_02 or 2024-05-01.
+BATCH_FOLDER = re.compile(
+    r"(fold|batch|lot|run|session|set|shard|split|cam(era)?|line|day|week)([-_ ]?\d+|[-_ ][a-z])"
+    r"|(19|20)\d\d[-_.]?\d\d([-_.]?\d\d)?",
+    re.IGNORECASE,
+)
 
 log = logging.getLogger("mptrain")
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
-    """By setting, the subfolders that are the parts of a data set; none unless all plainly are.
+    """Return by setting the subfolders that are a data set's parts, if all plainly are.
 
     A run folder, annotations or masks may lie beside them, but other photos may not.
     """
@@ -55,11 +62,29 @@ def split_folders(folder: Path) -> dict[str, Path]:
     return splits
 
 
+def classes_by_folder(
+    listing: Listing, trained: Preprocessing | None, chosen: bool
+) -> dict[str, str]:
+    """Return each image's class. `chosen` says that a pattern named the images."""
+    _check_classes(listing, training=not trained)
+    tops = {name: class_of(name) for name in listing.images}
+    inner = {name: name.split("/")[1] for name in listing.images if name.count("/") > 1}
+    if trained:
+        known = set(map(str, trained.labels.get("y", ())))
+        are_batches = known.isdisjoint(tops.values()) and known.issuperset(inner.values())
+        return inner if are_batches and len(inner) == len(tops) else tops
+    if not chosen:
+        _refuse_masks(listing, sorted(set(tops.values())))
+    if len(inner) == len(tops) and _are_inner_classes(listing, inner, chosen):
+        return inner
+    return tops
+
+
 def class_of(name: str) -> str:
     return name.partition("/")[0]
 
 
-def check_classes(listing: Listing, training: bool) -> None:
+def _check_classes(listing: Listing, training: bool) -> None:
     """Refuse a folder whose subfolders are not classes."""
     folder = listing.folder
     if loose := next((name for name in listing.images if "/" not in name), None):
@@ -78,32 +103,48 @@ def check_classes(listing: Listing, training: bool) -> None:
             "or --task autoencode"
         )
     _refuse_splits(listing, classes)
-    _report_other_layouts(listing, classes)
 
 
-def _report_other_layouts(listing: Listing, classes: list[str]) -> None:
-    """These may be meant, so they get only a warning."""
-    folder = listing.folder
+def _refuse_masks(listing: Listing, classes: list[str]) -> None:
+    """Refuse subfolders that are named as photos and their masks are."""
     photos = next(filter(PHOTOS_FOLDER.fullmatch, classes), None)
     masks = next(filter(TARGETS_FOLDER.fullmatch, classes), None)
     if photos and masks:
-        log.warning(
-            f"took the subfolders {photos!r} and {masks!r} for classes: to learn one from the "
-            f"other, give --data {folder / photos} --targets {folder / masks}"
+        folder = listing.folder
+        raise InputError(
+            f"the subfolders {photos!r} and {masks!r} seem to be no classes: give --task segment "
+            f"--data {folder / photos} --targets {folder / masks}, or --data '{folder}/**' if "
+            "they are"
         )
-        return
-    inner: dict[str, set[str]] = {name: set() for name in classes}
-    for name in listing.images:
-        if name.count("/") > 1:
-            inner[class_of(name)].add(name.split("/")[1])
-    shared = inner[classes[0]]
-    if len(shared) > 1 and all(own == shared for own in inner.values()):
+
+
+def _are_inner_classes(listing: Listing, inner: dict[str, str], chosen: bool) -> bool:
+    """Return whether the classes are one level down, as in fold1/cat and fold2/cat."""
+    children: dict[str, set[str]] = {}
+    for name, child in inner.items():
+        children.setdefault(class_of(name), set()).add(child)
+    shared = set(inner.values())
+    if len(shared) < 2 or all(map(_is_batch, shared)):
+        return False
+    if all(map(_is_batch, children)):
+        repeated = sum(map(len, children.values())) > len(shared)
+        if repeated:
+            log.info(f"the classes are the folders within {min(children)!r} and its like")
+        return repeated
+    are_numbered = "".join(shared).isdecimal()
+    if all(own == shared for own in children.values()) and not (chosen or are_numbered):
+        folder = listing.folder
         first, second = sorted(shared)[:2]
-        log.warning(
-            f"each class of {folder} has the same subfolders, such as {first!r} and {second!r}, "
-            f"which are all read as one: if those are the classes, give --data one of the "
-            f"folders above them, such as {classes[0]!r}"
+        raise InputError(
+            f"each subfolder of {folder} has the same subfolders, such as {first!r} and "
+            f"{second!r}: if those are the classes, give --labels or one subfolder, such as "
+            f"--data {folder / min(children)}; if the upper ones are, give --data '{folder}/**'"
         )
+    return False
+
+
+def _is_batch(name: str) -> bool:
+    return name.lower() in SPLIT_FLAGS or bool(BATCH_FOLDER.fullmatch(name))
 
 
 def _refuse_splits(listing: Listing, classes: list[str]) -> None:

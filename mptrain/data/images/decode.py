@@ -3,79 +3,22 @@
 import re
 import sys
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from mptrain.data.images import depth
 from mptrain.data.images.depth import Range
-from mptrain.data.images.pages import page_frames
+from mptrain.data.images.image_files import BadImage, Tag, image_shape, opened, turned  # noqa: F401
 from mptrain.errors import InputError
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-GREY = ("1", "L", "LA", "I", "F")
-# Pillow goes by a file's content, and would hand PostScript named .jpg to Ghostscript.
-# TGA has no signature, so it is tried last.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "TGA")
-QUARTER_TURNS = (5, 6, 7, 8)  # Of EXIF's orientations.
 TIFF_SIGNED = 2  # As a SampleFormat.
 TGA_HEADER_BYTES = 18
 FULL_16_BITS = (0, 65535)
-
-Tag = ExifTags.Base
-
-
-class BadImage(InputError):
-    """A file that `--skip-bad` would leave out."""
-
-
-@contextmanager
-def opened(path: str, page: int | None = 1) -> Iterator[Image.Image]:
-    """Open an image. Of several pages it takes that one, and with None it refuses the file."""
-    try:
-        # Given a path, Pillow maps an uncompressed TIFF with the sides of the upright image.
-        with (
-            open(path, "rb") as file,
-            warnings.catch_warnings(action="ignore"),
-            Image.open(file, formats=FORMATS) as image,
-        ):
-            _seek_page(image, page, path)
-            yield image
-    except (InputError, MemoryError):
-        raise
-    except Image.UnidentifiedImageError:
-        raise BadImage(f"cannot read the image {path}: it is of no known format") from None
-    except Exception as error:  # Pillow's decoders raise many kinds for a damaged file.
-        raise BadImage(f"cannot read the image {path}: {error}") from None
-
-
-def _seek_page(image: Image.Image, page: int | None, path: str) -> None:
-    frames = page_frames(image)
-    if len(frames) == 1:
-        page = 1
-    if page is None:
-        raise BadImage(f"{path} has {len(frames):,} pages or frames: choose one with --page")
-    if page > len(frames):
-        raise BadImage(f"{path} has only {len(frames):,} pages or frames, and --page is {page}")
-    if image.tell() != frames[page - 1]:
-        image.seek(frames[page - 1])
-
-
-def image_shape(path: str, page: int | None = 1) -> tuple[int, int, int]:
-    """Return the shape that the image has by itself: one channel if it is grey, else three."""
-    with opened(path, page) as image:
-        width, height = image.size
-        exif = image.getexif()
-        if image.format == "TIFF":  # Pillow gives its size as if it were upright already.
-            width = exif[Tag.ImageWidth]
-            height = exif[Tag.ImageLength]
-        if exif.get(Tag.Orientation) in QUARTER_TURNS:
-            width, height = height, width
-        return height, width, 1 if image.mode.split(";")[0] in GREY else 3
 
 
 class ImageReader:
@@ -89,6 +32,7 @@ class ImageReader:
         self, paths: Sequence[str], ranges: Mapping[str, Range], page: int | None = 1
     ) -> None:
         self.page = page
+        self.turns: dict[str, int] = {}  # By path: the orientation of a target without a tag.
         self.paths = paths
         self.ranges = dict(ranges)
         self.measured: list[str] = []
@@ -103,6 +47,7 @@ class ImageReader:
             raise InputError(f"an image file gives 1 to 4 channels, not {channels}")
         with opened(path, self.page) as stored:
             image = _converted(self._upright_bytes(stored, path), MODES[channels])
+            image = turned(image, self.turns.get(path, 1))
             if size and image.size != (box := (size[1], size[0])):
                 image = ImageOps.fit(image, box) if fit == "crop" else image.resize(box)
             return _as_array(image).reshape(image.height, image.width, channels)

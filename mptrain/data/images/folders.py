@@ -14,10 +14,11 @@ import numpy as np
 
 from mptrain.data.dataset import RawData
 from mptrain.data.images.boxes import refuse_detection_set
-from mptrain.data.images.classes import check_classes, class_of
-from mptrain.data.images.decode import BadImage, ImageReader, image_shape
+from mptrain.data.images.classes import classes_by_folder
+from mptrain.data.images.decode import ImageReader
 from mptrain.data.images.decoded import Facts, decoded
 from mptrain.data.images.depth import MIN_LEVELS
+from mptrain.data.images.image_files import BadImage, image_shape
 from mptrain.data.images.listing import list_images
 from mptrain.data.images.patches import Patches
 from mptrain.data.images.photo_sizes import with_channels
@@ -55,17 +56,16 @@ def read_folder(source: Path, read_options: ReadOptions) -> RawData:
     if needs_labels and is_label_table(read_options.labels):
         from mptrain.data.images.label_files import LabelFile
 
-        label_file = LabelFile(listing.images, read_options)
+        label_file = LabelFile(listing, read_options)
         listing.images = label_file.names
     by_folder = needs_labels and not read_options.labels and any("/" in n for n in listing.images)
-    if by_folder:
-        check_classes(listing, training=read_options.pixel_ranges is None)
+    classes = classes_by_folder(listing, read_options.trained, chosen) if by_folder else {}
     images = Images(listing.folder, listing.images, read_options)
     raw_data = images.patches() if read_options.patch else images.whole(source)
     if label_file:
         label_file.add_targets(raw_data, images.names)
     elif by_folder:
-        raw_data.arrays["y"] = np.array([class_of(name) for name in images.names])
+        raw_data.arrays["y"] = np.array([classes[name] for name in images.names])
     if "y" in raw_data.arrays and raw_data.groups is not None:
         raw_data.arrays["y"] = np.asarray(raw_data.arrays["y"])[raw_data.groups]
     return raw_data
@@ -186,14 +186,9 @@ class Images:
 
     def whole(self, source: Path) -> RawData:
         asked = self.read_options
-        options = (
-            asked.shape,
-            asked.fit,
-            asked.skip_bad,
-            asked.page,
-            self.prefix,
-            self.reader.ranges,
-        )
+        reader = self.reader
+        pixels = (self.prefix, reader.ranges, reader.page, reader.turns)
+        options = (asked.shape, asked.fit, asked.skip_bad, *pixels)
         array, facts = decoded(source, self.paths(), options, self.write)
         self.names = facts["names"]
         self.report(facts["notices"])

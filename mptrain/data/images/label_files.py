@@ -3,40 +3,43 @@
 import itertools
 import logging
 import re
-import shlex
+from collections import Counter
 
 import numpy as np
 
 from mptrain.data.dataset import RawData
+from mptrain.data.images.label_columns import FLAGS, are_quantities, is_flags, label_columns
+from mptrain.data.images.label_lists import bracketed_items, split_cells, split_like
 from mptrain.data.images.label_rows import cells_of, match_files
+from mptrain.data.images.listing import Listing
 from mptrain.data.preprocessing import ReadOptions, TargetKind
-from mptrain.data.tables import notices
-from mptrain.data.tables.parsing import spelling
+from mptrain.data.tables.categories import codes_like_missing
+from mptrain.data.tables.missing_codes import without_codes
 from mptrain.data.tables.parsing.cells import Cells, listed_texts
-from mptrain.data.tables.raw import folded, listed, tidy
+from mptrain.data.tables.raw import listed, tidy
 from mptrain.data.tables.selection import Selection
 from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
 
-LABEL_COLUMNS = ("label", "labels", "class", "classes", "category", "tags", "target")
-SEPARATORS = re.compile("[;|,]")
 WHOLE_NUMBER = re.compile(r"-?\d+(\.0*)?")
 NUMBER_LIST = re.compile(r"\d+(,\d+)*")
-FLAGS = {"0": False, "0.0": False, "false": False, "no": False, "": False}
-FLAGS |= {"1": True, "1.0": True, "true": True, "yes": True}
+PLAIN_NUMBER = re.compile(r"[^\d<>≤≥]*\d[\d.,' ]*([eE][-+]?\d+)?[^\d+]*")
+# Several numbers with spaces between them, unless they are groups of thousands.
+SPACED_NUMBERS = re.compile(r"(?!\d{1,3}( \d{3})+$)\d+( \d+)+")
 
 log = logging.getLogger("mptrain")
 
 
 class LabelFile:
-    """`names` are the photos that it has labels for."""
+    """A table of labels, matched to a folder. `names` are the photos that it has labels for."""
 
-    def __init__(self, photos: list[str], read_options: ReadOptions) -> None:
+    def __init__(self, listing: Listing, read_options: ReadOptions) -> None:
+        photos = listing.images
         self.read_options = read_options
         wanted = [read_options.target] if read_options.target else []
         self.table = open_table(read_options.labels, wanted, read_options)
         self.where = self.table.where
-        self.file_column, owners = match_files(self.table, photos)
+        self.file_column, owners = match_files(self.table, listing)
         named = set(owners)
         if unlabelled := [name for name in photos if name not in named]:
             log.warning(
@@ -44,16 +47,13 @@ class LabelFile:
                 f"{self.where}, such as {unlabelled[0]!r}"
             )
         if None in owners:
-            # They may well be for the other parts of the data set.
-            row = owners.index(None)
-            log.info(
-                f"{owners.count(None):,} rows of {self.where} name none of these images, such as "
-                f"{cells_of(self.table, self.file_column)[row]!r}"
-            )
-            # A row of units or of totals must not decide how the labels are read.
+            # Rows of units, of totals or for the data set's other parts must not decide anything.
             self.table = Selection(self.table, np.flatnonzero([o is not None for o in owners]))
         self.cells = Cells(self.table, read_options)
-        self.columns = self._label_columns()
+        self.columns = label_columns(self.table, self.file_column, read_options)
+        trained = read_options.trained
+        classes = trained.labels.get("y", ()) if trained else ()
+        self.known = {*read_options.label_names, *map(str, classes)}
         self.kind = read_options.target_kind or self._kind_of_numbers()
         self.numbers = self._numbers() if self.kind == "numbers" else None
         self.rows = self._labelled_rows([owner for owner in owners if owner is not None])
@@ -65,9 +65,9 @@ class LabelFile:
             if repeated := [name for name in names if len(self.rows[name]) > 1]:
                 raise InputError(f"{self.where} has several rows for {repeated[0]}")
             raw_data.arrays["y"] = self.numbers[[self.rows[name][0] for name in names]]
+            raw_data.target_columns = tuple(self.table.names[column] for column in self.columns)
             return
-        labels = self._label_sets(self.columns, names)
-        self._report_missing_marks(labels)
+        labels = self._label_sets(names)
         uneven = next((n for n, own in enumerate(labels) if len(own) != 1), None)
         several = any(len(own) > 1 for own in labels)
         if self.kind == "label_sets" or (self.kind is None and several):
@@ -81,22 +81,25 @@ class LabelFile:
             )
 
     def _kind_of_numbers(self) -> TargetKind | None:
-        """Labels that are all numbers are quantities, unless they could be numbers of classes."""
-        if all(map(self._is_flags, self.columns)) or not all(map(self._is_numbers, self.columns)):
+        """Return "numbers" if the labels are quantities, and None if they name classes."""
+        if all(is_flags(self.table, column) for column in self.columns):
+            return None
+        if not all(map(self._is_numbers, self.columns)):
             return None
         column = self.columns[0]
         names = listed(self.table.names[n] for n in self.columns)
         texts = self._filled_texts(column)
-        if len(self.columns) == 1:
-            if all(map(WHOLE_NUMBER.fullmatch, texts)):
+        if len(self.columns) == 1 and all(map(WHOLE_NUMBER.fullmatch, texts)):
+            values = self.cells.values(column, "number").values
+            if not are_quantities(self.table.names[column], values[~np.isnan(values)]):
                 log.info(f"{names} has whole values, taken as classes; --task regress overrides it")
                 return None
-            if all(map(NUMBER_LIST.fullmatch, texts)):
-                text = next(text for text in texts if "," in text)
-                raise InputError(
-                    f"{self.cells.place(column, text)}, which can be a number or a list of labels: "
-                    "give --task regress or --task multilabel"
-                )
+        elif len(self.columns) == 1 and all(map(NUMBER_LIST.fullmatch, texts)):
+            text = next(text for text in texts if "," in text)
+            raise InputError(
+                f"{self.cells.place(column, text)}, which can be a number or a list of labels: "
+                "give --task regress or --task multilabel"
+            )
         log.info(f"took the numbers in {names} for quantities; --task overrides it")
         return "numbers"
 
@@ -106,24 +109,28 @@ class LabelFile:
         )
 
     def _is_numbers(self, column: int) -> bool:
-        if not self._filled_texts(column):
+        texts = self._filled_texts(column)
+        # Ranges such as 20-29 name classes here, and "0 4 12" lists them.
+        plain = list(filter(PLAIN_NUMBER.fullmatch, texts))
+        if 2 * len(plain) <= len(texts) or any(map(SPACED_NUMBERS.fullmatch, texts)):
             return False
-        readings = self.cells.readings(column, "number", glance=True).values()
+        readings = self.cells.readings(column, "number", True).values()
         return any((self.cells.blank(column) | ~np.isnan(each)).all() for each in readings)
 
     def _numbers(self) -> np.ndarray:
-        """Rows × columns, with NaN for a missing cell."""
-        each = [self.cells.values(column, "number").values for column in self.columns]
-        for column, values in zip(self.columns, each, strict=True):
-            notices.report_missing_code(self.table.names[column], values)
-        return np.stack(each, 1)
+        """Return rows × columns, with NaN for a missing cell."""
+        each = [
+            without_codes(self.cells, column, self.cells.values(column, "number"), is_target=True)
+            for column in self.columns
+        ]
+        return np.stack([found.values for found in each], 1)
 
     def _labelled_rows(self, owners: list[str]) -> dict[str, list[int]]:
-        """Each photo's rows. An empty cell is no missing label, since a photo may have none."""
+        """Return each photo's rows. An empty cell is not missing: a photo may have no label."""
         if self.numbers is not None:
             missing = np.isnan(self.numbers).any(1).tolist()
         else:
-            marks = listed_texts(self.read_options.missing)
+            marks = self._missing_marks()
             by_row = zip(*(cells_of(self.table, column) for column in self.columns), strict=True)
             missing = [any(cell.lower() in marks for cell in row) for row in by_row]
         rows: dict[str, list[int]] = {}
@@ -139,66 +146,56 @@ class LabelFile:
             )
         return rows
 
-    def _report_missing_marks(self, labels: list[list[str]]) -> None:
-        """NA may well be a class, so it stays one."""
-        marks = spelling.MISSING - listed_texts(self.read_options.not_missing)
-        if found := {label for own in labels for label in own if label.lower() in marks}:
-            log.warning(
-                f"took {min(found)!r} in {self.where} for a label: "
-                f"--missing {shlex.quote(min(found))} leaves its images out"
-            )
+    def _missing_marks(self) -> set[str]:
+        """Return the texts such as "n/a" that stand for no label, in lower case."""
+        marks: set[str] = set()
+        for column in self.columns:
+            # NA is a class among EU and AS.
+            classes = self.known or codes_like_missing(self.cells, column, is_target=True)
+            marks.update(self.cells.taken_for_missing(column))
+            marks.difference_update(classes)
+        return ({mark.lower() for mark in marks} | listed_texts(self.read_options.missing)) - {""}
 
-    def _label_columns(self) -> list[int]:
-        table = self.table
-        if self.read_options.target:
-            return sorted(table.find_all(self.read_options.target, "--target"))
-        others = [n for n, name in enumerate(table.names) if n != self.file_column and name]
-        named = [n for n in others if folded(table.names[n]) in LABEL_COLUMNS]
-        if len(named) == 1:
-            return named
-        if len(others) == 1 or (others and all(self._is_flags(n) for n in others)):
-            return others
-        if not others:
-            raise InputError(f"{self.where} has the images' names, but no column of labels")
-        raise InputError(
-            f"--target must name the column of labels in {self.where}: "
-            f"it has {listed(table.names[n] for n in others)}"
-        )
-
-    def _is_flags(self, column: int) -> bool:
-        return all(tidy(text).lower() in FLAGS for text in self.table.texts(column).distinct)
-
-    def _label_sets(self, columns: list[int], names: list[str]) -> list[list[str]]:
-        """From a column of 0 and 1 for each label, lists in cells, or several rows for a photo."""
-        by_row: list[list[str]] = [[] for _ in range(self.table.rows)]
-        flags = len(columns) > 1 and all(map(self._is_flags, columns))
-        for column in columns:
+    def _label_sets(self, names: list[str]) -> list[list[str]]:
+        """Return each photo's labels: from columns of 0 and 1, lists in cells, or several rows."""
+        rows = [row for name in names for row in self.rows[name]]
+        by_row: dict[int, list[str]] = {row: [] for row in rows}
+        flags = len(self.columns) > 1 and all(is_flags(self.table, n) for n in self.columns)
+        for column in self.columns:
             cells = cells_of(self.table, column)
-            separators = self._separators(column, cells)
-            for own, cell in zip(by_row, cells, strict=True):
-                if flags:
-                    own += [self.table.names[column]] if FLAGS[cell.lower()] else []
-                else:
-                    own += separators.split(cell) if separators else [cell]
-        sets = ({tidy(label) for row in self.rows[name] for label in by_row[row]} for name in names)
+            if flags:
+                name = tidy(self.table.names[column])
+                labels = {cell: [name] if FLAGS[cell.lower()] else [] for cell in set(cells)}
+            else:
+                labels = self._split({cells[row] for row in rows})
+            for row in rows:
+                by_row[row] += labels[cells[row]]
+        spelt = self._spellings(Counter(label for own in by_row.values() for label in own))
+        sets = (
+            {spelt[label] for row in self.rows[name] for label in by_row[row]} for name in names
+        )
         return [sorted(own - {""}) for own in sets]
 
-    def _separators(self, column: int, cells: list[str]) -> re.Pattern[str] | None:
-        """A space separates labels only if that is asked for, since names have spaces too."""
+    def _split(self, cells: set[str]) -> dict[str, list[str]]:
         if self.read_options.target_kind == "classes":
-            return None
-        if text := next(filter(SEPARATORS.search, cells), None):
-            if not self.kind:
-                log.warning(
-                    f"took {text[:60]!r} in {self.where} for a list of labels; "
-                    "--task classify keeps each cell whole"
-                )
-            return SEPARATORS
-        known = self.read_options.label_names
-        if self.read_options.target_kind == "label_sets" and not any(" " in name for name in known):
-            repeated = any(len(rows) > 1 for rows in self.rows.values())
-            return None if repeated else re.compile(" ")
-        return None
+            return {cell: [self._only_item(cell)] for cell in cells}
+        if self.known:
+            return {cell: split_like(cell, self.known) for cell in cells}
+        # Photos with several rows have one label in each.
+        repeated = any(len(rows) > 1 for rows in self.rows.values())
+        return split_cells(cells, self.kind == "label_sets" and not repeated, self.where)
+
+    def _only_item(self, cell: str) -> str:
+        items = bracketed_items(cell) or []
+        return items[0] if len(items) == 1 and cell not in self.known else cell
+
+    def _spellings(self, sizes: Counter[str]) -> dict[str, str]:
+        """Return one spelling for Cat, cat and CAT: a model's, or the commonest. A and a differ."""
+        usual: dict[str, str] = {}
+        for label in (*sorted(self.known), *sorted(sizes, key=lambda own: (-sizes[own], own))):
+            usual.setdefault(label.casefold(), label)
+        kept = {label for label in sizes if len(label) <= 2 or label in self.known}
+        return {label: label if label in kept else usual[label.casefold()] for label in sizes}
 
     def _add_label_sets(self, raw_data: RawData, labels: list[list[str]]) -> None:
         found = sorted({label for own in labels for label in own})

@@ -14,6 +14,8 @@ from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.errors import InputError
 
 RUN_FILES = ("config.toml", "metrics.csv")
+# What data sets add to a photo's name to name its mask.
+MASK_ENDINGS = ("", "_mask", "-mask", "_gt", "_label", "_seg", "_segmentation")
 # Photographs and scans that mptrain cannot decode. Leaving them out would change the data.
 UNSUPPORTED_SUFFIXES = (
     ".arw",

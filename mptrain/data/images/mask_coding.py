@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from mptrain.data.images.decode import opened
+from mptrain.data.images.image_files import opened, turned
 from mptrain.data.preprocessing import MaskCoding, unpacked
 from mptrain.errors import InputError
 
@@ -21,31 +21,42 @@ MIN_FLAT_PIXELS = 9
 JPEG_LEVELS = 12
 
 
+class MaskFile(NamedTuple):
+    path: str
+    orientation: int = 1  # Its photo's, if it was drawn on that photo's stored pixels.
+    page: int | None = None
+
+
 class Mask(NamedTuple):
     colours: np.ndarray  # H×W, as 0xRRGGBB.
     indices: np.ndarray | None  # Of an image with a palette that is not simply the greys.
     lossy: bool
+    values: np.ndarray  # The numbers that the file holds, or else its colours.
 
 
-def read_mask(path: str) -> Mask:
-    """Transparent pixels are black."""
-    with opened(path) as image:
-        lossy = image.format in ("JPEG", "MPO", "AVIF")
-        ImageOps.exif_transpose(image, in_place=True)
+def read_mask(file: MaskFile | str) -> Mask:
+    """Return a mask upright, with transparent pixels black."""
+    path, orientation, page = MaskFile(file) if isinstance(file, str) else file
+    with opened(path, page) as stored:
+        lossy = stored.format in ("JPEG", "MPO", "AVIF")
+        ImageOps.exif_transpose(stored, in_place=True)
+        image = turned(stored, orientation)
         if image.mode[0] in "IF":
             values = np.nan_to_num(np.asarray(image))
-            if values.max() > 255:
-                values = values * (255 / values.max())
-            return Mask(np.rint(values.clip(0)).astype(np.int32) * GREY, None, lossy)
+            levels = values * (255 / values.max()) if values.max() > 255 else values
+            return Mask(np.rint(levels.clip(0)).astype(np.int32) * GREY, None, lossy, values)
         if image.mode in ("1", "L"):
-            return Mask(np.asarray(image.convert("L"), np.int32) * GREY, None, lossy)
+            values = np.asarray(image.convert("L"))
+            return Mask(values * np.int32(GREY), None, lossy, values)
         indices = np.asarray(image) if image.mode == "P" else None
         rgba = image.convert("RGBA")
         flat = Image.alpha_composite(Image.new("RGBA", rgba.size, "black"), rgba)
         colours = _packed(np.asarray(flat)[:, :, :3])
     if indices is not None and np.array_equal(colours, indices * np.int32(GREY)):
-        indices = None
-    return Mask(colours, indices, lossy)
+        return Mask(colours, None, lossy, indices)
+    if indices is not None and not colours[indices == 0].any():
+        return Mask(colours, indices, lossy, indices)
+    return Mask(colours, indices, lossy, colours if (colours % GREY).any() else colours // GREY)
 
 
 def _packed(rgb: np.ndarray) -> np.ndarray:
@@ -105,7 +116,7 @@ def learn_coding(masks: Iterable[Mask], where: object) -> MaskCoding:
 
 
 def _class_numbers(pixels: Counter[int], flat: Counter[int], has_void: bool) -> MaskCoding | None:
-    """The coding of grey masks that hold 0, 1, 2 and so on, perhaps with a void."""
+    """Return the coding of grey masks that hold 0, 1, 2 and so on, perhaps with a void."""
     levels = sorted({0, *(colour // GREY for colour in pixels)} - {VOID})
     filled = sum(flat[level * GREY] > 0 for level in levels[1:])
     # The edges of a white shape may use the same levels, but fill no area.
@@ -120,7 +131,7 @@ def _class_numbers(pixels: Counter[int], flat: Counter[int], has_void: bool) -> 
 
 
 def _flat_colours(pixels: Counter[int], flat: Counter[int], lossy: bool) -> list[int]:
-    """The background first: black if there is some, and else the commonest."""
+    """Return the colours that fill areas, led by the background: black, or else the commonest."""
     colours: list[int] = []
     for colour, count in flat.most_common():
         if count >= max(MIN_FLAT_PIXELS, MIN_FLAT_SHARE * pixels[colour]):
@@ -141,7 +152,13 @@ def _flat_colours(pixels: Counter[int], flat: Counter[int], lossy: bool) -> list
 
 
 def class_numbers(mask: Mask, coding: MaskCoding, path: str) -> np.ndarray:
-    """H×W bytes. A pixel between two classes gets the nearer, and an ignored one gets VOID."""
+    """Return H×W bytes. A pixel between two classes gets the nearer, and an ignored one VOID."""
+    if coding.objects:
+        numbers = (mask.values > 0).astype(np.uint8)
+        # In a mask of so many objects, or of no others, 255 is an object too.
+        if coding.void and 0 < mask.values[mask.values != VOID].max(initial=0) < VOID - 1:
+            numbers[mask.values == VOID] = VOID
+        return numbers
     exact = coding.kind == "index" and mask.indices is not None
     found = mask.indices if exact else mask.colours
     assert found is not None

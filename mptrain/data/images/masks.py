@@ -2,22 +2,26 @@
 
 import logging
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 import numpy as np
 
-from mptrain.data.arrays.access import Array, LazyArray, take
+from mptrain.data.arrays.access import Array, LazyArray, spread, take
 from mptrain.data.dataset import RawData
+from mptrain.data.images.boxes import refuse_detection_set
 from mptrain.data.images.decoded import Facts, decoded
-from mptrain.data.images.listing import list_images, stem_of
+from mptrain.data.images.listing import MASK_ENDINGS, list_images, stem_of
 from mptrain.data.images.verdicts import verdicts
 from mptrain.data.preprocessing import MaskCoding, ReadOptions
 from mptrain.errors import InputError
 from mptrain.runtime.guard import identity
 
-# What data sets add to a photo's name to name its mask.
-MASK_ENDINGS = ("", "_mask", "-mask", "_gt", "_label", "_seg", "_segmentation")
+if TYPE_CHECKING:
+    from mptrain.data.images.mask_coding import MaskFile
+
+# So many masks show whether their values are classes.
+MAX_EXAMINED = 48
 # In MVTec's layout, the photos in this subfolder have no defect, and so no mask.
 GOOD = "good"
 
@@ -25,7 +29,7 @@ log = logging.getLogger("mptrain")
 
 
 class OneHot(LazyArray):
-    """From N×H×W×1 class numbers, a channel for each class that is 255 where a pixel has it."""
+    """N×H×W×1 class numbers, as a channel for each class that is 255 where a pixel has it."""
 
     def __init__(self, numbers: Array, classes: int) -> None:
         self.numbers = numbers
@@ -43,8 +47,22 @@ def is_good(folder: str | Path, name: str) -> bool:
     return Path(folder, name).parent.name.casefold() == GOOD
 
 
-def find_masks(folder: Path, names: list[str], source: Path) -> list[str | None]:
-    """The path of each photo's mask; None for a good photo without one."""
+def find_masks(
+    folder: Path, names: list[str], source: Path, read_options: ReadOptions | None = None
+) -> list["MaskFile | None"]:
+    """Return each photo's mask, or None for a good photo without one."""
+    from mptrain.data.images.mask_coding import MaskFile  # Loads Pillow.
+    from mptrain.data.images.orientation import target_turns
+
+    read_options = read_options or ReadOptions()
+    paths = _mask_paths(folder, names, source)
+    pairs = [(f"{folder}/{name}", path) for name, path in zip(names, paths, strict=True) if path]
+    turns = target_turns(pairs, read_options)
+    page = read_options.page
+    return [MaskFile(path, turns.get(path, 1), page) if path else None for path in paths]
+
+
+def _mask_paths(folder: Path, names: list[str], source: Path) -> list[str | None]:
     listing = list_images(source)
     photos = {identity(folder / name) for name in names}
     by_stem: dict[str, list[str]] = {}
@@ -68,18 +86,18 @@ def find_masks(folder: Path, names: list[str], source: Path) -> list[str | None]
     return masks
 
 
-def mask_numbers(photo: str, mask: str | None, coding: MaskCoding) -> np.ndarray:
-    """Each pixel's class, at the photo's own size."""
-    from mptrain.data.images.decode import image_shape  # Loads Pillow.
+def mask_numbers(photo: str, mask: "MaskFile | None", coding: MaskCoding) -> np.ndarray:
+    """Return each pixel's class, at the photo's own size."""
+    from mptrain.data.images.image_files import image_shape  # Loads Pillow.
     from mptrain.data.images.mask_coding import class_numbers, read_mask
 
-    height, width, _ = image_shape(photo)
     if mask is None:
-        return np.zeros((height, width), np.uint8)
-    numbers = class_numbers(read_mask(mask), coding, mask)
+        return np.zeros(image_shape(photo)[:2], np.uint8)
+    height, width, _ = image_shape(photo, mask.page or 1)
+    numbers = class_numbers(read_mask(mask), coding, mask.path)
     if numbers.shape != (height, width):
         raise InputError(
-            f"{photo} is {height}x{width}, and its mask {mask} is "
+            f"{photo} is {height}x{width}, and its mask {mask.path} is "
             f"{numbers.shape[0]}x{numbers.shape[1]}: they must be of one size"
         )
     return numbers
@@ -89,20 +107,19 @@ def read_with_masks(source: Path, read_options: ReadOptions) -> RawData:
     from PIL import Image
 
     from mptrain.data.images.folders import images_of
-    from mptrain.data.images.mask_coding import learn_coding, read_mask
 
     if not read_options.targets:
+        refuse_detection_set(list_images(source))
         raise InputError("a segmentation needs --targets: a folder with a mask for each photo")
     targets = Path(read_options.targets)
     images = images_of(source, read_options)
-    find_masks(images.folder, images.names, targets)  # Before the wait for decoding.
+    _mask_paths(images.folder, images.names, targets)  # Before the wait for decoding.
     raw_data = images.whole(source)
-    masks = find_masks(images.folder, images.names, targets)
-    paths = list(filter(None, masks))
+    masks = find_masks(images.folder, images.names, targets, read_options)
     _, height, width, _ = raw_data.arrays["x"].shape
 
     def write(out: BinaryIO) -> Facts:
-        coding = read_options.masks or learn_coding(map(read_mask, paths), targets)
+        coding = read_options.masks or _learn(raw_data.arrays["x"], masks, read_options)
         sizes = np.zeros(256, np.int64)
         for photo, mask in zip(images.paths(), masks, strict=True):
             numbers = mask_numbers(photo, mask, coding)
@@ -113,7 +130,8 @@ def read_with_masks(source: Path, read_options: ReadOptions) -> RawData:
         facts = {"coding": msgspec.to_builtins(coding), "shares": (sizes / sizes.sum()).tolist()}
         return {"shape": (len(masks), height, width, 1), **facts}
 
-    options = ("masks", str(source), images.names, height, width, read_options.masks)
+    paths = [mask.path for mask in masks if mask]
+    options = (str(source), masks, height, width, read_options.masks, read_options.mask_values)
     numbers, facts = decoded(targets, paths, options, write)
     raw_data.masks = msgspec.convert(facts["coding"], MaskCoding)
     raw_data.arrays["y"] = OneHot(numbers, len(raw_data.masks.values))
@@ -122,7 +140,23 @@ def read_with_masks(source: Path, read_options: ReadOptions) -> RawData:
     return raw_data
 
 
+def _learn(photos: Array, masks: list["MaskFile | None"], read_options: ReadOptions) -> MaskCoding:
+    from mptrain.data.images.instances import number_objects, object_coding  # Loads Pillow.
+    from mptrain.data.images.mask_coding import learn_coding, read_mask
+
+    found = [(row, mask) for row, mask in enumerate(masks) if mask]
+    are_objects = read_options.mask_values == "objects"
+    if found and not read_options.mask_values:
+        some = (found[place] for place in spread(len(found), MAX_EXAMINED))
+        samples = ((take(photos, np.array([row]))[0], read_mask(mask)) for row, mask in some)
+        are_objects = number_objects(samples, read_options.targets)
+    each = (read_mask(mask) for _, mask in found)
+    return object_coding(each) if are_objects else learn_coding(each, read_options.targets)
+
+
 def _report(coding: MaskCoding, shares: list[float]) -> None:
+    if coding.objects:
+        log.info("the masks number their objects, so all objects are one class")
     classes = [f"{name} ({share:.2%})" for name, share in zip(coding.names, shares, strict=False)]
     ignored = f"; 255 ({shares[-1]:.2%}) is ignored" if coding.void else ""
     log.info(f"the masks' background is {classes[0]}; classes: {', '.join(classes[1:])}{ignored}")

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from mptrain.data.dataset import RawData
 from mptrain.data.images.decode import ImageReader
 from mptrain.data.images.folders import Images, images_of
+from mptrain.data.images.image_files import QUARTER_TURNS
 from mptrain.data.images.listing import list_images, stem_of
+from mptrain.data.images.orientation import target_turns
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
 from mptrain.runtime.guard import identity
@@ -30,7 +32,7 @@ def read_pairs(source: Path, read_options: ReadOptions) -> RawData:
 
 
 def each_photo(source: Path, read_options: ReadOptions) -> Iterator[RawData]:
-    """Each at its own size. Of `read_options.shape`, only the channels count."""
+    """Yield each photo at its own size. Of `read_options.shape`, only the channels count."""
     assert read_options.shape
     channels = read_options.shape[2]
     target_channels = read_options.target_channels or channels
@@ -56,7 +58,7 @@ def each_photo(source: Path, read_options: ReadOptions) -> Iterator[RawData]:
 
 
 def _paired(source: Path, read_options: ReadOptions) -> tuple[Images, Images, int]:
-    """The readable inputs, the target of each, and how many times larger all targets are."""
+    """Return the readable inputs, the target of each, and how many times larger targets are."""
     inputs = images_of(source, read_options)
     folder, partners = _partners(inputs, Path(read_options.targets or ""))
     prober = ImageReader([], {}, read_options.page)
@@ -69,6 +71,11 @@ def _paired(source: Path, read_options: ReadOptions) -> tuple[Images, Images, in
         return [inputs.shape_of(each) for each in pair]
 
     sizes = list(inputs.each(shapes))
+    pairs = [(path, f"{folder}/{partners[path]}") for path in inputs.paths()]
+    turns = target_turns(pairs, read_options)
+    for (_, target), own in zip(pairs, sizes, strict=True):
+        if turns.get(target) in QUARTER_TURNS:
+            own[1] = (own[1][1], own[1][0])
     first_input, first_target = sizes[0]
     scale = max(1, first_target[0] // first_input[0])
     for name, (small, large) in zip(inputs.names, sizes, strict=True):
@@ -78,11 +85,13 @@ def _paired(source: Path, read_options: ReadOptions) -> tuple[Images, Images, in
                 "targets must have their input's size, or the same whole multiple of it"
             )
     names = [partners[path] for path in inputs.paths()]
-    return inputs, Images(folder, names, replace(read_options, skip_bad=False), "y"), scale
+    targets = Images(folder, names, replace(read_options, skip_bad=False), "y")
+    targets.reader.turns = turns
+    return inputs, targets, scale
 
 
 def _partners(inputs: Images, source: Path) -> tuple[Path, dict[str, str]]:
-    """The targets' folder, and the name of the target in it for each input's path."""
+    """Return the targets' folder, and the name of the target in it for each input's path."""
     listing = list_images(source)
     input_files = set(map(identity, inputs.paths()))
     candidates = [n for n in listing.images if identity(listing.folder / n) not in input_files]

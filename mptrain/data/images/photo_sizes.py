@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from mptrain.data.images.decode import BadImage, image_shape
 from mptrain.data.images.degrade import parse_degrade
+from mptrain.data.images.image_files import BadImage, image_shape
 from mptrain.data.images.listing import list_images
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError

@@ -3,12 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from mptrain.data.images.decode import BadImage, image_shape
-from mptrain.data.images.listing import Listing, stem_of, suffix_of
+from mptrain.data.images.image_files import BadImage, image_shape
+from mptrain.data.images.listing import MASK_ENDINGS, Listing, stem_of, suffix_of
 from mptrain.errors import InputError
 
-# What data sets add to a photo's name to name its mask.
-MASK_ENDINGS = ("", "_mask", "-mask", "_gt", "_label", "_seg", "_segmentation")
 MAX_COMPARED = 20
 # Photos from the web may share a name by chance, but not in this share of the files.
 MIN_TWIN_SHARE = 0.1

@@ -29,10 +29,10 @@ def are_classes(name: str, values: np.ndarray) -> bool:
     distinct, sizes = np.unique(values, return_counts=True)
     few = len(distinct) <= max(2, min(MAX_NUMBERED_CLASSES, len(values) // ROWS_A_CLASS))
     whole = not (distinct % 1).any() and abs(distinct).max() < 2**53
-    return bool(few and whole and not _is_count(name, distinct, sizes))
+    return bool(few and whole and not is_count(name, distinct, sizes))
 
 
-def _is_count(name: str, distinct: np.ndarray, sizes: np.ndarray) -> bool:
+def is_count(name: str, distinct: np.ndarray, sizes: np.ndarray) -> bool:
     if len(distinct) < 3 or distinct[0] < 0:
         return False
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[^\w#]+|_", " ", name).lower()
