@@ -1,7 +1,8 @@
 """Predictions as a .npy file, written piece by piece so that memory is flat."""
 
 import io
-from collections.abc import Iterable
+import struct
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,12 @@ from mptrain.api.predictor import check_one_size
 from mptrain.inference.batches import PredictionBatch
 from mptrain.runtime.files import write_whole
 
+# NumPy pads such a header to 128 bytes. More is just as valid, and marks the file as ours.
+HEADER_BYTES = 320
+
 
 def write_array(path: Path, batches: Iterable[PredictionBatch]) -> int:
-    """The header is written again for each batch: NumPy leaves room in it for the count to grow."""
+    """Returns the number of samples. The header is written again for each batch."""
     count = 0
     first = None
     with write_whole(path) as file:
@@ -22,11 +26,42 @@ def write_array(path: Path, batches: Iterable[PredictionBatch]) -> int:
                 first = batch
             check_one_size(first, batch)
             count += len(batch)
-            sides = batch.shape[3:] if batch.shape[1:3] == (1, 1) else batch.shape[1:]
-            header = {"descr": "<f4", "fortran_order": False, "shape": (count, *sides)}
             file.seek(0)
-            npy.write_array_header_1_0(file, header)
+            file.write(_header((count, *_sides(batch.shape[1:]))))
             file.seek(0, io.SEEK_END)
             for piece in batch.output_pieces():
                 file.write(np.ascontiguousarray(piece, "<f4").data)
     return count
+
+
+def is_prediction_array(path: Path, sample_shape: Sequence[int] | None) -> bool:
+    """Whether `write_array` wrote a file.
+
+    Stored predictions may have NumPy's own header, as a user's array has. They count only if
+    their samples have the shape, H×W×C, of those that are to replace them.
+    """
+    with open(path, "rb") as file:
+        try:
+            if npy.read_magic(file) != (1, 0):
+                return False
+            shape, fortran_order, dtype = npy.read_array_header_1_0(file)
+        except ValueError:
+            return False
+        if fortran_order or dtype != "<f4":
+            return False
+        if file.tell() == HEADER_BYTES:
+            return True
+    return sample_shape is not None and shape[1:] == _sides(sample_shape)
+
+
+def _sides(sample_shape: Sequence[int]) -> tuple[int, ...]:
+    """A sample's shape in the file, where 1×1×C is C."""
+    sides = tuple(map(int, sample_shape))
+    return sides[2:] if sides[:2] == (1, 1) else sides
+
+
+def _header(shape: tuple[int, ...]) -> bytes:
+    magic = npy.magic(1, 0)
+    length = HEADER_BYTES - len(magic) - 2
+    text = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}"
+    return magic + struct.pack("<H", length) + text.ljust(length - 1).encode() + b"\n"

@@ -26,6 +26,14 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--quiet", action="store_true", help="only warnings and errors")
         self.add_argument("--print-json", action="store_true", help="print one JSON object")
 
+    def add_overwrite(self) -> None:
+        text = "replace a file even if it is no earlier output of this command; never an input"
+        self.add_argument("--overwrite", action="store_true", help=text)
+
+    def print_help(self, file: Any = None) -> None:
+        # argparse itself would pass over a failure to write.
+        print(self.format_help(), end="", file=file)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(message)
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from mptrain.cli.common import Parser
 from mptrain.cli.flags import add_settings
+from mptrain.cli.run_data import run_settings
 from mptrain.cli.train import train_and_print
 from mptrain.errors import InputError
 from mptrain.runs.folder import RunFolder
-from mptrain.runs.ownership import FILES, PREVIEWS, check_replaceable
+from mptrain.runs.ownership import FILES, PREVIEWS, check_run_files
 from mptrain.runtime.files import write_whole
-from mptrain.runtime.guard import check_own
+from mptrain.runtime.guard import check_replaceable
 from mptrain.settings.config import gather_settings
 
 PICTURES = 4000
@@ -50,20 +51,30 @@ def _holds(path: Path, pictures: np.ndarray) -> bool:
     return stored.dtype == np.uint8 and np.allclose(stored[:16], pictures[:16], atol=1)
 
 
+def _holds_other_run(folder: Path) -> bool:
+    """Whether the folder has a run that was not trained on the drawings."""
+    if not any((folder / name).exists() for name in FILES):
+        return False
+    return Path(run_settings(folder).data or "").name != DRAWINGS
+
+
 def main(arguments: list[str]) -> int:
     parser = Parser("demo", __doc__)
     parser.add_argument("--out", type=Path, default="mptrain-demo", metavar="DIR")
     add_settings(parser, ["workers"])
+    parser.add_overwrite()
     flags = parser.read(arguments)
     drawings = flags.out / DRAWINGS
-    if not drawings.exists() and any((flags.out / name).exists() for name in FILES):
-        raise InputError(f"{flags.out} holds a run that is not a demo: give another --out")
+    if not flags.overwrite and _holds_other_run(flags.out):
+        raise InputError(
+            f"{flags.out} holds a run that is not a demo: give another --out, or --overwrite"
+        )
     given = {key: getattr(flags, key) for key in ("out", "workers", "quiet", "print_json")}
     fixed = {"preset": "autoencoder", "batch_size": 8, "val_split": 0.05, "overwrite": True}
     settings = gather_settings(given | fixed | {"data": drawings})
     pictures = draw_pictures(PICTURES)
-    check_own("--out", [drawings], lambda path: _holds(path, pictures))
-    check_replaceable(flags.out, PREVIEWS)
+    check_replaceable("--out", [drawings], lambda path: _holds(path, pictures), flags.overwrite)
+    check_run_files(flags.out, PREVIEWS)
     RunFolder(settings)
     try:
         flags.out.mkdir(parents=True, exist_ok=True)

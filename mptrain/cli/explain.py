@@ -13,18 +13,17 @@ from msgspec.structs import replace
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.eval import read_options_of
 from mptrain.cli.flags import add_settings
+from mptrain.cli.outputs import check_inputs_kept, check_out, is_explanation
 from mptrain.cli.predict import name_columns
 from mptrain.cli.run_data import run_settings
 from mptrain.cli.writers import Columns, print_columns, write_csv
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like
 from mptrain.data.preprocessing import class_number
-from mptrain.data.sources import files_of, is_table
+from mptrain.data.sources import is_table
 from mptrain.errors import InputError
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
-from mptrain.runs.ownership import data_files, model_files
-from mptrain.runtime.guard import check_outputs
 from mptrain.settings.schema import INPUT_SETTINGS
 from mptrain.tasks.table import explanation
 from mptrain.tasks.table.explanation import BACKGROUND_ROWS, Rows
@@ -39,6 +38,7 @@ def _parser() -> Parser:
     add("model", type=Path, metavar="MODEL", help="a model file, or a run folder")
     add("--data", metavar="PATH", required=True, help="a table, best of rows not trained on")
     add("--out", type=Path, metavar="FILE.csv", help="by default, CSV on stdout")
+    parser.add_overwrite()
     add("--repeats", type=int, metavar="N", help="shuffles of each column (default 5)")
     add("--rows", type=int, metavar="N", help="use a sample of so many rows (default 5000)")
     add("--seed", type=int, default=0, metavar="N", help="seeds the sample and the shuffles")
@@ -61,11 +61,10 @@ def _check(flags: argparse.Namespace) -> None:
                 f"--{key} {'does not go with' if flags.reasons else 'needs'} --reasons"
             )
     if out := flags.out:
-        inputs = [*model_files(flags.model), *data_files(run_settings(flags.model))]
-        inputs += files_of("--data", flags.data) + files_of("--background", flags.background)
-        check_outputs(inputs, [("--out", out)])
+        check_inputs_kept(flags, [("--out", out)])
         if out.suffix.lower() not in (".csv", "") or out.is_dir() or not out.parent.is_dir():
             raise InputError(f"--out must name a .csv file in a folder that exists, not {out}")
+        check_out(flags, lambda path: is_explanation(path, flags.id))
 
 
 def _load(path: str, model: Model, flags: argparse.Namespace, **more: object) -> Dataset:

@@ -3,11 +3,18 @@
 from pathlib import Path
 
 from mptrain.cli.common import Parser, print_result
+from mptrain.cli.outputs import check_inputs_kept, check_out
 from mptrain.errors import InputError, import_extra
 from mptrain.net.model import read_model
-from mptrain.runs.ownership import model_files
 from mptrain.runtime.files import write_whole
-from mptrain.runtime.guard import check_outputs
+
+# An ONNX file begins with its IR version, in two bytes, and then the producer's name.
+PRODUCER = b"\x12\x07mptrain"
+
+
+def _is_exported(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2 + len(PRODUCER))[2:] == PRODUCER
 
 
 def main(arguments: list[str]) -> int:
@@ -25,11 +32,13 @@ def main(arguments: list[str]) -> int:
         action="store_true",
         help="take each of a table's columns by name, as numbers (float64) or strings",
     )
+    parser.add_overwrite()
     flags = parser.read(arguments)
     out = flags.out
-    check_outputs(model_files(flags.model), [("--out", out)])
+    check_inputs_kept(flags, [("--out", out)])
     if out.suffix.lower() != ".onnx" or out.is_dir() or not out.parent.is_dir():
         raise InputError(f"--out must name an .onnx file in a folder that exists, not {out}")
+    check_out(flags, _is_exported)
     import_extra("onnx", "onnx")
     from mptrain.export.onnx_model import describe, to_onnx
 

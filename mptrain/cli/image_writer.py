@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from mptrain.cli.outputs import check_inputs_kept
 from mptrain.data.images.listing import is_pattern, list_images, split_pattern
 from mptrain.data.images.output import is_own_image, write_image
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
-from mptrain.data.sources import files_of, is_photos
+from mptrain.data.sources import is_photos
 from mptrain.errors import InputError
 from mptrain.inference.batches import PredictionBatch
-from mptrain.runs.ownership import model_files
-from mptrain.runtime.guard import check_outputs, check_own
+from mptrain.runtime.guard import check_replaceable
 
 
 def _is_image_name(path: Path) -> bool:
@@ -66,8 +66,8 @@ def check_image_outputs(flags: argparse.Namespace, out: Path | None) -> None:
     source = Path(flags.data)
     maps = flags.error_maps
     if out and maps and out.resolve() == maps.resolve():
-        raise InputError(f"--out and {flags.maps_flag} must be different folders")
-    places = {flag: path for flag, path in (("--out", out), (flags.maps_flag, maps)) if path}
+        raise InputError("--out and --error-maps must be different folders")
+    places = {flag: path for flag, path in (("--out", out), ("--error-maps", maps)) if path}
     if not places:
         return
     planned = {}
@@ -75,10 +75,9 @@ def check_image_outputs(flags: argparse.Namespace, out: Path | None) -> None:
         _check_place(flag, place, source)
         planned[flag] = _planned_files(place, source)
     outputs = [(flag, path) for flag, paths in planned.items() for path in paths]
-    check_outputs([*model_files(flags.model), *files_of("--data", source)], outputs)
-    for flag, place in places.items():
-        if not _is_image_name(place):
-            check_own(flag, planned[flag], is_own_image)
+    check_inputs_kept(flags, outputs)
+    for flag, paths in planned.items():
+        check_replaceable(flag, paths, is_own_image, flags.overwrite)
 
 
 def _check_place(flag: str, place: Path, source: Path) -> None:

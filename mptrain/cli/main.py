@@ -63,13 +63,31 @@ def _dispatch(arguments: list[str]) -> int:
         raise InputError(f"{problem}: one of {', '.join(COMMANDS)} (see --help)")
     with ctrl_c_deferred():
         command = importlib.import_module(f"mptrain.cli.{name}")
-    return int(command.main(arguments[1:]))
+    try:
+        return int(command.main(arguments[1:]))
+    except SystemExit:  # After --help, whose text may not have been written yet.
+        sys.stdout.flush()
+        raise
 
 
 def _fail(cause: object, status: int) -> int:
     with contextlib.suppress(OSError):
         print("mptrain:", " ".join(str(cause).splitlines()), file=sys.stderr)
     return status
+
+
+def _describe(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    if error.filename:
+        return f"{error.filename}: {cause}"
+    try:
+        sys.stdout.flush()
+        os.write(sys.stdout.fileno(), b"")
+    except io.UnsupportedOperation:  # A caller has put another stream in its place.
+        pass
+    except OSError:
+        return f"cannot write to standard output: {cause}"
+    return cause
 
 
 def _open_closed_streams() -> None:
@@ -114,8 +132,7 @@ def main(arguments: list[str] | None = None) -> int:
     except RunError as error:
         return _fail(error, 1)
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        return _fail(f"{where}{error.strerror or error}", 1)
+        return _fail(_describe(error), 1)
     except MemoryError:
         return _fail("out of memory", 1)
     except KeyboardInterrupt:

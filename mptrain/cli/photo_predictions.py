@@ -35,7 +35,7 @@ def write_photo_predictions(
 ) -> int:
     task = session.model.preprocessing.task
     unused = {"--crops": flags.crops != 1, "--full-size": flags.full_size, "--id": flags.id}
-    unused[flags.maps_flag] = flags.error_maps and task != "anomaly"
+    unused["--error-maps"] = flags.error_maps and task != "anomaly"
     if given := [flag for flag, value in unused.items() if value]:
         raise InputError(f"{given[0]} does not apply to the task {task}")
     if flags.threshold is not None and math.isnan(flags.threshold):

@@ -20,7 +20,7 @@ from mptrain.inference.mistakes import classify, worst_samples
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
 from mptrain.plots.records import Records
-from mptrain.runs.ownership import data_files, model_files
+from mptrain.runs.ownership import inputs_of_runs, model_files
 from mptrain.runtime.guard import NamedPath, check_outputs
 from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS
 from mptrain.training.inputs import load_inputs
@@ -47,15 +47,14 @@ def _runs(folders: list[Path]) -> dict[str, Records]:
 
 
 def _input_files(flags: argparse.Namespace) -> list[NamedPath]:
-    inputs: list[NamedPath] = []
+    runs = list(flags.folders)
     for folder in flags.folders:
-        inputs += model_files(folder, "DIR")
-        inputs.append(("DIR", folder / "results.csv"))
-        inputs += [("DIR", file) for file in folder.glob("*/metrics.csv")]
+        runs += [file.parent for file in folder.glob("*/metrics.csv")]
+    inputs = inputs_of_runs(runs)
+    for run in runs:
+        inputs += [*model_files(run, "DIR"), ("DIR", run / "results.csv")]
     for key in ("data", *TARGET_SETTINGS):
         inputs += files_of(f"--{key}", getattr(flags, key))
-    if flags.kind in ON_DATA and not flags.data:
-        inputs += data_files(run_settings(flags.folders[0]))
     return inputs
 
 
@@ -104,6 +103,7 @@ def main(arguments: list[str]) -> int:
     add("folders", nargs="+", type=Path, metavar="DIR", help="of runs or a sweep; or a model file")
     add("--kind", choices=KINDS, help="by default sweep for a sweep, and otherwise curves")
     add("--out", type=Path, metavar="FILE", help=".png, .svg or .pdf; by default KIND.png")
+    parser.add_overwrite()
     add("--data", metavar="PATH", help="by default, the run's test or validation data")
     add("--id", metavar="COLUMN", help="of a table in --data: what names the mistakes")
     add("--column", action="append", metavar="NAME", help="for dependence; may be repeated")
@@ -130,10 +130,11 @@ def main(arguments: list[str]) -> int:
     out = flags.out or Path(f"{kind}.png")
     if out.suffix.lower() not in SUFFIXES or out.is_dir() or not out.parent.is_dir():
         raise InputError(f"--out must name a .png, .svg or .pdf in a folder that exists, not {out}")
-    check_outputs(_input_files(flags), [("--out", out)])
+    if out.exists():
+        check_outputs(_input_files(flags), [("--out", out)])
     import_extra("matplotlib", "plot")
     from mptrain.plots.figures import save
 
-    save(lambda: _draw(flags), out)
+    save(lambda: _draw(flags), out, flags.overwrite)
     print_result({"kind": kind, "out": str(out)}, flags.print_json)
     return 0

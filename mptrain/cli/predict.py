@@ -9,40 +9,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mptrain.api.predictor import predict
-from mptrain.cli.array_writer import write_array
+from mptrain.cli.array_writer import is_prediction_array, write_array
 from mptrain.cli.common import print_result
 from mptrain.cli.eval import model_parser, read_options_of, session_of
 from mptrain.cli.image_writer import check_image_outputs, write_images
+from mptrain.cli.outputs import check_inputs_kept, check_out, is_prediction_table
 from mptrain.cli.photo_predictions import has_photo_form, write_photo_predictions
 from mptrain.cli.writers import Columns, print_columns, write_csv
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
-from mptrain.data.sources import files_of
 from mptrain.data.tables.apply import ID_SEPARATOR
 from mptrain.errors import InputError
 from mptrain.inference.evaluation import check_threshold
 from mptrain.inference.images import PredictionBatch, load_parts, make
 from mptrain.inference.metrics import decisions
 from mptrain.net.model import Model
-from mptrain.runs.ownership import model_files
-from mptrain.runtime.guard import check_outputs
 from mptrain.settings.schema import INPUT_SETTINGS
 from mptrain.tasks.table.intervals import check_interval
 
 log = logging.getLogger("mptrain")
-
-
-class _StoreMaps(argparse.Action):
-    """Remembers which of the flag's two names was typed, so that messages use that one."""
-
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: object,
-        option_string: str | None = None,
-    ) -> None:
-        namespace.error_maps = values
-        namespace.maps_flag = option_string
 
 
 def name_columns(names: Sequence[str] | None, ids: tuple[str, ...]) -> Columns:
@@ -104,8 +88,7 @@ def _form(flags: argparse.Namespace, model: Model) -> str:
 def _check(flags: argparse.Namespace, model: Model, form: str, compare: bool) -> None:
     if flags.error_maps and not (compare and model.makes_images):
         raise InputError(
-            f"{flags.maps_flag} needs an autoencoder of images or an anomaly detector, "
-            "and no --layer"
+            "--error-maps needs an autoencoder of images or an anomaly detector, and no --layer"
         )
     if flags.id and form == "npy":
         raise InputError("--id needs CSV: an array holds only the outputs")
@@ -123,11 +106,14 @@ def _check(flags: argparse.Namespace, model: Model, form: str, compare: bool) ->
         log.info(f"predicting {label!r} where its probability is at least {flags.threshold:g}")
 
 
-def _check_outputs(flags: argparse.Namespace) -> None:
-    """`check_image_outputs` looks at the files that images would get inside these."""
-    if flags.out or flags.error_maps:
-        inputs = [*model_files(flags.model), *files_of("--data", flags.data)]
-        check_outputs(inputs, [("--out", flags.out), (flags.maps_flag, flags.error_maps)])
+def _check_replaceable(flags: argparse.Namespace, model: Model, form: str) -> None:
+    """For a table or an array. `check_image_outputs` looks at images."""
+    if form == "csv":
+        layers = list(model.graph.layers) if flags.layer else []
+        check_out(flags, lambda path: is_prediction_table(path, flags.id, layers))
+    elif form == "npy":
+        shape = model.graph.shapes.get(flags.layer or model.graph.output)
+        check_out(flags, lambda path: is_prediction_array(path, shape))
 
 
 def main(arguments: list[str]) -> int:
@@ -148,20 +134,19 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument(
         "--error-maps",
-        "--heat-maps",
-        action=_StoreMaps,
         type=Path,
         metavar="DIR",
-        help="an autoencoder's or an anomaly detector's, as PNG",
+        help="write where an autoencoder or an anomaly detector finds errors, as PNG files",
     )
-    parser.set_defaults(maps_flag="--error-maps")
+    parser.add_overwrite()
     flags = parser.read(arguments)
     flags.id = tuple(dict.fromkeys(flags.id or ()))
-    _check_outputs(flags)
+    check_inputs_kept(flags, [("--out", flags.out), ("--error-maps", flags.error_maps)])
     session = session_of(flags)
     read_options = read_options_of(flags, INPUT_SETTINGS, id_column=flags.id)
     model = session.model
     form = _form(flags, model)
+    _check_replaceable(flags, model, form)
     if has_photo_form(model.preprocessing.task, flags, form):
         return write_photo_predictions(session, flags, read_options, form)
     compare = model.reconstructs and not flags.layer and flags.crops == 1

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+from mptrain.runs.ownership import is_run_file
 from mptrain.settings.config import read_config
 from mptrain.settings.schema import Settings
 
 
 def run_settings(source: Path) -> Settings:
-    """Of the run that a folder or a model file belongs to, if any."""
-    folder = source if source.is_dir() else source.parent
+    """The settings of the run that a folder or a model file belongs to, or else the defaults."""
+    folder = source if source.is_dir() else source.resolve().parent
     config = folder / "config.toml"
-    return Settings(**read_config(config)) if config.exists() else Settings()
+    if config.is_file() and is_run_file(config):
+        return Settings(**read_config(config))
+    return Settings()

@@ -36,6 +36,9 @@ def make_parser() -> Parser:
     parser = Parser("sweep", __doc__)
     parser.usage = "mptrain sweep --out DIR --grid KEY=A,B [flags] -- train|online [its flags]"
     parser.add_argument("--out", metavar="DIR", help="the sweep's folder")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace your own results.csv or summary.csv there"
+    )
     many: dict[str, Any] = {"action": "append", "default": []}
     add = parser.add_argument_group("jobs").add_argument
     add("--grid", metavar="KEY=A,B", help="try each value, with each of the others", **many)
@@ -207,7 +210,7 @@ def main(arguments: list[str]) -> int:
     flags.workers = factory.workers if flags.workers is None else flags.workers
     _check(flags)
     options = SweepOptions(time_limit(flags.job_timeout), flags.fail_fast, flags.mix_engines)
-    ledger = Ledger(flags.out or "", _shard(flags.shard))
+    ledger = Ledger(flags.out or "", _shard(flags.shard), flags.overwrite)
     ranges = read_axes("--random", flags.random, factory)
     jobs = _jobs(flags, factory, ranges)
     if flags.dry_run:

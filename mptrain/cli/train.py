@@ -2,6 +2,8 @@
 
 import logging
 import threading
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,10 +11,12 @@ from msgspec.structs import replace
 from mptrain.api.run import run_training
 from mptrain.cli.common import Parser, print_result, stop_signals
 from mptrain.cli.flags import TRAIN_HELP, HelpFormatter, add_settings, settings_of
-from mptrain.cli.terminal import progress_bar
 from mptrain.engines.factory import engine_options, make_pool
+from mptrain.errors import InputError
+from mptrain.runs.folder import read_result
 from mptrain.runs.ownership import check_config
 from mptrain.runtime.pool import WorkerPool
+from mptrain.runtime.progress import ProgressBar
 from mptrain.runtime.ranks import OneRank, Ranks
 from mptrain.settings.schema import Settings
 from mptrain.training.loop import Hooks
@@ -45,7 +49,8 @@ def train_and_print(settings: Settings) -> int:
             raise _Interrupt
         pool.spare()
 
-    with stop_signals(on_signal) as caught, progress_bar() as on_progress:
+    with stop_signals(on_signal) as caught, ProgressBar(" samples") as bar:
+        on_progress = bar.show if bar.visible else None
         hooks = Hooks(lambda: bool(caught), on_progress=on_progress, on_start=started.set)
         try:
             with make_pool(engine_options(settings)) as pool, _ranks(settings) as ranks:
@@ -57,10 +62,19 @@ def train_and_print(settings: Settings) -> int:
                 raise
             return 128 + caught[0]
     if result["stopped"] == "signal":
-        log.warning(f"stopped and saved in {settings.out}: --resume continues the run")
+        log.warning(_after_stop(result, Path(settings.out or "")))
     if not ranks.rank:
         print_result(result, settings.print_json)
     return 128 + signals[0] if signals else 0
+
+
+def _after_stop(result: dict[str, Any], out: Path) -> str:
+    """What to tell of a run that a signal has stopped."""
+    with suppress(InputError):
+        stored = read_result(out)
+        if all(stored.get(key) == result.get(key) for key in ("stopped", "seconds")):
+            return f"stopped and saved in {out}: --resume continues the run"
+    return f"stopped before there was anything to save: any earlier run in {out} is as it was"
 
 
 def _ranks(settings: Settings) -> Ranks:

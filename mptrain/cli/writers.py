@@ -17,6 +17,13 @@ from mptrain.runtime.files import write_whole
 Columns = list[tuple[str, Sequence[Any] | np.ndarray]]
 
 
+class _BorrowedText(io.TextIOWrapper):
+    """Leaves its file open. Detaching would fail on a full disk, and stdout would be closed."""
+
+    def close(self) -> None:
+        pass
+
+
 def write_csv(path: Path, parts: Iterable[Columns]) -> int:
     with write_whole(path) as file:
         return _write_rows(file, parts)
@@ -28,7 +35,7 @@ def _for_terminal(cell: Any) -> Any:
 
 def _write_rows(file: BinaryIO, parts: Iterable[Columns]) -> int:
     guard: Callable[[Any], Any] = _for_terminal if file.isatty() else as_text
-    text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+    text = _BorrowedText(file, "utf-8", "surrogateescape", newline="")
     count = 0
     header = None
     try:
@@ -43,7 +50,7 @@ def _write_rows(file: BinaryIO, parts: Iterable[Columns]) -> int:
             write_rows(text, zip(*cells, strict=True))
             count += len(columns[0][1])
     finally:
-        text.detach()
+        text.flush()
     return count
 
 

@@ -15,8 +15,7 @@ def describe_block(
     """Lines that fit a terminal of 80 columns. `epochs` and `blocks` are the run's length."""
 
     def quality(error: float, loss: float) -> str:
-        shown = f"RMSE {_digits(error)}" if reports_rmse else f"error {error:6.2%}"
-        return f"{shown} loss {_digits(loss)}"
+        return f"{describe_error(error, reports_rmse)} loss {_digits(loss)}"
 
     epoch = _count("epoch", block.epoch, epochs)
     number = _count("block", block.block, blocks)
@@ -40,6 +39,11 @@ def describe_block(
     if events:
         second.append(", ".join(events))
     return "\n".join(_lines(first, "") + _lines(second, INDENT))
+
+
+def describe_error(error: float, reports_rmse: bool) -> str:
+    """An error as the log and the progress bar show it."""
+    return f"RMSE {_digits(error)}" if reports_rmse else f"error {error:6.2%}"
 
 
 def _digits(value: float) -> str:

@@ -4,7 +4,9 @@ import csv
 import io
 import json
 import os
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -24,12 +26,11 @@ from mptrain.runs.ownership import (
     OUT_OF_FOLD,
     check_config,
     check_inputs,
-    check_replaceable,
+    check_run_files,
     is_run_file,
-    starts_from_itself,
 )
 from mptrain.runs.progress import Block, Progress
-from mptrain.runtime.files import locked, write_whole
+from mptrain.runtime.files import locked, set_permissions, write_whole
 from mptrain.settings.config import encode_config, stored_settings
 from mptrain.settings.schema import CHANGEABLE, Settings, flag
 
@@ -38,6 +39,7 @@ RESULT_FORMAT = 1
 # The prefix of the state that --greedy may go back to. No layer's name has a slash.
 BEFORE = "before/"
 AVERAGE = "average/"
+SCRATCH = ".mptrain-scratch"
 
 
 class _Record(msgspec.Struct):
@@ -57,33 +59,49 @@ class Checkpoint(NamedTuple):
 
 
 class RunFolder:
+    """The files of the run in --out.
+
+    A run that replaces another writes into a scratch folder at first. Its files take the place
+    of the old ones once it has trained a block without a fault, or has ended well.
+    """
+
     def __init__(self, settings: Settings, config: str | Path | None = None) -> None:
         """Refuses at once a folder that the run could not take. `config` is the settings' file."""
         if settings.out is None:
             raise InputError("--out is needed: the folder for the run")
         self.path = Path(settings.out)
-        self.result = self.path / "result.json"
-        self.last = self.path / "last.safetensors"
-        self.best = self.path / "best.safetensors"
-        self.metrics = self.path / "metrics.csv"
-        self.config = self.path / "config.toml"
-        self.out_of_fold = self.path / OUT_OF_FOLD
+        self._write_in(self.path)
         self._written = (*FILES, OUT_OF_FOLD) if settings.folds else FILES
         self._resume = settings.resume
         self._overwrite = settings.overwrite
+        self._old_status: dict[str, os.stat_result] = {}
         check_config(settings, config)
         check_inputs(settings, self.resumes)
         self._check_free()
+
+    def _write_in(self, folder: Path) -> None:
+        self.current = folder
+        self.result = folder / "result.json"
+        self.last = folder / "last.safetensors"
+        self.best = folder / "best.safetensors"
+        self.metrics = folder / "metrics.csv"
+        self.config = folder / "config.toml"
+        self.out_of_fold = folder / OUT_OF_FOLD
 
     @property
     def resumes(self) -> bool:
         """Whether the run goes on from a checkpoint."""
         return self._resume and os.path.exists(self.last)
 
+    @property
+    def keeps_old_run(self) -> bool:
+        """Whether the folder still holds the run that this one is to replace."""
+        return self.current != self.path
+
     def _check_free(self) -> None:
         if os.path.exists(self.path) and not self.path.is_dir():
             raise InputError(f"--out {self.path} is not a folder")
-        check_replaceable(self.path, self._written)
+        check_run_files(self.path, self._written)
         if self._overwrite or self.resumes:
             return
         if not self._resume and any(os.path.exists(self.path / name) for name in FILES):
@@ -96,6 +114,7 @@ class RunFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
+        """Create and lock the folder, and clear away what a killed run left in it."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -103,22 +122,50 @@ class RunFolder:
         with locked(self.path / ".lock", f"{self.path} is in use by another run"):
             self._check_free()
             for name in (*FILES, *OPTIONAL):
-                for draft in self.path.glob(f".{name}.[0-9]*.tmp"):  # Left by a killed run.
+                for draft in self.path.glob(f".{name}.[0-9]*.tmp"):
                     draft.unlink()
-            yield
+            shutil.rmtree(self.path / SCRATCH, ignore_errors=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.path / SCRATCH, ignore_errors=True)
+
+    def scratch(self) -> Path:
+        """A new, private folder inside the held one. This run or the next clears it."""
+        return scratch_in(self.path)
+
+    def _keep_permissions(self) -> None:
+        """Give the run's files the permissions that their predecessors had."""
+        for name in list(self._old_status):
+            if (self.current / name).exists():
+                set_permissions(self.current / name, self._old_status.pop(name))
+
+    def _remove_old(self, names: Iterable[str]) -> None:
+        for name in names:
+            path = self.path / name
+            # A run that draws no previews may share its folder with a user's preview.png.
+            if path.is_file() and is_run_file(path):
+                path.unlink()
+
+    def _replace_old_run(self) -> None:
+        """A kill at any point leaves a best model, and no checkpoint beside another run's files."""
+        made = [name for name in (*OPTIONAL, *FILES) if (self.current / name).exists()]
+        self._keep_permissions()
+        self._remove_old([*OPTIONAL, self.result.name, self.last.name])
+        for name in reversed(made):
+            os.replace(self.current / name, self.path / name)
+        self._write_in(self.path)
 
     def begin(self, settings: Settings, blocks: int) -> None:
-        """Make the folder ready to go on after so many blocks, or clear it for a new run."""
+        """Make the folder ready to go on after so many blocks, or for a new run."""
+        old = [self.path / name for name in (*FILES, *OPTIONAL)]
+        self._old_status = {path.name: path.stat() for path in old if path.is_file()}
         if self.resumes:
             self.result.unlink(missing_ok=True)
+        elif self.best.exists() or self.last.exists():
+            self._write_in(self.scratch())
         else:
-            old = [self.path / name for name in (*OPTIONAL, *FILES)]
-            if starts_from_itself(settings):
-                old.remove(self.best)  # It stays until block 0 replaces it.
-            for path in old:
-                # A run that draws no previews may share its folder with a user's preview.png.
-                if path.is_file() and is_run_file(path):
-                    path.unlink()
+            self._remove_old([*OPTIONAL, *FILES])
         with write_whole(self.config) as file:
             file.write(encode_config(settings))
         # Rows that came after the checkpoint will be written again.
@@ -126,6 +173,7 @@ class RunFolder:
         with write_whole(self.metrics) as file:
             file.write(f"{','.join(Block.__struct_fields__)}\n".encode())
             file.writelines(row for row in rows[1 : 1 + blocks] if row.endswith(b"\n"))
+        self._keep_permissions()
 
     def add_row(self, block: Block) -> None:
         row = io.StringIO()
@@ -151,6 +199,8 @@ class RunFolder:
         facts = msgspec.to_builtins(record)
         saved = replace(model, tensors=state.tensors, checkpoint=facts, extras=extras)
         write_model(self.last, saved)
+        if self.keeps_old_run and progress.last and progress.last.block:
+            self._replace_old_run()
 
     def read_checkpoint(
         self, model: Model, settings: Settings, fingerprints: dict[str, str]
@@ -199,6 +249,18 @@ class RunFolder:
         encoded = msgspec.json.encode({**result, "format": RESULT_FORMAT})
         with write_whole(self.result) as file:
             file.write(msgspec.json.format(encoded) + b"\n")
+        self._keep_permissions()
+        if self.keeps_old_run and result["stopped"] != "signal":
+            self._replace_old_run()
+
+
+def scratch_in(folder: Path) -> Path:
+    """What `RunFolder.scratch` gives, for a caller that has only the held folder's path."""
+    try:
+        (folder / SCRATCH).mkdir(exist_ok=True)
+        return Path(tempfile.mkdtemp(dir=folder / SCRATCH))
+    except OSError as error:
+        raise RunError(f"cannot write in {folder}: {error.strerror}") from None
 
 
 def read_result(folder: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ They are known by their content, so a folder may be copied, moved or left half-w
 
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -13,10 +13,11 @@ import safetensors
 
 from mptrain.data.images.output import is_own_image
 from mptrain.data.sources import files_of
+from mptrain.errors import InputError
 from mptrain.net.backbones.hub import local_files
 from mptrain.net.model import KEY
-from mptrain.runtime.guard import NamedPath, check_outputs, check_own
-from mptrain.settings.config import MAX_BYTES
+from mptrain.runtime.guard import NamedPath, check_outputs, check_replaceable
+from mptrain.settings.config import MAX_BYTES, read_config
 from mptrain.settings.schema import DATA_PATHS, Settings, flag
 
 # In the order that they are removed, so that a kill never leaves a checkpoint without the rest.
@@ -89,6 +90,35 @@ def data_files(settings: Settings) -> Iterator[NamedPath]:
         yield from files_of(flag(key), getattr(settings, key))
 
 
+def inputs_of_runs(sources: Iterable[str | Path]) -> list[NamedPath]:
+    """The files of the runs that some folders or model files belong to, and all that they read."""
+    inputs: list[NamedPath] = []
+    # A sweep's jobs mostly share their data, which is listed only once.
+    data: dict[tuple[str, str], None] = {}
+    for folder in _folders_of(sources):
+        try:
+            values = read_config(folder / "config.toml")
+        except InputError:  # A model may lie anywhere, even beside another program's config.
+            continue
+        inputs += _run_files(folder, "the run")
+        inputs += backbone_files(values.get("backbone"))
+        if "init_from" in values:
+            inputs.append(initial_model(values["init_from"]))
+        data |= {(key, values[key]): None for key in DATA_PATHS if key in values}
+    for key, path in data:
+        inputs += files_of(f"the run's {flag(key)}", path)
+    return inputs
+
+
+def _folders_of(sources: Iterable[str | Path]) -> Iterator[Path]:
+    for source in map(Path, sources):
+        if os.path.isdir(source):
+            yield source
+        else:
+            yield source.parent
+            yield Path(os.path.realpath(source)).parent  # It may be a link into a run's folder.
+
+
 def backbone_files(backbone: str | None) -> list[NamedPath]:
     return [("--backbone", file) for file in local_files(backbone)]
 
@@ -127,5 +157,7 @@ def check_inputs(settings: Settings, resumes: bool) -> None:
     check_outputs(inputs, outputs)
 
 
-def check_replaceable(folder: Path, names: tuple[str, ...]) -> None:
-    check_own("--out", (folder / name for name in names), is_run_file)
+def check_run_files(folder: Path, names: tuple[str, ...]) -> None:
+    """Refuse a user's file of one of these names. Here, --overwrite only ever means the run."""
+    paths = [folder / name for name in names]
+    check_replaceable("--out", paths, is_run_file, remedy="move it")

@@ -11,7 +11,7 @@ from mptrain.data.images.output import write_image
 from mptrain.engines.engine import Engine, Samples
 from mptrain.inference.maps import with_classes
 from mptrain.net.model import Model
-from mptrain.runs.ownership import PREVIEWS, check_replaceable
+from mptrain.runs.ownership import PREVIEWS, check_run_files
 from mptrain.runtime.integers import round_up
 
 MAX_PAIRS = 24
@@ -29,16 +29,15 @@ def _middle(images: np.ndarray, height: int, width: int) -> np.ndarray:
 
 class Previews:
     def __init__(self, model: Model, data: Dataset, folder: Path) -> None:
-        check_replaceable(folder, PREVIEWS)
+        check_run_files(folder, PREVIEWS)
         self.model = model
-        self.folder = folder
         height, width, _ = model.graph.shapes[model.graph.output]
         self.across = max(1, min(PAIRS_ACROSS, SHEET_WIDTH // (2 * width)))
         down = max(1, min(MAX_PAIRS // PAIRS_ACROSS, SHEET_WIDTH // height))
         places = spread(len(data), self.across * down)
         self.samples = Samples(data.take(places), np.arange(len(places)))
 
-    def write(self, engine: Engine) -> None:
+    def write(self, engine: Engine, folder: Path) -> None:
         output = self.model.graph.output
         target = self.model.graph.main_loss.target
         values = engine.infer(self.samples, [output, target], scored=False).outputs
@@ -59,7 +58,7 @@ class Previews:
                 row = [given, made, true]
         pictures = (row[0][0], made[0], self._sheet(np.concatenate(row, 2)))
         for name, pixels in zip(PREVIEWS, pictures, strict=True):
-            write_image(self.folder / name, [pixels], len(pixels))
+            write_image(folder / name, [pixels], len(pixels))
 
     def _sheet(self, pairs: np.ndarray) -> np.ndarray:
         across = min(self.across, len(pairs))

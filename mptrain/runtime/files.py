@@ -63,23 +63,26 @@ def write_whole(path: str | Path) -> Iterator[BinaryIO]:
 
 
 def _create_like(draft: Path, old: Path) -> BinaryIO:
-    """Open a new file with the owner, group and mode of `old`, if that exists."""
+    """Open a new file that nobody can read who could not read `old`."""
     draft.unlink(missing_ok=True)  # A killed process may have had the same id.
-    try:
-        status = old.stat()
-    except FileNotFoundError:
+    if not old.exists():
         return open(draft, "xb")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    set_permissions(draft, old.stat())
+    return open(descriptor, "wb")
+
+
+def set_permissions(path: Path, status: os.stat_result) -> None:
+    """Give a file the owner, group and mode that another had."""
     mode = stat.S_IMODE(status.st_mode)
     try:
-        os.fchown(descriptor, -1, status.st_gid)
+        os.chown(path, -1, status.st_gid)
     except OSError:
         mode &= ~stat.S_IRWXG  # These rights were meant for another group.
     with suppress(OSError):  # Only root may give a file away.
-        os.fchown(descriptor, status.st_uid, -1)
+        os.chown(path, status.st_uid, -1)
     with suppress(OSError):  # Some file systems have no modes.
-        os.fchmod(descriptor, mode)
-    return open(descriptor, "wb")
+        os.chmod(path, mode)
 
 
 def remove_stale_drafts(path: str | Path) -> None:

@@ -66,13 +66,3 @@ def _is_foreign(path: Path, is_own: Callable[[Path], bool]) -> bool:
         return path.stat().st_size > 0 and not is_own(path)
     except OSError:
         return True
-
-
-def check_own(flag: str, paths: Iterable[Path], is_own: Callable[[Path], bool]) -> None:
-    """Refuse to replace or remove a file inside an output folder, unless mptrain wrote it."""
-    for path in paths:
-        if os.path.isdir(path) or (os.path.isfile(path) and not is_own(path)):
-            raise InputError(
-                f"{flag} would replace {path}, which mptrain did not write: "
-                "move it, or name another folder"
-            )

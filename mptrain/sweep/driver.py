@@ -1,5 +1,6 @@
 """One run of a sweep, for the command and for `Sweep` alike: its folder, performers and tables."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Self
@@ -12,6 +13,23 @@ from mptrain.sweep.results.tables import Tables
 
 if TYPE_CHECKING:
     from mptrain.sweep.performers.dask_client import Cluster
+
+log = logging.getLogger("mptrain")
+
+
+class _EachWarningOnce(logging.Filter):
+    """Jobs share their data and most settings, and so most of their warnings."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno != logging.WARNING:
+            return True
+        is_new = record.getMessage() not in self._seen
+        self._seen.add(record.getMessage())
+        return is_new
 
 
 class Driver:
@@ -27,6 +45,9 @@ class Driver:
         self._joined = False
         self._resources = ExitStack()
         self._resources.enter_context(ledger.held())
+        once = _EachWarningOnce()
+        log.addFilter(once)
+        self._resources.callback(log.removeFilter, once)
 
     def connect(self, address: str, workers: int | None, max_performers: int | None = None) -> None:
         """Use the workers of a Dask scheduler, and those that join it later."""

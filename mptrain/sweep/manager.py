@@ -1,5 +1,6 @@
 """The queue of jobs, and a thread for each performer that takes them from it."""
 
+import logging
 import threading
 import time
 from collections import deque
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 # A signal that ends a performer may be on its way to the manager too.
 SIGNAL_SECONDS = 0.3
+
+log = logging.getLogger("mptrain")
 
 
 @dataclass
@@ -183,6 +186,8 @@ class Manager:
         folder = str(self.ledger.path / job.name)
         request = JobRequest(job, folder, self.options.timeout, prunable=bool(self.study))
         outcome = performer.perform(request, lambda: self.stopping, should_prune)
+        for line in outcome.warnings:
+            log.warning(line)
         if outcome.lost:
             time.sleep(SIGNAL_SECONDS)
         if outcome.status == "stopped" or (outcome.lost and self.stopping):

@@ -13,6 +13,7 @@ from mptrain.engines.engine import Engine, Samples, Scores, State
 from mptrain.errors import RunError
 from mptrain.inference.metrics import Metrics, RunningMetrics, ranking
 from mptrain.inference.scoring import class_results, measure
+from mptrain.runs.block_log import describe_error
 from mptrain.runs.folder import Checkpoint
 from mptrain.runs.progress import RANKINGS, Block, Progress
 from mptrain.settings.schema import seconds_of
@@ -26,6 +27,20 @@ GLANCE_SAMPLES = 4096
 BACKBONE_GLANCE_SAMPLES = 128
 
 
+class Diverged(RunError):
+    """Training has made a NaN or an infinity. `kept` says which model the user still has."""
+
+    def __init__(self, cause: str, kept: str = "") -> None:
+        super().__init__(cause, kept)
+        self.cause = cause
+        self.kept = kept
+
+    def __str__(self) -> str:
+        if not self.kept:
+            return self.cause
+        return f"{self.cause}. {self.kept}; try a lower --lr, or --clip"
+
+
 @dataclass
 class Hooks:
     """How a caller follows a run and stops it."""
@@ -35,7 +50,7 @@ class Hooks:
     # Told each finished block. It may return a reason to end the run, such as "pruned".
     on_block: Callable[[Block], str | None] = lambda block: None
     # Told the samples done, the samples of the whole run if it has an end, and the recent error.
-    on_progress: Callable[[int, int | None, float | None], None] | None = None
+    on_progress: Callable[[int, int | None, str | None], None] | None = None
     # Called once all has been loaded and checked, just before the run's folder first changes.
     on_start: Callable[[], None] = lambda: None
 
@@ -95,7 +110,8 @@ class Loop:
         self.recorder.look(block, State(tensors), self.candidate.engine)
         state = self.steer(block, state)
         reason = self.reason_to_stop()
-        block.saved = bool(reason) or block.block % self.settings.save_every == 0
+        due = block.block % self.settings.save_every == 0
+        block.saved = bool(reason) or due or self.recorder.keeps_old_run
         self.recorder.report(block)
         if block.saved:
             self.save(state)
@@ -167,10 +183,13 @@ class Loop:
             error = progress.running.error + float(scores.errors.sum())
             so_far = RunningMetrics(progress.running.count + count, 0.0, error)
             reports_rmse = self.model.graph.main_loss.reports_rmse
+            shown = None
+            if so_far.count:
+                shown = describe_error(so_far.metrics(reports_rmse).error, reports_rmse)
             self.hooks.on_progress(
                 sampler.position(progress.step) + count,
                 sampler.position(int(total)) if total < math.inf else None,
-                so_far.metrics(reports_rmse).error if so_far.count else None,
+                shown,
             )
         begun = progress.running.count + len(scores.losses) > 0
         return (begun and self.clock() >= self.max_seconds) or self.hooks.interrupted()
@@ -206,11 +225,14 @@ class Loop:
         with self.ranks.together():
             if not block:
                 raise RunError(f"{what} before any training: check the data's scale")
+            cause = f"training diverged: {what} in block {block}"
+            out = self.settings.out
+            if self.recorder.keeps_old_run:
+                raise Diverged(cause, f"The earlier run in {out} is kept as it was")
             self.recorder.save_best()
-            raise RunError(
-                f"training diverged: {what} in block {block}. The last good model is kept "
-                f"in {self.settings.out}; try a lower --lr, or --clip"
-            )
+            if self.progress.best and not self.progress.best.block:
+                raise Diverged(cause, f"Only the starting weights are kept in {out}")
+            raise Diverged(cause, f"The last good model is kept in {out}")
 
     def close_block(self, train: Metrics, val: Metrics | None) -> Block:
         progress = self.progress

@@ -38,8 +38,13 @@ class Recorder:
         """Take what is needed of a block's weights, before a strategy can replace them."""
         if block.best:
             self.unsaved_best = state.tensors
-        if self.previews:
-            self.previews.write(engine)
+        if self.previews and self.folder:
+            self.previews.write(engine, self.folder.current)
+
+    @property
+    def keeps_old_run(self) -> bool:
+        """Whether the folder still holds the run that this one is to replace."""
+        return self.folder is not None and self.folder.keeps_old_run
 
     def report(self, block: Block) -> None:
         if self.folder:

@@ -51,7 +51,7 @@ def test_the_network_measures_the_distance_to_the_nearest_patch(parts):
 
 
 def test_verdicts_and_heat_maps(command, parts):
-    rows = command.rows(f"predict {parts}/run --data {parts}/test --heat-maps maps")
+    rows = command.rows(f"predict {parts}/run --data {parts}/test --error-maps maps")
     assert list(rows[0]) == ["file", "score", "prediction"]
     threshold = command.json(f"info {parts}/run")["threshold"]
     for row in rows:
@@ -110,4 +110,4 @@ def test_refusals(command, parts, backbone):
     assert not os.path.exists("run")
     command.refuses(f"eval {parts}/run --data {parts}/test/stain", "which photos are defective")
     command.refuses(f"eval {parts}/run --data {parts} --top-k 1", "--top-k does not apply")
-    command.refuses(f"predict {parts}/run --data {parts}/test --heat-maps {parts}/test/m", "among")
+    command.refuses(f"predict {parts}/run --data {parts}/test --error-maps {parts}/test/m", "among")

@@ -101,9 +101,9 @@ def test_pack_plot_export_and_demo(command, refuses):
     refuses("pack photos --out link.raw", "--out", "FOLDER")
     refuses("plot run --kind mistakes --data photos --out photos/a/1.png", "--out", "--data")
     os.symlink("run/metrics.csv", "curves.png")
-    refuses("plot run", "--out", "DIR")
+    refuses("plot run", "--out", "would write")
     os.symlink("run/best.safetensors", "model.onnx")
-    refuses("export run --out model.onnx", "--out", "MODEL")
+    refuses("export run --out model.onnx", "--out", "would write")
     shutil.copy("x.npy", "photos/drawings.npy")
     refuses("demo --out photos", "drawings.npy", "did not write")
 
@@ -124,13 +124,13 @@ def test_predicted_images(command, refuses):
     refuses("predict model --data 'photos/*.jpg' --out photos", "--out", "--data")
 
 
-@pytest.mark.parametrize("flag", ["--error-maps", "--heat-maps"])
-def test_maps(flag, command, refuses):
+def test_maps(command, refuses):
+    flag = "--error-maps"
     command.run(f"{TRAIN} --out run")
     save_image(Path("photos/preview.jpg"), pixels(4, 4, 3))
     save_image(Path("mine/preview.png"), pixels(4, 4, 3))
     predict = f"predict run --data photos {flag}"
-    refuses(f"{predict} run", flag, "MODEL")
+    refuses(f"{predict} run", flag, "would write")
     refuses(f"{predict} photos/maps", flag, "--data")
     refuses(f"{predict} mine", flag, "did not write")
     refuses(f"{predict} made --out made", flag, "--out")

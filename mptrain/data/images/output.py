@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,6 +17,8 @@ PNG_INDEXED = 3
 PNG_FILTER_SUB = 1
 # The text chunk that follows the header of each PNG file of ours.
 MARK = b"Software\0mptrain"
+SOFTWARE = "mptrain"
+EXIF_SOFTWARE = 305
 HEAD_BYTES = 64
 PILLOW_OPTIONS = {"compress_level": 1, "quality": 95}
 
@@ -46,7 +48,17 @@ def write_image(
         assert image
         if palette is not None:
             image.putpalette(palette.tobytes())
-        image.save(file, Image.registered_extensions()[path.suffix.lower()], **PILLOW_OPTIONS)
+        image.save(file, Image.registered_extensions()[path.suffix.lower()], **_options(path))
+
+
+def _options(path: Path) -> dict[str, Any]:
+    """Pillow's options, with our mark in the form that the format has for one, if any."""
+    from PIL import Image
+
+    exif = Image.Exif()
+    exif[EXIF_SOFTWARE] = SOFTWARE
+    mark = {"comment": SOFTWARE} if path.suffix.lower() == ".gif" else {"exif": exif}
+    return PILLOW_OPTIONS | mark
 
 
 def _write_png(
@@ -77,18 +89,23 @@ def _write_png(
 
 
 def is_own_image(path: Path) -> bool:
-    """A file without our mark is ours if encoding its pixels with our options gives its bytes.
+    """Whether `write_image` wrote a file. Of BMP and PNM files, that cannot be told.
 
-    That is how TGA files are known, and the PNG files of releases that left no mark.
+    A TGA file, or a stored PNG without the mark, is ours if encoding it again gives its bytes.
     """
     with open(path, "rb") as file:
-        if b"tEXt" + MARK in file.read(HEAD_BYTES):
-            return True
+        head = file.read(HEAD_BYTES)
+    if struct.pack(">I", len(MARK)) + b"tEXt" + MARK in head:
+        return True
     from PIL import Image
 
     again = io.BytesIO()
     try:
-        with Image.open(path, formats=("PNG", "TGA")) as image:
+        with Image.open(path) as image:
+            if image.format == "GIF":
+                return image.info.get("comment") == SOFTWARE.encode()
+            if image.format not in ("PNG", "TGA"):
+                return image.getexif().get(EXIF_SOFTWARE) == SOFTWARE
             Image.fromarray(np.asarray(image)).save(again, image.format, **PILLOW_OPTIONS)
     except Exception:  # Pillow's decoders raise many kinds for a damaged file.
         return False

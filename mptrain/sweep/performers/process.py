@@ -139,9 +139,13 @@ class JobContext:
             self.folder = Path(request.folder)
             self._loading = False
             began = time.perf_counter()
-            status, result, reason = self._attempt(request)
+            with _logging_to(captured := _LogCapture()):
+                status, result, reason = self._attempt(request)
             seconds = time.perf_counter() - began
-            outcome = Outcome(status, result, plain(reason), seconds, bad_data=self._loading)
+            warnings = [plain(line) for level, line in captured.lines if level == logging.WARNING]
+            outcome = Outcome(
+                status, result, plain(reason), seconds, bad_data=self._loading, warnings=warnings
+            )
             self._request = None
             self._dataset = None
             send(self._channel, "ended", outcome)

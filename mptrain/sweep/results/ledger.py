@@ -60,9 +60,12 @@ def read_record(folder: Path) -> Record | None:
 class Ledger:
     """The jobs of one command line, and the records of those that have ended."""
 
-    def __init__(self, out: str | Path, shard: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self, out: str | Path, shard: tuple[int, int] | None = None, overwrite: bool = False
+    ) -> None:
         self.path = Path(out).expanduser().absolute()
         self.shard = shard
+        self._overwrite = overwrite
         self.jobs: dict[str, Job] = {}
         self.numbers: dict[str, int] = {}
         self.records: dict[str, Record] = {}
@@ -90,7 +93,7 @@ class Ledger:
             record = read_record(folder)
             if not record or record.status == "failed":
                 outputs += [("--out", path) for path in folder.iterdir()]
-        check_tables(self.path, new)
+        check_tables(self.path, new, self._overwrite)
         # Copies of one job's file may be hard links to another's, which loses nothing.
         distinct = {identity(path or ""): (flag, path) for flag, path in outputs}
         if distinct:
@@ -153,7 +156,7 @@ class Ledger:
             ended = [self.records[name] for name in self.jobs if name in self.records]
             tables = Tables(ended, varied_keys(self.jobs.values()))
             if ended:
-                write_tables(tables, self.path)
+                write_tables(tables, self.path, self._overwrite)
         return tables
 
     def count_other_jobs(self) -> int:

@@ -1,14 +1,12 @@
-"""`results.csv` and `summary.csv` on disk. A file of either name that is not one stays as it is."""
+"""`results.csv` and `summary.csv` on disk."""
 
 import io
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mptrain.data.spreadsheet import as_text, write_rows
-from mptrain.errors import InputError
 from mptrain.runtime.files import remove_stale_drafts, write_whole
-from mptrain.runtime.guard import NamedPath, check_outputs
+from mptrain.runtime.guard import NamedPath, check_outputs, check_replaceable
 from mptrain.sweep.results.tables import FACTS, Row, Tables, cell_text
 
 RESULTS = "results.csv"
@@ -24,9 +22,7 @@ def csv_text(rows: Sequence[Row]) -> str:
 
 
 def _is_our_table(path: Path) -> bool:
-    """Known by its header, so a table to which somebody has added a column is theirs."""
-    if not path.is_file():
-        return False
+    """Whether the header is ours. A table to which somebody has added a column is theirs."""
     with open(path, "rb") as file:
         header = file.readline(MAX_HEADER_BYTES).decode(errors="replace")
     columns = header.removesuffix("\n").split(",")
@@ -39,20 +35,15 @@ def _is_our_table(path: Path) -> bool:
     return figures[:1] == ["failed"] and statistics
 
 
-def check_tables(folder: Path, inputs: Iterable[NamedPath] = ()) -> None:
-    """Refuse a folder in which the tables would replace an input, or any file but a table."""
+def check_tables(folder: Path, inputs: Iterable[NamedPath] = (), overwrite: bool = False) -> None:
+    """Refuse a folder in which the tables would replace an input, or a file of the user's."""
     paths = [folder / RESULTS, folder / SUMMARY]
     check_outputs(inputs, [("--out", path) for path in paths])
-    for path in paths:
-        if os.path.exists(path) and not _is_our_table(path):
-            raise InputError(
-                f"--out would replace {path}, which mptrain did not write: "
-                "move it, or name another folder"
-            )
+    check_replaceable("--out", paths, _is_our_table, overwrite)
 
 
-def write_tables(tables: Tables, folder: Path) -> None:
-    check_tables(folder)
+def write_tables(tables: Tables, folder: Path, overwrite: bool = False) -> None:
+    check_tables(folder, overwrite=overwrite)
     for name, rows in ((RESULTS, tables.rows), (SUMMARY, tables.summary())):
         remove_stale_drafts(folder / name)
         if rows:

@@ -2,7 +2,7 @@
 
 import io
 import logging
-import tempfile
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -24,11 +24,13 @@ from mptrain.inference.metrics import Metrics
 from mptrain.inference.scoring import evaluate, output_prefetcher, predictions
 from mptrain.net.model import Model, read_model
 from mptrain.net.rng import CENTRE
+from mptrain.runs.folder import scratch_in
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.pool import WorkerPool
 from mptrain.settings.schema import Settings
 from mptrain.training.baseline import trivial_metrics
 from mptrain.training.inputs import Inputs, out_of_fold
+from mptrain.training.loop import Diverged
 
 # Trains with those settings on those inputs, and says whether the run came to its end.
 Train = Callable[[Settings, Inputs], bool]
@@ -72,14 +74,21 @@ def plan_folds(settings: Settings, inputs: Inputs) -> list[Inputs]:
 def cross_validate(
     settings: Settings, folds: list[Inputs], pool: WorkerPool, train: Train, out: Path
 ) -> dict[str, Any] | None:
-    """Writes the out-of-fold predictions to `out`. None if a run was interrupted."""
+    """The folds' mean scores, or None if interrupted. Writes the out-of-fold predictions."""
+    assert settings.out
     results = []
     for number, fold in enumerate(folds, 1):
-        with tempfile.TemporaryDirectory(prefix="mptrain-fold-") as scratch, _silence():
-            own = msgspec.structs.replace(settings, out=scratch, folds=None, profile=False)
-            if not train(own, fold._replace(test=None)):
-                return None
-            model = read_model(scratch)
+        scratch = scratch_in(Path(settings.out))
+        own = msgspec.structs.replace(settings, out=str(scratch), folds=None, profile=False)
+        try:
+            with _silence():
+                if not train(own, fold._replace(test=None)):
+                    return None
+        except Diverged as error:
+            kept = f"The model that was trained before the folds is kept in {settings.out}"
+            raise Diverged(f"fold {number}: {error.cause}", kept) from None
+        model = read_model(scratch)
+        shutil.rmtree(scratch)
         assert fold.test
         results.append(_score(model, settings, fold.test, pool))
         metrics = results[-1].metrics
