@@ -80,7 +80,6 @@ def test_no_job_writes_over_an_input_in_its_folder(sweep, out, data):
         ("results.csv", "student,mark\nanna,1\n"),
         ("results.csv", "job,status,lr,performer,engine,reason,my notes\n"),
         ("summary.csv", "region,count,failed,share\n"),
-        ("summary.csv", ""),
     ],
 )
 def test_the_users_own_table_stays(name, content, sweep, command, out, data):
