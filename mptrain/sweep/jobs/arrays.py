@@ -57,10 +57,17 @@ def _column(values: Any) -> np.ndarray:
     types: dict[str, Any] = {"f": np.float64, "M": "datetime64[us]", "m": "timedelta64[us]"}
     if column.dtype.kind in "iubfMm":
         return np.ascontiguousarray(column, types.get(column.dtype.kind))
-    cells = [None if _is_missing(cell) else cell for cell in column.tolist()]
+    # NumPy's own text of a list rounds its numbers.
+    cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column.tolist()]
+    cells = [None if _is_missing(cell) else cell for cell in cells]
     if not all(isinstance(cell, bool | None) for cell in cells):
         cells = [None if cell is None else str(cell) for cell in cells]
     return np.array(cells, object)
+
+
+def _for_duckdb(column: np.ndarray) -> np.ndarray:
+    """The column with any durations in nanoseconds, the only unit that DuckDB 1.3 takes."""
+    return column.astype("timedelta64[ns]") if column.dtype.kind == "m" else column
 
 
 def save_table(source: Any, folder: Path) -> Path:
@@ -77,7 +84,7 @@ def save_table(source: Any, folder: Path) -> Path:
     with tempfile.TemporaryDirectory() as scratch, duckdb.connect() as database:
         written = Path(scratch, "table.parquet")
         try:
-            database.register("columns", columns)
+            database.register("columns", {name: _for_duckdb(own) for name, own in columns.items()})
             database.table("columns").write_parquet(str(written))
         except duckdb.Error as error:
             raise InputError(f"cannot save the table: {str(error).splitlines()[0]}") from None

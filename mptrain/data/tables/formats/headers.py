@@ -18,7 +18,7 @@ class Row(NamedTuple):
 
 
 def read_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """The rows that hold anything, without spaces around their cells, nor Markdown's fences."""
+    """The rows that hold anything, with their cells stripped. Markdown's fences are skipped."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = 0
     for cells in reader:

@@ -18,7 +18,7 @@ from mptrain.runtime.cpus import usable_memory
 SPACE = re.compile(r"\s*")
 # No line of JSON can begin so, since its strings hold no line ends.
 FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*", re.MULTILINE)
-# An object with nothing nested in it is refused past this size, before it is parsed.
+# A line of JSON lines, or else a flat object, is refused past this size before it is parsed.
 MAX_OBJECT_BYTES = 32_000_000
 
 Record = dict[str, Any]
@@ -47,7 +47,8 @@ def _read_text(path: Path, encoding: str | None) -> str:
     last_end = 0
     for piece in read_within(path, encoding, usable_memory() // 8):
         text += piece
-        if b"}" in piece:
+        is_lines = ".json" not in path.suffixes and not text[:100].lstrip().startswith(b"[")
+        if (b"\n" if is_lines else b"}") in piece:
             last_end = len(text)
         if len(text) - last_end > MAX_OBJECT_BYTES:
             raise InputError(f"{path} has an object past the limit of {MAX_OBJECT_BYTES:,} bytes")

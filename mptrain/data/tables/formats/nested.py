@@ -30,6 +30,8 @@ from mptrain.data.tables.typed import NESTED, is_missing
 from mptrain.errors import InputError
 
 MAX_DEPTH = 32
+# The name of a list or an object is repeated in those of all its columns.
+MAX_PREFIX_CHARACTERS = 1000
 # Python's parser takes some hundred bytes for each character.
 MAX_LITERAL_CHARACTERS = 100_000
 # NumPy prints a list without commas.
@@ -67,6 +69,10 @@ def _leaves(
 ) -> Iterator[tuple[str, Any]]:
     if depth > MAX_DEPTH:
         raise too_deep(where)
+    if len(prefix) > MAX_PREFIX_CHARACTERS:
+        raise InputError(
+            f"{where} has a key past the limit of {MAX_PREFIX_CHARACTERS:,} characters"
+        )
     for key, cell in record.items():
         if isinstance(cell, dict):
             yield from _leaves(cell, f"{prefix}{key}.", depth + 1, where)
@@ -83,7 +89,7 @@ def flattened(table: RawTable, wanted: Sequence[str], unpack: Callable[[str], bo
             cells = table.objects(index)
             if all(map(_is_empty, cells)):
                 columns = _columns_of_nothing(table, name, wanted)
-            elif name and unpack(name):
+            elif 0 < len(name) < MAX_PREFIX_CHARACTERS and unpack(name):
                 columns = _columns_of(name, _parsed(cells), table.where)
             if columns is None:
                 _check_size(cells, f"column {name!r} of {table.where}")

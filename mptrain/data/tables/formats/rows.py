@@ -2,6 +2,9 @@
 
 Most lines are *regular*: one whole row, with any quotes around whole cells. NumPy finds their
 cells many lines at a time. Every other line is looked at singly.
+
+DuckDB's reader cannot replace this one: when strict it refuses blank and fence lines, and when
+lenient it pads short rows and lets a stray quote swallow whole rows, without a word.
 """
 
 import logging

@@ -28,8 +28,9 @@ from mptrain.runtime.cpus import usable_memory
 
 COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 # A workbook may unpack to this size, or to so many times its own. Ordinary ones reach 5 to 30.
-FREE_BYTES = 2**24
+FREE_BYTES = 2**22
 MAX_EXPANSION = 100
+FREE_TEXT_BYTES = 2**27  # Likewise for a sheet's text, in which cells may share a long one.
 STALE = re.compile(rb'fullCalcOnLoad="(1|true)"')
 # Strict Open XML differs from the usual kind in its namespaces, which openpyxl does not know.
 STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(spreadsheetml|officeDocument)/")
@@ -60,7 +61,7 @@ def read_workbook(
         except Exception as error:  # openpyxl passes on whatever a damaged file leads to.
             cause = str(error).partition("\n")[0][:100]
             raise InputError(f"{path} is damaged, or is not an .xlsx workbook: {cause}") from None
-    room = MAX_EXPANSION * path.stat().st_size + 8 * FREE_BYTES
+    room = MAX_EXPANSION * path.stat().st_size + FREE_TEXT_BYTES
     tables = []
     for title, rows in sheets.items():
         try:
@@ -126,7 +127,7 @@ def _header(rows: Rows, wanted: Sequence[str], read_options: ReadOptions) -> lis
     """All that the columns of a sheet's first rows are called; nothing if it has no table."""
     columns = sorted({column for row in rows.values() for column in row})
     try:
-        lines = [line.decode() for line in _lines(rows, columns, True, "", 8 * FREE_BYTES)]
+        lines = [line.decode() for line in _lines(rows, columns, True, "", FREE_TEXT_BYTES)]
         layout = find_layout(lines, wanted, read_options, "")
     except InputError:
         return []
@@ -179,7 +180,6 @@ def _lines(
         yield from [empty] * (gap if is_whole else min(gap, 1))
         cells = (_text(row[own], balance[own] > 0) if own in row else "" for own in columns)
         line = (",".join(cells) + "\n").encode("utf-8", "replace")
-        # Many cells can share one long text.
         if (size := size + len(line)) > room:
             raise InputError(f"{where} has more text than its limit of {room:,} bytes")
         yield line

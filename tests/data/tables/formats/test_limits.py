@@ -28,8 +28,9 @@ SMALL = {"S": [["a", "y"], [1, 2], [3, 4]]}
         ('{"y": 1, "v": ' + "[" * 700 + "]" * 700 + "}", "limit is 32 levels"),
         ('{"y": 1, "v": ' + '{"a": ' * 700 + "1" + "}" * 701, "limit is 32 levels"),
         ('{"y": 1, "v": ' + '[{"a": ' * 300 + "1" + "}]" * 300 + "}", "limit is 32 levels"),
+        (json.dumps({"y": 1, "k" * 2000: {"a": 1}}), "limit of 1,000 characters"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_json(content, limit, tmp_path):
     with pytest.raises(InputError, match=limit):
@@ -39,7 +40,7 @@ def test_json(content, limit, tmp_path):
 def test_a_huge_object_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
     monkeypatch.setattr(json_lines, "MAX_OBJECT_BYTES", 1000)
     with pytest.raises(InputError, match="limit of 1,000 bytes"):
-        cells(write(tmp_path / "t.jsonl", '{"y": "' + "x" * 10**6))
+        cells(write(tmp_path / "t.jsonl", '{"y": [' + "{}," * 10**6))
 
 
 def sheet_of(path, filled, styled=()):
@@ -68,8 +69,8 @@ def test_a_merged_area_fills_no_empty_rows(tmp_path):
 
 
 def test_a_workbook_that_unpacks_to_too_much(tmp_path):
-    rows = b"<row/>" * 3_000_000 + b"</sheetData>"
-    with pytest.raises(InputError, match=r"unpacks to 18,.* its limit is 16,777,216"):
+    rows = b"<row/>" * 1_000_000 + b"</sheetData>"
+    with pytest.raises(InputError, match=r"unpacks to 6,.* its limit is 4,194,304"):
         cells(rewritten(workbook(tmp_path / "t.xlsx", SMALL), b"</sheetData>", rows))
 
 

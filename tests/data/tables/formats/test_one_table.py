@@ -15,6 +15,7 @@ import pytest
 import mptrain
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import ReadOptions
+from mptrain.sweep.jobs.arrays import save_table
 from tests.data.making import whole
 from tests.data.tables.formats.reading import cells, workbook
 
@@ -151,10 +152,11 @@ def test_features_are_the_same_from_every_format(seed, tmp_path):
 @pytest.mark.parametrize(("seed", "trained_on"), [(0, "pandas.parquet"), (2, "polars")])
 def test_predictions_are_the_same_from_every_format(seed, trained_on, tmp_path):
     frame = random_frame(seed)
-    frame["y"] = frame.iloc[:, 0].astype("Float64").fillna(0).astype(float)
     sources = in_every_format(frame, tmp_path, seed)
     run = tmp_path / "run"
-    mptrain.train(data=sources[trained_on], target="y", out=run, epochs=10, workers=1, quiet=True)
+    # Without validation the last block is kept, although the target is noise.
+    settings = {"epochs": 2, "val_split": 0, "workers": 1, "quiet": True}
+    mptrain.train(data=sources[trained_on], target="y", out=run, **settings)
     model = mptrain.load(run, workers=1)
     expected = model.predict(sources["pandas.csv"])
     assert np.ptp(expected) > 0
@@ -229,3 +231,11 @@ def test_a_list_that_is_null_in_all_new_rows_is_missing(tmp_path):
     found = load_like(tmp_path / "t.jsonl", trained.preprocessing, inputs)
     gaps = {f"vector.{place}": [None] for place in range(3)}
     assert whole(found).tolist() == whole(load_like(gaps, trained.preprocessing, inputs)).tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_frame_that_a_sweep_saves_keeps_its_features(seed, tmp_path):
+    frame = random_frame(seed)
+    options = ReadOptions(target="y", features="rich")
+    saved = load_dataset(save_table(frame, tmp_path), options)
+    np.testing.assert_array_equal(whole(saved), whole(load_dataset(frame, options)))
