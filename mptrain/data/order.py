@@ -8,7 +8,7 @@ ROUNDS = 3
 
 
 def shuffled(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
-    """Which of `count` samples come at those places of an epoch.
+    """Return which of `count` samples come at those places of an epoch.
 
     It is a Feistel network: the samples lie in a square whose rows and columns are turned by
     random amounts, in turn. A place that lands on a spare cell of the square goes round again.
@@ -32,7 +32,7 @@ def shuffled(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarra
 
 
 def alternating(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
-    """As `shuffled`, but a sample's position in the run is odd in every other epoch.
+    """Return an order like `shuffled`, in which a sample's position is odd every other epoch.
 
     The samples fall into two random halves for the whole run, which take turns within an epoch.
     """
@@ -48,7 +48,9 @@ def alternating(places: np.ndarray, count: int, seed: int, epoch: int) -> np.nda
 def by_weight(
     totals: np.ndarray, places: np.ndarray, count: int, offset: float = 0.5
 ) -> np.ndarray:
-    """Systematic resampling: `count` places are spread evenly over the running totals of the
-    weights, so a sample is drawn as often as its weight says, to within one."""
+    """Return samples drawn as often as their weights say, to within one.
+
+    This is systematic resampling: `count` places are spread evenly over the running totals.
+    """
     marks = (places + offset) * (totals[-1] / count)
     return np.searchsorted(totals, marks, "right").clip(max=len(totals) - 1)

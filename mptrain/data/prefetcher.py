@@ -16,7 +16,7 @@ Load = tuple[dict[str, Any], np.ndarray]  # Arrays, and the rows of them to use,
 
 
 class Prefetcher:
-    """A working set has two halves: one is read, in file order, while the workers use the other.
+    """Loads samples into one half of a working set, while the workers use the other half.
 
     `capacity` is how many samples a load may have: at least `least`, and no more than `most`
     needs. `shared` says whether the workers are other processes.
@@ -46,7 +46,7 @@ class Prefetcher:
         }
 
     def loads(self, requests: Iterable[np.ndarray]) -> Generator[Load, None, None]:
-        """A load for each array of ids. Each is good until the next is asked for."""
+        """Yield a load for each array of ids. Each is good until the next is asked for."""
         if self.in_place:
             yield from ((self.dataset.arrays, ids % self.dataset.stored) for ids in requests)
             return
@@ -63,7 +63,7 @@ class Prefetcher:
                 yield ready.result()
 
     def in_order(self) -> Iterator[Load]:
-        """All the samples, as they are outside training."""
+        """Yield all the samples, as they are outside training."""
         count = len(self.dataset)
         starts = range(0, count, self.capacity)
         places = (np.arange(start, min(start + self.capacity, count)) for start in starts)

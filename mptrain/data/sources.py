@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mptrain.data import readers
-from mptrain.data.paths import Source, name_of, path_of  # noqa: F401
+from mptrain.data.paths import Source
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.reader import Reader
 from mptrain.errors import InputError

@@ -8,12 +8,12 @@ from mptrain.errors import InputError
 
 
 def table_share(rows: int) -> float:
-    """What a table holds out unless it is told otherwise."""
+    """Return the share that a table holds out unless it is told otherwise."""
     return 0.2 if rows < 10_000 else 0.1
 
 
 def held_out(count: int, classes: np.ndarray | None, share: float, seed: int) -> np.ndarray:
-    """A mask of that share of the samples, and of each class number; none is held out whole."""
+    """Return a mask of that share of the samples and of each class; none is held out whole."""
     held = np.zeros(count, bool)
     if not share:
         return held
@@ -38,7 +38,7 @@ def held_out(count: int, classes: np.ndarray | None, share: float, seed: int) ->
 
 
 def held_out_groups(groups: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """A mask of the samples in that share of the groups, which are numbered from 0."""
+    """Return a mask of the samples in that share of the groups, which are numbered from 0."""
     return held_out(int(groups.max()) + 1, None, share, seed)[groups]
 
 
@@ -65,7 +65,7 @@ class Splitter(NamedTuple):
         return held_out(len(self.rows), self.classes, share, seed)
 
     def dealt(self, seed: int) -> np.ndarray:
-        """A number for each row, which its group shares. The groups are counted off class by
+        """Return a number for each row, which its group shares. The groups are counted off class by
         class and by size, so the remainders of these numbers make even folds of any count."""
         groups = np.arange(len(self.rows)) if self.groups is None else self.groups
         sizes = np.bincount(groups)
@@ -81,8 +81,11 @@ class Splitter(NamedTuple):
         return numbers[groups]
 
     def folds(self, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The places to train on and to test on, for each fold. With times, the rows are cut into
-        `count` + 1 periods, and each but the first is predicted from those before it."""
+        """Give the places to train on and to test on, for each fold.
+
+        With times, the rows are cut into `count` + 1 periods, and each but the first is predicted
+        from those before it.
+        """
         if self.times is not None:
             cuts = np.sort(self.times)[np.arange(1, count + 1) * len(self.rows) // (count + 1)]
             periods = np.searchsorted(cuts, self.times, "right")
@@ -94,7 +97,7 @@ class Splitter(NamedTuple):
 
 
 def _latest(times: np.ndarray, share: float) -> np.ndarray:
-    """A mask of about that share of the rows. Those of one time stay together."""
+    """Return a mask of about that share of the rows. Those of one time stay together."""
     if not share:
         return np.zeros(len(times), bool)
     rising = np.sort(times)

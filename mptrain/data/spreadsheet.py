@@ -9,7 +9,7 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def as_text(cell: Any) -> Any:
-    """Keeps a spreadsheet from running a label or a file's name as a formula."""
+    """Return a label or a file's name so that no spreadsheet runs it as a formula."""
     formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if formula and not NUMBER.fullmatch(cell) else cell
 
@@ -25,5 +25,5 @@ class _LineFeedEnds:
 
 
 def write_rows(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
-    """Python's writer quotes a cell's carriage return only if its own line ends have one."""
+    """Return a CSV writer. Python's quotes a cell's CR only if its own line ends have one."""
     csv.writer(_LineFeedEnds(file), lineterminator="\r\n").writerows(rows)

@@ -120,9 +120,9 @@ def test_hot_and_missing_pixels_do_not_flatten_the_rest(tmp_path, caplog):
     assert "are clipped" in caplog.text and "NaN" in caplog.text
 
 
-def test_bytes_of_little_range_are_kept_with_a_notice(tmp_path, caplog):
+def test_bytes_of_little_range_are_kept_where_images_are_made(tmp_path):
     save_image(tmp_path / "a.png", (RAMP % 3).astype("u1"))
-    assert read(tmp_path).max() == 2 and "only the levels 0 to 2" in caplog.text
+    assert read(tmp_path).max() == 2
 
 
 def test_the_cache_repeats_notices_and_knows_the_range(tmp_path, monkeypatch, caplog):

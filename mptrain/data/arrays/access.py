@@ -54,7 +54,7 @@ class FileArray(LazyArray):
         self.stamp = self._current_stamp()
 
     def _current_stamp(self) -> tuple[int, int]:
-        """Of the open file: one that is renamed, removed or replaced by another stays the same."""
+        """Return the open file's size and time, which renaming or removing it does not change."""
         status = os.fstat(self.descriptor)
         return status.st_size, status.st_mtime_ns
 
@@ -94,7 +94,7 @@ def take(array: Array, ids: np.ndarray) -> np.ndarray:
 
 
 def pieces(array: Array, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """Those rows, or all, a few megabytes at a time. The cuts depend on the shape alone."""
+    """Yield those rows, or all, a few megabytes at a time. The cuts depend on the shape alone."""
     step = max(1, PIECE_BYTES // sample_bytes(array))
     for start in range(0, len(array) if rows is None else len(rows), step):
         if rows is not None:
@@ -106,7 +106,7 @@ def pieces(array: Array, rows: np.ndarray | None = None) -> Iterator[np.ndarray]
 
 
 def spread(count: int, most: int) -> np.ndarray:
-    """At most `most` evenly spaced numbers below `count`."""
+    """Return at most `most` evenly spaced numbers below `count`."""
     kept = max(1, min(count, most))
     return np.arange(kept) * (count - 1) // max(1, kept - 1)
 

@@ -26,7 +26,7 @@ def is_idx(path: Path) -> bool:
 
 
 def labels_beside(path: Path) -> Path | None:
-    """The file of labels whose name goes with that of the images."""
+    """Return the file of labels whose name goes with that of the images."""
     if "images" not in path.name.lower():
         return None
     name = path.name.lower().replace("images", "labels").removesuffix(".gz")

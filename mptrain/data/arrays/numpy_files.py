@@ -57,7 +57,7 @@ def read_npy(path: Path) -> Array:
 
 
 def read_npz(path: Path, names: Iterable[str]) -> dict[str, Array]:
-    """Those of the named arrays that the file has, in any letter case."""
+    """Return those of the named arrays that the file has, in any letter case."""
     arrays: dict[str, Array] = {}
     with open_input(path) as file, _parsing(path), zipfile.ZipFile(file) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}

@@ -27,7 +27,7 @@ class Augmentation(NamedTuple):
 
 
 def parse_photo_augment(text: str | None) -> Augmentation:
-    """Other words are a data layer's."""
+    """Return what --augment asks of whole photos. Its other words are a data layer's."""
     chosen = Augmentation()
     for part in (text or "").lower().split(","):
         if not (match := WORDS.fullmatch(part.strip())):
@@ -42,7 +42,7 @@ def parse_photo_augment(text: str | None) -> Augmentation:
 
 
 def augmented(data: Dataset, augmentation: Augmentation, seed: int) -> Dataset:
-    """Targets that are images get the same crop and turn as their inputs, but keep their colour."""
+    """Return the data augmented. Target images get their inputs' crop and turn, not colour."""
     if augmentation == Augmentation():
         return data
     inputs = data.arrays.get("x")
@@ -65,7 +65,7 @@ def augmented(data: Dataset, augmentation: Augmentation, seed: int) -> Dataset:
 
 
 class Augmented(LazyArray):
-    """A sample's draws depend only on the seed and its id, so paired arrays stay paired."""
+    """Augmented images. Draws depend only on the seed and the id, so pairs stay paired."""
 
     constant = False
 
@@ -93,7 +93,7 @@ class Augmented(LazyArray):
 
 
 def _crop_box(least: float, area: float, aspect: float, down: float, across: float) -> np.ndarray:
-    """Left, top, right and bottom as shares of the sides, from four draws between 0 and 1."""
+    """Return left, top, right and bottom as shares of the sides, from four draws of 0 to 1."""
     side = math.sqrt(least + (1 - least) * area)
     stretch = MAX_ASPECT ** (aspect - 0.5)
     width = min(1.0, side * stretch)
@@ -117,7 +117,7 @@ def _resize_crop(image: np.ndarray, box: np.ndarray, nearest: bool) -> None:
 def _change_colours(
     image: np.ndarray, brightness: float, contrast: float, saturation: float
 ) -> None:
-    """The three changes are linear, so one matrix makes them all."""
+    """Change brightness, contrast and saturation. They are linear, so one matrix does it."""
     from PIL import Image
 
     gain = brightness * contrast
@@ -132,7 +132,7 @@ def _change_colours(
 
 
 def _turned(image: np.ndarray, choice: int) -> np.ndarray:
-    """One of a square's eight symmetries, or of the four that any other image has."""
+    """Return one of a square's eight symmetries, or of the four that any other image has."""
     if choice & 1:
         image = image[::-1]
     if choice & 2:

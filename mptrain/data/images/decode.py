@@ -19,6 +19,9 @@ MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 TIFF_SIGNED = 2  # As a SampleFormat.
 TGA_HEADER_BYTES = 18
 FULL_16_BITS = (0, 65535)
+BYTES = "byte"  # The range of this kind stretches any image, once it is bytes.
+# An image is washed out if it is black within this share of the range, or mostly past its end.
+BLACK_SHARE = 1 / 64
 
 
 class ImageReader:
@@ -37,6 +40,7 @@ class ImageReader:
         self.ranges = dict(ranges)
         self.measured: list[str] = []
         self.counts: Counter[str] = Counter()  # Of images, by what is to be said of them.
+        self.washed_out = 0  # The images that their range leaves black or white.
         self._lock = threading.Lock()  # Threads may share the reader.
 
     def read(
@@ -50,7 +54,12 @@ class ImageReader:
             image = turned(image, self.turns.get(path, 1))
             if size and image.size != (box := (size[1], size[0])):
                 image = ImageOps.fit(image, box) if fit == "crop" else image.resize(box)
-            return _as_array(image).reshape(image.height, image.width, channels)
+            pixels = _as_array(image).reshape(image.height, image.width, channels)
+        if BYTES not in self.ranges:
+            return pixels
+        with self._lock:
+            self._check_fit(pixels, *self.ranges[BYTES])
+        return depth.scale_to_bytes(pixels, *self.ranges[BYTES])
 
     def _upright_bytes(self, image: Image.Image, path: str) -> Image.Image:
         values = _deep_values(image, path)
@@ -87,6 +96,9 @@ class ImageReader:
 
     def _check_fit(self, values: np.ndarray, low: float, high: float) -> None:
         least, greatest = depth.extremes(values)
+        is_black = least < greatest < low + BLACK_SHARE * (high - low)
+        if is_black or (greatest > high and (values > high).mean() > 0.5):
+            self.washed_out += 1
         shown = f"{low:.7g} to {high:.7g}"
         if least < low or greatest > high:
             self.counts[f"values outside the range {shown}, which are clipped"] += 1

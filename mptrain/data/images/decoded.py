@@ -22,7 +22,7 @@ from mptrain.errors import InputError, RunError
 from mptrain.runtime.files import cache_folder, locked, write_whole
 
 # Raise it when a reader comes to decode the same file to other bytes.
-VERSION = 3
+VERSION = 4
 # Smaller sources decode at once, and would only litter the cache.
 MIN_KEPT_BYTES = 2**19
 MAX_CACHE_BYTES = 2**33

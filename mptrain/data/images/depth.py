@@ -28,7 +28,7 @@ def kind_of(values: np.ndarray) -> str:
 
 
 def extremes(values: np.ndarray) -> Range:
-    """The least and the greatest finite value."""
+    """Return the least and the greatest finite value."""
     if kind_of(values) == "integer":
         return float(values.min()), float(values.max())
     finite = np.isfinite(values)
@@ -38,7 +38,7 @@ def extremes(values: np.ndarray) -> Range:
 
 
 def measure_range(images: Iterable[np.ndarray]) -> Range:
-    """The values that should become 0 and 255."""
+    """Return the values that should become 0 and 255."""
     low = math.inf
     high = -math.inf
     bulk_low = math.inf
@@ -65,7 +65,7 @@ def measure_range(images: Iterable[np.ndarray]) -> Range:
 
 
 def row_strips(height: int, row_values: int) -> list[slice]:
-    """Rows in groups that are small enough for temporary copies not to matter."""
+    """Return rows in groups that are small enough for temporary copies not to matter."""
     step = max(1, STRIP_VALUES // row_values)
     return [slice(top, min(top + step, height)) for top in range(0, height, step)]
 
@@ -79,5 +79,5 @@ def scale_to_bytes(values: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def to_bytes(values: np.ndarray) -> np.ndarray:
-    """From units of 0..1, clamped."""
+    """Return bytes for values from 0 to 1, clamping any others."""
     return np.rint(np.nan_to_num(values).clip(0, 1) * 255).astype(np.uint8)

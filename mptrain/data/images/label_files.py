@@ -16,7 +16,7 @@ from mptrain.data.preprocessing import ReadOptions, TargetKind
 from mptrain.data.tables.categories import codes_like_missing
 from mptrain.data.tables.missing_codes import without_codes
 from mptrain.data.tables.parsing.cells import Cells, listed_texts
-from mptrain.data.tables.raw import listed, tidy
+from mptrain.data.tables.raw import folded, listed, tidy
 from mptrain.data.tables.selection import Selection
 from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
@@ -193,9 +193,10 @@ class LabelFile:
         """Return one spelling for Cat, cat and CAT: a model's, or the commonest. A and a differ."""
         usual: dict[str, str] = {}
         for label in (*sorted(self.known), *sorted(sizes, key=lambda own: (-sizes[own], own))):
-            usual.setdefault(label.casefold(), label)
+            usual.setdefault(folded(label).rstrip("."), label)
         kept = {label for label in sizes if len(label) <= 2 or label in self.known}
-        return {label: label if label in kept else usual[label.casefold()] for label in sizes}
+        merged = {label: usual[folded(label).rstrip(".")] for label in sizes.keys() - kept}
+        return merged | {label: label for label in kept}
 
     def _add_label_sets(self, raw_data: RawData, labels: list[list[str]]) -> None:
         found = sorted({label for own in labels for label in own})

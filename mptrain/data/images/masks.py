@@ -114,7 +114,7 @@ def read_with_masks(source: Path, read_options: ReadOptions) -> RawData:
     targets = Path(read_options.targets)
     images = images_of(source, read_options)
     _mask_paths(images.folder, images.names, targets)  # Before the wait for decoding.
-    raw_data = images.whole(source)
+    raw_data = images.read(source, stretch_dim=True)
     masks = find_masks(images.folder, images.names, targets, read_options)
     _, height, width, _ = raw_data.arrays["x"].shape
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from mptrain.data.arrays.access import spread
-from mptrain.data.images.image_files import QUARTER_TURNS, Tag, image_shape, opened, turned
+from mptrain.data.images.image_files import QUARTER_TURNS, TURNS, Tag, image_shape, opened, turned
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
 
@@ -56,7 +56,7 @@ def _orientation(path: str, page: int) -> int:
     with opened(path, page) as image:
         # A PNG's own method would decode all of it, in search of a tag after the pixels.
         tag = Image.Image.getexif(image).get(Tag.Orientation)
-    return tag if tag in range(1, 9) else 1
+    return int(tag) if tag and tag in TURNS else 1
 
 
 def _by_proportions(pair: Pair, tag: int, page: int) -> bool | None:

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from mptrain.data.dataset import RawData
 from mptrain.data.images.decode import ImageReader
-from mptrain.data.images.folders import Images, images_of
+from mptrain.data.images.folders import images_of
 from mptrain.data.images.image_files import QUARTER_TURNS
+from mptrain.data.images.image_set import Images
 from mptrain.data.images.listing import list_images, stem_of
 from mptrain.data.images.orientation import target_turns
 from mptrain.data.preprocessing import ReadOptions
@@ -21,7 +22,7 @@ def read_pairs(source: Path, read_options: ReadOptions) -> RawData:
     channels = read_options.target_channels or max(
         shape[2] for shape in targets.each(targets.shape_of)
     )
-    raw_data = inputs.patches() if read_options.patch else inputs.whole(source)
+    raw_data = inputs.read(source)
     height, width = raw_data.arrays["x"].shape[1:3]
     target_shape = (height * scale, width * scale, channels)
     targets.read_options = replace(targets.read_options, shape=target_shape)

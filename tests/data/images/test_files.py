@@ -131,3 +131,35 @@ def test_sound_is_refused(data, shape, tmp_path):
         file.writeframes(bytes(400))
     with pytest.raises(InputError, match="sound, which is not supported"):
         load_dataset(tmp_path / data, ReadOptions(shape=shape))
+
+
+def test_a_table_among_the_photos_is_not_passed_over(tmp_path):
+    save_image(tmp_path / "1.png", pixels(4, 4))
+    write(tmp_path / "_classes.csv", "filename,label\n1.png,cat\n")
+    with pytest.raises(InputError, match="give it as --labels"):
+        load_dataset(tmp_path, ReadOptions())
+    write(tmp_path / "_classes.csv", "filename,class,xmin,ymin,xmax,ymax\n1.png,cat,0,0,1,1\n")
+    with pytest.raises(InputError, match="table of boxes"):
+        load_dataset(tmp_path, ReadOptions())
+    assert len(load_dataset(tmp_path, ReadOptions(target_kind="none"))) == 1
+
+
+def test_dim_photos_are_stretched_for_a_classifier(tmp_path):
+    for name in ("a", "b"):
+        save_image(tmp_path / name / "1.png", pixels(8, 8) % 9)
+    data = load_dataset(tmp_path, ReadOptions())
+    np.testing.assert_allclose(whole(data)[0, ..., 0], pixels(8, 8) % 9 / 12 * 255, atol=0.51)
+    again = load_like(tmp_path, data.preprocessing, ReadOptions())
+    np.testing.assert_array_equal(whole(again), whole(data))
+
+
+@pytest.mark.parametrize(("trained_top", "new_top"), [(16, 257), (257, 1)])
+def test_images_of_another_depth_are_refused(trained_top, new_top, tmp_path):
+    for name, top in (("train", trained_top), ("new", new_top)):
+        for seed in range(3):
+            save_image(tmp_path / name / f"{seed}.png", pixels(8, 8, seed=seed) * np.uint16(top))
+    preprocessing = load_dataset(tmp_path / "train", ReadOptions()).preprocessing
+    assert len(load_like(tmp_path / "train", preprocessing, ReadOptions())) == 3
+    with pytest.raises(InputError, match="another range of values"):
+        load_like(tmp_path / "new", preprocessing, ReadOptions())
+    assert len(load_like(tmp_path / "new", preprocessing, ReadOptions(allow_drift=True))) == 3
