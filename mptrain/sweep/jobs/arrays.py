@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mptrain.data.tables.typed import cell_text, objects
 from mptrain.errors import InputError
 from mptrain.runtime.files import remove_stale_drafts, write_whole
 
@@ -66,8 +67,8 @@ def _column(values: Any) -> np.ndarray:
 
 
 def _for_duckdb(column: np.ndarray) -> np.ndarray:
-    """The column with any durations in nanoseconds, the only unit that DuckDB 1.3 takes."""
-    return column.astype("timedelta64[ns]") if column.dtype.kind == "m" else column
+    """The column with any durations as text, since Parquet's intervals cannot be negative."""
+    return objects(list(map(cell_text, column))) if column.dtype.kind == "m" else column
 
 
 def save_table(source: Any, folder: Path) -> Path:

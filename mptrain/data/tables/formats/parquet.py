@@ -112,7 +112,8 @@ def _converted(column: np.ma.MaskedArray, stored: ArrowType) -> np.ndarray:
         moments = column.astype("datetime64[us]").tolist()
         return objects([own and _local(own, zone) for own in moments])
     if kind == "i" and stored.duration_unit:
-        return column.astype(f"timedelta64[{stored.duration_unit}]").filled(np.timedelta64("NaT"))
+        durations = column.astype(f"timedelta64[{stored.duration_unit}]")
+        return np.ma.filled(durations, np.timedelta64("NaT"))
     if kind == "i" and stored.period:
         ordinals = column.tolist()
         return objects([None if n is None else _period(n, stored.period) for n in ordinals])
@@ -145,5 +146,6 @@ def _period(ordinal: int, frequency: str) -> str:
         return f"{last - 6}/{last}"
     if unit not in PERIOD_UNITS:
         raise ValueError(f"periods of {frequency!r} are not read: save them as timestamps")
-    text = str(np.datetime64(ordinal, PERIOD_UNITS[unit])).replace("T", " ")  # type: ignore
+    start = np.array(ordinal, f"datetime64[{PERIOD_UNITS[unit]}]")
+    text = str(start).replace("T", " ")
     return f"{text}:00" if PERIOD_UNITS[unit] == "h" else text

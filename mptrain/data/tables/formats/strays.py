@@ -184,7 +184,7 @@ class _SummaryFinder:
             if not len(terms):
                 return False
             if np.isclose(value, terms.sum(), rtol=1e-4, atol=0):
-                has_sum = has_sum or np.count_nonzero(terms) > 1
+                has_sum = has_sum or int(np.count_nonzero(terms)) > 1
             elif np.isclose(value, terms.mean(), rtol=5e-3, atol=0) and np.ptp(terms):
                 has_sum = has_sum or means
             else:
