@@ -1,7 +1,8 @@
 """The manual's quick commands run, and its links lead somewhere.
 
 A page's `sh` and `python` blocks run in order, in one empty folder. Commands that need data or
-hardware are fenced as `console`, and fragments of code as `py`.
+hardware are fenced as `console`, and fragments of code as `py`. Each command is a process, as it
+is for a reader, so all pages but the tutorial are long tests.
 """
 
 import os
@@ -21,7 +22,16 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text("utf-8"), re.S | re.M)
 
 
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if blocks(page, "sh")])
+WITH_COMMANDS = [name for name, page in PAGES.items() if blocks(page, "(?:sh|python)")]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name == "tutorial.md" else pytest.mark.slow)
+        for name in WITH_COMMANDS
+    ],
+)
 def test_quick_commands(name, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}

@@ -12,6 +12,8 @@ from tests.engines import checks
 from tests.engines.cases import CASES, DATA, ESSENTIAL
 from tests.engines.networks import Case, chain
 
+# Every kind of layer is tested on XLA by the long tests, and these by the quick ones too.
+QUICK_ON_XLA = ("activations", "several_losses")
 SLOW_ON_XLA = pytest.mark.slow_on_xla
 
 
@@ -51,7 +53,8 @@ def test_gradients(make, monkeypatch, name):
     "single", [False, pytest.param(True, marks=SLOW_ON_XLA)], ids=["batches", "samples"]
 )
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name in ESSENTIAL else SLOW_ON_XLA) for name in CASES]
+    "name",
+    [pytest.param(name, marks=() if name in QUICK_ON_XLA else SLOW_ON_XLA) for name in CASES],
 )
 def test_training(make, name, single):
     case = CASES[name]

@@ -55,10 +55,9 @@ def test_every_optimizer_has_a_case():
     assert {each.method for each in OPTIMIZERS.values()} == set(typing.get_args(Method))
 
 
+@pytest.mark.slow_on_xla
 @pytest.mark.parametrize(
-    ("case", "batch_size"),
-    [(TUNED, 5), slow_on_xla(PLAIN, 5), slow_on_xla(MLP, 1)],
-    ids=["tuned", "plain", "samples"],
+    ("case", "batch_size"), [(TUNED, 5), (PLAIN, 5), (MLP, 1)], ids=["tuned", "plain", "samples"]
 )
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_optimizers(make, name, case, batch_size):
@@ -133,7 +132,7 @@ def test_samples_under_a_loss_are_skipped(make, name, batch_size, accumulate):
     [
         (RANDOM, 5, "adam"),
         slow_on_xla(RANDOM, 1, "momentum"),
-        (MLP, 1, "sgd"),
+        slow_on_xla(MLP, 1, "sgd"),
         slow_on_xla(PLAIN, 5, "rprop"),
     ],
 )

@@ -26,6 +26,7 @@ def test_a_mask_follows_its_photo_and_each_epoch_is_new():
     assert data.fingerprint == plain.fingerprint
 
 
+@pytest.mark.slow
 def test_a_short_run_of_the_upscaler_beats_lanczos(command, real_data):
     command.run(f"train --data {real_data}/photos --degrade downscale:2 --epochs 2 --out run")
     pattern = "flowers/test/daisy/1[01]*"

@@ -97,6 +97,7 @@ def expected(command, tmp_path, monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_each_damage_is_noticed(command, expected, monkeypatch):
     """The compiler is stood in for by the file's earlier content, as it takes seconds."""
     name = VICTIMS[command][0]

@@ -11,6 +11,7 @@ def race(tmp_path, *arguments):
     return row
 
 
+@pytest.mark.slow
 def test_the_shell_loop_does_the_same_jobs(tmp_path):
     row = race(tmp_path, "small")
     assert row["jobs"] == 2 and row["mptrain error %"] == row["its error %"]
@@ -19,4 +20,4 @@ def test_the_shell_loop_does_the_same_jobs(tmp_path):
 @pytest.mark.slow
 def test_pytorch_learns_as_much(real_data, tmp_path):
     row = race(tmp_path, "fashion", "--data", str(real_data))
-    assert abs(row["mptrain error %"] - row["its error %"]) < 15
+    assert abs(row["mptrain error %"] - row["its error %"]) < 1

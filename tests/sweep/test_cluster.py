@@ -23,7 +23,7 @@ from tests.sweep.support import (
     words,
 )
 
-pytestmark = [linux_only, pytest.mark.xdist_group("dask")]
+pytestmark = [pytest.mark.slow, linux_only]
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 SILENT = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 

@@ -59,6 +59,7 @@ def test_a_killed_performer_fails_only_its_job(victim, cause, out, data):
     assert_as_alone(out, shared(data), "epochs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "number", "status"),
     [
@@ -87,6 +88,7 @@ def test_the_same_command_ends_what_a_stopped_manager_began(send, number, status
     assert_as_alone(out, shared(data, **LONG), "epochs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["performer", "worker"])
 def test_a_suspended_process_saves_with_the_rest(victim, out, data):
     with manager(out, "--grid", "seed=0", "--workers", 2, **shared(data, epochs="inf")) as process:

@@ -10,6 +10,8 @@ from tests.oracle import Oracle
 from tools.benchmarks.peers import open_peer
 from tools.benchmarks.workloads import RATES, SHAPES, WORKLOADS
 
+pytestmark = pytest.mark.slow
+
 ROWS = np.random.default_rng(0).permutation(12).reshape(3, 4)
 # The other rows differ from these only in sizes.
 DISTINCT = ["mlp-64", "adam-mlp-64", "autoencoder-32", "convnet-64", "cifar-26-64"]

@@ -11,6 +11,7 @@ from tools import chaos, chaos_checks
 pytestmark = linux_only
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", chaos.COMMANDS)
 def test_a_short_round(name):
     done = run_python("tools/chaos.py", "--only", name, "--kills", 2, "--seed", 1)

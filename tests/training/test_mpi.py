@@ -60,6 +60,7 @@ def test_two_ranks_follow_one_engine_and_speak_once(sgd, files, out, tmp_path):
     assert train(2, resume=True, out=out).stdout == done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [1, 13])
 def test_averaging_plain_sgd_after_every_step_is_sgd(batch_size, sgd, out, tmp_path):
     run(**sgd | {"batch_size": batch_size}, out=tmp_path / "alone")
@@ -79,6 +80,7 @@ def test_rare_averaging_is_the_mean_of_runs_on_each_ranks_samples(sgd, out, tmp_
         np.testing.assert_allclose(values, mean, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"sync_every": 1}], ids=str)
 def test_half_precision_is_sent_and_stays_close(more, sgd, out, tmp_path):
     settings = sgd | {"net": "dense:16 tanh dense:3"}
@@ -95,6 +97,7 @@ def train_with_own_flags(common, *own):
     raise SystemExit(main(["train", "--mpi", "--workers=1", *common, *own[rank]]))
 
 
+@pytest.mark.slow
 def test_ranks_need_no_common_disk_and_may_differ_in_memory(sgd, out, tmp_path):
     settings = sgd | {"task": "autoencode", "net": "conv:3:3", "val_split": 0.4}
     run(**settings | {"epochs": 1}, out=out)
@@ -113,6 +116,7 @@ def train_on_own_data(words, *paths):
     raise SystemExit(main(["train", "--mpi", "--workers=1", "--quiet", *words]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "words"), [("other.npz", "data on rank 1 differs"), ("absent.npz", "rank 1: ")]
 )
@@ -124,6 +128,7 @@ def test_a_rank_with_other_data_or_none_ends_the_job_with_one_line(name, words, 
     assert not out.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"sync_every": 4}], ids=str)
 def test_divergence_is_reported_once(more, sgd, out):
     done = finish(start(2, **sgd | more | {"lr": 1e30}, quiet=True, out=out))
@@ -145,6 +150,7 @@ def second_rank(settings, out):
         job.terminate()
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("more", [{}, {"sync_every": 1}], ids=str)
 def test_a_signal_to_one_rank_saves_and_three_ranks_go_on(more, sgd, out, tmp_path):
@@ -160,6 +166,7 @@ def test_a_signal_to_one_rank_saves_and_three_ranks_go_on(more, sgd, out, tmp_pa
     assert_close_runs(out, tmp_path / "alone")
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("victim", ["rank", "worker"])
 def test_a_kill_ends_the_job_and_the_run_resumes_without_mpi(victim, sgd, out):
@@ -171,6 +178,7 @@ def test_a_kill_ends_the_job_and_the_run_resumes_without_mpi(victim, sgd, out):
     assert run(epochs=1, resume=True, out=out)["samples"] == 300
 
 
+@pytest.mark.slow
 def test_ranks_agree_on_the_time(sgd, out):
     done = train(2, **sgd | {"epochs": "inf"}, max_time=0.3, block_size=16, out=out)
     assert json.loads(done.stdout)["stopped"] == "time" and column(out, "saved")[-1]
@@ -202,6 +210,7 @@ def test_ranks_on_one_machine_take_their_own_gpus(
             assert ("XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ) == shared
 
 
+@pytest.mark.slow
 def test_two_ranks_train_a_tables_bagged_ensemble(out, tmp_path):
     mixed(100).to_csv(data := tmp_path / "mixed.csv", index=False)
     settings = {"data": data, "target": "high", "effort": "fast", "epochs": 2, "lr": 1e-4}

@@ -35,6 +35,7 @@ def test_the_denoiser_gains_7_db_on_another_photo(real_data, command):
     assert report["psnr"] - report["input_psnr"] >= 7
 
 
+@pytest.mark.slow
 def test_an_autoencoder_of_trousers_tells_them_from_other_clothes(real_data, command):
     train, test = (
         load_dataset(real_data / f"fashion-mnist/{part}-images-idx3-ubyte.gz", ReadOptions())

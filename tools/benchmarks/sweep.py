@@ -120,7 +120,7 @@ def _small(scratch: Path, flags: argparse.Namespace) -> dict[str, Program]:
 def _fashion(scratch: Path, flags: argparse.Namespace) -> dict[str, Program]:
     """Both read plain arrays that are already decoded."""
     data = load_dataset(flags.data / FASHION, ReadOptions())
-    arrays = data.take(np.arange(min(len(data), 1024 if flags.quick else len(data))))
+    arrays = data.take(np.arange(len(data)))
     for name, array in arrays.items():
         np.save(scratch / f"{name}.npy", array)
     words = [f"--data={scratch}/x.npy", f"--labels={scratch}/y.npy", f"--net={MLP}", "--epochs=1"]
@@ -140,7 +140,7 @@ def main(arguments: list[str]) -> int:
     add("comparisons", nargs="*", metavar="NAME", help="by default both")
     add("--data", type=Path, default=os.environ.get("MPTRAIN_DATA"), help="(MPTRAIN_DATA)")
     add("--rounds", type=int, default=3, help="turns that each program gets (3)")
-    add("--quick", action="store_true", help="two tiny jobs, once: only to see that it runs")
+    add("--quick", action="store_true", help="two jobs, once: only to see that it runs")
     add("--json", type=Path, metavar="FILE", help="also write every figure and turn here")
     flags = parser.parse_args(arguments)
     comparisons = flags.comparisons or list(COMPARISONS)
