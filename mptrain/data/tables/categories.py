@@ -1,5 +1,6 @@
 """From a column's texts to places among categories."""
 
+import json
 import logging
 import re
 from collections.abc import Sequence
@@ -10,11 +11,13 @@ from mptrain.data.tables.columns import Column
 from mptrain.data.tables.features.fit import MAX_ONE_HOT
 from mptrain.data.tables.parsing import spelling
 from mptrain.data.tables.parsing.cells import Cells
-from mptrain.data.tables.private import bucket_of
 from mptrain.data.tables.raw import Texts, folded, listed
+from mptrain.data.tables.screening.private import bucket_of
 from mptrain.errors import InputError
 
 MAX_PLAIN_CATEGORIES = 256
+# The categories' names are in a model's header, which safetensors limits to 100 MB.
+MAX_CATEGORY_BYTES = 90_000_000
 # Each word for a missing cell that may be a code, such as North America or sodium, with the shape
 # of the codes that it would then stand among.
 CODE_SHAPES = {"NA": r"[A-Z]{2,5}", "na": r"[a-z]{2,5}", "Na": r"[A-Z][a-z]?"}
@@ -103,6 +106,16 @@ def learn_categories(
     return column, places_among(texts, column.categories)
 
 
+def check_category_names(columns: list[Column]) -> None:
+    sizes = [len(json.dumps(json.dumps(column.categories))) for column in columns]
+    if sum(sizes) > MAX_CATEGORY_BYTES:
+        raise InputError(
+            f"the names of the categories take {sum(sizes):,} bytes, and a model holds "
+            f"{MAX_CATEGORY_BYTES:,}: shorten those of {columns[np.argmax(sizes)].name!r}, "
+            "or name it in --drop"
+        )
+
+
 def texts_for(cells: Cells, index: int, column: Column) -> Texts:
     """The texts that are looked up among a model's categories."""
     if column.hashed:
@@ -122,4 +135,8 @@ def places_among(texts: Texts, known: Sequence[str]) -> np.ndarray:
 def near_key(text: str) -> str | float:
     """What texts that are spelt alike have in common."""
     value = spelling.number(text, ".")
-    return value if value is not None and abs(value) < 2**53 else folded(text).rstrip(".")
+    if value is not None and abs(value) < 2**53:
+        return value
+    if text.startswith("[") or ", " in text:  # A list, which each format punctuates in its own way.
+        text = re.sub(r"[][,'\"]", " ", text)
+    return folded(text).rstrip(".")

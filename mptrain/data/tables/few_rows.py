@@ -18,7 +18,8 @@ from mptrain.data.tables.columns import LARGEST, Column, Table
 from mptrain.data.tables.features.encode import encode_row
 from mptrain.data.tables.parsing import dates, spelling, zones
 from mptrain.data.tables.parsing.cells import Cells, listed_numbers, listed_texts
-from mptrain.data.tables.raw import NUMBER_TYPES, MemoryTable, cell_text
+from mptrain.data.tables.raw import NUMBER_TYPES, MemoryTable
+from mptrain.data.tables.typed import cell_text
 
 MAX_ROWS = 16
 MAX_LEARNT_SPELLINGS = 2**12  # Of a column's categories, besides their own.

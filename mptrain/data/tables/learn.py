@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 from typing import NamedTuple
 
 import numpy as np
@@ -10,24 +9,23 @@ import numpy as np
 from mptrain.data.arrays.access import spread
 from mptrain.data.preprocessing import Label, ReadOptions
 from mptrain.data.splits import Splitter, table_share
-from mptrain.data.tables import exclusion, notices, roles
-from mptrain.data.tables.categories import learn_categories
+from mptrain.data.tables import notices, roles
+from mptrain.data.tables.categories import check_category_names, learn_categories
 from mptrain.data.tables.columns import LARGEST, Column, Kind, Spelling, Table
-from mptrain.data.tables.copies import is_copy
 from mptrain.data.tables.features.fit import fit_features
 from mptrain.data.tables.features.spec import MAX_IDS, RichFeatures
 from mptrain.data.tables.features.text import has_words
 from mptrain.data.tables.missing_codes import without_codes
 from mptrain.data.tables.parsing.cells import Cells, Form
 from mptrain.data.tables.parsing.forms import form_of
-from mptrain.data.tables.private import is_private
 from mptrain.data.tables.raw import RawTable, Texts
+from mptrain.data.tables.screening import exclusion
+from mptrain.data.tables.screening.copies import is_copy
+from mptrain.data.tables.screening.private import is_private
 from mptrain.data.tables.selection import Selection
 from mptrain.data.tables.targets import learn_targets
 from mptrain.errors import InputError
 
-# Of the categories' names in a model's header, which safetensors limits to 100 MB.
-MAX_CATEGORY_BYTES = 90_000_000
 # Phrases are texts, and no categories, if this share of them is in one row only.
 MIN_UNIQUE_TEXTS = 0.1
 MIN_TEXTS = 20
@@ -70,7 +68,7 @@ def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
         raise InputError(f"{raw_table.where} has no column to learn from{why}")
     notices.report_left_out(left_out)
     notices.describe(columns, values)
-    _check_category_names(columns)
+    check_category_names(columns)
     targets = learner.target_columns()
     table = Table(
         tuple(columns),
@@ -88,16 +86,6 @@ def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
     if learner.targets:
         return found._replace(targets=learner.targets.values, classes=learner.targets.classes)
     return found
-
-
-def _check_category_names(columns: list[Column]) -> None:
-    sizes = [len(json.dumps(json.dumps(column.categories))) for column in columns]
-    if sum(sizes) > MAX_CATEGORY_BYTES:
-        raise InputError(
-            f"the names of the categories take {sum(sizes):,} bytes, and a model holds "
-            f"{MAX_CATEGORY_BYTES:,}: shorten those of {columns[np.argmax(sizes)].name!r}, "
-            "or name it in --drop"
-        )
 
 
 class _Learner:

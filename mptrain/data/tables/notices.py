@@ -1,4 +1,4 @@
-"""Tells the user what was made of a table's columns, and what in them looks wrong."""
+"""Tells the user what was made of a table's columns."""
 
 import logging
 from collections.abc import Sequence
@@ -38,7 +38,3 @@ def report_left_out(reasons: dict[str, str]) -> None:
     for reason in dict.fromkeys(reasons.values()):
         names = [name for name in reasons if reasons[name] == reason]
         log.warning(f"left out {listed(names, str)}: {'each' if names[1:] else 'it'} {reason}")
-
-
-def report_missing_code(name: str, values: np.ndarray) -> None:
-    """Replaced by `missing_codes.without_codes`."""

@@ -341,6 +341,16 @@ def test_other_cells_are_not_hashed(name, form):
     assert not feature(cells, name)[0].hashed
 
 
+def test_balances_under_an_accounts_name_are_numbers():
+    assert feature(np.exp(15 + NOISE).round(), "savings_account")[0].kind == "number"
+
+
+def test_a_list_matches_in_any_punctuation():
+    preprocessing = stored({"v": ["a, b", "c", "b, d"] * 100, "y": OTHER}, categorical="v")
+    new = {"v": ["['a', 'b']", "['c']", "['b' 'd']"]}
+    assert read(preprocessing, new).values[0].tolist() == [0, 2, 1]
+
+
 def times_in(zone, start="2023-01-01", days=400):
     hours = np.linspace(0, 24 * days, ROWS).round()
     return (pd.Timestamp(start, tz="UTC") + pd.to_timedelta(hours, "h")).tz_convert(zone)

@@ -94,16 +94,16 @@ class Cells:
         nothing = spelling.NO_NUMBER | spelling.MISSING
         return np.array([text.lower() in nothing for text in self.texts(index).distinct])
 
-    def readings(self, index: int, form: Form, glance: bool = False) -> dict[str, np.ndarray]:
+    def readings(self, index: int, form: Form, sampled: bool = False) -> dict[str, np.ndarray]:
         """The values of the distinct texts by each way of writing, the most successful first.
 
-        With `glance` there are none if the first texts give no value.
+        With `sampled` there are none if the first texts give no value.
         """
         if (index, form) not in self._readings:
             texts = self.texts(index).distinct
             parsers = {way: self._parser(form, way) for way in WAYS[form]}
             first = (parse(text) for parse in parsers.values() for text in texts[:SAMPLE_TEXTS])
-            if glance and all(value is None for value in first):
+            if sampled and all(value is None for value in first):
                 return {}
             each = {way: np.array(list(map(parse, texts)), float) for way, parse in parsers.items()}
             order = sorted(each, key=lambda way: np.isnan(each[way]).sum())
@@ -177,12 +177,9 @@ class Cells:
         examples: dict[str, str] = {}
         for place in np.flatnonzero(abs(values) > 0).tolist():
             examples.setdefault(spelling.unit_of(texts[place]), texts[place])
-        # A currency is often written in some rows only, but 0.5 beside 12% may be 50%.
-        differing = {spelling.standard_unit(unit): text for unit, text in examples.items()}
-        if "%" not in differing:
-            differing.pop("", None)
+        differing = spelling.differing_units(examples)
         if len(differing) > 1:
-            one, other = list(differing.values())[:2]
+            one, other = differing[:2]
             raise InputError(
                 f"{self.place(index, one)}, and {other[:60]!r} in another: "
                 "bring them to one unit, or name the column in --drop"
@@ -191,11 +188,7 @@ class Cells:
 
     def are_estimates(self, index: int, read: np.ndarray) -> np.ndarray:
         """For each distinct text, whether it is `read` as a bound or a range, and no number."""
-        texts = self.texts(index).distinct
-        found = read.copy()
-        for place in np.flatnonzero(read).tolist():
-            found[place] = all(spelling.number(texts[place], mark) is None for mark in ".,")
-        return found
+        return read & np.array(list(map(spelling.is_estimate, self.texts(index).distinct)), bool)
 
     def _report_estimates(self, index: int, values: np.ndarray) -> None:
         distinct, codes = self.texts(index)
@@ -224,9 +217,9 @@ class Cells:
         self.check_read(index, "time", ~np.isnan(values))
         return Values(values[codes], Spelling(clock=clock))
 
-    def _fitting(self, index: int, form: Form, glance: bool = False) -> dict[str, np.ndarray]:
+    def _fitting(self, index: int, form: Form, sampled: bool = False) -> dict[str, np.ndarray]:
         """The readings that leave out no cell."""
-        readings = self.readings(index, form, glance)
+        readings = self.readings(index, form, sampled)
         if not readings:
             return {}
         blank = self.blank(index)
@@ -285,7 +278,7 @@ class Cells:
                 if form == "number" and plain.settled:
                     found |= plain.marks
             elif self.iso_dates(index) is None:
-                fitting = self._fitting(index, form, glance=True)
+                fitting = self._fitting(index, form, sampled=True)
                 if len(fitting) == 1:
                     found |= fitting.keys()
         return found

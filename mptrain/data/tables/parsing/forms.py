@@ -116,7 +116,7 @@ def _are_seasons(texts: list[str]) -> bool:
 
 def _holds(cells: Cells, index: int, form: Form, remedy: str) -> bool:
     """Whether the column is of that form. If it is, a cell that is not is refused."""
-    readings = cells.readings(index, form, glance=True)
+    readings = cells.readings(index, form, sampled=True)
     if not readings:
         return False
     distinct, codes = cells.texts(index)
@@ -161,7 +161,7 @@ def _shows_clock(texts: list[str], read: np.ndarray) -> bool:
 
 def _are_estimates(cells: Cells, index: int, remedy: str) -> bool:
     """Whether the column holds many different ranges or bounds, and hardly anything else."""
-    readings = cells.readings(index, "number", glance=True)
+    readings = cells.readings(index, "number", sampled=True)
     if not readings:
         return False
     read = ~np.isnan(next(iter(readings.values())))

@@ -57,6 +57,8 @@ _BOUND = re.compile(
     re.IGNORECASE,
 )
 _RANGE = re.compile(r"(?:between |from )?(.*?\d[^\d-]*?) ?(?:-|–|—|~|\.\.|to|and) ?(.+)", re.I)
+# Every bound and range has one of these, and most amounts have none.
+_ESTIMATE_MARK = re.compile(r"[<>≤≥~≈±+–—a-zA-Z]|.-.|\.\.")
 MAX_ESTIMATE_CHARACTERS = 60
 # The other ways to write a currency.
 _SAME_UNITS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "円": "¥", "INR": "₹"}
@@ -125,7 +127,7 @@ def number(text: str, mark: str) -> float | None:
 
 def ends_of(text: str) -> tuple[str, ...]:
     """What may be the numbers of a bound, such as <5 or 10+, or of a range, such as 1 to 2."""
-    if len(text) > MAX_ESTIMATE_CHARACTERS:
+    if len(text) > MAX_ESTIMATE_CHARACTERS or not _ESTIMATE_MARK.search(text):
         return ()
     if match := _BOUND.fullmatch(text):
         return (match["after"] or match["before"] or match["middle"],)
@@ -153,7 +155,21 @@ def estimate(text: str, mark: str) -> float | None:
     return (low + high) / 2 if low <= high else None
 
 
+def is_estimate(text: str) -> bool:
+    """Whether a cell that `estimate` reads is a bound or a range, and no number."""
+    return bool(ends_of(text)) and number(text, ".") is None and number(text, ",") is None
+
+
 def unit_of(text: str) -> str:
     """The currency or percent sign of a cell that `estimate` reads."""
-    units = (split_amount(part).unit for part in (text, *ends_of(text)))
-    return next(filter(None, units), "")
+    units = (split_amount(end).unit for end in ends_of(text))
+    return split_amount(text).unit or next(filter(None, units), "")
+
+
+def differing_units(examples: dict[str, str]) -> list[str]:
+    """An example of each unit that differs from the others, from an example of each spelling."""
+    differing = {standard_unit(unit): text for unit, text in examples.items()}
+    # A currency is often written in some rows only, but 0.5 beside 12% may be 50%.
+    if "%" not in differing:
+        differing.pop("", None)
+    return list(differing.values())

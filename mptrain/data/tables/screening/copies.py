@@ -3,7 +3,7 @@
 import numpy as np
 
 from mptrain.data.arrays.access import spread
-from mptrain.data.tables.exclusion import YEARS, Target
+from mptrain.data.tables.screening.exclusion import YEARS, Target
 
 # Fewer rows may agree by chance.
 MIN_ROWS = 20

@@ -15,6 +15,8 @@ MAX_JUDGED_CELLS = 2000
 # Shorter numbers are amounts or counts, even under a name such as `account`.
 MIN_DIGITS = 6
 MIN_NUMBERED_DIGITS = 4
+PHONE_DIGITS = 9
+USUAL_SHARE = 0.8
 
 NAME = re.compile(
     r"(?:.*[\W_])?(?:(?:tele|cell|home|work)?phone|mobile|tel|telefon[eo]?|fax|whatsapp|msisdn"
@@ -33,10 +35,9 @@ def is_private(cells: Cells, index: int) -> bool:
     """Whether a column holds such cells, by their shape or by its name."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.raw_table.names[index])
     named = NAME.fullmatch(spaced.lower())
-    digits = MIN_NUMBERED_DIGITS if named and named["numbered"] else MIN_DIGITS
     if (plain := cells.plain(index)) and not plain.padded:
         # Without a name, only the + of a country code tells a phone number from a quantity.
-        if not named and not np.fmin.reduce(plain.values) >= 1e9:
+        if not named and not np.fmin.reduce(plain.values) >= 1e10:
             return False
         if (plain.values % 1 > 0).any():
             return False
@@ -46,11 +47,20 @@ def is_private(cells: Cells, index: int) -> bool:
     if any("@" in text and EMAIL.search(text) for text in distinct):
         return True
     texts = [distinct[place] for place in spread(len(distinct), MAX_JUDGED_CELLS)]
-    if named and 10 * sum(_is_numbered(text, digits) for text in texts) >= 8 * sum(
-        map(bool, texts)
-    ):
-        return any(texts)
-    return 2 * sum(map(_has_private_shape, texts)) > sum(map(bool, texts))
+    texts = list(filter(None, texts))
+    if named and _are_numbered(texts, bool(named["numbered"])):
+        return True
+    return 2 * sum(map(_has_private_shape, texts)) > len(texts)
+
+
+def _are_numbered(texts: list[str], named_as_numbers: bool) -> bool:
+    """Whether nearly all are such numbers. Amounts under a name like `account` vary in length."""
+    digits = MIN_NUMBERED_DIGITS if named_as_numbers else MIN_DIGITS
+    lengths = [_digit_count(text) for text in texts if _is_numbered(text, digits)]
+    if len(lengths) <= USUAL_SHARE * len(texts):
+        return False
+    one_length = np.bincount(lengths).max() > USUAL_SHARE * len(lengths)
+    return bool(named_as_numbers or one_length or np.median(lengths) >= PHONE_DIGITS)
 
 
 def _is_numbered(text: str, digits: int) -> bool:
@@ -61,10 +71,10 @@ def _is_numbered(text: str, digits: int) -> bool:
 def _has_private_shape(text: str) -> bool:
     if IBAN.fullmatch(text):
         return _digit_count(text) >= 10
-    if not DIGITS_AND_GAPS.fullmatch(text) or _digit_count(text) < 9:
+    if not DIGITS_AND_GAPS.fullmatch(text) or _digit_count(text) < PHONE_DIGITS:
         return False
     if text.startswith("+"):
-        return text.count(".") != 1 and _digit_count(text) >= 10
+        return text.count(".") != 1 and _digit_count(text) > PHONE_DIGITS
     is_grouped_number = not text.isdigit() and spelling.number(text, ",") is not None
     return bool(PHONE_OR_CARD.match(text)) and not is_grouped_number
 

@@ -1,0 +1,1 @@
+"""Finds the columns that a model must leave out or hide."""
