@@ -1,5 +1,6 @@
 """A trained model at work: its predictions, its layers' features, its quality on data."""
 
+import math
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -7,21 +8,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from mptrain.data.load import load_like
+from mptrain.api.tasks import task_of_model
 from mptrain.data.preprocessing import Label, ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
-from mptrain.inference.batches import PredictionBatch
-from mptrain.inference.evaluation import EvalOptions, report
+from mptrain.inference.batches import TOO_LARGE, PredictionBatch
 from mptrain.inference.forks import gate
-from mptrain.inference.images import load_parts, make
+from mptrain.inference.outputs import each_batch
 from mptrain.inference.quick import QuickPredictor
-from mptrain.inference.scoring import eval_crops_for
+from mptrain.inference.requests import Request
 from mptrain.inference.session import InferenceSession
-from mptrain.inference.tiles import can_tile
 from mptrain.net.model import Model, read_model
-from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS, checked
-from mptrain.tasks.table.intervals import check_interval, interval_ends
+from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
+from mptrain.settings.schema import flag
+from mptrain.settings.settings import checked
+from mptrain.tasks.base import Task
 
 
 def read_options_from(
@@ -32,51 +33,37 @@ def read_options_from(
     return ReadOptions(**checked(given), **more)
 
 
-def predict(
-    session: InferenceSession,
-    source: Source,
-    read_options: ReadOptions,
-    layer: str | None = None,
-    crops: int = 1,
-    full_size: bool | None = None,
-    interval: float | None = None,
-) -> Generator[PredictionBatch, None, None]:
-    """The predictions, or a layer's values, in parts: N×values, or N×H×W×C."""
-    model = session.model
+def task_for(model: Model, request: Request) -> Task:
+    """The model's task, once it is known to take the request's options."""
+    task = task_of_model(model)
     graph = model.graph
-    eval_crops_for(model, crops)
+    layer = request.layer
     if layer is not None and (layer not in graph.layers or layer in graph.loss_layers):
         listed = ", ".join(name for name in graph.layers if name not in graph.loss_layers)
         raise InputError(f"the model has no layer {layer!r} with values, only: {listed}")
-    if interval is not None:
-        check_interval(model, interval)
-    read_options = read_options.wanting(model.arrays_for(layer or graph.output))
-    if model.makes_images and not layer:
-        # A photograph that is to be improved is wanted at its own size, however training went.
-        if full_size is None and not model.reconstructs:
-            full_size = can_tile(model)
-        yield from make(session, load_parts(model, source, read_options, full_size), compare=False)
-        return
-    if full_size:
-        raise InputError("--full-size is for the images that a network makes")
-    data = load_like(source, model.preprocessing, read_options)
-    parts = session.outputs(data, layer, crops)
-    if data.groups is not None and data.files:
-        # A photograph gets the mean of its patches.
-        values = np.concatenate(list(parts))
-        _, firsts = np.unique(data.groups, return_index=True)
-        means = [own.mean(0) for own in np.split(values, firsts[1:])]
-        yield PredictionBatch([data.files[row] for row in firsts], np.stack(means))
-        return
-    start = 0
-    with closing(parts):
-        for values in parts:
-            names = data.files[start : start + len(values)] if data.files else None
-            batch = PredictionBatch(names, values, start=start)
-            if interval is not None:
-                batch.ends = interval_ends(model, data, start, values, interval)
-            yield batch
-            start += len(values)
+    for option in request.options:
+        if layer:
+            raise InputError(f"--layer and {flag(option)} cannot go together")
+        if option not in task.request_options:
+            words = task.describe(model.preprocessing)
+            raise InputError(f"{flag(option)} does not apply: the model's task is {words}")
+    if request.threshold is not None and math.isnan(request.threshold):
+        raise InputError("--threshold takes a number")
+    return task
+
+
+def predict(session: InferenceSession, request: Request) -> Generator[PredictionBatch, None, None]:
+    """The predictions, or a layer's values, in parts: N×values, or N×H×W×C."""
+    task = task_for(session.model, request)
+    return each_batch(session, request) if request.layer else task.outputs(session, request)
+
+
+def report(session: InferenceSession, request: Request) -> dict[str, Any]:
+    """The model's scores on the request's data."""
+    facts = task_for(session.model, request).report(session, request)
+    if not all(math.isfinite(facts.get(key, 0)) for key in ("error", "loss")):
+        raise InputError(f"the loss on this data is NaN or infinite: {TOO_LARGE}")
+    return facts
 
 
 def check_one_size(
@@ -89,7 +76,7 @@ def check_one_size(
 
 
 def _as_columns(data: Source, model: Model) -> Source:
-    """A table model also takes one row as a dict of cells, or several as a list of them."""
+    """The data as columns, if it is a table's row as a dict of cells, or a list of such rows."""
     if not model.preprocessing.table:
         return data
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
@@ -115,6 +102,7 @@ class Predictor:
         self._open(read_model(path), workers)
 
     def _open(self, model: Model, workers: int | None) -> None:
+        task_of_model(model)  # Refuses an unknown one now.
         self._session = InferenceSession(model, workers, keeps_workers=bool(workers))
         self._quick = QuickPredictor(self._session)
 
@@ -155,7 +143,7 @@ class Predictor:
             return predictions
         read_options = read_options_from(options, INPUT_SETTINGS)
         parts = []
-        batches = predict(self._session, data, read_options, layer, crops)
+        batches = predict(self._session, Request(data, read_options, layer, crops))
         with gate.predicting(), closing(batches):
             for batch in batches:
                 parts.append(batch.outputs)
@@ -168,7 +156,7 @@ class Predictor:
         """The lower and the upper ends of a regression's intervals, each shaped as `predict`'s."""
         read_options = read_options_from(options, INPUT_SETTINGS)
         data = _as_columns(data, self._session.model)
-        batches = predict(self._session, data, read_options, interval=level)
+        batches = predict(self._session, Request(data, read_options, interval=level))
         with gate.predicting(), closing(batches):
             lower, upper = np.concatenate([batch.ends or () for batch in batches], 1)
         return lower, upper
@@ -185,9 +173,11 @@ class Predictor:
     ) -> dict[str, Any]:
         """What `mptrain eval --print-json` prints."""
         read_options = read_options_from(options, INPUT_SETTINGS + TARGET_SETTINGS)
-        eval_options = EvalOptions(crops, top_k, confusion, threshold)
+        request = Request(
+            data, read_options, crops=crops, threshold=threshold, top_k=top_k, confusion=confusion
+        )
         with gate.predicting():
-            return report(self._session, data, read_options, eval_options)
+            return report(self._session, request)
 
 
 def load(path: str | Path, *, workers: int | None = None) -> Predictor:

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mptrain.api.inputs import load_inputs
 from mptrain.api.run import run_training
-from mptrain.engines.factory import engine_options, make_pool
+from mptrain.api.settings import check_machine, gather_settings
+from mptrain.engines.factory import make_pool
 from mptrain.errors import InputError
 from mptrain.runs.folder import RunFolder
-from mptrain.settings.config import gather_settings
-from mptrain.training.inputs import load_inputs
 
 
 def train(config: str | Path | None = None, **settings: Any) -> dict[str, Any]:
@@ -29,5 +29,6 @@ def train(config: str | Path | None = None, **settings: Any) -> dict[str, Any]:
     }
     gathered = gather_settings(settings, config)
     RunFolder(gathered, config)
-    with make_pool(engine_options(gathered)) as pool:
+    check_machine(gathered)
+    with make_pool(gathered.machine) as pool:
         return run_training(gathered, pool, load_inputs(gathered, arrays))

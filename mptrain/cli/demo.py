@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mptrain.api.settings import gather_settings
 from mptrain.cli.common import Parser
 from mptrain.cli.flags import add_settings
 from mptrain.cli.run_data import run_settings
@@ -14,7 +15,6 @@ from mptrain.runs.folder import RunFolder
 from mptrain.runs.ownership import FILES, PREVIEWS, check_run_files
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.guard import check_replaceable
-from mptrain.settings.config import gather_settings
 
 PICTURES = 4000
 SIDE = 32
@@ -55,7 +55,7 @@ def _holds_other_run(folder: Path) -> bool:
     """Whether the folder has a run that was not trained on the drawings."""
     if not any((folder / name).exists() for name in FILES):
         return False
-    return Path(run_settings(folder).data or "").name != DRAWINGS
+    return Path(run_settings(folder).data.data or "").name != DRAWINGS
 
 
 def main(arguments: list[str]) -> int:

@@ -8,19 +8,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mptrain.api.predictor import read_options_from
+from mptrain.api.predictor import read_options_from, report
+from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, print_result, shown
 from mptrain.cli.flags import add_settings
 from mptrain.data.preprocessing import ReadOptions, class_number, parse_sides
 from mptrain.errors import InputError
-from mptrain.inference.evaluation import TRIVIAL, EvalOptions, report
+from mptrain.inference.requests import Request
 from mptrain.inference.session import InferenceSession
+from mptrain.inference.trivial import PREFIX as TRIVIAL
 from mptrain.net.model import read_model
-from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS
+from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
 
 
 def model_parser(command: str, description: str | None) -> Parser:
-    """With the flags of every command that runs a model on data."""
+    """A parser with the flags of every command that runs a model on data."""
     parser = Parser(command, description)
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model file, or a run folder")
@@ -41,28 +43,35 @@ def model_parser(command: str, description: str | None) -> Parser:
 
 def session_of(flags: argparse.Namespace) -> InferenceSession:
     model = read_model(flags.model)
-    record = model.preprocessing
+    preprocessing = model.preprocessing
     if flags.shape:
-        known = [record.shapes.get("x")]
-        if record.degrade:
-            known.append(record.shapes.get("y"))
-        if parse_sides(flags.shape, "HxWxC", "--shape") not in known:
-            taken = "x".join(map(str, record.shapes.get("x", ())))
+        known = [preprocessing.shapes.get("x")]
+        if preprocessing.degrade:
+            known.append(preprocessing.shapes.get("y"))
+        given = parse_sides(flags.shape, "HxWxC", "--shape")
+        if not any(shape and shape[: len(given)] == given for shape in known):
+            taken = "x".join(map(str, preprocessing.shapes.get("x", ())))
             raise InputError(f"--shape is {flags.shape}, but the model takes {taken}")
         flags.full_size = False
     if flags.positive is not None:
-        if model.reconstructs:
+        if preprocessing.target_kind == "none":
             raise InputError(
-                "--positive needs a classifier: an autoencoder knows no classes, "
+                "--positive needs a classifier: this model knows no classes, "
                 "and `predict --threshold` marks the samples whose error is high"
             )
-        number = class_number(record.labels.get("y", ()), flags.positive)
-        model.preprocessing = replace(record, positive=number)
+        number = class_number(preprocessing.labels.get("y", ()), flags.positive)
+        model.preprocessing = replace(preprocessing, positive=number)
     return InferenceSession(model, flags.workers, flags.cpus)
 
 
 def read_options_of(flags: argparse.Namespace, keys: tuple[str, ...], **more: Any) -> ReadOptions:
     return read_options_from({key: getattr(flags, key) for key in keys}, keys, **more)
+
+
+def request_of(flags: argparse.Namespace, read_options: ReadOptions) -> Request:
+    """The request that a command's flags make. It need not have a flag for every option."""
+    options = {key: value for key, value in vars(flags).items() if key in Request._field_defaults}
+    return Request(flags.data, read_options, **options)
 
 
 def _print_table(rows: Sequence[Sequence[Any]]) -> None:
@@ -76,8 +85,9 @@ def _print_table(rows: Sequence[Sequence[Any]]) -> None:
 def _take_tables(facts: dict[str, Any]) -> list[list[list[Any]]]:
     """Removes the facts that are printed as tables, and gives each table's rows."""
     tables = []
-    for key, corner in (("per_class", "class"), ("per_target", "target"), ("percentiles", "%")):
-        if rows := facts.pop(key, None):
+    for key in [key for key, value in facts.items() if isinstance(value, dict)]:
+        if rows := facts.pop(key):
+            corner = "%" if key == "percentiles" else key.removeprefix("per_")
             header = [corner, *next(iter(rows.values()))]
             body = [[name, *row.values()] for name, row in rows.items()]
             tables.append([header, *body])
@@ -105,13 +115,12 @@ def main(arguments: list[str]) -> int:
     flags = parser.read(arguments)
     session = session_of(flags)
     read_options = read_options_of(flags, INPUT_SETTINGS + TARGET_SETTINGS)
-    options = EvalOptions(*(getattr(flags, key) for key in EvalOptions._fields))
-    facts = report(session, flags.data, read_options, options)
+    facts = report(session, request_of(flags, read_options))
     if flags.print_json:
         print_result(facts, as_json=True)
         return 0
     tables = _take_tables(facts)
-    if session.model.graph.main_loss.reports_rmse and not session.model.preprocessing.anomaly:
+    if "error" in facts and task_of_model(session.model).reports_rmse(session.model):
         facts["error"] = f"{shown(facts['error'])} (RMSE)"
     _set_beside_trivial(facts)
     print_result(facts, as_json=False)

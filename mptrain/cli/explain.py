@@ -10,24 +10,24 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from mptrain.api.inputs import read_options_of as training_options
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.eval import read_options_of
 from mptrain.cli.flags import add_settings
 from mptrain.cli.outputs import check_inputs_kept, check_out, is_explanation
-from mptrain.cli.predict import name_columns
 from mptrain.cli.run_data import run_settings
-from mptrain.cli.writers import Columns, print_columns, write_csv
+from mptrain.cli.writers import print_columns, write_csv
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like
 from mptrain.data.preprocessing import class_number
 from mptrain.data.sources import is_table
 from mptrain.errors import InputError
+from mptrain.inference.requests import Columns, name_columns
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
-from mptrain.settings.schema import INPUT_SETTINGS
+from mptrain.settings.groups import INPUT_SETTINGS
 from mptrain.tasks.table import explanation
 from mptrain.tasks.table.explanation import BACKGROUND_ROWS, Rows
-from mptrain.training.inputs import read_options_of as training_options
 
 log = logging.getLogger("mptrain")
 
@@ -96,13 +96,13 @@ def _background(data: Dataset, model: Model, flags: argparse.Namespace) -> Rows:
         run = run_settings(flags.model)
         try:
             options = replace(training_options(run), arrays=("x",))
-            data = load_like(run.data or "?", model.preprocessing, options)
+            data = load_like(run.data.data or "?", model.preprocessing, options)
         except InputError:
             raise InputError(
                 f"{flags.data} has under {BACKGROUND_ROWS} rows to compare with, and the training "
                 "data cannot be read: name a table of typical rows in --background"
             ) from None
-        log.info(f"comparing with rows of {run.data}; --background names another table")
+        log.info(f"comparing with rows of {run.data.data}; --background names another table")
     return explanation.rows_of(data, explanation.MAX_ROWS, flags.seed)
 
 

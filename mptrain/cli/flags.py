@@ -1,21 +1,14 @@
-"""The flags of a run, made from the fields of `Settings`."""
+"""The flags of a run, made from the fields of its groups of settings."""
 
 import argparse
 from collections.abc import Iterable
-from typing import get_args
+from typing import Any, get_args
 
+from mptrain.api.settings import gather_settings, schema, task_groups
 from mptrain.cli.common import Parser
-from mptrain.settings.config import gather_settings
-from mptrain.settings.schema import (
-    COLUMN_LISTS,
-    LISTS,
-    PATHS,
-    Settings,
-    choices,
-    flag,
-    is_of_type,
-    setting_types,
-)
+from mptrain.settings.groups import COLUMN_LISTS, PATHS
+from mptrain.settings.schema import choices, flag, is_of_type
+from mptrain.settings.settings import SHARED_GROUPS, Settings
 
 TRAIN_HELP = """\
 examples:
@@ -28,46 +21,7 @@ Train a network. Only --data and --out are needed, and --target for a table.
 Every flag is also a key of the config file, with _ for -; flags win."""
 
 # These come first in the help, whatever group they would be in.
-MAIN_SETTINGS = ("data", "target", "out", "net", "preset", "epochs", "val", "resume")
-# Each further heading, by the first setting under it.
-HEADINGS = {
-    "data": "data",
-    "target": "tables",
-    "targets": "image to image",
-    "backbone": "pretrained networks",
-    "net": "network and loss",
-    "batch_size": "optimiser",
-    "block_size": "length and stopping",
-    "greedy": "when learning stalls",
-    "engine": "machine",
-    "out": "run folder",
-}
-# What the help shows for a flag's value, where its type does not say.
-VALUE_NAMES = {
-    "target": "COLUMN",
-    "weight": "COLUMN",
-    "split_by": "COLUMN",
-    "split_time": "COLUMN",
-    "text": "COLUMNS",
-    "loss": "KIND",
-    "drop": "COLUMNS",
-    "keep": "COLUMNS",
-    "categorical": "COLUMNS",
-    "numeric": "COLUMNS",
-    "missing": "TEXTS",
-    "not_missing": "TEXTS",
-    "shape": "HxWxC",
-    "patch": "HxW",
-    "net": "LAYERS",
-    "positive": "CLASS",
-    "max_time": "TIME",
-    "first_year": "YEAR",
-    "encoding": "NAME",
-    "sheet": "NAME",
-    "preset": "NAME",
-    "backbone": "NAME",
-    "out": "DIR",
-}
+MAIN_SETTINGS = ("data", "target", "out", "task", "net", "preset", "epochs", "val", "resume")
 # Longer lists of choices go into the text, to keep the column of flags narrow.
 MAX_CHOICES_WIDTH = 12
 
@@ -80,23 +34,24 @@ class HelpFormatter(argparse.RawDescriptionHelpFormatter):
 
 
 def add_settings(parser: Parser, keys: Iterable[str] | None = None) -> None:
-    """A flag for each of those settings, or for all, in groups. One not given stays None."""
+    """Adds a flag for each of those settings, or for all, in groups. One not given stays None."""
+    defaults = Settings().flat()
     if keys is not None:
         for key in keys:
-            _add_flag(parser, key)
+            _add_flag(parser, key, defaults.get(key))
         return
-    group = parser.add_argument_group("main flags")
+    section = parser.add_argument_group("main flags")
     for key in MAIN_SETTINGS:
-        _add_flag(group, key)
-    for key in setting_types():
-        if key in HEADINGS:
-            group = parser.add_argument_group(HEADINGS[key])
-        if key not in MAIN_SETTINGS:
-            _add_flag(group, key)
+        _add_flag(section, key, None)
+    for group in (*SHARED_GROUPS, *task_groups()):
+        section = parser.add_argument_group(group.title)
+        for key in group.__struct_fields__:
+            if key not in MAIN_SETTINGS:
+                _add_flag(section, key, getattr(group(), key))
 
 
-def _add_flag(group: argparse._ActionsContainer, key: str) -> None:
-    kind = setting_types()[key]
+def _add_flag(group: argparse._ActionsContainer, key: str, default: Any) -> None:
+    kind = schema().types[key]
     text = next((part for part in get_args(kind) if isinstance(part, str)), None)
     if text is None:
         return
@@ -108,23 +63,25 @@ def _add_flag(group: argparse._ActionsContainer, key: str) -> None:
     if len(value_name) > MAX_CHOICES_WIDTH:
         value_name = "NAME"
         text = f"{', '.join(allowed[:-1])} or {allowed[-1]}: {text}"
-    if default := getattr(Settings(), key):
+    if default:
         text += f" (default {default})"
     action = "append" if key in COLUMN_LISTS else "store"
     group.add_argument(flag(key), action=action, metavar=value_name, help=text)
 
 
 def _value_name(key: str) -> str:
-    if key in VALUE_NAMES:
-        return VALUE_NAMES[key]
+    if key in schema().value_names:
+        return schema().value_names[key]
     if key in PATHS:
         return "PATH"
-    if key in LISTS:
+    if key in schema().lists:
         return "LIST"
-    return "N" if is_of_type(setting_types()[key], int) else "X"
+    if not is_of_type(schema().types[key], int) and not is_of_type(schema().types[key], float):
+        return "TEXT"
+    return "N" if is_of_type(schema().types[key], int) else "X"
 
 
 def settings_of(flags: argparse.Namespace) -> Settings:
-    given = {key: value for key, value in vars(flags).items() if key in setting_types()}
+    given = {key: value for key, value in vars(flags).items() if key in schema().types}
     given = {key: value for key, value in given.items() if value is not False}
     return gather_settings(given, getattr(flags, "config", None))

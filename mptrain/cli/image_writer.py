@@ -2,10 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from mptrain.cli.outputs import check_inputs_kept
 from mptrain.data.images.listing import is_pattern, list_images, split_pattern
@@ -13,7 +10,7 @@ from mptrain.data.images.output import is_own_image, write_image
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.data.sources import is_photos
 from mptrain.errors import InputError
-from mptrain.inference.batches import PredictionBatch
+from mptrain.inference.requests import Picture
 from mptrain.runtime.guard import check_replaceable
 
 
@@ -29,7 +26,7 @@ class ImageWriter:
         self.taken: set[str] = set()
 
     def next_path(self, name: str | None) -> Path:
-        """Inputs without a name are numbered."""
+        """The file for the next input, which is numbered if it has no name."""
         if _is_image_name(self.out):
             return self.out
         stem = name.rpartition(".")[0] if name else f"{len(self.taken):06}"
@@ -38,31 +35,14 @@ class ImageWriter:
         self.taken.add(stem.lower())
         return self.out / f"{stem}.png"
 
-    def write_strips(
-        self, names: Sequence[str] | None, images: Iterable[Iterable[np.ndarray]], height: int
-    ) -> None:
-        for index, strips in enumerate(images):
-            path = self.next_path(names[index] if names else None)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_image(path, strips, height)
-
-
-def write_images(
-    batches: Iterable[PredictionBatch], out: Path | None, error_maps: Path | None
-) -> Iterator[PredictionBatch]:
-    """The same batches, whose images are written as they pass."""
-    output_writer = ImageWriter(out) if out else None
-    map_writer = ImageWriter(error_maps) if error_maps else None
-    for batch in batches:
-        if output_writer:
-            output_writer.write_strips(batch.names, batch.output_images(), batch.shape[1])
-        if map_writer:
-            map_writer.write_strips(batch.names, batch.error_images(), batch.shape[1])
-        yield batch
+    def __call__(self, picture: Picture) -> None:
+        path = self.next_path(picture.name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_image(path, picture.strips, picture.height, picture.palette)
 
 
 def check_image_outputs(flags: argparse.Namespace, out: Path | None) -> None:
-    """Nothing may land on the user's own files, or where it would be read as an input next time."""
+    """Refuse to write over the user's own files, or where the next run would find inputs."""
     source = Path(flags.data)
     maps = flags.error_maps
     if out and maps and out.resolve() == maps.resolve():

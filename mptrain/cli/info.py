@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, print_result
-from mptrain.data.images.degrade import task_in_words
 from mptrain.errors import InputError
+from mptrain.net.description import layer_table
 from mptrain.net.graph import encode_layers
 from mptrain.net.layers.base import Shape
 from mptrain.net.model import Model, read_model
@@ -14,7 +15,6 @@ from mptrain.runtime import target
 from mptrain.runtime.cpus import usable_cores, usable_memory
 from mptrain.runtime.files import cache_folder
 from mptrain.settings.config import presets
-from mptrain.training.build import layer_table
 from mptrain.version import VERSION
 
 
@@ -34,7 +34,7 @@ def _machine(as_json: bool) -> None:
 
 
 def _is_resumable(path: str, model: Model) -> bool:
-    """A run folder stands for its best model, but resumes from its checkpoint."""
+    """Whether there is a checkpoint. A run folder stands for its best model, which is none."""
     if not os.path.isdir(path):
         return model.checkpoint is not None
     try:
@@ -46,16 +46,22 @@ def _is_resumable(path: str, model: Model) -> bool:
 def _model(path: str, as_json: bool) -> None:
     model = read_model(path)
     graph = model.graph
-    record = model.preprocessing
+    preprocessing = model.preprocessing
+    task = task_of_model(model)
     facts: dict[str, Any] = {
-        "task": record.task if as_json else task_in_words(record),
+        "task": preprocessing.task if as_json else task.describe(preprocessing),
         "backbone": model.backbone and model.backbone.name,
         "backbone_licence": model.backbone and (model.backbone.licence or "unknown"),
-        "threshold": record.anomaly and record.anomaly.threshold,
-        "input": ", ".join(str(Shape(*record.shapes[a])) for a in model.arrays_for(graph.output)),
+        "threshold": None,
+        **task.facts(model),
+        "input": ", ".join(
+            str(Shape(*preprocessing.shapes[a])) for a in model.arrays_for(graph.output)
+        ),
         "output": str(graph.shapes[graph.output]),
-        "columns": [column.name for column in record.table.columns] if record.table else None,
-        "classes": list(model.classes or record.label_names) or None,
+        "columns": [column.name for column in preprocessing.table.columns]
+        if preprocessing.table
+        else None,
+        "classes": list(model.classes or preprocessing.label_names) or None,
         "parameters": sum(tensor.size for tensor in graph.tensors.values() if tensor.is_parameter),
         "resumable": _is_resumable(path, model),
     }

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mptrain.api.tasks import all_tasks
 from mptrain.data.sources import files_of
 from mptrain.data.spreadsheet import as_text
 from mptrain.runs.ownership import inputs_of_runs, model_files
@@ -19,14 +20,7 @@ from mptrain.runtime.guard import NamedPath, check_outputs, check_replaceable
 HEAD_CHARACTERS = 2**20
 # Joins a header's names, so that a regular expression can describe them.
 JOINT = "\0"
-NAME = "[^\0]*"
-PREDICTION_HEADERS = (
-    f"prediction(\0probability_{NAME})+",
-    "prediction(\0lower\0upper)?",
-    f"prediction_{NAME}(\0(prediction|lower|upper)_{NAME})+",
-    "error\0peak_error(\0above_threshold)?",
-    "score\0prediction",
-)
+FLOAT_COLUMNS = re.compile("(probability|prediction|lower|upper)_.*|.*_[0-9]+|score|(peak_)?error")
 REASONS_HEADER = (
     "prediction(\0class\0probability)?\0typical(\0reason_[0-9]+\0value_[0-9]+\0effect_[0-9]+)+"
 )
@@ -52,7 +46,8 @@ def check_out(flags: argparse.Namespace, is_own: Callable[[Path], bool]) -> None
 def is_prediction_table(path: Path, ids: Collection[str], layers: Iterable[str]) -> bool:
     """Whether `predict` could have written a CSV file, with those --id columns and layers."""
     header, *rows = _head_rows(path) or [[]]
-    headers = list(PREDICTION_HEADERS)
+    patterns = {pattern for task in all_tasks() for pattern in task.headers}
+    headers = [pattern.replace(",", JOINT).replace(".*", f"[^{JOINT}]*") for pattern in patterns]
     for layer in layers:
         name = re.escape(layer)
         headers.append(f"{name}|{name}_0(\0{name}_[0-9]+)+")
@@ -60,10 +55,10 @@ def is_prediction_table(path: Path, ids: Collection[str], layers: Iterable[str])
     if start is None or not rows:
         return False
     results = header[start:]
-    # Alone, or with the ends of an interval, a prediction is a number. Otherwise it is a label.
-    has_labels = results[0] == "score" or results[-1].startswith("probability_")
-    not_floats = ("above_threshold", "prediction") if has_labels else ("above_threshold",)
-    places = [start + place for place, name in enumerate(results) if name not in not_floats]
+    # Probabilities and errors are floats. A prediction that stands alone is one too.
+    is_alone = set(results) <= {"prediction", "lower", "upper"}
+    floats = [name for name in results if is_alone or FLOAT_COLUMNS.fullmatch(name)]
+    places = [start + results.index(name) for name in floats]
     return all(_is_float32(row[place]) for row in rows for place in places)
 
 

@@ -13,7 +13,7 @@ from mptrain.data.tables.formats.parts import TABLE_SUFFIXES
 from mptrain.errors import InputError
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.guard import check_outputs, check_replaceable
-from mptrain.settings.schema import checked
+from mptrain.settings.settings import checked
 
 
 def _is_packed(path: Path, image_bytes: int, count: int) -> bool:

@@ -6,27 +6,23 @@ import os
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
+from mptrain.api.inputs import load_inputs
 from mptrain.api.predictor import read_options_from
+from mptrain.api.tasks import all_tasks, task_of_model
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.flags import add_settings
 from mptrain.cli.run_data import run_settings
 from mptrain.data.dataset import Dataset
-from mptrain.data.load import load_like
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError, import_extra
-from mptrain.inference.mistakes import classify, worst_samples
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
 from mptrain.plots.records import Records
 from mptrain.runs.ownership import inputs_of_runs, model_files
 from mptrain.runtime.guard import NamedPath, check_outputs
-from mptrain.settings.schema import INPUT_SETTINGS, TARGET_SETTINGS
-from mptrain.training.inputs import load_inputs
+from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
 
-DIAGNOSTICS = ("roc", "calibration", "residuals", "importance", "dependence")
-ON_DATA = ("confusion", "mistakes", *DIAGNOSTICS)
+ON_DATA = tuple(dict.fromkeys(kind for task in all_tasks() for kind in task.plot_kinds))
 KINDS = ("curves", "sweep", "filters", *ON_DATA)
 MAX_COLUMNS = 24
 SUFFIXES = (".png", ".svg", ".pdf")
@@ -59,21 +55,20 @@ def _input_files(flags: argparse.Namespace) -> list[NamedPath]:
 
 
 def _data(flags: argparse.Namespace, model: Model) -> Dataset:
-    """By default the run's test data, or else its validation data."""
+    """The data in --data, or else the run's test data, or else its validation data."""
     if flags.data:
         given = {key: getattr(flags, key) for key in READING}
         read_options = read_options_from(given, READING, id_column=flags.id)
-        return load_like(flags.data, model.preprocessing, read_options)
+        return task_of_model(model).read_more(flags.data, model, read_options)
     run = run_settings(flags.folders[0])
-    if run.data:
-        inputs = load_inputs(replace(run, stream=True))
+    if run.data.data:
+        inputs = load_inputs(run.replace(stream=True))
         if held := inputs.test or inputs.val:
             return held
     raise InputError(f"--kind {flags.kind} needs --data: the run has no test or validation data")
 
 
 def _draw(flags: argparse.Namespace) -> Any:
-    from mptrain.cli import model_plots
     from mptrain.plots import charts, pictures
 
     first = flags.folders[0]
@@ -84,17 +79,10 @@ def _draw(flags: argparse.Namespace) -> Any:
     model = read_model(first)
     if flags.kind == "filters":
         return pictures.filters(model)
-    if flags.kind == "confusion" and not (model.classes and model.target):
-        raise InputError("--kind confusion needs a classifier")
-    model_plots.check(flags.kind, model)
+    task = task_of_model(model)
+    task.check_plot(flags.kind, model)
     session = InferenceSession(model, flags.workers)
-    data = _data(flags, model)
-    if flags.kind in DIAGNOSTICS:
-        return model_plots.draw(flags.kind, session, data, flags.column or ())
-    if flags.kind == "mistakes":
-        return pictures.mistakes(*worst_samples(session, data))
-    chances, truths = classify(session, data)
-    return pictures.confusion(model.classes, truths, chances.argmax(1))
+    return task.plot(flags.kind, session, _data(flags, model), flags.column or [])
 
 
 def main(arguments: list[str]) -> int:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from mptrain.api.settings import read_config
 from mptrain.runs.ownership import is_run_file
-from mptrain.settings.config import read_config
-from mptrain.settings.schema import Settings
+from mptrain.settings.settings import Settings
 
 
 def run_settings(source: Path) -> Settings:

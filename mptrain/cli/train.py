@@ -6,20 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from mptrain.api.run import run_training
+from mptrain.api.settings import check_machine
 from mptrain.cli.common import Parser, print_result, stop_signals
 from mptrain.cli.flags import TRAIN_HELP, HelpFormatter, add_settings, settings_of
-from mptrain.engines.factory import engine_options, make_pool
+from mptrain.engines.factory import make_pool
 from mptrain.errors import InputError
 from mptrain.runs.folder import read_result
 from mptrain.runs.ownership import check_config
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.progress import ProgressBar
 from mptrain.runtime.ranks import OneRank, Ranks
-from mptrain.settings.schema import Settings
-from mptrain.training.loop import Hooks
+from mptrain.settings.settings import Settings
+from mptrain.training.run import Hooks
 
 log = logging.getLogger("mptrain")
 
@@ -39,8 +38,9 @@ def make_parser() -> Parser:
 
 def train_and_print(settings: Settings) -> int:
     """Run with a progress bar, saving on a signal. Returns the exit status."""
-    if settings.quiet:
+    if settings.output.quiet:
         log.setLevel(logging.WARNING)
+    check_machine(settings)
     started = threading.Event()
 
     def on_signal() -> None:
@@ -53,7 +53,7 @@ def train_and_print(settings: Settings) -> int:
         on_progress = bar.show if bar.visible else None
         hooks = Hooks(lambda: bool(caught), on_progress=on_progress, on_start=started.set)
         try:
-            with make_pool(engine_options(settings)) as pool, _ranks(settings) as ranks:
+            with make_pool(settings.machine) as pool, _ranks(settings) as ranks:
                 result = _train(settings, pool, ranks, hooks)
                 signals = [number for numbers in ranks.gather(caught) for number in numbers]
         except BaseException:
@@ -62,9 +62,9 @@ def train_and_print(settings: Settings) -> int:
                 raise
             return 128 + caught[0]
     if result["stopped"] == "signal":
-        log.warning(_after_stop(result, Path(settings.out or "")))
+        log.warning(_after_stop(result, Path(settings.output.out or "")))
     if not ranks.rank:
-        print_result(result, settings.print_json)
+        print_result(result, settings.output.print_json)
     return 128 + signals[0] if signals else 0
 
 
@@ -78,13 +78,13 @@ def _after_stop(result: dict[str, Any], out: Path) -> str:
 
 
 def _ranks(settings: Settings) -> Ranks:
-    return Ranks(settings.wire == "half") if settings.mpi else OneRank()
+    return Ranks(settings.machine.wire == "half") if settings.machine.mpi else OneRank()
 
 
 def _train(settings: Settings, pool: WorkerPool, ranks: Ranks, hooks: Hooks) -> dict[str, Any]:
     # A resumed run's settings come from its folder, which only rank 0 need be able to see.
-    own = {key: getattr(settings, key) for key in ("workers", "cpus", "stream")}
-    settings = replace(ranks.first(settings), **own)
+    own = {key: settings.chosen.get(key) for key in ("workers", "cpus", "stream")}
+    settings = ranks.first(settings).replace(**own)
     if ranks.rank:
         log.setLevel(logging.ERROR)
         hooks.on_progress = None
@@ -94,5 +94,5 @@ def _train(settings: Settings, pool: WorkerPool, ranks: Ranks, hooks: Hooks) -> 
 def main(arguments: list[str]) -> int:
     flags = make_parser().read(arguments)
     settings = settings_of(flags)
-    check_config(settings, flags.config)
+    check_config(settings.output.out, flags.config)
     return train_and_print(settings)

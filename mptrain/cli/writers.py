@@ -3,7 +3,7 @@
 import io
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,9 +12,8 @@ import numpy as np
 from mptrain.cli.common import shown
 from mptrain.data.spreadsheet import as_text, write_rows
 from mptrain.errors import InputError
+from mptrain.inference.requests import Columns
 from mptrain.runtime.files import write_whole
-
-Columns = list[tuple[str, Sequence[Any] | np.ndarray]]
 
 
 class _BorrowedText(io.TextIOWrapper):

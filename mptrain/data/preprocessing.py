@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Struct, field
@@ -13,6 +13,8 @@ from mptrain.data.tables.columns import DateOrder, Decimal, Table
 from mptrain.errors import InputError
 
 VERSION = 1
+# Joins the cells of several --id columns into one name for a row.
+ID_SEPARATOR = "\0"
 MAX_CLASSES = 2**16
 MAX_SAMPLE_VALUES = 2**27
 IMAGE_SUFFIXES = (
@@ -33,7 +35,6 @@ IMAGE_SUFFIXES = (
     ".webp",
 )
 
-Task = Literal["classify", "regress", "autoencode", "multilabel", "segment", "anomaly"]
 # What each sample's target is: one class, numbers, any number of labels, a mask, or nothing.
 TargetKind = Literal["classes", "numbers", "label_sets", "masks", "none"]
 # What a sample of an array is. A sequence is stored as 1×steps×channels, a vector as 1×1×values.
@@ -114,6 +115,8 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     target_columns: tuple[str, ...] = ()  # Of each output, if such a table held numbers.
     masks: MaskCoding | None = None
     anomaly: AnomalyLevels | None = None
+    # Whatever else a task keeps in its model, as JSON's values.
+    task_data: dict[str, Any] = {}
     # The kinds that a reader declared, where the other fields would suggest another.
     kinds: dict[str, ArrayKind] = {}
     # For each target of a regression, whether it was never negative in training.

@@ -1,7 +1,7 @@
 """The one place where settings become workers and an engine."""
 
 import logging
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 
 from msgspec.structs import asdict
 
@@ -15,7 +15,8 @@ from mptrain.runtime.cpus import parse_cpus, usable_cores
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.pool import MAX_WORKERS, ProcessPool, WorkerPool
 from mptrain.runtime.ranks import Ranks
-from mptrain.settings.schema import ENGINE_ONLY, Settings, flag
+from mptrain.settings.groups import ENGINE_ONLY, MachineSettings, NetworkSettings
+from mptrain.settings.schema import flag
 
 # With --split-dense, a layer of at least this many units is wide.
 WIDE_UNITS = 1024
@@ -23,105 +24,82 @@ WIDE_UNITS = 1024
 log = logging.getLogger("mptrain")
 
 
-@dataclass(frozen=True)
-class EngineOptions:
-    """The settings that choose the workers and the engine, under the same names."""
-
-    engine: str = "cpu"
-    workers: int | None = None
-    cpus: str | None = None
-    profile: bool = False
-    devices: int = 1
-    split_dense: bool = False
-    device_wire: str = "full"
-    bfloat16: bool = False
-    sync_every: int | None = None
-
-
-def engine_options(settings: Settings) -> EngineOptions:
+def check_engine(machine: MachineSettings) -> None:
     """Raises InputError for what can be known to fail before any data is loaded."""
-    check_engine(settings)
-    return EngineOptions(**{f.name: getattr(settings, f.name) for f in fields(EngineOptions)})
-
-
-def check_engine(settings: Settings) -> None:
-    plain = Settings()
+    plain = MachineSettings()
     for engine, keys in ENGINE_ONLY.items():
         for key in keys:
-            if engine != settings.engine and getattr(settings, key) != getattr(plain, key):
+            if engine != machine.engine and getattr(machine, key) != getattr(plain, key):
                 raise InputError(f"{flag(key)} needs --engine {engine}")
-    if not settings.mpi and (settings.sync_every or settings.wire != plain.wire):
+    if not machine.mpi and (machine.sync_every or machine.wire != plain.wire):
         raise InputError("--sync-every and --wire need --mpi")
-    if settings.mpi and not settings.sync_every:
-        if settings.engine == "xla":
-            raise InputError("--mpi with --engine xla needs --sync-every")
-        if settings.skip_below is not None:
-            raise InputError("--mpi with --skip-below needs --sync-every")
-    if settings.engine == "xla":
+    if machine.mpi and not machine.sync_every and machine.engine == "xla":
+        raise InputError("--mpi with --engine xla needs --sync-every")
+    if machine.engine == "xla":
         import_extra("jax", "xla")
-        _check_placement(settings)
 
 
-def _check_placement(settings: Settings) -> None:
-    named = written_devices(asdict(settings))
-    if named and settings.devices > 1:
+def check_placement(machine: MachineSettings, network: NetworkSettings) -> None:
+    """Raises InputError unless the devices that the layers name can be had."""
+    named = written_devices(asdict(network)) if machine.engine == "xla" else {}
+    if named and machine.devices > 1:
         raise InputError(
             f"layer {next(iter(named))}: its device cannot go with --devices, "
             "which puts every layer on all of them"
         )
     # A rank must claim its GPUs before JAX looks for any, so its engine makes this check.
-    if named and not settings.mpi:
+    if named and not machine.mpi:
         from mptrain.engines.xla.devices import check_devices
 
         check_devices(named)
 
 
-def make_pool(options: EngineOptions) -> WorkerPool:
-    """Call it before loading data, so that the workers start meanwhile."""
-    if options.engine == "xla":
+def make_pool(machine: MachineSettings) -> WorkerPool:
+    """The workers. Call it before loading data, so that they start meanwhile."""
+    if machine.engine == "xla":
         return WorkerPool()
-    if options.bfloat16 and not target.AVX512_BF16:
+    if machine.bfloat16 and not target.AVX512_BF16:
         log.warning("this CPU has no instructions for bfloat16, so the run uses float32")
-    cpus = parse_cpus(options.cpus) if options.cpus else []
-    return ProcessPool(options.workers or min(len(cpus) or usable_cores(), MAX_WORKERS), cpus)
+    cpus = parse_cpus(machine.cpus) if machine.cpus else []
+    return ProcessPool(machine.workers or min(len(cpus) or usable_cores(), MAX_WORKERS), cpus)
 
 
 def make_engine(
-    options: EngineOptions,
+    machine: MachineSettings,
     graph: Graph,
     config: TrainConfig | None,
     pool: WorkerPool,
     ranks: Ranks | None = None,
 ) -> Engine:
-    """With no recipe, the engine only infers. Of its methods, only `train` calls other ranks."""
+    """An engine, which only infers if `config` is None. Only its `train` calls other ranks."""
     if ranks and ranks.size == 1:
         ranks = None
     named = named_devices(graph.layers)
-    if ranks and options.engine == "xla":
-        claim_gpus(ranks, max(options.devices, devices_needed(named)))
-    if ranks and config and options.sync_every:
+    if ranks and machine.engine == "xla":
+        claim_gpus(ranks, max(machine.devices, devices_needed(named)))
+    if ranks and config and machine.sync_every:
         share = replace(config, batch_size=ceil_div(config.batch_size, ranks.size))
-        return LocalSGD(make_engine(options, graph, share, pool), ranks, options.sync_every)
-    if options.engine == "xla":
-        return _xla_engine(options, graph, config)
+        return LocalSGD(make_engine(machine, graph, share, pool), ranks, machine.sync_every)
+    if machine.engine == "xla":
+        return _xla_engine(machine, graph, config)
     if named and config:
         log.warning("the layers' devices are ignored: only --engine xla places layers")
     from mptrain.engines.cpu.engine import CpuEngine
 
-    bfloat16 = options.bfloat16 and target.AVX512_BF16
-    return CpuEngine(graph, config, pool, options.profile, ranks=ranks, bfloat16=bfloat16)
+    bfloat16 = machine.bfloat16 and target.AVX512_BF16
+    return CpuEngine(graph, config, pool, machine.profile, ranks=ranks, bfloat16=bfloat16)
 
 
-def _xla_engine(options: EngineOptions, graph: Graph, config: TrainConfig | None) -> Engine:
+def _xla_engine(machine: MachineSettings, graph: Graph, config: TrainConfig | None) -> Engine:
     from mptrain.engines.xla.devices import Devices, Placement
     from mptrain.engines.xla.engine import XlaEngine
     from mptrain.engines.xla.placed import placed_engine
 
     if named_devices(graph.layers):
-        placement = Placement(graph, options.bfloat16, options.device_wire == "half")
+        placement = Placement(graph, machine.bfloat16, machine.device_wire == "half")
         log.info(f"XLA runs on {placement}")
         return placed_engine(graph, config, placement)
-    split = WIDE_UNITS if options.split_dense else None
-    devices = Devices(options.devices, split, options.bfloat16)
+    split = WIDE_UNITS if machine.split_dense else None
+    devices = Devices(machine.devices, split, machine.bfloat16)
     log.info(f"XLA runs on {devices}")
     return XlaEngine(graph, config, devices)

@@ -20,15 +20,13 @@ from mptrain.inference.session import InferenceSession
 # The outputs of a load have at most so many values.
 LOAD_VALUES = 2**22
 OPACITY = 0.55
-CLASS_COLOURS = np.array(
-    [(230, 25, 75), (0, 130, 200), (60, 180, 75), (255, 225, 25), (145, 30, 180), (245, 130, 48)]
-)
 
 
 class PhotoMaps(NamedTuple):
     name: str
     folder: Path
     maps: list[np.ndarray]  # H×W×C for each layer, at the network's size.
+    page: int
 
     @property
     def path(self) -> str:
@@ -36,9 +34,9 @@ class PhotoMaps(NamedTuple):
 
     @property
     def size(self) -> tuple[int, int]:
-        from mptrain.data.images.decode import image_shape  # Loads Pillow.
+        from mptrain.data.images.image_files import image_shape  # Loads Pillow.
 
-        return image_shape(self.path)[:2]
+        return image_shape(self.path, self.page)[:2]
 
 
 def each_photo(
@@ -47,10 +45,13 @@ def each_photo(
     model = session.model
     if not is_photos(source):
         raise InputError(f"a model of the task {model.preprocessing.task} needs image files here")
-    photos = ReadOptions(arrays=("x",), skip_bad=read_options.skip_bad)
+    if read_options.id_column:
+        raise InputError(f"--id does not apply to the task {model.preprocessing.task}")
+    photos = ReadOptions(arrays=("x",), skip_bad=read_options.skip_bad, page=read_options.page)
     data = load_like(source, model.preprocessing, photos)
     assert data.files
     names = iter(data.files)
+    page = read_options.page or model.preprocessing.page or 1
     folder = folder_of(Path(source))
     most = max(1, min(64, LOAD_VALUES // sum(model.graph.shapes[name].size for name in layers)))
     with (
@@ -61,7 +62,7 @@ def each_photo(
             for maps in zip(*part, strict=True):
                 name = next(names)
                 check_finite(maps[0][np.newaxis], "prediction", [name], 0)
-                yield PhotoMaps(name, folder, list(maps))
+                yield PhotoMaps(name, folder, list(maps), page)
 
 
 def enlarged(values: np.ndarray, height: int, width: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -84,9 +85,3 @@ def blended(photo: np.ndarray, colours: np.ndarray, strengths: np.ndarray) -> np
     shown = photo if photo.shape[-1] == 3 else photo[..., :1]
     opacity = OPACITY * strengths[..., np.newaxis].astype(np.float32)
     return np.rint(shown + opacity * (colours.astype(np.float32) - shown)).astype(np.uint8)
-
-
-def with_classes(photos: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each pixel is tinted by the class with the highest score, unless that is the background."""
-    numbers = scores.argmax(-1)
-    return blended(photos, CLASS_COLOURS[(numbers - 1) % len(CLASS_COLOURS)], numbers > 0)

@@ -7,9 +7,10 @@ import numpy as np
 
 from mptrain.data.dataset import Dataset
 from mptrain.inference import scoring
-from mptrain.inference.batches import check_finite
-from mptrain.inference.images import make
+from mptrain.inference.batches import check_finite, in_units
+from mptrain.inference.outputs import each_whole_batch
 from mptrain.inference.session import InferenceSession
+from mptrain.net.model import Model
 
 MAX_SHOWN = 24
 
@@ -29,7 +30,8 @@ def classify(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, np.n
     return chances, truths
 
 
-def _wrong_classes(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, Mistakes]:
+def wrong_classes(session: InferenceSession, data: Dataset) -> Mistakes:
+    """The wrong samples whose true class got the least probability."""
     chances, truths = classify(session, data)
     names = session.model.classes
     wrong = np.flatnonzero(chances.argmax(1) != truths)
@@ -41,15 +43,16 @@ def _wrong_classes(session: InferenceSession, data: Dataset) -> tuple[np.ndarray
     title = f"{len(wrong):,} of {len(data):,} are wrong"
     if notes:
         title += "; the worst"
-    return worst, Mistakes(title, notes, [])
+    return with_samples(Mistakes(title, notes, []), session.model, data, worst)
 
 
-def _largest_errors(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, Mistakes]:
-    batches = make(session, [data], compare=True)
+def largest_errors(session: InferenceSession, data: Dataset) -> Mistakes:
+    """The samples with the largest RMSE, and what the network made of them."""
+    batches = each_whole_batch(session, data, compare=True)
     errors = np.concatenate([batch.errors(session.model)[0] for batch in batches])
     worst = np.argsort(-errors, kind="stable")[:MAX_SHOWN]
     few = dataclasses.replace(data, subset=data.ids(np.sort(worst)))
-    batches = make(session, [few], compare=True)
+    batches = each_whole_batch(session, few, compare=True)
     pairs = [np.array([batch.outputs, batch.targets]) for batch in batches]
     worst_first = np.searchsorted(np.sort(worst), worst)
     outputs, targets = np.concatenate(pairs, 1)[:, worst_first]
@@ -59,24 +62,28 @@ def _largest_errors(session: InferenceSession, data: Dataset) -> tuple[np.ndarra
         values = zip(targets.flat, outputs.flat, strict=True)
         notes = [[f"true: {true:.6g}", f"predicted: {made:.6g}"] for true, made in values]
     if outputs.shape[1:3] == (1, 1):
-        return worst, Mistakes(title, notes, [])
-    return worst, Mistakes(f"{title}, with the outputs", notes, [outputs])
+        return with_samples(Mistakes(title, notes, []), session.model, data, worst)
+    return with_samples(
+        Mistakes(f"{title}, with the outputs", notes, [outputs]), session.model, data, worst
+    )
 
 
-def worst_samples(session: InferenceSession, data: Dataset) -> Mistakes:
-    """The wrong samples whose true class got the least probability, or the largest errors."""
-    model = session.model
-    find = _wrong_classes if model.classes and model.target else _largest_errors
-    worst, found = find(session, data)
-    for caption, row in zip(found.captions, data.ids(worst), strict=True):
-        caption.insert(0, data.files[row] if data.files else f"sample {row + 1}")
+def sample_names(data: Dataset, places: np.ndarray) -> list[str]:
+    """Each sample's file or --id, or else its number."""
+    return [data.files[row] if data.files else f"sample {row + 1}" for row in data.ids(places)]
+
+
+def with_samples(found: Mistakes, model: Model, data: Dataset, places: np.ndarray) -> Mistakes:
+    """The mistakes with their samples' names, and with the inputs if those are images."""
+    names = sample_names(data, places)
+    captions = [[name, *lines] for name, lines in zip(names, found.captions, strict=True)]
+    images = list(found.images)
     source = model.arrays_for(model.graph.output)[0]
-    if len(worst) and model.preprocessing.shapes[source][:2] != (1, 1):
-        inputs = data.take(worst)[source]
-        found.images.insert(0, inputs / 255 if inputs.dtype == np.uint8 else inputs)
-    # Floats need not be in 0..1. One scale for all keeps inputs and outputs comparable.
-    if found.images:
-        low = min(0, found.images[0].min())
-        high = max(1, found.images[0].max())
-        found.images[:] = [(images - low) / (high - low) for images in found.images]
-    return found
+    if len(places) and model.preprocessing.kind_of(source) in ("image", "sequence"):
+        images.insert(0, in_units(data.take(places)[source]))
+    if images:
+        # Floats need not be in 0..1. One scale for all keeps inputs and outputs comparable.
+        low = min(0, images[0].min())
+        high = max(1, images[0].max())
+        images = [(own - low) / (high - low) for own in images]
+    return Mistakes(found.title, captions, images)

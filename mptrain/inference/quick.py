@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mptrain.data.arrays.scales import on_trained_scale
 from mptrain.data.tables.few_rows import RowReader
 from mptrain.inference.session import InferenceSession, flat
 
@@ -14,14 +15,14 @@ LARGEST = 1e30
 
 
 class QuickPredictor:
-    """Gives the same values as the general path, or else None."""
+    """A short cut that gives the same values as the general path, or else None."""
 
     def __init__(self, session: InferenceSession) -> None:
         self._session = session
         model = session.model
-        record = model.preprocessing
+        preprocessing = model.preprocessing
         self._applies = model.arrays_for(model.graph.output) == ("x",) and not model.makes_images
-        self._rows = RowReader(record.table) if record.table else None
+        self._rows = RowReader(preprocessing.table) if preprocessing.table else None
 
     def predict(self, data: Any) -> np.ndarray | None:
         if not self._applies:
@@ -34,12 +35,13 @@ class QuickPredictor:
         return predictions if np.isfinite(predictions).all() else None
 
     def _one_sample(self, data: Any) -> np.ndarray | None:
-        record = self._session.model.preprocessing
-        sides = record.shapes["x"]
+        preprocessing = self._session.model.preprocessing
+        sides = preprocessing.shapes["x"]
         shapes = [(1, *sides), (1, sides[2])] if sides[:2] == (1, 1) else [(1, *sides)]
         if type(data) is not np.ndarray or data.shape not in shapes:
             return None
-        is_float = data.dtype.kind == "f" and "x" not in record.byte_arrays
+        is_float = data.dtype.kind == "f" and "x" not in preprocessing.byte_arrays
         if data.dtype == BYTES or (is_float and float(abs(data).max()) < LARGEST):
-            return data.reshape(1, -1)
+            sample = on_trained_scale(data.reshape(1, *sides), "x", preprocessing, "the data")
+            return np.asarray(sample).reshape(1, -1)
         return None

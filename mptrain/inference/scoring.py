@@ -14,7 +14,8 @@ from mptrain.inference.metrics import Classified, Metrics, RunningMetrics, class
 from mptrain.net.model import Model
 from mptrain.net.rng import CENTRE, EvalCrop
 from mptrain.runtime.pool import WorkerPool
-from mptrain.settings.schema import Crops, choices
+from mptrain.settings.groups import Crops
+from mptrain.settings.schema import choices
 
 OUTPUT_VALUES = 2**23  # In one load's outputs.
 CORNERS = [EvalCrop(down, across) for down in (0, 2) for across in (0, 2)]
@@ -23,7 +24,7 @@ log = logging.getLogger("mptrain")
 
 
 def eval_crops_for(model: Model, crops: int) -> list[EvalCrop]:
-    """The centre; with 5 or 10 the corners too; with 2 or 10 each of them mirrored too."""
+    """The crops to average: the centre; with 5 or 10 the corners too; with 2 or 10 mirrored too."""
     if crops not in choices(Crops):
         raise InputError(f"--crops is 1, 2, 5 or 10, not {crops}")
     layers = model.graph.data_layers.values()
@@ -50,7 +51,7 @@ def output_prefetcher(
 def predictions(
     engine: Engine, model: Model, samples: Samples, eval_crops: list[EvalCrop]
 ) -> np.ndarray:
-    """N×H×W×C, averaged over the crops."""
+    """The predictions as N×H×W×C, averaged over the crops."""
     output = model.graph.output
     each = (
         engine.infer(samples, [output], False, eval_crop).outputs[output]
@@ -67,7 +68,7 @@ def measure(
     on_progress: ProgressCallback | None = None,
     weights: np.ndarray | None = None,
 ) -> Metrics | None:
-    """None if `on_progress` stopped it. `weights` has one for each sample, with a mean of 1."""
+    """The mean scores, or None if `on_progress` stopped it. `weights` have a mean of 1."""
     running = RunningMetrics()
     for samples in loads:
         scores = engine.infer(samples, on_progress=on_progress).scores
@@ -78,17 +79,18 @@ def measure(
 
 
 def evaluate(engine: Engine, model: Model, prefetcher: Prefetcher, crops: int = 1) -> Metrics:
-    """With several crops, the error and the plain cross-entropy of their mean probabilities."""
+    """The error and the loss. With several crops, those of the mean probabilities, unsmoothed."""
     if model.floors is not None:
         metrics = _floored_metrics(engine, model, prefetcher)
     elif crops == 1:
-        metrics = measure(
+        measured = measure(
             engine,
             model,
             (Samples(*load) for load in prefetcher.in_order()),
             weights=prefetcher.dataset.sample_weights,
         )
-        assert metrics is not None
+        assert measured is not None
+        metrics = measured
     else:
         metrics = class_results(engine, model, prefetcher, crops).metrics
     if not math.isfinite(metrics.loss):

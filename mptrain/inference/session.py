@@ -13,7 +13,7 @@ from mptrain.data.dataset import Dataset
 from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.engines.cpu.prepared import PreparedInference
 from mptrain.engines.engine import Engine, Samples, State
-from mptrain.engines.factory import EngineOptions, make_engine, make_pool
+from mptrain.engines.factory import make_engine, make_pool
 from mptrain.errors import InputError
 from mptrain.inference import scoring
 from mptrain.inference.forks import gate
@@ -22,7 +22,8 @@ from mptrain.net.model import Model
 from mptrain.runtime.cpus import usable_cores, usable_memory
 from mptrain.runtime.pool import MAX_WORKERS, WorkerPool
 from mptrain.runtime.thread_pool import ThreadPool
-from mptrain.settings.schema import checked
+from mptrain.settings.groups import MachineSettings
+from mptrain.settings.settings import checked
 
 _sessions: "weakref.WeakSet[InferenceSession]" = weakref.WeakSet()
 
@@ -37,7 +38,7 @@ os.register_at_fork(after_in_child=_reset_sessions)
 
 
 class InferenceSession:
-    """Threads may share it: they take turns at its own engine. It can be pickled, and forked."""
+    """A model with its engine. Threads may share it, and it can be pickled and forked."""
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class InferenceSession:
         """With `keeps_workers`, processes last until `close`, and not only for one call."""
         self.model = model
         self.keeps_workers = keeps_workers
-        self.options = EngineOptions(**checked({"workers": workers, "cpus": cpus}))
+        self.options = MachineSettings(**checked({"workers": workers, "cpus": cpus}))
         self.reset()
 
     def reset(self) -> None:

@@ -6,14 +6,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.engines.engine import Samples, State
-from mptrain.engines.factory import EngineOptions, make_engine
+from mptrain.engines.factory import make_engine
 from mptrain.inference.measures import regression_scores
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
 from mptrain.net.model import Model
 from mptrain.runtime.pool import WorkerPool
+from mptrain.settings.groups import MachineSettings
 
 MAX_SCORED_VALUES = 2**24
+# Before the name of a score, it names that of the trivial model.
+PREFIX = "trivial_"
 
 
 def of_classes(
@@ -51,7 +54,7 @@ def of_values(
 def _loss(
     model: Model, prediction: np.ndarray, targets: np.ndarray, weights: np.ndarray | None
 ) -> float | None:
-    """The model's own loss layer scores it, in a network that has no other layers."""
+    """The loss of one prediction for all, by the model's own loss layer in a network of its own."""
     graph = model.graph
     loss = graph.main_loss
     too_many = len(targets) * len(prediction) > MAX_SCORED_VALUES
@@ -67,7 +70,7 @@ def _loss(
     }
     repeated = np.tile(prediction.astype(np.float32), (len(targets), 1, 1, 1))
     samples = Samples({"x": repeated, "y": np.ascontiguousarray(targets)}, np.arange(len(targets)))
-    with closing(make_engine(EngineOptions(), Graph(layers), None, WorkerPool())) as engine:
+    with closing(make_engine(MachineSettings(), Graph(layers), None, WorkerPool())) as engine:
         engine.set_state(State({}))
         losses = engine.infer(samples).scores.losses
     return float(np.average(losses.astype(np.float64), weights=weights))

@@ -95,10 +95,6 @@ class Model:
         return self.target is not None and min(self.graph.shapes[self.graph.output][:2]) > 1
 
     @property
-    def reconstructs(self) -> bool:
-        return self.preprocessing.task == "autoencode"
-
-    @property
     def link(self) -> str | None:
         """What turns the output layer's values into predictions: softmax, sigmoid, exp or none."""
         return self.graph.main_loss.link if self.graph.has_loss else None

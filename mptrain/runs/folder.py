@@ -31,8 +31,9 @@ from mptrain.runs.ownership import (
 )
 from mptrain.runs.progress import Block, Progress
 from mptrain.runtime.files import locked, set_permissions, write_whole
-from mptrain.settings.config import encode_config, stored_settings
-from mptrain.settings.schema import CHANGEABLE, Settings, flag
+from mptrain.settings.config import encode_config
+from mptrain.settings.schema import flag
+from mptrain.settings.settings import Settings
 
 CHECKPOINT_FORMAT = 1
 RESULT_FORMAT = 1
@@ -67,16 +68,16 @@ class RunFolder:
 
     def __init__(self, settings: Settings, config: str | Path | None = None) -> None:
         """Refuses at once a folder that the run could not take. `config` is the settings' file."""
-        if settings.out is None:
+        if settings.output.out is None:
             raise InputError("--out is needed: the folder for the run")
-        self.path = Path(settings.out)
+        self.path = Path(settings.output.out)
         self._write_in(self.path)
-        self._written = (*FILES, OUT_OF_FOLD) if settings.folds else FILES
-        self._resume = settings.resume
-        self._overwrite = settings.overwrite
+        self._written = (*FILES, OUT_OF_FOLD) if settings.data.folds else FILES
+        self._resume = settings.output.resume
+        self._overwrite = settings.output.overwrite
         self._old_status: dict[str, os.stat_result] = {}
-        check_config(settings, config)
-        check_inputs(settings, self.resumes)
+        check_config(settings.output.out, config)
+        check_inputs(self.path, settings.data, settings.network, self.resumes)
         self._check_free()
 
     def _write_in(self, folder: Path) -> None:
@@ -132,7 +133,11 @@ class RunFolder:
 
     def scratch(self) -> Path:
         """A new, private folder inside the held one. This run or the next clears it."""
-        return scratch_in(self.path)
+        try:
+            (self.path / SCRATCH).mkdir(exist_ok=True)
+            return Path(tempfile.mkdtemp(dir=self.path / SCRATCH))
+        except OSError as error:
+            raise RunError(f"cannot write in {self.path}: {error.strerror}") from None
 
     def _keep_permissions(self) -> None:
         """Give the run's files the permissions that their predecessors had."""
@@ -214,9 +219,10 @@ class RunFolder:
         except msgspec.ValidationError as error:
             raise InputError(f"{self.last} is damaged: {error}") from None
         # A setting that is newer than the checkpoint had its default.
-        then = _fixed(Settings(metric="error")) | record.settings
+        then = _fixed(Settings(settings.task_options, metric="error", warmup=0.0)) | record.settings
+        then = {key: value for key, value in then.items() if key not in settings.changeable}
         now = json.loads(json.dumps(_fixed(settings)))
-        for key in Settings.__struct_fields__:
+        for key in now | then:
             if then.get(key) != now.get(key):
                 change = f"{flag(key)} was {then.get(key, 'not set')}, not {now.get(key, 'unset')}"
                 raise InputError(
@@ -254,15 +260,6 @@ class RunFolder:
             self._replace_old_run()
 
 
-def scratch_in(folder: Path) -> Path:
-    """What `RunFolder.scratch` gives, for a caller that has only the held folder's path."""
-    try:
-        (folder / SCRATCH).mkdir(exist_ok=True)
-        return Path(tempfile.mkdtemp(dir=folder / SCRATCH))
-    except OSError as error:
-        raise RunError(f"cannot write in {folder}: {error.strerror}") from None
-
-
 def read_result(folder: Path) -> dict[str, Any]:
     path = folder / "result.json"
     try:
@@ -274,5 +271,5 @@ def read_result(folder: Path) -> dict[str, Any]:
 
 
 def _fixed(settings: Settings) -> dict[str, Any]:
-    values = unplaced_settings(stored_settings(settings))
-    return {key: value for key, value in values.items() if key not in CHANGEABLE}
+    """The settings that a resumed run must repeat. The layers' devices are not among them."""
+    return unplaced_settings(settings.fixed())

@@ -17,8 +17,9 @@ from mptrain.errors import InputError
 from mptrain.net.backbones.hub import local_files
 from mptrain.net.model import KEY
 from mptrain.runtime.guard import NamedPath, check_outputs, check_replaceable
-from mptrain.settings.config import MAX_BYTES, read_config
-from mptrain.settings.schema import DATA_PATHS, Settings, flag
+from mptrain.settings.config import MAX_BYTES, read_shared_config
+from mptrain.settings.groups import DATA_PATHS, DataSettings, NetworkSettings
+from mptrain.settings.schema import flag
 
 # In the order that they are removed, so that a kill never leaves a checkpoint without the rest.
 FILES = ("result.json", "last.safetensors", "best.safetensors", "metrics.csv", "config.toml")
@@ -28,7 +29,7 @@ OUT_OF_FOLD = "out-of-fold.csv"
 OPTIONAL = (*PREVIEWS, OUT_OF_FOLD)
 # What every release has written. Nobody who writes a config by hand gives all of these.
 CONFIG_KEYS = {"format", "split_seed", "test_crops", "schedule_stages", "restart_blocks", "stall"}
-RESULT_KEYS = {"format", "best_block", "stopped", "fingerprint"}
+RESULT_KEYS = {"format", "samples", "stopped", "fingerprint"}
 METRICS_HEADER = b"block,samples,epoch,train_error,train_loss,val_error,val_loss,best_error,"
 
 
@@ -85,7 +86,7 @@ def model_files(path: str | Path, name: str = "MODEL") -> list[NamedPath]:
     return _run_files(path, name) if os.path.isdir(path) else [(name, path)]
 
 
-def data_files(settings: Settings) -> Iterator[NamedPath]:
+def _data_files(settings: DataSettings) -> Iterator[NamedPath]:
     for key in DATA_PATHS:
         yield from files_of(flag(key), getattr(settings, key))
 
@@ -97,7 +98,7 @@ def inputs_of_runs(sources: Iterable[str | Path]) -> list[NamedPath]:
     data: dict[tuple[str, str], None] = {}
     for folder in _folders_of(sources):
         try:
-            values = read_config(folder / "config.toml")
+            values = read_shared_config(folder / "config.toml")
         except InputError:  # A model may lie anywhere, even beside another program's config.
             continue
         inputs += _run_files(folder, "the run")
@@ -127,33 +128,27 @@ def initial_model(path: str) -> NamedPath:
     return "--init-from", Path(path, "best.safetensors") if os.path.isdir(path) else path
 
 
-def check_config(settings: Settings, config: str | Path | None) -> None:
-    """The config is an input. Only a run's own, unedited, may be given to resume or repeat it."""
-    if config is None or settings.out is None:
+def check_config(out: str | None, config: str | Path | None) -> None:
+    """Refuse to write over the config that was given, unless it is the run's own, unedited."""
+    if config is None or out is None:
         return
-    own = Path(settings.out, "config.toml")
+    own = Path(out, "config.toml")
     if Path(os.path.abspath(config)) == own and is_run_file(own) and _is_unedited(_head(own)):
         return
-    check_outputs([("CONFIG.toml", config)], _run_files(settings.out, "--out"))
+    check_outputs([("CONFIG.toml", config)], _run_files(out, "--out"))
 
 
-def starts_from_itself(settings: Settings) -> bool:
-    """Whether --init-from names the run in --out, by that very path: a request to replace it."""
-    assert settings.out
-    own = [Path(settings.out, name) for name in ("", "best.safetensors", "last.safetensors")]
-    return settings.init_from is not None and Path(settings.init_from) in own
-
-
-def check_inputs(settings: Settings, resumes: bool) -> None:
+def check_inputs(out: Path, data: DataSettings, network: NetworkSettings, resumes: bool) -> None:
     """Refuse a run that would write one of its own inputs."""
-    assert settings.out
-    outputs = _run_files(settings.out, "--out")
+    outputs = _run_files(out, "--out")
     if not any(path and os.path.exists(path) for _, path in outputs):
         return  # Nothing can be lost, and listing a large folder of images takes time.
-    inputs = [*data_files(settings), *backbone_files(settings.backbone)]
+    inputs = [*_data_files(data), *backbone_files(network.backbone)]
+    # To name the run in --out by that very path is to ask for it to be replaced.
+    itself = [out / name for name in ("", "best.safetensors", "last.safetensors")]
     # A checkpoint takes the place of --init-from.
-    if settings.init_from and not resumes and not starts_from_itself(settings):
-        inputs.append(initial_model(settings.init_from))
+    if network.init_from and not resumes and Path(network.init_from) not in itself:
+        inputs.append(initial_model(network.init_from))
     check_outputs(inputs, outputs)
 
 

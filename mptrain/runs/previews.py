@@ -1,6 +1,7 @@
 """Pictures of what a network makes of a few fixed images, beside its inputs."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from mptrain.data.dataset import Dataset
 from mptrain.data.images.depth import to_bytes
 from mptrain.data.images.output import write_image
 from mptrain.engines.engine import Engine, Samples
-from mptrain.inference.maps import with_classes
 from mptrain.net.model import Model
 from mptrain.runs.ownership import PREVIEWS, check_run_files
 from mptrain.runtime.integers import round_up
@@ -21,13 +21,16 @@ GAP = 2
 WHITE = 255
 
 
-def _middle(images: np.ndarray, height: int, width: int) -> np.ndarray:
-    top = (images.shape[1] - height) // 2
-    left = (images.shape[2] - width) // 2
-    return images[:, top : top + height, left : left + width]
+class Panels(NamedTuple):
+    """The images of a preview, each N×H×W×C bytes."""
+
+    row: list[np.ndarray]  # Those that stand side by side for each sample.
+    made: np.ndarray  # The one among them that the network made.
 
 
 class Previews:
+    """Writes the pictures of a run whose network makes images. A task may draw other panels."""
+
     def __init__(self, model: Model, data: Dataset, folder: Path) -> None:
         check_run_files(folder, PREVIEWS)
         self.model = model
@@ -41,24 +44,24 @@ class Previews:
         output = self.model.graph.output
         target = self.model.graph.main_loss.target
         values = engine.infer(self.samples, [output, target], scored=False).outputs
-        true = to_bytes(values[target])
-        made = to_bytes(self.model.predictions(values[output]))
-        row = [true, made]
-        given = None if self.model.reconstructs else self.samples.arrays.get("x")
-        if given is not None and self.model.preprocessing.masks:
-            photos = _middle(given, *true.shape[1:3])
-            made = with_classes(photos, values[output])
-            row = [with_classes(photos, values[target]), made]
-            given = None
+        row, made = self.panels(values[output], values[target])
+        pictures = (row[0][0], made[0], self._sheet(np.concatenate(row, 2)))
+        for name, pixels in zip(PREVIEWS, pictures, strict=True):
+            write_image(folder / name, [pixels], len(pixels))
+
+    def panels(self, outputs: np.ndarray, targets: np.ndarray) -> Panels:
+        """The target beside the output; or the input, the output and the target, if they fit."""
+        true = to_bytes(targets)
+        made = to_bytes(self.model.predictions(outputs))
+        target = self.model.target
+        given = None if target and target.array == "x" else self.samples.arrays.get("x")
         if given is not None and given.shape[3] == true.shape[3]:
             given = given if given.dtype == np.uint8 else to_bytes(given)
             scale = true.shape[1] // given.shape[1]
             given = given.repeat(scale, 1).repeat(scale, 2)
             if given.shape == true.shape:
-                row = [given, made, true]
-        pictures = (row[0][0], made[0], self._sheet(np.concatenate(row, 2)))
-        for name, pixels in zip(PREVIEWS, pictures, strict=True):
-            write_image(folder / name, [pixels], len(pixels))
+                return Panels([given, made, true], made)
+        return Panels([true, made], made)
 
     def _sheet(self, pairs: np.ndarray) -> np.ndarray:
         across = min(self.across, len(pairs))

@@ -1,9 +1,9 @@
-"""Config files and presets, and how they and the flags add up to one `Settings`."""
+"""Config files and presets, and how they are merged with the flags."""
 
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +11,28 @@ import msgspec
 
 from mptrain.data.arrays.access import open_input
 from mptrain.errors import InputError
-from mptrain.net.backbones.hub import is_hub_name
+from mptrain.net.backbones.hub import EXAMPLE, is_hub_name
 from mptrain.net.model import check_format
-from mptrain.settings.photos import with_photo_settings
-from mptrain.settings.schema import (
-    ALTERNATIVES,
-    ENGINE_ONLY,
-    EXCLUSIVE,
-    MPI_SETTINGS,
-    PATHS,
-    UNSTORED,
-    Settings,
-    checked,
-    flag,
-    seconds_of,
-)
+from mptrain.settings.groups import ENGINE_ONLY, MPI_SETTINGS, PATHS
+from mptrain.settings.schema import Schema, flag, seconds_of
+from mptrain.settings.settings import Settings, shared_schema
+from mptrain.settings.split_folders import with_split_folders
 
 FORMAT = 1
 MAX_BYTES = 2**20
 PRESETS = Path(__file__).with_name("presets")
+# Giving one of these pairs replaces both of the pair that came from a config.
+EXCLUSIVE = (
+    ("net", "layers"),
+    ("val", "val_split"),
+    ("split_by", "split_time"),
+    ("shape", "patch"),
+    ("targets", "degrade"),
+    ("no_header", "header_line"),
+)
+ALTERNATIVES = (("epochs", "blocks"), *EXCLUSIVE)
+INCOMPATIBLE = (*EXCLUSIVE, ("average", "hybrid"), ("val", "split_time"), ("folds", "mpi"))
+UNUSED_BY_OPTIMIZER = {"adagrad": ["momentum"], "rprop": ["momentum", "weight_decay"]}
 # Strings and comments, which are kept; then Markdown's fences, and spaces that TOML does not know.
 _DECORATION = re.compile(
     r"(?P<kept>#.*"
@@ -49,8 +52,22 @@ def presets() -> dict[str, str]:
     return {path.stem: path.read_text("utf-8").partition("\n")[0].strip("# ") for path in files}
 
 
-def read_config(path: str | Path) -> dict[str, Any]:
+def read_config(path: str | Path, schema: Schema) -> dict[str, Any]:
     """The settings that a file gives. Its paths are relative to its own folder."""
+    return _read(path, schema.checked)
+
+
+def read_shared_config(path: str | Path) -> dict[str, Any]:
+    """Those of a file's settings that all tasks share. Its other keys are passed over."""
+    schema = shared_schema()
+
+    def shared(values: dict[str, Any]) -> dict[str, Any]:
+        return schema.checked({key: values[key] for key in values if key in schema.types})
+
+    return _read(path, shared)
+
+
+def _read(path: str | Path, check: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
     with open_input(path) as file:
         content = file.read(MAX_BYTES + 1)
     try:
@@ -58,7 +75,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
             raise InputError(f"a config has at most {MAX_BYTES:,} bytes")
         values = tomllib.loads(_plain_toml(content.decode("utf-8-sig")))
         check_format(values.pop("format", FORMAT), FORMAT, "it")
-        return _anchored(checked(values), Path(path).parent)
+        return _anchored(check(values), Path(path).parent)
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text: save it in UTF-8, as TOML requires") from None
     except (ValueError, RecursionError) as error:
@@ -66,47 +83,46 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 
 def _plain_toml(text: str) -> str:
-    """Without what an editor or a web page adds. Strings and line numbers stay as they are."""
+    """The text without what an editor or a web page adds. Strings and line numbers are kept."""
     text = re.sub(r"\r\n?", "\n", text)
     return _DECORATION.sub(lambda match: match["kept"] or " ", text)
 
 
-def stored_settings(settings: Settings) -> dict[str, Any]:
-    """What a run keeps of its settings."""
-    values = msgspec.structs.asdict(settings)
-    return {k: v for k, v in values.items() if v is not None and k not in UNSTORED}
-
-
 def encode_config(settings: Settings) -> bytes:
-    return msgspec.toml.encode({"format": FORMAT, **stored_settings(settings)})
+    return msgspec.toml.encode({"format": FORMAT, **settings.stored()})
 
 
-def gather_settings(given: Mapping[str, Any], config: str | Path | None = None) -> Settings:
-    """`given` wins over the config, that over the preset, and that over a run being resumed."""
-    values = _anchored(checked(given), Path())
+def merged(schema: Schema, given: Mapping[str, Any], config: str | Path | None) -> dict[str, Any]:
+    """All that the user has chosen, without any default.
+
+    `given` wins over the config, that over the preset, and that over a run being resumed.
+    """
+    values = _anchored(schema.checked(given), Path())
     if config is not None:
-        values = _over(values, read_config(config))
+        values = _over(values, read_config(config, schema))
     if name := values.get("preset"):
         if name not in presets():
             raise InputError(f"--preset cannot be {name!r}: it is one of {', '.join(presets())}")
-        values = _over(values, read_config(PRESETS / f"{name}.toml"))
+        values = _over(values, read_config(PRESETS / f"{name}.toml", schema))
     if values.get("resume") and values.get("overwrite"):
         raise InputError("--resume and --overwrite cannot go together")
+    if values.get("resume"):
+        values = _over(values, _of_resumed_run(schema, values))
+    values = with_split_folders(values)
+    _check_together(values)
+    return values
+
+
+def _of_resumed_run(schema: Schema, values: dict[str, Any]) -> dict[str, Any]:
+    """The settings of the run in --out, but for those that suited the machine that it was on."""
     folder = Path(values.get("out", ""))
-    started = all(os.path.exists(folder / name) for name in ("config.toml", "last.safetensors"))
-    if values.get("resume") and started:
-        earlier = read_config(folder / "config.toml")
-        # These suited the machine that the run was on.
-        local = ["workers", *ENGINE_ONLY["cpu"], *MPI_SETTINGS]
-        if "engine" in values:
-            local += ENGINE_ONLY["xla"]
-        values = _over(values, {key: earlier[key] for key in earlier if key not in local})
-    if "class_weight" in values:
-        # The plain error would prefer a model that ignores the rare class.
-        values.setdefault("metric", "loss")
-    settings = Settings(**with_photo_settings(values))
-    _check_together(settings)
-    return settings
+    if not all(os.path.exists(folder / name) for name in ("config.toml", "last.safetensors")):
+        return {}
+    earlier = read_config(folder / "config.toml", schema)
+    local = ["workers", *ENGINE_ONLY["cpu"], *MPI_SETTINGS]
+    if "engine" in values:
+        local += ENGINE_ONLY["xla"]
+    return {key: value for key, value in earlier.items() if key not in local}
 
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -121,26 +137,36 @@ def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in lower.items() if key not in replaced} | upper
 
 
-def _check_together(settings: Settings) -> None:
-    for one, other in EXCLUSIVE:
-        if getattr(settings, one) and getattr(settings, other):
+def _check_together(values: dict[str, Any]) -> None:
+    for one, other in INCOMPATIBLE:
+        if values.get(one) and values.get(other):
             raise InputError(f"{flag(one)} and {flag(other)} cannot go together")
     for key in ("val_labels", "val_targets", "test_labels", "test_targets"):
         owner = key.partition("_")[0]
-        if getattr(settings, key) and not getattr(settings, owner):
+        if key in values and owner not in values:
             raise InputError(f"{flag(key)} needs {flag(owner)}")
-    if settings.blocks is not None and settings.blocks % 1 > 0:
-        raise InputError(f"--blocks takes a whole number or inf, not {settings.blocks}")
-    if settings.max_time is not None:
-        seconds_of(settings.max_time)
-    unused = {"adagrad": ["momentum"], "rprop": ["momentum", "weight_decay"]}
-    for key in unused.get(settings.optimizer or "", []):
-        if getattr(settings, key):
-            raise InputError(f"{settings.optimizer} has no {flag(key)}: leave it out, or give 0")
-    for one, other in (("average", "hybrid"), ("val", "split_time"), ("folds", "mpi")):
-        if getattr(settings, one) and getattr(settings, other):
-            raise InputError(f"{flag(one)} and {flag(other)} cannot go together")
-    if settings.beta2 and settings.optimizer not in (None, "adam", "adamw", "muon"):
+    if values.get("blocks", 0) % 1 > 0:
+        raise InputError(f"--blocks takes a whole number or inf, not {values['blocks']}")
+    if "max_time" in values:
+        seconds_of(values["max_time"])
+    optimizer = values.get("optimizer")
+    for key in UNUSED_BY_OPTIMIZER.get(optimizer or "", []):
+        if values.get(key):
+            raise InputError(f"{optimizer} has no {flag(key)}: leave it out, or give 0")
+    if "beta2" in values and optimizer not in (None, "adam", "adamw", "muon"):
         raise InputError("--beta2 needs --optimizer adam, adamw or muon")
-    if settings.add_momentum and settings.optimizer != "sgd":
+    if "add_momentum" in values and optimizer != "sgd":
         raise InputError("--add-momentum needs --optimizer sgd")
+    _check_backbone(values)
+
+
+def _check_backbone(values: dict[str, Any]) -> None:
+    if "backbone" not in values:
+        if values.get("finetune"):
+            raise InputError(f"--finetune needs --backbone, such as {EXAMPLE}")
+        return
+    if values.get("normalize", "standard") != "standard":
+        raise InputError("--normalize does not apply: a backbone scales its input as it learnt to")
+    for key in ("restart_above", "restart_margin"):
+        if key in values:
+            raise InputError(f"{flag(key)} would discard the weights of --backbone")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from mptrain.errors import InputError
-from mptrain.settings.schema import ENGINE_ONLY
+from mptrain.settings.groups import ENGINE_ONLY
 from mptrain.sweep.jobs.job import Job, JobFactory, Outcome, plain
 from mptrain.sweep.performers.local import JobRequest, Performer
 from mptrain.sweep.results.ledger import Ledger, Record

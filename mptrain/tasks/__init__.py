@@ -1,1 +1,1 @@
-"""What a model is for, with a folder for each task."""
+"""What a model is for. Each module or folder here that has `TASKS` adds those tasks."""

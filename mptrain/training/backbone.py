@@ -1,46 +1,43 @@
 """Puts a backbone below a run's own layers."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from mptrain.data.preprocessing import Preprocessing
+from mptrain.data.preprocessing import Sides
 from mptrain.errors import InputError
 from mptrain.net.backbones.base import INPUT, Backbone
 from mptrain.net.backbones.families import open_backbone
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Layer
 from mptrain.net.layers.data import data_layers
-from mptrain.net.layers.losses import SquaredError
-from mptrain.settings.schema import Settings
+from mptrain.settings.groups import NetworkSettings
 
 Layers = dict[str, Layer]
 
 
-def backbone_of(settings: Settings) -> Backbone:
-    assert settings.backbone
-    return open_backbone(settings.backbone, bool(settings.finetune))
+def backbone_of(network: NetworkSettings) -> Backbone:
+    assert network.backbone
+    return open_backbone(network.backbone, bool(network.finetune))
 
 
-def pretrained_tensors(graph: Graph, settings: Settings) -> dict[str, np.ndarray]:
-    """Nothing for a graph that has only the head."""
-    if not settings.backbone or INPUT not in graph.layers:
+def pretrained_tensors(graph: Graph, network: NetworkSettings) -> dict[str, np.ndarray]:
+    """The backbone's values in a graph, which has none if it is only the head."""
+    if not network.backbone or INPUT not in graph.layers:
         return {}
-    return backbone_of(settings).tensors(graph)
+    return backbone_of(network).tensors(graph)
 
 
-def with_backbone(layers: Layers, settings: Settings, record: Preprocessing) -> Layers:
-    """Of the backbone, only the stages that those layers read."""
-    if not settings.backbone:
+def with_backbone(layers: Layers, network: NetworkSettings, shapes: Mapping[str, Sides]) -> Layers:
+    """The layers, after those stages of the backbone that they read."""
+    if not network.backbone:
         return layers
-    if record.task == "anomaly":
-        # A graph must have a loss layer, though this one is never run.
-        output = next(reversed(layers))
-        layers = layers | {"cost": SquaredError(inputs=(output, output))}
-    height, width, channels = record.shapes["x"]
+    height, width, channels = shapes["x"]
     if min(height, width) == 1 or channels not in (1, 3):
         raise InputError("--backbone needs grey or RGB images")
     if any(layer.array == "x" for layer in data_layers(layers).values()):
         raise InputError("--backbone reads the images: leave their data layer out")
-    body = backbone_of(settings).layers
+    body = backbone_of(network).layers
     if taken := layers.keys() & body.keys():
         raise InputError(f"layer {min(taken)}: the backbone has a layer of that name")
     needed = {source for layer in layers.values() for source in layer.inputs}

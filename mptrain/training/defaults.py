@@ -1,14 +1,13 @@
-"""The choices made for whatever a run's settings leave open."""
+"""The choices made for whatever both the user and the task's recipe leave open."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-from msgspec.structs import replace
+import numpy as np
 
 from mptrain.data.dataset import Dataset
-from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
-from mptrain.net.layers.base import Shape
+from mptrain.net.model import read_model
 from mptrain.net.optimizer import (
     ADAM_BETA1,
     ADAMW_DECAY,
@@ -18,118 +17,117 @@ from mptrain.net.optimizer import (
     Method,
     Optimizer,
 )
-from mptrain.settings.schema import Settings
-from mptrain.tasks.table.defaults import table_batch_size, table_net, table_training
+from mptrain.settings.groups import OptimizerSettings, StoppingSettings
+from mptrain.settings.settings import Settings
 from mptrain.training.inputs import split_share
-from mptrain.training.photo_defaults import with_photo_defaults
 
 # A block is by default an epoch, or as many samples as have this many values.
 BLOCK_VALUES = 2**28
 MAX_BLOCK_SAMPLES = 2**21
-# The updates to aim for, and the least and most epochs. A table's updates are cheap.
-LENGTHS = {"table": (20_000, 5, 100), "other": (1000, 10, 200)}
+# Adam's rate at this many samples an update. Smaller updates are noisy, and take smaller steps.
+RATE = 0.003
+RATE_SAMPLES = 64
+
+
+class Length(NamedTuple):
+    """The updates to aim for, within the least and the most epochs."""
+
+    updates: int
+    least_epochs: int
+    most_epochs: int
+
+    def epochs(self, count: int, step_size: int) -> float:
+        wanted = math.ceil(self.updates / math.ceil(count / step_size))
+        return float(min(self.most_epochs, max(self.least_epochs, wanted)))
+
+
+USUAL_LENGTH = Length(1000, 10, 200)
+# The updates of a network on a table are cheap.
+TABLE_LENGTH = Length(20_000, 5, 100)
 
 
 def plain_optimizer(method: Method) -> Optimizer:
-    """With PyTorch's defaults."""
+    """The optimiser with PyTorch's defaults."""
     if method == "muon":
         return Optimizer(method, MUON_MOMENTUM, MUON_DECAY)
     momentum = ADAM_BETA1 if method in ("adam", "adamw") else 0.0
     return Optimizer(method, momentum, ADAMW_DECAY if method == "adamw" else 0.0)
 
 
-def resolve(settings: Settings, data: Dataset) -> Settings:
+def accumulation(settings: OptimizerSettings, batch_size: int, count: int) -> int:
+    """The minibatches in each update. RPROP needs all of the data."""
+    if settings.accumulate:
+        return settings.accumulate
+    return math.ceil(count / batch_size) if settings.optimizer == "rprop" else 1
+
+
+def has_end(stopping: StoppingSettings) -> bool:
+    """Whether the run has a length, or is going to get one, along which a rate can fall."""
+    return stopping.is_open or min(stopping.lengths, default=math.inf) < math.inf
+
+
+def with_general_defaults(settings: Settings, data: Dataset) -> Settings:
     """The settings with every choice made, from themselves and the data's shape alone."""
-    settings = with_photo_defaults(settings, data)
     count = len(data)
-    record = data.preprocessing
-    rich = bool(record.table and record.table.features)
-    usual = 64 if count >= 5000 else 32
-    batch_size = settings.batch_size or (table_batch_size(count) if rich else usual)
+    batch_size = settings.optimizer.batch_size or (64 if count >= 5000 else 32)
+    accumulate = accumulation(settings.optimizer, batch_size, count)
+    step_size = batch_size * accumulate
+    chosen = {"batch_size": batch_size, "accumulate": accumulate}
+    chosen |= _optimizer_defaults(settings.optimizer, step_size, has_end(settings.stopping))
+    chosen |= _stopping_defaults(settings.stopping, data, step_size)
+    defaults: dict[str, Any] = {**chosen, "metric": "loss" if settings.network.loss else "error"}
+    if hybrid := settings.strategies.hybrid:
+        defaults["hybrid_lr"] = DEFAULT_RATES[hybrid]
+    network = settings.network
+    if network.init_from and not (network.backbone or network.normalize):
+        defaults["normalize"] = _earlier_normalize(network.init_from)
+    if data.subset is not None:
+        defaults["val_split"] = split_share(settings.data.val_split, data)
+    if settings.network.class_weight == "balanced":
+        settings = settings.replace(class_weight=_balanced(data))
+    return settings.with_defaults(defaults)
+
+
+def _optimizer_defaults(settings: OptimizerSettings, step_size: int, ends: bool) -> dict[str, Any]:
     method = settings.optimizer or "adam"
-    accumulate = settings.accumulate or (math.ceil(count / batch_size) if method == "rprop" else 1)
     plain = plain_optimizer(method)
-    values = sum(math.prod(array.shape[1:]) for array in data.arrays.values())
-    chosen: dict[str, Any] = {
-        "task": record.task,
-        "batch_size": batch_size,
-        "accumulate": accumulate,
+    chosen = {
         "optimizer": method,
         "lr": DEFAULT_RATES[method],
         "momentum": plain.momentum,
         "weight_decay": plain.weight_decay,
         "schedule": "const",
-        "metric": "loss" if settings.loss else "error",
-        "block_size": max(1, min(count, BLOCK_VALUES // values, MAX_BLOCK_SAMPLES)),
+        "warmup": 0.0,
     }
-    if settings.layers is None and settings.net is None:
-        chosen["net"] = table_net(settings, record) if rich else default_net(record)
-    if settings.epochs is None and settings.blocks is None:
-        updates = math.ceil(count / (batch_size * accumulate))
-        wanted, least, most = LENGTHS["table" if record.table else "other"]
-        enough = float(min(most, max(least, math.ceil(wanted / updates))))
-        chosen["epochs"] = math.inf if settings.max_time or settings.patience else enough
     if settings.optimizer is None:
-        # Small updates are noisy, so they take smaller steps.
-        chosen["lr"] = round(0.003 * math.sqrt(min(64, batch_size * accumulate) / 64), 5)
-        lengths = (chosen.get("epochs"), settings.epochs, settings.blocks)
-        if any(length is not None and length < math.inf for length in lengths):
-            chosen["schedule"] = "wsd" if rich else "cosine"
-    if rich:
-        chosen |= {"features": "rich", **table_training(settings, count, batch_size * accumulate)}
-    if settings.hybrid:
-        chosen["hybrid_lr"] = DEFAULT_RATES[settings.hybrid]
-    if data.subset is not None:
-        chosen["val_split"] = split_share(settings.val_split, data)
-    if settings.class_weight == "balanced":
-        settings = replace(settings, class_weight=_balanced(data))
-    return replace(settings, **{k: v for k, v in chosen.items() if getattr(settings, k) is None})
+        chosen["lr"] = round(RATE * math.sqrt(min(RATE_SAMPLES, step_size) / RATE_SAMPLES), 5)
+        chosen["schedule"] = "cosine" if ends else "const"
+    return chosen
+
+
+def _stopping_defaults(settings: StoppingSettings, data: Dataset, step_size: int) -> dict[str, Any]:
+    values = sum(math.prod(array.shape[1:]) for array in data.arrays.values())
+    block_size = max(1, min(len(data), BLOCK_VALUES // values, MAX_BLOCK_SAMPLES))
+    chosen: dict[str, Any] = {"block_size": block_size, "save_every": 1}
+    if settings.is_open:
+        length = TABLE_LENGTH if data.preprocessing.table else USUAL_LENGTH
+        chosen["epochs"] = length.epochs(len(data), step_size)
+    elif not settings.lengths:
+        chosen["epochs"] = math.inf
+    return chosen
+
+
+def _earlier_normalize(path: str) -> str | None:
+    """How the model that a run starts from scaled its input, which its weights depend on."""
+    normalize = next(iter(read_model(path).graph.data_layers.values())).normalize
+    return None if normalize == "none" else normalize
 
 
 def _balanced(data: Dataset) -> str:
-    """Weights that give every class the same share of the loss."""
+    """Weights that give every class the same share of the loss, with the rows' weights counted."""
     if "y" not in data.preprocessing.labels:
         raise InputError("--class-weight needs a classifier")
-    sizes = data.class_sizes()
-    return ",".join(f"{len(data) / len(sizes) / size:.6g}" for size in sizes)
-
-
-def default_net(record: Preprocessing) -> str:
-    """A small network that suits the task and the shapes."""
-    source = Shape(*record.shapes["x"])
-    target = Shape(*record.shapes["x" if record.task == "autoencode" else "y"])
-    side = min(source[:2])
-    last = f"dense:{target.size}"
-    if record.task == "autoencode" and side < 8:
-        code = max(1, min(32, source.size // 2))
-        return f"dense:128 relu dense:{code} dense:128 relu {last}"
-    if record.task == "autoencode":
-        net = f"conv:16:4:2 relu conv:32:4:2 relu deconv:16:4:2 relu deconv:{target.channels}:4:2"
-        uneven = source.height % 4 or source.width % 4
-        return f"{net} resize:{target.height}:{target.width}" if uneven else net
-    if side < 8:
-        return f"dense:128 relu dense:64 relu {last}"
-    if target[:2] != (1, 1):
-        return _image_net(source, target)
-    halvings = max(1, math.ceil(math.log2(side / 7)))
-    stages = [f"conv:{min(128, 32 * 2**stage)}:3 relu maxpool:2" for stage in range(halvings)]
-    return f"{' '.join(stages)} dense:128 relu {last}"
-
-
-def _image_net(source: Shape, target: Shape) -> str:
-    """If the channels agree, it learns what to add to the input, which is quicker."""
-    net = "conv:32:3 relu conv:32:3 relu conv:32:3 relu"
-    scale = target.height // source.height
-    resize = f" resize:{target.height}:{target.width}"
-    if scale > 1 and target[:2] == (scale * source.height, scale * source.width):
-        net += f" deconv:{target.channels}:{scale}:{scale}:pad=0"
-    else:
-        if source[:2] != target[:2]:
-            net += resize
-        net += f" conv:{target.channels}:3"
-    if source.channels != target.channels:
-        return net
-    net += ":init_scale=0.1:name=change"
-    if source == target:
-        return f"{net} add:inputs=input,change"
-    return f"{net}{resize}:inputs=input:name=base add:inputs=base,change"
+    numbers = np.asarray(data.arrays["y"])[data.ids(np.arange(len(data)))]
+    sizes = np.bincount(numbers, data.sample_weights, len(data.preprocessing.labels["y"]))
+    weights = [len(data) / len(sizes) / size if size else 0.0 for size in sizes]
+    return ",".join(f"{weight:.6g}" for weight in weights)

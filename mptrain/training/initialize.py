@@ -6,24 +6,26 @@ from mptrain.data.dataset import Dataset
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model
-from mptrain.settings.schema import Settings
+from mptrain.settings.groups import NetworkSettings
 from mptrain.training.backbone import pretrained_tensors
-from mptrain.training.head import head_tensors
+from mptrain.training.head import Head
 from mptrain.training.warm_start.inherit import inherited_tensors
 from mptrain.training.whitening import is_whitening, whitening_tensors
 
 Tensors = dict[str, np.ndarray]
 
 
-def starting_tensors(graph: Graph, settings: Settings, data: Dataset) -> Tensors:
+def starting_tensors(
+    graph: Graph, head: Head, network: NetworkSettings, seed: int, data: Dataset
+) -> Tensors:
     """The drawn weights, the data's statistics, and over them what --init-from gives."""
-    tensors = graph.initial_tensors(settings.seed)
+    tensors = graph.initial_tensors(seed)
     preprocessing = data.preprocessing
-    fixed = head_tensors(graph, preprocessing)
-    taken = pretrained_tensors(graph, settings)
-    if settings.init_from:
+    fixed = head.tensors(graph)
+    taken = pretrained_tensors(graph, network)
+    if network.init_from:
         run = Model(graph, preprocessing, tensors)
-        taken |= inherited_tensors(settings.init_from, run, fixed, taken)
+        taken |= inherited_tensors(network.init_from, run, fixed, taken)
     for name, layer in graph.data_layers.items():
         if graph.tensor_names[name] and f"{name}.mean" not in taken:
             if layer.array in preprocessing.labels:

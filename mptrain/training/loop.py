@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NoReturn
 
 import numpy as np
@@ -19,12 +18,13 @@ from mptrain.runs.progress import RANKINGS, Block, Progress
 from mptrain.settings.schema import seconds_of
 from mptrain.training.candidate import Candidate
 from mptrain.training.recorder import Recorder
+from mptrain.training.run import Run
 from mptrain.training.stepper import Stepper
 from mptrain.training.strategies import StrategyContext, apply_strategies
 
-# Weights that were only drawn need no more than a glance in block 0.
-GLANCE_SAMPLES = 4096
-BACKBONE_GLANCE_SAMPLES = 128
+# Weights that were only drawn are scored on no more than so many samples in block 0.
+MAX_START_SAMPLES = 4096
+MAX_BACKBONE_START_SAMPLES = 128
 
 
 class Diverged(RunError):
@@ -41,42 +41,34 @@ class Diverged(RunError):
         return f"{self.cause}. {self.kept}; try a lower --lr, or --clip"
 
 
-@dataclass
-class Hooks:
-    """How a caller follows a run and stops it."""
-
-    # Polled often. Once it is true the run saves and ends, with `stopped` as "signal".
-    interrupted: Callable[[], bool] = lambda: False
-    # Told each finished block. It may return a reason to end the run, such as "pruned".
-    on_block: Callable[[Block], str | None] = lambda block: None
-    # Told the samples done, the samples of the whole run if it has an end, and the recent error.
-    on_progress: Callable[[int, int | None, str | None], None] | None = None
-    # Called once all has been loaded and checked, just before the run's folder first changes.
-    on_start: Callable[[], None] = lambda: None
-
-
 class Loop:
-    """Every MPI rank runs it, in step: what depends on a signal or a clock is put to them all."""
+    """Trains, validates and saves, block by block.
+
+    Every MPI rank runs it, in step: what depends on a signal or a clock is put to them all.
+    """
 
     def __init__(
         self,
+        run: Run,
         stepper: Stepper,
         candidate: Candidate,
         val: Prefetcher | None,
         recorder: Recorder,
-        hooks: Hooks,
     ) -> None:
         self.stepper = stepper
         self.candidate = candidate
         self.val = val
         self.recorder = recorder
-        self.hooks = hooks
-        self.settings = stepper.settings
+        self.hooks = run.hooks
+        self.ranks = run.ranks
         self.model = recorder.model
-        self.ranks = stepper.ranks
-        settings = self.settings
-        self.max_seconds = seconds_of(settings.max_time) if settings.max_time else math.inf
-        self.metric = settings.metric or "error"
+        self.stopping = run.settings.stopping
+        self.network = run.settings.network
+        self.out = run.settings.output.out
+        self.max_seconds = (
+            seconds_of(self.stopping.max_time) if self.stopping.max_time else math.inf
+        )
+        self.metric = self.stopping.metric or "error"
         self.progress = Progress()
         self.before: State | None = None
         self.origin = 0.0
@@ -97,7 +89,7 @@ class Loop:
         return reason
 
     def run_block(self) -> str | None:
-        """The copy of the weights ends with the call, so that two are never held at once."""
+        """Runs one block, and returns any reason to stop. Its copy of the weights ends with it."""
         train = self.train_block() if self.progress.block else self.measure_start()
         state = self.finite_state(train)
         tensors = self.candidate.update(state.tensors, self.progress.step)
@@ -110,7 +102,7 @@ class Loop:
         self.recorder.look(block, State(tensors), self.candidate.engine)
         state = self.steer(block, state)
         reason = self.reason_to_stop()
-        due = block.block % self.settings.save_every == 0
+        due = block.block % (self.stopping.save_every or 1) == 0
         block.saved = bool(reason) or due or self.recorder.keeps_old_run
         self.recorder.report(block)
         if block.saved:
@@ -122,8 +114,8 @@ class Loop:
         return reason
 
     def reason_to_stop(self) -> str | None:
-        """Between blocks. Block 0 counts toward no limit, and a block that was begun is ended."""
-        settings = self.settings
+        """Why the run ends now, if it does. Block 0 counts for no limit, and a begun block ends."""
+        stopping = self.stopping
         progress = self.progress
         last = progress.last
         best = progress.best
@@ -131,24 +123,24 @@ class Loop:
             return None
         if (
             last.block
-            and settings.stop_error is not None
-            and last.metrics.error <= settings.stop_error
+            and stopping.stop_error is not None
+            and last.metrics.error <= stopping.stop_error
         ):
             return "error"
         if progress.step >= self.stepper.total_steps(progress):
             return "length"
-        if settings.patience and last.block - best.block >= settings.patience:
+        if stopping.patience and last.block - best.block >= stopping.patience:
             return "patience"
         late = self.ranks.any(progress.seconds >= self.max_seconds)
         return "time" if last.block and late else None
 
     def measure_start(self) -> Metrics | None:
-        """Block 0: the starting weights, on the samples that come first."""
+        """The scores of block 0: those of the starting weights, on the first samples."""
         stepper = self.stepper
         steps = self.stepper.block_steps
-        if not self.settings.init_from:
-            glance = BACKBONE_GLANCE_SAMPLES if self.settings.backbone else GLANCE_SAMPLES
-            steps = min(steps, math.ceil(glance / stepper.sampler.step_size))
+        if not self.network.init_from:
+            most = MAX_BACKBONE_START_SAMPLES if self.network.backbone else MAX_START_SAMPLES
+            steps = min(steps, math.ceil(most / stepper.sampler.step_size))
         loads = (samples for _, samples in stepper.loads(range(steps)))
         began = time.perf_counter()
         metrics = self.measure(stepper.engine, loads)
@@ -156,7 +148,7 @@ class Loop:
         return metrics
 
     def train_block(self) -> Metrics | None:
-        """The rest of the block, or what time allows of it. None if it was interrupted."""
+        """Trains the rest of the block, as time allows. Gives its scores, or None on a signal."""
         progress = self.progress
         stepper = self.stepper
         end = stepper.block_end(progress)
@@ -203,7 +195,7 @@ class Loop:
     def measure(
         self, engine: Engine, loads: Iterator[Samples], weights: np.ndarray | None = None
     ) -> Metrics | None:
-        """None if it was interrupted."""
+        """The mean scores on those samples, or None if it was interrupted."""
         scorer = self.stepper.scorer(engine)
         return measure(scorer, self.model, loads, lambda _: self.hooks.interrupted(), weights)
 
@@ -226,7 +218,7 @@ class Loop:
             if not block:
                 raise RunError(f"{what} before any training: check the data's scale")
             cause = f"training diverged: {what} in block {block}"
-            out = self.settings.out
+            out = self.out
             if self.recorder.keeps_old_run:
                 raise Diverged(cause, f"The earlier run in {out} is kept as it was")
             self.recorder.save_best()
@@ -277,7 +269,13 @@ class Loop:
         """Apply the strategies, and return the state that the next block starts from."""
         value = block.rank(self.metric)[0]
         context = StrategyContext(
-            self.settings, self.model.graph, self.progress.strategy, value, state, self.before
+            self.stepper.strategies,
+            self.stepper.optimizer,
+            self.model.graph,
+            self.progress.strategy,
+            value,
+            state,
+            self.before,
         )
         block.action = apply_strategies(context)
         self.progress.strategy = context.strategy
@@ -285,7 +283,7 @@ class Loop:
             self.stepper.set_state(context.state, context.strategy)
         if self.stepper.average and context.state.tensors is not state.tensors:
             self.stepper.average.tensors = None
-        self.before = context.state if self.settings.greedy else None
+        self.before = context.state if self.stepper.strategies.greedy else None
         return context.state
 
     def save(self, state: State) -> None:
@@ -294,6 +292,6 @@ class Loop:
         self.recorder.save(Checkpoint(self.progress, state, self.before, average))
 
     def clock(self) -> float:
-        """The run's seconds, over all its sittings."""
+        """The run's seconds, with those before it was resumed."""
         self.progress.seconds = time.perf_counter() - self.origin
         return self.progress.seconds

@@ -1,27 +1,18 @@
 """Progressive resizing: the first half of a run sees smaller images, which cost less."""
 
-import math
-
 from msgspec.structs import replace
 
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Layer
 from mptrain.net.layers.spatial import Resize
-from mptrain.settings.schema import Settings
 from mptrain.training.head import unused_name
 
 SMALL_SHARE = 0.5
 
 
-def shrunk_graph(graph: Graph, settings: Settings) -> Graph:
-    """The same tensors, behind a layer that shrinks the input's shorter side to `first_size`."""
-    size = settings.first_size
-    assert size
-    if settings.hybrid:
-        raise InputError("--first-size and --hybrid cannot go together")
-    if all(length in (None, math.inf) for length in (settings.epochs, settings.blocks)):
-        raise InputError("--first-size needs a run with an end: give --epochs")
+def shrunk_graph(graph: Graph, size: int) -> Graph:
+    """The same tensors, behind a layer that shrinks the input's shorter side to `size`."""
     source = next(iter(graph.data_layers))
     sides = graph.shapes[source][:2]
     if size >= min(sides):

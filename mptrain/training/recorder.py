@@ -8,30 +8,22 @@ import numpy as np
 from mptrain.engines.engine import Engine, State
 from mptrain.net.model import Model, write_model
 from mptrain.runs.block_log import describe_block
-from mptrain.runs.folder import Checkpoint, RunFolder
+from mptrain.runs.folder import Checkpoint
 from mptrain.runs.previews import Previews
 from mptrain.runs.progress import Block
-from mptrain.settings.schema import Settings
-from mptrain.training.inputs import Inputs
+from mptrain.training.run import Run
 
 log = logging.getLogger("mptrain")
 
 
 class Recorder:
-    """With no folder, as on every MPI rank but the first, it records nothing."""
+    """Writes a run's folder. With none, as on every MPI rank but the first, it does nothing."""
 
-    def __init__(
-        self, settings: Settings, model: Model, inputs: Inputs, folder: RunFolder | None
-    ) -> None:
-        self.settings = settings
+    def __init__(self, run: Run, model: Model, previews: Previews | None) -> None:
+        self.run = run
         self.model = model
-        self.folder = folder
-        self.fingerprints = {"data": inputs.train.fingerprint}
-        if inputs.val:
-            self.fingerprints["val"] = inputs.val.fingerprint
-        self.previews = None
-        if folder and model.makes_images:
-            self.previews = Previews(model, inputs.val or inputs.train, folder.path)
+        self.folder = run.folder
+        self.previews = previews
         self.unsaved_best: dict[str, np.ndarray] | None = None
 
     def look(self, block: Block, state: State, engine: Engine) -> None:
@@ -50,16 +42,17 @@ class Recorder:
         if self.folder:
             self.folder.add_row(block)
             if log.isEnabledFor(logging.INFO):
+                stopping = self.run.settings.stopping
                 reports_rmse = self.model.graph.main_loss.reports_rmse
-                log.info(
-                    describe_block(block, self.settings.epochs, self.settings.blocks, reports_rmse)
-                )
+                log.info(describe_block(block, stopping.epochs, stopping.blocks, reports_rmse))
 
     def save(self, point: Checkpoint) -> None:
-        """The best goes first: a checkpoint must never speak of a best that is not on the disk."""
+        """Saves the best model, and only then the checkpoint that speaks of it."""
         self.save_best()
         if self.folder:
-            self.folder.write_checkpoint(self.model, self.settings, self.fingerprints, point)
+            self.folder.write_checkpoint(
+                self.model, self.run.settings, self.run.fingerprints, point
+            )
 
     def save_best(self) -> None:
         if self.folder and self.unsaved_best is not None:

@@ -20,19 +20,17 @@ from mptrain.engines.engine import (
     TrainConfig,
     UpdatePlan,
 )
-from mptrain.engines.factory import engine_options, make_engine
 from mptrain.engines.mpi import SharedInference
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.optimizer import ADAM_BETA2, Optimizer
 from mptrain.net.schedules import Schedule
 from mptrain.runs.progress import Progress, StrategyState
-from mptrain.runtime.pool import WorkerPool
-from mptrain.runtime.ranks import Ranks
-from mptrain.settings.schema import Settings
+from mptrain.settings.groups import OptimizerSettings
 from mptrain.training.averaging import WeightAverage
 from mptrain.training.defaults import plain_optimizer
 from mptrain.training.progressive import SMALL_SHARE, shrunk_graph
+from mptrain.training.run import Run
 from mptrain.training.sampler import BatchSampler
 
 NO_SCORES = Scores(np.empty(0, np.float32), np.empty(0, np.float32))
@@ -40,15 +38,15 @@ NO_SCORES = Scores(np.empty(0, np.float32), np.empty(0, np.float32))
 log = logging.getLogger("mptrain")
 
 
-def train_config_of(settings: Settings, count: int) -> TrainConfig:
-    """From resolved settings, for so many samples. No batch is planned larger than the data."""
+def train_config_of(settings: OptimizerSettings, count: int, momentum_varies: bool) -> TrainConfig:
+    """What an engine needs to train on so many samples. No batch is larger than the data."""
     assert settings.optimizer and settings.batch_size and settings.accumulate
     optimizer = Optimizer(
         settings.optimizer,
         settings.momentum or 0.0,
         settings.weight_decay or 0.0,
         settings.clip,
-        momentum_varies=settings.add_momentum is not None,
+        momentum_varies=momentum_varies,
         beta2=settings.beta2 or ADAM_BETA2,
     )
     batch_size = min(settings.batch_size, count)
@@ -57,39 +55,49 @@ def train_config_of(settings: Settings, count: int) -> TrainConfig:
 
 
 class Stepper:
-    def __init__(
-        self, settings: Settings, graph: Graph, data: Dataset, pool: WorkerPool, ranks: Ranks
-    ) -> None:
-        assert settings.schedule and settings.block_size
-        self.settings = settings
-        self.ranks = ranks
-        config = train_config_of(settings, len(data))
+    """The engines that train, and the samples and rates of each step."""
+
+    def __init__(self, run: Run, graph: Graph, data: Dataset) -> None:
+        self.optimizer = run.settings.optimizer
+        self.stopping = run.settings.stopping
+        self.strategies = run.settings.strategies
+        self.ranks = run.ranks
+        optimizer = self.optimizer
+        assert optimizer.schedule and self.stopping.block_size
+        config = train_config_of(optimizer, len(data), self.strategies.add_momentum is not None)
         step_size = config.batch_size * config.accumulate
-        shuffle = not settings.no_shuffle
+        shuffle = not optimizer.no_shuffle
         alternate = any(layer.alternate for layer in graph.data_layers.values())
         if alternate and not shuffle:
             raise InputError("--no-shuffle cannot go with alternating flips: give --augment flip")
-        self.sampler = BatchSampler(data, step_size, settings.seed, shuffle, alternate)
-        self.block_steps = int(self.sampler.steps_for(settings.block_size))
+        self.sampler = BatchSampler(data, step_size, optimizer.seed, shuffle, alternate)
+        self.block_steps = int(self.sampler.steps_for(self.stopping.block_size))
         self.schedule = Schedule(
-            settings.schedule, settings.schedule_factor, settings.schedule_stages, settings.warmup
+            optimizer.schedule,
+            optimizer.schedule_factor,
+            optimizer.schedule_stages,
+            optimizer.warmup or 0.0,
         )
-        self.average = WeightAverage(settings.average) if settings.average else None
-        self.engines = [make_engine(engine_options(settings), graph, config, pool, ranks)]
+        self.average = WeightAverage(optimizer.average) if optimizer.average else None
+        self.engines = [run.training_engine(graph, config)]
         self.engine: Engine = self.engines[0]
+        hybrid = self.strategies.hybrid
         # RPROP needs the gradient of much data, so as the second optimiser it updates once a block.
-        whole = self.block_steps if settings.hybrid == "rprop" else 1
-        if settings.hybrid:
-            second = replace(plain_optimizer(settings.hybrid), clip=settings.clip)
+        whole = self.block_steps if hybrid == "rprop" else 1
+        if hybrid:
+            second = replace(plain_optimizer(hybrid), clip=optimizer.clip)
             config = replace(config, optimizer=second, accumulate=config.accumulate * whole)
-            self.engines.append(make_engine(engine_options(settings), graph, config, pool, ranks))
+            self.engines.append(run.training_engine(graph, config))
         self._small: Engine | None = None
-        if settings.first_size:
-            shrunk = shrunk_graph(graph, settings)
-            self._small = make_engine(engine_options(settings), shrunk, config, pool, ranks)
+        if first_size := run.settings.network.first_size:
+            if hybrid:
+                raise InputError("--first-size and --hybrid cannot go together")
+            if min(self.stopping.lengths, default=math.inf) == math.inf:
+                raise InputError("--first-size needs a run with an end: give --epochs")
+            self._small = run.training_engine(shrunk_graph(graph, first_size), config)
             self.engines.append(self._small)
         self.prefetcher = Prefetcher(
-            data, pool.shared, step_size * whole, step_size * self.block_steps
+            data, run.pool.shared, step_size * whole, step_size * self.block_steps
         )
 
     def scorer(self, engine: Engine) -> Engine:
@@ -103,21 +111,24 @@ class Stepper:
     def updates_once(self, progress: Progress) -> bool:
         """Whether blocks are now one update each."""
         second = progress.strategy.hybrid_left > 0
-        return self.block_steps == 1 or (second and self.settings.hybrid == "rprop")
+        return self.block_steps == 1 or (second and self.strategies.hybrid == "rprop")
 
     def block_end(self, progress: Progress) -> int:
-        """With --first-block, a block is half as long as the run before it, until that is more
-        than the block size. A run whose length is in blocks has them all alike."""
+        """The step at which the present block ends.
+
+        With --first-block, a block is half as long as the run before it, until that is more than
+        the block size. A run whose length is in blocks has them all alike.
+        """
         steps = self.block_steps
-        if self.settings.first_block and self.settings.blocks is None:
-            first = int(self.sampler.steps_for(self.settings.first_block))
+        if self.stopping.first_block and self.stopping.blocks is None:
+            first = int(self.sampler.steps_for(self.stopping.first_block))
             steps = min(steps, first * max(1, progress.block_start // first // 2))
         return int(min(progress.block_start + steps, self.total_steps(progress)))
 
     def total_steps(self, progress: Progress) -> float:
         """The step at which the run ends, by its length; infinite if it has none."""
-        epochs = self.settings.epochs
-        blocks = self.settings.blocks
+        epochs = self.stopping.epochs
+        blocks = self.stopping.blocks
         total = self.sampler.steps_for(
             math.inf if epochs is None else epochs * len(self.sampler.data)
         )
@@ -127,7 +138,7 @@ class Stepper:
         return total
 
     def loads(self, steps: range) -> Iterator[tuple[range, Samples]]:
-        """Those steps, as many at a time as the feeder holds."""
+        """Those steps, as many at a time as the prefetcher holds."""
         most = self.prefetcher.capacity // self.sampler.step_size
         parts = [steps[start : start + most] for start in range(0, len(steps), most)]
         with closing(self.prefetcher.loads(map(self.sampler.ids, parts))) as loads:
@@ -168,16 +179,15 @@ class Stepper:
                 return
 
     def _plan(self, steps: range, progress: Progress) -> UpdatePlan:
-        settings = self.settings
         strategy = progress.strategy
         second = bool(strategy.hybrid_left)
-        base = (settings.hybrid_lr if second else settings.lr) or 0.0
+        base = (self.strategies.hybrid_lr if second else self.optimizer.lr) or 0.0
         scales = self.schedule.scales(
             np.arange(steps.start, steps.stop), self.total_steps(progress)
         )
         counts = self.sampler.counts(steps)
         rates = base * strategy.rate_scale * scales
-        if second and settings.hybrid == "rprop":
+        if second and self.strategies.hybrid == "rprop":
             counts = counts.sum(keepdims=True)
             rates = rates[:1]
         momentum = None if second else strategy.momentum

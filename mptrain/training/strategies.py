@@ -11,14 +11,15 @@ import numpy as np
 from mptrain.engines.engine import State
 from mptrain.net.graph import Graph
 from mptrain.runs.progress import StrategyState
-from mptrain.settings.schema import Settings
+from mptrain.settings.groups import OptimizerSettings, StrategySettings
 
 MAX_MOMENTUM = 0.99
 
 
 @dataclass
 class StrategyContext:
-    settings: Settings
+    settings: StrategySettings
+    optimizer: OptimizerSettings
     graph: Graph
     strategy: StrategyState
     value: float  # The run's metric after the block.
@@ -42,7 +43,7 @@ def back_off(context: StrategyContext) -> str | None:
     context.strategy.rate_scale *= factor
 
     def slowed(state: State) -> State:
-        """RPROP keeps a rate for each weight."""
+        """The state with RPROP's rates lowered, of which it keeps one for each weight."""
         rates = {k: v * factor for k, v in state.slots.items() if k.endswith(".step_size")}
         return State(state.tensors, state.slots | rates, state.updates) if rates else state
 
@@ -56,7 +57,7 @@ def add_momentum(context: StrategyContext) -> str | None:
     step = context.settings.add_momentum
     strategy = context.strategy
     if step and context.stalled:
-        present = strategy.momentum or context.settings.momentum or 0.0
+        present = strategy.momentum or context.optimizer.momentum or 0.0
         strategy.momentum = max(present, min(MAX_MOMENTUM, present + step))
         return f"momentum {strategy.momentum:.3g}"
     raised = strategy.momentum
@@ -73,7 +74,7 @@ def greedy(context: StrategyContext) -> str | None:
 
 
 def hybrid(context: StrategyContext) -> str | None:
-    """Each optimiser starts with fresh state: what it knew was of weights that have moved on."""
+    """Switches optimisers. Each starts afresh: its state was of weights that have moved on."""
     settings = context.settings
     strategy = context.strategy
     if strategy.hybrid_left:
@@ -85,7 +86,7 @@ def hybrid(context: StrategyContext) -> str | None:
     else:
         return None
     context.state = State(context.state.tensors)
-    return f"switched to {settings.hybrid if strategy.hybrid_left else settings.optimizer}"
+    return f"switched to {settings.hybrid if strategy.hybrid_left else context.optimizer.optimizer}"
 
 
 def restart(context: StrategyContext) -> str | None:
@@ -101,7 +102,9 @@ def restart(context: StrategyContext) -> str | None:
     if not (too_high or (margin and strategy.age - strategy.marked_at >= wait)):
         return None
     context.strategy = StrategyState(restarts=strategy.restarts + 1)
-    seed = np.random.default_rng([settings.seed, context.strategy.restarts]).integers(2**63)
+    seed = np.random.default_rng([context.optimizer.seed, context.strategy.restarts]).integers(
+        2**63
+    )
     graph = context.graph
     fresh = graph.initial_tensors(int(seed))
     tensors = dict(context.state.tensors)

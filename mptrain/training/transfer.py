@@ -3,16 +3,13 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 
 import msgspec
 import numpy as np
 
 from mptrain.data.arrays.access import LazyArray
 from mptrain.data.dataset import Dataset
-from mptrain.data.images.augment import augmented, parse_photo_augment
-from mptrain.engines.engine import Engine, State
-from mptrain.engines.factory import engine_options, make_engine
+from mptrain.engines.engine import Engine
 from mptrain.inference.features import each_value
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
@@ -22,11 +19,10 @@ from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.progress import ProgressBar
 from mptrain.runtime.segment import new_array
-from mptrain.settings.schema import Settings
-from mptrain.training.backbone import backbone_of
+from mptrain.training.head import Head
 from mptrain.training.initialize import starting_tensors
 from mptrain.training.inputs import Inputs
-from mptrain.training.photo_defaults import suggest_backbone
+from mptrain.training.run import Run
 
 # Features are kept only if they take less than this share of the free memory.
 MAX_MEMORY_SHARE = 0.25
@@ -34,25 +30,19 @@ MAX_MEMORY_SHARE = 0.25
 log = logging.getLogger("mptrain")
 
 
-def for_training(
-    settings: Settings, model: Model, inputs: Inputs, pool: WorkerPool
-) -> tuple[Model, Inputs]:
-    """The network that learns, and the data that it is given."""
-    train = augmented(inputs.train, parse_photo_augment(settings.augment), settings.seed)
-    inputs = inputs._replace(train=train)
-    if not settings.backbone:
-        suggest_backbone(settings, train)
-        return model, inputs
-    model = replace(model, backbone=backbone_of(settings).checkpoint.origin)
+def on_kept_features(run: Run, model: Model, head: Head, inputs: Inputs) -> tuple[Model, Inputs]:
+    """The part of a network with a backbone that learns, and the features that it is given.
+
+    Both come back as they were if the backbone learns too, or its features change or do not fit.
+    """
     layer = _last_frozen_layer(model)
     if layer is None or not _worth_keeping(model, layer, inputs):
         return model, inputs
-    model.tensors = starting_tensors(model.graph, settings, train)
-    head = _head(model, layer)
-    engine = make_engine(engine_options(settings), model.graph, None, pool)
-    with closing(engine):
-        engine.set_state(State(model.tensors))
-        return head, Inputs(*_features(engine, head, layer, inputs, pool))
+    seed = run.settings.optimizer.seed
+    model.tensors = starting_tensors(model.graph, head, run.settings.network, seed, inputs.train)
+    learner = _head(model, layer)
+    with closing(run.inference_engine(model)) as engine:
+        return learner, Inputs(*_features(engine, learner, layer, inputs, run.pool))
 
 
 def _last_frozen_layer(model: Model) -> str | None:
@@ -87,8 +77,8 @@ def _head(model: Model, layer: str) -> Model:
     layers = {name: each for name, each in graph.layers.items() if name not in body}
     features = Data(shape=(height, width, channels), device=layer_devices(graph)[layer] or None)
     shapes = model.preprocessing.shapes | {"x": (height, width, channels)}
-    record = msgspec.structs.replace(model.preprocessing, shapes=shapes)
-    return Model(Graph({layer: features, **layers}), record, {}, whole=model)
+    preprocessing = msgspec.structs.replace(model.preprocessing, shapes=shapes)
+    return Model(Graph({layer: features, **layers}), preprocessing, {}, whole=model)
 
 
 def _features(

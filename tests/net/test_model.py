@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 import mptrain
+from mptrain.api.settings import graph_of
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.data.tables.columns import Column, Table
 from mptrain.engines.engine import Samples, State
@@ -17,8 +18,7 @@ from mptrain.net.layers import KINDS
 from mptrain.net.layers.data import Data
 from mptrain.net.model import Model, read_model, write_model
 from mptrain.runtime.pool import WorkerPool
-from mptrain.settings.schema import Settings
-from mptrain.training.build import build_graph
+from mptrain.settings.settings import Settings
 from tests.data.making import damaged, pixels, write
 from tests.engines.cases import CASES, ESSENTIAL
 
@@ -122,7 +122,7 @@ ODD = ODD_NUMBERS + ODD_NAMES + ODD_WORDS + ODD_CONTAINERS
 
 def parts_of(name, folder):
     record, net, _ = STRANGERS[name]
-    model = model_of(build_graph(Settings(net=net), record), record)
+    model = model_of(graph_of(Settings(net=net), record), record)
     write_model(folder / "model", model)
     with safetensors.safe_open(folder / "model", "np") as file:
         return json.loads(file.metadata()["mptrain"]), model.tensors

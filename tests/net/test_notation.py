@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from mptrain.api import settings as api
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
-from mptrain.settings.schema import Settings
-from mptrain.training.build import build_graph
+from mptrain.settings.settings import Settings
 
 RECORD = Preprocessing(
     task="classify", shapes={"x": (9, 9, 3), "y": (1, 1, 2)}, labels={"y": ("a", "b")}
@@ -13,7 +13,7 @@ RECORD = Preprocessing(
 
 
 def graph_of(net):
-    return build_graph(Settings(net=net), RECORD)
+    return api.graph_of(Settings(net=net), RECORD)
 
 
 def test_layers_are_named_by_kind_and_count_and_shaped_as_documented():

@@ -12,7 +12,7 @@ from sklearn.metrics import pairwise_distances, roc_auc_score
 import mptrain
 from mptrain.cli.main import main
 from mptrain.net.model import read_model
-from mptrain.training.coreset import Coreset
+from mptrain.tasks.anomaly.coreset import Coreset
 from tests.photos.making import noisy, save, with_boxes
 
 

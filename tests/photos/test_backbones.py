@@ -12,15 +12,15 @@ from safetensors.numpy import load_file, save_file
 from safetensors.torch import load_file as load_torch
 
 import mptrain
+from mptrain.api.settings import graph_of
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.engines.engine import Samples, State
 from mptrain.net.backbones.families import open_backbone
 from mptrain.net.backbones.hub import HubUnreachable
 from mptrain.runtime.pool import WorkerPool
-from mptrain.settings.schema import Settings
+from mptrain.settings.settings import Settings
 from mptrain.training.backbone import pretrained_tensors
-from mptrain.training.build import build_graph
 from tests.photos.making import resnet_tensors, write_classes, write_resnet
 from tests.processes import run_python
 from tests.training import runs
@@ -32,9 +32,9 @@ SHAPE = "--shape 32x32x3"
 def assert_same_features(backbone, photos, inside=slice(None), **more):
     settings = Settings(backbone=str(backbone), net="avgpool dense:2", **more)
     shapes = {"x": photos.shape[1:], "y": (1, 1, 2)}
-    graph = build_graph(settings, Preprocessing(task="classify", shapes=shapes))
+    graph = graph_of(settings, Preprocessing(task="classify", shapes=shapes))
     engine = CpuEngine(graph, None, WorkerPool())
-    engine.set_state(State(graph.initial_tensors(0) | pretrained_tensors(graph, settings)))
+    engine.set_state(State(graph.initial_tensors(0) | pretrained_tensors(graph, settings.network)))
     samples = Samples({"x": photos}, np.arange(len(photos)))
     ours = engine.infer(samples, ["layer4"], scored=False).outputs["layer4"]
     peer = ResNet(load_torch(open_backbone(str(backbone)).checkpoint.path), fold=False)

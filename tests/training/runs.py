@@ -6,9 +6,9 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from mptrain.api.run import run_training
+from mptrain.api.settings import gather_settings
 from mptrain.runtime.pool import WorkerPool
-from mptrain.settings.config import gather_settings
-from mptrain.training.loop import Hooks
+from mptrain.training.run import Hooks
 from tests.processes import wait_until, workers_of
 
 SAMPLES = 300

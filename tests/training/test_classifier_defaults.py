@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from mptrain.api.settings import graph_of, resolve
 from mptrain.data.load import load_dataset
 from mptrain.data.preprocessing import ReadOptions
+from mptrain.net.layers.base import Shape
 from mptrain.net.model import read_model
-from mptrain.settings.schema import Settings
-from mptrain.training.build import build_graph
-from mptrain.training.defaults import default_net, resolve
+from mptrain.settings.settings import Settings
+from mptrain.training.networks import plain_net
 from tests.training.runs import blobs, column, run
 
 
@@ -23,30 +24,33 @@ def dataset(shape, count=6):
 def test_the_network_fits_any_shape_and_keeps_some_places_apart(shape):
     data = dataset(shape)
     settings = resolve(Settings(), data)
-    graph = build_graph(settings, data.preprocessing)
-    assert (settings.optimizer, settings.normalize, settings.augment) == ("muon", "standard", None)
+    graph = graph_of(settings, data.preprocessing)
+    assert settings.optimizer.optimizer == "muon"
+    assert (settings.network.normalize, settings.network.augment) == ("standard", None)
     assert 3 <= min(graph.input_shapes("dense1")[0][:2]) <= 5
     assert (graph.layers["conv1"].init == "whiten") == (shape[2] <= 3)
 
 
 @pytest.mark.parametrize("count", [3, 33, 65, 1025])
 def test_no_batch_is_tiny(count):
-    size = resolve(Settings(), dataset((8, 8, 1), count)).batch_size
+    size = resolve(Settings(), dataset((8, 8, 1), count)).optimizer.batch_size
     assert (count % size or size) > size / 2
 
 
 def test_a_users_choices_keep_the_general_defaults():
     data = dataset((8, 8, 3))
-    own = resolve(Settings(net="dense:3"), data)
-    assert (own.optimizer, own.normalize, own.schedule, own.epochs) == ("adam", None, "cosine", 200)
-    sgd = resolve(Settings(optimizer="sgd"), data)
-    assert (sgd.lr, sgd.momentum, sgd.epochs) == (0.001, 0, 200) and sgd.net.endswith(" dense:3")
-    assert resolve(Settings(batch_size=1), data).net == default_net(data.preprocessing)
+    own = resolve(Settings(net="dense:3"), data).flat()
+    assert (own["optimizer"], own["schedule"], own["epochs"]) == ("adam", "cosine", 200)
+    assert "normalize" not in own
+    sgd = resolve(Settings(optimizer="sgd"), data).flat()
+    assert (sgd["lr"], sgd["momentum"], sgd["epochs"]) == (0.001, 0, 200)
+    assert sgd["net"].endswith(" dense:3")
+    assert resolve(Settings(batch_size=1), data).network.net == plain_net(Shape(8, 8, 3), 3)
 
 
 def test_a_run_from_another_model_gets_that_models_default_network(tmp_path):
     np.savez(data := tmp_path / "blobs.npz", **blobs(24, 0))
-    plain = default_net(dataset((8, 8, 3)).preprocessing)
+    plain = plain_net(Shape(8, 8, 3), 3)
     for name, net in {"plain": plain, "whitened": None}.items():
         run(data=data, net=net, epochs=1, out=tmp_path / name)
         run(data=data, init_from=tmp_path / name, epochs=0, out=tmp_path / "next", overwrite=True)

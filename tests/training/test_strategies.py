@@ -7,9 +7,14 @@ import mptrain
 from mptrain.engines.engine import State
 from mptrain.net.model import read_model
 from mptrain.runs.progress import StrategyState
-from mptrain.settings.schema import Settings
+from mptrain.settings.settings import Settings
 from mptrain.training.strategies import StrategyContext, apply_strategies
 from tests.training.runs import assert_same_run, bits, column, rows, run, tensors
+
+
+def groups(values):
+    settings = Settings(**values)
+    return settings.strategies, settings.optimizer
 
 
 def actions(errors, graph=None, **settings):
@@ -19,7 +24,7 @@ def actions(errors, graph=None, **settings):
     state = State(graph.initial_tensors(0) if graph else {})
     for error in errors:
         before = state if settings.get("greedy") and done else None
-        context = StrategyContext(Settings(**settings), graph, strategy, error, state, before)
+        context = StrategyContext(*groups(settings), graph, strategy, error, state, before)
         done.append(apply_strategies(context))
         strategy = context.strategy
     return done

@@ -3,16 +3,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from mptrain.api.inputs import read_options_of
+from mptrain.api.settings import gather_settings, graph_of, read_config, resolve, schema
 from mptrain.cli.main import main
 from mptrain.data.load import load_dataset
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
-from mptrain.settings.config import PRESETS, encode_config, gather_settings, read_config
-from mptrain.settings.schema import Settings, flag, setting_types
-from mptrain.training.build import build_graph
-from mptrain.training.defaults import resolve
-from mptrain.training.inputs import read_options_of
+from mptrain.settings.config import PRESETS, encode_config
+from mptrain.settings.schema import flag
 from tests.data.making import damaged, pixels, write
 
 
@@ -20,15 +20,16 @@ def test_flags_win_over_the_config_and_that_over_the_preset(tmp_path):
     text = '\ufeffpreset = "denoiser"\r\nlr = 1\r\nseed = 3\r\nblocks = 9\r\ntargets = "clean"\r\n'
     given = {"seed": "4", "epochs": "inf", "optimizer": "AdamW"}
     settings = gather_settings(given, write(tmp_path / "a.toml", text))
-    assert (settings.batch_size, settings.lr, settings.seed) == (16, 1, 4)
-    assert settings.optimizer == "adamw"
-    assert (settings.epochs, settings.blocks) == (math.inf, None)
-    assert (settings.targets, settings.degrade) == (str(tmp_path / "clean"), None)
+    optimizer = settings.optimizer
+    assert (optimizer.batch_size, optimizer.lr, optimizer.seed) == (16, 1, 4)
+    assert optimizer.optimizer == "adamw"
+    assert (settings.stopping.epochs, settings.stopping.blocks) == (math.inf, None)
+    assert settings.data.targets == str(tmp_path / "clean") and "degrade" not in settings.chosen
 
 
 def test_any_text_survives_the_stored_config(tmp_path):
     settings = gather_settings({"target": 'a"\n[b]\\é', "drop": ["p", "q"], "shape": (2, 3, 1)})
-    assert (settings.drop, settings.shape) == ("p,q", "2x3x1")
+    assert (settings.table.drop, settings.data.shape) == ("p,q", "2x3x1")
     assert gather_settings({}, write(tmp_path / "a.toml", encode_config(settings))) == settings
 
 
@@ -59,6 +60,7 @@ def test_refusals(text, cause, tmp_path):
 
 
 DATA = load_dataset((pixels(10, 8, 8, 3), np.arange(10)), ReadOptions())
+DATA.preprocessing = replace(DATA.preprocessing, task="classify")
 ODD_NUMBERS = ["0", "1", "-1", "2", "0.5", "1e308", "inf", "nan", "9" * 18]
 ODD_SCALARS = ["true", "1979-05-27", "07:32:00"]
 ODD_TEXTS = ['""', '"x"', '"1"', '"1,2"', '"8x8"', '"~nobody/a"', '"\\u0000"']
@@ -73,7 +75,7 @@ def accepts(path):
         settings = gather_settings({}, path)
         read_options_of(settings)
         settings = resolve(settings, DATA)
-        build_graph(settings, DATA.preprocessing)
+        graph_of(settings, DATA.preprocessing)
         encode_config(settings)
     except InputError:
         return False
@@ -81,7 +83,7 @@ def accepts(path):
 
 
 def test_any_value_of_any_setting_is_taken_or_refused(tmp_path):
-    lines = (f"{key} = {value}" for key in Settings.__struct_fields__ for value in ODD)
+    lines = (f"{key} = {value}" for key in schema().types for value in ODD)
     taken = [accepts(write(tmp_path / "a.toml", line)) for line in lines]
     assert 0.1 < np.mean(taken) < 0.5
 
@@ -127,4 +129,4 @@ def test_the_help_starts_with_examples_and_has_every_setting(capsys):
         main(["train", "--help"])
     text = capsys.readouterr().out
     assert text.index("mptrain train --data shop.csv") < text.index("\n  --")
-    assert all(f"\n  {flag(key)}" in text for key in setting_types() if key != "layers")
+    assert all(f"\n  {flag(key)}" in text for key in schema().types if key != "layers")

@@ -6,18 +6,18 @@ import torch
 from PIL import Image
 
 import mptrain
+from mptrain.api.settings import graph_of
 from mptrain.data.preprocessing import Preprocessing
-from mptrain.inference import tiles
 from mptrain.net.model import Model, write_model
 from mptrain.net.resizing import geometry_of
-from mptrain.settings.schema import Settings
-from mptrain.training.build import build_graph
+from mptrain.settings.settings import Settings
+from mptrain.tasks.restore import tiles
 from tests.data.making import pixels, save_image, smooth
 
 
 def untrained(net, size, scale=1):
     shapes = {"x": (*size, 3), "y": (int(size[0] * scale), int(size[1] * scale), 3)}
-    graph = build_graph(Settings(net=net), record := Preprocessing(task="regress", shapes=shapes))
+    graph = graph_of(Settings(net=net), record := Preprocessing(task="regress", shapes=shapes))
     return Model(graph, record, graph.initial_tensors(0))
 
 

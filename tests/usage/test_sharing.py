@@ -16,13 +16,14 @@ import pytest
 
 import mptrain
 from mptrain.api.predictor import predict
+from mptrain.api.settings import graph_of
 from mptrain.cli.array_writer import write_array
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.inference import forks, session
+from mptrain.inference.requests import Request
 from mptrain.net.model import Model, write_model
-from mptrain.settings.schema import Settings
-from mptrain.training.build import build_graph
+from mptrain.settings.settings import Settings
 from tests.data.making import pixels, save_image
 from tests.processes import PATIENCE_SECONDS, run_python
 from tests.usage.test_photos import untrained
@@ -52,7 +53,7 @@ def test_threads_change_no_bit_and_stay_until_the_model_is_closed_or_dropped(tmp
     monkeypatch.setattr(session, "usable_cores", lambda: 3)
     record = Preprocessing(task="classify", shapes={"x": (24, 24, 3), "y": (1, 1, 4)})
     net = "conv:64:3 batchnorm relu conv:64:3 relu maxpool:2 dense:4"
-    graph = build_graph(Settings(net=net), record)
+    graph = graph_of(Settings(net=net), record)
     write_model(tmp_path / "model", Model(graph, record, graph.initial_tensors(0)))
     images = pixels(9, 24, 24, 3)
     with mptrain.load(tmp_path / "model", workers=1) as alone:
@@ -89,7 +90,10 @@ def test_threads_change_no_bit_and_stay_until_the_model_is_closed_or_dropped(tmp
 @pytest.mark.parametrize("sides", [(4, 4), (300, 9)])
 def test_an_array_is_written_piece_by_piece(sides, model, tmp_path):
     images = pixels(2, *sides, 3)
-    assert write_array(tmp_path / "a.npy", predict(model._session, images, ReadOptions())) == 2
+    assert (
+        write_array(tmp_path / "a.npy", predict(model._session, Request(images, ReadOptions())))
+        == 2
+    )
     np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), model.predict(images))
 
 
@@ -183,7 +187,7 @@ def test_a_photo_is_never_held_as_floats(kind, command):
         flags = ""
     else:
         record = Preprocessing(task="autoencode", shapes={"x": (4, 4, 3)})
-        graph = build_graph(Settings(net="conv:3:1"), record)
+        graph = graph_of(Settings(net="conv:3:1"), record)
         model = Model(graph, record, graph.initial_tensors(0))
         flags = "--error-maps maps"
     write_model("model", model)

@@ -110,8 +110,8 @@ def run_mptrain(settings: Mapping[str, Any], referee: Referee) -> None:
     """A real run, paused between blocks. A turn has all that the parent does for its blocks:
     shuffling, checking the weights, previews, the row of metrics, and saving."""
     from mptrain.api.run import run_training
-    from mptrain.settings.config import gather_settings
-    from mptrain.training.loop import Hooks
+    from mptrain.api.settings import gather_settings
+    from mptrain.training.run import Hooks
 
     def turns() -> Iterator[str | None]:
         block = yield

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mptrain.api.settings import graph_of
 from mptrain.data.arrays.access import spread
 from mptrain.data.load import load_dataset
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.net.graph import Graph
-from mptrain.settings.schema import Settings
-from mptrain.training.build import build_graph
+from mptrain.settings.settings import Settings
 
 FASHION = "fashion-mnist/train-images-idx3-ubyte.gz"
 CIFAR = "cifar10/train"
@@ -45,7 +45,7 @@ class Workload(NamedTuple):
     @property
     def graph(self) -> Graph:
         shapes = {"x": SHAPES[self.data], "y": (1, 1, CLASSES)}
-        return build_graph(Settings(net=self.net), Preprocessing(task=self.task, shapes=shapes))
+        return graph_of(Settings(net=self.net), Preprocessing(task=self.task, shapes=shapes))
 
     @property
     def flops(self) -> int:

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from mptrain.data.images import depth
 from mptrain.data.images.depth import Range
-from mptrain.data.images.image_files import BadImage, Tag, image_shape, opened, turned  # noqa: F401
+from mptrain.data.images.image_files import BadImage, Tag, opened, turned
 from mptrain.errors import InputError
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mptrain.data.arrays.access import Array, LazyArray, take
-from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 
 
@@ -28,15 +27,6 @@ def parse_degrade(text: str) -> Degradation:
                 f"not {part!r}"
             )
     return degradation
-
-
-def task_in_words(record: Preprocessing) -> str:
-    """A model stores every task from image to image as `regress`; people call them otherwise."""
-    if record.degrade:
-        return "upscale" if parse_degrade(record.degrade).downscale > 1 else "denoise"
-    if record.task == "regress" and min(record.shapes.get("y", (1, 1))[:2]) > 1:
-        return "image to image"
-    return record.task
 
 
 class Degraded(LazyArray):

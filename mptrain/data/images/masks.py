@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 # So many masks show whether their values are classes.
 MAX_EXAMINED = 48
 # In MVTec's layout, the photos in this subfolder have no defect, and so no mask.
-GOOD = "good"
 
 log = logging.getLogger("mptrain")
 
@@ -41,10 +40,6 @@ class OneHot(LazyArray):
         rows = np.eye(256, self.shape[3], dtype=np.uint8) * np.uint8(255)
         for target, numbers in zip(out, take(self.numbers, ids), strict=True):
             rows.take(numbers[:, :, 0], axis=0, out=target)
-
-
-def is_good(folder: str | Path, name: str) -> bool:
-    return Path(folder, name).parent.name.casefold() == GOOD
 
 
 def find_masks(

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 from msgspec.structs import replace
 
-from mptrain.data.preprocessing import Preprocessing, ReadOptions
+from mptrain.data.preprocessing import ID_SEPARATOR, Preprocessing, ReadOptions
 from mptrain.data.tables.categories import places_among, texts_for
 from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.drift.check import NewColumn, check_drift
@@ -17,9 +17,6 @@ from mptrain.data.tables.raw import RawTable, listed
 from mptrain.data.tables.roles import read_weights
 from mptrain.data.tables.targets import known_rows, read_classes
 from mptrain.errors import InputError
-
-# Joins the cells of several --id columns into a row's name. No text file can hold it.
-ID_SEPARATOR = "\0"
 
 log = logging.getLogger("mptrain")
 

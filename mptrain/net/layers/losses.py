@@ -38,7 +38,7 @@ class Loss(Stateless, frozen=True, kw_only=True):
     # The function that the loss applies to its first input, which predictions need as well.
     link: ClassVar[Literal["softmax", "sigmoid", "exp"] | None]
     # How the data's targets must be read; None leaves that to the data.
-    task: ClassVar[Literal["classify", "regress"] | None]
+    target_kind: ClassVar[Literal["classes", "numbers"] | None]
 
     coefficient: Real = 1.0
 
@@ -85,7 +85,7 @@ class Loss(Stateless, frozen=True, kw_only=True):
         """Raise InputError if the loss cannot take inputs of this shape."""
 
 
-LOSS_DECLARATIONS = ("reports_rmse", "link", "task")
+LOSS_DECLARATIONS = ("reports_rmse", "link", "target_kind")
 
 
 def loss_layers(layers: Mapping[str, Layer]) -> dict[str, Loss]:
@@ -101,7 +101,7 @@ class CrossEntropy(Loss, frozen=True, kw_only=True, tag="cross_entropy"):
 
     reports_rmse = False
     link = "softmax"
-    task = "classify"
+    target_kind = "classes"
 
     smoothing: Proportion = 0.0
     top_k: Count = 1
@@ -126,7 +126,7 @@ class BinaryCrossEntropy(Loss, frozen=True, kw_only=True, tag="binary_cross_entr
 
     reports_rmse = False
     link = "sigmoid"
-    task = "regress"
+    target_kind = "numbers"
 
 
 class RegressionLoss(Loss, frozen=True, kw_only=True):
@@ -150,7 +150,7 @@ class SquaredError(RegressionLoss, frozen=True, kw_only=True, tag="squared_error
     """`F.mse_loss` without a `border` of pixels. The error is the same mean square."""
 
     link = None
-    task = None
+    target_kind = None
 
     border: Margin = 0
 
@@ -171,7 +171,7 @@ class AbsoluteError(RegressionLoss, frozen=True, kw_only=True, tag="absolute_err
     """`F.l1_loss`, which is least at the median."""
 
     link = None
-    task = "regress"
+    target_kind = "numbers"
 
 
 class Quantile(RegressionLoss, frozen=True, kw_only=True, tag="quantile"):
@@ -179,7 +179,7 @@ class Quantile(RegressionLoss, frozen=True, kw_only=True, tag="quantile"):
 
     positional = ("level",)
     link = None
-    task = "regress"
+    target_kind = "numbers"
 
     level: Annotated[float, Meta(gt=0, lt=1)] = 0.5
 
@@ -188,7 +188,7 @@ class Poisson(RegressionLoss, frozen=True, kw_only=True, tag="poisson"):
     """Half the Poisson deviance of counts, from the logarithm of their expected value."""
 
     link = "exp"
-    task = "regress"
+    target_kind = "numbers"
 
     def unit_factor(self, mean: float, deviation: float) -> float:
         return 1 / mean

@@ -25,7 +25,7 @@ class DiceCrossEntropy(Loss, frozen=True, kw_only=True, tag="dice_cross_entropy"
     arity = (2, 2)
     reports_rmse = False
     link = "softmax"
-    task = None
+    target_kind = None
 
     dice: Amount = 1.0
 

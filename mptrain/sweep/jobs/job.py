@@ -62,7 +62,6 @@ class Outcome:
     performer: str = ""
     lost: bool = False  # The performer died, or was ended from outside.
     bad_data: bool = False
-    warnings: list[str] = field(default_factory=list)
 
 
 def command_module(command: str) -> Any:

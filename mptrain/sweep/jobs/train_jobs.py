@@ -1,21 +1,31 @@
 """`mptrain train` as a sweep's job."""
 
-import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from msgspec.structs import replace
-
+from mptrain.api.inputs import inputs_key, load_inputs, read_options_of
+from mptrain.api.run import run_training
+from mptrain.api.settings import (
+    check_machine,
+    gather_settings,
+    graph_of,
+    read_config,
+    resolve,
+    schema,
+)
 from mptrain.data.arrays.idx import labels_beside
+from mptrain.data.prefetcher import WORKING_SET_BYTES
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError
 from mptrain.net.backbones.hub import local_files
 from mptrain.runs.ownership import backbone_files, initial_model
 from mptrain.runtime.guard import NamedPath
-from mptrain.settings.config import gather_settings, read_config, stored_settings
-from mptrain.settings.schema import DATA_PATHS, PATHS, Settings, choices, flag, setting_types
+from mptrain.settings.groups import DATA_PATHS, PATHS
+from mptrain.settings.schema import choices, flag
+from mptrain.settings.settings import Settings
 from mptrain.sweep.jobs.job import ResolvedSettings
-from mptrain.training.inputs import Inputs, inputs_key, load_inputs, read_options_of
+from mptrain.training.inputs import Inputs
+from mptrain.training.run import Hooks
 
 if TYPE_CHECKING:
     from mptrain.sweep.performers.process import JobContext
@@ -40,31 +50,42 @@ def _kind(hint: Any) -> type:
 
 
 def kinds() -> dict[str, type]:
-    return {"config": str} | {key: _kind(hint) for key, hint in setting_types().items()}
+    return {"config": str} | {key: _kind(hint) for key, hint in schema().types.items()}
 
 
-@functools.cache
 def defaults() -> dict[str, Any]:
-    return stored_settings(Settings(metric="error"))
+    return Settings(save_every=1).stored()
+
+
+def _without_needless(values: dict[str, Any]) -> dict[str, Any]:
+    """The values without two that the run would choose anyway, and that so make no other job."""
+    has_plain_net = values.keys() & {"net", "layers"} and not values.keys() & {"backbone", "task"}
+    is_table = "target" in values and "labels" not in values
+    usual: dict[str, Any] = {}
+    if "optimizer" in values or is_table or has_plain_net:
+        usual["warmup"] = 0.0
+    if not values.keys() & {"target", "loss", "class_weight"}:
+        usual["metric"] = "error"
+    return {key: value for key, value in values.items() if value != usual.get(key)}
 
 
 def resolve_settings(given: dict[str, Any]) -> ResolvedSettings:
-    for key in given.keys() & setting_types().keys():
+    for key in given.keys() & schema().types.keys():
         # Spreadsheets capitalise words.
-        if isinstance(given[key], str) and given[key].lower() in choices(setting_types()[key]):
+        if isinstance(given[key], str) and given[key].lower() in choices(schema().types[key]):
             given[key] = given[key].lower()
     config = given.pop("config", None)
     settings = gather_settings(given, config)
-    if settings.data is None:
+    if settings.data.data is None:
         raise InputError("--data is needed")
-    if settings.mpi:
+    if settings.machine.mpi:
         raise InputError("a sweep's jobs cannot use mpi")
-    values = stored_settings(settings)
+    values = _without_needless(settings.stored())
     # A config's choice of cores was for a run alone.
     for key in {"workers", "cpus"} - given.keys():
         values.pop(key, None)
     inputs = {key: _files(values[key]) for key in PATHS if key in values}
-    if files := local_files(settings.backbone):
+    if files := local_files(settings.network.backbone):
         inputs["backbone"] = list(map(str, files))
     return ResolvedSettings(values, inputs, repr(inputs_key(settings)))
 
@@ -95,32 +116,27 @@ def _load(settings: Settings) -> Inputs:
     train, val, test = load_inputs(settings)
     for part in filter(None, (train, val)):
         _ = part.fingerprint  # Computed once here, it travels with the data.
-    return Inputs(train, val, test if test is None or settings.stream else test.shared())
+    return Inputs(train, val, test if test is None or settings.data.stream else test.shared())
 
 
 def _as_begun(settings: Settings) -> Settings:
-    """A job that has a checkpoint keeps the defaults that it began with."""
-    folder = Path(settings.out or "")
+    """The settings with the defaults that the job began with, if it has a checkpoint."""
+    folder = Path(settings.output.out or "")
     if not all((folder / name).exists() for name in ("config.toml", "last.safetensors")):
         return settings
     earlier = read_config(folder / "config.toml")
-    open_keys = [key for key in earlier if getattr(settings, key) is None]
-    return replace(
-        settings, **{key: earlier[key] for key in open_keys if key not in ("workers", "cpus")}
+    return settings.with_defaults(
+        {k: v for k, v in earlier.items() if k not in ("workers", "cpus")}
     )
 
 
 def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
-    from mptrain.api.run import run_training
-    from mptrain.data.prefetcher import WORKING_SET_BYTES
-    from mptrain.engines.factory import check_engine
-    from mptrain.training.build import build_graph
-    from mptrain.training.defaults import resolve
-    from mptrain.training.loop import Hooks
-
-    settings = Settings(**values, out=str(context.folder), resume=True)
-    check_engine(settings)
-    pool = context.pool(1 if settings.engine == "xla" else settings.workers)
+    # A fixed default was not given, and so must not win over a recipe.
+    fixed_defaults = Settings().stored()
+    given = {key: value for key, value in values.items() if value != fixed_defaults.get(key)}
+    settings = Settings(**given, out=str(context.folder), resume=True)
+    check_machine(settings)
+    pool = context.pool(1 if settings.machine.engine == "xla" else settings.machine.workers)
     begun = _as_begun(settings)
     if read_options_of(begun).features == read_options_of(settings).features:
         inputs = context.inputs(lambda: _load(settings))
@@ -128,15 +144,15 @@ def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
         inputs = _load(begun)
     settings = begun
     resolved = resolve(settings, inputs.train)
-    graph = build_graph(resolved, inputs.train.preprocessing)
-    batch = min(resolved.batch_size or 1, len(inputs.train))
+    graph = graph_of(resolved, inputs.train.preprocessing)
+    batch = min(resolved.optimizer.batch_size or 1, len(inputs.train))
     size = WEIGHT_BYTES * sum(tensor.size for tensor in graph.tensors.values())
     size += ACTIVATION_BYTES * batch * sum(shape.size for shape in graph.shapes.values())
     if not inputs.train.resident:
         size += 2 * WORKING_SET_BYTES
     context.reserve(size)
 
-    metric = resolved.metric or "error"
+    metric = resolved.stopping.metric or "error"
 
     def on_block(block: Any) -> str | None:
         prune = block.block and context.should_prune(block.block, block.rank(metric)[0])

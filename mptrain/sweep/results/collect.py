@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from mptrain.api.settings import read_config
 from mptrain.errors import InputError
 from mptrain.runs.folder import read_result
-from mptrain.settings.config import read_config
 from mptrain.sweep.jobs.job import plain
 from mptrain.sweep.results.ledger import RECORD, Record, read_record, varied_keys
 from mptrain.sweep.results.tables import Tables

@@ -31,7 +31,7 @@ MAX_RATIO = 6.0
 
 
 def calibrate_intervals(engine: Engine, model: Model, val: Dataset) -> Intervals:
-    """The scale is fitted on half of the rows, and the other half give the scores."""
+    """The model's intervals. Half of the rows fit their scale, and the others give the scores."""
     table = model.preprocessing.table
     assert table
     places = val.representatives(min(MAX_ROWS, MAX_VALUES // table.width))
@@ -66,7 +66,7 @@ def _rounded(values: np.ndarray) -> tuple[float, ...]:
 
 
 def _scale_curves(candidates: dict[int, np.ndarray], errors: np.ndarray) -> tuple[Curve, ...]:
-    """The curves are chosen one by one, by a regression on the errors' logarithms."""
+    """The curves of the scale, chosen one by one by a regression on the errors' logarithms."""
     if not errors.any():
         return ()
     wanted = np.log(errors + ERROR_FLOOR * errors.mean())

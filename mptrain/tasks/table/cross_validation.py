@@ -10,27 +10,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from mptrain.data.arrays.access import take
 from mptrain.data.dataset import Dataset
 from mptrain.data.spreadsheet import as_text, write_rows
 from mptrain.data.tables.features.encode import NO_FOLD
-from mptrain.engines.engine import Samples, State
-from mptrain.engines.factory import engine_options, make_engine
+from mptrain.engines.engine import Samples
 from mptrain.errors import InputError
 from mptrain.inference.metrics import Metrics
 from mptrain.inference.scoring import evaluate, output_prefetcher, predictions
 from mptrain.net.model import Model, read_model
 from mptrain.net.rng import CENTRE
-from mptrain.runs.folder import scratch_in
 from mptrain.runtime.files import write_whole
-from mptrain.runtime.pool import WorkerPool
-from mptrain.settings.schema import Settings
-from mptrain.training.baseline import trivial_metrics
+from mptrain.settings.groups import DataSettings, TableSettings
+from mptrain.settings.settings import Settings
+from mptrain.tasks.table.baseline import trivial_metrics
 from mptrain.training.inputs import Inputs, out_of_fold
 from mptrain.training.loop import Diverged
+from mptrain.training.run import Run
 
 # Trains with those settings on those inputs, and says whether the run came to its end.
 Train = Callable[[Settings, Inputs], bool]
@@ -45,57 +43,54 @@ class FoldResult(NamedTuple):
     trivial: dict[str, float | None]
 
 
-def plan_folds(settings: Settings, inputs: Inputs) -> list[Inputs]:
+def plan_folds(data: DataSettings, columns: TableSettings, inputs: Inputs) -> list[Inputs]:
     """Each fold's training, validation and test rows. They share the features of the whole table,
     which use no row's target."""
-    if not settings.folds:
+    if not data.folds:
         return []
     whole = replace(inputs.train, subset=None)
     table = whole.preprocessing.table
-    if not (table and table.target and whole.splitter):
-        raise InputError("--folds is for a table with a --target")
+    assert table and whole.splitter
     planned = []
     # Another seed than the members' folds have, so that the two are independent.
-    for rest, test in whole.splitter.folds(settings.folds, settings.split_seed + 1):
+    for rest, test in whole.splitter.folds(data.folds, data.split_seed + 1):
         train = replace(whole, subset=rest)
         val = out_of_fold(train) if table.bagged else inputs.val
-        if len(rest) and not table.bagged and settings.val_split:
-            held = whole.splitter.among(rest).held_out(settings.val_split, settings.split_seed)
+        if len(rest) and not table.bagged and data.val_split:
+            held = whole.splitter.among(rest).held_out(data.val_split, data.split_seed)
             train = replace(whole, subset=rest[~held])
             val = replace(whole, subset=rest[held]) if held.any() else None
         if not (len(train) and len(test)):
-            column = settings.split_by or settings.split_time
+            column = columns.split_by or columns.split_time
             what = f"different values of {column!r}" if column else "rows"
-            raise InputError(f"there are too few {what} for --folds {settings.folds}: give fewer")
+            raise InputError(f"there are too few {what} for --folds {data.folds}: give fewer")
         planned.append(Inputs(train, val, replace(whole, subset=test)))
     return planned
 
 
-def cross_validate(
-    settings: Settings, folds: list[Inputs], pool: WorkerPool, train: Train, out: Path
-) -> dict[str, Any] | None:
+def cross_validate(run: Run, folds: list[Inputs], train: Train) -> dict[str, Any] | None:
     """The folds' mean scores, or None if interrupted. Writes the out-of-fold predictions."""
-    assert settings.out
+    assert run.folder
     results = []
     for number, fold in enumerate(folds, 1):
-        scratch = scratch_in(Path(settings.out))
-        own = msgspec.structs.replace(settings, out=str(scratch), folds=None, profile=False)
+        scratch = run.folder.scratch()
+        own = run.settings.replace(out=str(scratch), folds=None, profile=False)
         try:
             with _silence():
                 if not train(own, fold._replace(test=None)):
                     return None
         except Diverged as error:
-            kept = f"The model that was trained before the folds is kept in {settings.out}"
+            kept = f"The model that was trained before the folds is kept in {run.folder.path}"
             raise Diverged(f"fold {number}: {error.cause}", kept) from None
         model = read_model(scratch)
         shutil.rmtree(scratch)
         assert fold.test
-        results.append(_score(model, settings, fold.test, pool))
+        results.append(_score(run, model, fold.test))
         metrics = results[-1].metrics
         log.info(
             f"fold {number} of {len(folds)} | error {metrics.error:.4g} loss {metrics.loss:.4g}"
         )
-    _write_predictions(out, model, folds[0].train, results)
+    _write_predictions(run.folder.out_of_fold, model, folds[0].train, results)
     summary: dict[str, Any] = {}
     for name in Metrics._fields:
         scores = [getattr(result.metrics, name) for result in results]
@@ -110,7 +105,7 @@ def cross_validate(
 
 @contextmanager
 def _silence() -> Iterator[None]:
-    """Of this thread's log, since a fold's run would repeat what the main one has said."""
+    """Mutes this thread's log, since a fold's run would repeat what the main one has said."""
     thread = threading.get_ident()
 
     def is_other(record: logging.LogRecord) -> bool:
@@ -123,15 +118,14 @@ def _silence() -> Iterator[None]:
         log.removeFilter(is_other)
 
 
-def _score(model: Model, settings: Settings, test: Dataset, pool: WorkerPool) -> FoldResult:
+def _score(run: Run, model: Model, test: Dataset) -> FoldResult:
     rows = test.ids(np.arange(len(test)))
     arrays = test.take(np.arange(len(test)))
     if model.preprocessing.table and model.preprocessing.table.bagged:
         arrays["x"][..., -1] = NO_FOLD  # No member has learnt these rows.
     fresh = Dataset(dict(arrays), test.preprocessing, weights=test.sample_weights)
-    with closing(make_engine(engine_options(settings), model.graph, None, pool)) as engine:
-        engine.set_state(State(model.tensors))
-        prefetcher = output_prefetcher(model, fresh, pool)
+    with closing(run.inference_engine(model)) as engine:
+        prefetcher = output_prefetcher(model, fresh, run.pool)
         metrics = evaluate(engine, model, prefetcher)
         parts = [
             predictions(engine, model, Samples(*load), [CENTRE]) for load in prefetcher.in_order()

@@ -4,14 +4,20 @@ All follows from the number of rows and the kinds of columns. `docs/table-models
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.data.tables.features.spec import RichFeatures
+from mptrain.errors import InputError
 from mptrain.runtime.integers import ceil_div
-from mptrain.settings.schema import Effort, Settings
+from mptrain.settings.groups import OptimizerSettings
+from mptrain.settings.settings import Settings
+from mptrain.training.defaults import accumulation, has_end
+
+Effort = Literal["fast", "default", "best"]
 
 HIDDEN_LAYERS = 3
+MAX_CLASSES = 10_000  # Each member has weights and values for every class.
 MAX_FIRST_WEIGHTS = 2**20
 MAX_CATEGORY_WEIGHTS = 2**20
 BLOCKS = 12
@@ -52,22 +58,23 @@ def _near_power_of_two(value: float) -> int:
     return 2 ** round(math.log2(value))
 
 
-def _budget(settings: Settings) -> Budget:
-    return BUDGETS[settings.effort or "default"]
-
-
 def _decay(rows: int) -> float:
     return DECAY * (rows / USUAL_ROWS) ** -DECAY_POWER
 
 
-def table_net(settings: Settings, record: Preprocessing) -> str:
+def table_net(preprocessing: Preprocessing, budget: Budget, optimizer: OptimizerSettings) -> str:
     """Embeddings, and then a narrow network of a few hidden layers, for each member."""
-    assert record.table and record.table.features
-    features = record.table.features
+    assert preprocessing.table and preprocessing.table.features
+    classes = len(preprocessing.labels.get("y", ()))
+    if classes > MAX_CLASSES:
+        raise InputError(
+            f"the target has {classes:,} classes, and the default network takes up to "
+            f"{MAX_CLASSES:,}: give --task regress if it is a quantity, or --features plain"
+        )
+    features = preprocessing.table.features
     layout = features.layout
-    budget = _budget(settings)
     members = budget.members
-    piecewise_decay, first_decay = _own_decays(settings, features)
+    piecewise_decay, first_decay = _own_decays(optimizer, features)
     words = []
     inputs = ["numbers"] if layout.dense else []
     for name, embedding in _embeddings(features, piecewise_decay).items():
@@ -79,12 +86,12 @@ def table_net(settings: Settings, record: Preprocessing) -> str:
     hidden = f"member_dense:{width}:{members}:init_scale=1.5:bias_weight_decay=0"
     words.append(f"{hidden}{first_decay}:inputs={','.join(inputs)} gelu")
     words += [f"{hidden} gelu"] * (HIDDEN_LAYERS - 1)
-    outputs = record.shapes["y"][2]
+    outputs = preprocessing.shapes["y"][2]
     words += [f"member_dense:{outputs}:init_scale=0:init_bias=0:bias_weight_decay=0", "ensemble"]
     return " ".join(words)
 
 
-def _own_decays(settings: Settings, features: RichFeatures) -> tuple[str, str]:
+def _own_decays(settings: OptimizerSettings, features: RichFeatures) -> tuple[str, str]:
     """The keys for the numbers' embedding and the first layer, unless the user chose a decay."""
     crowding = len(features.layout.ranks) / USUAL_NUMBERS
     if crowding <= 1 or settings.optimizer or settings.weight_decay is not None:
@@ -110,31 +117,29 @@ def _embeddings(features: RichFeatures, piecewise_decay: str) -> dict[str, str]:
     return layers
 
 
-def table_batch_size(rows: int) -> int:
-    return _near_power_of_two(_within(rows / 32, 32, 256))
-
-
-def table_training(settings: Settings, rows: int, step_size: int) -> dict[str, Any]:
-    """The choices that replace those for other data."""
-    budget = _budget(settings)
+def table_training(settings: Settings, budget: Budget, rows: int) -> dict[str, Any]:
+    """The batches, the length and the optimiser for so many rows."""
+    stopping = settings.stopping
+    batch_size = settings.optimizer.batch_size or _near_power_of_two(_within(rows / 32, 32, 256))
+    step_size = batch_size * accumulation(settings.optimizer, batch_size, rows)
     epoch_updates = ceil_div(rows, step_size)
     wanted = math.ceil(budget.updates / epoch_updates)
     epochs = float(_within(wanted, budget.least_epochs, budget.most_epochs))
-    chosen: dict[str, Any] = {"metric": "loss"}
-    given = [length for length in (settings.epochs, settings.blocks) if length is not None]
-    if not given and not (settings.max_time or settings.patience):
+    chosen: dict[str, Any] = {"batch_size": batch_size, "metric": "loss"}
+    if stopping.is_open:
         chosen["epochs"] = epochs
-        if settings.block_size is None:
+        if stopping.block_size is None:
             # A noisy table is at its best within its first few epochs.
             chosen["first_block"] = rows
             chosen["block_size"] = rows * math.ceil(epochs / BLOCKS)
-    if settings.optimizer is None:
-        epochs = min([*given, epochs])
+    if settings.optimizer.optimizer is None:
+        epochs = min([*stopping.lengths, epochs])
         rate = RATE * min(1, step_size / 256) ** 0.25 * min(1, USUAL_ROWS / rows) ** RATE_POWER
         chosen["optimizer"] = "adamw"
         chosen["lr"] = round(rate, 5)
         chosen["beta2"] = 0.95
         chosen["weight_decay"] = round(_decay(rows), 4)
-        if not settings.hybrid:
+        chosen["schedule"] = "wsd" if has_end(stopping) else "const"
+        if not settings.strategies.hybrid:
             chosen["average"] = math.ceil(AVERAGED_SHARE * epochs * epoch_updates)
     return chosen

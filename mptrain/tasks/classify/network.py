@@ -6,9 +6,9 @@ from mptrain.data.preprocessing import Preprocessing
 from mptrain.net.layers.base import Shape
 from mptrain.net.model import read_model
 from mptrain.runtime.integers import ceil_div
-from mptrain.settings.schema import Settings
+from mptrain.settings.groups import NetworkSettings, OptimizerSettings
+from mptrain.training.networks import MIN_IMAGE_SIDE
 
-MIN_SIDE = 8
 # Batch norm needs some samples to measure, and Muon to repay its products.
 MIN_BATCH = 8
 # With more channels, 16 principal components would leave out too much of a patch.
@@ -22,21 +22,27 @@ MAX_HEAD_RATE = 0.3
 POOL = "maxpool:2:ceil=true"
 
 
-def suits_classifier_net(settings: Settings, record: Preprocessing) -> bool:
-    """Otherwise the run gets a plain network. So does one that starts from a model without this
-    one's identity filters, whose layers it must match."""
-    if record.task != "classify" or min(record.shapes.get("x", (1, 1))[:2]) < MIN_SIDE:
+def suits(
+    network: NetworkSettings, optimizer: OptimizerSettings, preprocessing: Preprocessing
+) -> bool:
+    """Whether a run gets this network, and not a plain one.
+
+    A run that starts from another model must match that one's layers.
+    """
+    if (
+        network.has_layers
+        or network.backbone
+        or min(preprocessing.shapes["x"][:2]) < MIN_IMAGE_SIDE
+    ):
         return False
-    if settings.net is not None or settings.layers is not None or settings.backbone:
-        return False
-    if settings.init_from:
-        tensors = read_model(settings.init_from).graph.tensors.values()
+    if network.init_from:
+        tensors = read_model(network.init_from).graph.tensors.values()
         return any(tensor.init == "dirac" for tensor in tensors)
-    return (settings.batch_size or MIN_BATCH) >= MIN_BATCH
+    return (optimizer.batch_size or MIN_BATCH) >= MIN_BATCH
 
 
-def classifier_net(settings: Settings, source: Shape, classes: int) -> str:
-    """The last layer sees where things are, since a class may depend on that."""
+def classifier_net(source: Shape, classes: int, has_own_optimizer: bool) -> str:
+    """The `--net` text. Its last layer sees where things are, since a class may depend on that."""
     whitened = source.channels <= MAX_WHITENED_CHANNELS
     words = ["conv:32:3:init=whiten:lr_scale=0" if whitened else "conv:32:3", "relu"]
     side = min(source[:2])
@@ -53,13 +59,13 @@ def classifier_net(settings: Settings, source: Shape, classes: int) -> str:
             words.append(f"{conv} batchnorm relu")
         stride *= 2
     head = f"dense:{classes}"
-    if settings.optimizer is None:
+    if not has_own_optimizer:
         values = ceil_div(source.height, stride) * ceil_div(source.width, stride) * widths[-1]
         head += f":init_scale=0:lr_scale={min(MAX_HEAD_RATE, HEAD_RATE_VALUES / values):.2g}"
     return " ".join([*words, head])
 
 
-def classifier_batch_size(count: int) -> int:
-    """An epoch's batches are made nearly equal: Muon takes a whole step even from a tiny one."""
+def even_batch_size(count: int) -> int:
+    """A size that makes an epoch's batches nearly equal: Muon steps fully even from a tiny one."""
     most = 128 if count >= 10_000 else 64 if count >= 1000 else 32
     return ceil_div(count, ceil_div(count, most))

@@ -9,10 +9,11 @@ import numpy as np
 
 from mptrain.data.images.listing import list_images
 from mptrain.data.images.masks import find_masks, mask_numbers
-from mptrain.data.preprocessing import MaskCoding, ReadOptions
+from mptrain.data.preprocessing import MaskCoding, ReadOptions, unpacked
 from mptrain.data.sources import Source, is_photos
 from mptrain.errors import InputError
 from mptrain.inference.maps import PhotoMaps, each_photo, enlarged
+from mptrain.inference.requests import Picture
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model
 
@@ -34,15 +35,29 @@ def class_strips(photo: PhotoMaps, threshold: float | None) -> Iterator[tuple[sl
         yield rows, logits.argmax(0)
 
 
+def mask_picture(photo: PhotoMaps, coding: MaskCoding, threshold: float | None) -> Picture:
+    """A photo's mask in the training masks' values, with their colours as a palette if any."""
+    values = np.array([0, *coding.values[1:]], np.uint8)
+    palette = None
+    if coding.kind != "grey":
+        palette = np.zeros((values.max() + 1, 3), np.uint8)
+        palette[values] = unpacked(coding.colours)
+    elif coding.values[0]:
+        # The training masks had another background, which changes places with 0.
+        values[1:][values[1:] == 0] = coding.values[0]
+    strips = (values[numbers, np.newaxis] for _, numbers in class_strips(photo, threshold))
+    return Picture(photo.name, strips, photo.size[0], palette)
+
+
 def report(
     session: InferenceSession, source: Source, read_options: ReadOptions, threshold: float | None
 ) -> dict[str, Any]:
-    """Pixels are pooled over all photos, at their own sizes."""
+    """IoU and Dice, with the pixels pooled over all photos at their own sizes."""
     coding = coding_of(session.model, threshold)
     if not read_options.targets or not is_photos(source):
         raise InputError("a segmentation is scored on a folder of images, with masks in --targets")
     listing = list_images(Path(source))
-    found = find_masks(listing.folder, listing.images, Path(read_options.targets))
+    found = find_masks(listing.folder, listing.images, Path(read_options.targets), read_options)
     masks = dict(zip(listing.images, found, strict=True))
     classes = len(coding.values)
     counts = np.zeros(256 * classes, np.int64)  # By true class, then predicted.
@@ -58,7 +73,7 @@ def report(
 
 
 def _overlaps(confusion: np.ndarray, coding: MaskCoding) -> dict[str, Any]:
-    """The means leave out the background, and classes that are neither there nor predicted."""
+    """Each class's scores, and their means without the background and any absent class."""
     per_class: dict[str, dict[str, Any]] = {}
     for number, name in enumerate(coding.names):
         both = int(confusion[number, number])

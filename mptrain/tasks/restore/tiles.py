@@ -22,11 +22,9 @@ VALUES_AT_ONCE = 2**20
 
 
 def can_tile(model: Model) -> bool:
-    """A network that is tied to its size can still be slid over a photo, if it learnt patches."""
+    """Whether it runs at any size, or learnt patches and so can be slid over a photo."""
     graph = model.graph
     if not model.makes_images or model.arrays_for(graph.output) != ("x",):
-        return False
-    if model.preprocessing.masks:  # It knows things at the scale that it was shown.
         return False
     cropped = any(layer.crop for layer in graph.data_layers.values())
     keeps_size = graph.shapes[graph.output][:2] == model.preprocessing.shapes["x"][:2]
@@ -42,8 +40,11 @@ class _Span(NamedTuple):
 
 
 class Tiler:
-    """Tiles overlap by the network's reach and never cross the photograph's edge, so the result
-    is what one pass over all of it would give."""
+    """Cuts a photograph into tiles, and joins what the network makes of them.
+
+    Tiles overlap by the network's reach and never cross the photograph's edge, so the result is
+    what one pass over all of it would give.
+    """
 
     def __init__(self, session: InferenceSession) -> None:
         self.session = session

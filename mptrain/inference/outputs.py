@@ -1,0 +1,73 @@
+"""Runs any model over data, for its predictions, a layer's values, or its error and loss."""
+
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from mptrain.data.arrays.access import take
+from mptrain.data.dataset import Dataset
+from mptrain.data.load import load_like
+from mptrain.inference import scoring
+from mptrain.inference.batches import PredictionBatch
+from mptrain.inference.requests import Request
+from mptrain.inference.session import InferenceSession
+
+
+def load_unlabelled(session: InferenceSession, request: Request) -> Dataset:
+    """The request's data, without any array that its predictions do not need."""
+    model = session.model
+    arrays = model.arrays_for(request.layer or model.graph.output)
+    return load_like(request.source, model.preprocessing, request.read_options.wanting(arrays))
+
+
+def each_batch(
+    session: InferenceSession, request: Request, data: Dataset | None = None
+) -> Generator[PredictionBatch, None, None]:
+    """The predictions or a layer's values, in parts. `data` is the request's, if it is loaded."""
+    data = load_unlabelled(session, request) if data is None else data
+    parts = session.outputs(data, request.layer, request.crops)
+    if data.groups is not None and data.files:
+        # A photograph gets the mean of its patches.
+        values = np.concatenate(list(parts))
+        _, firsts = np.unique(data.groups, return_index=True)
+        means = [own.mean(0) for own in np.split(values, firsts[1:])]
+        yield PredictionBatch([data.files[row] for row in firsts], np.stack(means))
+        return
+    start = 0
+    with closing(parts):
+        for values in parts:
+            names = data.files[start : start + len(values)] if data.files else None
+            yield PredictionBatch(names, values, start=start)
+            start += len(values)
+
+
+def each_whole_batch(
+    session: InferenceSession, data: Dataset, compare: bool
+) -> Generator[PredictionBatch, None, None]:
+    """The predictions as N×H×W×C, in parts. With `compare`, each has its targets too."""
+    model = session.model
+    layers = [model.graph.output]
+    if compare:
+        layers.append(model.graph.main_loss.target)
+    start = 0
+    with closing(session.values(data, *layers)) as parts:
+        for values in parts:
+            outputs = session.predictions(values[0])
+            targets = values[1] if compare else None
+            ids = data.ids(np.arange(start, start + len(outputs)))
+            names = [data.files[row] for row in ids] if data.files else None
+            inputs = None
+            if compare and model.makes_images and "x" in data.arrays:
+                inputs = take(data.arrays["x"], ids)
+            yield PredictionBatch(names, outputs, targets, inputs, start)
+            start += len(outputs)
+
+
+def error_and_loss(session: InferenceSession, data: Dataset) -> dict[str, Any]:
+    """The scores that the model's own loss layers give, and the count of samples."""
+    with session.engine() as (engine, pool):
+        prefetcher = scoring.output_prefetcher(session.model, data, pool)
+        metrics = scoring.evaluate(engine, session.model, prefetcher)
+    return {**metrics._asdict(), "samples": len(data)}

@@ -1,0 +1,143 @@
+"""Finding defects, after learning from good photos only."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+from msgspec.structs import replace
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.sources import Source
+from mptrain.errors import InputError
+from mptrain.inference.maps import each_photo
+from mptrain.inference.requests import Columns, Picture, Products, Request, Writers
+from mptrain.inference.session import InferenceSession
+from mptrain.net.backbones.hub import EXAMPLE
+from mptrain.net.layers.base import Shape
+from mptrain.net.model import Model
+from mptrain.settings.groups import Fraction, Group
+from mptrain.settings.schema import flag
+from mptrain.settings.settings import Settings
+from mptrain.tasks.anomaly import verdicts
+from mptrain.tasks.anomaly.patchcore import HEAT_MAP, PatchCore, patchcore_net
+from mptrain.tasks.anomaly.truth import load_labelled
+from mptrain.tasks.base import Task
+from mptrain.training.backbone import backbone_of
+from mptrain.training.inputs import Inputs, Sources
+from mptrain.training.run import Result, Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# By default a photo gets as many pixels as a square of this side has.
+SIDE = 256
+# The share of good photos that is held out, to set the threshold.
+VAL_SPLIT = 0.1
+FALSE_ALARMS = 0.05
+REFUSED = ("finetune", "augment", "init_from", "labels", "targets", "mpi", "blocks", "loss")
+
+log = logging.getLogger("mptrain")
+
+
+class AnomalyOptions(Group, frozen=True):
+    title = "finding defects"
+    needs = "--task anomaly"
+    changeable = ("false_alarms",)
+
+    false_alarms: Annotated[
+        Fraction | None, f"the share of good photos to call anomalies ({FALSE_ALARMS})"
+    ] = None
+
+
+class Anomaly(Task):
+    name = "anomaly"
+    target_kind = "none"
+    options = AnomalyOptions
+    loss = None
+    request_options = ("threshold",)
+    headers = ("score,prediction",)
+    plot_kinds = ("mistakes",)
+
+    def prepare(self, settings: Settings) -> Settings:
+        if not settings.network.backbone:
+            raise InputError(f"--task anomaly needs --backbone, such as {EXAMPLE}")
+        refused = [key for key in REFUSED if settings.chosen.get(key)]
+        if settings.stopping.epochs not in (None, 1):
+            refused.append("epochs")
+        if refused:
+            raise InputError(f"{flag(refused[0])} does not apply: --task anomaly trains no weights")
+        if settings.data.val_split == 0:
+            raise InputError(
+                "--task anomaly sets its threshold on held-out photos: give --val-split"
+            )
+        val_split = None if settings.data.val else VAL_SPLIT
+        return settings.with_defaults({"stream": True, "epochs": 1.0, "val_split": val_split})
+
+    def read_options(self, settings: Settings, general: ReadOptions) -> ReadOptions:
+        return replace(general, whole_side=SIDE, good_only=True)
+
+    def read(self, settings: Settings, read_options: ReadOptions, sources: Sources) -> Inputs:
+        """--val and --test may have defective photos too, and are read as `eval` reads them."""
+        train, val, _ = super().read(settings, read_options, {**sources, "val": None, "test": None})
+        parts = {"val": val, "test": None}
+        for key in parts:
+            if sources[key] is not None:
+                own = replace(read_options, targets=getattr(settings.data, f"{key}_targets"))
+                parts[key] = load_labelled(sources[key], train.preprocessing, own, key == "val")
+        return Inputs(train, parts["val"], parts["test"])
+
+    def read_more(self, source: Source, model: Model, read_options: ReadOptions) -> Dataset:
+        return load_labelled(source, model.preprocessing, read_options, good_unless_told=False)
+
+    def recipe(self, settings: Settings, data: Dataset) -> dict[str, Any]:
+        if settings.network.has_layers:
+            return {}
+        source = Shape(*data.preprocessing.shapes["x"])
+        return {"net": patchcore_net(source, backbone_of(settings.network))}
+
+    def fit(self, run: Run) -> Result:
+        patchcore = PatchCore(run, self.head(run.inputs.train.preprocessing))
+        false_alarms = run.settings.group(AnomalyOptions).false_alarms or FALSE_ALARMS
+        return run.fit_at_once(
+            patchcore.model, lambda resumed: patchcore.fit(resumed, false_alarms)
+        )
+
+    def facts(self, model: Model) -> dict[str, Any]:
+        return {"threshold": verdicts.levels_of(model).threshold}
+
+    def products(self, model: Model) -> Products:
+        return Products(maps=True)
+
+    def predict(
+        self, session: InferenceSession, request: Request, writers: Writers
+    ) -> Iterator[Columns]:
+        model = session.model
+        threshold = verdicts.threshold_of(model, request.threshold)
+        log.info(f"a photo is an anomaly if its score is above {threshold:.6g}")
+        layers = [model.graph.output, HEAT_MAP]
+        with closing(each_photo(session, request.source, request.read_options, layers)) as photos:
+            for photo in photos:
+                if writers.map:
+                    strips = verdicts.heat_map(photo, model, threshold)
+                    writers.map(Picture(photo.name, strips, photo.size[0]))
+                score = photo.maps[0].ravel()
+                verdict = "anomaly" if score.item() > threshold else "good"
+                yield [("file", [photo.name]), ("score", score), ("prediction", [verdict])]
+
+    def report(self, session: InferenceSession, request: Request) -> dict[str, Any]:
+        return verdicts.report(session, request.source, request.read_options, request.threshold)
+
+    def reports_rmse(self, model: Model) -> bool:
+        return False
+
+    def plot(
+        self, kind: str, session: InferenceSession, data: Dataset, columns: list[str]
+    ) -> "Figure":
+        from mptrain.plots import pictures
+
+        return pictures.mistakes(*verdicts.wrong_verdicts(session, data))
+
+
+TASKS = (Anomaly(),)

@@ -1,0 +1,143 @@
+"""The task contract: all that differs between one purpose of a model and another."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.load import load_like
+from mptrain.data.preprocessing import Preprocessing, ReadOptions, TargetKind
+from mptrain.data.sources import Source
+from mptrain.errors import InputError
+from mptrain.inference import outputs
+from mptrain.inference.batches import PredictionBatch
+from mptrain.inference.requests import Columns, Products, Request, Writers
+from mptrain.inference.session import InferenceSession
+from mptrain.net.layers.losses import Loss, SquaredError
+from mptrain.net.model import Model
+from mptrain.settings.groups import Group
+from mptrain.settings.settings import Settings
+from mptrain.training.fit import BlockFit
+from mptrain.training.head import Head
+from mptrain.training.inputs import Inputs, Sources, load_inputs
+from mptrain.training.run import Result, Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Task:
+    """A purpose of a model. A subclass states `name`, `target_kind` and `recipe`.
+
+    The other methods serve a network that learns in blocks and gives a few numbers for each
+    sample. A subclass that keeps its parent's `name` is a special case of that task: it takes
+    over wherever its `is_asked_for` and `suits` are true.
+    """
+
+    # The value of --task, which a model stores.
+    name: ClassVar[str] = ""
+    # What the readers must give as each sample's target.
+    target_kind: ClassVar[TargetKind]
+    # Whether data with that kind of target gets this task when no --task is given.
+    is_default: ClassVar[bool] = False
+    # Its own settings, which become flags of `train`. Any other task refuses them.
+    options: ClassVar[type[Group]] = Group
+    # The loss of a network that has none. None is for a task that trains no weights.
+    loss: ClassVar[Loss | None] = SquaredError()
+    # The fields of a `Request` that `predict` and `eval` may set. The others are refused.
+    request_options: ClassVar[tuple[str, ...]] = ()
+    # Regular expressions for the names of `predict`'s columns, joined by commas, after `file` or
+    # the --id columns. A file with such a header counts as an earlier output.
+    headers: ClassVar[tuple[str, ...]] = ("prediction", "prediction_0(,prediction_[0-9]+)+")
+    # The values of `plot --kind` that it draws from data.
+    plot_kinds: ClassVar[tuple[str, ...]] = ()
+
+    def is_asked_for(self, settings: Settings) -> bool:
+        """Whether it is to read the data, judged by the settings alone."""
+        return settings.task == self.name
+
+    def suits(self, preprocessing: Preprocessing) -> bool:
+        """Whether it can learn from such data, which has been read for a task of its name."""
+        return True
+
+    def serves(self, model: Model) -> bool:
+        """Whether it can run a stored model."""
+        return model.preprocessing.task == self.name and self.suits(model.preprocessing)
+
+    def describe(self, preprocessing: Preprocessing) -> str:
+        """What people call it."""
+        return self.name
+
+    def prepare(self, settings: Settings) -> Settings:
+        """The settings with those defaults that come before the data. Refuses what cannot apply."""
+        # Reading a photo takes no time beside a backbone, and memory stays flat.
+        return settings.with_defaults({"stream": True} if settings.network.backbone else {})
+
+    def read_options(self, settings: Settings, general: ReadOptions) -> ReadOptions:
+        """What the readers are asked, given what any task would ask."""
+        return general
+
+    def read(self, settings: Settings, read_options: ReadOptions, sources: Sources) -> Inputs:
+        """The training, validation and test data."""
+        return load_inputs(settings.data, read_options, sources)
+
+    def read_more(self, source: Source, model: Model, read_options: ReadOptions) -> Dataset:
+        """More data with its targets, prepared as the model's training data was."""
+        return load_like(source, model.preprocessing, read_options)
+
+    def recipe(self, settings: Settings, data: Dataset) -> dict[str, Any]:
+        """Defaults by their keys, for this training data. Whatever the user chose wins.
+
+        It gives `net` unless `settings.network.has_layers`.
+        """
+        raise NotImplementedError
+
+    def head(self, preprocessing: Preprocessing) -> Head:
+        """What joins the written layers to the data."""
+        return Head(preprocessing, self.loss)
+
+    def fit(self, run: Run) -> Result:
+        """Trains the model, fills the run's folder, and returns what `train` prints."""
+        return BlockFit(run, self.head(run.inputs.train.preprocessing)).fit()
+
+    def facts(self, model: Model) -> dict[str, Any]:
+        """What `info` says of a model, besides what it says of all."""
+        return {}
+
+    def products(self, model: Model) -> Products:
+        """What `predict` can write, besides an array."""
+        return Products()
+
+    def outputs(
+        self, session: InferenceSession, request: Request
+    ) -> Generator[PredictionBatch, None, None]:
+        """The predictions as arrays, in parts: for Python, and for `predict --out FILE.npy`."""
+        return outputs.each_batch(session, request)
+
+    def predict(
+        self, session: InferenceSession, request: Request, writers: Writers
+    ) -> Iterator[Columns]:
+        """The rows that `predict` writes, in parts. Any pictures go to `writers` as they pass."""
+        with closing(self.outputs(session, request)) as batches:
+            for batch in batches:
+                yield request.name_columns(batch.names) + batch.columns("prediction")
+
+    def report(self, session: InferenceSession, request: Request) -> dict[str, Any]:
+        """What `eval` prints. A value that is a dict of dicts is printed as a table."""
+        data = self.read_more(request.source, session.model, request.read_options)
+        return outputs.error_and_loss(session, data)
+
+    def reports_rmse(self, model: Model) -> bool:
+        """Whether the `error` of its report is a root mean square, and not a share."""
+        return model.graph.has_loss and model.graph.main_loss.reports_rmse
+
+    def check_plot(self, kind: str, model: Model) -> None:
+        """Refuses a kind of plot that the model cannot give, before any data is read."""
+        if kind not in self.plot_kinds:
+            raise InputError(f"--kind {kind} does not apply to the task {self.name}")
+
+    def plot(
+        self, kind: str, session: InferenceSession, data: Dataset, columns: list[str]
+    ) -> "Figure":
+        """Draws one of `plot_kinds`. It imports matplotlib only here, since that is an extra."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""What the tasks share that give each sample a class or a few numbers."""

@@ -1,0 +1,123 @@
+"""What `eval` says of a classifier, or of a regression of a few numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mptrain.data.dataset import Dataset
+from mptrain.errors import InputError
+from mptrain.inference import measures, scoring, trivial
+from mptrain.inference.batches import check_finite
+from mptrain.inference.metrics import Classified, class_scores, decisions, per_class, ranking
+from mptrain.inference.outputs import error_and_loss
+from mptrain.inference.requests import Request
+from mptrain.inference.session import InferenceSession, flat
+from mptrain.net.model import Model
+
+MAX_CONFUSED_CLASSES = 4096
+# Past this many probabilities, a classifier gets only its error and its loss unless asked.
+MAX_PROBABILITIES = 2**27
+MAX_REGRESSED_VALUES = 2**25
+
+
+def report(session: InferenceSession, data: Dataset, request: Request) -> dict[str, Any]:
+    model = session.model
+    if predicts_values(model):
+        return _of_values(session, data)
+    is_detailed = len(data) * len(model.classes) <= MAX_PROBABILITIES or request.options
+    if not (model.classes and model.target and is_detailed):
+        return error_and_loss(session, data)
+    with session.engine() as (engine, pool):
+        prefetcher = scoring.output_prefetcher(model, data, pool)
+        results = scoring.class_results(engine, model, prefetcher, request.crops)
+    check_finite(results.chances, "prediction", data.files, 0)
+    return _of_classes(model, results, data.sample_weights, request)
+
+
+def check_threshold(model: Model, threshold: float | None) -> None:
+    if threshold is not None and not (model.classes and model.target):
+        raise InputError("--threshold needs a classifier")
+    if threshold is not None and model.positive is None:
+        raise InputError("--threshold needs --positive CLASS, unless there are two classes")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold is a probability from 0 to 1, not {threshold}")
+
+
+def check_request(model: Model, request: Request) -> None:
+    scoring.eval_crops_for(model, request.crops)
+    check_threshold(model, request.threshold)
+    if (request.top_k is not None or request.confusion) and not (model.classes and model.target):
+        raise InputError("--top-k and --confusion need a classifier")
+    if request.top_k is not None and not 1 <= request.top_k <= len(model.classes):
+        raise InputError(f"--top-k must be from 1 to the model's {len(model.classes)} classes")
+    if request.confusion and len(model.classes) > MAX_CONFUSED_CLASSES:
+        raise InputError(f"--confusion is for at most {MAX_CONFUSED_CLASSES:,} classes")
+
+
+def predicts_values(model: Model) -> bool:
+    """Whether it is a regression of a few numbers for each sample."""
+    is_vector = model.graph.shapes[model.graph.output][:2] == (1, 1)
+    has_target = model.target is not None and not model.classes
+    return has_target and is_vector and model.graph.main_loss.reports_rmse
+
+
+def regress(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The predictions, and the targets as the loss sees them: both N × values."""
+    graph = session.model.graph
+    parts = list(session.values(data, graph.output, graph.main_loss.target))
+    outputs, targets = (flat(np.concatenate(each)) for each in zip(*parts, strict=True))
+    predictions = session.predictions(outputs)
+    check_finite(predictions, "prediction", None, 0)
+    return predictions, targets
+
+
+def _beside_trivial(facts: dict[str, Any], scores: dict[str, float | None]) -> dict[str, Any]:
+    return facts | {f"{trivial.PREFIX}{name}": score for name, score in scores.items()}
+
+
+def _of_values(session: InferenceSession, data: Dataset) -> dict[str, Any]:
+    model = session.model
+    facts = error_and_loss(session, data)
+    fits = len(data) * model.graph.shapes[model.graph.output].size <= MAX_REGRESSED_VALUES
+    if not (fits and math.isfinite(facts["loss"])):
+        return facts
+    predictions, targets = regress(session, data)
+    weights = data.sample_weights
+    scores = measures.regression_scores(predictions, targets, weights)
+    facts |= {"mae": scores.mae, "r2": scores.r2}
+    table = model.preprocessing.table
+    if table and targets.shape[1] > 1:
+        facts["per_target"] = {
+            name: measures.regression_scores(
+                predictions[:, [n]], targets[:, [n]], weights
+            )._asdict()
+            for n, name in enumerate(column.name for column in table.targets)
+        }
+    return _beside_trivial(facts, trivial.of_values(model, targets, weights))
+
+
+def _of_classes(
+    model: Model, results: Classified, weights: np.ndarray | None, request: Request
+) -> dict[str, Any]:
+    metrics = results.metrics
+    chances = results.chances
+    truths = results.truths
+    chosen = decisions(chances, model.positive, request.threshold)
+    facts: dict[str, Any] = {**metrics._asdict(), "samples": len(truths)}
+    if request.threshold is not None:
+        facts["error"] = float(np.average(chosen != truths, weights=weights))
+    if request.top_k:
+        misses = class_scores(chances, truths, request.top_k).errors
+        facts |= {"top_k": request.top_k, "top_k_error": float(np.average(misses, weights=weights))}
+    facts["auc"], facts["average_precision"] = ranking(results, model.positive)
+    facts["calibration_error"] = measures.calibration_error(chances, truths, weights)
+    facts = _beside_trivial(facts, trivial.of_classes(model, truths, weights, request.top_k))
+    if model.positive is not None:
+        facts["positive"] = model.classes[model.positive]
+    facts["per_class"] = per_class(model.classes, truths, chosen)
+    if request.confusion:
+        table = np.zeros((len(model.classes), len(model.classes)), int)
+        np.add.at(table, (truths, chosen), 1)
+        facts |= {"classes": list(model.classes), "confusion": table.tolist()}
+    return facts

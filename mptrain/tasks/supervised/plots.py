@@ -1,0 +1,74 @@
+"""The plots of a classifier or a regression on data. Each runs it, and hands arrays to a chart."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from mptrain.data.dataset import Dataset
+from mptrain.errors import InputError
+from mptrain.inference import measures
+from mptrain.inference.mistakes import classify, largest_errors, wrong_classes
+from mptrain.inference.session import InferenceSession
+from mptrain.net.model import Model
+from mptrain.plots import diagnostics, pictures
+from mptrain.tasks.supervised.evaluation import regress
+
+MAX_CURVES = 10
+
+
+def draw(kind: str, session: InferenceSession, data: Dataset) -> Figure:
+    model = session.model
+    if kind == "mistakes":
+        find = wrong_classes if model.classes and model.target else largest_errors
+        return pictures.mistakes(*find(session, data))
+    if kind == "confusion":
+        chances, truths = classify(session, data)
+        return pictures.confusion(model.classes, truths, chances.argmax(1))
+    if kind == "residuals":
+        predictions, targets = regress(session, data)
+        weights = data.sample_weights
+        kept = slice(None) if weights is None else weights > 0
+        return diagnostics.residuals(output_names(model), predictions[kept], targets[kept])
+    return _of_probabilities(kind, session, data)
+
+
+def output_names(model: Model) -> list[str]:
+    if model.classes:
+        return list(map(str, model.classes))
+    if model.preprocessing.table:
+        return [column.name for column in model.preprocessing.table.targets]
+    count = model.graph.shapes[model.graph.output].channels
+    return ["target"] if count == 1 else [f"target {place}" for place in range(count)]
+
+
+def shown_classes(model: Model, truths: np.ndarray) -> list[int]:
+    """The positive class, or else the commonest ones."""
+    if model.positive is not None:
+        return [model.positive]
+    sizes = np.bincount(truths)
+    commonest = np.argsort(-sizes, kind="stable")[:MAX_CURVES].tolist()
+    return sorted(number for number in commonest if sizes[number])
+
+
+def _of_probabilities(kind: str, session: InferenceSession, data: Dataset) -> Figure:
+    model = session.model
+    chances, truths = classify(session, data)
+    weights = data.sample_weights
+    names = output_names(model)
+    if kind == "calibration" and model.positive is None:
+        bins = measures.calibration_bins(chances.max(1), chances.argmax(1) == truths, weights)
+        return diagnostics.calibration(*bins, "the predicted class")
+    if kind == "calibration":
+        assert model.positive is not None
+        hits = truths == model.positive
+        bins = measures.calibration_bins(chances[:, model.positive], hits, weights)
+        return diagnostics.calibration(*bins, names[model.positive])
+    counted = truths if weights is None else truths[weights > 0]
+    if len(np.unique(counted)) < 2 or (
+        model.positive is not None and model.positive not in counted
+    ):
+        raise InputError("--kind roc needs data with at least two of the classes")
+    curves = {
+        names[number]: measures.roc_curve(chances[:, number], truths == number, weights)
+        for number in shown_classes(model, counted)
+    }
+    return diagnostics.roc(curves)

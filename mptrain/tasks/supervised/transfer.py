@@ -1,0 +1,58 @@
+"""The head and the recipes for learning classes or numbers on a pretrained backbone."""
+
+import logging
+from typing import Any
+
+from mptrain.data.dataset import Dataset
+from mptrain.net.backbones.hub import EXAMPLE
+from mptrain.net.layers.base import Shape
+from mptrain.runtime.integers import ceil_div
+from mptrain.settings.groups import NetworkSettings
+from mptrain.settings.settings import Settings
+from mptrain.training.recipes import Recipe
+
+LINEAR_PROBE = Recipe(batch_size=64, lr=0.003, weight_decay=0.1, samples=200_000, epochs=(20, 500))
+FINETUNE = Recipe(
+    batch_size=16,
+    lr=0.002,
+    weight_decay=0.01,
+    samples=12_000,
+    epochs=(3, 20),
+    augment="zoom:0.35,colour:0.2,flip",
+)
+# A run on kept features takes moments, and would spend them on its log and on saving.
+PROBE_BLOCKS = 10
+NEVER = 2**20
+# Up to so many photos, of at least this side, get the hint to try a backbone.
+FEW_PHOTOS = 10_000
+MIN_PHOTO_SIDE = 48
+
+log = logging.getLogger("mptrain")
+
+
+def transfer_recipe(settings: Settings, data: Dataset, may_augment: bool) -> dict[str, Any]:
+    """A linear head, which learns from kept features unless the backbone must run every epoch."""
+    network = settings.network
+    preprocessing = data.preprocessing
+    is_varied = network.augment not in (None, "none") or preprocessing.patches
+    recipe = FINETUNE if network.finetune or is_varied else LINEAR_PROBE
+    if network.finetune and not (may_augment and "x" in preprocessing.byte_arrays):
+        recipe = recipe._replace(augment=None)
+    chosen = recipe.choices(settings.optimizer, settings.stopping, len(data))
+    if recipe is LINEAR_PROBE and "epochs" in chosen:
+        chosen["block_size"] = len(data) * ceil_div(int(chosen["epochs"]), PROBE_BLOCKS)
+        chosen["save_every"] = NEVER
+    if not network.has_layers:
+        outputs = Shape(*preprocessing.shapes["y"]).size
+        chosen["net"] = f"avgpool:name=features dense:{outputs}:init_scale=0"
+    return chosen
+
+
+def suggest_backbone(network: NetworkSettings, data: Dataset) -> None:
+    """Logs a hint if a few large photos are about to be learnt from nothing."""
+    preprocessing = data.preprocessing
+    if network.backbone or preprocessing.patches or preprocessing.kind_of("x") != "image":
+        return
+    is_large = min(preprocessing.shapes["x"][:2]) >= MIN_PHOTO_SIDE
+    if is_large and data.files and len(data) <= FEW_PHOTOS:
+        log.info(f"with so few photos, a pretrained network does better: try --backbone {EXAMPLE}")

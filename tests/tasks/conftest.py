@@ -1,0 +1,1 @@
+from tests.usage.conftest import command  # noqa: F401
