@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
         print(f"\n{daemon_help()}", end="")
         raise
     if options.quiet:
-        logging.getLogger("mptrain").setLevel(logging.ERROR)
+        logging.getLogger("mptrain").setLevel(logging.WARNING)
     if daemon:
         with ctrl_c_deferred():
             from mptrain.online.daemon.run import run_daemon

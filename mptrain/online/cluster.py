@@ -41,7 +41,7 @@ def check_options(options: Options) -> None:
 
 
 def average(model: Model, ranks: Ranks) -> None:
-    """Each rank's slot counts by its sum of squared gradients, or equally if it has none."""
+    """Average the ranks' slots, weighted by their sums of squared gradients if they have any."""
     model.fold()
     for block in model.blocks():
         shares = np.full(len(block), 1 / ranks.size)
@@ -63,7 +63,7 @@ def average(model: Model, ranks: Ranks) -> None:
 
 
 def summed_totals(totals: Any, ranks: Ranks) -> Any:
-    """A copy of this rank's totals that covers all ranks."""
+    """Return a copy of this rank's totals that covers all ranks."""
     result = layout.Record(np.array([totals.fields]), layout.TOTALS)
     sums = np.array([totals[name] for name in SUMMED])
     ranks.sum(sums)

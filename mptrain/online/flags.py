@@ -20,7 +20,7 @@ log = logging.getLogger("mptrain")
 
 
 def read_namespaces(text: str) -> str:
-    """A character for each byte; `\\x20` names a byte by its code."""
+    """Return a character for each byte. `\\x20` names a byte by its code."""
     plain = re.sub(rb"\\x([0-9a-fA-F]{2})", lambda m: bytes([int(m[1], 16)]), os.fsencode(text))
     return plain.decode("latin-1")
 
@@ -31,6 +31,7 @@ FLAGS: tuple[tuple[str, Any, str, str], ...] = (
     ("--compressed", None, "", "accepted; gzip is recognised by itself"),
     ("--no_stdin", None, "", "never read stdin"),
     ("--strict_parse", None, "", "make a malformed line an error"),
+    ("--lenient", None, "", "go on even if many lines or labels look wrong"),
     ("-c --cache", None, "", "keep parsed examples in FILE.cache"),
     ("--cache_file", str, "FILE", "keep them there"),
     ("-k --kill_cache", None, "", "rebuild the cache"),
@@ -84,6 +85,7 @@ FLAGS: tuple[tuple[str, Any, str, str], ...] = (
     ("--predict_only_model", None, "", "save the weights without the learner's state"),
     ("--readable_model", str, "FILE", "save the model as text"),
     ("--invert_hash", str, "FILE", "the same, with feature names"),
+    ("--overwrite", None, "", "let an output replace a file of another kind"),
     ("-p --predictions", str, "FILE", "write predictions; - is stdout"),
     ("-r --raw_predictions", str, "FILE", "write them before clamp and link"),
     ("-a --audit", None, "", "print every example's features and weights"),
@@ -97,13 +99,13 @@ FLAGS: tuple[tuple[str, Any, str, str], ...] = (
     ("--shard-features", int, "N", f"share out examples this wide ({SHARD_FEATURES})"),
     ("--mpi", None, "", "under mpiexec, each rank learns a share of the data"),
     ("--split-table", None, "", "with --mpi, each rank holds a share of the table instead"),
-    ("--quiet", None, "", "no progress and no warnings"),
+    ("--quiet", None, "", "no progress; warnings are still shown"),
     ("--print-json", None, "", "print one JSON object"),
 )
 
 
 class _KeepFirst(argparse.Action):
-    """As in Vowpal Wabbit, a repeated flag keeps its first value. `ignored` lists the others."""
+    """Keeps a repeated flag's first value, and lists the others in `ignored`."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, flags: Any, value: Any, flag: str | None = None
@@ -139,7 +141,7 @@ def _parser(as_text: bool) -> _Parser:
 
 
 def read_flags(arguments: Sequence[str], as_text: bool = False) -> dict[str, Any]:
-    """The flags that were given, by their long names. `as_text` leaves the values as typed."""
+    """Return the given flags by their long names. `as_text` leaves the values as typed."""
     # argparse takes a number like -1e3 for a flag, unless it holds a space.
     words = [
         f" {word}" if re.fullmatch(r"-[\d.]+[eE][-+]?\d+", word) else word for word in arguments
@@ -155,6 +157,8 @@ def read_flags(arguments: Sequence[str], as_text: bool = False) -> dict[str, Any
     if rest:
         flags["data"] = rest[0]
     for flag, first, later in flags.pop("ignored", ()):
-        if "quiet" not in flags:
-            log.warning(f"warning: {flag} is repeated: {first!r} counts, and {later!r} does not")
+        # Vowpal Wabbit takes the first of two numbers. A second file would be lost.
+        if isinstance(first, str) and not as_text:
+            raise InputError(f"{flag} is repeated, as {first!r} and {later!r}: give one")
+        log.warning(f"warning: {flag} is repeated: {first!r} counts, and {later!r} does not")
     return flags

@@ -27,7 +27,7 @@ def _filled(terms: str, indices: list[str]) -> Iterator[str]:
 
 
 def expand_interactions(interactions: Iterable[str], indices: Iterable[str]) -> list[str]:
-    """Wildcards take only the namespace indices seen so far: the others would add no feature."""
+    """Return the interactions with each wildcard replaced by the namespace indices seen so far."""
     patterns = _normalized(interactions)
     seen = sorted(indices)
     wildcards = [terms.count(WILDCARD) for terms in patterns]

@@ -11,22 +11,24 @@ from contextlib import ExitStack
 from typing import Any
 
 from mptrain.errors import InputError, RunError
-from mptrain.online import cluster, progress
-from mptrain.online.diagnostics import Warnings, warn_if_featureless, warn_if_sorted
+from mptrain.online import cluster, progress, review
+from mptrain.online.diagnostics import Warnings
 from mptrain.online.early_stopping import EarlyStopping
 from mptrain.online.io.batch import BatchBuffer
 from mptrain.online.io.cache import frame
 from mptrain.online.io.data import Data
 from mptrain.online.io.outputs import ReaderGone, open_sink
 from mptrain.online.io.paths import prepare_outputs
+from mptrain.online.io.reservation import check_not_reserved
 from mptrain.online.io.source import Stopped, Text
 from mptrain.online.layout import EventCode
 from mptrain.online.model.storage import open_model
 from mptrain.online.names import Named, Namer
 from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
-from mptrain.online.saving import save_as_asked
+from mptrain.online.saving import may_save_unlearned, save_as_asked
 from mptrain.online.split import SplitPipeline, check_same_data
+from mptrain.online.vetting import expects_labels, refused_events
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.pool import ProcessPool, WorkerPool
 from mptrain.runtime.progress import ProgressBar
@@ -77,7 +79,11 @@ class Job:
         self.audit = files.enter_context(open_sink("-")).write if options.audit else None
         self.namer = Namer(self.workspace) if options.audit or options.invert_hash else None
         self.place = data.place
-        self.warnings = Warnings(data.place)
+        self.warnings = Warnings(data.place, expects_labels(options), hold=not data.live)
+        if expects_labels(options):
+            self.workspace.settings.refused = refused_events(
+                self.model, options, True, EventCode.CLASS_AS_TAG
+            )
         self._show_progress: Callable[[], None] = lambda: None
 
     def _assemble(self, pool: WorkerPool, outputs: list[str]) -> Pipeline:
@@ -108,13 +114,38 @@ class Job:
         if self.data.cache and buffer.batch.cache:
             self.data.cache.write(*frame(buffer.take("cache")))
         self._show_progress()
+        if self.workspace.settings.warn:
+            review.check_early(self.workspace.totals, self.warnings, self.options)
 
-    def save(self, tag: bytes = b"") -> None:
+    def save(self) -> None:
         with self.model.collected():
             if self.is_leader:
-                place = self.place(int(self.workspace.totals.line)) if tag else ""
-                names = self.namer.names if self.namer else {}
-                save_as_asked(self.model, self.options, self.data, names, tag, place)
+                save_as_asked(self.model, self.options, self.namer.names if self.namer else {})
+
+    def save_line(self) -> None:
+        """Obey a `save` line. Whatever its tag, only the files that the flags name are written."""
+        totals = self.workspace.totals
+        if self.options.testonly or not totals.learned:
+            return
+        if self.options.model_files:
+            self._check_lines()
+            self.save()
+        elif self.is_leader:
+            log.warning(f"warning: {self.place(int(totals.line))}: save needs -f")
+
+    def _check_lines(self) -> None:
+        if self.workspace.settings.warn:
+            review.check_lines(self.workspace.totals, self.warnings, self.options)
+
+    def _review_first_pass(self) -> None:
+        totals = self.workspace.totals
+        hyperparameters = self.model.hyperparameters
+        self._check_lines()
+        if not self.options.testonly:
+            review.check_labels(totals, hyperparameters, self.options, self.data.name)
+        self.warnings.release()
+        if self.is_leader:
+            review.warn_if_featureless(totals, hyperparameters, self.data.name)
 
     def _learn_pass(self, number: int) -> None:
         settings = self.workspace.settings
@@ -138,17 +169,14 @@ class Job:
                 bar.show(0, source.size)
                 self._show_progress = lambda: bar.show(source.position, source.size)
             self.pipeline.run(source, self)
-        if first and self.is_leader:
-            has_constant = not self.model.hyperparameters.noconstant
-            warn_if_featureless(self.workspace.totals, self.data.name, has_constant)
-            if settings.training:
-                warn_if_sorted(self.workspace.totals, self.data.name)
+            if settings.warn:
+                self._review_first_pass()
         settings.rate *= self.model.hyperparameters.decay_learning_rate
         if self.options.predict_only_model:
             self.model.fold()
 
     def _attempt_pass(self, number: int) -> str:
-        """Returns `length` after a whole pass, or else what cut it short."""
+        """Run a pass. Returns `length` after a whole one, or else what cut it short."""
         stopped = "length"
         try:
             self._learn_pass(number)
@@ -158,6 +186,9 @@ class Job:
             if self.options.split_table:  # The other ranks are in the middle of a sum.
                 raise RunError("the reader of the predictions has gone") from None
             stopped = "pipe"
+        if stopped != "length":
+            self._check_lines()
+            self.warnings.release()
         if self.averaged:
             cluster.average(self.model, self.averaged)
             if self.averaged.any(stopped == "signal"):
@@ -177,14 +208,33 @@ class Job:
             if stopped != "length":
                 break
             if holdout.end_pass(totals):
-                if holdout.misses == 0 and passes < options.passes:
+                if holdout.misses == 0 and passes < options.passes and totals.learned:
                     self.save()
                 if holdout.misses == options.early_terminate:
                     stopped = "patience"
                     break
-        if stopped != "patience":
+        if not totals.learned:
+            self._end_unlearned(totals, stopped)
+        elif stopped != "patience":
             self.save()
         return self._summarize(totals, passes, stopped, holdout.best)
+
+    def _end_unlearned(self, totals: Any, stopped: str) -> None:
+        """End a run that has learned nothing. Only a conversion may then replace a model."""
+        options = self.options
+        if options.model_files and may_save_unlearned(options, totals.examples):
+            self.save()
+            return
+        cause = "no line had a label and an importance above 0"
+        if options.testonly:
+            cause = "-t only predicts, and there is no -i"
+        elif not totals.examples:
+            cause = f"{self.data.name} has no examples"
+        if options.model_files and stopped == "length":
+            with self.ranks.together() if self.ranks else ExitStack():
+                raise InputError(f"nothing was learned, so no model is saved: {cause}")
+        if self.is_leader and (options.model_files or expects_labels(options)):
+            log.warning(f"warning: nothing was learned, so no model is saved: {cause}")
 
     def _summarize(self, totals: Any, passes: int, stopped: str, best: float) -> dict[str, Any]:
         held_out = self.options.holds_out and stopped in ("length", "patience")
@@ -192,10 +242,6 @@ class Job:
         if held_out:
             loss = best if best < math.inf else math.nan
         self.warnings.report_counts(self.workspace.totals.event_counts)
-        if self.is_leader and self.workspace.settings.training and not totals.learned:
-            log.warning(
-                "warning: nothing was learned: no line had a label and an importance above 0"
-            )
         if self.verbose and stopped != "pipe":
             lines = progress.summary(totals, self.model.hyperparameters, passes, loss, held_out)
             if self.options.active:
@@ -211,12 +257,11 @@ class Job:
 
 
 def new_pool(options: Options) -> WorkerPool:
-    """The workers that the options ask for. One worker is the calling thread."""
+    """Return the workers that the options ask for. One worker is the calling thread."""
     path = options.data
     small = path and os.path.isfile(path) and os.path.getsize(path) * options.passes < SMALL_BYTES
-    workers = options.workers or (
-        1 if small or options.audit or options.split_table else usable_cores()
-    )
+    is_serial = small or options.audit or options.split_table
+    workers = options.workers or (1 if is_serial else usable_cores())
     return ProcessPool(workers) if workers > 1 else WorkerPool()
 
 
@@ -226,7 +271,7 @@ def run_online(
     stop: threading.Event | None = None,
     ranks: Ranks | None = None,
 ) -> dict[str, Any]:
-    """Run to the end, or until `stop` is set; either way the model is saved.
+    """Run to the end, or until `stop` is set; either way what was learned is saved.
 
     A given pool stays usable afterwards, unless a worker died. Progress and warnings go to the
     logger "mptrain". The result is what `--print-json` prints.
@@ -237,6 +282,8 @@ def run_online(
     with ExitStack() as files:
         pool = pool or files.enter_context(new_pool(options))
         with ranks.together() if ranks else ExitStack():
+            for path in options.model_files.values():
+                check_not_reserved(path)
             job = Job(options, pool, stop or threading.Event(), ranks, files)
         if ranks and options.split_table:
             check_same_data(job.data.path, ranks)

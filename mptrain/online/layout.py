@@ -50,7 +50,7 @@ class YieldReason(IntEnum):
 
 
 class EventCode(IntEnum):
-    """What is reported about a line. `--strict_parse` refuses those up to CARRIAGE_RETURN."""
+    """What is reported about a line. Caches hold the parser's codes, those before HUGE."""
 
     NONE = 0
     JUNK = 1
@@ -61,21 +61,39 @@ class EventCode(IntEnum):
     LABEL_AS_TAG = 6
     LABEL_BEFORE_TAB = 7
     NEGATIVE_IMPORTANCE = 8
-    HUGE = 9
-    TINY = 10
-    OVERFLOW = 11
-    ZERO_LABEL = 12
-    ODD_LABEL = 13
-    UNKNOWN_CLASS = 14
-    BAD_CLASS = 15
-    PROGRESS = 16
+    TEXT_AS_LABEL = 9
+    NO_BAR = 10
+    CLASS_AS_TAG = 11
+    HUGE = 12
+    TINY = 13
+    OVERFLOW = 14
+    ODD_LABEL = 15
+    UNKNOWN_CLASS = 16
+    BAD_CLASS = 17
+    UNKNOWN_LOSS = 18
+    PROGRESS = 19
 
 
+def event_mask(*codes: EventCode) -> int:
+    """Return a set of events as the kernels take it, with a bit for each."""
+    return sum(1 << code for code in set(codes))
+
+
+# The events that `--strict_parse` refuses.
+MALFORMED = event_mask(
+    EventCode.JUNK,
+    EventCode.NOT_A_NUMBER,
+    EventCode.LABEL_JUNK,
+    EventCode.LONG_HEADER,
+    EventCode.CARRIAGE_RETURN,
+    EventCode.TEXT_AS_LABEL,
+    EventCode.NO_BAR,
+)
 MAX_REPEATS = 5
 
 
 def _record(**names_by_type: str) -> np.dtype:
-    """A C structure. Each keyword is a NumPy type, and `name:n` is an array of n."""
+    """Return a C structure's type. Each keyword is a NumPy type; `name:n` is an array of n."""
     fields: list[Any] = []
     for kind, names in names_by_type.items():
         for name, _, length in (word.partition(":") for word in names.split()):
@@ -144,7 +162,7 @@ SYNTAX = _record(
 SETTINGS = _record(
     i8="mask shift classes constant loss link adaptive normalized invariant frozen training "
     "binary probabilities holdout_period holdout_after active delay hogwild shard_features "
-    "strict warn as_numbers first_pass row_step "
+    "refused two_classes warn as_numbers first_pass row_step "
     "capacity scratch_words slot_words slots parsers queue_words first_slot table_slots "
     "rule class_slots pairs dropout crosses_factors seed_stride",
     f8="rate power exponent tau l1 l2 mellowness row_factor alpha beta draw_scale",
@@ -165,7 +183,8 @@ TOTALS = _record(
     f8="examples features labeled unlabeled label_sum loss log_loss queries learned "
     "holdout holdout_loss recent recent_loss recent_holdout recent_holdout_loss "
     "next_row first_label second_label last_label",
-    i8=f"labels line event_counts:{len(EventCode)} label_changes label_counts:{LABEL_BUCKETS}",
+    i8=f"labels line event_counts:{len(EventCode)} label_changes label_counts:{LABEL_BUCKETS} "
+    "zero_labels negative_labels fraction_labels",
 )
 
 EVENT = _record(
@@ -179,7 +198,7 @@ CHUNK_WORDS = 16
 CHUNK = _record(i8="ready numbered start end words lines line learned reported cached spare:6")
 BATCH = _record(
     i8="chunks from_cache first_line events predictions raw cache output_bytes cache_words "
-    "wanted token tag_length work"
+    "wanted token work"
 )
 
 # Words of the array through which workers coordinate, each on cache lines of its own.

@@ -14,13 +14,19 @@ import numpy as np
 from mptrain.errors import InputError
 from mptrain.online.diagnostics import Warnings
 from mptrain.online.io.batch import BatchBuffer
+from mptrain.online.io.ownership import is_model
+from mptrain.online.io.paths import has_content
+from mptrain.online.io.reservation import check_not_reserved
 from mptrain.online.io.source import Text
+from mptrain.online.layout import EventCode
 from mptrain.online.model.state import Model
 from mptrain.online.model.storage import decode_model, encode_model, open_model, save_model
 from mptrain.online.model.wording import refuse_together
 from mptrain.online.options import Options, parse_options
 from mptrain.online.pipeline import Pipeline
+from mptrain.online.vetting import LOST_LABEL, NUMERIC_TAGS, refused_events
 from mptrain.runtime.files import remove_stale_drafts
+from mptrain.runtime.guard import check_replaceable
 from mptrain.runtime.pool import WorkerPool
 
 Lines = str | bytes | Iterable[str | bytes]
@@ -29,6 +35,8 @@ CALL_OPTIONS = (
     "testonly",
     "probabilities",
     "strict_parse",
+    "lenient",
+    "overwrite",
     "quiet",
     "predict_only_model",
     "shard_features",
@@ -67,8 +75,10 @@ def _as_text(lines: Iterable[Any]) -> io.BytesIO:
     for line in lines:
         if not isinstance(line, str | bytes | bytearray):
             raise InputError(f"a {type(line).__name__} is not an example: {advice}")
-        encoded = (line.encode() if isinstance(line, str) else line).removesuffix(b"\n")
-        if b"\n" in encoded:
+        encoded = line.encode() if isinstance(line, str) else line
+        encoded = encoded.removesuffix(b"\n").removesuffix(b"\r")
+        # A carriage return ends a line if another example follows it.
+        if b"\n" in encoded or b"|" in encoded.partition(b"\r")[2]:
             raise InputError("a line holds a line break: pass several lines as a list")
         text.write(encoded + b"\n")
     text.seek(0)
@@ -78,7 +88,7 @@ def _as_text(lines: Iterable[Any]) -> io.BytesIO:
 class _Collector:
     def __init__(self) -> None:
         self.numbers = bytearray()
-        self.warnings = Warnings(self.place)
+        self.warnings = Warnings(self.place, expects_labels=False)
 
     def place(self, line: int) -> str:
         return f"line {line}"
@@ -88,8 +98,8 @@ class _Collector:
             self.warnings.report(event, buffer)
         self.numbers += buffer.take("predictions")
 
-    def save(self, tag: bytes) -> None:
-        """Text that a program passes on must not be able to write files."""
+    def save_line(self) -> None:
+        """Ignore the line: text that a program passes on must not be able to write files."""
 
 
 class OnlineLearner:
@@ -118,9 +128,11 @@ class OnlineLearner:
         self._options = options
         without_rows = dataclasses.replace(options, quiet=True)
         self._pipeline = Pipeline(model, without_rows, WorkerPool(), BATCH_BYTES, ["predictions"])
-        settings = self._pipeline.workspace.settings
-        settings.as_numbers = True
-        settings.warn = not options.quiet
+        self._pipeline.workspace.settings.as_numbers = True
+        self._refused_in_predict = refused_events(model, options, False, EventCode.NO_BAR)
+        self._refused_in_learn = refused_events(
+            model, options, True, EventCode.NO_BAR, *LOST_LABEL, *NUMERIC_TAGS
+        )
         self._collector = _Collector()
         self._lock = threading.RLock()
         with _locks_guard:
@@ -131,17 +143,23 @@ class OnlineLearner:
         return self._run(lines, training=not self._options.testonly)
 
     def predict(self, lines: Lines) -> Any:
-        """What `-p` would print: a number for one line, an array for an iterable of lines.
+        """Return what `-p` would print: a number for one line, an array for an iterable of lines.
 
         With `--probabilities` each line gives an array of them. An empty line gives NaN.
         """
         return self._run(lines, training=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, as `-f` does."""
-        remove_stale_drafts(os.fspath(path))
+        """Write the model, as `-f` does. Another kind of file is replaced only with --overwrite."""
+        name = os.fspath(path)
+        model = self._pipeline.model
+        check_replaceable("save", [name], is_model, self._options.overwrite)
+        check_not_reserved(name)
+        remove_stale_drafts(name)
         with self._lock:
-            save_model(self._pipeline.model, os.fspath(path), self._options.predict_only_model)
+            if has_content(name) and model.is_blank():
+                raise InputError(f"nothing was learned, so {name} is not replaced")
+            save_model(model, name, self._options.predict_only_model)
 
     def __getstate__(self) -> dict[str, Any]:
         options = {name: getattr(self._options, name) for name in CALL_OPTIONS}
@@ -157,6 +175,9 @@ class OnlineLearner:
         workspace = self._pipeline.workspace
         with self._lock:
             workspace.settings.training = training
+            workspace.settings.refused = (
+                self._refused_in_learn if training else self._refused_in_predict
+            )
             workspace.totals.line = 0
             self._collector.numbers = bytearray()
             self._pipeline.run(Text(text), self._collector)

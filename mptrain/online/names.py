@@ -17,7 +17,7 @@ FIND_UNNAMED = "mptrain.online.kernels.expand:find_unnamed"
 
 
 class Namer:
-    """It borrows the workspace's scratch, so workers must be idle."""
+    """Finds the names of features. It borrows the workspace's scratch, so workers must be idle."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -41,7 +41,7 @@ class Namer:
             self._spans = np.empty_like(self._words)
 
     def _names(self, text: Any, start: int) -> list[bytes]:
-        """Of the example at word `start`, in the order in which `expand` lists its features."""
+        """Return the names of the example at word `start`, in the order of `expand`'s list."""
         runs_end = start + int(self._words[start:][:EXAMPLE_WORDS].view(EXAMPLE)["tag_start"][0])
         # Each feature's namespace and own name, by namespace index.
         prefixes: dict[str, list[bytes]] = {}
@@ -85,7 +85,7 @@ class Namer:
     def examples(
         self, buffer: BatchBuffer, all_of_them: bool
     ) -> Iterator[tuple[list[bytes], Any, Any]]:
-        """Names, slots and values: of every example, or of those with a slot not seen before."""
+        """Yield names, slots and values, of all examples or of those with a new slot."""
         workspace = self._workspace
         find = load_kernel(FIND_UNNAMED)
         for index in range(buffer.batch.chunks):
@@ -128,7 +128,7 @@ class Namer:
                         self.names[slot + offset] = form % name
 
     def audit(self, buffer: BatchBuffer) -> list[bytes]:
-        """For a buffer of one line that is not learned yet, a line of features for each class."""
+        """Return a line of features for each class, for a buffer of one line not yet learned."""
         model = self._workspace.model
         settings = self._workspace.settings
         lines = []
@@ -148,12 +148,12 @@ class Namer:
         return lines
 
     def last_scores(self) -> list[float]:
-        """Of the example that was learned last, for each class."""
+        """Return each class's score for the example that was learned last."""
         scores = self._workspace.arrays["scratches"][layout.SCRATCH_WORDS :].view(np.float32)
         return scores[: len(self._workspace.model.normalizers)].tolist()
 
     def last_tag(self) -> bytes:
-        """Of the line that was audited last."""
+        """Return the tag of the line that was audited last."""
         example = layout.Record(self._words, EXAMPLE)
         return self._words[example.tag_start :].view(np.uint8)[: example.tag_length].tobytes()
 

@@ -1,5 +1,6 @@
 """Vowpal Wabbit's flags, and mptrain's own, as the options of one run."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,12 +17,13 @@ STANDARD_OUTPUT = ("-", "stdout", "/dev/stdout")
 
 @dataclass(frozen=True)
 class Options:
-    """`learning` has those fields of a `Hyperparameters` that were given as flags."""
+    """One run's flags. `learning` has those fields of a `Hyperparameters` that were given."""
 
     learning: dict[str, Any] = field(default_factory=dict)
     data: str | None = None
     no_stdin: bool = False
     strict_parse: bool = False
+    lenient: bool = False
     cache: bool = False
     cache_file: str | None = None
     kill_cache: bool = False
@@ -37,6 +39,7 @@ class Options:
     predict_only_model: bool = False
     readable_model: str | None = None
     invert_hash: str | None = None
+    overwrite: bool = False
     predictions: str | None = None
     raw_predictions: str | None = None
     indexing: int | None = None
@@ -65,6 +68,8 @@ class Options:
         check_range("mellowness", self.mellowness, 0)
         if not re.fullmatch(r"0*[1-9]\d{0,14}|0*[1-9]\d{0,8}\.\d*", self.progress):
             raise InputError(f"-P takes a whole step or a factor like 2.0, not {self.progress!r}")
+        if self.lenient and self.strict_parse:
+            raise InputError("--lenient and --strict_parse exclude each other")
         if self.simulation and not self.active:
             raise InputError("--simulation needs --active")
         texts = (self.answers, self.raw_predictions, self.readable_model, self.invert_hash)
@@ -81,6 +86,24 @@ class Options:
     def answers(self) -> str | None:
         """Where predictions go. Active learning always answers."""
         return self.predictions or ("-" if self.active and not self.simulation else None)
+
+    @property
+    def model_files(self) -> dict[str, str]:
+        """The paths that a save writes, by flag."""
+        paths = {
+            "-f": self.final_regressor,
+            "--vw_model": self.vw_model,
+            "--readable_model": self.readable_model,
+            "--invert_hash": self.invert_hash,
+        }
+        return {flag: path for flag, path in paths.items() if path}
+
+    @property
+    def has_no_data(self) -> bool:
+        """Whether the flags ask for a run without examples, such as a conversion."""
+        if self.cache or self.cache_file:
+            return False
+        return self.data == os.devnull or (self.no_stdin and not self.data)
 
     @property
     def holds_out(self) -> bool:
@@ -131,8 +154,8 @@ def parse_options(arguments: Sequence[str]) -> Options:
     for name in ("compressed", "save_resume"):
         flags.pop(name, None)
     given = {name: flags.pop(name) for name in HYPERPARAMETER_NAMES if name in flags}
-    learning: dict[str, Any] = given | {
-        k: tuple(v) for k, v in given.items() if isinstance(v, list)
+    learning: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in given.items()
     }
     if "initial_regressor" not in flags:
         Hyperparameters(**learning)

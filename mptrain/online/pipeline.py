@@ -33,7 +33,7 @@ SPLIT = "mptrain.online.kernels.split:learn_split"
 
 
 def kernels_for(hyperparameters: Hyperparameters, options: Options) -> dict[str, str]:
-    """The kernels of a run, slowest first: `run`, and the others by the names of its parameters."""
+    """Return a run's kernels, slowest first: `run`, and the others by its parameters' names."""
     if options.split_table:
         return {"variant": SPLIT} | KERNELS
     return {"variant": VARIANT if hyperparameters.variant else LINEAR} | KERNELS
@@ -41,17 +41,17 @@ def kernels_for(hyperparameters: Hyperparameters, options: Options) -> dict[str,
 
 class Listener(Protocol):
     def place(self, line: int) -> str:
-        """How a message names a line of this pass."""
+        """Return how a message names a line of this pass."""
 
     def drain(self, buffer: BatchBuffer) -> None:
         """Take all of the buffer's outputs and events."""
 
-    def save(self, tag: bytes) -> None:
+    def save_line(self) -> None:
         """Obey a line whose tag starts with `save`."""
 
 
 class Pipeline:
-    """`size` is the bytes of text to expect; `outputs` is as for a `BatchBuffer`."""
+    """Runs the kernels on batches. `size` is the bytes to expect; `outputs` is a buffer's."""
 
     def __init__(
         self, model: Model, options: Options, pool: WorkerPool, size: int, outputs: Sequence[str]
@@ -164,7 +164,7 @@ class Pipeline:
         printed: int,
         cached: int,
     ) -> None:
-        """An output grows only if it was too small while empty."""
+        """Give the kernel what it asked for. An output grows only if it is too small empty."""
         workspace = self.workspace
         batch = buffer.batch
         wanted = int(buffer.batch.wanted)
@@ -189,9 +189,4 @@ class Pipeline:
             cause = describe(EventCode(wanted), token_at(buffer, int(batch.token)), outcome=False)
             raise InputError(f"{self._next_line(listener)}: {cause}")
         elif reason == YieldReason.SAVE:
-            if batch.from_cache:
-                examples = buffer.arrays["source"][buffer.chunks["start"][index] :]
-            else:
-                slot = index % workspace.settings.slots * workspace.settings.slot_words
-                examples = workspace.arrays["ring"][slot:].view(np.uint8)
-            listener.save(bytes(examples[4 * batch.token :][: batch.tag_length]))
+            listener.save_line()

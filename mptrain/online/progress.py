@@ -31,7 +31,7 @@ def table_row(event: Any, classes: bool) -> str:
 def _best_constant(
     totals: Any, hyperparameters: Hyperparameters
 ) -> tuple[float | None, float | None]:
-    """The best constant prediction and its loss, where totals are enough to know them."""
+    """Return the best constant prediction and its loss, where totals are enough to know them."""
     name = hyperparameters.loss_function
     tau = hyperparameters.quantile_tau
     if hyperparameters.oaa or name == "poisson" or totals.labeled <= 0:

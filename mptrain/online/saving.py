@@ -1,39 +1,37 @@
 """Writes a run's model in each form that the flags ask for."""
 
-import logging
-import os
 from collections.abc import Mapping
 
-from mptrain.errors import InputError
-from mptrain.online.io.data import Data
-from mptrain.online.io.paths import prepare_outputs
+from mptrain.online.io.paths import has_content
 from mptrain.online.model.readable import write_readable
 from mptrain.online.model.state import Model
 from mptrain.online.model.storage import save_model
 from mptrain.online.model.vw_binary import write_vw_model
 from mptrain.online.options import Options
+from mptrain.runtime.guard import identity
 
-log = logging.getLogger("mptrain")
 
+def may_save_unlearned(options: Options, examples: float) -> bool:
+    """Return whether a run that has learned nothing may still write its model.
 
-def save_as_asked(
-    model: Model, options: Options, data: Data, names: Mapping[int, bytes], tag: bytes, place: str
-) -> None:
-    """Write the model where the flags say, or to NAME for the tag `save_NAME`.
-
-    `place` names the line with the tag, if there is one.
+    A conversion may. A run that was given no line may too, if it replaces no other model.
     """
+    start = options.initial_regressor
+    if start and (options.testonly or options.has_no_data):
+        return True
+    if examples or not (start or options.has_no_data):
+        return False
+    return all(
+        not has_content(path) or (start and identity(path) == identity(start))
+        for path in options.model_files.values()
+    )
+
+
+def save_as_asked(model: Model, options: Options, names: Mapping[int, bytes]) -> None:
+    """Write the model to the files that the flags name. `names` is for `--invert_hash`."""
     predict_only = options.predict_only_model
-    if tag.startswith(b"save_") and (name := os.fsdecode(tag.removeprefix(b"save_"))):
-        if "\0" in name:
-            raise InputError(f"{place}: {name!r} is no file name")
-        prepare_outputs(options, data, saves=True, tagged=name)
-        save_model(model, name, predict_only)
-        return
     if options.final_regressor:
         save_model(model, options.final_regressor, predict_only)
-    elif tag and not options.vw_model:
-        log.warning(f"warning: {place}: save needs -f")
     if options.vw_model:
         write_vw_model(model, options.vw_model, predict_only)
     if options.readable_model:

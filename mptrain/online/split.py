@@ -20,7 +20,7 @@ from mptrain.runtime.ranks import Ranks
 
 
 def check_same_data(path: str | None, ranks: Ranks) -> None:
-    """Ranks with different lines would add up unrelated sums, or wait for each other for ever."""
+    """Refuse ranks whose files differ: they would add up unrelated sums, or wait for ever."""
     checksum = 0
     with ranks.together():
         if not path or not os.path.isfile(path):
@@ -54,7 +54,7 @@ class SplitPipeline(Pipeline):
         self.workspace.arrays["variant_memory"] = self._doubles.view(np.int32)
 
     def _exchange(self) -> None:
-        """The first sum is free for the ranks to agree on a signal."""
+        """Add up the ranks' sums. The first is spare, and tells all ranks of a signal."""
         sums = self._doubles[self._window.sums_at :][: self._window.sums]
         sums[0] = self.stop.is_set()
         self._ranks.sum(sums)
@@ -80,7 +80,7 @@ class SplitPipeline(Pipeline):
         printed: int,
         cached: int,
     ) -> None:
-        """All ranks come to a bad line together, so it is reported once."""
+        """Give the kernel what it asked for. All ranks meet a bad line, and one reports it."""
         of_a_line = reason in (YieldReason.REFUSAL, YieldReason.FEATURE_ROOM)
         with self._ranks.together() if of_a_line else nullcontext():
             super()._provide(reason, buffer, listener, printed, cached)

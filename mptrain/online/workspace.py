@@ -13,6 +13,7 @@ from mptrain.online.layout import NAME_BYTES, NAMESPACE_INDICES
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.model.state import Model
 from mptrain.online.options import Options
+from mptrain.online.vetting import refused_events
 from mptrain.runtime.arena import Arena
 from mptrain.runtime.integers import bits_for, round_up
 
@@ -66,7 +67,8 @@ def _settings(model: Model, options: Options) -> dict[str, Any]:
         "mellowness": options.mellowness,
         "hogwild": options.hogwild and not len(model.pending),
         "shard_features": options.shard_features if shards else NEVER,
-        "strict": options.strict_parse,
+        "refused": refused_events(model, options, not options.testonly),
+        "two_classes": hyperparameters.has_two_classes,
         "warn": True,
         "first_pass": True,
         "row_step": 0 if factor else int(options.progress),
@@ -94,7 +96,7 @@ def _variant_settings(hyperparameters: Hyperparameters) -> dict[str, Any]:
 
 
 class Workspace:
-    """`arrays` has the kernels' arguments by name. `size` is about the most text in a batch."""
+    """The kernels' arguments, by name in `arrays`. `size` is about the most text in a batch."""
 
     def __init__(self, model: Model, options: Options, workers: int, size: int) -> None:
         self.model = model
@@ -115,9 +117,8 @@ class Workspace:
         self._list_pairs()
         self.syntax.hash_all = hyperparameters.hash == "all"
         self.syntax.hash_seed = hyperparameters.hash_seed
-        self.syntax.watched[
-            [ord(namespace_index) for namespace_index in hyperparameters.named_namespaces]
-        ] = 1
+        named = [ord(namespace_index) for namespace_index in hyperparameters.named_namespaces]
+        self.syntax.watched[named] = 1
         if any(WILDCARD in terms for terms in hyperparameters.interactions):
             self.syntax.watched[WILDCARD_INDICES] = 1
             self.settings.unseen[WILDCARD_INDICES] = 1
@@ -165,7 +166,7 @@ class Workspace:
         self.arrays["scratches"] = self.model.allocate((words,), np.int32, "an example's features")
 
     def resize_ring(self, slot_words: int) -> None:
-        """Longer slots come in smaller numbers, and then fewer workers can parse at once."""
+        """Make a new ring. It has fewer slots if they are long, so fewer workers parse at once."""
         slots = max(2, self._ring_words // slot_words)
         self.arrays["ring"] = self.model.allocate((slots * slot_words,), np.int32, "parsed lines")
         self.settings.slot_words = slot_words
@@ -173,7 +174,7 @@ class Workspace:
         self.settings.parsers = min(self.workers, slots // 2 + 1)
 
     def merged_names(self) -> list[tuple[bytes, bytes]]:
-        """For each index that a flag names and that several namespaces share, two of them."""
+        """Return two names for each index that a flag names and several namespaces share."""
         if not self.syntax.merged.any():
             return []
         names = self.syntax.names.reshape(NAMESPACE_INDICES, 2, NAME_BYTES)[self.syntax.merged > 0]

@@ -61,9 +61,10 @@ def test_eight_clients_at_once_get_the_answers_of_a_file(daemon, expected):
         f"{LINE}\r\n\r\n1 {LINE}\r\n",
         f"\n\n{LINE}\n\n{LINE}",
         f"{LINE}\r",
+        f"{LINE}\r\r1 {LINE}\r{LINE}",
         f"\ufeff1 {LINE}\n{LINE}\n",
-        "1 2 3 4 |user u1\nx|user u1:1:2\n|user:z u1:nan\n \n|user u1\r|user u2\nno bar\n",
-        b"a\xff\0b|user \0 \xfe\n\0\n",
+        "1 2 3 4 |user u1\nx|user u1:1:2\n|user:z u1:nan\n \n|user u1\r|user u2\n|user\rx\n",
+        b"a\xff\0b|user \0 \xfe\n\0|\n",
         f"save|\n{LINE}\nsave_other|\nsaved|user u1\nsave",
     ],
 )

@@ -31,7 +31,7 @@ LINE = "id|user u1 u2 |item size:0.5"
 @linux_only
 def test_it_detaches_once_it_can_serve_and_leaves_nothing():
     files = "--port_file @port --pid_file @pid"
-    write("left by a killed daemon", "port")
+    write("26542\n", "port")  # A killed daemon left it.
     # This returns only when no process holds its pipes.
     done = run_python(*command(f"--daemon --port 0 {files} -f @model --workers 2"))
     assert done.returncode == 0, done.stderr

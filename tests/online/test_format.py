@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import random
+import re
 import string
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tests.online.support import assert_close, examples, online, ours, vw, write
 ODD_LINES = [
     "1\t|a x",
     "junk\t1 |a x",
-    "1|a x",
+    "7|a x",
     "1 tag |a x",
     "1 'tag |a x",
     "1 2 0.5 tag|a x",
@@ -25,7 +26,6 @@ ODD_LINES = [
     "1 |a x:1.5abc y",
     "1 |a x:1:2 y",
     "1 |a x |:2 y",
-    "1 |a x\ry",
     "1 |a x: 3 y: z",
     "1 |a x:red|b y",
     "1 |a:2 x:red y:3 :4",
@@ -39,7 +39,6 @@ ODD_LINES = [
     "1 |a x:e5 y:east z:NaN w:north v:Iowa u:é t::2",
     "1",
     "1 ",
-    "   ",
     "|",
     "1 saved|a x",
 ]
@@ -49,7 +48,9 @@ ODD_LINES = [
 def test_odd_lines_read_as_in_vw(line):
     probes = "|a x\n|a y\n|a 7\n|b y\n|c z\n| y\n"
     data = write(f"-2 |q r\n2 |q s\n{line}\n{probes}{line}\n{line}")
-    assert_close(ours(f"-d {data} --sgd -l 0.002"), vw(f"-d {data} --sgd -l 0.002 --quiet"))
+    assert_close(
+        ours(f"-d {data} --sgd -l 0.002 --lenient"), vw(f"-d {data} --sgd -l 0.002 --quiet")
+    )
 
 
 @pytest.mark.parametrize("flags", ["", "--hash all", "--hash_seed 4000000000"])
@@ -84,14 +85,30 @@ def test_names_and_numbers_of_every_length_read_as_in_vw(flags):
     "save",
     [
         lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b"\r"),
+        lambda text: text.replace(b"\n", b"\r\r\n"),
+        lambda text: text.replace(b"\n", b"\r", 200).replace(b"\n", b"\r\n", 200),
+        lambda text: re.sub(rb" (?=[^|\n]+\n)", b"\r", text),
         lambda text: codecs.BOM_UTF8 + text,
         lambda text: text.rstrip(b"\n"),
         lambda text: b"\n" + text.replace(b"\n", b"\n\n"),
-        lambda text: text.replace(b"\n", b"  \n").replace(b"\n  \n", b"\n"),
+        lambda text: text.replace(b"\n", b"  \n \t\n"),
         gzip.compress,
         lambda text: gzip.compress(text[:5000]) + gzip.compress(text[5000:]),
     ],
-    ids=["crlf", "bom", "no last newline", "empty lines", "spaces", "gzip", "joined gzip"],
+    ids=[
+        "crlf",
+        "cr",
+        "cr crlf",
+        "mixed",
+        "cr inside",
+        "bom",
+        "no last newline",
+        "empty lines",
+        "spaces",
+        "gzip",
+        "joined gzip",
+    ],
 )
 def test_other_ways_to_save_a_file_change_nothing(save, pools):
     expected = ours(f"-d {write(examples())}")
@@ -118,13 +135,12 @@ def test_unreadable_files_are_refused_and_write_nothing(content, cause, capsys):
         ("1 |a x:1.5abc y", "", "line 3: 'x:1.5abc' is malformed; the rest of the line is dropped"),
         ("1 id7 |a x", "", "line 3: 'id7' should be a number"),
         ("1,5 |a x", "", "line 3: '1,5' is not a plain number"),
-        ("1|a x", "", "line 3: '1' has no space after it"),
+        ("7|a x", "", "line 3: '7' has no space after it"),
         ("1\t|a x", "", "line 3: a tab follows '1'"),
-        ("1 |a x\r1 |a y", "", "line 3: a carriage return follows 'x'"),
-        ("1 |a x\r-1 |a y\r", "", "end the file's lines with LF or CR LF"),
+        ("1 3:0.5", "", "line 3: the line has no '|'"),
         ("1 |a x:1e30", "", "line 3: a value is infinite or beyond"),
         ("1 |a x:1e-30", "", "line 3: a value is nearer to 0"),
-        ("0 |a x", "--loss_function logistic", "line 3: the label is 0"),
+        ("2 |a x", "--loss_function logistic", "line 3: the label is outside the range"),
         ("7 |a x", "--oaa 3", "line 3: the label is not one of the classes"),
         ("1 |apple x |b y", "-q ab", "the namespaces 'a' and 'apple' start alike"),
     ],
@@ -154,7 +170,7 @@ def test_strict_parse_refuses_the_first_bad_line(capsys):
     assert not Path("model").exists()
 
 
-@pytest.mark.parametrize("text", ["", "1|a x\n", "1 id7 |a x\n", "label,x\n1,2\n"])
+@pytest.mark.parametrize("text", ["", "|a x\n", "1 0 |a x\n"])
 def test_a_run_that_learned_nothing_says_so(text, capsys):
     assert online(f"-d {write(text)}") == 0
     assert "nothing was learned" in capsys.readouterr().err

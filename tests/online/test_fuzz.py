@@ -102,7 +102,7 @@ def test_the_parser_stays_in_bounds():
 def test_garbage_leaves_the_model_finite_on_any_pool(flags, pools):
     draw = random.Random(flags)
     data = write(b"".join(garbage(draw, 60) for _ in range(2000)))
-    found, *others = (ours(f"-d {data} -f model {flags}", pool) for pool in pools)
+    found, *others = (ours(f"-d {data} -f model --lenient {flags}", pool) for pool in pools)
     assert all(other == found for other in others)
     assert np.isfinite([float(line.split(" ")[0]) for line in found.split("\n")[:-1]]).all()
     rows = load_file("model")["rows"]
@@ -152,6 +152,6 @@ def test_no_step_overflows_a_weight(rate):
 )
 def test_an_extreme_value_is_found_anywhere_in_a_line(place, value, warning, caplog):
     features = " ".join(f"f{n}:{value if n == place else -2}" for n in range(37))
-    ours(f"-d {write(f'1 |a {features}')}")
+    ours(f"-d {write(f'1 |a {features}')} --lenient")
     for words in ("beyond", "nearer to 0"):
         assert (words in caplog.text) == (words == warning)

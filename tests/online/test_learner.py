@@ -127,6 +127,7 @@ def test_a_copy_goes_on_as_the_original_does(labels, flags):
     online.save("expected")
     for other in copies:
         assert np.array_equal(other.learn(lines), expected)
+        Path("found").unlink(missing_ok=True)
         other.save("found")
         assert Path("found").read_bytes() == Path("expected").read_bytes()
 

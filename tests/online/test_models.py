@@ -88,11 +88,13 @@ def test_a_model_moves_over_as_text(run, labels, flags, loading):
     run(f"-d {first} {flags} -f model --quiet")
     if "--oaa" in flags:
         loading += " --probabilities"
+    if run is vw and not loading:
+        loading = "--loss_function squared"
     expected = run(f"-d {second} {loading} -i model --quiet")
     assert_close(ours(f"-d {second} {loading} -i text"), expected)
 
 
-def test_options_that_vw_forgets_are_kept_with_a_warning(capsys):
+def test_options_that_vw_forgets_are_kept_and_named(capsys):
     data = write(examples())
     ours(f"-d {data} --loss_function hinge --l2 0.001 -q ui -f model")
     assert online(f"-d {data} -i model") == 0
@@ -103,16 +105,13 @@ def test_options_that_vw_forgets_are_kept_with_a_warning(capsys):
     assert "-b is 20, but the model was made with 18" in capsys.readouterr().err
 
 
-def test_save_tags_write_the_model_as_it_is_then(pools):
+def test_a_save_line_writes_the_model_as_it_is_then(pools):
     first, second = (Path(name).read_text() for name in halves("real"))
-    printed = ours("-d first -f expected") + ours("-d second -i expected")
-    data = write(f"{first}save_early|\n{second}")
-    for flags in ("-c", "-c"):
-        assert ours(f"-d {data} {flags}", pools[2]) == printed
-        assert Path("early").read_bytes() == Path("expected").read_bytes()
-        Path("early").unlink()
-    with pytest.raises(InputError, match="save_ would write data, which is the file of --data"):
-        ours(f"-d {write('save_data|')}")
+    ours("-d first -f expected")
+    data = write(f"{first}save|\n{second}1 |a x:1z\n")
+    with pytest.raises(InputError, match="malformed"):
+        ours(f"-d {data} -f early --strict_parse", pools[2])
+    assert Path("early").read_bytes() == Path("expected").read_bytes()
 
 
 def test_invert_hash_works_with_a_cache_and_classes():

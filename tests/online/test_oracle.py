@@ -78,7 +78,6 @@ CASES = [
     ("sign", "--loss_function logistic --link logistic"),
     ("sign", "--loss_function logistic --link glf1"),
     ("sign", "--loss_function logistic --binary"),
-    ("bit", "--loss_function logistic"),
     ("count", "--loss_function poisson --link poisson"),
     ("class", "--oaa 5"),
     ("class", "--oaa 7 -q ui --sgd -l 0.05"),

@@ -182,7 +182,7 @@ def test_a_redirected_stream_counts_as_its_file(flags, before, cause, launch):
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_killed_worker_ends_the_run_and_keeps_the_old_model(victim, launch):
     write("old", "model")
-    process = busy(launch, "-p out --shard-features 1")
+    process = busy(launch, "-p out --shard-features 1 --overwrite")
     workers = workers_of(process.pid)
     with leaving_nothing(process.pid):
         workers[victim].kill()
@@ -217,7 +217,7 @@ def test_a_full_disk_gets_one_line_and_keeps_the_old_file(flags, launch):
     """A limit on the size of files fails writes as a full disk does."""
     write("old", "out")
     process = launch(
-        f"-d {write(examples())} {flags} --quiet --workers 1",
+        f"-d {write(examples())} {flags} --quiet --workers 1 --overwrite",
         before="ulimit -f 4",
     )
     (line,) = process.communicate()[1].decode().splitlines()

@@ -41,7 +41,7 @@ from tests.processes import ROOT
         ("-p data", "-p would write data, which is the file of --data"),
         ("-f out -p out", "-f would write out, which is the file of -p"),
         ("-f -", "take a file, not stdout"),
-        ("--no_stdin -d - --cache_file data", "data is not a cache"),
+        ("--no_stdin -d - --cache_file data", "--cache_file would replace data"),
         ("-f no/model", "there is no folder"),
         ("--interactions aaaaaaaa", "data, line 1: the example has 314,457,536 features"),
         ("--oaa 3", "data, line 2: the class is not a whole number"),

@@ -89,7 +89,8 @@ def test_ranks_follow_one_process(labels, flags, ranks):
 def test_models_of_every_form_pass_between_ranks_and_one_process():
     first, second = halves("real")
     whole = ours(f"-d {write(examples('real'))} --delay 40 -q ui -f whole")
-    write(f"{Path(first).read_text()}save_{os.getcwd()}/early|\n{Path(second).read_text()}")
+    split(f"-d @{first} --delay 40 -q ui -f @early")
+    write(f"{Path(first).read_text()}save|\n{Path(second).read_text()}")
     saving = "--vw_model @binary --readable_model @text"
     assert_close(split(f"-d @data --delay 40 -q ui -c {saving}")[0], whole)
     rest = ours(f"-d {second} -i early")

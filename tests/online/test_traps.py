@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import mptrain
 from tests.online.support import assert_close, examples, online, ours, vw, write
 
 
@@ -21,7 +20,7 @@ def test_a_class_name_is_refused(label, flags, capsys):
 
 
 def test_a_cache_remembers_class_names(capsys):
-    assert online("-c -d " + write("cat |a x\n")) == 0
+    assert online("-c --lenient -d " + write("cat |a x\n")) == 0
     assert online("-c -d data --oaa 3") == 2
     assert "line 1: the class is not a whole number" in capsys.readouterr().err
 
@@ -70,22 +69,13 @@ def test_a_repeated_flag_keeps_its_first_value(flags, warns, caplog):
     assert ("is repeated" in caplog.text) == warns
 
 
-def test_a_link_turns_a_binary_models_answers_into_probabilities(caplog):
+def test_a_link_turns_a_binary_models_answers_into_probabilities():
     data = write("1 |w good\n-1 |w bad\n" * 3)
     ours(f"-d {data} --loss_function logistic --binary -f binary")
     vw(f"-d {data} --loss_function logistic -f plain --quiet")
     expected = vw(f"-d {data} -i plain -t --link logistic --quiet")
     assert_close(ours(f"-d {data} -i binary -t --link logistic"), expected)
-    assert "--link logistic replaces the model's --binary" in caplog.text
     assert ours(f"-d {data} -i binary -t") == "1\n-1\n" * 3
-
-
-@pytest.mark.parametrize(
-    ("link", "warns"), [("logistic", True), ("poisson", True), ("glf1", False)]
-)
-def test_binary_with_a_link_that_is_never_negative_gets_a_warning(link, warns, caplog):
-    mptrain.OnlineLearner(f"--binary --link {link}")
-    assert ("predicts 1 for every line" in caplog.text) == warns
 
 
 @pytest.mark.parametrize(
@@ -133,14 +123,3 @@ def test_a_model_is_replaced_only_by_its_own_update(flags, status, capsys):
     assert online(f"-d data {flags}") == status
     assert ("which is the file of -i" in capsys.readouterr().err) == (status == 2)
     assert (model.read_bytes() == before) == (status == 2)
-
-
-@pytest.mark.parametrize("flags", ["", "-t", "--noconstant", "--passes 2 --holdout_off"])
-@pytest.mark.parametrize("line", ["1 3:0.5 7:2", "-1 2:1 5:1 9:0.25 11:4", "1,0.5,red", "1\t2\t3"])
-def test_lines_without_a_bar_are_named_as_another_format(line, flags, capsys):
-    foreign = write(f"{line}\n")
-    assert online(f"-d {foreign} {flags}") == 0
-    assert capsys.readouterr().err.count("LIBSVM's format, put ' |' after each label") == 1
-    mixed = write(f"{line}\n1 | 3:0.5\n")
-    assert online(f"-d {mixed} {flags}") == 0
-    assert "LIBSVM" not in capsys.readouterr().err

@@ -130,7 +130,7 @@ def test_three_fields_take_the_gradient_steps_of_their_model():
     assert_close(
         ours("-d data -i model -t --invert_hash before"), vw("-d data -i model -t --quiet")
     )
-    ours(f"-d {write(line)} -i model {flags} -l 0.1 --invert_hash after")
+    ours(f"-d {write(line)} -i model {flags} -l 0.1 --loss_function squared --invert_hash after")
     weights = weights_by_name("before")
     values = {"a": 0.5, "b": 2, "c": -1}
     for side in (1, 0):
@@ -189,7 +189,7 @@ def test_extreme_values_leave_a_finite_model(flags):
         for label in ("1", "-1e30", "1 1e30")
         for one, other in itertools.product(values, repeat=2)
     ]
-    printed = ours(f"-d {write(''.join(lines))} {flags} -f model --quiet")
+    printed = ours(f"-d {write(''.join(lines))} {flags} -f model --lenient")
     assert np.isfinite(np.array(printed.split(), float)).all()
     assert ours("-d data -i model -t --quiet").count("\n") == len(lines)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from mptrain import OnlineLearner
 from mptrain.errors import InputError, RunError
 from mptrain.online.model.vw_header import Header, encode_header
 from tests.online.support import assert_close, examples, halves, online, ours, refusal, vw, write
@@ -45,6 +46,8 @@ MORE_MODELS = [
 )
 def test_a_model_moves_both_ways(labels, kept, repeated, form):
     first, second = halves(labels, 300)
+    if "--loss_function" not in repeated:
+        repeated += " --loss_function squared"
     # In the time that it saves, Vowpal Wabbit counts unlabeled lines, which it otherwise does not.
     write(re.sub(r"(?m)^ .*\n", "", Path(first).read_text()), first)
     making = f"-d {first} {kept} {repeated} {form} --quiet"
@@ -119,7 +122,7 @@ def test_a_cut_file_is_refused_unless_it_ends_with_a_slot(step):
     accepted = []
     for size in range(len(whole) % step, len(whole), step):
         try:
-            ours(f"-d data -i {write(whole[:size], 'cut')}")
+            ours(f"-d data -t -i {write(whole[:size], 'cut')}")
             accepted.append(len(whole) - size)
         except InputError as error:
             assert "cut" in str(error) and "\n" not in str(error)
@@ -138,7 +141,9 @@ def test_a_damaged_file_is_refused_or_harmless():
         damaged = bytearray(whole)
         damaged[at] ^= draw.choice([1, 0x40, 0x7F, 0xFF])
         try:
-            outcomes.add(ours(f"-d {data} -i {write(damaged, 'bad')} --quiet").count("\n"))
+            outcomes.add(
+                ours(f"-d {data} -i {write(damaged, 'bad')} --loss_function squared").count("\n")
+            )
             assert at >= header_end
         except (InputError, RunError) as error:
             assert "\n" not in str(error)
@@ -162,3 +167,32 @@ def test_only_vw_model_may_replace_a_model_of_vw(capsys):
 )
 def test_what_vw_would_misread_is_refused_before_learning(flags, cause, capsys):
     assert cause in refusal(f"-d {write('1 |a x')} {flags} --vw_model model", capsys)
+
+
+@pytest.mark.parametrize("form", ["", "--predict_only_model"])
+def test_a_model_of_sparse_weights_loads_and_a_repeated_slot_does_not(form, capsys):
+    first, second = halves("real", 200)
+    vw(f"-d {first} -q ui --sparse_weights {form} -f model --quiet")
+    assert_close(ours(f"-d {second} -i model -t"), vw(f"-d {second} -i model -t --quiet"))
+    whole = Path("model").read_bytes()
+    record = 8 if form else 16
+    write(whole + whole[-3 * record : -2 * record], "model")
+    assert "it has a slot twice" in refusal(f"-d {second} -i model -t", capsys)
+
+
+@pytest.mark.parametrize("model", ["binary", "text", "converted", "converted-text"])
+def test_training_a_model_of_vw_needs_its_loss(model, capsys):
+    first, second = halves("sign", 200)
+    vw(f"-d {first} {LOGISTIC} -f binary --readable_model text --quiet")
+    assert online("-i binary --no_stdin -f converted --readable_model converted-text") == 0
+    assert "give --loss_function" in refusal(f"-d {second} -i {model} -f new --quiet", capsys)
+    assert not Path("new").exists()
+    learner = OnlineLearner(f"-i {model}")
+    assert learner.predict("1 |user u1") == pytest.approx(
+        float(ours(f"-d {write('|user u1')} -i {model}")), abs=1e-6
+    )
+    with pytest.raises(InputError, match="give --loss_function"):
+        learner.learn("1 |user u1")
+    expected = vw(f"-d {second} -i binary {LOGISTIC} --quiet")
+    assert_close(ours(f"-d {second} -i {model} {LOGISTIC} -f new"), expected)
+    assert online(f"-d {second} -i new") == 0

@@ -8,6 +8,8 @@ import socket
 import time
 from collections.abc import Callable
 
+from mptrain.online.io.line_ends import replace_returns
+
 # The longest line with its line feed, and also the most input that is held for one client.
 LINE_BYTES = 2**20
 READS_PER_TURN = 32
@@ -16,6 +18,7 @@ SHARING_CLIENTS = 256
 SHORT_LINE_BYTES = LINE_BYTES // SHARING_CLIENTS
 # A client with this many bytes of unsent replies is not read from until it takes some.
 REPLY_BYTES = 2**20
+BLANK_LINE = re.compile(rb"[ \t]*\r?\n")
 # Streams whose start shows that they hold no lines of examples, which must not be learned.
 FOREIGN = {
     re.compile(rb"\0"): "Vowpal Wabbit's binary protocol is not supported: send lines of text",
@@ -27,7 +30,7 @@ FOREIGN = {
 
 
 class Connection:
-    """`warn` takes a kind of trouble and a message about it."""
+    """A client's socket and buffers. `warn` takes a kind of trouble and a message about it."""
 
     def __init__(self, channel: socket.socket, name: str, warn: Callable[[str, str], None]) -> None:
         self.channel = channel
@@ -42,6 +45,7 @@ class Connection:
         self._lines_done = 0
         self._in_first_line = True
         self._in_long_line = False
+        self._has_line_feeds = False
         self._ended = False
         self._dismissed = False
         self._broken = False
@@ -54,8 +58,9 @@ class Connection:
     @property
     def can_share_turn(self) -> bool:
         """Whether all that it has sent is one short line, which is not empty."""
-        is_short = len(b"\r\n") < self._whole <= SHORT_LINE_BYTES
-        return is_short and self._input.find(b"\n") == self._whole - 1
+        is_short = 0 < self._whole <= SHORT_LINE_BYTES
+        is_single = is_short and self._input.find(b"\n") == self._whole - 1
+        return is_single and not BLANK_LINE.match(self._input)
 
     @property
     def wants_input(self) -> bool:
@@ -64,7 +69,7 @@ class Connection:
 
     @property
     def events(self) -> int:
-        """What to wait for; nothing once the conversation is over.
+        """The events to wait for; none once the conversation is over.
 
         Lines that are left after a turn wait for the socket to be writable, which it usually is.
         """
@@ -73,11 +78,11 @@ class Connection:
         return reading | writing
 
     def place(self, line: int) -> str:
-        """How messages name a line, where 1 is the next to be answered."""
+        """Return how messages name a line, where 1 is the next to be answered."""
         return f"{self.name}, line {self._lines_done + line}"
 
     def receive(self, scratch: memoryview) -> None:
-        """A large read opens TCP's window to more at once, and long turns cost less per line."""
+        """Read what has arrived. Large reads open TCP's window, and make for cheaper turns."""
         for _ in range(READS_PER_TURN):
             if self._read(scratch) < LINE_BYTES // READS_PER_TURN or not self.wants_input:
                 break
@@ -102,6 +107,8 @@ class Connection:
     def _append(self, data: bytes | memoryview) -> None:
         start = len(self._input)
         self._input += data
+        if self._end_lines(start):
+            start = self._whole
         if self._in_long_line:
             end = self._input.find(b"\n") + 1
             self._in_long_line = end == 0
@@ -116,6 +123,16 @@ class Connection:
             self._in_long_line = True
             self.refuse_next(f"the line is longer than the limit of {LINE_BYTES // 2**20} MiB")
 
+    def _end_lines(self, start: int) -> bool:
+        """Give lines that end with CR a line feed. Returns whether the new input has any CR."""
+        self._has_line_feeds = self._has_line_feeds or self._input.find(b"\n", start) >= 0
+        first = self._input.find(b"\r", self._whole)
+        if first < 0:
+            return False
+        is_complete = not self._has_line_feeds and self._input.endswith(b"\r")
+        replace_returns(self._input, first, is_complete)
+        return True
+
     def _check_start(self) -> None:
         for pattern, cause in FOREIGN.items():
             if pattern.match(self._input):
@@ -125,7 +142,7 @@ class Connection:
         self._in_first_line = b"\n" not in self._input
 
     def next_lines(self) -> bytes:
-        """The whole lines for one turn: at least one."""
+        """Return the whole lines for one turn: at least one."""
         end = self._input.rfind(b"\n", 0, self.turn_bytes) + 1 or self._input.find(b"\n") + 1
         return bytes(memoryview(self._input)[:end])
 
@@ -141,7 +158,7 @@ class Connection:
         self.last_active = time.monotonic()
 
     def refuse_next(self, cause: str) -> None:
-        """The next line gets an error as its reply, so that the client stays in step."""
+        """Reply to the next line with an error, so that the client stays in step."""
         self._warn("refused lines", f"{self.place(1)}: {cause}")
         self.consume(self._input.find(b"\n") + 1, 1, f"error: {cause}\n".encode())
 

@@ -78,7 +78,7 @@ def daemon_help() -> str:
 
 
 def split_daemon_flags(arguments: Sequence[str]) -> tuple[DaemonOptions | None, Sequence[str]]:
-    """The daemon that the arguments ask for, if any, and the arguments for the learner."""
+    """Return the daemon that the arguments ask for, if any, and the learner's arguments."""
     try:
         parsed, rest = _parser().parse_known_args(arguments)
     except argparse.ArgumentError as error:
@@ -93,13 +93,6 @@ def split_daemon_flags(arguments: Sequence[str]) -> tuple[DaemonOptions | None, 
             raise InputError(f"--{name} is repeated with different values: give one")
     given.pop("daemon", None)
     return DaemonOptions(**{name: values[0] for name, values in given.items()}), rest
-
-
-def model_files(options: Options) -> dict[str, str]:
-    """The files that a save writes, by flag."""
-    files = {"-f": options.final_regressor, "--readable_model": options.readable_model}
-    files["--vw_model"] = options.vw_model
-    return {flag: path for flag, path in files.items() if path}
 
 
 def check_servable(options: Options) -> None:
@@ -122,4 +115,4 @@ def check_servable(options: Options) -> None:
     }
     refuse_together("--daemon", senseless)
     if options.testonly:
-        refuse_together("--daemon -t has nothing to save, so it", model_files(options))
+        refuse_together("--daemon -t has nothing to save, so it", options.model_files)

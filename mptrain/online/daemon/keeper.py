@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from mptrain.errors import InputError, RunError
-from mptrain.online.daemon.flags import model_files
 from mptrain.online.daemon.service import Service
 from mptrain.online.options import Options
 
@@ -19,14 +18,14 @@ log = logging.getLogger("mptrain")
 
 
 class Keeper:
-    """`wake` is called from another thread when `attend` has something to do."""
+    """Holds the service. Another thread calls `wake` when `attend` has something to do."""
 
     def __init__(self, options: Options, save_interval: float, wake: Callable[[], None]) -> None:
         self.service = Service(options)
         self.wants_reload = False
         self._options = options
         self._wake = wake
-        self._can_save = bool(model_files(options))
+        self._can_save = bool(options.model_files)
         self._interval = save_interval if save_interval and self._can_save else math.inf
         self.next_save = time.monotonic() + self._interval
         self._saved_examples = 0
@@ -50,7 +49,7 @@ class Keeper:
             self._start_loading()
 
     def save(self) -> None:
-        """A failure is reported once, however often it repeats."""
+        """Save the model. A failure is reported once, however often it repeats."""
         try:
             if not self._can_save:
                 raise InputError("a save line needs -f")

@@ -42,7 +42,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def accept(listener: socket.socket) -> tuple[socket.socket, str]:
-    """The next client's socket, and its name for messages."""
+    """Return the next client's socket, and its name for messages."""
     channel, address = listener.accept()
     channel.setblocking(False)
     with contextlib.suppress(OSError):  # Some systems refuse options once the client has left.

@@ -1,6 +1,7 @@
 """The daemon as a process: detaching, and the files that say where to find it."""
 
 import os
+import re
 import signal
 import stat
 from collections.abc import Callable, Iterator
@@ -73,6 +74,11 @@ def _is_file(path: str) -> bool:
     return path not in STANDARD_OUTPUT and os.path.isfile(path)
 
 
+def is_number_file(path: Path) -> bool:
+    """Return whether a file holds only a port or a process id."""
+    return path.stat().st_size < 12 and bool(re.fullmatch(rb"\d+\n?", path.read_bytes()))
+
+
 def _held(path: str) -> AbstractContextManager[None]:
     busy = f"{path} belongs to a daemon that is still running: stop it, or name another file"
     return locked(Path(path), busy, advice="name a file on another disk")
@@ -88,7 +94,7 @@ def remove_stale(path: str) -> None:
 
 @contextmanager
 def published(path: str, number: int) -> Iterator[None]:
-    """The file appears whole, and is locked until it is removed at the end of the block."""
+    """Write a number to a file, and lock that until it is removed at the end of the block."""
     with open_sink(path) as sink:
         sink.write(f"{number}\n".encode())
     if not _is_file(path):

@@ -9,21 +9,24 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from mptrain.online import progress
-from mptrain.online.daemon.flags import DaemonOptions, check_servable, model_files
+from mptrain.online.daemon.flags import DaemonOptions, check_servable
 from mptrain.online.daemon.keeper import Keeper
 from mptrain.online.daemon.listener import address_text, allow_connections, listen
-from mptrain.online.daemon.process import detached, published, remove_stale
+from mptrain.online.daemon.process import detached, is_number_file, published, remove_stale
+from mptrain.online.daemon.resuming import resumed
 from mptrain.online.daemon.server import Server
-from mptrain.online.options import Options
+from mptrain.online.io.paths import check_writable
+from mptrain.online.io.reservation import reserved
+from mptrain.online.options import STANDARD_OUTPUT, Options
 from mptrain.runtime.cpus import usable_cores
-from mptrain.runtime.guard import check_outputs
+from mptrain.runtime.guard import check_outputs, check_replaceable
 
 log = logging.getLogger("mptrain")
 
 
 @contextmanager
 def _handling_signals(server: Server, keeper: Keeper, bell: socket.socket) -> Iterator[list[int]]:
-    """Gives the signals that have asked for a stop. Every signal writes a byte to `bell`."""
+    """Give the signals that have asked for a stop. Every signal writes a byte to `bell`."""
     caught: list[int] = []
 
     def stop(number: int, frame: object) -> None:
@@ -49,6 +52,11 @@ def _serve(daemon: DaemonOptions, options: Options, announce: Callable[[], None]
         address = listener.getsockname()
         for path in filter(None, (daemon.pid_file, daemon.port_file)):
             remove_stale(path)
+        for path in options.model_files.values():
+            if path not in STANDARD_OUTPUT and (os.path.isfile(path) or not os.path.exists(path)):
+                check_writable(path)
+                stack.enter_context(reserved(path))
+        options = resumed(options)
         alarm, bell = map(stack.enter_context, socket.socketpair())
         bell.setblocking(False)
 
@@ -79,10 +87,15 @@ def _serve(daemon: DaemonOptions, options: Options, announce: Callable[[], None]
 
 
 def run_daemon(daemon: DaemonOptions, options: Options) -> int:
-    """The command's exit status. Unless it is in the foreground, two processes return."""
+    """Serve, and return the exit status. Without `--foreground`, two processes return."""
     check_servable(options)
-    models = [("-i", options.initial_regressor), *model_files(options).items()]
-    check_outputs(models, [("--port_file", daemon.port_file), ("--pid_file", daemon.pid_file)])
+    models = [("-i", options.initial_regressor), *options.model_files.items()]
+    notices = [("--port_file", daemon.port_file), ("--pid_file", daemon.pid_file)]
+    check_outputs([], options.model_files.items())
+    check_outputs(models, notices)
+    for flag, path in notices:
+        if path not in STANDARD_OUTPUT:
+            check_replaceable(flag, [path], is_number_file, options.overwrite)
     workers = options.workers or max(min(daemon.num_children, usable_cores()), 1)
     options = dataclasses.replace(options, workers=workers)
     if daemon.foreground:

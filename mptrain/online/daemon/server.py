@@ -23,7 +23,7 @@ log = logging.getLogger("mptrain")
 
 
 class Server:
-    """A byte on `alarm` ends a wait, so that `stopping` and the keeper are looked at."""
+    """The event loop. A byte on `alarm` ends a wait, so it sees `stopping` and the keeper."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Server:
         self._selector.close()
 
     def _round(self, seconds: float) -> bool:
-        """Wait at most that long, and deal once with all that is ready. Whether anything was."""
+        """Wait at most that long, and serve all that is ready. Returns whether anything was."""
         ready = self._selector.select(seconds)
         knocked = False
         keys = []
@@ -92,7 +92,7 @@ class Server:
         return bool(ready)
 
     def _serve(self, keys: list[selectors.SelectorKey]) -> None:
-        """Clients that wait for the reply to a single line go first, and together."""
+        """Give each client a turn. Those that wait for a single reply go first, and together."""
         single = [key for key in keys if key.data.can_share_turn]
         others = [key for key in keys if not key.data.can_share_turn]
         clients = [key.data for key in single]
@@ -162,7 +162,7 @@ class Server:
         return True
 
     def _warn(self, kind: str, message: str) -> None:
-        """Clients cannot fill the log."""
+        """Log the first few warnings of each kind, so that clients cannot fill the log."""
         self._warned[kind] += 1
         if self._warned[kind] < MAX_REPEATS:
             log.warning(f"warning: {message}")

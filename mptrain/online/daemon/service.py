@@ -11,13 +11,14 @@ from mptrain.errors import InputError, RunError
 from mptrain.online import progress
 from mptrain.online.daemon.connection import Connection
 from mptrain.online.daemon.turn import Turn
-from mptrain.online.diagnostics import Warnings
+from mptrain.online.diagnostics import UNKNOWN_LOSS, Warnings
 from mptrain.online.io.batch import BATCH_BYTES, CHUNK_BYTES
 from mptrain.online.io.source import Stopped
 from mptrain.online.job import Job, new_pool
-from mptrain.online.layout import YieldReason
+from mptrain.online.layout import EventCode, YieldReason
 from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
+from mptrain.online.vetting import LOST_LABEL, refused_events
 from mptrain.runtime.pool import ProcessPool, WorkerPool
 
 # Less text than this is answered in this process, before workers could wake up.
@@ -27,7 +28,7 @@ log = logging.getLogger("mptrain")
 
 
 class Service:
-    """`options.workers` processes share the large turns. That changes no prediction."""
+    """Answers lines. `options.workers` processes share large turns, with the same predictions."""
 
     def __init__(self, options: Options) -> None:
         # The replies are the predictions of a job without data, taken before they reach its file.
@@ -36,20 +37,33 @@ class Service:
         with ExitStack() as files:
             self._workers = files.enter_context(new_pool(options))
             self._job = Job(options, self._workers, threading.Event(), None, files)
+            if not options.testonly and not self._job.model.knows_loss:
+                raise InputError(f"{options.initial_regressor}: {UNKNOWN_LOSS}")
             self._files = files.pop_all()
         self._place: Callable[[int], str] = str
-        self._job.warnings = Warnings(lambda line: self._place(line))
+        self._job.warnings = Warnings(lambda line: self._place(line), expects_labels=False)
+        self._set_refusals()
         self._this_process = WorkerPool()
         if not self._job.model.shared:
             self._workers.close()
             self._workers = self._this_process
+
+    def _set_refusals(self) -> None:
+        options = self._options
+        events = [EventCode.NO_BAR]
+        if not options.testonly:
+            events += LOST_LABEL
+        if not options.testonly and not options.active:
+            events.append(EventCode.CLASS_AS_TAG)
+        refused = refused_events(self._job.model, options, not options.testonly, *events)
+        self._job.workspace.settings.refused = refused
 
     @property
     def examples(self) -> int:
         return int(self._job.workspace.totals.examples)
 
     def answer(self, clients: Sequence[Connection]) -> bool:
-        """Run a `Turn`, which deals with at least one line. Whether it ended with a `save` line."""
+        """Run a `Turn` of at least one line. Returns whether it ended with a `save` line."""
         turn = Turn(self._job, clients)
         self._place = turn.place
         pool = self._live_workers() if len(turn.text) >= WORKERS_BYTES else self._this_process
@@ -75,7 +89,7 @@ class Service:
         return turn.asks_to_save
 
     def _live_workers(self) -> WorkerPool:
-        """The workers, all replaced if one has died."""
+        """Return the workers, all replaced if one has died."""
         pool = self._workers
         if isinstance(pool, ProcessPool) and any(p.poll() is not None for p in pool.processes):
             log.warning("warning: a worker has died: starting new ones")
@@ -97,9 +111,14 @@ class Service:
         job.pipeline = Pipeline(model, self._options, self._workers, BATCH_BYTES, ["predictions"])
         job.workspace = job.pipeline.workspace
         job.workspace.arrays["totals"][:] = old.arrays["totals"]
+        self._set_refusals()
 
     def save(self) -> None:
-        self._job.save()
+        """Write the model, unless there is none yet: nothing was loaded, and nothing learned."""
+        if self._job.workspace.totals.learned or self._options.initial_regressor:
+            self._job.save()
+        elif self._options.model_files:
+            log.warning("warning: nothing was learned, so no model is saved")
 
     def spare_workers(self) -> None:
         self._workers.spare()

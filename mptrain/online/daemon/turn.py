@@ -68,8 +68,8 @@ class Turn:
         if job.pipeline.pool.results[0] in TURN_ENDERS and self.lines_done:
             job.pipeline.stop.set()
 
-    def save(self, tag: bytes) -> None:
-        """The tag is never read, so a client cannot name a file."""
+    def save_line(self) -> None:
+        """End the turn, so that the server saves before the next line."""
         self.asks_to_save = True
         raise Stopped
 

@@ -16,7 +16,7 @@ OUTPUT_BYTES = 2**20
 
 
 class BatchBuffer:
-    """`outputs` names those of `predictions`, `raw` and `cache` that are wanted."""
+    """One batch's memory. `outputs` names those of `predictions`, `raw` and `cache` to keep."""
 
     def __init__(self, size: int, outputs: Sequence[str], shared: bool) -> None:
         self._shared = shared
@@ -48,7 +48,7 @@ class BatchBuffer:
         self.batch.cache_words = words
 
     def room(self, size: int = 0) -> memoryview:
-        """The input buffer, replaced by a larger one if it is under `size` bytes."""
+        """Return the input buffer, replaced by a larger one if it is under `size` bytes."""
         if size > len(self.arrays["source"]):
             self.arrays["source"] = self._new(size)
         return self.arrays["source"].data
@@ -75,7 +75,7 @@ class BatchBuffer:
         self.load(ends[:-1], ends[1:])
 
     def take(self, output: str) -> memoryview:
-        """What has been written to an output, which then counts as empty."""
+        """Return what has been written to an output, which then counts as empty."""
         used = self.batch[output]
         self.batch[output] = 0
         return self.arrays[output][:used].view(np.uint8).data

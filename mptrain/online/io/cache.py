@@ -7,6 +7,7 @@ A cache is a line of JSON, then frames: a 64-bit length and that many bytes of c
 import json
 import os
 import re
+from pathlib import Path
 from typing import BinaryIO
 
 from mptrain.errors import InputError
@@ -23,7 +24,7 @@ VW_CACHE = rb"(?s).\0{7}[\d.]+\0c"
 def cache_header(
     hyperparameters: Hyperparameters, data: str | None, share: tuple[int, int]
 ) -> bytes:
-    """All that the parsed examples depend on. No edit of a file leaves its `ctime` as it was."""
+    """Return all that the parsed examples depend on. Every edit of a file changes its `ctime`."""
     status = os.stat(data) if data and os.path.isfile(data) else None
     source = status and [status.st_size, status.st_mtime_ns, status.st_ctime_ns, *share]
     key = {
@@ -35,7 +36,7 @@ def cache_header(
 
 
 def open_usable(path: str, header: bytes, any_source: bool) -> BinaryIO | None:
-    """The file, if it was written for `header`, or with `any_source` for its hash options.
+    """Return the open file if it was written for `header`; with `any_source`, for its hashing.
 
     It is opened only once, since another run may put its own cache in its place.
     """
@@ -53,13 +54,11 @@ def open_usable(path: str, header: bytes, any_source: bool) -> BinaryIO | None:
     return None
 
 
-def check_replaceable(path: str) -> None:
-    """A cache of either program may be rebuilt unasked; a mistyped name must cost no other file."""
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            head = file.read(HEADER_BYTES)
-        if head and KIND.encode() not in head[:40] and not re.match(VW_CACHE, head):
-            raise InputError(f"{path} is not a cache: name another file, or replace it with -k")
+def is_cache(path: Path) -> bool:
+    """Return whether a file is a cache of either program."""
+    with open(path, "rb") as file:
+        head = file.read(HEADER_BYTES)
+    return head.startswith(f'{{"kind": "{KIND}"'.encode()) or bool(re.match(VW_CACHE, head))
 
 
 def frame(chunks: bytes | memoryview) -> list[bytes | memoryview]:

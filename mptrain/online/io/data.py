@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from mptrain.errors import InputError
 from mptrain.online.io.batch import BATCH_BYTES
-from mptrain.online.io.cache import Cached, cache_header, check_replaceable, frame, open_usable
+from mptrain.online.io.cache import Cached, cache_header, frame, open_usable
 from mptrain.online.io.outputs import Sink, closing_quietly
 from mptrain.online.io.source import GZIP_MAGIC, Source, Stream, Text
 from mptrain.online.model.hyperparameters import Hyperparameters
@@ -21,7 +21,7 @@ RANK = "{rank}"
 
 
 class Data:
-    """`share` is this process's rank and the number of ranks. Files close with `files`."""
+    """A run's examples. `share` is this rank and the number of ranks; `files` closes the files."""
 
     def __init__(
         self, options: Options, share: tuple[int, int], stop: threading.Event, files: ExitStack
@@ -50,8 +50,6 @@ class Data:
         )
         if self.cache_path and share[1] > 1:
             self.cache_path += f".{share[0]}"
-        if self.cache_path and not options.kill_cache:
-            check_replaceable(self.cache_path)
         self._stream = self._open()
         self.live = self._stream.size is None
         gzipped = not self.live and self._stream.starts_with(GZIP_MAGIC)
@@ -76,7 +74,7 @@ class Data:
         return stream
 
     def place(self, line: int) -> str:
-        """How messages name a line of this process's share."""
+        """Return how messages name a line of this process's share."""
         if self._offset:
             with open(self.name, "rb") as file:
                 while block := file.read(min(BATCH_BYTES, self._offset - file.tell())):
@@ -85,14 +83,14 @@ class Data:
         return f"{self.name}, line {self._lines_before + line}"
 
     def _has_text(self) -> bool:
-        """Whether there is any text; if not, a cache is used whatever it was made from."""
+        """Return whether there is any text. If not, a cache is used whatever it was made from."""
         if self.path or not self.cache_path or not os.path.isfile(self.cache_path):
             return True
         return not os.isatty(0) and not self._stream.is_empty()
 
     @contextmanager
     def open_pass(self, hyperparameters: Hyperparameters, first: bool) -> Iterator[Source]:
-        """While the block runs, `cache` takes the frames if a cache is being written."""
+        """Give the source of one pass. Meanwhile `cache` takes the frames, if one is written."""
         options = self._options
         path = self.cache_path
         header = cache_header(hyperparameters, self.path, self._share)

@@ -13,7 +13,7 @@ from mptrain.runtime.files import write_whole
 
 
 class Sink:
-    """Every write is flushed, as a program at the other end may be waiting for it."""
+    """An output that flushes every write, as a program at the other end may be waiting."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file = file
@@ -37,7 +37,7 @@ class ReaderGone(Exception):
 
 @contextmanager
 def closing_quietly(file: BinaryIO) -> Iterator[BinaryIO]:
-    """For a `Sink`'s file: only a write that was already reported can fail again on closing."""
+    """Close a `Sink`'s file, ignoring errors: they can only repeat that of a reported write."""
     try:
         yield file
     finally:
@@ -47,7 +47,7 @@ def closing_quietly(file: BinaryIO) -> Iterator[BinaryIO]:
 
 @contextmanager
 def open_sink(path: str, live: bool = False) -> Iterator[Sink]:
-    """A file appears whole at the end, unless it is `live`: then it can be read as it grows."""
+    """Open an output. It appears whole at the end, or if it is `live`, as it grows."""
     if path in STANDARD_OUTPUT:
         if sys.__stdout__ is None:  # Descriptor 1 is then some other file of ours.
             raise InputError("stdout is closed: name a file to write to")

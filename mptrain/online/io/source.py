@@ -16,11 +16,19 @@ from typing import Any, Protocol
 
 from mptrain.errors import InputError
 from mptrain.online.io.batch import BATCH_BYTES, BatchBuffer
+from mptrain.online.io.line_ends import replace_returns
 
 LINE_BYTES = BATCH_BYTES
 POLL_SECONDS = 0.1
 PIPE_BYTES = 2**20
 GZIP_MAGIC = b"\x1f\x8b"
+# The starts of files that hold no lines of UTF-8.
+FOREIGN = {
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "is UTF-16 text: save it as UTF-8",
+    (b"PAR1\x15",): "is a Parquet table, not text: use `mptrain train` for tables",
+    (b"PK\x03\x04",): "is a zip archive or a workbook: unpack it, or use `mptrain train`",
+    (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "is compressed, but not by gzip: unpack it",
+}
 
 
 class Stopped(Exception):
@@ -39,7 +47,7 @@ class Source(Protocol):
         """The bytes read so far."""
 
     def fill(self, buffer: BatchBuffer, wait: bool) -> bool:
-        """Load the next batch. False at the end or, without `wait`, if none is at hand."""
+        """Load the next batch. Returns False at the end or, without `wait`, if none is at hand."""
 
 
 class Stream(io.RawIOBase):
@@ -65,7 +73,7 @@ class Stream(io.RawIOBase):
                 fcntl.fcntl(self._file, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
     def starts_with(self, *prefixes: bytes) -> bool:
-        """Reads no further than it takes to tell, so that a conversation is not held up."""
+        """Test the first bytes. It reads no more than it must, so no conversation is held up."""
         while any(len(p) > len(self._head) and p.startswith(self._head) for p in prefixes):
             byte = bytearray(1)
             if not self._read_ready(memoryview(byte)):
@@ -78,13 +86,15 @@ class Stream(io.RawIOBase):
         return not self._head
 
     def take_share(self, part: int, parts: int) -> int:
-        """Keep to the lines that start in one of equal parts of a file; where they start."""
+        """Keep to the lines that start in one of a file's equal parts. Returns their offset."""
         ends = []
         for edge in (part, part + 1):
             with open(self.name, "rb") as file:
                 file.seek(max((self.size or 0) * edge // parts - 1, 0))
-                file.readline(LINE_BYTES if edge else 0)
-                ends.append(file.tell())
+                start = file.tell()
+                line = bytearray(file.readline(LINE_BYTES if edge else 0))
+                replace_returns(line, 0, is_complete=False)
+                ends.append(start + (line.find(b"\n") + 1 or len(line)))
         self._file.seek(ends[0])
         self._head = b""
         self.size = ends[1] - ends[0]
@@ -131,13 +141,15 @@ class Text:
         self._rest = b""
         self._first = True
         self._ended = False
+        self._has_line_feeds = False
         self._read = stream.readinto
         self._ready = lambda: True
         self.size = None
         if isinstance(stream, Stream):
             self.size = stream.size
-            if stream.starts_with(codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-                raise InputError(f"{stream.name} is UTF-16 text: save it as UTF-8")
+            for starts, cause in FOREIGN.items():
+                if stream.starts_with(*starts):
+                    raise InputError(f"{stream.name} {cause}")
             if stream.starts_with(GZIP_MAGIC):
                 self._read = gzip.GzipFile(fileobj=io.BufferedReader(stream)).readinto1
             else:
@@ -147,12 +159,25 @@ class Text:
     def position(self) -> int:
         return getattr(self._stream, "position", 0)
 
+    def _ends_with_return(self, buffer: BatchBuffer, size: int) -> bool:
+        """Return whether the text ends with a CR for which no LF is to be expected."""
+        return not self._has_line_feeds and buffer.text[max(size - 1, 0) : size] == b"\r"
+
+    def _end_lines(self, buffer: BatchBuffer, size: int) -> None:
+        """Give every complete line a line feed, if it ends with a carriage return."""
+        self._has_line_feeds |= buffer.text.find(b"\n", 0, size) >= 0
+        first = buffer.text.find(b"\r", 0, size)
+        if first >= 0:
+            is_complete = self._ended or self._ends_with_return(buffer, size)
+            replace_returns(buffer.room()[:size], first, is_complete)
+
     def _read_lines(self, room: memoryview, size: int, buffer: BatchBuffer, wait: bool) -> int:
-        """Append what is at hand; with `wait`, at least up to a line's end. The new size."""
+        """Append what is at hand; with `wait`, at least to a line's end. Returns the new size."""
         searched = 0
         while size < len(room) and not self._ended:
             if not self._ready():
-                if not wait or buffer.text.find(b"\n", searched, size) >= 0:
+                has_line = buffer.text.find(b"\n", searched, size) >= 0
+                if not wait or has_line or self._ends_with_return(buffer, size):
                     break
                 searched = size
             try:
@@ -161,7 +186,7 @@ class Text:
                 raise InputError(
                     f"cannot read {getattr(self._stream, 'name', '')}: {error}"
                 ) from None
-            size = size + count
+            size += count
             self._ended = not count
         return size
 
@@ -170,6 +195,7 @@ class Text:
             room = buffer.room(min(2 * len(self._rest), LINE_BYTES))
             room[: len(self._rest)] = self._rest
             size = self._read_lines(room, len(self._rest), buffer, wait)
+            self._end_lines(buffer, size)
             if self._ended and size and room[size - 1] != ord("\n"):
                 room[size] = ord("\n")
                 size += 1

@@ -27,7 +27,7 @@ def _any(builder: Any, mask: Any) -> Any:
 
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    """Four vectors, whose halves are two squares."""
+    """Transpose the two 4 x 4 squares that the halves of four vectors form."""
 
     def mix(first: Any, second: Any, lanes: tuple[int, ...]) -> Any:
         return shuffle(builder, first, second, [*lanes, *(lane + 4 for lane in lanes)])
@@ -40,7 +40,7 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 def _added_in_order(builder: Any, sums: list[Any], first: Any, second: Any) -> list[Any]:
-    """Each of two sums plus a vector's lanes. One addition serves both."""
+    """Return each of two sums plus a vector's lanes. One addition serves both."""
     both = PAIR(None)
     for lane, total in enumerate(sums):
         both = builder.insert_element(both, total, INT(lane))
@@ -51,7 +51,7 @@ def _added_in_order(builder: Any, sums: list[Any], first: Any, second: Any) -> l
 
 @instruction
 def all_differ(context: Any, slots: Any) -> Any:
-    """Whether a group's slots do. If one comes twice, its updates must follow each other."""
+    """Return whether a group's slots all differ. A repeated slot needs its updates in turn."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         group = load(builder, values[0], INTS)

@@ -23,7 +23,7 @@ WORK_PER_CALL = 2**25
 
 @inline
 def _shortage(learner: LearnerState, count: int) -> tuple[int, int]:
-    """The buffer that is too small for an example of `count` features, and the size needed."""
+    """Return the buffer that is too small for `count` features, and the size that it needs."""
     settings = learner.settings
     state = learner.state
     if count > settings.capacity:
@@ -81,13 +81,11 @@ def consume(
                 break
             current, ahead = ahead, current
         at = following
-        line = line + 1
+        line += 1
         count = upcoming
         if is_leader:
             report(learner, output, words, held)
             if example.form == layout.SAVE_COMMAND:
-                batch.token = at - example.words + example.tag_start
-                batch.tag_length = example.tag_length
                 reason = YieldReason.SAVE.value
             elif batch.work > WORK_PER_CALL:
                 reason = YieldReason.TIME_SLICE.value

@@ -13,13 +13,13 @@ INCREMENT = np.uint64(2147483647)
 
 @inline
 def draw_after(seed: Any) -> tuple[Any, float]:
-    """The generator's next state, and its number."""
+    """Return the generator's next state, and its number."""
     following = MULTIPLIER * np.uint64(seed) + INCREMENT
     return following, i64(following >> np.uint64(25) & np.uint64(2**23 - 1)) / 2**23
 
 
 @inline
 def draw(state: Any) -> float:
-    """The next number of the model's own generator."""
+    """Return the next number of the model's own generator."""
     state.random, number = draw_after(state.random)
     return number

@@ -38,7 +38,9 @@ def with_ngrams(size: int, longest: int) -> int:
 
 @inline
 def interaction_features(interactions: Ints, sizes: Any) -> float:
-    """`interactions` has each one's length and then its terms, and a last length of 0."""
+    """Return the number of products.
+
+    `interactions` has each one's length and then its terms, and a last length of 0."""
     total = 0.0
     while interactions[0]:
         product = 1.0
@@ -158,7 +160,10 @@ def _gather(
 
 @inline
 def _keys_to_slots(settings: Any, slots: Ints, count: int) -> int:
-    """Returns the EventCode that the values call for. All is in 32 bits, to fill the vectors."""
+    """Turn hashes into slots, and return the EventCode that the values call for.
+
+    All is in 32 bits, to fill the vectors.
+    """
     shift = settings.shift & 31
     mask = np.int32(settings.mask)
     # Without their signs, floats are in the order of their bits, with NaN last.

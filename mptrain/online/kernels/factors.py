@@ -39,7 +39,7 @@ def slot_floats(settings: Any) -> int:
 
 @inline
 def factors_of(learner: LearnerState, pair: Any) -> Floats:
-    """For each fixed feature, its value times each of its factors; 0 for one that is dropped."""
+    """Return each fixed feature's value times each of its factors, or 0 for a dropped factor."""
     return floats(feature_list(learner.settings, learner.scratch, 3)) + pair.at
 
 
@@ -76,7 +76,7 @@ def forget_namespaces(learner: LearnerState) -> None:
 
 @kernel
 def _hash_at(words: Ints, namespace_index: int, place: int) -> int:
-    """The hash of a namespace index's feature, unsigned; past the last, minus their number."""
+    """Return the unsigned hash of a namespace's feature; past the last, minus their number."""
     run = EXAMPLE_WORDS
     passed = 0
     while run < as_example(words).tag_start:
@@ -91,7 +91,7 @@ def _hash_at(words: Ints, namespace_index: int, place: int) -> int:
 
 @kernel
 def _first_value(settings: Any, words: Ints, namespace_index: int, place: int, offset: int) -> Any:
-    """What a factor starts from, since products of zeros would never move.
+    """Return a factor's random first value, since products of zeros would never move.
 
     The seed is its slot before that wraps around the table, so an n-gram's takes all 64 bits.
     """

@@ -55,7 +55,7 @@ def ftrl_update(
 
 @inline
 def _bet(slot: Floats, alpha: Any, bound: Any) -> Any:
-    """`bound` is the largest gradient that the slot can have had."""
+    """Return a slot's bet. `bound` is the largest gradient that it can have had."""
     bet = (alpha + slot[REWARD]) / (bound * (bound + slot[ABSOLUTE_SUM])) * slot[SIGNED_SUM]
     return bet if bound * bound > 0 else ZERO
 
@@ -73,7 +73,7 @@ def coin_predict(settings: Any, table: Floats, slots: Ints, count: int) -> Any:
 def coin_bets(
     settings: Any, table: Floats, slots: Ints, count: int, ahead: Ints
 ) -> tuple[Any, Any]:
-    """The sums of bet·x and of (x/scale)², with scales that already cover this example."""
+    """Return the sums of bet·x and (x/scale)², with scales that already cover this example."""
     values = floats(slots + settings.capacity)
     alpha = f32(settings.alpha)
     total = ZERO

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mptrain.online import layout
-from mptrain.online.kernels.memory import f32
+from mptrain.online.kernels.memory import f32, in_mask
 from mptrain.online.kernels.tokens import (
     QUOTE,
     SPACE,
@@ -11,24 +11,29 @@ from mptrain.online.kernels.tokens import (
     is_digit,
     read_number,
 )
-from mptrain.online.layout import EventCode
+from mptrain.online.layout import MALFORMED, EventCode
 from mptrain.runtime.jit import inline
 
 
 @inline
 def record_event(example: Any, code: Any, token: int) -> None:
     """Keep the line's first event, or its first that `--strict_parse` refuses."""
-    if (
-        example.parse_event == 0
-        or code.value <= EventCode.CARRIAGE_RETURN.value < example.parse_event
-    ):
+    is_first_malformed = in_mask(MALFORMED, code.value) and not in_mask(
+        MALFORMED, example.parse_event
+    )
+    if example.parse_event == 0 or is_first_malformed:
         example.parse_event = code.value
         example.token = token
 
 
 @inline
 def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int]:
-    """Read the label, importance and initial value from `text[start:end]`; the tag's span."""
+    """Read the label, importance and initial value from `text[start:end]`.
+
+    Returns where the tag starts and ends.
+    """
+    while start < end and text[start] == SPACE:
+        start += 1
     for at in range(start, end):
         if text[at] == TAB:
             if text[start] != TAB and read_number(text, start)[1] > start:
@@ -60,7 +65,7 @@ def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int
         plain = read >= at and value == value
         if read == token or value != value:
             value = f32(0)
-            record_event(example, EventCode.NOT_A_NUMBER, token)
+            record_event(example, EventCode.TEXT_AS_LABEL, token)
         elif read < at:
             record_event(example, EventCode.LABEL_JUNK, token)
         if tokens == 0:
@@ -81,6 +86,10 @@ def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int
             example.token = token
         tokens += 1
     touches = tokens == 0 and tag < tag_end and end == tag
-    if touches and is_digit(text[tag_end - 1]) and read_number(text, tag)[1] == tag_end:
-        record_event(example, EventCode.LABEL_AS_TAG, tag)
+    if touches and is_digit(text[tag_end - 1]):
+        value, read = read_number(text, tag)
+        if read == tag_end and (value == 0 or abs(value) == 1):
+            record_event(example, EventCode.CLASS_AS_TAG, tag)
+        elif read == tag_end:
+            record_event(example, EventCode.LABEL_AS_TAG, tag)
     return tag, tag_end

@@ -22,7 +22,7 @@ from mptrain.online.kernels.memory import (
     i64,
     scores_of,
 )
-from mptrain.online.kernels.scoring import admit, is_held, record_results, set_score
+from mptrain.online.kernels.scoring import admit, is_held, label_of, record_results, set_score
 from mptrain.online.kernels.update import multiplier_of, step_size, train, widen_range
 from mptrain.online.kernels.weights import (
     DRY_RUN,
@@ -40,12 +40,12 @@ from mptrain.runtime.jit import Bytes, Doubles, Floats, Ints, Longs, inline, ker
 def _query(
     learner: LearnerState, example: Any, slots: Ints, count: int, prediction: float
 ) -> float:
-    """The importance that this example's label would get, or 0 if it is not wanted."""
+    """Return the importance that this example's label would get, or 0 if it is not wanted."""
     settings = learner.settings
     state = learner.state
     # Without a label, take the one that would revert the prediction.
     opposite = -1.0 if prediction > 0 else 1.0
-    label = f64(example.label) if example.form == LABELED else opposite
+    label = label_of(settings, example) if example.form == LABELED else opposite
     importance = f64(example.importance)
     slope = slope_of(settings, prediction, label)
     sums = over_slots(
@@ -185,7 +185,7 @@ def learn_linear(
     count: int,
     ahead: Ints,
 ) -> int:
-    """The example at `words`, by gradient descent. Every `Variant` has these parameters.
+    """Learn the example at `words` by gradient descent. Every `Variant` has these parameters.
 
     A worker that helps with wide examples gives `~shard` as `count`, and gets 1 if that shard had
     work. It comes this way so that the loops over slots are compiled only once.

@@ -34,7 +34,7 @@ def linked(link: int, prediction: float) -> Any:
 
 @inline
 def _log_loss(margin: float) -> float:
-    """In float32, where it reaches 0 and so ends the learning of an easy example."""
+    """Return the loss in float32, where it reaches 0 and ends the learning of an easy example."""
     return f64(math.log(f32(1 + _exp(-margin))))
 
 
@@ -75,7 +75,7 @@ def slope_of(settings: Any, prediction: float, label: float) -> float:
 
 @kernel
 def _logistic_step(prediction: float, label: float, step: float, sensitivity: float) -> float:
-    """For a label of ±1. One round of Fritsch's iteration stands in for Lambert's W."""
+    """Return the step for a label of ±1. A round of Fritsch's iteration gives Lambert's W."""
     odds = _exp(label * prediction)
     if step * sensitivity < SMALL_STEP:
         return label * step / (1 + odds)
@@ -95,7 +95,10 @@ def _logistic_step(prediction: float, label: float, step: float, sensitivity: fl
 def invariant_step(
     settings: Any, prediction: float, label: float, step: float, sensitivity: float
 ) -> float:
-    """The limit of many small steps. `sensitivity` is how far a unit step moves the prediction."""
+    """Return the limit of many small steps.
+
+    `sensitivity` is how far a unit step moves the prediction.
+    """
     error = label - prediction
     if settings.loss == layout.LOGISTIC:
         if abs(label) == 1:

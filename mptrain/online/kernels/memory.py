@@ -29,7 +29,7 @@ i64: Any = np.int64
 
 
 def reader(dtype: np.dtype) -> Callable[..., Any]:
-    """An instruction that sees the memory at a pointer as a record of this type."""
+    """Return an instruction that sees the memory at a pointer as a record of this type."""
     record = from_dtype(dtype)
 
     def as_record(context: Any, pointer: Any) -> Any:
@@ -53,7 +53,10 @@ as_window = reader(layout.WINDOW)
 
 
 class LearnerState(NamedTuple):
-    """`normalizers` has each class's sum of norms and sum of weights. `scratch` is per worker."""
+    """The memory that learning reads and writes.
+
+    `normalizers` has each class's sum of norms and sum of weights. `scratch` is per worker.
+    """
 
     settings: Any
     state: Any
@@ -92,7 +95,7 @@ def floats(words: Ints) -> Floats:
 
 @inline
 def run_header(size: int, namespace_index: int) -> int:
-    """The first word of a run of `size` features."""
+    """Return the first word of a run of `size` features."""
     return size << 8 | namespace_index
 
 
@@ -107,8 +110,14 @@ def run_namespace(header: int) -> int:
 
 
 @inline
+def in_mask(mask: int, code: int) -> bool:
+    """Return whether an event is in a set from `layout.event_mask`."""
+    return (mask >> i64(code)) & 1 != 0
+
+
+@inline
 def words_for(length: int) -> int:
-    """The 32-bit words that hold so many bytes."""
+    """Return the number of 32-bit words that hold this many bytes."""
     return (length + 3) // 4
 
 
@@ -119,7 +128,7 @@ def scores_of(scratch: Ints) -> Floats:
 
 @inline
 def feature_list(settings: Any, scratch: Ints, number: int) -> Ints:
-    """Slots; their values follow `settings.capacity` words later."""
+    """Return a list of slots; their values follow `settings.capacity` words later."""
     return scratch + (settings.scratch_words - 2 * (number + 1) * settings.capacity)
 
 

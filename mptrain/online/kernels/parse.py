@@ -61,7 +61,7 @@ def _record_name(syntax: Any, text: Any, start: int, end: int, seed: int) -> Non
 def _features(
     syntax: Any, text: Any, at: int, example: Any, out: Ints, used: int, room: int, spans: Ints
 ) -> tuple[int, int]:
-    """Write a run for each namespace from the bar at `at` on; the new `at` and `used`."""
+    """Write a run for each namespace from the bar at `at` on. Returns `at` and `used`."""
     words = bounded(out, room)
     values = bounded(floats(out), room)
     hash_all = syntax.hash_all
@@ -167,16 +167,23 @@ def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, span
             at += 1
         crlf = text[at] == LINE_FEED and at > start and text[at - 1] == RETURN
         end = at - 1 if crlf else at
+        has_bar = text[at] == BAR
         tag, tag_end = read_header(text, start, end, example)
         at, used = _features(config, text, at, example, out, used + EXAMPLE_WORDS, room, spans)
         length = tag_end - tag
         if used == FULL or 4 * used + length > 4 * room:
             return FULL
-        if end == start and text[start] != BAR:
+        while start < end and is_blank(text[start]):
+            start += 1
+        if start == end and not has_bar:
             example.form = layout.EMPTY
         elif used == first + EXAMPLE_WORDS and length >= 4:
             saves = np.uint32(eight_bytes(text, tag)) == SAVE
             example.form = layout.SAVE_COMMAND if saves else example.form
+        # A label alone, as in "1 ", is an example without features.
+        is_foreign = not has_bar and (length > 0 or example.parse_event > 0)
+        if is_foreign and example.form >= layout.UNLABELED:
+            example.parse_event = EventCode.NO_BAR.value
         example.tag_start = used - first
         example.tag_length = length
         for index in range(4 * words_for(length)):

@@ -44,7 +44,7 @@ def _examples_of(
 
 @inline
 def _number(batch: Any, chunks: Longs, index: int) -> bool:
-    """Find a chunk's first line, which holdout depends on. False after a chunk that failed."""
+    """Find a chunk's first line, for the holdout. Returns False after a chunk that failed."""
     place = chunks + index * CHUNK_WORDS
     chunk = as_chunk(place)
     line = batch.first_line
@@ -99,7 +99,10 @@ def run(
     raw: Bytes,
     cache: Ints,
 ) -> int:
-    """Worker 0 returns a `YieldReason`. `parse`, `verify` and `variant` are kernels' addresses."""
+    """Parse and learn a batch. Worker 0 returns a `YieldReason`.
+
+    `parse`, `verify` and `variant` are kernels' addresses.
+    """
     config = memory.as_settings(settings)
     work = memory.as_batch(batch)
     scratch = scratches + (tid * config.scratch_words if config.hogwild else 0)

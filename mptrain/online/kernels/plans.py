@@ -97,7 +97,7 @@ def make_plan(learner: LearnerState, start: Ints, plan: Floats, sums: Doubles) -
 
 @inline
 def follow_plan(learner: LearnerState, start: Ints, plan: Floats, sums: Doubles) -> tuple[int, int]:
-    """Change the weights, given all ranks' `sums`. The floats used, and the overflows."""
+    """Change the weights, given all ranks' `sums`. Returns the floats used and overflows."""
     settings = learner.settings
     entry = as_pending(start)
     importance = f64(entry.importance)

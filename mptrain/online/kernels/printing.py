@@ -23,7 +23,7 @@ def _gcvt(context: Any, out: Any, value: Any, digits: Any) -> Any:
 
 @inline
 def put_general(out: Bytes, at: int, value: float, digits: int) -> int:
-    """As C's %g."""
+    """Write a number as C's %g does."""
     _gcvt(out + at, value, digits)
     while out[at]:
         at += 1
@@ -41,7 +41,7 @@ def _put_digits(out: Bytes, at: int, number: int, count: int) -> int:
 
 @kernel
 def put_decimal(out: Bytes, at: int, value: float) -> int:
-    """A float32's value as C's %f, without the decimals if it is a whole number."""
+    """Write a float32 as C's %f does, without the decimals if it is a whole number."""
     if not abs(value) < 1e18:
         return put_general(out, at, value, 17)
     if value < 0:

@@ -40,7 +40,7 @@ SIZES, SUMS, SCALES, RATES, SENSITIVITIES, NORMS = range(0, 6 * LANES, LANES)
 
 @inline
 def room_needed(learner: LearnerState, listed: Listed, side: int) -> int:
-    """The capacity that the lists must have."""
+    """Return the capacity that the lists must have."""
     tables = as_scratch(learner.scratch)
     sizes = tables.sizes
     total = f64(listed.features)
@@ -61,7 +61,7 @@ def room_needed(learner: LearnerState, listed: Listed, side: int) -> int:
 
 @inline
 def merging_pays(learner: LearnerState, listed: Listed, side: int) -> bool:
-    """Whether it halves the list, and no two free features of a pair share their slots."""
+    """Return whether merging halves the list, and no two free features share their slots."""
     tables = as_scratch(learner.scratch)
     saved = 0
     for number in range(learner.settings.pairs):
@@ -184,7 +184,11 @@ def _adapt_tile(tile: Floats, factors: Floats, rank: int, count: int, squared_sl
 def adapt_merged(
     learner: LearnerState, listed: Listed, offset: int, side: int, squared_slope: Any
 ) -> tuple[Any, Any]:
-    """What the default ADAPT would do to the products if they were not merged, and its sums."""
+    """Do what the default ADAPT would do to the unmerged products, and return its sums.
+
+    Each slot's terms are added up first. Vowpal Wabbit adds all to one float32, which loses
+    digits over many thousands of products, so its results differ for such examples.
+    """
     settings = learner.settings
     tables = as_scratch(learner.scratch)
     tile = floats(feature_list(settings, learner.scratch, 3) + settings.capacity)

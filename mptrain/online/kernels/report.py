@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mptrain.online import layout
+from mptrain.online.kernels.labels import count_convention, count_label, label_event, refusal_of
 from mptrain.online.kernels.losses import sigmoid
 from mptrain.online.kernels.memory import (
     LearnerState,
@@ -18,14 +19,13 @@ from mptrain.online.kernels.memory import (
     scores_of,
 )
 from mptrain.online.kernels.printing import put_decimal, put_general
+from mptrain.online.kernels.scoring import label_of
 from mptrain.online.kernels.tokens import COLON, LINE_FEED, SPACE
 from mptrain.online.layout import LABELED, UNLABELED, EventCode, YieldReason
 from mptrain.runtime.jit import Bytes, Floats, Ints, cast_pointer, given, inline, kernel
 
 EVENT_BYTES = layout.EVENT.itemsize
 NUMBER_BYTES = 32
-# Up to here a float converts to an integer.
-MAX_WHOLE = 1e18
 
 
 class BatchOutput(NamedTuple):
@@ -40,16 +40,13 @@ class BatchOutput(NamedTuple):
 
 @inline
 def reason_to_yield(settings: Any, output: BatchOutput, example: Any) -> int:
-    """What the parent must do before this example can be reported."""
+    """Return what the parent must do before this example can be reported."""
     batch = output.batch
-    if settings.strict and 0 < example.parse_event <= EventCode.CARRIAGE_RETURN.value:
-        batch.wanted = example.parse_event
-        batch.token = example.token
-        return YieldReason.REFUSAL.value
-    whole = not example.text_label and example.label == np.floor(example.label)
-    if settings.classes and example.form == LABELED and not whole:
-        batch.wanted = EventCode.BAD_CLASS.value
-        batch.token = example.token if example.text_label else -1
+    refusal = refusal_of(settings, example)
+    if refusal:
+        batch.wanted = refusal
+        has_token = refusal == example.parse_event or example.text_label > 0
+        batch.token = example.token if has_token else -1
         return YieldReason.REFUSAL.value
     longest = example.tag_length + NUMBER_BYTES * (settings.classes + 3)
     if max(batch.predictions, batch.raw) + longest > batch.output_bytes:
@@ -76,40 +73,10 @@ def _warn(output: BatchOutput, code: int, token: int) -> None:
 
 
 @inline
-def _label_event(settings: Any, label: float) -> int:
-    if settings.classes:
-        return 0
-    if settings.loss == layout.LOGISTIC or settings.loss == layout.HINGE or settings.binary:
-        if label == 0:
-            return EventCode.ZERO_LABEL.value
-        odd = abs(label) > 1
-    else:
-        odd = settings.loss == layout.POISSON and label < 0
-    return EventCode.ODD_LABEL.value if odd else 0
-
-
-@inline
-def _count_label(totals: Any, label: float) -> None:
-    """Keep the first two distinct labels, and what it takes to tell a sorted file."""
-    if totals.labels == 0:
-        totals.labels = 1
-        totals.first_label = label
-    elif totals.labels == 1 and label != totals.first_label:
-        totals.labels = 2
-        totals.second_label = label
-    elif (label != totals.first_label) & (label != totals.second_label):
-        totals.labels = 3
-    totals.label_changes += 0 if label == totals.last_label else 1
-    totals.last_label = label
-    whole = i64(min(max(label, -MAX_WHOLE), MAX_WHOLE))
-    totals.label_counts[whole % layout.LABEL_BUCKETS] += 1
-
-
-@inline
 def _count(settings: Any, output: BatchOutput, example: Any, held: bool) -> None:
     totals = output.totals
     weight = f64(example.importance)
-    label = f64(example.label)
+    label = label_of(settings, example)
     loss = weight * example.loss
     if example.form == LABELED and held:
         totals.holdout += weight
@@ -124,10 +91,11 @@ def _count(settings: Any, output: BatchOutput, example: Any, held: bool) -> None
         totals.loss += loss
         totals.recent += weight
         totals.recent_loss += loss
-        if weight > 0 and example.learn_event != EventCode.HUGE.value:
+        if settings.training and weight > 0 and example.learn_event != EventCode.HUGE.value:
             totals.learned += 1
         totals.label_sum += 0.0 if settings.classes else weight * label
-        _count_label(totals, label)
+        count_label(totals, label)
+        count_convention(totals, example)
     else:
         totals.unlabeled += weight
     seen = totals.labeled + totals.unlabeled
@@ -200,13 +168,14 @@ def report(learner: LearnerState, output: BatchOutput, words: Ints, held: bool) 
     predicted = example.form >= UNLABELED
     scores = scores_of(learner.scratch)
     output.totals.line += 1
-    learner.state.lines += settings.training
+    if settings.training:
+        learner.state.lines += 1
     if settings.warn:
         _warn(output, i64(example.parse_event), i64(example.token))
         if predicted:
             _warn(output, i64(example.learn_event), i64(-1))
         if example.form == LABELED:
-            _warn(output, _label_event(settings, f64(example.label)), i64(-1))
+            _warn(output, label_event(settings, example), i64(-1))
     if predicted:
         _count(settings, output, example, held)
         batch.work += (example.features + 16) * max(settings.classes, 1)

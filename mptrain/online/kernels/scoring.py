@@ -22,15 +22,23 @@ def is_held(settings: Any, line: int) -> bool:
 
 
 @inline
+def label_of(settings: Any, example: Any) -> float:
+    """Return the label as it is learned: where there are two classes, 0 is the negative one."""
+    if settings.two_classes and example.label == 0 and not example.text_label:
+        return -1.0
+    return f64(example.label)
+
+
+@inline
 def admit(learner: LearnerState, example: Any, held: bool) -> tuple[float, bool]:
-    """The label, and whether to learn from it. One that cannot be used is taken off the example.
+    """Return the label, and whether to learn from it. An unusable one is taken off the example.
 
     A class counts from 0, and the first label of 0 or K tells where labels start. As in Vowpal
     Wabbit, a label that is no class is a negative example of every class.
     """
     state = learner.state
     classes = learner.settings.classes
-    label = f64(example.label)
+    label = label_of(learner.settings, example)
     if not abs(example.label) + abs(example.importance) + abs(example.initial) <= LARGEST:
         example.form = UNLABELED
         example.importance = 1
@@ -79,6 +87,7 @@ def record_results(learner: LearnerState, example: Any, count: int, label: float
     example.prediction = linked(settings.link, f64(scores[0]))
     example.loss = loss_of(settings, f64(scores[0]), label) if example.form == LABELED else 0.0
     if settings.binary:
-        example.prediction = 1 if example.prediction > 0 else -1
+        # The score has the sign, since some links are never negative.
+        example.prediction = 1 if scores[0] > 0 else -1
         if abs(label) == 1:
             example.loss = 0 if example.prediction == label else 1

@@ -66,7 +66,7 @@ def _areas(window: Any, classes: int) -> Areas:
 
 @inline
 def _is_due(learner: LearnerState, at: int, later: int) -> bool:
-    """Whether the queue has an update at `at` that is due within `later` more examples."""
+    """Return whether the queue has an update at `at` that is due within `later` examples."""
     state = learner.state
     if not learner.settings.training or at >= state.queue_end:
         return False
@@ -154,7 +154,8 @@ def _predict_parts(learner: LearnerState, doubles: Doubles, words: Ints, line: i
         notes[LOW] = state.low
         notes[HIGH] = state.high
         notes[CONTRACTION] = state.contraction
-        state.predicted += settings.training
+        if settings.training:
+            state.predicted += 1
         parts[classes] = 0
         while _is_due(learner, state.queue_start, i64(0)):
             used, overflows = follow_plan(learner, learner.queue + state.queue_start, plan, sums)
@@ -210,7 +211,7 @@ def learn_split(
     count: int,
     ahead: Ints,
 ) -> int:
-    """In place of `learn_linear`. After a `YieldReason`, it must get the same example again."""
+    """Learn in place of `learn_linear`. After a `YieldReason` it needs the same example again."""
     config = memory.as_settings(settings)
     learner = LearnerState(
         config, memory.as_state(state), table, normalizers, interactions, queue, signals, scratch

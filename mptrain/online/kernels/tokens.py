@@ -43,7 +43,7 @@ EXACT_DIGITS = 18
 
 
 def _address(context: Any, builder: Any, kind: Any, text: Any, at: Any) -> Any:
-    """Of `text[at]`. If `text` is an array, a window from there must be inside it."""
+    """Return the address of `text[at]`. An array must hold a whole window from there."""
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder, text)
         for index in (at, builder.add(at, at.type(WINDOW - 1))):
@@ -63,7 +63,7 @@ def eight_bytes(context: Any, text: Any, at: Any) -> Any:
 
 @instruction
 def _possible_ends(context: Any, text: Any, at: Any) -> Any:
-    """A bit for each byte of the window at `at` that is a colon, a bar, a space or below."""
+    """Return a bit for each byte of the window that is a colon, a bar, a space or below."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.VectorType(ir.IntType(8), WINDOW)
@@ -81,7 +81,7 @@ def _possible_ends(context: Any, text: Any, at: Any) -> Any:
 
 @instruction
 def _strtof(context: Any, text: Any, at: Any) -> Any:
-    """The C library's reading of the number at `text[at]`, and its length."""
+    """Return the C library's reading of the number at `text[at]`, and its length."""
     result = types.Tuple((types.float32, types.int64))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -140,7 +140,7 @@ def _scramble(block: Any) -> Any:
 
 @inline
 def murmur(text: Any, start: int, end: int, seed: int) -> int:
-    """MurmurHash3, x86_32."""
+    """Return the MurmurHash3 (x86_32) of `text[start:end]`."""
     state = u32(seed)
     at = start
     while at + 4 <= end:
@@ -158,7 +158,7 @@ def murmur(text: Any, start: int, end: int, seed: int) -> int:
 
 @inline
 def _digit_count(word: Any) -> int:
-    """How many of a word's eight bytes are digits before the first that is not."""
+    """Return how many of a word's eight bytes are digits before the first that is not."""
     values = word ^ ZEROS
     # A byte's top bit is set if its value is over 9, and the first byte is the lowest.
     others = ((values + PAST_NINE) | values) & HIGH_BITS
@@ -167,14 +167,14 @@ def _digit_count(word: Any) -> int:
 
 @inline
 def _join_neighbours(word: Any, base: int, bits: int) -> Any:
-    """Each field of that many bits becomes `base` times itself plus the next field."""
+    """Replace each field of `bits` bits by `base` times itself plus the next field."""
     factor = (u64(base) << u64(bits)) + u64(1)
     return (word * factor) >> u64(bits)
 
 
 @inline
 def _digits(text: Any, at: int, number: int) -> tuple[int, int]:
-    """`number` with the digits at `at` appended, and where they end. It may wrap around."""
+    """Return `number` with the digits at `at` appended, and where they end. It may wrap around."""
     while True:
         word = eight_bytes(text, at)
         count = _digit_count(word)
@@ -193,7 +193,7 @@ def _digits(text: Any, at: int, number: int) -> tuple[int, int]:
 
 @inline
 def hash_name(text: Any, start: int, end: int, seed: int, hash_all: int) -> int:
-    """Unless `hash_all`, a name of digits alone stands for that number."""
+    """Return a name's hash. Unless `hash_all`, a name of digits alone stands for that number."""
     if not hash_all:
         while text[start] <= SPACE and start < end:
             start += 1
@@ -210,7 +210,7 @@ def hash_name(text: Any, start: int, end: int, seed: int, hash_all: int) -> int:
 
 @inline
 def read_number(text: Any, start: int) -> tuple[Any, int]:
-    """The number at `start` and its end, which is `start` if there is none."""
+    """Return the number at `start` and its end, which is `start` if there is none."""
     at = start
     while text[at] == SPACE:
         at += 1

@@ -45,7 +45,7 @@ def step_size(learner: LearnerState, importance: float) -> float:
 
 @inline
 def target_of(settings: Any, offset: int, label: float) -> float:
-    """What the class at `offset` learns from a label. A class `label` counts from 0."""
+    """Return what the class at `offset` learns from a label. A class `label` counts from 0."""
     if settings.classes:
         return 1.0 if offset == label else -1.0
     return label
@@ -53,7 +53,7 @@ def target_of(settings: Any, offset: int, label: float) -> float:
 
 @inline
 def squared_slope_of(slope: float, importance: float) -> Any:
-    """The amount to ADAPT by. If it is 0, that loop is left out."""
+    """Return the amount to ADAPT by. If it is 0, that loop is left out."""
     return f32(min(importance * slope * slope, f64(LARGEST)))
 
 
@@ -61,7 +61,7 @@ def squared_slope_of(slope: float, importance: float) -> Any:
 def sensitivity_of(
     learner: LearnerState, offset: int, importance: float, sums: tuple[Any, Any]
 ) -> float:
-    """How far a unit step moves the prediction, from ADAPT's sums. Advances the normalizers."""
+    """Return how far a unit step moves the prediction, and advance the normalizers."""
     settings = learner.settings
     if not settings.normalized:
         return f64(sums[0])
@@ -82,7 +82,7 @@ def update_of(
     slope: float,
     sensitivity: float,
 ) -> float:
-    """The amount to STEP by, or NaN if it overflows. Advances the regulariser."""
+    """Return the amount to STEP by, or NaN if it overflows. Advances the regulariser."""
     settings = learner.settings
     state = learner.state
     step = step_size(learner, importance)

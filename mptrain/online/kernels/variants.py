@@ -168,7 +168,7 @@ def learn_variant(
     count: int,
     ahead: Ints,
 ) -> int:
-    """In place of `learn_linear`, for the example at `words`. Returns a `YieldReason`."""
+    """Learn the example at `words`, in place of `learn_linear`. Returns a `YieldReason`."""
     config = memory.as_settings(settings)
     learner = LearnerState(
         config, memory.as_state(state), table, normalizers, interactions, queue, signals, scratch

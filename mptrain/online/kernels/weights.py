@@ -169,7 +169,7 @@ def _step_while_finite(
 
 @kernel
 def _step(table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, update: Any) -> bool:
-    """Returns whether a weight would have overflowed, which then stays as it was."""
+    """Step the weights. Returns whether one would have overflowed; that one stays as it was."""
     overflow = False
     index = 0
     while index < count:
@@ -199,7 +199,9 @@ def _adapt_usual(
 def slot_loop(
     settings: Any, table: Floats, slots: Ints, count: int, ahead: Ints, phase: int, amount: Any
 ) -> tuple[Any, Any]:
-    """`amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP.
+    """Run one phase over a list of slots, and return its two sums.
+
+    `amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP.
     ADAPTED_STEP is a STEP straight after an ADAPT of the same list.
 
     Memory answers only so many requests at a time, so each of the usual three loops asks for a
@@ -238,7 +240,7 @@ def _shard_of(slot: int, shift: int) -> int:
 
 @inline
 def sort_by_shard(learner: LearnerState, slots: Ints, count: int) -> Ints:
-    """The list to learn from: a wide one is sorted by shard, keeping its order within each."""
+    """Return the list to learn from. A wide one is sorted by shard, in a stable order."""
     settings = learner.settings
     if count < settings.shard_features:
         return slots
@@ -317,7 +319,7 @@ def over_slots(
     ahead: Ints,
     amount: float,
 ) -> tuple[Any, Any]:
-    """One loop over a list from `sort_by_shard`, for the class at `offset`.
+    """Run one loop over a list from `sort_by_shard`, for the class at `offset`.
 
     Cast a constant with `i64`, or numba compiles this again for each.
     """

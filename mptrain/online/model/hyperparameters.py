@@ -24,7 +24,7 @@ MAX_DELAY = 2**30
 MAX_NGRAM = 255
 # These decide which slot a feature has and what it holds, so a model cannot change them.
 UNCHANGEABLE = ("bit_precision", "hash", "hash_seed", "oaa", "ftrl", "coin", "lrq", "lrqfa")
-# Their results are never negative, so --binary would predict 1 for every line.
+# Their results are never negative, so in Vowpal Wabbit --binary predicts 1 for every line.
 POSITIVE_LINKS = ("logistic", "poisson")
 
 log = logging.getLogger("mptrain")
@@ -35,10 +35,18 @@ class Modes(NamedTuple):
     normalized: bool
     invariant: bool
 
+    @property
+    def per_feature(self) -> bool:
+        """Whether each feature has a rate of its own."""
+        return self.adaptive or self.normalized
+
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """A namespace index is one character, whose code is the first byte of a namespace's name."""
+    """A model's options, checked as they are set.
+
+    A namespace index is one character, whose code is the first byte of a namespace's name.
+    """
 
     bit_precision: int = 18
     hash: str = "strings"
@@ -126,6 +134,13 @@ class Hyperparameters:
         return layout.COIN if self.coin else layout.GRADIENT_DESCENT
 
     @property
+    def has_two_classes(self) -> bool:
+        """Whether the labels are two classes, so that 0 stands for -1."""
+        if self.oaa or self.loss_function == "poisson":
+            return False
+        return self.binary or self.loss_function in ("logistic", "hinge")
+
+    @property
     def low_rank(self) -> str:
         """The flag that gives the features factors, if any does."""
         return next((f"--{name}" for name in ("lrq", "lrqfa") if getattr(self, name)), "")
@@ -170,24 +185,24 @@ class Hyperparameters:
 
     @property
     def modes(self) -> Modes:
-        """Those of gradient descent: all of them, unless a mode is named."""
+        """The modes of gradient descent: all of them, unless one is named."""
         named = Modes(self.adaptive, self.normalized, self.invariant)
-        return (
-            named if self.sgd or any(named) or self.ftrl or self.coin else Modes(True, True, True)
-        )
+        if self.sgd or any(named) or self.ftrl or self.coin:
+            return named
+        return Modes(adaptive=True, normalized=True, invariant=True)
 
     @property
     def first_time(self) -> float:
         if self.initial_t is not None:
             return self.initial_t
-        decays = self.rule == layout.GRADIENT_DESCENT and not any(self.modes[:2])
+        decays = self.rule == layout.GRADIENT_DESCENT and not self.modes.per_feature
         return 1.0 if decays else 0.0
 
     @property
     def first_rate(self) -> float:
         usual = 0.5 if self.modes.adaptive and self.modes.normalized else 10.0
         rate = usual if self.learning_rate is None else self.learning_rate
-        if self.modes.adaptive or self.modes.normalized:
+        if self.modes.per_feature:
             return rate
         try:
             return rate * self.first_time**self.power_t
@@ -205,7 +220,7 @@ class Hyperparameters:
         return self.min_prediction or 0.0, self.max_prediction or 0.0
 
     def ngram_lengths(self) -> list[int]:
-        """The longest n-gram of each namespace index."""
+        """Return the longest n-gram of each namespace index."""
         lengths = [1] * NAMESPACE_INDICES
         for text in self.ngram:
             everywhere = text[:1].isdecimal()
@@ -217,7 +232,7 @@ class Hyperparameters:
         return lengths
 
     def dropped(self) -> list[bool]:
-        """Whether each namespace index is left out."""
+        """Return whether each namespace index is left out."""
         ignored = "".join(self.ignore)
         kept = "".join(self.keep)
         indices = map(chr, range(NAMESPACE_INDICES))
@@ -227,8 +242,10 @@ class Hyperparameters:
         ]
 
     def continued(self, flags: Mapping[str, Any]) -> "Hyperparameters":
-        """A loaded model's hyperparameters under this run's flags, which win. As in Vowpal Wabbit,
-        lists other than the interactions add up."""
+        """Return a loaded model's hyperparameters under this run's flags, which win.
+
+        As in Vowpal Wabbit, lists other than the interactions add up.
+        """
         changes = dict(flags)
         for name, value in flags.items():
             stored = getattr(self, name)
@@ -243,12 +260,12 @@ class Hyperparameters:
             elif isinstance(stored, tuple):
                 changes[name] = tuple(dict.fromkeys([*value, *stored]))
         if self.binary and "binary" not in flags and flags.get("link") in POSITIVE_LINKS:
-            log.warning(f"warning: --link {flags['link']} replaces the model's --binary")
+            log.info(f"--link {flags['link']} replaces the model's --binary")
             changes["binary"] = False
         return dataclasses.replace(self, **changes)
 
     def as_flags(self, names: Iterable[str]) -> str:
-        """The flags for those of the named options that are not at their defaults."""
+        """Return the flags for those of the named options that are not at their defaults."""
         words = []
         for name in names:
             value = getattr(self, name)

@@ -12,7 +12,7 @@ DROPOUT_SEED = 8675309
 
 
 class Pair(NamedTuple):
-    """A feature of each namespace has `rank` factors, which start `offsets` after its weight.
+    """Two namespace indices whose features have `rank` factors, at `offsets` after the weight.
 
     The first namespace is the one that even lines hold fixed first.
     """
@@ -52,5 +52,5 @@ def pairs_of(lrq: Sequence[str], lrqfa: Sequence[str]) -> list[Pair]:
 
 
 def factor_slots(pairs: Sequence[Pair]) -> int:
-    """The slots that follow each feature's weight."""
+    """Return the number of slots that follow each feature's weight."""
     return max((max(pair.offsets) + pair.rank - 1 for pair in pairs), default=0)

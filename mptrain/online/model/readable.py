@@ -16,11 +16,13 @@ from mptrain.online.options import parse_options
 from mptrain.version import VERSION
 
 COUNTERS = {"t": "time", "l1_state": "gravity", "l2_state": "contraction"}
+# In place of a checksum, this marks a text whose options have the loss. Vowpal Wabbit's lack it.
+LOSS_KNOWN = "0"
 MAX_LINE = 2**24
 
 
 def is_readable_model(path: str) -> bool:
-    """Whether a model file is text. A byte order mark or empty lines may come first."""
+    """Return whether a model file is text. A byte order mark or empty lines may come first."""
     if not os.path.isfile(path):
         return False
     try:
@@ -50,7 +52,7 @@ def write_readable(
         + "".join(f"{escape_namespaces(n)} " for n in hyperparameters.ngram),
         "0 skip:",
         f"options: {flags}".rstrip(),
-        "Checksum: 0",
+        f"Checksum: {LOSS_KNOWN if model.knows_loss else 1}",
         ":0" if predict_only else ":1",
     ]
     if not predict_only:
@@ -106,6 +108,7 @@ def _read(lines: Iterator[str], make: ModelMaker) -> Model:
         stored["initial_t"] = _number(counters["initial_t"])
     hyperparameters = Hyperparameters(**stored)
     model = make(hyperparameters)
+    model.knows_loss = "loss_function" in stored or header.get("Checksum") == LOSS_KNOWN
     model.state.low = _number(header["Min label"])
     model.state.high = _number(header["Max label"])
     if options.indexing is not None:

@@ -27,7 +27,7 @@ class SplitModel(Model):
 
     @contextmanager
     def collected(self) -> Iterator[None]:
-        """The other ranks send their rows as often as rank 0 asks, until it leaves the block."""
+        """Have the other ranks send their rows whenever rank 0 asks, until it leaves the block."""
         if self.ranks.rank:
             while (request := self.ranks.first(None)) is not None:
                 for _ in self._rows_of_all(*request):
@@ -39,7 +39,7 @@ class SplitModel(Model):
     def rows(
         self, weights_only: bool, with_blanks: bool = False
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Those of all ranks, in order. It must be read to its end."""
+        """Yield the rows of all ranks, in order. They must be read to their end."""
         self.ranks.first((weights_only, with_blanks))
         return self._rows_of_all(weights_only, with_blanks)
 

@@ -16,13 +16,15 @@ BLOCK = 2**17
 
 
 class Model:
-    """`table` has the slots in `held`, which by default is all of them."""
+    """A sparse model. `table` has the slots in `held`, which by default is all of them."""
 
     def __init__(
         self, hyperparameters: Hyperparameters, shared: bool, held: range | None = None
     ) -> None:
         self.hyperparameters = hyperparameters
         self.shared = shared
+        # Vowpal Wabbit's files do not say which loss they were trained with.
+        self.knows_loss = True
         bits = hyperparameters.bit_precision
         floats = hyperparameters.slot_floats
         self.slots = 2**bits
@@ -81,9 +83,13 @@ class Model:
         return (self.table[start : start + BLOCK] for start in range(0, len(self.table), BLOCK))
 
     def regularized(self, weights: np.ndarray) -> np.ndarray:
-        """Weights as predictions see them."""
+        """Return weights as predictions see them."""
         shrunk = np.maximum(np.abs(weights) - np.float32(self.state.gravity), 0)
         return np.float32(self.state.contraction) * np.copysign(shrunk, weights) + np.float32(0)
+
+    def is_blank(self) -> bool:
+        """Return whether nothing has been learned or loaded."""
+        return not len(self.pending) and not any(len(slots) for slots, _ in self.rows(False))
 
     def fold(self) -> None:
         """Move the regulariser into the weights."""
@@ -94,13 +100,13 @@ class Model:
             self.state.gravity = 0
 
     def collected(self) -> AbstractContextManager[None]:
-        """A block in which rank 0 may call `rows`. Every rank must enter it."""
+        """Return a block in which rank 0 may call `rows`. Every rank must enter it."""
         return nullcontext()
 
     def rows(
         self, weights_only: bool, with_blanks: bool = False
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The slots in use, or all, and their contents, a block at a time."""
+        """Yield the slots in use, or all, and their contents, a block at a time."""
         # Against a block of blanks NumPy compares whole vectors, and not four values at a time.
         blanks = np.tile(self.blank, (min(BLOCK, len(self.table)), 1))
         for number, block in enumerate(self.blocks()):

@@ -14,7 +14,7 @@ from mptrain.errors import InputError, RunError
 from mptrain.net.tensor_file import TensorSummary, encode_header, verify_checksum
 from mptrain.online import layout
 from mptrain.online.layout import PENDING, PENDING_WORDS
-from mptrain.online.model.hyperparameters import POSITIVE_LINKS, Hyperparameters
+from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.model.low_rank import DROPOUT_SEED
 from mptrain.online.model.readable import is_readable_model, read_readable
 from mptrain.online.model.split import SplitModel
@@ -38,8 +38,11 @@ def _write(model: Model, file: BinaryIO, predict_only: bool) -> None:
     state = {n: model.state[n].item() for n in (PREDICTING_STATE if predict_only else STATE_NAMES)}
     if not all(map(math.isfinite, state.values())) or not np.isfinite(model.normalizers).all():
         raise RunError("the model's state is not finite, so it was not saved")
+    if not model.hyperparameters.pairs:
+        state.pop("lines", None)  # It only tells which side of a pair comes first.
     recipe = dataclasses.asdict(model.hyperparameters)
     about = {"kind": KIND, "version": VERSION, "recipe": recipe, "state": state}
+    about["knows_loss"] = model.knows_loss
     extras = {} if predict_only else {"normalizers": model.normalizers, "pending": model.pending}
     summaries = {name: TensorSummary.of(array) for name, array in extras.items()}
     columns = 1 if predict_only else len(model.blank)
@@ -60,7 +63,7 @@ def save_model(model: Model, path: str, predict_only: bool = False) -> None:
 
 
 def encode_model(model: Model) -> bytes:
-    """The bytes of the model's file."""
+    """Return the bytes of the model's file."""
     file = io.BytesIO()
     _write(model, file, predict_only=False)
     return file.getvalue()
@@ -72,7 +75,7 @@ def _require(condition: object, what: str) -> None:
 
 
 def _restore_pending(model: Model, words: np.ndarray) -> None:
-    """Kernels index with these, so every length and slot is checked."""
+    """Restore the delayed updates. Kernels index with them, so every length is checked."""
     _require(words.dtype == np.int32 and words.ndim == 1, "pending updates")
     _require(not (len(words) and model.hyperparameters.variant), "pending updates")
     at = 0
@@ -132,6 +135,7 @@ def _read_safetensors(path: str, make: ModelMaker) -> Model:
                 raise InputError(f"{path} has format {about['version']}: it needs a newer mptrain")
             stored = msgspec.convert(about["recipe"], Hyperparameters)
             model = make(stored)
+            model.knows_loss = bool(about.get("knows_loss", True))
             _restore(model, about["state"], file)
     except InputError:
         raise
@@ -162,12 +166,12 @@ def _read(path: str, flags: dict[str, Any], make: ModelMaker) -> Model:
         return read_readable(path, make)
     model = _read_safetensors(path, make)
     if kept := model.hyperparameters.as_flags(n for n in FORGOTTEN_BY_VW if n not in flags):
-        log.warning(f"warning: using {kept} from {path}; Vowpal Wabbit would fall back to defaults")
+        log.info(f"using {kept} from {path}; Vowpal Wabbit would fall back to defaults")
     return model
 
 
 def open_model(options: Options, shared: bool, ranks: Ranks | None = None) -> Model:
-    """The model that `-i` names, under this run's flags, or a new one.
+    """Return the model that `-i` names, under this run's flags, or a new one.
 
     `--split-table` needs `ranks`, and gives this rank's share of the model.
     """
@@ -186,9 +190,7 @@ def open_model(options: Options, shared: bool, ranks: Ranks | None = None) -> Mo
         model = make(Hyperparameters(**flags))
     else:
         model = _read(path, flags, lambda stored: make(stored.continued(flags)))
-    link = model.hyperparameters.link
-    if model.hyperparameters.binary and link in POSITIVE_LINKS:
-        log.warning(f"warning: --binary with --link {link} predicts 1 for every line: drop one")
+        model.knows_loss |= "loss_function" in flags
     if options.indexing is not None:
         if model.state.first_class not in (layout.UNDECIDED, options.indexing):
             raise InputError(

@@ -80,17 +80,20 @@ def write_vw_model(model: Model, path: str, predict_only: bool) -> None:
 
 
 def _read_rows(file: BinaryIO, model: Model, columns: list[int]) -> None:
+    """Store the file's slots. Under `--sparse_weights`, Vowpal Wabbit writes them in any order."""
     record = _record(model.hyperparameters.bit_precision, columns)
-    last = -1
+    seen = np.zeros(-(-model.slots // 8), np.uint8)
     while content := file.read(BLOCK * record.itemsize):
         if len(content) % record.itemsize:
             raise EOFError
         records = np.frombuffer(content, record)
-        slots = records["slot"]
-        if int(slots[0]) <= last or (slots[1:] <= slots[:-1]).any():
-            raise ValueError("its slots are out of order")
-        model.store(slots, records["row"], columns)
-        last = int(slots[-1])
+        model.store(records["slot"], records["row"], columns)
+        slots = np.sort(records["slot"], kind="stable")
+        places = slots >> 3
+        bits = (1 << (slots & 7)).astype(np.uint8)
+        if (slots[1:] == slots[:-1]).any() or (seen[places] & bits).any():
+            raise ValueError("it has a slot twice")
+        np.bitwise_or.at(seen, places, bits)
 
 
 def _read(file: BinaryIO, make: ModelMaker) -> Model:
@@ -110,6 +113,7 @@ def _read(file: BinaryIO, make: ModelMaker) -> Model:
     if resumable and values["initial_t"] != stored.first_time:
         stored = dataclasses.replace(stored, initial_t=values["initial_t"])
     model = make(stored)
+    model.knows_loss = False
     for name in values.keys() & SHARED_STATE:
         model.state[name] = values[name]
     if resumable:

@@ -29,7 +29,7 @@ def _rotated(word: int, bits: int) -> int:
 
 
 def murmur(content: bytes, seed: int) -> int:
-    """MurmurHash3, of 32 bits. The parser's kernel has it too, but only for names."""
+    """Return the 32-bit MurmurHash3. The parser's kernel has it too, but only for names."""
     state = seed
     for start in range(0, len(content), 4):
         block = content[start : start + 4]
@@ -44,7 +44,7 @@ def murmur(content: bytes, seed: int) -> int:
 
 
 def _checksum(pieces: list[bytes]) -> int:
-    """Each field's hash seeds the next. The version's two come first, and are left out."""
+    """Return the hash of all fields but the version's two. Each field's hash seeds the next."""
     checksum = 0
     for piece in pieces[2:]:
         checksum = murmur(piece, checksum)
@@ -101,7 +101,7 @@ class _Fields:
 
 
 def read_header(file: BinaryIO) -> Header:
-    """Raises EOFError if the file ends in it, and ValueError if it is damaged."""
+    """Return the header. Raises EOFError if it is cut short, and ValueError if it is damaged."""
     fields = _Fields(file)
     version = fields.text()
     if not re.fullmatch(rb"\d+\.\d+\.\d+", version):

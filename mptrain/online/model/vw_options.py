@@ -1,12 +1,17 @@
 """The options in a binary model of Vowpal Wabbit, to hyperparameters and back."""
 
+import dataclasses
 import logging
 import os
 import re
 
 from mptrain.errors import InputError
 from mptrain.online.layout import UNDECIDED
-from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperparameters
+from mptrain.online.model.hyperparameters import (
+    HYPERPARAMETER_NAMES,
+    POSITIVE_LINKS,
+    Hyperparameters,
+)
 from mptrain.online.model.wording import escape_namespaces
 from mptrain.online.options import Options, parse_options
 
@@ -50,7 +55,7 @@ def check_writable(hyperparameters: Hyperparameters, path: str) -> None:
         if len(text) > NGRAM_BYTES:
             raise InputError(f"--vw_model has room for 3 characters of --ngram, unlike {text!r}")
     # Without adaptive or normalized updates, it is a factor on the rate.
-    timing = () if any(hyperparameters.modes[:2]) else ("initial_t",)
+    timing = () if hyperparameters.modes.per_feature else ("initial_t",)
     if flags := hyperparameters.as_flags([*FORGOTTEN_BY_VW, *timing]):
         log.warning(f"warning: {path} has no place for {flags}: give that to Vowpal Wabbit again")
     if hyperparameters.delay:
@@ -58,6 +63,8 @@ def check_writable(hyperparameters: Hyperparameters, path: str) -> None:
 
 
 def options_text(hyperparameters: Hyperparameters, first_class: int, resumable: bool) -> bytes:
+    if hyperparameters.binary and hyperparameters.link in POSITIVE_LINKS:
+        hyperparameters = dataclasses.replace(hyperparameters, link="identity")
     flags = [hyperparameters.as_flags(ALWAYS_STORED)]
     if resumable:
         flags.append(hyperparameters.as_flags(STORED_TO_RESUME))
@@ -70,7 +77,7 @@ def options_text(hyperparameters: Hyperparameters, first_class: int, resumable: 
 
 
 def read_options(text: bytes, bits: int, ngrams: list[bytes]) -> Options:
-    """A value is not quoted, and may have spaces: those name the default namespace."""
+    """Return a header's options. A value is not quoted, and a space in it is a namespace index."""
     words = [f"--bit_precision={bits}", *(f"--ngram={os.fsdecode(ngram)}" for ngram in ngrams)]
     lacking = []
     for flag in re.split(r"(?:^| )--(?=\w)", os.fsdecode(text))[1:]:

@@ -25,5 +25,5 @@ def refuse_together(what: str, flags: Mapping[str, object]) -> None:
 
 
 def escape_namespaces(indices: str) -> str:
-    """As flags can take them: `\\x20` for a space, and likewise for other awkward bytes."""
+    """Return namespace indices as flags take them, such as `\\x20` for a space."""
     return re.sub(r"[^!-~]|[-\\]", lambda match: f"\\x{ord(match[0]):02x}", indices)
