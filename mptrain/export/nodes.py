@@ -1,5 +1,6 @@
 """Collects the nodes and constants of an ONNX graph."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 
 class Nodes:
-    """Values are known by their names. Each is named after `scope`, the layer being written."""
+    """A graph being built. Values are known by names, which begin with the layer in `scope`."""
 
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
@@ -15,7 +16,7 @@ class Nodes:
         self.scope = ""
 
     def constant(self, value: Any, name: str | None = None) -> str:
-        """Python's floats become float32, and its whole numbers int64."""
+        """Add a constant, and return its name. Python's floats become float32."""
         array = np.asarray(value)
         if array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
             array = array.astype(np.float32)
@@ -33,6 +34,9 @@ class Nodes:
         results = [result, *(f"{result}/{place + 1}" for place in range(more_outputs))]
         self.nodes.append(helper.make_node(operator, names, results, result, **attributes))
         return result
+
+    def any_of(self, masks: list[str]) -> str:
+        return functools.reduce(functools.partial(self, "Or"), masks)
 
     def window(self, x: str, top: int, left: int, height: int, width: int) -> str:
         return self("Slice", x, [top, left], [top + height, left + width], [2, 3])

@@ -10,7 +10,7 @@ from mptrain.export.nodes import Nodes
 
 
 class Traced:
-    """An N×1 value of the graph."""
+    """A float64 value of the graph, with one number for each sample."""
 
     def __init__(self, tracer: "Tracer", name: str) -> None:
         self.tracer = tracer
@@ -30,7 +30,7 @@ class Traced:
 
 
 class Tracer:
-    """Has the functions of NumPy that a table's features need, under their names."""
+    """The functions of NumPy that a table's features need, under NumPy's names."""
 
     def __init__(self, add: Nodes) -> None:
         self._add = add
@@ -49,7 +49,7 @@ class Tracer:
         return self.node("Sin", x)
 
     def cos(self, x: Traced) -> Traced:
-        """Some runtimes have no cosine of a float64."""
+        """The cosine, as a sine, since some runtimes have none for float64."""
         return self.sin(x + np.pi / 2)
 
     def isnan(self, x: Traced) -> Traced:
@@ -74,7 +74,7 @@ class Tracer:
         return self.node("Or", x, y)
 
     def interp(self, x: Traced, knots: Sequence[float], values: Sequence[float]) -> Traced:
-        """Each stretch between two knots adds as much of its rise as lies below x."""
+        """Linear interpolation: each stretch adds as much of its rise as lies below x."""
         fills = self.clip((x - knots[:-1]) / np.diff(knots), 0, 1)
         return self.node("MatMul", fills, np.diff(values)[:, None]) + values[0]
 

@@ -12,7 +12,7 @@ class Site(NamedTuple):
     """Where a layer stands in its graph."""
 
     inputs: list[str]
-    shapes: list[Shape]  # Of the inputs.
+    shapes: list[Shape]  # The inputs' shapes.
     shape: Shape
     own: dict[str, str]  # Its tensors, by the part of the name that follows the layer's.
 

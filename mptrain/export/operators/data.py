@@ -9,7 +9,8 @@ from mptrain.net.rng import CENTRE
 def _data(add: Nodes, layer: Data, site: Site) -> str:
     x = site.inputs[0]
     for part, operator in (("mean", "Sub"), ("deviation", "Div")):
-        x = add(operator, x, site.own[part]) if part in site.own else x
+        if part in site.own:
+            x = add(operator, x, site.own[part])
     if not layer.crop:
         return x
     top, left, _ = CENTRE.place(layer)

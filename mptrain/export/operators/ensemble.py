@@ -10,7 +10,7 @@ from mptrain.net.layers.weighted import weight_name
 
 
 def _member_dense(add: Nodes, layer: MemberDense, site: Site) -> str:
-    """In between, values are members × 1 × units × N, so that MatMul takes a member at a time."""
+    """Each member's dense layer, on members × 1 × units × N so that MatMul takes one at a time."""
     terms = [
         add(
             "MatMul",

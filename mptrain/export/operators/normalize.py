@@ -6,9 +6,9 @@ from mptrain.net.layers.normalize import BatchNorm, Lrn
 
 
 def _lrn(add: Nodes, layer: Lrn, site: Site) -> str:
-    """ONNX's own LRN takes only odd sizes, and only across channels."""
+    """Local response normalisation by pooling: ONNX's LRN takes only odd sizes across channels."""
     x = site.inputs[0]
-    (height, width, channels) = site.shape
+    height, width, channels = site.shape
     squares = add("Mul", x, x)
     sizes = [layer.size, layer.size]
     if layer.mode == "across":

@@ -11,7 +11,7 @@ from mptrain.net.layers.spatial import Crop, Pool, Resize
 
 
 def _pool(add: Nodes, layer: Pool, site: Site, largest: bool) -> str:
-    """Runtimes disagree on `ceil_mode`, so the overhang is written as padding."""
+    """Pooling, with the overhang written as padding, since runtimes disagree on `ceil_mode`."""
     sides = site.shapes[0][:2]
     windows = [layer.spans(axis, side) for axis, side in enumerate(sides)]
     axes = [layer.window(axis, side) for axis, side in enumerate(sides)]

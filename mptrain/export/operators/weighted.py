@@ -42,7 +42,7 @@ def _deconv(add: Nodes, layer: Deconv, shape: Shape, x: str, *tensors: str) -> s
 
 
 def _local(add: Nodes, layer: Local, shape: Shape, x: str, weight: str, bias: str = "") -> str:
-    """ONNX has no such operator: each position's patch is gathered, and multiplied on its own."""
+    """A locally connected layer: each position's patch is gathered, and multiplied on its own."""
     height, width, filters = layer.shape_from(shape)
     down, across = layer.axes
     padded = shape.channels, shape.height + 2 * down.pad, shape.width + 2 * across.pad

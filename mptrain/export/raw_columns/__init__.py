@@ -1,0 +1,1 @@
+"""Reads a table's own columns inside an ONNX graph: numbers, categories, dates and times."""
