@@ -19,7 +19,7 @@ from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import MemoryTable
 from mptrain.export.nodes import Nodes
 from mptrain.export.raw_columns import texts
-from mptrain.export.raw_columns.texts import NAN, SPACE, SPACES, Reading
+from mptrain.export.raw_columns.texts import SPACE, SPACES, Reading
 
 UNSEEN = np.float64(-1)
 UNDECIDED = np.float64(-2)
@@ -52,7 +52,7 @@ def read_categories(add: Nodes, table: Table, column: Column) -> Reading:
     # In the order in which `predict` tries them.
     for patterns in (
         _exact_patterns(column, keys, missing),
-        [(texts.any_case(missing), NAN)],
+        [(texts.any_case(missing), np.nan)],
         loose,
     ):
         for group in _groups(patterns):

@@ -41,7 +41,7 @@ class Sample(NamedTuple):
     def crowds(self, inside: np.ndarray, least_share: float, trained_rows: int) -> bool:
         """Whether that share of the values is `inside` a region, in far more rows than training had
         there. However rows are sorted or filtered, a part of the training table never is."""
-        count = np.count_nonzero(inside)
+        count = int(np.count_nonzero(inside))
         if count < CROWDING_ROWS or count < least_share * len(inside):
             return False
         return count * self.weight >= CROWDING_FACTOR * trained_rows + CROWDING_ROWS

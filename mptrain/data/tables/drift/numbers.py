@@ -68,7 +68,7 @@ def _are_typical(profile: Profile, values: np.ndarray) -> bool:
     in_tails = (values < low) | (values > high)
     if profile.magnitudes:
         in_tails |= abs(values) < _bulk(profile.magnitudes)[0]
-    return np.count_nonzero(in_tails) < max(CROWDING_ROWS, FAR[0][0] * len(values))
+    return int(np.count_nonzero(in_tails)) < max(CROWDING_ROWS, FAR[0][0] * len(values))
 
 
 def _range(low: float, high: float) -> str:
@@ -130,7 +130,9 @@ def _rescaled_share(profile: Profile, sample: Sample) -> float:
         return 0.0
     lower, median, upper = _quartiles(sample.values)
     old_lower, old_median, old_upper = _stored_quartiles(quantiles)
-    if old_lower <= 0 or old_median / MIN_SCALE_FACTOR < median < old_median * MIN_SCALE_FACTOR:
+    if min(old_lower, old_upper) <= 0:  # Only a damaged profile has that.
+        return 0.0
+    if old_median / MIN_SCALE_FACTOR < median < old_median * MIN_SCALE_FACTOR:
         return 0.0
     is_scaled = 2 * math.log(upper / lower) >= math.log(old_upper / old_lower)
     # As from Celsius to Fahrenheit, which also have different zeros.
