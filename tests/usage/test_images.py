@@ -59,7 +59,7 @@ def test_pack_resizes_and_leaves_no_file_when_it_fails(command, folder):
     write(Path("images/c/broken.png"), "no image")
     command.refuses("pack images --shape 4x6x1 --out all.raw", "broken.png")
     command.refuses("pack absent --out all.raw", "cannot read absent")
-    command.refuses("pack images --shape 4x6 --out all.raw", "takes HxWxC")
+    command.refuses("pack images --shape 4 --out all.raw", "takes HxWxC")
     assert [path.name for path in Path().iterdir()] == ["images"]
     command.run("pack images --shape 4x6x1 --out all.raw --skip-bad")
     assert Path("all.raw").stat().st_size == 30 * 24 and "skipped 1" in command.log

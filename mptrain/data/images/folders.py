@@ -39,7 +39,7 @@ def read_folder(source: Path, read_options: ReadOptions) -> RawData:
         refuse_twins(listing)
     label_file = None
     if needs_labels and is_label_table(read_options.labels):
-        from mptrain.data.images.label_files import LabelFile
+        from mptrain.data.images.labels.table import LabelFile
 
         label_file = LabelFile(listing, read_options)
         listing.images = label_file.names

@@ -17,7 +17,7 @@ def _any_of(*lines: str) -> re.Pattern[str]:
 # Each entry is a regular expression for a whole word.
 GOOD = _any_of(
     r"goods? ok(ay)? pass(ed|es|ing)? normal(s|e|es|i)? nominal accept(s|ed|able)? approved",
-    r"conform(s|ing|ant|e|es|i)? compliant healthy intact flawless faultless perfect golden go",
+    r"conform(s|ing|ant|ity|e|es|i)? compliant healthy intact flawless faultless perfect golden go",
     r"qualified regular correct gut(e|teile?)? io fehlerfrei\w* bon(ne)?s? buen[oa]s? buon[oaie]",
     r"bo[am]s? bons aprovad[oa]s? aprobad[oa]s? aceptad[oa]s? correct[oa]s? goed(gekeurd)? bra",
     r"godk[aäe]n[dt]\w* dobr[eyaáé] iyi sağlam hyvä\w* baik bagus tốt đạt годн\w+ хорош\w+",
@@ -40,7 +40,7 @@ DEFECT_KINDS = _any_of(
 )
 CLEAN = _any_of("clean fine fresh")
 NEGATIONS = _any_of(
-    "no not non without free zero nicht ohne keine? pas sans sin não sem senza не без"
+    "no not non wo without free zero nicht ohne keine? pas sans sin não sem senza не без"
 )
 NEGATING_PREFIX = re.compile("^(non|not|no|un)|(free|less)$")
 # Scripts without spaces, in the order in which they are tried: 不良品 contains 良品.
@@ -57,7 +57,7 @@ UNSPACED = (
 # Words that add nothing to a verdict, as in "good_images".
 FILLERS = _any_of(
     r"images? imgs? photos? pictures? pics? parts? samples? items? products? pieces? examples?",
-    r"class only all teile bilder piezas",
+    r"class only all teile bilder piezas 品 画像 图片 样本",
 )
 # When, where or how photos were taken.
 BATCHES = _any_of(
@@ -67,6 +67,8 @@ BATCHES = _any_of(
     r"apr(il)? may june? july? aug(ust)? sep(t|tember)? oct(ober)? nov(ember)? dec(ember)?",
     r"spring summer autumn winter first second train(ing)? val(id|idation)? test(ing)?",
 )
+# Those that, without a number, may also name a kind of defect.
+ALSO_DEFECTS = _any_of("line run shift extra more old charge machine spring")
 VIEWS = _any_of(
     r"left right top bottom front back rear side north south east west upper lower inside outside",
     r"bright dark small large red green blue black white gr[ae]y yellow",

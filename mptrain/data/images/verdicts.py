@@ -13,6 +13,11 @@ from mptrain.errors import InputError
 # File names give verdicts only if this share of them does, since a hash may well spell "bad".
 MIN_NAMED_FILES = 0.02
 DATE = re.compile(r"\d{6}|\d+[-_. ]\d+|(19|20)\d\d")
+# As in goodParts, OKImages, OK品 and badparts.
+WORD_BREAK = re.compile(
+    r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])|(?<=[A-Za-z])(?=[\u3040-\ud7a3])"
+    r"|(?=(images|parts|photos|samples)\b)"
+)
 
 log = logging.getLogger("mptrain")
 
@@ -105,7 +110,7 @@ def verdict_of(name: str) -> Verdict | None:
 
 
 def _words(name: str) -> list[str]:
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", " ", name)
+    spaced = WORD_BREAK.sub(" ", re.sub(r"(?i)\bw[-_]o(?![a-z])", "wo", name))
     return re.findall(r"(?:[^\W\d_]|[\u0e31-\u0e4e])+", vocabulary.plain(spaced))
 
 
@@ -154,7 +159,9 @@ class _Siblings:
             # The defective ones were moved out: from "bolts" to "bolts_NG", or to "rejects".
             return False if is_batch or self.words.issuperset(words) else None
         # In MVTec's layout, each folder beside "good" is a kind of defect.
-        return True if path[:depth] in self.beside_good and not is_batch else None
+        may_be_defect = any(map(vocabulary.ALSO_DEFECTS.fullmatch, words))
+        is_kind = not is_batch or (may_be_defect and not re.search(r"\d", name))
+        return True if path[:depth] in self.beside_good and is_kind else None
 
 
 def _by_file_name(names: Sequence[str]) -> list[bool | None] | None:

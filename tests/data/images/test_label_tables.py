@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pytest
 
-from mptrain.data.images.label_lists import split_cells, split_like
+from mptrain.data.images.labels.lists import split_cells, split_like
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError

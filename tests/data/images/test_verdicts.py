@@ -20,7 +20,7 @@ PAIRS = """
     buenas/malas buoni/scarti 良品/不良品 合格/不合格 正常/異常 양품/불량 정상/비정상 годные/брак
     undamaged/damaged uncracked/cracked clean/dirty good/color good/type1 OKImages/NGImages
     conforming/nonconforming defectfree/defects acceptable/unacceptable bolts/bolts_NG
-    2024-05-01/rejects
+    2024-05-01/rejects OK品/NG品 goodparts/badparts good/line w-o_defect/with_defect
 """
 BATCHES = """
     batch1,batch2 2024-01-05,2024-01-06 monday,tuesday line_a,line_b left,right 1,2 cam0,cam1

@@ -8,9 +8,9 @@ from collections import Counter
 import numpy as np
 
 from mptrain.data.dataset import RawData
-from mptrain.data.images.label_columns import FLAGS, are_quantities, is_flags, label_columns
-from mptrain.data.images.label_lists import bracketed_items, split_cells, split_like
-from mptrain.data.images.label_rows import cells_of, match_files
+from mptrain.data.images.labels.columns import FLAGS, are_quantities, is_flags, label_columns
+from mptrain.data.images.labels.lists import bracketed_items, split_cells, split_like
+from mptrain.data.images.labels.rows import cells_of, match_files
 from mptrain.data.images.listing import Listing
 from mptrain.data.preprocessing import ReadOptions, TargetKind
 from mptrain.data.tables.categories import codes_like_missing

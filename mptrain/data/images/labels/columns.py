@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from mptrain.data.images.boxes import boxes_refusal, has_box_columns
-from mptrain.data.images.label_rows import split_column
+from mptrain.data.images.labels.rows import split_column
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.counts import CLASS_NAME, MAX_NUMBERED_CLASSES, is_count
 from mptrain.data.tables.raw import RawTable, folded, listed, tidy

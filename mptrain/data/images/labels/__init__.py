@@ -1,0 +1,1 @@
+"""The labels of photos, from a table that names their files."""
