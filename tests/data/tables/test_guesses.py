@@ -214,6 +214,15 @@ def test_several_units_are_refused(forms):
         feature([forms[n % 2].format(n) for n in range(1, 41)])
 
 
+@pytest.mark.parametrize(
+    "forms",
+    [("{} km", "{} miles"), ("{} sq ft", "{} m2"), ("{}°C", "{}°F"), ("KES {}.50", "UGX {}.50")],
+)
+def test_several_unread_units_are_refused(forms):
+    with pytest.raises(InputError, match="a number with a unit"):
+        feature([forms[n % 2].format(n) for n in range(1, 41)] * 3)
+
+
 def test_one_currency_may_have_several_spellings():
     cells = [("${}", "{} USD", "{}")[n % 3].format(n) for n in range(50, 10, -1)]
     assert feature(cells)[1].tolist() == list(range(50, 10, -1))
@@ -392,6 +401,12 @@ def test_times_that_cannot_be_converted_are_refused(zones, tmp_path):
     with pytest.raises(InputError, match=r"'v'.*--allow-drift"):
         read(preprocessing, new)
     assert len(read(preprocessing, new, allow_drift=True).values[0]) == ROWS
+
+
+def test_a_time_of_day_at_another_offset():
+    preprocessing = stored({"v": [f"{hour}:30+01:00" for hour in range(24)], "y": OTHER[:24]})
+    new = {"v": ["00:30+01:00", "23:30Z", "18:30-05:00", "0:30"]}
+    assert read(preprocessing, new).values[0].tolist() == [1800] * 4
 
 
 def test_a_model_without_offsets_reads_parquet_in_utc(tmp_path):

@@ -119,7 +119,7 @@ class Cells:
         elif form == "date":
             found = self._dates(index, trained, utc)
         else:
-            found = self._times(index, trained or Spelling())
+            found = self._times(index, trained)
         if len(huge := np.flatnonzero(abs(found.values) > LARGEST)):
             text = self.texts(index).distinct[self.texts(index).codes[huge[0]]]
             raise InputError(
@@ -210,12 +210,13 @@ class Cells:
         days, found = self._timeline.of_texts(index, texts, days, order, trained, utc)
         return Values(days, replace(found, date_order=way))
 
-    def _times(self, index: int, trained: Spelling) -> Values:
-        distinct, codes = self.texts(index)
-        clock: Any = trained.clock or times.clock_of(distinct)
+    def _times(self, index: int, trained: Spelling | None) -> Values:
+        distinct = self.texts(index).distinct
+        clock: Any = (trained and trained.clock) or times.clock_of(distinct)
         values = np.array([times.seconds(text, clock) for text in distinct], float)
         self.check_read(index, "time", ~np.isnan(values))
-        return Values(values[codes], Spelling(clock=clock))
+        values, found = self._timeline.of_times(index, self.texts(index), values, trained)
+        return Values(values, replace(found, clock=clock))
 
     def _fitting(self, index: int, form: Form, sampled: bool = False) -> dict[str, np.ndarray]:
         """The readings that leave out no cell."""

@@ -24,9 +24,11 @@ FORMS: tuple[Form, ...] = ("number", "date", "time")
 MAX_BANDS = 30
 WITH_UNIT = re.compile(
     r"(?P<before>[^\d\s]{1,4} |[^\w\s.,]{1,2}|[^\d\s]{1,4}(?=[\d,]+[.,]\d\d+$))?"
-    r"[-+]?\d+(?P<decimals>([.,]\d+)*) ?(?P<after>[^\d\s]{1,8}[23]?)?"
+    r"[-+]?\d+(?P<decimals>([.,]\d+)*) ?(?P<after>(sq\.? |square )?[^\d\s]{1,8}[23]?)?"
 )
-# Different units in one column mark quantities only if they are among these.
+# So many different words after numbers are units. More are units only if they are known.
+MAX_UNITS = 4
+ORDINALS = {"st", "nd", "rd", "th"}
 KNOWN_UNITS = {*MAGNITUDES, "g", "kg", "mg", "lb", "lbs", "oz", "cm", "km", "ml", "l"}
 KNOWN_UNITS |= {"kb", "mb", "gb", "tb", "ms", "s", "cr", "lakh", "lac"}
 # 5 1/2, 5½, 5'11", 6 ft 2 in, 1.5D+03 and 1.5 × 10^3.
@@ -186,7 +188,9 @@ def _refuse_units(cells: Cells, index: int, texts: list[str], remedy: str) -> No
     many = len(matches) > FEW
     measured = any(match["decimals"] and match["after"] for match in with_unit)
     alike = len(units) == 1
-    known = units <= KNOWN_UNITS
+    # One letter, as in the seats 12A and 14C, is more often part of a code.
+    are_words = all(len(unit) > 1 and unit not in ORDINALS for unit in units)
+    known = units <= KNOWN_UNITS or (are_words and len(units) <= MAX_UNITS)
     if with_unit and ((alike and (many or measured)) or (many and (known or measured))):
         raise InputError(
             f"{cells.place(index, with_unit[0][0])}, a number with a unit: "

@@ -14,6 +14,7 @@ from mptrain.errors import InputError
 
 # A column has no short years if so many of its different cells, evenly spread, have none.
 SAMPLE_DATES = 2000
+SECONDS_A_DAY = 86_400
 
 log = logging.getLogger("mptrain")
 
@@ -62,6 +63,19 @@ class Timeline:
                 "as training did, or give --allow-drift to take the clock as it is written"
             )
         return days if converted is None else converted, found
+
+    def of_times(
+        self, index: int, texts: Texts, seconds: np.ndarray, trained: Spelling | None
+    ) -> tuple[np.ndarray, Spelling]:
+        """Each row's time of day by training's clock, from the seconds of the distinct texts."""
+        seconds = seconds[texts.codes]
+        offsets = np.array([zones.offset_of(text) for text in texts.distinct], float)[texts.codes]
+        if trained is None:
+            return seconds, Spelling(offsets=zones.listed_offsets(offsets))
+        written = seconds / SECONDS_A_DAY
+        days, found = self.of_clocks(index, written, offsets, trained)
+        shifts = np.round((days - written) * SECONDS_A_DAY)
+        return np.where(abs(shifts) > 0, (seconds + shifts) % SECONDS_A_DAY, seconds), found
 
     def _century(
         self, index: int, texts: list[str], days: np.ndarray, trained: Spelling | None
