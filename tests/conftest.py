@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """A run with -n needs nearly every kernel, and they compile sooner together than one by one."""
+    if session.config.getoption("numprocesses"):
+        command = [sys.executable, "-m", "tests.compile_kernels"]
+        subprocess.run(command, cwd=session.config.rootpath, check=True)
 
 
 def pytest_itemcollected(item):

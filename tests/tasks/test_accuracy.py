@@ -4,6 +4,7 @@ import numpy as np
 import pandas
 import pytest
 from sklearn import ensemble
+from threadpoolctl import threadpool_limits
 
 import mptrain
 from tools.benchmarks import tables, trees
@@ -16,6 +17,7 @@ TREES = {
 }
 
 
+@threadpool_limits.wrap(1)  # OpenMP's threads spin, and other tests run beside these.
 def loss_of_trees(kind, train, test, target):
     frame = pandas.concat([train, test], ignore_index=True).drop(columns=target)
     features = pandas.get_dummies(trees.features_of(frame, []))
