@@ -12,7 +12,12 @@ from tests.export.test_onnx import session_of
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 2)).astype(np.float32)
 # A linear model of `cost` goes below 0 in many rows.
-ROWS = {"a": X[:, 0], "b": X[:, 1], "cost": np.exp(X[:, 0]), "gain": X[:, 1] + X[:, 0] / 2}
+ROWS = {
+    "a": X[:, 0],
+    "b": X[:, 1],
+    "cost": np.exp(X[:, 0] + X[:, 1] / 3),
+    "gain": X[:, 1] + X[:, 0] / 2,
+}
 TARGETS = np.stack([ROWS["cost"], ROWS["gain"]], 1)
 LINEAR = {"net": "dense:2", "epochs": 20, "lr": 0.03, "workers": 1, "quiet": True}
 
