@@ -14,7 +14,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.formats.foreign import refuse_foreign_format
 from mptrain.data.tables.formats.layout import MAX_TITLE_LINES, Layout, find_layout
-from mptrain.data.tables.formats.rows import QUOTE, RowSplitter
+from mptrain.data.tables.formats.repeats import QUOTE
+from mptrain.data.tables.formats.rows import RowSplitter
 from mptrain.data.tables.formats.strays import notes_start, summary_rows
 from mptrain.data.tables.formats.text_file import read_pieces
 from mptrain.data.tables.parsing import numerals

@@ -4,7 +4,7 @@ import itertools
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from mptrain.data.preprocessing import ReadOptions
@@ -37,7 +37,7 @@ class Layout(NamedTuple):
     start: int  # The lines above the first row.
     subheaders: Sequence[list[str]] = ()  # The header's further rows: names or units.
     aliases: Sequence[Sequence[str]] = ()  # Other names of each column, from those rows.
-    has_phrases: bool = False  # Whether rows begin with cells of several words, as notes do.
+    phrase_columns: Set[int] = frozenset()  # Those with cells of several words, as notes are.
 
 
 class HeaderScore(NamedTuple):
@@ -90,22 +90,25 @@ def find_layout(
             "Give --no-header, which names the columns 1, 2, 3 and so on; "
             f"or --header-line {first.start + 1} if that line does hold their names"
         )
-    half = below[: len(below) // 2 + 1]  # The last rows may be notes themselves.
-    has_phrases = any(" " in row.cells[0] for row in half if any(row.cells[1:]))
-    layout = Layout(
-        first.separator, first.cells, first.cells, first.start, start, has_phrases=has_phrases
-    )
+    layout = Layout(first.separator, first.cells, first.cells, first.start, start)
+    layout = layout._replace(phrase_columns=_phrase_columns(below))
     above = next((row for row in reversed(rows) if row.start < first.start), None)
     headings = None if told else headings_above(first, above)
     if lower or headings:
         own_names, aliases = names_of(headings, [first, *lower])
         layout = layout._replace(names=own_names, aliases=aliases)
     if lower:
-        # pandas leaves an empty row below a header of several rows.
-        start = lower[-1].end if layout.names == first.cells else below[0].start
+        start = lower[-1].end
+        if below and layout.names != first.cells:
+            start = below[0].start  # pandas leaves an empty row below its column levels.
         return layout._replace(start=start, subheaders=[row.cells for row in lower])
     fitted = _names(first, below, lines, where)
     return layout if fitted == first.cells else layout._replace(names=fitted, aliases=())
+
+
+def _phrase_columns(rows: list[Row]) -> set[int]:
+    half = rows[: len(rows) // 2 + 1]  # The last rows may be notes themselves.
+    return {place for row in half for place, cell in enumerate(row.cells) if " " in cell}
 
 
 def _scores(

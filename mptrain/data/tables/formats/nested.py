@@ -5,6 +5,8 @@ CSV files and sheets hold them as text, such as `[0.5, 2]` or `{'b': 1}`.
 """
 
 import ast
+import functools
+import itertools
 import json
 import re
 import warnings
@@ -26,7 +28,7 @@ from mptrain.data.tables.raw import (
     encodable,
     folded,
 )
-from mptrain.data.tables.typed import NESTED, is_missing
+from mptrain.data.tables.typed import NESTED, is_missing, objects
 from mptrain.errors import InputError
 
 MAX_DEPTH = 32
@@ -46,20 +48,23 @@ def record_columns(
     records: Iterable[dict[Any, Any] | None], where: object
 ) -> dict[str, np.ndarray]:
     """The columns of a row for each record. A key that a record lacks is a missing cell."""
-    filled: dict[str, dict[int, Any]] = {}
+    places: dict[str, list[int]] = {}
+    filled: dict[str, list[Any]] = {}
     rows = 0
     for record in records:
         for name, cell in _leaves(record or {}, "", 1, where):
             if name not in filled:
-                filled[name] = {}
+                places[name] = []
+                filled[name] = []
                 check_width(filled, where)
-            filled[name][rows] = cell
+            places[name].append(rows)
+            filled[name].append(cell)
         rows += 1
     check_density(rows, len(filled), sum(map(len, filled.values())), where)
     columns = {}
     for name, cells in filled.items():
         column = np.full(rows, None, object)
-        column[list(cells)] = np.fromiter(cells.values(), object, len(cells))
+        column[places[name]] = objects(cells)
         columns[encodable(name)] = column
     return columns
 
@@ -83,12 +88,13 @@ def _leaves(
 def flattened(table: RawTable, wanted: Sequence[str], unpack: Callable[[str], bool]) -> RawTable:
     """The table with columns in place of those lists and objects whose names `unpack` accepts."""
     sources: list[tuple[RawTable, int]] = []
+    fields = functools.cache(lambda: _fields_by_parent([*wanted, *table.names], wanted))
     for index, name in enumerate(table.names):
         columns = None
         if table.may_nest(index):
             cells = table.objects(index)
             if all(map(_is_empty, cells)):
-                columns = _columns_of_nothing(table, name, wanted)
+                columns = _empty_columns(table, fields().get(folded(name)))
             elif 0 < len(name) < MAX_PREFIX_CHARACTERS and unpack(name):
                 columns = _columns_of(name, _parsed(cells), table.where)
             if columns is None:
@@ -109,12 +115,22 @@ def _is_empty(cell: Any) -> bool:
     return not len(cell) if isinstance(cell, NESTED) else is_missing(cell)
 
 
-def _columns_of_nothing(table: RawTable, name: str, wanted: Sequence[str]) -> dict[str, Any] | None:
-    """The empty columns that a list or an object stands for, if it is null in every row."""
-    under = [own for own in wanted if folded(own).startswith(folded(name) + ".")]
-    if folded(name) in map(folded, wanted) or not (under or table.find_under(name)):
+def _fields_by_parent(names: list[str], wanted: Sequence[str]) -> dict[str, list[str]]:
+    """The dotted names below each name that is not itself wanted: `a.b` is below `a`."""
+    whole = set(map(folded, wanted))
+    fields: dict[str, list[str]] = {}
+    for name in names:
+        parents = itertools.accumulate(folded(name).split(".", MAX_DEPTH)[:-1], "{}.{}".format)
+        for parent in set(parents) - whole:
+            fields.setdefault(parent, []).append(name)
+    return fields
+
+
+def _empty_columns(table: RawTable, fields: list[str] | None) -> dict[str, Any] | None:
+    """The columns that a list or an object stands for, if it is null in every row."""
+    if fields is None:
         return None
-    return {own: np.full(table.rows, np.nan) for own in under if not table.has(own)}
+    return {name: np.full(table.rows, np.nan) for name in fields if not table.has(name)}
 
 
 def _parsed(cells: Sequence[Any]) -> Sequence[Any]:

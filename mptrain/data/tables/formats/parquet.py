@@ -118,7 +118,10 @@ def _converted(column: np.ma.MaskedArray, stored: ArrowType) -> np.ndarray:
         ordinals = column.tolist()
         return objects([None if n is None else _period(n, stored.period) for n in ordinals])
     if kind == "O":
-        return objects([own.tolist() if np.ma.isMA(own) else own for own in column.tolist()])
+        cells = column.tolist()
+        if np.ma.MaskedArray in map(type, cells):  # Lists with nulls in them.
+            cells = [own.tolist() if np.ma.isMA(own) else own for own in cells]
+        return objects(cells)
     if not np.ma.is_masked(column):
         return column.data
     return column.filled(np.nan) if kind == "f" else objects(column.tolist())

@@ -37,6 +37,7 @@ TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES
 PASSED_OVER = (".", "_", "~$")
 # Hive's layout keeps a column in the names of folders, such as year=2024.
 PARTITION = re.compile(r"([^=]+)=(.*)")
+DIGITS = re.compile(r"\d+")
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 log = logging.getLogger("mptrain")
@@ -61,9 +62,19 @@ def list_parts(source: Path) -> list[Path]:
                 parts.append(path)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    # Beside other tables, a .json file describes them.
-    parts = [path for path in parts if suffix_of(path.name) != ".json"] or parts
-    return sorted(set(parts), key=_natural_order)
+    return sorted(set(_without_descriptions(parts)), key=_natural_order)
+
+
+def _without_descriptions(paths: list[Path]) -> list[Path]:
+    """The tables without the .json files that describe them. A numbered part is no description."""
+    stems = {path.stem for path in paths if suffix_of(path.name) != ".json"}
+    series = {DIGITS.sub("0", stem) for stem in stems}
+
+    def is_part(path: Path) -> bool:
+        is_numbered = path.stem not in stems and DIGITS.sub("0", path.stem) in series
+        return suffix_of(path.name) != ".json" or is_numbered
+
+    return list(filter(is_part, paths)) or paths
 
 
 def _candidates(source: Path) -> Iterator[Path]:

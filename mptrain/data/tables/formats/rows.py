@@ -15,14 +15,13 @@ import numpy as np
 
 from mptrain.data.tables.formats.headers import FENCES
 from mptrain.data.tables.formats.layout import Layout
+from mptrain.data.tables.formats.repeats import QUOTE, HeaderMatcher
 from mptrain.data.tables.formats.subheaders import FIGURE
 from mptrain.data.tables.formats.text_file import MAX_LINE_BYTES
 from mptrain.errors import InputError
 
 PIECE_BYTES = 2**18
 NEWLINE = ord("\n")
-QUOTE = ord('"')
-LOWER_CASE = 0x20  # The bit by which an ASCII letter differs from its capital.
 # The first bytes of fences, and of the byte-order mark that comes with a repeated header.
 ODD_STARTS = np.isin(np.arange(256), list(b"`~\xef"))
 
@@ -50,12 +49,7 @@ class RowSplitter:
         )
         self._blank = np.zeros(256, bool)
         self._blank[list(b' \t\n"\xc2\xa0' + self._separator)] = True
-        self._header_line = b""
-        names = [name.encode() for name in layout.header or []]
-        self._bare_header = self._separator.join(names)
-        self._header_sum = sum(byte | LOWER_CASE for byte in self._bare_header + b"\n")
-        self._initials = np.zeros(256, bool)
-        self._initials[[(name + self._separator)[0] | LOWER_CASE for name in names]] = True
+        self._header = HeaderMatcher(layout)
         self._fenced = False
         tail = text[-PIECE_BYTES:]
         self._content_end = len(text) - len(tail) + len(tail.rstrip())
@@ -89,7 +83,7 @@ class RowSplitter:
             if line < self._layout.titles:
                 self._fenced |= content.decode().lstrip().startswith(FENCES)
             elif line == self._layout.titles:
-                self._header_line = content
+                self._header.line = content
             elif self._layout.subheaders:
                 self.skipped["with the header's further rows"] += 1
             elif not content.strip(b"|-: "):
@@ -130,7 +124,8 @@ class RowSplitter:
                 singles[line] = self._append(cells)
             if position > start + ends[line] + 1:
                 taken = slice(line, np.searchsorted(starts, position - start))
-                regular[taken] = empty[taken] = False
+                regular[taken] = False
+                empty[taken] = False
         if empty.any():
             self.skipped["empty"] += int(np.count_nonzero(empty))
 
@@ -150,27 +145,7 @@ class RowSplitter:
         places = np.stack([starts, starts + 1, ends - 2, ends - 1])
         edges = piece[places.clip(starts, ends)]
         suspect = self._blank.take(edges).all(0) | ODD_STARTS.take(edges[0])
-        if header := self._header_line:
-            same_start = edges[0] == header[0]
-            same_end = edges[3] == header[-1]
-            suspect |= same_start & same_end & (ends - starts == len(header))
-        if self._layout.header and self._width > 1:
-            suspect[self._like_header(piece, starts, ends)] = True
-        return suspect
-
-    def _like_header(self, piece: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """The lines that may be the header with other quotes, in another case or another order.
-
-        None of those changes the sum of a line's bytes in lower case, but for the quotes' own.
-        """
-        quotes = ends - starts - len(self._bare_header)
-        firsts = piece[np.where(piece[starts] == QUOTE, starts + 1, starts)]
-        fits = (quotes >= 0) & (quotes <= 2 * self._width) & self._initials[firsts | LOWER_CASE]
-        lines = np.flatnonzero(fits)
-        if not len(lines):
-            return lines
-        sums = np.add.reduceat(piece | LOWER_CASE, starts, dtype=np.uint32)[lines]
-        return lines[sums == self._header_sum + QUOTE * quotes[lines]]
+        return suspect | self._header.suspects(piece, starts, ends)
 
     def _read_quotes(
         self, piece: np.ndarray, marks: np.ndarray, is_end: np.ndarray, starts: np.ndarray
@@ -209,9 +184,15 @@ class RowSplitter:
                 return cells, end
             self.skipped["empty"] += 1
             return None, end
-        if self._repeats_header(texts, start):
+        if self._header.is_header(texts):
             self.skipped["with the header again"] += 1
             return None, self._pass_subheaders(end)
+        if self._header.is_reordered(texts):
+            raise self._refusal(
+                start,
+                "has the header again, with its columns in another order: "
+                "save the parts as files of one folder, and name the folder",
+            )
         if len(cells) < self._width and line.startswith("#"):
             self.skipped["of comments"] += 1
             return None, end
@@ -230,24 +211,6 @@ class RowSplitter:
                     self.skipped["with the header again"] += 1
                     position = end
         return position
-
-    def _repeats_header(self, texts: list[str], start: int) -> bool:
-        """Whether those cells are the header's. The header in another order is refused."""
-        header = self._layout.header
-        # Under a header of numbers, such as 0,1, an equal line may well be a row.
-        if not header or len(texts) != len(header) or all(map(FIGURE.fullmatch, texts)):
-            return False
-        if len(header) == 1:
-            return texts == header
-        cells = [text.lower() for text in texts]
-        names = [name.lower() for name in header]
-        if cells != names and len(names) > 2 and sorted(cells) == sorted(names):
-            raise self._refusal(
-                start,
-                "has the header again, with its columns in another order: "
-                "save the parts as files of one folder, and name the folder",
-            )
-        return cells == names
 
     def _read_cells(self, start: int) -> tuple[list[bytes], int]:
         line_end = self.text.index(b"\n", start)

@@ -18,7 +18,7 @@ STATISTICS = re.compile(r"(all|average|avg|mean|median|min|max|count|std)\.? ?:?
 # Labels that no category has, and those that one may have, such as "Total loss".
 SURE_LABEL = re.compile(r"(grand |sub[- ]?)totals?\b.*|.+ sub[- ]?total:?")
 GROUP_LABEL = re.compile(r"(.+ )?totals? ?:?|totals?( for| of|:| -) .+")
-ANY_LABEL = re.compile(r".*total.*|sum ?:?")
+ANY_LABEL = re.compile(r"(grand |sub[- ]?)?totals?\b.*|.+ (sub[- ]?)?totals? ?:?|sum ?:?")
 NOTE = re.compile(r"(sources?|notes?)\b ?\d*[:.]|\(\d+ rows?\b|©", re.IGNORECASE)
 NOTE_MARK = re.compile(r"[#*†‡¹²³]|[(\[]\w[)\]]|totals?\b", re.IGNORECASE)
 MAX_NOTE_LINES = 300
@@ -43,7 +43,7 @@ def notes_start(text: bytearray, layout: Layout) -> int:
             break
         filled = list(filter(None, cells))
         is_full = len(filled) > 1 and len(cells) >= width
-        if is_full and not layout.has_phrases and cells != layout.header:
+        if is_full and 0 not in layout.phrase_columns and cells != layout.header:
             is_full = not NOTE.match(filled[0])
         if is_full or (filled and FIGURE.fullmatch(filled[0])):
             is_header = cells == layout.header
@@ -57,11 +57,12 @@ def _first_note(lines: list[tuple[int, list[str]]], layout: Layout, end: int) ->
     for place, (start, cells) in enumerate(lines):
         if not cells:
             return start if any(cells for _, cells in lines[place:]) else end
-        words = next(filter(None, cells))
+        column, words = next((n, cell) for n, cell in enumerate(cells) if cell)
+        is_usual = column in layout.phrase_columns
         is_short = len(cells) < len(layout.names)
-        is_marked = NOTE_MARK.match(words) and (is_short or not layout.has_phrases)
+        is_marked = NOTE_MARK.match(words) and (is_short or not is_usual)
         is_lone = sum(map(bool, cells)) == 1
-        is_sentence = is_lone and words.count(" ") > 1 and not layout.has_phrases
+        is_sentence = is_lone and words.count(" ") > 1 and not is_usual
         if NOTE.match(words) or is_marked or is_sentence:
             return start
     return end
@@ -103,17 +104,23 @@ class _SummaryFinder:
                     labelled.setdefault(folded(distinct[codes[row]]), []).append(row)
         every = sorted({row for rows in labelled.values() for row in rows})
         starts = {row: above + 1 for above, row in itertools.pairwise([-1, *every])}
-        found = []
+
+        def is_summary(label: str, row: int) -> bool:
+            if GROUP_LABEL.fullmatch(label) and self._is_odd(row):
+                return True
+            if row == every[-1] and self._adds_up(row, self._others(row, every)):
+                return True
+            return self._adds_up(row, range(starts[row], row))
+
+        sure = []
+        likely = []
         for label, rows in labelled.items():
-            may_be_odd = bool(GROUP_LABEL.fullmatch(label))
-            if SURE_LABEL.fullmatch(label) or all(
-                (may_be_odd and self._is_odd(row))
-                or self._adds_up(row, range(starts[row], row))
-                or (row == self._table.rows - 1 and self._adds_up(row, self._others(row, every)))
-                for row in rows
-            ):
-                found += rows
-        return found
+            if SURE_LABEL.fullmatch(label):
+                sure += rows
+            elif all(is_summary(label, row) for row in rows):
+                likely += rows
+        # Among many titles such as "Total Recall", one may add up by chance.
+        return sure + likely if 2 * (len(sure) + len(likely)) >= len(every) else sure
 
     def footers(self, subtotals: list[int]) -> list[int]:
         """The last rows, if they sum up the others, with the empty rows above them."""

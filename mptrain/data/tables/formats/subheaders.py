@@ -38,7 +38,9 @@ def _is_subheader(row: Row, levels: list[Row], rest: list[Row], nothing: Set[str
     if len(row.cells) != len(top) or len(top) < 2:
         return False
     named = [name for name, cell in zip(top, row.cells, strict=True) if cell]
-    is_grouped = not all(named) or len(set(named)) < len(named)
+    # The first name is empty above an index too.
+    is_grouped = not all(named[1:]) or _repeats(named)
+    has_years = is_grouped and sum(1 for cell in row.cells if YEAR.fullmatch(cell)) > 1
     above_figures = set()
     above_texts = []
     for place, cell in enumerate(row.cells):
@@ -46,7 +48,7 @@ def _is_subheader(row: Row, levels: list[Row], rest: list[Row], nothing: Set[str
             continue
         column = [other.cells[place] for other in rest if place < len(other.cells)]
         column = [text for text in column if text.lower() not in nothing]
-        names_year = is_grouped and YEAR.fullmatch(cell) and not any(map(YEAR.fullmatch, column))
+        names_year = has_years and YEAR.fullmatch(cell) and not any(map(YEAR.fullmatch, column))
         if cell in column or (QUANTITY.match(cell) and not names_year):
             return False
         if 2 * sum(1 for text in column if FIGURE.fullmatch(text)) > len(column):
@@ -80,7 +82,8 @@ def names_of(headings: Row | None, rows: list[Row]) -> tuple[list[str], list[lis
                     level[place] = level[place - 1]
     names, aliases = joined_names(levels)
     own = rows[0].cells
-    if headings and all(own[1:]) and not _repeats(own):
+    headed = [name for name, top in zip(own[1:], levels[0][1:], strict=True) if top]
+    if headings and all(headed) and not _repeats(own):
         return own, aliases  # The row above may be a mere title.
     return names, aliases
 

@@ -54,6 +54,13 @@ def test_null_and_an_empty_object_are_rows(tmp_path):
     }
 
 
+def test_a_numbered_json_file_is_a_part(tmp_path):
+    write(tmp_path / "day-1.csv", "a,y\n1,2\n")
+    write(tmp_path / "day-1.json", '{"rows": 1}')
+    write(tmp_path / "day-2.json", '[{"a": 3, "y": 4}]')
+    assert cells(tmp_path) == {"a": ["1", "3"], "y": ["2", "4"]}
+
+
 def test_a_key_may_be_absent_from_a_part(tmp_path):
     write(tmp_path / "1.jsonl", '{"y": 1}\n')
     write(tmp_path / "2.jsonl", '{"y": 2, "a": 5}\n')

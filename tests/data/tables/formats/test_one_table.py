@@ -15,6 +15,8 @@ import pytest
 import mptrain
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import ReadOptions
+from mptrain.estimators.frames import read_frame
+from mptrain.estimators.models import Regressor
 from mptrain.sweep.jobs.arrays import save_table
 from tests.data.making import whole
 from tests.data.tables.formats.reading import cells, workbook
@@ -239,3 +241,12 @@ def test_a_frame_that_a_sweep_saves_keeps_its_features(seed, tmp_path):
     options = ReadOptions(target="y", features="rich")
     saved = load_dataset(save_table(frame, tmp_path), options)
     np.testing.assert_array_equal(whole(saved), whole(load_dataset(frame, options)))
+
+
+def test_an_estimator_reads_every_kind_of_frame_alike():
+    frame = random_frame(0).drop(columns=["y", "period"]).join(random_frame(1)["vector"])
+    columns = [
+        cells(dict(zip(frame, read_frame(Regressor(), x, reset=True).columns, strict=True)))
+        for x in (frame, to_polars(frame), pyarrow.Table.from_pandas(frame))
+    ]
+    assert columns == [cells(frame)] * 3

@@ -72,6 +72,16 @@ LOOKALIKES = {
     "a large last row": [*BODY, ["West", "u1", 900, 800.5]],
     "a remark in the first row": [["West", "u1", "ND", None], *BODY],
     "a bound in the first row": [["West", "u1", "<5", "n.d."], *BODY],
+    "a phrase that adds up by chance": [
+        *([f"Total Recall {n}", "u1", 21, 3.5] for n in range(3)),
+        *NORTH[:3],
+        sums(NORTH[:3], "Total Eclipse", "u2"),
+        *SOUTH,
+    ],
+    "a last row with only its text": [
+        *([*row[:1], f"a shop of {row[2]} m²", *row[2:]] for row in BODY),
+        [None, "a shop that is new", None, None],
+    ],
     "a last row with one cell": [*BODY, ["North", None, None, None]],
 }
 
@@ -80,6 +90,20 @@ LOOKALIKES = {
 def test_rows_that_only_look_stray_stay(name, saved):
     rows = LOOKALIKES[name]
     assert cells(saved([HEADER, *rows]), keep_empty=True) == as_columns(HEADER, rows)
+
+
+def test_a_title_of_two_cells_is_no_heading(saved):
+    rows = [
+        ["Printed by", "us", None, None, None],
+        [*HEADER, None],
+        *([*row, None] for row in BODY),
+    ]
+    assert cells(saved(rows)) == as_columns(HEADER, BODY)
+
+
+def test_a_first_row_with_a_number_like_a_year_stays(saved):
+    rows = [["a", 2000], ["b", 150], ["c", 320]]
+    assert cells(saved([[None, "y"], *rows])) == {"y": ["2000", "150", "320"]}
 
 
 def test_a_file_that_is_cut_short_has_no_note(tmp_path):
