@@ -9,7 +9,7 @@ from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
 from mptrain.net.rng import EvalCrop
 from tests.engines import checks
-from tests.engines.cases import CASES, DATA, ESSENTIAL
+from tests.engines.cases import CASES, DATA, ESSENTIAL, LARGE
 from tests.engines.networks import Case, chain
 
 # Every kind of layer is tested on XLA by the long tests, and these by the quick ones too.
@@ -56,10 +56,12 @@ def test_gradients(make, monkeypatch, name):
     "name",
     [pytest.param(name, marks=() if name in QUICK_ON_XLA else SLOW_ON_XLA) for name in CASES],
 )
-def test_training(make, name, single):
+def test_training(make, name, single, request):
     case = CASES[name]
     if single:
         case = case._replace(batch_size=1, rate=case.rate / 5)
+    elif name in LARGE:
+        request.getfixturevalue("optimised")
     config, samples, plan = checks.training_inputs(case)
     engine = make(case.graph, config)
     checks.check_training(engine, case, config, samples, plan)
