@@ -120,7 +120,7 @@ def test_targets_are_matched_by_name(photos, tmp_path):
 
 @pytest.mark.parametrize("by_path", [True, False])
 def test_one_table_for_folders_whose_photos_share_names(tmp_path, by_path, caplog):
-    labels = {"train": ["cat", "dog", "Cat", "cat"], "val": ["dog", "cat"]}
+    labels = {"train": ["cat", "dog", "Cat.", "cat"], "val": ["ｄｏｇ", "cat"]}
     rows = []
     for part, own in labels.items():
         for number, label in enumerate(own):
