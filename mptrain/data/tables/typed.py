@@ -46,8 +46,8 @@ def objects(cells: Sequence[Any]) -> np.ndarray:
 def column_array(column: Any) -> np.ndarray:
     """A column of NumPy, pandas, Polars, Arrow or plain Python as an array that loses nothing.
 
-    `np.asarray` alone drops the zone of a time and the names of a struct's fields, and rounds
-    whole numbers if some are missing.
+    `np.asarray` alone drops the zone of a time, the names of a struct's fields and the nulls of
+    Arrow's categories, and rounds whole numbers if some are missing.
     """
     if isinstance(column, list | tuple):
         return objects(column)
@@ -56,7 +56,7 @@ def column_array(column: Any) -> np.ndarray:
         array = np.asarray(column, None if hasattr(column, "dtype") else object)
         return objects(list(array)) if array.ndim > 1 else array
     own_type = str(column.dtype if hasattr(column, "dtype") else column.type).lower()
-    if own_type.startswith(("struct", "list", "array", "int128", "uint128")):
+    if own_type.startswith(("struct", "list", "array", "dictionary", "int128", "uint128")):
         return objects(listed())
     array = np.asarray(column)
     zoned = array.dtype.kind == "M" and ("tz=" in own_type or "time_zone='" in own_type)

@@ -250,3 +250,14 @@ def test_an_estimator_reads_every_kind_of_frame_alike():
         for x in (frame, to_polars(frame), pyarrow.Table.from_pandas(frame))
     ]
     assert columns == [cells(frame)] * 3
+
+
+def test_lists_of_texts_are_the_same_categories_in_every_format(tmp_path):
+    tags = [["oak"], ["oak", "red fir"], ["elm", "oak"]] * (ROWS // 3)
+    frame = random_frame(0)[["y"]].assign(tags=tags)
+    sources = in_every_format(frame, tmp_path, 0)
+    for trained_on in ("pandas.csv", "rows.jsonl"):
+        expected = load_dataset(sources[trained_on], ReadOptions(target="y"))
+        for name in ("pandas", "polars", *WRITERS):
+            new = load_like(sources[name], expected.preprocessing, ReadOptions(arrays=("x",)))
+            np.testing.assert_array_equal(whole(new), whole(expected), name)
