@@ -139,14 +139,13 @@ def _holds(cells: Cells, index: int, form: Form, remedy: str) -> bool:
     share = counts[read].sum() / counts[~blank].sum()
     values = next(iter(readings.values()))[exact]
     measured = form == "date" or bool((values > np.floor(values)).any())
-    varied = exact.sum() > FEW
-    bounded = estimates.any()
+    variety = int(exact.sum())
+    varied = variety > FEW
+    bounded = bool(estimates.any())
     if share > 0.5 and (measured or (varied and share >= 0.9)):
         holds = True
     elif remarks <= MAX_REMARKS:
-        holds = (
-            (varied and (measured or bounded)) or exact.sum() > 3 * FEW or (measured and bounded)
-        )
+        holds = (varied and (measured or bounded)) or variety > 3 * FEW or (measured and bounded)
     else:
         holds = False
     if holds:
