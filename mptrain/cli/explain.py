@@ -26,8 +26,9 @@ from mptrain.inference.requests import Columns, name_columns
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
 from mptrain.settings.groups import INPUT_SETTINGS
-from mptrain.tasks.table import explanation
-from mptrain.tasks.table.explanation import BACKGROUND_ROWS, Rows
+from mptrain.tasks.table import explanation, shapley
+from mptrain.tasks.table.explanation import Rows
+from mptrain.tasks.table.shapley import BACKGROUND_ROWS
 
 log = logging.getLogger("mptrain")
 
@@ -121,13 +122,13 @@ def _reasons(session: InferenceSession, flags: argparse.Namespace) -> Iterator[C
     rows = explanation.rows_of(data)
     others = _background(data, model, flags)
     with explanation.predicting(session) as predict:
-        background = explanation.typical_rows(predict, others, output)
-        for block in explanation.row_blocks(rows):
+        background = shapley.typical_rows(predict, others, output)
+        for block in shapley.row_blocks(predict, rows):
             values = [own[block] for own in rows.values]
             predictions = predict(values)
             each = np.arange(len(predictions))
             outputs = predictions.argmax(1) if output is None else np.full_like(each, output)
-            effects = explanation.effects(predict, values, background, outputs, flags.seed)
+            effects = shapley.effects(predict, values, background, outputs, flags.seed)
             table = name_columns(data.files[block] if data.files else None, flags.id)
             explained = predictions[each, outputs]
             if model.classes:

@@ -1,17 +1,18 @@
-"""Explains a table model by changing its columns' values, before any feature is made of them."""
+"""Explains a table model by changing its columns' values, and watching its predictions."""
 
 import datetime
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
+from mptrain.data.arrays.access import Array, take
 from mptrain.data.dataset import Dataset
-from mptrain.data.tables.columns import Column
+from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.raw import folded, listed
 from mptrain.data.tables.read import Features
-from mptrain.engines.engine import Samples
+from mptrain.engines.engine import Engine, Samples
 from mptrain.errors import InputError
 from mptrain.inference import scoring
 from mptrain.inference.batches import check_finite
@@ -20,19 +21,18 @@ from mptrain.inference.metrics import class_scores
 from mptrain.inference.session import InferenceSession, flat
 from mptrain.net.model import Model
 from mptrain.net.rng import CENTRE
+from mptrain.runtime.pool import WorkerPool
+from mptrain.runtime.progress import ProgressBar
 
 REPEATS = 5
 MAX_ROWS = 5000
-# Each row is compared with so many others. A second walk takes the columns in reverse order.
-BACKGROUND_ROWS = 32
-MAX_CHANGED_CELLS = 2**22  # In one call of the network.
+MAX_BATCH_VALUES = 2**22  # The features, or the outputs, of one call of the network.
 DEPENDENCE_ROWS = 500
 DEPENDENCE_POINTS = 25
 MAX_CATEGORIES_SHOWN = 12
 EPOCH = datetime.datetime(1970, 1, 1)
 
 Values = list[np.ndarray]  # For each of the model's columns, a value for each row.
-Predict = Callable[[Values], np.ndarray]
 
 
 class Rows(NamedTuple):
@@ -46,7 +46,7 @@ class Rows(NamedTuple):
 
 
 class Importance(NamedTuple):
-    """By how much a shuffled column raises the `measure`. The most important is first."""
+    """The rise in the `measure` when each column is shuffled, with the largest first."""
 
     measure: str
     unshuffled: float
@@ -72,7 +72,7 @@ def columns_of(model: Model) -> tuple[Column, ...]:
 def target_names(model: Model) -> list[str]:
     table = model.preprocessing.table
     assert table and table.target
-    return [column.name for column in getattr(table, "targets", [table.target])]
+    return [column.name for column in table.targets]
 
 
 def find_column(model: Model, name: str) -> int:
@@ -106,23 +106,65 @@ def rows_of(data: Dataset, most: int | None = None, seed: int = 0) -> Rows:
     return Rows(values, targets, None if weights is None else weights[places])
 
 
+class Predict:
+    """Gives a model's predictions for columns' values, or for features that were made of them.
+
+    Each feature depends on one column, so rows can exchange columns after they are encoded.
+    """
+
+    def __init__(self, model: Model, engine: Engine, pool: WorkerPool) -> None:
+        assert model.preprocessing.table
+        self._model = model
+        self._table = model.preprocessing.table
+        self._engine = engine
+        self._pool = pool
+        self.owners = _owners(self._table)  # For each feature, the place of its column.
+        widest = max(self._table.width, model.graph.shapes[model.graph.output].size)
+        self.batch_rows = max(1, MAX_BATCH_VALUES // widest)  # What suits one call.
+
+    def __call__(self, values: Values) -> np.ndarray:
+        return self._outputs(Features(self._table, values))
+
+    def encode(self, values: Values) -> np.ndarray:
+        """Rows × features."""
+        return take(Features(self._table, values), np.arange(len(values[0])))[:, 0, 0]
+
+    def of_features(self, features: np.ndarray) -> np.ndarray:
+        """The predictions, with outputs in place of features on the last axis."""
+        predictions = self._outputs(features.reshape(-1, 1, 1, features.shape[-1]))
+        return predictions.reshape(*features.shape[:-1], -1)
+
+    def _outputs(self, features: Array) -> np.ndarray:
+        model = self._model
+        data = Dataset({"x": features}, model.preprocessing)
+        parts = [
+            scoring.predictions(self._engine, model, Samples(*load), [CENTRE])
+            for load in scoring.output_prefetcher(model, data, self._pool).in_order()
+        ]
+        predictions = flat(np.concatenate(parts))
+        check_finite(predictions, "prediction", None, 0)
+        return predictions
+
+
+def _owners(table: Table) -> np.ndarray:
+    places = np.arange(len(table.columns))
+    if not table.features:
+        return places.repeat([column.width for column in table.columns])
+    fitted = table.features.columns
+    ranks = places.repeat([each.rank_count for each in fitted])
+    dense = places.repeat([each.dense_count for each in fitted])
+    ids = places[[each.ids > 0 for each in fitted]]
+    tokens = places.repeat([each.tokens for each in fitted])
+    # The fold is the same in all new rows, so any column may own it.
+    fold = places[: len(table.features.layout.fold)]
+    return np.concatenate([ranks, dense, ids, tokens, fold])
+
+
 @contextmanager
 def predicting(session: InferenceSession) -> Iterator[Predict]:
-    """One engine for many calls, which have about so many samples in all."""
-    model = session.model
-    table = model.preprocessing.table
-    assert table is not None
+    """Holds one engine for many calls."""
     with session.engine() as (engine, pool):
-
-        def predict(values: Values) -> np.ndarray:
-            data = Dataset({"x": Features(table, values)}, model.preprocessing)
-            loads = scoring.output_prefetcher(model, data, pool).in_order()
-            parts = [scoring.predictions(engine, model, Samples(*load), [CENTRE]) for load in loads]
-            predictions = flat(np.concatenate(parts))
-            check_finite(predictions, "prediction", None, 0)
-            return predictions
-
-        yield predict
+        yield Predict(session.model, engine, pool)
 
 
 def _score(model: Model, predictions: np.ndarray, rows: Rows) -> float:
@@ -144,68 +186,23 @@ def importance(
         raise InputError("importance is measured by shuffling rows, so it needs at least 2")
     random = np.random.default_rng(seed)
     rises = np.empty((repeats, len(names)))
-    with predicting(session) as predict:
-        unshuffled = _score(model, predict(rows.values), rows)
+    with predicting(session) as predict, ProgressBar(" shuffles") as bar:
+        features = predict.encode(rows.values)
+        unshuffled = _score(model, predict.of_features(features), rows)
+        step = max(1, predict.batch_rows // rows.size)
         for repeat in range(repeats):
-            order = random.permutation(rows.size)
-            for index in range(len(names)):
-                shuffled = list(rows.values)
-                shuffled[index] = shuffled[index][order]
-                rises[repeat, index] = _score(model, predict(shuffled), rows) - unshuffled
+            shuffled = features[random.permutation(rows.size)]
+            for start in range(0, len(names), step):
+                columns = np.arange(start, min(start + step, len(names)))
+                is_shuffled = predict.owners == columns[:, None, None]
+                each = predict.of_features(np.where(is_shuffled, shuffled, features))
+                rises[repeat, columns] = [_score(model, own, rows) - unshuffled for own in each]
+                bar.show(repeat * len(names) + start, rises.size)
     means = rises.mean(0)
     falling = np.argsort(-means, kind="stable")
     measure = "log loss" if model.classes else "RMSE"
-    columns = [names[index] for index in falling]
-    return Importance(measure, unshuffled, columns, means[falling], rises.std(0)[falling])
-
-
-def typical_rows(predict: Predict, rows: Rows, output: int | None) -> Values:
-    """A few rows at even quantiles of the prediction, which stand for all better than a draw."""
-    predictions = predict(rows.values)
-    if output is None:
-        order = np.lexsort((predictions.max(1), predictions.argmax(1)))
-    else:
-        order = np.argsort(predictions[:, output], kind="stable")
-    count = min(rows.size, BACKGROUND_ROWS)
-    chosen = order[(2 * np.arange(count) + 1) * rows.size // (2 * count)]
-    return [own[chosen] for own in rows.values]
-
-
-def effects(
-    predict: Predict, values: Values, background: Values, outputs: np.ndarray, seed: int = 0
-) -> np.ndarray:
-    """Rows × columns of sampled Shapley values, for each row's own one of the `outputs`.
-
-    A walk starts at a background row, and takes on the row's values one column at a time, in a
-    random order. Each column is credited with the step that it causes. All rows take the same
-    walks, so a row's effects do not depend on the other rows.
-    """
-    random = np.random.default_rng(seed)
-    width = len(values)
-    count = len(outputs)
-    totals = np.zeros((count, width))
-    starts = len(background[0])
-    for start in range(starts):
-        forward = random.permutation(width)
-        for turns in (forward, width - 1 - forward):
-            # After step s, the columns whose turn is below s have the row's values.
-            walked = []
-            for own, others, turn in zip(values, background, turns, strict=True):
-                steps = np.empty((width + 1, count), own.dtype)
-                steps[: turn + 1] = others[start]
-                steps[turn + 1 :] = own
-                walked.append(steps.ravel())
-            predictions = predict(walked).reshape(width + 1, count, -1)
-            path = predictions[:, np.arange(count), outputs].astype(np.float64)
-            totals += np.diff(path, axis=0)[turns].T
-    return totals / (2 * starts)
-
-
-def row_blocks(rows: Rows) -> Iterator[slice]:
-    """Few enough rows for the walks of `effects`."""
-    width = len(rows.values)
-    step = max(1, MAX_CHANGED_CELLS // (width * (width + 1)))
-    return (slice(start, start + step) for start in range(0, rows.size, step))
+    ranking = [names[index] for index in falling]
+    return Importance(measure, unshuffled, ranking, means[falling], rises.std(0)[falling])
 
 
 def dependence(session: InferenceSession, rows: Rows, indexes: Sequence[int]) -> list[Dependence]:
