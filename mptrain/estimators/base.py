@@ -1,5 +1,6 @@
 """What the classifier and the regressor share: their parameters, and one run of training."""
 
+import inspect
 import os
 import tempfile
 from pathlib import Path
@@ -11,8 +12,10 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from mptrain.api.predictor import Predictor
+from mptrain.api.settings import schema
 from mptrain.api.train import train
 from mptrain.errors import InputError
+from mptrain.estimators.columns import chosen_names
 from mptrain.estimators.frames import Frame, column_names, new_name, read_frame
 from mptrain.net.model import Model, read_model, write_model
 from mptrain.runtime.cpus import usable_cores
@@ -21,10 +24,28 @@ from mptrain.runtime.cpus import usable_cores
 OWN_SETTINGS = ("data", "target", "task", "weight", "out", "resume", "overwrite", "folds")
 # The settings that name columns, whose places may be given in place of names.
 COLUMN_SETTINGS = ("categorical", "numeric", "text", "drop", "keep", "split_by", "split_time")
+# Parameters of scikit-learn's own estimators, and the settings that do their work.
+FOREIGN_PARAMETERS = {
+    "n_jobs": "workers",
+    "max_iter": "epochs",
+    "learning_rate": "lr",
+    "learning_rate_init": "lr",
+    "categorical_features": "categorical",
+    "hidden_layer_sizes": "net",
+    "validation_fraction": "val_split",
+    "verbose": "quiet",
+}
+# The modules of scikit-learn that predict for rows of their own making, to study a model.
+STUDYING_MODULES = (
+    "sklearn.model_selection._validation",
+    "sklearn.metrics._scorer",
+    "sklearn.inspection",
+)
 
 
 class Estimator(BaseEstimator):
-    """Any other setting of `mptrain.train` is a parameter too. None leaves a setting's default."""
+    """The base of both estimators. Every setting of `mptrain.train` is a parameter and an
+    attribute, and None leaves its default."""
 
     def __init__(
         self,
@@ -49,11 +70,26 @@ class Estimator(BaseEstimator):
         self.random_state = random_state
         self._settings = settings
 
+    # scikit-learn lets `__init__` set only the attributes that its signature names, so the other
+    # settings are kept in a dict.
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__dict__.get("_settings", ()):
+            return self._settings[name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        settings = self.__dict__.get("_settings", {})
+        is_setting = name in settings or name in schema().types
+        if is_setting and not hasattr(type(self), name) and name not in self._get_param_names():
+            self._settings = settings | {name: value}
+        else:
+            super().__setattr__(name, value)
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return super().get_params(deep) | self._settings
 
     def set_params(self, **params: Any) -> Self:
-        """A name that is no setting is refused by `fit`."""
+        """Sets parameters. A name that is no setting is refused by `fit`."""
         named = self._get_param_names()
         for key, value in params.items():
             if key in named:
@@ -107,7 +143,7 @@ class Estimator(BaseEstimator):
         weights: np.ndarray | None,
         **settings: Any,
     ) -> Model:
-        """Each target comes with its name, if it has one. `settings` replace the parameters."""
+        """The trained model. Each target has its name or None; `settings` replace parameters."""
         check_consistent_length(frame.columns[0], targets[0][1])
         self._names = column_names(self)
         table = dict(zip(self._names, frame.columns, strict=True))
@@ -129,13 +165,18 @@ class Estimator(BaseEstimator):
         settings = {key: value for key, value in self.get_params().items() if value is not None}
         if own := settings.keys() & OWN_SETTINGS:
             raise InputError(f"{min(own)} is no parameter of {type(self).__name__}")
+        if foreign := min(settings.keys() & FOREIGN_PARAMETERS, default=None):
+            name = type(self).__name__
+            raise InputError(
+                f"{foreign} is no parameter of {name}: use {FOREIGN_PARAMETERS[foreign]}"
+            )
         state = settings.pop("random_state", None)
         if isinstance(state, int | np.integer):
             settings.setdefault("seed", int(state))
         elif state is not None:
             settings.setdefault("seed", int(check_random_state(state).randint(2**31)))
         for key in settings.keys() & COLUMN_SETTINGS:
-            settings[key] = self._named(key, settings[key])
+            settings[key] = ",".join(chosen_names(key, settings[key], self._names)) or None
         # Whoever passes a column of numbers means it as an input, however like an id it looks.
         numbers = [n for n, column in enumerate(frame.columns) if column.dtype.kind in "iuf"]
         for key, places in (("keep", numbers), ("categorical", frame.categorical)):
@@ -146,19 +187,36 @@ class Estimator(BaseEstimator):
             settings.setdefault("workers", min(int(share), usable_cores()))
         return {"quiet": True} | settings
 
-    def _named(self, key: str, columns: Any) -> str:
-        names = []
-        for column in [columns] if np.ndim(columns) == 0 else columns:
-            if not isinstance(column, str) and column not in range(len(self._names)):
-                raise InputError(f"{key} has {column!r}, which is no column's name or place")
-            names.append(column if isinstance(column, str) else self._names[column])
-        return ",".join(names)
-
     def _end_fit(self, model: Model) -> Self:
         self._model = model
         self.model_ = Predictor._of(model)
         return self
 
-    def _table(self, x: Any) -> dict[str, np.ndarray]:
+    def _outputs(self, x: Any) -> np.ndarray:
+        """The model's predictions, with a column for each class or target that it learnt."""
         check_is_fitted(self)
-        return dict(zip(self._names, read_frame(self, x, reset=False).columns, strict=True))
+        table = dict(zip(self._names, read_frame(self, x, reset=False).columns, strict=True))
+        if self._settings.get("allow_drift"):
+            return self.model_.predict(table, allow_drift=True)
+        try:
+            return self.model_.predict(table)
+        except InputError:
+            if not _rows_are_scikit_learns():
+                raise
+        return self.model_.predict(table, allow_drift=True)
+
+
+def _rows_are_scikit_learns() -> bool:
+    """Whether scikit-learn asks for this prediction while it scores, studies or fits a model.
+
+    Its rows may then be a fold of sorted data, or have a column held at one value. Such rows are
+    unlike training's on purpose, and refusing them would turn a score into NaN.
+    """
+    frame = inspect.currentframe()
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        is_fitting = module.startswith("sklearn.") and "fit" in frame.f_code.co_name.split("_")
+        if is_fitting or module.startswith(STUDYING_MODULES):
+            return True
+        frame = frame.f_back
+    return False

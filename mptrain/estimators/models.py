@@ -42,10 +42,13 @@ class Classifier(ClassifierMixin, Estimator):
         return self._end_fit(model)
 
     def _class_settings(self, labels: list[Any]) -> dict[str, Any]:
-        """Training knows the classes by their numbers."""
+        """The settings that name classes, with the numbers by which training knows them."""
         settings: dict[str, Any] = {}
         if isinstance(weights := self._settings.get("class_weight"), Mapping):
-            if unknown := [label for label in weights if label not in self.classes_.tolist()]:
+            classes = self.classes_.tolist()
+            unknown = [label for label in weights if label not in classes]
+            # A fold may lack a class. A misspelt label also leaves a class without its weight.
+            if unknown and not all(label in weights for label in classes):
                 raise InputError(f"class_weight has {unknown[0]!r}, which is no class")
             settings["class_weight"] = [weights.get(label, 1) for label in labels]
         if (positive := self._settings.get("positive")) is not None:
@@ -55,9 +58,8 @@ class Classifier(ClassifierMixin, Estimator):
         return settings
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column for each of `classes_`."""
-        table = self._table(X)
-        learnt = self.model_.predict(table)
+        """Each row's probabilities, with a column for each of `classes_`."""
+        learnt = self._outputs(X)
         chances = np.zeros((len(learnt), len(self.classes_)))
         chances[:, self._learnt] = learnt
         return chances / chances.sum(1, keepdims=True)
@@ -68,7 +70,7 @@ class Classifier(ClassifierMixin, Estimator):
 
 
 def _storable(label: Any) -> int | str:
-    """A model file's labels are whole numbers, booleans or texts."""
+    """The label as a whole number or a text, which a model file can hold."""
     return int(label) if isinstance(label, float) else str(label)
 
 
@@ -95,7 +97,6 @@ class Regressor(RegressorMixin, Estimator):
         return self._end_fit(self._train(frame, targets, weights, task="regress"))
 
     def predict(self, X: Any) -> np.ndarray:
-        """It has as many axes as `y` had."""
-        table = self._table(X)
-        values = self.model_.predict(table).astype(np.float64)
+        """The predicted values, with as many axes as `y` had."""
+        values = self._outputs(X).astype(np.float64)
         return values[:, 0] if self._is_flat else values

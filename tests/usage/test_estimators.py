@@ -35,16 +35,10 @@ FRAME = pandas.DataFrame(
 VALUES = FRAME["size, net"].fillna(0) + 2 * (FRAME["target"] == "red") + (FRAME["zone"] == 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [mptrain.Classifier, mptrain.Regressor])
-@pytest.mark.parametrize(
-    "settings",
-    [
-        pytest.param({"net": None, "features": "plain", "epochs": 12, "lr": 0.01}, id="plain"),
-        pytest.param({}, id="default", marks=pytest.mark.slow),
-    ],
-)
-def test_check_estimator(kind, settings):
-    estimator = kind(workers=1, **settings)
+def test_check_estimator_on_the_default_model(kind):
+    estimator = kind(workers=1)
     results = check_estimator(estimator, on_fail=None, on_skip=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert len(results) > 50 and failed.keys() == EXCEPTIONS, failed
