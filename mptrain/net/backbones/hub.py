@@ -86,13 +86,14 @@ def download(name: str, check_config: Callable[[Path], object]) -> Path:
 def _fetch(client: ModuleType, name: str, file: str, revision: str | None) -> Path:
     repository = name.partition("@")[0]
     try:
-        with _quiet(client):
+        with _quiet():
             return Path(client.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # Its HTTP library has kinds of its own, and has changed before.
-        unanswered = _is_unanswered(client.errors, error)
+        errors = import_extra("huggingface_hub.errors", "hub")
+        unanswered = _is_unanswered(errors, error)
         cause = "the Hugging Face Hub cannot be reached"
         if not unanswered:
-            cause = _cause(client.errors, error, file)
+            cause = _cause(errors, error, file)
         kind = HubUnreachable if unanswered else InputError
         raise kind(
             f"cannot download {name}: {cause}. --backbone also takes a local .safetensors file"
@@ -100,20 +101,21 @@ def _fetch(client: ModuleType, name: str, file: str, revision: str | None) -> Pa
 
 
 @contextmanager
-def _quiet(client: ModuleType) -> Iterator[None]:
+def _quiet() -> Iterator[None]:
     """Hides the client's retries and its advice on tokens, which would bury a failure's cause."""
-    logger = logging.getLogger(client.__name__)
+    utils = import_extra("huggingface_hub.utils", "hub")
+    logger = logging.getLogger("huggingface_hub")
     level = logger.level
-    hides_bars = not (log.isEnabledFor(logging.INFO) or client.utils.are_progress_bars_disabled())
+    hides_bars = not (log.isEnabledFor(logging.INFO) or utils.are_progress_bars_disabled())
     logger.setLevel(logging.ERROR)
     if hides_bars:
-        client.utils.disable_progress_bars()
+        utils.disable_progress_bars()
     try:
         yield
     finally:
         logger.setLevel(level)
         if hides_bars:
-            client.utils.enable_progress_bars()
+            utils.enable_progress_bars()
 
 
 def _is_unanswered(errors: ModuleType, error: Exception) -> bool:
