@@ -31,7 +31,7 @@ def layer_table(graph: Graph, backbone: Collection[str] = ()) -> str:
 
 
 def _parameters(graph: Graph, name: str) -> int:
-    """The count of a layer's own, without those that it shares with an earlier layer."""
+    """The number of a layer's parameters, without those that it shares with an earlier layer."""
     names = graph.tensor_names[name].values()
     own = [graph.tensors[tensor] for tensor in names if tensor.startswith(f"{name}.")]
     return sum(tensor.size for tensor in own if tensor.is_parameter)

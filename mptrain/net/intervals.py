@@ -46,14 +46,15 @@ class TargetErrors(Struct, frozen=True, forbid_unknown_fields=True):
 class Intervals(Struct, frozen=True, forbid_unknown_fields=True):
     targets: tuple[TargetErrors, ...]
 
-    def check(self, record: Preprocessing) -> None:
+    def check(self, preprocessing: Preprocessing) -> None:
         read = [curve.feature for target in self.targets for curve in target.curves]
-        fits = record.table and len(self.targets) == len(record.table.targets)
-        if not fits or max(read, default=0) >= record.shapes["x"][2]:
+        table = preprocessing.table
+        fits = table and len(self.targets) == len(table.targets)
+        if not fits or max(read, default=0) >= preprocessing.shapes["x"][2]:
             raise InputError("its intervals do not match its table")
 
     def rank(self, level: float) -> int:
-        """Which of the scores, from 1, covers at least that share of new rows."""
+        """The rank, from 1, of the lowest score that covers that share of new rows."""
         count = min(len(target.scores) for target in self.targets)
         rank = math.ceil(round(level * (count + 1), 9))
         if rank > count:

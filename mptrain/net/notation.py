@@ -15,7 +15,7 @@ TYPE_WORDS = {"int": "one whole number", "float": "a number", "bool": "true or f
 
 
 def parse_net(text: str) -> dict[str, Layer]:
-    """Layers named by kind and count, unless `name=` is among their options."""
+    """The layers of a chain, named by kind and count unless they have a `name=`."""
     words = text.split()
     if not 1 <= len(words) <= MAX_LAYERS:
         raise InputError(f"--net takes 1 to {MAX_LAYERS} layers, not {len(words)}")
@@ -76,7 +76,7 @@ def _table(word: str) -> dict[str, Any]:
 
 
 def number_or_text(text: str) -> int | float | str:
-    """Reads forms such as `.5` and `007` too, which JSON's grammar lacks."""
+    """The number that a text spells, even as `.5` or `007`, or else the text itself."""
     for kind in (int, float):
         try:
             return kind(text)

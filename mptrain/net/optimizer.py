@@ -47,14 +47,16 @@ _SLOTS = {
 
 
 def muon_scale(tensor: TensorSpec) -> float:
-    """What multiplies an orthogonal update."""
+    """The factor on a tensor's orthogonalised update."""
     assert tensor.matrix_shape
     return MUON_RMS * math.sqrt(max(tensor.matrix_shape.units, tensor.matrix_shape.depth))
 
 
 @dataclass(frozen=True)
 class Optimizer:
-    """An update clips, steps each tensor at the plan's rate times its `lr_scale`, and caps norms.
+    """An optimiser's settings.
+
+    An update clips, steps each tensor at the plan's rate times its `lr_scale`, and caps norms.
 
     Slots start at zero. RPROP reads a `step_size` of zero as the rate, and has no decay.
     """
@@ -67,7 +69,7 @@ class Optimizer:
     beta2: float = ADAM_BETA2
 
     def method_of(self, tensor: TensorSpec) -> Method:
-        """Muon is for hidden weight matrices, and leaves all else to AdamW."""
+        """The method that updates a tensor. Muon leaves all but hidden matrices to AdamW."""
         if self.method != "muon":
             return self.method
         if not (tensor.hidden and (matrix := tensor.matrix_shape)):

@@ -19,7 +19,7 @@ def named_devices(layers: Mapping[str, Layer]) -> dict[str, int]:
 
 
 def written_devices(settings: Mapping[str, Any]) -> dict[str, int]:
-    """The same, from a run's `net` or `layers`, before there is any data to build a graph for."""
+    """The devices that a run's `net` or `layers` name, before there is data to build a graph."""
     if net := settings.get("net"):
         return named_devices(parse_net(net))
     return named_devices(decode_layers(settings.get("layers") or {}))

@@ -43,7 +43,7 @@ def kept(key: Any, positions: Any, shape: tuple[int, int, int], p: float) -> Any
 
 
 def window_choices(layer: Data) -> tuple[int, int]:
-    """How many places the window has, down and across; the first is at −shift."""
+    """The number of the window's places, down and across; the first is at −shift."""
     window = layer.output_shape([])
     down, across = (layer.source[axis] - window[axis] + 2 * layer.shift + 1 for axis in (0, 1))
     return down, across
@@ -68,7 +68,7 @@ class EvalCrop(NamedTuple):
     mirrored: bool = False
 
     def place(self, layer: Data) -> tuple[int, int, bool]:
-        """As `augmentation` gives them."""
+        """The window's top and left, and whether it is mirrored."""
         down, across = window_choices(layer)
         top = self.down * (down - 1) // 2
         left = self.across * (across - 1) // 2

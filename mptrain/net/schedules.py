@@ -20,7 +20,7 @@ class Schedule:
     warmup: float = 0.0  # In updates, or below 1 as a share of the run.
 
     def scales(self, updates: np.ndarray, total: float) -> np.ndarray:
-        """What multiplies the base rate at those updates of `total`, which may be infinite."""
+        """The factors on the base rate at those updates of `total`, which may be infinite."""
         done = updates / total
         if self.curve == "cosine":
             scales = (1 + np.cos(np.pi * done)) / 2

@@ -4,7 +4,7 @@ from mptrain.net.layers.base import Pointwise, Real, Shape
 
 
 class Activation(Pointwise, frozen=True, kw_only=True):
-    """Its kernels are named after its tag, in `kernels/pointwise.py`."""
+    """A function of each value. Its kernels, in `kernels/pointwise.py`, are named by its tag."""
 
     is_nonlinearity = True
 

@@ -22,7 +22,7 @@ Proportion = Annotated[float, Meta(ge=0, lt=1)]
 
 
 class Shape(NamedTuple):
-    """Of one sample's values at a layer. A plain vector is 1×1×N."""
+    """The shape of one sample's values at a layer. A plain vector is 1×1×N."""
 
     height: int
     width: int
@@ -89,19 +89,19 @@ class Layer(
         return str(self.kind_name())
 
     def output_shape(self, shapes: list[Shape]) -> Shape:
-        """From the inputs' shapes. Raises InputError if they do not fit."""
+        """The output's shape, from the inputs'. Raises InputError if they do not fit."""
         raise NotImplementedError
 
     def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
-        """What the layer stores, by the part of the name that follows the layer's."""
+        """The tensors that the layer stores, by the part of the name that follows the layer's."""
         raise NotImplementedError
 
     def macs(self, shapes: list[Shape]) -> int:
-        """Multiply-adds with weights in one sample's forward pass."""
+        """The number of multiply-adds with weights in one sample's forward pass."""
         raise NotImplementedError
 
     def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
-        """None if the layer works at one image size only."""
+        """The layer's stride and reach, or None if it works at one image size only."""
         raise NotImplementedError
 
     def resized(self, height: int, width: int) -> Self:

@@ -55,7 +55,7 @@ class Data(Stateless, frozen=True, kw_only=True, tag="data"):
         return Shape(self.crop or height, self.crop or width, channels)
 
     def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
-        """`mean` keeps the mean image, C×H×W; `standard` keeps two numbers a channel, C×1×1."""
+        """The statistics: a C×H×W image for `mean`, and two C×1×1 arrays for `standard`."""
         height, width, channels = self.source
         if self.normalize == "mean":
             return {"mean": TensorSpec("input_statistic", (channels, height, width))}
@@ -67,7 +67,7 @@ class Data(Stateless, frozen=True, kw_only=True, tag="data"):
         return {}
 
     def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
-        """A mean image has one size, and only the array `x` is given at other sizes."""
+        """One pixel, if the array can change its size: only `x` can, without a mean image."""
         return None if self.normalize == "mean" or self.array != "x" else SAME_PIXEL
 
     def resized(self, height: int, width: int) -> Self:

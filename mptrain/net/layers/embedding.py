@@ -12,7 +12,7 @@ from mptrain.net.layers.tensors import TensorSpec
 
 
 class Lookup(Trainable, frozen=True, kw_only=True):
-    """From a vector of values to `units` outputs for each value and member."""
+    """A layer that turns each value of a vector into `units` outputs for each member."""
 
     is_affine = False
     accepts_post_op = False
@@ -78,7 +78,7 @@ class Piecewise(Lookup, frozen=True, kw_only=True, tag="piecewise"):
 
     @property
     def mean_fill(self) -> np.ndarray:
-        """How much of each bin lies below a value, on average over the range."""
+        """The share of each bin that lies below a value, on average over the range."""
         return (1 - (np.arange(self.bins) + 0.5) / self.bins).astype(np.float32)
 
     def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:

@@ -66,7 +66,7 @@ class MemberDense(Weighted, frozen=True, kw_only=True, tag="member_dense"):
         return None
 
     def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
-        """Those of the first member."""
+        """The first member's weights."""
         return weight[0, :, :, None, None]
 
 
@@ -74,7 +74,7 @@ class MemberMixing(Stateless, frozen=True, kw_only=True):
     """A weighted sum of members. The second input, the sample's fold, chooses the weights."""
 
     def mixing(self, members: int) -> np.ndarray:
-        """Folds × outputs × members. The last matrix is for a sample that is in no fold."""
+        """The weights, folds × outputs × members. The last matrix is for a sample in no fold."""
         raise NotImplementedError
 
     def output_shape(self, shapes: list[Shape]) -> Shape:

@@ -27,7 +27,7 @@ from mptrain.net.layers.base import (
 
 
 class Loss(Stateless, frozen=True, kw_only=True):
-    """A network's loss is the sum over its loss layers, each times its `coefficient`.
+    """A loss layer. A network's loss is the sum of these, each times its `coefficient`.
 
     A kind states everything in LOSS_DECLARATIONS.
     """
@@ -56,12 +56,12 @@ class Loss(Stateless, frozen=True, kw_only=True):
 
     @property
     def ignored_border(self) -> int:
-        """Pixels along each edge that count for nothing."""
+        """The number of pixels along each edge that count for nothing."""
         return 0
 
     @property
     def accepted_ranks(self) -> int:
-        """A class counts as right if it is among so many likeliest."""
+        """The number of likeliest classes among which the true one counts as right."""
         return 1
 
     def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
@@ -130,7 +130,7 @@ class BinaryCrossEntropy(Loss, frozen=True, kw_only=True, tag="binary_cross_entr
 
 
 class RegressionLoss(Loss, frozen=True, kw_only=True):
-    """The mean over a sample's values. The error is always their mean squared error."""
+    """A loss that is a mean over a sample's values. The error is their mean squared error."""
 
     reports_rmse = True
 
@@ -138,7 +138,7 @@ class RegressionLoss(Loss, frozen=True, kw_only=True):
     channel_weights: tuple[Amount, ...] = ()
 
     def unit_factor(self, mean: float, deviation: float) -> float:
-        """What makes the loss of a target with those statistics independent of its unit."""
+        """The factor that frees the loss of a target with those statistics from its unit."""
         return 1 / deviation
 
     def check(self, shape: Shape) -> None:

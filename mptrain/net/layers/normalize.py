@@ -76,7 +76,7 @@ class Lrn(Pointwise, frozen=True, kw_only=True, tag="lrn"):
 
 
 class Dropout(Pointwise, frozen=True, kw_only=True, tag="dropout"):
-    """In training, zeroes a share `p` of the values (`rng.kept`) and scales up the rest."""
+    """`nn.Dropout`: training zeroes a share `p` of the values (`rng.kept`), and scales the rest."""
 
     positional = ("p",)
     is_random = True
@@ -85,4 +85,4 @@ class Dropout(Pointwise, frozen=True, kw_only=True, tag="dropout"):
 
 
 class Softmax(Pointwise, frozen=True, kw_only=True, tag="softmax"):
-    """Across the channels of each pixel."""
+    """The softmax across the channels of each pixel."""

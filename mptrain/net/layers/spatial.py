@@ -21,7 +21,7 @@ class Pool(Stateless, frozen=True, kw_only=True):
     ceil: bool = False
 
     def window(self, axis: int, side: int) -> Window:
-        """Down for axis 0 and across for axis 1, on an input with that side."""
+        """The window on an input with that side: down for axis 0, and across for axis 1."""
         size = pair(self.size or side)[axis]
         stride = pair(self.stride or size)[axis]
         pad = pair(self.pad)[axis]
@@ -53,7 +53,7 @@ class Pool(Stateless, frozen=True, kw_only=True):
 
 
 class MaxPool(Pool, frozen=True, kw_only=True, tag="maxpool"):
-    """Of equal values, the first in reading order gets the gradient."""
+    """Each window's maximum. Of equal values, the first in reading order gets the gradient."""
 
     def grad_density(self, shapes: list[Shape], output_density: float) -> float:
         winners = self.output_shape(shapes).size / shapes[0].size
@@ -61,7 +61,7 @@ class MaxPool(Pool, frozen=True, kw_only=True, tag="maxpool"):
 
 
 class AvgPool(Pool, frozen=True, kw_only=True, tag="avgpool"):
-    """Padding counts as zeros; what overhangs beyond it does not count."""
+    """Each window's mean. Padding counts as zeros; what overhangs beyond it does not count."""
 
 
 class Reshape(Stateless, frozen=True, kw_only=True, tag="reshape"):

@@ -54,11 +54,11 @@ class TensorSpec(NamedTuple):
 
     @property
     def is_parameter(self) -> bool:
-        """Frozen weights are parameters; statistics are not."""
+        """Whether it is a parameter. Frozen weights are, and statistics are not."""
         return self.role not in STATISTICS
 
     def draw(self, random: np.random.Generator) -> np.ndarray:
-        """Starting values."""
+        """The tensor's starting values."""
         values = random.random(self.shape, np.float32)
         values *= 2 * self.spread
         values += self.start - self.spread

@@ -23,12 +23,15 @@ from mptrain.runtime.integers import ceil_div
 
 
 def weight_name(index: int) -> str:
-    """`weight` for the first input, then `weight2` and so on."""
+    """The name of an input's weights: `weight` for the first, then `weight2` and so on."""
     return "weight" if index == 0 else f"weight{index + 1}"
 
 
 class Weighted(Trainable, frozen=True, kw_only=True):
-    """Starts as PyTorch's layers do, uniformly within 1/√fan-in; weights times `init_scale`."""
+    """A layer with weights for each input, and one bias.
+
+    They start as PyTorch's do, uniformly within 1/√fan-in, with the weights times `init_scale`.
+    """
 
     arity = (1, MAX_INPUTS)
     accepts_post_op = True
@@ -51,7 +54,7 @@ class Weighted(Trainable, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def weight_reuse(self, shape: Shape) -> int:
-        """How many products each weight is in, for one sample."""
+        """The number of products that each weight is in, for one sample."""
         raise NotImplementedError
 
     def bias_size(self, output: Shape) -> int:
@@ -145,7 +148,7 @@ class ConvBase(Weighted, frozen=True, kw_only=True):
 
     @property
     def axes(self) -> list[Window]:
-        """Down, then across."""
+        """The filters' windows: down, and then across."""
         return list(map(Window, self.sizes, self.strides, self.paddings))
 
     @property
@@ -263,5 +266,5 @@ class Local(ConvBase, frozen=True, kw_only=True, tag="local"):
         return None
 
     def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
-        """Those of the middle position."""
+        """The filters of the middle position."""
         return weight[weight.shape[0] // 2, weight.shape[1] // 2]

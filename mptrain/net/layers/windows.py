@@ -23,7 +23,7 @@ def as_written(value: int | tuple[int, ...] | None) -> str:
 
 
 class Window(NamedTuple):
-    """Along one axis. The last window may reach `overhang` pixels beyond the padding."""
+    """A sliding window along one axis. The last may reach `overhang` pixels beyond the padding."""
 
     size: int
     stride: int
