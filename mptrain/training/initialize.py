@@ -9,7 +9,6 @@ from mptrain.net.model import Model
 from mptrain.settings.groups import NetworkSettings
 from mptrain.training.backbone import pretrained_tensors
 from mptrain.training.head import Head
-from mptrain.training.warm_start.inherit import inherited_tensors
 from mptrain.training.whitening import is_whitening, whitening_tensors
 
 Tensors = dict[str, np.ndarray]
@@ -24,6 +23,9 @@ def starting_tensors(
     fixed = head.tensors(graph)
     taken = pretrained_tensors(graph, network)
     if network.init_from:
+        # It loads the reader of tables, which most runs never need.
+        from mptrain.training.warm_start.inherit import inherited_tensors
+
         run = Model(graph, preprocessing, tensors)
         taken |= inherited_tensors(network.init_from, run, fixed, taken)
     for name, layer in graph.data_layers.items():

@@ -91,6 +91,28 @@ def continued(found: TableValues, earlier: Table) -> TableValues:
     return found._replace(table=table, values=[part.values for part in parts])
 
 
+def resumed(found: TableValues, own: Table) -> TableValues:
+    """The table with exactly the features and scales that its run has had from the start."""
+    table = found.table
+    known = dict(zip(map(column_key, table.columns), range(len(table.columns)), strict=True))
+    if not known.keys() >= set(map(column_key, own.columns)):
+        return found  # The checkpoint refuses it as other data.
+    values = []
+    for old in own.columns:
+        place = known[column_key(old)]
+        places = places_among(Texts.of(table.columns[place].categories), old.categories)
+        values.append(_recoded(found.values[place], places) if len(places) else found.values[place])
+    return found._replace(table=own, values=values)
+
+
+def _recoded(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """A column's values, with each listed category at its new place."""
+    recoded = values.copy()
+    is_listed = values >= 0
+    recoded[is_listed] = places[values[is_listed].astype(int)]
+    return recoded
+
+
 def _continued_target(target: Column, earlier: Table) -> Column:
     for old in earlier.targets:
         scales = (old.mean, old.deviation), (target.mean, target.deviation)
@@ -121,11 +143,8 @@ def _with_categories(new: _Part, old: Column, features: ColumnFeatures) -> _Part
     unseen = np.flatnonzero(places < 0)
     places[unseen] = len(old.categories) + np.arange(len(unseen))
     categories = (*old.categories, *(new.column.categories[place] for place in unseen))
-    values = new.values.copy()
-    is_listed = values >= 0
-    values[is_listed] = places[values[is_listed].astype(int)]
     if features.ids or len(categories) > MAX_GROWN_ONE_HOT:
         features = ColumnFeatures(ids=FIRST_CATEGORY_ID + len(categories))
     else:
         features = ColumnFeatures(one_hot=len(categories), flags_missing=new.column.marked)
-    return _Part(replace(new.column, categories=categories), features, values)
+    return _Part(replace(new.column, categories=categories), features, _recoded(new.values, places))

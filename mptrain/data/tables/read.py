@@ -12,7 +12,7 @@ from mptrain.data.paths import Source, name_of
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
 from mptrain.data.tables.apply import apply_table
 from mptrain.data.tables.columns import Column, Table
-from mptrain.data.tables.continuation import continued
+from mptrain.data.tables.continuation import continued, resumed
 from mptrain.data.tables.drift.check import NewColumn, check_drift
 from mptrain.data.tables.drift.learn import profiled
 from mptrain.data.tables.features.encode import encode_rows
@@ -66,7 +66,9 @@ def read_training_table(
 ) -> tuple[RawData, dict[str, tuple[Label, ...]]]:
     """The arrays, and the labels of `y` if it holds class numbers."""
     found = learn_table(open_training_table(source, read_options), read_options)
-    if read_options.earlier:
+    if read_options.earlier and read_options.resumes:
+        found = resumed(found, read_options.earlier)
+    elif read_options.earlier:
         found = continued(found, read_options.earlier)
     table = profiled(found.table, found.values, found.targets, bool(found.classes))
     found = found._replace(table=table)

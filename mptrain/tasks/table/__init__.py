@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -76,13 +77,18 @@ class OnTable(Supervised):
         effort = settings.group(TableOptions).effort
         if _features(settings.table, network, effort, earlier) == "plain":
             return general
+        if not (earlier and earlier.features):
+            earlier = None
+        elif checkpoint := _resumed_checkpoint(settings):
+            earlier = read_model(checkpoint).preprocessing.table
+            general = replace(general, resumes=True)
         # Members that each leave out a fold take the place of a split.
         is_split = general.val_split is not None or general.split_time
         return replace(
             general,
             features="rich",
             bagged=not is_split and _can_be_bagged(network),
-            earlier=earlier if earlier and earlier.features else None,
+            earlier=earlier,
         )
 
     def read(self, settings: Settings, read_options: ReadOptions, sources: Sources) -> Inputs:
@@ -150,6 +156,13 @@ class ClassifyTable(OnTable, Classify):
 
 class RegressTable(OnTable, Regress):
     pass
+
+
+def _resumed_checkpoint(settings: Settings) -> Path | None:
+    """The checkpoint whose features a resumed run keeps. Each of --folds measures its own."""
+    output = settings.output
+    checkpoint = Path(output.out or "", "last.safetensors")
+    return checkpoint if output.resume and checkpoint.exists() and not settings.data.folds else None
 
 
 def _features(

@@ -61,6 +61,7 @@ def _output_names(model: Model) -> Sequence[str]:
     """The name of each output's class, label or target; empty if they have none."""
     preprocessing = model.preprocessing
     names: Sequence[object] = model.classes or preprocessing.label_names
+    names = names or preprocessing.target_columns
     if not names and preprocessing.table:
         names = [column.name for column in preprocessing.table.targets]
     if len(names) != model.graph.shapes[model.graph.output].channels:

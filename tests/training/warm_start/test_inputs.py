@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import mptrain
-from mptrain.data.tables.continuation import is_other_unit
+from mptrain.data.tables.continuation import is_other_unit, resumed
 from mptrain.net.model import read_model
 
 WORDS = ["fine", "poor", "late", "new", "old", "warm", "cold", "tall"]
@@ -96,6 +96,16 @@ def test_a_column_in_another_unit_gets_its_own_scale(column, factor, first, tmp_
     expected = mptrain.load(first).predict(data) * (factor if column == "price" else 1)
     data[column] *= factor
     np.testing.assert_allclose(going_on(data, first, tmp_path).predict(data), expected, rtol=1e-4)
+
+
+def test_a_run_resumes_with_the_features_that_it_began_with(first, tmp_path, monkeypatch):
+    """Earlier releases gave such a run just the model's own features."""
+    data = with_new(houses(), "colour", "amber")
+    with monkeypatch.context() as patch:
+        patch.setattr("mptrain.data.tables.read.continued", resumed)
+        going_on(data, first, tmp_path, epochs=1)
+    model = train(data, tmp_path, resume=True)
+    assert model.columns["colour"] == ("blue", "green", "red")
 
 
 def test_later_dates_are_told_apart(first, tmp_path):

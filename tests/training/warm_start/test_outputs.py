@@ -9,7 +9,7 @@ from mptrain.data.preprocessing import MaskCoding, Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
-from mptrain.net.layers.losses import BinaryCrossEntropy
+from mptrain.net.layers.losses import BinaryCrossEntropy, SquaredError
 from mptrain.net.layers.pixels import DiceCrossEntropy
 from mptrain.net.model import Model
 from mptrain.net.notation import parse_net
@@ -150,9 +150,12 @@ def drawn(net, loss, shape, **facts):
     return Model(graph, preprocessing, graph.initial_tensors(0))
 
 
-def test_the_labels_of_a_multilabel_model_are_matched_by_name():
-    old = drawn("dense:3", BinaryCrossEntropy, (1, 1, 3), label_names=("b", "c", "d"))
-    new = drawn("dense:4", BinaryCrossEntropy, (1, 1, 4), label_names=("a", "aa", "b", "d"))
+@pytest.mark.parametrize(
+    ("loss", "field"), [(BinaryCrossEntropy, "label_names"), (SquaredError, "target_columns")]
+)
+def test_the_labels_or_numbers_of_photos_are_matched_by_name(loss, field):
+    old = drawn("dense:3", loss, (1, 1, 3), **{field: ("b", "c", "d")})
+    new = drawn("dense:4", loss, (1, 1, 4), **{field: ("a", "aa", "b", "d")})
     tensors = for_outputs(old, new, {})
     for key in ("out.weight", "out.bias"):
         assert np.array_equal(tensors[key][2:], old.tensors[key][[0, 2]])
