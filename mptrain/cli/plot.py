@@ -17,7 +17,6 @@ from mptrain.data.sources import files_of
 from mptrain.errors import InputError, import_extra
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
-from mptrain.plots.records import Records
 from mptrain.runs.ownership import inputs_of_runs, model_files
 from mptrain.runtime.guard import NamedPath, check_outputs
 from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
@@ -27,19 +26,6 @@ KINDS = ("curves", "sweep", "filters", *ON_DATA)
 MAX_COLUMNS = 24
 SUFFIXES = (".png", ".svg", ".pdf")
 READING = INPUT_SETTINGS + TARGET_SETTINGS
-
-
-def _runs(folders: list[Path]) -> dict[str, Records]:
-    """Each run's metrics, by what its path does not share with the others'."""
-    files: list[Path] = []
-    for folder in folders:
-        own = folder / "metrics.csv"
-        found = [own] if own.exists() else sorted(folder.glob("*/metrics.csv"))
-        if not found:
-            raise InputError(f"{folder} is not a run's folder or a sweep's: it has no metrics.csv")
-        files += (Path(os.path.abspath(file)) for file in found)
-    shared = os.path.commonpath([file.parent.parent for file in files])
-    return {str(file.parent.relative_to(shared)): Records(file, "epoch") for file in files}
 
 
 def _input_files(flags: argparse.Namespace) -> list[NamedPath]:
@@ -69,13 +55,14 @@ def _data(flags: argparse.Namespace, model: Model) -> Dataset:
 
 
 def _draw(flags: argparse.Namespace) -> Any:
-    from mptrain.plots import charts, pictures
+    from mptrain.cli import sweep_plots
+    from mptrain.plots import pictures
 
     first = flags.folders[0]
     if flags.kind == "curves":
-        return charts.curves(_runs(flags.folders))
+        return sweep_plots.curves(flags.folders)
     if flags.kind == "sweep":
-        return charts.sweep(Records(first / "results.csv", "status"), flags.result)
+        return sweep_plots.results(first, flags.result)
     model = read_model(first)
     if flags.kind == "filters":
         return pictures.filters(model)
@@ -95,7 +82,9 @@ def main(arguments: list[str]) -> int:
     add("--data", metavar="PATH", help="by default, the run's test or validation data")
     add("--id", metavar="COLUMN", help="of a table in --data: what names the mistakes")
     add("--column", action="append", metavar="NAME", help="for dependence; may be repeated")
-    add("--result", metavar="COLUMN", help="of a sweep's results.csv; by default its error")
+    add(
+        "--result", metavar="COLUMN", help="of a sweep's results.csv; by default, what jobs rank by"
+    )
     add_settings(parser, [*READING, "workers"])
     flags = parser.read(arguments)
     for folder in flags.folders:

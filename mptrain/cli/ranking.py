@@ -54,12 +54,13 @@ def report(tables: Tables, folder_of: Callable[[str], Path], as_json: bool) -> s
     """The ranking and the command that repeats the winner, or all of the tables as JSON."""
     ranking = tables.ranking()
     counts = Counter(record.status for record in tables.records)
-    command = _winner_command(tables, folder_of) if ranking else None
+    unlike = tables.unlike_key()
+    command = _winner_command(tables, folder_of) if ranking and not unlike else None
     if as_json:
         return json.dumps(
             {
                 **{status: counts[status] for status in ("done", "failed", "pruned")},
-                "best": typed(tables.row(ranking[0].best)) if ranking else None,
+                "best": typed(tables.row(ranking[0].best)) if command else None,
                 "command": command,
                 "results": [typed(row) for row in tables.rows],
                 "summary": [typed(row) for row in tables.summary()],
@@ -71,6 +72,9 @@ def report(tables: Tables, folder_of: Callable[[str], Path], as_json: bool) -> s
         lines += ["", aligned(rows, lambda column: column not in tables.keys.values())]
         if len(ranking) > MAX_SHOWN:
             lines.append(f"... and {len(ranking) - MAX_SHOWN} more")
+    if unlike:
+        lines += ["", f"No job wins: scores with different values of {unlike} do not compare."]
+    elif command:
         lines += ["", f"The winner is in {shown(folder_of(ranking[0].best.job))}. To repeat it:"]
         lines.append(f"  {shown(command)}")
     return "\n".join(lines) if counts else "no job has ended"

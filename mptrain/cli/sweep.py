@@ -26,7 +26,8 @@ from mptrain.sweep.performers.sizing import (
     create_performers,
     time_limit,
 )
-from mptrain.sweep.results.ledger import Ledger, Record, varied_keys
+from mptrain.sweep.results.ledger import Ledger, varied_keys
+from mptrain.sweep.results.record import Record
 from mptrain.sweep.results.tables import Tables, cell_text, measures
 
 log = logging.getLogger("mptrain")
@@ -59,17 +60,17 @@ def make_parser() -> Parser:
     return parser
 
 
-def _factory(words: list[str]) -> JobFactory:
+def _factory(words: list[str], out: str | None) -> JobFactory:
     if not words:
         raise InputError("name the jobs' command after --, as in: -- train --data PATH")
     command_module(words[0])  # Refuses any other command.
     if words[0] == "online":
         from mptrain.online.flags import read_flags
 
-        return JobFactory("online", read_flags(words[1:], as_text=True))
+        return JobFactory("online", read_flags(words[1:], as_text=True), out)
     from mptrain.cli.train import make_parser
 
-    return JobFactory("train", vars(make_parser().parse_args(words[1:])))
+    return JobFactory("train", vars(make_parser().parse_args(words[1:])), out)
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:
@@ -206,7 +207,7 @@ def main(arguments: list[str]) -> int:
         )
     if flags.quiet:
         log.setLevel(logging.WARNING)
-    factory = _factory(arguments[split + 1 :])
+    factory = _factory(arguments[split + 1 :], flags.out)
     flags.workers = factory.workers if flags.workers is None else flags.workers
     _check(flags)
     options = SweepOptions(time_limit(flags.job_timeout), flags.fail_fast, flags.mix_engines)

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import matplotlib
 import numpy as np
@@ -19,9 +19,7 @@ MAX_NAMED = 10  # As many as there are colours; other runs are grey.
 MAX_TICKS = 12
 # Values that differ by this factor get a logarithmic axis.
 LOG_RANGE = 20
-# The first of a job's results in results.csv, for train and for online; varied keys come before.
-FIRST_RESULTS = ("train_error", "loss")
-MAIN_RESULTS = ("val_error", *FIRST_RESULTS)
+LEGEND_WIDTH = 36  # In characters.
 
 
 def _scale(axes: Axes, side: str, values: np.ndarray) -> None:
@@ -33,14 +31,25 @@ def _scale(axes: Axes, side: str, values: np.ndarray) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-def curves(runs: Mapping[str, Records]) -> Figure:
-    """Error and loss against epochs. Of many runs, those with the lowest error are named."""
+def _legend_label(name: str) -> str:
+    """A name on as many lines as its settings need, since any of them may tell it apart."""
+    if len(name) <= LEGEND_WIDTH:
+        return short(name, LEGEND_WIDTH)
+    return ",\n".join(short(part, LEGEND_WIDTH) for part in name.split(", "))
+
+
+def curves(runs: Mapping[str, Records], winner: str | None = None) -> Figure:
+    """Error and loss against epochs. Of many runs, the winner and the next best are named."""
 
     def lowest(name: str) -> float:
         errors = runs[name].numbers("val_error" if runs[name].has("val_error") else "train_error")
         return np.nan_to_num(errors, nan=np.inf).min()
 
-    named = list(runs) if len(runs) <= MAX_NAMED else sorted(runs, key=lowest)[:MAX_NAMED]
+    named = list(runs)
+    if len(named) > MAX_NAMED:
+        named.sort(key=lowest)
+    named.sort(key=lambda name: name != winner)
+    del named[MAX_NAMED:]
     colours = dict(zip(named, matplotlib.color_sequences["tab10"], strict=False))
     validated = any(run.has("val_error") for run in runs.values())
     styles = {"val": "-", "train": "--"} if validated else {"train": "-"}
@@ -62,18 +71,23 @@ def curves(runs: Mapping[str, Records]) -> Figure:
         _scale(axes, "y", np.concatenate(trained))
         axes.set(xlabel="epochs", ylabel=measure)
         axes.grid()
-    keys = [(short(name, 32), Line2D([], [], color=colour)) for name, colour in colours.items()]
+    keys = []
+    for name, colour in colours.items():
+        label = _legend_label(name) + (" (winner)" if name == winner else "")
+        keys.append((label, Line2D([], [], color=colour)))
     if len(runs) > len(named):
         keys.append((f"{len(runs) - len(named)} more", Line2D([], [], color="0.85")))
     parts = {"val": "validation", "train": "training"}
     keys += [(parts[part], Line2D([], [], color="0.3", ls=line)) for part, line in styles.items()]
     labels, lines = zip(*keys, strict=True)
     figure.legend(lines, labels, loc="outside right upper")
+    text_lines = sum(label.count("\n") + 1 for label in labels)
+    figure.set_figheight(max(figure.get_figheight(), 0.25 * text_lines))
     return figure
 
 
 def _places(axes: Axes, results: Records, key: str, jobs: np.ndarray) -> np.ndarray:
-    """Where each value of a key goes along the axis: by size if all are numbers, else in turn."""
+    """Each job's place along the axis of a key: its value if all are numbers, else their order."""
     cells = [results.cells[key][job] for job in jobs]
     distinct = list(dict.fromkeys(cells))
     places = np.array([distinct.index(cell) for cell in cells], float)
@@ -90,32 +104,30 @@ def _places(axes: Axes, results: Records, key: str, jobs: np.ndarray) -> np.ndar
     return places
 
 
-def sweep(results: Records, result: str | None) -> Figure:
-    """A panel for each varied key, with a dot for each job that has the result."""
-    columns = list(results.cells)
-    after = columns[columns.index("status") + 1 :]
-    keys = list(itertools.takewhile(lambda key: key not in (*FIRST_RESULTS, "performer"), after))
-    result = result or next(filter(results.has, MAIN_RESULTS), None)
-    if result is None or not np.isfinite(values := results.numbers(result)).any():
-        raise InputError(f"no job in {results.path} has {result or 'a result'} yet")
-    if not keys:
-        raise InputError(f"{results.path} has no varied key: try --kind curves")
-    jobs = np.flatnonzero(np.isfinite(values))
-    values = values[jobs]
+def sweep(results: Records, keys: Sequence[str], result: str, best: int, title: str) -> Figure:
+    """A panel for each key, with a dot for each job that has the result.
+
+    The job in the row `best` gets a star, and `title` says what it is, such as "winner".
+    """
+    all_values = results.numbers(result)
+    jobs = np.flatnonzero(np.isfinite(all_values))
+    values = all_values[jobs]
     pruned = np.array(results.cells["status"])[jobs] == "pruned"
-    best = int(values.argmin())
+    star = jobs == best
     figure, all_axes = panels(len(keys), 3, 4, 3.6)
     for axes, key in zip(all_axes, keys, strict=True):
         places = _places(axes, results, key, jobs)
         axes.plot(places[~pruned], values[~pruned], "o", alpha=0.7, label="done")
         if pruned.any():
             axes.plot(places[pruned], values[pruned], "x", color="0.5", label="pruned")
-        axes.plot(places[best], values[best], "*", color="C3", markersize=14, label="lowest")
+        axes.plot(places[star], values[star], "*", color="C3", markersize=14, label=title)
         _scale(axes, "y", values)
         axes.set(xlabel=short(key.removeprefix("set_")), ylabel=result)
         axes.grid()
     figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    job = results.cells["job"][jobs[best]]
+    job = results.cells["job"][best]
     total = len(results.cells["job"])
-    figure.suptitle(f"{len(jobs)} of {total} jobs; lowest: {values[best]:.4g}, in {short(job)}")
+    figure.suptitle(
+        f"{len(jobs)} of {total} jobs; {title}: {all_values[best]:.4g}, in {short(job)}"
+    )
     return figure

@@ -27,7 +27,7 @@ class Panel(NamedTuple):
 
 
 def importance(columns: list[str], means: np.ndarray, spreads: np.ndarray, label: str) -> Figure:
-    """The columns come with the most important first."""
+    """A bar for each column's importance. The columns come with the most important first."""
     count = min(len(columns), MAX_BARS)
     figure, [axes] = panels(1, 1, 7, 1 + 0.26 * count)
     axes.barh(range(count), means[:count], xerr=spreads[:count], ecolor="0.2")
@@ -40,7 +40,7 @@ def importance(columns: list[str], means: np.ndarray, spreads: np.ndarray, label
 
 
 def dependence(each: Sequence[Panel], outputs: list[str], quantity: str) -> Figure:
-    """All panels have one vertical scale, so that their effects can be compared."""
+    """A panel for each column, all on one vertical scale so that effects can be compared."""
     figure, all_axes = panels(len(each), 3, 4, 3.4)
     for place, (axes, panel) in enumerate(zip(all_axes, each, strict=True)):
         draw = _by_category if panel.column.categories else _by_number
@@ -73,7 +73,7 @@ def _by_category(axes: Axes, panel: Panel) -> None:
 
 
 def _by_number(axes: Axes, panel: Panel) -> None:
-    """Ticks along the foot mark the deciles of the rows."""
+    """Draw the panel of a numeric column. Ticks along the foot mark the rows' deciles."""
     grid = panel.grid
     deciles = np.nanquantile(panel.values, np.linspace(0.1, 0.9, 9), method="nearest")
     if panel.column.kind == "date":
@@ -114,7 +114,7 @@ def residuals(names: list[str], predictions: np.ndarray, targets: np.ndarray) ->
 
 
 def roc(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
-    """Each class has its false and its true positive rates."""
+    """A ROC curve for each class, from its false and its true positive rates."""
     figure, [axes] = panels(1, 1, 6, 5.2)
     lines = [axes.plot(*rates, clip_on=False)[0] for rates in curves.values()]
     labels = [f"{short(name)}: AUC {np.trapezoid(y, x):.3f}" for name, (x, y) in curves.items()]
@@ -127,7 +127,7 @@ def roc(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
 
 
 def calibration(said: np.ndarray, found: np.ndarray, sizes: np.ndarray, name: str) -> Figure:
-    """For each bin: the mean probability, the share of hits, and the number of samples."""
+    """A reliability diagram, from each bin's mean probability, share of hits and size."""
     figure = Figure((6, 6.4))
     curve, counts = figure.subplots(2, 1, sharex=True, height_ratios=(4, 1))
     curve.plot([0, 1], [0, 1], label="perfect", **GUIDE)

@@ -9,6 +9,8 @@ from pathlib import Path
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 from PIL.PngImagePlugin import PngImageFile
 
 from mptrain.runtime.files import write_whole
@@ -16,6 +18,7 @@ from mptrain.runtime.guard import check_replaceable
 from mptrain.runtime.integers import ceil_div
 
 DPI = 120
+POINTS_PER_INCH = 72
 STYLE = {
     "text.parse_math": False,  # Labels are the user's text, in which $ is only a dollar.
     "text.usetex": False,
@@ -68,7 +71,7 @@ def _is_plot(path: Path, figure: Figure) -> bool:
 
 
 def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
-    """So many panels of that size in inches, in rows."""
+    """A figure with so many panels, in rows, each of that size in inches."""
     columns = min(columns, count)
     rows = ceil_div(count, columns)
     figure = Figure((max(6.0, columns * width), rows * height + 0.5))
@@ -76,6 +79,17 @@ def panels(count: int, columns: int, width: float, height: float) -> tuple[Figur
 
 
 def short(label: object, most: int = 24) -> str:
-    """One line, without the middle of a long text."""
+    """A label as one line, without its middle if it is too long."""
     text = "".join(char if char.isprintable() else " " for char in str(label))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def fitted(label: object, inches: float, font_size: float) -> str:
+    """A label that `short` has cut until it is no wider than so many inches."""
+    font = FontProperties(size=font_size)
+    for most in range(80, 4, -2):
+        text = short(label, most)
+        width, _, _ = text_to_path.get_text_width_height_descent(text, font, ismath=False)
+        if width <= inches * POINTS_PER_INCH:
+            break
+    return text

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from mptrain.data.tables.columns import Table
 from mptrain.errors import InputError
 from mptrain.net.model import Model
-from mptrain.plots.figures import panels, short
+from mptrain.plots.figures import fitted, panels, short
 from mptrain.runtime.integers import ceil_div
 
 MAX_FILTERS = 256
@@ -20,7 +20,7 @@ MAX_NAMED_INPUTS = 60
 
 
 def _show(axes: Axes, image: np.ndarray) -> None:
-    """H×W×C, in 0..1. Without 3 channels, their mean is shown in grey."""
+    """Draw an H×W×C image of values in 0..1. Without 3 channels, their mean is shown in grey."""
     image = image.clip(0, 1)
     image = image if image.shape[2] == 3 else image.mean(2)
     axes.imshow(image, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
@@ -73,7 +73,7 @@ def _name_inputs(axes: Axes, model: Model, count: int) -> None:
 
 
 def _feature_names(table: Table) -> list[str]:
-    """Of rich features, those that a network reads as `numbers`."""
+    """The name of each of a table's features that a network reads as `numbers`."""
     names = []
     for place, column in enumerate(table.columns):
         rich = table.features.columns[place] if table.features else None
@@ -90,7 +90,7 @@ def _feature_names(table: Table) -> list[str]:
 
 
 def confusion(classes: Sequence[object], truths: np.ndarray, guesses: np.ndarray) -> Figure:
-    """From each sample's class numbers. Of many classes, those in the most mistakes are shown."""
+    """The confusion matrix. Of many classes, those in the most mistakes are shown."""
     wrong = truths != guesses
     involved = np.bincount(np.append(truths[wrong], guesses[wrong]), minlength=len(classes))
     shown = np.sort(np.argsort(-involved, kind="stable")[:MAX_CLASSES])
@@ -115,21 +115,29 @@ def confusion(classes: Sequence[object], truths: np.ndarray, guesses: np.ndarray
 
 
 def mistakes(title: str, captions: Sequence[Sequence[str]], images: Sequence[np.ndarray]) -> Figure:
-    """A panel for each caption's lines, with its row of each of `images` side by side; with no
-    images, a list."""
-    if not images:
-        figure, (axes,) = panels(1, 1, 8, 0.3 + 0.25 * len(captions))
-        axes.set(ylim=(max(1, len(captions)) - 0.5, -0.5))
-        axes.set_axis_off()
-        for row, caption in enumerate(captions):
-            for place, line in zip((0.05, 0.3, 0.65), caption, strict=False):
-                axes.text(place, row, short(line, 36), va="center")
-    else:
-        figure, all_axes = panels(len(captions), 8 // len(images), 1.6 * len(images), 2.1)
-        for axes, caption, *pair in zip(all_axes, captions, *images, strict=True):
-            axes.set_title("\n".join(short(line, 30) for line in caption), fontsize=8)
-            axes.set_axis_off()
-            for part, image in enumerate(pair):
-                _show(axes.inset_axes((part / len(pair), 0, 0.97 / len(pair), 1)), image)
+    """A panel for each caption, with its row of each of `images`. With no images, a list."""
+    figure = _captioned_images(captions, images) if images else _caption_list(captions)
     figure.suptitle(title)
+    return figure
+
+
+def _caption_list(captions: Sequence[Sequence[str]]) -> Figure:
+    figure, (axes,) = panels(1, 1, 9, 0.3 + 0.25 * len(captions))
+    axes.set(ylim=(max(1, len(captions)) - 0.5, -0.5))
+    axes.set_axis_off()
+    for row, caption in enumerate(captions):
+        for place, line in enumerate(caption):
+            axes.text(place / 3, row, fitted(line, 2.8, 10), size=10, va="center")
+    return figure
+
+
+def _captioned_images(captions: Sequence[Sequence[str]], images: Sequence[np.ndarray]) -> Figure:
+    width = max(2.0, 1.6 * len(images))
+    figure, all_axes = panels(len(captions), 6 if len(images) == 1 else 4, width, 2.3)
+    for axes, caption, *pair in zip(all_axes, captions, *images, strict=True):
+        lines = [fitted(line, width - 0.2, 8) for line in caption]
+        axes.set_title("\n".join(lines), fontsize=8)
+        axes.set_axis_off()
+        for part, image in enumerate(pair):
+            _show(axes.inset_axes((part / len(pair), 0, 0.97 / len(pair), 1)), image)
     return figure

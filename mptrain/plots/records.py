@@ -56,7 +56,7 @@ class Records:
         self.cells = dict(zip(header, zip(*rows, strict=True), strict=True))
 
     def numbers(self, column: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """NaN stands for an empty cell."""
+        """A column's cells as numbers, with NaN for an empty cell."""
         if column not in self.cells:
             raise InputError(f"{self.path} has no column {column!r}, only: {', '.join(self.cells)}")
         try:

@@ -36,7 +36,7 @@ class Ref:
 
 
 class Arena:
-    """Call `add` and `put` for every array, then `allocate`; after that `arena[ref]` is a view.
+    """One allocation for many arrays: `add` or `put` each, `allocate`, and view `arena[ref]`.
 
     `space` is the number under which kernels will get `memory`: its place in the list of spaces
     of a call, counted from 1.

@@ -57,7 +57,7 @@ def _sources(folder: str) -> list[Path]:
 
 
 def _numba_version() -> bytes:
-    """The file that states it. Importing numba, or its metadata, would slow every start."""
+    """The text of numba's version file. Importing numba or its metadata would slow every start."""
     spec = importlib.util.find_spec("numba")
     if spec is None or spec.origin is None:
         raise RunError("numba is not installed: run pip install numba")
@@ -65,7 +65,7 @@ def _numba_version() -> bytes:
 
 
 def _key(folder: str) -> str:
-    """Changes with the compiler, the target, and every source of the kernels in `folder`."""
+    """A digest of the compiler, the target, and every source of the kernels in `folder`."""
     checks = os.environ.get("NUMBA_BOUNDSCHECK", "")
     facts = (llvmlite.__version__, target.TRIPLE, target.CPU_NAME, target.CPU_FEATURES, checks)
     digest = hashlib.sha256(repr((facts, target.AMX)).encode())
@@ -102,7 +102,7 @@ def _load_usable(names: Iterable[str]) -> list[str]:
 
 
 def _compile(names: list[str]) -> None:
-    """Side by side, in processes of their own, so that numba never loads in this one."""
+    """Compile kernels side by side in other processes, so that numba never loads in this one."""
     count = min(usable_cores(), MAX_COMPILERS, len(names))
     jobs = [f"{name}={_path(name)}" for name in names]
     with contextlib.ExitStack() as stack:
@@ -138,9 +138,7 @@ def _pipe() -> list[io.FileIO]:
 
 
 def _is_unused(folder: Path) -> bool:
-    # Earlier releases do not touch the folder, and show only in their reads of its files.
-    reads = [path.stat().st_atime for path in folder.glob("*.kernel")]
-    return max([folder.stat().st_mtime, *reads]) < time.time() - MAX_UNUSED_SECONDS
+    return folder.stat().st_mtime < time.time() - MAX_UNUSED_SECONDS
 
 
 def _prune(kernels: Path) -> None:

@@ -17,7 +17,7 @@ MAX_LIMIT = 2**62
 
 
 class _MemoryFiles(NamedTuple):
-    limit: str
+    limits: tuple[str, ...]
     usage: str
     # The keys of `memory.stat` for cached files, which the system drops when memory is needed.
     reclaimable: tuple[str, ...]
@@ -25,11 +25,14 @@ class _MemoryFiles(NamedTuple):
 
 _MEMORY_FILES = {
     1: _MemoryFiles(
-        "memory.limit_in_bytes",
+        ("memory.limit_in_bytes",),
         "memory.usage_in_bytes",
         ("total_active_file", "total_inactive_file"),
     ),
-    2: _MemoryFiles("memory.max", "memory.current", ("active_file", "inactive_file")),
+    # Above `memory.high`, which systemd's MemoryHigh= sets, a group is throttled.
+    2: _MemoryFiles(
+        ("memory.max", "memory.high"), "memory.current", ("active_file", "inactive_file")
+    ),
 }
 _QUOTA_FILES = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}
 
@@ -81,7 +84,7 @@ def memory_left() -> Iterator[int]:
     """The bytes that each group with a limit can still take."""
     for version, folder in _groups("memory"):
         files = _MEMORY_FILES[version]
-        limit = min(_numbers(folder, files.limit), default=MAX_LIMIT)
+        limit = min(_numbers(folder, *files.limits), default=MAX_LIMIT)
         if limit >= MAX_LIMIT:
             continue
         used = sum(_numbers(folder, files.usage))

@@ -69,7 +69,7 @@ def _create_like(draft: Path, old: Path) -> BinaryIO:
         return open(draft, "xb")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     set_permissions(draft, old.stat())
-    return open(descriptor, "wb")
+    return open(draft, "wb", opener=lambda *_: descriptor)
 
 
 def set_permissions(path: Path, status: os.stat_result) -> None:

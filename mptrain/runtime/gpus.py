@@ -12,12 +12,12 @@ PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
 def gpu_environment(gpus: Sequence[str]) -> dict[str, str]:
-    """It takes effect only in a process whose JAX has not used a device yet."""
+    """The variables that limit a process to these GPUs, if set before JAX uses a device."""
     return {VISIBLE: ",".join(gpus)} if gpus else {}
 
 
 def gpu_groups(gpus: list[str], size: int) -> list[list[str]]:
-    """As many whole groups of that size as there are."""
+    """The GPUs in groups of that size, without any that are left over."""
     return [gpus[start : start + size] for start in range(0, len(gpus) - size + 1, size)]
 
 

@@ -19,14 +19,14 @@ JOB_BYTES = 2  # Of the number by which a compiler is told which file to write n
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
-    """It covers the cache key and the kernel's name too, so a file is valid in one place only."""
+    """A digest of the content, the cache key and the name, so a file is valid in one place only."""
     digest = hashlib.sha256(f"{path.parent.name}/{path.name}\n".encode())
     digest.update(content)
     return digest.hexdigest().encode()
 
 
 def _is_trusted(status: os.stat_result) -> bool:
-    """Root's files count, so that a container image can bring a cache for all of its users."""
+    """Whether only this user or root can change a file. An image's cache belongs to root."""
     others_can_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     return status.st_uid in (os.geteuid(), ROOT_USER) and not others_can_write
 

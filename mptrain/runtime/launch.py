@@ -17,7 +17,7 @@ TERMINAL_SIGNALS = {signal.SIGINT, signal.SIGHUP}
 
 @contextmanager
 def signals_blocked(numbers: Iterable[int]) -> Iterator[None]:
-    """A child that starts in the block inherits the mask: these signals wait until it lifts it."""
+    """Block signals for a while. A child started meanwhile inherits the mask, until it lifts it."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield

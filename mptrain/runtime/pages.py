@@ -26,7 +26,7 @@ def rounded(size: int) -> int:
 
 
 def map_shared(kind: type[Mapping], descriptor: int, size: int) -> Mapping:
-    """Linux aligns only anonymous mappings to huge pages, so the file is laid over one."""
+    """Map a file over an anonymous mapping, the only kind that Linux aligns to huge pages."""
     if sys.platform != "linux" or size % HUGE_PAGE:
         return kind(descriptor, size)
     mapping = kind(-1, size, mmap.MAP_PRIVATE)

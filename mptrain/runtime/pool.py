@@ -61,14 +61,14 @@ class WorkerPool:
     def prepare(
         self, kernel: str, spaces: Sequence[Space], arguments: Mapping[str, Any], count: int
     ) -> Callable[[], list[int]]:
-        """For workers in this process: a function that has the first `count` make that call."""
+        """A function that has the first `count` workers, all in this process, make that call."""
         assert count == 1
         call = load_kernel(kernel).bound({**arguments, "tid": 0, "workers": 1}, addresses(spaces))
         # The default keeps the memory alive whose addresses the call holds.
         return lambda kept=spaces: [call()]  # type: ignore[misc]
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Whether all have returned; `results` then has their values, by tid."""
+        """Wait, and say whether all workers have returned. `results` then has their values."""
         return True
 
     @property

@@ -9,7 +9,7 @@ log = logging.getLogger("mptrain")
 
 
 class ProgressBar:
-    """Draws on stderr from the first `show` on, if that is a terminal and the log is on.
+    """A bar on stderr, drawn from the first `show` on, if that is a terminal and the log is on.
 
     Lines of the log appear above it. `scaled` abbreviates counts, as in 1.2M.
     """
@@ -21,7 +21,7 @@ class ProgressBar:
         self._open = ExitStack()
 
     def show(self, done: int, total: int | None, remark: str | None = None) -> None:
-        """The first call's `done` counts as earlier work, and stays out of the rate."""
+        """Move the bar. The first call's `done` counts as earlier work, and not in the rate."""
         if not self.visible:
             return
         if self._bar is None:
@@ -33,7 +33,7 @@ class ProgressBar:
             bar = tqdm(initial=done, total=total, miniters=1, **style)
             self._bar = self._open.enter_context(bar)
         if remark is not None:
-            self._bar.set_postfix_str(remark, refresh=False)
+            self._bar.set_postfix_str(" ".join(remark.split()), refresh=False)
         self._bar.update(done - self._bar.n)
 
     def __enter__(self) -> Self:

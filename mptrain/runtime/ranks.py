@@ -47,8 +47,10 @@ def _widen(halves: np.ndarray) -> np.ndarray:
 
 
 def _unlink_mpich_segments() -> None:
-    """MPICH keeps the name of the memory that a machine's ranks share until it ends in good
-    order, so a kill or an abort would leave it behind. Once all have it, the name can go."""
+    """Remove the names of the memory that MPICH shares among a machine's ranks.
+
+    It keeps them until it ends in good order, so a kill or an abort would leave them behind.
+    """
     with contextlib.suppress(OSError):
         maps = Path("/proc/self/maps").read_bytes()
         for name in re.findall(rb"/dev/shm/mpich_shm_\w+$", maps, re.MULTILINE):
@@ -56,7 +58,7 @@ def _unlink_mpich_segments() -> None:
 
 
 def _check_launched_alone() -> None:
-    """An MPI library that does not know the launcher makes each process a job of its own."""
+    """Refuse ranks that are each a job of their own, as under a launcher that MPI does not know."""
     variable = next((name for name in SIZE_VARIABLES if name in os.environ), None)
     if variable and os.environ[variable].isdecimal() and int(os.environ[variable]) > 1:
         raise InputError(
@@ -73,7 +75,7 @@ def _is_bound_to_one_core(local_size: int) -> bool:
 
 
 class Ranks:
-    """Every rank must make the same calls in the same order.
+    """The processes of an MPI job. Every rank must make the same calls in the same order.
 
     As a context manager it ends the whole job when an exception leaves the block, since the
     other ranks would wait for this one for ever.
@@ -181,7 +183,7 @@ class Ranks:
 
     @staticmethod
     def _wait(request: Any) -> None:
-        """MPI's own waits spin, which starves the workers wherever cores are shared."""
+        """Wait for a request without spinning, which would starve the workers on shared cores."""
         patient_until = time.monotonic() + PATIENCE_SECONDS
         while not request.Test():
             if time.monotonic() < patient_until:

@@ -99,7 +99,7 @@ def new_array(
 
 
 def prefer_huge_pages(array: np.ndarray) -> None:
-    """For one of `new_array`'s that is read at random. Each write may then claim 2 MiB."""
+    """Ask for huge pages for an array of `new_array`. Each write may then claim 2 MiB."""
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with contextlib.suppress(OSError):  # Linux can be built without them.
             cast(mmap.mmap, array.base).madvise(mmap.MADV_HUGEPAGE)

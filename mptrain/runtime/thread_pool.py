@@ -19,7 +19,7 @@ POST = "mptrain.kernels.dispatch:post"
 
 
 class ThreadPool(WorkerPool):
-    """The caller is worker 0. The others start with the first call that needs them."""
+    """A pool of threads. The caller is worker 0, and the others start when a call needs them."""
 
     def __init__(self, workers: int) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class ThreadPool(WorkerPool):
 
 
 def _end(mailboxes: np.ndarray, threads: list[threading.Thread], owner: int) -> None:
-    """A forked child has the pipes, but not the threads."""
+    """End the threads, except in a forked child, which has only their pipes."""
     if threads and os.getpid() == owner:
         nothing = {"entry": 0, "calls": None, "words": 0, "spaces": None}
         load_kernel(POST)(mailboxes=mailboxes, count=len(threads) + 1, **nothing)

@@ -14,7 +14,7 @@ MAX_THREADS = 4
 
 
 def map_blocks(function: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:
-    """The results, in order. A few blocks start no thread."""
+    """A function's result for each block, in order. A few blocks start no thread."""
     threads = min(len(blocks) // BLOCKS_PER_THREAD, MAX_THREADS)
     if threads < 2 or usable_cores() < 2:
         return list(map(function, blocks))

@@ -64,7 +64,7 @@ def _serve(channel: socket.socket) -> None:
 
 
 def main() -> None:
-    """The argument is the descriptor of a socket to the parent; stdin closes when that dies."""
+    """Serve the parent, whose socket's descriptor is the argument. stdin closes when it dies."""
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)

@@ -14,7 +14,8 @@ from mptrain.sweep.manager import SweepOptions
 from mptrain.sweep.performers.local import LocalPerformer, Performer
 from mptrain.sweep.performers.machine import Machine
 from mptrain.sweep.performers.sizing import MAX_WORKERS, check_count, create_performers, time_limit
-from mptrain.sweep.results.ledger import Ledger, Record
+from mptrain.sweep.results.ledger import Ledger
+from mptrain.sweep.results.record import Record
 from mptrain.sweep.results.tables import Tables
 
 Row = dict[str, Any]
@@ -47,7 +48,7 @@ class Sweep:
         self._command = command
         self._options = SweepOptions(time_limit(job_timeout), fail_fast, mix_engines)
         self._target = shared.get("target")
-        self._factory = JobFactory(command, self._saved(shared))
+        self._factory = JobFactory(command, self._saved(shared), self._out)
         self._machine = Machine()
         self._jobs: dict[str, Job] = {}
         self._performers: list[LocalPerformer] = []
@@ -79,7 +80,7 @@ class Sweep:
         return job.name
 
     def add_performer(self, workers: int = 1, *, gpu: int | None = None) -> None:
-        """Add one on this machine. If none is added, and no cluster, `start` chooses them."""
+        """Add a performer on this machine. With none, and no cluster, `start` chooses them."""
         check_count("workers", workers, MAX_WORKERS)
         gpus = [] if gpu is None else [str(gpu)]
         running = self._driver.performers if self._driver else self._performers

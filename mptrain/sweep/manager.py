@@ -12,7 +12,8 @@ from mptrain.errors import InputError
 from mptrain.settings.groups import ENGINE_ONLY
 from mptrain.sweep.jobs.job import Job, JobFactory, Outcome, plain
 from mptrain.sweep.performers.local import JobRequest, Performer
-from mptrain.sweep.results.ledger import Ledger, Record
+from mptrain.sweep.results.ledger import Ledger
+from mptrain.sweep.results.record import Record
 
 if TYPE_CHECKING:
     from mptrain.sweep.jobs.study import Study

@@ -96,19 +96,17 @@ def test_the_key_covers_all_that_kernels_import(folder):
 
 
 def test_only_keys_that_are_long_unused_and_unlocked_are_pruned(tmp_path):
-    names = {"old": "0" * 16, "started": "1" * 16, "read": "2" * 16, "compiling": "3" * 16}
+    names = {"old": "0" * 16, "started": "1" * 16, "compiling": "3" * 16}
     long_ago = time.time() - cache.MAX_UNUSED_SECONDS - 60
     for state, name in (names | {"notes": "notes"}).items():
         (tmp_path / name).mkdir()
         (tmp_path / name / "lock").touch()
         (tmp_path / name / "a.kernel").touch()
-        if state != "read":
-            os.utime(tmp_path / name / "a.kernel", (long_ago, long_ago))
         if state != "started":
             os.utime(tmp_path / name, (long_ago, long_ago))
     with locked(tmp_path / names["compiling"] / "lock"):
         cache._prune(tmp_path)
-    assert sorted(os.listdir(tmp_path)) == ["1" * 16, "2" * 16, "3" * 16, "notes"]
+    assert sorted(os.listdir(tmp_path)) == ["1" * 16, "3" * 16, "notes"]
 
 
 def test_a_run_and_its_new_workers_outlive_their_folder_in_the_cache(kernels, tmp_path):

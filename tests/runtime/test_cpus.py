@@ -55,6 +55,8 @@ def test_a_pinned_process_counts_one_core():
     ("membership", "files", "free"),
     [
         ("0::/", {"memory.max": "1000000"}, 1_000_000),
+        ("0::/", {"memory.max": "max", "memory.high": "7000", "memory.current": "1000"}, 6000),
+        ("0::/", {"memory.max": "5000", "memory.high": "7000"}, 5000),
         ("0::/", {"memory.max": "1000", "memory.current": "1200"}, 0),
         (
             VERSION_2,

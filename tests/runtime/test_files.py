@@ -71,3 +71,10 @@ def test_a_file_system_without_locks_is_named_and_still_takes_files(number, tmp_
     with write_whole(tmp_path / "model") as file:
         file.write(b"new")
     assert (tmp_path / "model").read_bytes() == b"new"
+
+
+def test_a_draft_can_be_opened_again_by_its_name(tmp_path):
+    (tmp_path / "old").touch()
+    with write_whole(tmp_path / "old") as file:
+        assert os.path.samestat(os.stat(file.name), os.fstat(file.fileno()))
+        assert str(file.name).endswith(".tmp")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from mptrain.sweep.results.ledger import Record
+from mptrain.sweep.results.record import Record
 from mptrain.sweep.results.tables import Tables
 from tests.processes import ROOT
 from tests.sweep.support import cells, shared, stamps, table

@@ -15,7 +15,7 @@ from mptrain.runtime.files import remove_stale_drafts, write_whole
 
 
 def _path_for(arrays: dict[str, np.ndarray], folder: Path, suffix: str) -> Path:
-    """Named by the values, so that the same data gives the same jobs again."""
+    """A path that is named by the values, so that the same data gives the same jobs again."""
     digest = hashlib.sha256()
     for name, array in arrays.items():
         digest.update(f"{name} {array.shape} {array.dtype}".encode())
@@ -30,7 +30,7 @@ def _path_for(arrays: dict[str, np.ndarray], folder: Path, suffix: str) -> Path:
 
 
 def save_arrays(source: Any, folder: Path) -> Path:
-    """An array `x`, a pair `(x, y)` or arrays by name, as an `.npz` file."""
+    """Save an array `x`, a pair `(x, y)` or arrays by name, as an `.npz` file."""
     if not isinstance(source, Mapping):
         parts = source if isinstance(source, tuple) else (source,)
         source = dict(zip("xy", parts, strict=False))
@@ -46,12 +46,12 @@ def save_arrays(source: Any, folder: Path) -> Path:
 
 
 def _is_missing(cell: Any) -> bool:
-    """None, NaN, and pandas's NaT and NA. The last cannot even be compared with itself."""
+    """Whether a cell is None, NaN, or pandas's NaT or NA, which cannot be compared with itself."""
     return cell is None or type(cell).__name__ == "NAType" or bool(np.any(cell != cell))
 
 
 def _column(values: Any) -> np.ndarray:
-    """In a type that Parquet has: numbers, booleans, times, or else text."""
+    """The column in a type that Parquet has: numbers, booleans, times, or else text."""
     column = np.asarray(values, None if hasattr(values, "dtype") else object)
     if column.ndim != 1:
         raise InputError("a table's columns must be flat sequences, all of one length")
@@ -72,7 +72,7 @@ def _for_duckdb(column: np.ndarray) -> np.ndarray:
 
 
 def save_table(source: Any, folder: Path) -> Path:
-    """Columns by name, such as a pandas DataFrame's, as a Parquet file."""
+    """Save columns by name, such as a pandas DataFrame's, as a Parquet file."""
     import duckdb
 
     columns = {str(name): _column(source[name]) for name in source.keys()}  # noqa: SIM118

@@ -1,4 +1,4 @@
-"""Quick digests of input files, so that a job on changed data counts as another job."""
+"""Digests of input files, so that a job on changed data counts as another job."""
 
 import os
 import zlib
@@ -8,22 +8,26 @@ from mptrain.data.images.listing import is_pattern, list_images, split_pattern
 from mptrain.data.tables.formats.parts import list_parts
 from mptrain.errors import InputError
 
-# A file of up to so many pieces is read whole; of a larger one, that many are read.
+# A sampled digest reads at most so many pieces of a file.
 PIECES = 256
 PIECE_BYTES = 2**18
 
 
-def digest(path: str) -> str:
-    """Of a file's bytes, or of the names and sizes of the files of a folder or a pattern."""
+def digest(path: str, sampled: bool = False) -> str:
+    """A digest of all that a file, a folder or a pattern holds.
+
+    Stored jobs may be named by the `sampled` one, which passes over some changes: it reads only
+    part of a large file, and of a folder only the names and sizes.
+    """
     try:
         if parts := list_parts(Path(path)):
-            return f"{_of_parts(path, parts):08x}"
+            return f"{_of_parts(path, parts, sampled):08x}"
         if os.path.isdir(path):
-            return f"{_of_folder(path, 0):08x}"
+            return f"{_of_folder(path, 0, sampled):08x}"
         if is_pattern(path):
-            return f"{_of_pattern(path):08x}"
+            return f"{_of_pattern(path, sampled):08x}"
         if os.path.isfile(path):
-            return f"{_of_file(path):08x}"
+            return f"{_of_file(path, sampled):08x}"
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
     if os.path.exists(path):
@@ -31,43 +35,52 @@ def digest(path: str) -> str:
     raise InputError(f"{path} does not exist")
 
 
-def _of_file(path: str) -> int:
+def _of_file(path: str, sampled: bool) -> int:
     with open(path, "rb") as file:
         size = file.seek(0, os.SEEK_END)
         total = zlib.crc32(str(size).encode())
-        count = min(PIECES, size // PIECE_BYTES + 1)
+        count = size // PIECE_BYTES + 1
+        if sampled:
+            count = min(count, PIECES)
         for piece in range(count):
             file.seek(piece * max(0, size - PIECE_BYTES) // max(1, count - 1))
             total = zlib.crc32(file.read(PIECE_BYTES), total)
     return total
 
 
-def _of_parts(source: str, parts: list[Path]) -> int:
-    """A table's parts are read, as a single file is. Their folders' names may hold a column."""
+def _of_member(path: str, sampled: bool) -> int:
+    """What stands for a file in the digest of its folder."""
+    if sampled or not os.access(path, os.R_OK):  # --skip-bad may pass over an unreadable one.
+        return os.path.getsize(path)
+    return _of_file(path, sampled=False)
+
+
+def _of_parts(source: str, parts: list[Path], sampled: bool) -> int:
+    """A digest of a table's parts, and of their folders' names, which may hold a column."""
     folder = source if os.path.isdir(source) else split_pattern(source)[0]
-    lines = (f"{part.relative_to(folder)} {_of_file(str(part))}" for part in parts)
+    lines = (f"{part.relative_to(folder)} {_of_file(str(part), sampled)}" for part in parts)
     return zlib.crc32(os.fsencode("\n".join(lines)))
 
 
-def _of_pattern(pattern: str) -> int:
-    """Only the images that match count, as the sweep's own folder may lie beside them."""
+def _of_pattern(pattern: str, sampled: bool) -> int:
+    """A digest of only the images that match, as the sweep's own folder may lie beside them."""
     listing = list_images(Path(pattern))
     total = 0
     for name in listing.images:
-        size = os.path.getsize(os.path.join(listing.folder, name))
-        total = zlib.crc32(os.fsencode(f"{name} {size}"), total)
+        content = _of_member(os.path.join(listing.folder, name), sampled)
+        total = zlib.crc32(os.fsencode(f"{name} {content}"), total)
     return total
 
 
-def _of_folder(path: str, total: int) -> int:
+def _of_folder(path: str, total: int, sampled: bool) -> int:
     for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
         if entry.name.startswith("."):
             continue
         total = zlib.crc32(os.fsencode(entry.name), total)
         if entry.is_file():
-            total = zlib.crc32(str(entry.stat().st_size).encode(), total)
+            total = zlib.crc32(str(_of_member(entry.path, sampled)).encode(), total)
         elif entry.is_dir() and not _leads_back(entry, path):
-            total = _of_folder(entry.path, total)
+            total = _of_folder(entry.path, total, sampled)
     return total
 
 

@@ -53,7 +53,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`stopped` means cut short and still to do; the other statuses go in the ledger."""
+    """How a job ended. `stopped` means still to do; the other statuses go in the ledger."""
 
     status: str
     result: dict[str, Any] = field(default_factory=dict)
@@ -62,6 +62,7 @@ class Outcome:
     performer: str = ""
     lost: bool = False  # The performer died, or was ended from outside.
     bad_data: bool = False
+    warnings: list[str] = field(default_factory=list)
 
 
 def command_module(command: str) -> Any:
@@ -99,11 +100,15 @@ def short_hash(*facts: Any) -> str:
 class JobFactory:
     """Makes jobs of one command, from the settings that they share and those that vary."""
 
-    def __init__(self, command: str, shared: Mapping[str, Any]) -> None:
+    def __init__(
+        self, command: str, shared: Mapping[str, Any], out: str | os.PathLike[str] | None = None
+    ) -> None:
+        """`out` is the sweep's folder, whose jobs keep the names that they have."""
         self.command = command
+        self._out = os.path.expanduser(out) if out else None
         self.module = command_module(command)
         self.kinds: dict[str, type] = self.module.kinds()
-        self._digests: dict[str, str] = {}
+        self._digests: dict[tuple[str, bool], str] = {}
         given = {k: v for k, v in shared.items() if v is not None and v is not False}
         self.shared = {self.key(k): v for k, v in given.items() if k not in IGNORED}
         # Shared by all jobs, it is the width of the performers.
@@ -131,8 +136,10 @@ class JobFactory:
         return key
 
     def make(self, varied: Mapping[str, Any]) -> Job:
-        """A job's name follows from all that decides its result, and from nothing else: not from
-        how a value was spelled, whether it was varied, or where the data lies."""
+        """A job, whose name follows from all that decides its result and from nothing else.
+
+        How a value was spelled, whether it was varied, and where the data lies do not count.
+        """
         varied = {self.key(key): value for key, value in varied.items()}
         shown = plain(varied)
         named = {key for key, value in shown.items() if value not in (None, "")}
@@ -147,21 +154,17 @@ class JobFactory:
             if flawed := [key for key, value in given.items() if "\0" in str(value)]:
                 raise InputError(f"{flawed[0]} has a NUL character")
             values, inputs, source = self.module.resolve_settings(given)
-            settings = plain(values | {key: self._stamp(files) for key, files in inputs.items()})
+            name, settings = self._identify(values, inputs)
         except InputError as error:
             paths = self._paths(shared | varied)
             name = short_hash(self.command, sorted(plain(self.shared | varied).items()))
             return Job(self.command, f"job-{name}", shown, problem=plain(error), inputs=paths)
-        # Defaults are left out, so that a setting which a later release adds renames no job.
-        usual = self.module.defaults()
-        chosen = sorted((k, v) for k, v in settings.items() if v != usual.get(k))
-        name = f"job-{short_hash(self.command, chosen)}"
         # The values have the paths that a config gave too.
         paths = self._paths(shared | varied | values)
         return Job(self.command, name, shown, settings, values, source, inputs=paths)
 
     def make_all(self, rows: Iterable[Mapping[str, Any]]) -> list[Job]:
-        """Without repeats. A fault of the shared settings that spoils every job is refused."""
+        """The jobs, without repeats. A fault of the shared settings that spoils all is refused."""
         jobs: dict[str, Job] = {}
         for job in map(self.make, rows):
             jobs.setdefault(job.name, job)
@@ -175,8 +178,26 @@ class JobFactory:
         paths = [(key, os.path.expanduser(str(settings[key]))) for key in named]
         return tuple((key, path) for key, path in paths if "\0" not in path)
 
-    def _stamp(self, paths: list[str]) -> str:
+    def _identify(
+        self, values: dict[str, Any], inputs: Mapping[str, list[str]]
+    ) -> tuple[str, dict[str, Any]]:
+        """A job's name, and its settings with a digest in place of each input."""
+        # Defaults are left out, so that a setting which a later release adds renames no job.
+        usual = self.module.defaults()
+        found = []
+        for sampled in (False, True):
+            stamps = {key: self._stamp(files, sampled) for key, files in inputs.items()}
+            settings = plain(values | stamps)
+            chosen = sorted((k, v) for k, v in settings.items() if v != usual.get(k))
+            name = f"job-{short_hash(self.command, chosen)}"
+            if not self._out or os.path.isdir(os.path.join(self._out, name)):
+                return name, settings
+            found.append((name, settings))
+        return found[0]
+
+    def _stamp(self, paths: list[str], sampled: bool) -> str:
         for path in paths:
-            if path not in self._digests:
-                self._digests[path] = digest(path)
-        return "@".join([os.path.basename(paths[0]), *(self._digests[path] for path in paths)])
+            if (path, sampled) not in self._digests:
+                self._digests[path, sampled] = digest(path, sampled)
+        digests = [self._digests[path, sampled] for path in paths]
+        return "@".join([os.path.basename(paths[0]), *digests])

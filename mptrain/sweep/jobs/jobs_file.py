@@ -82,7 +82,7 @@ def _jobs(text: str, factory: JobFactory) -> Iterator[Varied]:
 
 
 def read_jobs(path: str, factory: JobFactory) -> list[Varied]:
-    """An empty cell leaves its key as the command has it."""
+    """The settings in each row of a jobs file. An empty cell keeps the command's value."""
     with open_input(path) as file:
         content = file.read(MAX_BYTES + 1)
     try:

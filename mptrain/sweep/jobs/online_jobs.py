@@ -44,7 +44,7 @@ def kinds() -> dict[str, type]:
 
 
 def defaults() -> dict[str, Any]:
-    """Few flags have one, as a model that is read with -i brings its own."""
+    """The flags' defaults. Few have one, as a model that is read with -i brings its own."""
     return {"passes": 1, "random_seed": 0, "final_regressor": MODEL}
 
 

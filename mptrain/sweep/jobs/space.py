@@ -20,7 +20,7 @@ Varied = dict[str, Any]
 
 @dataclass(frozen=True)
 class Range:
-    """Both ends are included."""
+    """The numbers between two ends, which are both included."""
 
     low: float
     high: float
@@ -33,7 +33,7 @@ class Range:
         return self.tidy(low * (high / low) ** share if self.log else low + (high - low) * share)
 
     def tidy(self, value: float) -> float:
-        """With no more digits than are worth reading."""
+        """A value with no more digits than are worth reading."""
         step = value if self.log else self.high - self.low
         digits = 0 if self.whole else 3 - math.floor(math.log10(step))
         value = min(max(round(value, digits), self.low), self.high)
@@ -72,7 +72,7 @@ def _range(text: str, kind: type, where: str) -> Range:
 
 
 def read_axes(flag: str, texts: Sequence[str], factory: JobFactory) -> dict[str, Axis]:
-    """From each `KEY=A,B,...` and, for `--random`, each `KEY=SCALE:LOW:HIGH`."""
+    """Each key's values, from `KEY=A,B,...` or, for `--random`, `KEY=SCALE:LOW:HIGH`."""
     axes: dict[str, Axis] = {}
     for text in texts:
         name, equals, rest = text.partition("=")

@@ -10,7 +10,8 @@ from mptrain.net.model import check_format
 from mptrain.runtime.files import remove_stale_drafts, write_whole
 from mptrain.sweep.jobs.job import Job, JobFactory, plain, short_hash
 from mptrain.sweep.jobs.space import Axis, Range, draws
-from mptrain.sweep.results.ledger import Ledger, Record
+from mptrain.sweep.results.ledger import Ledger
+from mptrain.sweep.results.record import Record
 from mptrain.sweep.results.tables import measures, rank_key
 
 FORMAT = 1
@@ -19,14 +20,14 @@ FIRST_TRIALS = 5
 
 
 class _Proposals(msgspec.Struct):
-    """A later sweep replays them, and finds how they went in the ledger."""
+    """The stored proposals. A later sweep replays them, and finds their results in the ledger."""
 
     format: int
     trials: list[dict[str, int | float | str]]
 
 
 class Study:
-    """It is not thread-safe: the manager calls it under its lock."""
+    """Optuna's search. It is not thread-safe: the manager calls it under its lock."""
 
     def __init__(
         self, factory: JobFactory, ledger: Ledger, axes: dict[str, Axis], trials: int, seed: int
@@ -120,7 +121,7 @@ class Study:
             told.add(block)
 
     def tell(self, record: Record) -> None:
-        """A failure counts as pruned: Optuna learns nothing from a trial that it calls failed."""
+        """Tell Optuna how a job ended. A failure counts as pruned, which Optuna learns from."""
         self._report(record.job, record.curve)
         trial = self._trials[record.job]
         names = measures([record])

@@ -99,7 +99,7 @@ class Cluster:
 
 
 class RemotePerformer:
-    """Dask picks the worker anew for each job."""
+    """A performer on a cluster. Dask picks the worker anew for each job."""
 
     name = "dask"
     gpus: Sequence[str] = ()
@@ -144,4 +144,4 @@ class RemotePerformer:
             del cluster.events[key]
 
     def close(self) -> None:
-        """The cluster closes all its performers at once."""
+        """Do nothing, since the cluster closes all its performers at once."""

@@ -26,7 +26,7 @@ class RemoteRequest(NamedTuple):
     request: JobRequest
 
     def packed(self) -> bytes:
-        """Dask looks for tasks inside the arguments that it can open."""
+        """This request as bytes, since Dask looks for tasks inside arguments that it can open."""
         return pickle.dumps(self)
 
 
@@ -61,11 +61,11 @@ def perform(packed: bytes) -> Outcome:
         )
 
     def stopping() -> bool:
-        """The scheduler cancels the task when its manager stops or dies."""
+        """Whether the scheduler has cancelled the task, as it does when the manager ends."""
         return getattr(worker.state.tasks.get(key), "state", None) != "executing"
 
     def should_prune(block: int, value: float) -> bool:
-        """The answer comes a little later, so that the job need not wait for the network."""
+        """Whether to give up the job. The answer lags, so that no job waits for the network."""
         worker.log_event(sweep, [key, worker.address, block, value])
         return key in _pruned
 

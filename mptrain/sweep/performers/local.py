@@ -51,7 +51,7 @@ class Performer(Protocol):
 
 
 def end_children(pid: int) -> None:
-    """Workers would notice their parent's end by themselves, but compilers would not."""
+    """End a process's children. Workers would notice its end by themselves, but compilers not."""
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(pid).children():
             with contextlib.suppress(psutil.Error):
@@ -59,7 +59,7 @@ def end_children(pid: int) -> None:
 
 
 class LocalPerformer:
-    """Its process starts with the first job, and again after it has died."""
+    """A performer on this machine. Its process starts with the first job, and again if it dies."""
 
     def __init__(
         self, name: str, machine: Machine, workers: int = 1, gpus: Sequence[str] = ()

@@ -12,7 +12,7 @@ log = logging.getLogger("mptrain")
 
 
 class Machine:
-    """Each performer calls it from a thread of its own."""
+    """This machine's loaded data and free memory. Each performer calls it from its own thread."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()

@@ -112,7 +112,7 @@ class JobContext:
         return self._inbox.get()[0]
 
     def listen(self) -> None:
-        """Runs in a thread, to notice a stop or the manager's death in the middle of a job."""
+        """Receive messages, in a thread, so as to notice a stop or a lost manager during a job."""
         with contextlib.suppress(EOFError, OSError):
             while True:
                 (kind, details), dataset = receive(self._channel)
@@ -176,8 +176,11 @@ class JobContext:
 
 
 def main() -> None:
-    """The arguments are the descriptor of a socket to the manager, the number of workers,
-    environment variables as JSON, and the jobs' command."""
+    """Serve a manager's jobs.
+
+    The arguments are the descriptor of a socket to the manager, the number of workers,
+    environment variables as JSON, and the jobs' command.
+    """
     os.environ.update(json.loads(sys.argv[3]))
     logging.raiseExceptions = False
     log.setLevel(logging.INFO)

@@ -16,7 +16,7 @@ MAX_DESCRIPTORS = 128
 
 
 class SharedDataset:
-    """Owns its descriptors, and so keeps the data alive. Without content it cannot be opened."""
+    """Loaded data in shared memory, kept alive by its descriptors. `open` needs its content."""
 
     def __init__(self, content: bytes, descriptors: list[int]) -> None:
         self.content = content

@@ -46,7 +46,7 @@ def widths(
 
 
 def _gpus_for(job: Job, present: int) -> int:
-    """A job that names a missing GPU will fail, and must not take the others' with it."""
+    """How many GPUs a job needs. One that names a missing GPU must not make the others fail."""
     placed = devices_needed(written_devices(job.values))
     return max(job.values.get("devices", 1), placed if placed <= present else 1)
 
@@ -58,7 +58,7 @@ def create_performers(
     workers: int | None = None,
     mix_engines: bool = False,
 ) -> list[LocalPerformer]:
-    """One for each GPU if there are jobs for XLA, and the cores' if there is work for them."""
+    """A performer for each GPU if there are jobs for XLA, and for the cores if they have work."""
     on_xla = [job for job in jobs if job.engine == "xla"]
     if on_xla and not importlib.util.find_spec("jax"):
         import_extra("jax", "xla")

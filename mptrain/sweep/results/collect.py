@@ -10,7 +10,8 @@ from mptrain.api.settings import read_config
 from mptrain.errors import InputError
 from mptrain.runs.folder import read_result
 from mptrain.sweep.jobs.job import plain
-from mptrain.sweep.results.ledger import RECORD, Record, read_record, varied_keys
+from mptrain.sweep.results.ledger import varied_keys
+from mptrain.sweep.results.record import RECORD, Record, read_record
 from mptrain.sweep.results.tables import Tables
 
 RUN_MARKERS = {RECORD, "result.json", "metrics.csv"}

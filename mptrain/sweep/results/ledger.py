@@ -5,56 +5,20 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
 
 import msgspec
 
 from mptrain.errors import InputError, RunError
-from mptrain.net.model import check_format
 from mptrain.runtime.files import locked, write_whole
 from mptrain.runtime.guard import NamedPath, check_outputs, identity
 from mptrain.sweep.jobs.job import Job, command_module
+from mptrain.sweep.results.record import RECORD, Record, read_record
 from mptrain.sweep.results.table_files import check_tables, write_tables
 from mptrain.sweep.results.tables import Tables
 
-FORMAT = 1
-RECORD = "job.json"
 # While jobs run, the tables are written no more often than this, and in this share of the time.
 TABLE_SECONDS = 2.0
 TABLE_SHARE = 0.02
-
-
-class Record(msgspec.Struct, kw_only=True):
-    format: int = FORMAT
-    job: str
-    number: int = 0  # Its place among the jobs of the sweep that ran it.
-    command: Literal["train", "online"]
-    status: Literal["done", "failed", "pruned"]
-    reason: str = ""
-    varied: dict[str, Any] = {}
-    settings: dict[str, Any] = {}
-    arguments: list[str] = []  # Of the same run alone, where no config.toml has them.
-    result: dict[str, int | float | str | None] = {}
-    curve: dict[int, float] = {}  # What Optuna was told of each block.
-    performer: str = ""
-    engine: str = ""
-    seconds: float = 0.0
-
-
-class _Version(msgspec.Struct):
-    format: Any = None
-
-
-def read_record(folder: Path) -> Record | None:
-    path = folder / RECORD
-    try:
-        content = path.read_bytes()
-        check_format(msgspec.json.decode(content, type=_Version).format, FORMAT, str(path))
-        return msgspec.json.decode(content, type=Record)
-    except FileNotFoundError:
-        return None
-    except (OSError, UnicodeError, RecursionError, msgspec.MsgspecError) as error:
-        raise InputError(f"cannot read {path} ({error}): delete it to run its job again") from None
 
 
 class Ledger:
@@ -103,7 +67,7 @@ class Ledger:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Shards share the folder with each other, and with nothing else."""
+        """Create and lock the folder. Shards share it with each other, and with nothing else."""
         busy = f"{self.path} is in use by another sweep"
         with contextlib.ExitStack() as stack:
             try:
@@ -131,7 +95,7 @@ class Ledger:
         return not self.shard or self.numbers[job.name] % self.shard[1] == self.shard[0]
 
     def is_finished(self, job: Job) -> bool:
-        """A failed job is not: what killed it may have passed."""
+        """Whether a job has ended for good. A failed one has not: its cause may have passed."""
         return job.name in self.records and self.records[job.name].status != "failed"
 
     def write(self, record: Record) -> None:

@@ -4,12 +4,10 @@ import json
 import math
 import statistics
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from mptrain.net.notation import number_or_text
-
-if TYPE_CHECKING:
-    from mptrain.sweep.results.ledger import Record
+from mptrain.sweep.results.record import Record
 
 # A table has these columns even if no job has a result.
 RESULTS = {
@@ -34,6 +32,8 @@ SEEDS = ("seed", "random_seed")
 # Higher is better in results whose names end so.
 RISING = ("auc", "precision")
 QUALITIES = ("error", "loss", *RISING)
+# The settings that decide what a score measures.
+MEASURED = ("target", "loss_function", "quantile_tau")
 
 Row = dict[str, Any]
 
@@ -42,10 +42,10 @@ class Entry(NamedTuple):
     """A place in the ranking: one job, or one setting over its seeds."""
 
     cells: Row
-    best: "Record"
+    best: Record
 
 
-def measures(records: Sequence["Record"]) -> list[str]:
+def measures(records: Sequence[Record]) -> list[str]:
     """The results that these jobs compare by, in order: all must have them."""
     results = [record.result for record in records if record.result]
     metrics = {record.settings.get("metric", "error") for record in records if record.result}
@@ -59,7 +59,7 @@ def measures(records: Sequence["Record"]) -> list[str]:
 
 
 def rank_key(measure: str, value: Any) -> float:
-    """Lower is better, as in `Block.rank`."""
+    """A score in a form in which lower is better, as in `Block.rank`."""
     if not _known(value):
         return math.inf
     return 1 - value if measure.endswith(RISING) else value
@@ -78,7 +78,7 @@ def cell_text(value: Any) -> str:
 
 
 class Tables:
-    def __init__(self, records: Sequence["Record"], keys: Sequence[str]) -> None:
+    def __init__(self, records: Sequence[Record], keys: Sequence[str]) -> None:
         self.records = records
         usual = RESULTS[records[0].command] if records else ()
         self.results = list(dict.fromkeys([*usual, *(k for r in records for k in r.result)]))
@@ -89,14 +89,14 @@ class Tables:
         self.seeded = len({self._group(record, seeds) for record in records}) > 1
         self.rows = [self.row(record) for record in records]
 
-    def _setting(self, record: "Record", keys: Sequence[str]) -> Row:
+    def _setting(self, record: Record, keys: Sequence[str]) -> Row:
         return {self.keys[k]: record.varied.get(k, record.settings.get(k)) for k in keys}
 
-    def _group(self, record: "Record", keys: Sequence[str]) -> tuple[Any, ...]:
+    def _group(self, record: Record, keys: Sequence[str]) -> tuple[Any, ...]:
         texts = [cell_text(value) for value in self._setting(record, keys).values()]
         return tuple(text if text == "nan" else number_or_text(text) for text in texts)
 
-    def row(self, record: "Record") -> Row:
+    def row(self, record: Record) -> Row:
         return {
             "job": record.job,
             "status": record.status,
@@ -105,17 +105,17 @@ class Tables:
             **{key: getattr(record, key) or None for key in FACTS},
         }
 
-    def _rank(self, record: "Record") -> list[float]:
+    def _rank(self, record: Record) -> list[float]:
         return [rank_key(measure, record.result.get(measure)) for measure in self.measures]
 
-    def _done(self, records: Sequence["Record"]) -> list["Record"]:
-        """Best first."""
+    def _done(self, records: Sequence[Record]) -> list[Record]:
+        """The jobs that are done and have a score, best first."""
         done = [record for record in records if record.status == "done"]
         return sorted(
             (r for r in done if min(self._rank(r), default=math.inf) < math.inf), key=self._rank
         )
 
-    def _settings(self) -> list[tuple[Row, list["Record"]]]:
+    def _settings(self) -> list[tuple[Row, list[Record]]]:
         """Each setting's row of the summary, and its finished jobs; best first. A setting that
         failed on some seeds comes after all that failed on none, whatever its mean."""
         keys = [key for key in self.keys if key not in SEEDS]
@@ -144,6 +144,17 @@ class Tables:
             return [not row["count"], bool(row["failed"]), *means]
 
         return sorted(settings, key=rank)
+
+    def unlike_key(self) -> str | None:
+        """A setting in which the jobs differ so that their scores measure different things."""
+        done = self._done(self.records)
+        # These score the share of wrong answers, whatever loss is minimised.
+        if all(record.settings.get("binary") or record.settings.get("oaa") for record in done):
+            return None
+        for key in MEASURED:
+            if len({cell_text(record.settings.get(key)) for record in done}) > 1:
+                return key
+        return None
 
     def summary(self) -> list[Row]:
         return [row for row, _ in self._settings()] if self.seeded else []
