@@ -128,6 +128,6 @@ def sweep(results: Records, keys: Sequence[str], result: str, best: int, title: 
     job = results.cells["job"][best]
     total = len(results.cells["job"])
     figure.suptitle(
-        f"{len(jobs)} of {total} jobs; {title}: {all_values[best]:.4g}, in {short(job)}"
+        f"{len(jobs)} of {total} jobs; {title}: {result} {all_values[best]:.4g}, in {short(job)}"
     )
     return figure
