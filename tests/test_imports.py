@@ -1,6 +1,7 @@
-"""Imports run one way, and heavy packages load only where they are needed."""
+"""Imports run one way and form no cycle, and heavy packages load only where they are needed."""
 
 import ast
+import graphlib
 
 import pytest
 
@@ -26,15 +27,42 @@ ROWS = [
 DEPTH = {folder: depth for depth, row in enumerate(ROWS) for folder in row}
 
 
-def imported_folders(source):
+def imported_names(source):
+    """The dotted name of all that a file imports, also within functions or only for types."""
     for node in ast.walk(ast.parse(source.read_text("utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             assert not getattr(node, "level", 0), f"{source} has a relative import"
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for alias in node.names:
-                package, _, rest = f"{prefix}{alias.name}".partition(".")
-                if package == "mptrain":
-                    yield rest.partition(".")[0]
+            yield from (prefix + alias.name for alias in node.names)
+
+
+def imported_folders(source):
+    return [name.split(".")[1] for name in imported_names(source) if name.startswith("mptrain.")]
+
+
+def check_no_cycle(root):
+    """Raises CycleError, which lists the modules of one."""
+    sources = {}
+    for source in root.glob("mptrain/**/*.py"):
+        module = ".".join(source.relative_to(root).with_suffix("").parts)
+        sources[module.removesuffix(".__init__")] = source
+    modules = graphlib.TopologicalSorter()
+    for module, source in sources.items():
+        for name in imported_names(source):
+            modules.add(module, name if name in sources else name.rpartition(".")[0])
+    modules.prepare()
+
+
+def test_no_modules_import_each_other():
+    check_no_cycle(ROOT)
+
+
+def test_a_cycle_through_a_local_import_is_found(tmp_path):
+    (tmp_path / "mptrain").mkdir()
+    (tmp_path / "mptrain/one.py").write_text("from mptrain.other import load")
+    (tmp_path / "mptrain/other.py").write_text("def load():\n    from mptrain import one")
+    with pytest.raises(graphlib.CycleError):
+        check_no_cycle(tmp_path)
 
 
 def test_imports_run_one_way():

@@ -6,6 +6,7 @@ import pytest
 from tools.benchmarks import online
 
 
+@pytest.mark.slow
 def test_both_programs_learn_the_same_from_the_click_log():
     assert online.main(["speed", "memory", "--lines=3000", "--rounds=1", "--json=report"]) == 0
     report = json.loads(Path("report").read_text())

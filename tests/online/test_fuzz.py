@@ -83,6 +83,7 @@ def fuzz_parser():
     assert parsed > 15_000
 
 
+@pytest.mark.slow
 def test_the_parser_stays_in_bounds():
     fuzzed = run_python(*calling(fuzz_parser), env={"NUMBA_BOUNDSCHECK": 1})
     assert fuzzed.returncode == 0, fuzzed.stderr
