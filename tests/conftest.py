@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.commands import command  # noqa: F401
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -34,3 +36,11 @@ def real_data():
     if not os.environ.get("MPTRAIN_DATA"):
         pytest.skip("needs the real data sets: set MPTRAIN_DATA to their folder")
     return Path(os.environ["MPTRAIN_DATA"])
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """The path of a tiny ResNet's checkpoint."""
+    from tests.data.images.making import write_resnet
+
+    return write_resnet(tmp_path_factory.mktemp("backbone") / "tiny.safetensors")

@@ -16,7 +16,7 @@ import mptrain
 from mptrain.net.model import write_model
 from mptrain.runtime.files import write_whole
 from tests.data.making import pixels, save_image
-from tests.usage.test_photos import untrained
+from tests.tasks.restore.test_photos import untrained
 
 NUMBER = "predict number --data new.csv"
 COMMANDS = {

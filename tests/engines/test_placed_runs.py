@@ -13,9 +13,9 @@ from mptrain.runtime.pool import WorkerPool
 from mptrain.sweep.jobs.job import JobFactory
 from mptrain.sweep.performers import sizing
 from mptrain.sweep.performers.machine import Machine
+from tests.data.images.making import write_classes, write_resnet
 from tests.engines.networks import classifier
 from tests.mpi import finish, start_ranks
-from tests.photos.making import write_classes, write_resnet
 from tests.training import runs
 from tests.training.conftest import base, command, files  # noqa: F401
 

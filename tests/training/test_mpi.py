@@ -15,6 +15,7 @@ from mptrain.cli.main import main
 from mptrain.data import prefetcher
 from mptrain.engines import mpi as mpi_engines
 from mptrain.runtime.ranks import Ranks
+from tests.data.tables.drawn import mixed
 from tests.mpi import finish, run_ranks, start_ranks
 from tests.processes import leaving_nothing, linux_only, wait_until, workers_of
 from tests.training.runs import (
@@ -28,7 +29,6 @@ from tests.training.runs import (
     tensors,
     under_way,
 )
-from tests.usage.drawn import mixed
 
 
 def start(count, **settings):

@@ -6,7 +6,7 @@ import pytest
 
 from mptrain.errors import InputError
 from mptrain.net.backbones.families import open_backbone
-from tests.photos.making import write_resnet
+from tests.data.images.making import write_resnet
 
 HALVES = {"mean": [0.5] * 3, "std": [0.25] * 3}
 

@@ -17,7 +17,7 @@ from mptrain.net.backbones.families import families, open_backbone
 from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.layers.losses import SquaredError
 from mptrain.runtime.pool import WorkerPool
-from tests.photos.making import write_resnet
+from tests.data.images.making import write_resnet
 
 
 @pytest.fixture(scope="module", params=families(), ids=lambda family: family.__name__)

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from mptrain.errors import InputError
 from mptrain.net.backbones.families import open_backbone
 from mptrain.net.backbones.hub import HubUnreachable
-from tests.photos.making import resnet_tensors
+from tests.data.images.making import resnet_tensors
 
 NAME = "someone/tiny"
 OLD = "a" * 40

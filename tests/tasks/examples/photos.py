@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from tests.photos.making import save, with_boxes, write_resnet
+from tests.data.images.making import save, with_boxes, write_resnet
 from tests.tasks.examples import Example
 
 

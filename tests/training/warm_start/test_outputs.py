@@ -14,7 +14,7 @@ from mptrain.net.layers.pixels import DiceCrossEntropy
 from mptrain.net.model import Model
 from mptrain.net.notation import parse_net
 from mptrain.training.warm_start.outputs import for_outputs
-from tests.photos.making import resnet_tensors, write_classes, write_resnet
+from tests.data.images.making import resnet_tensors, write_classes, write_resnet
 from tests.training.runs import blobs, run
 
 NAMES = np.array(["cat", "dog", "hen"])

@@ -1,6 +1,6 @@
 from safetensors.torch import load_file
 
-from tests.photos.making import write_resnet
+from tests.data.images.making import write_resnet
 from tools.benchmarks.resnet_peer import ResNet
 
 

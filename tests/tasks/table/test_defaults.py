@@ -15,8 +15,8 @@ import mptrain
 from mptrain.data.tables.features import encode
 from mptrain.data.tables.features.text import token_ids
 from mptrain.net.model import read_model
+from tests.data.tables.drawn import QUICK, line, mixed, rmse, saved
 from tests.training.runs import after_polls, assert_close_runs, assert_same_run, run
-from tests.usage.drawn import QUICK, line, mixed, rmse, saved
 
 AMOUNT = "train --data mixed.csv --target amount --drop high"
 HIGH = "train --data mixed.csv --target high --drop amount"

@@ -21,7 +21,7 @@ from mptrain.net.backbones.hub import HubUnreachable
 from mptrain.runtime.pool import WorkerPool
 from mptrain.settings.settings import Settings
 from mptrain.training.backbone import pretrained_tensors
-from tests.photos.making import resnet_tensors, write_classes, write_resnet
+from tests.data.images.making import resnet_tensors, write_classes, write_resnet
 from tests.processes import run_python
 from tests.training import runs
 from tools.benchmarks.resnet_peer import ResNet

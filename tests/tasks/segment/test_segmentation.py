@@ -8,7 +8,7 @@ from PIL import Image, ImageFilter
 from sklearn.metrics import f1_score, jaccard_score
 
 from mptrain.data.images.mask_coding import class_numbers, learn_coding, read_mask
-from tests.photos.making import save, with_boxes
+from tests.data.images.making import save, with_boxes
 
 PALETTE = [0, 0, 0, 128, 0, 0, 0, 128, 0] + [9, 9, 9] * 252 + [224, 224, 192]
 RGB = np.array([(0, 0, 0), (0, 0, 255), (255, 200, 0)], np.uint8)

@@ -1,3 +1,5 @@
+"""The fixture `command`, which runs a command line in this process."""
+
 import csv
 import io
 import json

@@ -13,7 +13,7 @@ import mptrain
 from mptrain.cli.main import main
 from mptrain.net.model import read_model
 from mptrain.tasks.anomaly.coreset import Coreset
-from tests.photos.making import noisy, save, with_boxes
+from tests.data.images.making import noisy, save, with_boxes
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import mptrain
 from mptrain.data.load import load_dataset
 from mptrain.data.preprocessing import ReadOptions
-from tests.photos.making import COLOURS, noisy, save, write_classes
+from tests.data.images.making import COLOURS, noisy, save, write_classes
 
 TRAIN = "train --shape 4x4x3 --lr 0.05 --batch-size 4 --epochs 40 --block-size 300 --out run"
 

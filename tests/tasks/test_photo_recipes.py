@@ -9,7 +9,7 @@ from mptrain.data.dataset import Dataset
 from mptrain.data.images.augment import Augmentation, augmented
 from mptrain.data.images.masks import OneHot
 from mptrain.data.preprocessing import Preprocessing
-from tests.photos.making import with_boxes
+from tests.data.images.making import with_boxes
 from tools.benchmarks.photos import lanczos_psnr
 
 

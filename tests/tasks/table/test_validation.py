@@ -9,8 +9,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import mptrain
 from mptrain.data.splits import Splitter
+from tests.data.tables.drawn import QUICK, line, mixed, rmse, saved
 from tests.training.runs import bits, untimed
-from tests.usage.drawn import QUICK, line, mixed, rmse, saved
 
 LINE = "train --data line.csv --target y"
 SMALL = "--net 'dense:64 relu dense:2' --lr 0.02"

@@ -26,7 +26,7 @@ from mptrain.net.model import Model, write_model
 from mptrain.settings.settings import Settings
 from tests.data.making import pixels, save_image
 from tests.processes import PATIENCE_SECONDS, run_python
-from tests.usage.test_photos import untrained
+from tests.tasks.restore.test_photos import untrained
 
 SAMPLES = pixels(12, 4, 4, 3)
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import mean_pinball_loss, mean_poisson_deviance
 
 import mptrain
-from tests.usage.drawn import QUICK, line, rmse, saved
+from tests.data.tables.drawn import QUICK, line, rmse, saved
 
 LINE = "train --data line.csv --target y"
 

@@ -12,7 +12,7 @@ from mptrain.net.model import write_model
 from mptrain.runs.ownership import FILES, PREVIEWS
 from tests.data.making import pixels, save_image, write
 from tests.processes import ROOT
-from tests.usage.test_photos import untrained
+from tests.tasks.restore.test_photos import untrained
 
 TRAIN = "train --data x.npy --net conv:3:1 --epochs 1"
 STORED = ROOT / "tests/stored/run-1"

@@ -1,1 +1,0 @@
-from tests.usage.conftest import command  # noqa: F401
