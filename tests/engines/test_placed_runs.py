@@ -7,9 +7,9 @@ import pytest
 
 import mptrain
 from mptrain.engines import factory
-from mptrain.engines.factory import EngineOptions
 from mptrain.net.model import read_model
 from mptrain.runtime.pool import WorkerPool
+from mptrain.settings.groups import MachineSettings
 from mptrain.sweep.jobs.job import JobFactory
 from mptrain.sweep.performers import sizing
 from mptrain.sweep.performers.machine import Machine
@@ -82,7 +82,7 @@ def test_jobs_and_ranks_take_as_many_gpus_as_the_layers_name(train, monkeypatch)
     graph = classifier("1x1x2", "dense:3:device=40").graph
     ranks = mock.Mock(size=2)
     with pytest.raises(mptrain.InputError, match="layer dense0: there is no device 40"):
-        factory.make_engine(EngineOptions("xla"), graph, None, WorkerPool(), ranks)
+        factory.make_engine(MachineSettings(engine="xla"), graph, None, WorkerPool(), ranks)
     claim.assert_called_once_with(ranks, 41)
 
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from mptrain.engines.engine import TrainConfig
-from mptrain.engines.factory import EngineOptions, make_engine
+from mptrain.engines.factory import make_engine
 from mptrain.engines.xla import engine as xla_engine
 from mptrain.engines.xla.engine import XlaEngine
 from mptrain.engines.xla.stage_program import StageProgram
@@ -16,6 +16,7 @@ from mptrain.net.optimizer import Optimizer
 from mptrain.net.placement import layer_devices, unplaced_layers
 from mptrain.net.rng import EvalCrop
 from mptrain.runtime.pool import WorkerPool
+from mptrain.settings.groups import MachineSettings
 from tests.engines import checks
 from tests.engines.cases import CASES
 from tests.engines.networks import Case, classifier, network
@@ -43,7 +44,7 @@ HALVES = classifier("1x1x9", "dense:8 tanh dense:7:device=1 tanh dense:3", float
 
 
 def on_xla(graph, config, **options):
-    return make_engine(EngineOptions("xla", **options), graph, config, WorkerPool())
+    return make_engine(MachineSettings(engine="xla", **options), graph, config, WorkerPool())
 
 
 def with_devices(graph, choose):

@@ -12,12 +12,13 @@ from mptrain.api.settings import graph_of
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.data.tables.columns import Column, Table
 from mptrain.engines.engine import Samples, State
-from mptrain.engines.factory import EngineOptions, make_engine
+from mptrain.engines.factory import make_engine
 from mptrain.errors import InputError
 from mptrain.net.layers import KINDS
 from mptrain.net.layers.data import Data
 from mptrain.net.model import Model, read_model, write_model
 from mptrain.runtime.pool import WorkerPool
+from mptrain.settings.groups import MachineSettings
 from mptrain.settings.settings import Settings
 from tests.data.making import damaged, pixels, write
 from tests.engines.cases import CASES, ESSENTIAL
@@ -52,7 +53,7 @@ def test_a_loaded_network_predicts_what_it_gave_before(name, tmp_path):
     model = model_of(graph := CASES[name].graph)
     shapes = model.preprocessing.shapes
     arrays = {array: pixels(3, *shapes[array]) for array in model.arrays_for(graph.output)}
-    engine = make_engine(EngineOptions(), graph, None, WorkerPool())
+    engine = make_engine(MachineSettings(), graph, None, WorkerPool())
     engine.set_state(State(model.tensors))
     outputs = engine.infer(Samples(arrays, np.arange(3)), [graph.output], scored=False).outputs
     engine.close()
