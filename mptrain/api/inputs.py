@@ -4,18 +4,16 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from mptrain.api.tasks import default_task, named_tasks, task_asked_for, task_of_data
-from mptrain.data.dataset import Dataset
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
 from mptrain.runs.progress import RANKINGS
 from mptrain.settings.groups import DATA_PATHS
 from mptrain.settings.settings import Settings
-from mptrain.training import inputs
+from mptrain.training import inputs, validation
 from mptrain.training.inputs import Inputs
 
 log = logging.getLogger("mptrain")
@@ -30,12 +28,19 @@ def read_options_of(settings: Settings) -> ReadOptions:
 
 def inputs_key(settings: Settings) -> tuple[Any, ...]:
     """A key that is equal for settings that `load_inputs` treats alike."""
+    network = settings.network
     read_options = replace(read_options_of(settings), earlier=None)
     own = settings.group(task_asked_for(settings).options) if settings.task else None
     paths = [getattr(settings.data, key) for key in DATA_PATHS]
     start = settings.network.init_from if read_options.features == "rich" else None
     ranks = settings.stopping.metric in RANKINGS
-    return (settings.task, own, read_options, start, settings.data.stream, ranks, *paths)
+    # These decide how photos are validated.
+    of_photos = (network.has_layers, network.finetune, bool(network.augment))
+    splits = (
+        settings.data.split,
+        None if settings.table.target and not settings.data.labels else of_photos,
+    )
+    return (settings.task, own, read_options, start, settings.data.stream, ranks, splits, *paths)
 
 
 def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) -> Inputs:
@@ -55,17 +60,11 @@ def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) 
     preprocessing = replace(preprocessing, task=settings.task or default_task(kind).name)
     for part in filter(None, parts):
         part.preprocessing = preprocessing
-    if settings.data.folds and not (preprocessing.table and preprocessing.table.target):
-        raise InputError("--folds is for a table with a --target")
+    task = task_of_data(preprocessing)
+    share = task.default_share(settings, parts.train)
+    parts = validation.held_out(parts, settings.data, share)
     if settings.stopping.metric in RANKINGS:
-        _check_rankable(settings.stopping.metric, parts.val)
+        validation.check_rankable(settings.stopping.metric, parts.val)
     if log.isEnabledFor(logging.INFO):
-        inputs.describe_inputs(parts, task_of_data(preprocessing).describe(preprocessing))
+        inputs.describe_inputs(parts, task.describe(preprocessing))
     return parts
-
-
-def _check_rankable(metric: str, val: Dataset | None) -> None:
-    if val is None or "y" not in val.preprocessing.labels:
-        raise InputError(f"--metric {metric} needs a classifier, and --val or --val-split")
-    if np.count_nonzero(val.class_sizes()) < 2:
-        raise InputError(f"--metric {metric} needs two classes in the validation data: give more")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mptrain.api.settings import read_config
 from mptrain.runs.ownership import is_run_file
+from mptrain.settings.config import as_begun
 from mptrain.settings.settings import Settings
 
 
@@ -12,5 +13,5 @@ def run_settings(source: Path) -> Settings:
     folder = source if source.is_dir() else source.resolve().parent
     config = folder / "config.toml"
     if config.is_file() and is_run_file(config):
-        return Settings(**read_config(config))
+        return Settings(**as_begun(read_config(config)))
     return Settings()

@@ -12,7 +12,7 @@ import numpy as np
 from mptrain.data.arrays.access import Array, LazyArray, fill, pieces, sample_bytes, spread, take
 from mptrain.data.order import by_weight
 from mptrain.data.preprocessing import ArrayKind, Label, MaskCoding, Preprocessing
-from mptrain.data.splits import Splitter, held_out, held_out_groups
+from mptrain.data.splits import Splitter
 from mptrain.data.tables.columns import Table
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.segment import NoSharedMemory, new_array, segment_of
@@ -59,6 +59,7 @@ class Dataset:
     splitter: Splitter | None = None
     # The data that this was augmented or computed from, and whose fingerprint it has.
     origin: "Dataset | None" = field(default=None, repr=False)
+    is_separate: bool = False  # Whether it was read apart from the training data, as --val is.
 
     def __len__(self) -> int:
         return self.stored if self.subset is None else len(self.subset)
@@ -125,15 +126,24 @@ class Dataset:
             array.flags.writeable = False  # So an engine can tell it from a working set.
         return replace(self, arrays=dict(arrays))
 
+    def any_splitter(self) -> Splitter:
+        """Return what splits all stored samples: the reader's own, or else a plain one."""
+        if self.splitter:
+            return self.splitter
+        has_classes = "y" in self.preprocessing.labels and "y" in self.arrays
+        classes = np.asarray(self.arrays["y"]) if has_classes else None
+        splitter = Splitter(np.arange(self.stored), classes, self.groups)
+        if self.groups is None:
+            return splitter
+        return splitter._replace(kind="groups", reason="whole photos, each with all its patches")
+
+    def units(self) -> np.ndarray:
+        """Return a number from 0 for each sample, which those share that are not independent."""
+        return self.any_splitter().among(self.ids(np.arange(len(self)))).units()
+
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """Return the rest, and that share of the samples: of each class, or of the groups."""
-        if self.splitter:
-            held = self.splitter.held_out(share, seed)
-        elif self.groups is not None:
-            held = held_out_groups(self.groups, share, seed)
-        else:
-            classes = np.asarray(self.arrays["y"]) if "y" in self.preprocessing.labels else None
-            held = held_out(self.stored, classes, share, seed)
+        held = self.any_splitter().held_out(share, seed)
         rest = replace(self, subset=np.flatnonzero(~held))
         return rest, replace(self, subset=np.flatnonzero(held))
 

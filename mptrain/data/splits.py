@@ -1,10 +1,14 @@
 """Which samples are held out for validation."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from mptrain.errors import InputError
+
+SplitKind = Literal["random", "copies", "groups", "time"]
+# Rows along a date count as so many stretches, since neighbours err alike.
+TIME_UNITS = 8
 
 
 def table_share(rows: int) -> float:
@@ -43,19 +47,31 @@ def held_out_groups(groups: np.ndarray, share: float, seed: int) -> np.ndarray:
 
 
 class Splitter(NamedTuple):
-    """What decides on which side of a split each of a table's rows lies."""
+    """What decides on which side of a split each sample lies."""
 
     rows: np.ndarray  # Their places in the file.
     classes: np.ndarray | None = None
-    groups: np.ndarray | None = None
+    groups: np.ndarray | None = None  # Samples with one number stay on one side.
     times: np.ndarray | None = None
+    copies: np.ndarray | None = None  # A number that only a sample's copies share, if any has one.
+    kind: SplitKind = "random"
+    column: str | None = None  # The one that has the groups or the times.
+    reason: str = "random samples, as nothing shows that they depend on each other"
 
     def among(self, places: np.ndarray) -> "Splitter":
-        rows, classes, groups, times = (None if own is None else own[places] for own in self)
-        assert rows is not None
-        if groups is not None:
-            groups = np.unique(groups, return_inverse=True)[1]
-        return Splitter(rows, classes, groups, times)
+        """The splitter of those samples alone."""
+        fields = self._asdict().items()
+        some = self._replace(**{k: v[places] for k, v in fields if isinstance(v, np.ndarray)})
+        if some.groups is None:
+            return some
+        return some._replace(groups=np.unique(some.groups, return_inverse=True)[1])
+
+    def units(self) -> np.ndarray:
+        """A number from 0 for each sample, which those share whose errors are not independent."""
+        if self.times is not None:
+            earlier = np.searchsorted(np.sort(self.times), self.times)
+            return np.unique(earlier * TIME_UNITS // len(self.rows), return_inverse=True)[1]
+        return np.arange(len(self.rows)) if self.groups is None else self.groups
 
     def held_out(self, share: float, seed: int) -> np.ndarray:
         if self.times is not None:

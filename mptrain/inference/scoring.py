@@ -8,7 +8,7 @@ import numpy as np
 
 from mptrain.data.dataset import Dataset
 from mptrain.data.prefetcher import Prefetcher
-from mptrain.engines.engine import Engine, ProgressCallback, Samples
+from mptrain.engines.engine import Engine, ProgressCallback, Samples, Scores
 from mptrain.errors import InputError
 from mptrain.inference.metrics import Classified, Metrics, RunningMetrics, class_scores
 from mptrain.net.model import Model
@@ -69,12 +69,25 @@ def measure(
     weights: np.ndarray | None = None,
 ) -> Metrics | None:
     """The mean scores, or None if `on_progress` stopped it. `weights` have a mean of 1."""
-    running = RunningMetrics()
+    scores = each_score(engine, loads, on_progress)
+    return None if scores is None else mean_scores(scores, model, weights)
+
+
+def each_score(
+    engine: Engine, loads: Iterator[Samples], on_progress: ProgressCallback | None = None
+) -> Scores | None:
+    """Every sample's loss and error, or None if `on_progress` stopped it."""
+    parts = []
     for samples in loads:
-        scores = engine.infer(samples, on_progress=on_progress).scores
-        if len(scores.losses) < len(samples.rows):
+        parts.append(engine.infer(samples, on_progress=on_progress).scores)
+        if len(parts[-1].losses) < len(samples.rows):
             return None
-        running.add(scores, weights)
+    return Scores(*(np.concatenate(own) for own in zip(*parts, strict=True)))
+
+
+def mean_scores(scores: Scores, model: Model, weights: np.ndarray | None) -> Metrics:
+    running = RunningMetrics()
+    running.add(scores, weights)
     return running.metrics(model.graph.main_loss.reports_rmse)
 
 
@@ -107,13 +120,20 @@ def _floored_metrics(engine: Engine, model: Model, prefetcher: Prefetcher) -> Me
     running = RunningMetrics()
     for load in prefetcher.in_order():
         scores, values = engine.infer(Samples(*load), [output, target])
-        with np.errstate(all="ignore"):  # Callers check the result.
-            predicted = model.predictions(values[output])
-            squares = np.square(predicted - values[target]).mean((1, 2, 3))
-        is_raised = (predicted > values[output]).any((1, 2, 3))
-        errors = np.where(is_raised, squares, scores.errors)
-        running.add(scores._replace(errors=errors), prefetcher.dataset.sample_weights)
+        floored = with_floored_errors(model, scores, values[output], values[target])
+        running.add(floored, prefetcher.dataset.sample_weights)
     return running.metrics(reports_rmse=True)
+
+
+def with_floored_errors(
+    model: Model, scores: Scores, outputs: np.ndarray, targets: np.ndarray
+) -> Scores:
+    """The engine's scores, with the errors of those predictions that their floor has raised."""
+    with np.errstate(all="ignore"):  # Callers check the result.
+        predicted = model.predictions(outputs)
+        squares = np.square(predicted - targets).mean((1, 2, 3))
+    is_raised = (predicted > outputs).any((1, 2, 3))
+    return scores._replace(errors=np.where(is_raised, squares, scores.errors))
 
 
 def class_results(

@@ -22,8 +22,10 @@ from mptrain.net.model import Model, check_format, read_model, write_model
 from mptrain.net.placement import unplaced_settings
 from mptrain.runs.ownership import (
     FILES,
+    HELD_OUT,
     OPTIONAL,
     OUT_OF_FOLD,
+    VALIDATED,
     check_config,
     check_inputs,
     check_run_files,
@@ -72,7 +74,9 @@ class RunFolder:
             raise InputError("--out is needed: the folder for the run")
         self.path = Path(settings.output.out)
         self._write_in(self.path)
-        self._written = (*FILES, OUT_OF_FOLD) if settings.data.folds else FILES
+        self._written: tuple[str, ...] = (*FILES, HELD_OUT, VALIDATED)
+        if settings.data.folds:
+            self._written += (OUT_OF_FOLD,)
         self._resume = settings.output.resume
         self._overwrite = settings.output.overwrite
         self._old_status: dict[str, os.stat_result] = {}
@@ -88,6 +92,8 @@ class RunFolder:
         self.metrics = folder / "metrics.csv"
         self.config = folder / "config.toml"
         self.out_of_fold = folder / OUT_OF_FOLD
+        self.held_out = folder / HELD_OUT
+        self.validated = folder / VALIDATED
 
     @property
     def resumes(self) -> bool:
@@ -131,7 +137,7 @@ class RunFolder:
             finally:
                 shutil.rmtree(self.path / SCRATCH, ignore_errors=True)
 
-    def scratch(self) -> Path:
+    def _scratch(self) -> Path:
         """A new, private folder inside the held one. This run or the next clears it."""
         try:
             (self.path / SCRATCH).mkdir(exist_ok=True)
@@ -167,8 +173,11 @@ class RunFolder:
         self._old_status = {path.name: path.stat() for path in old if path.is_file()}
         if self.resumes:
             self.result.unlink(missing_ok=True)
+            self.held_out.unlink(missing_ok=True)
+            if self.validated.exists():
+                os.replace(self.validated, self.best)
         elif self.best.exists() or self.last.exists():
-            self._write_in(self.scratch())
+            self._write_in(self._scratch())
         else:
             self._remove_old([*OPTIONAL, *FILES])
         with write_whole(self.config) as file:
@@ -219,7 +228,10 @@ class RunFolder:
         except msgspec.ValidationError as error:
             raise InputError(f"{self.last} is damaged: {error}") from None
         # A setting that is newer than the checkpoint had its default.
-        then = _fixed(Settings(settings.task_options, metric="error", warmup=0.0)) | record.settings
+        then = (
+            _fixed(Settings(settings.task_options, metric="error", warmup=0.0, split="random"))
+            | record.settings
+        )
         then = {key: value for key, value in then.items() if key not in settings.changeable}
         now = json.loads(json.dumps(_fixed(settings)))
         for key in now | then:

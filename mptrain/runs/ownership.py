@@ -25,8 +25,12 @@ from mptrain.settings.schema import flag
 FILES = ("result.json", "last.safetensors", "best.safetensors", "metrics.csv", "config.toml")
 PREVIEWS = ("preview.0.tga", "preview.1.tga", "preview.png")
 OUT_OF_FOLD = "out-of-fold.csv"
+HELD_OUT = "held-out.safetensors"
+HELD_OUT_KEY = "mptrain-held-out"
+# The best block's model, where one that has learnt the validation rows too has taken its place.
+VALIDATED = "validated.safetensors"
 # Only some runs write these, and the others leave a user's file of such a name alone.
-OPTIONAL = (*PREVIEWS, OUT_OF_FOLD)
+OPTIONAL = (*PREVIEWS, OUT_OF_FOLD, HELD_OUT, VALIDATED)
 # What every release has written. Nobody who writes a config by hand gives all of these.
 CONFIG_KEYS = {"format", "split_seed", "test_crops", "schedule_stages", "restart_blocks", "stall"}
 RESULT_KEYS = {"format", "samples", "stopped", "fingerprint"}
@@ -37,6 +41,8 @@ def is_run_file(path: Path) -> bool:
     """Whether mptrain wrote this file, whose name is among FILES and OPTIONAL."""
     if path.name in PREVIEWS:
         return _holds_run(path.parent) and is_own_image(path)
+    if path.name == HELD_OUT:
+        return f'"{HELD_OUT_KEY}"'.encode() in _head(path)
     if path.suffix == ".safetensors":
         return _is_model(path)
     head = _head(path)

@@ -42,7 +42,7 @@ class Block(Struct, kw_only=True):
         return Metrics(self.val_error, self.val_loss)
 
     def rank(self, metric: str) -> tuple[float, ...]:
-        """Lower is better."""
+        """The key by which blocks are compared. Lower is better."""
         if metric in RANKINGS:
             return (1 - getattr(self, RANKINGS[metric]), self.metrics.loss)
         return (getattr(self.metrics, metric), *self.metrics)
@@ -62,6 +62,15 @@ class StrategyState(Struct):
     marked_at: Whole = 0
 
 
+class Choice(Struct, array_like=True):
+    """The best block without one part of the validation data, and its sums on that part."""
+
+    block: Whole
+    rank: tuple[float, float, float]  # On the other parts. Lower is better.
+    error: float
+    loss: float
+
+
 class Progress(Struct):
     block: Whole = 0  # The one under way.
     block_start: Whole = 0  # Its first step.
@@ -76,3 +85,4 @@ class Progress(Struct):
     last: Block | None = None
     best: Block | None = None
     strategy: StrategyState = field(default_factory=StrategyState, name="tactics")
+    choices: list[Choice] = []

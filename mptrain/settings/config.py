@@ -113,12 +113,17 @@ def merged(schema: Schema, given: Mapping[str, Any], config: str | Path | None) 
     return values
 
 
+def as_begun(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's stored settings. One that has no `split` was split at random, and must stay so."""
+    return {"split": "random"} | stored
+
+
 def _of_resumed_run(schema: Schema, values: dict[str, Any]) -> dict[str, Any]:
     """The settings of the run in --out, but for those that suited the machine that it was on."""
     folder = Path(values.get("out", ""))
     if not all(os.path.exists(folder / name) for name in ("config.toml", "last.safetensors")):
         return {}
-    earlier = read_config(folder / "config.toml", schema)
+    earlier = as_begun(read_config(folder / "config.toml", schema))
     local = ["workers", *ENGINE_ONLY["cpu"], *MPI_SETTINGS]
     if "engine" in values:
         local += ENGINE_ONLY["xla"]

@@ -21,6 +21,7 @@ from mptrain.training.fit import BlockFit
 from mptrain.training.head import Head
 from mptrain.training.inputs import Inputs, Sources, load_inputs
 from mptrain.training.run import Result, Run
+from mptrain.training.validation import photo_share, plain_share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,8 +79,15 @@ class Task:
         return general
 
     def read(self, settings: Settings, read_options: ReadOptions, sources: Sources) -> Inputs:
-        """The training, validation and test data."""
+        """The training data, and any validation and test data that were given."""
         return load_inputs(settings.data, read_options, sources)
+
+    def default_share(self, settings: Settings, data: Dataset) -> float:
+        """The share of the data to hold out for validation, if the user says nothing of that."""
+        has_default_net = not settings.network.has_layers
+        if data.files and has_default_net and not data.preprocessing.table:
+            return photo_share(data)
+        return plain_share(data)
 
     def read_more(self, source: Source, model: Model, read_options: ReadOptions) -> Dataset:
         """More data with its targets, prepared as the model's training data was."""

@@ -19,7 +19,6 @@ from mptrain.net.optimizer import (
 )
 from mptrain.settings.groups import OptimizerSettings, StoppingSettings
 from mptrain.settings.settings import Settings
-from mptrain.training.inputs import split_share
 
 # A block is by default an epoch, or as many samples as have this many values.
 BLOCK_VALUES = 2**28
@@ -81,8 +80,6 @@ def with_general_defaults(settings: Settings, data: Dataset) -> Settings:
     network = settings.network
     if network.init_from and not (network.backbone or network.normalize):
         defaults["normalize"] = _earlier_normalize(network.init_from)
-    if data.subset is not None:
-        defaults["val_split"] = split_share(settings.data.val_split, data)
     if settings.network.class_weight == "balanced":
         settings = settings.replace(class_weight=_balanced(data))
     return settings.with_defaults(defaults)

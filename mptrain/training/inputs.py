@@ -8,12 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from mptrain.data.arrays.access import spread
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_dataset, load_like
 from mptrain.data.preprocessing import Label, ReadOptions, TargetKind, parse_sides
 from mptrain.data.sources import Source
-from mptrain.data.splits import table_share
 from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Shape
@@ -25,8 +23,6 @@ from mptrain.training.build import written_layers
 from mptrain.training.head import Layers, open_loss, parse_loss
 
 MAX_CLASSES_SHOWN = 20
-# A bagged model is validated on its own rows, up to so many.
-MAX_OUT_OF_FOLD_ROWS = 2**15
 # The data's settings that are read options as they stand. So are all of a table's.
 AS_GIVEN = (
     "labels",
@@ -113,7 +109,7 @@ def _arrays_for(layers: Layers, kind: TargetKind | None) -> tuple[str, ...] | No
 
 
 def load_inputs(data: DataSettings, read_options: ReadOptions, sources: Sources) -> Inputs:
-    """The three parts. Those that fit are put in shared memory."""
+    """The parts that were given. Those that fit are put in shared memory."""
     whole = load_dataset(sources["data"], read_options)
     if read_options.patch and whole.groups is None:
         raise InputError("--patch takes a folder of images; for other data, --augment crop:SIZE")
@@ -126,46 +122,18 @@ def load_inputs(data: DataSettings, read_options: ReadOptions, sources: Sources)
             own["labels"] = own["labels"] or data.labels
         if data.targets and not own["targets"]:
             raise InputError(f"--{key} needs --{key}-targets, as --data has --targets")
-        return load_like(sources[key], whole.preprocessing, replace(read_options, **own))
+        part = load_like(sources[key], whole.preprocessing, replace(read_options, **own))
+        return replace_fields(part, is_separate=True)
 
     val = more("val")
     test = more("test")
     train = whole if data.stream else whole.shared()
-    if val is not None:
-        val = val if data.stream else val.shared()
-    elif read_options.bagged:
-        val = out_of_fold(train)
-    elif share := split_share(read_options.val_split, train):
-        train, val = train.split(share, data.split_seed)
-    if val is not None and "y" in val.preprocessing.labels:
-        _report_absent_classes(train, val)
+    if val is not None and not data.stream:
+        val = val.shared()
     return Inputs(train, val, test)
 
 
-def out_of_fold(train: Dataset) -> Dataset:
-    return replace_fields(train, subset=train.ids(spread(len(train), MAX_OUT_OF_FOLD_ROWS)))
-
-
-def split_share(share: float | None, data: Dataset) -> float:
-    """The share to hold out. Only a table is split unasked."""
-    if share is None:
-        return table_share(data.stored) if data.preprocessing.table else 0.0
-    return share
-
-
-def _report_absent_classes(train: Dataset, val: Dataset) -> None:
-    absent = np.flatnonzero(val.class_sizes() == 0)
-    if len(absent):
-        classes = train.preprocessing.labels["y"]
-        names = _listed_classes([classes[n] for n in absent], train.class_sizes()[absent])
-        log.warning(
-            f"the validation data has no sample of {names}, so its figures say nothing of "
-            f"{'that class' if len(absent) == 1 else 'those classes'}: "
-            "give a larger --val-split, or a --val that has some"
-        )
-
-
-def _listed_classes(classes: Sequence[Label], sizes: np.ndarray) -> str:
+def listed_classes(classes: Sequence[Label], sizes: np.ndarray) -> str:
     """Each class with its number of training samples."""
     names = [str(label) for label in classes[:MAX_CLASSES_SHOWN]]
     names = [name if name.isprintable() else ascii(name) for name in names]
@@ -191,4 +159,4 @@ def describe_inputs(inputs: Inputs, task: str) -> None:
         kind = "patches"
     log.info(f"{task}: {counts} {kind} of {size}")
     if classes := preprocessing.labels.get("y"):
-        log.info(f"{len(classes):,} classes: {_listed_classes(classes, train.class_sizes())}")
+        log.info(f"{len(classes):,} classes: {listed_classes(classes, train.class_sizes())}")

@@ -11,7 +11,7 @@ from mptrain.data.prefetcher import Prefetcher
 from mptrain.engines.engine import Engine, Samples, Scores, State
 from mptrain.errors import RunError
 from mptrain.inference.metrics import Metrics, RunningMetrics, ranking
-from mptrain.inference.scoring import class_results, measure
+from mptrain.inference.scoring import class_results, each_score, mean_scores, measure
 from mptrain.runs.block_log import describe_error
 from mptrain.runs.folder import Checkpoint
 from mptrain.runs.progress import RANKINGS, Block, Progress
@@ -19,6 +19,7 @@ from mptrain.settings.schema import seconds_of
 from mptrain.training.candidate import Candidate
 from mptrain.training.recorder import Recorder
 from mptrain.training.run import Run
+from mptrain.training.selection import BlockSelection
 from mptrain.training.stepper import Stepper
 from mptrain.training.strategies import StrategyContext, apply_strategies
 
@@ -69,6 +70,8 @@ class Loop:
             seconds_of(self.stopping.max_time) if self.stopping.max_time else math.inf
         )
         self.metric = self.stopping.metric or "error"
+        reports_rmse = self.model.graph.main_loss.reports_rmse
+        self.selection = BlockSelection(val.dataset, self.metric, reports_rmse) if val else None
         self.progress = Progress()
         self.before: State | None = None
         self.origin = 0.0
@@ -187,17 +190,23 @@ class Loop:
         return (begun and self.clock() >= self.max_seconds) or self.hooks.interrupted()
 
     def validate(self) -> Metrics | None:
+        """The candidate's scores, or None without validation data or if it was interrupted."""
         if not self.val:
             return None
         loads = (Samples(*load) for load in self.val.in_order())
-        return self.measure(self.candidate.engine, loads, self.val.dataset.sample_weights)
+        scorer = self.stepper.scorer(self.candidate.engine)
+        scores = each_score(scorer, loads, lambda _: self.hooks.interrupted())
+        if scores is None:
+            return None
+        progress = self.progress
+        assert self.selection
+        progress.choices = self.selection.updated(progress.choices, progress.block, scores)
+        return mean_scores(scores, self.model, self.val.dataset.sample_weights)
 
-    def measure(
-        self, engine: Engine, loads: Iterator[Samples], weights: np.ndarray | None = None
-    ) -> Metrics | None:
+    def measure(self, engine: Engine, loads: Iterator[Samples]) -> Metrics | None:
         """The mean scores on those samples, or None if it was interrupted."""
         scorer = self.stepper.scorer(engine)
-        return measure(scorer, self.model, loads, lambda _: self.hooks.interrupted(), weights)
+        return measure(scorer, self.model, loads, lambda _: self.hooks.interrupted())
 
     def check_finite(self, metrics: Metrics | None) -> None:
         if metrics and not math.isfinite(sum(metrics)):

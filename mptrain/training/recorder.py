@@ -17,7 +17,7 @@ log = logging.getLogger("mptrain")
 
 
 class Recorder:
-    """Writes a run's folder. With none, as on every MPI rank but the first, it does nothing."""
+    """Writes a run's folder. Without one, it only keeps the best tensors, in `unsaved_best`."""
 
     def __init__(self, run: Run, model: Model, previews: Previews | None) -> None:
         self.run = run
@@ -57,4 +57,4 @@ class Recorder:
     def save_best(self) -> None:
         if self.folder and self.unsaved_best is not None:
             write_model(self.folder.best, replace(self.model, tensors=self.unsaved_best))
-        self.unsaved_best = None
+            self.unsaved_best = None

@@ -104,7 +104,15 @@ def _features(
 
 
 def _with_features(part: Dataset, features: np.ndarray, head: Model) -> Dataset:
-    labels = np.asarray(part.arrays["y"])[part.ids(np.arange(len(part)))]
+    ids = part.ids(np.arange(len(part)))
+    labels = np.asarray(part.arrays["y"])[ids]
     targets = new_array(labels.shape, labels.dtype, "the targets")
     targets[...] = labels
-    return Dataset({"x": features, "y": targets}, head.preprocessing, origin=part)
+    return Dataset(
+        {"x": features, "y": targets},
+        head.preprocessing,
+        files=[part.files[row] for row in ids] if part.files else None,
+        splitter=part.any_splitter().among(ids),
+        origin=part,
+        is_separate=part.is_separate,
+    )

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from mptrain.api.inputs import inputs_key, load_inputs, read_options_of
+from mptrain.api.inputs import inputs_key, load_inputs
 from mptrain.api.run import run_training
 from mptrain.api.settings import (
     check_machine,
@@ -20,6 +20,7 @@ from mptrain.errors import InputError
 from mptrain.net.backbones.hub import local_files
 from mptrain.runs.ownership import backbone_files, initial_model
 from mptrain.runtime.guard import NamedPath
+from mptrain.settings.config import as_begun
 from mptrain.settings.groups import DATA_PATHS, PATHS
 from mptrain.settings.schema import choices, flag
 from mptrain.settings.settings import Settings
@@ -124,7 +125,7 @@ def _as_begun(settings: Settings) -> Settings:
     folder = Path(settings.output.out or "")
     if not all((folder / name).exists() for name in ("config.toml", "last.safetensors")):
         return settings
-    earlier = read_config(folder / "config.toml")
+    earlier = as_begun(read_config(folder / "config.toml"))
     return settings.with_defaults(
         {k: v for k, v in earlier.items() if k not in ("workers", "cpus")}
     )
@@ -138,7 +139,7 @@ def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     check_machine(settings)
     pool = context.pool(1 if settings.machine.engine == "xla" else settings.machine.workers)
     begun = _as_begun(settings)
-    if read_options_of(begun).features == read_options_of(settings).features:
+    if inputs_key(begun) == inputs_key(settings):
         inputs = context.inputs(lambda: _load(settings))
     else:
         inputs = _load(begun)

@@ -16,7 +16,7 @@ from mptrain.net.model import Model
 from mptrain.settings.settings import Settings
 from mptrain.tasks.base import Task
 from mptrain.tasks.supervised import evaluation
-from mptrain.tasks.supervised.transfer import transfer_recipe
+from mptrain.tasks.supervised.transfer import is_linear_probe, transfer_recipe
 from mptrain.training.networks import plain_net
 
 if TYPE_CHECKING:
@@ -39,6 +39,12 @@ class Supervised(Task):
     )
     # Whether a target stays the same when its photo is cropped, flipped or tinted.
     survives_augmentation = True
+
+    def default_share(self, settings: Settings, data: Dataset) -> float:
+        """Nothing is held out of a run that cross-validates in moments."""
+        if is_linear_probe(settings.network, data.preprocessing):
+            return 0.0
+        return super().default_share(settings, data)
 
     def recipe(self, settings: Settings, data: Dataset) -> dict[str, Any]:
         if settings.network.backbone:

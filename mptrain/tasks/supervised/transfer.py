@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from mptrain.data.dataset import Dataset
+from mptrain.data.preprocessing import Preprocessing
 from mptrain.net.backbones.hub import EXAMPLE
 from mptrain.net.layers.base import Shape
 from mptrain.runtime.integers import ceil_div
@@ -22,6 +23,7 @@ FINETUNE = Recipe(
 )
 # A run on kept features takes moments, and would spend them on its log and on saving.
 PROBE_BLOCKS = 10
+PROBE_FOLDS = 5
 NEVER = 2**20
 # Up to so many photos, of at least this side, get the hint to try a backbone.
 FEW_PHOTOS = 10_000
@@ -30,12 +32,17 @@ MIN_PHOTO_SIDE = 48
 log = logging.getLogger("mptrain")
 
 
+def is_linear_probe(network: NetworkSettings, preprocessing: Preprocessing) -> bool:
+    """Whether each photo passes through a frozen backbone only once."""
+    is_varied = network.augment not in (None, "none") or preprocessing.patches
+    return bool(network.backbone) and not (network.finetune or is_varied)
+
+
 def transfer_recipe(settings: Settings, data: Dataset, may_augment: bool) -> dict[str, Any]:
     """A linear head, which learns from kept features unless the backbone must run every epoch."""
     network = settings.network
     preprocessing = data.preprocessing
-    is_varied = network.augment not in (None, "none") or preprocessing.patches
-    recipe = FINETUNE if network.finetune or is_varied else LINEAR_PROBE
+    recipe = LINEAR_PROBE if is_linear_probe(network, preprocessing) else FINETUNE
     if network.finetune and not (may_augment and "x" in preprocessing.byte_arrays):
         recipe = recipe._replace(augment=None)
     chosen = recipe.choices(settings.optimizer, settings.stopping, len(data))
@@ -45,6 +52,10 @@ def transfer_recipe(settings: Settings, data: Dataset, may_augment: bool) -> dic
     if not network.has_layers:
         outputs = Shape(*preprocessing.shapes["y"]).size
         chosen["net"] = f"avgpool:name=features dense:{outputs}:init_scale=0"
+        is_unsplit = settings.data.val_split is None and not settings.data.val
+        folds = min(PROBE_FOLDS, int(data.units().max()) + 1)
+        if recipe is LINEAR_PROBE and is_unsplit and folds > 1:
+            chosen["folds"] = folds
     return chosen
 
 
