@@ -1,6 +1,7 @@
-"""Scripts written against a release keep working: a public name may be added, but never lost.
+"""The public names, as a snapshot, so that no commit changes them unawares.
 
-`python -m tests.test_public` appends the new names to `tests/stored/public.txt`.
+`python -m tests.test_public` rewrites `tests/stored/public.txt`. It keeps every layer's keys and
+every preset, since stored models and configs use them.
 """
 
 import contextlib
@@ -30,13 +31,17 @@ def members(name, value):
     """A parameter that can be given by position must also keep that position."""
     yield name
     if callable(value) and not (inspect.isclass(value) and issubclass(value, Exception)):
-        for place, each in enumerate(inspect.signature(value).parameters.values()):
+        parameters = [
+            own for own in inspect.signature(value).parameters.values() if own.name != "self"
+        ]
+        for place, each in enumerate(parameters):
             where = f" at {place}" if each.kind is each.POSITIONAL_OR_KEYWORD else ""
             default = "" if each.default is each.empty else f"={each.default!r}"
             yield f"{name}({each.name}{default}){where}"
     if inspect.isclass(value):
         for member, inner in vars(value).items():
-            if not member.startswith("_"):
+            # scikit-learn generates the methods that route metadata.
+            if not (member.startswith("_") or member.endswith("_request")):
                 yield from members(f"{name}.{member}", inner)
 
 
@@ -53,24 +58,22 @@ def public_names():
     yield from (f"preset {name}" for name in presets())
 
 
-def test_no_public_name_is_lost_or_unlisted():
+def test_the_snapshot_has_the_public_names():
     assert set(public_names()) == set(LIST.read_text("utf-8").splitlines())
 
 
-def append_new_names(path):
-    new = set(public_names()) - set(path.read_text("utf-8").splitlines())
-    with path.open("a", encoding="utf-8") as file:
-        file.writelines(f"{name}\n" for name in sorted(new))
+def write_snapshot(path):
+    earlier = path.read_text("utf-8").splitlines()
+    stored = {name for name in earlier if name.startswith(("layer ", "preset "))}
+    path.write_text("".join(f"{name}\n" for name in sorted(stored.union(public_names()))), "utf-8")
 
 
-def test_listing_names_keeps_one_that_is_gone(tmp_path):
+def test_a_new_snapshot_keeps_what_stored_files_use(tmp_path):
     path = tmp_path / "public.txt"
-    path.write_text("mptrain.gone\nmptrain.load\n")
-    append_new_names(path)
-    lines = path.read_text("utf-8").splitlines()
-    assert lines[:2] == ["mptrain.gone", "mptrain.load"]
-    assert sorted(lines[1:]) == sorted(set(public_names()))
+    path.write_text("mptrain.gone\nlayer gone units\n")
+    write_snapshot(path)
+    assert set(path.read_text("utf-8").splitlines()) == {"layer gone units", *public_names()}
 
 
 if __name__ == "__main__":
-    append_new_names(LIST)
+    write_snapshot(LIST)

@@ -1,12 +1,14 @@
 """Draw some pictures, train an autoencoder on them, and say where the previews are."""
 
+import argparse
 import logging
 from pathlib import Path
 
 import numpy as np
 
 from mptrain.api.settings import gather_settings
-from mptrain.cli.common import Parser
+from mptrain.cli.common import Parser, print_result
+from mptrain.cli.demo_workbook import SHEETS, is_demo_workbook, write_workbook
 from mptrain.cli.flags import add_settings
 from mptrain.cli.run_data import run_settings
 from mptrain.cli.train import train_and_print
@@ -58,12 +60,30 @@ def _holds_other_run(folder: Path) -> bool:
     return Path(run_settings(folder).data.data or "").name != DRAWINGS
 
 
+def _write_workbook(flags: argparse.Namespace) -> int:
+    path = flags.workbook
+    if path.suffix.lower() != ".xlsx" or not path.parent.is_dir():
+        raise InputError(f"--workbook must name an .xlsx file in a folder that exists, not {path}")
+    check_replaceable("--workbook", [path], is_demo_workbook, flags.overwrite)
+    write_workbook(path)
+    print_result({"out": str(path), "sheets": ", ".join(SHEETS)}, flags.print_json)
+    return 0
+
+
 def main(arguments: list[str]) -> int:
     parser = Parser("demo", __doc__)
     parser.add_argument("--out", type=Path, default="mptrain-demo", metavar="DIR")
     add_settings(parser, ["workers"])
+    parser.add_argument(
+        "--workbook",
+        type=Path,
+        metavar="FILE.xlsx",
+        help="only write the tutorial's table of flats",
+    )
     parser.add_overwrite()
     flags = parser.read(arguments)
+    if flags.workbook:
+        return _write_workbook(flags)
     drawings = flags.out / DRAWINGS
     if not flags.overwrite and _holds_other_run(flags.out):
         raise InputError(

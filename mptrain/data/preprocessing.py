@@ -164,7 +164,8 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     positive: str | None = None
     pixel_ranges: PixelRanges | None = None  # A model's; None in training, which measures them.
 
-    backbone: bool = False  # Whether photos are for one, and so have a size by default.
+    backbone: bool = False  # Whether the data is for one.
+    backbone_size: tuple[int, int] | None = None  # What photos are then brought to by default.
     # Set if each photo is judged whole: the side of a square with as many pixels as it may get.
     whole_side: int | None = None
     signals: bool | None = None

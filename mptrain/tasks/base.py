@@ -4,6 +4,8 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from msgspec.structs import replace
+
 from mptrain.data.dataset import Dataset
 from mptrain.data.load import load_like
 from mptrain.data.preprocessing import Preprocessing, ReadOptions, TargetKind
@@ -17,6 +19,7 @@ from mptrain.net.layers.losses import Loss, SquaredError
 from mptrain.net.model import Model
 from mptrain.settings.groups import Group
 from mptrain.settings.settings import Settings
+from mptrain.training.backbone import backbone_of
 from mptrain.training.fit import BlockFit
 from mptrain.training.head import Head
 from mptrain.training.inputs import Inputs, Sources, load_inputs
@@ -80,6 +83,9 @@ class Task:
 
     def read(self, settings: Settings, read_options: ReadOptions, sources: Sources) -> Inputs:
         """The training data, and any validation and test data that were given."""
+        if settings.network.backbone:
+            size = backbone_of(settings.network).input.size
+            read_options = replace(read_options, backbone_size=size)
         return load_inputs(settings.data, read_options, sources)
 
     def default_share(self, settings: Settings, data: Dataset) -> float:

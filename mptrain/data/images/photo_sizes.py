@@ -15,7 +15,6 @@ from mptrain.data.images.listing import list_images
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
 
-BACKBONE_SHAPE = (224, 224, 3)
 # A network halves each side five times.
 SIDE_UNIT = 32
 MAX_MEASURED = 200
@@ -39,8 +38,8 @@ def with_photo_size(source: Path, read_options: ReadOptions) -> ReadOptions:
         return _for_whole_photos(source, read_options, read_options.whole_side)
     if read_options.shape or read_options.patch:
         return read_options
-    if read_options.backbone:
-        return replace(read_options, shape=BACKBONE_SHAPE)
+    if read_options.backbone_size:
+        return replace(read_options, shape=(*read_options.backbone_size, 3))
     if read_options.targets or read_options.degrade:
         return _with_patches(source, read_options)
     return read_options
