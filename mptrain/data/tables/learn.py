@@ -42,6 +42,7 @@ class TableValues(NamedTuple):
     weights: np.ndarray | None = None
     splitter: Splitter | None = None
     folds: np.ndarray | None = None  # Of a bagged model's training rows.
+    left_out: dict[int, str] | None = None  # Why each unused column is, by its place in the file.
 
 
 def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
@@ -54,19 +55,21 @@ def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
         name = raw_table.names[index]
         if not name:
             if any(learner.cells.texts(index).distinct):
-                left_out[f"column {index + 1}"] = exclusion.UNNAMED
+                left_out[index] = exclusion.UNNAMED
             continue
         raw_table.find(name, "")  # Refuses a name that two columns have.
         learnt = learner.learn_column(index)
         if isinstance(learnt, str):
-            left_out[repr(name)] = learnt
+            left_out[index] = learnt
             continue
         columns.append(learnt[0])
         values.append(learnt[1])
+    names = raw_table.names
+    reasons = {repr(names[n]) if names[n] else f"column {n + 1}": left_out[n] for n in left_out}
     if not columns:
-        why = "".join(f"; {name} {reason}" for name, reason in list(left_out.items())[:3])
+        why = "".join(f"; {name} {reason}" for name, reason in list(reasons.items())[:3])
         raise InputError(f"{raw_table.where} has no column to learn from{why}")
-    notices.report_left_out(left_out)
+    notices.report_left_out(reasons)
     notices.describe(columns, values)
     check_category_names(columns)
     targets = learner.target_columns()
@@ -81,6 +84,7 @@ def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
         weight=learner.weight_column,
     )
     found = TableValues(table, values, weights=learner.weights, splitter=learner.splitter)
+    found = found._replace(left_out=left_out)
     if read_options.bagged:
         found = found._replace(folds=learner.splitter.dealt(read_options.split_seed) % MAX_IDS)
     if learner.targets:
