@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mptrain.api.tasks import default_task, named_tasks, task_asked_for, task_of_data
+from mptrain.data.leaks import without_leaks
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
@@ -38,6 +39,7 @@ def inputs_key(settings: Settings) -> tuple[Any, ...]:
     of_photos = (network.has_layers, network.finetune, bool(network.augment))
     splits = (
         settings.data.split,
+        settings.data.folds,
         None if settings.table.target and not settings.data.labels else of_photos,
     )
     return (settings.task, own, read_options, start, settings.data.stream, ranks, splits, *paths)
@@ -62,9 +64,26 @@ def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) 
         part.preprocessing = preprocessing
     task = task_of_data(preprocessing)
     share = task.default_share(settings, parts.train)
+    share = 0.0 if parts.val else share
+    if settings.data.split != "random":
+        parts = _without_leaks(parts, settings, share)
     parts = validation.held_out(parts, settings.data, share)
     if settings.stopping.metric in RANKINGS:
         validation.check_rankable(settings.stopping.metric, parts.val)
     if log.isEnabledFor(logging.INFO):
         inputs.describe_inputs(parts, task.describe(preprocessing))
     return parts
+
+
+def _without_leaks(parts: Inputs, settings: Settings, default_share: float) -> Inputs:
+    """The parts with their copies found, as far as any score depends on that."""
+    data = settings.data
+    given = {key: part for key in ("val", "test") if (part := getattr(parts, key))}
+    share = default_share if data.val_split is None else data.val_split
+    # On a backbone, a recipe may yet choose to cross-validate.
+    may_fold = settings.network.backbone and data.val_split is None and not parts.val
+    splits = bool(share or data.folds or may_fold)
+    if not (splits or given):
+        return parts
+    train, left = without_leaks(parts.train, given, splits, data.folds or 0)
+    return Inputs(train, left.get("val"), left.get("test"))

@@ -60,6 +60,8 @@ class Dataset:
     # The data that this was augmented or computed from, and whose fingerprint it has.
     origin: "Dataset | None" = field(default=None, repr=False)
     is_separate: bool = False  # Whether it was read apart from the training data, as --val is.
+    # Of training data: how many samples of "val" and of "test" it has too, if they were compared.
+    overlaps: dict[str, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.stored if self.subset is None else len(self.subset)
@@ -160,7 +162,9 @@ class Dataset:
             some = spread(len(array), min(2**16, SAMPLE_BYTES // size)) if huge else None
             for piece in pieces(array, some):
                 total = zlib.crc32(piece.data, total)
-        keys = (self.splitter.groups, self.splitter.times) if self.splitter else ()
+        # Copies are looked for only when needed, and a resumed run may newly ask for --folds.
+        is_split = self.preprocessing.table or self.subset is not None
+        keys = (self.splitter.groups, self.splitter.times) if self.splitter and is_split else ()
         for extra in (self.weights, *keys):
             if extra is not None:
                 total = zlib.crc32(extra.tobytes(), total)

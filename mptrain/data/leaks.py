@@ -1,0 +1,129 @@
+"""Keeps the copies of a photo or of an array's sample on one side of every split."""
+
+import logging
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from mptrain.data.arrays.copies import ExactCopies
+from mptrain.data.dataset import Dataset
+
+# With fewer groups than this, a score would say nothing.
+MIN_GROUPS = 4
+
+log = logging.getLogger("mptrain")
+
+
+class Search(Protocol):
+    """Finds the copies of one data set's samples. Each result has a value for each stored row."""
+
+    def numbers(self) -> np.ndarray:
+        """Return a number from 0 for each sample, which only its copies share."""
+
+    def has(self, other: Dataset) -> np.ndarray:
+        """Return whether each sample of other data is a copy of one of these."""
+
+
+def search_in(data: Dataset) -> Search | None:
+    """Return what finds the copies in such data, or None for a table, whose reader does that."""
+    return None if data.preprocessing.table else ExactCopies(data)
+
+
+def list_copies(data: Dataset) -> list[np.ndarray]:
+    """Return the stored rows of each set of copies, largest first. `data.files` names them."""
+    numbers = data.splitter.copies if data.splitter else None
+    if numbers is None:
+        search = search_in(data)
+        if search is None:
+            return []
+        numbers = search.numbers()
+    rows = np.arange(data.stored)
+    if data.groups is not None:  # One patch stands for its photo.
+        rows = np.unique(data.groups, return_index=True)[1]
+    rows = rows[np.bincount(numbers[rows])[numbers[rows]] > 1]
+    rows = rows[np.argsort(numbers[rows], kind="stable")]
+    sets = np.split(rows, np.flatnonzero(np.diff(numbers[rows])) + 1) if len(rows) else []
+    return sorted(sets, key=lambda own: (-len(own), own[0]))
+
+
+def without_leaks(
+    train: Dataset, given: dict[str, Dataset], splits: bool, folds: int
+) -> tuple[Dataset, dict[str, Dataset]]:
+    """Return the training data, and the parts `given` for scoring less the samples that it has.
+
+    `splits` says that the training data will be split. A part of which nothing is left is missing.
+    """
+    search = search_in(train)
+    if search is None:
+        return train, given
+    if splits:
+        train = _with_copies_together(train, search.numbers(), max(MIN_GROUPS, folds))
+    overlaps = {}
+    left = {}
+    for key, part in given.items():
+        is_seen = search.has(part)
+        overlaps[key] = _count(part, is_seen)
+        if is_seen.all():
+            log.warning(f"there is no --{key} score: all its samples are in the training data too")
+            continue
+        own = search_in(part)
+        assert own
+        left[key] = _with_copies_together(part, own.numbers(), MIN_GROUPS)
+        if is_seen.any():
+            total = _count(part, np.ones_like(is_seen))
+            log.info(
+                f"left {overlaps[key]:,} of the {total:,} samples of --{key} out of its score, "
+                "as they are in the training data too; --split random scores them all"
+            )
+            left[key] = replace(left[key], subset=np.flatnonzero(~is_seen))
+    return replace(train, overlaps=overlaps), left
+
+
+def overlap_facts(train: Dataset) -> dict[str, int]:
+    """Return for a run's result how many samples of --val and --test were left out of a score."""
+    return {f"{key}_overlap": count for key, count in train.overlaps.items()}
+
+
+def _count(data: Dataset, chosen: np.ndarray) -> int:
+    """Return how many samples a mask has, where all patches of a photo count as one."""
+    return int(chosen.sum()) if data.groups is None else len(np.unique(data.groups[chosen]))
+
+
+def _with_copies_together(data: Dataset, copies: np.ndarray, fewest: int) -> Dataset:
+    """Return the data with a splitter that keeps copies together, or as it is if it has none."""
+    total = _count(data, np.ones(data.stored, bool))
+    repeats = total - (int(copies.max()) + 1)
+    if not repeats:
+        return data
+    splitter = data.any_splitter()._replace(copies=copies)
+    what = "photos are near copies" if data.files else "samples are copies"
+    found = f"{repeats:,} of the {total:,} {what} of others"
+    groups = copies if splitter.groups is None else _joined(splitter.groups, copies)
+    classes = 0 if splitter.classes is None else len(np.unique(splitter.classes))
+    # A class of one group could never be both learnt and scored.
+    if groups.max() + 1 < max(fewest, classes + 1):
+        reason = (
+            f"{splitter.reason if splitter.groups is not None else 'random samples'}, although "
+            f"{found}: too few differ to keep copies together, so the score may flatter"
+        )
+        return replace(data, splitter=splitter._replace(reason=reason))
+    if splitter.column:
+        reason = f"{splitter.reason}; {found}, and stay with them"
+        return replace(data, splitter=splitter._replace(groups=groups, reason=reason))
+    reason = f"{'photos' if data.files else 'samples'} with all their copies, as {found}"
+    return replace(data, splitter=splitter._replace(groups=groups, kind="copies", reason=reason))
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return numbers from 0 that samples share if a chain of either numbering connects them."""
+    numbers = np.arange(len(first))
+    while True:
+        before = numbers
+        for groups in (first, second):
+            least = np.full(groups.max() + 1, len(numbers))
+            np.minimum.at(least, groups, numbers)
+            numbers = least[groups]
+        numbers = numbers[numbers]
+        if (numbers == before).all():
+            return np.unique(numbers, return_inverse=True)[1]
