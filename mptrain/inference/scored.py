@@ -10,6 +10,7 @@ from mptrain.data.dataset import Dataset
 from mptrain.engines.engine import Engine, Samples, Scores
 from mptrain.inference.metrics import Metrics, RunningMetrics, class_scores
 from mptrain.inference.scoring import class_results, output_prefetcher, with_floored_errors
+from mptrain.inference.trivial import trivial_scores
 from mptrain.net.model import Model
 from mptrain.runtime.pool import WorkerPool
 
@@ -32,6 +33,7 @@ class Scored:
     predictions: np.ndarray | None = None
     targets: np.ndarray | None = None
     names: Sequence[str] | None = None  # Their files.
+    trivial: Scores | None = None  # The trivial model's results. A run does not store them.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,9 +55,17 @@ class Scored:
 
 
 def score_samples(
-    engine: Engine, model: Model, data: Dataset, pool: WorkerPool, crops: int = 1
+    engine: Engine,
+    model: Model,
+    data: Dataset,
+    pool: WorkerPool,
+    crops: int = 1,
+    learnt: Dataset | None = None,
 ) -> Scored:
-    """Runs the model, whose tensors the engine has, on data with targets."""
+    """Runs the model, whose tensors the engine has, on data with targets.
+
+    The trivial model knows the targets of `learnt`, the model's training data, or else the data's.
+    """
     graph = model.graph
     output = graph.output
     shape = graph.shapes[output]
@@ -89,6 +99,7 @@ def score_samples(
         predictions=np.concatenate(predictions) if predictions else None,
         targets=np.concatenate(targets) if targets else None,
         names=[data.files[row] for row in ids] if data.files else None,
+        trivial=trivial_scores(model, data, learnt or data, engine),
     )
     if crops > 1:
         results = class_results(engine, model, prefetcher, crops)
@@ -108,6 +119,10 @@ def joined(parts: Sequence[Scored]) -> Scored:
 
     firsts = np.cumsum([0, *(part.units.max() + 1 for part in parts)])
     names = [name for part in parts for name in part.names or ()]
+    known = [part.trivial for part in parts if part.trivial]
+    trivial = None
+    if len(known) == len(parts):
+        trivial = Scores(*(np.concatenate(own) for own in zip(*known, strict=True)))
     return Scored(
         rows=np.concatenate([part.rows for part in parts]),
         units=np.concatenate(
@@ -120,4 +135,5 @@ def joined(parts: Sequence[Scored]) -> Scored:
         predictions=together("predictions"),
         targets=together("targets"),
         names=names or None,
+        trivial=trivial,
     )

@@ -1,32 +1,110 @@
 """The scores that a run or `eval` reports, from each sample's results."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from mptrain.inference import trivial
-from mptrain.inference.metrics import Metrics
+from mptrain.inference.metrics import Classified, Metrics, RunningMetrics, ranking
 from mptrain.inference.scored import Scored
+from mptrain.inference.uncertainty import (
+    Interval,
+    auc_interval,
+    error_interval,
+    is_clear_gain,
+    mean_interval,
+)
 from mptrain.net.model import Model
 
-NO_OPTIMISM = Metrics(0.0, 0.0)
+
+class Optimism(NamedTuple):
+    """By how much each score is better on the validation samples, for choices made on them."""
+
+    error: float = 0.0
+    loss: float = 0.0
+    auc: float = 0.0
+    average_precision: float = 0.0
+    # The share of each score that the kept model may save, if a weaker one stood in for it.
+    savings: Metrics = Metrics(0.0, 0.0)
 
 
-def summarize(scored: Scored, model: Model, optimism: Metrics = NO_OPTIMISM) -> dict[str, Any]:
-    """The error and the loss, and those of the trivial model where it is known.
+NO_OPTIMISM = Optimism()
 
-    `optimism` is what choosing the model on these very samples has taken off each score.
+
+def summarize(scored: Scored, model: Model, optimism: Optimism = NO_OPTIMISM) -> dict[str, Any]:
+    """The error and the loss with their intervals, and how they compare with the trivial model's.
+
+    A classifier of two classes also has its AUC and its average precision.
     """
-    metrics = scored.metrics
-    facts = {"error": metrics.error + optimism.error, "loss": metrics.loss + optimism.loss}
-    return facts | {trivial.PREFIX + name: score for name, score in _trivial(scored, model).items()}
+    return (
+        _with_intervals(scored, model, optimism)
+        | _rankings(scored, model, optimism)
+        | _beside_trivial(scored, model, optimism)
+    )
 
 
-def _trivial(scored: Scored, model: Model) -> dict[str, float]:
-    if scored.targets is None:
-        return {}
+def _with_intervals(scored: Scored, model: Model, optimism: Optimism) -> dict[str, Any]:
+    measured = scored.metrics
+    of_error = error_interval(scored.errors, scored.is_rmse, scored.units, scored.weights)
+    of_loss = mean_interval(scored.losses, scored.units, scored.weights)
     if model.target_is_labels and model.link == "softmax":
-        scores = trivial.of_classes(model, scored.targets, scored.weights, None)
-    elif not model.target_is_labels and scored.is_rmse:
-        scores = trivial.of_values(model, scored.targets, scored.weights)
-    else:
+        unseen = (of_error.high - measured.error) * _cost_of_a_mistake(scored, model)
+        of_loss = of_loss._replace(high=max(of_loss.high, measured.loss + unseen))
+    facts = {}
+    for name, interval in (("error", of_error), ("loss", of_loss)):
+        most = 1.0 if name == "error" and not scored.is_rmse else math.inf
+        amount = getattr(optimism, name)
+        score = min(getattr(measured, name) + amount, most)
+        # The optimism is an estimate too, so it moves only the upper end.
+        low = min(interval.low * (1 - getattr(optimism.savings, name)), score)
+        high = min(max(interval.high + amount, score), most)
+        facts |= {name: score, **Interval(low, high).facts(name)}
+    return facts
+
+
+def _cost_of_a_mistake(scored: Scored, model: Model) -> float:
+    """The loss that one more mistake would add. Few samples may lack the mistakes that make it."""
+    wrong = scored.losses[scored.errors > 0].astype(np.float64)
+    guessed = 2 * math.log(max(2, len(model.classes))) * model.graph.main_loss.coefficient
+    return (float(wrong.sum()) + guessed) / (len(wrong) + 1) - scored.metrics.loss
+
+
+def _rankings(scored: Scored, model: Model, optimism: Optimism) -> dict[str, Any]:
+    is_binary = model.target_is_labels and len(model.classes) == 2
+    if not is_binary or scored.predictions is None or scored.targets is None:
         return {}
-    return {name: score for name in Metrics._fields if (score := scores[name]) is not None}
+    positive = 1 if model.positive is None else model.positive
+    results = Classified(scored.metrics, scored.predictions, scored.targets, scored.weights)
+    auc, precision = ranking(results, positive)
+    chances = scored.predictions[:, positive]
+    interval = auc_interval(chances, scored.targets == positive, scored.units, scored.weights)
+    if auc is None or precision is None or interval is None:
+        return {"auc": None, "average_precision": None}
+    return {
+        "auc": auc - optimism.auc,
+        **interval._replace(low=max(0.0, interval.low - optimism.auc)).facts("auc"),
+        "average_precision": precision - optimism.average_precision,
+    }
+
+
+def _beside_trivial(scored: Scored, model: Model, optimism: Optimism) -> dict[str, Any]:
+    if scored.trivial is None:
+        return {}
+    running = RunningMetrics()
+    running.add(scored.trivial, scored.weights)
+    scores = running.metrics(scored.is_rmse)
+    has_one_loss = len(model.graph.loss_layers) == 1
+    if has_one_loss and trivial.is_judged_by_loss(model):
+        gains = scored.trivial.losses.astype(np.float64) - scored.losses
+        handicap = optimism.loss
+    else:
+        gains = scored.trivial.errors.astype(np.float64) - scored.errors
+        error = scored.metrics.error
+        handicap = (error + optimism.error) ** 2 - error**2 if scored.is_rmse else optimism.error
+    beats = is_clear_gain(gains, scored.units, scored.weights, handicap=handicap)
+    return {
+        f"{trivial.PREFIX}error": scores.error,
+        f"{trivial.PREFIX}loss": scores.loss if has_one_loss else None,
+        "beats_trivial": beats,
+    }

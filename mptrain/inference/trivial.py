@@ -1,22 +1,161 @@
-"""The scores of a model that knows only the targets: it gives their mean, or each class's share."""
+"""The trivial model, which knows only some targets: it gives their mean, or each class's share."""
 
+import dataclasses
+from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
 from msgspec.structs import replace
 
-from mptrain.engines.engine import Samples, State
+from mptrain.data.arrays.access import take
+from mptrain.data.dataset import Dataset
+from mptrain.engines.engine import Engine, Samples, Scores, State
 from mptrain.engines.factory import make_engine
 from mptrain.inference.measures import regression_scores
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
+from mptrain.net.layers.losses import AbsoluteError, CrossEntropy, Quantile, SquaredError
 from mptrain.net.model import Model
 from mptrain.runtime.pool import WorkerPool
 from mptrain.settings.groups import MachineSettings
 
-MAX_SCORED_VALUES = 2**24
 # Before the name of a score, it names that of the trivial model.
 PREFIX = "trivial_"
+# It learns from no more values than this, and scores so many at a time.
+MAX_VALUES = 2**22
+# Each class that occurs is scored on all classes, which takes too long past so many pairs.
+MAX_CLASS_PAIRS = 2**24
+# The least share that it gives anything. Data that it has not seen may have what it never saw.
+LEAST_SHARE = 1e-6
+
+
+def is_judged_by_loss(model: Model) -> bool:
+    """Whether a good model may have the trivial one's error or worse, since it aims elsewhere.
+
+    Such is one that looks for a rare class, for labels or for pixels, or for a quantile.
+    """
+    loss = model.graph.main_loss
+    if isinstance(loss, CrossEntropy):
+        return bool(loss.class_weights) or getattr(model, "threshold", None) is not None
+    return not isinstance(loss, SquaredError)
+
+
+def trivial_scores(model: Model, data: Dataset, known: Dataset, engine: Engine) -> Scores | None:
+    """Each sample's loss and error under the trivial model that has the targets of `known`.
+
+    The losses are those of the main loss alone. None if the target is an inner layer. `engine`
+    has the model's tensors.
+    """
+    classes = len(model.classes)
+    if model.target is None or classes * min(len(data), classes) > MAX_CLASS_PAIRS:
+        return None
+    if model.target.normalize != "none" and not model.tensors:
+        model = dataclasses.replace(model, tensors=engine.get_state(slots=False).tensors)
+    with closing(_Constant(model)) as constant:
+        plain, best = constant.fitted(known)
+        scores = constant.scores(plain, data)
+        if best is plain:
+            return scores
+        return scores._replace(losses=constant.scores(best, data).losses)
+
+
+class _Constant:
+    """The model's own target and loss layers, with one prediction for every sample and pixel."""
+
+    def __init__(self, model: Model) -> None:
+        target = model.target
+        assert target
+        self._model = model
+        self._array = target.array
+        self._loss = model.graph.main_loss
+        self._shape = model.graph.shapes[self._loss.target]
+        self._step = max(1, MAX_VALUES // self._shape.size)
+        name = self._loss.target
+        layers = {
+            f"{name}_said": Data(array="said", shape=tuple(self._shape)),
+            name: replace(target, array="true"),
+            f"{name}_cost": replace(self._loss, inputs=(f"{name}_said", name)),
+        }
+        graph = Graph(layers)
+        self._engine = make_engine(MachineSettings(), graph, None, WorkerPool())
+        self._engine.set_state(State({key: model.tensors[key] for key in graph.tensors}))
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def fitted(self, known: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        """Each channel's mean target, and the prediction of least loss, which is often the same."""
+        loss = self._loss
+        if self._model.target_is_labels:
+            labels = self._targets(known, np.arange(len(known)))
+            counts = np.bincount(labels, known.sample_weights, self._shape.channels)
+            shares = np.maximum(counts / counts.sum(), (counts == 0) / (2 * len(known)))
+            weights = loss.class_weights if isinstance(loss, CrossEntropy) else ()
+            return shares, shares * weights if weights else shares
+        fits = len(known) <= self._step
+        places = np.arange(len(known)) if fits else known.representatives(self._step)
+        samples = self._samples(np.zeros(self._shape.channels), self._targets(known, places))
+        values = self._engine.infer(samples, [loss.target], scored=False).outputs[loss.target]
+        means = values.mean((1, 2), np.float64)
+        mean = np.average(means, 0, known.sample_weights if fits else None)
+        if isinstance(loss, Quantile | AbsoluteError):
+            level = loss.level if isinstance(loss, Quantile) else 0.5
+            return mean, np.quantile(values, level, (0, 1, 2))
+        return mean, mean
+
+    def scores(self, prediction: np.ndarray, data: Dataset) -> Scores:
+        output = self._output_for(prediction)
+        if not self._model.target_is_labels:
+            return self._scores(output, self._each_part(data))
+        present, places = np.unique(self._targets(data, np.arange(len(data))), return_inverse=True)
+        scores = self._scores(output, iter([present]))
+        return Scores(scores.losses[places], scores.errors[places])
+
+    def _each_part(self, data: Dataset) -> Iterator[np.ndarray]:
+        for start in range(0, len(data), self._step):
+            yield self._targets(data, np.arange(start, min(start + self._step, len(data))))
+
+    def _scores(self, output: np.ndarray, parts: Iterator[np.ndarray]) -> Scores:
+        each = [self._engine.infer(self._samples(output, targets)).scores for targets in parts]
+        return Scores(*(np.concatenate(own) for own in zip(*each, strict=True)))
+
+    def _targets(self, data: Dataset, places: np.ndarray) -> np.ndarray:
+        return take(data.arrays[self._array], data.ids(places))
+
+    def _samples(self, output: np.ndarray, targets: np.ndarray) -> Samples:
+        said = np.empty((len(targets), *self._shape), np.float32)
+        said[...] = output
+        arrays = {"said": said, "true": np.ascontiguousarray(targets)}
+        return Samples(arrays, np.arange(len(targets)))
+
+    def _output_for(self, prediction: np.ndarray) -> np.ndarray:
+        """What an output layer would give for that prediction."""
+        if self._loss.link == "sigmoid":
+            shares = prediction.clip(LEAST_SHARE, 1 - LEAST_SHARE)
+            return np.log(shares / (1 - shares))
+        return np.log(prediction.clip(LEAST_SHARE**2)) if self._loss.link else prediction
+
+
+def ranking_scores(
+    model: Model, truths: np.ndarray, weights: np.ndarray | None, top_k: int | None
+) -> dict[str, float | None]:
+    """A classifier's other measures, for the trivial model that knows those very truths."""
+    shares = np.bincount(truths, weights, len(model.classes)).astype(np.float64)
+    shares /= shares.sum()
+    present = np.flatnonzero(shares)
+    ranked = np.array([model.positive]) if model.positive in present else present
+    several = len(present) > 1
+    scores = {
+        "auc": 0.5 if several else None,
+        "average_precision": float(shares[ranked].mean()) if several else None,
+        "calibration_error": 0.0,
+    }
+    if top_k:
+        scores["top_k_error"] = float(np.sort(shares)[::-1][top_k:].sum())
+    return scores
+
+
+MAX_SCORED_VALUES = 2**24
 
 
 def of_classes(

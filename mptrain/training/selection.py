@@ -11,7 +11,7 @@ import numpy as np
 from mptrain.data.dataset import Dataset
 from mptrain.engines.engine import Scores
 from mptrain.inference.metrics import Metrics
-from mptrain.inference.summary import NO_OPTIMISM
+from mptrain.inference.summary import NO_OPTIMISM, Optimism
 from mptrain.runs.progress import Block, Choice
 
 PARTS = 10
@@ -44,7 +44,7 @@ class BlockSelection:
             min(pair, key=lambda choice: choice.rank) for pair in zip(choices, offers, strict=True)
         ]
 
-    def optimism(self, choices: list[Choice], best: Block) -> Metrics:
+    def optimism(self, choices: list[Choice], best: Block) -> Optimism:
         """By how much the parts' own choices score worse than the best block does."""
         if len(choices) < 2 or all(choice.block == best.block for choice in choices):
             return NO_OPTIMISM
@@ -52,4 +52,4 @@ class BlockSelection:
         error = sum(choice.error for choice in choices) / total
         loss = sum(choice.loss for choice in choices) / total
         error = math.sqrt(error) if self._reports_rmse else error
-        return Metrics(max(0.0, error - best.metrics.error), max(0.0, loss - best.metrics.loss))
+        return Optimism(max(0.0, error - best.metrics.error), max(0.0, loss - best.metrics.loss))

@@ -10,8 +10,8 @@ from mptrain.data.arrays.access import spread
 from mptrain.data.dataset import Dataset
 from mptrain.data.splits import table_share
 from mptrain.errors import InputError
-from mptrain.inference.metrics import Metrics
 from mptrain.inference.scored import Scored
+from mptrain.inference.summary import Optimism
 from mptrain.net.model import Model
 from mptrain.settings.groups import DataSettings
 from mptrain.training.inputs import Inputs, listed_classes
@@ -33,7 +33,7 @@ class Validation(NamedTuple):
     # Each model, with samples that it has not learnt. Cross-validation has several.
     parts: list[tuple[Model, Dataset]]
     scored: Scored  # The results on all of those samples.
-    optimism: Metrics  # What choices made on them have taken off their scores.
+    optimism: Optimism  # What choices made on them have taken off their scores.
 
 
 def photo_share(data: Dataset) -> float:
