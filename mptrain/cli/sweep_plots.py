@@ -102,6 +102,7 @@ def _records(folder: Path, table: Records, keys: list[str], results: list[str]) 
         # Only the job's own record says which metric it was trained for.
         stored = read_record(folder / job) if (folder / job).is_dir() else None
         known = {name: own[row] for name, own in numbers.items() if math.isfinite(own[row])}
+        scored_on = {key: table.cells[key][row] for key in ("val_rows", "split") if table.has(key)}
         record = Record(
             job=job,
             number=row,
@@ -109,7 +110,7 @@ def _records(folder: Path, table: Records, keys: list[str], results: list[str]) 
             status=status,
             varied={key: table.cells[key][row] for key in keys},
             settings=stored.settings if stored else {},
-            result=known,
+            result={**known, **scored_on},
         )
         records.append(record)
     return records

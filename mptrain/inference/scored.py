@@ -47,10 +47,12 @@ class Scored:
     @property
     def digest(self) -> str:
         """Text that is equal for runs that were scored on the same samples."""
-        total = zlib.crc32(self.rows.astype(np.int64).tobytes())
-        total = zlib.crc32(ascii(list(self.names or ())).encode(), total)
+        order = np.argsort(self.rows, kind="stable")  # Folds may have dealt them in any way.
+        names = [self.names[place] for place in order] if self.names else []
+        total = zlib.crc32(self.rows[order].astype(np.int64).tobytes())
+        total = zlib.crc32(ascii(names).encode(), total)
         if self.targets is not None:
-            total = zlib.crc32(self.targets.tobytes(), total)
+            total = zlib.crc32(self.targets[order].tobytes(), total)
         return f"{len(self)}-{total:08x}"
 
 

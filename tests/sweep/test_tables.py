@@ -37,7 +37,8 @@ def test_jobs_rank_by_error_then_loss_on_validation_data():
     for metric, order in {"error": "cba", "loss": "acb", "auc": "bac"}.items():
         records = [record(job, {"metric": metric}, **result) for job, result in results.items()]
         assert ranked(*records, record("d", status="failed")) == list(order)
-    assert ranked(record("a", **results["a"]), record("e", train_error=0.05)) == ["a", "e"]
+    unvalidated = record("e", train_error=0.05)
+    assert ranked(*(record(job, **results[job]) for job in "ab"), unvalidated) == ["b", "a"]
 
 
 def test_settings_rank_by_their_mean_and_not_by_a_lucky_seed():

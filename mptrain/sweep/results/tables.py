@@ -3,11 +3,13 @@
 import json
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mptrain.net.notation import number_or_text
 from mptrain.sweep.results.record import Record
+from mptrain.sweep.results.scoring import Scoring, difference, scorings
 
 # A table has these columns even if no job has a result.
 RESULTS = {
@@ -28,7 +30,7 @@ RESULTS = {
     "online": ("loss", "examples", "features", "passes", "stopped", "seconds"),
 }
 FACTS = ("performer", "engine", "reason")
-SEEDS = ("seed", "random_seed")
+SEEDS = ("seed", "random_seed", "split_seed")
 # Higher is better in results whose names end so.
 RISING = ("auc", "precision")
 QUALITIES = ("error", "loss", *RISING)
@@ -42,7 +44,11 @@ class Entry(NamedTuple):
     """A place in the ranking: one job, or one setting over its seeds."""
 
     cells: Row
-    best: Record
+    jobs: list[Record]  # Those that are done, best first.
+
+    @property
+    def best(self) -> Record:
+        return self.jobs[0]
 
 
 def measures(records: Sequence[Record]) -> list[str]:
@@ -84,10 +90,50 @@ class Tables:
         self.results = list(dict.fromkeys([*usual, *(k for r in records for k in r.result)]))
         # Each varied key's column.
         self.keys = {k: f"set_{k}" if k in (*self.results, *FACTS) else k for k in keys}
-        self.measures = measures(records)
         seeds = [key for key in keys if key in SEEDS]
         self.seeded = len({self._group(record, seeds) for record in records}) > 1
         self.rows = [self.row(record) for record in records]
+        # The jobs that are done but do not compare with the ranked ones, each with the reason.
+        self.unranked: list[tuple[Record, str]] = self._unranked()
+        self._left_out = {id(record) for record, _ in self.unranked}
+        self.measures = measures([r for r in records if id(r) not in self._left_out] or records)
+
+    def _repeats(self) -> list[list[Record]]:
+        """The jobs of each setting, which differ only in their seeds."""
+        keys = [key for key in self.keys if key not in SEEDS]
+        groups: dict[tuple[Any, ...], list[Record]] = {}
+        for record in self.records:
+            groups.setdefault(self._group(record, keys), []).append(record)
+        return list(groups.values())
+
+    def _unranked(self) -> list[tuple[Record, str]]:
+        """All but the largest set of jobs or settings that were scored on the same rows."""
+        scoring_of = dict(zip(map(id, self.records), scorings(self.records), strict=True))
+        contenders: list[tuple[list[Record], frozenset[Scoring], bool]] = []
+        for group in self._repeats() if self.seeded else [[record] for record in self.records]:
+            if done := [record for record in group if record.status == "done"]:
+                own = frozenset(scoring_of[id(record)] for record in done)
+                contenders.append((done, own, any(r.status == "failed" for r in group)))
+        counts = Counter(own for _, own, _ in contenders)
+        if len(counts) < 2:
+            return []
+
+        def members(scored: frozenset[Scoring]) -> list[bool]:
+            # A setting that failed on some split ranks last anyway.
+            return [own == scored or (failed and own < scored) for _, own, failed in contenders]
+
+        def merit(scored: frozenset[Scoring]) -> tuple[bool, bool, int, int]:
+            count = sum(members(scored)) if len(scored) > 1 else counts[scored]
+            return count > 1, all(own.is_validated for own in scored), count, len(scored)
+
+        ranked = max(counts, key=merit)
+        is_alone = sum(members(ranked)) < 2
+        return [
+            (record, difference(own, ranked) if own != ranked else "scored like no other job")
+            for (done, own, _), is_member in zip(contenders, members(ranked), strict=True)
+            if is_alone or not is_member
+            for record in done
+        ]
 
     def _setting(self, record: Record, keys: Sequence[str]) -> Row:
         return {self.keys[k]: record.varied.get(k, record.settings.get(k)) for k in keys}
@@ -117,18 +163,16 @@ class Tables:
 
     def _settings(self) -> list[tuple[Row, list[Record]]]:
         """Each setting's row of the summary, and its finished jobs; best first. A setting that
-        failed on some seeds comes after all that failed on none, whatever its mean."""
+        failed on some seeds comes after all that failed on none, whatever its mean, and one that
+        is not ranked after those."""
         keys = [key for key in self.keys if key not in SEEDS]
-        groups: dict[tuple[Any, ...], list[Record]] = {}
-        for record in self.records:
-            groups.setdefault(self._group(record, keys), []).append(record)
         qualities = [
             name
             for name in dict.fromkeys([*self.measures, *self.results])
             if name.endswith(QUALITIES) and any(_known(r.result.get(name)) for r in self.records)
         ]
         settings = []
-        for group in groups.values():
+        for group in self._repeats():
             done = self._done(group)
             failed = sum(record.status == "failed" for record in group)
             row = self._setting(group[0], keys) | {"count": len(done), "failed": failed}
@@ -139,15 +183,16 @@ class Tables:
             settings.append((row, done))
 
         def rank(setting: tuple[Row, Any]) -> list[float]:
-            row = setting[0]
-            means = [rank_key(measure, row[f"{measure}_mean"]) for measure in self.measures]
-            return [not row["count"], bool(row["failed"]), *means]
+            row, done = setting
+            is_unranked = any(id(record) in self._left_out for record in done)
+            means = [rank_key(measure, row.get(f"{measure}_mean")) for measure in self.measures]
+            return [not row["count"], is_unranked, bool(row["failed"]), *means]
 
         return sorted(settings, key=rank)
 
     def unlike_key(self) -> str | None:
         """A setting in which the jobs differ so that their scores measure different things."""
-        done = self._done(self.records)
+        done = [record for record in self.records if record.status == "done"]
         # These score the share of wrong answers, whatever loss is minimised.
         if all(record.settings.get("binary") or record.settings.get("oaa") for record in done):
             return None
@@ -166,10 +211,10 @@ class Tables:
             shown = [*self.keys.values(), "count", "failed"]
             shown += [f"{self.measures[0]}_{part}" for part in ("mean", "deviation")]
             return [
-                Entry({key: row[key] for key in shown if key in row}, done[0])
+                Entry({key: row[key] for key in shown if key in row}, done)
                 for row, done in self._settings()
-                if done
+                if done and id(done[0]) not in self._left_out
             ]
         shown = ["job", *self.keys.values(), *self.measures]
-        rows = [(self.row(record), record) for record in self._done(self.records)]
-        return [Entry({key: row[key] for key in shown}, record) for row, record in rows]
+        rows = [(self.row(r), r) for r in self._done(self.records) if id(r) not in self._left_out]
+        return [Entry({key: row[key] for key in shown}, [record]) for row, record in rows]
