@@ -57,7 +57,7 @@ def without_leaks(
     search = search_in(train)
     if search is None:
         return train, given
-    if splits:
+    if splits and not train.preprocessing.table:
         train = _with_copies_together(train, search.numbers(), max(MIN_GROUPS, folds))
     overlaps = {}
     left = {}
@@ -67,9 +67,8 @@ def without_leaks(
         if is_seen.all():
             log.warning(f"there is no --{key} score: all its samples are in the training data too")
             continue
-        own = search_in(part)
-        assert own
-        left[key] = _with_copies_together(part, own.numbers(), MIN_GROUPS)
+        own = None if part.preprocessing.table else search_in(part)
+        left[key] = _with_copies_together(part, own.numbers(), MIN_GROUPS) if own else part
         if is_seen.any():
             total = _count(part, np.ones_like(is_seen))
             log.info(
