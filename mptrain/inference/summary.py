@@ -71,21 +71,29 @@ def _cost_of_a_mistake(scored: Scored, model: Model) -> float:
 
 
 def _rankings(scored: Scored, model: Model, optimism: Optimism) -> dict[str, Any]:
-    is_binary = model.target_is_labels and len(model.classes) == 2
-    if not is_binary or scored.predictions is None or scored.targets is None:
+    is_wanted = len(model.classes) == 2 or optimism.auc or optimism.average_precision
+    if scored.predictions is None or scored.targets is None:
         return {}
-    positive = 1 if model.positive is None else model.positive
+    if not (model.target_is_labels and is_wanted):
+        return {}
+    positive = 1 if model.positive is None and len(model.classes) == 2 else model.positive
     results = Classified(scored.metrics, scored.predictions, scored.targets, scored.weights)
     auc, precision = ranking(results, positive)
-    chances = scored.predictions[:, positive]
-    interval = auc_interval(chances, scored.targets == positive, scored.units, scored.weights)
-    if auc is None or precision is None or interval is None:
+    if auc is None or precision is None:
         return {"auc": None, "average_precision": None}
-    return {
-        "auc": auc - optimism.auc,
-        **interval._replace(low=max(0.0, interval.low - optimism.auc)).facts("auc"),
-        "average_precision": precision - optimism.average_precision,
-    }
+    facts = {"auc": auc - optimism.auc, "average_precision": precision - optimism.average_precision}
+    return facts | auc_ends(scored, positive, optimism.auc)
+
+
+def auc_ends(scored: Scored, positive: int | None, optimism: float = 0.0) -> dict[str, float]:
+    """The interval of the positive class's AUC, or nothing if there is none."""
+    if positive is None or scored.predictions is None or scored.targets is None:
+        return {}
+    hits = scored.targets == positive
+    interval = auc_interval(scored.predictions[:, positive], hits, scored.units, scored.weights)
+    return (
+        Interval(max(0.0, interval.low - optimism), interval.high).facts("auc") if interval else {}
+    )
 
 
 def _beside_trivial(scored: Scored, model: Model, optimism: Optimism) -> dict[str, Any]:

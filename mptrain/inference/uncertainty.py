@@ -72,6 +72,7 @@ def _inflation(freedom: float) -> float:
 
 def binomial_interval(share: float, count: float) -> Interval:
     """Clopper and Pearson's interval for a share of so many independent trials."""
+    share = 1.0 if share > 1 - 1e-12 else share  # Sums of shares miss it by their rounding.
     hits = share * count
     low = beta_quantile(TAIL, hits, count - hits + 1) if share > 0 else 0.0
     high = beta_quantile(1 - TAIL, hits + 1, count - hits) if share < 1 else 1.0

@@ -69,6 +69,8 @@ class Choice(Struct, array_like=True):
     rank: tuple[float, float, float]  # On the other parts. Lower is better.
     error: float
     loss: float
+    # The part's AUC and average precision, if one of them is the run's metric.
+    rankings: tuple[float, float] | None = None
 
 
 class Progress(Struct):

@@ -10,7 +10,7 @@ import numpy as np
 from mptrain.data.prefetcher import Prefetcher
 from mptrain.engines.engine import Engine, Samples, Scores, State
 from mptrain.errors import RunError
-from mptrain.inference.metrics import Metrics, RunningMetrics, ranking
+from mptrain.inference.metrics import Classified, Metrics, RunningMetrics, ranking
 from mptrain.inference.scoring import class_results, each_score, mean_scores, measure
 from mptrain.runs.block_log import describe_error
 from mptrain.runs.folder import Checkpoint
@@ -71,7 +71,12 @@ class Loop:
         )
         self.metric = self.stopping.metric or "error"
         reports_rmse = self.model.graph.main_loss.reports_rmse
-        self.selection = BlockSelection(val.dataset, self.metric, reports_rmse) if val else None
+        self.selection: BlockSelection | None = None
+        if val:
+            positive = self.model.positive
+            self.selection = BlockSelection(val.dataset, self.metric, reports_rmse, positive)
+        # The probabilities of the last validation, if the metric ranks them.
+        self.classified: Classified | None = None
         self.progress = Progress()
         self.before: State | None = None
         self.origin = 0.0
@@ -200,7 +205,11 @@ class Loop:
             return None
         progress = self.progress
         assert self.selection
-        progress.choices = self.selection.updated(progress.choices, progress.block, scores)
+        if self.metric in RANKINGS and np.isfinite(scores.losses).all():
+            self.classified = class_results(scorer, self.model, self.val)
+        progress.choices = self.selection.updated(
+            progress.choices, progress.block, scores, self.classified
+        )
         return mean_scores(scores, self.model, self.val.dataset.sample_weights)
 
     def measure(self, engine: Engine, loads: Iterator[Samples]) -> Metrics | None:
@@ -258,10 +267,7 @@ class Loop:
             seconds=round(seconds, 6),
             samples_per_second=round(progress.running.count / seconds, 1),
         )
-        if self.val and metric in RANKINGS:
-            results = class_results(
-                self.stepper.scorer(self.candidate.engine), self.model, self.val
-            )
+        if results := self.classified:
             block.val_auc, block.val_average_precision = ranking(results, self.model.positive)
         block.best = progress.best is None or block.rank(metric) < progress.best.rank(metric)
         progress.last = block
