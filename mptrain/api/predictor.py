@@ -14,6 +14,7 @@ from mptrain.data.sources import Source
 from mptrain.errors import InputError
 from mptrain.inference.batches import TOO_LARGE, PredictionBatch
 from mptrain.inference.forks import gate
+from mptrain.inference.metrics import decisions
 from mptrain.inference.outputs import each_batch
 from mptrain.inference.quick import QuickPredictor
 from mptrain.inference.requests import Request
@@ -23,6 +24,7 @@ from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
 from mptrain.settings.schema import flag
 from mptrain.settings.settings import checked
 from mptrain.tasks.base import Task
+from mptrain.tasks.supervised.evaluation import threshold_for
 
 
 def read_options_from(
@@ -133,6 +135,42 @@ class Predictor:
         table = self._session.model.preprocessing.table
         return {column.name: column.categories for column in table.columns} if table else {}
 
+    @property
+    def positive(self) -> Label | None:
+        """The class whose probability a threshold applies to, if there is one."""
+        model = self._session.model
+        return None if model.positive is None else model.classes[model.positive]
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability from which `positive` is chosen, or the score above which a photo is an
+        anomaly. None if the model gives the likeliest class, or no class."""
+        model = self._session.model
+        return task_of_model(model).facts(model).get("threshold")
+
+    def threshold_for(
+        self, *, recall: float | None = None, precision: float | None = None
+    ) -> float | None:
+        """The threshold that had that recall or that precision on the held-out samples."""
+        return threshold_for(self._session.model, None, recall, precision)
+
+    def predict_classes(
+        self,
+        data: Source,
+        *,
+        threshold: float | None = None,
+        recall: float | None = None,
+        precision: float | None = None,
+        **options: Any,
+    ) -> np.ndarray:
+        """A classifier's verdicts, as in the column `prediction` of `mptrain predict`."""
+        model = self._session.model
+        if not model.classes or model.makes_images:
+            raise InputError("predict_classes needs a classifier")
+        threshold = threshold_for(model, threshold, recall, precision)
+        chosen = decisions(self.predict(data, **options), model.positive, threshold)
+        return np.array(model.classes)[chosen]
+
     def predict(
         self, data: Source, *, layer: str | None = None, crops: int = 1, **options: Any
     ) -> np.ndarray:
@@ -169,13 +207,14 @@ class Predictor:
         top_k: int | None = None,
         confusion: bool = False,
         threshold: float | None = None,
+        recall: float | None = None,
+        precision: float | None = None,
         **options: Any,
     ) -> dict[str, Any]:
         """What `mptrain eval --print-json` prints."""
         read_options = read_options_from(options, INPUT_SETTINGS + TARGET_SETTINGS)
-        request = Request(
-            data, read_options, crops=crops, threshold=threshold, top_k=top_k, confusion=confusion
-        )
+        request = Request(data, read_options, crops=crops, top_k=top_k, confusion=confusion)
+        request = request._replace(threshold=threshold, recall=recall, precision=precision)
         with gate.predicting():
             return report(self._session, request)
 

@@ -72,6 +72,9 @@ def graph_of(settings: Settings, preprocessing: Preprocessing) -> Graph:
 def resolve(settings: Settings, data: Dataset) -> Settings:
     """The settings with every choice made: by the user, or the task's recipe, or in general."""
     task = task_of_data(data.preprocessing)
+    for key in ("recall", "precision"):
+        if getattr(settings.data, key) and key not in task.request_options:
+            raise InputError(f"{flag(key)} needs a classifier of two classes")
     recipe: dict[str, Any] = {"task": task.name, **task.recipe(settings, data)}
     # A table's share is not stored, since one that is given also says not to learn those rows.
     if data.subset is not None and not data.preprocessing.table:

@@ -34,6 +34,8 @@ def model_parser(command: str, description: str | None) -> Parser:
         metavar="X",
         help="the probability that counts as positive; in predict, or an autoencoder's error",
     )
+    add("--recall", type=float, metavar="X", help="of two classes: find this share of the rare one")
+    add("--precision", type=float, metavar="X", help="or be right so often in naming it")
     size = parser.add_mutually_exclusive_group().add_argument
     size("--shape", metavar="HxWxC", help="the model's own: resize all images to it")
     size("--full-size", action="store_true", default=None, help="never resize an image")
@@ -61,6 +63,8 @@ def session_of(flags: argparse.Namespace) -> InferenceSession:
             )
         number = class_number(preprocessing.labels.get("y", ()), flags.positive)
         model.preprocessing = replace(preprocessing, positive=number)
+        if model.verdict:
+            model.verdict = replace(model.verdict, sought=number)
     return InferenceSession(model, flags.workers, flags.cpus)
 
 

@@ -22,6 +22,7 @@ from mptrain.data.load import load_like
 from mptrain.data.preprocessing import class_number
 from mptrain.data.sources import is_table
 from mptrain.errors import InputError
+from mptrain.inference.metrics import decisions
 from mptrain.inference.requests import Columns, name_columns
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
@@ -132,7 +133,8 @@ def _reasons(session: InferenceSession, flags: argparse.Namespace) -> Iterator[C
             table = name_columns(data.files[block] if data.files else None, flags.id)
             explained = predictions[each, outputs]
             if model.classes:
-                table.append(("prediction", [model.classes[n] for n in predictions.argmax(1)]))
+                chosen = decisions(predictions, model.positive, model.threshold)
+                table.append(("prediction", [model.classes[n] for n in chosen]))
                 table.append(("class", [model.classes[n] for n in outputs]))
             table.append(("probability" if model.classes else "prediction", explained))
             table.append(("typical", (explained - effects.sum(1)).astype(np.float32)))

@@ -1,5 +1,6 @@
 """Draw runs' learning curves, a sweep's results, or a model's filters. On data, draw a model's
-confusions, mistakes, ROC, calibration or residuals, or its columns' importance and dependence."""
+confusions, mistakes, ROC, precision and recall, calibration or residuals, or its columns'
+importance and dependence."""
 
 import argparse
 import os

@@ -79,7 +79,7 @@ def _check(flags: argparse.Namespace, model: Model, products: Products, form: st
             "--error-maps needs an autoencoder of images or an anomaly detector, and no --layer"
         )
     if form == "npy":
-        for key in ("id", "interval", "threshold"):
+        for key in ("id", "interval", "threshold", "recall", "precision"):
             if getattr(flags, key) not in (None, ()):
                 raise InputError(f"--{key} needs CSV: a .npy array holds only the outputs")
         shape = model.graph.shapes[flags.layer or model.graph.output]

@@ -19,9 +19,20 @@ from mptrain.estimators.columns import chosen_names
 from mptrain.estimators.frames import Frame, column_names, new_name, read_frame
 from mptrain.net.model import Model, read_model, write_model
 from mptrain.runtime.cpus import usable_cores
+from mptrain.settings.groups import VERDICT_SETTINGS
 
 # The settings that `fit` makes of its arguments, or that need a run folder.
-OWN_SETTINGS = ("data", "target", "task", "weight", "out", "resume", "overwrite", "folds")
+OWN_SETTINGS = (
+    "data",
+    "target",
+    "task",
+    "weight",
+    "out",
+    "resume",
+    "overwrite",
+    "folds",
+    *VERDICT_SETTINGS,
+)
 # The settings that name columns, whose places may be given in place of names.
 COLUMN_SETTINGS = ("categorical", "numeric", "text", "drop", "keep", "split_by", "split_time")
 # Parameters of scikit-learn's own estimators, and the settings that do their work.

@@ -36,7 +36,7 @@ class Classifier(ClassifierMixin, Estimator):
         learnt = self.classes_[self._learnt].tolist()
         targets = [(getattr(y, "name", None), np.searchsorted(self._learnt, numbers))]
         settings = self._class_settings(learnt)
-        model = self._train(frame, targets, weights, task="classify", **settings)
+        model = self._train(frame, targets, weights, task="classify", likeliest=True, **settings)
         stored = tuple(own if isinstance(own, int | str) else _storable(own) for own in learnt)
         model.preprocessing = replace(model.preprocessing, labels={"y": stored})
         return self._end_fit(model)

@@ -42,6 +42,8 @@ def _metadata(model: Model, layer: str | None, raw_columns: bool) -> dict[str, o
         facts["classes"] = model.classes
     if model.preprocessing.label_names and not layer:
         facts["classes"] = model.preprocessing.label_names
+    if model.threshold is not None and not layer:
+        facts |= {"threshold": model.threshold, "positive": model.classes[model.positive or 0]}
     if model.preprocessing.anomaly:
         facts["threshold"] = model.preprocessing.anomaly.threshold
     if model.backbone:

@@ -8,6 +8,7 @@ import numpy as np
 from mptrain.data.dataset import Dataset
 from mptrain.inference import scoring
 from mptrain.inference.batches import check_finite, in_units
+from mptrain.inference.metrics import decisions
 from mptrain.inference.outputs import each_whole_batch
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model
@@ -34,11 +35,12 @@ def wrong_classes(session: InferenceSession, data: Dataset) -> Mistakes:
     """The wrong samples whose true class got the least probability."""
     chances, truths = classify(session, data)
     names = session.model.classes
-    wrong = np.flatnonzero(chances.argmax(1) != truths)
+    chosen = decisions(chances, session.model.positive, session.model.threshold)
+    wrong = np.flatnonzero(chosen != truths)
     worst = wrong[np.argsort(chances[wrong, truths[wrong]], kind="stable")[:MAX_SHOWN]]
     notes = [
-        [f"true: {names[truth]}", f"predicted: {names[own.argmax()]} ({own.max():.0%})"]
-        for own, truth in zip(chances[worst], truths[worst], strict=True)
+        [f"true: {names[truth]}", f"predicted: {names[said]} ({own[said]:.0%})"]
+        for own, truth, said in zip(chances[worst], truths[worst], chosen[worst], strict=True)
     ]
     title = f"{len(wrong):,} of {len(data):,} are wrong"
     if notes:

@@ -21,6 +21,8 @@ class Request(NamedTuple):
     crops: int = 1
     full_size: bool | None = None
     threshold: float | None = None
+    recall: float | None = None
+    precision: float | None = None
     interval: float | None = None
     top_k: int | None = None
     confusion: bool = False

@@ -21,6 +21,7 @@ from mptrain.net.intervals import Intervals
 from mptrain.net.layers.data import Data
 from mptrain.net.placement import unplaced_layers
 from mptrain.net.tensor_file import verify_checksum, write_tensors
+from mptrain.net.verdict import Verdict
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.files import write_whole
 
@@ -42,6 +43,7 @@ class _Header(msgspec.Struct):
     checkpoint: dict[str, Any] | None = None
     intervals: Intervals | None = None
     backbone: Origin | None = None
+    verdict: Verdict | None = None
 
 
 @dataclass
@@ -55,6 +57,7 @@ class Model:
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     intervals: Intervals | None = None  # Of a table's regression, once its run has ended.
     backbone: Origin | None = None
+    verdict: Verdict | None = None  # Of two classes, once a run with held-out samples has ended.
     # If this is only a head that learns from features: the model that is stored in its place.
     whole: "Model | None" = None
 
@@ -89,6 +92,13 @@ class Model:
     def positive(self) -> int | None:
         """The class that is looked for, if one is."""
         return self.preprocessing.positive if self.target and self.target.array == "y" else None
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability from which the positive class is chosen; None for the likeliest class."""
+        if not self.verdict or self.verdict.threshold is None:
+            return None
+        return self.verdict.seen_from(self.positive, self.verdict.threshold)
 
     @property
     def makes_images(self) -> bool:
@@ -137,6 +147,7 @@ def write_model(path: str | Path, model: Model) -> None:
         model.checkpoint,
         model.intervals,
         model.backbone,
+        model.verdict,
     )
     text = json.dumps({"format": FORMAT, **msgspec.to_builtins(header)})
     with write_whole(path) as file:
@@ -203,9 +214,12 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
     tensors = {name: stored.pop(name) for name in graph.tensors}
     if header.intervals:
         header.intervals.check(record)
-    return Model(
+    model = Model(
         graph, record, tensors, header.checkpoint, stored, header.intervals, header.backbone
     )
+    if header.verdict and (len(model.classes) != 2 or model.positive is None):
+        raise InputError("it has a threshold, but not two classes")
+    return replace(model, verdict=header.verdict)
 
 
 def _check_record(record: Preprocessing) -> None:

@@ -26,6 +26,15 @@ class Panel(NamedTuple):
     values: np.ndarray  # Those that the rows have.
 
 
+class Tradeoff(NamedTuple):
+    """One class's precision and recall, from the strictest threshold to the laxest."""
+
+    recalls: np.ndarray
+    precisions: np.ndarray
+    share: float  # Of the class, which is the precision of chance.
+    mark: tuple[float, float] | None  # The verdicts' recall and precision, if any names the class.
+
+
 def importance(columns: list[str], means: np.ndarray, spreads: np.ndarray, label: str) -> Figure:
     """A bar for each column's importance. The columns come with the most important first."""
     count = min(len(columns), MAX_BARS)
@@ -123,6 +132,33 @@ def roc(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
     axes.set(xlabel="false positive rate", ylabel="true positive rate", xlim=(0, 1), ylim=(0, 1))
     axes.grid()
     figure.suptitle("ROC curves of each class against the rest" if labels[1:] else "ROC curve")
+    return figure
+
+
+def precision_recall(curves: Mapping[str, Tradeoff], rule: str) -> Figure:
+    """A curve for each class. `rule` says how the marked verdicts were reached."""
+    figure, [axes] = panels(1, 1, 6, 5.8)
+    lines = []
+    labels = []
+    for name, curve in curves.items():
+        recalls = np.append(0, curve.recalls)
+        precisions = np.append(curve.precisions[0], curve.precisions)
+        lines += axes.step(recalls, precisions, where="pre", clip_on=False)
+        average = np.diff(recalls) @ curve.precisions
+        labels.append(f"{short(name)}: average precision {average:.3f}")
+    if marks := [curve.mark for curve in curves.values() if curve.mark]:
+        lines += axes.plot(*zip(*marks, strict=True), "o", color="black", clip_on=False)
+        figures = f": recall {marks[0][0]:.2f}, precision {marks[0][1]:.2f}"
+        labels.append(rule + figures if len(curves) == 1 else rule)
+    if len(curves) == 1:
+        lines.append(axes.axhline(next(iter(curves.values())).share, **GUIDE))
+        labels.append("chance")
+    figure.legend(lines, labels, loc="outside lower center", ncols=1 if len(curves) == 1 else 2)
+    axes.set(
+        xlabel="recall: share found", ylabel="precision: share right", xlim=(0, 1), ylim=(0, 1)
+    )
+    axes.grid()
+    figure.suptitle("Precision and recall")
     return figure
 
 

@@ -1,5 +1,6 @@
 """Config files and presets, and how they are merged with the flags."""
 
+import itertools
 import os
 import re
 import tomllib
@@ -13,7 +14,7 @@ from mptrain.data.arrays.access import open_input
 from mptrain.errors import InputError
 from mptrain.net.backbones.hub import EXAMPLE, is_hub_name
 from mptrain.net.model import check_format
-from mptrain.settings.groups import ENGINE_ONLY, MPI_SETTINGS, PATHS
+from mptrain.settings.groups import ENGINE_ONLY, MPI_SETTINGS, PATHS, VERDICT_SETTINGS
 from mptrain.settings.schema import Schema, flag, seconds_of
 from mptrain.settings.settings import Settings, shared_schema
 from mptrain.settings.split_folders import with_split_folders
@@ -30,8 +31,14 @@ EXCLUSIVE = (
     ("targets", "degrade"),
     ("no_header", "header_line"),
 )
-ALTERNATIVES = (("epochs", "blocks"), *EXCLUSIVE)
-INCOMPATIBLE = (*EXCLUSIVE, ("average", "hybrid"), ("val", "split_time"), ("folds", "mpi"))
+ALTERNATIVES = (("epochs", "blocks"), VERDICT_SETTINGS, *EXCLUSIVE)
+INCOMPATIBLE = (
+    *EXCLUSIVE,
+    *itertools.combinations(VERDICT_SETTINGS, 2),
+    ("average", "hybrid"),
+    ("val", "split_time"),
+    ("folds", "mpi"),
+)
 UNUSED_BY_OPTIMIZER = {"adagrad": ["momentum"], "rprop": ["momentum", "weight_decay"]}
 # Strings and comments, which are kept; then Markdown's fences, and spaces that TOML does not know.
 _DECORATION = re.compile(

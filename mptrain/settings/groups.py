@@ -20,6 +20,7 @@ Size = A[int, msgspec.Meta(ge=1, le=2**40)]
 Horizon = A[int, msgspec.Meta(ge=0, le=2**40)]
 Length = A[float, msgspec.Meta(ge=0)]
 Fraction = A[float, msgspec.Meta(gt=0, lt=1)]
+Rate = A[float, msgspec.Meta(gt=0, le=1)]
 HeaderLine = A[int, msgspec.Meta(ge=1, le=101)]
 Crops = Literal[1, 2, 5, 10]
 Metric = Literal["error", "loss", "auc", "average-precision"]
@@ -58,6 +59,8 @@ ENGINE_ONLY = {
     "cpu": ("cpus", "profile"),
     "xla": ("devices", "split_dense", "device_wire"),
 }
+# Each says how a model of two classes decides, so only one may be given.
+VERDICT_SETTINGS = ("recall", "precision", "likeliest")
 MPI_SETTINGS = ("mpi", "sync_every", "wire")
 
 
@@ -81,7 +84,7 @@ class DataSettings(Group, frozen=True):
 
     title = "data"
     # Data may move, since its fingerprint is compared.
-    changeable = (*DATA_PATHS, "test_crops", "folds", "stream", "allow_drift")
+    changeable = (*DATA_PATHS, "test_crops", "folds", "stream", "allow_drift", *VERDICT_SETTINGS)
     value_names: ClassVar = {"shape": "HxWxC", "patch": "HxW", "positive": "CLASS"}
 
     data: A[str | None, "a table, a folder of images, .npz, .npy, IDX, CIFAR or raw bytes"] = None
@@ -99,6 +102,9 @@ class DataSettings(Group, frozen=True):
     test_targets: A[str | None, "as --targets, for --test"] = None
     test_crops: A[Crops, "how many crops of each test image to average"] = 1
     positive: A[str | None, "the class that is looked for; by default yes, 1 or the rarer"] = None
+    recall: A[Rate | None, "of two classes: find this share of the rare one"] = None
+    precision: A[Rate | None, "or be right so often in naming it; by default, the best F1"] = None
+    likeliest: A[bool | None, "or predict the likeliest class, even if one is rare"] = None
     shape: A[str | None, "the size of a raw file's images, or to resize a folder's to"] = None
     fit: A[Fit, "how an image is brought to --shape"] = "crop"
     patch: A[str | None, "train on random patches of images of any size"] = None

@@ -14,7 +14,7 @@ from mptrain.data.dataset import Dataset
 from mptrain.data.spreadsheet import as_text, write_rows
 from mptrain.data.tables.features.encode import NO_FOLD
 from mptrain.errors import InputError
-from mptrain.inference.metrics import Metrics
+from mptrain.inference.metrics import Metrics, decisions
 from mptrain.inference.scored import Scored, joined, score_samples
 from mptrain.inference.summary import NO_OPTIMISM, summarize
 from mptrain.net.model import Model
@@ -102,32 +102,34 @@ class CrossValidation:
             facts[f"cv_trivial_{name}"] = float(np.array(trivial).mean()) if is_known else None
         return facts
 
-    def write_predictions(self, out: Path) -> None:
-        """Writes a CSV row for each sample, in the data's order and numbered from 1."""
-        model = self.parts[0][0]
-        scored = joined(self.each)
-        if scored.predictions is None or scored.targets is None:
-            return
-        folds = np.repeat(np.arange(len(self.each)) + 1, [len(own) for own in self.each])
-        columns: dict[str, np.ndarray] = {"row": scored.rows + 1, "fold": folds}
-        if model.target_is_labels:
-            labels = np.array([as_text(label) for label in model.classes], object)
-            columns["target"] = labels[scored.targets]
-            columns["prediction"] = labels[scored.predictions.argmax(1)]
-            for label, chances in zip(model.classes, scored.predictions.T, strict=True):
-                columns[f"probability_{label}"] = chances
-        else:
-            for place, suffix in enumerate(_suffixes(model, scored.targets.shape[1])):
-                columns[f"target{suffix}"] = scored.targets[:, place]
-                columns[f"prediction{suffix}"] = scored.predictions[:, place]
-        if scored.names:
-            columns["file"] = np.array([as_text(name) for name in scored.names], object)
-        order = np.argsort(scored.rows, kind="stable")
-        with write_whole(out) as file:
-            text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
-            write_rows(text, [list(columns)])
-            write_rows(text, zip(*(cells[order] for cells in columns.values()), strict=True))
-            text.detach()
+
+def write_predictions(out: Path, each: list[Scored], model: Model) -> None:
+    """Writes a CSV row for each sample, in the data's order and numbered from 1."""
+    scored = joined(each)
+    if scored.predictions is None or scored.targets is None:
+        return
+    folds = np.repeat(np.arange(len(each)) + 1, [len(own) for own in each])
+    columns: dict[str, np.ndarray] = {"row": scored.rows + 1, "fold": folds}
+    if model.target_is_labels:
+        labels = np.array([as_text(label) for label in model.classes], object)
+        columns["target"] = labels[scored.targets]
+        columns["prediction"] = labels[
+            decisions(scored.predictions, model.positive, model.threshold)
+        ]
+        for label, chances in zip(model.classes, scored.predictions.T, strict=True):
+            columns[f"probability_{label}"] = chances
+    else:
+        for place, suffix in enumerate(_suffixes(model, scored.targets.shape[1])):
+            columns[f"target{suffix}"] = scored.targets[:, place]
+            columns[f"prediction{suffix}"] = scored.predictions[:, place]
+    if scored.names:
+        columns["file"] = np.array([as_text(name) for name in scored.names], object)
+    order = np.argsort(scored.rows, kind="stable")
+    with write_whole(out) as file:
+        text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+        write_rows(text, [list(columns)])
+        write_rows(text, zip(*(cells[order] for cells in columns.values()), strict=True))
+        text.detach()
 
 
 def _suffixes(model: Model, count: int) -> list[str]:

@@ -10,7 +10,7 @@ from mptrain.inference.summary import summarize
 from mptrain.net.model import Model, read_model, write_model
 from mptrain.runs.folder import RunFolder
 from mptrain.runs.held_out import write_held_out
-from mptrain.training.cross_validation import CrossValidation
+from mptrain.training.cross_validation import CrossValidation, write_predictions
 from mptrain.training.head import Tensors
 from mptrain.training.inputs import Inputs
 from mptrain.training.loop import Loop
@@ -42,6 +42,9 @@ class BlockFit(Trainer):
         """The scores on the test data, from the kept model's results there."""
         return summarize(scored, self.learner)
 
+    def judge(self, parts: list[Scored]) -> None:
+        """Gives held-out samples the errors of the kept model's way to decide, after `complete`."""
+
     def scores(self, loop: Loop, folder: RunFolder, stopped: str) -> Result:
         """Scores the run, and writes the model that is kept."""
         test = self.inputs.test
@@ -50,20 +53,23 @@ class BlockFit(Trainer):
         best = read_model(folder.best)
         validation = self.validation(loop, best)
         scores: Result = {}
-        if self.folds:
-            crossed = CrossValidation(self.run, self.folds, self.train_apart)
-            crossed.write_predictions(folder.out_of_fold)
-            scores |= crossed.scores()
+        crossed = CrossValidation(self.run, self.folds, self.train_apart) if self.folds else None
+        if crossed:
             validation = validation or crossed.validation()
         refitted = self._refitted(loop, stopped)
         kept = replace(best, tensors=best.tensors | (refitted or {}))
         if validation:
             own = self.complete(kept, validation) | {"rows": validation.scored.digest}
-            scores = _named("val", own) | split_facts(self.run.inputs) | scores
+            scores = named("val", own) | split_facts(self.run.inputs)
             write_held_out(folder.held_out, validation.scored)
+        if crossed:
+            self.judge(crossed.each)
+            write_predictions(folder.out_of_fold, crossed.each, kept)
+            scores |= crossed.scores()
         if refitted:
             write_model(folder.validated, best)
-        if refitted or (kept.preprocessing, kept.intervals) != (best.preprocessing, best.intervals):
+        fitted = ("preprocessing", "intervals", "verdict")
+        if refitted or any(getattr(kept, part) != getattr(best, part) for part in fitted):
             write_model(folder.best, kept)
         if test:
             loop.stepper.engine.set_state(State(kept.tensors))
@@ -71,7 +77,7 @@ class BlockFit(Trainer):
             scored = score_samples(loop.stepper.engine, loop.model, test, self.run.pool, crops)
             if not math.isfinite(scored.metrics.loss):
                 log.warning("the test loss is NaN or infinite: check the data's scale")
-            scores |= _named("test", self.test_scores(kept, scored))
+            scores |= named("test", self.test_scores(kept, scored))
         return scores
 
     def _refitted(self, loop: Loop, stopped: str) -> Tensors | None:
@@ -96,5 +102,5 @@ class BlockFit(Trainer):
         return replace(self.learner, tensors={name: whole.tensors[name] for name in names})
 
 
-def _named(part: str, scores: Result) -> Result:
+def named(part: str, scores: Result) -> Result:
     return {f"{part}_{name}": score for name, score in scores.items()}

@@ -17,6 +17,7 @@ from mptrain.runtime import target
 from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.ranks import Ranks
 from mptrain.settings.config import read_shared_config
+from mptrain.settings.groups import VERDICT_SETTINGS
 from mptrain.settings.settings import Settings
 from mptrain.training.inputs import Inputs
 from mptrain.version import VERSION
@@ -115,6 +116,12 @@ class Run:
         if result.get("stopped") != reason or is_untested or has_changed:
             return None
         return {key: value for key, value in result.items() if key not in PROVENANCE}
+
+    def asks_for_other_verdicts(self) -> bool:
+        """Whether the run in the folder was to decide between its classes in another way."""
+        assert self.folder
+        then = read_shared_config(self.folder.config)
+        return any(then.get(key) != getattr(self.settings.data, key) for key in VERDICT_SETTINGS)
 
     def write_result(self, result: Result) -> None:
         assert self.folder

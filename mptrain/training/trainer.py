@@ -14,7 +14,9 @@ from mptrain.net.model import Model
 from mptrain.runs.folder import Checkpoint, RunFolder
 from mptrain.runs.previews import Previews
 from mptrain.runs.progress import RANKINGS, Progress
+from mptrain.runtime.files import write_whole
 from mptrain.runtime.ranks import OneRank
+from mptrain.settings.config import encode_config
 from mptrain.settings.settings import Settings
 from mptrain.training.backbone import backbone_of
 from mptrain.training.build import build_graph
@@ -69,6 +71,12 @@ class Trainer:
             run.hooks.on_start()
             with ranks.together():
                 result = run.standing_result(reason) if folder and reason else None
+                if folder and result and run.asks_for_other_verdicts():
+                    result = self.revised(result, loop, folder)
+                    if result:
+                        with write_whole(folder.config) as file:
+                            file.write(encode_config(run.settings))
+                        run.write_result(result)
                 if folder and not result:
                     folder.begin(run.settings, loop.progress.block)
             if result := ranks.first(result):
@@ -109,6 +117,10 @@ class Trainer:
     def scores(self, loop: Loop, folder: RunFolder, stopped: str) -> Result:
         """What the result gains once the loop has ended. It may raise `Interrupted`."""
         return {}
+
+    def revised(self, result: Result, loop: Loop, folder: RunFolder) -> Result | None:
+        """A finished run's result for other verdicts, or None if it must be scored afresh."""
+        return None
 
     def train_apart(self, inputs: Inputs, settings: Settings | None = None) -> Model:
         """The best model of one more run, on those inputs, which writes and logs nothing."""

@@ -8,6 +8,7 @@ from mptrain.net.layers.losses import CrossEntropy
 from mptrain.settings.settings import Settings
 from mptrain.tasks.classify import network
 from mptrain.tasks.supervised.task import Supervised
+from mptrain.tasks.supervised.thresholds import rare_class
 from mptrain.tasks.supervised.transfer import suggest_backbone
 from mptrain.training.recipes import Recipe
 from mptrain.training.run import Result, Run
@@ -23,6 +24,10 @@ IMAGE_RECIPE = Recipe(
     momentum=0.8,
     schedule="linear",
 )
+# Arrays are not validated unasked, except to choose a threshold: by folds, or if many, a share.
+MAX_CROSSED_SAMPLES = 20_000
+THRESHOLD_FOLDS = 3
+THRESHOLD_SHARE = 0.1
 
 
 class Classify(Supervised):
@@ -31,7 +36,19 @@ class Classify(Supervised):
     is_default = True
     loss = CrossEntropy()
 
+    def default_share(self, settings: Settings, data: Dataset) -> float:
+        if _lacks_held_out(settings, data) and data.stored > MAX_CROSSED_SAMPLES:
+            return THRESHOLD_SHARE
+        return super().default_share(settings, data)
+
     def recipe(self, settings: Settings, data: Dataset) -> dict[str, Any]:
+        chosen = self._network_recipe(settings, data)
+        is_crossed = _lacks_held_out(settings, data) and data.stored <= MAX_CROSSED_SAMPLES
+        if is_crossed and data.class_sizes().min() >= THRESHOLD_FOLDS and not settings.machine.mpi:
+            chosen["folds"] = THRESHOLD_FOLDS
+        return chosen
+
+    def _network_recipe(self, settings: Settings, data: Dataset) -> dict[str, Any]:
         preprocessing = data.preprocessing
         if not network.suits(settings.network, settings.optimizer, preprocessing):
             return super().recipe(settings, data)
@@ -47,6 +64,16 @@ class Classify(Supervised):
     def fit(self, run: Run) -> Result:
         suggest_backbone(run.settings.network, run.inputs.train)
         return super().fit(run)
+
+
+def _lacks_held_out(settings: Settings, data: Dataset) -> bool:
+    """Whether the default network of arrays needs a threshold, with nothing to choose it on."""
+    own = settings.data
+    is_chosen = settings.network.has_layers or settings.network.backbone or own.likeliest
+    is_split = own.val or own.folds or own.val_split is not None
+    if is_chosen or is_split or data.files or data.preprocessing.table:
+        return False
+    return bool(own.recall or own.precision) or rare_class(data) is not None
 
 
 TASKS = (Classify(),)

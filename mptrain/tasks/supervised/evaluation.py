@@ -35,7 +35,43 @@ def report(session: InferenceSession, data: Dataset, request: Request) -> dict[s
     return _of_classes(model, results, data.sample_weights, request)
 
 
-def check_threshold(model: Model, threshold: float | None) -> None:
+def threshold_for(
+    model: Model, threshold: float | None, recall: float | None, precision: float | None
+) -> float | None:
+    """The threshold that one of those asks for, or else the model's own if it has one."""
+    asked = {"--threshold": threshold, "--recall": recall, "--precision": precision}
+    given = [key for key, value in asked.items() if value is not None]
+    if len(given) > 1:
+        raise InputError(f"{given[0]} and {given[1]} cannot go together")
+    rate = precision if recall is None else recall
+    if rate is None:
+        _check_threshold(model, threshold)
+        return model.threshold if threshold is None else threshold
+    if not 0 < rate <= 1:
+        raise InputError(f"{given[0]} is a share above 0 and up to 1, not {rate:g}")
+    if len(model.classes) != 2 or model.positive is None:
+        raise InputError(f"{given[0]} needs a classifier of two classes")
+    if not model.verdict:
+        raise InputError(
+            f"{given[0]} needs held-out results, and this model has none: give --threshold, "
+            f"or train with {given[0]}"
+        )
+    met = model.verdict.threshold_meeting(recall, precision)
+    return model.verdict.seen_from(model.positive, met)
+
+
+def describe_threshold(model: Model, threshold: float) -> str:
+    positive = model.positive or 0
+    return f"predicting {model.classes[positive]!r} where its probability is at least {threshold:g}"
+
+
+def settled(model: Model, request: Request) -> Request:
+    """The request with the threshold that is in force."""
+    threshold = threshold_for(model, request.threshold, request.recall, request.precision)
+    return request._replace(threshold=threshold, recall=None, precision=None)
+
+
+def _check_threshold(model: Model, threshold: float | None) -> None:
     if threshold is not None and not (model.classes and model.target):
         raise InputError("--threshold needs a classifier")
     if threshold is not None and model.positive is None:
@@ -46,7 +82,6 @@ def check_threshold(model: Model, threshold: float | None) -> None:
 
 def check_request(model: Model, request: Request) -> None:
     scoring.eval_crops_for(model, request.crops)
-    check_threshold(model, request.threshold)
     if (request.top_k is not None or request.confusion) and not (model.classes and model.target):
         raise InputError("--top-k and --confusion need a classifier")
     if request.top_k is not None and not 1 <= request.top_k <= len(model.classes):
@@ -107,6 +142,7 @@ def _of_classes(
     facts: dict[str, Any] = {**metrics._asdict(), "samples": len(truths)}
     if request.threshold is not None:
         facts["error"] = float(np.average(chosen != truths, weights=weights))
+        facts["threshold"] = request.threshold
     if request.top_k:
         misses = class_scores(chances, truths, request.top_k).errors
         facts |= {"top_k": request.top_k, "top_k_error": float(np.average(misses, weights=weights))}

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from mptrain.data.dataset import Dataset
 from mptrain.errors import InputError
 from mptrain.inference import measures
+from mptrain.inference.metrics import decisions
 from mptrain.inference.mistakes import classify, largest_errors, wrong_classes
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model
@@ -22,7 +23,8 @@ def draw(kind: str, session: InferenceSession, data: Dataset) -> Figure:
         return pictures.mistakes(*find(session, data))
     if kind == "confusion":
         chances, truths = classify(session, data)
-        return pictures.confusion(model.classes, truths, chances.argmax(1))
+        chosen = decisions(chances, model.positive, model.threshold)
+        return pictures.confusion(model.classes, truths, chosen)
     if kind == "residuals":
         predictions, targets = regress(session, data)
         weights = data.sample_weights
@@ -66,9 +68,37 @@ def _of_probabilities(kind: str, session: InferenceSession, data: Dataset) -> Fi
     if len(np.unique(counted)) < 2 or (
         model.positive is not None and model.positive not in counted
     ):
-        raise InputError("--kind roc needs data with at least two of the classes")
+        raise InputError(f"--kind {kind} needs data with at least two of the classes")
+    if kind == "precision-recall":
+        return _precision_recall(model, chances, truths, weights)
     curves = {
         names[number]: measures.roc_curve(chances[:, number], truths == number, weights)
         for number in shown_classes(model, counted)
     }
     return diagnostics.roc(curves)
+
+
+def _precision_recall(
+    model: Model, chances: np.ndarray, truths: np.ndarray, weights: np.ndarray | None
+) -> Figure:
+    """Each curve has a mark where the model's own verdicts lie."""
+    weights = np.ones(len(truths)) if weights is None else weights
+    names = output_names(model)
+    chosen = decisions(chances, model.positive, model.threshold)
+    shown = [model.verdict.sought] if model.verdict else shown_classes(model, truths[weights > 0])
+    curves = {}
+    for number in shown:
+        hits = truths == number
+        share = float(np.average(hits, weights=weights))
+        false, recalls = measures.roc_curve(chances[:, number], hits, weights)
+        flagged = share * recalls + (1 - share) * false
+        is_any = flagged > 0
+        precisions = share * recalls[is_any] / flagged[is_any]
+        found = weights[hits & (chosen == number)].sum()
+        said = weights[chosen == number].sum()
+        mark = (found / weights[hits].sum(), found / said) if said else None
+        curves[names[number]] = diagnostics.Tradeoff(recalls[is_any], precisions, share, mark)
+    rule = "likeliest class"
+    if model.threshold is not None:
+        rule = f"threshold {model.threshold:.4g}"
+    return diagnostics.precision_recall(curves, rule)

@@ -16,8 +16,10 @@ from mptrain.net.model import Model
 from mptrain.settings.settings import Settings
 from mptrain.tasks.base import Task
 from mptrain.tasks.supervised import evaluation
+from mptrain.tasks.supervised.fit import SupervisedFit
 from mptrain.tasks.supervised.transfer import is_linear_probe, transfer_recipe
 from mptrain.training.networks import plain_net
+from mptrain.training.run import Result, Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,12 +30,20 @@ log = logging.getLogger("mptrain")
 class Supervised(Task):
     """Its loss layer says whether a model is a classifier, since a user's network may have any."""
 
-    request_options: ClassVar[tuple[str, ...]] = ("crops", "threshold", "top_k", "confusion")
+    request_options: ClassVar[tuple[str, ...]] = (
+        "crops",
+        "threshold",
+        "recall",
+        "precision",
+        "top_k",
+        "confusion",
+    )
     headers = ("prediction(,probability_.*)+", *Task.headers)
     plot_kinds: ClassVar[tuple[str, ...]] = (
         "mistakes",
         "confusion",
         "roc",
+        "precision-recall",
         "calibration",
         "residuals",
     )
@@ -54,15 +64,21 @@ class Supervised(Task):
         shapes = data.preprocessing.shapes
         return {"net": plain_net(Shape(*shapes["x"]), Shape(*shapes["y"]).size)}
 
+    def fit(self, run: Run) -> Result:
+        return SupervisedFit(run, self.head(run.inputs.train.preprocessing)).fit()
+
+    def facts(self, model: Model) -> dict[str, Any]:
+        if model.positive is None:
+            return {}
+        return {"threshold": model.threshold, "positive": model.classes[model.positive]}
+
     def predict(
         self, session: InferenceSession, request: Request, writers: Writers
     ) -> Iterator[Columns]:
         model = session.model
-        evaluation.check_threshold(model, request.threshold)
+        request = evaluation.settled(model, request)
         if request.threshold is not None:
-            label = model.classes[model.positive or 0]
-            least = f"{request.threshold:g}"
-            log.info(f"predicting {label!r} where its probability is at least {least}")
+            log.info(evaluation.describe_threshold(model, request.threshold))
         with closing(self.outputs(session, request)) as batches:
             for batch in batches:
                 yield request.name_columns(batch.names) + self.columns(batch, model, request)
@@ -79,13 +95,14 @@ class Supervised(Task):
         return columns
 
     def report(self, session: InferenceSession, request: Request) -> dict[str, Any]:
+        request = evaluation.settled(session.model, request)
         evaluation.check_request(session.model, request)
         data = self.read_more(request.source, session.model, request.read_options)
         return evaluation.report(session, data, request)
 
     def check_plot(self, kind: str, model: Model) -> None:
         super().check_plot(kind, model)
-        if kind in ("confusion", "roc", "calibration") and not model.classes:
+        if kind in ("confusion", "roc", "precision-recall", "calibration") and not model.classes:
             raise InputError(f"--kind {kind} needs a classifier")
         if kind == "residuals" and not evaluation.predicts_values(model):
             raise InputError("--kind residuals needs a regression of numbers")

@@ -7,19 +7,19 @@ import numpy as np
 
 from mptrain.data.splits import table_share
 from mptrain.net.model import Model
+from mptrain.tasks.supervised.fit import SupervisedFit
 from mptrain.tasks.table.calibration import TemperatureScaling
 from mptrain.tasks.table.conformal import calibrate_intervals
 from mptrain.tasks.table.head import is_calibrated
 from mptrain.training.candidate import Calibration
 from mptrain.training.cross_validation import CrossValidation
-from mptrain.training.fit import BlockFit
 from mptrain.training.inputs import Inputs
 from mptrain.training.loop import Loop
 from mptrain.training.run import Result
 from mptrain.training.validation import Validation, out_of_fold
 
 
-class TableFit(BlockFit):
+class TableFit(SupervisedFit):
     def calibration(self, model: Model) -> Calibration | None:
         val = self.inputs.val
         if val and model.target_is_labels and is_calibrated(model.graph):
