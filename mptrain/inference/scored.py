@@ -33,7 +33,7 @@ class Scored:
     predictions: np.ndarray | None = None
     targets: np.ndarray | None = None
     names: Sequence[str] | None = None  # Their files.
-    trivial: Scores | None = None  # The trivial model's results. A run does not store them.
+    trivial: Scores | None = None  # The trivial model's results.
 
     def __len__(self) -> int:
         return len(self.rows)

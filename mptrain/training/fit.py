@@ -47,8 +47,7 @@ class BlockFit(Trainer):
 
     def scores(self, loop: Loop, folder: RunFolder, stopped: str) -> Result:
         """Scores the run, and writes the model that is kept."""
-        test = self.inputs.test
-        if not (self.inputs.val or test or self.folds):
+        if not (self.inputs.val or self.inputs.test or self.folds):
             return {}
         best = read_model(folder.best)
         validation = self.validation(loop, best)
@@ -61,7 +60,7 @@ class BlockFit(Trainer):
         if validation:
             own = self.complete(kept, validation) | {"rows": validation.scored.digest}
             scores = named("val", own) | split_facts(self.run.inputs)
-            write_held_out(folder.held_out, validation.scored)
+            write_held_out(folder.held_out, validation.scored, validation.optimism)
         if crossed:
             self.judge(crossed.each)
             write_predictions(folder.out_of_fold, crossed.each, kept)
@@ -71,14 +70,19 @@ class BlockFit(Trainer):
         fitted = ("preprocessing", "intervals", "verdict")
         if refitted or any(getattr(kept, part) != getattr(best, part) for part in fitted):
             write_model(folder.best, kept)
-        if test:
-            loop.stepper.engine.set_state(State(kept.tensors))
-            crops = self.run.settings.data.test_crops
-            scored = score_samples(loop.stepper.engine, loop.model, test, self.run.pool, crops)
-            if not math.isfinite(scored.metrics.loss):
-                log.warning("the test loss is NaN or infinite: check the data's scale")
-            scores |= named("test", self.test_scores(kept, scored))
-        return scores
+        return scores | self.tested(loop, kept)
+
+    def tested(self, loop: Loop, kept: Model) -> Result:
+        """What the result gains from the test data, if there is any."""
+        test = self.inputs.test
+        if not test:
+            return {}
+        loop.stepper.engine.set_state(State(kept.tensors))
+        crops = self.run.settings.data.test_crops
+        scored = score_samples(loop.stepper.engine, loop.model, test, self.run.pool, crops)
+        if not math.isfinite(scored.metrics.loss):
+            log.warning("the test loss is NaN or infinite: check the data's scale")
+        return named("test", self.test_scores(kept, scored))
 
     def _refitted(self, loop: Loop, stopped: str) -> Tensors | None:
         """The tensors after as many epochs as were best, on the rows held out unasked as well."""

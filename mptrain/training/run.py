@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from mptrain.data.leaks import overlap_facts
 from mptrain.engines.engine import Engine, State, TrainConfig
 from mptrain.engines.factory import make_engine
 from mptrain.errors import InputError
@@ -125,6 +126,7 @@ class Run:
 
     def write_result(self, result: Result) -> None:
         assert self.folder
+        result |= overlap_facts(self.inputs.train)
         fingerprint = self.inputs.train.fingerprint
         facts = {"version": VERSION, "cpu": target.CPU_NAME, "fingerprint": fingerprint}
         self.folder.write_result(result | facts)

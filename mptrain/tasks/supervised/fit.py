@@ -6,14 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from mptrain.engines.engine import State
 from mptrain.errors import InputError
-from mptrain.inference.metrics import Metrics, decisions
-from mptrain.inference.scored import Scored, joined, score_samples
+from mptrain.inference.metrics import decisions
+from mptrain.inference.scored import Scored, joined
 from mptrain.net.model import Model, read_model, write_model
 from mptrain.net.verdict import Verdict
 from mptrain.runs.folder import RunFolder
-from mptrain.runs.held_out import read_held_out, write_held_out
+from mptrain.runs.held_out import read_validation, write_held_out
 from mptrain.tasks.supervised import thresholds
 from mptrain.tasks.supervised.evaluation import describe_threshold
 from mptrain.tasks.supervised.thresholds import Aim, HeldOut
@@ -80,21 +79,15 @@ class SupervisedFit(BlockFit):
 
     def revised(self, result: Result, loop: Loop, folder: RunFolder) -> Result | None:
         """Chooses the threshold anew from the stored held-out predictions."""
-        scored = read_held_out(folder.path)
-        if not scored or (self.folds and not folder.out_of_fold.exists()):
+        stored = read_validation(folder.path)
+        if not stored or (self.folds and not folder.out_of_fold.exists()):
             return None
         crossed = self._stored_folds(folder)
         kept = read_model(folder.best)
-        error, loss = scored.metrics
-        optimism = Metrics(result["val_error"] - error, result["val_loss"] - loss)
+        scored, optimism = stored
         validation = Validation([], scored, optimism)
         result = result | named("val", SupervisedFit.complete(self, kept, validation))
-        if test := self.inputs.test:
-            engine = loop.stepper.engine
-            engine.set_state(State(kept.tensors))
-            crops = self.run.settings.data.test_crops
-            tested = score_samples(engine, loop.model, test, self.run.pool, crops)
-            result |= named("test", self.test_scores(kept, tested))
+        result |= self.tested(loop, kept)
         # Without a result, a run that is killed from here on is scored afresh.
         folder.result.unlink()
         if crossed:
@@ -104,7 +97,7 @@ class SupervisedFit(BlockFit):
             result["cv_error_std"] = float(np.std(errors, ddof=1))
             write_predictions(folder.out_of_fold, crossed, kept)
         write_model(folder.best, kept)
-        write_held_out(folder.held_out, scored)
+        write_held_out(folder.held_out, scored, optimism)
         return result | self._verdict_facts()
 
     def _stored_folds(self, folder: RunFolder) -> list[Scored]:
