@@ -222,7 +222,14 @@ def _like(
                 f"the samples of {name} in {where} are {_text(found)}, "
                 f"but the model's are {_text(wanted)}"
             )
-    return Dataset(ready, preprocessing, contents.files, contents.groups, weights=contents.weights)
+    return Dataset(
+        ready,
+        preprocessing,
+        contents.files,
+        contents.groups,
+        weights=contents.weights,
+        splitter=contents.splitter,
+    )
 
 
 def _read_options_like(preprocessing: Preprocessing, read_options: ReadOptions) -> ReadOptions:

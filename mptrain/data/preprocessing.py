@@ -190,6 +190,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     numeric: str | None = None
     text: str | None = None
     weight: str | None = None
+    split: Literal["auto", "random"] = "auto"  # Random looks for no copies, groups or dates.
     split_by: str | None = None
     split_time: str | None = None
     features: Features = "plain"

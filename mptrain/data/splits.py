@@ -57,6 +57,9 @@ class Splitter(NamedTuple):
     kind: SplitKind = "random"
     column: str | None = None  # The one that has the groups or the times.
     reason: str = "random samples, as nothing shows that they depend on each other"
+    # Whether groups are dealt by their rarest class. Stored runs' were not, and must resume.
+    evens_classes: bool = False
+    keys: np.ndarray | None = None  # Of a table: 64 bits for each row, from its cells alone.
 
     def among(self, places: np.ndarray) -> "Splitter":
         """The splitter of those samples alone."""
@@ -76,6 +79,8 @@ class Splitter(NamedTuple):
     def held_out(self, share: float, seed: int) -> np.ndarray:
         if self.times is not None:
             return _latest(self.times, share)
+        if self.groups is not None and self.evens_classes:
+            return self._held_out_evenly(self.groups, share, seed)
         if self.groups is not None:
             return held_out_groups(self.groups, share, seed)
         return held_out(len(self.rows), self.classes, share, seed)
@@ -91,10 +96,28 @@ class Splitter(NamedTuple):
         if self.classes is not None:
             of_group = np.empty(len(sizes), np.uint16)
             of_group[groups] = self.classes
+            if self.groups is not None and self.evens_classes:
+                of_group = _rarest_classes(groups, self.classes)
             order = order[np.argsort(of_group[order], kind="stable")]
         numbers = np.empty_like(order)
         numbers[order] = np.arange(len(order))
         return numbers[groups]
+
+    def _held_out_evenly(self, groups: np.ndarray, share: float, seed: int) -> np.ndarray:
+        """Return a mask of that share of the groups of each class and size."""
+        if not share:
+            return np.zeros(len(groups), bool)
+        numbers = self.dealt(seed)
+        count = int(numbers.max()) + 1
+        wanted = min(max(1, round(share * count)), count - 1)
+        held = np.isin(numbers, (2 * np.arange(wanted) + 1) * count // (2 * wanted))
+        if self.classes is not None:
+            for label in np.setdiff1d(self.classes, self.classes[~held]):
+                own = self.classes == label
+                if held[own].all():
+                    held &= groups != groups[own.argmax()]
+        # If each group has a class of its own, no split is even.
+        return held if held.any() else held_out_groups(groups, share, seed)
 
     def folds(self, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """Give the places to train on and to test on, for each fold.
@@ -110,6 +133,14 @@ class Splitter(NamedTuple):
             numbers = self.dealt(seed) % count
             masks = [(numbers != fold, numbers == fold) for fold in range(count)]
         return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in masks]
+
+
+def _rarest_classes(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return for each group the rank by size of the rarest class that it has."""
+    ranks = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
+    rarest = np.full(groups.max() + 1, len(ranks))
+    np.minimum.at(rarest, groups, ranks[classes])
+    return rarest
 
 
 def _latest(times: np.ndarray, share: float) -> np.ndarray:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from mptrain.data.preprocessing import ID_SEPARATOR, Preprocessing, ReadOptions
 from mptrain.data.tables.categories import places_among, texts_for
 from mptrain.data.tables.columns import Column, Table
+from mptrain.data.tables.dependence.given import given_splitter
 from mptrain.data.tables.drift.check import NewColumn, check_drift
 from mptrain.data.tables.learn import TableValues
 from mptrain.data.tables.notices import missing_cells
@@ -67,7 +68,11 @@ def apply_table(
     if gaps := sum(map(missing_cells, values)):
         log.info(f"filled {gaps:,} missing cells in {raw_table.where}")
     names = _row_names(raw_table, read_options.id_column, rows)
-    return TableValues(table, values, targets, classes, names, weights)
+    found = TableValues(table, values, targets, classes, names, weights)
+    # Rows that are only predicted need no keys.
+    if "y" in read_options.wanted or read_options.split_by or not table.target:
+        found = found._replace(splitter=given_splitter(cells, table, values, rows, read_options))
+    return found
 
 
 def column_values(cells: Cells, index: int, column: Column, rows: np.ndarray) -> np.ndarray:

@@ -5,12 +5,14 @@ import logging
 import numpy as np
 
 from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.splits import Splitter
 from mptrain.data.tables.categories import merged_texts
 from mptrain.data.tables.columns import Spelling
 from mptrain.data.tables.parsing.cells import Cells, Values
 from mptrain.data.tables.parsing.forms import form_of
 from mptrain.data.tables.raw import RawTable
 from mptrain.data.tables.selection import Selection
+from mptrain.data.tables.targets import Targets
 from mptrain.errors import InputError
 
 log = logging.getLogger("mptrain")
@@ -42,6 +44,20 @@ def without_weightless(raw_table: RawTable, read_options: ReadOptions) -> RawTab
         f"{raw_table.where}: their {raw_table.names[index]!r} is 0"
     )
     return Selection(raw_table, rows)
+
+
+def told_splitter(
+    cells: Cells, read_options: ReadOptions, rows: np.ndarray, targets: Targets | None
+) -> Splitter:
+    """The splitter of those rows, with the groups or the times that a flag names."""
+    raw_table = cells.raw_table
+    places = raw_table.places[rows] if isinstance(raw_table, Selection) else rows
+    splitter = Splitter(places, targets.values if targets and targets.classes else None)
+    if name := read_options.split_by:
+        splitter = splitter._replace(groups=read_groups(cells, name, rows))
+    elif name := read_options.split_time:
+        splitter = splitter._replace(times=read_times(cells, name, rows))
+    return splitter._replace(column=name and raw_table.names[raw_table.find(name, "")])
 
 
 def read_groups(cells: Cells, name: str, rows: np.ndarray) -> np.ndarray:

@@ -83,11 +83,10 @@ class OnTable(Supervised):
             earlier = read_model(checkpoint).preprocessing.table
             general = replace(general, resumes=True)
         # Members that each leave out a fold take the place of a split.
-        is_split = general.val_split is not None or general.split_time
         return replace(
             general,
             features="rich",
-            bagged=not is_split and _can_be_bagged(network),
+            bagged=general.val_split is None and _can_be_bagged(network),
             earlier=earlier,
         )
 

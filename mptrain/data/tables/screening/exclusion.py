@@ -84,17 +84,24 @@ def reason_for_numbers(
     named = ID_NAME.fullmatch(name)
     if named and 2 * len(np.unique(values)) > len(values):
         return IDENTIFIER
-    if target and not alone and _is_counter(values) and _sorted_by(values, target):
+    if target and not alone and is_counter(values) and _sorted_by(values, target):
         return ORDER_LEAK
     suspect = named or ENTITY_NAME.fullmatch(name)
     if target and suspect and _groups_share_target(values, target.values):
         return GROUP_LEAK
-    if target and not alone and _counts_groups(values, target):
+    return None
+
+
+def refuse_group_counter(name: str, values: np.ndarray, target: Target) -> None:
+    """Refuses numbers that could as well count groups as be a quantity that decides the target."""
+    if (values[:100] % 1 > 0).any():
+        return
+    known = ~np.isnan(values)
+    if _counts_groups(values[known], Target(target.values[known], target.is_classes)):
         raise InputError(
             f"{name!r} may number groups of rows with one target, which would give it away: "
             "name it in --drop or --keep"
         )
-    return None
 
 
 def are_labels(name: str, values: np.ndarray) -> bool:
@@ -107,7 +114,7 @@ def is_constant(values: np.ndarray) -> bool:
     return bool((values == values[0]).all() or np.isnan(values).all())
 
 
-def _is_counter(values: np.ndarray) -> bool:
+def is_counter(values: np.ndarray) -> bool:
     """Whether they are all different, and closer together than measurements would be."""
     count = len(values)
     lowest = values.min()

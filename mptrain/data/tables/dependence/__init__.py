@@ -1,0 +1,1 @@
+"""Finds the rows of a table that depend on each other: copies, groups and series."""

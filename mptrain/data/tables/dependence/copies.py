@@ -1,0 +1,117 @@
+"""Tells the copies of a row from rows that coincide by chance."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mptrain.data.arrays.access import spread
+from mptrain.data.tables.dependence.evidence import Evidence, Measure, neighbours, numbered
+from mptrain.data.tables.dependence.keys import mixed, number_bits
+from mptrain.data.tables.screening.exclusion import is_counter
+
+# With fewer different rows, a table is one of few values whatever its rows are.
+MIN_DISTINCT_ROWS = 16
+# Rows are copies if they repeat so many times as often as chance gives.
+MIN_EXCESS = 3.0
+# Rows that differ in their target are copies only if it is this much nearer than in any two rows,
+MAX_TARGET_DISTANCE = 0.5
+# and if they are so few to a set, on average. More are a category.
+MAX_SET_ROWS = 10
+# The ways to cut the columns in two that are tried: fewer in a long table.
+MOST_CUTS = 32
+LEAST_CUTS = 4
+MAX_SORTED_KEYS = 2**21
+
+
+def find_copies(columns: Sequence[Evidence], targets: Sequence[Evidence]) -> np.ndarray | None:
+    """Return a number for each row that only its copies share, or None if no row has a copy."""
+    inputs = [column for column in columns if column.is_input]
+    # A row number can pass for a feature, but tells no two rows apart.
+    inputs = [column for column in inputs if not _numbers_rows(column)] or inputs
+    sets = _unlikely_sets(inputs)
+    if sets is not None and _share_targets(sets, targets):
+        return sets
+    # Where the features have few values, the target may still show the copies.
+    return _unlikely_sets([*inputs, *targets]) if targets else None
+
+
+def _numbers_rows(column: Evidence) -> bool:
+    values = column.values
+    if column.kind != "number" or (values[:100] % 1 != 0).any():
+        return False
+    return not (values % 1 != 0).any() and is_counter(values)
+
+
+def _share_targets(sets: np.ndarray, targets: Sequence[Evidence]) -> bool:
+    if not targets:
+        return True
+    pairs = neighbours(sets.astype(float))[0]
+    target = Measure(targets[0].values, targets[0].is_ordered)
+    if target.inequality(pairs) <= MAX_TARGET_DISTANCE and len(pairs.one) < len(sets) / 2:
+        return True
+    sizes = np.bincount(sets)
+    are_small = sizes[sizes > 1].mean() <= MAX_SET_ROWS
+    return bool(are_small and target.distance(pairs) <= MAX_TARGET_DISTANCE)
+
+
+def _unlikely_sets(columns: Sequence[Evidence]) -> np.ndarray | None:
+    """Return a number for each row that equal rows share, unless chance makes them equal."""
+    keys = _keys(columns, slice(None))
+    if np.diff(np.sort(keys)).all():
+        return None
+    _, firsts, sets, sizes = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(sizes) < MIN_DISTINCT_ROWS:
+        return None
+    estimates = list(_expected_twins(columns, firsts, sizes))
+    # A row that is bound to come again, such as one of zeros, is no copy even among copies.
+    is_rare = np.max(estimates, 0) < 1
+    expected = max(float(each[is_rare].sum()) for each in estimates)
+    repeats = (sizes[is_rare] - 1).sum()
+    if repeats <= MIN_EXCESS * (expected + math.sqrt(expected)):
+        return None
+    return numbered(np.where(is_rare[sets], sets, len(sizes) + np.arange(len(sets))))
+
+
+def _expected_twins(
+    columns: Sequence[Evidence], firsts: np.ndarray, sizes: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Yield estimates of how often chance gives each different row, which has `sizes` rows.
+
+    The first takes all columns for independent. Each other cuts them in two parts, and takes only
+    those for independent: so a city may decide its postcode, or a category fill several columns.
+    """
+    rows = sizes.sum()
+    shares = np.ones(len(sizes))
+    for column in columns:
+        shares *= _rows_alike(number_bits(column.values[firsts]), sizes) / rows
+        if shares.max() * rows**2 < 1e-6:
+            break
+    yield rows * shares
+    whole = _keys(columns, firsts)
+    cuts = min(MOST_CUTS, max(LEAST_CUTS, MAX_SORTED_KEYS // (4 * len(sizes))))
+    tried = set(spread(len(columns), cuts).tolist())
+    so_far = np.zeros_like(whole)
+    for number, column in enumerate(columns):
+        own = _keys([column], firsts)
+        so_far += own
+        for part in (own, so_far) if number in tried else ():
+            one = _rows_alike(part, sizes) - sizes
+            other = _rows_alike(whole - part, sizes) - sizes
+            # The fourth cell of a 2 × 2 table without association, from the other three.
+            yield one * other / (rows - sizes - one - other + 1)
+
+
+def _rows_alike(keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    places = np.unique(keys, return_inverse=True)[1]
+    return np.bincount(places, sizes)[places]
+
+
+def _keys(columns: Sequence[Evidence], rows: np.ndarray | slice) -> np.ndarray:
+    keys = np.zeros(len(columns[0].values[rows]), np.uint64)
+    for column in columns:
+        salt = mixed(np.array([column.place + 1], np.uint64))
+        keys += mixed(number_bits(column.values[rows]) + salt)
+    return keys

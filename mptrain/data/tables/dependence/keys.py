@@ -1,0 +1,59 @@
+"""Gives each row a 64-bit key, which depends on nothing but its cells and their columns' names."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from mptrain.data.tables.categories import near_key, texts_for
+from mptrain.data.tables.columns import Column
+from mptrain.data.tables.parsing.cells import Cells
+from mptrain.data.tables.raw import folded
+
+
+def mixed(bits: np.ndarray) -> np.ndarray:
+    """Return SplitMix64's finaliser of each uint64, so that sums of the results seldom collide."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def number_bits(values: np.ndarray) -> np.ndarray:
+    """Return a uint64 for each number, with one for both zeros and one for every NaN."""
+    return np.where(np.isnan(values), np.inf, values.astype(np.float64) + 0.0).view(np.uint64)
+
+
+def cell_keys(name: str, bits: np.ndarray) -> np.ndarray:
+    """Return what each cell of a column adds to its row's key."""
+    return mixed(bits + _digests([folded(name)]))
+
+
+def row_keys(
+    cells: Cells, columns: Sequence[Column], values: Sequence[np.ndarray], rows: np.ndarray
+) -> np.ndarray:
+    """Return the key of each of those rows, from a model's columns and their values there."""
+    keys = np.zeros(len(rows), np.uint64)
+    for column, own in zip(columns, values, strict=True):
+        if column.kind in ("number", "date"):
+            keys += cell_keys(column.name, number_bits(own))
+            continue
+        # A category's value is its place in one model's list, and rare ones have none.
+        texts = texts_for(cells, cells.raw_table.find(column.name, ""), column)
+        spelt = texts.distinct
+        if column.kind == "category":
+            spelt = [str(near_key(text)) for text in spelt]
+        keys += cell_keys(column.name, _digests(spelt))[texts.codes[rows]]
+    return keys
+
+
+def with_targets(keys: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return keys that are equal only for rows whose targets are equal too."""
+    for target in targets.reshape(len(keys), -1).T:
+        keys = mixed(keys + mixed(number_bits(target)))
+    return keys
+
+
+def _digests(texts: Iterable[str]) -> np.ndarray:
+    encoded = (text.encode(errors="surrogatepass") for text in texts)
+    joined = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded)
+    return np.frombuffer(joined, "<u8")
