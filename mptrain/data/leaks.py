@@ -25,19 +25,20 @@ class Search(Protocol):
         """Return whether each sample of other data is a copy of one of these."""
 
 
-def search_in(data: Dataset) -> Search | None:
-    """Return what finds the copies in such data, or None for a table, whose reader does that."""
-    return None if data.preprocessing.table else ExactCopies(data)
+def search_in(data: Dataset) -> Search:
+    """Return what finds the copies in such data."""
+    if data.preprocessing.table:
+        from mptrain.data.tables.dependence.overlap import RowCopies  # Slow to import.
+
+        return RowCopies(data)
+    return ExactCopies(data)
 
 
 def list_copies(data: Dataset) -> list[np.ndarray]:
     """Return the stored rows of each set of copies, largest first. `data.files` names them."""
     numbers = data.splitter.copies if data.splitter else None
     if numbers is None:
-        search = search_in(data)
-        if search is None:
-            return []
-        numbers = search.numbers()
+        numbers = search_in(data).numbers()
     rows = np.arange(data.stored)
     if data.groups is not None:  # One patch stands for its photo.
         rows = np.unique(data.groups, return_index=True)[1]
@@ -55,9 +56,7 @@ def without_leaks(
     `splits` says that the training data will be split. A part of which nothing is left is missing.
     """
     search = search_in(train)
-    if search is None:
-        return train, given
-    if splits and not train.preprocessing.table:
+    if splits:
         train = _with_copies_together(train, search.numbers(), max(MIN_GROUPS, folds))
     overlaps = {}
     left = {}
@@ -67,8 +66,7 @@ def without_leaks(
         if is_seen.all():
             log.warning(f"there is no --{key} score: all its samples are in the training data too")
             continue
-        own = None if part.preprocessing.table else search_in(part)
-        left[key] = _with_copies_together(part, own.numbers(), MIN_GROUPS) if own else part
+        left[key] = _with_copies_together(part, search_in(part).numbers(), MIN_GROUPS)
         if is_seen.any():
             total = _count(part, np.ones_like(is_seen))
             log.info(

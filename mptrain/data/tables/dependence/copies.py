@@ -18,10 +18,13 @@ MIN_EXCESS = 3.0
 MAX_TARGET_DISTANCE = 0.5
 # and if they are so few to a set, on average. More are a category.
 MAX_SET_ROWS = 10
+# A row that fills more of the table than this will be among the new rows too.
+MAX_SET_SHARE = 1 / 8
 # The ways to cut the columns in two that are tried: fewer in a long table.
 MOST_CUTS = 32
 LEAST_CUTS = 4
 MAX_SORTED_KEYS = 2**21
+MAX_COMPARED_ROWS = 1024
 
 
 def find_copies(columns: Sequence[Evidence], targets: Sequence[Evidence]) -> np.ndarray | None:
@@ -66,13 +69,16 @@ def _unlikely_sets(columns: Sequence[Evidence]) -> np.ndarray | None:
     if len(sizes) < MIN_DISTINCT_ROWS:
         return None
     estimates = list(_expected_twins(columns, firsts, sizes))
-    # A row that is bound to come again, such as one of zeros, is no copy even among copies.
-    is_rare = np.max(estimates, 0) < 1
+    most = np.max(estimates, 0)
+    is_huge = sizes > max(MAX_SET_ROWS, MAX_SET_SHARE * len(sets))
+    is_rare = (most < 1) & ~is_huge
     expected = max(float(each[is_rare].sum()) for each in estimates)
     repeats = (sizes[is_rare] - 1).sum()
     if repeats <= MIN_EXCESS * (expected + math.sqrt(expected)):
         return None
-    return numbered(np.where(is_rare[sets], sets, len(sizes) + np.arange(len(sets))))
+    # A row that is bound to come again, such as one of zeros, is no copy even among copies.
+    is_copied = is_rare | ((sizes > 2 * most) & (sizes <= MAX_SET_ROWS))
+    return numbered(np.where(is_copied[sets], sets, len(sizes) + np.arange(len(sets))))
 
 
 def _expected_twins(
@@ -95,13 +101,23 @@ def _expected_twins(
     tried = set(spread(len(columns), cuts).tolist())
     so_far = np.zeros_like(whole)
     for number, column in enumerate(columns):
-        own = _keys([column], firsts)
-        so_far += own
-        for part in (own, so_far) if number in tried else ():
+        so_far += _keys([column], firsts)
+        if number not in tried:
+            continue
+        for part in (so_far, _keys(_decided_by(column, columns, firsts), firsts)):
             one = _rows_alike(part, sizes) - sizes
             other = _rows_alike(whole - part, sizes) - sizes
             # The fourth cell of a 2 × 2 table without association, from the other three.
             yield one * other / (rows - sizes - one - other + 1)
+
+
+def _decided_by(column: Evidence, columns: Sequence[Evidence], rows: np.ndarray) -> list[Evidence]:
+    """Return the columns whose values follow from that one's, which is among them."""
+    rows = rows[spread(len(rows), MAX_COMPARED_ROWS)]
+    one, other = (rows[side] for side in neighbours(number_bits(column.values[rows]))[0])
+    if not len(one):
+        return [column]
+    return [c for c in columns if np.array_equal(c.values[one], c.values[other], equal_nan=True)]
 
 
 def _rows_alike(keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -24,8 +24,11 @@ MAX_KEYS = 4
 # Each row's target goes with the last one's if they correlate so much, and by so many deviations.
 MIN_CORRELATION = 0.15
 MIN_DEVIATIONS = 4.0
-# What a polynomial of this degree explains, an age could.
-SMOOTH_DEGREE = 3
+# What a curve through the means of so many periods explains, an age could. It misses a few jumps.
+PERIODS = 20
+JUMPS = 4
+# Less than this share of the target's variance is the curve's own misfit.
+MIN_WANDERING = 0.001
 # Uneven dates that span more days than this are those of births, or of foundings.
 MAX_LOG_DAYS = 30 * 365
 BIRTH_NAME = re.compile(r"(?i).*(birth|born|geburt|naissance|nacimiento).*|(.*[\W_])?(dob|bday)")
@@ -130,14 +133,20 @@ def _wanders(times: np.ndarray, members: np.ndarray, target: Evidence) -> bool:
     if follows.sum() < MIN_ROWS:
         return False
     least = max(MIN_CORRELATION, MIN_DEVIATIONS / math.sqrt(follows.sum()))
+    periods = np.searchsorted(np.sort(times), times) * PERIODS // len(times)
+    periods = np.unique(periods, return_inverse=True)[1]
     for values in _quantities(target.among(order)):
-        values = values - (np.bincount(members, values) / np.bincount(members))[members]
-        rest = values - np.polynomial.Polynomial.fit(times, values, SMOOTH_DEGREE)(times)
-        # Where the date explains nearly all, what is left is the polynomial's own misfit.
-        is_left = rest.var() > 0.01 * values.var()
-        if is_left and (rest[1:] * rest[:-1])[follows].mean() > least * rest.var():
+        values = values - _means(members, values)[members]
+        rest = values - np.interp(times, _means(periods, times), _means(periods, values))
+        products = np.bincount(periods[1:], rest[1:] * rest[:-1] * follows)
+        covariance = np.sort(products)[:-JUMPS].sum() / follows.sum()
+        if covariance > max(least * rest.var(), MIN_WANDERING * values.var()):
             return True
     return False
+
+
+def _means(sets: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.bincount(sets, values) / np.bincount(sets)
 
 
 def _quantities(target: Evidence) -> Iterator[np.ndarray]:
