@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from mptrain.data.arrays.access import pieces
 from mptrain.data.dataset import Dataset
 from mptrain.data.spreadsheet import as_text, write_rows
 from mptrain.data.tables.features.encode import NO_FOLD
+from mptrain.data.tables.features.later import as_later
 from mptrain.errors import InputError
 from mptrain.inference.metrics import Metrics, decisions
 from mptrain.inference.scored import Scored, joined, score_samples
@@ -56,8 +58,8 @@ def plan_folds(settings: DataSettings, inputs: Inputs) -> list[Inputs]:
     return planned
 
 
-def as_new(data: Dataset) -> Dataset:
-    """The samples as a model sees new ones: a bagged model's rows are taken out of their folds."""
+def as_new(data: Dataset, train: Dataset) -> Dataset:
+    """The samples as a model of `train` sees new ones: a bagged model's rows are in no fold."""
     table = data.preprocessing.table
     if not (table and table.bagged):
         return data
@@ -65,6 +67,10 @@ def as_new(data: Dataset) -> Dataset:
     arrays = data.take(np.arange(len(data)))
     arrays["x"][..., -1] = NO_FOLD
     splitter = data.any_splitter().among(ids)
+    if splitter.times is not None:
+        assert table.features
+        earlier = pieces(train.arrays["x"], train.ids(np.arange(len(train))))
+        as_later(table.features, (piece[:, 0, 0] for piece in earlier), arrays["x"][:, 0, 0])
     return Dataset(dict(arrays), data.preprocessing, weights=data.sample_weights, splitter=splitter)
 
 
@@ -77,7 +83,7 @@ class CrossValidation:
         for number, fold in enumerate(folds, 1):
             assert fold.test
             model = train(fold._replace(test=None))
-            test = as_new(fold.test)
+            test = as_new(fold.test, fold.train)
             with closing(run.inference_engine(model)) as engine:
                 self.each.append(score_samples(engine, model, test, run.pool))
             self.parts.append((model, test))

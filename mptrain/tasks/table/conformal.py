@@ -17,6 +17,8 @@ MAX_VALUES = 2**24
 MAX_CANDIDATES = 512
 # With fewer rows than this, all go to calibration, and every interval is as wide.
 MIN_ROWS_FOR_SCALE = 60
+# If more of a backtest's error than this is drift, curves would only fit its course.
+MAX_DRIFT_FOR_SCALE = 0.25
 MAX_CURVES = 12
 KNOTS = (0.01, 0.15, 0.5, 0.85, 0.99)
 # A curve joins the scale if it explains so many times what noise would.
@@ -38,21 +40,47 @@ def calibrate_intervals(engine: Engine, model: Model, val: Dataset) -> Intervals
     arrays = val.take(places)
     samples = Samples(arrays, np.arange(len(places)))
     predicted = predictions(engine, model, samples, [CENTRE])[:, 0, 0].astype(np.float64)
-    errors = abs(predicted - arrays["y"][:, 0, 0])
+    residuals = predicted - arrays["y"][:, 0, 0]
     features = arrays["x"][:, 0, 0]
-    # A row that its weight repeats stays on one side.
-    distinct = np.unique(places, return_inverse=True)[1]
-    fitting = np.random.default_rng(0).permutation(distinct.max() + 1)[distinct] % 2 == 0
-    if len(places) < MIN_ROWS_FOR_SCALE or fitting.all():
-        fitting[:] = False
+    # A group, a stretch of time, or a row that its weight repeats, stays on one side.
+    units = np.unique(val.units()[places], return_inverse=True)[1]
+    count = int(units.max()) + 1
+    halves = np.random.default_rng(0).permutation(count)[units] % 2 == 0
+    splitter = val.any_splitter()
+    is_dated = splitter.times is not None
+    independent = len(places) if is_dated or splitter.groups is None else count
+    if independent < MIN_ROWS_FOR_SCALE or halves.all():
+        halves[:] = False
     targets = []
-    for own, error in zip(predicted.T, errors.T, strict=True):
+    for own, residual in zip(predicted.T, residuals.T, strict=True):
+        error = abs(residual)
+        drift = _drift(residual, units) if is_dated else 0.0
+        fitting = halves & (drift <= MAX_DRIFT_FOR_SCALE)
         candidates = {PREDICTION: own[fitting]}
         candidates |= {place: features[fitting, place] for place in _quantities(table)}
         unscored = TargetErrors(_scale_curves(candidates, error[fitting]), ())
         scores = np.sort(error[~fitting] / unscored.scales(features[~fitting], own[~fitting]))
-        targets.append(TargetErrors(unscored.curves, _rounded(scores)))
+        if splitter.groups is not None and not is_dated:
+            # Ranks allow for one new row, but a new group brings as many as the others have.
+            group_rows = len(scores) // len(np.unique(units[~fitting]))
+            scores = np.pad(scores, (0, group_rows - 1), "edge")
+        targets.append(TargetErrors(unscored.curves, _rounded(scores * (1 + drift))))
     return Intervals(tuple(targets))
+
+
+def _drift(residuals: np.ndarray, stretches: np.ndarray) -> float:
+    """The share of the squared errors that lasts for a whole stretch of time.
+
+    Such errors are one draw and not many, and the next period's may well be twice as large. So the
+    scores are widened by this share.
+    """
+    sizes = np.bincount(stretches)
+    total = float(residuals @ residuals)
+    if not total or len(sizes) == len(residuals):
+        return 0.0
+    lasting = float((np.bincount(stretches, residuals) ** 2 / sizes).sum())
+    by_chance = (total - lasting) * len(sizes) / (len(residuals) - len(sizes))
+    return max(0.0, (lasting - by_chance) / total)
 
 
 def _quantities(table: Table) -> Sequence[int]:
