@@ -10,7 +10,8 @@ from tests.processes import ROOT, run_python
 # A folder may import from itself and from the rows below its own; `net` also from `data`.
 ROWS = [
     {"cli"},
-    {"sweep", "estimators"},
+    {"report"},
+    {"sweep", "estimators", "audit"},
     {"api"},
     {"tasks"},
     {"training", "plots", "online"},

@@ -4,7 +4,7 @@
     python tools/bench.py speed --rows mlp-64 --solo --set profile=true
     python tools/bench.py gpu --json gpu.json
     python tools/bench.py online --help            also daemon, sweep, reading, tables, serving,
-                                                   photos and honesty
+                                                   photos, audit and honesty
 
 The data folder holds fashion-mnist/train-images-idx3-ubyte.gz with its labels, and cifar10/train
 and cifar10/test with a subfolder for each class.
@@ -43,7 +43,7 @@ SECTIONS = {
     "gpu": races.gpu,
 }
 # Each has flags of its own.
-OTHERS = ("online", "daemon", "sweep", "reading", "tables", "serving", "photos", "honesty")
+OTHERS = ("online", "daemon", "sweep", "reading", "tables", "serving", "photos", "audit", "honesty")
 
 
 def read_flags(arguments: list[str]) -> argparse.Namespace:

@@ -20,6 +20,8 @@ COMMANDS = {
     "eval": "score a model on data",
     "predict": "write a model's predictions, or a layer's features",
     "explain": "say which columns a table model relies on, overall or for each row",
+    "audit": "list a run's probable wrong labels, copies, and columns that give the target away",
+    "report": "write one page about a run or a sweep, to hand to a colleague",
     "online": "learn a hashed linear model from Vowpal Wabbit's text",
     "sweep": "run many training jobs, on this machine or a cluster",
     "collect": "make a sweep's tables from any run folders",

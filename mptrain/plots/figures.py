@@ -2,8 +2,8 @@
 
 import mmap
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import matplotlib
@@ -39,10 +39,17 @@ PDF_MARK = f"/Creator ({MAKER})".encode()
 HEAD_BYTES = 1024
 
 
-def save(draw: Callable[[], Figure], path: Path, overwrite: bool = False) -> None:
-    """Draw a figure, and write it in the format that the suffix names."""
+@contextmanager
+def styled() -> Iterator[None]:
+    """Holds while a figure is drawn and written."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def save(draw: Callable[[], Figure], path: Path, overwrite: bool = False) -> None:
+    """Draw a figure, and write it in the format that the suffix names."""
+    with styled():
         figure = draw()
         check_replaceable("--out", [path], lambda old: _is_plot(old, figure), overwrite)
         kind = path.suffix[1:].lower()

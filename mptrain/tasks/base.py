@@ -13,7 +13,9 @@ from mptrain.data.sources import Source
 from mptrain.errors import InputError
 from mptrain.inference import outputs
 from mptrain.inference.batches import PredictionBatch
+from mptrain.inference.doubts import Doubt, doubts
 from mptrain.inference.requests import Columns, Products, Request, Writers
+from mptrain.inference.scored import Scored
 from mptrain.inference.session import InferenceSession
 from mptrain.net.layers.losses import Loss, SquaredError
 from mptrain.net.model import Model
@@ -28,6 +30,13 @@ from mptrain.training.validation import photo_share, plain_share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# What an error that is a share counts, for each kind of target.
+WRONG_SHARES = {
+    "classes": "puts {} in a wrong class",
+    "label_sets": "gets {} of its yes-or-no answers on the labels wrong",
+    "masks": "gives {} of the pixels a wrong class",
+}
 
 
 class Task:
@@ -144,6 +153,16 @@ class Task:
     def reports_rmse(self, model: Model) -> bool:
         """Whether the `error` of its report is a root mean square, and not a share."""
         return model.graph.has_loss and model.graph.main_loss.reports_rmse
+
+    def error_in_words(self, model: Model) -> str:
+        """What the model does if its error is `{}`: the rest of a sentence, for the report."""
+        if self.reports_rmse(model):
+            return "is typically off by {} (the root mean square error)"
+        return WRONG_SHARES.get(self.target_kind, "gets {} of its verdicts wrong")
+
+    def doubts(self, model: Model, scored: Scored) -> list[Doubt] | None:
+        """The held-out samples whose targets are probably wrong; None if there are no targets."""
+        return None if self.target_kind == "none" else doubts(model, scored)
 
     def check_plot(self, kind: str, model: Model) -> None:
         """Refuses a kind of plot that the model cannot give, before any data is read."""

@@ -39,6 +39,7 @@ class Rows(NamedTuple):
     values: Values
     targets: np.ndarray | None
     weights: np.ndarray | None
+    folds: np.ndarray | None = None  # Of the rows that a bagged model was trained on.
 
     @property
     def size(self) -> int:
@@ -103,7 +104,8 @@ def rows_of(data: Dataset, most: int | None = None, seed: int = 0) -> Rows:
     ids = data.ids(places)
     targets = flat(np.asarray(data.arrays["y"])[ids]) if "y" in data.arrays else None
     values = [own[ids] for own in features._values]
-    return Rows(values, targets, None if weights is None else weights[places])
+    folds = None if features._folds is None else features._folds[ids]
+    return Rows(values, targets, None if weights is None else weights[places], folds)
 
 
 class Predict:
@@ -188,10 +190,14 @@ def importance(
     rises = np.empty((repeats, len(names)))
     with predicting(session) as predict, ProgressBar(" shuffles") as bar:
         features = predict.encode(rows.values)
+        if rows.folds is not None:  # Each row is then predicted by members that left it out.
+            features[:, -1] = rows.folds
         unshuffled = _score(model, predict.of_features(features), rows)
         step = max(1, predict.batch_rows // rows.size)
         for repeat in range(repeats):
             shuffled = features[random.permutation(rows.size)]
+            if rows.folds is not None:
+                shuffled[:, -1] = rows.folds
             for start in range(0, len(names), step):
                 columns = np.arange(start, min(start + step, len(names)))
                 is_shuffled = predict.owners == columns[:, None, None]

@@ -1,0 +1,1 @@
+"""What `mptrain audit` finds in the data of a run."""

@@ -1,0 +1,1 @@
+"""The page that `mptrain report` writes."""
