@@ -1,6 +1,7 @@
 """Score a model on data: its error and loss; a regression's RMSE, MAE and R²; a classifier's AUC,
 calibration, precision and recall; the PSNR of images; the percentiles of an autoencoder's errors.
-Scores stand beside those of the trivial model, which knows only the targets."""
+Scores stand beside their intervals, and those of the trivial model, which knows only the
+targets."""
 
 import argparse
 from collections.abc import Sequence
@@ -10,13 +11,13 @@ from msgspec.structs import replace
 
 from mptrain.api.predictor import read_options_from, report
 from mptrain.api.tasks import task_of_model
-from mptrain.cli.common import Parser, print_result, shown
+from mptrain.cli.common import Parser, shown
 from mptrain.cli.flags import add_settings
+from mptrain.cli.scores import print_scores
 from mptrain.data.preprocessing import ReadOptions, class_number, parse_sides
 from mptrain.errors import InputError
 from mptrain.inference.requests import Request
 from mptrain.inference.session import InferenceSession
-from mptrain.inference.trivial import PREFIX as TRIVIAL
 from mptrain.net.model import read_model
 from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
 
@@ -103,14 +104,6 @@ def _take_tables(facts: dict[str, Any]) -> list[list[list[Any]]]:
     return tables
 
 
-def _set_beside_trivial(facts: dict[str, Any]) -> None:
-    trivial = {key.removeprefix(TRIVIAL): facts.pop(key) for key in list(facts) if TRIVIAL in key}
-    known = [key for key, score in trivial.items() if score is not None]
-    width = max((len(shown(facts[key])) for key in known), default=0)
-    for key in known:
-        facts[key] = f"{shown(facts[key]):<{width}}  trivial {shown(trivial[key])}"
-
-
 def main(arguments: list[str]) -> int:
     parser = model_parser("eval", __doc__)
     add_settings(parser, TARGET_SETTINGS)
@@ -120,14 +113,9 @@ def main(arguments: list[str]) -> int:
     session = session_of(flags)
     read_options = read_options_of(flags, INPUT_SETTINGS + TARGET_SETTINGS)
     facts = report(session, request_of(flags, read_options))
-    if flags.print_json:
-        print_result(facts, as_json=True)
-        return 0
-    tables = _take_tables(facts)
-    if "error" in facts and task_of_model(session.model).reports_rmse(session.model):
-        facts["error"] = f"{shown(facts['error'])} (RMSE)"
-    _set_beside_trivial(facts)
-    print_result(facts, as_json=False)
+    tables = [] if flags.print_json else _take_tables(facts)
+    is_rmse = task_of_model(session.model).reports_rmse(session.model)
+    print_scores(facts, flags.print_json, is_rmse)
     for table in tables:
         _print_table(table)
     return 0

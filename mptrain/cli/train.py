@@ -8,8 +8,9 @@ from typing import Any
 
 from mptrain.api.run import run_training
 from mptrain.api.settings import check_machine
-from mptrain.cli.common import Parser, print_result, stop_signals
+from mptrain.cli.common import Parser, stop_signals
 from mptrain.cli.flags import TRAIN_HELP, HelpFormatter, add_settings, settings_of
+from mptrain.cli.scores import print_scores
 from mptrain.engines.factory import make_pool
 from mptrain.errors import InputError
 from mptrain.runs.folder import read_result
@@ -64,7 +65,7 @@ def train_and_print(settings: Settings) -> int:
     if result["stopped"] == "signal":
         log.warning(_after_stop(result, Path(settings.output.out or "")))
     if not ranks.rank:
-        print_result(result, settings.output.print_json)
+        print_scores(result, settings.output.print_json)
     return 128 + signals[0] if signals else 0
 
 

@@ -15,6 +15,7 @@ from mptrain.data.sources import Source, is_photos
 from mptrain.errors import InputError
 from mptrain.inference.batches import check_finite
 from mptrain.inference.features import each_value
+from mptrain.inference.outputs import with_copies_found
 from mptrain.inference.session import InferenceSession
 
 # The outputs of a load have at most so many values.
@@ -27,6 +28,7 @@ class PhotoMaps(NamedTuple):
     folder: Path
     maps: list[np.ndarray]  # H×W×C for each layer, at the network's size.
     page: int
+    unit: int = 0  # A number from 0 that its near copies share, if they were looked for.
 
     @property
     def path(self) -> str:
@@ -40,7 +42,11 @@ class PhotoMaps(NamedTuple):
 
 
 def each_photo(
-    session: InferenceSession, source: Source, read_options: ReadOptions, layers: Sequence[str]
+    session: InferenceSession,
+    source: Source,
+    read_options: ReadOptions,
+    layers: Sequence[str],
+    finds_copies: bool = False,
 ) -> Generator[PhotoMaps, None, None]:
     model = session.model
     if not is_photos(source):
@@ -50,7 +56,8 @@ def each_photo(
     photos = ReadOptions(arrays=("x",), skip_bad=read_options.skip_bad, page=read_options.page)
     data = load_like(source, model.preprocessing, photos)
     assert data.files
-    names = iter(data.files)
+    units = with_copies_found(data).units() if finds_copies else np.arange(len(data))
+    named = zip(data.files, units.tolist(), strict=True)
     page = read_options.page or model.preprocessing.page or 1
     folder = folder_of(Path(source))
     most = max(1, min(64, LOAD_VALUES // sum(model.graph.shapes[name].size for name in layers)))
@@ -60,9 +67,9 @@ def each_photo(
     ):
         for part in parts:
             for maps in zip(*part, strict=True):
-                name = next(names)
+                name, unit = next(named)
                 check_finite(maps[0][np.newaxis], "prediction", [name], 0)
-                yield PhotoMaps(name, folder, list(maps), page)
+                yield PhotoMaps(name, folder, list(maps), page, unit)
 
 
 def enlarged(values: np.ndarray, height: int, width: int) -> Iterator[tuple[slice, np.ndarray]]:

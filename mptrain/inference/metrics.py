@@ -45,6 +45,7 @@ class Classified(NamedTuple):
     chances: np.ndarray  # N×classes.
     truths: np.ndarray  # Class numbers.
     weights: np.ndarray | None = None
+    scores: Scores | None = None  # Each sample's.
 
 
 def class_scores(chances: np.ndarray, truths: np.ndarray, top_k: int) -> Scores:

@@ -26,9 +26,9 @@ def classify(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, np.n
     """Each sample's probabilities, and its true class."""
     with session.engine() as (engine, pool):
         prefetcher = scoring.output_prefetcher(session.model, data, pool)
-        _, chances, truths, _ = scoring.class_results(engine, session.model, prefetcher)
-    check_finite(chances, "prediction", None, 0)
-    return chances, truths
+        results = scoring.class_results(engine, session.model, prefetcher)
+    check_finite(results.chances, "prediction", None, 0)
+    return results.chances, results.truths
 
 
 def wrong_classes(session: InferenceSession, data: Dataset) -> Mistakes:

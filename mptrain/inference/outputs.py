@@ -8,11 +8,13 @@ import numpy as np
 
 from mptrain.data.arrays.access import take
 from mptrain.data.dataset import Dataset
+from mptrain.data.leaks import without_leaks
 from mptrain.data.load import load_like
-from mptrain.inference import scoring
 from mptrain.inference.batches import PredictionBatch
 from mptrain.inference.requests import Request
+from mptrain.inference.scored import Scored, score_samples
 from mptrain.inference.session import InferenceSession
+from mptrain.inference.summary import summarize
 
 
 def load_unlabelled(session: InferenceSession, request: Request) -> Dataset:
@@ -65,9 +67,16 @@ def each_whole_batch(
             start += len(outputs)
 
 
+def with_copies_found(data: Dataset) -> Dataset:
+    """The data, whose units are now its sets of copies, since those err alike."""
+    return without_leaks(data, {}, splits=True, folds=0)[0] if len(data) > 1 else data
+
+
+def scored_on(session: InferenceSession, data: Dataset) -> Scored:
+    with session.engine() as (engine, pool):
+        return score_samples(engine, session.model, with_copies_found(data), pool)
+
+
 def error_and_loss(session: InferenceSession, data: Dataset) -> dict[str, Any]:
     """The scores that the model's own loss layers give, and the count of samples."""
-    with session.engine() as (engine, pool):
-        prefetcher = scoring.output_prefetcher(session.model, data, pool)
-        metrics = scoring.evaluate(engine, session.model, prefetcher)
-    return {**metrics._asdict(), "samples": len(data)}
+    return summarize(scored_on(session, data), session.model) | {"samples": len(data)}

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -90,6 +90,9 @@ def score_samples(
             targets.append(
                 arrays[model.target.array][rows] if is_labels else values[layers[1]][:, 0, 0]
             )
+    if model.target and model.target.normalize != "none" and not model.tensors:
+        # The trivial model needs the target's statistics.
+        model = replace(model, tensors=engine.get_state(slots=False).tensors)
     ids = data.ids(np.arange(len(data)))
     scored = Scored(
         rows=data.splitter.rows[ids] if data.splitter else ids,
@@ -101,7 +104,7 @@ def score_samples(
         predictions=np.concatenate(predictions) if predictions else None,
         targets=np.concatenate(targets) if targets else None,
         names=[data.files[row] for row in ids] if data.files else None,
-        trivial=trivial_scores(model, data, learnt or data, engine),
+        trivial=trivial_scores(model, data, learnt or data),
     )
     if crops > 1:
         results = class_results(engine, model, prefetcher, crops)

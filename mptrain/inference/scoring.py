@@ -1,7 +1,5 @@
 """Runs a network over a whole data set, for its outputs or its quality."""
 
-import logging
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,8 +17,6 @@ from mptrain.settings.schema import choices
 
 OUTPUT_VALUES = 2**23  # In one load's outputs.
 CORNERS = [EvalCrop(down, across) for down in (0, 2) for across in (0, 2)]
-
-log = logging.getLogger("mptrain")
 
 
 def eval_crops_for(model: Model, crops: int) -> list[EvalCrop]:
@@ -91,40 +87,6 @@ def mean_scores(scores: Scores, model: Model, weights: np.ndarray | None) -> Met
     return running.metrics(model.graph.main_loss.reports_rmse)
 
 
-def evaluate(engine: Engine, model: Model, prefetcher: Prefetcher, crops: int = 1) -> Metrics:
-    """The error and the loss. With several crops, those of the mean probabilities, unsmoothed."""
-    if model.floors is not None:
-        metrics = _floored_metrics(engine, model, prefetcher)
-    elif crops == 1:
-        measured = measure(
-            engine,
-            model,
-            (Samples(*load) for load in prefetcher.in_order()),
-            weights=prefetcher.dataset.sample_weights,
-        )
-        assert measured is not None
-        metrics = measured
-    else:
-        metrics = class_results(engine, model, prefetcher, crops).metrics
-    if not math.isfinite(metrics.loss):
-        log.warning(
-            "the loss is NaN or infinite, so the error means nothing: check the data's scale"
-        )
-    return metrics
-
-
-def _floored_metrics(engine: Engine, model: Model, prefetcher: Prefetcher) -> Metrics:
-    """The network's loss, and the error of the predictions, whose floor the engine lacks."""
-    output = model.graph.output
-    target = model.graph.main_loss.target
-    running = RunningMetrics()
-    for load in prefetcher.in_order():
-        scores, values = engine.infer(Samples(*load), [output, target])
-        floored = with_floored_errors(model, scores, values[output], values[target])
-        running.add(floored, prefetcher.dataset.sample_weights)
-    return running.metrics(reports_rmse=True)
-
-
 def with_floored_errors(
     model: Model, scores: Scores, outputs: np.ndarray, targets: np.ndarray
 ) -> Scores:
@@ -142,7 +104,7 @@ def class_results(
     eval_crops = eval_crops_for(model, crops)
     output = model.graph.output
     loss_layer = model.graph.main_loss
-    running = RunningMetrics()
+    parts = []
     chances = []
     truths = []
     assert model.target is not None
@@ -156,8 +118,8 @@ def class_results(
         else:
             chances.append(predictions(engine, model, Samples(arrays, rows), eval_crops)[:, 0, 0])
             scores = class_scores(chances[-1], truths[-1], loss_layer.accepted_ranks)
-        running.add(scores, prefetcher.dataset.sample_weights)
-    metrics = running.metrics(loss_layer.reports_rmse)
-    return Classified(
-        metrics, np.concatenate(chances), np.concatenate(truths), prefetcher.dataset.sample_weights
-    )
+        parts.append(scores)
+    scores = Scores(*(np.concatenate(own) for own in zip(*parts, strict=True)))
+    weights = prefetcher.dataset.sample_weights
+    metrics = mean_scores(scores, model, weights)
+    return Classified(metrics, np.concatenate(chances), np.concatenate(truths), weights, scores)

@@ -12,8 +12,10 @@ from mptrain.errors import InputError
 from mptrain.inference.batches import check_finite
 from mptrain.inference.metrics import Classified, Metrics, per_class, ranking
 from mptrain.inference.mistakes import MAX_SHOWN, Mistakes, with_samples
+from mptrain.inference.outputs import scored_on
 from mptrain.inference.requests import Columns, Request, Writers
 from mptrain.inference.session import InferenceSession
+from mptrain.inference.summary import summarize
 from mptrain.net.layers.losses import BinaryCrossEntropy
 from mptrain.tasks.supervised.task import Supervised
 from mptrain.tasks.supervised.transfer import suggest_backbone
@@ -51,7 +53,12 @@ class Multilabel(Supervised):
     def report(self, session: InferenceSession, request: Request) -> dict[str, Any]:
         """The error is the share of wrong decisions, of which each photo has one for each label."""
         data = self.read_more(request.source, session.model, request.read_options)
-        chances, truths = _chances_and_truths(session, data)
+        scored = scored_on(session, data)
+        if scored.predictions is None or scored.targets is None:
+            chances, truths = _chances_and_truths(session, data)
+        else:
+            chances, truths = scored.predictions, scored.targets > 0.5
+            check_finite(chances, "prediction", data.files, 0)
         chosen = _chosen(chances, request.threshold)
         rows = {}
         for place, name in enumerate(session.model.preprocessing.label_names):
@@ -60,7 +67,8 @@ class Multilabel(Supervised):
             auc, precision = ranking(Classified(Metrics(0.0, 0.0), both, own), 1)
             counted = per_class((0, 1), own, chosen[:, place].astype(int))["1"]
             rows[name] = {"auc": auc, "average_precision": precision, **counted}
-        facts: dict[str, Any] = {"error": float((chosen != truths).mean())}
+        scored.errors = (chosen != truths).mean(1)
+        facts = summarize(scored, session.model)
         facts["all_right"] = float((chosen == truths).all(1).mean())
         for key in ("auc", "average_precision"):
             known = [row[key] for row in rows.values() if row[key] is not None]

@@ -30,7 +30,8 @@ class BlockFit(Trainer):
         if not (val and loop.selection and loop.progress.best):
             return None
         loop.stepper.engine.set_state(State(best.tensors))
-        scored = score_samples(loop.stepper.engine, loop.model, val, self.run.pool)
+        engine = loop.stepper.engine
+        scored = score_samples(engine, loop.model, val, self.run.pool, learnt=self.inputs.train)
         optimism = loop.selection.optimism(loop.progress.choices, loop.progress.best)
         return Validation([(self._learner(best), val)], scored, optimism)
 
@@ -79,7 +80,9 @@ class BlockFit(Trainer):
             return {}
         loop.stepper.engine.set_state(State(kept.tensors))
         crops = self.run.settings.data.test_crops
-        scored = score_samples(loop.stepper.engine, loop.model, test, self.run.pool, crops)
+        scored = score_samples(
+            loop.stepper.engine, loop.model, test, self.run.pool, crops, self.inputs.train
+        )
         if not math.isfinite(scored.metrics.loss):
             log.warning("the test loss is NaN or infinite: check the data's scale")
         return named("test", self.test_scores(kept, scored))
@@ -107,4 +110,6 @@ class BlockFit(Trainer):
 
 
 def named(part: str, scores: Result) -> Result:
-    return {f"{part}_{name}": score for name, score in scores.items()}
+    """The scores under their keys in a result. Its own `beats_trivial` is the last part's."""
+    verdict = {key: scores[key] for key in ("beats_trivial",) if key in scores}
+    return {f"{part}_{name}": score for name, score in scores.items()} | verdict

@@ -15,6 +15,7 @@ from mptrain.inference.features import each_value
 from mptrain.inference.maps import PhotoMaps, blended, each_photo, enlarged
 from mptrain.inference.mistakes import MAX_SHOWN, Mistakes, sample_names
 from mptrain.inference.session import InferenceSession
+from mptrain.inference.uncertainty import auc_interval, share_interval
 from mptrain.net.model import Model
 from mptrain.tasks.anomaly.truth import Truth, defective_in
 
@@ -64,10 +65,21 @@ def _auc(good: np.ndarray, defective: np.ndarray) -> float | None:
     return float(defective @ (good.cumsum() - good / 2)) / pairs if pairs else None
 
 
-def verdict_facts(scores: np.ndarray, defective: np.ndarray, threshold: float) -> dict[str, Any]:
+def verdict_facts(
+    scores: np.ndarray, defective: np.ndarray, threshold: float, units: np.ndarray | None = None
+) -> dict[str, Any]:
+    """The share of wrong verdicts and the AUROC, with their intervals.
+
+    A detector that does not look has an AUROC of a half. Good photos alone cannot show it beaten.
+    """
     distinct, ranks = np.unique(scores, return_inverse=True)
     counts = [np.bincount(ranks[own], minlength=len(distinct)) for own in (~defective, defective)]
-    return {"error": float(((scores > threshold) != defective).mean()), "auc": _auc(*counts)}
+    wrong = (scores > threshold) != defective
+    facts: dict[str, Any] = {"error": float(wrong.mean())}
+    facts |= share_interval(wrong, units).facts("error") | {"auc": _auc(*counts)}
+    if interval := auc_interval(scores, defective, units):
+        facts |= interval.facts("auc") | {"trivial_auc": 0.5, "beats_trivial": interval.low > 0.5}
+    return facts
 
 
 def report(
@@ -82,17 +94,20 @@ def report(
     scores = []
     defective = []
     kinds = []
+    units = []
     layers = [model.graph.output, HEAT_MAP]
-    with closing(each_photo(session, truth.source, read_options, layers)) as photos:
+    photos = each_photo(session, truth.source, read_options, layers, finds_copies=True)
+    with closing(photos):
         for photo in photos:
             scores.append(photo.maps[0].item())
             defective.append(truth.is_defective(photo.name))
+            units.append(photo.unit)
             kinds.append(Path(photo.path).parent.name)
             if (marked := truth.marked(photo.name)) is not None:
                 for rows, [distances] in enlarged(photo.maps[1], *marked.shape):
                     bins = abs(distances).view(np.int32) >> DROPPED_BITS
                     np.add.at(pixel_counts, (marked[rows].view(np.uint8), bins), 1)
-    facts = verdict_facts(np.array(scores), np.array(defective), threshold)
+    facts = verdict_facts(np.array(scores), np.array(defective), threshold, np.array(units))
     facts |= {"pixel_auc": _auc(*pixel_counts), "threshold": threshold, "samples": len(scores)}
     alarms = np.array(scores) > threshold
     facts["per_class"] = {

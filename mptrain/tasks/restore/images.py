@@ -10,15 +10,19 @@ from msgspec.structs import replace
 
 from mptrain.data.arrays.access import Array, take
 from mptrain.data.dataset import Dataset
+from mptrain.data.images.depth import row_strips
 from mptrain.data.load import load_like, load_own_size
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source, is_photos
+from mptrain.engines.engine import Scores
 from mptrain.errors import InputError
-from mptrain.inference.batches import PredictionBatch
+from mptrain.inference.batches import PredictionBatch, in_units
 from mptrain.inference.mistakes import largest_errors
-from mptrain.inference.outputs import each_whole_batch, error_and_loss
+from mptrain.inference.outputs import each_whole_batch, error_and_loss, with_copies_found
 from mptrain.inference.requests import Picture, Request, Writers
+from mptrain.inference.scored import Scored
 from mptrain.inference.session import InferenceSession
+from mptrain.inference.summary import summarize
 from mptrain.net.model import Model
 from mptrain.tasks.restore.tiled_photo import TiledPhoto
 from mptrain.tasks.restore.tiles import Tiler, can_tile
@@ -123,15 +127,23 @@ def _of_pictures(
     model = session.model
     batch_errors = []
     input_errors = []
-    with closing(make(session, parts, compare=True)) as batches:
+    moments: list[np.ndarray] = []
+    units: list[int] = []
+    with closing(make(session, _noting_units(parts, units), compare=True)) as batches:
         for batch in batches:
+            assert batch.targets is not None
+            moments += map(_moments, batch.targets)
             batch_errors.append(np.stack(batch.errors(model)))
             if not reconstructs and (before := batch.input_errors(model)) is not None:
                 input_errors.append(before)
     errors, peaks = np.concatenate(batch_errors, 1).astype(np.float64)
-    square = float(np.square(errors).mean())
-    loss = square * model.graph.main_loss.coefficient
-    facts: dict[str, Any] = {"error": math.sqrt(square), "loss": loss, "samples": len(errors)}
+    means, variances = np.stack(moments, 1)
+    of_mean = (variances + np.square(means - means.mean(0))).mean(1)
+    squares = np.square(errors)
+    factor = model.graph.main_loss.coefficient
+    scored = Scored(np.arange(len(errors)), np.array(units), squares, factor * squares, True)
+    scored.trivial = Scores(factor * of_mean, of_mean)
+    facts = summarize(scored, model) | {"samples": len(errors)}
     if model.makes_images:
         facts["psnr"] = _psnr(errors)
     if input_errors:
@@ -143,6 +155,24 @@ def _of_pictures(
             for share in PERCENTILES
         }
     return facts
+
+
+def _noting_units(parts: Iterable[Dataset], units: list[int]) -> Iterator[Dataset]:
+    """Passes the parts on, and adds their samples' units to the list."""
+    for data in parts:
+        units += (len(units) + with_copies_found(data).units()).tolist()
+        yield data
+        del data  # Or two photographs would be held while the next is read.
+
+
+def _moments(image: np.ndarray) -> np.ndarray:
+    """Each channel's mean and variance."""
+    sums = np.zeros((2, image.shape[2]))
+    for rows in row_strips(len(image), image[0].size):
+        strip = in_units(image[rows]).astype(np.float64)
+        sums += [strip.sum((0, 1)), np.square(strip).sum((0, 1))]
+    mean, square = sums / math.prod(image.shape[:2])
+    return np.array([mean, np.maximum(square - mean**2, 0)])
 
 
 def _psnr(errors: np.ndarray) -> float:

@@ -16,7 +16,7 @@ from mptrain.net.layers.pixels import DiceCrossEntropy
 from mptrain.net.model import Model
 from mptrain.settings.settings import Settings
 from mptrain.tasks.base import Task
-from mptrain.tasks.segment import masks, network, pictures
+from mptrain.tasks.segment import evaluation, masks, network, pictures
 from mptrain.tasks.supervised.transfer import suggest_backbone
 from mptrain.training.backbone import backbone_of
 from mptrain.training.fit import BlockFit
@@ -88,7 +88,7 @@ class Segment(Task):
                 yield [("file", [photo.name])]
 
     def report(self, session: InferenceSession, request: Request) -> dict[str, Any]:
-        return masks.report(session, request.source, request.read_options, request.threshold)
+        return evaluation.report(session, request.source, request.read_options, request.threshold)
 
     def plot(
         self, kind: str, session: InferenceSession, data: Dataset, columns: list[str]

@@ -1,6 +1,7 @@
 """What `eval` says of a classifier, or of a regression of a few numbers."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from mptrain.errors import InputError
 from mptrain.inference import measures, scoring, trivial
 from mptrain.inference.batches import check_finite
 from mptrain.inference.metrics import Classified, class_scores, decisions, per_class, ranking
-from mptrain.inference.outputs import error_and_loss
+from mptrain.inference.outputs import error_and_loss, with_copies_found
 from mptrain.inference.requests import Request
+from mptrain.inference.scored import Scored
 from mptrain.inference.session import InferenceSession, flat
+from mptrain.inference.summary import auc_ends, summarize
 from mptrain.net.model import Model
 
 MAX_CONFUSED_CLASSES = 4096
@@ -32,7 +35,7 @@ def report(session: InferenceSession, data: Dataset, request: Request) -> dict[s
         prefetcher = scoring.output_prefetcher(model, data, pool)
         results = scoring.class_results(engine, model, prefetcher, request.crops)
     check_finite(results.chances, "prediction", data.files, 0)
-    return _of_classes(model, results, data.sample_weights, request)
+    return _of_classes(model, results, data, request)
 
 
 def threshold_for(
@@ -129,26 +132,39 @@ def _of_values(session: InferenceSession, data: Dataset) -> dict[str, Any]:
             )._asdict()
             for n, name in enumerate(column.name for column in table.targets)
         }
-    return _beside_trivial(facts, trivial.of_values(model, targets, weights))
+    mean = np.average(targets.astype(np.float64), 0, weights)
+    of_mean = measures.regression_scores(mean[np.newaxis], targets, weights)
+    return _beside_trivial(facts, {"mae": of_mean.mae, "r2": of_mean.r2})
 
 
 def _of_classes(
-    model: Model, results: Classified, weights: np.ndarray | None, request: Request
+    model: Model, results: Classified, data: Dataset, request: Request
 ) -> dict[str, Any]:
-    metrics = results.metrics
+    weights = results.weights
     chances = results.chances
     truths = results.truths
     chosen = decisions(chances, model.positive, request.threshold)
-    facts: dict[str, Any] = {**metrics._asdict(), "samples": len(truths)}
+    assert results.scores
+    scored = Scored(
+        rows=np.arange(len(data)),
+        units=with_copies_found(data).units(),
+        errors=results.scores.errors if request.threshold is None else chosen != truths,
+        losses=results.scores.losses,
+        is_rmse=model.graph.main_loss.reports_rmse,
+        weights=weights,
+        trivial=trivial.trivial_scores(model, data, data),
+    )
+    facts = summarize(scored, model) | {"samples": len(truths)}
     if request.threshold is not None:
-        facts["error"] = float(np.average(chosen != truths, weights=weights))
         facts["threshold"] = request.threshold
     if request.top_k:
         misses = class_scores(chances, truths, request.top_k).errors
         facts |= {"top_k": request.top_k, "top_k_error": float(np.average(misses, weights=weights))}
     facts["auc"], facts["average_precision"] = ranking(results, model.positive)
+    if facts["auc"] is not None:
+        facts |= auc_ends(replace(scored, predictions=chances, targets=truths), model.positive)
     facts["calibration_error"] = measures.calibration_error(chances, truths, weights)
-    facts = _beside_trivial(facts, trivial.of_classes(model, truths, weights, request.top_k))
+    facts = _beside_trivial(facts, trivial.ranking_scores(model, truths, weights, request.top_k))
     if model.positive is not None:
         facts["positive"] = model.classes[model.positive]
     facts["per_class"] = per_class(model.classes, truths, chosen)

@@ -8,8 +8,9 @@ import numpy as np
 from mptrain.data.splits import table_share
 from mptrain.net.model import Model
 from mptrain.tasks.supervised.fit import SupervisedFit
-from mptrain.tasks.table.calibration import TemperatureScaling
+from mptrain.tasks.table.calibration import TemperatureScaling, calibration_optimism
 from mptrain.tasks.table.conformal import calibrate_intervals
+from mptrain.tasks.table.disagreement import ensemble_savings
 from mptrain.tasks.table.head import is_calibrated
 from mptrain.training.candidate import Calibration
 from mptrain.training.cross_validation import CrossValidation
@@ -32,11 +33,23 @@ class TableFit(SupervisedFit):
         table = whole.preprocessing.table
         splitter = whole.any_splitter()
         if not (table and table.bagged and splitter.times is not None):
-            return super().validation(loop, best)
+            validation = super().validation(loop, best)
+            return validation and self._with_biases(validation, loop)
         latest = splitter.held_out(table_share(len(whole)), self.run.settings.data.split_seed)
         train = replace(whole, subset=np.flatnonzero(~latest))
         backtest = Inputs(train, out_of_fold(train), replace(whole, subset=np.flatnonzero(latest)))
         return CrossValidation(self.run, [backtest], self.train_apart).validation()
+
+    def _with_biases(self, validation: Validation, loop: Loop) -> Validation:
+        """Allows for calibrating on these rows, and for members that stand in for the ensemble."""
+        [(model, val)], scored, optimism = validation
+        loss = optimism.loss + calibration_optimism(model, val, scored)
+        optimism = optimism._replace(loss=loss)
+        table = val.preprocessing.table
+        if table and table.bagged:
+            savings = ensemble_savings(loop.stepper.engine, model, val, scored)
+            optimism = optimism._replace(savings=savings)
+        return validation._replace(optimism=optimism)
 
     def complete(self, kept: Model, validation: Validation) -> Result:
         regresses = not kept.classes and kept.graph.main_loss.reports_rmse
