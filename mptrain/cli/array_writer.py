@@ -34,24 +34,16 @@ def write_array(path: Path, batches: Iterable[PredictionBatch]) -> int:
     return count
 
 
-def is_prediction_array(path: Path, sample_shape: Sequence[int] | None) -> bool:
-    """Whether `write_array` wrote a file.
-
-    Stored predictions may have NumPy's own header, as a user's array has. They count only if
-    their samples have the shape, H×W×C, of those that are to replace them.
-    """
+def is_prediction_array(path: Path) -> bool:
+    """Whether `write_array` wrote a file."""
     with open(path, "rb") as file:
         try:
             if npy.read_magic(file) != (1, 0):
                 return False
-            shape, fortran_order, dtype = npy.read_array_header_1_0(file)
+            _, fortran_order, dtype = npy.read_array_header_1_0(file)
         except ValueError:
             return False
-        if fortran_order or dtype != "<f4":
-            return False
-        if file.tell() == HEADER_BYTES:
-            return True
-    return sample_shape is not None and shape[1:] == _sides(sample_shape)
+        return not fortran_order and dtype == "<f4" and file.tell() == HEADER_BYTES
 
 
 def _sides(sample_shape: Sequence[int]) -> tuple[int, ...]:

@@ -90,12 +90,12 @@ def _head_rows(path: Path) -> list[list[str]]:
 def _first_result(header: list[str], ids: Collection[str], patterns: list[str]) -> int | None:
     """The place from which a header matches one of the patterns, if any.
 
-    Before it there may be one column of any name, as `file` or one --id gives. Any more must be
-    among `ids`: a user's own table, with a prediction beside its data, looks just like that.
+    Before it there may be only `file` or `ids`. A user's own table, with a prediction beside its
+    data or beside a key, looks just like one with other ids.
     """
-    known = set(map(as_text, ids))
-    for start in range(max(1, len(known)) + 1):
-        if start > 1 and not known.issuperset(header[:start]):
+    known = {"file", *map(as_text, ids)}
+    for start in range(len(known) + 1):
+        if not known.issuperset(header[:start]):
             break
         rest = JOINT.join(header[start:])
         if any(re.fullmatch(pattern, rest) for pattern in patterns):

@@ -82,8 +82,7 @@ def _check(flags: argparse.Namespace, model: Model, products: Products, form: st
         for key in ("id", "interval", "threshold", "recall", "precision"):
             if getattr(flags, key) not in (None, ()):
                 raise InputError(f"--{key} needs CSV: a .npy array holds only the outputs")
-        shape = model.graph.shapes[flags.layer or model.graph.output]
-        check_out(flags, lambda path: is_prediction_array(path, shape))
+        check_out(flags, is_prediction_array)
     elif form == "csv":
         layers = list(model.graph.layers) if flags.layer else []
         check_out(flags, lambda path: is_prediction_table(path, flags.id, layers))

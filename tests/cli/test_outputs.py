@@ -23,16 +23,16 @@ COMMANDS = {
     "out.csv": [
         NUMBER,
         f"{NUMBER} --interval 0.8",
-        f"{NUMBER} --id id",
         "predict label --data new.csv",
         "predict pair --data new.csv --interval 0.8",
+        f"{NUMBER} --id id",
         f"{NUMBER} --id id --id c",
     ],
     "out.npy": [NUMBER, "predict label --data new.csv", "predict filter --data photo.png"],
     "why.csv": [
         "explain number --data new.csv",
         "explain label --data new.csv --reasons 1 --id id",
-        "explain number --data new.csv --reasons",
+        "explain number --data new.csv --reasons --id id",
     ],
     "out.onnx": ["export number", "export label --raw-columns"],
     "out.raw": ["pack photos"],
@@ -47,10 +47,10 @@ COMMANDS = {
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("made")
-    values = np.random.default_rng(0).normal(size=(100, 2)).round(3)
+    values = np.random.default_rng(0).normal(size=(200, 2)).round(3)
     rows = [f"r{n},{a},{b},{a + b},{a - b},{'pq'[int(a > 0)]}\n" for n, (a, b) in enumerate(values)]
-    for name in ("train.csv", "val.csv", "new.csv"):
-        (folder / name).write_text("id,a,b,y,z,c\n" + "".join(rows))
+    for name, part in (("train", rows[:100]), ("val", rows[100:]), ("new", rows[:100])):
+        (folder / f"{name}.csv").write_text("id,a,b,y,z,c\n" + "".join(part))
     data = {"data": folder / "train.csv", "val": folder / "val.csv", "epochs": 1, "workers": 1}
     for name, target, size in (("number", "y", 1), ("label", "c", 2), ("pair", "y,z", 2)):
         mptrain.train(**data, target=target, net=f"dense:{size}", out=folder / name)
@@ -92,6 +92,7 @@ def test_each_kind_of_output(out, command, refuses):
     "text",
     [
         "id,age,prediction\nr1,31,0.5\n",
+        "customer,prediction\nr1,0.5\n",
         "id,prediction,checked\nr1,0.5,yes\n",
         "id,prediction\nr1,rain\n",
         "id,prediction\nr1,1\n",
@@ -108,10 +109,9 @@ def test_a_users_table_that_looks_like_predictions(text, refuses):
 
 
 def test_arrays(command, refuses):
-    for mine in (np.ones((9, 1)), np.ones((9, 5), np.float32), np.ones(9, np.float32)):
+    for mine in (np.ones((9, 1)), np.ones((9, 1), np.float32), np.ones(9, np.float32)):
         np.save("mine.npy", mine)
         refuses(NUMBER, "mine.npy")
-    np.save("stored.npy", np.ones((9, 1), np.float32))
     command.run(f"{NUMBER} --out stored.npy")
     expected = [float(row["prediction"]) for row in command.rows(NUMBER)]
     assert np.load("stored.npy", mmap_mode="r")[:, 0] == pytest.approx(expected)
