@@ -45,6 +45,10 @@ NEGATIONS = _any_of(
 NEGATING_PREFIX = re.compile("^(non|not|no|un)|(free|less)$")
 # Scripts without spaces, in the order in which they are tried: 不良品 contains 良品.
 UNSPACED = (
+    (re.compile(r"(?<![a-z])(out[\W_]?(of)?|off|not[\W_]?in)[\W_]?(spec|tol)(s|erance)?\b"), True),
+    (re.compile(r"(?<![a-z])(with)?in[\W_]?(spec|tol)(s|erance)?\b"), False),
+    (re.compile(r"^([bc][\W_]?(grade|ware|stock)|grade[\W_]?[bc])$"), True),
+    (re.compile(r"^(a[\W_]?(grade|ware|stock)|grade[\W_]?a)$"), False),
     (re.compile("[无無没沒]有?(缺陷|瑕疵|异常|異常)|(欠陥|異常|傷|キズ)(なし|無し)"), False),
     (
         re.compile(

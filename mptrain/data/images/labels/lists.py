@@ -15,7 +15,7 @@ SURE = re.compile(r"[;|；、]")
 COMMA = re.compile("[,，]")
 SPACE = re.compile(r"\s+")
 # Names may contain these, as "AC/DC" and "salt and pepper" do.
-WEAK = (*map(re.compile, ("/", r"\+", "&", r"\sand\s", r"\s-\s")), SPACE)
+WEAK = (*map(re.compile, ("/", r"\+", "&", ":", r"\sand\s", r"\s-\s")), SPACE)
 BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|\(([^()]*)\)", re.DOTALL)
 QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 # Of the cells that a weak separator would split, this share must consist of known labels
