@@ -20,6 +20,10 @@ SPACE = re.compile(r"\s*")
 FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*", re.MULTILINE)
 # A line of JSON lines, or else a flat object, is refused past this size before it is parsed.
 MAX_OBJECT_BYTES = 32_000_000
+# An object around the table is parsed whole, at some hundred bytes for each row.
+MAX_WRAPPED_ROWS = 2_000_000
+NEXT_OBJECT = re.compile(r"}\s*{")
+DECODER = json.JSONDecoder()
 
 Record = dict[str, Any]
 
@@ -77,24 +81,13 @@ def _unfenced(text: str, path: Path) -> str:
 
 def _records(text: str, path: Path, names: set[str], key: str | None) -> Iterator[Record | None]:
     """The rows, with None for a null. Values may also span lines, as `jq` prints them."""
-    decoder = json.JSONDecoder()
-    position = _skip_space(text, 0)
     is_first = True
     is_paged = False
-    while position < len(text):
-        try:
-            value, end = decoder.raw_decode(text, position)
-        except ValueError as error:
-            line = text.count("\n", 0, position) + 1
-            cause = getattr(error, "msg", "A number is too long")
-            if text[position : position + 2] == "{\n" or text[position] == "[":
-                line = getattr(error, "lineno", line)
-            raise InputError(
-                f"cannot read {path}: line {line} is not JSON ({cause[0].lower()}{cause[1:]})"
-            ) from None
-        end = _skip_space(text, end)
-        if isinstance(value, dict):
-            is_alone = is_first and end == len(text)
+    for value, position, is_last, is_item in _values(text, path):
+        if is_item:
+            value = [value]
+        elif isinstance(value, dict):
+            is_alone = is_first and is_last
             if is_first and not is_alone:
                 # A web service's answers, one after another.
                 is_paged = not _has_any(value, names) and any(
@@ -109,8 +102,60 @@ def _records(text: str, path: Path, names: set[str], key: str | None) -> Iterato
                     'but a row is an object such as {"size": 3}'
                 )
             yield record
-        position = end
         is_first = False
+
+
+def _values(text: str, path: Path) -> Iterator[tuple[Any, int, bool, bool]]:
+    """Each value, its place, whether the text ends after it, and whether it is an array's item.
+
+    An outer array gives its items one by one: parsed whole, it takes up to 30 times its size.
+    """
+    position = _skip_space(text, 0)
+    _check_first_object(text, position, path)
+    while position < len(text):
+        if text[position] != "[":
+            value, end = _decoded(text, position, path, text.startswith("{\n", position))
+            yield value, position, end == len(text), False
+            position = end
+            continue
+        position = _skip_space(text, position + 1)
+        has_more = not text.startswith("]", position)
+        while has_more:
+            value, end = _decoded(text, position, path, spans_lines=True)
+            yield value, position, False, True
+            has_more = text.startswith(",", end)
+            position = _skip_space(text, end + has_more)
+        if not text.startswith("]", position):
+            raise _not_json(path, text.count("\n", 0, position) + 1, "Expecting ',' delimiter")
+        position = _skip_space(text, position + 1)
+
+
+def _check_first_object(text: str, position: int, path: Path) -> None:
+    """Refuse an object around more rows than can be parsed at once."""
+    if not text.startswith("{", position) or NEXT_OBJECT.search(text, position):
+        return
+    if text.count("{") + text.count("[") > MAX_WRAPPED_ROWS:
+        raise InputError(
+            f"{path} has more than the limit of {MAX_WRAPPED_ROWS:,} objects and lists inside one "
+            "object: save the rows as JSON lines, or as one array"
+        )
+
+
+def _decoded(text: str, position: int, path: Path, spans_lines: bool) -> tuple[Any, int]:
+    """The value that begins there, and the place of what follows it."""
+    try:
+        value, end = DECODER.raw_decode(text, position)
+    except ValueError as error:
+        line = text.count("\n", 0, position) + 1
+        if spans_lines:
+            line = getattr(error, "lineno", line)
+        raise _not_json(path, line, getattr(error, "msg", "A number is too long")) from None
+    return value, _skip_space(text, end)
+
+
+def _not_json(path: Path, line: int, cause: str) -> InputError:
+    cause = cause[0].lower() + cause[1:]
+    return InputError(f"cannot read {path}: line {line} is not JSON ({cause})")
 
 
 def _skip_space(text: str, position: int) -> int:

@@ -4,6 +4,7 @@ The list `v` gives `v.0`, `v.1` and so on, and the object `a` gives `a.b` for it
 CSV files and sheets hold them as text, such as `[0.5, 2]` or `{'b': 1}`.
 """
 
+import array
 import ast
 import functools
 import itertools
@@ -48,13 +49,13 @@ def record_columns(
     records: Iterable[dict[Any, Any] | None], where: object
 ) -> dict[str, np.ndarray]:
     """The columns of a row for each record. A key that a record lacks is a missing cell."""
-    places: dict[str, list[int]] = {}
+    places: dict[str, array.array[int]] = {}
     filled: dict[str, list[Any]] = {}
     rows = 0
     for record in records:
         for name, cell in _leaves(record or {}, "", 1, where):
             if name not in filled:
-                places[name] = []
+                places[name] = array.array("I")
                 filled[name] = []
                 check_width(filled, where)
             places[name].append(rows)
@@ -62,9 +63,9 @@ def record_columns(
         rows += 1
     check_density(rows, len(filled), sum(map(len, filled.values())), where)
     columns = {}
-    for name, cells in filled.items():
+    for name in list(filled):
         column = np.full(rows, None, object)
-        column[places[name]] = objects(cells)
+        column[np.asarray(places.pop(name))] = objects(filled.pop(name))
         columns[encodable(name)] = column
     return columns
 
