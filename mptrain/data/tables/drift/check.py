@@ -18,6 +18,7 @@ from mptrain.errors import InputError
 
 # Zeros, missing cells or unlisted categories in more of the training rows than this are ordinary.
 RARE = 0.1
+MINORITY = 0.5
 # Up to so many new categories may fill a file, as a few new shops would.
 FEW_CATEGORIES = 5
 EXAMPLES = 3
@@ -84,7 +85,10 @@ def _zero_drift(
     is_zero = sample.values[~is_missing] == 0
     if not sample.crowds(is_zero, NEARLY_ALL, 0):
         return None
-    drift = _filled_with("0", is_zero, profile.zeros, profile, sample)
+    # A flag may well be 0 throughout, but a measure that mostly was not has been lost.
+    is_measure = len(set(profile.quantiles)) > 2
+    rare = MINORITY if is_measure and is_zero.all() else RARE
+    drift = _filled_with("0", is_zero, profile.zeros, profile, sample, rare)
     if drift or partners is None or not profile.ratios:
         return drift
     ratios = ratios_of(sample.values, partners)
@@ -101,11 +105,16 @@ def _extent(profile: Profile) -> str:
 
 
 def _filled_with(
-    filler: str, is_filler: np.ndarray, trained_rows: int, profile: Profile, sample: Sample
+    filler: str,
+    is_filler: np.ndarray,
+    trained_rows: int,
+    profile: Profile,
+    sample: Sample,
+    rare: float = RARE,
 ) -> Drift | None:
     """The drift of a column that holds almost nothing but what was rare in training."""
     trained_share = trained_rows / profile.rows
-    if trained_share > RARE or not sample.crowds(is_filler, NEARLY_ALL, trained_rows):
+    if trained_share > rare or not sample.crowds(is_filler, NEARLY_ALL, trained_rows):
         return None
     share = float(is_filler.mean())
     then = f"was {filler} in {100 * trained_share:.2g}%{_extent(profile)}"

@@ -8,9 +8,8 @@ MAX_BINS = 16
 MIN_BIN_ROWS = 30
 MAX_OUTPUTS = 8
 # A column matters if its bins explain this share of an output's variance, and that is so many
-# standard deviations more than chance would.
-MIN_EXPLAINED = 0.003
-MIN_DEVIATIONS = 3.3
+# standard deviations more than chance would. A small table cannot be as sure of a large share.
+EVIDENCE = ((0.003, 3.3), (0.02, 2.0))
 
 
 def ranks_of(values: np.ndarray) -> np.ndarray:
@@ -75,4 +74,4 @@ def _explained(bins: np.ndarray, outputs: np.ndarray) -> float:
     variance = 2 / (9 * freedom)
     deviations = ((share / by_chance) ** (1 / 3) - 1 + variance) / variance**0.5
     gain = share - by_chance
-    return gain if deviations >= MIN_DEVIATIONS and gain >= MIN_EXPLAINED else 0.0
+    return gain if any(gain >= least and deviations >= bar for least, bar in EVIDENCE) else 0.0
