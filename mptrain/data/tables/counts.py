@@ -9,15 +9,23 @@ MAX_NUMBERED_CLASSES = 20
 ROWS_A_CLASS = 5
 # A tail has decayed when its last value has at most this share of the commonest value's rows.
 THIN_TAIL = 0.15
+# Fewer values under a name such as `price` are rather its bands.
+MIN_MEASURED_VALUES = 6
 
 COUNT_NAME = re.compile(
     r"\b(counts?|cnt|qty|quantity|total|amount|anzahl|(number|no|nr) of|how many)\b"
-    r"|^(n|nb|num|#) \w|\b(visits|claims|children|kids|goals|accidents|defects|orders|units|items"
-    r"|calls|clicks|purchases|sales|objects|people|persons|rooms|bedrooms|days|nights|years)\b"
+    r"|^(n|nb|num|#) \w|\w nb$|\b(visits|claims|children|kids|goals|accidents|defects|orders|units"
+    r"|items|calls|clicks|purchases|sales|objects|people|persons|rooms|bedrooms|days|nights|years"
+    r"|months|weeks|hours|minutes)\b"
+)
+MEASURE_NAME = re.compile(
+    r"\b((bone)?age|mileage|price|cost|weight|mass|height|length|width|area|volume|angle"
+    r"|distance|speed|temperature|percent\w*|calories|year|duration)\b"
 )
 CLASS_NAME = re.compile(
     r"\b(class|label|category|type|kind|group|cluster|segment|species|digit|code|id|status"
-    r"|rating|stars?|grade|quality|level|stage|severity)\b"
+    r"|rating|stars?|grade|quality|level|stage|severity|priority|tier|band|bracket|range)\b"
+    r"|\b(topic|diagnosis|fault|cause|reason|mode|channel|region|outcome|genre|activity|intent)$"
 )
 
 
@@ -33,6 +41,7 @@ def are_classes(name: str, values: np.ndarray) -> bool:
 
 
 def is_count(name: str, distinct: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether whole numbers, each in `sizes` rows, count something or measure it in whole units."""
     if len(distinct) < 3 or distinct[0] < 0:
         return False
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[^\w#]+|_", " ", name).lower()
@@ -40,7 +49,8 @@ def is_count(name: str, distinct: np.ndarray, sizes: np.ndarray) -> bool:
         return True
     if CLASS_NAME.search(spaced):
         return False
-    return bool(COUNT_NAME.search(spaced)) or _decays(distinct, sizes)
+    is_measure = MEASURE_NAME.search(spaced) and len(distinct) >= MIN_MEASURED_VALUES
+    return bool(COUNT_NAME.search(spaced) or is_measure) or _decays(distinct, sizes)
 
 
 def _decays(distinct: np.ndarray, sizes: np.ndarray) -> bool:
@@ -59,4 +69,7 @@ def _decays(distinct: np.ndarray, sizes: np.ndarray) -> bool:
     mean = np.average(distinct, weights=sizes)
     leans_right = highest - mean > mean - lowest
     thins_out = sizes[-1] <= THIN_TAIL * sizes[peak] and sizes[-2] < sizes[peak] / 2
-    return bool(rises and falls and leans_right and thins_out)
+    # Rare classes are about as rare as each other, while a count's tail goes on falling.
+    last = sizes[peak + 1 :][-4:]
+    is_level = len(last) == 4 and last.min() >= 5 and last[:2].sum() < 1.25 * last[2:].sum()
+    return bool(rises and falls and leans_right and thins_out and not is_level)

@@ -19,7 +19,7 @@ from mptrain.data.tables.missing_codes import without_codes
 from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import RawTable
 from mptrain.data.tables.screening import exclusion
-from mptrain.data.tables.screening.copies import is_copy
+from mptrain.data.tables.screening.copies import check_plain_copy, is_copy
 from mptrain.data.tables.screening.readings import ColumnFlags, ColumnReader, Reading
 from mptrain.data.tables.targets import learn_targets
 from mptrain.errors import InputError
@@ -185,8 +185,10 @@ class _Learner:
         if column.kind == "number" and column.name != self.splitter.column:
             exclusion.refuse_group_counter(column.name, values, self._each_target[0])
         is_category = column.kind == "category"
-        if any(is_copy(values, is_category, target) for target in self._each_target):
-            return exclusion.COPY
+        for place, target in zip(self._target_indexes, self._each_target, strict=True):
+            if is_copy(values, is_category, target):
+                check_plain_copy(column.name, values, self._names[place], target)
+                return exclusion.COPY
         return column, values
 
     def _fitted(self, index: int, reading: Reading) -> tuple[Column, np.ndarray]:

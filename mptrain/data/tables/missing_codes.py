@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
+from mptrain.data.arrays.access import spread
 from mptrain.data.tables.parsing.cells import Cells, Values
 from mptrain.errors import InputError
 
-# -999.25 is the code of well logs. 99.99 may well be a price.
-NINES = re.compile(r"-99+(\.(9+|25))?|99+(\.9)?|1e\+20|-32768|32767|65535|-?214748364[78]")
+# -999.25 is the code of well logs.
+NINES = re.compile(r"-?99+(\.9+)?|-99+\.25|-?1e\+[23]0|-32768|32767|65535|-?214748364[78]")
 # Surveys tell apart the reasons for a missing answer with these.
 SURVEY_CODE = re.compile(r"-?(9+[678]|88+|77+)|-9")
 # New rows may bring these, although training had none.
@@ -20,7 +21,7 @@ MIN_REPEATS = 3
 # With fewer other values than this, the column is a scale that may well have a far end.
 MIN_OTHER_VALUES = 8
 
-Verdict = Literal["code", "value", "either"]
+Verdict = Literal["code", "likely", "either", "value"]
 
 log = logging.getLogger("mptrain")
 
@@ -36,14 +37,14 @@ def without_codes(
     for number, verdict in _verdicts(known).items():
         if number in cells.real_numbers:
             continue
-        if verdict == "either" and is_target:
+        if verdict != "code" and is_target:
             raise InputError(
                 f"the target {name!r} has {shown(number)} in {np.sum(known == number):,} rows, "
                 f"apart from all its other values: give --missing={shown(number)} if that marks a "
                 f"missing cell, or else --not-missing={shown(number)}"
             )
         # A feature loses little either way: a missing cell is flagged, and a far one has a rank.
-        if verdict == "code" or number < 0:
+        if verdict != "either" or number < 0:
             codes.append(number)
     values = found.values
     for code in codes:
@@ -112,14 +113,18 @@ def _verdict(number: float, count: int, low: float, high: float) -> Verdict:
         is_code = low >= 0 or widths > 3 or (repeated and widths > 0.25)
     else:
         is_code = widths > 10 or (repeated and widths > 2)
+        if is_code and widths <= 4:  # It may yet be the dearest price.
+            return "likely"
     if is_code:
         return "code"
     return "either" if repeated and widths > 0.5 and number > 100 else "value"
 
 
 def _is_price_list(others: np.ndarray) -> bool:
-    """Beside 19, 49 and 249, 999 is one more price."""
-    return bool(np.mean(np.unique(others) % 10 == 9) > 0.5)
+    """Beside 19, 49 and 249, 999 is one more price, as 99.99 is beside 4.99."""
+    distinct = np.unique(others)
+    prices = [shown(distinct[place]) for place in spread(len(distinct), 100)]
+    return 2 * sum(price.endswith("9") for price in prices) > len(prices)
 
 
 def _lone_negative(lowest: float, known: np.ndarray) -> dict[float, Verdict]:

@@ -102,7 +102,8 @@ def _one_target(cells: Cells, index: int, kind: TargetKind | None, exact: bool) 
     if kind == "numbers":
         is_time = times.seconds(_first_text(cells, index), "h:mm") is not None
         form = "time" if is_time else "number"
-        if not is_time and not cells.plain(index) and not cells.readings(index, form, sampled=True):
+        is_read = is_time or cells.plain(index) or cells.take_measure(index)
+        if not is_read and not cells.readings(index, form, sampled=True):
             raise InputError(
                 f"the target {name!r} holds text, but --task, --loss or the network's loss layer "
                 "asks for numbers: leave that out, to learn its classes"

@@ -292,9 +292,9 @@ GRADES = np.digitize(NOISE, [-0.5, 0.5])
     ],
 )
 def test_a_copy_of_the_target_is_left_out(cells, targets, is_copy):
-    columns = {"v": cells, "w": OTHER, "y": targets}
+    columns = {"y_again": cells, "w": OTHER, "y": targets}
     assert (learn(columns).table.columns[0].name == "w") == is_copy
-    assert learn(columns, keep="v").table.columns[0].name == "v"
+    assert learn(columns, keep="y_again").table.columns[0].name == "y_again"
 
 
 def test_repeated_ids_are_categories():

@@ -153,7 +153,7 @@ def test_kinds(cells, kind, learn):
         (column_of([1.5, "2,5", 3.5, 4]), "'2,5' in data row 2"),
         (column_of([1, 2, "inf", 4]), "'inf' in data row 3"),
         (column_of([1, 2, "NA", "-inf", 4, 5]), "'-inf' in data row 4"),
-        (column_of(["1.5 kg", "2 kg"] * 3), "with a unit"),
+        (column_of(["1.5 kg", "2 kg", "3"] * 3), "with a unit"),
         (column_of(["2024-01-05", "2024-01-06", "soon"] * 2), "'soon'.*not a date"),
         (column_of([7] * 10), "no column to learn from.*'v' is the same"),
         ("v,label\n1,\n2,NA\n", "empty in every row"),

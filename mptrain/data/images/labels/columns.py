@@ -7,17 +7,13 @@ import numpy as np
 from mptrain.data.images.boxes import boxes_refusal, has_box_columns
 from mptrain.data.images.labels.rows import split_column
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.counts import CLASS_NAME, MAX_NUMBERED_CLASSES, is_count
+from mptrain.data.tables.counts import CLASS_NAME, MAX_NUMBERED_CLASSES, MEASURE_NAME, is_count
 from mptrain.data.tables.raw import RawTable, folded, listed, tidy
 from mptrain.errors import InputError
 
 LABEL_COLUMNS = ("label", "labels", "class", "classes", "category", "tags", "target")
 FLAGS = {"0": False, "0.0": False, "false": False, "no": False, "": False}
 FLAGS |= {"1": True, "1.0": True, "true": True, "yes": True}
-MEASURE_NAME = re.compile(
-    r"\b((bone)?age|mileage|price|cost|weight|mass|height|length|width|area|volume|angle"
-    r"|distance|speed|temperature|percent\w*|calories|year)\b"
-)
 # Numbers of classes leave few gaps.
 MIN_USED_SHARE = 0.9
 

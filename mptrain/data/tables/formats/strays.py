@@ -14,7 +14,9 @@ from mptrain.data.tables.parsing import spelling
 from mptrain.data.tables.raw import RawTable, folded
 
 TOTALS = re.compile(r"(grand |sub[- ]?)?(totals?|sum) ?:?")
-STATISTICS = re.compile(r"(all|average|avg|mean|median|min|max|count|std)\.? ?:?")
+STATISTICS = re.compile(
+    r"(all|overall|average|avg|mean|median|min|max|count|sd|std?( ?dev)?)\.? ?:?"
+)
 # Labels that no category has, and those that one may have, such as "Total loss".
 SURE_LABEL = re.compile(r"(grand |sub[- ]?)totals?\b.*|.+ sub[- ]?total:?")
 GROUP_LABEL = re.compile(r"(.+ )?totals? ?:?|totals?( for| of|:| -) .+")

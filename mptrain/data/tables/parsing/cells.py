@@ -1,6 +1,7 @@
 """From a column's cells to its values. Where cells could mean two things, the user is asked."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Collection, Set
 from typing import Any, Literal, NamedTuple
@@ -64,6 +65,7 @@ class Cells:
         self.iso_dates = functools.cache(raw_table.iso_dates)
         self._texts: dict[int, Texts] = {}
         self._readings: dict[tuple[int, Form], dict[str, np.ndarray]] = {}
+        self._measures: dict[int, str] = {}
         self._habits: dict[Form, set[str]] = {}
 
     def texts(self, index: int) -> Texts:
@@ -94,6 +96,21 @@ class Cells:
         nothing = spelling.NO_NUMBER | spelling.MISSING
         return np.array([text.lower() in nothing for text in self.texts(index).distinct])
 
+    def take_measure(self, index: int, trained: str | None = None) -> bool:
+        """Whether all of a column's numbers have one unit, such as kg. If so, it is passed over.
+
+        In rows for a model it is the `trained` one, and a number may also lack it.
+        """
+        texts = itertools.compress(self.texts(index).distinct, ~self.blank(index))
+        units = (spelling.split_measure(text).unit for text in texts if text != "0")
+        if not (unit := trained or next(units, "")):
+            return False
+        if not (unit in units if trained else all(other == unit for other in units)):
+            return False
+        self._measures[index] = unit
+        self._readings.pop((index, "number"), None)
+        return True
+
     def readings(self, index: int, form: Form, sampled: bool = False) -> dict[str, np.ndarray]:
         """The values of the distinct texts by each way of writing, the most successful first.
 
@@ -101,6 +118,9 @@ class Cells:
         """
         if (index, form) not in self._readings:
             texts = self.texts(index).distinct
+            if unit := self._measures.get(index):
+                parts = zip(texts, map(spelling.split_measure, texts), strict=True)
+                texts = [part.digits if part.unit == unit else text for text, part in parts]
             parsers = {way: self._parser(form, way) for way in WAYS[form]}
             first = (parse(text) for parse in parsers.values() for text in texts[:SAMPLE_TEXTS])
             if sampled and all(value is None for value in first):
@@ -115,7 +135,7 @@ class Cells:
     ) -> Values:
         """The column's values. `trained` is how a model's training data had them written."""
         if form == "number":
-            found = self._numbers(index, trained or Spelling())
+            found = self._numbers(index, trained)
         elif form == "date":
             found = self._dates(index, trained, utc)
         else:
@@ -150,14 +170,17 @@ class Cells:
             return functools.partial(dates.days, order=way)
         return functools.partial(times.seconds, clock=way)
 
-    def _numbers(self, index: int, trained: Spelling) -> Values:
+    def _numbers(self, index: int, earlier: Spelling | None) -> Values:
+        trained = earlier or Spelling()
         if plain := self.plain(index):
             mark: Any = next(iter(plain.marks), None)
             sure = not mark or plain.settled
             if sure or mark == self._likely("number", trained.decimal, mark == "point"):
                 return Values(self._without_codes(plain.values, trained), Spelling(decimal=mark))
+        if trained.unit or not earlier:
+            self.take_measure(index, trained.unit)
         values, way = self._settled(index, "number", trained.decimal)
-        found = Spelling(decimal=way, unit=self._unit(index, values))
+        found = Spelling(decimal=way, unit=self._unit(index, values) or self._measures.get(index))
         self._report_estimates(index, values)
         return Values(self._without_codes(values[self.texts(index).codes], trained), found)
 

@@ -49,6 +49,9 @@ UNREAD = {
     "amounts": re.compile(rf"{CURRENCY_SIGNS} ?\d|(?i:^({CURRENCY_CODES}|RM|PHP|COP) ?[\d.,]+$)"),
 }
 MAX_QUANTITY_CHARACTERS = 40
+# A day's delivery slots or shifts, such as 9:00-10:00, do well as categories.
+TIME_SLOT = re.compile(r"(?i)\d\d?:\d\d ?([ap]m)? ?(-|–|to) ?\d\d?:\d\d ?([ap]m)?")
+MAX_SLOTS = 48
 SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 
 log = logging.getLogger("mptrain")
@@ -78,7 +81,13 @@ def form_of(cells: Cells, index: int, remedy: str, numeric_remedy: str) -> Form 
                 return form
         if _are_estimates(cells, index, remedy):
             return "number"
-    _refuse_units(cells, index, texts, remedy)
+    if example := _number_with_unit(texts):
+        if cells.take_measure(index):
+            return "number"
+        raise InputError(
+            f"{cells.place(index, example)}, a number with a unit: "
+            f"give all rows one unit, or none, or {remedy}"
+        )
     _refuse_compounds(cells, index, texts, remedy)
     _refuse_unread(cells, index, texts, remedy)
     return None
@@ -173,17 +182,17 @@ def _are_estimates(cells: Cells, index: int, remedy: str) -> bool:
     return True
 
 
-def _refuse_units(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
-    """Refuses quantities such as 1.5 kg, which would pass for categories or identifiers."""
+def _number_with_unit(texts: list[str]) -> str | None:
+    """A cell such as 1.5 kg, if the texts are quantities that would pass for categories."""
     texts = [text for text in texts if text.lower() not in NO_NUMBER]
     matches = [match for text in texts if (match := WITH_UNIT.fullmatch(text))]
     if not texts or len(matches) < 0.9 * len(texts):
-        return
+        return None
     # A word before a whole number, as in "Room 12", makes a name.
     with_unit = [m for m in matches if m["after"] or (m["before"] and m["decimals"])]
     units = {(match["after"] or match["before"]).lower() for match in with_unit}
     if 2 * len(with_unit) < len(matches) and not units <= KNOWN_UNITS:
-        return
+        return None
     many = len(matches) > FEW
     measured = any(match["decimals"] and match["after"] for match in with_unit)
     alike = len(units) == 1
@@ -191,10 +200,8 @@ def _refuse_units(cells: Cells, index: int, texts: list[str], remedy: str) -> No
     are_words = all(len(unit) > 1 and unit not in ORDINALS for unit in units)
     known = units <= KNOWN_UNITS or (are_words and len(units) <= MAX_UNITS)
     if with_unit and ((alike and (many or measured)) or (many and (known or measured))):
-        raise InputError(
-            f"{cells.place(index, with_unit[0][0])}, a number with a unit: "
-            f"take the units out, or {remedy}"
-        )
+        return with_unit[0][0]
+    return None
 
 
 def _refuse_compounds(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
@@ -209,6 +216,8 @@ def _refuse_compounds(cells: Cells, index: int, texts: list[str], remedy: str) -
 
 def _refuse_unread(cells: Cells, index: int, texts: list[str], remedy: str) -> None:
     """Refuses a column that is only like quantities, since no list of spellings is complete."""
+    if len(texts) <= MAX_SLOTS and all(map(TIME_SLOT.fullmatch, texts)):
+        return
     short = [text for text in texts if len(text) <= MAX_QUANTITY_CHARACTERS]
     for sort, pattern in UNREAD.items():
         alike = list(filter(pattern.search, short))

@@ -65,6 +65,9 @@ _SAME_UNITS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "
 _SAME_UNITS |= {"Rs": "₹", "RMB": "CNY", "元": "CNY", "BRL": "R$", "PLN": "zł", "CZK": "Kč"}
 _SAME_UNITS |= {"HUF": "Ft", "RUB": "₽", "руб": "₽", "KRW": "₩", "IDR": "Rp", "Fr": "CHF"}
 _SAME_UNITS |= {"CA$": "CAD", "C$": "CAD", "AU$": "AUD", "A$": "AUD", "THB": "฿", "TRY": "₺"}
+# A number with a unit of measure after it, as in 1.5 kg, 80 km/h or 72 sq ft.
+_MEASURE = re.compile(r"([-+]?\d[\d.,]*) ?((?:sq\.? |square )?[^\d\s.,+-][^\d\s]{0,7}[23]?)")
+_MEASURE_END = re.compile(r"(?<=[a-z]{2})s?\.?$")
 
 
 class Amount(NamedTuple):
@@ -85,6 +88,17 @@ def split_amount(text: str) -> Amount:
     if match[2] != "%" and (scaled := _MAGNITUDE.fullmatch(digits)):
         return Amount(scaled[1] + scaled[3], match[2], MAGNITUDES[scaled[2].lower()])
     return Amount(digits, match[2])
+
+
+def split_measure(text: str) -> Amount:
+    """Parts a unit of measure from a number. A plural has its singular's unit."""
+    match = _MEASURE.fullmatch(text)
+    if not match or split_amount(text).unit:
+        return Amount(text)
+    # 300K is a larger number, and has no unit.
+    if match[2].lower() in MAGNITUDES and match[2] not in ("m", "mm", "t"):
+        return Amount(text)
+    return Amount(match[1], _MEASURE_END.sub("", match[2]))
 
 
 def standard_unit(unit: str) -> str:

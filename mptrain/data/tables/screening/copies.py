@@ -1,9 +1,12 @@
 """Finds columns that are the target again: renamed, recoded or rescaled."""
 
+import re
+
 import numpy as np
 
 from mptrain.data.arrays.access import spread
 from mptrain.data.tables.screening.exclusion import YEARS, Target
+from mptrain.errors import InputError
 
 # Fewer rows may agree by chance.
 MIN_ROWS = 20
@@ -30,6 +33,24 @@ def is_copy(values: np.ndarray, is_category: bool, target: Target) -> bool:
         _is_in_order(sign * values[sample], targets[sample]) and _is_rescaled(values, targets, sign)
         for sign in (1, -1)
     )
+
+
+def check_plain_copy(name: str, values: np.ndarray, target_name: str, target: Target) -> None:
+    """Refuses a copy that may be the target's cause, as a length in feet is of a price by the foot.
+
+    Classes have no such cause, and a column that is equal or named alike is the target again.
+    """
+    known = ~np.isnan(values)
+    is_equal = np.array_equal(values[known], target.values[known])
+    if not (target.is_classes or is_equal or _words(name) & _words(target_name)):
+        raise InputError(
+            f"{name!r} gives the target {target_name!r} exactly: name it in --drop if it is "
+            "derived from the target, or in --keep if new rows will have it"
+        )
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def _is_recoded(values: np.ndarray, targets: np.ndarray, rows_a_value: int = 1) -> bool:
@@ -59,8 +80,23 @@ def _is_rescaled(values: np.ndarray, targets: np.ndarray, sign: int) -> bool:
             pairs.append((values, np.log(targets + shift)))
         if values.min() + shift > 0:
             pairs.append((np.log(values + shift), targets))
+    steps = np.diff(values)
+    # Any two columns that only grow with time are in order, and nearly proportional.
+    is_running = (steps >= 0).all() or (steps <= 0).all()
+    return any(_are_proportional(one, other, strictly=is_running) for one, other in pairs)
+
+
+def _are_proportional(one: np.ndarray, other: np.ndarray, strictly: bool) -> bool:
+    """Whether they lie near a line. `strictly` asks that rounding explains all that is off it."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        return any(abs(np.corrcoef(one, other)[0, 1]) > MIN_CORRELATION for one, other in pairs)
+        correlation = np.corrcoef(one, other)[0, 1]
+    if not abs(correlation) > MIN_CORRELATION:
+        return False
+    if not strictly:
+        return True
+    scaled = [(own - own.mean()) / own.std() for own in (one, other)]
+    rounding = sum(np.median(np.diff(np.unique(own))) for own in scaled) / 2
+    return bool(np.median(abs(scaled[0] - correlation * scaled[1])) <= rounding)
 
 
 def _has_separate_levels(values: np.ndarray, targets: np.ndarray) -> bool:
