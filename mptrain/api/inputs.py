@@ -6,16 +6,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mptrain.api.earlier import earlier_record
 from mptrain.api.tasks import default_task, named_tasks, task_asked_for, task_of_data
 from mptrain.data.leaks import without_leaks
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
+from mptrain.net.learnt import Learnt
 from mptrain.runs.progress import RANKINGS
 from mptrain.settings.groups import DATA_PATHS
 from mptrain.settings.settings import Settings
 from mptrain.training import inputs, validation
 from mptrain.training.inputs import Inputs
+from mptrain.training.warm_start import unlearnt
 
 log = logging.getLogger("mptrain")
 
@@ -33,7 +36,7 @@ def inputs_key(settings: Settings) -> tuple[Any, ...]:
     read_options = replace(read_options_of(settings), earlier=None)
     own = settings.group(task_asked_for(settings).options) if settings.task else None
     paths = [getattr(settings.data, key) for key in DATA_PATHS]
-    start = settings.network.init_from if read_options.features == "rich" else None
+    start = settings.network.init_from
     ranks = settings.stopping.metric in RANKINGS
     # These decide how photos are validated.
     of_photos = (network.has_layers, network.finetune, bool(network.augment))
@@ -47,11 +50,20 @@ def inputs_key(settings: Settings) -> tuple[Any, ...]:
 
 def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) -> Inputs:
     """The run's data, which knows its task. `arrays` stands in for the paths of its parts."""
+    return load_after(settings, earlier_record(settings, load_after), arrays)
+
+
+def load_after(
+    settings: Settings, earlier: Learnt | None, arrays: Mapping[str, Source] | None = None
+) -> Inputs:
+    """The same, given the record of what the model of --init-from has learnt."""
     sources = {key: getattr(settings.data, key) for key in ("data", "val", "test")}
     sources |= arrays or {}
     if sources["data"] is None:
         raise InputError("--data is needed")
-    read_options = read_options_of(settings)
+    read_options = replace(
+        read_options_of(settings), key_columns=earlier.columns if earlier else ()
+    )
     if sources["val"] is not None:
         if settings.data.val_split:
             raise InputError("--val and --val-split cannot go together")
@@ -67,6 +79,10 @@ def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) 
     share = 0.0 if parts.val else share
     if settings.data.split != "random":
         parts = _without_leaks(parts, settings, share)
+    if earlier:
+        parts = unlearnt.without_learnt(parts, settings.data, earlier)
+    if settings.network.init_from and sources["val"] is None:
+        unlearnt.report_no_score(parts.train, _is_split(parts, settings, share))
     parts = validation.held_out(parts, settings.data, share)
     if settings.stopping.metric in RANKINGS:
         validation.check_rankable(settings.stopping.metric, parts.val)
@@ -75,14 +91,20 @@ def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) 
     return parts
 
 
+def _is_split(parts: Inputs, settings: Settings, default_share: float) -> bool:
+    """Whether some training samples will be held out, once or fold by fold."""
+    data = settings.data
+    share = default_share if data.val_split is None else data.val_split
+    # On a backbone, a recipe may yet choose to cross-validate.
+    may_fold = settings.network.backbone and data.val_split is None and not parts.val
+    return bool(share or data.folds or may_fold)
+
+
 def _without_leaks(parts: Inputs, settings: Settings, default_share: float) -> Inputs:
     """The parts with their copies found, as far as any score depends on that."""
     data = settings.data
     given = {key: part for key in ("val", "test") if (part := getattr(parts, key))}
-    share = default_share if data.val_split is None else data.val_split
-    # On a backbone, a recipe may yet choose to cross-validate.
-    may_fold = settings.network.backbone and data.val_split is None and not parts.val
-    splits = bool(share or data.folds or may_fold)
+    splits = _is_split(parts, settings, default_share)
     if not (splits or given):
         return parts
     train, left = without_leaks(parts.train, given, splits, data.folds or 0)

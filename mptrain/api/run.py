@@ -2,7 +2,8 @@
 
 from contextlib import ExitStack
 
-from mptrain.api.inputs import load_inputs
+from mptrain.api.earlier import earlier_record
+from mptrain.api.inputs import load_after
 from mptrain.api.settings import check_machine, resolve
 from mptrain.api.tasks import task_of_data
 from mptrain.engines.factory import make_pool
@@ -30,9 +31,12 @@ def run_training(
     with ExitStack() as stack:
         with ranks.together():
             folder = None if ranks.rank else RunFolder(settings)
+            # Only the first rank need be able to read the model of --init-from.
+            earlier = earlier_record(settings, load_after) if folder and not inputs else None
+        earlier = ranks.first(earlier)
         with ranks.together():
             pool = pool or stack.enter_context(make_pool(settings.machine))
-            inputs = inputs or load_inputs(settings)
+            inputs = inputs or load_after(settings, earlier)
             settings = resolve(settings, inputs.train).replace(workers=pool.workers)
         task = task_of_data(inputs.train.preprocessing)
         return task.fit(Run(settings, inputs, pool, hooks or Hooks(), ranks, folder))

@@ -49,7 +49,10 @@ def _data(flags: argparse.Namespace, model: Model) -> Dataset:
         return task_of_model(model).read_more(flags.data, model, read_options)
     run = run_settings(flags.folders[0])
     if run.data.data:
-        inputs = load_inputs(run.replace(stream=True))
+        # As when it is resumed, a warm start's split follows from its checkpoint.
+        first = flags.folders[0]
+        folder = first if first.is_dir() else first.resolve().parent
+        inputs = load_inputs(run.replace(stream=True, out=str(folder), resume=True))
         if held := inputs.test or inputs.val:
             return held
     raise InputError(f"--kind {flags.kind} needs --data: the run has no test or validation data")

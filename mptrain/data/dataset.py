@@ -14,6 +14,7 @@ from mptrain.data.order import by_weight
 from mptrain.data.preprocessing import ArrayKind, Label, MaskCoding, Preprocessing
 from mptrain.data.splits import Splitter
 from mptrain.data.tables.columns import Table
+from mptrain.net.learnt import Learnt
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.segment import NoSharedMemory, new_array, segment_of
 
@@ -62,6 +63,8 @@ class Dataset:
     is_separate: bool = False  # Whether it was read apart from the training data, as --val is.
     # Of training data: how many samples of "val" and of "test" it has too, if they were compared.
     overlaps: dict[str, int] = field(default_factory=dict)
+    # Of a warm start's training data: the samples that the earlier model has learnt.
+    earlier: Learnt | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return self.stored if self.subset is None else len(self.subset)

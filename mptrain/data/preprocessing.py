@@ -197,6 +197,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     bagged: bool = False  # Whether each row gets a fold, in place of a split.
     earlier: Table | None = None  # Of a model that training goes on from.
     resumes: bool = False  # Whether `earlier` is the run's own, and so must not change.
+    key_columns: tuple[str, ...] = ()  # Those that tell rows apart for that model; none for all.
     id_column: str | tuple[str, ...] | None = None  # One column, or several.
     sheet: str | None = None
     encoding: str | None = None

@@ -9,6 +9,8 @@ from mptrain.errors import InputError
 SplitKind = Literal["random", "copies", "groups", "time"]
 # Rows along a date count as so many stretches, since neighbours err alike.
 TIME_UNITS = 8
+# A warm start trains on at least half of the samples that are new to it.
+MAX_UNLEARNT_SHARE = 0.5
 
 
 def table_share(rows: int) -> float:
@@ -60,6 +62,10 @@ class Splitter(NamedTuple):
     # Whether groups are dealt by their rarest class. Stored runs' were not, and must resume.
     evens_classes: bool = False
     keys: np.ndarray | None = None  # Of a table: 64 bits for each row, from its cells alone.
+    # Of a warm start: the samples that the earlier model has learnt, with their groups, and with
+    # times all up to the latest of them. They are never held out.
+    learnt: np.ndarray | None = None
+    spent: np.ndarray | None = None  # Of a bagged one: those that every member may have learnt.
 
     def among(self, places: np.ndarray) -> "Splitter":
         """The splitter of those samples alone."""
@@ -77,6 +83,8 @@ class Splitter(NamedTuple):
         return np.arange(len(self.rows)) if self.groups is None else self.groups
 
     def held_out(self, share: float, seed: int) -> np.ndarray:
+        if self.learnt is not None:
+            return self._held_out_unlearnt(self.learnt, share, seed)
         if self.times is not None:
             return _latest(self.times, share)
         if self.groups is not None and self.evens_classes:
@@ -84,6 +92,24 @@ class Splitter(NamedTuple):
         if self.groups is not None:
             return held_out_groups(self.groups, share, seed)
         return held_out(len(self.rows), self.classes, share, seed)
+
+    def _held_out_unlearnt(self, learnt: np.ndarray, share: float, seed: int) -> np.ndarray:
+        """Return the usual mask if it has no learnt sample, and else one drawn among the rest."""
+        usual = self._replace(learnt=None).held_out(share, seed)
+        if self.times is not None or not (usual & learnt).any():
+            return usual & ~learnt
+        held = np.zeros(len(learnt), bool)
+        places = np.flatnonzero(~learnt)
+        new = self.among(places)._replace(learnt=None)
+        if not len(places) or new.units().max() < 1:
+            return held
+        # Each class keeps a sample, which few samples of many classes cannot afford.
+        if new.classes is not None and 2 * len(np.unique(new.classes)) >= len(places):
+            new = new._replace(classes=None)
+        held[places] = new.held_out(
+            min(share * len(learnt) / len(places), MAX_UNLEARNT_SHARE), seed
+        )
+        return held
 
     def dealt(self, seed: int) -> np.ndarray:
         """Return a number for each row, which its group shares. The groups are counted off class by
@@ -123,8 +149,10 @@ class Splitter(NamedTuple):
         """Give the places to train on and to test on, for each fold.
 
         With times, the rows are cut into `count` + 1 periods, and each but the first is predicted
-        from those before it.
+        from those before it. A warm start gets no more folds than its new samples can fill.
         """
+        if self.learnt is not None:
+            return self._folds_of_unlearnt(self.learnt, count, seed)
         if self.times is not None:
             cuts = np.sort(self.times)[np.arange(1, count + 1) * len(self.rows) // (count + 1)]
             periods = np.searchsorted(cuts, self.times, "right")
@@ -133,6 +161,19 @@ class Splitter(NamedTuple):
             numbers = self.dealt(seed) % count
             masks = [(numbers != fold, numbers == fold) for fold in range(count)]
         return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in masks]
+
+    def _folds_of_unlearnt(
+        self, learnt: np.ndarray, count: int, seed: int
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        places = np.flatnonzero(~learnt)
+        if not len(places):
+            return []
+        folds = [
+            (np.union1d(np.flatnonzero(learnt), places[train]), places[test])
+            for train, test in self.among(places)._replace(learnt=None).folds(count, seed)
+            if len(test)
+        ]
+        return folds if len(folds) > 1 else []
 
 
 def _rarest_classes(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.intervals import Intervals
 from mptrain.net.layers.data import Data
+from mptrain.net.learnt import Learnt
 from mptrain.net.placement import unplaced_layers
 from mptrain.net.tensor_file import verify_checksum, write_tensors
 from mptrain.net.verdict import Verdict
@@ -44,6 +45,7 @@ class _Header(msgspec.Struct):
     intervals: Intervals | None = None
     backbone: Origin | None = None
     verdict: Verdict | None = None
+    learnt: Learnt | None = None
 
 
 @dataclass
@@ -58,6 +60,7 @@ class Model:
     intervals: Intervals | None = None  # Of a table's regression, once its run has ended.
     backbone: Origin | None = None
     verdict: Verdict | None = None  # Of two classes, once a run with held-out samples has ended.
+    learnt: Learnt | None = None  # In a checkpoint, only what its run began with.
     # If this is only a head that learns from features: the model that is stored in its place.
     whole: "Model | None" = None
 
@@ -65,7 +68,8 @@ class Model:
         if self.whole is None:
             return self
         tensors = self.whole.tensors | self.tensors
-        return replace(self.whole, tensors=tensors, checkpoint=self.checkpoint, extras=self.extras)
+        whole = replace(self.whole, tensors=tensors, learnt=self.learnt)
+        return replace(whole, checkpoint=self.checkpoint, extras=self.extras)
 
     @property
     def target(self) -> Data | None:
@@ -148,6 +152,7 @@ def write_model(path: str | Path, model: Model) -> None:
         model.intervals,
         model.backbone,
         model.verdict,
+        model.learnt,
     )
     text = json.dumps({"format": FORMAT, **msgspec.to_builtins(header)})
     with write_whole(path) as file:
@@ -219,7 +224,7 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
     )
     if header.verdict and (len(model.classes) != 2 or model.positive is None):
         raise InputError("it has a threshold, but not two classes")
-    return replace(model, verdict=header.verdict)
+    return replace(model, verdict=header.verdict, learnt=header.learnt)
 
 
 def _check_record(record: Preprocessing) -> None:

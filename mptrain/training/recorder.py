@@ -2,10 +2,12 @@
 
 import logging
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from mptrain.engines.engine import Engine, State
+from mptrain.net.learnt import Learnt
 from mptrain.net.model import Model, write_model
 from mptrain.runs.block_log import describe_block
 from mptrain.runs.folder import Checkpoint
@@ -50,11 +52,16 @@ class Recorder:
         """Saves the best model, and only then the checkpoint that speaks of it."""
         self.save_best()
         if self.folder:
-            self.folder.write_checkpoint(
-                self.model, self.run.settings, self.run.fingerprints, point
-            )
+            # Resuming must split as the run did, whatever has become of the earlier model.
+            model = replace(self.model, learnt=self.run.inputs.train.earlier)
+            self.folder.write_checkpoint(model, self.run.settings, self.run.fingerprints, point)
 
     def save_best(self) -> None:
         if self.folder and self.unsaved_best is not None:
-            write_model(self.folder.best, replace(self.model, tensors=self.unsaved_best))
+            best = replace(self.model, tensors=self.unsaved_best, learnt=self._learnt)
+            write_model(self.folder.best, best)
             self.unsaved_best = None
+
+    @cached_property
+    def _learnt(self) -> Learnt:
+        return self.run.record_after(self.run.inputs.train, self.model.graph)

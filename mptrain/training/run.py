@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from mptrain.data.dataset import Dataset
 from mptrain.data.leaks import overlap_facts
 from mptrain.engines.engine import Engine, State, TrainConfig
 from mptrain.engines.factory import make_engine
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
+from mptrain.net.learnt import UNKNOWN, Learnt
 from mptrain.net.model import Model, write_model
 from mptrain.runs.folder import Checkpoint, RunFolder, read_result
 from mptrain.runs.progress import Block, Progress
@@ -21,6 +23,7 @@ from mptrain.settings.config import read_shared_config
 from mptrain.settings.groups import VERDICT_SETTINGS
 from mptrain.settings.settings import Settings
 from mptrain.training.inputs import Inputs
+from mptrain.training.warm_start.record import Hashes, hashes_of, record_of
 from mptrain.version import VERSION
 
 Result = dict[str, Any]
@@ -75,6 +78,22 @@ class Run:
         """Those of the data that must not change when the run is resumed."""
         parts = {"data": self.inputs.train, "val": self.inputs.val}
         return {key: data.fingerprint for key, data in parts.items() if data}
+
+    @cached_property
+    def _hashes(self) -> Hashes | None:
+        return hashes_of(self.inputs.train, self.settings.data.data)
+
+    def record_after(self, data: Dataset, graph: Graph) -> Learnt:
+        """The samples that a model knows once it has learnt that part of the training data."""
+        earlier = data.earlier or (UNKNOWN if self.settings.network.init_from else Learnt())
+        return record_of(data, self._hashes, graph, earlier)
+
+    @property
+    def is_flattered(self) -> bool:
+        """Whether a warm start was split without regard to what it had learnt, as stored ones are."""
+        train, val, _ = self.inputs
+        is_given = val is not None and val.is_separate
+        return bool(self.settings.network.init_from) and not (train.earlier or is_given)
 
     def fit_at_once(self, model: Model, fit: Callable[[bool], Result]) -> Result:
         """The whole run, for a model that is fitted without the block loop.

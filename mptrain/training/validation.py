@@ -53,7 +53,12 @@ def plain_share(data: Dataset) -> float:
 
 
 def out_of_fold(train: Dataset) -> Dataset:
-    return replace(train, subset=train.ids(spread(len(train), MAX_OUT_OF_FOLD_ROWS)))
+    """Rows that a member has not learnt. If there are none, any: those can only choose a block."""
+    ids = train.ids(np.arange(len(train)))
+    spent = train.any_splitter().spent
+    if spent is not None and not spent[ids].all():
+        ids = ids[~spent[ids]]
+    return replace(train, subset=ids[spread(len(ids), MAX_OUT_OF_FOLD_ROWS)])
 
 
 def held_out(inputs: Inputs, settings: DataSettings, default_share: float) -> Inputs:
@@ -62,9 +67,12 @@ def held_out(inputs: Inputs, settings: DataSettings, default_share: float) -> In
     table = train.preprocessing.table
     share = default_share if settings.val_split is None else settings.val_split
     if val is None and table and table.bagged:
-        val = out_of_fold(train)
+        spent = train.any_splitter().spent
+        val = out_of_fold(train) if spent is None or not spent.all() else None
     elif val is None and share:
-        train, val = train.split(share, settings.split_seed)
+        rest, held = train.split(share, settings.split_seed)
+        if len(held):  # A warm start may have nothing to hold out.
+            train, val = rest, held
     return Inputs(train, val, test)
 
 

@@ -37,7 +37,7 @@ class Features(LazyArray):
         self.dtype = np.dtype(np.float32)
         self._table = table
         self._values = values
-        self._folds = folds
+        self.folds = folds
 
     def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
         step = max(MIN_BLOCK_ROWS, BLOCK_FEATURES // self.shape[-1])
@@ -50,8 +50,8 @@ class Features(LazyArray):
                 part[...] = encode_rows(self._table.features, block)
             else:
                 part[...] = self._table.encode(np.array(block).T)
-            if self._folds is not None:
-                part[:, -1] = self._folds[rows]
+            if self.folds is not None:
+                part[:, -1] = self.folds[rows]
 
         map_blocks(fill_block, range(0, len(ids), step))
 

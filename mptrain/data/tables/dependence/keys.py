@@ -28,12 +28,33 @@ def cell_keys(name: str, bits: np.ndarray) -> np.ndarray:
     return mixed(bits + _digests([folded(name)]))
 
 
+def key_name(column: Column) -> str:
+    """Return text that two columns share if equal cells of them give equal keys."""
+    return f"{column.kind}:{folded(column.name)}"
+
+
+def keyed_columns(columns: Sequence[Column], names: Sequence[str]) -> list[Column]:
+    """Return the columns with those key names, or all if one of the names is missing."""
+    named = [column for column in columns if key_name(column) in names]
+    return named if names and len(named) == len(names) else list(columns)
+
+
 def row_keys(
-    cells: Cells, columns: Sequence[Column], values: Sequence[np.ndarray], rows: np.ndarray
+    cells: Cells,
+    columns: Sequence[Column],
+    values: Sequence[np.ndarray],
+    rows: np.ndarray,
+    names: Sequence[str] = (),
 ) -> np.ndarray:
-    """Return the key of each of those rows, from a model's columns and their values there."""
+    """Return the key of each of those rows, from a model's columns and their values there.
+
+    `names` are the columns that an earlier model had, so that it still knows rows that gain one.
+    """
+    keyed = set(map(key_name, keyed_columns(columns, names)))
     keys = np.zeros(len(rows), np.uint64)
     for column, own in zip(columns, values, strict=True):
+        if key_name(column) not in keyed:
+            continue
         if column.kind in ("number", "date"):
             keys += cell_keys(column.name, number_bits(own))
             continue
