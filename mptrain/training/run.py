@@ -90,7 +90,7 @@ class Run:
 
     @property
     def is_flattered(self) -> bool:
-        """Whether a warm start was split without regard to what it had learnt, as stored ones are."""
+        """Whether this resumes a warm start that was split with no regard to what it knew."""
         train, val, _ = self.inputs
         is_given = val is not None and val.is_separate
         return bool(self.settings.network.init_from) and not (train.earlier or is_given)

@@ -40,17 +40,13 @@ def keyed_columns(columns: Sequence[Column], names: Sequence[str]) -> list[Colum
 
 
 def row_keys(
-    cells: Cells,
-    columns: Sequence[Column],
-    values: Sequence[np.ndarray],
-    rows: np.ndarray,
-    names: Sequence[str] = (),
+    cells: Cells, columns: Sequence[Column], values: Sequence[np.ndarray], rows: np.ndarray
 ) -> np.ndarray:
     """Return the key of each of those rows, from a model's columns and their values there.
 
-    `names` are the columns that an earlier model had, so that it still knows rows that gain one.
+    In a warm start only the earlier model's columns count, so that it knows rows that gain one.
     """
-    keyed = set(map(key_name, keyed_columns(columns, names)))
+    keyed = set(map(key_name, keyed_columns(columns, cells.key_columns)))
     keys = np.zeros(len(rows), np.uint64)
     for column, own in zip(columns, values, strict=True):
         if key_name(column) not in keyed:
