@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mptrain.api.settings import read_config
+from mptrain.data.learnt import UNKNOWN, Learnt
 from mptrain.errors import InputError
-from mptrain.net.learnt import UNKNOWN, Learnt
 from mptrain.net.model import Model, read_model
 from mptrain.runs.ownership import VALIDATED
 from mptrain.settings.config import as_begun

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from mptrain.api.earlier import earlier_record
 from mptrain.api.tasks import default_task, named_tasks, task_asked_for, task_of_data
 from mptrain.data.leaks import without_leaks
+from mptrain.data.learnt import Learnt
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
-from mptrain.net.learnt import Learnt
 from mptrain.runs.progress import RANKINGS
 from mptrain.settings.groups import DATA_PATHS
 from mptrain.settings.settings import Settings

@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from mptrain.data.arrays.access import Array, LazyArray, fill, pieces, sample_bytes, spread, take
+from mptrain.data.learnt import Learnt
 from mptrain.data.order import by_weight
 from mptrain.data.preprocessing import ArrayKind, Label, MaskCoding, Preprocessing
 from mptrain.data.splits import Splitter
 from mptrain.data.tables.columns import Table
-from mptrain.net.learnt import Learnt
 from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.segment import NoSharedMemory, new_array, segment_of
 

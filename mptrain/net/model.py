@@ -14,12 +14,12 @@ import safetensors
 from mptrain.data import preprocessing
 from mptrain.data.arrays.access import open_input
 from mptrain.data.images.degrade import parse_degrade
+from mptrain.data.learnt import Learnt
 from mptrain.data.preprocessing import Label, Preprocessing, check_sample
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.intervals import Intervals
 from mptrain.net.layers.data import Data
-from mptrain.net.learnt import Learnt
 from mptrain.net.placement import unplaced_layers
 from mptrain.net.tensor_file import verify_checksum, write_tensors
 from mptrain.net.verdict import Verdict

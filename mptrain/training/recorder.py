@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from mptrain.data.learnt import Learnt
 from mptrain.engines.engine import Engine, State
-from mptrain.net.learnt import Learnt
 from mptrain.net.model import Model, write_model
 from mptrain.runs.block_log import describe_block
 from mptrain.runs.folder import Checkpoint

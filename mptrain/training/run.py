@@ -8,11 +8,11 @@ from typing import Any
 
 from mptrain.data.dataset import Dataset
 from mptrain.data.leaks import overlap_facts
+from mptrain.data.learnt import UNKNOWN, Learnt
 from mptrain.engines.engine import Engine, State, TrainConfig
 from mptrain.engines.factory import make_engine
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
-from mptrain.net.learnt import UNKNOWN, Learnt
 from mptrain.net.model import Model, write_model
 from mptrain.runs.folder import Checkpoint, RunFolder, read_result
 from mptrain.runs.progress import Block, Progress

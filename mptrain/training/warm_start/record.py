@@ -12,9 +12,9 @@ from mptrain.data.arrays.access import pieces, sample_bytes
 from mptrain.data.arrays.copies import inputs_of
 from mptrain.data.dataset import Dataset
 from mptrain.data.images.listing import folder_of
+from mptrain.data.learnt import NO_MEMBER, Learnt
 from mptrain.net.graph import Graph
 from mptrain.net.layers.ensemble import ensemble_layers
-from mptrain.net.learnt import NO_MEMBER, Learnt
 
 # Larger data is not hashed, since that would be one more pass over all of it.
 MAX_ARRAY_BYTES = 2**31

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mptrain.data.dataset import Dataset
+from mptrain.data.learnt import NEW, NO_MEMBER, UNKNOWN, UNRECORDED, Learnt
 from mptrain.data.splits import Splitter
-from mptrain.net.learnt import NEW, NO_MEMBER, UNKNOWN, UNRECORDED, Learnt
 from mptrain.settings.groups import DataSettings
 from mptrain.training.inputs import Inputs
 from mptrain.training.warm_start.record import Hashes, folds_of, hashed_columns, hashes_of

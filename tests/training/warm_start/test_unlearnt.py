@@ -10,15 +10,22 @@ from PIL import Image
 
 from mptrain.api.inputs import load_inputs
 from mptrain.api.settings import gather_settings
-from mptrain.net import learnt
+from mptrain.data import learnt
 from mptrain.net.model import read_model, write_model
 from mptrain.runs.held_out import read_held_out
+from tests.commands import Command
 
 PLAIN = "--target y --net dense:2 --epochs 2"
 BAGGED = "--target y --effort fast --epochs 1"
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(400, 4)).round(4)
 Y = RANDOM.integers(0, 2, 400)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Command(capsys)
 
 
 def write(name, rows, columns=(0, 1, 2)):
