@@ -15,7 +15,7 @@ from mptrain.training.head import Tensors
 from mptrain.training.inputs import Inputs
 from mptrain.training.loop import Loop
 from mptrain.training.run import Result
-from mptrain.training.trainer import Trainer
+from mptrain.training.trainer import Trainer, loop_result
 from mptrain.training.validation import Validation, split_facts
 
 log = logging.getLogger("mptrain")
@@ -51,13 +51,20 @@ class BlockFit(Trainer):
         if not (self.inputs.val or self.inputs.test or self.folds):
             return {}
         best = read_model(folder.best)
-        validation = self.validation(loop, best)
-        scores: Result = {}
-        crossed = CrossValidation(self.run, self.folds, self.train_apart) if self.folds else None
+        is_fair = not self.run.is_flattered
+        validation = self.validation(loop, best) if is_fair else None
+        # The blocks' own figures stand only if `validation` bears them out.
+        scores: Result = dict.fromkeys(key for key in loop_result(loop, stopped) if "val_" in key)
+        crossed = None
+        if self.folds and is_fair:
+            crossed = CrossValidation(self.run, self.folds, self.train_apart)
         if crossed:
             validation = validation or crossed.validation()
         refitted = self._refitted(loop, stopped)
         kept = replace(best, tensors=best.tensors | (refitted or {}))
+        if refitted:
+            whole = replace(self.run.inputs.train, subset=None)
+            kept.learnt = self.run.record_after(whole, kept.graph)
         if validation:
             own = self.complete(kept, validation) | {"rows": validation.scored.digest}
             scores = named("val", own) | split_facts(self.run.inputs)

@@ -36,6 +36,8 @@ class TableFit(SupervisedFit):
             validation = super().validation(loop, best)
             return validation and self._with_biases(validation, loop)
         latest = splitter.held_out(table_share(len(whole)), self.run.settings.data.split_seed)
+        if not latest.any():  # The model of --init-from has learnt them.
+            return None
         train = replace(whole, subset=np.flatnonzero(~latest))
         backtest = Inputs(train, out_of_fold(train), replace(whole, subset=np.flatnonzero(latest)))
         return CrossValidation(self.run, [backtest], self.train_apart).validation()
