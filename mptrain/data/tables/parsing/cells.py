@@ -54,6 +54,7 @@ class Cells:
         # The ways of writing in any column of a model's training data.
         self._trained_ways = trained_ways
         self.raw_table = raw_table
+        self.key_columns = read_options.key_columns
         self._told = {"number": read_options.decimal, "date": read_options.date_order}
         self._timeline = Timeline(raw_table, read_options)
         self._own_missing = listed_texts(read_options.missing)
