@@ -126,8 +126,9 @@ def mean_interval(
     step = t_quantile(1 - TAIL, mean.freedom) * mean.error / size
     low = size * max(1 - step, 1 / (1 + step + step**2))
     high = size + margin * (1 + min(margin / size, 4.0))
-    # One more unit like the worst could well have been drawn.
-    return Interval(low, high + float(mean.pulls.max()))
+    # The next unit could well lie two deviations past the worst.
+    unseen = float(mean.pulls.max()) + 2 * mean.error / math.sqrt(mean.units)
+    return Interval(low, high + unseen)
 
 
 def error_interval(

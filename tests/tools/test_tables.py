@@ -27,3 +27,14 @@ def test_trees_get_categories_and_the_parts_of_dates():
     )
     features = trees.features_of(frame, ["shop"])
     assert features["shop"].dtype == "category" and list(features["when_hour"]) == [14, 9]
+
+
+def test_a_dated_table_is_tested_on_its_latest_rows(tmp_path):
+    random = np.random.default_rng(0)
+    days = pandas.date_range("2020-01-01", periods=400).astype(str)
+    frame = pandas.DataFrame({"day": days, "level": random.normal(size=400).cumsum()})
+    frame.sample(frac=1, random_state=0).to_csv(tmp_path / "t.csv", index=False)
+    task = {"target": "level", "task": "regress", "categorical": []}
+    latest = tables.latest_rows(tmp_path / "t.csv", task)
+    _, test = tables.split(tmp_path / "t.csv", tmp_path, 0, latest)
+    assert sorted(pandas.read_csv(test).day) == list(days[320:])

@@ -4,6 +4,7 @@ Each shape is also run at half and at double its size, which shows whether time 
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -49,11 +50,12 @@ def write_table(path: Path, rows: int, columns: int, decimals: int) -> None:
             file.writelines(f"{form % tuple(row)}\n" for row in np.c_[numbers, codes].tolist())
 
 
-def measure(*arguments: str) -> Usage:
+def measure(*arguments: str, checkout: Path = ROOT) -> Usage:
     """A child's peak memory starts at its parent's, so a small process starts the command."""
     command = [sys.executable, *arguments]
     starter = [sys.executable, "-I", str(Path(__file__).with_name("usage.py")), *command]
-    done = subprocess.run(starter, cwd=ROOT, stdout=subprocess.PIPE)
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    done = subprocess.run(starter, cwd=checkout, env=environment, stdout=subprocess.PIPE)
     if done.returncode:
         raise RunError(f"{' '.join(command)} ended with status {done.returncode}")
     return Usage(*map(float, done.stdout.split()))
