@@ -85,7 +85,7 @@ class CrossValidation:
             model = train(fold._replace(test=None))
             test = as_new(fold.test, fold.train)
             with closing(run.inference_engine(model)) as engine:
-                self.each.append(score_samples(engine, model, test, run.pool))
+                self.each.append(score_samples(engine, model, test, run.pool, learnt=fold.train))
             self.parts.append((model, test))
             error, loss = self.each[-1].metrics
             if len(folds) > 1:

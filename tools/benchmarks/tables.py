@@ -40,7 +40,7 @@ NOTE = (
 def split(
     source: Path, folder: Path, seed: int, tested: np.ndarray | None = None
 ) -> tuple[Path, Path]:
-    """Holds out the rows at the places `tested`, or random ones. Cells stay as they were written."""
+    """Holds out the rows at the places `tested`, or random ones. Cells stay as written."""
     frame = pd.read_csv(source, dtype=str, keep_default_na=False)
     held = np.random.default_rng(seed).permutation(len(frame)) < TEST_SHARE * len(frame)
     if tested is not None:
