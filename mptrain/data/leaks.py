@@ -6,11 +6,15 @@ from typing import Protocol
 
 import numpy as np
 
-from mptrain.data.arrays.copies import ExactCopies
+from mptrain.data.arrays.copies import ExactCopies, inputs_of
 from mptrain.data.dataset import Dataset
 
 # With fewer groups than this, a score would say nothing.
 MIN_GROUPS = 4
+MAX_CLASS_SHARE = 0.75
+SHORT_BURST = 5
+# Smaller photos show too little to tell a near copy from a like photo.
+MIN_SIDE = 16
 
 log = logging.getLogger("mptrain")
 
@@ -31,6 +35,10 @@ def search_in(data: Dataset) -> Search:
         from mptrain.data.tables.dependence.overlap import RowCopies  # Slow to import.
 
         return RowCopies(data)
+    if data.files and (data.preprocessing.patches or min(inputs_of(data).shape[1:3]) >= MIN_SIDE):
+        from mptrain.data.images.copies.search import NearCopies
+
+        return NearCopies(data)
     return ExactCopies(data)
 
 
@@ -61,7 +69,7 @@ def without_leaks(
     overlaps = {}
     left = {}
     for key, part in given.items():
-        is_seen = search.has(part)
+        is_seen = _seen(search, train, part)
         overlaps[key] = _count(part, is_seen)
         if is_seen.all():
             log.warning(f"there is no --{key} score: all its samples are in the training data too")
@@ -75,6 +83,21 @@ def without_leaks(
             )
             left[key] = replace(left[key], subset=np.flatnonzero(~is_seen))
     return replace(train, overlaps=overlaps), left
+
+
+def _seen(search: Search, train: Dataset, part: Dataset) -> np.ndarray:
+    """Return whether the training data has each of a part's samples.
+
+    A class whose photos are all alike, such as an empty belt, is a scene: only equal ones count.
+    """
+    is_seen = search.has(part)
+    if not train.files or train.preprocessing.table or train.groups is not None:
+        return is_seen
+    ours, theirs = (data.any_splitter().classes for data in (train, part))
+    if ours is None or theirs is None or np.isin(theirs, theirs[~is_seen]).all():
+        return is_seen
+    scenes = ours[_fills_class(search.numbers(), ours, np.arange(train.stored))]
+    return np.where(np.isin(theirs, scenes), ExactCopies(train).has(part), is_seen)
 
 
 def overlap_facts(train: Dataset) -> dict[str, int]:
@@ -96,20 +119,36 @@ def _with_copies_together(data: Dataset, copies: np.ndarray, fewest: int) -> Dat
     splitter = data.any_splitter()._replace(copies=copies)
     what = "photos are near copies" if data.files else "samples are copies"
     found = f"{repeats:,} of the {total:,} {what} of others"
-    groups = copies if splitter.groups is None else _joined(splitter.groups, copies)
+    given = np.arange(data.stored) if splitter.groups is None else splitter.groups
+    # A class that is mostly one group could not be both learnt and scored.
+    is_loose = _fills_class(copies, splitter.classes, given)
+    groups = _joined(given, np.where(is_loose, data.stored + np.arange(data.stored), copies))
     classes = 0 if splitter.classes is None else len(np.unique(splitter.classes))
-    # A class of one group could never be both learnt and scored.
-    if groups.max() + 1 < max(fewest, classes + 1):
-        reason = (
-            f"{splitter.reason if splitter.groups is not None else 'random samples'}, although "
-            f"{found}: too few differ to keep copies together, so the score may flatter"
-        )
+    if groups.max() + 1 < max(fewest, classes + 1) or is_loose.all():
+        kept = "random samples" if splitter.groups is None else splitter.reason
+        reason = f"{kept}: {found}, but too few differ to keep them together, which may flatter"
         return replace(data, splitter=splitter._replace(reason=reason))
     if splitter.column:
         reason = f"{splitter.reason}; {found}, and stay with them"
-        return replace(data, splitter=splitter._replace(groups=groups, reason=reason))
-    reason = f"{'photos' if data.files else 'samples'} with all their copies, as {found}"
-    return replace(data, splitter=splitter._replace(groups=groups, kind="copies", reason=reason))
+    else:
+        reason = f"{'photos' if data.files else 'samples'} with all their copies, as {found}"
+    if is_loose.any():
+        reason += f"; but {_count(data, is_loose):,} are split, as they are most of their class"
+    kind = splitter.kind if splitter.column else "copies"
+    splitter = splitter._replace(groups=groups, kind=kind, reason=reason, evens_classes=True)
+    return replace(data, splitter=splitter)
+
+
+def _fills_class(copies: np.ndarray, classes: np.ndarray | None, photos: np.ndarray) -> np.ndarray:
+    """Return whether each sample's copies are most of its class, and more than a short burst."""
+    if classes is None:
+        return np.zeros(len(copies), bool)
+    _, firsts, places = np.unique(photos, return_index=True, return_inverse=True)
+    keys = classes[firsts].astype(np.int64) * len(copies) + copies[firsts]
+    _, sets, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    totals = np.bincount(classes[firsts])[classes[firsts]]
+    fills = (sizes[sets] > MAX_CLASS_SHARE * totals) & (sizes[sets] > SHORT_BURST)
+    return np.isin(copies, copies[fills[places]])
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Finds the samples of arrays that are exact copies of each other."""
 
 import math
+import zlib
 
 import numpy as np
 
@@ -13,6 +14,8 @@ MAX_JUDGED_VALUES = 1024
 COUNTED_SAMPLES = 4096
 # Equal samples are copies if chance would give one such an equal less often than this.
 MAX_CHANCE = 0.02
+# Larger samples are worth a call each.
+MAX_SUMMED_BYTES = 2**14
 
 
 class ExactCopies:
@@ -64,14 +67,20 @@ def inputs_of(data: Dataset) -> Array:
 
 def digests(array: Array) -> np.ndarray:
     """Return 64 bits for each sample, which differ between samples that differ."""
-    size = sample_bytes(array)
-    factors = np.random.default_rng(0).integers(0, 2**64, math.ceil(size / 4), np.uint64) | 1
-    found = []
-    for piece in pieces(array):
-        # Adding 0 makes 0.0 of -0.0.
-        raw = (piece + 0).reshape(len(piece), -1).view(np.uint8)
-        words = np.pad(raw, ((0, 0), (0, -size % 4))).view(np.uint32)
-        # Round floats end in zeros, which would waste bits of the product.
-        words ^= words >> 16
-        found.append(words.astype(np.uint64) @ factors)
-    return np.concatenate(found)
+    # Adding 0 makes 0.0 of -0.0.
+    parts = ((piece + 0).reshape(len(piece), -1).view(np.uint8) for piece in pieces(array))
+    digest = _sums if sample_bytes(array) <= MAX_SUMMED_BYTES else _checksums
+    return np.concatenate([digest(part) for part in parts])
+
+
+def _sums(rows: np.ndarray) -> np.ndarray:
+    """Return a sum of each row's words, each multiplied by a random number."""
+    words = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 4))).view(np.uint32)
+    # Round floats end in zeros, which would waste bits of the product.
+    words ^= words >> 16
+    factors = np.random.default_rng(0).integers(0, 2**64, words.shape[1], np.uint64) | 1
+    return words.astype(np.uint64) @ factors
+
+
+def _checksums(rows: np.ndarray) -> np.ndarray:
+    return np.array([zlib.crc32(row) << 32 | zlib.adler32(row) for row in rows], np.uint64)

@@ -1,0 +1,1 @@
+"""Finds the photos that are near copies of each other."""
