@@ -42,6 +42,7 @@ RESULT_FORMAT = 1
 # The prefix of the state that --greedy may go back to. No layer's name has a slash.
 BEFORE = "before/"
 AVERAGE = "average/"
+START = "start/"
 SCRATCH = ".mptrain-scratch"
 
 
@@ -59,6 +60,7 @@ class Checkpoint(NamedTuple):
     state: State
     before: State | None = None
     average: dict[str, np.ndarray] | None = None
+    start: dict[str, np.ndarray] | None = None  # What a warm start began with.
 
 
 class RunFolder:
@@ -203,13 +205,14 @@ class RunFolder:
     def write_checkpoint(
         self, model: Model, settings: Settings, fingerprints: dict[str, str], point: Checkpoint
     ) -> None:
-        progress, state, before, average = point
+        progress, state, before, average, start = point
         record = _Record(CHECKPOINT_FORMAT, _fixed(settings), fingerprints, progress, state.updates)
         extras = dict(state.slots)
         if before:
             record.updates_before = before.updates
             extras |= {BEFORE + k: v for k, v in (before.tensors | before.slots).items()}
         extras |= {AVERAGE + name: values for name, values in (average or {}).items()}
+        extras |= {START + name: values for name, values in (start or {}).items()}
         facts = msgspec.to_builtins(record)
         saved = replace(model, tensors=state.tensors, checkpoint=facts, extras=extras)
         write_model(self.last, saved)
@@ -247,7 +250,7 @@ class RunFolder:
         shapes = {name: tensor.shape for name, tensor in model.as_stored().graph.tensors.items()}
         stored = saved.tensors | saved.extras
         for name, values in stored.items():
-            bare = name.removeprefix(BEFORE).removeprefix(AVERAGE)
+            bare = name.removeprefix(BEFORE).removeprefix(AVERAGE).removeprefix(START)
             if values.shape != shapes.get(bare, shapes.get(bare.rpartition(".")[0])):
                 raise InputError(f"{self.last} is damaged: {name} does not fit the network")
 
@@ -261,7 +264,11 @@ class RunFolder:
         before = None if record.updates_before is None else state(BEFORE, record.updates_before)
         averaged = any(name.startswith(AVERAGE) for name in stored)
         average = state(AVERAGE, 0).tensors if averaged else None
-        return Checkpoint(record.progress, state("", record.updates), before, average)
+        start = {k.removeprefix(START): v for k, v in stored.items() if k.startswith(START)}
+        if start and (missing := model.graph.tensors.keys() - start.keys()):
+            raise InputError(f"{self.last} is damaged: it lacks {START}{min(missing)}")
+        current = state("", record.updates)
+        return Checkpoint(record.progress, current, before, average, start or None)
 
     def write_result(self, result: dict[str, Any]) -> None:
         encoded = msgspec.json.encode({**result, "format": RESULT_FORMAT})

@@ -54,6 +54,7 @@ class Recorder:
         if self.folder:
             # Resuming must split as the run did, whatever has become of the earlier model.
             model = replace(self.model, learnt=self.run.inputs.train.earlier)
+            point = point._replace(start=self.run.start)
             self.folder.write_checkpoint(model, self.run.settings, self.run.fingerprints, point)
 
     def save_best(self) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from mptrain.data.dataset import Dataset
 from mptrain.data.leaks import overlap_facts
 from mptrain.data.learnt import UNKNOWN, Learnt
@@ -62,6 +64,8 @@ class Run:
     hooks: Hooks
     ranks: Ranks
     folder: RunFolder | None  # Only the first MPI rank has it.
+    # What a warm start began with. The file of --init-from may be replaced, even by this run.
+    start: dict[str, np.ndarray] | None = None
 
     def training_engine(self, graph: Graph, config: TrainConfig) -> Engine:
         return make_engine(self.settings.machine, graph, config, self.pool, self.ranks)

@@ -65,6 +65,7 @@ class Trainer:
                 point = folder and self._take(folder, loop.model, stack)
             point = ranks.first(point)
             assert point
+            run.start = point.start
             loop.restore(point)
             del point  # The engine has the weights now.
             reason = loop.reason_to_stop()
@@ -126,7 +127,9 @@ class Trainer:
         """The best model of one more run, on those inputs, which writes and logs nothing."""
         outer = self.run
         hooks = Hooks(outer.hooks.interrupted, on_progress=outer.hooks.on_progress)
-        run = Run(settings or outer.settings, inputs, outer.pool, hooks, OneRank(), None)
+        run = Run(
+            settings or outer.settings, inputs, outer.pool, hooks, OneRank(), None, outer.start
+        )
         fit = type(self)(run, self.head)
         with ExitStack() as stack:
             loop = fit._make_loop(self.learner, stack)
@@ -194,10 +197,11 @@ class Trainer:
     def _start(self, model: Model) -> Checkpoint:
         settings = self.run.settings
         seed = settings.optimizer.seed
-        tensors = starting_tensors(
+        tensors = self.run.start or starting_tensors(
             model.graph, self.head, settings.network, seed, self.inputs.train
         )
-        return Checkpoint(Progress(), State(tensors))
+        start = tensors if settings.network.init_from else None
+        return Checkpoint(Progress(), State(tensors), start=start)
 
     def _take(self, folder: RunFolder, model: Model, stack: ExitStack) -> Checkpoint:
         """The point to start from. The folder is locked until `stack` closes."""

@@ -112,11 +112,11 @@ def test_a_run_resumes_after_replacing_its_earlier_model(command):
     write("old.csv", range(200))
     write("all.csv", range(300))
     command.run(f"train --data old.csv {PLAIN} --out run")
-    line = f"train --data all.csv {PLAIN} --schedule const --init-from run"
+    line = f"train --data all.csv {PLAIN} --schedule const --folds 2 --init-from run"
     command.run(f"{line} --epochs 4 --out whole")
     command.run(f"{line} --out run --overwrite")
     command.run("train --out run --resume --epochs 4")
-    for name in ("best.safetensors", "held-out.safetensors"):
+    for name in ("best.safetensors", "held-out.safetensors", "out-of-fold.csv"):
         assert Path("run", name).read_bytes() == Path("whole", name).read_bytes()
 
 
