@@ -123,9 +123,6 @@ def load_inputs(data: DataSettings, read_options: ReadOptions, sources: Sources)
             own["labels"] = own["labels"] or data.labels
         if data.targets and not own["targets"]:
             raise InputError(f"--{key} needs --{key}-targets, as --data has --targets")
-        if whole.preprocessing.table and whole.splitter and whole.splitter.column:
-            role = "split_by" if whole.splitter.times is None else "split_time"
-            own[role] = whole.splitter.column
         part = load_like(sources[key], whole.preprocessing, replace(read_options, **own))
         return replace_fields(part, is_separate=True)
 

@@ -70,8 +70,9 @@ def apply_table(
     names = _row_names(raw_table, read_options.id_column, rows)
     found = TableValues(table, values, targets, classes, names, weights)
     # Rows that are only predicted need no keys.
-    if "y" in read_options.wanted or read_options.split_by or not table.target:
-        found = found._replace(splitter=given_splitter(cells, table, values, rows, read_options))
+    if "y" in read_options.wanted or not table.target:
+        splitter = given_splitter(cells, table, values, targets, rows, read_options)
+        found = found._replace(splitter=splitter)
     return found
 
 

@@ -84,6 +84,9 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
     features: RichFeatures | None = None  # None for plain features.
     more_targets: tuple[Column, ...] = ()  # Of a regression, after `target`.
     weight: Column | None = None  # Says how much each row counts.
+    # The column of the groups, or of the times, that training was split by. Error bars heed it.
+    split_by: str | None = None
+    split_time: str | None = None
 
     def __post_init__(self) -> None:
         is_text = [column.kind == "text" for column in self.columns]

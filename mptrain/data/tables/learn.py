@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mptrain.data.preprocessing import Label, ReadOptions
-from mptrain.data.splits import Splitter, table_share
+from mptrain.data.splits import SplitKind, Splitter, table_share
 from mptrain.data.tables import notices, roles
 from mptrain.data.tables.categories import check_category_names, learn_categories
 from mptrain.data.tables.columns import LARGEST, Column, Kind, Spelling, Table
@@ -70,6 +70,8 @@ def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
         features=learner.features(columns, values),
         more_targets=targets[1:],
         weight=learner.weight_column,
+        split_by=learner.split_column("groups"),
+        split_time=learner.split_column("time"),
     )
     keys = row_keys(learner.cells, columns, values, learner.rows)
     splitter = learner.splitter._replace(keys=keys)
@@ -149,6 +151,11 @@ class _Learner:
             kind: Kind = "category" if is_classes else "number"
             targets.append(Evidence(index, self._names[index], kind, values.astype(float)))
         return choose_split(told, columns, targets)
+
+    def split_column(self, kind: SplitKind) -> str | None:
+        """The column that a model remembers. Stored runs, which count as random, have none."""
+        is_remembered = self.splitter.kind == kind and self._options.split != "random"
+        return self.splitter.column if is_remembered else None
 
     def target_columns(self) -> tuple[Column, ...]:
         if not self.targets:

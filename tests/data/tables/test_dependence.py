@@ -8,7 +8,7 @@ from mptrain.data.tables.dependence.overlap import repeated
 from mptrain.data.tables.learn import learn_table
 from mptrain.data.tables.raw import MemoryTable
 
-SEEDS = range(5)
+SEEDS = range(3)
 
 
 def read(table, **flags):

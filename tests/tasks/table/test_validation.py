@@ -29,7 +29,7 @@ def visits():
 def test_repeated_groups_give_chance(command, model):
     saved("visits.csv", visits())
     train = f"train --data visits.csv --target y {model} --epochs 25 --metric error"
-    assert command.json(f"{train} --drop ward --out leaky")["val_error"] < 0.15
+    assert command.json(f"{train} --drop ward --split random --out leaky")["val_error"] < 0.15
     result = command.json(f"{train} --split-by ward --folds 3 --out run")
     assert result["val_error"] > 0.35 and result["cv_error"] > 0.4
     assert "ward" not in mptrain.load("run").columns
@@ -63,7 +63,7 @@ def test_the_latest_rows_validate(command):
     frame.loc[400:, "y"] += 10
     saved("line.csv", frame.sample(frac=1, random_state=0))
     result = command.json(f"{LINE} --split-time day {QUICK} --out run")
-    assert "400 training, 100 validation" in command.log
+    assert "500 training" in command.log and result["val_rows"].startswith("100-")
     assert 7 < result["val_error"] < 12 and "day" in mptrain.load("run").columns
 
 

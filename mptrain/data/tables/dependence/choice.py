@@ -65,7 +65,7 @@ def choose_split(
             reason=f"the latest rows by {name!r}, as {series.sign} {OVERRIDE}",
         )
         if _has_classes_early(dated):
-            return Choice(_with_copies(dated), left_out)
+            return Choice(_with_key(_with_copies(dated), distinct), left_out)
     if grouping:
         column = grouping.column
         if not grouping.is_informative:
@@ -80,10 +80,10 @@ def choose_split(
             reason=f"whole groups of {column.name!r}, as the rows of each have {shared} {OVERRIDE}",
         )
         return Choice(_with_copies(grouped), left_out)
-    return Choice(_at_random(splitter, find_key(distinct)), left_out)
+    return Choice(_with_key(_at_random(splitter), distinct), left_out)
 
 
-def _at_random(splitter: Splitter, key: Evidence | None) -> Splitter:
+def _at_random(splitter: Splitter) -> Splitter:
     copies = splitter.copies
     reason = "random rows, as nothing shows that they depend on each other"
     if copies is not None:
@@ -91,9 +91,16 @@ def _at_random(splitter: Splitter, key: Evidence | None) -> Splitter:
         repeat = "1 row repeats" if count == 1 else f"{count:,} rows repeat"
         reason = f"random rows with their copies, as {repeat} another {OVERRIDE}"
         splitter = splitter._replace(kind="copies", groups=copies)
-    if key:
-        reason += f"; the score is for known values of {key.name!r} (--split-by scores new ones)"
     return splitter._replace(reason=reason)
+
+
+def _with_key(splitter: Splitter, columns: Sequence[Evidence]) -> Splitter:
+    """Return the splitter with a reason that says so if its score is for known shops or users."""
+    key = find_key(columns)
+    if not key:
+        return splitter
+    note = f"the score is for known values of {key.name!r} (--split-by scores new ones)"
+    return splitter._replace(reason=f"{splitter.reason}; {note}")
 
 
 def _identifiers(distinct: Sequence[Evidence]) -> dict[int, str]:
