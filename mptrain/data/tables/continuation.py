@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from mptrain.data.tables.apply import column_values
 from mptrain.data.tables.categories import places_among
 from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.features.encode import FIRST_CATEGORY_ID
 from mptrain.data.tables.features.spec import ColumnFeatures
 from mptrain.data.tables.learn import TableValues
+from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import Texts, folded
 
 # Numbers are in another unit if their spread has changed by more than this factor, or if their
@@ -91,18 +93,32 @@ def continued(found: TableValues, earlier: Table) -> TableValues:
     return found._replace(table=table, values=[part.values for part in parts])
 
 
-def resumed(found: TableValues, own: Table) -> TableValues:
-    """The table with exactly the features and scales that its run has had from the start."""
+def resumed(found: TableValues, own: Table, cells: Cells) -> TableValues:
+    """The table with exactly the columns, features and scales that its run has had from the start.
+
+    The release that began the run may have read a column otherwise, such as a code as a number.
+    """
     table = found.table
-    known = dict(zip(map(column_key, table.columns), range(len(table.columns)), strict=True))
-    if not known.keys() >= set(map(column_key, own.columns)):
-        return found  # The checkpoint refuses it as other data.
+    raw_table = cells.raw_table
+    has_columns = all(raw_table.has(old.name) for old in own.columns)
+    if not has_columns or _outline(table) != _outline(own):
+        return found  # The checkpoint refuses it as other data, or other settings.
+    assert found.splitter
+    known = {(*column_key(column), column.codes): n for n, column in enumerate(table.columns)}
     values = []
     for old in own.columns:
-        place = known[column_key(old)]
+        place = known.get((*column_key(old), old.codes))
+        if place is None:
+            index = raw_table.find(old.name, "for the run")
+            values.append(column_values(cells, index, old, found.splitter.rows))
+            continue
         places = places_among(Texts.of(table.columns[place].categories), old.categories)
         values.append(_recoded(found.values[place], places) if len(places) else found.values[place])
     return found._replace(table=own, values=values)
+
+
+def _outline(table: Table) -> tuple[object, ...]:
+    return bool(table.features), table.bagged, list(map(column_key, table.targets))
 
 
 def _recoded(values: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from mptrain.data.tables.drift.check import NewColumn, check_drift
 from mptrain.data.tables.drift.learn import profiled
 from mptrain.data.tables.features.encode import encode_rows
 from mptrain.data.tables.learn import TableValues, learn_table
+from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import RawTable, listed
 from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
@@ -65,9 +66,10 @@ def read_training_table(
     source: Source, read_options: ReadOptions
 ) -> tuple[RawData, dict[str, tuple[Label, ...]]]:
     """The arrays, and the labels of `y` if it holds class numbers."""
-    found = learn_table(open_training_table(source, read_options), read_options)
+    raw_table = open_training_table(source, read_options)
+    found = learn_table(raw_table, read_options)
     if read_options.earlier and read_options.resumes:
-        found = resumed(found, read_options.earlier)
+        found = resumed(found, read_options.earlier, Cells(raw_table, read_options))
     elif read_options.earlier:
         found = continued(found, read_options.earlier)
     table = profiled(found.table, found.values, found.targets, bool(found.classes))

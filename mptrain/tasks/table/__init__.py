@@ -75,19 +75,17 @@ class OnTable(Supervised):
         network = settings.network
         earlier = read_model(network.init_from).preprocessing.table if network.init_from else None
         effort = settings.group(TableOptions).effort
+        if own := _resumed_table(settings):
+            general = replace(general, earlier=own, resumes=True)
         if _features(settings.table, network, effort, earlier) == "plain":
             return general
-        if not (earlier and earlier.features):
-            earlier = None
-        elif checkpoint := _resumed_checkpoint(settings):
-            earlier = read_model(checkpoint).preprocessing.table
-            general = replace(general, resumes=True)
+        if not own and earlier and earlier.features:
+            general = replace(general, earlier=earlier)
         # Members that each leave out a fold take the place of a split.
         return replace(
             general,
             features="rich",
             bagged=general.val_split is None and _can_be_bagged(network),
-            earlier=earlier,
         )
 
     def read(self, settings: Settings, read_options: ReadOptions, sources: Sources) -> Inputs:
@@ -157,11 +155,13 @@ class RegressTable(OnTable, Regress):
     pass
 
 
-def _resumed_checkpoint(settings: Settings) -> Path | None:
-    """The checkpoint whose features a resumed run keeps. Each of --folds measures its own."""
+def _resumed_table(settings: Settings) -> Table | None:
+    """The table whose features a resumed run keeps. Each of --folds measures its own."""
     output = settings.output
     checkpoint = Path(output.out or "", "last.safetensors")
-    return checkpoint if output.resume and checkpoint.exists() and not settings.data.folds else None
+    if not output.resume or not checkpoint.exists() or settings.data.folds:
+        return None
+    return read_model(checkpoint).preprocessing.table
 
 
 def _features(

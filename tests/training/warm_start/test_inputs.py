@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 
 import mptrain
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.continuation import is_other_unit, resumed
+from mptrain.data.tables.parsing.cells import Cells
+from mptrain.data.tables.raw import MemoryTable
 from mptrain.net.model import read_model
 
 WORDS = ["fine", "poor", "late", "new", "old", "warm", "cold", "tall"]
@@ -101,8 +104,9 @@ def test_a_column_in_another_unit_gets_its_own_scale(column, factor, first, tmp_
 def test_a_run_resumes_with_the_features_that_it_began_with(first, tmp_path, monkeypatch):
     """Earlier releases gave such a run just the model's own features."""
     data = with_new(houses(), "colour", "amber")
+    cells = Cells(MemoryTable(data), ReadOptions())
     with monkeypatch.context() as patch:
-        patch.setattr("mptrain.data.tables.read.continued", resumed)
+        patch.setattr("mptrain.data.tables.read.continued", lambda *both: resumed(*both, cells))
         going_on(data, first, tmp_path, epochs=1)
     model = train(data, tmp_path, resume=True)
     assert model.columns["colour"] == ("blue", "green", "red")
