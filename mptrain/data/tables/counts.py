@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 
+from mptrain.data.tables.raw import name_words
+
 # Whole numbers can be classes if there are no more different ones than this, with five rows each.
 MAX_NUMBERED_CLASSES = 20
 ROWS_A_CLASS = 5
@@ -44,7 +46,7 @@ def is_count(name: str, distinct: np.ndarray, sizes: np.ndarray) -> bool:
     """Whether whole numbers, each in `sizes` rows, count something or measure it in whole units."""
     if len(distinct) < 3 or distinct[0] < 0:
         return False
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[^\w#]+|_", " ", name).lower()
+    spaced = name_words(name)
     if re.search(r"(?<!ac)(?<!dis)count$", spaced):
         return True
     if CLASS_NAME.search(spaced):

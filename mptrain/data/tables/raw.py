@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence, Sized
@@ -83,6 +84,11 @@ def tidy(text: str) -> str:
 def folded(text: str) -> str:
     """The key by which texts are matched when their spellings differ."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
+
+
+def name_words(name: str) -> str:
+    """The folded words of a column's name, with spaces between them: `unitPrice` has two."""
+    return folded(re.sub(r"(?<=[a-z])(?=[A-Z])|[^\w#]+", " ", name))
 
 
 def listed(names: Iterable[str], show: Callable[[str], str] = repr) -> str:

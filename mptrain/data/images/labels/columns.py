@@ -1,14 +1,12 @@
 """Finds the columns of labels in a table, and says whether whole numbers there are quantities."""
 
-import re
-
 import numpy as np
 
 from mptrain.data.images.boxes import boxes_refusal, has_box_columns
 from mptrain.data.images.labels.rows import split_column
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.counts import CLASS_NAME, MAX_NUMBERED_CLASSES, MEASURE_NAME, is_count
-from mptrain.data.tables.raw import RawTable, folded, listed, tidy
+from mptrain.data.tables.raw import RawTable, folded, listed, name_words, tidy
 from mptrain.errors import InputError
 
 LABEL_COLUMNS = ("label", "labels", "class", "classes", "category", "tags", "target")
@@ -53,7 +51,7 @@ def are_quantities(name: str, values: np.ndarray) -> bool:
     Photos often have hundreds of numbered classes, so many values alone show nothing.
     """
     distinct, sizes = np.unique(values, return_counts=True)
-    words = folded(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))
+    words = name_words(name)
     if is_count(name, distinct, sizes):
         return True
     if CLASS_NAME.search(words) or len(distinct) < 3:

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from mptrain.data.arrays.access import spread
+from mptrain.data.tables.raw import name_words
 from mptrain.data.tables.screening.exclusion import YEARS, Target
 from mptrain.errors import InputError
 
@@ -50,7 +51,7 @@ def check_plain_copy(name: str, values: np.ndarray, target_name: str, target: Ta
 
 
 def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return set(re.findall(r"[^\W\d]+", name_words(name)))
 
 
 def _is_recoded(values: np.ndarray, targets: np.ndarray, rows_a_value: int = 1) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from mptrain.data.arrays.access import spread
 from mptrain.data.tables.parsing import spelling
 from mptrain.data.tables.parsing.cells import Cells
-from mptrain.data.tables.raw import folded
+from mptrain.data.tables.raw import folded, name_words
 
 BUCKETS = 2**16
 MAX_JUDGED_CELLS = 2000
@@ -19,9 +19,9 @@ PHONE_DIGITS = 9
 USUAL_SHARE = 0.8
 
 NAME = re.compile(
-    r"(?:.*[\W_])?(?:(?:tele|cell|home|work)?phone|mobile|tel|telefon[eo]?|fax|whatsapp|msisdn"
+    r"(?:.*\W)?(?:(?:tele|cell|home|work)?phone|mobile|tel|telefon[eo]?|fax|whatsapp|msisdn"
     r"|(?:bank)?account|acct|iban|(?:credit)?card|ssn|konto)"
-    r"(?P<numbered>[\W_]*(?:no|nr|num|number|nummer|id|#)\.?)?[\W_]?\d?"
+    r"(?P<numbered> ?(?:no|nr|num|number|nummer|id|#))? ?\d?"
 )
 EMAIL = re.compile(r"[^\s@]@[^\s@.]+\.[^\W\d]{2}")
 DIGITS_AND_GAPS = re.compile(r"\+?[\d ()./-]{7,24}(?: ?(?:x|ext\.?) ?\d{1,6})?")
@@ -33,8 +33,7 @@ ACCOUNT = re.compile(r"[\w ()+./*#-]{4,40}")
 
 def is_private(cells: Cells, index: int) -> bool:
     """Whether a column holds such cells, by their shape or by its name."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.raw_table.names[index])
-    named = NAME.fullmatch(spaced.lower())
+    named = NAME.fullmatch(name_words(cells.raw_table.names[index]))
     if (plain := cells.plain(index)) and not plain.padded:
         # Without a name, only the + of a country code tells a phone number from a quantity.
         if not named and not np.fmin.reduce(plain.values) >= 1e10:
