@@ -104,7 +104,7 @@ def rows_of(data: Dataset, most: int | None = None, seed: int = 0) -> Rows:
     ids = data.ids(places)
     targets = flat(np.asarray(data.arrays["y"])[ids]) if "y" in data.arrays else None
     values = [own[ids] for own in features._values]
-    folds = None if features._folds is None else features._folds[ids]
+    folds = None if features.folds is None else features.folds[ids]
     return Rows(values, targets, None if weights is None else weights[places], folds)
 
 
