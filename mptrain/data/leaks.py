@@ -74,7 +74,7 @@ def without_leaks(
         if is_seen.all():
             log.warning(f"there is no --{key} score: all its samples are in the training data too")
             continue
-        left[key] = _with_copies_together(part, search_in(part).numbers(), MIN_GROUPS)
+        left[key] = with_own_copies(part)
         if is_seen.any():
             total = _count(part, np.ones_like(is_seen))
             log.info(
@@ -85,6 +85,11 @@ def without_leaks(
     return replace(train, overlaps=overlaps), left
 
 
+def with_own_copies(data: Dataset) -> Dataset:
+    """Return the data with its copies in groups, which folds and error bars respect."""
+    return _with_copies_together(data, search_in(data).numbers(), MIN_GROUPS)
+
+
 def _seen(search: Search, train: Dataset, part: Dataset) -> np.ndarray:
     """Return whether the training data has each of a part's samples.
 
@@ -93,6 +98,9 @@ def _seen(search: Search, train: Dataset, part: Dataset) -> np.ndarray:
     is_seen = search.has(part)
     if not train.files or train.preprocessing.table or train.groups is not None:
         return is_seen
+    if "y" in part.arrays and "y" not in train.arrays:
+        # A detector has learnt no defect. Those that look like a good photo are its hardest.
+        return is_seen & (np.asarray(part.arrays["y"]) == 0)
     ours, theirs = (data.any_splitter().classes for data in (train, part))
     if ours is None or theirs is None or np.isin(theirs, theirs[~is_seen]).all():
         return is_seen

@@ -160,6 +160,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     skip_bad: bool = False
     page: int | None = None  # Of image files that have several, counted from 1.
     good_only: bool = False  # Whether to leave out the photos that are named as defective.
+    only: frozenset[str] = frozenset()  # If any: the names of the photos to read of a folder.
     allow_drift: bool = False
     positive: str | None = None
     pixel_ranges: PixelRanges | None = None  # A model's; None in training, which measures them.

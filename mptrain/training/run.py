@@ -99,11 +99,17 @@ class Run:
         is_given = val is not None and val.is_separate
         return bool(self.settings.network.init_from) and not (train.earlier or is_given)
 
-    def fit_at_once(self, model: Model, fit: Callable[[bool], Result]) -> Result:
+    def fit_at_once(
+        self,
+        model: Model,
+        fit: Callable[[bool], Result],
+        write_more: Callable[[RunFolder], None] = lambda folder: None,
+    ) -> Result:
         """The whole run, for a model that is fitted without the block loop.
 
         `fit` completes `model` and returns its scores. It is told whether the model already has the
         tensors of a run that is resumed. It may raise `Interrupted`, and then nothing is saved.
+        `write_more` adds the task's own files to the folder, before the result.
         """
         folder = self.folder
         if folder is None or self.ranks.size > 1:
@@ -124,6 +130,7 @@ class Run:
             write_model(folder.best, model)
             point = Checkpoint(Progress(), State(model.tensors))
             folder.write_checkpoint(model, self.settings, self.fingerprints, point)
+            write_more(folder)
             self.write_result(result)
         return result
 

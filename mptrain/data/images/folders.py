@@ -35,6 +35,8 @@ def read_folder(source: Path, read_options: ReadOptions) -> RawData:
     listing.report(read_options.skip_bad)
     if read_options.good_only:
         listing.images = good_photos(listing.folder, listing.images, chosen)
+    if read_options.only:
+        listing.images = [name for name in listing.images if name in read_options.only]
     if training and not chosen and not is_label_table(read_options.labels):
         refuse_twins(listing)
     label_file = None

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec.structs import replace
@@ -17,15 +18,19 @@ from mptrain.inference.session import InferenceSession
 from mptrain.net.backbones.hub import EXAMPLE
 from mptrain.net.layers.base import Shape
 from mptrain.net.model import Model
+from mptrain.runs.folder import RunFolder
+from mptrain.runs.held_out import write_held_out
+from mptrain.settings.config import read_shared_config
 from mptrain.settings.groups import Fraction, Group
 from mptrain.settings.schema import flag
 from mptrain.settings.settings import Settings
 from mptrain.tasks.anomaly import verdicts
 from mptrain.tasks.anomaly.patchcore import HEAT_MAP, PatchCore, patchcore_net
-from mptrain.tasks.anomaly.truth import load_labelled
+from mptrain.tasks.anomaly.thresholds import FALSE_ALARMS
+from mptrain.tasks.anomaly.truth import load_defects, load_labelled
 from mptrain.tasks.base import Task
 from mptrain.training.backbone import backbone_of
-from mptrain.training.inputs import Inputs, Sources
+from mptrain.training.inputs import Inputs, Sources, read_options_of
 from mptrain.training.run import Result, Run
 
 if TYPE_CHECKING:
@@ -33,9 +38,6 @@ if TYPE_CHECKING:
 
 # By default a photo gets as many pixels as a square of this side has.
 SIDE = 256
-# The share of good photos that is held out, to set the threshold.
-VAL_SPLIT = 0.1
-FALSE_ALARMS = 0.05
 REFUSED = ("finetune", "augment", "init_from", "labels", "targets", "mpi", "blocks", "loss")
 
 log = logging.getLogger("mptrain")
@@ -47,7 +49,7 @@ class AnomalyOptions(Group, frozen=True):
     changeable = ("false_alarms",)
 
     false_alarms: Annotated[
-        Fraction | None, f"the share of good photos to call anomalies ({FALSE_ALARMS})"
+        Fraction | None, f"the share of good photos to flag ({FALSE_ALARMS}, or as defects suggest)"
     ] = None
 
 
@@ -68,12 +70,12 @@ class Anomaly(Task):
             refused.append("epochs")
         if refused:
             raise InputError(f"{flag(refused[0])} does not apply: --task anomaly trains no weights")
-        if settings.data.val_split == 0:
-            raise InputError(
-                "--task anomaly sets its threshold on held-out photos: give --val-split"
-            )
-        val_split = None if settings.data.val else VAL_SPLIT
-        return settings.with_defaults({"stream": True, "epochs": 1.0, "val_split": val_split})
+        # Runs from before defects could set the threshold keep theirs.
+        false_alarms = FALSE_ALARMS if _resumes_unsplit_run(settings) else None
+        return settings.with_defaults({"stream": True, "epochs": 1.0, "false_alarms": false_alarms})
+
+    def default_share(self, settings: Settings, data: Dataset) -> float:
+        return 0.0
 
     def read_options(self, settings: Settings, general: ReadOptions) -> ReadOptions:
         return replace(general, whole_side=SIDE, good_only=True)
@@ -99,9 +101,21 @@ class Anomaly(Task):
 
     def fit(self, run: Run) -> Result:
         patchcore = PatchCore(run, self.head(run.inputs.train.preprocessing))
-        false_alarms = run.settings.group(AnomalyOptions).false_alarms or FALSE_ALARMS
+        settings = run.settings
+        false_alarms = settings.group(AnomalyOptions).false_alarms
+        general = read_options_of(settings.data, settings.table, settings.network, "none")
+        defects = load_defects(
+            settings.data, run.inputs.train, self.read_options(settings, general)
+        )
+
+        def write_more(folder: RunFolder) -> None:
+            assert patchcore.held_out
+            write_held_out(folder.held_out, patchcore.held_out)
+
         return run.fit_at_once(
-            patchcore.model, lambda resumed: patchcore.fit(resumed, false_alarms)
+            patchcore.model,
+            lambda resumed: patchcore.fit(resumed, false_alarms, defects),
+            write_more,
         )
 
     def facts(self, model: Model) -> dict[str, Any]:
@@ -138,6 +152,12 @@ class Anomaly(Task):
         from mptrain.plots import pictures
 
         return pictures.mistakes(*verdicts.wrong_verdicts(session, data))
+
+
+def _resumes_unsplit_run(settings: Settings) -> bool:
+    """Whether the run in --out is resumed, and is so old that its config has no `split`."""
+    config = Path(settings.output.out or "") / "config.toml"
+    return settings.output.resume and config.is_file() and "split" not in read_shared_config(config)
 
 
 TASKS = (Anomaly(),)

@@ -1,5 +1,6 @@
 """PatchCore: a bank of the patches of good photos, and a threshold on the distance to it."""
 
+import functools
 import logging
 import math
 from contextlib import closing
@@ -10,23 +11,29 @@ import numpy as np
 
 from mptrain.data.arrays.access import spread
 from mptrain.data.dataset import Dataset
+from mptrain.data.leaks import with_own_copies
 from mptrain.data.preprocessing import AnomalyLevels
 from mptrain.engines.engine import State
 from mptrain.errors import InputError
 from mptrain.inference.features import each_value
+from mptrain.inference.scored import Scored
 from mptrain.net.backbones.base import Backbone
 from mptrain.net.layers.base import Shape
 from mptrain.net.model import Model
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.progress import ProgressBar
 from mptrain.tasks.anomaly.coreset import Coreset
+from mptrain.tasks.anomaly.folds import Folds, bank_tensors, photo_scores
+from mptrain.tasks.anomaly.thresholds import Judged, choose
 from mptrain.tasks.anomaly.truth import defective_in
-from mptrain.tasks.anomaly.verdicts import HEAT_MAP, verdict_facts
+from mptrain.tasks.anomaly.verdicts import HEAT_MAP
 from mptrain.training.backbone import backbone_of
 from mptrain.training.build import build_graph
+from mptrain.training.fit import named
 from mptrain.training.head import Head
 from mptrain.training.networks import resize_to
 from mptrain.training.run import Interrupted, Result, Run
+from mptrain.training.validation import split_facts
 
 BANK_SIZE = 4096
 PATCH_CHANNELS = 128
@@ -37,6 +44,8 @@ COARSE_STRIDE = 16
 MEASURED_PATCHES = 2**16
 ROUND_PATCHES = 2**15
 PHOTOS_AT_ONCE = 8
+# If copies of training photos leave --val fewer good ones than this, the training photos help out.
+FEW_GOOD = 20
 LAYERS = ("patches", "projected", "bank", "length", HEAT_MAP)
 
 log = logging.getLogger("mptrain")
@@ -80,29 +89,77 @@ class PatchCore:
         tensors = graph.initial_tensors(run.settings.optimizer.seed) | backbone.tensors(graph)
         self.model = Model(graph, head.preprocessing, tensors, backbone=backbone.origin)
         self.patches_each = math.prod(graph.shapes["patches"][:2])
+        self.held_out: Scored | None = None
 
-    def fit(self, resumed: bool, false_alarms: float) -> Result:
-        """Completes the model, and returns its scores. A resumed one gets only a new threshold."""
-        train, val, test = self.run.inputs
-        assert val is not None
+    def fit(self, resumed: bool, false_alarms: float | None, defects: Dataset | None) -> Result:
+        """Completes the model, and returns its scores. `defects` are those among its --data."""
+        _, val, test = self.run.inputs
+        is_crossed = self._needs_folds()
+        if is_crossed:
+            self._group_copies()
         self.engine = self.run.inference_engine(self.model)
         with closing(self.engine):
+            parts = []
             if not resumed:
-                self._fit_projection(train)
-                self._fit_bank(train, self.run.settings.optimizer.seed)
-            scores, medians = self._scores(val)
-            good = ~defective_in(val)
-            if not good.any():
-                raise InputError("--val has no good photo, and the threshold is set on those")
-            threshold = _threshold(scores[good], false_alarms)
-            result: Result = {"threshold": threshold}
-            result |= _named("val", verdict_facts(scores, ~good, threshold))
-            if test:
-                facts = verdict_facts(self._scores(test)[0], defective_in(test), threshold)
-                result |= _named("test", facts)
-        levels = AnomalyLevels(threshold, typical=float(np.median(medians[good])))
+                self._fit_projection(self.run.inputs.train)
+            if is_crossed:
+                # A resumed run chooses its bank again, to learn which photo each patch is from.
+                parts.append(self._cross_validate())
+            elif not resumed:
+                self._fit_bank(None)
+            parts += [self._judged(data) for data in (val, defects) if data]
+            tested = self._judged(test) if test else None
+        photos = functools.reduce(Judged.followed_by, parts)
+        threshold, alarms = choose(photos, false_alarms)
+        self.held_out = photos.scored(alarms)
+        facts = photos.facts(threshold, alarms) | {"rows": self.held_out.digest}
+        result = {"threshold": threshold} | named("val", facts)
+        result |= self._split_facts(is_crossed, defects)
+        log.info(f"scoring on {result['split_reason']}")
+        if tested:
+            result |= named("test", tested.facts(threshold, tested.scores > threshold))
+        typical = float(np.median(photos.medians[~photos.defective]))
+        levels = AnomalyLevels(threshold, typical)
         self.model.preprocessing = msgspec.structs.replace(self.model.preprocessing, anomaly=levels)
         return result
+
+    def _needs_folds(self) -> bool:
+        """Whether the training photos must set the threshold, or help to."""
+        train, val, _ = self.run.inputs
+        if val is None or self.run.settings.data.folds:
+            return True
+        good = int((~defective_in(val)).sum())
+        return not good or (good < FEW_GOOD and bool(train.overlaps.get("val")))
+
+    def _group_copies(self) -> None:
+        """Looks for copies, if no folds were foreseen when the data was read."""
+        settings = self.run.settings.data
+        is_unforeseen = (settings.val or settings.val_split == 0) and not settings.folds
+        if is_unforeseen and settings.split != "random":
+            inputs = self.run.inputs._replace(train=with_own_copies(self.run.inputs.train))
+            self.run = replace(self.run, inputs=inputs)
+
+    def _split_facts(self, is_crossed: bool, defects: Dataset | None) -> Result:
+        inputs = self.run.inputs
+        facts = split_facts(inputs._replace(val=None) if is_crossed else inputs)
+        more = []
+        if is_crossed and inputs.val:
+            more.append("the photos of --val" if inputs.val.is_separate else "those held out")
+        if defects:
+            more.append(f"the {len(defects):,} defective photos of --data")
+        return facts | {"split_reason": "; and ".join([facts["split_reason"], *more])}
+
+    def _cross_validate(self) -> Judged:
+        """Fits the bank, and scores each training photo as if the bank had not learnt it."""
+        train = self.run.inputs.train
+        with closing(Folds(self.run, self.model)) as folds:
+            bank = self._fit_bank(folds)
+            log.info(f"cross-validating in {folds.count} folds")
+            places, scores, medians = folds.scores(bank)
+        return _judged(replace(train, subset=train.ids(places)), scores, medians)
+
+    def _judged(self, data: Dataset) -> Judged:
+        return _judged(data, *photo_scores(self.engine, self.run.pool, self.model, data))
 
     def _set(self, values: dict[str, np.ndarray]) -> None:
         for name, value in values.items():
@@ -135,7 +192,9 @@ class PatchCore:
         weight[:channels] = vectors.T[::-1][: len(weight)]
         self._set({"projected.weight": weight, "projected.bias": -weight @ mean})
 
-    def _fit_bank(self, data: Dataset, seed: int) -> None:
+    def _fit_bank(self, folds: Folds | None) -> np.ndarray:
+        data = self.run.inputs.train
+        seed = self.run.settings.optimizer.seed
         size = self.model.graph.shapes["bank"].channels
         channels = self.model.graph.shapes["projected"].channels
         rounds = min(len(data), size, ceil_div(len(data) * self.patches_each, ROUND_PATCHES))
@@ -148,39 +207,19 @@ class PatchCore:
         order = np.random.default_rng(seed).permutation(len(data))
         with ProgressBar(" rounds") as bar:
             for done, places in enumerate(np.array_split(order, rounds), start=1):
-                patches = self._values(data, np.sort(places), "projected")
-                coreset.grow(patches.reshape(-1, channels), size * done // rounds)
+                places = np.sort(places)
+                patches = self._values(data, places, "projected").reshape(-1, channels)
+                before = coreset.count
+                candidates = coreset.grow(patches, size * done // rounds)
+                if folds:
+                    folds.note(places, patches, coreset.places[before : coreset.count], candidates)
                 bar.show(done, rounds)
-        bank = coreset.points
-        lengths = np.square(bank).sum(1)
-        self._set(
-            {"bank.weight": 2 * bank, "bank.bias": -lengths, "length.weight": np.ones(channels)}
-        )
-
-    def _scores(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-        """Each photo's score, and the median of its heat map."""
-        scores = []
-        medians = []
-        layers = [self.model.graph.output, HEAT_MAP]
-        for own, maps in each_value(self.engine, self.run.pool, data, layers):
-            scores.append(own.ravel())
-            medians.append(np.median(maps, (1, 2, 3)))
-        return np.concatenate(scores), np.concatenate(medians)
+        self._set(bank_tensors(coreset.points) | {"length.weight": np.ones(channels)})
+        return coreset.points
 
 
-def _threshold(scores: np.ndarray, false_alarms: float) -> float:
-    """The score that at most that share of new good photos is expected to pass.
-
-    A new good photo is as likely to take any rank among these as any other.
-    """
-    rank = math.ceil((len(scores) + 1) * (1 - false_alarms))
-    if rank > len(scores):
-        log.warning(
-            f"with {len(scores):,} held-out photos, about 1 good photo in {len(scores) + 1:,} "
-            "will be called an anomaly: give more photos, or a larger --val-split"
-        )
-    return float(np.sort(scores)[min(rank, len(scores)) - 1])
-
-
-def _named(part: str, facts: Result) -> Result:
-    return {f"{part}_{key}": value for key, value in facts.items() if value is not None}
+def _judged(data: Dataset, scores: np.ndarray, medians: np.ndarray) -> Judged:
+    assert data.files
+    rows = data.ids(np.arange(len(data)))
+    names = np.array(data.files, object)[rows]
+    return Judged(rows, names, data.units(), defective_in(data), scores, medians)

@@ -11,10 +11,12 @@ from mptrain.data.images.classes import MASKS_FOLDER, split_folders
 from mptrain.data.images.listing import list_images
 from mptrain.data.images.masks import find_masks, mask_numbers
 from mptrain.data.images.verdicts import defective_photos, verdicts
+from mptrain.data.leaks import with_own_copies
 from mptrain.data.load import load_like
 from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.data.sources import Source, is_photos
 from mptrain.errors import InputError
+from mptrain.settings.groups import DataSettings
 
 
 class Truth:
@@ -69,6 +71,22 @@ def load_labelled(
     assert data.files
     defective = np.array([truth.is_defective(name) for name in data.files], np.int32)
     return replace(data, arrays=data.arrays | {"y": defective}) if defective.any() else data
+
+
+def load_defects(
+    settings: DataSettings, good: Dataset, read_options: ReadOptions
+) -> Dataset | None:
+    """The photos that are named as defective beside the good ones of --data, if there are any."""
+    assert settings.data and good.files
+    listing = list_images(Path(settings.data))
+    told = zip(listing.images, verdicts(listing.folder, listing.images), strict=True)
+    names = {name for name, is_defective in told if is_defective} - set(good.files)
+    if not names:
+        return None
+    photos = msgspec.structs.replace(read_options, good_only=False, only=frozenset(names))
+    data = load_like(settings.data, good.preprocessing, photos)
+    data = replace(data, arrays=data.arrays | {"y": np.ones(len(data), np.int32)})
+    return data if settings.split == "random" else with_own_copies(data)
 
 
 def defective_in(data: Dataset) -> np.ndarray:

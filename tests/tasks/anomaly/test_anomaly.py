@@ -85,7 +85,7 @@ def test_aurocs_are_those_of_scikit_learn(command, parts):
 def test_workers_and_resuming_change_nothing(command, parts, backbone):
     train = f"train --task anomaly --data {parts} --backbone {backbone} --out run --workers 2"
     first = command.json(train)
-    assert first["test_auc"] == 1 and "about 1 good photo in 3" in command.log
+    assert first["test_auc"] == 1 and "5% false alarms, by 20 good photos" in command.log
     assert command.json(f"{train} --resume")["threshold"] == first["threshold"]
     assert (
         Path("run/best.safetensors").read_bytes() == (parts / "run/best.safetensors").read_bytes()
