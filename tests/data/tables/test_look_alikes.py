@@ -99,6 +99,13 @@ def test_an_input_that_may_be_the_targets_cause_is_asked_about():
     assert len(learn(columns | {"y": SIZES}).values) == 1
 
 
+@pytest.mark.parametrize(("tick", "nothing"), [("x", ""), (1, np.nan)])
+def test_ticks_may_be_a_copy(tick, nothing):
+    columns = {"v": np.where(NOISE > 0, tick, nothing), "w": OTHER}
+    assert len(learn(columns | {"y": NOISE > 0}).values) == 1
+    assert len(learn(columns | {"y": NOISE > 0.1}).values) == 2
+
+
 def test_two_columns_that_grow_with_time_are_no_copies():
     hours = np.arange(ROWS) / 4
     assert len(learn({"hours": hours, "w": OTHER, "y": np.cumsum(THIRD**2)}).values) == 2

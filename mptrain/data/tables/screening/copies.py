@@ -22,6 +22,8 @@ def is_copy(values: np.ndarray, is_category: bool, target: Target) -> bool:
 
     A strong predictor is no copy, since it has rows that disagree.
     """
+    if target.is_classes and np.nanmin(values) == np.nanmax(values):
+        values = np.isnan(values).astype(float)  # A tick in some rows, and nothing in the others.
     known = values >= 0 if is_category else ~np.isnan(values)
     values = values[known]
     targets = target.values[known].astype(np.float64)
