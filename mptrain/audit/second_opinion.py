@@ -24,6 +24,7 @@ SHRINKAGE = 0.05
 ROUNDS = 4
 # A photo whose label is less likely than this is not learnt from in the next round.
 DOUBTFUL = 0.15
+TEMPERATURES = np.geomspace(1, 1000, 60)
 
 
 def can_help(model: Model, data: Dataset) -> bool:
@@ -67,13 +68,14 @@ def chances(kernel: np.ndarray, truths: np.ndarray, units: np.ndarray, classes: 
     is_trusted = np.ones(len(truths), bool)
     for _ in range(ROUNDS):
         outputs = _left_out(kernel, np.eye(classes)[truths] - 1 / classes, units, is_trusted)
-        found = _discriminated(outputs, truths, is_trusted)
+        logits = _discriminated(outputs, truths, is_trusted)
+        found = _softmax(logits)
         own = found[np.arange(len(truths)), truths]
         is_trusted = (own >= DOUBTFUL) | (own == found.max(1))
         # A class that is hard to tell must not be doubted away.
         kept = np.bincount(truths, is_trusted, classes) / np.bincount(truths, None, classes).clip(1)
         is_trusted |= kept[truths] < 0.5
-    return found
+    return _calibrated(logits, truths)
 
 
 def _left_out(
@@ -93,7 +95,7 @@ def _left_out(
 
 
 def _discriminated(outputs: np.ndarray, truths: np.ndarray, is_trusted: np.ndarray) -> np.ndarray:
-    """Probabilities by linear discriminant analysis, which learns what classes look alike."""
+    """Logits by linear discriminant analysis, which learns what classes look alike."""
     classes = outputs.shape[1]
     members = np.eye(classes)[truths] * is_trusted[:, None]
     sizes = members.sum(0).clip(1e-6)
@@ -102,6 +104,15 @@ def _discriminated(outputs: np.ndarray, truths: np.ndarray, is_trusted: np.ndarr
     covariance = scatter.T @ scatter / len(scatter)
     covariance += (SHRINKAGE * np.trace(covariance) / classes + 1e-12) * np.eye(classes)
     directions = np.linalg.solve(covariance, means.T)
-    logits = outputs @ directions - (means * directions.T).sum(1) / 2 + np.log(sizes)
+    return outputs @ directions - (means * directions.T).sum(1) / 2 + np.log(sizes)
+
+
+def _calibrated(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
+    """The probabilities at the temperature that suits all labels best, the doubtful ones too."""
+    tried = (_softmax(logits / temperature) for temperature in TEMPERATURES)
+    return max(tried, key=lambda found: np.log(found[np.arange(len(truths)), truths] + 1e-12).sum())
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
     found = np.exp(logits - logits.max(1, keepdims=True))
     return found / found.sum(1, keepdims=True)
