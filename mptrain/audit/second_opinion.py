@@ -24,7 +24,9 @@ SHRINKAGE = 0.05
 ROUNDS = 4
 # A photo whose label is less likely than this is not learnt from in the next round.
 DOUBTFUL = 0.15
-TEMPERATURES = np.geomspace(1, 1000, 60)
+# The share of labels that calibration takes to be random, and the scales of logits that it tries.
+NOISE = 0.03
+SCALES = np.geomspace(0.01, 10, 80)
 
 
 def can_help(model: Model, data: Dataset) -> bool:
@@ -75,7 +77,8 @@ def chances(kernel: np.ndarray, truths: np.ndarray, units: np.ndarray, classes: 
         # A class that is hard to tell must not be doubted away.
         kept = np.bincount(truths, is_trusted, classes) / np.bincount(truths, None, classes).clip(1)
         is_trusted |= kept[truths] < 0.5
-    return _calibrated(logits, truths)
+    # The two err differently, so their mean ranks better than either.
+    return _calibrated(_standardised(logits) + _standardised(outputs), truths)
 
 
 def _left_out(
@@ -107,10 +110,20 @@ def _discriminated(outputs: np.ndarray, truths: np.ndarray, is_trusted: np.ndarr
     return outputs @ directions - (means * directions.T).sum(1) / 2 + np.log(sizes)
 
 
+def _standardised(logits: np.ndarray) -> np.ndarray:
+    """The logits in units of the usual gap between a photo's first class and its second."""
+    second, first = np.sort(logits, 1)[:, -2:].T
+    return logits / (np.median(first - second) + 1e-12)
+
+
 def _calibrated(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
-    """The probabilities at the temperature that suits all labels best, the doubtful ones too."""
-    tried = (_softmax(logits / temperature) for temperature in TEMPERATURES)
-    return max(tried, key=lambda found: np.log(found[np.arange(len(truths)), truths] + 1e-12).sum())
+    """The probabilities that explain the labels best, if a few of those were given at random."""
+
+    def likelihood(found: np.ndarray) -> float:
+        own = found[np.arange(len(truths)), truths]
+        return float(np.log((1 - NOISE) * own + NOISE / logits.shape[1]).sum())
+
+    return max((_softmax(logits * scale) for scale in SCALES), key=likelihood)
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

@@ -9,8 +9,11 @@ from mptrain.net.model import Model
 
 # The odds against a label must reach a third of those of the model's surest tenth of answers,
 # within these limits. Many wrong labels make a model unsure of all, which lowers that bar.
-LEAST_ODDS = 4.0
+USUAL_ODDS = 6.0
 SUFFICIENT_ODDS = 20.0
+# If more samples than this have sufficient odds, there are wrong labels, and the bar falls.
+CLEAN_SHARE = 0.02
+LEAST_ODDS = 3.0
 # An error is far out if it lies so many interquartile ranges above the upper quartile.
 FENCE = 4.0
 # Errors often grow with the prediction, so bands of at least so many samples get a fence each.
@@ -66,13 +69,16 @@ def _of_classes(names: list[str], chances: np.ndarray, truths: np.ndarray) -> li
     own = chances[each, truths]
     rivals = chances.argmax(1)
     second, first = np.sort(chances, 1)[:, -2:].T
-    bar = np.clip(np.quantile(first / second, 0.9) / 3, LEAST_ODDS, SUFFICIENT_ODDS)
+    bar = np.clip(np.quantile(first / second, 0.9) / 3, USUAL_ODDS, SUFFICIENT_ODDS)
     # A rare or a hard class gets low probabilities even where it is right.
     sizes = np.bincount(truths, minlength=len(names))
     usual = (np.bincount(truths, own, len(names)) + own.mean()) / (sizes + 1)
-    odds = first / own * np.minimum(1, usual[truths] / usual[rivals])
+    odds = first / own
+    fair_odds = odds * np.minimum(1, usual[truths] / usual[rivals])
+    excess = max(1.0, float(np.mean(fair_odds >= SUFFICIENT_ODDS)) / CLEAN_SHARE)
+    is_doubtful = fair_odds >= max(LEAST_ODDS, bar / excess**2)
     # No model that left out a class's only sample could have named it.
-    doubted = np.flatnonzero((odds >= bar) & (sizes[truths] > 1))
+    doubted = np.flatnonzero(is_doubtful & (sizes[truths] > 1))
     return [
         Doubt(
             place,

@@ -143,6 +143,7 @@ def _curves(run: StoredRun) -> Html:
     caption = "The error and the loss after each pass over the data (epoch)."
     if records.has("val_error"):
         caption += " Solid lines are of held-out data, and dashed lines of the data being learnt."
+        caption += " The model is taken from where it did best on the held-out data."
     else:
         caption += " They are of the data being learnt, so they look better than the score above."
     return chart(lambda: charts.curves({"this run": records}), caption)

@@ -13,7 +13,6 @@ from mptrain.net.layers.base import Shape
 from mptrain.report.page import Html, section, table, tag
 from mptrain.report.scores import noun, number, sentence
 from mptrain.settings.groups import DATA_PATHS
-from mptrain.settings.schema import flag
 
 MAX_NOTICES = 20
 MAX_CATEGORIES = 5
@@ -34,7 +33,9 @@ def _facts(run: StoredRun) -> list[tuple[str, object]]:
     model = run.model
     preprocessing = model.preprocessing
     facts: list[tuple[str, object]] = [
-        (flag(key), path) for key in DATA_PATHS if (path := getattr(run.settings.data, key))
+        (key.replace("_", " ").capitalize(), path)
+        for key in DATA_PATHS
+        if (path := getattr(run.settings.data, key))
     ]
     if run.inputs and run.has_its_data:
         train, val, test = run.inputs

@@ -4,17 +4,19 @@ import math
 from typing import Any
 
 from mptrain.audit.stored import StoredRun
+from mptrain.inference.trivial import is_judged_by_loss
 from mptrain.report.page import Html, section, table, tag
 
 MEANINGS = {
     "loss": ("Loss", "what training minimises; lower is better"),
-    "auc": ("AUC", "how often a true case gets the higher score; 0.5 is chance, 1 is perfect"),
-    "average_precision": ("Average precision", "the share of alarms that are right, on average"),
-    "precision": ("Precision", "the share of the alarms that are right"),
-    "recall": ("Recall", "the share of the true cases that are found"),
+    "auc": ("AUC", "how often a {case} scores above another; 0.5 is chance, 1 is perfect"),
+    "average_precision": ("Average precision", "the precision, averaged over all thresholds"),
+    "precision": ("Precision", "where the model sees a {case}, how often it is right"),
+    "recall": ("Recall", "how often a {case} is found"),
+    "false_alarms": ("False alarms", "how often a good one is called an anomaly"),
     "f1": ("F1", "precision and recall in one number; 1 is perfect"),
 }
-SHARES = ("precision", "recall")
+SHARES = ("precision", "recall", "false_alarms")
 PARTS = {"test": "test data", "val": "held-out data"}
 
 
@@ -86,9 +88,11 @@ class Scores:
         if beats is None:
             return tag("p", text)
         verdict = "This model is clearly better." if beats else "This model is not clearly better."
-        if self._threshold() and (loss := self.text(f"{part}_trivial_loss", "loss")):
+        if is_judged_by_loss(self.run.model) and (
+            loss := self.text(f"{part}_trivial_loss", "loss")
+        ):
             text += (
-                "As one class is rare, that says little, and the two are compared by their loss: "
+                "Errors are not what this model aims at, so the two are compared by their loss: "
                 f"{self.text(f'{part}_loss', 'loss')} against the trivial {loss}. "
             )
         return tag("p", text, tag("strong", verdict), style="" if beats else "note")
@@ -112,13 +116,20 @@ class Scores:
     def _table(self) -> Html:
         error = "root mean square error" if self.is_rmse else "the share of wrong answers"
         rows = []
+        model = self.run.model
+        case = "true case" if model.positive is None else f"“{model.classes[model.positive]}”"
         for part in self.parts:
             for measure, (name, meaning) in ({"error": ("Error", error)} | MEANINGS).items():
                 if value := self.text(f"{part}_{measure}", measure):
                     trivial = self.text(f"{part}_trivial_{measure}", measure)
                     interval = self.interval(part, measure)
-                    rows.append([f"{name}, {PARTS[part]}", value, interval, trivial, meaning])
-        return table(["Score", "Model", "95% interval", "Trivial", "Meaning"], rows)
+                    title = f"{name}, {PARTS[part]}" if self.parts[1:] else name
+                    rows.append([title, value, interval, trivial, meaning.format(case=case)])
+        return tag(
+            "div",
+            table(["Score", "Model", "95% interval", "Trivial", "Meaning"], rows),
+            style="scores",
+        )
 
     def method(self) -> list[Html]:
         lines = []

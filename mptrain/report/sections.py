@@ -83,8 +83,8 @@ def _copies(audit: Audit) -> list[Html]:
         return [] if sets is None else [tag("p", f"No {noun(audit.run)} are copies of each other.")]
     differing = sum(map(disagree, sets))
     text = f"{sum(map(len, sets)):,} {noun(audit.run)} have a copy. "
-    if sets[0][0].label is not None:
-        text += f"The labels disagree in {differing:,} of the sets."
+    if differing:
+        text += f"In {differing:,} of the sets, the labels disagree."
     rows = [
         (
             ", ".join(own.name for own in copies[:MAX_OF_A_SET])

@@ -116,6 +116,16 @@ def test_eval_info_and_every_plot_work(trained, command, tmp_path):
     assert any(tmp_path.glob("*.png")) or not trained.task.plot_kinds
 
 
+def test_audit_and_report_work_and_can_be_run_again(trained, command, tmp_path):
+    for _ in range(2):
+        found = command.json(f"audit run --out {tmp_path}/audit.csv")
+    assert found["copy_sets"] is not None and len(found["notes"]) <= 1
+    command.run(f"report run --out {tmp_path}/report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert ("That is not known" in page) == (trained.result.get("val_error") is None)
+    assert f"--task {trained.task.name}" in page and "has changed" not in page
+
+
 def test_the_export_predicts_the_same(trained, command, tmp_path):
     data = trained.example.settings["data"]
     preprocessing = read_model("run").preprocessing
