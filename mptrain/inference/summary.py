@@ -51,7 +51,7 @@ def _with_intervals(scored: Scored, model: Model, optimism: Optimism) -> dict[st
     if model.target_is_labels and model.link == "softmax":
         unseen = (of_error.high - measured.error) * _cost_of_a_mistake(scored, model)
         of_loss = of_loss._replace(high=max(of_loss.high, measured.loss + unseen))
-    facts = {}
+    facts: dict[str, Any] = {}
     for name, interval in (("error", of_error), ("loss", of_loss)):
         most = 1.0 if name == "error" and not scored.is_rmse else math.inf
         amount = getattr(optimism, name)

@@ -67,7 +67,7 @@ class _Constant:
         self._step = max(1, MAX_VALUES // self._shape.size)
         name = self._loss.target
         layers = {
-            f"{name}_said": Data(array="said", shape=tuple(self._shape)),
+            f"{name}_said": Data(array="said", shape=self._shape),
             name: replace(target, array="true"),
             f"{name}_cost": replace(self._loss, inputs=(f"{name}_said", name)),
         }
