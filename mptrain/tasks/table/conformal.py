@@ -54,7 +54,7 @@ def calibrate_intervals(engine: Engine, model: Model, val: Dataset) -> Intervals
     targets = []
     for own, residual in zip(predicted.T, residuals.T, strict=True):
         error = abs(residual)
-        drift = _drift(residual, units) if is_dated else 0.0
+        drift = drift_share(residual, units) if is_dated else 0.0
         fitting = halves & (drift <= MAX_DRIFT_FOR_SCALE)
         candidates = {PREDICTION: own[fitting]}
         candidates |= {place: features[fitting, place] for place in _quantities(table)}
@@ -68,11 +68,11 @@ def calibrate_intervals(engine: Engine, model: Model, val: Dataset) -> Intervals
     return Intervals(tuple(targets))
 
 
-def _drift(residuals: np.ndarray, stretches: np.ndarray) -> float:
+def drift_share(residuals: np.ndarray, stretches: np.ndarray) -> float:
     """The share of the squared errors that lasts for a whole stretch of time.
 
-    Such errors are one draw and not many, and the next period's may well be twice as large. So the
-    scores are widened by this share.
+    Such errors are one draw and not many, and the next period's may well be twice as large. So
+    intervals are widened by this share.
     """
     sizes = np.bincount(stretches)
     total = float(residuals @ residuals)

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from mptrain.data.splits import table_share
+from mptrain.inference.scored import Scored
 from mptrain.net.model import Model
 from mptrain.tasks.supervised.fit import SupervisedFit
 from mptrain.tasks.table.calibration import TemperatureScaling, calibration_optimism
-from mptrain.tasks.table.conformal import calibrate_intervals
+from mptrain.tasks.table.conformal import calibrate_intervals, drift_share
 from mptrain.tasks.table.disagreement import ensemble_savings
 from mptrain.tasks.table.head import is_calibrated
 from mptrain.training.candidate import Calibration
@@ -59,4 +60,18 @@ class TableFit(SupervisedFit):
             model, data = validation.parts[-1]
             with closing(self.run.inference_engine(model)) as engine:
                 kept.intervals = calibrate_intervals(engine, model, data)
-        return super().complete(kept, validation)
+        scores = super().complete(kept, validation)
+        if regresses and validation.parts[-1][1].any_splitter().times is not None:
+            scores |= _with_drift(scores, validation.scored)
+        return scores
+
+
+def _with_drift(scores: Result, scored: Scored) -> Result:
+    """The ends of a backtest's error bars, which allow for the next period's own drift."""
+    if scored.predictions is None or scored.targets is None:
+        return {}
+    residuals = (scored.predictions - scored.targets).astype(np.float64)
+    factor = 1 + float(np.mean([drift_share(own, scored.units) for own in residuals.T]))
+    # The error is a root of mean squares, and the loss a mean of them.
+    powers = {"error_low": -1, "error_high": 1, "loss_low": -2, "loss_high": 2}
+    return {key: scores[key] * factor**n for key, n in powers.items() if (scores.get(key) or 0) > 0}
