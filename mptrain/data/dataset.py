@@ -36,8 +36,9 @@ class RawData:
     # Of images with more than 8 bits: the values that became 0 and 255. See `depth`.
     pixel_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     weights: np.ndarray | None = None  # How much each row counts.
-    splitter: Splitter | None = None  # Of a training table.
+    splitter: Splitter | None = None  # Of a table, or of photos whose labels name groups.
     label_names: tuple[str, ...] = ()
+    label_columns: str | None = None  # Those of a table of labels, if they must be remembered.
     target_columns: tuple[str, ...] = ()  # The names of the numbers in `y`.
     masks: MaskCoding | None = None
     # What each array is. The shape of one that is not listed decides.

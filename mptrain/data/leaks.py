@@ -104,7 +104,7 @@ def _seen(search: Search, train: Dataset, part: Dataset) -> np.ndarray:
     ours, theirs = (data.any_splitter().classes for data in (train, part))
     if ours is None or theirs is None or np.isin(theirs, theirs[~is_seen]).all():
         return is_seen
-    scenes = ours[_fills_class(search.numbers(), ours, np.arange(train.stored))]
+    scenes = ours[_fills_class(search.numbers(), ours, None)]
     return np.where(np.isin(theirs, scenes), ExactCopies(train).has(part), is_seen)
 
 
@@ -129,7 +129,7 @@ def _with_copies_together(data: Dataset, copies: np.ndarray, fewest: int) -> Dat
     found = f"{repeats:,} of the {total:,} {what} of others"
     given = np.arange(data.stored) if splitter.groups is None else splitter.groups
     # A class that is mostly one group could not be both learnt and scored.
-    is_loose = _fills_class(copies, splitter.classes, given)
+    is_loose = _fills_class(copies, splitter.classes, data.groups)
     groups = _joined(given, np.where(is_loose, data.stored + np.arange(data.stored), copies))
     classes = 0 if splitter.classes is None else len(np.unique(splitter.classes))
     if groups.max() + 1 < max(fewest, classes + 1) or is_loose.all():
@@ -147,10 +147,16 @@ def _with_copies_together(data: Dataset, copies: np.ndarray, fewest: int) -> Dat
     return replace(data, splitter=splitter)
 
 
-def _fills_class(copies: np.ndarray, classes: np.ndarray | None, photos: np.ndarray) -> np.ndarray:
-    """Return whether each sample's copies are most of its class, and more than a short burst."""
+def _fills_class(
+    copies: np.ndarray, classes: np.ndarray | None, owners: np.ndarray | None
+) -> np.ndarray:
+    """Return whether each sample's copies are most of its class, and more than a short burst.
+
+    `owners` gives the photo of each sample, if those are patches.
+    """
     if classes is None:
         return np.zeros(len(copies), bool)
+    photos = np.arange(len(copies)) if owners is None else owners
     _, firsts, places = np.unique(photos, return_index=True, return_inverse=True)
     keys = classes[firsts].astype(np.int64) * len(copies) + copies[firsts]
     _, sets, sizes = np.unique(keys, return_inverse=True, return_counts=True)

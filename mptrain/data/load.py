@@ -42,13 +42,16 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
     sides = preprocessing.shapes.get(name, ())
     if asked and not read_options.patch and sides[: len(asked)] != asked:
         raise InputError(f"the samples of {where} are {_text(sides)}, unlike --shape")
+    splitter = contents.splitter
+    if splitter and not contents.table and "y" in labels:
+        splitter = splitter._replace(classes=np.asarray(ready["y"]))
     return Dataset(
         ready,
         preprocessing,
         contents.files,
         contents.groups,
         weights=contents.weights,
-        splitter=contents.splitter,
+        splitter=splitter,
     )
 
 
@@ -161,6 +164,7 @@ def _learn_preprocessing(
         positive = class_number(labels.get("y", ()), read_options.positive)
     # Tables and photos have scales of their own.
     is_plain = "x" in ready and not (contents.table or contents.files or read_options.degrade)
+    has_label_table = is_label_table(read_options.labels)
     preprocessing = Preprocessing(
         shapes=shapes,
         labels=labels,
@@ -176,7 +180,7 @@ def _learn_preprocessing(
         pixel_ranges=contents.pixel_ranges,
         signals=bool(read_options.signals),
         label_names=contents.label_names,
-        label_columns=read_options.target if is_label_table(read_options.labels) else None,
+        label_columns=(read_options.target or contents.label_columns) if has_label_table else None,
         target_columns=contents.target_columns,
         masks=contents.masks,
     )

@@ -18,11 +18,10 @@ COLUMN_OPTIONS = (
     "numeric",
     "text",
     "weight",
-    "split_by",
     "split_time",
 )
 # Those that also say how to read a table of labels.
-LABEL_TABLE_OPTIONS = ("target", "no_header", "header_line", "sheet")
+LABEL_TABLE_OPTIONS = ("target", "split_by", "no_header", "header_line", "sheet")
 
 
 class Match(IntEnum):

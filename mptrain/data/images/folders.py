@@ -52,6 +52,7 @@ def read_folder(source: Path, read_options: ReadOptions) -> RawData:
     raw_data = images.read(source, stretch_dim=is_labelled or bool(read_options.whole_side))
     if label_file:
         label_file.add_targets(raw_data, images.names)
+        label_file.add_groups(raw_data, images.names)
     elif by_folder:
         raw_data.arrays["y"] = np.array([classes[name] for name in images.names])
     if "y" in raw_data.arrays and raw_data.groups is not None:

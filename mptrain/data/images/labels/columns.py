@@ -26,6 +26,9 @@ def label_columns(table: RawTable, file_column: int, read_options: ReadOptions) 
     if has_box_columns(table.names) and not trained:
         raise boxes_refusal(f"{table.where} is a table of boxes, unless --target names labels")
     others = [n for n, name in enumerate(table.names) if n != file_column and name]
+    if read_options.split_by and (not trained or table.has(read_options.split_by)):
+        groups = table.find(read_options.split_by, "for --split-by")
+        others = [n for n in others if n != groups]
     if len(others) > 1 and (splits := split_column(table)) in others:
         others.remove(splits)
     named = [n for n in others if folded(table.names[n]) in LABEL_COLUMNS]

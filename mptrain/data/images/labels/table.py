@@ -9,6 +9,7 @@ import numpy as np
 
 from mptrain.data.dataset import RawData
 from mptrain.data.images.labels.columns import FLAGS, are_quantities, is_flags, label_columns
+from mptrain.data.images.labels.groups import splitter_of
 from mptrain.data.images.labels.lists import bracketed_items, split_cells, split_like
 from mptrain.data.images.labels.rows import cells_of, match_files
 from mptrain.data.images.listing import Listing
@@ -79,6 +80,22 @@ class LabelFile:
                 f"{self.where} gives {names[uneven]} {len(labels[uneven]) or 'no'} labels: "
                 "give each image one, or train with --task multilabel"
             )
+
+    def add_groups(self, raw_data: RawData, names: list[str]) -> None:
+        """Give the data a splitter, if a column says which of those photos belong together."""
+        others = sorted(set(range(len(self.table.names))) - {self.file_column, *self.columns})
+        rows = [self.rows[name][0] for name in names]
+        targets = np.asarray(raw_data.arrays["y"])
+        classes = len(np.unique(targets)) if targets.dtype.kind == "U" else 0
+        splitter = splitter_of(self.table, rows, others, classes, self.read_options)
+        if splitter and raw_data.groups is not None:  # The data has several patches of each.
+            splitter = splitter.among(raw_data.groups)._replace(
+                rows=np.arange(len(raw_data.groups))
+            )
+        raw_data.splitter = splitter
+        if self.read_options.split_by:
+            # `eval` is not told which column is no label.
+            raw_data.label_columns = ",".join(self.table.names[n] for n in self.columns)
 
     def _kind_of_numbers(self) -> TargetKind | None:
         """Return "numbers" if the labels are quantities, and None if they name classes."""
