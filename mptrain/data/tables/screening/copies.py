@@ -85,7 +85,7 @@ def _is_rescaled(values: np.ndarray, targets: np.ndarray, sign: int) -> bool:
             pairs.append((np.log(values + shift), targets))
     steps = np.diff(values)
     # Any two columns that only grow with time are in order, and nearly proportional.
-    is_running = (steps >= 0).all() or (steps <= 0).all()
+    is_running = bool((steps >= 0).all() or (steps <= 0).all())
     return any(_are_proportional(one, other, strictly=is_running) for one, other in pairs)
 
 
