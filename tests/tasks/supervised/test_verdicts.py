@@ -10,7 +10,9 @@ from sklearn.metrics import recall_score
 
 import mptrain
 from mptrain.net.model import read_model
+from mptrain.runs.held_out import read_held_out
 from mptrain.training.loop import Loop
+from tests.data.images.making import save
 
 TRAIN = "train --data old.csv --target y --net dense:2 --lr 0.05 --epochs 8 --out run"
 
@@ -107,3 +109,25 @@ def test_the_estimator_keeps_the_likeliest_class(tmp_path):
     assert (fitted.predict(x) == (fitted.predict_proba(x)[:, 1] > 0.5)).all()
     fitted.save(tmp_path / "model.safetensors")
     assert read_model(tmp_path / "model.safetensors").threshold is None
+
+
+def test_photos_on_a_backbone_get_a_threshold_and_a_fair_warm_start(command, backbone):
+    def save_photos(numbers):
+        for number in numbers:
+            is_rare = number % 10 == 0
+            coarse = np.random.default_rng(number).integers(0, 80, (8, 8, 3), np.uint8)
+            coarse[..., 0] += np.uint8(170 * is_rare)
+            name = f"photos/{'rusty' if is_rare else 'clean'}/{number:03}.png"
+            save(name, coarse.repeat(4, 0).repeat(4, 1))
+
+    line = f"train --data photos --shape 32x32x3 --backbone {backbone} --epochs 40 --lr 0.03"
+    save_photos(range(70))
+    result = command.json(f"{line} --out run")
+    assert result["threshold"] is not None and result["val_recall"] > 0.5
+    assert read_model("run").threshold == result["threshold"]
+    assert command.json("train --out run --resume --recall 1")["threshold"] is not None
+    assert command.json(f"{line} --init-from run --out again")["val_error"] is None
+    save_photos(range(70, 100))
+    command.run(f"{line} --init-from run --out more")
+    numbers = [int(name[-7:-4]) for name in read_held_out(Path("more")).names]
+    assert sorted(numbers) == list(range(70, 100))
