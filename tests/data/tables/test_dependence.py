@@ -49,13 +49,14 @@ def names(found):
     return [column.name for column in found.table.columns]
 
 
-@pytest.mark.parametrize("extra", [None, "id", "n", "listing", "same_id", "dropped"])
+@pytest.mark.parametrize("extra", [None, "id", "n", "ref", "listing", "same_id", "dropped"])
 def test_copies_stay_in_one_fold(extra):
     rng = np.random.default_rng(0)
     table, source = thrice(rng, numbers(rng, 100) | {"y": labels(rng, 100)})
     more = {
         "id": rng.permutation(10**6)[:300],
         "n": 1000 + rng.permutation(300),
+        "ref": rng.permutation(10**6)[:300],
         "listing": [f"L{n}" for n in range(300)],
         "same_id": source * 7,
         "dropped": rng.normal(size=300),
@@ -130,6 +131,15 @@ def test_groups_stay_in_one_fold(column, shared, seed):
     assert (found.splitter.kind, found.splitter.column) == ("groups", column)
     assert stay_together(source, found.folds)
     assert column not in names(found) and column in names(read(table, keep=column))
+
+
+def test_close_readings_make_a_group_but_equal_attributes_do_not():
+    rng = np.random.default_rng(0)
+    table, source = machines(rng)
+    table |= {"turn": np.arange(420) % 7, "hour": rng.integers(0, 24, 420), "machine_id": source}
+    table["y"] = rng.normal(size=60)[source] + rng.normal(0, 0.3, 420)
+    assert read(table).splitter.column == "machine_id"
+    assert read(table | rows_of(numbers(rng, 60), source)).splitter.kind == "random"
 
 
 def test_groups_are_found_in_a_dropped_column_and_beside_copies_and_dates():

@@ -8,10 +8,11 @@ import numpy as np
 from mptrain.data.arrays.access import spread
 from mptrain.data.tables.dependence.evidence import Evidence, Measure, neighbours, numbered
 from mptrain.data.tables.dependence.keys import mixed, number_bits
-from mptrain.data.tables.screening.exclusion import is_counter
 
 # With fewer different rows, a table is one of few values whatever its rows are.
 MIN_DISTINCT_ROWS = 16
+# Whole numbers may be serial ones if this share of them is different.
+MIN_SERIAL_SHARE = 0.99
 # Rows are copies if they repeat so many times as often as chance gives.
 MIN_EXCESS = 3.0
 # Rows that differ in their target are copies only if it is this much nearer than in any two rows,
@@ -30,7 +31,7 @@ MAX_COMPARED_ROWS = 1024
 def find_copies(columns: Sequence[Evidence], targets: Sequence[Evidence]) -> np.ndarray | None:
     """Return a number for each row that only its copies share, or None if no row has a copy."""
     inputs = [column for column in columns if column.is_input]
-    # A row number can pass for a feature, but tells no two rows apart.
+    # A serial number can pass for a feature, and would tell all copies apart.
     inputs = [column for column in inputs if not _numbers_rows(column)] or inputs
     sets = _unlikely_sets(inputs)
     if sets is not None and _share_targets(sets, targets):
@@ -43,7 +44,9 @@ def _numbers_rows(column: Evidence) -> bool:
     values = column.values
     if column.kind != "number" or (values[:100] % 1 != 0).any():
         return False
-    return not (values % 1 != 0).any() and is_counter(values)
+    if (values % 1 != 0).any():
+        return False
+    return bool(np.count_nonzero(np.diff(np.sort(values))) + 1 >= MIN_SERIAL_SHARE * len(values))
 
 
 def _share_targets(sets: np.ndarray, targets: Sequence[Evidence]) -> bool:

@@ -60,6 +60,7 @@ class Measure:
         # Ranks, so that neither an outlier nor a skew decides.
         self.ranks = (np.cumsum(sizes) - sizes / 2)[codes] / len(codes)
         self._is_ordered = is_ordered
+        self._chance_distance = 2 * float(self.ranks.var())
         self.chance_to_differ = 1 - float(np.square(sizes / len(codes)).sum())
         self.varies = len(sizes) > 1
 
@@ -73,7 +74,7 @@ class Measure:
         if not (self._is_ordered and self.varies):
             return self.inequality(pairs)
         squares = np.square(self.ranks[pairs.one] - self.ranks[pairs.other])
-        return float(squares.mean() / (2 * self.ranks.var()))
+        return float(squares.mean()) / self._chance_distance
 
 
 def neighbours(values: np.ndarray) -> tuple[Pairs, Pairs]:

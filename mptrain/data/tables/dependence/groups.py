@@ -1,6 +1,7 @@
 """Finds the column that names groups of rows with one target, or with nearly the same features."""
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ MIN_EXPECTED_CHANGES = 10
 MAX_QUANTITY_DISTANCE = 0.5
 MIN_MEASURED_ROWS = 2**14
 MAX_MEASURED_COLUMNS = 24
+MAX_MEASURED_PAIRS = 1024
 MIN_KEYS = 5
 KEY_NAME = re.compile(
     r"(?i)(.*[\W_])?(shop|store|user|customer|client|patient|machine|device|sensor|site|station"
@@ -118,16 +120,24 @@ class _Search:
         others = [measure for place, measure in self._features if place != column.place]
         if not others:
             return False
-        distances = []
-        for measure in others:
-            distances.append(min(1.0, measure.distance(within)))
-            if sum(distances) > MAX_FEATURE_DISTANCE * len(others):
+        within = Pairs(*(side[spread(len(side), MAX_MEASURED_PAIRS)] for side in within))
+        distances = np.minimum(1, [measure.distance(within) for measure in others])
+        if distances.mean() > MAX_FEATURE_DISTANCE:
+            # Readings that are close count although a counter beside them differs. A shop's
+            # address is equal and not close, and does not make its sales alike.
+            is_close = distances <= MAX_FEATURE_DISTANCE
+            is_close[is_close] = [
+                measure.inequality(within) > 0.5 for measure in itertools.compress(others, is_close)
+            ]
+            if is_close.sum() < 2 * np.count_nonzero(distances > MAX_FEATURE_DISTANCE):
                 return False
+            others = list(itertools.compress(others, is_close))
+            distances = distances[is_close]
         if successive is None:
             return True
         # A size goes with every other measure of size, and as closely as the next size does.
-        apart = np.mean([min(1.0, measure.distance(successive)) for measure in others])
-        return bool(np.mean(distances) < MAX_FEATURE_DISTANCE * apart)
+        apart = np.minimum(1, [measure.distance(successive) for measure in others])
+        return bool(distances.mean() < MAX_FEATURE_DISTANCE * apart.mean())
 
     def _can_leak(self, column: Evidence, within: Pairs) -> bool:
         """Whether the column can be a name, or else its equal measurements have like targets."""
@@ -201,4 +211,4 @@ def _is_named(column: Evidence) -> bool:
 def _count(values: np.ndarray) -> int:
     """Return the number of different values, of which a missing one is none."""
     rising = np.sort(values[~np.isnan(values)])
-    return np.count_nonzero(np.diff(rising)) + 1
+    return int(np.count_nonzero(np.diff(rising))) + 1

@@ -118,7 +118,7 @@ def _are_even(steps: np.ndarray) -> bool:
 def _is_sorted(times: np.ndarray) -> bool:
     steps = np.diff(times[~np.isnan(times)])
     rises = np.count_nonzero(steps > 0) / np.count_nonzero(steps)
-    return max(rises, 1 - rises) >= MIN_SORTED_SHARE
+    return bool(max(rises, 1 - rises) >= MIN_SORTED_SHARE)
 
 
 def _wanders(times: np.ndarray, members: np.ndarray, target: Evidence) -> bool:

@@ -84,7 +84,7 @@ def reason_for_numbers(
     named = ID_NAME.fullmatch(name)
     if named and 2 * len(np.unique(values)) > len(values):
         return IDENTIFIER
-    if target and not alone and is_counter(values) and _sorted_by(values, target):
+    if target and not alone and _is_counter(values) and _sorted_by(values, target):
         return ORDER_LEAK
     suspect = named or ENTITY_NAME.fullmatch(name)
     if target and suspect and _groups_share_target(values, target.values):
@@ -114,7 +114,7 @@ def is_constant(values: np.ndarray) -> bool:
     return bool((values == values[0]).all() or np.isnan(values).all())
 
 
-def is_counter(values: np.ndarray) -> bool:
+def _is_counter(values: np.ndarray) -> bool:
     """Whether they are all different, and closer together than measurements would be."""
     count = len(values)
     lowest = values.min()
