@@ -104,7 +104,11 @@ def _without_leaks(parts: Inputs, settings: Settings, default_share: float) -> I
     """The parts with their copies found, as far as any score depends on that."""
     data = settings.data
     given = {key: part for key in ("val", "test") if (part := getattr(parts, key))}
-    splits = _is_split(parts, settings, default_share)
+    # So may that of a default network, to find a threshold for a rare class.
+    is_open = not (settings.network.has_layers or parts.val) and data.val_split is None
+    is_binary = len(parts.train.preprocessing.labels.get("y", ())) == 2
+    may_fold = is_open and is_binary and not parts.train.preprocessing.table
+    splits = may_fold or _is_split(parts, settings, default_share)
     if not (splits or given):
         return parts
     train, left = without_leaks(parts.train, given, splits, data.folds or 0)

@@ -187,3 +187,9 @@ def test_a_column_that_names_groups_is_used_unasked(bursts, tmp_path, header, se
     photos = f"{bursts}/photos"
     train = inputs_of(data=photos, labels=str(labels), val_split=0.3, **SMALL, **settings).train
     assert train.any_splitter().kind == kind
+
+
+def test_the_folds_that_a_rare_class_gets_keep_copies_together():
+    x, _ = samples(50)
+    data = np.tile(x, (3, 1)), np.tile(np.arange(50) < 4, 3)
+    assert inputs_of({"data": data}).train.any_splitter().kind == "copies"

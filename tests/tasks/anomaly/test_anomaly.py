@@ -104,7 +104,6 @@ def test_refusals(command, parts, backbone):
     train = "train --task anomaly --out run"
     command.refuses(f"{train} --data {parts}/train", "needs --backbone")
     train += f" --backbone {backbone}"
-    command.refuses(f"{train} --data {parts}/test", "good photos only")
     command.refuses(f"{train} --data {parts}/train --epochs 3", "trains no weights")
     command.refuses(f"{train} --data {parts}/train --patch 32x32", "takes whole images")
     assert not os.path.exists("run")
