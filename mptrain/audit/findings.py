@@ -137,7 +137,7 @@ class Audit:
     def _copies(self, data: Dataset) -> list[list[Finding]]:
         """The sets of copies, those whose labels disagree first."""
         if self.table:
-            data = replace(data, splitter=self.table.values.splitter)
+            data = replace(data, splitter=self.table.splitter())
         sets = list_copies(data)
         if not sets:
             return []

@@ -1,10 +1,15 @@
 """A run's table, read again for what its model does not keep: all columns, and rows' ids."""
 
+import numpy as np
+
 from mptrain.api.inputs import read_options_of
 from mptrain.audit.stored import StoredRun, collected_log
+from mptrain.data.splits import Splitter
+from mptrain.data.tables.dependence.copies import find_copies
+from mptrain.data.tables.dependence.evidence import Evidence
 from mptrain.data.tables.learn import learn_table
 from mptrain.data.tables.parsing.cells import Cells
-from mptrain.data.tables.raw import RawTable
+from mptrain.data.tables.raw import RawTable, factorize
 from mptrain.data.tables.read import open_training_table
 from mptrain.data.tables.screening import exclusion
 from mptrain.data.tables.screening.private import is_private
@@ -35,6 +40,25 @@ class RunTable:
         places = [n for n, reason in reasons.items() if reason == exclusion.IDENTIFIER]
         names = [self._raw.names[n] for n in places if not is_private(cells, n)]
         return min(names, key=lambda name: not exclusion.ID_NAME.fullmatch(name), default=None)
+
+    def splitter(self) -> Splitter:
+        """The reader's, with those copies too that it passed over because their targets differ."""
+        found = self.values
+        assert found.splitter
+        columns = []
+        for place, (column, values) in enumerate(
+            zip(found.table.columns, found.values, strict=True)
+        ):
+            numbers = factorize(values)[1].astype(float) if column.kind == "text" else values
+            columns.append(Evidence(place, column.name, column.kind, numbers))
+        known = found.splitter.copies
+        alike = find_copies(columns, [])
+        if alike is None or known is None:
+            return found.splitter._replace(copies=known if alike is None else alike)
+        is_new = np.bincount(known)[known] == 1
+        # A row without a copy so far joins the first row that has its features.
+        firsts = np.unique(alike, return_index=True)[1][alike]
+        return found.splitter._replace(copies=np.where(is_new, known[firsts], known))
 
     def ids(self, rows: list[int], of_val: bool = False) -> list[str | None]:
         """The id of each of those rows of the file in --data, or of that in --val."""
