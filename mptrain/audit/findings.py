@@ -99,9 +99,11 @@ class Audit:
         found: dict[str, Finding] = {}
         for doubt, named in zip(doubts, self.named(scored, [d.place for d in doubts]), strict=True):
             why = f"in --val: {doubt.why}" if run.judges_val else doubt.why
-            values = {"label": doubt.label, "predicted": doubt.predicted, "why": why}
+            finding = named._replace(
+                label=doubt.label, predicted=doubt.predicted, score=_rounded(doubt.score), why=why
+            )
             # A photo's patches share its name.
-            found.setdefault(named.name, named._replace(score=_rounded(doubt.score), **values))
+            found.setdefault(named.name, finding)
         return list(found.values())
 
     def _note_reach(self, scored: Scored | None) -> None:

@@ -114,14 +114,19 @@ class StoredRun:
         return read_model(path) if path.is_file() else self.model
 
     @cached_property
+    def scored(self) -> Scored | None:
+        """The results that the run's validation score was made of, as it stored them."""
+        return read_held_out(self.folder) if self.is_finished else None
+
+    @cached_property
     def held_out(self) -> Scored | None:
         """The results on samples that the model had not learnt, for as many as can be had."""
         if not self.is_finished:
             return None
-        stored = read_held_out(self.folder)
+        stored = self.scored
         if not (self.inputs and self.inputs.val and self.has_its_data):
             return stored
-        train, val, _ = self.inputs
+        train, val = self.inputs.train, self.inputs.val
         table = self.model.preprocessing.table
         is_warm = bool(self.settings.network.init_from)
         # Some member of a bagged model has left out each row, also one that was never scored.
@@ -132,7 +137,7 @@ class StoredRun:
     @property
     def judges_val(self) -> bool:
         """Whether `held_out` is of the samples in --val, and not of those in --data."""
-        return bool(self.settings.data.val)
+        return bool(self.settings.data.val) and self.result.get("split", "given") == "given"
 
     @property
     def judged(self) -> Dataset | None:

@@ -28,7 +28,7 @@ MIN_SHUFFLED_ROWS = 50
 
 def behaviour(audit: Audit) -> list[Html]:
     run = audit.run
-    scored = run.held_out
+    scored = run.scored or run.held_out
     has_values = scored and scored.predictions is not None and scored.targets is not None
     mistakes = _of_values(audit, scored) if scored and has_values else [_task_mistakes(run)]
     return [
@@ -60,6 +60,16 @@ def _of_values(audit: Audit, scored: Scored) -> list[Html]:
     elif model.preprocessing.label_names:
         worst = worst[scored.errors[worst] > 0][:MAX_MISTAKES]
         answers = [(_labels(model, true[n]), _labels(model, made[n])) for n in worst]
+    elif not model.graph.has_loss:  # It gives a score, and raises an alarm above a threshold.
+        if drawn := _task_mistakes(run):
+            return [drawn]
+        worst = np.argsort(-made[:, 0], kind="stable")
+        worst = worst[scored.errors[worst] > 0][:MAX_MISTAKES]
+        verdicts = [("good", "false alarm"), ("defective", "missed")]
+        answers = [
+            (verdicts[true[n]][0], f"{verdicts[true[n]][1]} (score {made[n, 0]:.3g})")
+            for n in worst
+        ]
     elif made.shape == true.shape and run.task.target_kind != "none":
         names = target_names(model, true.shape[1])
         caption = f"True values beside predictions, for {samples}. On the dashed line they agree."
@@ -74,7 +84,8 @@ def _of_values(audit: Audit, scored: Scored) -> list[Html]:
     lines = [[f"true: {label}", f"model: {answer}"] for label, answer in answers]
     tiles = photos.tiles(run.judged if run.has_its_data else None, named, lines)
     rows = [(own.name, *pair) for own, pair in zip(named, answers, strict=True)]
-    shown = gallery(tiles) or table(["Which", "True", "Model"], rows)
+    has_all = len(tiles) == len(rows)
+    shown = gallery(tiles) if has_all else table(["Which", "True", "Model"], rows)
     return [*parts, tag("h3", f"The worst mistakes on {samples}"), shown]
 
 

@@ -111,6 +111,11 @@ class Scores:
             text += f" That finds {recall} of the true cases."
         if precision := self.text(f"{part}_precision", "precision"):
             text += f" Of its alarms, {precision} are right."
+        if false_alarms := self.text(f"{part}_false_alarms", "false_alarms"):
+            text += f" It raises one for {false_alarms} of the good {noun(self.run)}."
+            if recall is None:
+                unknown = " No defect was among them, so how many defects it finds is not known."
+                return tag("p", text, tag("strong", unknown), style="note")
         return tag("p", text)
 
     def _table(self) -> Html:

@@ -23,6 +23,7 @@ def orders(rows=300):
         "order_id": [f"A{number:04}" for number in range(rows)],
         "distance": list(distance),
         "weight": list(weight),
+        "price": list(random.normal(size=rows).round(4)),
         "late": list(np.where(distance + weight > 0, "yes", "no")),
     }
 

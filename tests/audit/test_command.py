@@ -157,3 +157,15 @@ def test_photos_get_a_sheet(command):
     command.refuses("audit run --out mine.csv", "--overwrite")
     command.refuses("audit run --pictures photos/red/0.png --overwrite", "another place")
     command.refuses("audit run --pictures photos/red/new.png", "one of the photos")
+
+
+def test_a_defect_among_good_photos_is_doubted(command):
+    write_resnet("resnet.safetensors")
+    for number in range(20):
+        pixels = noisy((90, 90, 90), (64, 64), number)
+        pixels[20:40, 20:40] |= 255 * (number == 7)
+        save(f"good/{number}.png", pixels)
+    command.run("train --task anomaly --data good --backbone resnet.safetensors --out run")
+    assert [row["file"] for row in of_kind(command.rows("audit run"), "wrong label")] == ["7.png"]
+    command.run("report run")
+    assert "how many defects it finds is not known" in Path("report.html").read_text("utf-8")

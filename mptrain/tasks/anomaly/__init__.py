@@ -12,8 +12,10 @@ from mptrain.data.dataset import Dataset
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
+from mptrain.inference.doubts import Doubt
 from mptrain.inference.maps import each_photo
 from mptrain.inference.requests import Columns, Picture, Products, Request, Writers
+from mptrain.inference.scored import Scored
 from mptrain.inference.session import InferenceSession
 from mptrain.net.backbones.hub import EXAMPLE
 from mptrain.net.layers.base import Shape
@@ -25,6 +27,7 @@ from mptrain.settings.groups import Fraction, Group
 from mptrain.settings.schema import flag
 from mptrain.settings.settings import Settings
 from mptrain.tasks.anomaly import verdicts
+from mptrain.tasks.anomaly.doubts import odd_photos
 from mptrain.tasks.anomaly.patchcore import HEAT_MAP, PatchCore, patchcore_net
 from mptrain.tasks.anomaly.thresholds import FALSE_ALARMS
 from mptrain.tasks.anomaly.truth import load_defects, load_labelled
@@ -145,6 +148,9 @@ class Anomaly(Task):
 
     def reports_rmse(self, model: Model) -> bool:
         return False
+
+    def doubts(self, model: Model, scored: Scored) -> list[Doubt] | None:
+        return odd_photos(scored, verdicts.levels_of(model).threshold)
 
     def plot(
         self, kind: str, session: InferenceSession, data: Dataset, columns: list[str]
