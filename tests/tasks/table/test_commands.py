@@ -53,6 +53,7 @@ def test_predict_keeps_every_row_and_needs_no_target(model, command):
     dear = [np.float32(row["probability_dear"]) for row in found]
     assert np.load("new.npy")[:, 1].tolist() == dear
     assert command.json(f"predict {model} --data new.csv")["probability_dear"] == dear
+    write(Path("new.csv"), csv_text(rows[:2], ["Ref", "amount", "kind", "day", "count"]))
     command.refuses(f"eval {model} --data new.csv", "no column 'label'")
 
 

@@ -70,7 +70,7 @@ def split_delimited(
     layout = find_layout(_first_lines(text), wanted, read_options, where)
     for piece in pieces:
         text += piece
-    end = notes_start(text, layout)
+    end = notes_start(text, layout, keep_empty)
     note_lines = text.count(b"\n", end)
     del text[end:]
     splitter = RowSplitter(text, layout, where, keep_empty)

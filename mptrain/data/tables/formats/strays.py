@@ -30,8 +30,11 @@ FIRST_ROWS = 200
 LAST_ROWS = 20
 
 
-def notes_start(text: bytearray, layout: Layout) -> int:
-    """The place where the notes below a table begin, or the text's end if there are none."""
+def notes_start(text: bytearray, layout: Layout, keep_empty: bool) -> int:
+    """The place where the notes below a table begin, or the text's end if there are none.
+
+    With `keep_empty`, a whole row that holds only a phrase is a row: it may be one with just an id.
+    """
     start = len(text)
     lines: list[tuple[int, list[str]]] = []
     width = len(layout.names)
@@ -48,13 +51,16 @@ def notes_start(text: bytearray, layout: Layout) -> int:
         if is_full and 0 not in layout.phrase_columns and cells != layout.header:
             is_full = not NOTE.match(filled[0])
         if is_full or (filled and FIGURE.fullmatch(filled[0])):
-            is_header = cells == layout.header
-            return len(text) if is_header else _first_note(lines[::-1], layout, len(text))
+            if cells == layout.header:
+                break
+            return _first_note(lines[::-1], layout, len(text), keep_empty)
         lines.append((start, cells))
     return len(text)
 
 
-def _first_note(lines: list[tuple[int, list[str]]], layout: Layout, end: int) -> int:
+def _first_note(
+    lines: list[tuple[int, list[str]]], layout: Layout, end: int, keep_empty: bool
+) -> int:
     """The start of the first line that is a note, or is empty and has text below it."""
     for place, (start, cells) in enumerate(lines):
         if not cells:
@@ -63,7 +69,7 @@ def _first_note(lines: list[tuple[int, list[str]]], layout: Layout, end: int) ->
         is_usual = column in layout.phrase_columns
         is_short = len(cells) < len(layout.names)
         is_marked = NOTE_MARK.match(words) and (is_short or not is_usual)
-        is_lone = sum(map(bool, cells)) == 1
+        is_lone = sum(map(bool, cells)) == 1 and (is_short or not keep_empty)
         is_sentence = is_lone and words.count(" ") > 1 and not is_usual
         if NOTE.match(words) or is_marked or is_sentence:
             return start
