@@ -12,8 +12,8 @@ from mptrain.net.model import Model
 USUAL_ODDS = 6.0
 SUFFICIENT_ODDS = 20.0
 # If more samples than this have sufficient odds, there are wrong labels, and the bar falls.
-CLEAN_SHARE = 0.025
-LEAST_ODDS = 5.0
+CLEAN_SHARE = 0.02
+LEAST_ODDS = 4.0
 # An error is far out if it lies so many interquartile ranges above the upper quartile.
 FENCE = 4.0
 # Errors often grow with the prediction, so bands of at least so many samples get a fence each.

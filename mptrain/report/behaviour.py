@@ -65,11 +65,8 @@ def _of_values(audit: Audit, scored: Scored) -> list[Html]:
             return [drawn]
         worst = np.argsort(-made[:, 0], kind="stable")
         worst = worst[scored.errors[worst] > 0][:MAX_MISTAKES]
-        verdicts = [("good", "false alarm"), ("defective", "missed")]
-        answers = [
-            (verdicts[true[n]][0], f"{verdicts[true[n]][1]} (score {made[n, 0]:.3g})")
-            for n in worst
-        ]
+        verdicts = [("good", "defective"), ("defective", "good")]
+        answers = [verdicts[true[n]] for n in worst]
     elif made.shape == true.shape and run.task.target_kind != "none":
         names = target_names(model, true.shape[1])
         caption = f"True values beside predictions, for {samples}. On the dashed line they agree."

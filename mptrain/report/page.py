@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Sequence
 from importlib.resources import files
+from itertools import compress
 from pathlib import Path
 
 import matplotlib
@@ -63,7 +64,10 @@ def section(title: str, parts: Iterable[Html]) -> list[Html]:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], most: int = 50) -> Html:
-    """A table of the first rows, which says how many more there are."""
+    """A table of the first rows, which says how many more there are. Empty columns are left out."""
+    is_filled = [any(value not in (None, "") for value in own) for own in zip(*rows, strict=True)]
+    header = list(compress(header, is_filled))
+    rows = [list(compress(row, is_filled)) for row in rows]
 
     def cell(value: object) -> Html:
         text = "" if value is None else str(value)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mptrain.audit import photos
 from mptrain.audit.findings import Audit, disagree
+from mptrain.audit.stored import StoredRun
 from mptrain.report.behaviour import behaviour
 from mptrain.report.page import Html, command, gallery, section, table, tag
 from mptrain.report.reading import reading
@@ -15,6 +16,13 @@ from mptrain.sweep.results.tables import Tables, cell_text
 MAX_LISTED = 12
 MAX_RANKED = 20
 MAX_OF_A_SET = 6
+PURPOSES = {
+    "classes": "sorts {} into classes",
+    "numbers": "predicts values for {}",
+    "label_sets": "gives {} any number of labels",
+    "masks": "gives each pixel of {} a class",
+    "none": "reconstructs {}, and does worse on unusual ones",
+}
 
 
 def of_run(audit: Audit) -> list[Html]:
@@ -22,7 +30,8 @@ def of_run(audit: Audit) -> list[Html]:
     scores = Scores(run)
     task = run.task.describe(run.model.preprocessing)
     version = run.result.get("version")
-    origin = f"Task: {task}." + (f" Trained with mptrain {version}." if version else "")
+    maker = f"mptrain {version}" if version else "mptrain"
+    origin = f"The model {_purpose(run)}. It was trained with {maker}, for the task: {task}."
     # These two qualify the whole page, and any other note only the audit.
     is_doubtful = not (run.is_finished and run.has_its_data)
     notes = [tag("p", sentence(line), style="note") for line in run.notes]
@@ -35,6 +44,12 @@ def of_run(audit: Audit) -> list[Html]:
         *behaviour(audit),
         *reading(audit),
     ]
+
+
+def _purpose(run: StoredRun) -> str:
+    if run.model.graph.has_loss or run.task.target_kind != "none":
+        return PURPOSES[run.task.target_kind].format(noun(run))
+    return f"finds {noun(run)} that are unlike the good ones that it has learnt"
 
 
 def repeat_run(audit: Audit) -> list[Html]:
