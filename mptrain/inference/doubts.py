@@ -109,7 +109,7 @@ def _of_numbers(names: list[str], predictions: np.ndarray, targets: np.ndarray) 
         for band in np.array_split(np.argsort(made, kind="stable"), bands):
             is_far[band] &= far_out(errors[band])
         for place in np.flatnonzero(is_far).tolist():
-            why = f"{name} is off by {errors[place]:.4g}"
+            why = f"its {name} is off by {errors[place]:.4g}"
             label, predicted = float(str(true[place])), float(f"{made[place]:.6g}")
             found.append(Doubt(place, label, predicted, errors[place] / deviation, why))
     return found

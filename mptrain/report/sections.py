@@ -118,7 +118,7 @@ def of_sweep(tables: Tables, verdict: list[str], plot: Html) -> list[Html]:
     """The ranking. `verdict` says what sets the winner apart."""
     counts = Counter(record.status for record in tables.records)
     ended = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))
-    parts = [tag("p", f"Each job trained a model with other settings: {ended}.")]
+    parts = [tag("p", f"Each job trained a model with its own settings. The jobs: {ended}.")]
     parts += [tag("p", line, style="lead") for line in verdict]
     if ranking := tables.ranking():
         varied = set(tables.keys.values())
@@ -128,6 +128,7 @@ def of_sweep(tables: Tables, verdict: list[str], plot: Html) -> list[Html]:
         ]
         parts.append(table(["rank", *ranking[0].cells], rows, MAX_RANKED))
         text = "Scores named val_ are of held-out data. For an error or a loss, lower is better."
+        text += " The best of many scores tends to be a little better than new data will give."
         parts.append(tag("p", text, style="small"))
     failed = [(record.job, record.reason) for record in tables.records if record.status == "failed"]
     if failed:
