@@ -109,6 +109,12 @@ def test_rows_that_coincide_by_chance_keep_their_folds(kind, rows, seed):
     assert np.array_equal(found.folds, read(table, split="random").folds)
 
 
+def test_two_copies_are_found_among_two_measurements():
+    rng = np.random.default_rng(0)
+    table = rows_of(numbers(rng, 300, 2) | {"y": labels(rng, 300)}, np.arange(302) % 300)
+    assert np.array_equal(read(table).splitter.copies, np.arange(302) % 300)
+
+
 def machines(rng, count=60, readings=7, noise=0.1):
     source = np.repeat(np.arange(count), readings)
     table = rows_of(numbers(rng, count) | {"y": labels(rng, count)}, source)

@@ -94,8 +94,10 @@ def _expected_twins(
     """
     rows = sizes.sum()
     shares = np.ones(len(sizes))
+    # A row's own set says nothing of chance, except that a lone column has nothing else to show it.
+    own = sizes if len(columns) > 1 else 0
     for column in columns:
-        shares *= _rows_alike(number_bits(column.values[firsts]), sizes) / rows
+        shares *= (_rows_alike(number_bits(column.values[firsts]), sizes) - own) / rows
         if shares.max() * rows**2 < 1e-6:
             break
     yield rows * shares
