@@ -43,6 +43,7 @@ def inputs_key(settings: Settings) -> tuple[Any, ...]:
     splits = (
         settings.data.split,
         settings.data.folds,
+        settings.data.likeliest,
         None if settings.table.target and not settings.data.labels else of_photos,
     )
     return (settings.task, own, read_options, start, settings.data.stream, ranks, splits, *paths)

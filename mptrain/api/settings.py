@@ -14,11 +14,25 @@ from mptrain.engines.factory import check_engine, check_placement
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.settings import config
-from mptrain.settings.groups import Group
+from mptrain.settings.groups import Group, OptimizerSettings, StoppingSettings, StrategySettings
 from mptrain.settings.schema import Schema, flag
 from mptrain.settings.settings import SHARED_GROUPS, Settings
+from mptrain.tasks.base import Task
 from mptrain.training.build import build_graph
 from mptrain.training.defaults import with_general_defaults
+
+OF_TRAINED_NETWORKS = (
+    "init_from",
+    "finetune",
+    "normalize",
+    "augment",
+    "first_size",
+    "loss",
+    "loss_border",
+    "label_smoothing",
+    "class_weight",
+    "mpi",
+)
 
 
 def task_groups() -> list[type[Group]]:
@@ -52,7 +66,21 @@ def gather_settings(given: Mapping[str, Any], file: str | Path | None = None) ->
         foreign = [key for key in group.__struct_fields__ if values.get(key)]
         if foreign and group is not task.options:
             raise InputError(f"{flag(foreign[0])} needs {group.needs}")
+    if task.loss is None:
+        _refuse_training_flags(task, settings, given)
     return task.prepare(settings)
+
+
+def _refuse_training_flags(task: Task, settings: Settings, flags: Mapping[str, Any]) -> None:
+    """Refuses what only the block loop heeds. A stored config may have its defaults, though."""
+    groups = (OptimizerSettings, StoppingSettings, StrategySettings)
+    keys = [key for group in groups for key in group.__struct_fields__ if key != "seed"]
+    refused = [key for key in keys if flags.get(key) is not None]
+    if settings.stopping.epochs == 1 and "epochs" in refused:
+        refused.remove("epochs")  # One pass is what such a task makes.
+    refused += [key for key in OF_TRAINED_NETWORKS if settings.chosen.get(key)]
+    if refused:
+        raise InputError(f"{flag(refused[0])} does not apply: --task {task.name} trains no weights")
 
 
 def check_machine(settings: Settings) -> None:
@@ -80,4 +108,4 @@ def resolve(settings: Settings, data: Dataset) -> Settings:
     if data.subset is not None and not data.preprocessing.table:
         recipe["val_split"] = task.default_share(settings, data)
     settings = settings.with_task_options(task.options).with_defaults(recipe)
-    return with_general_defaults(settings, data)
+    return settings if task.loss is None else with_general_defaults(settings, data)

@@ -230,19 +230,18 @@ class RunFolder:
             record = msgspec.convert(saved.checkpoint, _Record)
         except msgspec.ValidationError as error:
             raise InputError(f"{self.last} is damaged: {error}") from None
-        # A setting that is newer than the checkpoint had its default.
-        then = (
-            _fixed(Settings(settings.task_options, metric="error", warmup=0.0, split="random"))
-            | record.settings
-        )
-        then = {key: value for key, value in then.items() if key not in settings.changeable}
         now = json.loads(json.dumps(_fixed(settings)))
+        # A setting that is newer than the checkpoint had its default.
+        usual = _fixed(Settings(settings.task_options, metric="error", warmup=0.0, split="random"))
+        then = {key: usual[key] for key in now.keys() & usual.keys()} | record.settings
+        then = {key: value for key, value in then.items() if key not in settings.changeable}
+        hint = " with --init-from" if record.progress.last else ""
         for key in now | then:
             if then.get(key) != now.get(key):
                 change = f"{flag(key)} was {then.get(key, 'not set')}, not {now.get(key, 'unset')}"
                 raise InputError(
                     f"cannot resume: {'the layers differ' if key == 'layers' else change}; "
-                    "for other settings, start a new run with --init-from"
+                    f"for other settings, start a new run{hint}"
                 )
         for key in ("data", "val"):
             if record.fingerprints.get(key) != fingerprints.get(key):

@@ -24,6 +24,9 @@ from mptrain.runtime.ranks import Ranks
 from mptrain.settings.config import read_shared_config
 from mptrain.settings.groups import VERDICT_SETTINGS
 from mptrain.settings.settings import Settings
+from mptrain.training.backbone import backbone_of, pretrained_tensors
+from mptrain.training.build import build_graph
+from mptrain.training.head import Head
 from mptrain.training.inputs import Inputs
 from mptrain.training.warm_start.record import Hashes, hashes_of, record_of
 from mptrain.version import VERSION
@@ -98,6 +101,15 @@ class Run:
         train, val, _ = self.inputs
         is_given = val is not None and val.is_separate
         return bool(self.settings.network.init_from) and not (train.earlier or is_given)
+
+    def new_model(self, head: Head) -> Model:
+        """The run's network, with drawn tensors and any backbone's, for `fit_at_once`."""
+        network = self.settings.network
+        graph = build_graph(network, head)
+        tensors = graph.initial_tensors(self.settings.optimizer.seed)
+        origin = backbone_of(network).origin if network.backbone else None
+        tensors |= pretrained_tensors(graph, network)
+        return Model(graph, head.preprocessing, tensors, backbone=origin)
 
     def fit_at_once(
         self,

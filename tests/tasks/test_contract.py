@@ -160,6 +160,16 @@ def test_the_options_of_another_task_are_refused():
         gather_settings({"data": "photos", "false_alarms": 0.1})
 
 
+def test_a_task_that_trains_no_weights_neither_takes_nor_stores_a_rate(trained):
+    settings = trained.example.settings | {"lr": 0.1}
+    if trained.task.loss is not None:
+        assert gather_settings(settings).optimizer.lr == 0.1
+        return
+    with pytest.raises(mptrain.InputError, match="--lr does not apply"):
+        gather_settings(settings)
+    assert "lr" not in read_config("run/config.toml")
+
+
 def test_no_name_of_a_task_is_written_outside_tasks():
     """An estimator asks for its task as a user does, and compares nothing."""
     found = [

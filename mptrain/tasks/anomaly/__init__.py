@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 # By default a photo gets as many pixels as a square of this side has.
 SIDE = 256
-REFUSED = ("finetune", "augment", "init_from", "labels", "targets", "mpi", "blocks", "loss")
+TARGET_PATHS = ("labels", "targets")
 
 log = logging.getLogger("mptrain")
 
@@ -68,12 +68,10 @@ class Anomaly(Task):
     def prepare(self, settings: Settings) -> Settings:
         if not settings.network.backbone:
             raise InputError(f"--task anomaly needs --backbone, such as {EXAMPLE}")
-        refused = [key for key in REFUSED if settings.chosen.get(key)]
-        if settings.stopping.epochs not in (None, 1):
-            refused.append("epochs")
-        if refused:
-            raise InputError(f"{flag(refused[0])} does not apply: --task anomaly trains no weights")
-        # Runs from before defects could set the threshold keep theirs.
+        for key in TARGET_PATHS:
+            if getattr(settings.data, key):
+                raise InputError(f"{flag(key)} does not apply: --task anomaly has no targets")
+        # A stored run without `split` set its threshold on good photos alone, and keeps to that.
         false_alarms = FALSE_ALARMS if _resumes_unsplit_run(settings) else None
         return settings.with_defaults({"stream": True, "epochs": 1.0, "false_alarms": false_alarms})
 
@@ -161,7 +159,7 @@ class Anomaly(Task):
 
 
 def _resumes_unsplit_run(settings: Settings) -> bool:
-    """Whether the run in --out is resumed, and is so old that its config has no `split`."""
+    """Whether the run in --out is resumed, and its config has no `split`."""
     config = Path(settings.output.out or "") / "config.toml"
     return settings.output.resume and config.is_file() and "split" not in read_shared_config(config)
 

@@ -19,7 +19,6 @@ from mptrain.inference.features import each_value
 from mptrain.inference.scored import Scored
 from mptrain.net.backbones.base import Backbone
 from mptrain.net.layers.base import Shape
-from mptrain.net.model import Model
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.progress import ProgressBar
 from mptrain.tasks.anomaly.coreset import Coreset
@@ -27,8 +26,6 @@ from mptrain.tasks.anomaly.folds import Folds, bank_tensors, photo_scores
 from mptrain.tasks.anomaly.thresholds import Judged, choose
 from mptrain.tasks.anomaly.truth import defective_in
 from mptrain.tasks.anomaly.verdicts import HEAT_MAP
-from mptrain.training.backbone import backbone_of
-from mptrain.training.build import build_graph
 from mptrain.training.fit import named
 from mptrain.training.head import Head
 from mptrain.training.networks import resize_to
@@ -81,13 +78,10 @@ class PatchCore:
 
     def __init__(self, run: Run, head: Head) -> None:
         self.run = run
-        network = run.settings.network
-        graph = build_graph(network, head)
+        self.model = run.new_model(head)
+        graph = self.model.graph
         if missing := [name for name in LAYERS if name not in graph.layers]:
             raise InputError(f"--task anomaly needs a layer named {missing[0]}: leave --net out")
-        backbone = backbone_of(network)
-        tensors = graph.initial_tensors(run.settings.optimizer.seed) | backbone.tensors(graph)
-        self.model = Model(graph, head.preprocessing, tensors, backbone=backbone.origin)
         self.patches_each = math.prod(graph.shapes["patches"][:2])
         self.held_out: Scored | None = None
 

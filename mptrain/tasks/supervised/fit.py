@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mptrain.errors import InputError
+from mptrain.errors import InputError, RunError
 from mptrain.inference.metrics import decisions
 from mptrain.inference.scored import Scored, joined
 from mptrain.net.model import Model, read_model, write_model
@@ -28,6 +28,18 @@ log = logging.getLogger("mptrain")
 class SupervisedFit(BlockFit):
     # What the stored threshold was chosen for, once there is one.
     aim: Aim | None = None
+    # Why --recall or --precision could not be met.
+    unmet: str | None = None
+
+    def fit(self) -> Result:
+        """Fails if the recall or the precision that was asked for is not met. The model is kept."""
+        result = super().fit()
+        if cause := result.get("unmet"):
+            raise RunError(
+                f"{cause}. The model in {self.run.settings.output.out} decides as by default; "
+                "--resume takes another aim without training again"
+            )
+        return result
 
     def untrained(self) -> Model:
         model = super().untrained()
@@ -86,7 +98,8 @@ class SupervisedFit(BlockFit):
         kept = read_model(folder.best)
         scored, optimism = stored
         validation = Validation([], scored, optimism)
-        result = result | named("val", SupervisedFit.complete(self, kept, validation))
+        result = {key: value for key, value in result.items() if key != "unmet"}
+        result |= named("val", SupervisedFit.complete(self, kept, validation))
         result |= self.tested(loop, kept)
         # Without a result, a run that is killed from here on is scored afresh.
         folder.result.unlink()
@@ -140,7 +153,9 @@ class SupervisedFit(BlockFit):
         wants_f1 = rare is not None and not settings.likeliest
         held = HeldOut.of(scored, positive)
         if not held.has_both_classes:
-            if is_asked or wants_f1:
+            if is_asked:
+                self.unmet = "the held-out samples lack a class, so no threshold can be chosen"
+            elif wants_f1:
                 log.warning("the held-out samples lack a class, so the likeliest one is predicted")
             return None
         if is_asked:
@@ -148,7 +163,7 @@ class SupervisedFit(BlockFit):
             try:
                 return self._adopted(held, aim)
             except InputError as error:
-                log.warning(f"{error}; the model decides as by default, and --resume takes another")
+                self.unmet = str(error)
         if wants_f1 and held.ranks_better_than_chance(positive):
             assert rare is not None
             return self._adopted(held, Aim(positive, rare))
@@ -175,9 +190,10 @@ class SupervisedFit(BlockFit):
 
     def _verdict_facts(self) -> Result:
         verdict = self.learner.verdict
+        failure = {"unmet": self.unmet} if self.unmet else {}
         if not verdict:
-            return {}
-        return {
+            return failure
+        return failure | {
             "threshold": verdict.threshold,
             "positive_class": self.learner.classes[verdict.positive],
             "sought_class": self.learner.classes[verdict.sought],

@@ -89,8 +89,11 @@ def test_resuming_takes_another_aim_without_training(command, monkeypatch):
 
 def test_a_model_that_cannot_rank_keeps_the_likeliest_class(command):
     write("old.csv", 0, 2000, gap=0)
-    assert command.json(f"{TRAIN} --precision 0.9")["threshold"] is None
+    command.run(f"{TRAIN} --precision 0.9", status=1)
     assert "no better than chance" in command.log and "cannot be met" in command.log
+    assert mptrain.load("run").threshold is None
+    command.run("train --out run --resume", status=1)
+    assert "unmet" not in command.json("train --out run --resume --recall 0.5")
     command.refuses("predict run --data old.csv --precision 0.9", "the most on the held-out")
     command.refuses(f"{TRAIN} --overwrite --val-split 0 --recall 0.9", "needs held-out samples")
     command.refuses("train --data old.csv --target a --recall 0.9 --out other", "two classes")
