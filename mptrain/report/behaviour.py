@@ -78,11 +78,11 @@ def _of_values(audit: Audit, scored: Scored) -> list[Html]:
     if not answers:
         return [*parts, tag("p", f"It made no mistake on the {samples}.")]
     named = audit.named(scored, worst.tolist())
-    lines = [[f"true: {label}", f"model: {answer}"] for label, answer in answers]
+    lines = [[f"labelled: {label}", f"model: {answer}"] for label, answer in answers]
     tiles = photos.tiles(run.judged if run.has_its_data else None, named, lines)
     rows = [(own.name, *pair) for own, pair in zip(named, answers, strict=True)]
     has_all = len(tiles) == len(rows)
-    shown = gallery(tiles) if has_all else table(["Which", "True", "Model"], rows)
+    shown = gallery(tiles) if has_all else table(["Which", "Label", "Model"], rows)
     return [*parts, tag("h3", f"The worst mistakes on {samples}"), shown]
 
 

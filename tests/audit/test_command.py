@@ -159,6 +159,7 @@ def test_photos_get_a_sheet(command):
     command.refuses("audit run --pictures photos/red/new.png", "one of the photos")
 
 
+@pytest.mark.slow
 def test_a_defect_among_good_photos_is_doubted(command):
     write_resnet("resnet.safetensors")
     for number in range(20):

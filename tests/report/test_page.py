@@ -15,6 +15,7 @@ import pytest
 
 from tests.audit.tables import FAST, faulty_orders, write
 from tests.data.images.making import noisy, save, write_resnet
+from tests.processes import ROOT
 from tests.training import runs
 
 # Each would run a script or ask for a file beside the page, if it were taken as markup.
@@ -140,6 +141,7 @@ def test_without_matplotlib_the_extra_is_named(command, monkeypatch):
     command.refuses("report run", "[plot]")
 
 
+@pytest.mark.slow
 def test_a_sweep_has_its_ranking_its_plot_and_its_winner(command):
     write("orders.csv", faulty_orders())
     job = "train --data orders.csv --target late --net dense:2 --epochs 3"
@@ -147,6 +149,13 @@ def test_a_sweep_has_its_ranking_its_plot_and_its_winner(command):
     page = report(command, "grid")
     assert page.command == swept["command"] and "is more than noise" in page.text
     assert f"The winner: {swept['best']['job']}" in page.text and "winner" in page.chart_texts
+
+
+@pytest.mark.parametrize(("name", "program"), [("grid", "train"), ("search", "online")])
+def test_a_released_sweep_gets_a_page(command, name, program):
+    shutil.copytree(ROOT / "tests/stored/sweep-1", ".", dirs_exist_ok=True)
+    page = report(command, name)
+    assert page.command.startswith(f"mptrain {program} ") and "winner" in page.chart_texts
 
 
 def browse(page, profile):
