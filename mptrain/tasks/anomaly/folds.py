@@ -116,7 +116,7 @@ class Folds:
         of_spares = np.concatenate(self._of_spares)
         distances = [square_distances(spares, bank[of_bank == n]) for n in range(self.count)]
         for fold in range(self.count):
-            coreset = Coreset(*bank.shape, seed=fold)
+            coreset = Coreset(len(bank), bank.shape[1], seed=fold)
             coreset.count = int((of_bank != fold).sum())
             coreset.points[: coreset.count] = bank[of_bank != fold]
             is_other = of_spares != fold
