@@ -44,7 +44,8 @@ def _draw(audit: Audit) -> Figure:
     heights = [HEADING + TILE_HEIGHT * ceil_div(len(own), ACROSS) for own in parts.values()]
     width = ACROSS * TILE_WIDTH + 0.2
     height = sum(heights) + 0.1
-    figure = Figure((width, height), layout="none")
+    figure = Figure((width, height))
+    figure.set_layout_engine("none")
     top = height
     for (title, tiles), own_height in zip(parts.items(), heights, strict=True):
         figure.text(0.1 / width, (top - 0.35) / height, title, size=13, weight="bold")

@@ -50,7 +50,8 @@ class Scores:
         self.parts = [part for part in PARTS if _known(self.result.get(f"{part}_error"))]
 
     def text(self, key: str, measure: str = "error") -> str | None:
-        if not _known(value := self.result.get(key)):
+        value = self.result.get(key)
+        if value is None or not _known(value):
             return None
         is_share = measure in SHARES or (measure == "error" and not self.is_rmse)
         return f"{value:.1%}" if is_share else number(value)
