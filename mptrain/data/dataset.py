@@ -103,7 +103,7 @@ class Dataset:
         places = spread(len(self), most)
         if self.sample_weights is None:
             return places
-        return by_weight(np.cumsum(self.sample_weights), np.arange(len(places)), len(places))
+        return by_weight(self.sample_weights, len(places))
 
     def take(self, places: np.ndarray) -> dict[str, np.ndarray]:
         """Return copies of a few samples."""

@@ -45,12 +45,14 @@ def alternating(places: np.ndarray, count: int, seed: int, epoch: int) -> np.nda
     return shuffled(members, count, seed, 0)
 
 
-def by_weight(
-    totals: np.ndarray, places: np.ndarray, count: int, offset: float = 0.5
-) -> np.ndarray:
-    """Return samples drawn as often as their weights say, to within one.
+def by_weight(weights: np.ndarray, count: int, seed: int = 0, epoch: int = 0) -> np.ndarray:
+    """Return `count` samples in their order, each as often as its weight says, to within one.
 
-    This is systematic resampling: `count` places are spread evenly over the running totals.
+    This is systematic resampling: marks are spread evenly over the running totals. Those are of
+    a random order, or weights with a period, such as 9, 1, 9, 1, would be hit or missed together.
     """
-    marks = (places + offset) * (totals[-1] / count)
-    return np.searchsorted(totals, marks, "right").clip(max=len(totals) - 1)
+    rng = np.random.default_rng([seed, epoch])
+    order = rng.permutation(len(weights))
+    totals = np.cumsum(weights[order])
+    marks = (np.arange(count) + rng.random()) * (totals[-1] / count)
+    return np.sort(order[np.searchsorted(totals, marks, "right").clip(max=len(totals) - 1)])

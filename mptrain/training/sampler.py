@@ -1,8 +1,9 @@
 """Which samples each step of a run has. A step is one update, and never spans two epochs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -24,10 +25,12 @@ class BatchSampler:
         return ceil_div(len(self.data), self.step_size)
 
     @cached_property
-    def _weight_totals(self) -> np.ndarray | None:
-        """A sample counts by its weight because an epoch draws it that often."""
+    def _drawn(self) -> Callable[[int], np.ndarray] | None:
+        """An epoch's samples, if they have weights: it draws each as often as it counts."""
         weights = self.data.sample_weights
-        return None if weights is None else np.cumsum(weights)
+        if weights is None:
+            return None
+        return lru_cache(1)(partial(by_weight, weights, len(weights), self.seed))
 
     def steps_for(self, samples: float) -> float:
         """The fewest steps from the start that cover so many samples, which may be infinite."""
@@ -54,8 +57,7 @@ class BatchSampler:
             if self.shuffle:
                 order = alternating if self.alternate else shuffled
                 places = order(places, count, self.seed, epoch)
-            if self._weight_totals is not None:
-                offset = np.random.default_rng([self.seed, epoch]).random()
-                places = by_weight(self._weight_totals, places, count, offset)
+            if self._drawn:
+                places = self._drawn(epoch)[places]
             parts.append(self.data.ids(places, epoch))
         return np.concatenate(parts)

@@ -37,7 +37,7 @@ def fit_features(
     """The features, measured on the `training` rows. `weights` has one for each of those."""
     measured = training[spread(len(training), MAX_MEASURED_ROWS)]
     if weights is not None:
-        measured = training[by_weight(np.cumsum(weights), np.arange(len(measured)), len(measured))]
+        measured = training[by_weight(weights, len(measured))]
     numbers = [column for column in columns if column.kind in ("number", "date")]
     ranked = len(numbers) <= MAX_RANKED_COLUMNS
     pairs = zip(columns, values, strict=True)
