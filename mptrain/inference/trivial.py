@@ -12,7 +12,6 @@ from mptrain.engines.engine import Samples, Scores, State
 from mptrain.engines.factory import make_engine
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
-from mptrain.net.layers.losses import AbsoluteError, CrossEntropy, Quantile, SquaredError
 from mptrain.net.model import Model
 from mptrain.runtime.pool import WorkerPool
 from mptrain.settings.groups import MachineSettings
@@ -32,10 +31,7 @@ def is_judged_by_loss(model: Model) -> bool:
 
     Such is one that looks for a rare class, for labels or for pixels, or for a quantile.
     """
-    loss = model.graph.main_loss
-    if isinstance(loss, CrossEntropy):
-        return bool(loss.class_weights) or model.threshold is not None
-    return not isinstance(loss, SquaredError)
+    return not model.graph.main_loss.follows_error or model.threshold is not None
 
 
 def trivial_scores(model: Model, data: Dataset, known: Dataset) -> Scores | None:
@@ -85,7 +81,7 @@ class _Constant:
             labels = self._targets(known, np.arange(len(known)))
             counts = np.bincount(labels, known.sample_weights, self._shape.channels)
             shares = np.maximum(counts / counts.sum(), (counts == 0) / (2 * len(known)))
-            weights = loss.class_weights if isinstance(loss, CrossEntropy) else ()
+            weights = loss.weights_of_classes
             return shares, shares * weights if weights else shares
         fits = len(known) <= self._step
         places = np.arange(len(known)) if fits else known.representatives(self._step)
@@ -93,9 +89,8 @@ class _Constant:
         values = self._engine.infer(samples, [loss.target], scored=False).outputs[loss.target]
         means = values.mean((1, 2), np.float64)
         mean = np.average(means, 0, known.sample_weights if fits else None)
-        if isinstance(loss, Quantile | AbsoluteError):
-            level = loss.level if isinstance(loss, Quantile) else 0.5
-            return mean, np.quantile(values, level, (0, 1, 2))
+        if loss.best_quantile:
+            return mean, np.quantile(values, loss.best_quantile, (0, 1, 2))
         return mean, mean
 
     def scores(self, prediction: np.ndarray, data: Dataset) -> Scores:

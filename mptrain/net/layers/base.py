@@ -1,5 +1,6 @@
 """The layer contract: what every kind of layer declares about itself."""
 
+from collections.abc import Hashable
 from fractions import Fraction
 from typing import Annotated, ClassVar, NamedTuple, Self
 
@@ -19,6 +20,8 @@ Real = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
 Amount = Annotated[float, Meta(ge=0, le=LARGEST)]
 Positive = Annotated[float, Meta(gt=0, le=LARGEST)]
 Proportion = Annotated[float, Meta(ge=0, lt=1)]
+# What a channel stands for, wherever it lies: (column, "is", "red"), say.
+Key = tuple[Hashable, ...]
 
 
 class Shape(NamedTuple):
@@ -117,6 +120,11 @@ class Layer(
         """Its `weight` as units×C×H×W for `plot`, given the input's shape; None if it has none."""
         raise NotImplementedError
 
+    def channel_keys(self, sources: list[list[Key]]) -> list[Key] | None:
+        """What its channels stand for, given its inputs'; None if it mixes them. By these a warm
+        start follows a table's columns."""
+        raise NotImplementedError
+
 
 DECLARATIONS = (
     "is_random",
@@ -131,6 +139,7 @@ DECLARATIONS = (
     "resized",
     "grad_density",
     "filter_images",
+    "channel_keys",
 )
 
 
@@ -163,6 +172,9 @@ class Stateless(Layer, frozen=True, kw_only=True):
 
     def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
         return None
+
+    def channel_keys(self, sources: list[list[Key]]) -> list[Key] | None:
+        return [(key, self.kind) for key in sources[0]]
 
 
 class Pointwise(Stateless, frozen=True, kw_only=True):
@@ -197,6 +209,9 @@ class Trainable(Layer, frozen=True, kw_only=True):
     def resized(self, height: int, width: int) -> Self:
         # The owner of shared weights may not be among the layers that inference needs.
         return replace(self, share=None)
+
+    def channel_keys(self, sources: list[list[Key]]) -> list[Key] | None:
+        return [(key, self.kind) for key in sources[0]]
 
     def grad_density(self, shapes: list[Shape], output_density: float) -> float:
         return 1.0

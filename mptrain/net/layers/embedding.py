@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import Amount, Count, Real, ReceptiveField, Shape, Trainable
+from mptrain.net.layers.base import Amount, Count, Key, Real, ReceptiveField, Shape, Trainable
 from mptrain.net.layers.ensemble import Members
 from mptrain.net.layers.tensors import TensorSpec
 
@@ -34,6 +34,11 @@ class Lookup(Trainable, frozen=True, kw_only=True):
     def filter_images(self, weight: np.ndarray, shape: Shape) -> np.ndarray | None:
         return None
 
+    def channel_keys(self, sources: list[list[Key]]) -> list[Key] | None:
+        return [
+            (key, self.kind, self.units, unit) for key in sources[0] for unit in range(self.units)
+        ]
+
 
 class Embedding(Lookup, frozen=True, kw_only=True, tag="embedding"):
     """`nn.Embedding` of ids from 0 to `count` − 1, with sparse updates. Any other id gives zeros.
@@ -51,6 +56,9 @@ class Embedding(Lookup, frozen=True, kw_only=True, tag="embedding"):
     def output_shape(self, shapes: list[Shape]) -> Shape:
         shape = super().output_shape(shapes)
         return shape._replace(channels=self.units) if self.mode == "bag" else shape
+
+    def channel_keys(self, sources: list[list[Key]]) -> list[Key] | None:
+        return super().channel_keys([sources[0][:1]] if self.mode == "bag" else sources)
 
     def tensors(self, shapes: list[Shape]) -> dict[str, TensorSpec]:
         shape = (self.count, self.members, self.units)

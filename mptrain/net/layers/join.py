@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from mptrain.errors import InputError
-from mptrain.net.layers.base import MAX_INPUTS, Count, Pointwise, Real, Shape, same_shape
+from mptrain.net.layers.base import MAX_INPUTS, Count, Key, Pointwise, Real, Shape, same_shape
 
 
 class Concat(Pointwise, frozen=True, kw_only=True, tag="concat"):
@@ -17,6 +17,9 @@ class Concat(Pointwise, frozen=True, kw_only=True, tag="concat"):
         if len({shape[:2] for shape in shapes}) > 1:
             raise InputError(f"{' and '.join(map(str, shapes))} differ in height or width")
         return shapes[0]._replace(channels=sum(shape.channels for shape in shapes))
+
+    def channel_keys(self, sources: list[list[Key]]) -> list[Key] | None:
+        return [key for keys in sources for key in keys]
 
 
 class Slice(Pointwise, frozen=True, kw_only=True, tag="slice"):
@@ -33,6 +36,9 @@ class Slice(Pointwise, frozen=True, kw_only=True, tag="slice"):
                 f"{self.start}:{self.stop} is no slice of {shapes[0].channels} channels"
             )
         return shapes[0]._replace(channels=self.stop - self.start)
+
+    def channel_keys(self, sources: list[list[Key]]) -> list[Key] | None:
+        return sources[0][self.start : self.stop]
 
 
 class Add(Pointwise, frozen=True, kw_only=True, tag="add"):

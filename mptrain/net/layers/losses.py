@@ -64,6 +64,21 @@ class Loss(Stateless, frozen=True, kw_only=True):
         """The number of likeliest classes among which the true one counts as right."""
         return 1
 
+    @property
+    def weights_of_classes(self) -> tuple[float, ...]:
+        """How much each class counts, unless all count alike."""
+        return ()
+
+    @property
+    def best_quantile(self) -> float | None:
+        """The quantile of the targets at which the loss is least, unless that is their mean."""
+        return None
+
+    @property
+    def follows_error(self) -> bool:
+        """Whether a lower loss goes with a lower error, so that the error can judge a model."""
+        return False
+
     def receptive_field(self, shapes: list[Shape]) -> ReceptiveField | None:
         return None
 
@@ -110,6 +125,14 @@ class CrossEntropy(Loss, frozen=True, kw_only=True, tag="cross_entropy"):
     @property
     def accepted_ranks(self) -> int:
         return self.top_k
+
+    @property
+    def weights_of_classes(self) -> tuple[float, ...]:
+        return self.class_weights
+
+    @property
+    def follows_error(self) -> bool:
+        return not self.class_weights
 
     def check(self, shape: Shape) -> None:
         if shape[:2] != (1, 1):
@@ -158,6 +181,10 @@ class SquaredError(RegressionLoss, frozen=True, kw_only=True, tag="squared_error
     def ignored_border(self) -> int:
         return self.border
 
+    @property
+    def follows_error(self) -> bool:
+        return True
+
     def unit_factor(self, mean: float, deviation: float) -> float:
         return deviation**-2
 
@@ -173,6 +200,10 @@ class AbsoluteError(RegressionLoss, frozen=True, kw_only=True, tag="absolute_err
     link = None
     target_kind = "numbers"
 
+    @property
+    def best_quantile(self) -> float | None:
+        return 0.5
+
 
 class Quantile(RegressionLoss, frozen=True, kw_only=True, tag="quantile"):
     """The pinball loss, which is least where the share `level` of the targets lie below."""
@@ -182,6 +213,10 @@ class Quantile(RegressionLoss, frozen=True, kw_only=True, tag="quantile"):
     target_kind = "numbers"
 
     level: Annotated[float, Meta(gt=0, lt=1)] = 0.5
+
+    @property
+    def best_quantile(self) -> float | None:
+        return self.level
 
 
 class Poisson(RegressionLoss, frozen=True, kw_only=True, tag="poisson"):

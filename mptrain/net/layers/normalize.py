@@ -9,6 +9,7 @@ from msgspec import Meta
 from mptrain.net.layers.base import (
     SAME_PIXEL,
     Amount,
+    Key,
     Pointwise,
     Positive,
     Proportion,
@@ -82,6 +83,9 @@ class Dropout(Pointwise, frozen=True, kw_only=True, tag="dropout"):
     is_random = True
 
     p: Proportion = 0.5
+
+    def channel_keys(self, sources: list[list[Key]]) -> list[Key] | None:
+        return sources[0]
 
 
 class Softmax(Pointwise, frozen=True, kw_only=True, tag="softmax"):

@@ -11,6 +11,7 @@ from mptrain.net.layers.base import (
     MAX_INPUTS,
     Amount,
     Count,
+    Key,
     Real,
     ReceptiveField,
     Shape,
@@ -62,6 +63,9 @@ class Weighted(Trainable, frozen=True, kw_only=True):
 
     def macs(self, shapes: list[Shape]) -> int:
         return sum(math.prod(self.weight_shape(each)) * self.weight_reuse(each) for each in shapes)
+
+    def channel_keys(self, sources: list[list[Key]]) -> list[Key] | None:
+        return None
 
     def fan_in(self, shape: Shape) -> int:
         return math.prod(self.weight_shape(shape)[1:])

@@ -12,7 +12,6 @@ from mptrain.data.dataset import Dataset
 from mptrain.engines.engine import Engine, Samples
 from mptrain.inference.metrics import Metrics
 from mptrain.inference.scored import Scored
-from mptrain.net.layers.losses import AbsoluteError, Quantile
 from mptrain.net.model import Model
 from mptrain.tasks.table.calibration import factor_of
 
@@ -45,7 +44,7 @@ def ensemble_savings(engine: Engine, model: Model, val: Dataset, scored: Scored)
     if not scored.is_rmse:
         return Metrics(saving, saving)
     of_root = 1 - math.sqrt(1 - saving)
-    return Metrics(of_root, of_root if isinstance(loss, AbsoluteError | Quantile) else saving)
+    return Metrics(of_root, of_root if loss.best_quantile else saving)
 
 
 def _logit_spread(members: np.ndarray) -> float:

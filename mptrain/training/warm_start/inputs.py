@@ -6,13 +6,15 @@ import numpy as np
 
 from mptrain.data.tables.columns import Table
 from mptrain.data.tables.continuation import column_key, conversion, spelt_as
-from mptrain.net.layers.embedding import Embedding, Lookup
-from mptrain.net.layers.weighted import Weighted, weight_name
+from mptrain.net.graph import Graph
+from mptrain.net.layers.base import Key, Layer
+from mptrain.net.layers.weighted import weight_name
 from mptrain.net.model import Model
-from mptrain.training.warm_start.keys import Key, channel_keys, id_keys
+from mptrain.training.warm_start.keys import channel_keys, id_keys
 from mptrain.training.warm_start.outputs import Tensors
 
 Rows = dict[Key, np.ndarray]
+LOOKED_UP = ("table", "embedding")
 
 
 def for_inputs(model: Model, run: Model, tensors: Tensors) -> Tensors:
@@ -33,6 +35,12 @@ def for_inputs(model: Model, run: Model, tensors: Tensors) -> Tensors:
                 changed.pop(key, None)
             changed |= moved
     return changed
+
+
+def _role(graph: Graph, name: str) -> str | None:
+    """The role of that layer's `weight`, if the graph has both."""
+    key = graph.tensor_names.get(name, {}).get("weight")
+    return graph.tensors[key].role if key else None
 
 
 def _rows(values: np.ndarray, axis: int, keys: Sequence[Key]) -> Rows:
@@ -66,12 +74,12 @@ class _Mover:
     def moved(self, name: str) -> Tensors | None:
         """The tensors for one of the run's layers, or None if it does not read the features."""
         layer = self._run.graph.layers[name]
-        if isinstance(layer, Weighted):
+        if _role(self._run.graph, name) == "weight":
             reads_features = self._new_keys.keys() & layer.inputs
             return self._weighted(name, layer) if reads_features else None
         if name not in self._new_keys:
             return None
-        if isinstance(layer, Lookup):
+        if _role(self._run.graph, name) in LOOKED_UP:
             return self._lookup(name, layer)
         return self._per_channel(name)
 
@@ -85,7 +93,7 @@ class _Mover:
                 _fill(moved[key], 0, self._new_keys[name], earlier)
         return moved
 
-    def _lookup(self, name: str, layer: Lookup) -> Tensors:
+    def _lookup(self, name: str, layer: Layer) -> Tensors:
         """An embedding's vectors. Layers are numbered, so a new column may have renamed it."""
         key = self._run.graph.tensor_names[name]["weight"]
         read = self._new_keys[layer.inputs[0]]
@@ -93,14 +101,14 @@ class _Mover:
         alike = [
             other
             for other in (name, *layers)
-            if isinstance(layers.get(other), Lookup)
+            if _role(self._model.graph, other) in LOOKED_UP
             and not set(self._old_keys.get(other, ())).isdisjoint(self._new_keys[name])
         ]
         if not alike:
             return {}
         earlier = self._model.tensors[self._model.graph.tensor_names[alike[0]]["weight"]]
         values = self._run.tensors[key].copy()
-        if not isinstance(layer, Embedding):
+        if _role(self._run.graph, name) == "table":
             rows = _rows(earlier, 1, self._old_keys[layers[alike[0]].inputs[0]])
             return {key: values} if _fill(values, 1, read, rows) else {}
         old_ids = id_keys(self._old)
@@ -116,14 +124,14 @@ class _Mover:
                 values[place] = earlier[found]
         return {key: values}
 
-    def _weighted(self, name: str, layer: Weighted) -> Tensors:
+    def _weighted(self, name: str, layer: Layer) -> Tensors:
         """The weights of a layer that mixes features, with zeros for those that are new."""
         own = self._run.graph.tensor_names[name]
         earlier = self._model.graph.layers.get(name)
         if type(earlier) is not type(layer) or not self._tensors.keys() & own.values():
             return {}
         moved = {key: self._tensors[key] for key in own.values() if key in self._tensors}
-        axis = layer.fan_in_axes[0]
+        axis = self._run.graph.tensors[own["weight"]].fan_in_axes[0]
         rows = self._earlier_rows(name, axis)
         found = False
         for index, source in enumerate(layer.inputs):

@@ -3,20 +3,11 @@
 A key says what a feature is, such as (column, "is", "red"), wherever it lies in a sample.
 """
 
-from collections.abc import Hashable
-from itertools import chain
-
 from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.continuation import column_key
 from mptrain.data.tables.features.spec import ColumnFeatures
 from mptrain.net.graph import Graph
-from mptrain.net.layers.base import Layer
-from mptrain.net.layers.embedding import Embedding, Lookup
-from mptrain.net.layers.join import Concat, Slice
-from mptrain.net.layers.normalize import Dropout
-from mptrain.net.layers.weighted import Weighted
-
-Key = tuple[Hashable, ...]
+from mptrain.net.layers.base import Key
 
 
 def _plain_keys(column: Column) -> list[Key]:
@@ -73,20 +64,8 @@ def channel_keys(graph: Graph, table: Table) -> dict[str, list[Key]]:
         name: _feature_keys(table) for name, data in graph.data_layers.items() if data.array == "x"
     }
     for name, layer in graph.layers.items():
-        if layer.inputs and keys.keys() >= set(layer.inputs) and not isinstance(layer, Weighted):
-            own = _output_keys(layer, [keys[source] for source in layer.inputs])
-            if len(own) == graph.shapes[name].channels:
+        if layer.inputs and keys.keys() >= set(layer.inputs):
+            own = layer.channel_keys([keys[source] for source in layer.inputs])
+            if own and len(own) == graph.shapes[name].channels:
                 keys[name] = own
     return keys
-
-
-def _output_keys(layer: Layer, sources: list[list[Key]]) -> list[Key]:
-    first = sources[0]
-    if isinstance(layer, Slice):
-        return first[layer.start : layer.stop]
-    if isinstance(layer, Concat | Dropout):
-        return list(chain(*sources))
-    if isinstance(layer, Lookup):
-        read = first[:1] if isinstance(layer, Embedding) and layer.mode == "bag" else first
-        return [(key, layer.kind, layer.units, unit) for key in read for unit in range(layer.units)]
-    return [(key, layer.kind) for key in first]
