@@ -4,8 +4,10 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 
 import mptrain
+from mptrain.runs.held_out import read_held_out
 from tests.processes import ROOT
 from tests.training.runs import column, contents, run
 
@@ -46,3 +48,17 @@ def test_a_bagged_ensemble_resumes_within_a_block_and_keeps_its_intervals(out):
     for model in map(mptrain.load, (out, stored / "finished.safetensors")):
         made = np.hstack([model.predict(rows), *model.predict_interval(rows, 0.8)])
         np.testing.assert_allclose(made[:8], np.loadtxt(stored / "expected.txt"), atol=1e-3)
+
+
+def test_a_run_keeps_its_held_out_results_its_threshold_and_its_learnt_rows(out, tmp_path):
+    shutil.copytree(stored := STORED / "held-out-1", out)
+    result = json.loads((stored / "result.json").read_text())
+    rows = out / "rows.csv"
+    model = mptrain.load(out)
+    np.testing.assert_allclose(model.predict(rows)[:8], np.loadtxt(out / "expected.txt"), atol=1e-3)
+    assert model.threshold == pytest.approx(result["threshold"])
+    held_out = read_held_out(out)
+    assert (held_out.digest, held_out.metrics.error) == (result["val_rows"], result["val_error"])
+    (out / "config.toml").unlink()  # The model alone must say what it has learnt.
+    again = run(data=rows, target="fraud", net="dense:2", init_from=out, out=tmp_path / "again")
+    assert again["val_error"] is None
