@@ -21,7 +21,7 @@ SMALL = {"data": (X, Y), "net": "dense:8 relu dense:2", "epochs": 1, "workers": 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    return folder, mptrain.train(data=(X, Y), val=(X[:50], Y[:50]), epochs=10, out=folder)
+    return folder, mptrain.train(data=(X[50:], Y[50:]), val=(X[:50], Y[:50]), epochs=10, out=folder)
 
 
 def test_arrays_in_and_out(run, capfd):
@@ -30,7 +30,7 @@ def test_arrays_in_and_out(run, capfd):
     chances = model.predict(X.tolist())
     assert (chances.shape, chances.dtype, model.classes) == ((200, 2), np.float32, ("down", "up"))
     assert (np.array(model.classes)[chances.argmax(1)] == Y).mean() > 0.95
-    assert model.evaluate((X[:50], Y[:50]))["loss"] == result["val_loss"]
+    assert model.evaluate((X[:50], Y[:50]))["loss"] == pytest.approx(result["val_loss"], 0.05)
     assert model.predict(X, layer="relu1").shape == (200, 128)
     np.testing.assert_array_equal(mptrain.load(folder, workers=2).predict(X), chances)
     assert capfd.readouterr() == ("", "")

@@ -69,7 +69,7 @@ def test_pack_resizes_and_leaves_no_file_when_it_fails(command, folder):
 def test_predict_and_eval(normalize, command, folder, monkeypatch):
     monkeypatch.setattr(scoring, "OUTPUT_VALUES", 3 * 7)  # Several parts.
     result = command.json(
-        f"train --data images --test images {NET} --normalize {normalize} --out run"
+        f"train --data images --test images --split random {NET} --normalize {normalize} --out run"
     )
     tensors = safetensors.torch.load_file("run/best.safetensors")
     if normalize != "none":
@@ -97,8 +97,8 @@ def test_predict_and_eval(normalize, command, folder, monkeypatch):
 
 
 def test_several_crops_are_averaged(command, folder):
-    line = f"train --data images --test images {NET} --augment crop:6,flip --test-crops 10"
-    result = command.json(f"{line} --out run")
+    line = f"train --data images --test images --split random {NET} --augment crop:6,flip"
+    result = command.json(f"{line} --test-crops 10 --out run")
     corners = [(1, 1), (0, 0), (0, 2), (2, 0), (2, 2)]
     plain, mirrored = (
         [

@@ -109,7 +109,11 @@ def test_generated_chains_agree_with_pytorch(shape, words):
 def test_a_layer_and_the_input_type_can_be_chosen(tmp_path, dtype):
     model = model_of(CASES["conv_grey"].graph, byte_arrays=("x",))
     session, predictor = export(tmp_path, model, "--layer", "conv2", "--dtype", dtype)
-    x = np.random.default_rng(0).uniform(0, 9, (3, 9, 7, 1)).astype(dtype)
+    x = (
+        np.random.default_rng(0)
+        .uniform(0, 9 if dtype == "uint8" else 1, (3, 9, 7, 1))
+        .astype(dtype)
+    )
     assert_agree(session, predictor, {"x": x}, layer="conv2")
 
 

@@ -78,7 +78,7 @@ def names_in_type_tests(source):
 
 def test_only_the_files_of_layers_test_for_their_types():
     classes = {family.__name__ for kind in KINDS.values() for family in kind.__mro__[:-3]}
-    names = classes | set(KINDS)
+    names = classes | set(KINDS) - {"slice"}  # That is also one of Python's own types.
     sources = [path for path in ROOT.glob("mptrain/**/*.py") if "layers" not in path.parts]
     assert {"Dense", "Data", "Loss", "Trainable"} <= names
     assert not [(path.name, n) for path in sources for n in names_in_type_tests(path) if n in names]

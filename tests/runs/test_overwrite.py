@@ -107,7 +107,7 @@ def test_a_run_that_ends_well_replaces_it_and_keeps_modes(epochs, old, command):
     assert {stat.S_IMODE(path.stat().st_mode) for path in Path("run").iterdir()} == {0o600}
 
 
-def test_folds_work_inside_the_run_folder(command, monkeypatch):
+def test_folds_write_nothing_outside_the_run_folder(command, monkeypatch):
     rows = "".join(f"{n % 7 + 0.5},{n * 0.37}\n" for n in range(40))
     Path("t.csv").write_text(f"a,y\n{rows}")
     used = []
@@ -115,5 +115,5 @@ def test_folds_work_inside_the_run_folder(command, monkeypatch):
     monkeypatch.setattr(RunFolder, "begin", lambda *own: used.append(own[0].path) or begin(*own))
     monkeypatch.setattr(tempfile, "tempdir", "/nonexistent")
     command.run("train --data t.csv --target y --net dense:1 --epochs 1 --folds 2 --out run")
-    assert len(used) == 3 and all(path.is_relative_to(Path.cwd() / "run") for path in used)
+    assert used == [Path.cwd() / "run"]
     assert not Path("run", SCRATCH).exists()

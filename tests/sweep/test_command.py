@@ -16,7 +16,7 @@ from tests.training.runs import CONVNET, assert_same_run, blobs
 
 
 def test_a_grid_gives_the_runs_made_alone(sweep, command, out, data, tmp_path, monkeypatch):
-    more = {"net": CONVNET, "val_split": 0.25, "test": data, "greedy": True}
+    more = {"net": CONVNET, "val_split": 0.25, "test": data, "split": "random", "greedy": True}
     done = sweep("--grid", "lr=1e-2,0.001", "--grid", "batch-size=1,32", "--performers", 2, **more)
     assert done.returncode == 0, done.stderr
     rows = table(out)

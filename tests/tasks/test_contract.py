@@ -134,6 +134,8 @@ def test_the_export_predicts_the_same(trained, command, tmp_path):
     samples = load_like(data, preprocessing, ReadOptions(arrays=("x",))).take(np.arange(3))["x"]
     if isinstance(preprocessing.table, Table):
         samples = np.ones((3, len(preprocessing.table.columns)), np.float32)
+    else:
+        samples = samples[:, ::-1].copy()  # A detector's own photos score 0 but for rounding.
     [end] = session.get_inputs()
     samples = samples.reshape(3, *end.shape[1:])
     [found] = session.run(None, {end.name: samples})

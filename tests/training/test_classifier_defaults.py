@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
+from mptrain.api.inputs import load_inputs
 from mptrain.api.settings import graph_of, resolve
-from mptrain.data.load import load_dataset
-from mptrain.data.preprocessing import ReadOptions
 from mptrain.net.layers.base import Shape
 from mptrain.net.model import read_model
 from mptrain.settings.settings import Settings
@@ -14,7 +13,8 @@ from tests.training.runs import blobs, column, run
 
 
 def dataset(shape, count=6):
-    return load_dataset((np.zeros((count, *shape), np.uint8), np.arange(count) % 3), ReadOptions())
+    data = (np.zeros((count, *shape), np.uint8), np.arange(count) % 3)
+    return load_inputs(Settings(data=data, val_split=0)).train
 
 
 @pytest.mark.parametrize(

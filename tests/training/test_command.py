@@ -58,7 +58,7 @@ def test_results_go_to_stdout_and_plain_lines_to_stderr(base, files, command, ou
         assert f"val error {row['val_error']:6.2%} loss {row['val_loss']:#.4g}" in line
         assert re.search(r"\| best error .* \| [\d.]+ of [\d.]+ s \| saved", line)
     names = {"config.toml", "metrics.csv", "result.json", "best.safetensors", "last.safetensors"}
-    assert contents(out).keys() == names | {".lock"}
+    assert contents(out).keys() == names | {"held-out.safetensors", ".lock"}
 
 
 def test_quiet_prints_only_the_result(base, command, out):
@@ -160,7 +160,7 @@ def test_a_signal_before_training_ends_the_command_and_replaces_nothing(
 ):
     run(**base, epochs=0, out=out)
     before = contents(out)
-    monkeypatch.setattr("mptrain.api.run.Recorder", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr("mptrain.training.trainer.Recorder", lambda *_: signal.raise_signal(number))
     done = command("train", **base, workers=1, quiet=True, out=out, overwrite=True)
     assert (done.returncode, done.stdout, done.stderr) == (128 + number, "", "")
     assert contents(out) == before

@@ -204,7 +204,10 @@ def test_a_run_needs_no_standard_streams(base, out):
 def test_a_full_disk_under_stdout_is_one_line():
     with open("/dev/full", "w") as full:
         done = run_python("-m", "mptrain", "--version", stdout=full)
-    assert (done.returncode, done.stderr) == (1, "mptrain: No space left on device\n")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "mptrain: cannot write to standard output: No space left on device\n",
+    )
 
 
 @pytest.mark.slow

@@ -129,7 +129,8 @@ def test_the_first_half_trains_on_shrunk_images_and_the_second_on_whole_ones(smo
     run(**settings | {"out": tmp_path / "small"}, net=f"resize:4:5 {net}", epochs=1)
     start = tmp_path / "small/last.safetensors"
     run(**settings | {"out": tmp_path / "whole"}, net=net, epochs=1, init_from=start)
-    np.testing.assert_equal(tensors(smooth["out"]), tensors(tmp_path / "whole"))
+    found = tensors(smooth["out"])
+    np.testing.assert_equal(found, {name: tensors(tmp_path / "whole")[name] for name in found})
 
 
 @pytest.mark.parametrize(

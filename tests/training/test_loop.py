@@ -223,6 +223,7 @@ def test_the_seed_alone_decides_the_run(base, tmp_path):
 def test_the_rmse_is_of_the_pixels_inside_the_border(out, tmp_path):
     images = blobs(SAMPLES, 1)["x"]
     np.save(path := tmp_path / "images.npy", images)
-    result = run(data=path, val=path, net="conv:3:3", loss_border=2, epochs=1, out=out)
+    np.save(known := tmp_path / "known.npy", blobs(SAMPLES, 2)["x"])
+    result = run(data=known, val=path, net="conv:3:3", loss_border=2, epochs=1, out=out)
     misses = (mptrain.load(out).predict(images) - images / 255)[:, 2:-2, 2:-2]
     assert result["val_error"] == pytest.approx(np.sqrt((misses**2).mean()), rel=1e-5)

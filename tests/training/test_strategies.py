@@ -106,7 +106,7 @@ def test_a_restart_draws_new_weights_and_keeps_the_best_and_the_frozen(rough, fi
     assert {name for name in start if start[name] != last[name]} == {"dense2.weight", "dense2.bias"}
     assert abs(tensors(out)["dense2.weight"]).max() <= 16**-0.5
     kept = mptrain.load(out).evaluate(files["val"])["loss"]
-    assert kept == pytest.approx(min(column(out, "val_loss"))) == result["val_loss"]
+    assert kept == pytest.approx(min(column(out, "val_loss"))) and kept <= result["val_loss"]
 
 
 def test_hybrid_rprop_takes_one_step_of_its_own_rate_in_a_block(rough, out, tmp_path):

@@ -37,7 +37,7 @@ UPSCALE = Recipe(
 
 class ImageToImageOptions(Group, frozen=True):
     title = "image to image"
-    needs = "--task regress, or no --task"
+    needs = "photos, with --task regress or no --task"
     lists = ("degrade",)
 
     degrade: Annotated[

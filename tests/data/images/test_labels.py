@@ -163,7 +163,7 @@ def test_several_labels_from_training_to_scores(command):
 
 def test_subfolders_are_the_splits(command):
     for count, part in enumerate(("Test", "valid", "train"), start=1):
-        write_classes(f"set/{part}", count)
+        write_classes(f"set/{part}", count, seed=10 * count)
     assert command.json(f"{TRAIN} --data set --net dense:3")["test_error"] == 0
     assert "9 training, 6 validation, 3 test" in command.log
     command.run(f"{TRAIN} --data set --net dense:3 --resume")

@@ -109,7 +109,7 @@ def test_a_run_resumes_exactly_on_other_workers(command, backbone, more):
 
 def test_finetuning_changes_only_the_later_stages(command, backbone):
     write_classes("photos")
-    flags = f"--data photos --backbone {backbone} {SHAPE} --finetune"
+    flags = f"--data photos --backbone {backbone} {SHAPE} --finetune --val-split 0"
     command.run(f"train {flags} --epochs 0 --out before")
     assert command.json(f"train {flags} --batch-size 6 --out after")["train_error"] == 0
     before, after = (load_file(f"{run}/last.safetensors") for run in ("before", "after"))

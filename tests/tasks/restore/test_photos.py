@@ -137,7 +137,7 @@ def test_targets_of_other_channels(command, photos):
         save_image(Path("masks", name), 255 - load_image(f"photos/{name}")[:, :, 1:2])
     train = "train --data photos --targets masks --patch 8x8 --net conv:1:1 --lr 0.05 --out run"
     command.refuses(f"{train} --val photos", "--val needs --val-targets")
-    result = command.json(f"{train} --test photos --test-targets masks")
+    result = command.json(f"{train} --test photos --test-targets masks --split random")
     command.run("predict run --data photos --out made")
     assert result["test_error"] < 0.01
     assert abs(load_image("made/a.png") - 1.0 * load_image("masks/a.png")).max() < 8
@@ -169,7 +169,7 @@ def test_error_maps_show_where_a_defect_is(net, command, photos):
 
 def test_an_autoencoder_of_resized_images_resizes_unless_told(command, photos):
     line = "train --data photos --task autoencode --shape 16x16x3 --test photos --loss-border 2"
-    result = command.json(f"{line} --epochs 1 --out run")
+    result = command.json(f"{line} --split random --epochs 1 --out run")
     assert command.json("eval run --data photos")["error"] == pytest.approx(result["test_error"])
     command.run("predict run --data photos --out small.npy")
     command.run("predict run --data photos --out large --full-size")

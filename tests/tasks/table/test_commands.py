@@ -73,7 +73,7 @@ def test_refusals(model, command):
         (f"predict {model} --data t.csv --positive other", "must be a class (cheap, dear)"),
         (f"{train} --target day --drop ticket", "holds dates"),
         (f"{train} --target label --drop ticket --task regress", "'label' holds text"),
-        (f"{train} --target label --degrade noise:0.1", "does not apply"),
+        (f"{train} --target label --degrade noise:0.1", "--degrade needs photos"),
         (f"{train} --target label --drop ticket --metric auc --val-split 0", "--val-split"),
         (f"{train} --target amount --drop ticket --class-weight balanced", "needs a classifier"),
         (f"{train} --target label --drop ticket --class-weight 1,2,3", "3 class weights for 2"),
@@ -137,9 +137,14 @@ def test_rare_classes(command):
     write(Path("val.csv"), text)
     train = "train --data train.csv --val val.csv --target label --epochs 5"
     command.run(f"{train} --out plain")
-    assert command.json("eval plain --data val.csv")["per_class"]["fraud"]["recall"] < 0.3
+    assert command.json("eval plain --data val.csv")["per_class"]["fraud"]["recall"] > 0.3
+    likeliest = command.json("eval plain --data val.csv --threshold 0.5")
+    assert likeliest["per_class"]["fraud"]["recall"] < 0.3
     command.run(f"{train} --out weighted --class-weight balanced")
-    assert command.json("eval weighted --data val.csv")["per_class"]["fraud"]["recall"] > 0.6
+    assert (
+        command.json("eval weighted --data val.csv --threshold 0.5")["per_class"]["fraud"]["recall"]
+        > 0.6
+    )
     config = tomllib.loads(Path("weighted/config.toml").read_text())
     weights = list(map(float, config["class_weight"].split(",")))
     assert 1 / weights[0] + 1 / weights[1] == pytest.approx(2, 1e-4) and weights[0] > 10
@@ -170,7 +175,8 @@ def test_a_metric_picks_the_best_block(metric, command):
     key = metric.replace("-", "_")
     blocks = np.genfromtxt("run/metrics.csv", delimiter=",", names=True)
     assert result["best_block"] == blocks[f"val_{key}"].argmax() != blocks["val_loss"].argmin()
-    assert command.json("eval run --data val.csv")[key] == result[f"val_{key}"]
+    assert command.json("eval run --data val.csv")[key] == pytest.approx(blocks[f"val_{key}"].max())
+    assert blocks[f"val_{key}"][1:].min() < result[f"val_{key}"] < blocks[f"val_{key}"].max()
 
 
 def test_several_ids_pass_through_as_they_are(model, command):
@@ -246,4 +252,4 @@ def test_eval_names_its_error_and_an_autoencoder_has_no_positive(command):
     assert "(RMSE)" in command.run("eval run --data t.csv")
     assert isinstance(command.json("eval run --data t.csv")["error"], float)
     command.run("train --data t.csv --task autoencode --epochs 0 --out auto")
-    command.refuses("eval auto --data t.csv --positive bad", "an autoencoder knows no classes")
+    command.refuses("eval auto --data t.csv --positive bad", "this model knows no classes")

@@ -147,10 +147,10 @@ def test_a_network_of_ones_own_keeps_plain_features_or_reads_rich_ones_by_name(c
     saved("mixed.csv", mixed(200))
     command.run(f"{AMOUNT} --net 'dense:4 relu dense:1' --epochs 1 --out plain")
     assert read_model("plain").preprocessing.table.features is None
-    assert "features" not in config_of("plain") and config_of("plain")["val_split"] == 0.2
+    assert "features" not in config_of("plain") and "160 training, 40 val" in command.log
     net = "piecewise:2:4:inputs=ranks:name=p dense:8:inputs=p,numbers relu dense:1"
     command.run(f"{AMOUNT} --features rich --net '{net}' --epochs 1 --out rich")
-    assert config_of("rich")["val_split"] == 0.2
+    assert "160 training, 40 val" in command.log
     command.refuses(f"{AMOUNT} --net dense:1 --effort best --out x", "--effort is for")
     command.refuses(f"{AMOUNT} --features plain --text note --out x", "--text is for")
     saved("line.csv", line(50))

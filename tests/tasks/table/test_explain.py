@@ -151,7 +151,7 @@ def test_a_few_rows_are_compared_with_the_training_data(command):
         ("explain value --data new.csv --id noise", "--id needs --reasons"),
         ("explain value --data new.csv --repeats 1", "--repeats must be from 2"),
         ("explain value --data new.csv --out new.csv", "the file of --data"),
-        ("explain value --data new.csv --out train.csv", "the file of --data"),
+        ("explain value --data new.csv --out train.csv", "the file of the run's --data"),
         ("explain high --data new.csv --reasons --of maybe", "--of must be a class (no, yes)"),
         ("plot value --kind roc", "needs a classifier"),
         ("plot high --kind residuals", "needs a regression"),

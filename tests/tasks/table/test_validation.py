@@ -152,7 +152,7 @@ def test_weights_count_in_the_loss_the_features_and_the_metrics(command):
         (["x", "y"], "--split-time c", "'c' holds text"),
         ([5, 5], "--split-time c", "'c' has a single one"),
         ([1, 2], "--split-time c --split-by c", "cannot go together"),
-        ([1, 2], "--folds 41", "too few rows"),
+        ([1, 2], "--folds 41", "too few samples"),
     ],
 )
 def test_bad_input_is_named(command, cells, flags, cause):

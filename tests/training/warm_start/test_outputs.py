@@ -107,7 +107,8 @@ def test_classes_that_share_no_name_start_afresh_and_are_learnt(first, tmp_path)
 @pytest.mark.parametrize("net", ["ensemble", "plain"])
 def test_several_targets_are_matched_by_name(net, tmp_path):
     columns, _ = animals()
-    data = columns | {"a": 100 * columns["u"], "b": 5 - columns["v"], "c": columns["u"] ** 2}
+    u, v = columns["u"], columns["v"]
+    data = columns | {"a": 100 * u + 50 * v, "b": 5 + u - v, "c": u * v}
     first = train(data, tmp_path / "1", target="a,b", drop="c", epochs=5, **options(net, 2))
     some = {name: values[data["u"] > 1] for name, values in data.items()}
     settings = {"epochs": 0, "init_from": tmp_path / "1", **options(net, 3)}
