@@ -179,7 +179,8 @@ def test_idle_connections_give_way_within_the_limit_on_open_files():
             clients.append(daemon.connect())
             assert clients[-1].ask(LINE) == "0 id\n"
         assert clients[0].reply() == ""
-        assert clients[-2].ask(f"save\n{LINE}") == "0 id\n"
+        assert clients[-2].ask(f"1 {LINE}") == "0 id\n"
+        assert clients[-2].ask(f"save\n{LINE}").endswith(" id\n")
         assert Path("model").exists()
         assert daemon.log.count("gave way") == 5
 

@@ -55,13 +55,16 @@ def are_slight(warps: np.ndarray) -> np.ndarray:
     return (abs(warps - IDENTITY).max((1, 2)) < MAX_DISTORTION) & (shears < MAX_SHEAR)
 
 
-def likeness(first: np.ndarray, second: np.ndarray, warps: np.ndarray) -> Likeness:
-    """Compare pairs of larger thumbnails, whose warps are roughly known."""
+def likeness(first: np.ndarray, second: np.ndarray, warps: np.ndarray | None) -> Likeness:
+    """Compare pairs of larger thumbnails, whose warps are roughly known, or else as they lie."""
     side = first.shape[-1]
     first, second = (blurred(photos, side, 1.5) for photos in (first, second))
-    greys = [_grey(first), _grey(second)]
-    warps, _ = aligned(blurred(greys[0], side // 2), blurred(greys[1], side // 2), warps, 2)
-    warps, _ = aligned(greys[0], greys[1], warps, 1)
+    if warps is None:
+        warps = np.tile(IDENTITY, (len(first), 1, 1))
+    else:
+        greys = [_grey(first), _grey(second)]
+        warps, _ = aligned(blurred(greys[0], side // 2), blurred(greys[1], side // 2), warps, 2)
+        warps, _ = aligned(greys[0], greys[1], warps, 1)
     points = warps[:, :2] @ grid(side)
     second = sampled(second, points).reshape(first.shape)
     edge = 1 - 3 / side

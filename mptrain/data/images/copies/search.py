@@ -31,6 +31,8 @@ MIN_SHARE_OF_DETAIL = 0.6
 PLAIN_DETAIL = 0.35
 PLAIN_TEXTURE = 0.75
 MAX_PLAIN_MOVE = 0.01
+MAX_MISLED_MOVE = 0.05
+SLIGHT_GAIN = 1.1
 MIN_DETAIL = 0.02
 # A copy differs at most this share as much as a rival does: a photo that is like it, but ranks too
 # far down to be one more copy. That spares photos that are all alike, as a fixed camera's are.
@@ -117,9 +119,14 @@ class NearCopies:
         ranks = np.arange(len(order)) - pairs[order, 0].searchsorted(pairs[order, 0])
         best = order[(ranks < COMPARED) & (misfits[order] < MAX_ROUGH_MISFIT)]
         likeness = self._likeness(theirs, pairs[best], warps[best])
-        is_fixed = (likeness.moved < MAX_PLAIN_MOVE) & (likeness.shared > MIN_DETAIL)
         least = PLAIN_DETAIL * FINE_SIDE / self.photos.side  # Outlines fill more of a small photo.
         is_rich = (likeness.shared > least) | (likeness.texture > PLAIN_TEXTURE)
+        is_fixed = likeness.moved < MAX_PLAIN_MOVE
+        # Lost highlights mislead the alignment. If it has gained next to nothing, nothing moved.
+        unsure = np.flatnonzero(~is_rich & ~is_fixed & (likeness.moved < MAX_MISLED_MOVE))
+        unmoved = self._likeness(theirs, pairs[best[unsure]], None).difference
+        is_fixed[unsure] = unmoved < SLIGHT_GAIN * likeness.difference[unsure]
+        is_fixed &= likeness.shared > MIN_DETAIL
         are_alike = (
             (likeness.difference < MAX_DIFFERENCE)
             & (likeness.gain < MAX_GAIN)
@@ -168,7 +175,7 @@ class NearCopies:
         return warps, misfits
 
     def _likeness(
-        self, theirs: _Photos, pairs: np.ndarray, warps: np.ndarray
+        self, theirs: _Photos, pairs: np.ndarray, warps: np.ndarray | None
     ) -> comparison.Likeness:
         side = min(theirs.side, self.photos.side)
         values = np.empty((len(comparison.Likeness._fields), len(pairs)), np.float32)
@@ -176,7 +183,7 @@ class NearCopies:
         def compare(part: np.ndarray) -> None:
             first, second = pairs[part].T
             large = theirs.large(first, side), self.photos.large(second, side)
-            values[:, part] = comparison.likeness(*large, warps[part])
+            values[:, part] = comparison.likeness(*large, None if warps is None else warps[part])
 
         map_blocks(compare, _parts(np.arange(len(pairs)), FINE_PAIRS_AT_ONCE))
         return comparison.Likeness(*values)

@@ -52,6 +52,13 @@ def test_a_fixed_camera_gives_no_copies_but_real_ones():
     assert not NearCopies(dataset(photos)).has(dataset(more)).any()
 
 
+def test_copies_are_found_whose_plain_ground_has_become_white():
+    random = np.random.default_rng(0)
+    photos = [drawing.with_thing(Image.new("RGB", (64, 64), (235,) * 3), random) for _ in range(30)]
+    found = numbers(photos + [ImageEnhance.Brightness(photo).enhance(1.2) for photo in photos])
+    assert found[:30] == list(range(30)) and np.equal(found[:30], found[30:]).sum() >= 27
+
+
 def test_like_things_on_a_plain_ground_are_no_copies():
     random = np.random.default_rng(0)
     ground = Image.new("RGB", (64, 64), "white")
