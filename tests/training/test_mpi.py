@@ -110,9 +110,9 @@ def test_ranks_need_no_common_disk_and_may_differ_in_memory(sgd, out, tmp_path):
 
 
 def train_on_own_data(words, *paths):
-    load = runs.load_inputs
+    load = runs.load_after
     path = paths[Ranks().rank]
-    runs.load_inputs = lambda settings: load(settings, {"data": path})
+    runs.load_after = lambda settings, earlier: load(settings, earlier, {"data": path})
     raise SystemExit(main(["train", "--mpi", "--workers=1", "--quiet", *words]))
 
 
@@ -124,7 +124,8 @@ def test_a_rank_with_other_data_or_none_ends_the_job_with_one_line(name, words, 
     np.savez(tmp_path / "other.npz", **blobs(300, 9))
     paths = str(sgd["data"]), str(tmp_path / name)
     done = run_ranks(2, train_on_own_data, flags(**sgd, out=out), *paths)
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and words in done.stderr
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
+    assert words in done.stderr
     assert not out.exists()
 
 
