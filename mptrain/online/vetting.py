@@ -67,7 +67,7 @@ def common_fault(totals: Any, options: Options) -> EventCode | None:
     counts = {code: int(totals.event_counts[code]) for code in codes}
     # Lines that never had a label, such as a bandit's other actions, do not make up for lost ones.
     lost_labels = sum(counts[code] for code in LOST_LABEL) if expects_labels(options) else 0
-    are_most_lost = 2 * lost_labels > max(0, totals.examples - totals.unlabeled)
+    are_most_lost = lost_labels > max(1, (totals.examples - totals.unlabeled) / 2)
     if not (are_most_lost or _is_common(sum(counts.values()), totals.examples)):
         return None
     return max(counts, key=counts.__getitem__)
