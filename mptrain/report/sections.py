@@ -95,7 +95,8 @@ def _wrong_labels(audit: Audit) -> list[Html]:
 def _copies(audit: Audit) -> list[Html]:
     sets = audit.copies
     if not sets:
-        return [] if sets is None else [tag("p", f"No {noun(audit.run)} are copies of each other.")]
+        none = f"No {noun(audit.run)} repeat each other more often than chance explains."
+        return [] if sets is None else [tag("p", none)]
     differing = sum(map(disagree, sets))
     text = f"{sum(map(len, sets)):,} {noun(audit.run)} have a copy. "
     if differing:
