@@ -11,6 +11,7 @@ from mptrain.inference.scored import Scored
 from mptrain.inference.uncertainty import (
     Interval,
     auc_interval,
+    crossing_factor,
     error_interval,
     is_clear_gain,
     mean_interval,
@@ -27,6 +28,7 @@ class Optimism(NamedTuple):
     average_precision: float = 0.0
     # The share of each score that the kept model may save, if a weaker one stood in for it.
     savings: Metrics = Metrics(0.0, 0.0)
+    is_crossed: bool = False  # Whether the scored samples have helped to predict each other.
 
 
 NO_OPTIMISM = Optimism()
@@ -37,14 +39,20 @@ def summarize(scored: Scored, model: Model, optimism: Optimism = NO_OPTIMISM) ->
 
     A classifier of two classes also has its AUC and its average precision.
     """
+    widening = 1.0
+    if optimism.is_crossed and scored.trivial:
+        gains = scored.trivial.losses.astype(np.float64) - scored.losses
+        widening = crossing_factor(gains, scored.units, scored.weights)
     return (
-        _with_intervals(scored, model, optimism)
-        | _rankings(scored, model, optimism)
-        | _beside_trivial(scored, model, optimism)
+        _with_intervals(scored, model, optimism, widening)
+        | _rankings(scored, model, optimism, widening)
+        | _beside_trivial(scored, model, optimism, widening)
     )
 
 
-def _with_intervals(scored: Scored, model: Model, optimism: Optimism) -> dict[str, Any]:
+def _with_intervals(
+    scored: Scored, model: Model, optimism: Optimism, widening: float
+) -> dict[str, Any]:
     measured = scored.metrics
     of_error = error_interval(scored.errors, scored.is_rmse, scored.units, scored.weights)
     of_loss = mean_interval(scored.losses, scored.units, scored.weights)
@@ -55,10 +63,11 @@ def _with_intervals(scored: Scored, model: Model, optimism: Optimism) -> dict[st
     for name, interval in (("error", of_error), ("loss", of_loss)):
         most = 1.0 if name == "error" and not scored.is_rmse else math.inf
         amount = getattr(optimism, name)
+        ends = interval.widened(getattr(measured, name), widening, most)
         score = min(getattr(measured, name) + amount, most)
         # The optimism is an estimate too, so it moves only the upper end.
-        low = min(interval.low * (1 - getattr(optimism.savings, name)), score)
-        high = min(max(interval.high + amount, score), most)
+        low = min(ends.low * (1 - getattr(optimism.savings, name)), score)
+        high = min(max(ends.high + amount, score), most)
         facts |= {name: score, **Interval(low, high).facts(name)}
     return facts
 
@@ -70,7 +79,7 @@ def _cost_of_a_mistake(scored: Scored, model: Model) -> float:
     return (float(wrong.sum()) + guessed) / (len(wrong) + 1) - scored.metrics.loss
 
 
-def _rankings(scored: Scored, model: Model, optimism: Optimism) -> dict[str, Any]:
+def _rankings(scored: Scored, model: Model, optimism: Optimism, widening: float) -> dict[str, Any]:
     is_wanted = len(model.classes) == 2 or optimism.auc or optimism.average_precision
     if scored.predictions is None or scored.targets is None:
         return {}
@@ -82,7 +91,9 @@ def _rankings(scored: Scored, model: Model, optimism: Optimism) -> dict[str, Any
     if auc is None or precision is None:
         return {"auc": None, "average_precision": None}
     facts = {"auc": auc - optimism.auc, "average_precision": precision - optimism.average_precision}
-    return facts | auc_ends(scored, positive, optimism.auc)
+    if ends := auc_ends(scored, positive, optimism.auc):
+        facts |= Interval(*ends.values()).widened(facts["auc"], widening, 1.0).facts("auc")
+    return facts
 
 
 def auc_ends(scored: Scored, positive: int | None, optimism: float = 0.0) -> dict[str, float]:
@@ -96,7 +107,9 @@ def auc_ends(scored: Scored, positive: int | None, optimism: float = 0.0) -> dic
     )
 
 
-def _beside_trivial(scored: Scored, model: Model, optimism: Optimism) -> dict[str, Any]:
+def _beside_trivial(
+    scored: Scored, model: Model, optimism: Optimism, widening: float
+) -> dict[str, Any]:
     if scored.trivial is None:
         return {}
     running = RunningMetrics()
@@ -110,7 +123,7 @@ def _beside_trivial(scored: Scored, model: Model, optimism: Optimism) -> dict[st
         gains = scored.trivial.errors.astype(np.float64) - scored.errors
         error = scored.metrics.error
         handicap = (error + optimism.error) ** 2 - error**2 if scored.is_rmse else optimism.error
-    beats = is_clear_gain(gains, scored.units, scored.weights, handicap=handicap)
+    beats = is_clear_gain(gains, scored.units, scored.weights, handicap=handicap, widening=widening)
     return {
         f"{trivial.PREFIX}error": scores.error,
         f"{trivial.PREFIX}loss": scores.loss if has_one_loss else None,

@@ -17,6 +17,8 @@ TAIL = 0.025
 MIN_DIFFERING_UNITS = 5
 # The share of the largest gains that a second test cuts down to the size of the next.
 CLIPPED_SHARE = 0.1
+# A model that leads the trivial one by so many standard errors counts as half noise.
+HALF_NOISE_LEAD = 4.0
 
 
 class Interval(NamedTuple):
@@ -26,6 +28,13 @@ class Interval(NamedTuple):
     def facts(self, name: str) -> dict[str, float]:
         """The ends, under the keys that they have beside the score of that name."""
         return {f"{name}_low": float(self.low), f"{name}_high": float(self.high)}
+
+    def widened(self, score: float, factor: float, most: float = math.inf) -> "Interval":
+        """The interval with its ends so many times as far from the score, and within its range."""
+        if factor == 1:
+            return self
+        low, high = (score + factor * (end - score) for end in self)
+        return Interval(max(low, min(self.low, 0.0)), min(high, most))
 
 
 class Mean(NamedTuple):
@@ -144,17 +153,32 @@ def error_interval(
     return Interval(math.sqrt(low), math.sqrt(high))
 
 
+def crossing_factor(
+    gains: np.ndarray, units: np.ndarray | None = None, weights: np.ndarray | None = None
+) -> float:
+    """The factor on a cross-validated score's margins, from the gains over the trivial model.
+
+    Two samples that happen to agree each help to predict the other, so luck counts twice. That
+    doubles the variance for a model that has learnt only noise, and fades as it learns more.
+    """
+    with np.errstate(all="ignore"):
+        mean = weighted_mean(gains, units, weights)
+    lead = mean.value / mean.error if mean.value > 0 and mean.error > 0 else 0.0
+    return math.sqrt(1 + 1 / (1 + (lead / HALF_NOISE_LEAD) ** 2))
+
+
 def is_clear_gain(
     gains: np.ndarray,
     units: np.ndarray | None = None,
     weights: np.ndarray | None = None,
     comparisons: int = 1,
     handicap: float = 0.0,
+    widening: float = 1.0,
 ) -> bool:
     """Whether the mean of the gains, each sample's lead of one model over another, is above 0.
 
     `comparisons` is the number of such leads of which this one was picked for being the largest.
-    `handicap` is the part of the mean that does not count.
+    `handicap` is the part of the mean that does not count, and `widening` a factor on its margin.
     """
     gains = np.asarray(gains, np.float64)
     if not (np.isfinite(gains).all() and (gains > 0).any()):
@@ -162,11 +186,16 @@ def is_clear_gain(
     # One huge gain swamps the standard error. Cutting it down can only lower the mean.
     clipped = np.minimum(gains, np.quantile(gains[gains > 0], 1 - CLIPPED_SHARE))
     tail = TAIL / comparisons
-    return any(_least_mean(own, units, weights, tail) > handicap for own in (gains, clipped))
+    ends = (_least_mean(own, units, weights, tail, widening) for own in (gains, clipped))
+    return any(end > handicap for end in ends)
 
 
 def _least_mean(
-    gains: np.ndarray, units: np.ndarray | None, weights: np.ndarray | None, tail: float
+    gains: np.ndarray,
+    units: np.ndarray | None,
+    weights: np.ndarray | None,
+    tail: float,
+    widening: float,
 ) -> float:
     """The lower end of the interval of the gains' mean."""
     mean = weighted_mean(gains, units, weights)
@@ -175,7 +204,7 @@ def _least_mean(
     # As if one more sample had gone the other way, so that equal gains have a spread too.
     contrary = float(np.median(abs(gains[gains != 0]))) / mean.samples
     margin = t_quantile(1 - tail, mean.freedom) * math.hypot(mean.error, contrary)
-    return mean.value - contrary / 2 - margin
+    return mean.value - contrary / 2 - widening * margin
 
 
 def auc_interval(

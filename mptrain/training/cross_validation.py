@@ -18,7 +18,7 @@ from mptrain.data.tables.features.later import as_later
 from mptrain.errors import InputError
 from mptrain.inference.metrics import Metrics, decisions
 from mptrain.inference.scored import Scored, joined, score_samples
-from mptrain.inference.summary import NO_OPTIMISM, summarize
+from mptrain.inference.summary import Optimism, summarize
 from mptrain.net.model import Model
 from mptrain.runtime.files import write_whole
 from mptrain.settings.groups import DataSettings
@@ -92,7 +92,7 @@ class CrossValidation:
                 log.info(f"fold {number} of {len(folds)} | error {error:.4g} loss {loss:.4g}")
 
     def validation(self) -> Validation:
-        return Validation(self.parts, joined(self.each), NO_OPTIMISM)
+        return Validation(self.parts, joined(self.each), Optimism(is_crossed=len(self.each) > 1))
 
     def scores(self) -> dict[str, Any]:
         """The mean and the deviation of the folds' scores, and the trivial model's mean."""

@@ -101,3 +101,23 @@ def test_a_gain_is_clear_only_beyond_chance():
     assert not uncertainty.is_clear_gain(np.ones(8), handicap=1.0)
     # A model that gains everywhere, and hugely on one outlier.
     assert uncertainty.is_clear_gain(np.append(random.exponential(size=40), 1e6))
+
+
+def test_cross_validated_errors_on_random_labels_lie_in_their_widened_interval():
+    covered = np.zeros(2)
+    random = np.random.default_rng(0)
+    for _ in range(600):
+        x = random.normal(size=(120, 30))
+        y = random.choice([-1, 1], 120)
+        kernel = x @ x.T
+        np.fill_diagonal(kernel, 0)  # Each sample is predicted from all others.
+        errors = (y * (kernel @ y) < 0).astype(float)
+        plain = uncertainty.share_interval(errors)
+        wide = plain.widened(errors.mean(), uncertainty.crossing_factor(0.5 - errors), 1)
+        covered += [ends.low <= 0.5 <= ends.high for ends in (plain, wide)]
+    assert covered[0] / 600 < 0.92 < 0.95 < covered[1] / 600
+
+
+def test_a_model_that_has_clearly_learnt_keeps_its_margins():
+    gains = np.random.default_rng(0).normal(1, 1, 1000)
+    assert 1 < uncertainty.crossing_factor(gains) < 1.01

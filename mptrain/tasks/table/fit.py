@@ -51,7 +51,7 @@ class TableFit(SupervisedFit):
         table = val.preprocessing.table
         if table and table.bagged:
             savings = ensemble_savings(loop.stepper.engine, model, val, scored)
-            optimism = optimism._replace(savings=savings)
+            optimism = optimism._replace(savings=savings, is_crossed=True)
         return validation._replace(optimism=optimism)
 
     def complete(self, kept: Model, validation: Validation) -> Result:
