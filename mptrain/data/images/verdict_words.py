@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from mptrain.runtime.patterns import deferred
+
 
 def plain(text: str) -> str:
     """Return the text in lower case and without accents."""
@@ -11,7 +13,7 @@ def plain(text: str) -> str:
 
 
 def _any_of(*lines: str) -> re.Pattern[str]:
-    return re.compile("|".join(plain(" ".join(lines)).split()))
+    return deferred("|".join(plain(" ".join(lines)).split()))
 
 
 # Each entry is a regular expression for a whole word.
@@ -42,21 +44,21 @@ CLEAN = _any_of("clean fine fresh")
 NEGATIONS = _any_of(
     "no not non wo without free zero nicht ohne keine? pas sans sin não sem senza не без"
 )
-NEGATING_PREFIX = re.compile("^(non|not|no|un)|(free|less)$")
+NEGATING_PREFIX = deferred("^(non|not|no|un)|(free|less)$")
 # Scripts without spaces, in the order in which they are tried: 不良品 contains 良品.
 UNSPACED = (
-    (re.compile(r"(?<![a-z])(out[\W_]?(of)?|off|not[\W_]?in)[\W_]?(spec|tol)(s|erance)?\b"), True),
-    (re.compile(r"(?<![a-z])(with)?in[\W_]?(spec|tol)(s|erance)?\b"), False),
-    (re.compile(r"^([bc][\W_]?(grade|ware|stock)|grade[\W_]?[bc])$"), True),
-    (re.compile(r"^(a[\W_]?(grade|ware|stock)|grade[\W_]?a)$"), False),
-    (re.compile("[无無没沒]有?(缺陷|瑕疵|异常|異常)|(欠陥|異常|傷|キズ)(なし|無し)"), False),
+    (deferred(r"(?<![a-z])(out[\W_]?(of)?|off|not[\W_]?in)[\W_]?(spec|tol)(s|erance)?\b"), True),
+    (deferred(r"(?<![a-z])(with)?in[\W_]?(spec|tol)(s|erance)?\b"), False),
+    (deferred(r"^([bc][\W_]?(grade|ware|stock)|grade[\W_]?[bc])$"), True),
+    (deferred(r"^(a[\W_]?(grade|ware|stock)|grade[\W_]?a)$"), False),
+    (deferred("[无無没沒]有?(缺陷|瑕疵|异常|異常)|(欠陥|異常|傷|キズ)(なし|無し)"), False),
     (
-        re.compile(
+        deferred(
             "不良|不合格|不正常|不好|异常|異常|缺陷|欠陥|瑕疵|次品|[废廢]品|[坏壞]|불량|불합격|비정상|결함"
         ),
         True,
     ),
-    (re.compile("良品|合格|正常|良好|^[好良]的?$|양품|정상|합격"), False),
+    (deferred("良品|合格|正常|良好|^[好良]的?$|양품|정상|합격"), False),
 )
 # Words that add nothing to a verdict, as in "good_images".
 FILLERS = _any_of(

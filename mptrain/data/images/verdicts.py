@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from mptrain.data.images import verdict_words as vocabulary
 from mptrain.errors import InputError
+from mptrain.runtime.patterns import deferred
 
 # File names give verdicts only if this share of them does, since a hash may well spell "bad".
 MIN_NAMED_FILES = 0.02
-DATE = re.compile(r"\d{6}|\d+[-_. ]\d+|(19|20)\d\d")
+DATE = deferred(r"\d{6}|\d+[-_. ]\d+|(19|20)\d\d")
 # As in goodParts, OKImages, OK品 and badparts.
-WORD_BREAK = re.compile(
+WORD_BREAK = deferred(
     r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])|(?<=[A-Za-z])(?=[\u3040-\ud7a3])"
     r"|(?=(images|parts|photos|samples)\b)"
 )

@@ -2,11 +2,12 @@
 
 import functools
 import itertools
-import re
 import zlib
 from collections.abc import Sequence
 
 import numpy as np
+
+from mptrain.runtime.patterns import deferred
 
 MAX_TOKENS = 256
 MAX_BUCKETS = 2**15
@@ -14,7 +15,7 @@ NGRAM_SIZES = (3, 4)
 # A column holds sentences if its different cells have so many words, on average.
 MIN_WORDS = 2.5
 # Scripts that are written without spaces count each character as a word.
-WORD = re.compile(
+WORD = deferred(
     r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+"
 )
 

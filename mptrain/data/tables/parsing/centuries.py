@@ -4,12 +4,14 @@ import re
 
 import numpy as np
 
+from mptrain.runtime.patterns import deferred
+
 # The middle of a column's years is before this. A fixed year gives the same model on any day.
 LATEST_MIDDLE = 2040
 LATEST_BIRTH_MIDDLE = 2025
 LATEST_DEADLINE_MIDDLE = 2075
-BIRTH_NAME = re.compile(r"birth|born|(?<![a-z])d\.?o\.?b|geb|naiss|nacim|nasci", re.IGNORECASE)
-DEADLINE_NAME = re.compile(r"expir|matur|until|(?<![a-z])due", re.IGNORECASE)
+BIRTH_NAME = deferred(r"birth|born|(?<![a-z])d\.?o\.?b|geb|naiss|nacim|nasci", re.IGNORECASE)
+DEADLINE_NAME = deferred(r"expir|matur|until|(?<![a-z])due", re.IGNORECASE)
 # Years with no longer gap than this go all round the century, and show no beginning.
 MAX_CHANCE_GAP = 3
 

@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, date, datetime, timedelta
 
+from mptrain.runtime.patterns import deferred
+
 # Until a column's century is chosen, two digits mean a year from this one on, as in POSIX.
 FIRST_YEAR = 1969
 MONTHS = (
@@ -19,7 +21,7 @@ MONTHS = (
     "november",
     "december",
 )
-_DATE = re.compile(
+_DATE = deferred(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<first>\d{1,4}|[a-z]{3,9})(?P<gap>[-/. ]) ?(?P<second>\d\d?|[a-z]{3,9})"
     r"(?:(?P=gap)|[,.] ) ?(?P<third>\d{4}|\d\d?)"
@@ -27,11 +29,11 @@ _DATE = re.compile(
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<zone>[-+]\d\d):?(?P<zone_minutes>\d\d)?)?)?",
     re.ASCII,
 )
-ISO_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
+ISO_DAY = deferred(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_ORDINAL = deferred(r"(?<=\d)(st|nd|rd|th)\b")
 # Further spellings, each with its replacement in one of those that are read. They apply in turn.
 _DATE_RESPELLINGS = [
-    (re.compile(pattern, re.ASCII), replacement)
+    (deferred(pattern, re.ASCII), replacement)
     for pattern, replacement in (
         (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?(?=\d|$)", r"\1-\2-\3 "),
         (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월]$", r"\2/\1"),
@@ -52,7 +54,7 @@ _DATE_RESPELLINGS = [
 ]
 # A month, a quarter or a week stands for its first day.
 _PERIODS = [
-    re.compile(pattern, re.ASCII)
+    deferred(pattern, re.ASCII)
     for pattern in (
         r"(?P<year>[12]\d\d\d)(?:[-/]|-?m)(?P<month>\d\d)",
         r"(?P<year>[12]\d\d\d)[-/ ](?P<month>[a-z]{3,9})",

@@ -14,6 +14,7 @@ from mptrain.data.tables.parsing.spelling import (
     NO_NUMBER,
 )
 from mptrain.errors import InputError
+from mptrain.runtime.patterns import deferred
 
 # With no more different whole numbers than this, a column with text in it holds categories.
 FEW = 10
@@ -22,7 +23,7 @@ MAX_REMARKS = 3
 FORMS: tuple[Form, ...] = ("number", "date", "time")
 # Up to so many different ranges, beside a remark such as "unknown", do well as categories.
 MAX_BANDS = 30
-WITH_UNIT = re.compile(
+WITH_UNIT = deferred(
     r"(?P<before>[^\d\s]{1,4} |[^\w\s.,]{1,2}|[^\d\s]{1,4}(?=[\d,]+[.,]\d\d+$))?"
     r"[-+]?\d+(?P<decimals>([.,]\d+)*) ?(?P<after>(sq\.? |square )?[^\d\s]{1,8}[23]?)?"
 )
@@ -32,27 +33,27 @@ ORDINALS = {"st", "nd", "rd", "th"}
 KNOWN_UNITS = {*MAGNITUDES, "g", "kg", "mg", "lb", "lbs", "oz", "cm", "km", "ml", "l"}
 KNOWN_UNITS |= {"kb", "mb", "gb", "tb", "ms", "s", "cr", "lakh", "lac"}
 # 5 1/2, 5½, 5'11", 6 ft 2 in, 1.5D+03 and 1.5 × 10^3.
-COMPOUND = re.compile(
+COMPOUND = deferred(
     r"\d+( \d/\d\d?| ?[¼-¾⅐-⅞])"
     r"|\d+ ?('|′|ft|lb|st) ?[\d.]+ ?(\"|″|''|in|oz|lb)"
     r"|[-+]?\d[.,]\d+([dD][-+]\d+| ?[x×*] ?10\^[-+]?\d+)"
 )
-TIME_MARK = re.compile(r":|\d\D+\d+\D|[a-z]{3}|^P|\d ?h ?\d|(?i:[ap]\.?m\.?$)")
-DOTTED_MONTH = re.compile(r"(0[1-9]|1[0-2])\.(19|20)\d\d")
+TIME_MARK = deferred(r":|\d\D+\d+\D|[a-z]{3}|^P|\d ?h ?\d|(?i:[ap]\.?m\.?$)")
+DOTTED_MONTH = deferred(r"(0[1-9]|1[0-2])\.(19|20)\d\d")
 # What a short cell may have in it that is not read as a quantity, by what it then seems to be.
 UNREAD = {
-    "dates": re.compile(
+    "dates": deferred(
         r"^\d\d?\.? (de )?[^\W\d]{3,10}\.?,? (de )?(19|20)\d\d\b|^\d+ [a-z]+ ago$"
         r"|^\d\d?[-/.]\d\d?[-/.](19|20)\d\d\b|^(19|20)\d\d-\d\d-\d\d\b"
     ),
-    "times": re.compile(r"(?<![\w:])\d\d?:[0-5]\d\b|^\d+ ?(years?|yrs?|months?|mons?)\b"),
-    "amounts": re.compile(rf"{CURRENCY_SIGNS} ?\d|(?i:^({CURRENCY_CODES}|RM|PHP|COP) ?[\d.,]+$)"),
+    "times": deferred(r"(?<![\w:])\d\d?:[0-5]\d\b|^\d+ ?(years?|yrs?|months?|mons?)\b"),
+    "amounts": deferred(rf"{CURRENCY_SIGNS} ?\d|(?i:^({CURRENCY_CODES}|RM|PHP|COP) ?[\d.,]+$)"),
 }
 MAX_QUANTITY_CHARACTERS = 40
 # A day's delivery slots or shifts, such as 9:00-10:00, do well as categories.
-TIME_SLOT = re.compile(r"(?i)\d\d?:\d\d ?([ap]m)? ?(-|–|to) ?\d\d?:\d\d ?([ap]m)?")
+TIME_SLOT = deferred(r"(?i)\d\d?:\d\d ?([ap]m)? ?(-|–|to) ?\d\d?:\d\d ?([ap]m)?")
 MAX_SLOTS = 48
-SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
+SEASON = deferred(r"\d\d(\d\d)[-/](\d\d)")
 
 log = logging.getLogger("mptrain")
 

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from mptrain.runtime.patterns import deferred
+
 # In lower case. Only a column of numbers or dates takes the second kind for nothing.
 MISSING = {"", "na", "n/a", "<na>", "nan", "nat", "null", "?", "#n/a"}
 MISSING |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#spill!", "#calc!"}
@@ -18,8 +20,8 @@ CURRENCY_SIGNS = r"[$¢£¤¥֏؋৳฿៛\u20a0-\u20c0]"
 # Unicode's currency signs, some with a country before them, and the currencies written in letters.
 _SIGNS = rf"(?:US|CA|AU|NZ|HK|MX|NT|[ACRS])\$|{CURRENCY_SIGNS}|[%元円]"
 _WORDS = rf"(?:{CURRENCY_CODES})(?= |$|\)|[\d.,]{{4}})|(?:Rs|Rp|kr|Fr|Ft|zł|Kč|lei|руб)\.?"
-_UNIT_BEFORE = re.compile(rf"([-+(]?) ?({_SIGNS}|{_WORDS}) ?(.+)")
-_UNIT_AFTER = re.compile(rf"(.+?) ?({_SIGNS}|{_WORDS})([-)]?)")
+_UNIT_BEFORE = deferred(rf"([-+(]?) ?({_SIGNS}|{_WORDS}) ?(.+)")
+_UNIT_AFTER = deferred(rf"(.+?) ?({_SIGNS}|{_WORDS})([-)]?)")
 # Powers of ten, by what follows an amount of money.
 MAGNITUDES = {
     "k": 3,
@@ -37,9 +39,9 @@ MAGNITUDES = {
     "tn": 12,
     "trillion": 12,
 }
-_MAGNITUDE = re.compile(rf"(.*\d) ?({'|'.join(MAGNITUDES)})\.?(\)?)", re.IGNORECASE)
+_MAGNITUDE = deferred(rf"(.*\d) ?({'|'.join(MAGNITUDES)})\.?(\)?)", re.IGNORECASE)
 _NUMBERS = {
-    mark: re.compile(
+    mark: deferred(
         rf"[-+]?(?=[{mark}]?\d)(\d*|[1-9]\d?\d?(?P<gap>[{gaps} '’])\d\d\d((?P=gap)\d\d\d)*"
         # India groups all but the last three digits in twos.
         rf"|[1-9]\d?(?P<lakh>[{gaps}])(\d\d(?P=lakh))+\d\d\d(?<!\.\d\d\d))"
@@ -48,17 +50,17 @@ _NUMBERS = {
     )
     for mark, gaps in ((".", ","), (",", "."))
 }
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-_BOUND = re.compile(
+_PLAIN_NUMBER = deferred(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_BOUND = deferred(
     r"(?:[<>≤≥~≈]=?|under|over|below|above|about|around|approx\.?|approximately|circa|ca?\."
     r"|up to|at least|at most|(?:less|more|fewer|greater) than) ?(?P<after>.+)"
     r"|(?P<before>.+?) ?(?:\+|(?:or|and) (?:more|less|fewer|over|under|above|below|up))"
     r"|(?P<middle>.+?) ?(?:±|\+/?-) ?[\d.,]+%?",
     re.IGNORECASE,
 )
-_RANGE = re.compile(r"(?:between |from )?(.*?\d[^\d-]*?) ?(?:-|–|—|~|\.\.|to|and) ?(.+)", re.I)
+_RANGE = deferred(r"(?:between |from )?(.*?\d[^\d-]*?) ?(?:-|–|—|~|\.\.|to|and) ?(.+)", re.I)
 # Every bound and range has one of these, and most amounts have none.
-_ESTIMATE_MARK = re.compile(r"[<>≤≥~≈±+–—a-zA-Z]|.-.|\.\.")
+_ESTIMATE_MARK = deferred(r"[<>≤≥~≈±+–—a-zA-Z]|.-.|\.\.")
 MAX_ESTIMATE_CHARACTERS = 60
 # The other ways to write a currency.
 _SAME_UNITS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "円": "¥", "INR": "₹"}
@@ -66,8 +68,8 @@ _SAME_UNITS |= {"Rs": "₹", "RMB": "CNY", "元": "CNY", "BRL": "R$", "PLN": "z�
 _SAME_UNITS |= {"HUF": "Ft", "RUB": "₽", "руб": "₽", "KRW": "₩", "IDR": "Rp", "Fr": "CHF"}
 _SAME_UNITS |= {"CA$": "CAD", "C$": "CAD", "AU$": "AUD", "A$": "AUD", "THB": "฿", "TRY": "₺"}
 # A number with a unit of measure after it, as in 1.5 kg, 80 km/h or 72 sq ft.
-_MEASURE = re.compile(r"([-+]?\d[\d.,]*) ?((?:sq\.? |square )?[^\d\s.,+-][^\d\s]{0,7}[23]?)")
-_MEASURE_END = re.compile(r"(?<=[a-z]{2})s?\.?$")
+_MEASURE = deferred(r"([-+]?\d[\d.,]*) ?((?:sq\.? |square )?[^\d\s.,+-][^\d\s]{0,7}[23]?)")
+_MEASURE_END = deferred(r"(?<=[a-z]{2})s?\.?$")
 
 
 class Amount(NamedTuple):

@@ -3,8 +3,9 @@
 import re
 
 from mptrain.data.tables.parsing.dates import MONTHS, hour_of, respelt
+from mptrain.runtime.patterns import deferred
 
-_CLOCK = re.compile(
+_CLOCK = deferred(
     r"(?P<sign>-)?(?:(?P<days>\d{1,9}) days?,? \+?)?"
     r"(?P<first>\d{1,9}):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>[.,]\d+)?"
     r"(?: ?(?P<half>[ap])\.?m\.?)?(?:z|[-+]\d\d(?::?\d\d)?)?",
@@ -12,7 +13,7 @@ _CLOCK = re.compile(
 )
 _MONTH = f"(?:{'|'.join(name[:3] for name in MONTHS)})[a-z]{{0,6}}"
 _TIME_RESPELLINGS = [
-    (re.compile(pattern, re.ASCII), replacement)
+    (deferred(pattern, re.ASCII), replacement)
     for pattern, replacement in (
         # Timetables add the day to an arrival after midnight.
         (rf"(?<=[\dm]),? (?:\d\d? {_MONTH}|{_MONTH} \d\d?)$", ""),
@@ -47,8 +48,8 @@ _SECONDS_IN = {
 }
 # The longest unit is tried first, so that ms is not taken for the plural of m.
 _PART = rf"(\d{{1,12}}(?:\.\d+)?) ?({'|'.join(sorted(_SECONDS_IN, key=len, reverse=True))})s?"
-_IN_WORDS = re.compile(rf"(?:{_PART},? ?){{1,5}}", re.ASCII)
-_ISO_DURATION = re.compile(r"p(?=.*\d)(\d+w)?(\d+d)?(t(\d+h)?(\d+m)?([\d.]+s)?)?", re.ASCII)
+_IN_WORDS = deferred(rf"(?:{_PART},? ?){{1,5}}", re.ASCII)
+_ISO_DURATION = deferred(r"p(?=.*\d)(\d+w)?(\d+d)?(t(\d+h)?(\d+m)?([\d.]+s)?)?", re.ASCII)
 
 
 def seconds(text: str, clock: str) -> float | None:
