@@ -27,6 +27,7 @@ LOST_LABEL = (
     EventCode.NEGATIVE_IMPORTANCE,
     EventCode.HUGE,
 )
+UNREAD_LABEL = (EventCode.TEXT_AS_LABEL, EventCode.LABEL_JUNK)
 # A tag that is a number is a fault only where a label is expected.
 NUMERIC_TAGS = (EventCode.CLASS_AS_TAG, EventCode.LABEL_AS_TAG)
 GO_ON = "give --lenient to go on regardless"
@@ -66,7 +67,7 @@ def common_fault(totals: Any, options: Options) -> EventCode | None:
         codes += NUMERIC_TAGS
     counts = {code: int(totals.event_counts[code]) for code in codes}
     # Lines that never had a label, such as a bandit's other actions, do not make up for lost ones.
-    lost_labels = sum(counts[code] for code in LOST_LABEL) if expects_labels(options) else 0
+    lost_labels = sum(counts[code] for code in UNREAD_LABEL) if expects_labels(options) else 0
     are_most_lost = lost_labels > max(1, (totals.examples - totals.unlabeled) / 2)
     if not (are_most_lost or _is_common(sum(counts.values()), totals.examples)):
         return None
