@@ -256,3 +256,12 @@ def test_overlap_by_chance_is_none_but_more_is(values):
     assert repeated(known, known).all()
     if values > 10:
         assert repeated(known, np.r_[known[:200], new[:100]])[:200].all()
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_a_category_that_predicts_its_class_makes_no_copies(noise):
+    rng = np.random.default_rng(0)
+    item = rng.integers(0, 300, 3000)
+    is_odd = (item % 2 == 1) != (rng.random(3000) < noise)
+    table = {"item": [f"i{n}" for n in item], "y": np.where(is_odd, "a", "b")}
+    assert read(table, categorical="item").splitter.kind == "random"

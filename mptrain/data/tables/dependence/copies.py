@@ -11,6 +11,8 @@ from mptrain.data.tables.dependence.keys import mixed, number_bits
 
 # With fewer different rows, a table is one of few values whatever its rows are.
 MIN_DISTINCT_ROWS = 16
+# Targets tell rows apart if they make so many times as many different ones.
+MIN_TOLD_APART = 1.25
 # Whole numbers may be serial ones if this share of them is different.
 MIN_SERIAL_SHARE = 0.99
 # Rows are copies if they repeat so many times as often as chance gives.
@@ -37,7 +39,20 @@ def find_copies(columns: Sequence[Evidence], targets: Sequence[Evidence]) -> np.
     if sets is not None and _share_targets(sets, targets):
         return sets
     # Where the features have few values, the target may still show the copies.
-    return _unlikely_sets([*inputs, *targets]) if targets else None
+    return _unlikely_sets([*inputs, *targets]) if _tell_apart(targets, inputs) else None
+
+
+def _tell_apart(targets: Sequence[Evidence], inputs: Sequence[Evidence]) -> bool:
+    """Whether the targets have many values, which differ among rows with equal features.
+
+    Otherwise equal targets show only that the features predict them well.
+    """
+    if not targets:
+        return False
+    of_targets, of_inputs = (_keys(own, slice(None)) for own in (targets, inputs))
+    if len(np.unique(of_targets)) < MIN_DISTINCT_ROWS:
+        return False
+    return len(np.unique(of_inputs + of_targets)) > MIN_TOLD_APART * len(np.unique(of_inputs))
 
 
 def _numbers_rows(column: Evidence) -> bool:
