@@ -54,6 +54,7 @@ def check_no_cycle(root):
     modules.prepare()
 
 
+@pytest.mark.slow
 def test_no_modules_import_each_other():
     check_no_cycle(ROOT)
 

@@ -36,6 +36,7 @@ def test_arrays_in_and_out(run, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_columns_by_name(tmp_path):
     table = dict(zip(HEADER, zip(*orders(200), strict=True), strict=True))
     mptrain.train(data=table, target="label", drop=["day", "count"], epochs=15, out=tmp_path)

@@ -72,6 +72,7 @@ def general(model, data):
     return model.predict(data, skip_bad=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rich", "plain", "text"])
 def test_a_few_rows_get_the_same_bits_without_the_general_path(name, runs, monkeypatch):
     model = mptrain.load(runs / name)
@@ -130,6 +131,7 @@ def test_one_sample_of_an_array(tmp_path, monkeypatch):
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.slow
 def test_workers_stay_until_the_model_is_closed_or_dropped(runs):
     expected = mptrain.load(runs / "rich").predict(NEW)
     others = set(workers_of(os.getpid()))

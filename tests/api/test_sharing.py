@@ -49,6 +49,7 @@ def worker_threads():
     return {thread for thread in threading.enumerate() if thread.name == "mptrain worker"}
 
 
+@pytest.mark.slow
 def test_threads_change_no_bit_and_stay_until_the_model_is_closed_or_dropped(tmp_path, monkeypatch):
     monkeypatch.setattr(session, "usable_cores", lambda: 3)
     record = Preprocessing(task="classify", shapes={"x": (24, 24, 3), "y": (1, 1, 4)})

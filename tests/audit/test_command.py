@@ -124,6 +124,7 @@ def test_a_released_run_gets_an_audit_and_a_page(command, name):
     assert "--split random" in Path("report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "judged"), [("--val-split 0.2", 60), ("--val-split 0 --net dense:2", 0)]
 )

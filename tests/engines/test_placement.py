@@ -75,6 +75,7 @@ def test_interleaved_branches_and_targets_add_no_stage():
     ]
 
 
+@pytest.mark.slow
 def test_a_placed_network_follows_one_device_and_keeps_its_state_in_place(two_devices):
     graph = BRANCHED.graph
     config, samples, plan = checks.training_inputs(BRANCHED, 5, OPTIMIZERS["clipped"], accumulate=2)

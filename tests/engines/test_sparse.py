@@ -33,6 +33,7 @@ def test_pooled_convolutions_choose_it(cpu, monkeypatch):
     assert len(sparse_kernels(cpu(case.graph, checks.training_inputs(case)[0]))) == 3
 
 
+@pytest.mark.slow
 def test_generated_shapes_follow_pytorch_on_any_workers(cpu, forced):
     @settings(max_examples=40)
     @given(

@@ -18,6 +18,7 @@ def winograd_kernels(program):
     return {name.partition(":")[2] for name in program._kernels if "winograd" in name}
 
 
+@pytest.mark.slow
 def test_generated_shapes_follow_pytorch_on_any_workers(cpu, monkeypatch):
     monkeypatch.setattr(tiling.Tiling, "cost", lambda self: -1)
     monkeypatch.setattr(tiling, "MIN_BLOCK", 1)

@@ -32,6 +32,7 @@ def test_it_follows_the_cpu_engine(xla, cpu, count):
     checks.check_inference(engine, RANDOM.graph, work[0], ["dense4"])
 
 
+@pytest.mark.slow
 def test_wide_layers_are_split_between_devices(xla):
     case = classifier("3x3x3", "dense:70:max_norm=0.5 tanh dense:71 tanh dense:100 dense:4")
     config, samples, plan = checks.training_inputs(case, optimizer=OPTIMIZERS["momentum"])
@@ -43,11 +44,13 @@ def test_wide_layers_are_split_between_devices(xla):
     assert held["dense4.weight.momentum_buffer"] == 50
 
 
+@pytest.mark.slow
 def test_a_program_that_xla_has_optimised(xla, optimised):
     config, *work = checks.training_inputs(RANDOM, 6, OPTIMIZERS["momentum"])
     checks.check_training(xla(RANDOM.graph, config), RANDOM, config, *work)
 
 
+@pytest.mark.slow
 def test_bfloat16_is_close_but_not_float32(xla):
     case = classifier("6x6x3", "conv:7:3:2 tanh deconv:3:2:2 local:3:3:2 tanh dense:3")
     config, *work = checks.training_inputs(case)
@@ -56,6 +59,7 @@ def test_bfloat16_is_close_but_not_float32(xla):
     assert np.abs(rough.scores.losses - exact.scores.losses).max() > 1e-4
 
 
+@pytest.mark.slow
 def test_calls_may_end_inside_updates_and_strides(xla, monkeypatch):
     """A GPU's stride, and calls too short for an update, so that steps of zeros fill them up."""
     monkeypatch.setattr(xla_engine, "STRIDES", {})
@@ -70,6 +74,7 @@ def test_calls_may_end_inside_updates_and_strides(xla, monkeypatch):
     assert engine.get_state().updates == 1
 
 
+@pytest.mark.slow
 def test_refilled_arrays_are_read_anew_and_dead_ones_leave_the_device(xla):
     engine = xla(MLP.graph, None)
     engine.set_state(checks.start_for(MLP.graph))
@@ -85,6 +90,7 @@ def test_refilled_arrays_are_read_anew_and_dead_ones_leave_the_device(xla):
     assert (53, 100) not in [array.shape for array in jax.live_arrays()]
 
 
+@pytest.mark.slow
 def test_shared_data_that_cannot_change_stays_on_the_device(xla):
     engine = xla(MLP.graph, None)
     engine.set_state(checks.start_for(MLP.graph))
@@ -94,6 +100,7 @@ def test_shared_data_that_cannot_change_stays_on_the_device(xla):
     assert (59, 100) in [array.shape for array in jax.live_arrays()]
 
 
+@pytest.mark.slow
 def test_a_run_saved_by_one_engine_resumes_on_the_other(tmp_path, capsys):
     random = np.random.default_rng(0)
     x = random.integers(256, size=(50, 6, 6, 3), dtype=np.uint8)
@@ -112,6 +119,7 @@ def test_a_run_saved_by_one_engine_resumes_on_the_other(tmp_path, capsys):
     checks.assert_all_close(mixed.tensors | mixed.extras, one.tensors | one.extras)
 
 
+@pytest.mark.slow
 def test_too_many_devices_are_refused():
     with pytest.raises(InputError, match="--devices is 99, and JAX has"):
         Devices(99)

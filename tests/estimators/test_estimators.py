@@ -45,6 +45,7 @@ def test_check_estimator_on_the_default_model(kind):
     assert min(EXCEPTIONS) in (ROOT / "docs/python.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_frames_with_mixed_columns(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
@@ -76,6 +77,7 @@ def test_labels_keep_their_types(labels, tmp_path):
     np.testing.assert_allclose(model.predict(FRAME), fitted.predict_proba(FRAME), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_weights():
     x = np.tile([[0.0], [1.0]], (200, 1))
     y = np.tile([0.0, 0.0, 10.0, 10.0], 100)
@@ -91,6 +93,7 @@ def test_weights():
         weighted.fit(FRAME, labels, np.arange(300) - 1)
 
 
+@pytest.mark.slow
 def test_pipelines_searches_and_parallel_jobs():
     encoder = make_column_transformer((OneHotEncoder(), ["target", "zone"]), ("passthrough", [0]))
     pipeline = make_pipeline(encoder, mptrain.Classifier(epochs=8))
@@ -103,6 +106,7 @@ def test_pipelines_searches_and_parallel_jobs():
         mptrain.Regressor(epoch=3).fit(FRAME, VALUES)
 
 
+@pytest.mark.slow
 def test_the_defaults_on_scikit_learns_own_data():
     x, y = datasets.load_breast_cancer(return_X_y=True)
     assert (

@@ -75,6 +75,7 @@ def test_a_foreign_parameter_is_refused_with_its_counterpart(foreign, own):
         mptrain.Regressor(**{foreign: 1}).fit(X, Y)
 
 
+@pytest.mark.slow
 def test_drift_stops_a_users_prediction_but_not_scikit_learns():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"area": random.normal(900, 200, 200), "floor": random.normal(size=200)})

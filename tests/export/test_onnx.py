@@ -177,6 +177,7 @@ def test_refusals_write_nothing(tmp_path, monkeypatch, capsys, flags, message):
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_give_what_predict_gives(tmp_path, monkeypatch):
     manual = (ROOT / "docs/export.md").read_text("utf-8")
     shell, python = (re.findall(f"```{kind}\n(.*?)```", manual, re.S) for kind in ("sh", "python"))

@@ -141,6 +141,7 @@ def places(node):
             yield from places(node[key])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STRANGERS)
 def test_any_metadata_works_or_is_refused(name, tmp_path):
     (original, tensors) = parts_of(name, tmp_path)

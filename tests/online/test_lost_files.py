@@ -141,6 +141,7 @@ def test_the_learner_saves_by_the_same_rules():
     assert Path("notes").read_bytes() == Path("model").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_daemon_goes_on_from_its_model_and_keeps_other_runs_from_it(capsys):
     write("1 |a x\n3 |a y")
     ours("-d data -q aa -f expected")

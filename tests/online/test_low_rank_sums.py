@@ -1,6 +1,7 @@
 """Why wide low-rank examples differ from Vowpal Wabbit's, shown with a reference in float64."""
 
 import numpy as np
+import pytest
 
 from mptrain.online.model.vw_header import murmur
 from tests.online.support import ours, vw
@@ -60,6 +61,7 @@ def reference(lines, add):
     return np.array(predictions)
 
 
+@pytest.mark.slow
 def test_vw_loses_digits_in_one_long_sum_and_mptrain_does_not(real_data):
     data = real_data / "vw" / "rcv1_small.dat"
     lines = data.read_text().splitlines()

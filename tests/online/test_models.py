@@ -122,6 +122,7 @@ def test_invert_hash_works_with_a_cache_and_classes():
         assert {"fruit^apple", "fruit^apple[1]", "fruit^pear", "Constant[1]"} <= names
 
 
+@pytest.mark.slow
 def test_a_strangers_model_is_refused_or_harmless():
     data = write(examples("class", 30))
     draw = random.Random(0)
@@ -151,6 +152,7 @@ def test_a_strangers_model_is_refused_or_harmless():
     assert set(outcomes) == {None, 30}
 
 
+@pytest.mark.slow
 def test_a_damaged_text_model_is_refused_or_harmless():
     data = write(examples("real", 5))
     draw = random.Random(0)

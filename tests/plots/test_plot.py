@@ -140,6 +140,7 @@ def test_of_many_classes_the_most_confused_are_shown():
     assert [label.get_text() for label in labels[-3:]] == ["37", "70", "99"]
 
 
+@pytest.mark.slow
 def test_the_worst_mistake_comes_first(runs, plot):
     x = np.load(runs / "data.npz")["x"]
     chances = mptrain.load(runs / "_a$").predict(x)[np.arange(90), np.arange(90) % 3]

@@ -94,6 +94,7 @@ def test_fail_fast_stops_at_the_first_failure(sweep, out):
     assert done.returncode == 1 and cells(out, "status") == ["failed"]
 
 
+@pytest.mark.slow
 def test_a_job_past_its_time_fails_and_keeps_its_checkpoint(sweep, out):
     done = sweep("--grid", "blocks=inf,1", "--job-timeout", "3s", "--workers", 1, epochs=None)
     assert done.returncode == 1

@@ -105,6 +105,7 @@ def block_next_save(performer):
     os.mkfifo(job_of(performer) / f".result.json.{performer.pid}.tmp")
 
 
+@pytest.mark.slow
 def test_performers_share_the_data_and_the_folder_is_theirs_alone(sweep, out, data):
     own = ("--grid", "seed=0,1", "--performers", 2, "--workers", 1)
     with manager(out, *own, **shared(data, epochs="inf")) as process:

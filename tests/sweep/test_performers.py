@@ -68,6 +68,7 @@ def test_jax_is_asked_for_its_gpus(tmp_path, monkeypatch):
     assert find_gpus() == ["3", "1"]
 
 
+@pytest.mark.slow
 @linux_only
 def test_mixed_jobs_record_their_engines(sweep, out, monkeypatch):
     """The GPU is make-believe, so its performer runs XLA on the CPU."""

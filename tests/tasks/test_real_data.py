@@ -11,6 +11,7 @@ from mptrain.data.preprocessing import ReadOptions
 from tests.data.making import whole, write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "target", "most"),
     [("penguins", "species", 0.03), pytest.param("diamonds", "price", 650, marks=pytest.mark.slow)],

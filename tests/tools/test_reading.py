@@ -1,4 +1,5 @@
 import pandas
+import pytest
 
 from tools.benchmarks import reading
 
@@ -9,6 +10,7 @@ def test_the_table_has_the_shape_that_is_reported(tmp_path):
     assert frame.shape == (300, 12) and frame["y"].nunique() == 2
 
 
+@pytest.mark.slow
 def test_a_row_has_the_ratio_and_the_memory(capsys):
     assert reading.main(["--shapes", "long", "--scales", "0.0001", "--rounds", "1"]) == 0
     *_, header, _, line = capsys.readouterr().out.splitlines()

@@ -46,6 +46,7 @@ def mid_block(settings, out):
         yield process
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kill", "number"),
     [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGTERM)],
@@ -75,6 +76,7 @@ def test_a_killed_worker_ends_the_run_with_its_name(endless, out):
     assert run(epochs=1, resume=True, out=out)["stopped"] == "length"
 
 
+@pytest.mark.slow
 def test_a_folder_in_use_is_refused_until_its_run_is_killed(endless, command, out):
     with mid_block(endless, out) as process, leaving_nothing(process.pid):
         before = contents(out)
@@ -132,6 +134,7 @@ def sparse(tmp_path):
     (tmp_path / "images.raw").unlink()
 
 
+@pytest.mark.slow
 def test_in_64_mb_of_shared_memory_data_is_streamed_or_the_need_is_named(sparse, out, tmp_path):
     settings = sparse(10**8) | {"epochs": 0.5}
     docker = [tmpfs("/dev/shm", "size=64m")]
@@ -146,6 +149,7 @@ def test_in_64_mb_of_shared_memory_data_is_streamed_or_the_need_is_named(sparse,
     assert contents(out) == before
 
 
+@pytest.mark.slow
 def test_a_raw_file_of_40_gb_trains_in_under_1_gb(sparse, out):
     words = flags(**sparse(40 * 10**9), blocks=1, workers=2, quiet=True, out=out)
     peak = 0
@@ -181,6 +185,7 @@ def test_a_read_only_home_works_with_a_warm_cache_or_names_the_way_out(base, out
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_closed_pipes_do_not_stop_a_run(base, out):
     reader, writer = os.pipe()
     os.close(reader)

@@ -77,6 +77,7 @@ def test_folds_score_good_photos_as_new_ones_are_scored(command, train):
     assert np.median(read_held_out(Path("run")).predictions) < 0.8 * np.median(new)
 
 
+@pytest.mark.slow
 def test_defects_set_the_threshold_wherever_they_are(command, train, parts):
     beside = command.json(f"{train} --data {parts}")
     assert (beside["samples"], beside["val_auc"], beside["val_recall"]) == (24, 1, 1)

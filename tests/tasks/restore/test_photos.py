@@ -81,6 +81,7 @@ def photos(command):
         save_image(Path(f"photos/{name}.png"), smooth(*size, seed))
 
 
+@pytest.mark.slow
 def test_a_denoiser_cleans_photos_at_their_own_size(command, photos):
     command.run("train --preset denoiser --data photos --batch-size 4 --epochs 25 --out run")
     assert "patches of 32x32x3" in command.log and Path("run/preview.png").exists()

@@ -77,6 +77,7 @@ def write_set(folder, seeds, classes, palette=None):
         save(f"masks/{folder}/{seed}.png", numbers if palette else numbers * 255, palette)
 
 
+@pytest.mark.slow
 def test_palette_masks_without_a_backbone(command):
     write_set("train", range(16), 2, PALETTE)
     write_set("val", range(20, 24), 2, PALETTE)

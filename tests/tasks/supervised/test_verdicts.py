@@ -114,6 +114,7 @@ def test_the_estimator_keeps_the_likeliest_class(tmp_path):
     assert read_model(tmp_path / "model.safetensors").threshold is None
 
 
+@pytest.mark.slow
 def test_photos_on_a_backbone_get_a_threshold_and_a_fair_warm_start(command, backbone):
     def save_photos(numbers):
         for number in numbers:

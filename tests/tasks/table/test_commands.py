@@ -93,6 +93,7 @@ def test_labels_that_look_like_formulas_stay_text(command):
     assert command.json("predict run --data t.csv")["prediction"][:3] == labels
 
 
+@pytest.mark.slow
 def test_regression_is_in_the_targets_units_and_its_config_repeats_it(command):
     random = np.random.default_rng(0)
     size = random.normal(5e4, 1e4, 400)

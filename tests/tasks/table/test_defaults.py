@@ -49,6 +49,7 @@ def test_validation_is_honest_and_probabilities_are_calibrated_on_noise(command)
     assert log_loss(frame.y[300:], mptrain.load("run").predict(frame[300:])) < 0.71
 
 
+@pytest.mark.slow
 def test_the_workers_and_a_stop_change_no_bit(command, tmp_path):
     saved("mixed.csv", mixed(300))
     settings = {"data": "mixed.csv", "target": "high", "drop": "amount", "effort": "fast"}
@@ -61,6 +62,7 @@ def test_the_workers_and_a_stop_change_no_bit(command, tmp_path):
     assert_same_run(tmp_path / "whole", tmp_path / "again")
 
 
+@pytest.mark.slow
 def test_xla_trains_the_same_model(command, tmp_path):
     saved("mixed.csv", mixed(64))
     for engine in ("cpu", "xla"):
@@ -103,6 +105,7 @@ def test_a_wild_cell_does_no_harm(command, column):
     assert rmse(mptrain.load("run").predict(fresh), fresh.y) < 0.35
 
 
+@pytest.mark.slow
 def test_a_trend_does_not_run_away(command):
     days = pd.date_range("2020-01-06", periods=1200)
     sales = np.minimum(np.arange(1200), 800) / 400 + np.where(days.day_of_week >= 5, 3, 0)
@@ -184,6 +187,7 @@ def test_training_goes_on_from_a_model_with_its_own_features(command):
     )
 
 
+@pytest.mark.slow
 def test_a_sweeps_job_that_began_with_plain_features_keeps_them(command):
     saved("line.csv", line(60))
     sweep = "sweep --out sweep --grid seed=1,2 -- train --data line.csv --target y --epochs 2"

@@ -53,6 +53,7 @@ def command(command, folder, monkeypatch):
     return command
 
 
+@pytest.mark.slow
 def test_regression_scores(command):
     found = command.json("eval value --data new.csv")
     truth = NEW["value"]
@@ -163,6 +164,7 @@ def test_refusals(command, line, cause):
     command.refuses(line, cause)
 
 
+@pytest.mark.slow
 def test_plots(command, monkeypatch):
     saved = []
     save = Figure.savefig

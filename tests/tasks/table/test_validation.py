@@ -25,6 +25,7 @@ def visits():
     return people.loc[random.permutation(1000) % 200]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["--effort fast", f"{SMALL} --val-split 0.4"])
 def test_repeated_groups_give_chance(command, model):
     saved("visits.csv", visits())
@@ -67,6 +68,7 @@ def test_the_latest_rows_validate(command):
     assert 7 < result["val_error"] < 12 and "day" in mptrain.load("run").columns
 
 
+@pytest.mark.slow
 def test_cross_validation_agrees_with_its_predictions(command):
     frame = mixed(300).drop(columns="amount")
     frame.loc[3, "high"] = None
