@@ -213,7 +213,13 @@ def test_dead_workers_are_replaced():
 @pytest.mark.slow
 def test_ctrl_c_during_the_start_leaves_no_daemon():
     os.mkfifo("model")
-    with started(*command("--port 0 --pid_file @pid --num_children 1 -i @model")) as parent:
+    slow_loading = (
+        "import runpy, safetensors\n"
+        "safetensors.safe_open = lambda path, *_, **__: open(path, 'rb').read()\n"
+        "runpy.run_module('mptrain', run_name='__main__')"
+    )
+    words = command("--port 0 --pid_file @pid --num_children 1 -i @model")
+    with started("-c", slow_loading, *words[2:]) as parent:
         with open("model", "wb"):  # The daemon has opened it, and waits for its first bytes.
             (daemon,) = psutil.Process(parent.pid).children()
             parent.send_signal(signal.SIGINT)
