@@ -42,17 +42,10 @@ def load_dataset(source: Source, read_options: ReadOptions) -> Dataset:
     sides = preprocessing.shapes.get(name, ())
     if asked and not read_options.patch and sides[: len(asked)] != asked:
         raise InputError(f"the samples of {where} are {_text(sides)}, unlike --shape")
-    splitter = contents.splitter
-    if splitter and not contents.table and "y" in labels:
-        splitter = splitter._replace(classes=np.asarray(ready["y"]))
-    return Dataset(
-        ready,
-        preprocessing,
-        contents.files,
-        contents.groups,
-        weights=contents.weights,
-        splitter=splitter,
-    )
+    data = _dataset(contents, ready, preprocessing)
+    if data.splitter and not contents.table and "y" in labels:
+        data.splitter = data.splitter._replace(classes=np.asarray(ready["y"]))
+    return data
 
 
 def load_like(source: Source, preprocessing: Preprocessing, read_options: ReadOptions) -> Dataset:
@@ -226,6 +219,10 @@ def _like(
                 f"the samples of {name} in {where} are {_text(found)}, "
                 f"but the model's are {_text(wanted)}"
             )
+    return _dataset(contents, ready, preprocessing)
+
+
+def _dataset(contents: RawData, ready: dict[str, Array], preprocessing: Preprocessing) -> Dataset:
     return Dataset(
         ready,
         preprocessing,
