@@ -101,8 +101,8 @@ def test_a_suspended_process_saves_with_the_rest(victim, out, data):
 
 
 def block_next_save(performer):
-    """Opening a pipe waits for a reader, and this one has the name of the last file's draft."""
-    os.mkfifo(job_of(performer) / f".result.json.{performer.pid}.tmp")
+    """Opening a pipe waits for a reader, and this one has the name of the job's last file."""
+    os.mkfifo(job_of(performer) / "result.json")
 
 
 @pytest.mark.slow
@@ -121,6 +121,7 @@ def test_performers_share_the_data_and_the_folder_is_theirs_alone(sweep, out, da
         with leaving_nothing(process.pid):
             process.send_signal(signal.SIGINT)
             wait_until(lambda: not alive(other))
+            assert alive(one)
             process.send_signal(signal.SIGINT)
             assert ended(process).returncode == 130
     assert not any(map(alive, performers)) and not records(out)
