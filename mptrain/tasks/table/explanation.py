@@ -157,9 +157,10 @@ def _owners(table: Table) -> np.ndarray:
     dense = places.repeat([each.dense_count for each in fitted])
     ids = places[[each.ids > 0 for each in fitted]]
     tokens = places.repeat([each.tokens for each in fitted])
+    vectors = places.repeat([each.vector_width for each in fitted])
     # The fold is the same in all new rows, so any column may own it.
     fold = places[: len(table.features.layout.fold)]
-    return np.concatenate([ranks, dense, ids, tokens, fold])
+    return np.concatenate([ranks, dense, ids, tokens, vectors, fold])
 
 
 @contextmanager

@@ -36,14 +36,16 @@ def _feature_keys(table: Table) -> list[Key]:
     dense: list[Key] = []
     ids: list[Key] = []
     tokens: list[Key] = []
+    vectors: list[Key] = []
     for column, features in zip(table.columns, table.features.columns, strict=True):
         key = column_key(column)
         ranks += [(key, each.part, "rank") for each in features.quantities if each.knots]
         dense += _dense_keys(column, features)
         ids += [(key, "id")] if features.ids else []
         tokens += [(key, "token")] * features.tokens
+        vectors += [(key, "vector", place) for place in range(features.vector_width)]
     fold: list[Key] = [("fold",)] if table.bagged else []
-    return [*ranks, *dense, *ids, *tokens, *fold]
+    return [*ranks, *dense, *ids, *tokens, *vectors, *fold]
 
 
 def id_keys(table: Table) -> list[Key]:

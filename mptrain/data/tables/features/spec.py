@@ -36,6 +36,13 @@ class Quantity(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
             raise ValueError("knots must rise")
 
 
+class VectorScale(Struct, frozen=True, forbid_unknown_fields=True):
+    """A text's features are `(vector − centre) / spread`, whose mean square is 1 in training."""
+
+    centre: Annotated[tuple[Finite, ...], Meta(min_length=1)]
+    spread: Annotated[float, Meta(ge=1 / LARGEST, le=LARGEST)]
+
+
 class ColumnFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     quantities: tuple[Quantity, ...] = ()
     # A date's value is held within these, the first and the last of training.
@@ -47,6 +54,11 @@ class ColumnFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     # A text is so many hashed tokens, each below `buckets`.
     tokens: Annotated[int, Meta(ge=0, le=MAX_TOKENS)] = 0
     buckets: Annotated[int, Meta(ge=0, le=MAX_BUCKETS)] = 0
+    vector: VectorScale | None = None  # Of a text that a pretrained network encodes.
+
+    @property
+    def vector_width(self) -> int:
+        return len(self.vector.centre) if self.vector else 0
 
     @property
     def rank_count(self) -> int:
@@ -65,12 +77,14 @@ class Layout(NamedTuple):
     dense: range
     ids: range
     texts: tuple[range, ...]
+    vectors: range  # Those of all the texts that a pretrained network encodes.
     fold: range  # Empty unless the model is bagged.
 
     def named(self) -> dict[str, range]:
         """The spans, by the names under which a network reads them."""
         texts = {f"text{number}": span for number, span in enumerate(self.texts, 1)}
-        return {"ranks": self.ranks, "numbers": self.dense, "categories": self.ids, **texts}
+        spans = {"ranks": self.ranks, "numbers": self.dense, "categories": self.ids}
+        return {**spans, **texts, "vectors": self.vectors}
 
 
 class RichFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, dict=True):
@@ -90,6 +104,7 @@ class RichFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_default
             sum(column.dense_count for column in self.columns),
             len([column for column in self.columns if column.ids]),
             *(column.tokens for column in self.columns if column.tokens),
+            sum(column.vector_width for column in self.columns),
             1 if self.bagged else 0,
         ]
         spans = []
@@ -97,8 +112,8 @@ class RichFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_default
         for size in sizes:
             spans.append(range(start, start + size))
             start += size
-        ranks, dense, ids, *texts, fold = spans
-        return Layout(ranks, dense, ids, tuple(texts), fold)
+        ranks, dense, ids, *texts, vectors, fold = spans
+        return Layout(ranks, dense, ids, tuple(texts), vectors, fold)
 
     @property
     def width(self) -> int:
