@@ -6,26 +6,26 @@ import numpy as np
 
 from mptrain.data.preprocessing import Sides
 from mptrain.errors import InputError
-from mptrain.net.backbones.base import INPUT, Backbone
-from mptrain.net.backbones.families import open_backbone
+from mptrain.net.backbones.base import INPUT, PhotoBackbone
+from mptrain.net.backbones.families import open_photo_backbone
 from mptrain.net.graph import Graph
-from mptrain.net.layers.base import Layer
+from mptrain.net.layers.base import Layer, Shape
 from mptrain.net.layers.data import data_layers
 from mptrain.settings.groups import NetworkSettings
 
 Layers = dict[str, Layer]
 
 
-def backbone_of(network: NetworkSettings) -> Backbone:
+def backbone_of(network: NetworkSettings) -> PhotoBackbone:
     assert network.backbone
-    return open_backbone(network.backbone, bool(network.finetune))
+    return open_photo_backbone(network.backbone, bool(network.finetune))
 
 
 def pretrained_tensors(graph: Graph, network: NetworkSettings) -> dict[str, np.ndarray]:
     """The backbone's values in a graph, which has none if it is only the head."""
     if not network.backbone or INPUT not in graph.layers:
         return {}
-    return backbone_of(network).tensors(graph)
+    return dict(backbone_of(network).tensors(graph))
 
 
 def with_backbone(layers: Layers, network: NetworkSettings, shapes: Mapping[str, Sides]) -> Layers:
@@ -37,14 +37,7 @@ def with_backbone(layers: Layers, network: NetworkSettings, shapes: Mapping[str,
         raise InputError("--backbone needs grey or RGB images")
     if any(layer.array == "x" for layer in data_layers(layers).values()):
         raise InputError("--backbone reads the images: leave their data layer out")
-    body = backbone_of(network).layers
-    if taken := layers.keys() & body.keys():
+    backbone = backbone_of(network)
+    if taken := layers.keys() & backbone.layers.keys():
         raise InputError(f"layer {min(taken)}: the backbone has a layer of that name")
-    needed = {source for layer in layers.values() for source in layer.inputs}
-    first = next(iter(layers.values()))
-    if not first.inputs:
-        needed.add(next(reversed(body)))
-    for name in reversed(body):
-        if name in needed:
-            needed.update(body[name].inputs)
-    return {name: layer for name, layer in body.items() if name in needed} | layers
+    return backbone.below(layers, Shape(*shapes["x"]))

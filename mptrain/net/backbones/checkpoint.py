@@ -1,7 +1,6 @@
 """A pretrained network's weights, with what its publisher says of them."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +33,35 @@ class Checkpoint(NamedTuple):
             raise InputError(f"{name} in {self.origin.name} has a NaN or infinite value")
         return values
 
+    def beside(self, file: str) -> Path | None:
+        """The path of one of the family's `files`, if the checkpoint has it."""
+        path = self.path.parent / file
+        return path if self.path.name == hub.WEIGHTS and path.is_file() else None
+
+    def settings(self, file: str) -> Config:
+        """The JSON object in one of the family's `files`, which is empty if it is absent."""
+        path = self.beside(file)
+        return read_config(path, self.origin.name) if path else {}
+
+
+class LazyTensors(Mapping[str, np.ndarray]):
+    """Tensors that are read when they are asked for, so that they need never all be in memory."""
+
+    def __init__(self, readers: Mapping[str, Callable[[], np.ndarray]]) -> None:
+        self._readers = readers
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._readers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
 
 def read_checkpoint(weights: Path, name: str) -> Checkpoint:
     """The shapes in a safetensors file, with the config and the licence that lie beside it."""
@@ -46,32 +74,15 @@ def read_checkpoint(weights: Path, name: str) -> Checkpoint:
     # Beside a file of another name, a config and a card may well be about something else.
     if weights.name != hub.WEIGHTS:
         return Checkpoint(weights, Origin(name), {}, shapes)
-    origin = Origin(name, _licence(weights.with_name(hub.CARD)))
+    origin = Origin(name, hub.licence_of(name, weights.with_name(hub.CARD)))
     return Checkpoint(weights, origin, read_config(weights.with_name(hub.CONFIG), name), shapes)
 
 
 def read_config(path: Path, name: str) -> Config:
-    """The contents of a `config.json`, which are empty if there is no such file."""
+    """The contents of a file such as `config.json`, which are empty if there is no such file."""
     if not path.is_file():
         return {}
     try:
         return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
     except msgspec.MsgspecError as error:
-        raise InputError(f"cannot read the {hub.CONFIG} of {name}: {error}") from None
-
-
-def _licence(card: Path) -> str | None:
-    """The licence in a model card's front matter. The Hub lists an unusual one as `other`."""
-    if not card.is_file():
-        return None
-    text = card.read_text("utf-8-sig", errors="replace")
-    licence = _card_field(text, "license")
-    if licence == "other":
-        return _card_field(text, "license_name") or licence
-    return licence
-
-
-def _card_field(card: str, key: str) -> str | None:
-    """A one-word value of YAML, or the first of a list."""
-    match = re.search(rf"^{key}:(?:\s*\n\s*-)?[ \[]*['\"]?([\w.+-]+)", card, re.MULTILINE)
-    return match[1] if match else None
+        raise InputError(f"cannot read the {path.name} of {name}: {error}") from None

@@ -2,10 +2,11 @@
 
 import inspect
 from pathlib import Path
+from typing import Any
 
 from mptrain.errors import InputError
 from mptrain.net.backbones import hub
-from mptrain.net.backbones.base import Backbone
+from mptrain.net.backbones.base import Backbone, PhotoBackbone
 from mptrain.net.backbones.checkpoint import Config, read_checkpoint, read_config
 from mptrain.net.layers.discovery import modules_of
 
@@ -13,7 +14,7 @@ from mptrain.net.layers.discovery import modules_of
 ARCHITECTURE_KEYS = ("architecture", "model_type")
 
 
-def families() -> list[type[Backbone]]:
+def families() -> list[type[Backbone[Any]]]:
     """Every complete subclass of `Backbone` that a module of this package defines."""
     return [
         value
@@ -26,11 +27,10 @@ def families() -> list[type[Backbone]]:
     ]
 
 
-def open_backbone(name: str, finetune: bool = False) -> Backbone:
+def open_backbone(name: str, finetune: bool = False) -> Backbone[Any]:
     """The backbone of a name on the Hub, a safetensors file, or a folder like the Hub's."""
     if hub.is_hub_name(name):
-        # The config is checked first, so that nobody waits for weights that are then refused.
-        weights = hub.download(name, lambda path: _family_of(read_config(path, name), name))
+        weights = hub.download(name, lambda config: _files_for(config, name))
     else:
         weights = hub.local_weights(name)
         name = Path(name).name
@@ -43,11 +43,30 @@ def open_backbone(name: str, finetune: bool = False) -> Backbone:
     raise _unsupported(f"{name} has the tensors of an unknown network")
 
 
+def open_photo_backbone(name: str, finetune: bool = False) -> PhotoBackbone:
+    """The same, for a task on photos."""
+    backbone = open_backbone(name, finetune)
+    if not isinstance(backbone, PhotoBackbone):
+        raise InputError(
+            f"--backbone {backbone.origin.name} reads the texts of a table with a --target. "
+            f"For photos, give one such as {hub.DEFAULT}"
+        )
+    return backbone
+
+
+def _files_for(path: Path, name: str) -> tuple[str, ...]:
+    """The family's further files. Nobody should wait for weights whose config is then refused."""
+    config = read_config(path, name)
+    family = _family_of(config, name)
+    family.check_config(config, name)
+    return family.files
+
+
 def _architecture(config: Config) -> str | None:
     return next((str(config[key]) for key in ARCHITECTURE_KEYS if config.get(key)), None)
 
 
-def _family_of(config: Config, name: str) -> type[Backbone]:
+def _family_of(config: Config, name: str) -> type[Backbone[Any]]:
     for family in families():
         if family.matches(config):
             return family
@@ -57,5 +76,6 @@ def _family_of(config: Config, name: str) -> type[Backbone]:
 
 
 def _unsupported(cause: str) -> InputError:
-    descriptions = " and ".join(family.description for family in families())
+    *first, last = (family.description for family in families())
+    descriptions = " and ".join(filter(None, [", ".join(first), last]))
     return InputError(f"{cause}: only {descriptions} are read")

@@ -3,14 +3,19 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
-from mptrain.errors import InputError, import_extra
+from mptrain.errors import InputError
 
 EXAMPLE = "timm/resnet18.a1_in1k"
+# What a classifier of photographs gets unasked, and the value of --backbone that declines it.
+DEFAULT = "facebook/dinov2-small"
+DEFAULT_LICENCE = "apache-2.0"
+NONE = "none"
+LOCAL_ADVICE = "--backbone also takes a folder or a .safetensors file"
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"
 CARD = "README.md"
@@ -25,6 +30,10 @@ log = logging.getLogger("mptrain")
 
 class HubUnreachable(InputError):
     """No answer came from the Hub, as on a machine that is offline."""
+
+
+class NoSuchFile(InputError):
+    """The Hub has answered that the model lacks a file."""
 
 
 def is_hub_name(backbone: str, folder: str | Path = "") -> bool:
@@ -49,64 +58,106 @@ def local_weights(backbone: str) -> Path:
 
 
 def local_files(backbone: str | None) -> list[Path]:
-    """Every file that reading it opens, with the weights first. A name on the Hub has none."""
-    if not backbone or is_hub_name(backbone):
+    """Every file that reading it may open, with the weights first. A name on the Hub has none."""
+    if not backbone or backbone == NONE or is_hub_name(backbone):
         return []
     weights = _weights_path(backbone)
     if weights.name != WEIGHTS:
         return [weights]
-    beside = (weights.with_name(name) for name in (CONFIG, CARD))
+    from mptrain.net.backbones.families import families  # It imports this module.
+
+    names = [CONFIG, CARD, *(file for family in families() for file in family.files)]
+    beside = (weights.parent / name for name in dict.fromkeys(names))
     return [weights, *filter(os.path.isfile, beside)]
 
 
-def download(name: str, check_config: Callable[[Path], object]) -> Path:
-    """The path of a model's weights in the Hub's cache, beside the same commit's config and card.
+def download(name: str, files_for: Callable[[Path], Sequence[str]]) -> Path:
+    """The path of a model's weights in the Hub's cache, beside the same commit's other files.
 
     The Hub is asked only if the cache lacks them, or if the name has a branch or a tag, which may
-    have moved. `check_config` can refuse the model before its weights are fetched.
+    have moved. `files_for` is given the config. It names the further files to fetch if the model
+    has them, or refuses the model before its weights are fetched.
     """
-    client = import_extra("huggingface_hub", "hub")
+    import huggingface_hub
+
     repository, _, revision = name.partition("@")
     if not revision or COMMIT.fullmatch(revision):
-        cached = client.try_to_load_from_cache(repository, WEIGHTS, revision=revision or None)
-        if isinstance(cached, str) and Path(cached).with_name(CONFIG).is_file():
+        cached = huggingface_hub.try_to_load_from_cache(
+            repository, WEIGHTS, revision=revision or None
+        )
+        if isinstance(cached, str) and (config := Path(cached).with_name(CONFIG)).is_file():
+            files = files_for(config)
+            with suppress(HubUnreachable):  # What is cached then serves as a folder would.
+                _fetch_present(name, files, config.parent.name)
             return Path(cached)
-    config = _fetch(client, name, CONFIG, revision or None)
-    check_config(config)
+    config = _fetch(name, CONFIG, revision or None)
+    commit = config.parent.name
+    _fetch_present(name, files_for(config), commit)
     weights = config.with_name(WEIGHTS)
     if weights.is_file():
         return weights
-    commit = config.parent.name
     with suppress(InputError):  # The card gives only the licence.
-        _fetch(client, name, CARD, commit)
-    log.info(f"downloading {name}")
-    return _fetch(client, name, WEIGHTS, commit)
+        _fetch(name, CARD, commit)
+    licence = licence_of(name, config.with_name(CARD)) or "unknown"
+    log.info(f"downloading {name} ({_size_of_weights(name, commit)}, licence: {licence})")
+    return _fetch(name, WEIGHTS, commit)
 
 
-def _fetch(client: ModuleType, name: str, file: str, revision: str | None) -> Path:
-    repository = name.partition("@")[0]
-    try:
-        with _quiet():
-            return Path(client.hf_hub_download(repository, file, revision=revision))
-    except Exception as error:  # Its HTTP library has kinds of its own, and has changed before.
-        errors = import_extra("huggingface_hub.errors", "hub")
-        unanswered = _is_unanswered(errors, error)
-        cause = "the Hugging Face Hub cannot be reached"
-        if not unanswered:
-            cause = _cause(errors, error, file)
-        kind = HubUnreachable if unanswered else InputError
-        raise kind(
-            f"cannot download {name}: {cause}. --backbone also takes a local .safetensors file"
-        ) from None
+def _fetch_present(name: str, files: Sequence[str], commit: str) -> None:
+    """Fetches those of the files that the model has. The cache remembers those that it lacks."""
+    import huggingface_hub
+
+    for file in files:
+        if huggingface_hub.try_to_load_from_cache(name.partition("@")[0], file, revision=commit):
+            continue
+        with suppress(NoSuchFile):
+            _fetch(name, file, commit)
+
+
+def _size_of_weights(name: str, commit: str) -> str:
+    import huggingface_hub
+
+    address = huggingface_hub.hf_hub_url(name.partition("@")[0], WEIGHTS, revision=commit)
+    with _asking(name, WEIGHTS):
+        size = huggingface_hub.get_hf_file_metadata(address).size
+    return f"{max(1, round(size / 1e6)):,} MB" if size else "size unknown"
+
+
+def _fetch(name: str, file: str, revision: str | None) -> Path:
+    import huggingface_hub
+
+    with _asking(name, file):
+        repository = name.partition("@")[0]
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def _asking(name: str, file: str) -> Iterator[None]:
+    """Turns the failure of a request for that file into one line."""
+    from huggingface_hub import errors
+
+    try:
+        with _quiet(has_bar=file == WEIGHTS and log.isEnabledFor(logging.INFO)):
+            yield
+    except Exception as error:  # Its HTTP library has kinds of its own, and has changed before.
+        kind: type[InputError] = InputError
+        cause = _cause(errors, error, file)
+        if _is_unanswered(errors, error):
+            kind = HubUnreachable
+            cause = "the Hugging Face Hub cannot be reached"
+        elif cause == f"it has no {file}":
+            kind = NoSuchFile
+        raise kind(f"cannot download {name}: {cause}. {LOCAL_ADVICE}") from None
+
+
+@contextmanager
+def _quiet(has_bar: bool) -> Iterator[None]:
     """Hides the client's retries and its advice on tokens, which would bury a failure's cause."""
-    utils = import_extra("huggingface_hub.utils", "hub")
+    from huggingface_hub import utils
+
     logger = logging.getLogger("huggingface_hub")
     level = logger.level
-    hides_bars = not (log.isEnabledFor(logging.INFO) or utils.are_progress_bars_disabled())
+    hides_bars = not (has_bar or utils.are_progress_bars_disabled())
     logger.setLevel(logging.ERROR)
     if hides_bars:
         utils.disable_progress_bars()
@@ -137,3 +188,21 @@ def _cause(errors: ModuleType, error: Exception, file: str) -> str:
         if isinstance(error, kind):
             return cause
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def licence_of(name: str, card: Path) -> str | None:
+    """The licence in a model card's front matter. The Hub lists an unusual one as `other`."""
+    if not card.is_file():
+        # Other programs cache a model without its card.
+        return DEFAULT_LICENCE if name.partition("@")[0] == DEFAULT else None
+    text = card.read_text("utf-8-sig", errors="replace")
+    licence = _card_field(text, "license")
+    if licence == "other":
+        return _card_field(text, "license_name") or licence
+    return licence
+
+
+def _card_field(card: str, key: str) -> str | None:
+    """A one-word value of YAML, or the first of a list."""
+    match = re.search(rf"^{key}:(?:\s*\n\s*-)?[ \[]*['\"]?([\w.+-]+)", card, re.MULTILINE)
+    return match[1] if match else None

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from mptrain.errors import InputError
-from mptrain.net.backbones.base import INPUT, Backbone, ImageInput
+from mptrain.net.backbones.base import INPUT, ImageInput, PhotoBackbone
 from mptrain.net.backbones.checkpoint import Checkpoint, Config
 from mptrain.net.graph import Graph
 from mptrain.net.layers.activations import Relu
@@ -75,7 +75,7 @@ class _Unit(NamedTuple):
     folded: bool
 
 
-class ResNet(Backbone):
+class ResNet(PhotoBackbone):
     """A ResNet, whose feature layers are `stem` and `layer1` to `layer4`."""
 
     description = "plain ResNets with timm's tensor names"

@@ -17,7 +17,7 @@ from mptrain.engines.engine import State
 from mptrain.errors import InputError
 from mptrain.inference.features import each_value
 from mptrain.inference.scored import Scored
-from mptrain.net.backbones.base import Backbone
+from mptrain.net.backbones.base import PhotoBackbone
 from mptrain.net.layers.base import Shape
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.progress import ProgressBar
@@ -48,7 +48,7 @@ LAYERS = ("patches", "projected", "bank", "length", HEAT_MAP)
 log = logging.getLogger("mptrain")
 
 
-def patchcore_net(source: Shape, backbone: Backbone) -> str:
+def patchcore_net(source: Shape, backbone: PhotoBackbone) -> str:
     """The layers on a backbone, all frozen.
 
     They rest on this: the squared distance of x from the nearest m is |x|² − max(2x·m − |m|²).

@@ -1,6 +1,6 @@
 """The default network for masks, as `--net` text: a U-Net on a backbone or on a small encoder."""
 
-from mptrain.net.backbones.base import Backbone
+from mptrain.net.backbones.base import PhotoBackbone
 from mptrain.net.layers.base import Shape
 from mptrain.training.networks import normalized_conv, resize_to
 
@@ -10,7 +10,7 @@ ENCODER_WIDTHS = {4: 32, 8: 64, 16: 96, 32: 128}
 DECODER_WIDTHS = {16: 128, 8: 64, 4: 32, 2: 16}
 
 
-def u_net(source: Shape, classes: int, backbone: Backbone | None) -> str:
+def u_net(source: Shape, classes: int, backbone: PhotoBackbone | None) -> str:
     """Each step of the decoder enlarges the coarser result, and joins it with a finer stage."""
     words = [] if backbone else _encoder()
     words.append(normalized_conv("128:1"))

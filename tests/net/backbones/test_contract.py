@@ -1,4 +1,4 @@
-"""What holds for every family of backbones. A new family is found, and needs only an example."""
+"""What holds for every family that reads photos. A new one is found, and needs an example."""
 
 import importlib
 import json
@@ -12,15 +12,17 @@ from msgspec.structs import replace
 import mptrain.net.backbones
 from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.engines.engine import Samples, State
-from mptrain.net.backbones.base import INPUT
+from mptrain.net.backbones.base import INPUT, PhotoBackbone
 from mptrain.net.backbones.families import families, open_backbone
 from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.layers.losses import SquaredError
 from mptrain.runtime.pool import WorkerPool
 from tests.data.images.making import write_resnet
 
+PHOTO_FAMILIES = [family for family in families() if issubclass(family, PhotoBackbone)]
 
-@pytest.fixture(scope="module", params=families(), ids=lambda family: family.__name__)
+
+@pytest.fixture(scope="module", params=PHOTO_FAMILIES, ids=lambda family: family.__name__)
 def family(request):
     return request.param
 
