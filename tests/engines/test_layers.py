@@ -49,23 +49,34 @@ def test_gradients(make, monkeypatch, name):
         checks.check_gradients(engine, case, config, count)
 
 
-@pytest.mark.parametrize(
-    "single", [False, pytest.param(True, marks=SLOW_ON_XLA)], ids=["batches", "samples"]
-)
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=() if name in QUICK_ON_XLA else SLOW_ON_XLA) for name in CASES],
-)
-def test_training(make, name, single, request):
-    case = CASES[name]
-    if single:
-        case = case._replace(batch_size=1, rate=case.rate / 5)
-    elif name in LARGE:
-        request.getfixturevalue("optimised")
+def check_training(make, case):
     config, samples, plan = checks.training_inputs(case)
     engine = make(case.graph, config)
     checks.check_training(engine, case, config, samples, plan)
     checks.check_inference(engine, case.graph, samples, [case.graph.output])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in QUICK_ON_XLA else SLOW_ON_XLA) for name in CASES],
+)
+def test_training(make, name, request):
+    if name in LARGE:
+        request.getfixturevalue("optimised")
+    check_training(make, CASES[name])
+
+
+# Only the CPU engine has kernels of its own for one sample, so XLA needs few cases.
+@pytest.mark.parametrize(
+    ("engine", "name"),
+    [
+        *(("cpu", name) for name in CASES),
+        *(pytest.param("xla", name, marks=pytest.mark.slow) for name in QUICK_ON_XLA),
+    ],
+)
+def test_training_on_single_samples(engine, name, request):
+    case = CASES[name]
+    check_training(request.getfixturevalue(engine), case._replace(batch_size=1, rate=case.rate / 5))
 
 
 @pytest.mark.parametrize("name", DATA)
@@ -121,14 +132,27 @@ STAGES = st.builds(
 )
 
 
-@SLOW_ON_XLA
-@settings(max_examples=40)
-@given(
-    st.builds("{}x{}x{}".format, SIDES, SIDES, CHANNELS),
-    st.lists(STAGES, min_size=1, max_size=3).map(" ".join),
-    st.sampled_from([1, 2, 3, 9]),
+CHAINS = given(
+    shape=st.builds("{}x{}x{}".format, SIDES, SIDES, CHANNELS),
+    words=st.lists(STAGES, min_size=1, max_size=3).map(" ".join),
+    batch_size=st.sampled_from([1, 2, 3, 9]),
 )
-def test_generated_chains(make, shape, words, batch_size):
+
+
+@settings(max_examples=40)
+@CHAINS
+def test_generated_chains(cpu, shape, words, batch_size):
+    check_chain(cpu, shape, words, batch_size)
+
+
+@pytest.mark.slow
+@settings(max_examples=10)
+@CHAINS
+def test_generated_chains_on_xla(xla, shape, words, batch_size):
+    check_chain(xla, shape, words, batch_size)
+
+
+def check_chain(make, shape, words, batch_size):
     try:
         case = Case(chain(shape, words), batch_size, floats=True, rate=0.002)
     except InputError:
