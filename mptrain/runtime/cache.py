@@ -75,6 +75,11 @@ def _key(folder: str) -> str:
     return digest.hexdigest()[:KEY_DIGITS]
 
 
+def kernels_key() -> str:
+    """A digest that changes with the machine code of the networks' kernels."""
+    return _key("kernels")
+
+
 @functools.cache
 def _key_folder(folder: str) -> Path:
     path = cache_folder("kernels", _key(folder))

@@ -34,6 +34,20 @@ def cache_folder(*parts: str) -> Path:
     return folder
 
 
+def private_cache_folder(name: str) -> Path:
+    """A folder of the cache that only its owner may enter, for what is made of the user's data."""
+    folder = cache_folder(name)
+    try:
+        folder.chmod(0o700)
+    except OSError as error:
+        if folder.stat().st_uid != os.getuid():  # Else the file system has no modes.
+            raise RunError(
+                f"cannot make the cache folder {folder} private ({error.strerror}): "
+                "set MPTRAIN_CACHE to a folder of your own"
+            ) from None
+    return folder
+
+
 @contextmanager
 def write_whole(path: str | Path) -> Iterator[BinaryIO]:
     """Write a file that takes the place of `path` only once all of it is on the disk.
