@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mptrain.engines.cpu.engine import INFERENCE_VALUES, inference_batch
-from mptrain.engines.cpu.gemm import transposed
+from mptrain.engines.cpu.gemm import one_pass, transposed
 from mptrain.runtime import target
 from tests.engines import checks
 from tests.engines.cases import CASES, LARGE
@@ -73,6 +73,7 @@ def test_transposing_the_samples_of_large_dense_layers_changes_no_bit(cpu, monke
     case = simple("9x9x7", "dense:601 relu dense:530 tanh dense:500 relu dense:3", batch_size=123)
     config, samples, plan = checks.training_inputs(case, None, OPTIMIZERS[optimizer])
     start = checks.start_for(case.graph)
+    monkeypatch.setattr(one_pass, "NEAR_VALUES", 0)
     engine = cpu(case.graph, config, 3)
     turned = checks.run(engine, start, samples, plan)
     monkeypatch.setattr(transposed, "FAR_VALUES", 2**40)

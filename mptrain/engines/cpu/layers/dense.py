@@ -1,7 +1,7 @@
 """Dense layers. A wide one is split by units, so that weights stay with one worker."""
 
 from mptrain.engines.cpu.buffers import PaddedActivation
-from mptrain.engines.cpu.gemm import transposed
+from mptrain.engines.cpu.gemm import one_pass, transposed
 from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
 from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
@@ -68,6 +68,13 @@ class FullyConnected(Lowering[Dense]):
                 work = weights.size * context.batch
                 if self.gemv:
                     self.gemv.backward(self.label, self.dy, out)
+                elif context.fuse and one_pass.suits(weights, x, context.batch, out):
+                    skips = one_pass.ignores_gradient_at_zeros(
+                        context.graph, self.layer.inputs[index]
+                    )
+                    both = one_pass.OnePass(context, weights, x, self.dy, out.activation, skips)
+                    both.add_stages(self.label)
+                    continue
                 elif transposed.suits(weights, context.batch, out):
                     given = weights, self.dy, out, context.scratch
                     self.stage(Mode.TENSOR_PARALLEL, transposed.backward_data, *given, work=work)
