@@ -149,18 +149,9 @@ class Predict:
 
 
 def _owners(table: Table) -> np.ndarray:
-    places = np.arange(len(table.columns))
-    if not table.features:
-        return places.repeat([column.width for column in table.columns])
-    fitted = table.features.columns
-    ranks = places.repeat([each.rank_count for each in fitted])
-    dense = places.repeat([each.dense_count for each in fitted])
-    ids = places[[each.ids > 0 for each in fitted]]
-    tokens = places.repeat([each.tokens for each in fitted])
-    vectors = places.repeat([each.vector_width for each in fitted])
-    # The fold is the same in all new rows, so any column may own it.
-    fold = places[: len(table.features.layout.fold)]
-    return np.concatenate([ranks, dense, ids, tokens, vectors, fold])
+    if table.features:
+        return table.features.owners
+    return np.arange(len(table.columns)).repeat([column.width for column in table.columns])
 
 
 @contextmanager

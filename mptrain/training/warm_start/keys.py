@@ -34,6 +34,7 @@ def _feature_keys(table: Table) -> list[Key]:
         return [key for column in table.columns for key in _plain_keys(column)]
     ranks: list[Key] = []
     dense: list[Key] = []
+    linear: list[Key] = []
     ids: list[Key] = []
     tokens: list[Key] = []
     vectors: list[Key] = []
@@ -41,11 +42,12 @@ def _feature_keys(table: Table) -> list[Key]:
         key = column_key(column)
         ranks += [(key, each.part, "rank") for each in features.quantities if each.knots]
         dense += _dense_keys(column, features)
+        linear += [(key, "linear")] if features.linear else []
         ids += [(key, "id")] if features.ids else []
         tokens += [(key, "token")] * features.tokens
         vectors += [(key, "vector", place) for place in range(features.vector_width)]
     fold: list[Key] = [("fold",)] if table.bagged else []
-    return [*ranks, *dense, *ids, *tokens, *vectors, *fold]
+    return [*ranks, *dense, *linear, *ids, *tokens, *vectors, *fold]
 
 
 def id_keys(table: Table) -> list[Key]:

@@ -17,6 +17,7 @@ from mptrain.data.tables.features.spec import (
     RANK_HIGH,
     RANK_LOW,
     ColumnFeatures,
+    LinearScale,
     Part,
     Quantity,
     RichFeatures,
@@ -84,6 +85,10 @@ def _quantity(
     return xp.interp(measure, quantity.knots, _even_ranks(len(quantity.knots))), dense
 
 
+def _linear(xp: Any, scale: LinearScale, values: Values) -> Values:
+    return (xp.clip(values, scale.low, scale.high) - scale.mean) / scale.deviation
+
+
 @functools.cache
 def _even_ranks(count: int) -> list[float]:
     return np.linspace(RANK_LOW, RANK_HIGH, count).tolist()
@@ -94,6 +99,7 @@ def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Va
     remaining = iter(inputs)
     ranks: list[Values] = []
     dense: list[Values] = []
+    linear: list[Values] = []
     ids: list[Values] = []
     tokens: list[Values] = []
     first_id = 0
@@ -108,6 +114,9 @@ def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Va
             dense += own
             if rank is not None:
                 ranks.append(rank)
+        if column.linear:
+            filled = xp.where(missing, column.quantities[0].centre, values)
+            linear.append(_linear(xp, column.linear, filled))
         for place in range(column.one_hot):
             dense.append(xp.equal(values, float(place)))
         if column.flags_missing:
@@ -117,7 +126,7 @@ def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Va
             own_id = xp.where(unlisted, float(OTHER_ID), values + FIRST_CATEGORY_ID)
             ids.append(xp.where(missing, float(MISSING_ID), own_id) + first_id)
             first_id += column.ids
-    return [*ranks, *dense, *ids, *tokens]
+    return [*ranks, *dense, *linear, *ids, *tokens]
 
 
 def encode_row(features: RichFeatures, values: Sequence[Any]) -> list[float]:

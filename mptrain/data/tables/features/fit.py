@@ -9,7 +9,14 @@ from mptrain.data.order import by_weight
 from mptrain.data.tables.columns import Column
 from mptrain.data.tables.features import text
 from mptrain.data.tables.features.encode import DAYS_A_YEAR, FIRST_CATEGORY_ID, cycle_position
-from mptrain.data.tables.features.spec import LARGEST, ColumnFeatures, Part, Quantity, RichFeatures
+from mptrain.data.tables.features.spec import (
+    LARGEST,
+    ColumnFeatures,
+    LinearScale,
+    Part,
+    Quantity,
+    RichFeatures,
+)
 from mptrain.runtime.integers import ceil_power_of_two
 
 BINS = 128
@@ -23,6 +30,11 @@ MAX_RANKED_COLUMNS = 256
 CENTRAL_RANGES = ((0.25, 1.35), (0.1, 2.56), (0.05, 3.29), (0.01, 4.65), (0.0, 2.0))
 # The central 98% of a column lie within so many spreads, however peaked it is.
 MAX_SPREADS = 12
+# A cell is wild if it is so many times as far from the median as all but this share of the cells.
+WILD_FACTOR = 5
+TAIL_SHARE = 0.002
+# An unbent feature follows a number to so many times the farthest distance in training.
+EXTRAPOLATION = 2
 # A cycle is used only if training covers it: the days that it needs.
 CYCLES: dict[Part, float] = {"hour": 0, "weekday": 7, "day": 62, "season": DAYS_A_YEAR - 1}
 
@@ -57,7 +69,8 @@ def _column(column: Column, values: np.ndarray, ranked: bool) -> ColumnFeatures:
         return ColumnFeatures((Quantity("value"),), flags_missing=column.marked)
     quantities = [_number(known, ranked)]
     if column.kind == "number":
-        return ColumnFeatures(tuple(quantities), flags_missing=column.marked)
+        linear = _linear(known, quantities[0])
+        return ColumnFeatures(tuple(quantities), linear=linear, flags_missing=column.marked)
     for part, days in CYCLES.items():
         positions = np.sort(cycle_position(np, known, part))
         if known[-1] - known[0] >= days and positions[0] < positions[-1]:
@@ -86,6 +99,28 @@ def _number(rising: np.ndarray, ranked: bool) -> Quantity:
     scale = max(scale, _central_range(rising, 0.01) / MAX_SPREADS, 1 / LARGEST)
     knots = _knots(rising) if ranked else ()
     return Quantity("value", _quantile(rising, 0.5), min(scale, LARGEST), knots)
+
+
+def _linear(rising: np.ndarray, number: Quantity) -> LinearScale:
+    """The bounds and the scale of a number's unbent feature."""
+    low = number.centre - _reach(number.centre - rising[::-1], number.spread)
+    high = number.centre + _reach(rising - number.centre, number.spread)
+    held = rising.clip(low, high)
+    deviation = max(float(held.std()) or 1.0, 1 / LARGEST)
+    return LinearScale(max(low, -LARGEST), min(high, LARGEST), float(held.mean()), deviation)
+
+
+def _reach(distances: np.ndarray, spread: float) -> float:
+    """How far from the median a number is followed, given the rising distances to one side.
+
+    A long tail thins out gradually, and is followed past its end. A wild cell stands far apart from
+    the tail, and counts as its end.
+    """
+    outermost = min(len(distances) // 2, max(2, int(TAIL_SHARE * len(distances))))
+    fence = WILD_FACTOR * max(distances[-1 - outermost], spread)
+    if distances[-1] > fence:
+        return float(distances[distances <= fence][-1])
+    return EXTRAPOLATION * float(distances[-1])
 
 
 def _knots(rising: np.ndarray) -> tuple[float, ...]:

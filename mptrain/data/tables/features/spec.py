@@ -3,6 +3,7 @@
 import functools
 from typing import Annotated, Literal, NamedTuple
 
+import numpy as np
 from msgspec import Meta, Struct
 
 from mptrain.data.tables.features.text import MAX_BUCKETS, MAX_TOKENS
@@ -36,6 +37,15 @@ class Quantity(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
             raise ValueError("knots must rise")
 
 
+class LinearScale(Struct, frozen=True, forbid_unknown_fields=True, array_like=True):
+    """A number's unbent feature: the number, held within its bounds, and then standardised."""
+
+    low: Finite
+    high: Finite
+    mean: Finite
+    deviation: Annotated[float, Meta(ge=1 / LARGEST, le=LARGEST)]
+
+
 class VectorScale(Struct, frozen=True, forbid_unknown_fields=True):
     """A text's features are `(vector − centre) / spread`, whose mean square is 1 in training."""
 
@@ -47,6 +57,7 @@ class ColumnFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     quantities: tuple[Quantity, ...] = ()
     # A date's value is held within these, the first and the last of training.
     limits: tuple[Finite, Finite] | None = None
+    linear: LinearScale | None = None  # Of a number. None in older models.
     one_hot: Annotated[int, Meta(ge=0, le=MAX_IDS)] = 0  # Categories with a feature each.
     # Or the rows of the embedding that it uses: other, missing, and then each category.
     ids: Annotated[int, Meta(ge=0, le=MAX_IDS)] = 0
@@ -75,6 +86,7 @@ class Layout(NamedTuple):
 
     ranks: range
     dense: range
+    linear: range
     ids: range
     texts: tuple[range, ...]
     vectors: range  # Those of all the texts that a pretrained network encodes.
@@ -84,7 +96,7 @@ class Layout(NamedTuple):
         """The spans, by the names under which a network reads them."""
         texts = {f"text{number}": span for number, span in enumerate(self.texts, 1)}
         spans = {"ranks": self.ranks, "numbers": self.dense, "categories": self.ids}
-        return {**spans, **texts, "vectors": self.vectors}
+        return {**spans, "linear": self.linear, **texts, "vectors": self.vectors}
 
 
 class RichFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, dict=True):
@@ -102,6 +114,7 @@ class RichFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_default
         sizes = [
             sum(column.rank_count for column in self.columns),
             sum(column.dense_count for column in self.columns),
+            len([column for column in self.columns if column.linear]),
             len([column for column in self.columns if column.ids]),
             *(column.tokens for column in self.columns if column.tokens),
             sum(column.vector_width for column in self.columns),
@@ -112,8 +125,24 @@ class RichFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_default
         for size in sizes:
             spans.append(range(start, start + size))
             start += size
-        ranks, dense, ids, *texts, vectors, fold = spans
-        return Layout(ranks, dense, ids, tuple(texts), vectors, fold)
+        ranks, dense, linear, ids, *texts, vectors, fold = spans
+        return Layout(ranks, dense, linear, ids, tuple(texts), vectors, fold)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """For each feature, the place of its column. The fold counts as the first column's."""
+        places = np.arange(len(self.columns))
+        return np.concatenate(
+            [
+                places.repeat([column.rank_count for column in self.columns]),
+                places.repeat([column.dense_count for column in self.columns]),
+                places[[column.linear is not None for column in self.columns]],
+                places[[column.ids > 0 for column in self.columns]],
+                places.repeat([column.tokens for column in self.columns]),
+                places.repeat([column.vector_width for column in self.columns]),
+                places[: len(self.layout.fold)],
+            ]
+        )
 
     @property
     def width(self) -> int:
