@@ -1,6 +1,7 @@
 """Finds the command, runs it, and turns its failures into one line and an exit status."""
 
 import contextlib
+import gc
 import importlib
 import io
 import logging
@@ -8,6 +9,7 @@ import os
 import signal
 import sys
 import textwrap
+from types import ModuleType
 
 from mptrain.cli.common import ctrl_c_deferred, discard_output
 from mptrain.errors import InputError, RunError
@@ -51,6 +53,20 @@ class _WordWrap(logging.Formatter):
         return "\n".join(map(wrapper.fill, text.split("\n")))
 
 
+def _imported(command: str) -> ModuleType:
+    """A command's module. Imports make objects that last as long as the process, so the garbage
+    collector skips them from now on: looking at them would be a tenth of a short run."""
+    name = f"mptrain.cli.{command}"
+    if "numpy" in sys.modules:  # A caller's own objects must stay collectable.
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _dispatch(arguments: list[str]) -> int:
     name = arguments[0] if arguments else None
     if name in ("-h", "--help"):
@@ -64,7 +80,7 @@ def _dispatch(arguments: list[str]) -> int:
         problem = "name a command" if name is None else f"{name!r} is not a command"
         raise InputError(f"{problem}: one of {', '.join(COMMANDS)} (see --help)")
     with ctrl_c_deferred():
-        command = importlib.import_module(f"mptrain.cli.{name}")
+        command = _imported(name)
     try:
         return int(command.main(arguments[1:]))
     except SystemExit:  # After --help, whose text may not have been written yet.

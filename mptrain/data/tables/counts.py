@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from mptrain.data.tables.raw import name_words
+from mptrain.runtime.patterns import deferred
 
 # Whole numbers can be classes if there are no more different ones than this, with five rows each.
 MAX_NUMBERED_CLASSES = 20
@@ -14,17 +15,17 @@ THIN_TAIL = 0.15
 # Fewer values under a name such as `price` are rather its bands.
 MIN_MEASURED_VALUES = 6
 
-COUNT_NAME = re.compile(
+COUNT_NAME = deferred(
     r"\b(counts?|cnt|qty|quantity|total|amount|anzahl|(number|no|nr) of|how many)\b"
     r"|^(n|nb|num|#) \w|\w nb$|\b(visits|claims|children|kids|goals|accidents|defects|orders|units"
     r"|items|calls|clicks|purchases|sales|objects|people|persons|rooms|bedrooms|days|nights|years"
     r"|months|weeks|hours|minutes)\b"
 )
-MEASURE_NAME = re.compile(
+MEASURE_NAME = deferred(
     r"\b((bone)?age|mileage|price|cost|weight|mass|height|length|width|area|volume|angle"
     r"|distance|speed|temperature|percent\w*|calories|year|duration)\b"
 )
-CLASS_NAME = re.compile(
+CLASS_NAME = deferred(
     r"\b(class|label|category|type|kind|group|cluster|segment|species|digit|code|id|status"
     r"|rating|stars?|grade|quality|level|stage|severity|priority|tier|band|bracket|range)\b"
     r"|\b(topic|diagnosis|fault|cause|reason|mode|channel|region|outcome|genre|activity|intent)$"

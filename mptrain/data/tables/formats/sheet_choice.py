@@ -1,17 +1,17 @@
 """Chooses the sheets of a workbook that hold its table."""
 
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from mptrain.data.tables.raw import folded, listed
 from mptrain.errors import InputError
+from mptrain.runtime.patterns import deferred
 
 ALL_SHEETS = "*"
 # A sheet of other columns is passed over if it has so many times fewer cells than the largest.
 MIN_SIZE_RATIO = 3
-PERIOD = re.compile(
+PERIOD = deferred(
     r"(19|20)\d\d([-./ ]\d\d?){0,2}|\b(q[1-4]|h[12]|(week|day|part) ?\d+)\b"
     r"|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
     r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\b"

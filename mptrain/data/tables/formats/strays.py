@@ -12,17 +12,16 @@ from mptrain.data.tables.formats.layout import Layout
 from mptrain.data.tables.formats.subheaders import FIGURE
 from mptrain.data.tables.parsing import spelling
 from mptrain.data.tables.raw import RawTable, folded
+from mptrain.runtime.patterns import deferred
 
-TOTALS = re.compile(r"(grand |sub[- ]?)?(totals?|sum) ?:?")
-STATISTICS = re.compile(
-    r"(all|overall|average|avg|mean|median|min|max|count|sd|std?( ?dev)?)\.? ?:?"
-)
+TOTALS = deferred(r"(grand |sub[- ]?)?(totals?|sum) ?:?")
+STATISTICS = deferred(r"(all|overall|average|avg|mean|median|min|max|count|sd|std?( ?dev)?)\.? ?:?")
 # Labels that no category has, and those that one may have, such as "Total loss".
-SURE_LABEL = re.compile(r"(grand |sub[- ]?)totals?\b.*|.+ sub[- ]?total:?")
-GROUP_LABEL = re.compile(r"(.+ )?totals? ?:?|totals?( for| of|:| -) .+")
-ANY_LABEL = re.compile(r"(grand |sub[- ]?)?totals?\b.*|.+ (sub[- ]?)?totals? ?:?|sum ?:?")
-NOTE = re.compile(r"(sources?|notes?)\b ?\d*[:.]|\(\d+ rows?\b|©", re.IGNORECASE)
-NOTE_MARK = re.compile(r"[#*†‡¹²³]|[(\[]\w[)\]]|totals?\b", re.IGNORECASE)
+SURE_LABEL = deferred(r"(grand |sub[- ]?)totals?\b.*|.+ sub[- ]?total:?")
+GROUP_LABEL = deferred(r"(.+ )?totals? ?:?|totals?( for| of|:| -) .+")
+ANY_LABEL = deferred(r"(grand |sub[- ]?)?totals?\b.*|.+ (sub[- ]?)?totals? ?:?|sum ?:?")
+NOTE = deferred(r"(sources?|notes?)\b ?\d*[:.]|\(\d+ rows?\b|©", re.IGNORECASE)
+NOTE_MARK = deferred(r"[#*†‡¹²³]|[(\[]\w[)\]]|totals?\b", re.IGNORECASE)
 MAX_NOTE_LINES = 300
 # Labels are sought in the first columns of the first and the last rows.
 LABEL_COLUMNS = 5

@@ -76,6 +76,8 @@ def form_of(cells: Cells, index: int, remedy: str, numeric_remedy: str) -> Form 
     if plain:
         return "number"
     texts = [text for text in cells.texts(index).distinct[:SAMPLE_TEXTS] if text]
+    if not any(map(str.isnumeric, "".join(texts))):
+        return None  # Words alone need none of the parsers, which are slow to compile.
     if not _are_seasons(texts):
         for form in FORMS:
             if _holds(cells, index, form, remedy):

@@ -16,6 +16,7 @@ from mptrain.data.arrays.access import spread
 from mptrain.data.tables.columns import Spelling
 from mptrain.data.tables.parsing.numerals import MICROSECONDS_A_DAY
 from mptrain.errors import InputError
+from mptrain.runtime.patterns import deferred
 
 MINUTES_A_DAY = 1440
 # So many times at one offset are no sample of times from several places.
@@ -23,7 +24,7 @@ MIN_TIMES_OF_ONE_PLACE = 20
 HOURS_BY_NAME = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2}
 HOURS_BY_NAME |= {"eet": 2, "eest": 3, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "est": -5}
 HOURS_BY_NAME |= {"edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
-_ZONE = re.compile(
+_ZONE = deferred(
     r"(?::\d\d|t\d{6})(?:[.,]\d+)? ?(?:[ap]m)? ?(?P<name>[a-z]{1,4})?"
     r"(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?(?: \d{4})?$",
     re.ASCII,

@@ -3,13 +3,13 @@
 Such a column can give the target away in validation, and is of no use on new rows.
 """
 
-import re
 from typing import NamedTuple
 
 import numpy as np
 
 from mptrain.data.tables.raw import Texts
 from mptrain.errors import InputError
+from mptrain.runtime.patterns import deferred
 
 MIN_IDENTIFIERS = 10
 # Fewer different whole numbers than this may fill their range by chance.
@@ -20,17 +20,17 @@ MAX_COUNTER_GAP = 20
 MAX_CHANGES = 0.1
 YEARS = (1800, 2100)
 
-STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|(?i:row[._ ]?names?)")
-ID_NAME = re.compile(r"(?i:(.*[\W_])?(uu)?id|key|index|idx|row|no\.?|nr|#|unnamed.*)|.*[a-z]I[dD]")
+STORED_INDEX = deferred(r"__index_level_\d+__|__null_dask_index__|(?i:row[._ ]?names?)")
+ID_NAME = deferred(r"(?i:(.*[\W_])?(uu)?id|key|index|idx|row|no\.?|nr|#|unnamed.*)|.*[a-z]I[dD]")
 # Names that may as well be a count's, so that they are a reason only together with a leak.
-ENTITY_NAME = re.compile(
+ENTITY_NAME = deferred(
     r"(?i)id[\W_].*|.*[\W_](no\.?|nr|nbr|num|number|key|#)|(patient|subject|participant|person"
     r"|customer|client|user|account|member|student|case|sample|session|record)[\W_]?"
     r"(id|no|nr|num|number|code|name|#)?"
 )
 # Whole numbers under these names are labels without an order.
-LABEL_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]")
-SERIAL = re.compile(r"[^\d\s]{0,12}\d{2,}")
+LABEL_NAME = deferred(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]")
+SERIAL = deferred(r"[^\d\s]{0,12}\d{2,}")
 
 IDENTIFIER = "looks like an identifier (--keep keeps it)"
 INDEX = "is a stored row index (--keep keeps it)"

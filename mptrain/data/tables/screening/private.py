@@ -9,6 +9,7 @@ from mptrain.data.arrays.access import spread
 from mptrain.data.tables.parsing import spelling
 from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import folded, name_words
+from mptrain.runtime.patterns import deferred
 
 BUCKETS = 2**16
 MAX_JUDGED_CELLS = 2000
@@ -18,17 +19,17 @@ MIN_NUMBERED_DIGITS = 4
 PHONE_DIGITS = 9
 USUAL_SHARE = 0.8
 
-NAME = re.compile(
+NAME = deferred(
     r"(?:.*\W)?(?:(?:tele|cell|home|work)?phone|mobile|tel|telefon[eo]?|fax|whatsapp|msisdn"
     r"|(?:bank)?account|acct|iban|(?:credit)?card|ssn|konto)"
     r"(?P<numbered> ?(?:no|nr|num|number|nummer|id|#))? ?\d?"
 )
-EMAIL = re.compile(r"[^\s@]@[^\s@.]+\.[^\W\d]{2}")
-DIGITS_AND_GAPS = re.compile(r"\+?[\d ()./-]{7,24}(?: ?(?:x|ext\.?) ?\d{1,6})?")
+EMAIL = deferred(r"[^\s@]@[^\s@.]+\.[^\W\d]{2}")
+DIGITS_AND_GAPS = deferred(r"\+?[\d ()./-]{7,24}(?: ?(?:x|ext\.?) ?\d{1,6})?")
 # An area code in brackets, a trunk prefix, or three groups of digits and more.
-PHONE_OR_CARD = re.compile(r"\(\d{2,5}\) ?\d|0[1-9](?:\D?\d){8,9}$|\d+(?:[ ./-]\d{2,}){2}")
-IBAN = re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z\d]){11,30}")
-ACCOUNT = re.compile(r"[\w ()+./*#-]{4,40}")
+PHONE_OR_CARD = deferred(r"\(\d{2,5}\) ?\d|0[1-9](?:\D?\d){8,9}$|\d+(?:[ ./-]\d{2,}){2}")
+IBAN = deferred(r"[A-Z]{2}\d\d(?: ?[A-Z\d]){11,30}")
+ACCOUNT = deferred(r"[\w ()+./*#-]{4,40}")
 
 
 def is_private(cells: Cells, index: int) -> bool:
