@@ -1,7 +1,8 @@
 """Batch normalisation: sums for each sample, float64 totals in sample order, then scaling.
 
 `sums` has two rows of `channels` values for each sample. `coefficients` has the rows below,
-each `channels` long. Tables give the offsets of one sample's pixels.
+each `channels` long. Tables give the offsets of one sample's pixels. A kernel with `start` and
+`stop` does only those channels.
 """
 
 import math
@@ -45,14 +46,22 @@ def moments(
 
 @kernel
 def total_moments(
-    sums: Floats, sums_stride: int, totals: Doubles, pixels: int, channels: int, step: Doubles
+    sums: Floats,
+    sums_stride: int,
+    totals: Doubles,
+    pixels: int,
+    channels: int,
+    start: int,
+    stop: int,
+    step: Doubles,
 ) -> None:
     """Write Σx and Σx² over the live samples."""
-    for channel in range(2 * channels):
+    for channel in range(start, stop):
         totals[channel] = 0.0
+        totals[channels + channel] = 0.0
     for sample in range(int(step[LIVE])):
         source = sums + sample * sums_stride
-        for channel in range(channels):
+        for channel in range(start, stop):
             share = source[channel] * float(pixels)
             totals[channel] += share
             totals[channels + channel] += source[channels + channel] + share * source[channel]
@@ -67,6 +76,8 @@ def compute_scale(
     coefficients: Floats,
     pixels: int,
     channels: int,
+    start: int,
+    stop: int,
     eps: float,
     average_rate: float,
     step: Doubles,
@@ -77,7 +88,7 @@ def compute_scale(
     from the running statistics.
     """
     count = step[SAMPLES] * pixels
-    for channel in range(channels):
+    for channel in range(start, stop):
         mean = running_mean[channel] + 0.0
         variance = running_var[channel] + 0.0
         if given(totals) and count > 1:
@@ -155,14 +166,19 @@ def total_gradients(
     bias_gradient: Floats,
     weight_gradient: Floats,
     channels: int,
+    start: int,
+    stop: int,
     step: Doubles,
 ) -> None:
-    for channel in range(2 * channels):
+    for channel in range(start, stop):
         totals[channel] = 0.0
+        totals[channels + channel] = 0.0
     for sample in range(int(step[LIVE])):
-        for channel in range(2 * channels):
-            totals[channel] += sums[sample * sums_stride + channel]
-    for channel in range(channels):
+        source = sums + sample * sums_stride
+        for channel in range(start, stop):
+            totals[channel] += source[channel]
+            totals[channels + channel] += source[channels + channel]
+    for channel in range(start, stop):
         if given(bias_gradient):
             bias_gradient[channel] = totals[channel]
         if given(weight_gradient):
@@ -171,11 +187,17 @@ def total_gradients(
 
 @kernel
 def compute_backward_scale(
-    totals: Doubles, coefficients: Floats, pixels: int, channels: int, step: Doubles
+    totals: Doubles,
+    coefficients: Floats,
+    pixels: int,
+    channels: int,
+    start: int,
+    stop: int,
+    step: Doubles,
 ) -> None:
     """Write the coefficients of the gradient through the minibatch's mean and variance."""
     count = step[SAMPLES] * pixels
-    for channel in range(channels):
+    for channel in range(start, stop):
         share = -coefficients[SCALE * channels + channel] / count if count > 1 else 0.0
         inverse = coefficients[INVERSE_DEVIATION * channels + channel]
         coefficients[BACK_OFFSET * channels + channel] = share * totals[channel]

@@ -84,9 +84,9 @@ def run(
     """Run a worker's tape for every step.
 
     It returns −1 when done, or the timer of a PAUSE op; called again, it goes on from there.
-    `tapes` starts with each worker's offset into it. A kernel that returns anything but 0 ends the
-    step. Every step crosses a barrier, so all workers see in time that worker 0 has lowered the
-    limit. Only the first `active` of the workers take part.
+    `tapes` starts with each worker's offsets into it, for even and for odd steps. A kernel that
+    returns anything but 0 ends the step. Every step crosses a barrier, so all workers see in time
+    that worker 0 has lowered the limit. Only the first `active` of the workers take part.
     """
     if tid >= active:
         return -1
@@ -97,7 +97,7 @@ def run(
     clock = nanoseconds()
     while index < load_acquire(control + LIMIT):
         if word == 0:
-            word = tapes[tid]
+            word = tapes[2 * tid + index % 2]
             for field in range(RECORD):
                 step[field] = records[index * RECORD + field]
             if tid == 0:

@@ -21,7 +21,7 @@ def test_an_undeclared_buffer_is_refused():
         shard.call("pointwise:zero", out=BufferOffset(Buffer(16)))
 
     with pytest.raises(AssertionError, match="sly gives out to"):
-        schedule.schedule([Stage("sly", Mode.SERIAL, emit)], 1, 1, repeat=False)
+        schedule.schedule([Stage("sly", Mode.TENSOR_PARALLEL, emit)], 1, 1, trains=False)
 
 
 def test_a_third_optimizer_slot_is_not_dropped():
@@ -62,13 +62,13 @@ def writable_bytes(program, shard, tid, spaces):
 def test_kernels_change_only_what_their_shard_declares(cpu, monkeypatch, name):
     """After a real step, each shard is run again alone, and the memory is compared."""
     shards = []
-    run = schedule.Phase.run
+    assign = schedule.Phase.assign
 
-    def recording(phase, stage, tid, shard):
+    def recording(phase, shard, tid):
         shards.append((tid, shard))
-        run(phase, stage, tid, shard)
+        assign(phase, shard, tid)
 
-    monkeypatch.setattr(schedule.Phase, "run", recording)
+    monkeypatch.setattr(schedule.Phase, "assign", recording)
     case = (CASES | {"tuned": TUNED, "single": CASES["dense"]._replace(batch_size=1)})[name]
     config, samples, plan = checks.training_inputs(case, optimizer=OPTIMIZERS["adam"])
     engine = cpu(case.graph, config, 3)

@@ -44,6 +44,7 @@ class Buffer:
         self.dtype = np.dtype(dtype)
         self.private = private
         self.ref: Ref | None = None  # Set for one that is not the program's to allocate.
+        self.alternates = False  # Whether the schedule gives odd and even steps a copy each.
 
     @property
     def stride(self) -> int:

@@ -62,8 +62,7 @@ class CompiledGraph:
         self.context = context
         self.outputs = {name: arena.add(samples * graph.shapes[name].size) for name in spec.outputs}
         stages = _stages(context, names, self.outputs)
-        repeat = bool(grad_mode) and batch == 1
-        program.assemble(schedule.schedule(stages, batch, workers, repeat), profile)
+        program.assemble(schedule.schedule(stages, batch, workers, bool(grad_mode)), profile)
         keeps_gradients = grad_mode and not grad_mode.apply
         self.sums = program.home(context.updates.sums) if keeps_gradients else None
 
@@ -105,7 +104,10 @@ def _stages(context: LoweringContext, names: list[str], outputs: dict[str, Ref])
         for parameter in context.parameters.values()
         if parameter.tensor.max_norm and parameter.tensor.lr_scale and grad_mode.apply
     ]
-    return context.early + context.stages + context.late + context.updates.stages(skipping) + caps
+    closing = context.late + context.updates.stages(skipping) + caps
+    for stage in context.early + closing:
+        stage.is_movable = True
+    return context.early + context.stages + closing
 
 
 def _emit(activation: PaddedActivation, out: Ref, shard: Shard) -> None:

@@ -90,23 +90,32 @@ class Program:
         reduced = [phase.stages[0].all_reduce for phase in phases if phase.mode is Mode.ALL_REDUCE]
         self._reduced = [self.home(buffer) for buffer in reduced if buffer]
         self._listing = [list(_listing(phases, tid)) for tid in range(self.workers)]
-        words = [0] * self.workers
+        alternates = any(buffer.alternates for phase in phases for buffer in phase.touched)
+        words = [0] * (2 * self.workers)
         for tid in range(self.workers):
-            words[tid] = len(words)
-            all_reduce = 0
-            for phase in phases:
-                if phase.mode is Mode.ALL_REDUCE:
-                    words += [contract.PAUSE, contract.OP_HEADER, all_reduce]
-                    all_reduce += 1
-                elif phase.barrier:
-                    words += [contract.BARRIER, contract.OP_HEADER, self.labels["barrier"]]
-                for op in phase.ops[tid]:
-                    words += self._encode(op, tid)
-            words.append(contract.END)
+            words[2 * tid] = words[2 * tid + 1] = len(words)
+            words += self._tape(phases, tid, odd=False)
+            if alternates:
+                words[2 * tid + 1] = len(words)
+                words += self._tape(phases, tid, odd=True)
         self._tapes = self.arena.put(np.array(words, np.int64))
         self._timer_count = len(self.labels) + BARRIER_WORDS
         if profile:
             self.timers = self.arena.add((self.workers, self._timer_count), np.int64)
+
+    def _tape(self, phases: list[Phase], tid: int, odd: bool) -> list[int]:
+        """A worker's ops in an even or an odd step."""
+        words = []
+        all_reduce = 0
+        for phase in phases:
+            if phase.mode is Mode.ALL_REDUCE:
+                words += [contract.PAUSE, contract.OP_HEADER, all_reduce]
+                all_reduce += 1
+            elif phase.barrier:
+                words += [contract.BARRIER, contract.OP_HEADER, self.labels["barrier"]]
+            for op in phase.ops[tid]:
+                words += self._encode(op, tid, odd)
+        return [*words, contract.END]
 
     def dump(self) -> str:
         """Each worker's ops and barriers in one step, for people."""
@@ -116,9 +125,11 @@ class Program:
             lines += [f"  {line}" for line in listing]
         return "\n".join(lines)
 
-    def home(self, buffer: Buffer, tid: int = 0) -> Ref:
-        """Where a worker finds a buffer."""
-        key = buffer, tid if buffer.private or buffer in self._chunked else 0
+    def home(self, buffer: Buffer, tid: int = 0, odd: bool = False) -> Ref:
+        """Where a worker finds a buffer, in an even or an odd step."""
+        key = buffer, int(odd and buffer.alternates)
+        if buffer.private or buffer in self._chunked:
+            key = buffer, tid
         if buffer.ref is None and key not in self._homes:
             rows = self._chunked.get(buffer) or buffer.rows or self.batch
             if buffer.rows is None and rows * buffer.stride >= MAX_OFFSET:
@@ -129,18 +140,19 @@ class Program:
             self._homes[key] = self.arena.add(rows * buffer.stride, buffer.dtype)
         return buffer.ref or self._homes[key]
 
-    def _encode(self, op: Op, tid: int) -> list[int]:
-        arguments = {name: self._resolve(value, op, tid) for name, value in op.arguments.items()}
+    def _encode(self, op: Op, tid: int, odd: bool = False) -> list[int]:
+        given = op.arguments.items()
+        arguments = {name: self._resolve(value, op, tid, odd) for name, value in given}
         words = load_kernel(op.kernel).encode(arguments)
         timer = self.labels.setdefault(op.label, len(self.labels))
         return [self._kernels[op.kernel], contract.OP_HEADER + len(words), timer, *words]
 
-    def _resolve(self, value: Any, op: Op, tid: int) -> Any:
+    def _resolve(self, value: Any, op: Op, tid: int, odd: bool) -> Any:
         if value is STEP:
             return self.steps + tid * contract.STEP_WORDS
         if isinstance(value, BufferOffset):
             buffer = value.buffer
-            home = self.home(value.buffer, tid)
+            home = self.home(buffer, tid, odd)
             row = value.row - op.base if buffer in self._chunked else value.row
             offset = (row * buffer.stride + value.offset) * buffer.dtype.itemsize
             return Ref(home.space, home.offset + offset, 0, buffer.dtype)

@@ -1,9 +1,11 @@
 """Decides who does what in a step, and where workers must wait for each other."""
 
 import itertools
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+from mptrain.engines.cpu.barriers import place_barriers
 from mptrain.engines.cpu.buffers import Buffer
 from mptrain.engines.cpu.stages import Access, Mode, Op, Shard, Stage
 from mptrain.runtime.integers import ceil_div
@@ -32,11 +34,12 @@ class Phase:
     def mode(self) -> Mode:
         return self.stages[0].mode
 
-    def run(self, stage: Stage, tid: int, shard: Shard) -> None:
-        stage.emit(shard)
+    def assign(self, shard: Shard, tid: int) -> None:
         shard.check_accesses()
         self.ops[tid] += shard.ops
         for access in shard.accesses:
+            if not (access.rows and access.columns):
+                continue
             known = self.touched[access.buffer].get((tid, access.write), access)
             self.touched[access.buffer][tid, access.write] = access._replace(
                 rows=_around(known.rows, access.rows),
@@ -46,10 +49,6 @@ class Phase:
 
 def _around(a: range, b: range) -> range:
     return range(min(a.start, b.start), max(a.stop, b.stop))
-
-
-def _overlap(a: range, b: range) -> bool:
-    return max(a.start, b.start) < min(a.stop, b.stop)
 
 
 def bounds(count: int, parts: int) -> list[int]:
@@ -62,11 +61,45 @@ def useful_workers(work: float, workers: int, least: float | None = None) -> int
     return int(max(1, min(workers, work // (least or MIN_STEP_WORK))))
 
 
-def schedule(stages: list[Stage], batch: int, workers: int, repeat: bool) -> list[Phase]:
-    """The stages grouped into phases, with each worker's ops and the barriers between them.
+class Spreader:
+    """Cuts tensor-parallel stages into shards, and chooses their workers.
 
-    If `repeat`, workers with no sample repeat what another does, rather than wait for it.
+    Small stages that wait for no other take the workers in turn. But those of one layer keep the
+    same workers, in whose caches its weights are.
     """
+
+    def __init__(self, batch: int, workers: int) -> None:
+        self.batch = batch
+        self.workers = workers
+        self._next = 0
+        self._parts: dict[str, int] = {}
+        self._chosen: dict[tuple[str, int], list[int]] = {}
+
+    def shards(self, stage: Stage) -> dict[int, Shard]:
+        """The stage's shards that have something to do, by worker."""
+        parts = int(max(1, min(self.workers, stage.work / MIN_STAGE_WORK)))
+        if stage.is_movable:
+            parts = max(parts, self._parts.get(stage.layer, 1))
+        else:
+            self._parts.setdefault(stage.layer, parts)
+        every = (Shard(stage.label, 0, self.batch, part, parts) for part in range(parts))
+        shards = [shard for shard in map(stage.filled, every) if shard.ops]
+        key = stage.layer, len(shards)
+        tids = [shard.part for shard in shards]
+        # A stage that is cut for all workers whatever its size may rely on their private buffers.
+        if not stage.is_movable or stage.work == math.inf or len(shards) == self.workers:
+            self._chosen.setdefault(key, tids)
+            return dict(zip(tids, shards, strict=True))
+        if key not in self._chosen:
+            self._chosen[key] = [(self._next + n) % self.workers for n in range(len(shards))]
+            self._next += len(shards)
+        return dict(zip(self._chosen[key], shards, strict=True))
+
+
+def schedule(stages: list[Stage], batch: int, workers: int, trains: bool) -> list[Phase]:
+    """The stages grouped into phases, with each worker's ops and the barriers between them."""
+    # Workers with no sample then repeat what another does, rather than wait for it.
+    repeat = trains and batch == 1
     phases: list[Phase] = []
     for stage in stages:
         if stage.mode is Mode.DATA_PARALLEL and batch < workers:
@@ -78,13 +111,15 @@ def schedule(stages: list[Stage], batch: int, workers: int, repeat: bool) -> lis
             phases[-1].stages.append(stage)
         else:
             phases.append(Phase([stage]))
+    spreader = Spreader(batch, workers)
     for phase in phases:
-        _partition(phase, batch, workers)
-    _place_barriers(phases)
+        _partition(phase, batch, workers, spreader)
+    for buffer in place_barriers(phases, batch, alternate=trains):
+        buffer.alternates = True
     return phases
 
 
-def _partition(phase: Phase, batch: int, workers: int) -> None:
+def _partition(phase: Phase, batch: int, workers: int, spreader: Spreader) -> None:
     stage = phase.stages[0]
     if phase.mode is Mode.DATA_PARALLEL:
         fitting = CHUNK_VALUES // max(1, sum(stage.size for stage in phase.stages))
@@ -94,44 +129,16 @@ def _partition(phase: Phase, batch: int, workers: int) -> None:
             for first, end in itertools.pairwise(bounds(stop - start, chunks)):
                 phase.chunk = max(phase.chunk, end - first)
                 for stage in phase.stages:
-                    phase.run(stage, tid, Shard(stage.label, start + first, end - first))
+                    phase.assign(stage.filled(Shard(stage.label, start + first, end - first)), tid)
     elif phase.mode is Mode.TENSOR_PARALLEL:
-        parts = int(max(1, min(workers, stage.work / MIN_STAGE_WORK)))
-        for tid in range(parts):
-            phase.run(stage, tid, Shard(stage.label, 0, batch, tid, parts))
+        for tid, shard in spreader.shards(stage).items():
+            phase.assign(shard, tid)
     else:
-        for tid in range(1 if phase.mode is Mode.SERIAL else workers):
-            phase.run(stage, tid, Shard(stage.label, 0, batch))
+        for tid in range(workers):
+            phase.assign(stage.filled(Shard(stage.label, 0, batch)), tid)
     if phase.mode is Mode.REPLICATED:
         for buffer, accesses in phase.touched.items():
             buffer.private |= any(write for _, write in accesses)
-
-
-def _conflict(earlier: Phase, later: Phase) -> bool:
-    return any(
-        one != other
-        and (a.write or b.write)
-        and _overlap(a.rows, b.rows)
-        and _overlap(a.columns, b.columns)
-        for buffer in earlier.touched.keys() & later.touched.keys()
-        if not buffer.private
-        for (one, _), a in earlier.touched[buffer].items()
-        for (other, _), b in later.touched[buffer].items()
-    )
-
-
-def _place_barriers(phases: list[Phase]) -> None:
-    """Put a barrier before each phase that conflicts with one since the last barrier.
-
-    The phases are walked twice, to find the conflicts between one step and the next.
-    """
-    since_barrier: list[Phase] = []
-    for phase in itertools.chain(phases, phases):
-        phase.barrier |= phase.mode in (Mode.EXIT, Mode.ALL_REDUCE)
-        phase.barrier |= any(_conflict(earlier, phase) for earlier in since_barrier)
-        since_barrier = [phase] if phase.barrier else [*since_barrier, phase]
-    # Workers learn at a barrier that they are to stop.
-    phases[0].barrier |= not any(phase.barrier for phase in phases)
 
 
 def chunked_buffers(phases: list[Phase]) -> dict[Buffer, int]:

@@ -28,7 +28,6 @@ class Mode(enum.Enum):
     DATA_PARALLEL = enum.auto()  # Workers take different samples.
     TENSOR_PARALLEL = enum.auto()  # Workers take parts of the work on all samples.
     REPLICATED = enum.auto()  # Every worker does all of it, into private buffers.
-    SERIAL = enum.auto()  # Worker 0 does it.
     EXIT = enum.auto()  # Every worker does it, after a barrier; it may end the step.
     ALL_REDUCE = enum.auto()  # The workers return; the parent sums `all_reduce` across the ranks.
 
@@ -44,6 +43,17 @@ class Stage:
     divisible: bool = False  # Whether it can be TENSOR_PARALLEL when there are too few samples.
     pure: bool = True  # Whether all that it writes is buffers of samples.
     all_reduce: Buffer | None = None
+    is_movable: bool = False  # Whether it stands beside others of its kind, and not in a chain.
+
+    @property
+    def layer(self) -> str:
+        """The name of the layer that it belongs to, with which its label starts."""
+        return self.label.replace(".", " ").split()[0]
+
+    def filled(self, shard: "Shard") -> "Shard":
+        """The shard, once the stage has listed its ops."""
+        self.emit(shard)
+        return shard
 
 
 class Op(NamedTuple):

@@ -168,9 +168,11 @@ class Updates:
     def _collect(self, parameter: Parameter, shard: Shard) -> None:
         parts = self._parts[parameter]
         start, size, summed = self._span(parameter, shard)
+        if not size:
+            return
         shard.call(
             "update:collect",
-            gradient=shard.read(parts) + start,
+            gradient=shard.read(parts, columns=range(start, start + size)) + start,
             parts=parts.rows,
             part_stride=parts.stride,
             sums=shard.write(self.sums, columns=summed) + summed.start,
@@ -181,11 +183,14 @@ class Updates:
     def _apply(self, parameter: Parameter, shard: Shard) -> None:
         parts = self._parts[parameter]
         start, size, summed = self._span(parameter, shard)
+        if not size:
+            return
         weights = shard.write(parameter) + start
         if self.collects_gradients:
             self.step(shard, weights, size, shard.read(self.sums, columns=summed) + summed.start)
         else:
-            self.step(shard, weights, size, shard.read(parts) + start, parts.rows or 1)
+            gradient = shard.read(parts, columns=range(start, start + size)) + start
+            self.step(shard, weights, size, gradient, parts.rows or 1)
 
     def _clipping(self) -> list[Stage]:
         squares = Buffer(ceil_div(self.sums.size, NORM_PIECE))

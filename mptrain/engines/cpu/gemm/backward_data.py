@@ -8,6 +8,7 @@ import numpy as np
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
 from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.common import Epilogue, Operand, cut, gemm, tile_rows
+from mptrain.engines.cpu.gemm.transposes import add_transposes
 from mptrain.engines.cpu.parameters import Parameter, panels
 from mptrain.engines.cpu.stages import EVERYTHING, Mode, Shard, Stage
 from mptrain.runtime.integers import round_up
@@ -63,10 +64,10 @@ class BackwardData:
         self.transposed.rows = len(self.phases) * len(self.panels)
 
         def prepare(shard: Shard) -> None:
-            for job in range(len(self.phases) * len(self.panels)):
+            for job in shard.share(len(self.phases) * len(self.panels)):
                 self._transpose(shard, job)
 
-        context.early.append(Stage(f"{self.weights.name} transpose", Mode.REPLICATED, prepare))
+        add_transposes(context, self.weights, self.transposed, prepare)
         context.stages.append(
             Stage(label, Mode.DATA_PARALLEL, self._emit, work, self.out.activation.size)
         )
@@ -86,7 +87,7 @@ class BackwardData:
             source=shard.read(self.weights, channels if self.flat else EVERYTHING),
             source_at=sources,
             source_pitch=self.matrix.width,
-            target=BufferOffset(self.transposed, job if self.prepared else 0),
+            target=shard.write_row(self.transposed, job if self.prepared else 0),
             target_at=grid(taps, units * self.width, across),
             target_pitch=self.width,
             count=len(sources),
@@ -112,6 +113,7 @@ class BackwardData:
             pixels = cut(shard.each(out.activation, own_pixels), rows)
             steps = grid(np.arange(len(phase.rows)) * self.tap_rows, units) * self.width
             result = shard.write(out.activation, columns=channels if self.flat else EVERYTHING)
+            shard.read(self.transposed)
             gemm(
                 shard,
                 Operand(shard.read(self.dst), corners, grid(phase.reaches, units)),

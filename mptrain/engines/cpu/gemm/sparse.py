@@ -12,6 +12,7 @@ from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, 
 from mptrain.engines.cpu.context import GradInput, LoweringContext
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
 from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
+from mptrain.engines.cpu.gemm.transposes import add_transposes
 from mptrain.engines.cpu.parameters import PackedLayout, Parameter
 from mptrain.engines.cpu.stages import Mode, Shard, Stage
 from mptrain.kernels.contract import SPARSE_VECTORS
@@ -202,9 +203,8 @@ def sparse_backward_data(
     listed = _list(len(pixels), units)
 
     def prepare(shard: Shard) -> None:
-        window.transpose(
-            shard, shard.read(weights), BufferOffset(transposed), range(units), back=False
-        )
+        for _, mine in shard.tiles(1, units, LANES):
+            window.transpose(shard, shard.read(weights), shard.write(transposed), mine, back=False)
 
     def emit(shard: Shard) -> None:
         rows, length = src.runs(by_row=True)
@@ -223,7 +223,7 @@ def sparse_backward_data(
                 "sparse:gemm",
                 **listed,
                 rows=len(pixels),
-                b=BufferOffset(transposed),
+                b=shard.read(transposed),
                 b_at=window.at,
                 c=BufferOffset(padded_gradient),
                 c_rows=windows.corners,
@@ -239,5 +239,5 @@ def sparse_backward_data(
                 operands.append((mask, relu_mask.runs(by_row=True).offsets))
             shard.pointwise("relu_back" if relu_mask else "linear", length, *operands)
 
-    context.early.append(Stage(f"{weights.name} transpose", Mode.REPLICATED, prepare))
+    add_transposes(context, weights, transposed, prepare)
     context.stages.append(Stage(label, Mode.DATA_PARALLEL, emit, size=grad_input.activation.size))

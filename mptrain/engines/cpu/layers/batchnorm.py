@@ -1,16 +1,21 @@
-"""Batch normalisation. Workers sum their samples, and worker 0 adds those sums up in order."""
+"""Batch normalisation. Workers sum their samples, and then add up those sums for their channels."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
+from mptrain.engines.cpu.buffers import LINE, Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
+from mptrain.engines.cpu.updates import PASS_WORK
 from mptrain.net.layers import normalize
 
 COEFFICIENT_ROWS = 5
+
+# Lists a shard's ops for some channels.
+ChannelJob = Callable[[Shard, range], None]
 
 
 def _activations(shard: Shard, writes: str = "", **activations: PaddedActivation) -> dict[str, Any]:
@@ -22,6 +27,10 @@ def _activations(shard: Shard, writes: str = "", **activations: PaddedActivation
     return arguments
 
 
+def _span(channels: range) -> dict[str, int]:
+    return {"start": channels.start, "stop": channels.stop}
+
+
 class BatchNorm(Lowering[normalize.BatchNorm]):
     def prepare(self) -> None:
         height, width, self.channels = self.y.shape
@@ -31,11 +40,25 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
         self.sums = Buffer(2 * self.channels, None)
         self.totals = Buffer(2 * self.channels, 1, np.float64)
 
-    def _sum_over_ranks(self) -> None:
-        if self.context.grad_mode and self.context.grad_mode.ranks:
-            self.context.stages.append(
-                Stage("ranks", Mode.ALL_REDUCE, lambda shard: None, all_reduce=self.totals)
-            )
+    def _by_channel(self, jobs: Sequence[ChannelJob], shard: Shard) -> None:
+        for _, channels in shard.tiles(1, self.channels, LINE):
+            for job in jobs:
+                job(shard, channels)
+
+    def _add_channel_stage(self, *jobs: ChannelJob) -> None:
+        work = 2 * self.channels * self.context.batch * PASS_WORK
+        self.stage(Mode.TENSOR_PARALLEL, self._by_channel, jobs, work=work)
+
+    def _add_totals(self, total: ChannelJob, use: ChannelJob) -> None:
+        """Add up the samples' sums, over all ranks, and use the totals."""
+        if not (self.context.grad_mode and self.context.grad_mode.ranks):
+            self._add_channel_stage(total, use)
+            return
+        self._add_channel_stage(total)
+        self.context.stages.append(
+            Stage("ranks", Mode.ALL_REDUCE, lambda shard: None, all_reduce=self.totals)
+        )
+        self._add_channel_stage(use)
 
     def _sums(self, place: BufferOffset) -> dict[str, Any]:
         return {"sums": place, "sums_stride": self.sums.stride}
@@ -45,23 +68,32 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             return
         if self.uses_batch_statistics:
             self.each_sample(self._moments)
-            self.stage(Mode.SERIAL, self._total_moments)
-            self._sum_over_ranks()
-            self.stage(Mode.SERIAL, self._compute_scale)
+            self._add_totals(self._total_moments, self._compute_scale)
         else:
-            self.context.early.append(Stage(self.label, Mode.REPLICATED, self._compute_scale))
+            emit = functools.partial(self._by_channel, [self._compute_scale])
+            self.context.early.append(Stage(self.label, Mode.REPLICATED, emit))
         self.each_sample(self._normalize, self.y.size)
 
     def _moments(self, shard: Shard) -> None:
         sums = self._sums(shard.write(self.sums))
         shard.call("batchnorm:moments", **_activations(shard, x=self.x), **sums, **self.sizes)
 
-    def _total_moments(self, shard: Shard) -> None:
-        sums = self._sums(shard.read(self.sums))
-        totals = shard.write(self.totals)
-        shard.call("batchnorm:total_moments", **sums, totals=totals, **self.sizes, step=STEP)
+    def _read_sums(self, shard: Shard, channels: range) -> dict[str, Any]:
+        # A channel has two sums, so it counts as two columns.
+        columns = range(2 * channels.start, 2 * channels.stop)
+        return self._sums(shard.read(self.sums, columns=columns))
 
-    def _compute_scale(self, shard: Shard) -> None:
+    def _total_moments(self, shard: Shard, channels: range) -> None:
+        shard.call(
+            "batchnorm:total_moments",
+            **self._read_sums(shard, channels),
+            totals=shard.write(self.totals),
+            **self.sizes,
+            **_span(channels),
+            step=STEP,
+        )
+
+    def _compute_scale(self, shard: Shard, channels: range) -> None:
         grad_mode = self.context.grad_mode
         touch = shard.write if self.uses_batch_statistics else shard.read
         shard.call(
@@ -72,6 +104,7 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             weight=shard.read(self.own["weight"]),
             coefficients=shard.write(self.coefficients),
             **self.sizes,
+            **_span(channels),
             eps=self.layer.eps,
             average_rate=self.layer.average_rate if grad_mode and grad_mode.apply else 0.0,
             step=STEP,
@@ -97,13 +130,15 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             for name in ("weight", "bias")
             if self.own[name].tensor.lr_scale
         }
-        if parts or self.uses_batch_statistics:
+        if parts:
             self.each_sample(self._gradient_sums)
-            self.stage(Mode.SERIAL, self._total_gradients, parts)
-        if grad_input := self.grad_input():
-            if self.uses_batch_statistics:
-                self._sum_over_ranks()
-                self.stage(Mode.SERIAL, self._compute_backward_scale)
+        grad_input = self.grad_input()
+        total = functools.partial(self._total_gradients, parts)
+        if grad_input and self.uses_batch_statistics:
+            self._add_totals(total, self._compute_backward_scale)
+        elif parts:
+            self._add_channel_stage(total)
+        if grad_input:
             self.each_sample(
                 functools.partial(self._normalize_backward, grad_input.activation), self.y.size
             )
@@ -120,19 +155,22 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             **self.sizes,
         )
 
-    def _total_gradients(self, parts: dict[str, tuple[Buffer, int]], shard: Shard) -> None:
+    def _total_gradients(
+        self, parts: dict[str, tuple[Buffer, int]], shard: Shard, channels: range
+    ) -> None:
         gradients = {name: shard.write_row(*part) for name, part in parts.items()}
         shard.call(
             "batchnorm:total_gradients",
-            **self._sums(shard.read(self.sums)),
+            **self._read_sums(shard, channels),
             totals=shard.write(self.totals),
             bias_gradient=gradients.get("bias"),
             weight_gradient=gradients.get("weight"),
             channels=self.channels,
+            **_span(channels),
             step=STEP,
         )
 
-    def _compute_backward_scale(self, shard: Shard) -> None:
+    def _compute_backward_scale(self, shard: Shard, channels: range) -> None:
         totals = shard.read(self.totals)
         coefficients = shard.write(self.coefficients)
         shard.call(
@@ -140,6 +178,7 @@ class BatchNorm(Lowering[normalize.BatchNorm]):
             totals=totals,
             coefficients=coefficients,
             **self.sizes,
+            **_span(channels),
             step=STEP,
         )
 
