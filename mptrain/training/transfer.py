@@ -1,22 +1,22 @@
 """Computes a frozen backbone's features once, so that only the head runs in each epoch."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 
 from mptrain.data.arrays.access import LazyArray
 from mptrain.data.dataset import Dataset
-from mptrain.engines.engine import Engine
+from mptrain.inference.feature_cache import FeatureCache
 from mptrain.inference.features import each_value
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
 from mptrain.net.model import Model
 from mptrain.net.placement import layer_devices
 from mptrain.runtime.cpus import usable_memory
-from mptrain.runtime.pool import WorkerPool
 from mptrain.runtime.progress import ProgressBar
 from mptrain.runtime.segment import new_array
 from mptrain.training.head import Head
@@ -41,8 +41,7 @@ def on_kept_features(run: Run, model: Model, head: Head, inputs: Inputs) -> tupl
     seed = run.settings.optimizer.seed
     model.tensors = starting_tensors(model.graph, head, run.settings.network, seed, inputs.train)
     learner = _head(model, layer)
-    with closing(run.inference_engine(model)) as engine:
-        return learner, Inputs(*_features(engine, learner, layer, inputs, run.pool))
+    return learner, _on_features(run, model, learner, layer, inputs)
 
 
 def _last_frozen_layer(model: Model) -> str | None:
@@ -81,26 +80,37 @@ def _head(model: Model, layer: str) -> Model:
     return Model(Graph({layer: features, **layers}), preprocessing, {}, whole=model)
 
 
-def _features(
-    engine: Engine, head: Model, layer: str, parts: Sequence[Dataset | None], pool: WorkerPool
-) -> Iterator[Dataset]:
-    total = sum(len(part) for part in parts if part)
+def _on_features(run: Run, model: Model, head: Model, layer: str, inputs: Inputs) -> Inputs:
+    """Held-out photos pass in float32, so that they get the scores that `eval` would give them."""
+    total = sum(len(part) for part in inputs if part)
     log.info(f"computing the features of {total:,} images")
+    exact = replace(run, settings=run.settings.replace(int8=None))
+    parts: list[Dataset | None] = []
     done = 0
     with ProgressBar(" images") as bar:
-        for part in parts:
+        for part, own in zip(inputs, (run, exact, exact), strict=True):
             if part is None:
-                yield part  # type: ignore[misc]
+                parts.append(None)
                 continue
-            shape = (len(part), *head.graph.shapes[layer])
-            features = new_array(shape, np.float32, "the features")
+            features = new_array((len(part), *head.graph.shapes[layer]), np.float32, "the features")
             start = 0
-            for [values] in each_value(engine, pool, part, [layer]):
+            for values in _values(own, model, layer, part):
                 features[start : start + len(values)] = values
                 start += len(values)
                 bar.show(done + start, total)
             done += start
-            yield _with_features(part, features, head)
+            parts.append(_with_features(part, features, head))
+    train, val, test = parts
+    assert train
+    return Inputs(train, val, test)
+
+
+def _values(run: Run, model: Model, layer: str, data: Dataset) -> Iterator[np.ndarray]:
+    """The layer's values, in parts. Those that an earlier run has computed come from the cache."""
+    cache = FeatureCache(model.graph, model.tensors, [layer], run.settings.machine)
+    with closing(run.inference_engine(model)) as engine:
+        for [values] in each_value(engine, run.pool, data, [layer], cache=cache):
+            yield values
 
 
 def _with_features(part: Dataset, features: np.ndarray, head: Model) -> Dataset:

@@ -12,6 +12,7 @@ from mptrain.data.arrays.access import FileArray
 from mptrain.data.dataset import Dataset
 from mptrain.engines.engine import Engine, State
 from mptrain.errors import InputError, RunError
+from mptrain.inference.feature_cache import FeatureCache
 from mptrain.inference.features import each_value
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
@@ -132,12 +133,12 @@ def bank_tensors(bank: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def photo_scores(
-    engine: Engine, pool: WorkerPool, model: Model, data: Dataset
+    engine: Engine, pool: WorkerPool, model: Model, data: Dataset, cache: FeatureCache | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each photo's score, and the median of its heat map."""
     scores = []
     medians = []
-    for own, maps in each_value(engine, pool, data, [model.graph.output, HEAT_MAP]):
+    for own, maps in each_value(engine, pool, data, [model.graph.output, HEAT_MAP], cache=cache):
         scores.append(own.ravel())
         medians.append(np.median(maps, (1, 2, 3)))
     return np.concatenate(scores), np.concatenate(medians)

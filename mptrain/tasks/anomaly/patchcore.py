@@ -15,6 +15,7 @@ from mptrain.data.leaks import with_own_copies
 from mptrain.data.preprocessing import AnomalyLevels
 from mptrain.engines.engine import State
 from mptrain.errors import InputError
+from mptrain.inference.feature_cache import FeatureCache
 from mptrain.inference.features import each_value
 from mptrain.inference.scored import Scored
 from mptrain.net.backbones.base import PhotoBackbone
@@ -26,6 +27,7 @@ from mptrain.tasks.anomaly.folds import Folds, bank_tensors, photo_scores
 from mptrain.tasks.anomaly.thresholds import Judged, choose
 from mptrain.tasks.anomaly.truth import defective_in
 from mptrain.tasks.anomaly.verdicts import HEAT_MAP
+from mptrain.training.backbone import backbone_of
 from mptrain.training.fit import named
 from mptrain.training.head import Head
 from mptrain.training.networks import resize_to
@@ -40,6 +42,8 @@ COARSE_STRIDE = 16
 # The patches that the principal components are measured on, and that one round chooses among.
 MEASURED_PATCHES = 2**16
 ROUND_PATCHES = 2**15
+# A transformer has fewer patches to a photo, and each measured photo passes through it twice.
+MEASURED_TOKENS = 2**14
 PHOTOS_AT_ONCE = 8
 # If copies of training photos leave --val fewer good ones than this, the training photos help out.
 FEW_GOOD = 20
@@ -54,23 +58,31 @@ def patchcore_net(source: Shape, backbone: PhotoBackbone) -> str:
     They rest on this: the squared distance of x from the nearest m is |x|² − max(2x·m − |m|²).
     """
     frozen = "lr_scale=0"
+    words = [
+        *_patch_layers(source, backbone),
+        f"conv:{PATCH_CHANNELS}:1:{frozen}:name=projected",
+        f"conv:{BANK_SIZE}:1:{frozen}:name=bank",
+        "maxout:name=nearest",
+        "square:inputs=projected",
+        f"conv:1:1:{frozen}:bias=false:name=length",
+        "add:inputs=length,nearest:coefficients=1,-1 relu",
+        # A transformer's patches are few and know their neighbours: averaging only blurs them.
+        "sqrt" if backbone.is_transformer else "sqrt avgpool:3:1:pad=1",
+    ]
+    return f"{' '.join(words)}:name={HEAT_MAP} maxpool:name=score"
+
+
+def _patch_layers(source: Shape, backbone: PhotoBackbone) -> list[str]:
+    """The layers that describe each position: a transformer's last map, or two middle stages."""
+    if backbone.is_transformer:
+        return ["unit_length:name=patches"]
     fine = backbone.feature_layer(FINE_STRIDE)
-    return " ".join(
-        [
-            f"avgpool:3:1:pad=1:inputs={fine}:name=fine",
-            f"avgpool:3:1:pad=1:inputs={backbone.feature_layer(COARSE_STRIDE)}",
-            f"{resize_to(source, backbone.strides[fine])}:name=coarse",
-            "concat:inputs=fine,coarse:name=patches",
-            f"conv:{PATCH_CHANNELS}:1:{frozen}:name=projected",
-            f"conv:{BANK_SIZE}:1:{frozen}:name=bank",
-            "maxout:name=nearest",
-            "square:inputs=projected",
-            f"conv:1:1:{frozen}:bias=false:name=length",
-            "add:inputs=length,nearest:coefficients=1,-1 relu sqrt",
-            f"avgpool:3:1:pad=1:name={HEAT_MAP}",
-            "maxpool:name=score",
-        ]
-    )
+    return [
+        f"avgpool:3:1:pad=1:inputs={fine}:name=fine",
+        f"avgpool:3:1:pad=1:inputs={backbone.feature_layer(COARSE_STRIDE)}",
+        f"{resize_to(source, backbone.strides[fine])}:name=coarse",
+        "concat:inputs=fine,coarse:name=patches",
+    ]
 
 
 class PatchCore:
@@ -153,7 +165,14 @@ class PatchCore:
         return _judged(replace(train, subset=train.ids(places)), scores, medians)
 
     def _judged(self, data: Dataset) -> Judged:
-        return _judged(data, *photo_scores(self.engine, self.run.pool, self.model, data))
+        cache = self._cache([self.model.graph.output, HEAT_MAP], len(data))
+        return _judged(data, *photo_scores(self.engine, self.run.pool, self.model, data, cache))
+
+    def _cache(self, layers: list[str], photos: int) -> FeatureCache | None:
+        """The kept values of those layers with their present weights, if so many photos fit."""
+        model = self.model
+        cache = FeatureCache(model.graph, model.tensors, layers, self.run.settings.machine)
+        return cache if cache.holds(photos) else None
 
     def _set(self, values: dict[str, np.ndarray]) -> None:
         for name, value in values.items():
@@ -161,21 +180,26 @@ class PatchCore:
             tensor[...] = value.reshape(tensor.shape)
         self.engine.set_state(State(self.model.tensors))
 
-    def _values(self, data: Dataset, places: np.ndarray, layer: str) -> np.ndarray:
+    def _values(
+        self, data: Dataset, places: np.ndarray, layer: str, cache: FeatureCache | None
+    ) -> np.ndarray:
         if self.run.hooks.interrupted():
             raise Interrupted
         some = replace(data, subset=data.ids(places))
-        parts = each_value(self.engine, self.run.pool, some, [layer])
+        parts = each_value(self.engine, self.run.pool, some, [layer], cache=cache)
         return np.concatenate([values for [values] in parts])
 
     def _fit_projection(self, data: Dataset) -> None:
         """Projects onto the patches' principal components, which keeps most of each distance."""
         channels = self.model.graph.shapes["patches"].channels
-        places = spread(len(data), ceil_div(MEASURED_PATCHES, self.patches_each))
+        is_transformer = backbone_of(self.run.settings.network).is_transformer
+        measured = MEASURED_TOKENS if is_transformer else MEASURED_PATCHES
+        places = spread(len(data), ceil_div(measured, self.patches_each))
+        cache = self._cache(["patches"], len(places))
         sums = np.zeros(channels)
         products = np.zeros((channels, channels))
         for start in range(0, len(places), PHOTOS_AT_ONCE):
-            patches = self._values(data, places[start : start + PHOTOS_AT_ONCE], "patches")
+            patches = self._values(data, places[start : start + PHOTOS_AT_ONCE], "patches", cache)
             patches = patches.reshape(-1, channels).astype(np.float64)
             sums += patches.sum(0)
             products += patches.T @ patches
@@ -199,10 +223,11 @@ class PatchCore:
             log.info(f"keeping all {patch_count:,} patches")
         coreset = Coreset(size, channels, seed)
         order = np.random.default_rng(seed).permutation(len(data))
+        cache = self._cache(["projected"], len(data))
         with ProgressBar(" rounds") as bar:
             for done, places in enumerate(np.array_split(order, rounds), start=1):
                 places = np.sort(places)
-                patches = self._values(data, places, "projected").reshape(-1, channels)
+                patches = self._values(data, places, "projected", cache).reshape(-1, channels)
                 before = coreset.count
                 candidates = coreset.grow(patches, size * done // rounds)
                 if folds:
