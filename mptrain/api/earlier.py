@@ -1,9 +1,8 @@
 """Finds out which samples the model of --init-from has learnt."""
 
-import logging
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from mptrain.api.settings import read_config
@@ -11,6 +10,7 @@ from mptrain.data.learnt import UNKNOWN, Learnt
 from mptrain.errors import InputError
 from mptrain.net.model import Model, read_model
 from mptrain.runs.ownership import VALIDATED
+from mptrain.runtime.progress import silence
 from mptrain.settings.config import as_begun
 from mptrain.settings.settings import Settings
 from mptrain.training.inputs import Inputs
@@ -21,8 +21,6 @@ LAST = "last.safetensors"
 
 # Reads the data of a run whose earlier model has that record.
 Loader = Callable[[Settings, Learnt | None], Inputs]
-
-log = logging.getLogger("mptrain")
 
 
 def earlier_record(settings: Settings, load: Loader) -> Learnt | None:
@@ -47,7 +45,8 @@ def _record_in(path: Path, load: Loader) -> Learnt:
     path = path.resolve()
     if path.name not in (BEST, LAST, VALIDATED):
         return UNKNOWN
-    with suppress(InputError), _silence():
+    # What the readers say of another run's data would be taken for this one's.
+    with suppress(InputError), silence():
         # A checkpoint has only the record that its run began with.
         return read_model(path.parent).learnt or _from_data(model, path, load)
     return UNKNOWN
@@ -71,14 +70,3 @@ def _from_data(model: Model, path: Path, load: Loader) -> Learnt:
         if earlier.columns != hashed_columns(train, None):
             earlier = UNKNOWN
     return record_of(train, hashes_of(train, settings.data.data), model.graph, earlier)
-
-
-@contextmanager
-def _silence() -> Iterator[None]:
-    """What the readers say of another run's data would be taken for this one's."""
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

@@ -9,9 +9,7 @@ from msgspec.structs import replace
 
 from mptrain.data import samples
 from mptrain.data.arrays.access import Array, pieces
-from mptrain.data.arrays.idx import read_idx
 from mptrain.data.arrays.layout import channels_last
-from mptrain.data.arrays.numpy_files import read_npy
 from mptrain.data.arrays.scales import on_trained_scale, value_range
 from mptrain.data.dataset import Dataset, RawData
 from mptrain.data.images.degrade import Degraded, parse_degrade
@@ -92,8 +90,7 @@ def _read(reader: Reader, source: Source, read_options: ReadOptions) -> RawData:
         contents.kinds["x"] = "sequence"
     labels = read_options.labels
     if labels and "y" in read_options.wanted and not is_label_table(labels):
-        path = Path(labels)
-        contents.arrays["y"] = read_npy(path) if path.suffix.lower() == ".npy" else read_idx(path)
+        contents.arrays["y"] = samples.read_targets(Path(labels))
     return contents
 
 

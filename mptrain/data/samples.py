@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
 from mptrain.data.arrays.access import Array, FileArray, LazyArray, pieces, take
+from mptrain.data.arrays.idx import read_idx
+from mptrain.data.arrays.numpy_files import read_npy
 from mptrain.data.dataset import RawData
 from mptrain.data.preprocessing import MAX_CLASSES, Label, ReadOptions, TargetKind, check_sample
 from mptrain.errors import InputError
@@ -18,6 +21,11 @@ FLOAT64_NOISE = 1e-14
 
 def is_column(array: Array) -> bool:
     return array.shape[1:] in ((), (1,))
+
+
+def read_targets(path: Path) -> Array:
+    """Return the array in a file of --labels that is no table."""
+    return read_npy(path) if path.suffix.lower() == ".npy" else read_idx(path)
 
 
 def is_labels(name: str, array: Array, kind: TargetKind | None = None) -> bool:

@@ -1,11 +1,23 @@
-"""The progress bar of every command."""
+"""The progress bar of every command, and a way to keep the log quiet."""
 
 import logging
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 log = logging.getLogger("mptrain")
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """Hides all of the log but its errors."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 class ProgressBar:

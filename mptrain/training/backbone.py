@@ -28,8 +28,10 @@ def pretrained_tensors(graph: Graph, network: NetworkSettings) -> dict[str, np.n
     return dict(backbone_of(network).tensors(graph))
 
 
-def with_backbone(layers: Layers, network: NetworkSettings, shapes: Mapping[str, Sides]) -> Layers:
-    """The layers, after those stages of the backbone that they read."""
+def with_backbone(
+    layers: Layers, network: NetworkSettings, shapes: Mapping[str, Sides], crop: int | None
+) -> Layers:
+    """The layers, after those stages of the backbone that they read. `crop` is --augment's."""
     if not network.backbone:
         return layers
     height, width, channels = shapes["x"]
@@ -40,4 +42,4 @@ def with_backbone(layers: Layers, network: NetworkSettings, shapes: Mapping[str,
     backbone = backbone_of(network)
     if taken := layers.keys() & backbone.layers.keys():
         raise InputError(f"layer {min(taken)}: the backbone has a layer of that name")
-    return backbone.below(layers, Shape(*shapes["x"]))
+    return backbone.below(layers, Shape(crop or height, crop or width, channels))

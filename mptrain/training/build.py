@@ -37,7 +37,8 @@ def written_layers(network: NetworkSettings) -> Layers:
 def build_graph(network: NetworkSettings, head: Head) -> Graph:
     """The whole graph. The head gives it an input and a loss, unless the layers have their own."""
     shapes = head.preprocessing.shapes
-    layers = with_backbone(written_layers(network), network, shapes)
+    crop = parse_augment(network.augment).get("crop")
+    layers = with_backbone(written_layers(network), network, shapes, crop)
     loss = head.take_loss(layers, network)
     if not data_layers(layers):
         layers = {**head.input_layers(layers), **layers}

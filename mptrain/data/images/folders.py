@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,25 @@ from mptrain.data.images.twins import refuse_twins
 from mptrain.data.images.verdicts import good_photos
 from mptrain.data.paths import is_pattern
 from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.samples import is_labels, read_targets
 from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.errors import InputError
+
+if TYPE_CHECKING:
+    from mptrain.data.images.labels.table import LabelFile
 
 SEARCHED_BYTES = 2**16
 
 
-def read_folder(source: Path, read_options: ReadOptions) -> RawData:
+class _Labelled(NamedTuple):
+    """A folder's images, with a table of their labels or their classes, if they have any."""
+
+    images: Images
+    label_file: "LabelFile | None"
+    classes: dict[str, str]
+
+
+def _labelled(source: Path, read_options: ReadOptions) -> _Labelled:
     listing = list_images(source)
     training = not read_options.trained
     needs_labels = "y" in read_options.wanted
@@ -47,13 +59,30 @@ def read_folder(source: Path, read_options: ReadOptions) -> RawData:
         listing.images = label_file.names
     by_folder = needs_labels and not read_options.labels and any("/" in n for n in listing.images)
     classes = classes_by_folder(listing, read_options.trained, chosen) if by_folder else {}
-    images = Images(listing.folder, listing.images, read_options)
-    is_labelled = needs_labels and (by_folder or bool(read_options.labels))
+    return _Labelled(Images(listing.folder, listing.images, read_options), label_file, classes)
+
+
+def classified_images(source: Path, read_options: ReadOptions) -> Images | None:
+    """Return a folder's images, undecoded, if their targets are classes or sets of labels."""
+    if read_options.degrade or read_options.target_kind not in (None, "classes", "label_sets"):
+        return None
+    images, label_file, classes = _labelled(source, read_options)
+    if label_file:
+        return None if label_file.kind == "numbers" else images
+    if read_options.labels:
+        targets = read_targets(Path(read_options.labels))
+        return images if is_labels("y", targets, read_options.target_kind) else None
+    return images if classes else None
+
+
+def read_folder(source: Path, read_options: ReadOptions) -> RawData:
+    images, label_file, classes = _labelled(source, read_options)
+    is_labelled = "y" in read_options.wanted and bool(classes or read_options.labels)
     raw_data = images.read(source, stretch_dim=is_labelled or bool(read_options.whole_side))
     if label_file:
         label_file.add_targets(raw_data, images.names)
         label_file.add_groups(raw_data, images.names)
-    elif by_folder:
+    elif classes:
         raw_data.arrays["y"] = np.array([classes[name] for name in images.names])
     if "y" in raw_data.arrays and raw_data.groups is not None:
         raw_data.arrays["y"] = np.asarray(raw_data.arrays["y"])[raw_data.groups]

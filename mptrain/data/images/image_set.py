@@ -6,12 +6,13 @@ import math
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import numpy as np
 
+from mptrain.data.arrays.access import FileArray
 from mptrain.data.dataset import RawData
 from mptrain.data.images.decode import BYTES, ImageReader
 from mptrain.data.images.decoded import Facts, decoded
@@ -31,6 +32,10 @@ MIN_WASHED_OUT = 3
 
 log = logging.getLogger("mptrain")
 T = TypeVar("T")
+
+
+class MixedSizes(InputError):
+    """Images differ in size, and nothing says what to bring them to."""
 
 
 def _ahead(
@@ -77,6 +82,20 @@ class Images:
     def shape_of(self, path: str) -> tuple[int, ...]:
         return image_shape(path, self.read_options.page)
 
+    def shapes(self) -> Iterator[tuple[int, ...]]:
+        """Yield the shape of each image that can be read."""
+        for path in self.paths():
+            with suppress(BadImage):
+                yield self.shape_of(path)
+
+    def have_one_size(self, source: Path) -> bool:
+        """Return whether they do. If so, they are decoded, which `whole` then need not do."""
+        try:
+            self._decoded(source)
+        except MixedSizes:
+            return False
+        return True
+
     def each(self, read: Callable[[str], T], threads: int = 1) -> Iterator[T]:
         kept = []
         with closing(_ahead(read, self.paths(), threads)) as results:
@@ -96,7 +115,7 @@ class Images:
         shapes = list(self.each(self.shape_of))
         for name, shape in zip(self.names, shapes, strict=True):
             if shape[:2] != shapes[0][:2]:
-                raise InputError(
+                raise MixedSizes(
                     f"the images in {self.folder} differ in size ({self.names[0]} is "
                     f"{shapes[0][0]}x{shapes[0][1]}, {name} is {shape[0]}x{shape[1]}): "
                     "give --shape HxWxC to resize them, or --patch HxW"
@@ -105,9 +124,9 @@ class Images:
         return max(shapes)
 
     def write(self, out: BinaryIO) -> Facts:
+        shape = self.read_options.shape or self.common_shape()
         if len(self.names) >= 1000:
             log.info(f"decoding {len(self.names):,} images in {self.folder}")
-        shape = self.read_options.shape or self.common_shape()
         fit = self.read_options.fit
         contrast = _Contrast()
         small = math.prod(shape) < MIN_THREADED_VALUES or len(self.names) < MIN_THREADED_IMAGES
@@ -163,12 +182,15 @@ class Images:
         for notice in notices:
             log.warning(f"of the images in {self.folder}, {notice}")
 
-    def whole(self, source: Path) -> RawData:
+    def _decoded(self, source: Path) -> tuple[FileArray, Facts]:
         asked = self.read_options
         reader = self.reader
         pixels = (self.prefix, reader.ranges, reader.page, reader.turns)
         options = (asked.shape, asked.fit, asked.skip_bad, *pixels)
-        array, facts = decoded(source, self.paths(), options, self.write)
+        return decoded(source, self.paths(), options, self.write)
+
+    def whole(self, source: Path) -> RawData:
+        array, facts = self._decoded(source)
         self.names = facts["names"]
         self._heed(facts)
         ranges = {key: (low, high) for key, (low, high) in facts["ranges"].items()}

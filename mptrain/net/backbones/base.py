@@ -75,6 +75,11 @@ class PhotoBackbone(Backbone[ImageInput]):
     # The `--net` text that makes one vector of a photo, in a layer named `features`.
     vector_net: ClassVar[str] = "avgpool:name=features"
 
+    # Whether all its maps have one stride, and most of its work can be done in 8 bits.
+    is_transformer: ClassVar[bool] = False
+
+    # If it is set, the maps cover only photos whose sides are multiples of it.
+    side_unit: int | None = None
     # The maps that a head may read, from fine to coarse, each with the pixels of the input from
     # one of its positions to the next. The last of them is the last of `layers`.
     strides: dict[str, int]
@@ -99,6 +104,28 @@ class PhotoBackbone(Backbone[ImageInput]):
         layers = self.below(parse_net(self.vector_net), photos)
         layers[INPUT] = replace(layers[INPUT], shape=tuple(photos))
         return Graph(layers)
+
+    def with_input(
+        self, tensors: dict[str, np.ndarray], stem: str, graph: Graph
+    ) -> dict[str, np.ndarray]:
+        """The tensors with those of the data layer, which the convolution `stem` reads.
+
+        For grey photos, the stem gives from one channel what it would from three equal ones.
+        """
+        means = np.array(self.input.mean, np.float32)[:, None, None]
+        deviations = np.array(self.input.deviation, np.float32)[:, None, None]
+        if graph.shapes[INPUT].channels == 3:
+            return tensors | {f"{INPUT}.mean": means, f"{INPUT}.deviation": deviations}
+        mean = means.mean(0, keepdims=True)
+        deviation = deviations.mean(0, keepdims=True)
+        weight = tensors[f"{stem}.weight"]
+        shift = (weight * (mean - means) / deviations).sum((1, 2, 3))
+        return tensors | {
+            f"{stem}.bias": tensors[f"{stem}.bias"] + shift,
+            f"{stem}.weight": (weight * deviation / deviations).sum(1, keepdims=True),
+            f"{INPUT}.mean": mean,
+            f"{INPUT}.deviation": deviation,
+        }
 
     def feature_layer(self, stride: int) -> str:
         """The last feature layer whose stride is nearest to that one, by ratio."""

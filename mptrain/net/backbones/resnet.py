@@ -205,21 +205,4 @@ class ResNet(PhotoBackbone):
             else:
                 tensors |= {f"{name}_norm.{part}": values for part, values in norm.items()}
             tensors[f"{name}.weight"] = weight
-        tensors[f"{INPUT}.mean"] = np.array(self.input.mean, np.float32)[:, None, None]
-        tensors[f"{INPUT}.deviation"] = np.array(self.input.deviation, np.float32)[:, None, None]
-        if graph.shapes[INPUT].channels == 1:
-            _merge_colours(tensors, next(iter(self._units)))
-        return tensors
-
-
-def _merge_colours(tensors: dict[str, np.ndarray], stem: str) -> None:
-    """Make the stem give from one grey channel what it would from three equal ones."""
-    means = tensors[f"{INPUT}.mean"]
-    deviations = tensors[f"{INPUT}.deviation"]
-    mean = means.mean(0, keepdims=True)
-    deviation = deviations.mean(0, keepdims=True)
-    weight = tensors[f"{stem}.weight"]
-    tensors[f"{stem}.bias"] += (weight * (mean - means) / deviations).sum((1, 2, 3))
-    tensors[f"{stem}.weight"] = (weight * deviation / deviations).sum(1, keepdims=True)
-    tensors[f"{INPUT}.mean"] = mean
-    tensors[f"{INPUT}.deviation"] = deviation
+        return self.with_input(tensors, next(iter(self._units)), graph)

@@ -5,11 +5,12 @@ from typing import Any
 
 from mptrain.data.dataset import Dataset
 from mptrain.data.preprocessing import Preprocessing
-from mptrain.net.backbones.hub import EXAMPLE
+from mptrain.net.backbones.hub import DEFAULT
 from mptrain.net.layers.base import Shape
 from mptrain.runtime.integers import ceil_div
 from mptrain.settings.groups import NetworkSettings
 from mptrain.settings.settings import Settings
+from mptrain.training.backbone import backbone_of
 from mptrain.training.recipes import Recipe
 
 LINEAR_PROBE = Recipe(batch_size=64, lr=0.003, weight_decay=0.1, samples=200_000, epochs=(20, 500))
@@ -42,6 +43,7 @@ def transfer_recipe(settings: Settings, data: Dataset, may_augment: bool) -> dic
     """A linear head, which learns from kept features unless the backbone must run every epoch."""
     network = settings.network
     preprocessing = data.preprocessing
+    backbone = backbone_of(network)
     recipe = LINEAR_PROBE if is_linear_probe(network, preprocessing) else FINETUNE
     if network.finetune and not (may_augment and "x" in preprocessing.byte_arrays):
         recipe = recipe._replace(augment=None)
@@ -51,7 +53,7 @@ def transfer_recipe(settings: Settings, data: Dataset, may_augment: bool) -> dic
         chosen["save_every"] = NEVER
     if not network.has_layers:
         outputs = Shape(*preprocessing.shapes["y"]).size
-        chosen["net"] = f"avgpool:name=features dense:{outputs}:init_scale=0"
+        chosen["net"] = f"{backbone.vector_net} dense:{outputs}:init_scale=0"
         is_unsplit = settings.data.val_split is None and not settings.data.val
         folds = min(PROBE_FOLDS, int(data.units().max()) + 1)
         if recipe is LINEAR_PROBE and is_unsplit and folds > 1:
@@ -66,4 +68,4 @@ def suggest_backbone(network: NetworkSettings, data: Dataset) -> None:
         return
     is_large = min(preprocessing.shapes["x"][:2]) >= MIN_PHOTO_SIDE
     if is_large and data.files and len(data) <= FEW_PHOTOS:
-        log.info(f"with so few photos, a pretrained network does better: try --backbone {EXAMPLE}")
+        log.info(f"with so few photos, a pretrained network does better: try --backbone {DEFAULT}")

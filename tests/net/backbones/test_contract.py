@@ -12,9 +12,11 @@ from msgspec.structs import replace
 import mptrain.net.backbones
 from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.engines.engine import Samples, State
+from mptrain.errors import InputError
 from mptrain.net.backbones.base import INPUT, PhotoBackbone
 from mptrain.net.backbones.families import families, open_backbone
 from mptrain.net.graph import Graph, decode_layers, encode_layers
+from mptrain.net.layers.base import Shape
 from mptrain.net.layers.losses import SquaredError
 from mptrain.runtime.pool import WorkerPool
 from tests.data.images.making import write_resnet
@@ -44,17 +46,23 @@ def graph_of(backbone, last=None):
     """Its layers up to a feature layer, at its own size."""
     names = list(backbone.layers)
     last = last or names[-1]
-    layers = {name: backbone.layers[name] for name in names[: names.index(last) + 1]}
-    layers[INPUT] = replace(layers[INPUT], shape=(*backbone.input.size, 3))
-    return Graph(layers | {"cost": SquaredError(inputs=(last, last))})
+    shape = Shape(*backbone.input.size, 3)
+    layers = backbone.below({"cost": SquaredError(inputs=(last, last))}, shape)
+    layers[INPUT] = replace(layers[INPUT], shape=shape)
+    return Graph(layers)
 
 
-def test_one_family_alone_takes_its_config_and_its_bare_weights(family, folder, tmp_path):
+def test_one_family_alone_takes_its_config_and_its_bare_weights(family, example, folder, tmp_path):
     config = json.loads((folder / "config.json").read_text())
     assert [each for each in families() if each.matches(config)] == [family]
     assert not family.matches({}) and not family.matches({"architecture": ["odd"]})
     bare = shutil.copy(folder / "model.safetensors", tmp_path / "bare.safetensors")
-    assert type(open_backbone(str(folder))) is type(open_backbone(str(bare))) is family
+    assert type(open_backbone(str(folder))) is family
+    if getattr(example, "NEEDS_CONFIG", False):
+        with pytest.raises(InputError, match=r"config\.json"):
+            open_backbone(str(bare))
+    else:
+        assert type(open_backbone(str(bare))) is family
 
 
 def test_feature_layers_have_the_strides_that_it_declares(folder):

@@ -129,7 +129,7 @@ def test_a_small_folder_gets_a_hint_and_no_download(command, monkeypatch):
     monkeypatch.setattr("mptrain.net.backbones.hub.download", None)
     write_classes("photos", 2)
     command.run("train --data photos --shape 48x48x3 --net dense:3 --epochs 0 --out run")
-    assert "try --backbone timm/resnet18.a1_in1k" in command.log
+    assert "try --backbone facebook/dinov2-small" in command.log
 
 
 @pytest.mark.parametrize(
