@@ -161,6 +161,9 @@ class Dataset:
         total = zlib.crc32(ascii(self.preprocessing.labels).encode())
         for name, array in sorted(self.arrays.items()):
             total = zlib.crc32(f"{name} {array.shape} {array.dtype}".encode(), total)
+            if name == "x" and (cells := self._keys_for_vectors()) is not None:
+                total = zlib.crc32(cells.tobytes(), total)
+                continue
             size = sample_bytes(array)
             huge = len(array) * size > MAX_HASHED_BYTES
             some = spread(len(array), min(2**16, SAMPLE_BYTES // size)) if huge else None
@@ -173,6 +176,11 @@ class Dataset:
             if extra is not None:
                 total = zlib.crc32(extra.tobytes(), total)
         return f"{len(self)}-{total:08x}"
+
+    def _keys_for_vectors(self) -> np.ndarray | None:
+        """Return the rows' keys, if `x` has an encoder's vectors, whose bits depend on the CPU."""
+        table = self.preprocessing.table
+        return self.splitter.keys if table and table.encoder and self.splitter else None
 
     def statistics(self, name: str, by_channel: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and deviation of an array's values as a data layer sees them, as C×H×W.

@@ -8,11 +8,15 @@ from onnx import TensorProto, ValueInfoProto, helper
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.data.tables.columns import MAX_DEVIATIONS, Table
 from mptrain.data.tables.features.encode import NO_FOLD, encode
+from mptrain.data.tables.features.encoder import TextEncoder
+from mptrain.data.tables.features.spec import VectorScale
 from mptrain.errors import InputError
+from mptrain.export.layers import add_layers
 from mptrain.export.nodes import Nodes
 from mptrain.export.raw_columns.reader import check_expressible, read_columns, takes_text
 from mptrain.export.tracing import Traced, Tracer
 from mptrain.net.layers.base import Shape
+from mptrain.net.model import ENCODER_PREFIX, encoder_graph
 
 # Float32 will do for a column if its steps there are below this share of a deviation.
 MAX_ROUNDING = 0.01
@@ -100,7 +104,8 @@ def _input_widths(table: Table) -> list[int]:
     """The places that each column has in the input: one, or one for each token of a text."""
     if not table.features:
         return [1] * len(table.columns)
-    return [column.tokens or 1 for column in table.features.columns]
+    ids = table.encoder.input.max_tokens if table.encoder else 0
+    return [ids if column.vector else column.tokens or 1 for column in table.features.columns]
 
 
 def _features(add: Nodes, table: Table, values: str) -> str:
@@ -136,9 +141,29 @@ def _encode_plain(add: Nodes, table: Table, values: str) -> str:
 def _encode_rich(add: Nodes, table: Table, values: str) -> str:
     assert table.features
     tracer = Tracer(add)
-    columns = [add("Gather", values, [place], axis=1) for place in range(sum(_input_widths(table)))]
-    inputs = [Traced(tracer, name) for name in columns]
-    features = encode(tracer, table.features, inputs)
+    inputs = []
+    vectors = []
+    start = 0
+    for column, width in zip(table.features.columns, _input_widths(table), strict=True):
+        if column.vector and table.encoder:
+            ids = add("Slice", values, [start], [start + width], [1])
+            vectors.append(_encode_text(add, table.encoder, column.vector, ids))
+        else:
+            cells = (add("Gather", values, [start + place], axis=1) for place in range(width))
+            inputs += [Traced(tracer, name) for name in cells]
+        start += width
+    features = [*map(tracer.as_float32, encode(tracer, table.features, inputs)), *vectors]
     if table.bagged:
-        features.append(tracer.where(tracer.isnan(inputs[0]), NO_FOLD, NO_FOLD))
-    return add("Concat", *map(tracer.as_float32, features), axis=1)
+        first = Traced(tracer, add("Gather", values, [0], axis=1))
+        features.append(tracer.as_float32(tracer.where(tracer.isnan(first), NO_FOLD, NO_FOLD)))
+    return add("Concat", *features, axis=1)
+
+
+def _encode_text(add: Nodes, encoder: TextEncoder, scale: VectorScale, ids: str) -> str:
+    """A text's features, from its token ids. All columns share the encoder's constants."""
+    graph = encoder_graph(encoder)
+    scope = add.scope
+    arrays = {"x": add("Unsqueeze", add("Cast", ids, to=TensorProto.FLOAT), [2, 3])}
+    output = add_layers(add, graph, encoder.loaded.tensors, graph.output, arrays, ENCODER_PREFIX)
+    add.scope = scope
+    return add("Div", add("Sub", add("Flatten", output), list(scale.centre)), scale.spread)

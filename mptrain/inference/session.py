@@ -16,6 +16,7 @@ from mptrain.engines.engine import Engine, Samples, State
 from mptrain.engines.factory import make_engine, make_pool
 from mptrain.errors import InputError
 from mptrain.inference import scoring
+from mptrain.inference.encoding import TextEncoding
 from mptrain.inference.forks import gate
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model
@@ -59,10 +60,15 @@ class InferenceSession:
         self._kept: tuple[Engine, WorkerPool] | None = None
         self._lock = threading.Lock()
         self._workers_lock = threading.Lock()
+        self._texts: TextEncoding | None = None
+        if encoder := self.model.encoder:
+            self._texts = encoder.loaded.encode = TextEncoding(encoder, self.options, False)
         _sessions.add(self)
 
     def close(self) -> None:
         """End any workers that it keeps. It starts new ones when it needs them."""
+        if self._texts:
+            self._texts.close()
         with self._workers_lock:
             self._end_workers()
         with self._lock:

@@ -16,6 +16,8 @@ from mptrain.data.arrays.access import open_input
 from mptrain.data.images.degrade import parse_degrade
 from mptrain.data.learnt import Learnt
 from mptrain.data.preprocessing import Label, Preprocessing, check_sample
+from mptrain.data.tables.features.encoder import TextEncoder
+from mptrain.data.tables.features.spec import RichFeatures
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph, decode_layers, encode_layers
 from mptrain.net.intervals import Intervals
@@ -28,6 +30,8 @@ from mptrain.runtime.files import write_whole
 
 FORMAT = 1
 KEY = "mptrain"
+# Begins the names of the tensors of a table's text encoder. No layer's name has a colon.
+ENCODER_PREFIX = "encoder:"
 MAX_HEADER_BYTES = 100_000_000  # The limit of safetensors.
 
 
@@ -70,6 +74,11 @@ class Model:
         tensors = self.whole.tensors | self.tensors
         whole = replace(self.whole, tensors=tensors, learnt=self.learnt)
         return replace(whole, checkpoint=self.checkpoint, extras=self.extras)
+
+    @property
+    def encoder(self) -> TextEncoder | None:
+        """The pretrained network that encodes a table's texts, if there is one."""
+        return self.preprocessing.table.encoder if self.preprocessing.table else None
 
     @property
     def target(self) -> Data | None:
@@ -143,6 +152,11 @@ class Model:
         return tuple(dict.fromkeys(layer.array for layer in self.graph.data_for(layers)))
 
 
+def encoder_graph(encoder: TextEncoder) -> Graph:
+    """The network from a text's token ids to its vector."""
+    return Graph(decode_layers(encoder.layers))
+
+
 def write_model(path: str | Path, model: Model) -> None:
     model = model.as_stored()
     header = _Header(
@@ -155,8 +169,10 @@ def write_model(path: str | Path, model: Model) -> None:
         model.learnt,
     )
     text = json.dumps({"format": FORMAT, **msgspec.to_builtins(header)})
+    pretrained = model.encoder.loaded.tensors if model.encoder else {}
+    of_encoder = {ENCODER_PREFIX + name: values for name, values in pretrained.items()}
     with write_whole(path) as file:
-        write_tensors(file, model.tensors | model.extras, {KEY: text})
+        write_tensors(file, model.tensors | model.extras | of_encoder, {KEY: text})
 
 
 def read_model(path: str | Path) -> Model:
@@ -211,12 +227,9 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
         if layer.shape != record.shapes.get(layer.array):
             raise InputError(f"layer {name} does not match the stored preprocessing")
     _check_record(record)
-    for name, tensor in graph.tensors.items():
-        if name not in stored or stored[name].shape != tensor.shape:
-            raise InputError(f"it has no {name} of shape {tensor.shape}")
-        if not np.isfinite(stored[name]).all():
-            raise InputError(f"{name} has a NaN or infinite value")
-    tensors = {name: stored.pop(name) for name in graph.tensors}
+    tensors = _taken(graph, stored)
+    if record.table and record.table.features:
+        _load_encoder(record.table.features, stored)
     if header.intervals:
         header.intervals.check(record)
     model = Model(
@@ -225,6 +238,32 @@ def _checked(header: _Header, stored: dict[str, np.ndarray]) -> Model:
     if header.verdict and (len(model.classes) != 2 or model.positive is None):
         raise InputError("it has a threshold, but not two classes")
     return replace(model, verdict=header.verdict, learnt=header.learnt)
+
+
+def _taken(graph: Graph, stored: dict[str, np.ndarray], prefix: str = "") -> dict[str, np.ndarray]:
+    """The graph's tensors, checked, and removed from `stored`."""
+    tensors = {}
+    for name, tensor in graph.tensors.items():
+        values = stored.pop(prefix + name, None)
+        if values is None or values.shape != tensor.shape:
+            raise InputError(f"it has no {prefix}{name} of shape {tensor.shape}")
+        if not np.isfinite(values).all():
+            raise InputError(f"{prefix}{name} has a NaN or infinite value")
+        tensors[name] = values
+    return tensors
+
+
+def _load_encoder(features: RichFeatures, stored: dict[str, np.ndarray]) -> None:
+    """Gives a table's text encoder its tensors."""
+    if not (encoder := features.encoder):
+        return
+    graph = encoder_graph(encoder)
+    inputs = [(layer.array, layer.shape) for layer in graph.data_layers.values()]
+    outputs = {(1, 1, column.vector_width) for column in features.columns if column.vector}
+    takes_ids = inputs == [("x", (1, 1, encoder.input.max_tokens))]
+    if graph.has_loss or not takes_ids or outputs != {graph.shapes[graph.output]}:
+        raise InputError("its text encoder does not match its columns")
+    encoder.loaded.tensors = _taken(graph, stored, ENCODER_PREFIX)
 
 
 def _check_record(record: Preprocessing) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from mptrain.data.tables.drift.profile import Profile
+from mptrain.data.tables.features.encoder import TextEncoder
 from mptrain.data.tables.features.spec import LARGEST, MAX_IDS, Finite, RichFeatures
 
 MAX_COLUMNS = 10_000
@@ -91,7 +92,8 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         is_text = [column.kind == "text" for column in self.columns]
         fitted = self.features.columns if self.features else None
-        if is_text != ([each.tokens > 0 for each in fitted] if fitted else [False] * len(is_text)):
+        has_text = [bool(each.tokens or each.vector) for each in fitted or ()]
+        if is_text != (has_text or [False] * len(is_text)):
             raise ValueError("the features do not match the columns")
 
     @property
@@ -106,6 +108,10 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def bagged(self) -> bool:
         return self.features is not None and self.features.bagged
+
+    @property
+    def encoder(self) -> TextEncoder | None:
+        return self.features.encoder if self.features else None
 
     @property
     def width(self) -> int:

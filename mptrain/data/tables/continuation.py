@@ -139,7 +139,9 @@ def _continued_target(target: Column, earlier: Table) -> Column:
 
 def _continued_part(new: _Part, old: Column, features: ColumnFeatures) -> _Part:
     if old.kind == "text":
-        return new._replace(features=features)
+        # A text that has gained an encoder starts afresh.
+        is_alike = bool(features.vector) == bool(new.features.vector)
+        return new._replace(features=features) if is_alike else new
     column = replace(new.column, marked=old.marked or new.column.marked)
     if old.kind == "category":
         return _with_categories(new._replace(column=column), old, features)

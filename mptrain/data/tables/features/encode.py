@@ -23,6 +23,7 @@ from mptrain.data.tables.features.spec import (
     RichFeatures,
 )
 from mptrain.data.tables.features.text import token_ids
+from mptrain.data.tables.features.vectors import vector_features
 
 Values = Any  # One float64 for each row.
 
@@ -95,7 +96,10 @@ def _even_ranks(count: int) -> list[float]:
 
 
 def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Values]:
-    """Each feature, in the order of the layout. A text column has an input for each token."""
+    """Each feature before the layout's `vectors`, in its order.
+
+    A text column has an input for each hashed token, and so none if it has a vector.
+    """
     remaining = iter(inputs)
     ranks: list[Values] = []
     dense: list[Values] = []
@@ -104,7 +108,7 @@ def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Va
     tokens: list[Values] = []
     first_id = 0
     for column in features.columns:
-        if column.tokens:
+        if column.tokens or column.vector:
             tokens += [next(remaining) for _ in range(column.tokens)]
             continue
         values = next(remaining)
@@ -132,26 +136,38 @@ def encode(xp: Any, features: RichFeatures, inputs: Iterable[Values]) -> list[Va
 def encode_row(features: RichFeatures, values: Sequence[Any]) -> list[float]:
     """The features of one row of Python's floats and texts, as `encode_rows` gives them."""
     inputs: list[float] = []
+    vectors: list[float] = []
     for column, value in zip(features.columns, values, strict=True):
-        if column.tokens:
+        if column.vector and features.encoder:
+            vectors += vector_features(features.encoder, column.vector, [value])[0].tolist()
+        elif column.tokens:
             inputs += token_ids([value], column.tokens, column.buckets)[0].tolist()
         else:
             inputs.append(value)
-    encoded = encode(scalars, features, inputs)
+    encoded = encode(scalars, features, inputs) + vectors
     return [*encoded, NO_FOLD] if features.bagged else encoded
 
 
 def encode_rows(features: RichFeatures, values: Sequence[np.ndarray]) -> np.ndarray:
-    """The N × width features from each column's values, for rows that are in no fold."""
+    """The N × width features from each column's values, for rows that are in no fold.
+
+    A column that has a vector is given as its features, from `EncodedTexts`.
+    """
     inputs: list[np.ndarray] = []
+    vectors: list[np.ndarray] = []
     for column, own in zip(features.columns, values, strict=True):
-        if column.tokens:
+        if column.vector:
+            vectors.append(own)
+        elif column.tokens:
             inputs += list(token_ids(own.tolist(), column.tokens, column.buckets).T)
         else:
             inputs.append(own.astype(np.float64, copy=False))
-    encoded = np.empty((features.width, len(inputs[0])), np.float32)
+    encoded = np.empty((features.width, len(values[0])), np.float32)
     with np.errstate(over="ignore", invalid="ignore"):
         for place, feature in enumerate(encode(np, features, inputs)):
             encoded[place] = feature
-    encoded[features.layout.fold.start :] = NO_FOLD
+    layout = features.layout
+    if vectors:
+        encoded[layout.vectors.start : layout.vectors.stop] = np.concatenate(vectors, 1).T
+    encoded[layout.fold.start :] = NO_FOLD
     return encoded.T

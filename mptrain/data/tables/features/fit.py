@@ -9,6 +9,7 @@ from mptrain.data.order import by_weight
 from mptrain.data.tables.columns import Column
 from mptrain.data.tables.features import text
 from mptrain.data.tables.features.encode import DAYS_A_YEAR, FIRST_CATEGORY_ID, cycle_position
+from mptrain.data.tables.features.encoder import TextEncoder
 from mptrain.data.tables.features.spec import (
     LARGEST,
     ColumnFeatures,
@@ -17,6 +18,7 @@ from mptrain.data.tables.features.spec import (
     Quantity,
     RichFeatures,
 )
+from mptrain.data.tables.features.vectors import fit_scale
 from mptrain.runtime.integers import ceil_power_of_two
 
 BINS = 128
@@ -45,6 +47,7 @@ def fit_features(
     training: np.ndarray,
     weights: np.ndarray | None,
     bagged: bool,
+    encoder: TextEncoder | None = None,
 ) -> RichFeatures:
     """The features, measured on the `training` rows. `weights` has one for each of those."""
     measured = training[spread(len(training), MAX_MEASURED_ROWS)]
@@ -53,13 +56,16 @@ def fit_features(
     numbers = [column for column in columns if column.kind in ("number", "date")]
     ranked = len(numbers) <= MAX_RANKED_COLUMNS
     pairs = zip(columns, values, strict=True)
-    fitted = (_column(column, own[measured], ranked) for column, own in pairs)
-    return RichFeatures(tuple(fitted), len(training), bagged)
+    fitted = (_column(column, own[measured], ranked, encoder) for column, own in pairs)
+    has_texts = any(column.kind == "text" for column in columns)
+    return RichFeatures(tuple(fitted), len(training), bagged, encoder if has_texts else None)
 
 
-def _column(column: Column, values: np.ndarray, ranked: bool) -> ColumnFeatures:
+def _column(
+    column: Column, values: np.ndarray, ranked: bool, encoder: TextEncoder | None
+) -> ColumnFeatures:
     if column.kind == "text":
-        return _text(values)
+        return ColumnFeatures(vector=fit_scale(encoder, values)) if encoder else _text(values)
     if column.kind == "category" and len(column.categories) > MAX_ONE_HOT:
         return ColumnFeatures(ids=FIRST_CATEGORY_ID + len(column.categories))
     if column.kind == "category":

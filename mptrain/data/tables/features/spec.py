@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct
 
+from mptrain.data.tables.features.encoder import TextEncoder
 from mptrain.data.tables.features.text import MAX_BUCKETS, MAX_TOKENS
 
 LARGEST = 1e30
@@ -103,6 +104,11 @@ class RichFeatures(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     columns: tuple[ColumnFeatures, ...]
     rows: Annotated[int, Meta(ge=1)]  # Of training. They size the default network.
     bagged: bool = False  # Whether the last feature is each training row's fold.
+    encoder: TextEncoder | None = None  # Of the columns that have a `vector`.
+
+    def __post_init__(self) -> None:
+        if any(column.vector for column in self.columns) != bool(self.encoder):
+            raise ValueError("its texts' vectors and its encoder do not go together")
 
     @property
     def id_count(self) -> int:
