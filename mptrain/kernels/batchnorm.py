@@ -10,10 +10,12 @@ import math
 from mptrain.kernels.contract import LIVE, SAMPLES
 from mptrain.kernels.functions import at_least
 from mptrain.kernels.vector import fma, load, splat, store_first
-from mptrain.runtime.jit import Doubles, Floats, Ints, given, kernel
+from mptrain.runtime.jit import Doubles, Floats, Ints, given, kernel, prefetch
 from mptrain.runtime.target import LANES
 
 MEAN, INVERSE_DEVIATION, SCALE, BACK_SCALE, BACK_OFFSET = range(5)
+# A minibatch's activations are in far memory, and are fetched this many values ahead.
+AHEAD = 1024
 
 
 @kernel
@@ -117,13 +119,15 @@ def normalize(
 ) -> None:
     """Write y = (x − mean) · scale + bias. Here the tables cover the pixels of all samples."""
     floor = splat(0.0 if relu else -math.inf)
-    for at in range(0, channels, LANES):
-        mean = load(coefficients + MEAN * channels + at)
-        scale = load(coefficients + SCALE * channels + at)
-        offset = load(bias + at)
-        for pixel in range(pixels):
-            value = fma(load(x + x_at[pixel] + at) - mean, scale, offset)
-            store_first(y + y_at[pixel] + at, at_least(value, floor), channels - at)
+    for pixel in range(pixels):
+        source = x + x_at[pixel]
+        target = y + y_at[pixel]
+        for at in range(0, channels, LANES):
+            prefetch(source + at + AHEAD, 2)
+            prefetch(target + at + AHEAD, 2)
+            centred = load(source + at) - load(coefficients + MEAN * channels + at)
+            value = fma(centred, load(coefficients + SCALE * channels + at), load(bias + at))
+            store_first(target + at, at_least(value, floor), channels - at)
 
 
 @kernel
@@ -149,7 +153,10 @@ def gradient_sums(
             mean = load(coefficients + MEAN * channels + at)
             plain = splat(0.0)
             weighted = splat(0.0)
+            # The passes over one sample's channels together fetch the next, from start to end.
+            coming = x + (sample + 1) * x_stride + at * pixels
             for pixel in range(pixels):
+                prefetch(coming + pixel * LANES, 2)
                 gradient = load(gradients + dy_at[pixel])
                 plain += gradient
                 weighted = fma(gradient, load(source + x_at[pixel]) - mean, weighted)
@@ -223,16 +230,18 @@ def normalize_backward(
     step: Doubles,
 ) -> None:
     for sample in range(samples):
-        live = 1.0 if first + sample < step[LIVE] else 0.0
-        for at in range(0, channels, LANES):
-            source = x + sample * x_stride + at
-            gradients = dy + sample * dy_stride + at
-            target = dx + sample * dx_stride + at
-            mean = load(coefficients + MEAN * channels + at)
-            scale = load(coefficients + SCALE * channels + at)
-            back_scale = load(coefficients + BACK_SCALE * channels + at) * live
-            back_offset = load(coefficients + BACK_OFFSET * channels + at) * live
-            for pixel in range(pixels):
-                value = fma(load(source + x_at[pixel]) - mean, back_scale, back_offset)
-                value = fma(load(gradients + dy_at[pixel]), scale, value)
-                store_first(target + dx_at[pixel], value, channels - at)
+        live = splat(1.0 if first + sample < step[LIVE] else 0.0)
+        for pixel in range(pixels):
+            source = x + sample * x_stride + x_at[pixel]
+            gradients = dy + sample * dy_stride + dy_at[pixel]
+            target = dx + sample * dx_stride + dx_at[pixel]
+            for at in range(0, channels, LANES):
+                prefetch(source + at + AHEAD, 2)
+                prefetch(gradients + at + AHEAD, 2)
+                own = coefficients + at
+                centred = load(source + at) - load(own + MEAN * channels)
+                back_scale = load(own + BACK_SCALE * channels)
+                back_offset = load(own + BACK_OFFSET * channels)
+                through_statistics = fma(centred, back_scale, back_offset) * live
+                value = fma(load(gradients + at), load(own + SCALE * channels), through_statistics)
+                store_first(target + at, value, channels - at)

@@ -8,6 +8,12 @@ TILE_ROWS = {1: 8, 2: 8, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6}
 TILE_VECTORS = max(TILE_ROWS)
 # The tile of a sparse product is one row of vectors, and each needs a register for its address.
 SPARSE_VECTORS = 10
+# A dense layer's backward pass keeps the weights of this many vectors of units in registers, and
+# as many sums.
+STRIP_VECTORS = 6
+STRIP = STRIP_VECTORS * LANES
+# Winograd's transforms take this many of a tile's channels at a time.
+CHANNEL_RUN = 64
 # A product in bfloat16 packs this many rows and steps at a time, and keeps a block of sums.
 HALF_ROWS = 48
 HALF_DEPTH = 512

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core import cgutils
 
-from mptrain.kernels.contract import RATE
+from mptrain.kernels.contract import RATE, STRIP, STRIP_VECTORS
 from mptrain.kernels.tile import (
     changes_tile,
     load_tile,
@@ -37,10 +37,7 @@ from mptrain.kernels.vector import (
 from mptrain.runtime.jit import Doubles, Floats, Ints, cast_pointer, given, inline, kernel, prefetch
 from mptrain.runtime.target import LANES
 
-# With its weights and their sums, a strip this wide takes 12 of the 16 registers of AVX2.
-STRIP_VECTORS = 6
-STRIP = STRIP_VECTORS * LANES
-LINE = 16
+LINE = 16  # Values in a cache line.
 
 
 @kernel

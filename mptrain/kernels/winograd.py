@@ -3,20 +3,34 @@
 The output is cut into tiles of `side`×`side` pixels. Each tile's 6×6 inputs become 36 values for
 each channel, each of the 36 is multiplied by a matrix of its own, and the products become the
 tile. Transformed values lie in 36 planes, `plane` apart, with a row for each tile, `pitch` apart.
-`square` is scratch for 36 vectors.
+
+A transform takes a run of a tile's channels down the columns into the scratch `square`, and from
+there along the rows. If its memory is `far`, it fetches the next run meanwhile: 36 planes are too
+many streams for the CPU to foresee.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+from typing import Any
 
-from mptrain.kernels.contract import TILE_ROWS, TILE_VECTORS
-from mptrain.kernels.functions import at_least
-from mptrain.kernels.tile import load_tile, multiply_add, store_tile, tile_rows, zero_tile
-from mptrain.kernels.vector import Vector, first_lanes, fma, load, splat, store, store_first, where
+from mptrain.kernels.contract import CHANNEL_RUN as RUN
+from mptrain.kernels.tile import (
+    mask_tile,
+    rectify,
+    store_tile,
+)
+from mptrain.kernels.vector import Vector, first_lanes, fma, load, splat, store, where
 from mptrain.runtime.jit import Floats, Ints, given, inline, kernel, prefetch
 from mptrain.runtime.target import LANES
 
-SHORT = 4
+
+@inline
+def _fetch_six(start: Floats, step: int) -> None:
+    prefetch(start, 2)
+    prefetch(start + step, 2)
+    prefetch(start + 2 * step, 2)
+    prefetch(start + 3 * step, 2)
+    prefetch(start + 4 * step, 2)
+    prefetch(start + 5 * step, 2)
 
 
 @inline
@@ -49,35 +63,79 @@ def transform_inputs(
     plane: int,
     pitch: int,
     square: Floats,
+    far: int,
 ) -> None:
     """Transform each tile's 6×6 inputs into the planes. `x_at` has each tile's first input."""
     for tile in range(tiles):
-        for at in range(0, channels, LANES):
-            corner = x + x_at[tile] + at
+        next_tile = x_at[min(tile + 1, tiles - 1)] - x_at[tile]
+        for first in range(0, channels, RUN):
+            size = min(RUN, channels - first)
             for column in range(6):
-                _spread(corner + column * channels, x_pitch, square + column * LANES, 6 * LANES)
-            target = planes + tile * pitch + at
+                source = x + x_at[tile] + column * channels + first
+                for at in range(0, size, LANES):
+                    if far:
+                        _fetch_six(source + next_tile + at, x_pitch)
+                    _spread(source + at, x_pitch, square + column * RUN + at, 6 * RUN)
             for row in range(6):
-                _spread(square + row * 6 * LANES, LANES, target + row * 6 * plane, plane)
+                target = planes + row * 6 * plane + tile * pitch + first
+                for at in range(0, size, LANES):
+                    if far:
+                        _fetch_six(target + RUN + at, plane)
+                    _spread(square + row * 6 * RUN + at, RUN, target + at, plane)
 
 
 @inline
-def _gather(m: Floats, step: int, side: int, out: Floats, out_step: int) -> None:
-    """Multiply six vectors, `step` apart, by Aᵀ, which gives `side` of them."""
-    near_sum = load(m + step) + load(m + 2 * step)
-    near_difference = load(m + step) - load(m + 2 * step)
+def _gather(m: Floats, step: int, side: int, offset: Vector) -> Any:
+    """Six vectors, `step` apart, times Aᵀ, plus `offset`: a column of which `side` rows count."""
+    near = load(m + step) + offset
+    near_sum = near + load(m + 2 * step)
+    near_difference = near - load(m + 2 * step)
     far_sum = load(m + 3 * step) + load(m + 4 * step)
     far_difference = load(m + 3 * step) - load(m + 4 * step)
     first = load(m) + near_sum + far_sum
     second = fma(far_difference, 2.0, near_difference)
     last = load(m + 5 * step)
-    store(out, first)
     if side == 2:
-        store(out + out_step, second + last)
-    else:
-        store(out + out_step, second)
-        store(out + 2 * out_step, fma(far_sum, 4.0, near_sum))
-        store(out + 3 * out_step, fma(far_difference, 8.0, near_difference) + last)
+        return (first,), (second + last,), (last,), (last,)
+    third = fma(far_sum, 4.0, near_sum)
+    return (first,), (second,), (third,), (fma(far_difference, 8.0, near_difference) + last,)
+
+
+@inline
+def _pixels(y: Floats, y_at: Ints, side: int, outside: Floats) -> Any:
+    """The addresses of a tile's row of pixels, filled up to four with `outside`."""
+    first = y + y_at[0] if y_at[0] >= 0 else outside
+    second = y + y_at[1] if y_at[1] >= 0 else outside
+    third = y + y_at[2] if side == 4 and y_at[2] >= 0 else outside
+    fourth = y + y_at[3] if side == 4 and y_at[3] >= 0 else outside
+    return first, second, third, fourth
+
+
+@inline
+def _moved(pixels: Any, by: int) -> Any:
+    return pixels[0] + by, pixels[1] + by, pixels[2] + by, pixels[3] + by
+
+
+@inline
+def _fetch_four(pixels: Any) -> None:
+    prefetch(pixels[0], 2)
+    prefetch(pixels[1], 2)
+    prefetch(pixels[2], 2)
+    prefetch(pixels[3], 2)
+
+
+@inline
+def _gather_columns(
+    source: Floats, plane: int, side: int, size: int, out: Floats, far: int
+) -> None:
+    for column in range(6):
+        line = source + column * plane
+        target = out + column * RUN
+        rows = target, target + 6 * RUN, target + 12 * RUN, target + 18 * RUN
+        for at in range(0, size, LANES):
+            if far:
+                _fetch_six(line + RUN + at, 6 * plane)
+            store_tile(_gather(line + at, 6 * plane, side, splat(-0.0)), _moved(rows, at), LANES)
 
 
 @kernel
@@ -91,6 +149,7 @@ def transform_outputs(
     plane: int,
     pitch: int,
     square: Floats,
+    far: int,
     bias: Floats,
     relu: int,
     relu_mask: Floats,
@@ -101,40 +160,40 @@ def transform_outputs(
     `y_at` has the pixels' offsets, with −1 for those outside.
     """
     pixels = side * side
+    floor = splat(0.0 if relu else -math.inf)
+    outside = square + 24 * RUN
     for tile in range(tiles):
-        places = y_at + tile * pixels
-        for at in range(0, channels, LANES):
-            source = planes + tile * pitch + at
-            for column in range(6):
-                _gather(
-                    source + column * plane, 6 * plane, side, square + column * LANES, 6 * LANES
-                )
+        next_tile = y_at[min(tile + 1, tiles - 1) * pixels] - y_at[tile * pixels]
+        for first in range(0, channels, RUN):
+            size = min(RUN, channels - first)
+            _gather_columns(planes + tile * pitch + first, plane, side, size, square, far)
             for row in range(side):
-                _gather(square + row * 6 * LANES, LANES, side, square + row * side * LANES, LANES)
-            offset = load(bias + at) if given(bias) else splat(0.0)
-            for pixel in range(pixels):
-                if places[pixel] >= 0:
-                    value = load(square + pixel * LANES) + offset
-                    if relu:
-                        value = at_least(value, 0.0)
+                pixel = tile * pixels + row * side
+                targets = _pixels(y + first, y_at + pixel, side, outside)
+                masks = _pixels(relu_mask + first, mask_at + pixel, side, outside)
+                for at in range(0, size, LANES):
+                    if far:
+                        _fetch_four(_moved(targets, next_tile + at))
+                    offset = load(bias + first + at) if given(bias) else splat(0.0)
+                    values = rectify(_gather(square + row * 6 * RUN + at, RUN, side, offset), floor)
                     if given(relu_mask):
-                        kept = load(relu_mask + mask_at[tile * pixels + pixel] + at) > 0.0
-                        value = where(kept, value, 0.0)
-                    store_first(y + places[pixel] + at, value, channels - at)
+                        _fetch_four(_moved(masks, next_tile + at))
+                        values = mask_tile(values, _moved(masks, at))
+                    store_tile(values, _moved(targets, at), size - at)
 
 
 @inline
-def _scatter(d: Floats, step: int, side: int, out: Floats, out_step: int) -> None:
-    """Multiply `side` vectors, `step` apart, by A, which gives six."""
-    first = load(d)
-    last = load(d + step)
+def _scatter(d: Any, side: int, kept: Any, out: Floats, out_step: int) -> None:
+    """Multiply the vectors at `side` addresses by A, which gives six, in the lanes `kept`."""
+    first = where(kept, load(d[0]), 0.0)
+    last = where(kept, load(d[1]), 0.0)
     near_even = first
     far_even = first
     near_odd = last
     far_odd = last
     if side == 4:
-        third = load(d + 2 * step)
-        last = load(d + 3 * step)
+        third = where(kept, load(d[2]), 0.0)
+        last = where(kept, load(d[3]), 0.0)
         near_even += third
         far_even = fma(third, 4.0, far_even)
         near_odd += last
@@ -158,112 +217,29 @@ def transform_gradients(
     plane: int,
     pitch: int,
     square: Floats,
+    far: int,
 ) -> None:
     """Apply the transpose of `transform_outputs`. Lanes past the last channel get zeros."""
     pixels = side * side
-    zero: Vector = splat(0.0)
+    outside = square + 24 * RUN
+    for at in range(0, RUN, LANES):
+        store(outside + at, 0.0)
     for tile in range(tiles):
-        places = y_at + tile * pixels
-        for at in range(0, channels, LANES):
-            real = first_lanes(channels - at)
+        next_tile = y_at[min(tile + 1, tiles - 1) * pixels] - y_at[tile * pixels]
+        for first in range(0, channels, RUN):
+            size = min(RUN, channels - first)
             for row in range(side):
-                for column in range(side):
-                    place = places[row * side + column]
-                    value = where(real, load(y + place + at), zero) if place >= 0 else zero
-                    store(square + (row * 6 + column) * LANES, value)
-            for column in range(side):
-                line = square + column * LANES
-                _scatter(line, 6 * LANES, side, line, 6 * LANES)
-            target = planes + tile * pitch + at
-            for row in range(6):
-                _scatter(square + row * 6 * LANES, LANES, side, target + row * 6 * plane, plane)
-
-
-class Operands(NamedTuple):
-    """One of a kernel's products, and the memory that is fetched while it runs."""
-
-    a: Floats
-    a_rows: Ints
-    a_step: int
-    b: Floats
-    b_step: int
-    c: Floats
-    c_rows: Ints
-    depth: int
-    accumulate: int
-    ahead: Floats
-    ahead_step: int
-
-
-def _tile(height: int, vectors: int) -> Callable[[int, int, Operands], None]:
-    @inline
-    def run(row: int, rows: int, op: Operands) -> None:
-        tile = zero_tile(height, vectors)
-        if op.accumulate:
-            tile = load_tile(tile, tile_rows(tile, op.c, op.c_rows + row, rows))
-        sources = tile_rows(tile, op.a, op.a_rows + row, rows)
-        coming = op.ahead + row // height * op.depth * op.ahead_step
-        for k in range(op.depth):
-            tile = multiply_add(tile, sources, k * op.a_step, op.b + k * op.b_step)
-            prefetch(coming + k * op.ahead_step, 2)
-        store_tile(tile, tile_rows(tile, op.c, op.c_rows + row, rows), vectors * LANES)
-
-    return run
-
-
-def _products(vectors: int) -> Callable[..., None]:
-    height = TILE_ROWS[vectors]
-    tall = _tile(height, vectors)
-    short = _tile(SHORT, vectors)
-
-    @kernel
-    def run(
-        a: Floats,
-        a_at: Ints,
-        a_rows: Ints,
-        a_step: int,
-        b: Floats,
-        b_at: Ints,
-        b_step: int,
-        c: Floats,
-        c_at: Ints,
-        c_rows: Ints,
-        count: int,
-        rows: int,
-        depth: int,
-        accumulate: int,
-        ahead_step: int,
-    ) -> None:
-        """Compute `count` products of one panel's width, which start at `a_at`, `b_at` and `c_at`.
-
-        Each fetches the next one's b meanwhile, `ahead_step` values for each step of a tile.
-        """
-        for n in range(count):
-            operands = Operands(
-                a=a + a_at[n],
-                a_rows=a_rows,
-                a_step=a_step,
-                b=b + b_at[n],
-                b_step=b_step,
-                ahead=b + b_at[min(n + 1, count - 1)],
-                ahead_step=ahead_step,
-                c=c + c_at[n],
-                c_rows=c_rows,
-                depth=depth,
-                accumulate=accumulate,
-            )
-            row = 0
-            while row < rows:
-                rest = rows - row
-                if rest <= SHORT or height < rest <= 2 * SHORT:
-                    short(row, rest, operands)
-                    row += SHORT
-                else:
-                    tall(row, rest, operands)
-                    row += height
-
-    return run
-
-
-multiply = _products(TILE_VECTORS)
-multiply_narrow = _products(2)
+                sources = _pixels(y + first, y_at + tile * pixels + row * side, side, outside)
+                line = square + row * 6 * RUN
+                for at in range(0, size, LANES):
+                    if far:
+                        _fetch_four(_moved(sources, next_tile + at))
+                    _scatter(_moved(sources, at), side, first_lanes(size - at), line + at, RUN)
+            for column in range(6):
+                line = square + column * RUN
+                rows = line, line + 6 * RUN, line + 12 * RUN, line + 18 * RUN
+                target = planes + column * plane + tile * pitch + first
+                for at in range(0, size, LANES):
+                    if far:
+                        _fetch_six(target + RUN + at, 6 * plane)
+                    _scatter(_moved(rows, at), side, first_lanes(LANES), target + at, 6 * plane)

@@ -40,7 +40,7 @@ def test_generated_shapes_follow_pytorch_on_any_workers(cpu, monkeypatch):
         case = simple("{}x{}x3".format(*sides), f"conv:{channels}:1 {below} {conv} tanh")
         work = checks.training_inputs(case, batch_size)
         engine = cpu(case.graph, work[0])
-        assert winograd_kernels(engine._training.program) > PASSES
+        assert winograd_kernels(engine._training.program) == PASSES
         checks.check_training(engine, case, *work)
         checks.check_inference(engine, case.graph, work[1], [case.graph.output])
         check_workers(cpu, case, (1, 2, 3), *work)
@@ -58,7 +58,7 @@ def test_the_error_that_the_manual_states(cpu, size):
         outputs = engine.infer(samples, ["conv1"]).outputs
         results.append(outputs | engine.gradients(samples, 0)[1])
         if len(results) == 1:
-            assert winograd_kernels(engine._training.program) > PASSES
+            assert winograd_kernels(engine._training.program) == PASSES
     for name, expected in results[1].items():
         checks.assert_close(results[0][name], expected, name, 1e-5)
 

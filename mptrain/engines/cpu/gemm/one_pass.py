@@ -15,12 +15,11 @@ from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.schedule import bounds
 from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
 from mptrain.engines.cpu.updates import PASS_WORK
+from mptrain.kernels.contract import STRIP, STRIP_VECTORS
 from mptrain.net.graph import Graph
 from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
 
-STRIP_VECTORS = 6
-STRIP = STRIP_VECTORS * LANES
 # Fewer vectors cannot always be cut into the strips that the kernel has.
 MIN_VECTORS = 8
 # A strip's gradients stay in the first-level cache, and a block's dots in the second.

@@ -16,19 +16,23 @@ from mptrain.engines.cpu.buffers import (
     odd_multiple,
 )
 from mptrain.engines.cpu.gemm.common import Epilogue, cut
-from mptrain.engines.cpu.gemm.tiling import PLANES, Planes, Tiling
+from mptrain.engines.cpu.gemm.tiling import BLOCK_VALUES, PLANES, Planes, Tiling
 from mptrain.engines.cpu.stages import Shard
-from mptrain.kernels.contract import TILE_ROWS, TILE_VECTORS
+from mptrain.kernels.contract import CHANNEL_RUN, TILE_ROWS, TILE_VECTORS
 from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
 
 
-def multiply(shard: Shard, width: int, **arguments: Any) -> None:
-    """Add a batch of products whose right sides are `width` wide."""
+def multiply(shard: Shard, width: int, far: str = "b", **arguments: Any) -> None:
+    """Add a batch of products whose right sides are `width` wide.
+
+    `far` names the operand that is fetched ahead, if there is an `ahead_step`.
+    """
     sizes = {"count": len(arguments["c_at"]), "rows": len(arguments["c_rows"])}
     name = "multiply" if width == TILE_VECTORS * LANES else "multiply_narrow"
     defaults = {"accumulate": False, "ahead_step": 0}
-    shard.call(f"winograd:{name}", **(defaults | sizes | arguments))
+    defaults |= {"ahead": arguments[far], "ahead_at": arguments[f"{far}_at"]}
+    shard.call(f"batched:{name}", **(defaults | sizes | arguments))
 
 
 class Transformed(NamedTuple):
@@ -39,6 +43,7 @@ class Transformed(NamedTuple):
     pitch: int
     square: BufferOffset
     tiles: int
+    far: bool
 
     @property
     def rows(self) -> np.ndarray:
@@ -51,14 +56,15 @@ class Transformed(NamedTuple):
 def in_scratch(scratch: Buffer, tiles: int, planes: Planes) -> list[Transformed]:
     """Make room in the scratch for the source's planes and the destination's."""
     square = BufferOffset(scratch)
-    start = round_up(PLANES * LANES, LINE)
+    start = PLANES * CHANNEL_RUN
+    far = PLANES * tiles * (planes.channels + planes.filters) > BLOCK_VALUES
     places = []
     for pitch in (round_up(planes.channels, LANES), planes.panels * planes.width):
         # Rows and planes a power of two apart would fight over a few sets of the cache.
         if pitch % (8 * LINE) == 0:
             pitch += LINE
         plane = odd_multiple(tiles * pitch, LINE)
-        places.append(Transformed(square + start, plane, pitch, square, tiles))
+        places.append(Transformed(square + start, plane, pitch, square, tiles, far))
         start += PLANES * plane
     scratch.size = max(scratch.size, start)
     return places

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation, grid
+from mptrain.engines.cpu.buffers import LINE, Buffer, BufferOffset, PaddedActivation, grid
 from mptrain.engines.cpu.context import LoweringContext
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
-from mptrain.engines.cpu.gemm.common import ZERO, OutputOffsets, cut
+from mptrain.engines.cpu.gemm.common import ZERO, OutputOffsets, cut, tile_rows
 from mptrain.engines.cpu.gemm.tiling import PLANES, Tiling, filter_transform
 from mptrain.engines.cpu.gemm.winograd import in_scratch, multiply, transform_inputs
 from mptrain.engines.cpu.parameters import Parameter
@@ -161,6 +161,8 @@ class WinogradBackwardWeights(BackwardWeights):
                 c_rows=np.arange(planes.channels) * planes.width,
                 depth=len(block),
                 accumulate=accumulate or block.start > tiles.start,
+                far="c",
+                ahead_step=min(LINE, ceil_div(tile_rows(planes.width) * planes.width, len(block))),
             )
 
     def _transform_back(self, shard: Shard, panels: range, out: BufferOffset) -> None:
