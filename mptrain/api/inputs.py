@@ -17,6 +17,7 @@ from mptrain.runs.progress import RANKINGS
 from mptrain.settings.groups import DATA_PATHS
 from mptrain.settings.settings import Settings
 from mptrain.training import inputs, validation
+from mptrain.training.backbone import network_on
 from mptrain.training.inputs import Inputs
 from mptrain.training.warm_start import unlearnt
 
@@ -46,7 +47,19 @@ def inputs_key(settings: Settings) -> tuple[Any, ...]:
         settings.data.likeliest,
         None if settings.table.target and not settings.data.labels else of_photos,
     )
-    return (settings.task, own, read_options, start, settings.data.stream, ranks, splits, *paths)
+    # A table's texts are encoded as it is read.
+    encoder = (network.backbone, settings.machine.int8) if settings.table.target else None
+    return (
+        settings.task,
+        own,
+        read_options,
+        start,
+        encoder,
+        settings.data.stream,
+        ranks,
+        splits,
+        *paths,
+    )
 
 
 def load_inputs(settings: Settings, arrays: Mapping[str, Source] | None = None) -> Inputs:
@@ -97,7 +110,8 @@ def _is_split(parts: Inputs, settings: Settings, default_share: float) -> bool:
     data = settings.data
     share = default_share if data.val_split is None else data.val_split
     # On a backbone, a recipe may yet choose to cross-validate.
-    may_fold = settings.network.backbone and data.val_split is None and not parts.val
+    network = network_on(settings.network, parts.train.preprocessing)
+    may_fold = network.backbone and data.val_split is None and not parts.val
     return bool(share or data.folds or may_fold)
 
 

@@ -92,7 +92,7 @@ class Task:
 
     def read(self, settings: Settings, read_options: ReadOptions, sources: Sources) -> Inputs:
         """The training data, and any validation and test data that were given."""
-        if settings.network.backbone:
+        if read_options.backbone:
             size = backbone_of(settings.network).input.size
             read_options = replace(read_options, backbone_size=size)
         return load_inputs(settings.data, read_options, sources)

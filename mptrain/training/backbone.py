@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 
 import numpy as np
+from msgspec.structs import replace
 
-from mptrain.data.preprocessing import Sides
+from mptrain.data.preprocessing import Preprocessing, Sides
 from mptrain.errors import InputError
 from mptrain.net.backbones.base import INPUT, PhotoBackbone
 from mptrain.net.backbones.families import open_photo_backbone
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Layer, Shape
 from mptrain.net.layers.data import data_layers
+from mptrain.net.model import Origin
 from mptrain.settings.groups import NetworkSettings
 
 Layers = dict[str, Layer]
@@ -19,6 +21,18 @@ Layers = dict[str, Layer]
 def backbone_of(network: NetworkSettings) -> PhotoBackbone:
     assert network.backbone
     return open_photo_backbone(network.backbone, bool(network.finetune))
+
+
+def network_on(network: NetworkSettings, preprocessing: Preprocessing) -> NetworkSettings:
+    """The settings as they concern the graph. A table's backbone is part of its preprocessing."""
+    return replace(network, backbone=None) if preprocessing.table else network
+
+
+def origin_of(network: NetworkSettings, preprocessing: Preprocessing) -> Origin | None:
+    """The name and licence of the backbone, if there is one."""
+    if table := preprocessing.table:
+        return Origin(table.encoder.name, table.encoder.licence) if table.encoder else None
+    return backbone_of(network).origin if network.backbone else None
 
 
 def pretrained_tensors(graph: Graph, network: NetworkSettings) -> dict[str, np.ndarray]:

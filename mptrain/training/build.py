@@ -16,7 +16,7 @@ from mptrain.net.notation import parse_net
 from mptrain.runtime.cpus import usable_memory
 from mptrain.settings.groups import NetworkSettings
 from mptrain.settings.schema import flag
-from mptrain.training.backbone import with_backbone
+from mptrain.training.backbone import network_on, with_backbone
 from mptrain.training.head import Head, Layers, unused_name
 
 # A setting, the field of a loss layer that it sets, and a kind that has the field.
@@ -36,6 +36,7 @@ def written_layers(network: NetworkSettings) -> Layers:
 
 def build_graph(network: NetworkSettings, head: Head) -> Graph:
     """The whole graph. The head gives it an input and a loss, unless the layers have their own."""
+    network = network_on(network, head.preprocessing)
     shapes = head.preprocessing.shapes
     crop = parse_augment(network.augment).get("crop")
     layers = with_backbone(written_layers(network), network, shapes, crop)

@@ -24,7 +24,7 @@ from mptrain.runtime.ranks import Ranks
 from mptrain.settings.config import read_shared_config
 from mptrain.settings.groups import VERDICT_SETTINGS
 from mptrain.settings.settings import Settings
-from mptrain.training.backbone import backbone_of, pretrained_tensors
+from mptrain.training.backbone import network_on, origin_of, pretrained_tensors
 from mptrain.training.build import build_graph
 from mptrain.training.head import Head
 from mptrain.training.inputs import Inputs
@@ -104,10 +104,10 @@ class Run:
 
     def new_model(self, head: Head) -> Model:
         """The run's network, with drawn tensors and any backbone's, for `fit_at_once`."""
-        network = self.settings.network
+        network = network_on(self.settings.network, head.preprocessing)
         graph = build_graph(network, head)
         tensors = graph.initial_tensors(self.settings.optimizer.seed)
-        origin = backbone_of(network).origin if network.backbone else None
+        origin = origin_of(network, head.preprocessing)
         tensors |= pretrained_tensors(graph, network)
         return Model(graph, head.preprocessing, tensors, backbone=origin)
 

@@ -18,7 +18,7 @@ from mptrain.runtime.files import write_whole
 from mptrain.runtime.ranks import OneRank
 from mptrain.settings.config import encode_config
 from mptrain.settings.settings import Settings
-from mptrain.training.backbone import backbone_of
+from mptrain.training.backbone import backbone_of, network_on, origin_of
 from mptrain.training.build import build_graph
 from mptrain.training.candidate import Calibration, Candidate
 from mptrain.training.cross_validation import plan_folds
@@ -106,9 +106,9 @@ class Trainer:
         if not graph.requires_grad:
             raise InputError("no layer of the network can learn")
         eval_crops_for(model, settings.data.test_crops)
-        backbone = backbone_of(settings.network) if settings.network.backbone else None
-        model.backbone = backbone.origin if backbone else None
-        log.info(layer_table(graph, backbone.layers if backbone else ()))
+        network = network_on(settings.network, model.preprocessing)
+        model.backbone = origin_of(network, model.preprocessing)
+        log.info(layer_table(graph, backbone_of(network).layers if network.backbone else ()))
         return model
 
     def calibration(self, model: Model) -> Calibration | None:
@@ -155,7 +155,7 @@ class Trainer:
     def _prepare(self) -> None:
         """Builds the network, and gets the data ready for it."""
         run = self.run
-        network = run.settings.network
+        network = network_on(run.settings.network, self.head.preprocessing)
         self.learner = self.untrained()
         train, val, _ = run.inputs
         if val and "y" in val.preprocessing.labels:

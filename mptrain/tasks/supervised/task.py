@@ -18,6 +18,7 @@ from mptrain.tasks.base import Task
 from mptrain.tasks.supervised import evaluation
 from mptrain.tasks.supervised.fit import SupervisedFit
 from mptrain.tasks.supervised.transfer import is_linear_probe, transfer_recipe
+from mptrain.training.backbone import network_on
 from mptrain.training.networks import plain_net
 from mptrain.training.run import Result, Run
 
@@ -52,7 +53,7 @@ class Supervised(Task):
 
     def default_share(self, settings: Settings, data: Dataset) -> float:
         """Nothing is held out of a run that cross-validates in moments."""
-        if is_linear_probe(settings.network, data.preprocessing):
+        if is_linear_probe(network_on(settings.network, data.preprocessing), data.preprocessing):
             return 0.0
         return super().default_share(settings, data)
 
