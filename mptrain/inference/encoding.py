@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from mptrain.inference.forks import gate
 from mptrain.net.graph import Graph
 from mptrain.net.model import encoder_graph
 from mptrain.runtime.cpus import usable_cores
+from mptrain.runtime.integers import round_up
 from mptrain.runtime.pool import MAX_WORKERS, WorkerPool
 from mptrain.runtime.progress import ProgressBar
 from mptrain.runtime.thread_pool import ThreadPool
@@ -85,13 +87,27 @@ class Encoding:
 
 
 def each_text_vector(
-    encoding: Encoding, text_input: TextInput, texts: Sequence[str], total: int
+    encoding: Encoding, text_input: TextInput, texts: Sequence[str], total: int, multiple: int = 1
 ) -> Iterator[np.ndarray]:
-    """The texts' vectors, in parts. They are some of `total`."""
-    step = TEXTS_PER_WORKER * encoding.workers
-    for start in range(0, len(texts), step):
+    """The vectors of texts that are some of `total`, in parts of a multiple of so many.
+
+    The next part is computed while the caller deals with this one.
+    """
+    step = round_up(TEXTS_PER_WORKER * encoding.workers, multiple)
+
+    def vectors_from(start: int) -> np.ndarray:
         ids = text_input.ids(texts[start : start + step])
-        yield encoding.vectors(ids[:, None, None], total)
+        return encoding.vectors(ids[:, None, None], total)
+
+    if not texts:
+        return
+    vectors = vectors_from(0)
+    with ThreadPoolExecutor(1) as ahead:
+        for start in range(step, len(texts), step):
+            coming = ahead.submit(vectors_from, start)
+            yield vectors
+            vectors = coming.result()
+    yield vectors
 
 
 class TextEncoding(Encoding):
