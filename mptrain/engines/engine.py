@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class UpdatePlan(NamedTuple):
     rates: np.ndarray  # The learning rate of each update.
     position: int = 0  # The first sample's position in the run, for random draws.
     momentum: float | None = None  # Replaces the optimiser's, but not a layer's own.
+    # For an `AveragingEngine`: how far the average moves to the weights after each update.
+    averaging: np.ndarray | None = None
 
 
 class Scores(NamedTuple):
@@ -102,3 +104,13 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Free what the engine made. A pool that it was given is left running."""
+
+
+@runtime_checkable
+class AveragingEngine(Protocol):
+    """An engine that keeps a moving average of its tensors, as a plan's `averaging` says."""
+
+    def get_average(self) -> dict[str, np.ndarray]: ...
+
+    def set_average(self, tensors: dict[str, np.ndarray]) -> None:
+        """Set the average. A tensor that is absent is zero."""

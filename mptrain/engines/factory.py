@@ -11,7 +11,7 @@ from mptrain.errors import InputError, import_extra
 from mptrain.net.graph import Graph
 from mptrain.net.placement import devices_needed, named_devices, written_devices
 from mptrain.runtime import target
-from mptrain.runtime.cpus import parse_cpus, usable_cores
+from mptrain.runtime.cpus import default_workers, parse_cpus
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.pool import MAX_WORKERS, ProcessPool, WorkerPool
 from mptrain.runtime.ranks import Ranks
@@ -20,6 +20,8 @@ from mptrain.settings.schema import flag
 
 # With --split-dense, a layer of at least this many units is wide.
 WIDE_UNITS = 1024
+# Unless their number is given, further workers start only for a job that can use them.
+EAGER_WORKERS = 4
 
 log = logging.getLogger("mptrain")
 
@@ -61,7 +63,9 @@ def make_pool(machine: MachineSettings) -> WorkerPool:
     if machine.bfloat16 and not target.AVX512_BF16:
         log.warning("this CPU has no instructions for bfloat16, so the run uses float32")
     cpus = parse_cpus(machine.cpus) if machine.cpus else []
-    return ProcessPool(machine.workers or min(len(cpus) or usable_cores(), MAX_WORKERS), cpus)
+    if machine.workers or cpus:
+        return ProcessPool(machine.workers or min(len(cpus), MAX_WORKERS), cpus)
+    return ProcessPool(min(default_workers(), MAX_WORKERS), eager=EAGER_WORKERS)
 
 
 def make_engine(
@@ -85,8 +89,12 @@ def make_engine(
     if named and config:
         log.warning("the layers' devices are ignored: only --engine xla places layers")
     from mptrain.engines.cpu.engine import CpuEngine
+    from mptrain.engines.cpu.members.engine import MemberEngine
+    from mptrain.engines.cpu.members.split import split_members
 
     bfloat16 = machine.bfloat16 and target.AVX512_BF16
+    if config and not ranks and (members := split_members(graph, config)):
+        return MemberEngine(graph, members, config, pool, machine.profile, bfloat16)
     return CpuEngine(graph, config, pool, machine.profile, ranks=ranks, bfloat16=bfloat16)
 
 

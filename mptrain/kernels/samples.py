@@ -6,6 +6,7 @@
 import numpy as np
 
 from mptrain.kernels.contract import BYTES, CLASSES, FIRST, LIVE, POSITION
+from mptrain.kernels.member_words import MEMBER
 from mptrain.kernels.vector import load, load_bytes, store_first
 from mptrain.runtime.jit import (
     Bytes,
@@ -178,11 +179,13 @@ def dropout(
     step: Doubles,
 ) -> None:
     """Drop values at random. The backward pass is the same call: the mask is drawn again."""
+    # A member that trains apart draws as it would among the others.
+    before = int(step[MEMBER]) * runs * length
     for sample in range(samples):
         own = _scramble(key, int(step[POSITION]) + _real(step, first + sample))
         for run in range(runs):
             source = x + x_at[sample * runs + run]
             target = y + y_at[sample * runs + run]
             for at in range(length):
-                kept = _scramble(own, run * length + at) >= np.uint32(threshold)
+                kept = _scramble(own, before + run * length + at) >= np.uint32(threshold)
                 target[at] = source[at] * (np.float32(factor) if kept else np.float32(0.0))

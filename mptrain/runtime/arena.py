@@ -74,9 +74,10 @@ class Arena:
     def __getitem__(self, ref: Ref) -> np.ndarray:
         return self.memory[ref.offset : ref.offset + ref.size * ref.dtype.itemsize].view(ref.dtype)
 
-    def guards_intact(self) -> bool:
-        """Whether every write so far stayed inside its array."""
-        return bool((self.memory[self._guard_bytes()] == GUARD_BYTE).all())
+    def guards_intact(self, copy: np.ndarray | None = None) -> bool:
+        """Whether every write so far stayed inside its array, here or in a copy of the memory."""
+        memory = self.memory if copy is None else copy
+        return bool((memory[self._guard_bytes()] == GUARD_BYTE).all())
 
     def _guard_bytes(self) -> np.ndarray:
         return np.add.outer(self._guards, np.arange(SLACK))

@@ -1,11 +1,14 @@
 """How many cores and how much memory this process may use."""
 
 import os
+from pathlib import Path
 
 import psutil
 
 from mptrain.errors import InputError
 from mptrain.runtime import cgroups
+
+TOPOLOGY = "/sys/devices/system/cpu"
 
 
 def allowed_cpus() -> list[int]:
@@ -18,6 +21,31 @@ def allowed_cpus() -> list[int]:
 def usable_cores() -> int:
     """The least of the affinity mask and the quotas of the control groups."""
     return min([len(allowed_cpus()), *cgroups.core_quotas()])
+
+
+def _groups(name: str) -> int | None:
+    """How many different values the allowed CPUs have in one of Linux's files on each."""
+    try:
+        return len({Path(TOPOLOGY, f"cpu{cpu}", name).read_text() for cpu in allowed_cpus()})
+    except OSError:
+        return None
+
+
+def physical_cores() -> int:
+    """The usable cores, if the threads of one core count once."""
+    found = _groups("topology/thread_siblings_list") or psutil.cpu_count(logical=False)
+    return min(usable_cores(), found or usable_cores())
+
+
+def last_level_caches() -> int:
+    """The number of third-level caches over the allowed CPUs. Data is slow to cross them."""
+    return _groups("cache/index3/shared_cpu_list") or 1
+
+
+def default_workers() -> int:
+    """A worker for each physical core, since two that wait for each other gain little from
+    sharing one. A single core's second thread is still used."""
+    return max(physical_cores(), min(usable_cores(), 2))
 
 
 def usable_memory() -> int:

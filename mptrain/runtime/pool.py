@@ -1,26 +1,27 @@
 """Workers that start once and then run one kernel after another, all together."""
 
 import contextlib
+import copy
 import os
-import signal
-import socket
+import select
 import subprocess
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from multiprocessing import connection
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from mptrain.errors import InputError, RunError
 from mptrain.runtime.cache import load_kernel
-from mptrain.runtime.launch import describe_exit, launch, signals_blocked
 from mptrain.runtime.library import Compiled
-from mptrain.runtime.segment import Segment, segment_of
+from mptrain.runtime.segment import segment_of
 from mptrain.runtime.target import BARRIER_WORDS as BARRIER_WORDS
+from mptrain.runtime.worker_process import WorkerProcess, end_all
 
 MAX_WORKERS = 256
+# Multiply-adds that repay starting one more process.
+STARTING_WORK = 2e9
 
 # What pointer arguments are relative to: an array, or a kernel to be called by address.
 Space = np.ndarray | Compiled
@@ -50,7 +51,7 @@ class WorkerPool:
         self, kernel: str, spaces: Sequence[Space], arguments: Mapping[str, Any]
     ) -> Callable[[], None]:
         """A function that does that `start`, as often as it is called. It keeps the spaces."""
-        # If the kernel is told how many workers are `active`, other threads sleep on.
+        # If the kernel is told how many workers are `active`, the others sleep on.
         call = self.prepare(kernel, spaces, arguments, arguments.get("active", self.workers))
 
         def start() -> None:
@@ -76,6 +77,20 @@ class WorkerPool:
         """Whether the pool can take a call: it is neither closed nor in the middle of one."""
         return True
 
+    def reserve(self, count: int) -> None:
+        """Have so many workers start now, so that they are ready for a later call."""
+
+    def workers_for(self, work: float) -> int:
+        """The workers to use for so many multiply-adds, if some of them have yet to start."""
+        return self.workers
+
+    def split(self, parts: int) -> list["WorkerPool"]:
+        """Up to so many pools that share out these workers, each for a thread of its own.
+
+        They need no closing, and this pool takes no call while they are in use.
+        """
+        return [self]
+
     def spare(self) -> None:
         """Have the workers finish their call, so that the run can save: they outlive a SIGTERM
         that reached them too, and continue if they were suspended."""
@@ -93,137 +108,129 @@ class WorkerPool:
 class ProcessPool(WorkerPool):
     """Worker processes, pinned in turn to `cpus` if given. Arrays must be in segments.
 
-    When a worker dies, the rest are killed and the call in progress raises RunError.
+    The first `eager` start at once, by default all, and the others once a call needs them. When a
+    worker dies, the rest are killed and the call in progress raises RunError.
     """
 
     shared = True
 
-    def __init__(self, workers: int, cpus: Sequence[int] = ()) -> None:
+    def __init__(self, workers: int, cpus: Sequence[int] = (), eager: int = MAX_WORKERS) -> None:
         if not 1 <= workers <= MAX_WORKERS:
             raise InputError(f"--workers must be from 1 to {MAX_WORKERS}, not {workers}")
         super().__init__()
         self.workers = workers
-        self.processes: list[subprocess.Popen[bytes]] = []
-        self._channels: list[connection.Connection] = []
-        self._busy: list[connection.Connection] = []
-        self._attached: dict[int, weakref.ref[Segment]] = {}
-        self._kernels: set[str] = set()
-        self._close = weakref.finalize(self, _end, self.processes, self._channels)
-        for tid in range(workers):
-            ours, theirs = connection.Pipe()
-            # A worker unblocks SIGTERM once it has a handler, so it can always be spared.
-            with theirs, signals_blocked({signal.SIGTERM}):
-                end = theirs.fileno()
-                process = launch(
-                    "mptrain.runtime.worker", str(end), stdin=subprocess.PIPE, pass_fds=[end]
-                )
-            self.processes.append(process)
-            self._channels.append(ours)
-            if cpus:
-                os.sched_setaffinity(process.pid, {cpus[tid % len(cpus)]})
+        self._cpus = cpus
+        self._started: list[WorkerProcess] = []
+        self._deaths: list[str] = []
+        self._close = weakref.finalize(self, end_all, self._started)
+        self.reserve(min(eager, workers))
+
+    @property
+    def processes(self) -> list["subprocess.Popen[bytes]"]:
+        return [worker.process for worker in self._started]
 
     @property
     def ready(self) -> bool:
-        return self._close.alive and not self._busy
+        return self._close.alive and not any(worker.is_busy for worker in self._started)
 
     def _check_ready(self) -> None:
+        if self._deaths:
+            raise RunError(self._deaths[0])
         if not self.ready:
             raise RunError("the workers were stopped in the middle of their work")
+
+    def reserve(self, count: int) -> None:
+        for number in range(len(self._started), count if self._close.alive else 0):
+            self._started.append(WorkerProcess(number))
+            if self._cpus:
+                cpu = self._cpus[number % len(self._cpus)]
+                os.sched_setaffinity(self._started[-1].process.pid, {cpu})
+
+    def workers_for(self, work: float) -> int:
+        return int(min(self.workers, max(len(self._started), work // STARTING_WORK)))
+
+    def split(self, parts: int) -> list[WorkerPool]:
+        self.reserve(self.workers)
+        pools: list[WorkerPool] = []
+        for part in range(parts):
+            pool = copy.copy(self)
+            pool._started = self._started[part::parts]
+            pool.workers = len(pool._started)
+            pools.append(pool)
+        return pools
 
     def starter(
         self, kernel: str, spaces: Sequence[Space], arguments: Mapping[str, Any]
     ) -> Callable[[], None]:
         self._check_ready()
         compiled = load_kernel(kernel)
-        for serial in [serial for serial, alive in self._attached.items() if alive() is None]:
-            del self._attached[serial]
-            for tid in range(self.workers):
-                self._send(tid, ("detach", serial))
-        self._load([compiled, *(space for space in spaces if isinstance(space, Compiled))])
-        places = [s.name if isinstance(s, Compiled) else self._attach(s) for s in spaces]
-        encoded = [
-            compiled.encode({**arguments, "tid": tid, "workers": self.workers})
-            for tid in range(self.workers)
-        ]
+        count = arguments.get("active", self.workers)
+        self.reserve(count)
+        kernels = [compiled, *(space for space in spaces if isinstance(space, Compiled))]
+        arrays = [space for space in spaces if not isinstance(space, Compiled)]
+        places = [s.name if isinstance(s, Compiled) else _place(s) for s in spaces]
+        segments = list(filter(None, map(segment_of, arrays)))
+        called = self._started[:count]
+        for worker in self._started:
+            with self._watching(worker):
+                worker.detach_unused()
+                if worker in called:
+                    worker.provide(kernels, segments)
+        shares = ({"tid": tid, "workers": count} for tid in range(count))
+        encoded = [compiled.encode({**arguments, **share}) for share in shares]
 
         def start(kept: object = spaces) -> None:
             self._check_ready()
-            self.results = [0] * self.workers
-            self._busy = list(self._channels)
-            for tid, words in enumerate(encoded):
-                self._send(tid, ("run", compiled.name, words, places))
+            self.results = [0] * count
+            for worker, words in zip(called, encoded, strict=True):
+                worker.is_busy = True
+                with self._watching(worker):
+                    worker.channel.send(("run", compiled.name, words, places))
 
         return start
 
     def wait(self, timeout: float | None = None) -> bool:
         deadline = None if timeout is None else time.monotonic() + timeout
-        while self._busy:
-            left = None if deadline is None else max(0.0, deadline - time.monotonic())
-            # Idle workers are watched too: their channel is readable only once they have died.
-            answered = connection.wait(self._channels, left)
+        # Idle workers are watched too: their channel is readable only once they have died.
+        tids = {worker.descriptor: tid for tid, worker in enumerate(self._started)}
+        channels = select.poll()
+        for descriptor in tids:
+            channels.register(descriptor, select.POLLIN)
+        while any(worker.is_busy for worker in self._started):
+            left = None if deadline is None else 1000 * max(0.0, deadline - time.monotonic())
+            answered = channels.poll(left)
             if not answered:
                 return False
-            for tid, channel in enumerate(self._channels):
-                if channel in answered:
-                    try:
-                        self.results[tid] = channel.recv()
-                    except (EOFError, ConnectionError):
-                        self._fail(tid)
-                    self._busy.remove(channel)
+            for tid in sorted(tids[descriptor] for descriptor, _ in answered):
+                worker = self._started[tid]
+                with self._watching(worker):
+                    self.results[tid] = worker.channel.recv()
+                worker.is_busy = False
         return True
 
     def spare(self) -> None:
-        for process in self.processes:
-            if process.stdin and not process.stdin.closed:
-                with contextlib.suppress(BrokenPipeError):  # The next wait reports the death.
-                    os.write(process.stdin.fileno(), b".")
-            process.send_signal(signal.SIGCONT)
+        for worker in self._started:
+            worker.spare()
 
     def close(self) -> None:
         self._close()
 
-    def _load(self, kernels: list[Compiled]) -> None:
-        """Send the workers the machine code that they do not have yet."""
-        new = {k.name: k.content for k in kernels if k.name not in self._kernels}
-        if new:
-            self._kernels.update(new)
-            for tid in range(self.workers):
-                self._send(tid, ("load", new))
-
-    def _attach(self, array: np.ndarray) -> tuple[int, int]:
-        """An array's segment and offset, once the workers have mapped the segment."""
-        segment = segment_of(array)
-        if segment is None:
-            raise TypeError("workers can reach only contiguous arrays in shared memory")
-        if segment.serial not in self._attached:
-            self._attached[segment.serial] = weakref.ref(segment)
-            for tid in range(self.workers):
-                self._send(tid, ("attach", segment.serial, len(segment)), segment.descriptor)
-        return segment.serial, array.ctypes.data - np.frombuffer(segment, np.uint8).ctypes.data
-
-    def _send(self, tid: int, message: tuple[Any, ...], descriptor: int | None = None) -> None:
-        channel = self._channels[tid]
+    @contextlib.contextmanager
+    def _watching(self, worker: WorkerProcess) -> Iterator[None]:
+        """Ends all workers if that one's channel fails. The parts of a pool tell the same cause."""
         try:
-            channel.send(message)
-            if descriptor is not None:
-                with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
-                    socket.send_fds(carrier, [b"."], [descriptor])
-        except ConnectionError:
-            self._fail(tid)
-
-    def _fail(self, tid: int) -> NoReturn:
-        process = self.processes[tid]
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(0.5)
-        self.close()
-        raise RunError(
-            f"worker {tid} (process {process.pid}) {describe_exit(process.returncode)}"
-        ) from None
+            yield
+        except (EOFError, OSError) as error:
+            if self._close.alive and not isinstance(error, EOFError | ConnectionError):
+                raise
+            self._deaths.append(worker.cause_of_death())
+            self.close()
+            raise RunError(self._deaths[0]) from None
 
 
-def _end(processes: list["subprocess.Popen[bytes]"], channels: list[connection.Connection]) -> None:
-    for process in processes:
-        process.kill()
-    for process, channel in zip(processes, channels, strict=True):
-        process.communicate()
-        channel.close()
+def _place(array: np.ndarray) -> tuple[int, int]:
+    """An array's segment, and its offset there."""
+    segment = segment_of(array)
+    if segment is None:
+        raise TypeError("workers can reach only contiguous arrays in shared memory")
+    return segment.serial, array.ctypes.data - np.frombuffer(segment, np.uint8).ctypes.data

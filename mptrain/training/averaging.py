@@ -1,5 +1,7 @@
 """A moving average of the weights, which is validated and saved in their place."""
 
+from typing import Any
+
 import numpy as np
 
 from mptrain.runtime.integers import ceil_div
@@ -23,12 +25,22 @@ class WeightAverage:
     def next_snapshot(self, step: int) -> int:
         return (step // self.period + 1) * self.period
 
+    def _rate(self, step: Any) -> Any:
+        return np.maximum(self._least_rate, EARLY_PARTS / (step // self.period + EARLY_PARTS))
+
+    def rates(self, steps: range, is_empty: bool) -> np.ndarray:
+        """How far the average moves to the weights after each step. An empty one becomes them."""
+        done = np.arange(steps.start, steps.stop) + 1
+        rates = np.where(done % self.period == 0, self._rate(done), 0.0)
+        if is_empty:
+            rates[np.flatnonzero(rates)[:1]] = 1
+        return rates
+
     def joined_by(self, tensors: Tensors, step: int) -> Tensors:
         """The average, were these weights to join it."""
         if self.tensors is None:
             return tensors
-        snapshots = step // self.period
-        rate = np.float32(max(self._least_rate, EARLY_PARTS / (snapshots + EARLY_PARTS)))
+        rate = np.float32(self._rate(step))
         return {name: old + rate * (tensors[name] - old) for name, old in self.tensors.items()}
 
     def add(self, tensors: Tensors, step: int) -> None:

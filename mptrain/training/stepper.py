@@ -12,6 +12,7 @@ import numpy as np
 from mptrain.data.dataset import Dataset
 from mptrain.data.prefetcher import Prefetcher
 from mptrain.engines.engine import (
+    AveragingEngine,
     Engine,
     ProgressCallback,
     Samples,
@@ -159,10 +160,35 @@ class Stepper:
     def _train(
         self, engine: Engine, progress: Progress, end: int, on_progress: ProgressCallback
     ) -> None:
-        if self.average:
-            end = min(end, self.average.next_snapshot(progress.step))
+        average = self.average
+        if not average:
+            self._take_steps(engine, progress, end, on_progress)
+        elif isinstance(engine, AveragingEngine) and not self.updates_once(progress):
+            snapshot = average.next_snapshot(progress.step)
+            engine.set_average(average.tensors or {})
+            self._take_steps(engine, progress, end, on_progress, snapshot)
+            if progress.step >= snapshot:
+                average.tensors = engine.get_average()
+        else:
+            snapshot = average.next_snapshot(progress.step)
+            self._take_steps(engine, progress, min(end, snapshot), on_progress)
+            if progress.step == snapshot:
+                average.add(engine.get_state(slots=False).tensors, snapshot)
+
+    def _take_steps(
+        self,
+        engine: Engine,
+        progress: Progress,
+        end: int,
+        on_progress: ProgressCallback,
+        first_snapshot: int | None = None,
+    ) -> None:
+        """Go on towards that step. With `first_snapshot`, the engine keeps the average."""
         for steps, samples in self.loads(range(progress.step, end)):
             plan = self._plan(steps, progress)
+            if self.average and first_snapshot:
+                is_empty = self.average.tensors is None and steps.start < first_snapshot
+                plan = plan._replace(averaging=self.average.rates(steps, is_empty))
             began = time.perf_counter()
             scores = engine.train(samples, plan, on_progress)
             progress.block_compute += time.perf_counter() - began
@@ -172,8 +198,6 @@ class Stepper:
             progress.step += done
             if done:
                 progress.rate = float(plan.rates[min(done, len(plan.rates)) - 1])
-            if self.average and done and progress.step % self.average.period == 0:
-                self.average.add(engine.get_state(slots=False).tensors, progress.step)
             finite = math.isfinite(progress.running.loss)
             if done < len(steps) or not finite or self.ranks.any(on_progress(NO_SCORES)):
                 return

@@ -1,13 +1,9 @@
 """Finds where workers must wait for each other: wherever one needs what another has touched."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from mptrain.engines.cpu.buffers import Buffer
-from mptrain.engines.cpu.stages import Access, Mode
-
-if TYPE_CHECKING:
-    from mptrain.engines.cpu.schedule import Phase
+from mptrain.engines.cpu.stages import Access, Mode, Phase
 
 # A second copy of a buffer of more values would cost more in the cache than its barrier does.
 MAX_ALTERNATING_VALUES = 2**16
@@ -22,7 +18,7 @@ def _overlap(a: Access, b: Access) -> bool:
     )
 
 
-def _conflicts(earlier: "Phase", later: "Phase") -> Iterator[Buffer]:
+def _conflicts(earlier: Phase, later: Phase) -> Iterator[Buffer]:
     """The buffers in which one worker's writes meet another's reads or writes."""
     for buffer in earlier.touched.keys() & later.touched.keys():
         before = earlier.touched[buffer].items()
@@ -36,18 +32,18 @@ def _conflicts(earlier: "Phase", later: "Phase") -> Iterator[Buffer]:
             yield buffer
 
 
-def _is_stop(phase: "Phase") -> bool:
+def _is_stop(phase: Phase) -> bool:
     return phase.mode in (Mode.EXIT, Mode.ALL_REDUCE)
 
 
-def _can_alternate(buffer: Buffer, earlier: "Phase", batch: int) -> bool:
+def _can_alternate(buffer: Buffer, earlier: Phase, batch: int) -> bool:
     """Whether the next step may write a second copy while the earlier phase reads the first."""
     is_only_read = not any(write for _, write in earlier.touched[buffer])
     is_small = (buffer.rows or batch) * buffer.stride <= MAX_ALTERNATING_VALUES
     return buffer.ref is None and is_only_read and is_small
 
 
-def place_barriers(phases: list["Phase"], batch: int, alternate: bool) -> set[Buffer]:
+def place_barriers(phases: list[Phase], batch: int, alternate: bool) -> set[Buffer]:
     """Put a barrier before each phase that conflicts with one since the last barrier.
 
     If `alternate`, a barrier that would only keep a step from overwriting what the step before
@@ -75,7 +71,7 @@ def place_barriers(phases: list["Phase"], batch: int, alternate: bool) -> set[Bu
             since_barrier.append(index)
         return alternating
 
-    def is_spared(buffer: Buffer, earlier: "Phase") -> bool:
+    def is_spared(buffer: Buffer, earlier: Phase) -> bool:
         return alternate and _can_alternate(buffer, earlier, batch)
 
     walk(0)

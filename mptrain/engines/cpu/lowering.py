@@ -1,7 +1,7 @@
 """From a graph to a program: forward stages, backward stages, then the update."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from mptrain.engines.cpu.context import LoweringContext, ProgramSpec
 from mptrain.engines.cpu.derived import Derived
 from mptrain.engines.cpu.layers import LOWERINGS
 from mptrain.engines.cpu.parameters import Parameters
-from mptrain.engines.cpu.program import Program
+from mptrain.engines.cpu.program import INTERPRETER, Program
 from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
 from mptrain.engines.cpu.updates import PASS_WORK, norm_cap
 from mptrain.net.graph import Graph
@@ -23,8 +23,20 @@ MAX_SAMPLES = 65536
 MAX_OUTPUT_VALUES = 2**20
 
 
+def step_work(
+    graph: Graph, names: list[str], parameters: Parameters, batch: int, trains: bool
+) -> int:
+    """About how many multiply-adds take as long as a step of those layers."""
+    weights = sum(each.size for each in parameters.values() if each.tensor.role != "embedding")
+    values = sum(graph.shapes[name].size for name in names)
+    sample_work = graph.macs(names) + values * PASS_WORK
+    return (sample_work * batch + weights * 4) * (3 if trains else 1)
+
+
 class CompiledGraph:
     """A program whose arena is planned, and not yet allocated."""
+
+    entry = INTERPRETER
 
     def __init__(
         self,
@@ -40,11 +52,7 @@ class CompiledGraph:
     ) -> None:
         grad_mode = spec.grad_mode
         names = graph.needed_for([*spec.outputs, *(graph.loss_layers if spec.scored else ())])
-        weights = sum(each.size for each in parameters.values() if each.tensor.role != "embedding")
-        values = sum(graph.shapes[name].size for name in names)
-        sample_work = graph.macs(names) + values * PASS_WORK
-        passes = 3 if grad_mode else 1
-        self.step_work = (sample_work * batch + weights * 4) * passes
+        self.step_work = step_work(graph, names, parameters, batch, bool(grad_mode))
         workers = schedule.useful_workers(self.step_work, workers)
         config = grad_mode.config if grad_mode and grad_mode.apply else None
         if config:
@@ -61,10 +69,14 @@ class CompiledGraph:
         context = LoweringContext(graph, names, parameters, derived, program, spec, fuse)
         self.context = context
         self.outputs = {name: arena.add(samples * graph.shapes[name].size) for name in spec.outputs}
-        stages = _stages(context, names, self.outputs)
-        program.assemble(schedule.schedule(stages, batch, workers, bool(grad_mode)), profile)
+        stages = _stages(context, names, self.outputs, self.after_loss)
+        phases = schedule.schedule(stages, batch, workers, bool(grad_mode))
+        program.assemble(phases, profile, self.entry)
         keeps_gradients = grad_mode and not grad_mode.apply
         self.sums = program.home(context.updates.sums) if keeps_gradients else None
+
+    def after_loss(self, context: LoweringContext) -> None:
+        """Add any stages that come between a loss's gradient and the rest of the backward pass."""
 
     def refresh_weights(self) -> None:
         """Bring the derived weights up to date. Call it before a run, if the weights changed."""
@@ -72,7 +84,12 @@ class CompiledGraph:
             derived.refresh()
 
 
-def _stages(context: LoweringContext, names: list[str], outputs: dict[str, Ref]) -> list[Stage]:
+def _stages(
+    context: LoweringContext,
+    names: list[str],
+    outputs: dict[str, Ref],
+    after_loss: Callable[[LoweringContext], None],
+) -> list[Stage]:
     graph = context.graph
     grad_mode = context.grad_mode
     layers = {name: LOWERINGS[graph.layers[name].kind](context, name) for name in names}
@@ -99,6 +116,8 @@ def _stages(context: LoweringContext, names: list[str], outputs: dict[str, Ref])
         if name in context.requires_grad:
             layers[name].sum_gradient()
             layers[name].backward()
+            if name in losses:
+                after_loss(context)
     caps = [
         norm_cap(parameter)
         for parameter in context.parameters.values()

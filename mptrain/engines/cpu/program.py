@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset
-from mptrain.engines.cpu.schedule import Phase, chunked_buffers
-from mptrain.engines.cpu.stages import STEP, Mode, Op
+from mptrain.engines.cpu.schedule import chunked_buffers
+from mptrain.engines.cpu.stages import STEP, Mode, Op, Phase
 from mptrain.errors import InputError
 from mptrain.kernels import contract
 from mptrain.runtime.arena import Arena, Ref
@@ -79,11 +79,11 @@ class Program:
         data = Ref(FIRST_ARRAY + index, 0, 0, np.dtype(np.uint8))
         return {"data": data, "encoding": self.encodings + index}
 
-    def assemble(self, phases: list[Phase], profile: bool) -> None:
-        """Plan all the rest of the arena."""
+    def assemble(self, phases: list[Phase], profile: bool, entry: str = INTERPRETER) -> None:
+        """Plan all the rest of the arena. `entry` is the kernel that will run the tapes."""
         names = [op.kernel for phase in phases for ops in phase.ops.values() for op in ops]
         products = [name for name in names if name.endswith(":gemm")]
-        compile_missing([*products, INTERPRETER, *names, EMIT])
+        compile_missing([*products, entry, *names, INTERPRETER, EMIT])
         first = FIRST_ARRAY + len(self.arrays)
         self._kernels = {name: first + n for n, name in enumerate(dict.fromkeys(names))}
         self._chunked = chunked_buffers(phases)
@@ -183,7 +183,7 @@ class Program:
         control[:] = 0
         control[contract.LIMIT] = len(records)
         while True:
-            pool.start(INTERPRETER, self._spaces(spaces), **self._interpreter_arguments())
+            pool.start(INTERPRETER, self.with_kernels(spaces), **self.interpreter_arguments())
             while not pool.wait(PROGRESS_SECONDS):
                 if tick(int(control[contract.DONE])):
                     control[contract.STOP] = 1
@@ -198,13 +198,18 @@ class Program:
         assert not self._reduced  # Only a pause or a stop would change what is set here.
         self.arena[self.records][: records.size] = records.ravel()
         self.arena[self.control][contract.LIMIT] = len(records)
-        arguments = self._interpreter_arguments()
-        return pool.prepare(INTERPRETER, self._spaces(spaces), arguments, self.workers)
+        arguments = self.interpreter_arguments()
+        return pool.prepare(INTERPRETER, self.with_kernels(spaces), arguments, self.workers)
 
-    def _spaces(self, spaces: Sequence[Space]) -> list[Space]:
+    @property
+    def space_count(self) -> int:
+        return FIRST_ARRAY + len(self.arrays) + len(self._kernels)
+
+    def with_kernels(self, spaces: Sequence[Space]) -> list[Space]:
+        """All the spaces that the tapes point into, given the arenas and the data's arrays."""
         return [*spaces, *map(load_kernel, self._kernels)]
 
-    def _interpreter_arguments(self) -> dict[str, Any]:
+    def interpreter_arguments(self) -> dict[str, Any]:
         return {
             "active": self.workers,
             "tapes": self._tapes,
@@ -216,9 +221,10 @@ class Program:
             "timer_count": self._timer_count,
         }
 
-    def profile(self) -> list[tuple[str, float]]:
-        """The seconds spent in each op so far, averaged over the workers."""
+    def profile(self, timers: np.ndarray | None = None) -> list[tuple[str, float]]:
+        """The seconds spent in each op so far, averaged over the workers or over those timers."""
         if self.timers is None:
             return []
-        seconds = self.arena[self.timers].reshape(self.workers, -1).mean(0) / 1e9
+        timers = self.arena[self.timers] if timers is None else timers
+        seconds = timers.reshape(-1, self._timer_count).mean(0) / 1e9
         return [(label, float(seconds[timer])) for label, timer in self.labels.items()]

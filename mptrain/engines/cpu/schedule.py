@@ -3,11 +3,11 @@
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from mptrain.engines.cpu.barriers import place_barriers
 from mptrain.engines.cpu.buffers import Buffer
-from mptrain.engines.cpu.stages import Access, Mode, Op, Shard, Stage
+from mptrain.engines.cpu.stages import Mode, Phase, Shard, Stage
 from mptrain.runtime.integers import ceil_div
 
 # Multiply-adds that repay one more worker in a step, and in one stage.
@@ -15,40 +15,6 @@ MIN_STEP_WORK = 500_000
 MIN_STAGE_WORK = 40_000
 # Values of the samples that go through a chain of stages together, so as to stay in the cache.
 CHUNK_VALUES = 96_000
-
-
-@dataclass
-class Phase:
-    """Stages between which no worker needs anything from another."""
-
-    stages: list[Stage]
-    chunk: int = 0  # Samples at a time, in a chain of DATA_PARALLEL stages.
-    barrier: bool = False  # Whether one comes first.
-    ops: dict[int, list[Op]] = field(default_factory=lambda: defaultdict(list))
-    # For each buffer, by worker and whether it writes, a rectangle around all its accesses.
-    touched: dict[Buffer, dict[tuple[int, bool], Access]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
-
-    @property
-    def mode(self) -> Mode:
-        return self.stages[0].mode
-
-    def assign(self, shard: Shard, tid: int) -> None:
-        shard.check_accesses()
-        self.ops[tid] += shard.ops
-        for access in shard.accesses:
-            if not (access.rows and access.columns):
-                continue
-            known = self.touched[access.buffer].get((tid, access.write), access)
-            self.touched[access.buffer][tid, access.write] = access._replace(
-                rows=_around(known.rows, access.rows),
-                columns=_around(known.columns, access.columns),
-            )
-
-
-def _around(a: range, b: range) -> range:
-    return range(min(a.start, b.start), max(a.stop, b.stop))
 
 
 def bounds(count: int, parts: int) -> list[int]:
@@ -59,6 +25,11 @@ def bounds(count: int, parts: int) -> list[int]:
 def useful_workers(work: float, workers: int, least: float | None = None) -> int:
     """The number of workers, up to `workers`, that leaves each at least `least` of the work."""
     return int(max(1, min(workers, work // (least or MIN_STEP_WORK))))
+
+
+def training_workers(work: float, workers: int) -> int:
+    """The number of workers, up to `workers`, that take a training step of that work soonest."""
+    return useful_workers(work, workers)
 
 
 class Spreader:

@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -183,3 +184,37 @@ class Shard:
             start = share.start - block * units
             stop = share.stop - block * units
             yield block, range(max(start, 0) * unit, min(stop * unit, rows))
+
+
+@dataclass
+class Phase:
+    """Stages between which no worker needs anything from another."""
+
+    stages: list[Stage]
+    chunk: int = 0  # Samples at a time, in a chain of DATA_PARALLEL stages.
+    barrier: bool = False  # Whether one comes first.
+    ops: dict[int, list[Op]] = field(default_factory=lambda: defaultdict(list))
+    # For each buffer, by worker and whether it writes, a rectangle around all its accesses.
+    touched: dict[Buffer, dict[tuple[int, bool], Access]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+
+    @property
+    def mode(self) -> Mode:
+        return self.stages[0].mode
+
+    def assign(self, shard: Shard, tid: int) -> None:
+        shard.check_accesses()
+        self.ops[tid] += shard.ops
+        for access in shard.accesses:
+            if not (access.rows and access.columns):
+                continue
+            known = self.touched[access.buffer].get((tid, access.write), access)
+            self.touched[access.buffer][tid, access.write] = access._replace(
+                rows=_around(known.rows, access.rows),
+                columns=_around(known.columns, access.columns),
+            )
+
+
+def _around(a: range, b: range) -> range:
+    return range(min(a.start, b.start), max(a.stop, b.stop))

@@ -40,8 +40,10 @@ def pieces(plan: UpdatePlan, batch: int, most: int) -> Iterator[UpdatePlan]:
     while first < len(ends):
         before = ends[first - 1] if first else 0
         last = max(first + 1, int(np.searchsorted(ends, before + most, "right")))
-        yield UpdatePlan(plan.counts[first:last], plan.rates[first:last], position)
-        position += int(plan.counts[first:last].sum())
+        counts = plan.counts[first:last]
+        averaging = None if plan.averaging is None else plan.averaging[first:last]
+        yield UpdatePlan(counts, plan.rates[first:last], position, plan.momentum, averaging)
+        position += int(counts.sum())
         first = last
 
 

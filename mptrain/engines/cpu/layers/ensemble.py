@@ -1,4 +1,4 @@
-"""An ensemble's layers. Workers keep whole members where they can, and so their weights."""
+"""An ensemble's layers. Members that train together are split by weights, and others by samples."""
 
 import functools
 
@@ -10,9 +10,13 @@ from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
 from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
 from mptrain.engines.cpu.gemm.forward import gemm_forward
 from mptrain.engines.cpu.layers.base import Lowering
+from mptrain.engines.cpu.layers.dense import NARROW_TRAINING
 from mptrain.engines.cpu.stages import Mode, Shard
 from mptrain.net.layers import ensemble
 from mptrain.net.layers.weighted import weight_name
+
+# The fewest samples at a time that repay reading a member's weights.
+LEAST_SAMPLES = 48
 
 
 def _outputs(y: PaddedActivation) -> OutputOffsets:
@@ -21,6 +25,11 @@ def _outputs(y: PaddedActivation) -> OutputOffsets:
 
 class MemberDense(Lowering[ensemble.MemberDense]):
     """A stack of matrices, one for each member."""
+
+    def prepare(self) -> None:
+        weights = self.y.shape.channels * sum(x.shape.channels for x in self.inputs)
+        is_alone = self.y.shape.width == 1 and weights <= NARROW_TRAINING
+        self.by_samples = is_alone or not self.context.grad_mode
 
     def _windows(self, x: PaddedActivation) -> InputOffsets:
         starts = np.broadcast_to(x.pixels(), self.y.shape.width)
@@ -48,7 +57,15 @@ class MemberDense(Lowering[ensemble.MemberDense]):
             weights = self.own[weight_name(index)]
             operands = weights, x, self._windows(x), self.epilogue(index), _outputs
             work = weights.size * self.context.batch
-            self.stage(Mode.TENSOR_PARALLEL, gemm_forward, *operands, work=work)
+            self.stage(
+                Mode.DATA_PARALLEL if self.by_samples else Mode.TENSOR_PARALLEL,
+                gemm_forward,
+                *operands,
+                work=work,
+                size=self.y.size,
+                least_samples=LEAST_SAMPLES,
+                divisible=True,
+            )
 
     def backward(self) -> None:
         context = self.context
@@ -57,7 +74,7 @@ class MemberDense(Lowering[ensemble.MemberDense]):
             if grad_input := self.grad_input(index, applies_mask=True):
                 data = BackwardData(weights, self.dy, grad_input.epilogue, self._phases(x))
                 work = weights.size * context.batch
-                data.add_stages(context, self.label, by_samples=False, work=work)
+                data.add_stages(context, self.label, self.by_samples, work)
             if weights.tensor.lr_scale:
                 windows = self._windows(x)
                 BackwardWeights(

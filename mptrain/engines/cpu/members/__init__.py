@@ -1,0 +1,1 @@
+"""Trains an ensemble whose members share nothing, with no barrier between them."""
