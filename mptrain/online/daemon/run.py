@@ -11,7 +11,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from mptrain.online import progress
 from mptrain.online.daemon.flags import DaemonOptions, check_servable
 from mptrain.online.daemon.keeper import Keeper
-from mptrain.online.daemon.listener import address_text, allow_connections, listen
 from mptrain.online.daemon.process import detached, is_number_file, published, remove_stale
 from mptrain.online.daemon.resuming import resumed
 from mptrain.online.daemon.server import Server
@@ -20,6 +19,7 @@ from mptrain.online.io.reservation import reserved
 from mptrain.online.options import STANDARD_OUTPUT, Options
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.guard import check_outputs, check_replaceable
+from mptrain.runtime.listener import address_text, allow_connections, is_loopback, listen, resolve
 
 log = logging.getLogger("mptrain")
 
@@ -48,7 +48,11 @@ def _handling_signals(server: Server, keeper: Keeper, bell: socket.socket) -> It
 
 def _serve(daemon: DaemonOptions, options: Options, announce: Callable[[], None]) -> int:
     with ExitStack() as stack:
-        listener = stack.enter_context(listen(daemon.host, daemon.port))
+        wanted = resolve(daemon.host, daemon.port)
+        listener = stack.enter_context(listen(wanted))
+        if not is_loopback(wanted):
+            users = f"all who reach {daemon.host}"
+            log.warning(f"warning: there is no authentication: {users} can use the model")
         address = listener.getsockname()
         for path in filter(None, (daemon.pid_file, daemon.port_file)):
             remove_stale(path)

@@ -9,8 +9,8 @@ from collections import Counter
 
 from mptrain.online.daemon.connection import LINE_BYTES, SHARING_CLIENTS, Connection
 from mptrain.online.daemon.keeper import Keeper
-from mptrain.online.daemon.listener import accept
 from mptrain.online.layout import MAX_REPEATS
+from mptrain.runtime.listener import accept
 
 ACCEPTS_PER_ROUND = 64
 # How long waiting clients are left alone when there is no place for them.

@@ -1,4 +1,4 @@
-"""The listening socket, and how many connections the system allows."""
+"""A server's listening socket, and how many connections the system allows."""
 
 import contextlib
 import ipaddress
@@ -6,7 +6,7 @@ import logging
 import os
 import resource
 import socket
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -18,26 +18,39 @@ SPARE_DESCRIPTORS = 16
 log = logging.getLogger("mptrain")
 
 
+class Address(NamedTuple):
+    family: socket.AddressFamily
+    place: tuple[Any, ...]  # The host and the port, as sockets take them.
+
+
 def address_text(address: tuple[Any, ...]) -> str:
     host, port = address[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def listen(host: str, port: int) -> socket.socket:
+def resolve(host: str, port: int) -> Address:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise InputError(f"--host {host!r} is neither an address nor a known name") from None
     # Vowpal Wabbit's clients use IPv4, so a name with both kinds of address means that one.
-    family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    family, *_, place = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    return Address(family, place)
+
+
+def is_loopback(address: Address) -> bool:
+    return ipaddress.ip_address(address.place[0]).is_loopback
+
+
+def listen(address: Address) -> socket.socket:
     try:
-        listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
+        listener = socket.create_server(
+            address.place, family=address.family, backlog=socket.SOMAXCONN
+        )
     except OSError as error:
         cause = os.strerror(error.errno or 0)
-        raise InputError(f"cannot listen on {address_text(address)}: {cause}") from None
+        raise InputError(f"cannot listen on {address_text(address.place)}: {cause}") from None
     listener.setblocking(False)
-    if not ipaddress.ip_address(address[0]).is_loopback:
-        log.warning(f"warning: there is no authentication: all who reach {host} can use the model")
     return listener
 
 
