@@ -10,7 +10,7 @@ from tests.processes import ROOT, run_python
 # A folder may import from itself and from the rows below its own; `net` also from `data`.
 ROWS = [
     {"cli"},
-    {"report"},
+    {"report", "service"},
     {"sweep", "estimators", "audit"},
     {"api"},
     {"tasks"},
@@ -78,7 +78,7 @@ def test_imports_run_one_way():
 
 
 HEAVY = {"numba", "jax", "duckdb", "matplotlib", "onnx", "mpi4py", "optuna", "dask", "tqdm", "PIL"}
-HEAVY |= {"openpyxl", "sklearn"}
+HEAVY |= {"openpyxl", "sklearn", "aiohttp"}
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     good_only: bool = False  # Whether to leave out the photos that are named as defective.
     only: frozenset[str] = frozenset()  # If any: the names of the photos to read of a folder.
     allow_drift: bool = False
+    cached: bool = True  # Whether decoded photos and encoded features may be kept for later runs.
     positive: str | None = None
     pixel_ranges: PixelRanges | None = None  # A model's; None in training, which measures them.
 

@@ -34,14 +34,18 @@ Facts = dict[str, Any]
 
 
 def decoded(
-    source: Path, files: Sequence[str], options: object, decode: Callable[[BinaryIO], Facts]
+    source: Path,
+    files: Sequence[str],
+    options: object,
+    decode: Callable[[BinaryIO], Facts],
+    cached: bool = True,
 ) -> tuple[FileArray, Facts]:
     """Return what `decode` writes and returns. It is kept until one of the files changes."""
     try:
         stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files)]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    if sum(stamp[0] for stamp in stamps) < MIN_KEPT_BYTES:
+    if not cached or sum(stamp[0] for stamp in stamps) < MIN_KEPT_BYTES:
         with tempfile.TemporaryFile() as scratch:
             _write(scratch, decode)
             return _read(scratch)

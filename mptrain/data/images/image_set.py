@@ -187,7 +187,7 @@ class Images:
         reader = self.reader
         pixels = (self.prefix, reader.ranges, reader.page, reader.turns)
         options = (asked.shape, asked.fit, asked.skip_bad, *pixels)
-        return decoded(source, self.paths(), options, self.write)
+        return decoded(source, self.paths(), options, self.write, asked.cached)
 
     def whole(self, source: Path) -> RawData:
         array, facts = self._decoded(source)

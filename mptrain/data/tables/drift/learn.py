@@ -8,13 +8,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data.tables.columns import LARGEST, Column, Table
-from mptrain.data.tables.drift import relevance
+from mptrain.data.tables.drift import histograms, relevance
 from mptrain.data.tables.drift.profile import LEVELS, Profile, ratios_of, rows_beyond
 from mptrain.data.tables.drift.sampling import sampled_rows
 
 # Relevance and trends are judged on a sample with about so many cells, within these rows.
 SAMPLE_CELLS = 2**20
 SAMPLE_ROWS = (2**10, 2**14)
+MAX_COUNTED_ROWS = 2**15
 MIN_QUANTILE_VALUES = 20
 MAX_PARTNERS = 256
 MIN_PARTNER_CORRELATION = 0.5
@@ -53,7 +54,7 @@ def profiled(
     inputs = len(table.columns)
     partners = _partners({n: values[n][rows] for n in measured[:MAX_PARTNERS] if n < inputs})
     for index, (column, own) in enumerate(zip(columns, values, strict=True)):
-        profile = replace(_profile(column, own), matters=matters[index])
+        profile = replace(counted_profile(column, own), matters=matters[index])
         if column.kind == "number" and matters[index]:
             profile = replace(profile, running=_is_running(column, own[rows], clocks))
         if (partner := partners.get(index)) is not None:
@@ -93,6 +94,15 @@ def _relevant(table: Table, values: Sequence[np.ndarray], outputs: np.ndarray) -
     }
     found = dict(zip(binned, relevance.relevant(list(binned.values()), outputs), strict=True))
     return [found.get(index, True) for index in range(len(values))]
+
+
+def counted_profile(column: Column, values: np.ndarray) -> Profile:
+    """A column's own distribution, with its histogram."""
+    profile = _profile(column, values)
+    some = values[sampled_rows(len(values), MAX_COUNTED_ROWS)]
+    if column.kind == "category":
+        profile = replace(profile, common=histograms.commonest(some))
+    return replace(profile, counts=tuple(histograms.histogram(column, profile, some).tolist()))
 
 
 def _profile(column: Column, values: np.ndarray) -> Profile:

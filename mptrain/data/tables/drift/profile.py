@@ -11,6 +11,7 @@ from mptrain.data.tables.features.spec import LARGEST, Finite
 LEVELS = (0.0, 0.002, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.998, 1.0)
 # So many values at either end are beyond every quantile, so that none shows an extreme.
 HIDDEN_VALUES = 2
+MAX_BINS = 64
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 
@@ -30,6 +31,9 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     # The column that the numbers follow most closely, and the profile of their ratios to it.
     partner: str | None = None
     ratios: "Profile | None" = None
+    # The rows in each bin of `histograms`, of a sample. Empty in older models.
+    counts: Annotated[tuple[Count, ...], Meta(max_length=MAX_BINS)] = ()
+    common: Annotated[tuple[Count, ...], Meta(max_length=MAX_BINS)] = ()  # Categories with a bin.
 
     def __post_init__(self) -> None:
         if {len(self.quantiles), len(self.magnitudes)} - {0, len(LEVELS)}:
