@@ -9,8 +9,8 @@ from mptrain.runtime.cache import compile_missing
 
 
 def kernels(package):
-    for found in pkgutil.iter_modules(importlib.import_module(package).__path__):
-        module = importlib.import_module(f"{package}.{found.name}")
+    for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        module = importlib.import_module(found.name)
         for name, value in vars(module).items():
             own = is_jitted(value) and value.py_func.__module__ == module.__name__
             if own and not value.targetoptions.get("forceinline"):

@@ -40,7 +40,7 @@ def model_parser(command: str, description: str | None) -> Parser:
     size = parser.add_mutually_exclusive_group().add_argument
     size("--shape", metavar="HxWxC", help="the model's own: resize all images to it")
     size("--full-size", action="store_true", default=None, help="never resize an image")
-    add_settings(parser, ["positive", *INPUT_SETTINGS, "workers", "cpus"])
+    add_settings(parser, ["positive", *INPUT_SETTINGS, "workers", "cpus", "int8"])
     return parser
 
 
@@ -66,7 +66,7 @@ def session_of(flags: argparse.Namespace) -> InferenceSession:
         model.preprocessing = replace(preprocessing, positive=number)
         if model.verdict:
             model.verdict = replace(model.verdict, sought=number)
-    return InferenceSession(model, flags.workers, flags.cpus)
+    return InferenceSession(model, flags.workers, flags.cpus, int8=bool(flags.int8))
 
 
 def read_options_of(flags: argparse.Namespace, keys: tuple[str, ...], **more: Any) -> ReadOptions:

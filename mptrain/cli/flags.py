@@ -24,6 +24,8 @@ Every flag is also a key of the config file, with _ for -; flags win."""
 MAIN_SETTINGS = ("data", "target", "out", "task", "net", "preset", "epochs", "val", "resume")
 # Longer lists of choices go into the text, to keep the column of flags narrow.
 MAX_CHOICES_WIDTH = 12
+# A recipe may turn these on, so each also has a flag that starts with --no-.
+NEGATABLE = ("int8",)
 
 
 class HelpFormatter(argparse.RawDescriptionHelpFormatter):
@@ -55,6 +57,9 @@ def _add_flag(group: argparse._ActionsContainer, key: str, default: Any) -> None
     text = next((part for part in get_args(kind) if isinstance(part, str)), None)
     if text is None:
         return
+    if key in NEGATABLE:
+        group.add_argument(flag(key), action=argparse.BooleanOptionalAction, help=text)
+        return
     if is_of_type(kind, bool):
         group.add_argument(flag(key), action="store_const", const=True, help=text)
         return
@@ -83,5 +88,5 @@ def _value_name(key: str) -> str:
 
 def settings_of(flags: argparse.Namespace) -> Settings:
     given = {key: value for key, value in vars(flags).items() if key in schema().types}
-    given = {key: value for key, value in given.items() if value is not False}
+    given = {key: value for key, value in given.items() if value is not False or key in NEGATABLE}
     return gather_settings(given, getattr(flags, "config", None))

@@ -95,7 +95,10 @@ def make_engine(
     bfloat16 = machine.bfloat16 and target.AVX512_BF16
     if config and not ranks and (members := split_members(graph, config)):
         return MemberEngine(graph, members, config, pool, machine.profile, bfloat16)
-    return CpuEngine(graph, config, pool, machine.profile, ranks=ranks, bfloat16=bfloat16)
+    int8 = bool(machine.int8)
+    return CpuEngine(
+        graph, config, pool, machine.profile, ranks=ranks, bfloat16=bfloat16, int8=int8
+    )
 
 
 def _xla_engine(machine: MachineSettings, graph: Graph, config: TrainConfig | None) -> Engine:

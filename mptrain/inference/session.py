@@ -47,11 +47,12 @@ class InferenceSession:
         workers: int | None = None,
         cpus: str | None = None,
         keeps_workers: bool = False,
+        int8: bool = False,
     ) -> None:
         """With `keeps_workers`, processes last until `close`, and not only for one call."""
         self.model = model
         self.keeps_workers = keeps_workers
-        self.options = MachineSettings(**checked({"workers": workers, "cpus": cpus}))
+        self.options = MachineSettings(**checked({"workers": workers, "cpus": cpus, "int8": int8}))
         self.reset()
 
     def reset(self) -> None:

@@ -70,7 +70,8 @@ class Graph:
         self.tensor_names: dict[str, dict[str, str]] = {}
         used = self.needed_for(self.loss_layers or [self.output])
         declared = {}
-        for name, layer in self.layers.items():
+        for name, written in self.layers.items():
+            layer = self.layers[name] = written.with_implied_inputs(self.layers, self.shapes)
             with _blaming(name):
                 if name not in used and self.has_loss:
                     raise InputError("it reaches no loss layer")

@@ -255,6 +255,7 @@ class MachineSettings(Group, frozen=True):
         "engine",
         "workers",
         "bfloat16",
+        "int8",
         *ENGINE_ONLY["cpu"],
         *ENGINE_ONLY["xla"],
         *MPI_SETTINGS,
@@ -269,6 +270,7 @@ class MachineSettings(Group, frozen=True):
     split_dense: A[bool, "split wide dense layers across those devices"] = False
     device_wire: A[Literal["full", "half"], "send 32 or 16 bits between layers' devices"] = "full"
     bfloat16: A[bool, "multiply in bfloat16, and keep weights and sums in float32"] = False
+    int8: A[bool | None, "multiply in 8 bits in the transformer blocks that do not learn"] = None
     mpi: A[bool, "share each batch among the ranks that mpiexec starts"] = False
     sync_every: A[Count | None, "with --mpi, average the weights after so many steps"] = None
     wire: A[Literal["full", "half"], "with --mpi, send 32-bit or 16-bit values"] = "full"

@@ -12,6 +12,7 @@ from tests.oracle import Oracle
 # Float32 rounding, as a share of the largest value compared, after sums of thousands of terms.
 ROUNDING = 5e-5
 STEPS = 4
+WITH_NORMS = ("layernorm", "transformer")
 POSITION = 2**32 - 7  # Positions wrap around within the first steps.
 
 
@@ -45,11 +46,12 @@ def samples_for(graph, count, floats=False):
 
 
 def start_for(graph):
-    """Starting values in which statistics and batch norm's scales are not plain 0 and 1."""
+    """Starting values in which statistics and the norms' scales are not plain 0 and 1."""
     random = np.random.default_rng(6)
     tensors = graph.initial_tensors(3)
     for name, value in tensors.items():
-        if graph.layers[name.partition(".")[0]].kind in ("data", "batchnorm"):
+        kind = graph.layers[name.partition(".")[0]].kind
+        if kind in ("data", "batchnorm") or (kind in WITH_NORMS and value.ndim == 1):
             value += random.uniform(-0.4, 0.4, value.shape).astype(np.float32)
     return State(tensors)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
-from mptrain.engines.cpu.derived import Derived
+from mptrain.engines.cpu.derived import DerivedForm
 from mptrain.engines.cpu.gemm.common import Epilogue
 from mptrain.engines.cpu.parameters import PackedLayout, Parameters
 from mptrain.engines.cpu.program import Program
@@ -44,7 +44,7 @@ class LoweringContext:
         graph: Graph,
         names: Sequence[str],
         parameters: Parameters,
-        derived: Mapping[str, Derived],
+        derived: Mapping[str, DerivedForm],
         program: Program,
         spec: ProgramSpec,
         fuse: bool,
@@ -65,6 +65,8 @@ class LoweringContext:
         self.late: list[Stage] = []
         # For use within one kernel call. Each user makes it as large as it needs.
         self.scratch = Buffer(0, private=True)
+        # The same between the stages of one layer, for all workers together.
+        self.shared_scratch = Buffer(0)
         self.losses = Buffer(0, None)
         self.losses.ref = program.losses
         self.readers = Counter(source for name in names for source in graph.layers[name].inputs)
@@ -91,7 +93,7 @@ class LoweringContext:
                 if form.norm in self.fused_relu:
                     self.fused_relu.add(name)
 
-    def _may_use(self, name: str, form: Derived) -> bool:
+    def _may_use(self, name: str, form: DerivedForm) -> bool:
         """Whether the program can use a derived form, which keeps no values before its batch
         norm."""
         if name not in self.values or (self.grad_mode and form.learns):

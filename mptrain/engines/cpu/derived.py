@@ -1,6 +1,7 @@
-"""A convolution's weights in the form that is quickest while they do not change.
+"""Weights in the form that is quickest while they do not change.
 
-A batch norm that follows is folded into them, and Winograd's transform is done beforehand.
+A batch norm that follows a convolution is folded into it, and Winograd's transform is done
+beforehand.
 """
 
 from collections.abc import Mapping
@@ -15,16 +16,25 @@ from mptrain.net.graph import Graph
 from mptrain.net.layers.normalize import BatchNorm
 
 
-class Derived:
-    """One convolution's derived weights, worked out when a program first needs them after a
-    change."""
+class DerivedForm:
+    """One layer's derived weights, worked out when a program first needs them after a change."""
+
+    learns: bool  # Whether training changes what they are worked out from.
+    norm: str | None = None  # The batch norm that is folded into them.
+    stale = True
+
+    def refresh(self) -> None:
+        raise NotImplementedError
+
+
+class Derived(DerivedForm):
+    """A convolution's derived weights."""
 
     def __init__(
         self, graph: Graph, name: str, norm: str | None, tiling: Tiling | None, stored: Parameters
     ) -> None:
         self.norm = norm
         self.tiling = tiling
-        self.stale = True
         self._stored = stored
         self._own = {part: stored[full] for part, full in graph.tensor_names[name].items()}
         self._norm: Mapping[str, Parameter] = {}

@@ -7,10 +7,11 @@ import numpy as np
 
 from mptrain.engines.cpu import steps
 from mptrain.engines.cpu.context import ProgramSpec
-from mptrain.engines.cpu.derived import Derived
+from mptrain.engines.cpu.derived import DerivedForm
 from mptrain.engines.cpu.layers import LOWERINGS
 from mptrain.engines.cpu.lowering import CompiledGraph
-from mptrain.engines.cpu.parameters import Parameters
+from mptrain.engines.cpu.parameters import Layout, Parameters
+from mptrain.engines.cpu.transformer.texts import balanced_order, in_given_order, text_batch
 from mptrain.engines.cpu.updates import GradientMode
 from mptrain.engines.engine import (
     Inference,
@@ -24,6 +25,7 @@ from mptrain.engines.engine import (
 from mptrain.errors import InputError
 from mptrain.kernels import contract
 from mptrain.net.graph import Graph
+from mptrain.net.layers.tensors import TensorSpec
 from mptrain.net.rng import CENTRE, EvalCrop
 from mptrain.runtime.arena import Arena
 from mptrain.runtime.integers import ceil_div, ceil_power_of_two, floor_power_of_two
@@ -55,7 +57,8 @@ class CpuEngine:
 
     With no `config` it only infers. Unless `fuse`, every layer and pass is an op of its own. With
     `ranks`, all of them make the same calls of `train`, and each does its share of every minibatch.
-    `bfloat16` applies to the products of training alone.
+    `bfloat16` applies to the products of training alone. So does `int8`, for frozen transformer
+    blocks; in an engine that only infers it applies to all of them, and its state is rounded.
     """
 
     def __init__(
@@ -67,7 +70,11 @@ class CpuEngine:
         fuse: bool = True,
         ranks: Ranks | None = None,
         bfloat16: bool = False,
+        int8: bool = False,
     ) -> None:
+        def own_layout(name: str, tensor: TensorSpec) -> Layout | None:
+            return LOWERINGS[graph.layers[name].kind].layout(tensor, int8 and fuse and not config)
+
         self.graph = graph
         self.config = config
         self.pool = pool
@@ -75,8 +82,9 @@ class CpuEngine:
         self.ranks = ranks if ranks and ranks.size > 1 else None
         self.arena = Arena(1)
         self.updates = 0
-        self.parameters = Parameters(graph, config.optimizer if config else None, self.arena)
-        self.derived: dict[str, Derived] = {}
+        optimizer = config.optimizer if config else None
+        self.parameters = Parameters(graph, optimizer, self.arena, own_layout, int8)
+        self.derived: dict[str, DerivedForm] = {}
         for name, layer in graph.layers.items():
             if fuse and (derived := LOWERINGS[layer.kind].derive(graph, name, self.parameters)):
                 self.derived[name] = derived
@@ -111,14 +119,19 @@ class CpuEngine:
         scored = scored and self.graph.has_loss
         count = len(samples.rows)
         values = sum(shape.size for shape in self.graph.shapes.values())
-        batch = min(inference_batch(values, self.pool.workers), ceil_power_of_two(count))
+        workers = self.pool.workers
+        most = text_batch(self.graph, workers) or inference_batch(values, workers)
+        batch = min(most, ceil_power_of_two(count))
         compiled = self._program(
             ProgramSpec(None, tuple(dict.fromkeys(outputs)), scored, eval_crop), batch
         )
         counts = np.diff([*range(0, count, batch), count])
-        return self._run(
-            compiled, samples, UpdatePlan(counts, np.zeros(len(counts))), batch, on_progress
-        )
+        plan = UpdatePlan(counts, np.zeros(len(counts)))
+        order = balanced_order(self.graph, samples, batch, workers)
+        if order is None:
+            return self._run(compiled, samples, plan, batch, on_progress)
+        dealt = samples._replace(rows=samples.rows[order])
+        return in_given_order(self._run(compiled, dealt, plan, batch, on_progress), order)
 
     def gradients(self, samples: Samples, position: int = 0) -> tuple[float, dict[str, np.ndarray]]:
         """The mean loss of one minibatch as in training, and its gradients. Nothing changes."""

@@ -1,8 +1,8 @@
 """A network's tensors as kernels want them, and the way to and from PyTorch's layouts."""
 
 import functools
-from collections.abc import Iterable
-from typing import NamedTuple, assert_never
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol, assert_never
 
 import numpy as np
 
@@ -125,7 +125,15 @@ class RowLayout(NamedTuple):
         return self._cells(stored).copy().reshape(shape)
 
 
-Layout = PackedLayout | ImageLayout | RowLayout
+class Layout(Protocol):
+    """How a tensor lies in `size` cells of float32."""
+
+    @property
+    def size(self) -> int: ...
+
+    def pack(self, value: np.ndarray, stored: np.ndarray) -> None: ...
+
+    def unpack(self, stored: np.ndarray, shape: tuple[int, ...]) -> np.ndarray: ...
 
 
 def _layout(graph: Graph, name: str, tensor: TensorSpec) -> Layout:
@@ -167,14 +175,23 @@ class Parameter(Buffer):
 
 
 class Parameters(dict[str, Parameter]):
-    def __init__(self, graph: Graph, optimizer: Optimizer | None, arena: Arena) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        optimizer: Optimizer | None,
+        arena: Arena,
+        own_layout: Callable[[str, TensorSpec], Layout | None],
+        int8: bool,
+    ) -> None:
+        """`own_layout` gives the layout that a layer wants for a tensor, if it has its own."""
         self.arena = arena
+        self.int8 = int8  # Whether weights that stand still may be multiplied in 8 bits.
         for name, tensor_names in graph.tensor_names.items():
             # A layer that borrows a tensor declares it too, and may see another matrix in it.
             declared = graph.layers[name].tensors(graph.input_shapes(name))
             for part, full in tensor_names.items():
                 tensor = graph.tensors[full]
-                layout = _layout(graph, name, declared[part])
+                layout = own_layout(name, declared[part]) or _layout(graph, name, declared[part])
                 if full not in self:
                     self[full] = Parameter(full, tensor, layout, arena)
                     for slot in optimizer.slots(tensor) if optimizer else ():

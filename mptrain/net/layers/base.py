@@ -1,6 +1,6 @@
 """The layer contract: what every kind of layer declares about itself."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from fractions import Fraction
 from typing import Annotated, ClassVar, NamedTuple, Self
 
@@ -90,6 +90,12 @@ class Layer(
     @property
     def kind(self) -> str:
         return str(self.kind_name())
+
+    def with_implied_inputs(
+        self, layers: Mapping[str, "Layer"], shapes: Mapping[str, Shape]
+    ) -> Self:
+        """The layer with the inputs that need not be written, found among the layers before it."""
+        return self
 
     def output_shape(self, shapes: list[Shape]) -> Shape:
         """The output's shape, from the inputs'. Raises InputError if they do not fit."""

@@ -6,13 +6,14 @@ from typing import Generic, TypeVar, cast
 
 from mptrain.engines.cpu.buffers import BufferOffset, PaddedActivation
 from mptrain.engines.cpu.context import GradInput, LoweringContext
-from mptrain.engines.cpu.derived import Derived
+from mptrain.engines.cpu.derived import DerivedForm
 from mptrain.engines.cpu.gemm.common import Epilogue
-from mptrain.engines.cpu.parameters import Parameter, Parameters
+from mptrain.engines.cpu.parameters import Layout, Parameter, Parameters
 from mptrain.engines.cpu.stages import Mode, Shard, Stage
 from mptrain.engines.cpu.updates import PASS_WORK
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Layer
+from mptrain.net.layers.tensors import TensorSpec
 
 Kind = TypeVar("Kind", bound=Layer)
 
@@ -43,7 +44,13 @@ class Lowering(Generic[Kind]):
         return self.inputs[0]
 
     @staticmethod
-    def derive(graph: Graph, name: str, stored: Parameters) -> Derived | None:
+    def layout(tensor: TensorSpec, in_bytes: bool) -> Layout | None:
+        """How a tensor is stored, unless its role decides. If `in_bytes`, the engine only infers,
+        and may round it to 8 bits."""
+        return None
+
+    @staticmethod
+    def derive(graph: Graph, name: str, stored: Parameters) -> DerivedForm | None:
         """A quicker form of weights that stand still, if any. An engine asks once, before any
         program."""
         return None

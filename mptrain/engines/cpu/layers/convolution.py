@@ -48,7 +48,7 @@ class Convolution(ConvLowering[Conv]):
     def prepare(self) -> None:
         self.groups = self.layer.groups
         self.density = self.context.density(self.name)
-        self.derived = self.context.derived.get(self.name)
+        self.derived = cast(Derived | None, self.context.derived.get(self.name))
         if self.derived and self.derived.tiling:
             self.derived.tiling.pad_src(self.x)
         self.tiling = self._tiling()

@@ -1,0 +1,1 @@
+"""How the CPU engine stores and runs transformer blocks whose weights stand still."""

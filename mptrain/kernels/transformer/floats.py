@@ -1,0 +1,147 @@
+"""A block's products in float32.
+
+Zen 3 has two adders beside its two multipliers, which a plain product leaves idle. There, half of
+the inputs go by Winograd's inner product (1968), which trades a multiplication for two additions:
+
+    a₀b₀ + a₁b₁ = (a₀ + b₁)(a₁ + b₀) − a₀a₁ − b₀b₁
+
+The last two terms are summed beforehand, once for each row and once for each unit. The sums round
+well only if a and b are of like size, so each row is scaled to the weights' root mean square.
+
+A matrix's table has that number, and then for each DEPTH inputs a row with −Σb₀b₁ of each unit.
+"""
+
+import math
+from typing import Any
+
+from mptrain.kernels.contract import TILE_VECTORS
+from mptrain.kernels.tile import changes_tile, zero_tile
+from mptrain.kernels.transformer.contract import (
+    DEPTH,
+    FLOAT_HEIGHT,
+    PAIRED,
+    PANEL,
+    ROW_FACTS,
+    TABLE_HEADER,
+)
+from mptrain.kernels.transformer.epilogue import (
+    LINE,
+    Product,
+    Word,
+    emit_cell,
+    emit_spread,
+    fetch,
+    finish,
+)
+from mptrain.kernels.transformer.rows import clear_row, copy_row, round_up
+from mptrain.kernels.vector import (
+    BITS,
+    MASK,
+    fma,
+    load,
+    primitive,
+    splat,
+    store,
+    total,
+    where,
+)
+from mptrain.runtime.jit import Floats, inline, kernel
+from mptrain.runtime.target import LANES
+
+# The values of a packed row.
+PITCH = DEPTH
+# Of each four inputs, the first two are a pair.
+_pair_starts = primitive(MASK())(lambda builder: BITS([lane % 4 == 0 for lane in range(LANES)]))
+
+
+def _operands(builder: Any, a: Any, b: Any, step: int) -> tuple[Any, list[Any]]:
+    """A function that loads a row's input, and the weights' vectors for that input."""
+    across = [emit_cell(builder, b, Word(PANEL), step, j) for j in range(TILE_VECTORS)]
+    return lambda row: emit_spread(builder, a, row * PITCH + step), across
+
+
+@changes_tile
+def _add_input(builder: Any, a: Any, b: Any) -> Any:
+    down, across = _operands(builder, a, b, 0)
+    return lambda i, j, old: fma(builder, down(i), across[j], old)
+
+
+@changes_tile
+def _add_pair(builder: Any, a: Any, b: Any) -> Any:
+    a0, b0 = _operands(builder, a, b, 0)
+    a1, b1 = _operands(builder, a, b, 1)
+    return lambda i, j, old: fma(
+        builder, builder.fadd(a0(i), b1[j]), builder.fadd(a1(i), b0[j]), old
+    )
+
+
+@changes_tile
+def _corrections(builder: Any, facts: Any, of_units: Any) -> Any:
+    """A tile of −Σa₀a₁ − Σb₀b₁."""
+    return lambda i, j, old: builder.fadd(
+        emit_spread(builder, facts, i * ROW_FACTS + 1), emit_cell(builder, of_units, Word(0), 0, j)
+    )
+
+
+@changes_tile
+def _unscaled(builder: Any, facts: Any) -> Any:
+    return lambda i, j, old: builder.fmul(old, emit_spread(builder, facts, i * ROW_FACTS))
+
+
+@kernel
+def pack(packed: Floats, facts: Floats, row: Floats, depth: int, table: Floats) -> None:
+    """Pack up to DEPTH inputs of a row. It may clear `row` up to a multiple of four vectors."""
+    if not PAIRED:
+        copy_row(packed, row, depth)
+        return
+    end = round_up(depth, 2 * LANES)
+    clear_row(row + depth, end - depth)
+    even_squares = odd_squares = even_pairs = odd_pairs = splat(0.0)
+    for at in range(0, end, 2 * LANES):
+        even = load(row + at)
+        odd = load(row + at + LANES)
+        even_squares = fma(even, even, even_squares)
+        odd_squares = fma(odd, odd, odd_squares)
+        even_pairs = fma(even, load(row + at + 1), even_pairs)
+        odd_pairs = fma(odd, load(row + at + LANES + 1), odd_pairs)
+    pairs = float(total(where(_pair_starts(), even_pairs + odd_pairs, 0.0)))
+    if depth % 4 > 1:
+        last = depth - depth % 4  # Inputs past the last four are multiplied plainly.
+        pairs -= row[last] * row[last + 1]
+    scale = table[0] / math.sqrt(total(even_squares + odd_squares) / depth + 1e-30)
+    facts[0] = 1 / scale
+    facts[1] = -pairs * scale * scale
+    for at in range(0, end, LANES):
+        store(packed + at, load(row + at) * scale)
+
+
+@inline
+def multiply(op: Product) -> None:
+    """Do a product whose rows were packed by `pack`."""
+    matrix = op.matrix
+    depth = min(DEPTH, matrix.depth - op.first_input)
+    paired = depth - depth % 4 if PAIRED else 0
+    table = matrix.table + TABLE_HEADER + op.first_input // DEPTH * round_up(matrix.units, PANEL)
+    tiles = (op.rows + FLOAT_HEIGHT - 1) // FLOAT_HEIGHT
+    ahead = round_up(depth * PANEL // tiles + 1, LINE)
+    for column in range(0, op.units, PANEL):
+        unit = op.first_unit + column
+        b = matrix.weights + unit * matrix.depth + op.first_input * PANEL
+        coming = b + PANEL * matrix.depth
+        for row in range(0, op.rows, FLOAT_HEIGHT):
+            fetch(coming, ahead)
+            coming = coming + ahead
+            a = op.packed + row * PITCH
+            facts = op.facts + row * ROW_FACTS
+            tile = zero_tile(FLOAT_HEIGHT, TILE_VECTORS)
+            if PAIRED:
+                tile = _corrections(tile, facts, table + unit)
+            for k in range(0, paired, 4):
+                tile = _add_pair(tile, a + k, b + k * PANEL)
+                tile = _add_input(tile, a + k + 2, b + (k + 2) * PANEL)
+                tile = _add_input(tile, a + k + 3, b + (k + 3) * PANEL)
+            for k in range(paired, depth):
+                tile = _add_input(tile, a + k, b + k * PANEL)
+            if PAIRED:
+                tile = _unscaled(tile, facts)
+            finish(tile, op, row, column)
