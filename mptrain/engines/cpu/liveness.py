@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable
 
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
-from mptrain.engines.cpu.schedule import Phase
+from mptrain.engines.cpu.schedule import Phase, chunked_buffers
 
 
 def _lifetimes(phase: Phase, chunked: Collection[Buffer]) -> dict[PaddedActivation, range]:
@@ -19,11 +19,12 @@ def _lifetimes(phase: Phase, chunked: Collection[Buffer]) -> dict[PaddedActivati
     return lifetimes
 
 
-def reused_buffers(phases: list[Phase], chunked: Collection[Buffer]) -> dict[Buffer, Buffer]:
+def reused_buffers(phases: list[Phase]) -> dict[Buffer, Buffer]:
     """For each activation that can, an earlier one of its chain whose memory it takes over.
 
     Both have the same shape and border, so the same cells stay zero.
     """
+    chunked = chunked_buffers(phases)
     reused: dict[Buffer, Buffer] = {}
     for phase in phases:
         free_from: dict[Hashable, dict[Buffer, int]] = {}

@@ -8,8 +8,9 @@ import numpy as np
 from mptrain.engines.cpu import schedule
 from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext, ProgramSpec
-from mptrain.engines.cpu.derived import Derived
+from mptrain.engines.cpu.derived import DerivedForm
 from mptrain.engines.cpu.layers import LOWERINGS
+from mptrain.engines.cpu.liveness import reused_buffers
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.program import INTERPRETER, Program
 from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
@@ -42,7 +43,7 @@ class CompiledGraph:
         self,
         graph: Graph,
         parameters: Parameters,
-        derived: Mapping[str, Derived],
+        derived: Mapping[str, DerivedForm],
         arena: Arena,
         spec: ProgramSpec,
         batch: int,
@@ -71,6 +72,8 @@ class CompiledGraph:
         self.outputs = {name: arena.add(samples * graph.shapes[name].size) for name in spec.outputs}
         stages = _stages(context, names, self.outputs, self.after_loss)
         phases = schedule.schedule(stages, batch, workers, bool(grad_mode))
+        if not grad_mode:
+            program.reused = reused_buffers(phases)
         program.assemble(phases, profile, self.entry)
         keeps_gradients = grad_mode and not grad_mode.apply
         self.sums = program.home(context.updates.sums) if keeps_gradients else None

@@ -66,6 +66,8 @@ class Program:
         self.errors = arena.add(samples)
         self.labels = {"barrier": 0}
         self.timers: Ref | None = None
+        # Buffers that lie in the memory of others. Set it before `assemble`.
+        self.reused: dict[Buffer, Buffer] = {}
         self._reduced: list[Ref] = []
         self._kernels: dict[str, int] = {}
         self._listing: list[list[str]] = []
@@ -127,6 +129,7 @@ class Program:
 
     def home(self, buffer: Buffer, tid: int = 0, odd: bool = False) -> Ref:
         """Where a worker finds a buffer, in an even or an odd step."""
+        buffer = self.reused.get(buffer, buffer)
         key = buffer, int(odd and buffer.alternates)
         if buffer.private or buffer in self._chunked:
             key = buffer, tid
