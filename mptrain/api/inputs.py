@@ -48,7 +48,7 @@ def inputs_key(settings: Settings) -> tuple[Any, ...]:
         None if settings.table.target and not settings.data.labels else of_photos,
     )
     # A table's texts are encoded as it is read.
-    encoder = network.backbone if settings.table.target else None
+    encoder = (network.backbone, settings.machine.int8) if settings.table.target else None
     return (
         settings.task,
         own,

@@ -16,8 +16,6 @@ from mptrain.version import VERSION
 
 # A network with fewer multiply-adds for a sample computes about as soon as it looks up.
 MIN_WORK = 10**7
-# The settings that change the rounding of a result.
-PRECISION_KEYS = ("engine", "bfloat16", "int8")
 # A layer's keys that do not change what it gives. Its inputs count by their digests.
 IGNORED_KEYS = ("inputs", "device")
 
@@ -88,8 +86,7 @@ def _digests(
     graph: Graph, tensors: Mapping[str, np.ndarray], layers: Sequence[str], machine: MachineSettings
 ) -> dict[str, bytes]:
     """A digest of all that each layer's values depend on, whatever the layers are named."""
-    settings = msgspec.structs.asdict(machine)
-    precision = [settings.get(key) or None for key in PRECISION_KEYS]
+    precision = [machine.engine, machine.bfloat16 or None, machine.int8 or None]
     code = msgspec.json.encode([VERSION, kernels_key(), precision])
     digests: dict[str, bytes] = {}
     for name in graph.needed_for(layers):

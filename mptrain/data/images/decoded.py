@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 from mptrain.data.arrays.access import FileArray
 from mptrain.data.paths import is_pattern, split_pattern
 from mptrain.errors import InputError, RunError
-from mptrain.runtime.files import cache_folder, locked, write_whole
+from mptrain.runtime.files import cache_folder, locked, private_cache_folder, write_whole
 
 # Raise it when a reader comes to decode the same file to other bytes.
 VERSION = 4
@@ -51,7 +51,7 @@ def decoded(
             return _read(scratch)
     name = _digest(VERSION, source.resolve(), options)
     state = _digest([file.removeprefix(str(source)) for file in files], stamps)
-    cache = _private_cache()
+    cache = private_cache_folder("data")
     folder = cache_folder("data", name)
     os.utime(folder)  # It is in use, and so the last to be removed.
     with locked(folder / LOCK):
@@ -65,20 +65,6 @@ def decoded(
             found = _read(entry)
     _prune(cache)
     return found
-
-
-def _private_cache() -> Path:
-    """Return the folder of all entries, which only its owner may enter."""
-    cache = cache_folder("data")
-    try:
-        cache.chmod(0o700)
-    except OSError as error:
-        if cache.stat().st_uid != os.getuid():  # Else the file system has no modes.
-            raise RunError(
-                f"cannot make the cache folder {cache} private ({error.strerror}): "
-                "set MPTRAIN_CACHE to a folder of your own"
-            ) from None
-    return cache
 
 
 def _prune(cache: Path) -> None:

@@ -11,6 +11,7 @@ from types import ModuleType
 from mptrain.errors import InputError
 
 EXAMPLE = "timm/resnet18.a1_in1k"
+TEXT_EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
 # What a classifier of photographs gets unasked, and the value of --backbone that declines it.
 DEFAULT = "facebook/dinov2-small"
 DEFAULT_LICENCE = "apache-2.0"
@@ -19,6 +20,8 @@ LOCAL_ADVICE = "--backbone also takes a folder or a .safetensors file"
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"
 CARD = "README.md"
+# It says how a sentence encoder pools its tokens.
+MODULES = "modules.json"
 # These are pickles, and loading one runs whatever code is in it.
 PICKLE_SUFFIXES = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth")
 # OWNER/MODEL, and after an @ a branch, a tag or a commit.
@@ -87,6 +90,9 @@ def download(name: str, files_for: Callable[[Path], Sequence[str]]) -> Path:
         )
         if isinstance(cached, str) and (config := Path(cached).with_name(CONFIG)).is_file():
             files = files_for(config)
+            # Another program may have cached the model without this file, and so it is no folder
+            # of a bare BERT until the Hub has said so.
+            _fetch_present(name, [MODULES] if MODULES in files else [], config.parent.name)
             with suppress(HubUnreachable):  # What is cached then serves as a folder would.
                 _fetch_present(name, files, config.parent.name)
             return Path(cached)
@@ -145,7 +151,7 @@ def _asking(name: str, file: str) -> Iterator[None]:
         if _is_unanswered(errors, error):
             kind = HubUnreachable
             cause = "the Hugging Face Hub cannot be reached"
-        elif cause == f"it has no {file}":
+        elif cause == f"it has no {file}" or _is_plain_404(errors, error):
             kind = NoSuchFile
         raise kind(f"cannot download {name}: {cause}. {LOCAL_ADVICE}") from None
 
@@ -173,6 +179,13 @@ def _is_unanswered(errors: ModuleType, error: Exception) -> bool:
     """Whether no answer came. The client reports some refusals in the same way, with a cause."""
     is_missing = isinstance(error, errors.LocalEntryNotFoundError)
     return is_missing and not isinstance(error.__cause__, errors.HfHubHTTPError)
+
+
+def _is_plain_404(errors: ModuleType, error: Exception) -> bool:
+    """Whether a mirror has said that it lacks a file, without the Hub's own error code."""
+    cause = error.__cause__
+    is_answered = isinstance(error, errors.LocalEntryNotFoundError) and cause is not None
+    return is_answered and getattr(getattr(cause, "response", None), "status_code", 0) == 404
 
 
 def _cause(errors: ModuleType, error: Exception, file: str) -> str:

@@ -13,7 +13,9 @@ from safetensors.numpy import save
 from mptrain.errors import InputError
 from mptrain.net.backbones.families import open_backbone
 from mptrain.net.backbones.hub import HubUnreachable
+from mptrain.net.backbones.sentences import FILES
 from tests.data.images.making import resnet_tensors
+from tests.net.backbones.examples import bert
 
 NAME = "someone/tiny"
 OLD = "a" * 40
@@ -32,7 +34,7 @@ def files(mean, licence):
 class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         hub = self.server
-        revision, file = self.path.split("/")[-2:]
+        revision, file = self.path.partition("/resolve/")[2].split("/", 1)
         commit = hub.refs.get(revision, revision)
         hub.asked.append(file)
         hub.refs |= hub.moves.pop(file, {})
@@ -151,3 +153,28 @@ def test_the_clients_log_and_progress_bars_are_left_as_they_were(hub, caplog):
     open_backbone(NAME)
     assert utils.logging.get_verbosity() == logging.INFO
     assert utils.are_progress_bars_disabled() == were_disabled
+
+
+def serve_bert(hub, folder, code):
+    """Puts a tiny BERT on the Hub, which answers with that error code for the files it lacks."""
+    bert.write(folder)
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    hub.commits[OLD] = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    hub.refusals = {file: (404, code) for file in FILES if file not in hub.commits[OLD]}
+
+
+@pytest.mark.parametrize("code", ["EntryNotFound", ""])
+def test_a_sentence_encoder_comes_with_its_files(hub, tmp_path, monkeypatch, code):
+    serve_bert(hub, tmp_path / "source", code)
+    for is_offline in (False, True):
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", is_offline)
+        backbone = open_backbone(NAME)
+        assert backbone.input.max_tokens == bert.MAX_TOKENS and "unit" in backbone.layers
+
+
+def test_offline_a_copy_that_may_lack_its_pooling_is_refused(hub, tmp_path, monkeypatch):
+    serve_bert(hub, tmp_path / "source", "EntryNotFound")
+    open_backbone(NAME).checkpoint.path.with_name("modules.json").unlink()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(HubUnreachable):
+        open_backbone(NAME)
