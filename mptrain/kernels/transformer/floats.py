@@ -1,12 +1,8 @@
 """A block's products in float32.
 
-Zen 3 has two adders beside its two multipliers, which a plain product leaves idle. There, half of
-the inputs go by Winograd's inner product (1968), which trades a multiplication for two additions:
-
-    a₀b₀ + a₁b₁ = (a₀ + b₁)(a₁ + b₀) − a₀a₁ − b₀b₁
-
-The last two terms are summed beforehand, once for each row and once for each unit. The sums round
-well only if a and b are of like size, so each row is scaled to the weights' root mean square.
+Where they are PAIRED (see `paired.py`), a₀a₁ and b₀b₁ are summed beforehand, once for each row and
+once for each unit. The sums round well only if a and b are of like size, so each row is scaled to
+the weights' root mean square.
 
 A matrix's table has that number, and then for each DEPTH inputs a row with −Σb₀b₁ of each unit.
 """
@@ -33,6 +29,7 @@ from mptrain.kernels.transformer.epilogue import (
     fetch,
     finish,
 )
+from mptrain.kernels.transformer.paired import add_fours
 from mptrain.kernels.transformer.rows import clear_row, copy_row, round_up
 from mptrain.kernels.vector import (
     BITS,
@@ -54,24 +51,10 @@ PITCH = DEPTH
 _pair_starts = primitive(MASK())(lambda builder: BITS([lane % 4 == 0 for lane in range(LANES)]))
 
 
-def _operands(builder: Any, a: Any, b: Any, step: int) -> tuple[Any, list[Any]]:
-    """A function that loads a row's input, and the weights' vectors for that input."""
-    across = [emit_cell(builder, b, Word(PANEL), step, j) for j in range(TILE_VECTORS)]
-    return lambda row: emit_spread(builder, a, row * PITCH + step), across
-
-
 @changes_tile
 def _add_input(builder: Any, a: Any, b: Any) -> Any:
-    down, across = _operands(builder, a, b, 0)
-    return lambda i, j, old: fma(builder, down(i), across[j], old)
-
-
-@changes_tile
-def _add_pair(builder: Any, a: Any, b: Any) -> Any:
-    a0, b0 = _operands(builder, a, b, 0)
-    a1, b1 = _operands(builder, a, b, 1)
     return lambda i, j, old: fma(
-        builder, builder.fadd(a0(i), b1[j]), builder.fadd(a1(i), b0[j]), old
+        builder, emit_spread(builder, a, i * PITCH), emit_cell(builder, b, Word(0), 0, j), old
     )
 
 
@@ -136,10 +119,8 @@ def multiply(op: Product) -> None:
             tile = zero_tile(FLOAT_HEIGHT, TILE_VECTORS)
             if PAIRED:
                 tile = _corrections(tile, facts, table + unit)
-            for k in range(0, paired, 4):
-                tile = _add_pair(tile, a + k, b + k * PANEL)
-                tile = _add_input(tile, a + k + 2, b + (k + 2) * PANEL)
-                tile = _add_input(tile, a + k + 3, b + (k + 3) * PANEL)
+                if paired:
+                    tile = add_fours(tile, a, b, paired // 4)
             for k in range(paired, depth):
                 tile = _add_input(tile, a + k, b + k * PANEL)
             if PAIRED:
