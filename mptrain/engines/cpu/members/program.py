@@ -7,16 +7,18 @@ import numpy as np
 
 from mptrain.engines.cpu import schedule, steps
 from mptrain.engines.cpu.context import LoweringContext, ProgramSpec
+from mptrain.engines.cpu.layers import LOWERINGS
 from mptrain.engines.cpu.lowering import CompiledGraph, step_work
 from mptrain.engines.cpu.members.copies import Copies, MemberTensors
 from mptrain.engines.cpu.members.split import Members
-from mptrain.engines.cpu.parameters import Parameters
+from mptrain.engines.cpu.parameters import Layout, Parameters
 from mptrain.engines.cpu.program import PROGRESS_SECONDS
 from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
 from mptrain.engines.cpu.updates import GradientMode
 from mptrain.engines.engine import UpdatePlan
 from mptrain.kernels import contract, member_words
 from mptrain.net.layers.ensemble import FOLD_LIMIT
+from mptrain.net.layers.tensors import TensorSpec
 from mptrain.runtime.arena import Arena, Ref
 from mptrain.runtime.pool import Space, WorkerPool
 
@@ -102,8 +104,12 @@ class MemberQueue:
         self.pool = pool
         graph = members.graph
         own = Arena(1)
-        self.parameters = Parameters(graph, self.config.optimizer, own)
-        self.averages = Parameters(graph, None, own)
+
+        def own_layout(name: str, tensor: TensorSpec) -> Layout | None:
+            return LOWERINGS[graph.layers[name].kind].layout(tensor, False)
+
+        self.parameters = Parameters(graph, self.config.optimizer, own, own_layout, int8=False)
+        self.averages = Parameters(graph, None, own, own_layout, int8=False)
         work = step_work(graph, list(graph.layers), self.parameters, self.config.batch_size, True)
         self.teams = Teams.of(members.count, pool.workers, work)
         pool.reserve(self.teams.number * self.teams.size)
