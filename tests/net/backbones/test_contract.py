@@ -67,11 +67,11 @@ def test_one_family_alone_takes_its_config_and_its_bare_weights(family, example,
 
 def test_feature_layers_have_the_strides_that_it_declares(folder):
     backbone = open_backbone(str(folder))
-    graph = graph_of(backbone)
     strides = list(backbone.strides.values())
     assert strides == sorted(strides) and list(backbone.strides)[-1] == list(backbone.layers)[-1]
     for name, stride in backbone.strides.items():
-        assert graph.shapes[name][:2] == tuple(-(-side // stride) for side in backbone.input.size)
+        shape = graph_of(backbone, name).shapes[name]
+        assert shape[:2] == tuple(-(-side // stride) for side in backbone.input.size)
         assert backbone.strides[backbone.feature_layer(stride)] == stride
     assert backbone.feature_layer(10 * strides[-1]) == list(backbone.strides)[-1]
 

@@ -15,7 +15,7 @@ from mptrain.net.backbones.families import open_backbone
 from mptrain.net.backbones.hub import HubUnreachable
 from mptrain.net.backbones.sentences import FILES
 from tests.data.images.making import resnet_tensors
-from tests.net.backbones.examples import bert
+from tests.net.backbones.examples import bert, dinov2
 
 NAME = "someone/tiny"
 OLD = "a" * 40
@@ -84,6 +84,28 @@ def hub(tmp_path, monkeypatch):
 def facts(name=NAME):
     backbone = open_backbone(name)
     return backbone.input.mean[0], backbone.origin.licence, backbone.checkpoint.path.parent.name
+
+
+def test_a_download_is_announced_once_with_its_size_and_licence(hub, caplog):
+    caplog.set_level(logging.INFO, "mptrain")
+    facts()
+    facts()
+    assert caplog.messages == [f"downloading {NAME} (1 MB, licence: mit)"]
+
+
+def test_a_familys_further_files_come_with_it_and_only_a_404_means_none(hub, tmp_path):
+    folder = dinov2.write(tmp_path / "made")
+    hub.commits[OLD] = hub.commits[NEW] = {p.name: p.read_bytes() for p in folder.iterdir()}
+    hub.refusals = {"preprocessor_config.json": (400, "")}
+    with pytest.raises(InputError, match="cannot download"):
+        open_backbone(NAME)
+    assert "model.safetensors" not in hub.asked
+    hub.refusals = {}
+    assert open_backbone(NAME).input.size == (56, 56)
+    hub.refusals = {"preprocessor_config.json": (404, "EntryNotFound")}
+    assert open_backbone(f"{NAME}@v2").input.size == (98, 98)
+    hub.asked.clear()
+    assert open_backbone(f"{NAME}@{NEW}").input.size == (98, 98) and not hub.asked
 
 
 def test_all_files_are_of_one_commit_though_main_moves(hub):
