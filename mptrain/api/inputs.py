@@ -13,9 +13,11 @@ from mptrain.data.learnt import Learnt
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.errors import InputError
+from mptrain.net.backbones.hub import DEFAULT
 from mptrain.runs.progress import RANKINGS
 from mptrain.settings.groups import DATA_PATHS
 from mptrain.settings.settings import Settings
+from mptrain.tasks.supervised.default_backbone import fetch_default, photo_defaults
 from mptrain.training import inputs, validation
 from mptrain.training.backbone import network_on
 from mptrain.training.inputs import Inputs
@@ -29,6 +31,22 @@ def read_options_of(settings: Settings) -> ReadOptions:
     kind = named_tasks()[settings.task].target_kind if settings.task else None
     general = inputs.read_options_of(settings.data, settings.table, settings.network, kind)
     return task_asked_for(settings).read_options(settings, general)
+
+
+def unasked_choices(settings: Settings) -> dict[str, Any]:
+    """The defaults that follow from a look at the files, and decide how those are read."""
+    choices = photo_defaults(settings, read_options_of(settings))
+    if settings.network.finetune and not (settings.network.backbone or "backbone" in choices):
+        raise InputError(f"--finetune needs --backbone, such as {DEFAULT}")
+    return choices
+
+
+def fetched_choices(settings: Settings) -> dict[str, Any]:
+    """The same, once any backbone among them has been downloaded."""
+    choices = unasked_choices(settings)
+    if "backbone" in choices:
+        fetch_default()
+    return choices
 
 
 def inputs_key(settings: Settings) -> tuple[Any, ...]:
@@ -47,8 +65,8 @@ def inputs_key(settings: Settings) -> tuple[Any, ...]:
         settings.data.likeliest,
         None if settings.table.target and not settings.data.labels else of_photos,
     )
-    # A table's texts are encoded as it is read.
-    encoder = (network.backbone, settings.machine.int8) if settings.table.target else None
+    # A backbone decides the size of photos, and a table's texts are encoded as it is read.
+    encoder = network.backbone, settings.machine.int8 if settings.table.target else None
     return (
         settings.task,
         own,

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from mptrain.api.earlier import earlier_record
-from mptrain.api.inputs import load_after
+from mptrain.api.inputs import fetched_choices, load_after
 from mptrain.api.settings import check_machine, resolve
 from mptrain.api.tasks import task_of_data
 from mptrain.engines.factory import make_pool
@@ -31,9 +31,11 @@ def run_training(
     with ExitStack() as stack:
         with ranks.together():
             folder = None if ranks.rank else RunFolder(settings)
+            choices = fetched_choices(settings) if folder and not inputs else {}
             # Only the first rank need be able to read the model of --init-from.
             earlier = earlier_record(settings, load_after) if folder and not inputs else None
-        earlier = ranks.first(earlier)
+        choices, earlier = ranks.first((choices, earlier))
+        settings = settings.with_defaults(choices)
         with ranks.together():
             pool = pool or stack.enter_context(make_pool(settings.machine))
             inputs = inputs or load_after(settings, earlier)

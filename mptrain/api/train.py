@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mptrain.api.inputs import load_inputs
+from mptrain.api.inputs import fetched_choices, load_inputs
 from mptrain.api.run import run_training
 from mptrain.api.settings import check_machine, gather_settings
 from mptrain.engines.factory import make_pool
@@ -30,5 +30,6 @@ def train(config: str | Path | None = None, **settings: Any) -> dict[str, Any]:
     gathered = gather_settings(settings, config)
     RunFolder(gathered, config)
     check_machine(gathered)
+    gathered = gathered.with_defaults(fetched_choices(gathered))
     with make_pool(gathered.machine) as pool:
         return run_training(gathered, pool, load_inputs(gathered, arrays))

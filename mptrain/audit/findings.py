@@ -15,6 +15,7 @@ from mptrain.data.tables.screening import exclusion
 from mptrain.errors import InputError
 from mptrain.inference.doubts import Value
 from mptrain.inference.scored import Scored
+from mptrain.inference.session import InferenceSession
 
 WRONG_LABEL = "wrong label"
 COPY = "copy"
@@ -131,7 +132,9 @@ class Audit:
         whole = replace(run.inputs.train, subset=None)
         if not second_opinion.can_help(run.model, whole):
             return scored
-        kernel = second_opinion.similarities(run.session(run.model), whole)
+        # In the run's own precision, the photos' features are in the cache.
+        session = InferenceSession(run.model, run.workers, int8=bool(run.settings.machine.int8))
+        kernel = second_opinion.similarities(session, whole)
         truths = np.asarray(whole.arrays["y"])
         chances = second_opinion.chances(kernel, truths, whole.units(), len(run.model.classes))
         return replace(scored, predictions=chances[scored.rows])

@@ -2,6 +2,7 @@
 
 A fold of a run learns four fifths of the photos, wrong labels included, from one layer. Here each
 photo is predicted from all others but the doubtful ones, by ridge regression on several layers.
+A transformer's vector is sharp enough alone, and the cache of features still has it from the run.
 """
 
 from collections import Counter
@@ -9,8 +10,11 @@ from collections import Counter
 import numpy as np
 
 from mptrain.data.dataset import Dataset
+from mptrain.inference.feature_cache import FeatureCache
 from mptrain.inference.features import each_value
 from mptrain.inference.session import InferenceSession
+from mptrain.net.backbones.base import VECTOR
+from mptrain.net.layers.transformer import Transformer
 from mptrain.net.model import Model
 from mptrain.runtime.progress import ProgressBar
 
@@ -34,24 +38,30 @@ def can_help(model: Model, data: Dataset) -> bool:
     if not (model.backbone and model.target_is_labels and model.link == "softmax"):
         return False
     is_few = MIN_PHOTOS_A_CLASS * len(model.classes) <= data.stored <= MAX_PHOTOS
-    return is_few and not data.preprocessing.patches and len(_blocks(model)) == BLOCKS
+    return is_few and not data.preprocessing.patches and bool(_layers(model))
 
 
-def _blocks(model: Model) -> list[str]:
-    """The outputs of the last frozen blocks: maps where the graph forks, and the last map."""
+def _layers(model: Model) -> list[str]:
+    """A transformer's vector, or the last maps where the graph forks; none if those learn."""
     graph = model.graph
     frozen = [name for name in graph.needed_for([graph.output]) if name not in graph.requires_grad]
+    if any(isinstance(layer, Transformer) for layer in graph.layers.values()):
+        return [VECTOR] if VECTOR in frozen else []
     maps = [name for name in frozen if min(graph.shapes[name][:2]) > 1]
     readers = Counter(source for layer in graph.layers.values() for source in layer.inputs)
-    return [name for name in maps if readers[name] > 1 or name == maps[-1]][-BLOCKS:]
+    blocks = [name for name in maps if readers[name] > 1 or name == maps[-1]]
+    return blocks[-BLOCKS:] if len(blocks) >= BLOCKS else []
 
 
 def similarities(session: InferenceSession, data: Dataset) -> np.ndarray:
     """Photos × photos: the mean cosine of their blocks' average and largest values."""
+    model = session.model
+    layers = _layers(model)
+    cache = FeatureCache(model.graph, model.tensors, layers, session.options)
     parts = []
     with session.engine() as (engine, pool), ProgressBar(" images") as bar:
         at_once = max(PHOTOS_AT_ONCE, 2 * pool.workers)
-        for maps in each_value(engine, pool, data, _blocks(session.model), at_once):
+        for maps in each_value(engine, pool, data, layers, at_once, cache):
             parts.append([each(own, (1, 2)) for own in maps for each in (np.mean, np.max)])
             bar.show(min(len(data), len(parts) * at_once), len(data))
     cosines = np.zeros((len(data), len(data)))

@@ -5,9 +5,11 @@ import os
 import shlex
 from typing import Any
 
+from mptrain.api.inputs import unasked_choices
 from mptrain.api.settings import gather_settings, resolve
 from mptrain.audit.stored import StoredRun, collected_log
 from mptrain.errors import InputError
+from mptrain.net.backbones.hub import NONE
 from mptrain.settings.groups import OptimizerSettings, StoppingSettings
 from mptrain.settings.schema import flag
 from mptrain.settings.settings import Settings
@@ -63,6 +65,10 @@ def _flags(run: StoredRun) -> list[str] | None:
         return None
     if any(value is False for value in given.values()):
         return None
+    with collected_log():
+        # A run that began before photos got a backbone unasked has not declined it.
+        if "backbone" in unasked_choices(gather_settings(given)):
+            given["backbone"] = NONE
     return [word for key, value in given.items() for word in _words(key, value)]
 
 

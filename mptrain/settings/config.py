@@ -12,7 +12,7 @@ import msgspec
 
 from mptrain.data.arrays.access import open_input
 from mptrain.errors import InputError
-from mptrain.net.backbones.hub import EXAMPLE, is_hub_name
+from mptrain.net.backbones.hub import NONE, is_hub_name
 from mptrain.net.model import check_format
 from mptrain.settings.groups import ENGINE_ONLY, MPI_SETTINGS, PATHS, VERDICT_SETTINGS
 from mptrain.settings.schema import Schema, flag, seconds_of
@@ -139,7 +139,9 @@ def _of_resumed_run(schema: Schema, values: dict[str, Any]) -> dict[str, Any]:
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     paths = {key: os.path.expanduser(values[key]) for key in PATHS if key in values}
-    if "backbone" in values and not is_hub_name(values["backbone"], folder):
+    if values.get("backbone", "").lower() == NONE:
+        values = values | {"backbone": NONE}
+    elif "backbone" in values and not is_hub_name(values["backbone"], folder):
         paths["backbone"] = os.path.expanduser(values["backbone"])
     return values | {key: os.path.abspath(folder / path) for key, path in paths.items()}
 
@@ -173,9 +175,7 @@ def _check_together(values: dict[str, Any]) -> None:
 
 
 def _check_backbone(values: dict[str, Any]) -> None:
-    if "backbone" not in values:
-        if values.get("finetune"):
-            raise InputError(f"--finetune needs --backbone, such as {EXAMPLE}")
+    if values.get("backbone", NONE) == NONE:
         return
     if values.get("normalize", "standard") != "standard":
         raise InputError("--normalize does not apply: a backbone scales its input as it learnt to")

@@ -4,8 +4,9 @@ import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from mptrain.net.backbones import hub
 from mptrain.settings.groups import (
     DataSettings,
     Group,
@@ -59,6 +60,8 @@ class Settings:
         self.data = self.group(DataSettings)
         self.table = self.group(TableSettings)
         self.network = self.group(NetworkSettings)
+        if self.network.backbone == hub.NONE:  # It only declines the default.
+            self.network = replace(self.network, backbone=None)
         self.optimizer = self.group(OptimizerSettings)
         self.stopping = self.group(StoppingSettings)
         self.strategies = self.group(StrategySettings)
@@ -104,5 +107,5 @@ class Settings:
 
     def fixed(self) -> dict[str, Any]:
         """The stored values that must stay the same when the run is resumed."""
-        changeable = self.changeable
+        changeable = self.changeable if self.network.backbone else {*self.changeable, "backbone"}
         return {key: value for key, value in self.stored().items() if key not in changeable}

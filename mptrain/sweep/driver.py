@@ -39,6 +39,7 @@ class Driver:
     """
 
     def __init__(self, factory: JobFactory, ledger: Ledger, options: SweepOptions) -> None:
+        factory.fetch()
         self.manager = Manager(factory, ledger, options)
         self.performers: list[LocalPerformer] = []
         self._clusters: list[Cluster] = []

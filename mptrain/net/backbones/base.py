@@ -15,6 +15,8 @@ from mptrain.net.notation import parse_net
 
 # The name of every backbone's data layer.
 INPUT = "input"
+# The name of the layer that gives a photo's vector.
+VECTOR = "features"
 
 Input = TypeVar("Input")
 
@@ -72,8 +74,8 @@ class Backbone(ABC, Generic[Input]):
 class PhotoBackbone(Backbone[ImageInput]):
     """A backbone that reads photos. Its constructor also sets `strides`."""
 
-    # The `--net` text that makes one vector of a photo, in a layer named `features`.
-    vector_net: ClassVar[str] = "avgpool:name=features"
+    # The `--net` text that makes one vector of a photo, in a layer named `VECTOR`.
+    vector_net: ClassVar[str] = f"avgpool:name={VECTOR}"
 
     # Whether all its maps have one stride, and most of its work can be done in 8 bits.
     is_transformer: ClassVar[bool] = False

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from mptrain.errors import InputError
-from mptrain.net.backbones.base import INPUT, ImageInput, PhotoBackbone
+from mptrain.net.backbones.base import INPUT, VECTOR, ImageInput, PhotoBackbone
 from mptrain.net.backbones.checkpoint import Checkpoint, Config, LazyTensors
 from mptrain.net.backbones.positions import resized_positions
 from mptrain.net.backbones.vit_config import PREPROCESSOR, Preprocessor, VitConfig, converted
@@ -47,7 +47,7 @@ class Vit(PhotoBackbone):
     vector_net = (
         f"token_pool:mode=first:inputs={TOKENS}:name=class_token "
         f"token_pool:start=1:inputs={TOKENS}:name=mean_patch "
-        "concat:inputs=class_token,mean_patch:name=features"
+        f"concat:inputs=class_token,mean_patch:name={VECTOR}"
     )
     is_transformer = True
 
@@ -102,9 +102,14 @@ class Vit(PhotoBackbone):
         rates = dict(zip(range(count, 0, -1), BLOCK_RATES if self.finetune else (), strict=False))
         layers: dict[str, Layer] = {INPUT: Data(normalize="standard")}
         layers[STEM] = Conv(
-            inputs=(INPUT,), filters=config.hidden_size, size=patch, stride=patch, pad=0, lr_scale=0
+            inputs=(INPUT,),
+            filters=config.hidden_size,
+            size=patch,
+            stride=patch,
+            pad=0,
+            lr_scale=0.0,
         )
-        layers[POSITIONS] = PositionEmbedding(inputs=(STEM,), class_tokens=1, lr_scale=0)
+        layers[POSITIONS] = PositionEmbedding(inputs=(STEM,), class_tokens=1, lr_scale=0.0)
         height, width = photos.height // patch, photos.width // patch
         grid = functools.partial(TokenGrid, height=height, width=width, start=1)
         last = POSITIONS

@@ -109,6 +109,11 @@ class JobFactory:
         self.module = command_module(command)
         self.kinds: dict[str, type] = self.module.kinds()
         self._digests: dict[tuple[str, bool], str] = {}
+        # The defaults that the jobs' files have called for, and those by the data that they read.
+        self.unasked: dict[str, Any] = {}
+        self._unasked_for: dict[object, dict[str, Any]] = {}
+        # Whether the sweep began before there were such defaults, and so goes on without.
+        self._began_without = False
         given = {k: v for k, v in shared.items() if v is not None and v is not False}
         self.shared = {self.key(k): v for k, v in given.items() if k not in IGNORED}
         # Shared by all jobs, it is the width of the performers.
@@ -153,7 +158,7 @@ class JobFactory:
             }
             if flawed := [key for key, value in given.items() if "\0" in str(value)]:
                 raise InputError(f"{flawed[0]} has a NUL character")
-            values, inputs, source = self.module.resolve_settings(given)
+            values, inputs, source = self._resolved(given)
             name, settings = self._identify(values, inputs)
         except InputError as error:
             paths = self._paths(shared | varied)
@@ -166,12 +171,37 @@ class JobFactory:
     def make_all(self, rows: Iterable[Mapping[str, Any]]) -> list[Job]:
         """The jobs, without repeats. A fault of the shared settings that spoils all is refused."""
         jobs: dict[str, Job] = {}
-        for job in map(self.make, rows):
+        rows = list(rows)
+        made = list(map(self.make, rows))
+        if self._began_without:  # It may have shown only in a later job.
+            made = list(map(self.make, rows))
+        for job in made:
             jobs.setdefault(job.name, job)
         problems = {job.problem for job in jobs.values()}
         if None not in problems and self.base.problem in problems:
             raise InputError(self.base.problem)
         return list(jobs.values())
+
+    def _resolved(self, given: dict[str, Any]) -> ResolvedSettings:
+        """A job's settings, with the defaults that follow from a look at its files."""
+        own: ResolvedSettings = self.module.resolve_settings(dict(given))
+        key = own.source, *(own.values.get(key) for key in self.module.DECISIVE)
+        if key not in self._unasked_for:
+            self._unasked_for[key] = self.module.unasked(own.values)
+        choices = self._unasked_for[key]
+        if choices and self._out and not self._began_without:
+            name, _ = self._identify(own.values, own.inputs)
+            self._began_without = os.path.exists(os.path.join(self._out, name, "config.toml"))
+        if self._began_without or not choices:
+            return own
+        self.unasked |= choices
+        resolved: ResolvedSettings = self.module.resolve_settings(choices | given)
+        return resolved
+
+    def fetch(self) -> None:
+        """Downloads what the jobs' defaults need: here, where the user sees it, and only once."""
+        if not self._began_without:
+            self.module.fetch(self.unasked)
 
     def _paths(self, settings: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
         named = [key for key in self.module.INPUTS if settings.get(key)]

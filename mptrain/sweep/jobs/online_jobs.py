@@ -19,6 +19,7 @@ _ROWS = {
 }
 ALTERNATIVES: tuple[tuple[str, ...], ...] = ()
 ALIASES = {names[0][1:]: key for key, (names, _) in _ROWS.items() if len(names) > 1}
+DECISIVE: tuple[str, ...] = ()
 INPUTS = ("data", "initial_regressor")
 OUTPUTS = (
     "final_regressor",
@@ -46,6 +47,15 @@ def kinds() -> dict[str, type]:
 def defaults() -> dict[str, Any]:
     """The flags' defaults. Few have one, as a model that is read with -i brings its own."""
     return {"passes": 1, "random_seed": 0, "final_regressor": MODEL}
+
+
+def unasked(values: dict[str, Any]) -> dict[str, Any]:
+    """No default depends on the files."""
+    return {}
+
+
+def fetch(choices: dict[str, Any]) -> None:
+    """Nothing is downloaded."""
 
 
 def input_files(key: str, path: str) -> list[NamedPath]:

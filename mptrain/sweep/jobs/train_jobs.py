@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from mptrain.api.inputs import inputs_key, load_inputs
+from mptrain.api.inputs import inputs_key, load_inputs, unasked_choices
 from mptrain.api.run import run_training
 from mptrain.api.settings import (
     check_machine,
@@ -25,6 +25,7 @@ from mptrain.settings.groups import DATA_PATHS, PATHS
 from mptrain.settings.schema import choices, flag
 from mptrain.settings.settings import Settings
 from mptrain.sweep.jobs.job import ResolvedSettings
+from mptrain.tasks.supervised.default_backbone import FROM_NOTHING, fetch_default
 from mptrain.training.inputs import Inputs
 from mptrain.training.run import Hooks
 
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 RUNNER = "mptrain.api.run"
 # The keys that name files to read.
 INPUTS = ("config", *DATA_PATHS, "init_from", "backbone")
+# The keys that decide `unasked`, besides those that decide how the data is read.
+DECISIVE = ("backbone", "finetune", "loss", "normalize", *FROM_NOTHING)
 ALIASES: dict[str, str] = {}
 ALTERNATIVES = (("epochs", "blocks"),)
 # Bytes for each weight: itself, its gradient, the optimiser's state and the copies for saving.
@@ -91,6 +94,23 @@ def resolve_settings(given: dict[str, Any]) -> ResolvedSettings:
     return ResolvedSettings(values, inputs, repr(inputs_key(settings)))
 
 
+def unasked(values: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that follow from a look at a job's files."""
+    return unasked_choices(_given(values))
+
+
+def fetch(choices: dict[str, Any]) -> None:
+    """Downloads what those defaults need."""
+    if "backbone" in choices:
+        fetch_default()
+
+
+def _given(values: dict[str, Any]) -> Settings:
+    """A job's settings. A fixed default was not given, and so must not win over a recipe."""
+    fixed = Settings().stored()
+    return Settings(**{key: value for key, value in values.items() if value != fixed.get(key)})
+
+
 def _files(path: str) -> list[str]:
     named = "images" in Path(path).name.lower() and Path(path).is_file()
     labels = labels_beside(Path(path)) if named else None
@@ -132,10 +152,7 @@ def _as_begun(settings: Settings) -> Settings:
 
 
 def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
-    # A fixed default was not given, and so must not win over a recipe.
-    fixed_defaults = Settings().stored()
-    given = {key: value for key, value in values.items() if value != fixed_defaults.get(key)}
-    settings = Settings(**given, out=str(context.folder), resume=True)
+    settings = _given(values).replace(out=str(context.folder), resume=True)
     check_machine(settings)
     pool = context.pool(1 if settings.machine.engine == "xla" else settings.machine.workers)
     begun = _as_begun(settings)

@@ -51,6 +51,8 @@ def transfer_recipe(settings: Settings, data: Dataset, may_augment: bool) -> dic
     if recipe is LINEAR_PROBE and "epochs" in chosen:
         chosen["block_size"] = len(data) * ceil_div(int(chosen["epochs"]), PROBE_BLOCKS)
         chosen["save_every"] = NEVER
+    if backbone.is_transformer and settings.machine.engine == "cpu":
+        chosen["int8"] = True
     if not network.has_layers:
         outputs = Shape(*preprocessing.shapes["y"]).size
         chosen["net"] = f"{backbone.vector_net} dense:{outputs}:init_scale=0"
