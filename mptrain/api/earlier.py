@@ -9,7 +9,7 @@ from mptrain.api.settings import read_config
 from mptrain.data.learnt import UNKNOWN, Learnt
 from mptrain.errors import InputError
 from mptrain.net.model import Model, read_model
-from mptrain.runs.ownership import VALIDATED
+from mptrain.runs.ownership import NETWORKS, VALIDATED
 from mptrain.runtime.progress import silence
 from mptrain.settings.config import as_begun
 from mptrain.settings.settings import Settings
@@ -43,7 +43,7 @@ def _record_in(path: Path, load: Loader) -> Learnt:
     if model.learnt and model.checkpoint is None:
         return model.learnt
     path = path.resolve()
-    if path.name not in (BEST, LAST, VALIDATED):
+    if path.name not in (BEST, LAST, VALIDATED, NETWORKS):
         return UNKNOWN
     # What the readers say of another run's data would be taken for this one's.
     with suppress(InputError), silence():

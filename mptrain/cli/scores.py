@@ -11,6 +11,7 @@ from mptrain.inference.trivial import PREFIX as TRIVIAL
 PARTS = ("val_", "test_", "cv_")
 # Only programs need these.
 UNSHOWN = ("val_rows", "split", "beats_trivial", "val_beats_trivial", "test_beats_trivial")
+MEMBER_FACTS = ("weight", "error", "loss")
 
 log = logging.getLogger("mptrain")
 
@@ -35,6 +36,7 @@ def print_scores(facts: Mapping[str, Any], as_json: bool, is_rmse: bool = False)
 def _for_people(facts: Mapping[str, Any], is_rmse: bool) -> dict[str, Any]:
     """The facts with the held-out scores first, and all that is known of each in one text."""
     known = {key: value for key, value in facts.items() if value is not None and key not in UNSHOWN}
+    _join_members(known)
     lines: dict[str, list[str]] = {}
     for key in list(known):
         if key not in known or TRIVIAL in key:
@@ -53,6 +55,13 @@ def _for_people(facts: Mapping[str, Any], is_rmse: bool) -> dict[str, Any]:
         key: "  ".join(map(str.ljust, lines[key], widths)).rstrip()
         for key in sorted(lines, key=_place)
     }
+
+
+def _join_members(known: dict[str, Any]) -> None:
+    """Gives each family of a blend one line, in place of its weight, error and loss."""
+    for family in [key.removesuffix("_weight") for key in known if key.endswith("_weight")]:
+        weight, error, loss = (known.pop(f"{family}_{part}") for part in MEMBER_FACTS)
+        known[family] = f"weight {weight:.2f}  error {_rounded(error)}  loss {_rounded(loss)}"
 
 
 def _place(key: str) -> int:

@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+# The operators for classical models: lookups and trees.
+ML_DOMAIN = "ai.onnx.ml"
+ML_OPSET = 2
+
 
 class Nodes:
     """A graph being built. Values are known by names, which begin with the layer in `scope`."""

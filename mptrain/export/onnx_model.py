@@ -8,7 +8,7 @@ from onnx import ModelProto, ValueInfoProto, helper
 from mptrain.data.tables.columns import Table
 from mptrain.errors import InputError
 from mptrain.export.inputs import Entry, declared, enter_array, enter_columns, sides_of
-from mptrain.export.nodes import Nodes
+from mptrain.export.nodes import ML_DOMAIN, ML_OPSET, Nodes
 from mptrain.export.operators import OPERATORS
 from mptrain.export.operators.base import Site
 from mptrain.export.raw_columns.reader import OPSETS
@@ -94,6 +94,8 @@ def to_onnx(
     add.nodes[-1].output[0] = output
     outputs = [declared(output, "float32", sides)]
     opsets = OPSETS if raw_columns else {"": OPSET}
+    if any(node.domain == ML_DOMAIN for node in add.nodes):
+        opsets = opsets | {ML_DOMAIN: ML_OPSET}
     exported = helper.make_model(
         helper.make_graph(add.nodes, "mptrain", inputs, outputs, list(add.constants.values())),
         ir_version=IR_VERSION,

@@ -1,4 +1,4 @@
 """Compiled arithmetic on pointers and offset tables. It knows no layers and no processes.
 
-Only `contract` may be imported outside the compiler process.
+Only the contracts may be imported outside the compiler process.
 """

@@ -23,6 +23,7 @@ from mptrain.net.placement import unplaced_settings
 from mptrain.runs.ownership import (
     FILES,
     HELD_OUT,
+    NETWORKS,
     OPTIONAL,
     OUT_OF_FOLD,
     VALIDATED,
@@ -76,7 +77,7 @@ class RunFolder:
             raise InputError("--out is needed: the folder for the run")
         self.path = Path(settings.output.out)
         self._write_in(self.path)
-        self._written: tuple[str, ...] = (*FILES, HELD_OUT, VALIDATED)
+        self._written: tuple[str, ...] = (*FILES, HELD_OUT, VALIDATED, NETWORKS)
         if settings.data.folds:
             self._written += (OUT_OF_FOLD,)
         self._resume = settings.output.resume
@@ -96,6 +97,7 @@ class RunFolder:
         self.out_of_fold = folder / OUT_OF_FOLD
         self.held_out = folder / HELD_OUT
         self.validated = folder / VALIDATED
+        self.networks = folder / NETWORKS
 
     @property
     def resumes(self) -> bool:
@@ -176,8 +178,9 @@ class RunFolder:
         if self.resumes:
             self.result.unlink(missing_ok=True)
             self.held_out.unlink(missing_ok=True)
-            if self.validated.exists():
-                os.replace(self.validated, self.best)
+            for best_block in (self.validated, self.networks):
+                if best_block.exists():
+                    os.replace(best_block, self.best)
         elif self.best.exists() or self.last.exists():
             self._write_in(self._scratch())
         else:

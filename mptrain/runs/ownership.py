@@ -29,8 +29,10 @@ HELD_OUT = "held-out.safetensors"
 HELD_OUT_KEY = "mptrain-held-out"
 # The best block's model, where one that has learnt the validation rows too has taken its place.
 VALIDATED = "validated.safetensors"
+# The best block's networks, where a table's blend has left them out. Training goes on from them.
+NETWORKS = "networks.safetensors"
 # Only some runs write these, and the others leave a user's file of such a name alone.
-OPTIONAL = (*PREVIEWS, OUT_OF_FOLD, HELD_OUT, VALIDATED)
+OPTIONAL = (*PREVIEWS, OUT_OF_FOLD, HELD_OUT, VALIDATED, NETWORKS)
 # What every release has written. Nobody who writes a config by hand gives all of these.
 CONFIG_KEYS = {"format", "split_seed", "test_crops", "schedule_stages", "restart_blocks", "stall"}
 RESULT_KEYS = {"format", "samples", "stopped", "fingerprint"}

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from mptrain.engines.engine import State
@@ -23,6 +24,10 @@ log = logging.getLogger("mptrain")
 
 class BlockFit(Trainer):
     """A task's usual fit. A subclass may calibrate, draw or score otherwise."""
+
+    def finished(self, best: Model, loop: Loop, folder: RunFolder, stopped: str) -> Model:
+        """The model that is scored and kept, from the best block's. It may have more layers."""
+        return best
 
     def validation(self, loop: Loop, best: Model) -> Validation | None:
         """The results of the best block's model on the validation data, if there is any."""
@@ -50,7 +55,8 @@ class BlockFit(Trainer):
         """Scores the run, and writes the model that is kept."""
         if not (self.inputs.val or self.inputs.test or self.folds):
             return {}
-        best = read_model(folder.best)
+        stored = read_model(folder.best)
+        best = self.finished(stored, loop, folder, stopped)
         is_fair = not self.run.is_flattered
         validation = self.validation(loop, best) if is_fair else None
         # The blocks' own figures stand only if `validation` bears them out.
@@ -75,8 +81,8 @@ class BlockFit(Trainer):
             scores |= crossed.scores()
         if refitted:
             write_model(folder.validated, best)
-        fitted = ("preprocessing", "intervals", "verdict")
-        if refitted or any(getattr(kept, part) != getattr(best, part) for part in fitted):
+        fitted = ("graph", "preprocessing", "intervals", "verdict")
+        if refitted or any(getattr(kept, part) != getattr(stored, part) for part in fitted):
             write_model(folder.best, kept)
         return scores | self.tested(loop, kept)
 
@@ -85,11 +91,14 @@ class BlockFit(Trainer):
         test = self.inputs.test
         if not test:
             return {}
-        loop.stepper.engine.set_state(State(kept.tensors))
         crops = self.run.settings.data.test_crops
-        scored = score_samples(
-            loop.stepper.engine, loop.model, test, self.run.pool, crops, self.inputs.train
-        )
+        with ExitStack() as stack:
+            model, engine = loop.model, loop.stepper.engine
+            if kept.graph.output == model.graph.output:
+                engine.set_state(State(kept.tensors))
+            else:
+                model, engine = kept, stack.enter_context(closing(self.run.inference_engine(kept)))
+            scored = score_samples(engine, model, test, self.run.pool, crops, self.inputs.train)
         if not math.isfinite(scored.metrics.loss):
             log.warning("the test loss is NaN or infinite: check the data's scale")
         return named("test", self.test_scores(kept, scored))

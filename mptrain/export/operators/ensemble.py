@@ -24,7 +24,7 @@ def _member_dense(add: Nodes, layer: MemberDense, site: Site) -> str:
     return add("Transpose", total(add, terms), perm=[3, 2, 1, 0])
 
 
-def _mix(add: Nodes, layer: MemberMixing, site: Site) -> str:
+def mix(add: Nodes, layer: MemberMixing, site: Site) -> str:
     members = site.shapes[0].width
     matrices = np.ascontiguousarray(layer.mixing(members).swapaxes(1, 2))
     if len(site.inputs) == 1:
@@ -36,4 +36,4 @@ def _mix(add: Nodes, layer: MemberMixing, site: Site) -> str:
     return add("MatMul", site.inputs[0], add("Gather", matrices, chosen))
 
 
-IMPLEMENTATIONS = {"member_dense": _member_dense, "ensemble": _mix, "in_fold": _mix}
+IMPLEMENTATIONS = {"member_dense": _member_dense, "ensemble": mix, "in_fold": mix}

@@ -10,13 +10,13 @@ from mptrain.data.tables.parsing import spelling
 from mptrain.data.tables.parsing.cells import listed_texts
 from mptrain.data.tables.raw import listed
 from mptrain.errors import InputError
-from mptrain.export.nodes import Nodes
+from mptrain.export.nodes import ML_DOMAIN, ML_OPSET, Nodes
 from mptrain.export.raw_columns.categories import read_categories
-from mptrain.export.raw_columns.texts import ML_DOMAIN, NAN, Reading
+from mptrain.export.raw_columns.texts import NAN, Reading
 from mptrain.export.raw_columns.times import TimeReader
 
 # The first operator sets that can split and match text, and look it up.
-OPSETS = {"": 20, ML_DOMAIN: 2}
+OPSETS = {"": 20, ML_DOMAIN: ML_OPSET}
 
 
 def check_expressible(table: Table) -> None:

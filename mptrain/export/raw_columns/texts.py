@@ -10,9 +10,8 @@ from onnx import TensorProto
 from mptrain.data.tables.columns import Table
 from mptrain.data.tables.parsing import spelling
 from mptrain.data.tables.parsing.cells import listed_texts
-from mptrain.export.nodes import Nodes
+from mptrain.export.nodes import ML_DOMAIN, Nodes
 
-ML_DOMAIN = "ai.onnx.ml"
 # What `str.split` takes for white space.
 SPACES = "\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 SPACE = f"[{SPACES}]"

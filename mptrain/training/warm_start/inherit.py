@@ -1,12 +1,15 @@
 """Chooses the tensors that a run takes from the model that it starts from."""
 
 import logging
+from pathlib import Path
 
 import numpy as np
 
 from mptrain.errors import InputError
+from mptrain.net.blend import networks_of
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model, read_model
+from mptrain.runs.ownership import NETWORKS
 from mptrain.training.warm_start.inputs import for_inputs
 from mptrain.training.warm_start.outputs import Tensors, for_outputs
 
@@ -19,7 +22,10 @@ def inherited_tensors(path: str, run: Model, fixed: Tensors, pretrained: Tensors
     Those that read columns or give classes are first rearranged by the names of these. `run` has
     drawn values. The layers in `fixed` follow from the data, and `pretrained` is the backbone.
     """
-    model = read_model(path)
+    model = _networks_in(path)
+    if not model:
+        log.info(f"{path} has no networks to start from, so these start afresh")
+        return {}
     graph = run.graph
     _check_backbone(model, pretrained, path)
     theirs = for_inputs(model, run, for_outputs(model, run, fixed))
@@ -47,6 +53,12 @@ def inherited_tensors(path: str, run: Model, fixed: Tensors, pretrained: Tensors
     rest = f"; {', '.join(fresh)} start afresh" if fresh else ""
     log.info(f"took {', '.join(shown) or 'the backbone'} from {path}{rest}")
     return tensors
+
+
+def _networks_in(path: str) -> Model | None:
+    """The model without a blend's other members. Its run's folder has networks that it lacks."""
+    left_out = Path(path, NETWORKS)
+    return networks_of(read_model(left_out if left_out.is_file() else path))
 
 
 def _fits(graph: Graph, name: str, tensors: Tensors) -> bool:

@@ -19,7 +19,7 @@ def _member_dense(layer: MemberDense, call: LayerCall) -> Array:
     return jnp.expand_dims(total, 2)
 
 
-def _mix(layer: MemberMixing, x: Array, folds: Array | None = None) -> Array:
+def mix(layer: MemberMixing, x: Array, folds: Array | None = None) -> Array:
     members = x.shape[3]
     chosen = jnp.full(len(x), members)
     if folds is not None:
@@ -32,6 +32,6 @@ def _mix(layer: MemberMixing, x: Array, folds: Array | None = None) -> Array:
 
 IMPLEMENTATIONS = {
     "member_dense": _member_dense,
-    "ensemble": of_inputs(_mix),
-    "in_fold": of_inputs(_mix),
+    "ensemble": of_inputs(mix),
+    "in_fold": of_inputs(mix),
 }

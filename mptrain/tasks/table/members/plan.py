@@ -1,0 +1,116 @@
+"""Which members each --effort fits, and how. All follows from the table's size."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mptrain.data.tables.features.spec import RichFeatures
+from mptrain.runtime.integers import round_up
+from mptrain.tasks.table.defaults import Effort
+from mptrain.tasks.table.members import bins, design
+from mptrain.tasks.table.members.binned import row_bytes
+from mptrain.tasks.table.members.linear import Ridge, fit_linear
+from mptrain.tasks.table.members.rows import Member, Rows, Wiring, Workers
+from mptrain.tasks.table.members.trees import STRETCH, Growth, fit_trees
+
+# Each class or target has its own trees, and its own weights in the blend's layer.
+MAX_TREE_UNITS = 32
+MAX_UNITS = 256
+# Members learn from evenly spaced rows, up to these limits on their number and their memory.
+MAX_TREE_ROWS = 2**19
+MAX_TREE_BYTES = 2**27
+MAX_DESIGN_VALUES = 2**23
+MAX_LINEAR_SCORES = 2**21
+ROWS_A_COLUMN = 32
+# With more columns than fit here, each gets fewer bins.
+MAX_CELLS = 2**15
+# The run's length allows a round of boosting for every so many samples.
+SAMPLES_A_ROUND = 32
+MAX_RATE = 0.3
+# From so many on, most columns may be noise or all may matter, and each case gets its own trees.
+MANY_COLUMNS = 24
+
+
+class Recipe(NamedTuple):
+    """One member that is to be fitted."""
+
+    family: str
+    most_rows: int
+    fit: Callable[[Rows, Wiring, Workers, int], Member]
+
+
+class Size(NamedTuple):
+    """What the plan depends on."""
+
+    features: RichFeatures
+    rows: int
+    units: int
+    folds: int  # The networks'.
+    samples: float  # As many as --epochs or --blocks allow.
+
+    @property
+    def columns(self) -> int:
+        """About how many the trees read."""
+        return len(bins.sources(self.features)) + 2 * len(self.features.layout.ids)
+
+
+def _trees(size: Size, rounds: int, pace: float, depth: int = 6, **varied: float) -> Recipe:
+    """Trees for up to so many rounds, whose rate is `pace` times the usual one."""
+    folds = int(varied.pop("folds", size.folds))
+    most_rows = min(MAX_TREE_ROWS, MAX_TREE_BYTES // row_bytes(size.features, size.units, folds))
+    most_bins = min(bins.MAX_BINS, max(16, min(2 * size.rows**0.5, MAX_CELLS / size.columns)))
+    allowed = min(rounds, size.samples / SAMPLES_A_ROUND)
+    # Fewer rounds than are wanted take longer steps.
+    rate = pace * min(0.12, 0.05 * max(0.5, size.rows / 1000) ** 0.25)
+    needed = min(rounds, 10 / rate)
+    rate = min(MAX_RATE, rate * max(1, needed / allowed))
+    rounds = round_up(math.ceil(allowed), STRETCH)
+    growth = Growth(folds, rounds, rate, depth, int(most_bins))._replace(**varied)
+    return Recipe("trees", most_rows, lambda rows, *rest: fit_trees(rows, growth, *rest))
+
+
+def _linear(size: Size, rows: int, columns: int, curves: float) -> Recipe:
+    width = design.most_columns(size.features)
+    wanted = max(rows, ROWS_A_COLUMN * min(width, columns))
+    most_rows = min(wanted, MAX_DESIGN_VALUES // width, MAX_LINEAR_SCORES // size.units)
+    iterations = math.ceil(min(20, 4 + 4 * size.samples / size.rows))
+    ridge = Ridge(size.folds, columns, iterations, curves)
+    return Recipe("linear", most_rows, lambda rows, *rest: fit_linear(rows, ridge, *rest))
+
+
+def _linear_recipes(effort: Effort, size: Size) -> list[Recipe]:
+    """One that is straight in each number, and one that may bend."""
+    if effort == "fast":
+        return [_linear(size, 2**12, 256, 0.3)]
+    rows = 2**16 if effort == "best" else 2**13
+    curves = (0.0, 1.0) if size.features.layout.linear else (1.0,)
+    return [_linear(size, rows, 1024, own) for own in curves]
+
+
+def _tree_recipes(effort: Effort, size: Size) -> list[Recipe]:
+    if effort == "fast":
+        return [_trees(size, 160, 1.7)]
+    rounds = int(768 / size.units**0.5)
+    if effort == "default" and size.columns < MANY_COLUMNS:
+        return [_trees(size, rounds, 1.0, focus=0.3)]
+    if effort == "default":
+        return [_trees(size, rounds // 2, 1.4, focus=focus) for focus in (0.0, 1.0)]
+    # Remainders by other counts deal the rows into other folds.
+    return [
+        _trees(size, rounds, 0.7, folds=8, symmetric=False),
+        _trees(size, 2 * rounds, 0.7, folds=9, symmetric=True, focus=0.0),
+        _trees(size, 2 * rounds, 1.0, 3, folds=11, focus=1.0),
+        _trees(size, rounds // 2, 0.7, 8, folds=7, column_share=0.3, jitter=0.9, focus=0.0),
+    ]
+
+
+def recipes(effort: Effort, families: list[str], size: Size) -> list[Recipe]:
+    """The members of those families that suit the table, with the most needed first."""
+    planned = []
+    if not size.samples or size.units > MAX_UNITS:
+        return []
+    if "linear" in families and design.most_columns(size.features):
+        planned += _linear_recipes(effort, size)
+    if "trees" in families and size.columns and size.units <= MAX_TREE_UNITS:
+        planned += _tree_recipes(effort, size)
+    return planned
