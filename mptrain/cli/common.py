@@ -6,11 +6,14 @@ import logging
 import math
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
+from mptrain.data.pipes import Pipe
 from mptrain.errors import InputError
 from mptrain.runtime.launch import signals_blocked
 
@@ -42,6 +45,15 @@ class Parser(argparse.ArgumentParser):
         if flags.quiet:
             logging.getLogger("mptrain").setLevel(logging.WARNING)
         return flags
+
+
+def source_of(data: str, is_answered: bool = True) -> Pipe | str:
+    """What --data names: a pipe if it is `-` or a named pipe, and else the path."""
+    if data == "-":
+        return Pipe(sys.stdin.fileno(), "stdin", is_answered)
+    if data == "/dev/stdin" or Path(data).is_fifo():
+        return Pipe(os.open(data, os.O_RDONLY), data, is_answered)
+    return data
 
 
 def print_result(result: Mapping[str, Any], as_json: bool) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import csv
 import io
+import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,6 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from mptrain.api.tasks import all_tasks
+from mptrain.cli.writers import form_of
+from mptrain.data.pipes import Pipe
 from mptrain.data.sources import files_of
 from mptrain.data.spreadsheet import as_text
 from mptrain.runs.ownership import inputs_of_runs, model_files
@@ -34,7 +37,10 @@ def check_inputs_kept(flags: argparse.Namespace, outputs: Sequence[NamedPath]) -
     if any(path and os.path.isfile(path) for _, path in outputs):
         inputs += inputs_of_runs([flags.model]) + model_files(flags.model)
         for key in ("data", "background"):
-            inputs += files_of(f"--{key}", getattr(flags, key, None))
+            source = getattr(flags, key, None)
+            # A shell may have opened a file as stdin.
+            path = f"/dev/fd/{source.descriptor}" if isinstance(source, Pipe) else None
+            inputs += [(f"--{key}", path)] if path else files_of(f"--{key}", source)
     check_outputs(inputs, outputs)
 
 
@@ -44,8 +50,8 @@ def check_out(flags: argparse.Namespace, is_own: Callable[[Path], bool]) -> None
 
 
 def is_prediction_table(path: Path, ids: Collection[str], layers: Iterable[str]) -> bool:
-    """Whether `predict` could have written a CSV file, with those --id columns and layers."""
-    header, *rows = _head_rows(path) or [[]]
+    """Whether `predict` could have written a table, with those --id columns and layers."""
+    header, *rows = head_rows(path) or [[]]
     patterns = {pattern for task in all_tasks() for pattern in task.headers}
     headers = [pattern.replace(",", JOINT).replace(".*", f"[^{JOINT}]*") for pattern in patterns]
     for layer in layers:
@@ -53,25 +59,51 @@ def is_prediction_table(path: Path, ids: Collection[str], layers: Iterable[str])
         headers.append(f"{name}|{name}_0(\0{name}_[0-9]+)+")
     start = _first_result(header, ids, headers)
     if start is None or not rows:
-        return False
+        return start is not None and form_of(path) == "parquet"
     results = header[start:]
     # Probabilities and errors are floats. A prediction that stands alone is one too.
     is_alone = set(results) <= {"prediction", "lower", "upper"}
     floats = [name for name in results if is_alone or FLOAT_COLUMNS.fullmatch(name)]
     places = [start + results.index(name) for name in floats]
-    return all(_is_float32(row[place]) for row in rows for place in places)
+    # A rejected row has no results.
+    filled = [row for row in rows if any(row[start:])]
+    return all(_is_float32(row[place]) for row in filled for place in places)
 
 
 def is_explanation(path: Path, ids: Collection[str]) -> bool:
     """Whether `explain` could have written a CSV file, with those --id columns."""
-    header, *rows = _head_rows(path) or [[]]
+    header, *rows = head_rows(path) or [[]]
     if header == IMPORTANCE_HEADER:
         return all(_is_float32(cell) for row in rows for cell in row[1:])
     return _first_result(header, ids, [REASONS_HEADER]) is not None
 
 
-def _head_rows(path: Path) -> list[list[str]]:
-    """A file's header and first rows, or none if it is not laid out as `write_csv` does it."""
+def head_rows(path: Path) -> list[list[str]]:
+    """A file's header and first rows, or none if it is not laid out as `write_table` does it.
+
+    Parquet has a mark in its metadata, and gives only its header.
+    """
+    if form_of(path) == "parquet":
+        from mptrain.cli.parquet_writer import own_header  # Loads DuckDB.
+
+        return [header] if (header := own_header(path)) else []
+    return _json_rows(path) if form_of(path) == "jsonl" else _csv_rows(path)
+
+
+def _json_rows(path: Path) -> list[list[str]]:
+    with open(path, "rb") as file:
+        lines = [file.readline(64 * HEAD_CHARACTERS), *file.read(HEAD_CHARACTERS).split(b"\n")[:-1]]
+    try:
+        rows = [json.loads(line, parse_float=str, parse_int=str) for line in lines]
+    except (ValueError, RecursionError):
+        return []
+    if not all(isinstance(row, dict) and row.keys() == rows[0].keys() for row in rows):
+        return []
+    cells = [["" if cell is None else str(cell) for cell in row.values()] for row in rows]
+    return [list(map(as_text, rows[0])), *cells]
+
+
+def _csv_rows(path: Path) -> list[list[str]]:
     with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
         header = file.readline(64 * HEAD_CHARACTERS)
         body = file.read(HEAD_CHARACTERS)

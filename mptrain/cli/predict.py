@@ -1,8 +1,8 @@
-"""Write a model's predictions: a CSV row for each input, an array (--out X.npy), or, from a
-network that makes them, images (--out FOLDER)."""
+"""Write a model's predictions: a row for each input, as CSV, JSON lines (--out X.jsonl) or Parquet
+(--out X.parquet); an array (--out X.npy); or, from a network that makes them, images (--out
+FOLDER)."""
 
 import argparse
-import itertools
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,13 +11,23 @@ from pathlib import Path
 
 from mptrain.api.predictor import predict, task_for
 from mptrain.cli.array_writer import is_prediction_array, write_array
-from mptrain.cli.common import Parser, print_result
+from mptrain.cli.common import Parser, print_result, source_of
 from mptrain.cli.eval import model_parser, read_options_of, request_of, session_of
 from mptrain.cli.image_writer import ImageWriter, check_image_outputs
 from mptrain.cli.outputs import check_inputs_kept, check_out, is_prediction_table
-from mptrain.cli.writers import print_columns, write_csv
+from mptrain.cli.rejects import Rejects, add_rejects_flag
+from mptrain.cli.writers import (
+    FORMS,
+    form_of,
+    output_file,
+    print_columns,
+    table_writer,
+    write_parts,
+)
+from mptrain.data.pipes import Pipe
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
 from mptrain.errors import InputError
+from mptrain.inference.outputs import keep_workers_for_chunks
 from mptrain.inference.requests import Columns, Products, Request, Writers
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model
@@ -31,6 +41,7 @@ log = logging.getLogger("mptrain")
 def _parser() -> Parser:
     parser = model_parser("predict", __doc__)
     parser.add_argument("--out", type=Path, metavar="PATH", help="by default, CSV on stdout")
+    parser.add_argument("--json-lines", action="store_true", help="print JSON lines, and not CSV")
     parser.add_argument("--layer", metavar="NAME", help="write this layer's values instead")
     parser.add_argument(
         "--id",
@@ -50,15 +61,15 @@ def _parser() -> Parser:
         metavar="DIR",
         help="write where an autoencoder or an anomaly detector finds errors, as PNG files",
     )
-    parser.add_overwrite()
+    add_rejects_flag(parser)
     return parser
 
 
 def _form(out: Path | None, products: Products) -> str:
-    """What --out is to get: csv, npy or images."""
+    """What --out is to get: a table, npy or images."""
     suffix = out.suffix.lower() if out else ""
     is_device = out and out.exists() and not (out.is_file() or out.is_dir())
-    if out and products.images and not is_device and suffix not in (".csv", ".npy"):
+    if out and products.images and not is_device and suffix not in (".csv", ".npy", *FORMS):
         if products.exact and suffix in LOSSY_SUFFIXES:
             raise InputError(f"--out {out} would not keep a mask's values: name a .png file")
         return "images"
@@ -66,11 +77,13 @@ def _form(out: Path | None, products: Products) -> str:
         raise InputError(
             f"this network makes {products.images}: give --out FOLDER, or --out FILE.npy"
         )
-    if suffix in (*IMAGE_SUFFIXES, ".tsv", ".parquet", ".xlsx", ".json", ".npz"):
-        raise InputError(f"--out {out}: these predictions can be written as .csv or .npy")
+    if suffix in (*IMAGE_SUFFIXES, ".tsv", ".xlsx", ".json", ".npz", ".gz"):
+        raise InputError(
+            f"--out {out}: these predictions can be written as .csv, .jsonl, .parquet or .npy"
+        )
     if out and (out.is_dir() or not out.parent.is_dir()):
         raise InputError(f"--out must name a file in a folder that exists, not {out}")
-    return "npy" if suffix == ".npy" else "csv"
+    return "npy" if suffix == ".npy" else "table"
 
 
 def _check(flags: argparse.Namespace, model: Model, products: Products, form: str) -> None:
@@ -78,15 +91,19 @@ def _check(flags: argparse.Namespace, model: Model, products: Products, form: st
         raise InputError(
             "--error-maps needs an autoencoder of images or an anomaly detector, and no --layer"
         )
+    if flags.json_lines and (flags.out or flags.print_json):
+        other = "--print-json" if flags.print_json else "--out, whose suffix .jsonl asks for them"
+        raise InputError(f"--json-lines cannot go with {other}")
     if form == "npy":
         for key in ("id", "interval", "threshold", "recall", "precision"):
             if getattr(flags, key) not in (None, ()):
                 raise InputError(f"--{key} needs CSV: a .npy array holds only the outputs")
         check_out(flags, is_prediction_array)
-    elif form == "csv":
+    elif form == "table":
         layers = list(model.graph.layers) if flags.layer else []
         check_out(flags, lambda path: is_prediction_table(path, flags.id, layers))
-    check_image_outputs(flags, flags.out if form == "images" else None)
+    if not isinstance(flags.data, Pipe):
+        check_image_outputs(flags, flags.out if form == "images" else None)
 
 
 def _layer_columns(session: InferenceSession, request: Request) -> Iterator[Columns]:
@@ -106,9 +123,24 @@ def _with_distinct_names(parts: Iterable[Columns], ids: tuple[str, ...]) -> Iter
 def main(arguments: list[str]) -> int:
     flags = _parser().read(arguments)
     flags.id = tuple(dict.fromkeys(flags.id or ()))
-    check_inputs_kept(flags, [("--out", flags.out), ("--error-maps", flags.error_maps)])
-    session = session_of(flags)
-    request = request_of(flags, read_options_of(flags, INPUT_SETTINGS, id_column=flags.id))
+    flags.data = source_of(flags.data, is_answered=not flags.print_json or bool(flags.out))
+    outputs = [("--out", flags.out), ("--error-maps", flags.error_maps)]
+    check_inputs_kept(flags, [*outputs, ("--rejects", flags.rejects)])
+    with closing(session_of(flags)) as session:
+        keep_workers_for_chunks(session)
+        rejects = Rejects(flags, session.model)
+        count = _predict(flags, session, rejects)
+    if count is not None:
+        _announce(count, flags, rejects)
+    return 0
+
+
+def _predict(flags: argparse.Namespace, session: InferenceSession, rejects: Rejects) -> int | None:
+    """Returns the number of predictions, unless they were printed."""
+    options = read_options_of(
+        flags, INPUT_SETTINGS, id_column=flags.id, on_rejects=flags.rejects and rejects.add
+    )
+    request = request_of(flags, options)
     task = task_for(session.model, request)
     products = Products() if flags.layer else task.products(session.model)
     form = _form(flags.out, products)
@@ -118,28 +150,43 @@ def main(arguments: list[str]) -> int:
         map=ImageWriter(flags.error_maps) if flags.error_maps else None,
     )
     if form == "npy":
-        count = write_array(flags.out, predict(session, request))
+        with rejects.written(), closing(predict(session, request)) as batches:
+            count = write_array(flags.out, rejects.with_nan(batches))
         if writers.map:
             deque(task.predict(session, request, writers), maxlen=0)
-        return _announce(count, flags)
-    parts = (
+        return count
+    made = (
         _layer_columns(session, request) if flags.layer else task.predict(session, request, writers)
     )
-    parts = _with_distinct_names(parts, flags.id)
-    # Whatever is refused is refused before anything is written.
-    parts = itertools.chain([next(parts)], parts)
-    if form == "csv" and flags.out:
-        return _announce(write_csv(flags.out, parts), flags)
-    if not products.rows:
-        return _announce(sum(len(columns[0][1]) for columns in parts), flags)
-    print_columns(parts, flags.print_json)
-    return 0
+    with closing(made):  # type: ignore[type-var]
+        parts = rejects.emptied(_with_distinct_names(made, flags.id), len(flags.id))
+        if not products.rows:
+            return sum(len(columns[0][1]) for columns in parts)
+        out = flags.out if form == "table" else None
+        count = _write(parts, out, flags, rejects, bool(session.model.preprocessing.table))
+    return count if out else None
 
 
-def _announce(count: int, flags: argparse.Namespace) -> int:
-    """Says what was written, and returns the exit status."""
+def _write(
+    parts: Iterator[Columns],
+    out: Path | None,
+    flags: argparse.Namespace,
+    rejects: Rejects,
+    is_table: bool,
+) -> int | None:
+    if flags.print_json and not out:
+        with rejects.written():
+            print_columns(parts, as_json=True)
+        return None
+    # A bad cell far down a file must leave no half of the output, on stdout either.
+    holds_back = is_table and not isinstance(flags.data, Pipe)
+    form = "jsonl" if flags.json_lines else form_of(out)
+    with output_file(out, holds_back) as file, rejects.written(), table_writer(file, form) as write:
+        return write_parts(write, parts)
+
+
+def _announce(count: int, flags: argparse.Namespace, rejects: Rejects) -> None:
     noun = "prediction" if count == 1 else "predictions"
     log.info(f"wrote {count:,} {noun} to {flags.out}")
     if flags.print_json:
-        print_result({"samples": count, "out": str(flags.out)}, as_json=True)
-    return 0
+        print_result({"samples": count, "out": str(flags.out)} | rejects.facts, as_json=True)

@@ -46,6 +46,7 @@ class RawData:
     resized: bool = False  # Whether the reader scaled images to the options' `shape`.
     # The classes of a training table's arrays, which hold class numbers already.
     classes: dict[str, tuple[Label, ...]] = field(default_factory=dict)
+    is_whole: bool = True  # False for one of a table's several chunks.
 
 
 @dataclass
@@ -66,6 +67,7 @@ class Dataset:
     overlaps: dict[str, int] = field(default_factory=dict)
     # Of a warm start's training data: the samples that the earlier model has learnt.
     earlier: Learnt | None = field(default=None, repr=False)
+    is_whole: bool = True  # False for one of a table's several chunks.
 
     def __len__(self) -> int:
         return self.stored if self.subset is None else len(self.subset)

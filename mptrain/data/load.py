@@ -18,6 +18,7 @@ from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions, class_
 from mptrain.data.reader import Reader
 from mptrain.data.signals import as_signals
 from mptrain.data.sources import reader_of
+from mptrain.data.tables.chunking import ChunkSize
 from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.errors import InputError
 
@@ -50,10 +51,26 @@ def load_like(source: Source, preprocessing: Preprocessing, read_options: ReadOp
     """Return more data, prepared as the training data was.
 
     Of `read_options`, it heeds `arrays` (by default all that training had), where the targets
-    are, which files and pages to take, and how a table is spelt.
+    are, which files and pages to take, and how a table is spelt. A `Dataset` is taken as it is.
     """
+    if isinstance(source, Dataset):
+        return source
     reader, read_options = _prepared(source, _read_options_like(preprocessing, read_options))
-    return _like(reader, source, preprocessing, read_options, any_size=False)
+    return _like(_read(reader, source, read_options), source, preprocessing, read_options)
+
+
+def load_parts(
+    source: Source,
+    preprocessing: Preprocessing,
+    read_options: ReadOptions,
+    first: ChunkSize | None = None,
+) -> Iterator[Dataset]:
+    """Yield the data of `load_like`: a table in chunks, and anything else in one part."""
+    if not isinstance(source, Dataset):
+        reader, own = _prepared(source, _read_options_like(preprocessing, read_options))
+        if parts := reader.each_part(source, own, first):
+            return map(lambda contents: _like(contents, source, preprocessing, own), parts)  # noqa: C417
+    return iter([load_like(source, preprocessing, read_options)])
 
 
 def load_own_size(
@@ -63,7 +80,8 @@ def load_own_size(
     reader, read_options = _prepared(source, _read_options_like(preprocessing, read_options))
     photos = reader.each_own_size(source, read_options)
     if photos is None:
-        yield _like(reader, source, preprocessing, read_options, any_size=True)
+        contents = _read(reader, source, read_options)
+        yield _like(contents, source, preprocessing, read_options, any_size=True)
         return
     factor = parse_degrade(read_options.degrade).downscale if read_options.degrade else 1
     for contents in photos:
@@ -191,14 +209,13 @@ def _never_negative(targets: Array) -> tuple[bool, ...]:
 
 
 def _like(
-    reader: Reader,
+    contents: RawData,
     source: Source,
     preprocessing: Preprocessing,
     read_options: ReadOptions,
-    any_size: bool,
+    any_size: bool = False,
 ) -> Dataset:
     where = name_of(source)
-    contents = _read(reader, source, read_options)
     if preprocessing.table and not contents.table and "x" in contents.arrays:
         from mptrain.data.tables.read import features_of_array  # Slow to import.
 
@@ -227,6 +244,7 @@ def _dataset(contents: RawData, ready: dict[str, Array], preprocessing: Preproce
         contents.groups,
         weights=contents.weights,
         splitter=contents.splitter,
+        is_whole=contents.is_whole,
     )
 
 

@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from mptrain.data.pipes import Pipe
 from mptrain.errors import InputError
 
 OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
-# A path; an array `x`, a pair `(x, y)` or arrays by name; or a table's columns by name.
+# A path; a `Pipe`; an array `x`, a pair `(x, y)` or arrays by name; or a table's columns by name.
 Source = Any
 
 
@@ -34,7 +35,7 @@ def file_of(source: Source) -> Path | None:
 
 def name_of(source: Source) -> str:
     """Return what messages call a source."""
-    return str(path_of(source) or "the data")
+    return str(source if isinstance(source, Pipe) else path_of(source) or "the data")
 
 
 def is_pattern(path: str | os.PathLike[str]) -> bool:

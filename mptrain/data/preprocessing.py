@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from mptrain.data.tables.columns import DateOrder, Decimal, Table
+from mptrain.data.tables.faults import Reject
 from mptrain.errors import InputError
 
 VERSION = 1
@@ -210,6 +211,9 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     decimal: Decimal | None = None
     date_order: DateOrder | None = None
     first_year: int | None = None
+    spelling_only: bool = False  # Whether to check only new rows' units, and no distribution.
+    # Is given each chunk's unreadable rows, whose cells then count as missing. None refuses them.
+    on_rejects: Callable[[list[Reject]], None] | None = None
     val_split: float | None = None
     split_seed: int = 0
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from mptrain.data.dataset import RawData
 from mptrain.data.paths import Source, name_of
 from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.tables.chunking import ChunkSize
 from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.errors import InputError
 
@@ -62,6 +63,12 @@ class Reader:
         if is_label_table(read_options.labels):
             raise InputError("--labels takes a table only for a folder of images")
         return read_options
+
+    def each_part(
+        self, source: Source, read_options: ReadOptions, first: ChunkSize | None
+    ) -> Iterator[RawData] | None:
+        """Return more data for a model in parts, or None if `read` takes little memory anyway."""
+        return None
 
     def each_own_size(self, source: Source, read_options: ReadOptions) -> Iterator[RawData] | None:
         """Return the samples one by one at their own sizes, or None if `read` keeps those."""

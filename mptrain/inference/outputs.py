@@ -1,6 +1,6 @@
 """Runs any model over data, for its predictions, a layer's values, or its error and loss."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from mptrain.data.arrays.access import take
 from mptrain.data.dataset import Dataset
 from mptrain.data.leaks import without_leaks
-from mptrain.data.load import load_like
+from mptrain.data.load import load_like, load_parts
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.inference.batches import PredictionBatch
 from mptrain.inference.requests import Request
 from mptrain.inference.scored import Scored, score_samples
@@ -19,16 +20,37 @@ from mptrain.inference.summary import summarize
 
 def load_unlabelled(session: InferenceSession, request: Request) -> Dataset:
     """The request's data, without any array that its predictions do not need."""
+    return load_like(request.source, session.model.preprocessing, _unlabelled(session, request))
+
+
+def unlabelled_parts(session: InferenceSession, request: Request) -> Iterator[Dataset]:
+    """The same in parts."""
+    return load_parts(request.source, session.model.preprocessing, _unlabelled(session, request))
+
+
+def _unlabelled(session: InferenceSession, request: Request) -> ReadOptions:
     model = session.model
-    arrays = model.arrays_for(request.layer or model.graph.output)
-    return load_like(request.source, model.preprocessing, request.read_options.wanting(arrays))
+    return request.read_options.wanting(model.arrays_for(request.layer or model.graph.output))
+
+
+def keep_workers_for_chunks(session: InferenceSession) -> None:
+    """Have any worker processes last until the session is closed, and not for one chunk only."""
+    session.keeps_workers = session.uses_processes and bool(session.model.preprocessing.table)
 
 
 def each_batch(
-    session: InferenceSession, request: Request, data: Dataset | None = None
+    session: InferenceSession, request: Request
 ) -> Generator[PredictionBatch, None, None]:
-    """The predictions or a layer's values, in parts. `data` is the request's, if it is loaded."""
-    data = load_unlabelled(session, request) if data is None else data
+    """The predictions or a layer's values, in parts."""
+    for data in unlabelled_parts(session, request):
+        yield from batches_of(session, request, data)
+        del data  # Or two chunks would be held while the next is read.
+
+
+def batches_of(
+    session: InferenceSession, request: Request, data: Dataset
+) -> Generator[PredictionBatch, None, None]:
+    """The same, for one of the `unlabelled_parts`."""
     parts = session.outputs(data, request.layer, request.crops)
     if data.groups is not None and data.files:
         # A photograph gets the mean of its patches.

@@ -47,6 +47,8 @@ def name_columns(names: Sequence[str] | None, ids: tuple[str, ...]) -> Columns:
         return []
     if not ids:
         return [("file", names)]
+    if len(ids) == 1:
+        return [(ids[0], names)]
     rows = [name.split(ID_SEPARATOR, len(ids) - 1) for name in names]
     return [(name, [row[place] for row in rows]) for place, name in enumerate(ids)]
 

@@ -1,13 +1,15 @@
 """Tables: files of any format, folders and patterns of them, and data frames."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from mptrain.data.dataset import RawData
 from mptrain.data.images.boxes import refuse_boxes
 from mptrain.data.paths import Source, file_of, is_pattern, name_of, path_of
+from mptrain.data.pipes import Pipe
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.reader import Match, Reader, refuse_options
+from mptrain.data.tables.chunking import ChunkSize
 from mptrain.data.tables.formats.parts import has_table_suffix, is_several, list_parts
 from mptrain.data.tables.raw import RawTable
 from mptrain.errors import InputError
@@ -19,7 +21,7 @@ IMAGE_OPTIONS = ("degrade", "shape", "patch", "backbone", "signals")
 class Tables(Reader):
     def matches(self, source: Source, read_options: ReadOptions) -> Match:
         expected = Match.STRONG if read_options.expects_table else Match.NO
-        if isinstance(source, RawTable):
+        if isinstance(source, RawTable | Pipe):
             return Match.CERTAIN
         if not (path := path_of(source)):
             if hasattr(source, "get_columns") or isinstance(source, Mapping):  # Polars; a dict.
@@ -58,6 +60,14 @@ class Tables(Reader):
         raw_data, classes = read_training_table(source, read_options)
         raw_data.classes = classes
         return raw_data
+
+    def each_part(
+        self, source: Source, read_options: ReadOptions, first: ChunkSize | None
+    ) -> Iterator[RawData] | None:
+        from mptrain.data.tables.read import each_table_like  # Slow.
+
+        assert read_options.trained
+        return each_table_like(source, read_options.trained, read_options, first)
 
 
 READER = Tables()

@@ -1,5 +1,6 @@
 """From a column's texts to places among categories."""
 
+import functools
 import json
 import logging
 import re
@@ -124,12 +125,34 @@ def texts_for(cells: Cells, index: int, column: Column) -> Texts:
 
 
 def places_among(texts: Texts, known: Sequence[str]) -> np.ndarray:
-    """Each row's value as a category. Failing an exact match, one that is spelt alike will do."""
-    places = {"": np.nan} | {text: place for place, text in enumerate(known)}
-    if others := [text for text in texts.distinct if text not in places]:
-        near = {near_key(text): place for place, text in enumerate(known)}
-        places |= {text: near.get(near_key(text), -1) for text in others}
-    return np.array([places[text] for text in texts.distinct], float)[texts.codes]
+    """Each row's value as a category."""
+    return Vocabulary(known).places(texts.distinct)[texts.codes]
+
+
+class Vocabulary:
+    """Some categories. Failing an exact match, one that is spelt alike will do."""
+
+    def __init__(self, known: Sequence[str]) -> None:
+        self.known = list(known)
+        self._exact = {"": np.nan} | {text: place for place, text in enumerate(known)}
+
+    @functools.cached_property
+    def _near(self) -> dict[str | float, int]:
+        return {near_key(text): place for place, text in enumerate(self.known)}
+
+    def places(self, texts: Sequence[str]) -> np.ndarray:
+        """Each text's place: NaN for an empty one, and −1 for one that is not known."""
+        exact = self._exact
+        places = (exact[t] if t in exact else self._near.get(near_key(t), -1) for t in texts)
+        return np.fromiter(places, float, len(texts))
+
+    def extend(self, texts: Sequence[str], most: int) -> None:
+        """Add those texts that are not known, while there are fewer than `most`."""
+        for text in texts:
+            is_new = text not in self._exact and len(self.known) < most
+            if is_new and (key := near_key(text)) not in self._near:
+                self._exact[text] = self._near[key] = len(self.known)
+                self.known.append(text)
 
 
 def near_key(text: str) -> str | float:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from mptrain.data.tables.apply import column_values
 from mptrain.data.tables.categories import places_among
 from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.features.encode import FIRST_CATEGORY_ID
 from mptrain.data.tables.features.spec import ColumnFeatures
 from mptrain.data.tables.learn import TableValues
+from mptrain.data.tables.new_columns import column_values
 from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import Texts, folded
 

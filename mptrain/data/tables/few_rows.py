@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.apply import column_values
 from mptrain.data.tables.columns import LARGEST, Column, Table
 from mptrain.data.tables.features.encode import encode_row
+from mptrain.data.tables.new_columns import column_values
 from mptrain.data.tables.parsing import dates, spelling, zones
 from mptrain.data.tables.parsing.cells import Cells, listed_numbers, listed_texts
 from mptrain.data.tables.raw import NUMBER_TYPES, MemoryTable

@@ -1,7 +1,11 @@
 """Tells the user what was made of a table's columns."""
 
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,7 +14,31 @@ from mptrain.data.tables.raw import listed
 
 HEADINGS = {"number": "numbers", "date": "dates", "category": "categories", "text": "texts"}
 
+Item = TypeVar("Item")
+
+_is_quiet = ContextVar("is_quiet", default=False)
 log = logging.getLogger("mptrain")
+log.addFilter(lambda record: not _is_quiet.get())
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Drop what this thread logs, since another reading of the same rows tells it."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
+def quietly(items: Iterator[Item]) -> Iterator[Item]:
+    """Yield the items, and drop what making them logs."""
+    while True:
+        with quiet():
+            made = list(itertools.islice(items, 1))
+        if not made:
+            return
+        yield made.pop()
 
 
 def describe(columns: Sequence[Column], values: Sequence[np.ndarray]) -> None:

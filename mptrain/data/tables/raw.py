@@ -1,17 +1,19 @@
 """Columns by name, as text or numbers, before anything is made of them."""
 
+import copy
 import difflib
 import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from mptrain.data.tables.columns import MAX_COLUMNS
+from mptrain.data.tables.faults import Fault, Origin
 from mptrain.data.tables.typed import NESTED, cell_text, column_array, is_missing, joined_names
 from mptrain.errors import InputError
 
@@ -110,6 +112,7 @@ class RawTable:
     has_header = True
     # Whether a column that no row fills is simply absent, as in JSON.
     omits_empty = False
+    is_whole = True  # False for one of several chunks.
 
     def __init__(self, where: str, names: Sequence[str], rows: int) -> None:
         check_width(names, where)
@@ -117,6 +120,10 @@ class RawTable:
             raise NoRows(f"{where} has no rows below its header")
         self.where = where
         self.rows = rows
+        # Each row's place among those of its file.
+        self.row_numbers: Sequence[int] | np.ndarray = range(rows)
+        # Where rows may be rejected: those whose line cannot be read, and whose cells are empty.
+        self.faults: Mapping[int, Fault] = {}
         self.rename(names)
 
     def rename(self, names: Sequence[str], aliases: Sequence[Sequence[str]] = ()) -> None:
@@ -142,6 +149,10 @@ class RawTable:
         """A column's days and offsets, read quickly, or None if they must be read from `texts`."""
         return None
 
+    def has_letters(self, index: int) -> np.ndarray | None:
+        """For each cell, whether a quick look shows it to be no plain number; or else None."""
+        return None
+
     def is_boolean(self, index: int) -> bool:
         """Whether the column's own type is that of True and False. Text has no types."""
         return False
@@ -163,7 +174,14 @@ class RawTable:
         return [distinct[code] for code in codes.tolist()]
 
     def row_name(self, row: int) -> str:
-        return f"data row {row + 1}"
+        return f"data row {self.row_numbers[row] + 1}"
+
+    def origin(self, row: int) -> Origin:
+        return Origin(int(self.row_numbers[row]) + 1)
+
+    def among(self, rows: np.ndarray) -> "RawTable":
+        """A table of those rising rows, which holds no memory for the others."""
+        raise NotImplementedError
 
     def has(self, name: str) -> bool:
         return folded(name) in self._near
@@ -249,6 +267,17 @@ class MemoryTable(RawTable):
             return Numbers(np.array(cells, np.float64))
         except OverflowError:
             return None
+
+    def has_letters(self, index: int) -> np.ndarray | None:
+        return np.array([isinstance(cell, str) for cell in self._columns[index].tolist()])
+
+    def among(self, rows: np.ndarray) -> RawTable:
+        some = copy.copy(self)
+        some._columns = [column[rows] for column in self._columns]
+        some.rows = len(rows)
+        some.faults = {}
+        some.row_numbers = np.asarray(self.row_numbers)[rows]
+        return some
 
     def is_boolean(self, index: int) -> bool:
         return isinstance(self._first_filled(index), bool | np.bool_)

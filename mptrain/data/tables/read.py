@@ -1,6 +1,7 @@
 """From a table to the arrays that engines take: first its values, then their features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,17 +10,20 @@ from mptrain.data import samples
 from mptrain.data.arrays.access import Array, LazyArray, take
 from mptrain.data.dataset import RawData
 from mptrain.data.paths import Source, name_of
+from mptrain.data.pipes import Pipe
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
-from mptrain.data.tables.apply import apply_table
+from mptrain.data.tables.apply import ModelReader
+from mptrain.data.tables.chunking import WHOLE, ChunkSize
 from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.continuation import continued, resumed
 from mptrain.data.tables.drift.check import NewColumn, check_drift
 from mptrain.data.tables.drift.learn import profiled
 from mptrain.data.tables.features.encode import encode_rows
+from mptrain.data.tables.features.vectors import EncodedTexts
 from mptrain.data.tables.learn import TableValues, learn_table
 from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import RawTable, listed
-from mptrain.data.tables.source import open_table
+from mptrain.data.tables.source import open_table, table_chunks
 from mptrain.errors import InputError
 from mptrain.runtime.threads import map_blocks
 
@@ -32,20 +36,32 @@ class Features(LazyArray):
     """A table's features, which are made on demand, so that only shared memory holds them all."""
 
     def __init__(
-        self, table: Table, values: Sequence[np.ndarray], folds: np.ndarray | None = None
+        self,
+        table: Table,
+        values: Sequence[np.ndarray],
+        folds: np.ndarray | None = None,
+        training: bool = False,
     ) -> None:
         self.shape = (len(values[0]), 1, 1, table.width)
         self.dtype = np.dtype(np.float32)
         self._table = table
         self._values = values
         self.folds = folds
+        self._inputs: list[Any] = list(values)
+        for place, column in enumerate(table.features.columns if table.features else ()):
+            if table.encoder and column.vector:
+                texts = EncodedTexts(table.encoder, column.vector, values[place], training)
+                self._inputs[place] = texts
 
     def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
         step = max(MIN_BLOCK_ROWS, BLOCK_FEATURES // self.shape[-1])
+        for own in self._inputs:
+            if isinstance(own, EncodedTexts):
+                own.prepare(ids % len(self))
 
         def fill_block(start: int) -> None:
             rows = ids[start : start + step] % len(self)
-            block = [own[rows] for own in self._values]
+            block = [own[rows] for own in self._inputs]
             part = out[start : start + step, 0, 0]
             if self._table.features:
                 part[...] = encode_rows(self._table.features, block)
@@ -74,13 +90,44 @@ def read_training_table(
         found = continued(found, read_options.earlier)
     table = profiled(found.table, found.values, found.targets, bool(found.classes))
     found = found._replace(table=table)
-    return _arrays(found, name_of(source)), {"y": found.classes} if found.classes else {}
+    contents = _arrays(found, name_of(source), training=True)
+    return contents, {"y": found.classes} if found.classes else {}
 
 
 def read_table_like(
     source: Source, preprocessing: Preprocessing, read_options: ReadOptions
 ) -> RawData:
     """More rows for a model, by the conventions of its training data and of `read_options`."""
+    [found] = each_table_like(source, preprocessing, read_options, WHOLE)
+    return found
+
+
+def each_table_like(
+    source: Source, preprocessing: Preprocessing, read_options: ReadOptions, first: ChunkSize | None
+) -> Iterator[RawData]:
+    """Yield the same a chunk at a time."""
+    reader, chunks = model_chunks(source, preprocessing, read_options, first)
+    for raw_table in chunks:
+        found = reader.values(raw_table)
+        if is_whole := raw_table.is_whole:
+            reader.finish()
+        del raw_table
+        if found:
+            contents = _arrays(found, name_of(source))
+            contents.is_whole = is_whole
+            yield contents
+            del contents, found  # Or two chunks would be held while the next is read.
+    if not is_whole:
+        reader.finish()
+
+
+def model_chunks(
+    source: Source,
+    preprocessing: Preprocessing,
+    read_options: ReadOptions,
+    first: ChunkSize | None = None,
+) -> tuple[ModelReader, Iterator[RawTable]]:
+    """Return the chunks of more rows for a model, and the reader that takes each in turn."""
     table = preprocessing.table
     assert table is not None
     headerless = bool(table.headerless_width) and not read_options.header_line
@@ -89,18 +136,24 @@ def read_table_like(
         missing=",".join(filter(None, [table.missing, read_options.missing])),
         not_missing=",".join(filter(None, [table.not_missing, read_options.not_missing])),
         no_header=read_options.no_header or headerless,
+        spelling_only=read_options.spelling_only or isinstance(source, Pipe),
     )
     wanted = [column.name for column in table.columns]
     # Whoever asks for no targets wants a result for each row, to set beside the input.
     keep_empty = "y" not in read_options.wanted
-    found = apply_table(
-        open_table(source, wanted, read_options, keep_empty), preprocessing, read_options
-    )
-    return _arrays(found, name_of(source))
+    ids = read_options.id_column or ()
+    needed = [*wanted, *((ids,) if isinstance(ids, str) else ids)]
+    needed += [] if keep_empty else [column.name for column in table.targets]
+
+    def chunks(size: ChunkSize | None = None) -> Iterator[RawTable]:
+        return table_chunks(source, wanted, read_options, keep_empty, size, needed)
+
+    again = None if isinstance(source, Pipe) else chunks
+    return ModelReader(preprocessing, read_options, again), chunks(first)
 
 
-def _arrays(found: TableValues, where: str) -> RawData:
-    arrays: dict[str, Array] = {"x": Features(found.table, found.values, found.folds)}
+def _arrays(found: TableValues, where: str, training: bool = False) -> RawData:
+    arrays: dict[str, Array] = {"x": Features(found.table, found.values, found.folds, training)}
     if found.targets is not None and found.classes:
         arrays["y"] = found.targets
     elif found.targets is not None:

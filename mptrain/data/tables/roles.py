@@ -26,8 +26,9 @@ def read_weights(cells: Cells, index: int, trained: Spelling | None = None) -> V
         value = found.values[bad[0]]
         cause = "is missing" if np.isnan(value) else f"is negative ({value:g})"
         row = raw_table.row_name(int(bad[0]))
-        raise InputError(f"{subject} {cause} in {row} of {raw_table.where}: a weight is 0 or more")
-    if not found.values.any():
+        message = f"{subject} {cause} in {row} of {raw_table.where}: a weight is 0 or more"
+        cells.refuse(index, ~(found.values >= 0), "is no weight, which is 0 or more", message)
+    if raw_table.is_whole and not found.values.any():
         raise InputError(f"{subject} is zero in every row of {raw_table.where}")
     return found
 

@@ -177,40 +177,63 @@ def _texts_as_classes(cells: Cells, index: int, kind: TargetKind | None, exact: 
     return Targets(rows, np.array(by_code, np.int32)[texts.codes[rows]], classes)
 
 
-def read_classes(
+def class_numbers(
     cells: Cells, index: int, classes: tuple[Label, ...], trained: Spelling | None
-) -> Targets:
-    """The targets as numbers of a model's `classes`."""
+) -> np.ndarray:
+    """Each row's place among a model's `classes`, or NaN if it has no target."""
     if type(classes[0]) is int:
         values = cells.values(index, "number", trained).values
-        rows = known_rows(cells, index, ~np.isnan(values))
-        where = cells.raw_table.where
-        numbers = samples.converted({"y": values[rows]}, {"y": classes}, where)["y"]
-        return Targets(rows, np.asarray(numbers), classes)
-    names = [str(label) for label in classes]
-    texts = cells.texts_among(index, names)
-    places = places_among(texts, names)
-    rows = known_rows(cells, index, ~np.isnan(places), classes=names)
-    if len(unknown := texts.codes[places < 0]):
-        raise InputError(
-            f"{cells.raw_table.where} has the class {texts.distinct[unknown[0]]!r}, "
-            "which the training data lacks"
-        )
-    return Targets(rows, places[rows].astype(np.int32), classes)
+        distinct, codes = np.unique(values, return_inverse=True)
+        numbers = {label: place for place, label in enumerate(classes)}
+        places = np.array([numbers.get(own, -1) for own in distinct.tolist()], float)[codes]
+        places[np.isnan(values)] = np.nan
+        unknown = shown(values[np.argmax(places < 0)])
+    else:
+        names = [str(label) for label in classes]
+        texts = cells.texts_among(index, names)
+        places = places_among(texts, names)
+        unknown = repr(texts.distinct[texts.codes[np.argmax(places < 0)]])
+    if (is_unknown := places < 0).any():
+        message = f"{cells.raw_table.where} has the class {unknown}, which the training data lacks"
+        cells.refuse(index, is_unknown, "is a class that the training data lacks", message)
+        places[is_unknown] = np.nan
+    return places
 
 
 def known_rows(
     cells: Cells, index: int, known: np.ndarray, classes: Sequence[str] = ()
 ) -> np.ndarray:
     """The rows whose target is `known`. A warning counts the others."""
-    name = cells.raw_table.names[index]
-    where = cells.raw_table.where
-    if not known.any():
-        raise InputError(f"the target {name!r} is empty in every row of {where}")
-    if gaps := int((~known).sum()):
-        message = f"left out {gaps:,} of the {len(known):,} rows of {where}: they have no {name!r}"
-        missing_words = cells.taken_for_missing(index) if classes else []
-        if words := [word for word in missing_words if word not in classes]:
+    gaps = TargetGaps()
+    gaps.add(cells, index, known, classes)
+    gaps.report()
+    return np.flatnonzero(known)
+
+
+class TargetGaps:
+    """Counts the rows that lack one target, in all the chunks of a table."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._gaps = 0
+        self._words: dict[str, None] = {}  # Those that count as missing, and might be classes.
+
+    def add(self, cells: Cells, index: int, known: np.ndarray, classes: Sequence[str] = ()) -> None:
+        self._name = cells.raw_table.names[index]
+        self._where = cells.raw_table.where
+        self._rows += len(known)
+        self._gaps += int((~known).sum())
+        if classes and not known.all():
+            words = cells.taken_for_missing(index)
+            self._words |= dict.fromkeys(word for word in words if word not in classes)
+
+    def report(self) -> None:
+        if not self._gaps:
+            return
+        if self._gaps == self._rows:
+            raise InputError(f"the target {self._name!r} is empty in every row of {self._where}")
+        message = f"left out {self._gaps:,} of the {self._rows:,} rows of {self._where}"
+        message += f": they have no {self._name!r}"
+        if words := list(self._words):
             message += f", or {listed(words)} (--not-missing {words[0]} makes that a class)"
         log.warning(message)
-    return np.flatnonzero(known)

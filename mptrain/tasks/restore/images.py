@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec.structs import replace
 
+from mptrain.data import load
 from mptrain.data.arrays.access import Array, take
 from mptrain.data.dataset import Dataset
 from mptrain.data.images.depth import row_strips
@@ -49,7 +50,7 @@ def load_parts(
         full_size = not (preprocessing.resized and is_photos(source))
     if full_size and can_tile(model):
         return load_own_size(source, preprocessing, read_options)
-    return [load_like(source, replace(preprocessing, patches=False), read_options)]
+    return load.load_parts(source, replace(preprocessing, patches=False), read_options)
 
 
 def made_from(
@@ -116,7 +117,7 @@ def report(session: InferenceSession, request: Request, reconstructs: bool) -> d
         parts = load_parts(model, source, request.read_options, request.full_size)
         return _of_pictures(session, parts, reconstructs)
     # Only the engine knows the other losses, and only at the model's own size.
-    [data] = load_parts(model, source, request.read_options, full_size=False)
+    data = load_like(source, replace(model.preprocessing, patches=False), request.read_options)
     return _of_pictures(session, [data], reconstructs) | error_and_loss(session, data)
 
 

@@ -118,12 +118,13 @@ class OnTable(Supervised):
         level = request.interval
         if level is not None:
             check_interval(model, level)
-        data = outputs.load_unlabelled(session, request)
-        with closing(outputs.each_batch(session, request, data)) as batches:
-            for batch in batches:
-                if level is not None:
-                    batch.ends = interval_ends(model, data, batch.start, batch.outputs, level)
-                yield batch
+        for data in outputs.unlabelled_parts(session, request):
+            with closing(outputs.batches_of(session, request, data)) as batches:
+                for batch in batches:
+                    if level is not None:
+                        batch.ends = interval_ends(model, data, batch.start, batch.outputs, level)
+                    yield batch
+            del data  # Or two chunks would be held while the next is read.
 
     def columns(self, batch: PredictionBatch, model: Model, request: Request) -> Columns:
         table = model.preprocessing.table

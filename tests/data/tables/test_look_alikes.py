@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.formats import json_lines
+from mptrain.data.tables.formats import json_values
 from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
 from tests.data.tables.test_guesses import (
@@ -137,7 +137,7 @@ def test_a_broken_json_array(text, tmp_path):
 
 
 def test_rows_under_a_key_have_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_lines, "MAX_WRAPPED_ROWS", 5)
+    monkeypatch.setattr(json_values, "MAX_WRAPPED_ROWS", 5)
     with pytest.raises(InputError, match="limit of 5"):
         table_of(tmp_path, "t.json", json.dumps({"rows": [{"y": 1}] * 6}))
     assert table_of(tmp_path, "t.jsonl", '{"y": 1}\n' * 6).rows == 6

@@ -67,7 +67,7 @@ def test_refusals(model, command):
         (f"predict {model} --data t.csv --id ref", "no column 'ref' for --id"),
         (f"predict {model} --data x.npy", "rows of 4 numbers: those of 'kind', 'day'"),
         (f"predict {model} --data t.csv --out t.csv", "which is the file of --data"),
-        (f"predict {model} --data t.csv --out a.xlsx", ".csv or .npy"),
+        (f"predict {model} --data t.csv --out a.xlsx", ".parquet or .npy"),
         (f"predict {model} --data t.csv --error-maps maps", "needs an autoencoder"),
         (f"predict {model} --data t.csv --threshold 2", "from 0 to 1"),
         (f"predict {model} --data t.csv --positive other", "must be a class (cheap, dear)"),

@@ -1,84 +1,201 @@
-"""CSV and TSV files."""
+"""Reads CSV and TSV text, whole or a chunk of rows at a time."""
 
-import functools
-import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import TypeVar
+from contextlib import suppress
+from typing import Generic, TypeVar
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.formats.foreign import refuse_foreign_format
+from mptrain.data.tables.chunking import WHOLE, ChunkSize, chunk_sizes
+from mptrain.data.tables.formats.delimited_table import DelimitedTable
 from mptrain.data.tables.formats.layout import MAX_TITLE_LINES, Layout, find_layout
-from mptrain.data.tables.formats.repeats import QUOTE
 from mptrain.data.tables.formats.rows import RowSplitter
-from mptrain.data.tables.formats.strays import notes_start, summary_rows
-from mptrain.data.tables.formats.text_file import read_pieces
-from mptrain.data.tables.parsing import numerals
-from mptrain.data.tables.raw import Numbers, RawTable, Texts, factorize, listed
-from mptrain.runtime.integers import ceil_div
-from mptrain.runtime.threads import map_blocks
-
-T = TypeVar("T")
+from mptrain.data.tables.formats.strays import MAX_NOTE_LINES, notes_start
+from mptrain.data.tables.formats.summaries import LAST_ROWS, Ends, has_labels, summary_rows
+from mptrain.data.tables.formats.text_file import Pieces, check_room, decoded, whole_lines
+from mptrain.data.tables.notices import quiet, quietly
+from mptrain.data.tables.raw import NoRows, folded, listed
+from mptrain.errors import InputError
+from mptrain.runtime.cpus import usable_memory
 
 # The layout is judged by the first lines: twice MAX_TITLE_LINES, or fewer if they are this long.
 SAMPLE_BYTES = 2**17
 MIN_SAMPLE_LINES = 8
-# Cells are worked on so many at a time, to stay in the processor's cache.
-BLOCK_ROWS = 2**15
-# A block of cells no longer than this is copied into a matrix.
-MAX_SHORT_BYTES = 64
-# So many cells of a column show whether it may hold lists.
-FIRST_CELLS = 100
-SPACE = ord(" ")
-HASH_BITS = 16
-# Multiplicative hashing: an odd factor for each eight bytes of a cell.
-_HASH_FACTORS = np.array([pow(0x9E3779B97F4A7C15, n, 2**64) for n in range(1, 9)], np.uint64)
-# Row n keeps the first n bytes of a cell, and clears the rest.
-_MASKS = np.tri(MAX_SHORT_BYTES + 1, MAX_SHORT_BYTES, -1, np.uint8)
+# A chunk leaves its last lines to the next, so that the last chunk has all notes and footers.
+HELD_LINES = MAX_NOTE_LINES + 2 * LAST_ROWS
+MAX_HELD_BYTES = 2**22
+
+Kind = TypeVar("Kind", bound=DelimitedTable)
 
 log = logging.getLogger("mptrain")
 
 
-def read_delimited(
-    path: Path, wanted: Sequence[str], read_options: ReadOptions, keep_empty: bool
-) -> RawTable:
-    """The table of a CSV file. See `open_table` for `wanted` and `keep_empty`."""
-    refuse_foreign_format(path)
-    pieces = read_pieces(path, read_options.encoding)
-    where = str(path)
-    return DelimitedTable(where, *split_delimited(pieces, where, wanted, read_options, keep_empty))
+def delimited_table(
+    content: bytes, where: str, wanted: Sequence[str], read_options: ReadOptions
+) -> DelimitedTable:
+    """Return the table of a CSV file that is in memory, with a row for each row of empty cells."""
+    text = DelimitedText(DelimitedTable, where, wanted, read_options, keep_empty=True)
+    [table] = text.chunks(whole_lines(decoded([content], where, read_options), where), WHOLE)
+    return table
 
 
-def split_delimited(
-    pieces: Iterator[bytes],
-    where: str,
-    wanted: Sequence[str],
-    read_options: ReadOptions,
-    keep_empty: bool,
-) -> tuple[Layout, bytearray, np.ndarray]:
-    """The layout, text and bounds for a `DelimitedTable`, from pieces of whole lines."""
-    text = bytearray()
-    for piece in pieces:
-        text += piece
-        if len(text) > SAMPLE_BYTES and text.count(b"\n") >= MIN_SAMPLE_LINES:
+class DelimitedText(Generic[Kind]):
+    """How to read one text. See `table_chunks` for `wanted` and `keep_empty`."""
+
+    def __init__(
+        self,
+        kind: type[Kind],
+        where: str,
+        wanted: Sequence[str],
+        read_options: ReadOptions,
+        keep_empty: bool,
+    ) -> None:
+        self._kind = kind
+        self._where = where
+        self._wanted = wanted
+        self._options = read_options
+        self._keep_empty = keep_empty
+
+    def chunks(
+        self, lines: Pieces, first: ChunkSize | None, again: Callable[[], Pieces] | None = None
+    ) -> Iterator[Kind]:
+        """Yield the rows that sum up no others. `again` gives a file's lines anew."""
+
+        def read_ahead() -> Iterator[Kind]:
+            assert again
+            return quietly(self._all_rows(_Buffer(again(), self._where), None))
+
+        buffer = _Buffer(lines, self._where)
+        ends = Ends()
+        found: list[int] | None = None
+        labels: dict[str, None] = {}
+        kept = 0
+        for table in self._all_rows(buffer, first):
+            above = ends.rows
+            ends.add(table)
+            if table.is_whole or not again:
+                own_ends = Ends([table]) if above else ends
+                own = summary_rows(lambda own=table: [own], own_ends, buffer.has_ended)  # type: ignore[misc]
+            else:
+                # Whether a row is a total depends on all the others, but few tables have any.
+                if found is None and (buffer.has_ended or has_labels(table)):
+                    all_ends = ends if buffer.has_ended else Ends(read_ahead())
+                    found = summary_rows(read_ahead, all_ends)
+                own = [row - above for row in found or () if above <= row < ends.rows]
+            if own := [row for row in own if row not in table.faults]:
+                if len(labels) < LAST_ROWS:
+                    labels |= {next(filter(None, table.row_cells(row)), ""): None for row in own}
+                table.keep(np.setdiff1d(np.arange(table.rows), own))
+            table.row_numbers = range(kept, kept + table.rows)
+            kept += table.rows
+            if buffer.has_ended:
+                self._report_summaries(ends.rows - kept, labels)
+                labels.clear()
+            if table.rows:
+                yield table
+            del table  # Or two chunks would be held while the next is read.
+        if labels:
+            self._report_summaries(ends.rows - kept, labels)
+        if not kept:
+            raise NoRows(f"{self._where} has no rows below its header")
+
+    def _all_rows(self, buffer: "_Buffer", first: ChunkSize | None) -> Iterator[Kind]:
+        layout = self._find_layout(buffer)
+        splitter = RowSplitter(layout, self._where, self._keep_empty, self._options)
+        has_yielded = False
+        for size in chunk_sizes(first):
+            while not (buffer.has_ended or buffer.is_paused or buffer.has(size, layout)):
+                buffer.read()
+            text = buffer.text
+            if buffer.has_ended:
+                end = notes_start(text, layout, self._keep_empty)
+                splitter.skipped["below the table"] += text.count(b"\n", end)
+                del text[end:]
+            stop = len(text) if buffer.has_ended or buffer.is_paused else _held_start(text)
+            split = splitter.split(text, stop, buffer.has_ended)
+            buffer.drop(split.end)
+            if buffer.has_ended:
+                _report_skipped(+splitter.skipped, layout, self._where)
+            if split.bounds.shape[1]:
+                table = self._kind(self._where, layout, split)
+                table.is_whole = buffer.has_ended and not has_yielded
+                has_yielded = True
+                yield table
+                del table
+            if buffer.has_ended:
+                return
+            del text, split
+            buffer.read()
+
+    def _find_layout(self, buffer: "_Buffer") -> Layout:
+        """Read the first lines, or as many as a pipe has sent once it has shown a row."""
+        while not buffer.has_ended:
+            if len(buffer.text) > SAMPLE_BYTES and buffer.lines >= MIN_SAMPLE_LINES:
+                break
+            if buffer.is_paused and self._shows_a_row(_first_lines(buffer.text)):
+                break
+            buffer.read()
+        return find_layout(_first_lines(buffer.text), self._wanted, self._options, self._where)
+
+    def _shows_a_row(self, lines: list[str]) -> bool:
+        if len(lines) > MAX_TITLE_LINES + 1:
+            return True
+        with suppress(InputError), quiet():  # The header may be yet to come.
+            layout = find_layout(lines, self._wanted, self._options, self._where)
+            names = set(map(folded, layout.names))
+            # A column of lists, `v`, stands for the model's `v.0` and `v.1`.
+            wanted = {folded(own) for name in self._wanted for own in (name, name.split(".")[0])}
+            is_found = not layout.header or not wanted or not names.isdisjoint(wanted)
+            return is_found and any(line.strip() for line in lines[layout.start :])
+        return False
+
+    def _report_summaries(self, count: int, labels: dict[str, None]) -> None:
+        if count:
+            log.warning(
+                f"left out {count:,} of the rows of {self._where}, which sum up others: "
+                f"they begin with {listed(filter(None, labels))}"
+            )
+
+
+class _Buffer:
+    """The lines that have been read, and not yet split."""
+
+    def __init__(self, pieces: Pieces, where: str) -> None:
+        self.text = bytearray()
+        self.lines = 0
+        self.has_ended = False
+        self.is_paused = False
+        self._pieces = pieces
+        self._where = where
+        self._room = usable_memory() // 2
+
+    def read(self) -> None:
+        piece = next(self._pieces, b"")
+        self.is_paused = piece is None
+        self.has_ended = piece == b""
+        if piece:
+            self.text += piece
+            self.lines += piece.count(b"\n")
+            check_room(len(self.text), self._room, self._where)
+
+    def has(self, size: ChunkSize, layout: Layout) -> bool:
+        return size.is_reached(self.lines - HELD_LINES, len(layout.names), len(self.text))
+
+    def drop(self, end: int) -> None:
+        self.text = self.text[end:]
+        self.lines = self.text.count(b"\n")
+
+
+def _held_start(text: bytearray) -> int:
+    start = len(text)
+    for _ in range(HELD_LINES):
+        if not start or len(text) - start > MAX_HELD_BYTES:
             break
-    layout = find_layout(_first_lines(text), wanted, read_options, where)
-    for piece in pieces:
-        text += piece
-    end = notes_start(text, layout, keep_empty)
-    note_lines = text.count(b"\n", end)
-    del text[end:]
-    splitter = RowSplitter(text, layout, where, keep_empty)
-    bounds = splitter.split()
-    splitter.skipped += Counter({"below the table": note_lines})
-    _report_skipped(splitter.skipped, layout, where)
-    text += splitter.extra + bytes(MAX_SHORT_BYTES)
-    return layout, text, bounds
+        start = text.rfind(b"\n", 0, start - 1) + 1
+    return start
 
 
 def _first_lines(text: bytearray) -> list[str]:
@@ -97,152 +214,10 @@ def _report_skipped(skipped: Counter[str], layout: Layout, where: str) -> None:
     if not skipped:
         return
     total = skipped.total()
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+    # Those below the table come last, wherever they were counted.
+    counts = sorted(skipped.items(), key=lambda item: item[0] == "below the table")
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts)
     message = f"skipped {total:,} {'line' if total == 1 else 'lines'} of {where}: {reasons}"
     if layout.titles and layout.header:
         message += f"; took line {layout.titles + 1} for the header (--header-line names another)"
     log.warning(message)
-
-
-class DelimitedTable(RawTable):
-    """A table that keeps its text and where its cells are; see `RowSplitter` for `bounds`."""
-
-    def __init__(self, where: str, layout: Layout, text: bytearray, bounds: np.ndarray) -> None:
-        super().__init__(where, layout.names, bounds.shape[1])
-        self.rename(layout.names, layout.aliases)
-        self.continental = layout.separator == ";"
-        self.has_header = layout.header is not None
-        self._text = text
-        self._bytes = np.frombuffer(text, np.uint8)
-        self._windows = sliding_window_view(self._bytes, MAX_SHORT_BYTES)
-        self._bounds = bounds
-        self._has_quotes = b'"' in text
-        self._drop_summaries()
-
-    def numbers(self, index: int) -> Numbers | None:
-        blocks = self._read_blocks(index, numerals.read_numbers)
-        return Numbers.joined(blocks) if blocks else None
-
-    def iso_dates(self, index: int) -> np.ndarray | None:
-        blocks = self._read_blocks(index, numerals.read_iso_dates)
-        return np.concatenate(blocks) if blocks else None
-
-    def texts(self, index: int) -> Texts:
-        # Each block's distinct cells are listed in turn, and then merged with the other blocks'.
-        each: list[bytes] = []
-        places = []
-        for distinct, codes in map_blocks(functools.partial(self._distinct, index), self._firsts):
-            places.append(codes + len(each))
-            each += distinct
-        distinct, codes = factorize(each)
-        texts = Texts([cell.decode() for cell in distinct], codes[np.concatenate(places)])
-        return texts.map(_unquoted) if self._has_quotes else texts
-
-    def may_nest(self, index: int) -> bool:
-        starts, ends = self._block(index, 0)
-        starts += self._bytes[starts] == QUOTE
-        is_filled = (starts < ends - 1) | ((starts < ends) & (self._bytes[starts] != QUOTE))
-        initials = self._bytes[starts[is_filled][:FIRST_CELLS]].tobytes()
-        return not initials or b"[" in initials or b"{" in initials
-
-    @property
-    def _firsts(self) -> range:
-        """The first row of each block."""
-        return range(0, self.rows, BLOCK_ROWS)
-
-    def _block(self, index: int, first: int) -> tuple[np.ndarray, np.ndarray]:
-        """The starts and ends of a block's cells."""
-        bounds = self._bounds[index : index + 2, first : first + BLOCK_ROWS].astype(np.intp)
-        return bounds[0] + 1, bounds[1]
-
-    def _distinct(self, index: int, first: int) -> tuple[list[bytes], np.ndarray]:
-        starts, ends = self._block(index, first)
-        if (cells := self._matrix(starts, ends)) is not None:
-            return _distinct_rows(cells)
-        spans = zip(starts.tolist(), ends.tolist(), strict=True)
-        return factorize(bytes(self._text[start:end]) for start, end in spans)
-
-    def _read_blocks(self, index: int, read: Callable[[np.ndarray], T | None]) -> list[T]:
-        """The result of `read` for each block's cells; nothing unless it can read them all."""
-        failed = False
-
-        def read_block(first: int) -> T | None:
-            nonlocal failed
-            cells = None if failed else self._bare_cells(index, first)
-            if cells is None or (block := read(cells)) is None:
-                failed = True
-                return None
-            return block
-
-        blocks = map_blocks(read_block, self._firsts)
-        return [] if failed else [block for block in blocks if block is not None]
-
-    def _bare_cells(self, index: int, first: int) -> np.ndarray | None:
-        """The `_matrix` of a block, without the quotes and spaces around its cells."""
-        starts, ends = self._block(index, first)
-        if self._has_quotes:
-            quoted = self._bytes[starts] == QUOTE
-            np.add(starts, 1, out=starts, where=quoted)
-            np.subtract(ends, 1, out=ends, where=quoted)
-        cells = self._matrix(starts, ends)
-        if cells is not None and (cells == SPACE).any():
-            self._strip_spaces(starts, ends)
-            return self._matrix(starts, ends)
-        return cells
-
-    def _strip_spaces(self, starts: np.ndarray, ends: np.ndarray) -> None:
-        for _ in range(MAX_SHORT_BYTES):
-            leading = (self._bytes[starts] == SPACE) & (starts < ends)
-            trailing = (self._bytes[ends - 1] == SPACE) & (starts + 1 < ends)
-            if not (leading.any() or trailing.any()):
-                return
-            starts[leading] += 1
-            ends[trailing] -= 1
-
-    def _matrix(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray | None:
-        """A row of bytes for each cell, padded with zeros; None if some cell is long."""
-        lengths = ends - starts
-        longest = max(1, int(lengths.max()))
-        if longest > MAX_SHORT_BYTES:
-            return None
-        # Taken as single items, the cells are copied several times as fast as rows of bytes.
-        items = self._windows[:, :longest].view(f"V{longest}")[:, 0]
-        cells = items[starts].view(np.uint8).reshape(-1, longest)
-        cells *= np.ascontiguousarray(_MASKS[:, :longest]).take(lengths, axis=0)
-        return cells
-
-    def _row_texts(self, row: int) -> list[str]:
-        spans = itertools.pairwise(self._bounds[:, row].tolist())
-        return [_unquoted(self._text[start + 1 : end].decode()).strip() for start, end in spans]
-
-    def _drop_summaries(self) -> None:
-        if rows := summary_rows(self, self._row_texts):
-            labels = (next(filter(None, self._row_texts(row)), "") for row in rows)
-            log.warning(
-                f"left out {len(rows):,} of the rows of {self.where}, which sum up others: "
-                f"they begin with {listed(dict.fromkeys(filter(None, labels)))}"
-            )
-            self._bounds = np.delete(self._bounds, rows, axis=1)
-            self.rows -= len(rows)
-
-
-def _distinct_rows(cells: np.ndarray) -> tuple[list[bytes], np.ndarray]:
-    """The result of `factorize`, found quickly. A few cells may be listed more than once."""
-    strings = numerals.as_strings(cells)
-    word_count = ceil_div(cells.shape[1], 8)
-    words = strings.astype(f"S{8 * word_count}").view(np.uint64).reshape(-1, word_count)
-    slots = (words @ _HASH_FACTORS[:word_count] >> np.uint64(64 - HASH_BITS)).astype(np.intp)
-    rows = np.arange(len(cells), dtype=np.int32)
-    first_in_slot = np.full(2**HASH_BITS, len(cells), np.int32)
-    np.minimum.at(first_in_slot, slots, rows)
-    firsts = first_in_slot[slots]
-    # A row that shares only its slot with an earlier one stands for itself.
-    collided = np.flatnonzero(words.take(firsts, axis=0) != words) // word_count
-    firsts[collided] = collided
-    is_first = firsts == rows
-    places = np.cumsum(is_first, dtype=np.int32) - 1
-    return strings[is_first].tolist(), places[firsts]
-
-
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell

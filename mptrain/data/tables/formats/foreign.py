@@ -7,6 +7,7 @@ from mptrain.data.arrays.access import open_input
 from mptrain.errors import InputError
 
 HEAD_BYTES = 2**16
+GZIP = b"\x1f\x8b"
 # How each format begins, its name, and a way to make a table of it.
 _FORMATS = (
     (
@@ -44,9 +45,14 @@ _FORMATS = (
 
 def refuse_foreign_format(path: Path) -> None:
     with open_input(path) as file:
-        head = file.read(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
-    if head.startswith(b"\x1f\x8b") and path.suffix.lower() != ".gz":
+        head = file.read(HEAD_BYTES)
+    if head.startswith(GZIP) and path.suffix.lower() != ".gz":
         raise InputError(f"{path} is a gzip file: unpack it, or end its name in .gz")
+    refuse_foreign_head(head, path)
+
+
+def refuse_foreign_head(head: bytes, where: object) -> None:
+    head = head.removeprefix(b"\xef\xbb\xbf")
     for start, name, remedy in _FORMATS:
         if re.match(start, head):
-            raise InputError(f"{path} is {name}, which mptrain does not read as a table: {remedy}")
+            raise InputError(f"{where} is {name}, which mptrain does not read as a table: {remedy}")

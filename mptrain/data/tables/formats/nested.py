@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from mptrain.data.tables.faults import Origin
 from mptrain.data.tables.parsing.spelling import MISSING
 from mptrain.data.tables.raw import (
     MAX_CELL_CHARACTERS,
@@ -110,6 +111,13 @@ def flattened(table: RawTable, wanted: Sequence[str], unpack: Callable[[str], bo
     return table if unchanged else _Flattened(table, sources)
 
 
+def with_empty_columns(table: RawTable, names: Sequence[str]) -> RawTable:
+    """The table with a column of missing cells for each of those names."""
+    empty = MemoryTable({name: np.full(table.rows, np.nan) for name in names})
+    sources = [(own, index) for own in (table, empty) for index in range(len(own.names))]
+    return _Flattened(table, sources)
+
+
 def _is_empty(cell: Any) -> bool:
     if isinstance(cell, str):
         return cell.lower() in MISSING
@@ -200,6 +208,9 @@ class _Flattened(RawTable):
         self.rename(names, [table.aliases[index] for table, index in sources])
         self.continental = whole.continental
         self.has_header = whole.has_header
+        self.omits_empty = whole.omits_empty
+        self.is_whole = whole.is_whole
+        self.faults = whole.faults
         self._whole = whole
         self._sources = sources
 
@@ -225,3 +236,11 @@ class _Flattened(RawTable):
 
     def row_name(self, row: int) -> str:
         return self._whole.row_name(row)
+
+    def origin(self, row: int) -> Origin:
+        return self._whole.origin(row)
+
+    def among(self, rows: np.ndarray) -> RawTable:
+        some = functools.cache(lambda table: table.among(rows))
+        sources = [(some(table), index) for table, index in self._sources]
+        return _Flattened(some(self._whole), sources)

@@ -14,6 +14,7 @@ import duckdb
 import numpy as np
 
 from mptrain.data.arrays.access import open_input
+from mptrain.data.tables.chunking import ChunkSize, chunk_sizes
 from mptrain.data.tables.columns import MAX_COLUMNS
 from mptrain.data.tables.formats.arrow_schema import ArrowType, arrow_types
 from mptrain.data.tables.raw import MemoryTable, RawTable, check_width
@@ -32,6 +33,7 @@ NUMBER_TYPES = re.compile(r"(?:FLOAT|DECIMAL\(\d+,\d+\))((?:\[\d*\])*)")
 PERIOD_UNITS = {"Y": "Y", "A": "Y", "M": "M", "D": "D", "h": "h", "H": "h", "min": "m", "s": "s"}
 WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 BYTES_PER_CELL = 16
+ROW_NUMBER = "file_row_number"
 
 
 class Field(NamedTuple):
@@ -40,39 +42,76 @@ class Field(NamedTuple):
     zone: str | None = None  # UTC for instants, until the file is found to name another.
 
 
-def read_parquet(path: Path) -> RawTable:
-    open_input(path).close()
+def connect() -> Any:
+    """Return a database in memory, which fetches nothing and writes no file of its own."""
     settings: dict[str, str | bool | int | float | list[str]] = {
         "threads": usable_cores(),
         "memory_limit": f"{max(usable_memory() // 2, 2**28)}B",
         "autoinstall_known_extensions": False,
         "temp_directory": "",  # Otherwise it would spill into the user's folder.
     }
-    pattern = glob.escape(str(path.absolute()))
+    base = duckdb.connect(config=settings)
+    base.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return base
+
+
+def parquet_chunks(path: Path, first: ChunkSize | None) -> Iterator[RawTable]:
+    open_input(path).close()
     try:
-        with closing(duckdb.connect(config=settings)) as base:
-            base.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-            file = base.read_parquet(pattern, hive_partitioning=False)
-            fields: list[Field] = []
-            for place, name in enumerate(file.columns):
-                fields += _fields((name,), f"#{place + 1}", file.types[place])
-            check_width(fields, path)
-            _check_size(base, pattern, len(fields), path)
-            stored = _stored_types(base, pattern)
-            cells = (f"{field.expression} AS c{place}" for place, field in enumerate(fields))
-            fetched = file.project(", ".join(cells)).fetchnumpy().values()
-        types = [stored.get(field.path, ArrowType(field.zone)) for field in fields]
-        columns = [
-            _converted(np.ma.asarray(column), own)
-            for column, own in zip(fetched, types, strict=True)
-        ]
+        with closing(connect()) as base:
+            yield from _ParquetFile(base, path).chunks(first)
+    except InputError:
+        raise
     except (duckdb.Error, ValueError, LookupError, OverflowError, struct.error) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"cannot read {path}: {cause}") from None
-    table = MemoryTable(dict(enumerate(columns)), str(path))
-    table.rename([".".join(field.path) for field in fields])
-    table.utc_columns = {index for index, own in enumerate(types) if own.zone}
-    return table
+
+
+class _ParquetFile:
+    def __init__(self, base: Any, path: Path) -> None:
+        self._base = base
+        self._path = path
+        self._pattern = glob.escape(str(path.absolute()))
+        file = base.read_parquet(self._pattern, hive_partitioning=False)
+        self._fields: list[Field] = []
+        for place, name in enumerate(file.columns):
+            self._fields += _fields((name,), f"#{place + 1}", file.types[place])
+        check_width(self._fields, path)
+        # A column of that name hides DuckDB's own, by which it skips to a row.
+        self._can_skip = ROW_NUMBER not in map(str.lower, file.columns)
+        query = "SELECT num_rows FROM parquet_file_metadata(?)"
+        [(self._rows,)] = base.execute(query, [self._pattern]).fetchall()
+        stored = _stored_types(base, self._pattern)
+        self._types = [stored.get(field.path, ArrowType(field.zone)) for field in self._fields]
+
+    def chunks(self, first: ChunkSize | None) -> Iterator[RawTable]:
+        start = 0
+        for size in chunk_sizes(first):
+            rows = range(start, min(start + size.rows(len(self._fields)), self._rows))
+            yield self._table(rows)
+            start = rows.stop
+            if start == self._rows:
+                return
+
+    def _table(self, rows: range) -> RawTable:
+        # A small file can hold more cells than fit in memory, if they repeat.
+        if (cells := len(rows) * len(self._fields)) > (most := usable_memory() // BYTES_PER_CELL):
+            raise InputError(f"{self._path} has {cells:,} cells; this memory's limit is {most:,}")
+        selected = (f"{field.expression} AS c{n}" for n, field in enumerate(self._fields))
+        query = f"SELECT {', '.join(selected)} FROM read_parquet(?, hive_partitioning = false)"
+        if len(rows) < self._rows and self._can_skip:
+            query += f" WHERE {ROW_NUMBER} >= {rows.start} AND {ROW_NUMBER} < {rows.stop}"
+        elif len(rows) < self._rows:
+            query += f" LIMIT {len(rows)} OFFSET {rows.start}"
+        fetched = self._base.execute(query, [self._pattern]).fetchnumpy().values()
+        pairs = zip(fetched, self._types, strict=True)
+        columns = [_converted(np.ma.asarray(column), own) for column, own in pairs]
+        table = MemoryTable(dict(enumerate(columns)), str(self._path))
+        table.rename([".".join(field.path) for field in self._fields])
+        table.utc_columns = {index for index, own in enumerate(self._types) if own.zone}
+        table.row_numbers = rows
+        table.is_whole = len(rows) == self._rows
+        return table
 
 
 def _fields(path: tuple[str, ...], expression: str, kind: Any) -> Iterator[Field]:
@@ -89,13 +128,6 @@ def _fields(path: tuple[str, ...], expression: str, kind: Any) -> Iterator[Field
         yield Field(path, f"{expression}::VARCHAR{match[1]}{cast}")
     else:
         yield Field(path, f"{expression}::VARCHAR{'[]' if kind.id == 'list' else ''}")
-
-
-def _check_size(base: Any, pattern: str, width: int, path: Path) -> None:
-    """Refuse more cells than fit in memory, which a small file can hold if they repeat."""
-    [(rows,)] = base.execute("SELECT num_rows FROM parquet_file_metadata(?)", [pattern]).fetchall()
-    if rows * width > (most := usable_memory() // BYTES_PER_CELL):
-        raise InputError(f"{path} has {rows * width:,} cells; this memory's limit is {most:,}")
 
 
 def _stored_types(base: Any, pattern: str) -> dict[tuple[str, ...], ArrowType]:

@@ -1,5 +1,6 @@
 """A table that is stored as several files: a folder of them, or a pattern."""
 
+import functools
 import glob
 import logging
 import os
@@ -14,6 +15,8 @@ import numpy as np
 from mptrain.data.images.listing import RUN_FILES, suffix_of
 from mptrain.data.paths import is_pattern, split_pattern
 from mptrain.data.preprocessing import IMAGE_SUFFIXES
+from mptrain.data.tables.chunking import ChunkSize, chunk_sizes
+from mptrain.data.tables.faults import Origin
 from mptrain.data.tables.formats.lakes import current_files
 from mptrain.data.tables.raw import (
     MemoryTable,
@@ -130,22 +133,49 @@ def _partitions(path: Path, source: Path) -> dict[str, str]:
     return {name: "" if text == NO_PARTITION else text for name, text in pairs}
 
 
-def read_parts(source: Path, read: Callable[[Path], RawTable]) -> RawTable:
+def part_chunks(
+    source: Path, read: Callable[[Path], Iterator[RawTable]], first: ChunkSize | None
+) -> Iterator[RawTable]:
+    """Yield the chunks that `read` gives of each file. Short ones are joined."""
+    sizes = chunk_sizes(first)
+    size = next(sizes)
+    parts: list[Part] = []
+    rows = 0
+    example = None
+    for part in _each_part(source, read):
+        if example:
+            _shared_names([example, part], str(source))
+        parts.append(part)
+        rows += part.table.rows
+        if size.is_reached(rows, len(part.names)) or not part.table.is_whole:
+            example = example or parts[0].among(np.arange(1))
+            table = PartsTable(str(source), parts)
+            table.is_whole = False
+            yield table
+            del table, part  # Or two chunks would be held while the next is read.
+            size = next(sizes)
+            parts = []
+            rows = 0
+    if parts:
+        table = PartsTable(str(source), parts)
+        table.is_whole = not example
+        yield table
+    elif not example:
+        raise NoRows(f"no file of {source} has any rows")
+
+
+def _each_part(source: Path, read: Callable[[Path], Iterator[RawTable]]) -> Iterator["Part"]:
     paths = current_files(list_parts(source))
     log.info(f"reading {len(paths):,} files of {source}: {listed(path.name for path in paths)}")
-    parts = []
     for path in paths:
         try:
             if not path.stat().st_size:
                 raise NoRows
-            part = read(path)
+            yield from map(
+                functools.partial(Part, partitions=_partitions(path, source)), read(path)
+            )
         except NoRows:
             log.info(f"passed over {path}, which has no rows")
-            continue
-        parts.append(Part(part, _partitions(path, source)))
-    if not parts:
-        raise NoRows(f"no file of {source} has any rows")
-    return PartsTable(str(source), parts)
 
 
 class Part:
@@ -155,6 +185,9 @@ class Part:
         self.table = table
         self.constants = {name: text for name, text in partitions.items() if not table.has(name)}
         self.names = [*filter(None, table.names), *self.constants]
+
+    def among(self, rows: np.ndarray) -> "Part":
+        return Part(self.table.among(rows), self.constants)
 
     def column(self, name: str) -> tuple[RawTable, int]:
         """The table that has the column, and its index there."""
@@ -170,8 +203,9 @@ class PartsTable(RawTable):
     def __init__(self, where: str, parts: list[Part]) -> None:
         self._parts = parts
         self._own_names = _shared_names(parts, where)
-        self._ends = np.cumsum([part.table.rows for part in parts])
-        super().__init__(where, self._own_names, int(self._ends[-1]))
+        counts = [part.table.rows for part in parts]
+        self._starts = np.cumsum(counts) - counts
+        super().__init__(where, self._own_names, sum(counts))
         stored = sum(part.table.rows * len(part.names) for part in parts)
         check_density(self.rows, len(self.names), stored, where)
         first = parts[0].table
@@ -179,6 +213,12 @@ class PartsTable(RawTable):
         self.rename(self.names, [aliases.get(name, []) for name in self.names])
         self.continental = any(part.table.continental for part in parts)
         self.has_header = first.has_header
+        self.omits_empty = all(part.table.omits_empty for part in parts)
+        self.faults = {
+            start + row: fault
+            for start, part in zip(self._starts.tolist(), parts, strict=True)
+            for row, fault in part.table.faults.items()
+        }
 
     def _columns(self, index: int) -> Iterator[tuple[RawTable, int]]:
         return (part.column(self._own_names[index]) for part in self._parts)
@@ -198,6 +238,10 @@ class PartsTable(RawTable):
 
     def iso_dates(self, index: int) -> np.ndarray | None:
         blocks = self._each(index, lambda table, own: table.iso_dates(own))
+        return np.concatenate(blocks) if blocks else None
+
+    def has_letters(self, index: int) -> np.ndarray | None:
+        blocks = self._each(index, lambda table, own: table.has_letters(own))
         return np.concatenate(blocks) if blocks else None
 
     def is_boolean(self, index: int) -> bool:
@@ -222,10 +266,23 @@ class PartsTable(RawTable):
         distinct, codes = factorize(each)
         return Texts(distinct, codes[np.concatenate(places)])
 
+    def among(self, rows: np.ndarray) -> RawTable:
+        each = np.split(rows, np.searchsorted(rows, self._starts[1:]))
+        triples = zip(self._parts, each, self._starts, strict=True)
+        parts = [part.among(own - start) for part, own, start in triples if len(own)]
+        return PartsTable(self.where, parts)
+
     def row_name(self, row: int) -> str:
-        place = int(np.searchsorted(self._ends, row, "right"))
-        table = self._parts[place].table
-        return f"{table.row_name(row - self._ends[place] + table.rows)} of {table.where}"
+        table, own = self._place(row)
+        return table.row_name(own) + ("" if table.where == self.where else f" of {table.where}")
+
+    def origin(self, row: int) -> Origin:
+        table, own = self._place(row)
+        return table.origin(own)._replace(file=table.where)
+
+    def _place(self, row: int) -> tuple[RawTable, int]:
+        place = int(np.searchsorted(self._starts, row, "right")) - 1
+        return self._parts[place].table, row - int(self._starts[place])
 
 
 def _shared_names(parts: list[Part], where: str) -> list[str]:

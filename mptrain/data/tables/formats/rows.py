@@ -8,24 +8,56 @@ lenient it pads short rows and lets a stray quote swallow whole rows, without a 
 """
 
 import logging
+import math
 import re
 from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.tables.faults import BadCell
 from mptrain.data.tables.formats.headers import FENCES
 from mptrain.data.tables.formats.layout import Layout
 from mptrain.data.tables.formats.repeats import QUOTE, HeaderMatcher
 from mptrain.data.tables.formats.subheaders import FIGURE
-from mptrain.data.tables.formats.text_file import MAX_LINE_BYTES
-from mptrain.errors import InputError
+from mptrain.data.tables.formats.text_file import MAX_LINE_BYTES, NOT_TEXT, not_text_reason
 
 PIECE_BYTES = 2**18
 NEWLINE = ord("\n")
 # The first bytes of fences, and of the byte-order mark that comes with a repeated header.
 ODD_STARTS = np.isin(np.arange(256), list(b"`~\xef"))
+OPEN_QUOTE = re.compile(rb' *+"(?:[^"]++|"")*+\Z')
 
 log = logging.getLogger("mptrain")
+
+
+class Irregular(NamedTuple):
+    """Where an irregular row stood. One with a fault has been given empty cells."""
+
+    start: int
+    end: int
+    fault: str | None = None
+
+
+class Split(NamedTuple):
+    """The rows of a stretch of text."""
+
+    text: bytearray
+    extra: bytearray
+    bounds: np.ndarray
+    irregular: dict[int, Irregular]  # By each one's first bound.
+    first_line: int
+    end: int  # Where the next row begins.
+
+
+class _BadLine(Exception):
+    """Its arguments are the reason, and where the next line begins."""
+
+
+class _Unfinished(Exception):
+    """A quoted cell goes on past the text that has been read."""
 
 
 class RowSplitter:
@@ -34,13 +66,14 @@ class RowSplitter:
     Those are places in `text` and then in `extra`, which gets irregular rows in regular form.
     """
 
-    def __init__(self, text: bytearray, layout: Layout, where: str, keep_empty: bool) -> None:
-        self.text = text
-        self.extra = bytearray()
+    def __init__(
+        self, layout: Layout, where: str, keep_empty: bool, read_options: ReadOptions
+    ) -> None:
         self.skipped: Counter[str] = Counter()  # The number of lines, by the reason.
         self._layout = layout
         self._where = where
         self._keep_empty = keep_empty
+        self._options = read_options
         self._width = len(layout.names)
         self._separator = layout.separator.encode()
         separator = re.escape(self._separator)
@@ -51,24 +84,38 @@ class RowSplitter:
         self._blank[list(b' \t\n"\xc2\xa0' + self._separator)] = True
         self._header = HeaderMatcher(layout)
         self._fenced = False
-        tail = text[-PIECE_BYTES:]
-        self._content_end = len(text) - len(tail) + len(tail.rstrip())
+        self._is_closed = False  # Whether the fence has been closed, so that no row follows.
+        self._first_line = 1
         self._noted: set[str] = set()
 
-    def split(self) -> np.ndarray:
-        position = self._pass_header()
-        # Irregular rows grow by their quotes, to three times their length at the most.
-        place_type = np.int32 if 4 * len(self.text) < 2**31 else np.int64
-        # No row is shorter than its separators.
-        most = min(self._count_lines(), len(self.text) // self._width)
-        bounds = np.empty((self._width + 1, most), place_type)
+    def split(self, text: bytearray, stop: int, is_last: bool) -> Split:
+        """Return the rows that begin before `stop`. The next text must begin at their `end`."""
+        self.text = text
+        self.extra = bytearray()
+        self._irregular: dict[int, Irregular] = {}
+        self._stop = stop
+        self._is_last = is_last
+        tail = text[-PIECE_BYTES:]
+        self._content_end = len(text) - len(tail) + len(tail.rstrip()) if is_last else math.inf
+        position = self._pass_header() if self._first_line == 1 else 0
+        lines = self._count_lines()
+        if self._is_closed:
+            self.skipped["below the table"] += lines
+            position = len(text)
+        # Irregular rows grow by their quotes, and a rejected line gets a cell for each column.
+        longest = 4 * len(text) + (3 * self._width * lines if self._options.on_rejects else 0)
+        # No other row is shorter than its separators.
+        most = lines if self._options.on_rejects else min(lines, len(text) // self._width)
+        bounds = np.empty((self._width + 1, most), np.int32 if longest < 2**31 else np.int64)
         count = 0
-        while position < len(self.text):
-            end = self.text.find(b"\n", position + PIECE_BYTES) + 1 or len(self.text)
+        while position < self._stop:
+            end = text.find(b"\n", position + PIECE_BYTES, self._stop) + 1 or self._stop
             rows, position = self._split_piece(position, end)
             bounds[:, count : count + len(rows)] = rows.T
             count += len(rows)
-        return bounds[:, :count]
+        first_line = self._first_line
+        self._first_line += lines - text.count(b"\n", position)
+        return Split(text, self.extra, bounds[:, :count], self._irregular, first_line, position)
 
     def _count_lines(self) -> int:
         text = np.frombuffer(self.text, np.uint8)
@@ -101,6 +148,8 @@ class RowSplitter:
         ends = marks[is_end]
         starts = np.concatenate([[0], ends[:-1] + 1])
         regular = ~self._suspects(piece, starts, ends)
+        if self._options.on_rejects and self.text.find(NOT_TEXT.encode(), start, end) >= 0:
+            regular[np.searchsorted(ends, np.flatnonzero(piece == NOT_TEXT.encode()[0]))] = False
         if self.text.find(b'"', start, end) >= 0:
             outside, misquoted = self._read_quotes(piece, marks, is_end, starts)
             marks = marks[outside]
@@ -119,9 +168,14 @@ class RowSplitter:
         for line in np.flatnonzero(~regular & ~empty).tolist():
             if start + starts[line] < position:
                 continue
-            cells, position = self._read_single(start + int(starts[line]))
-            if cells is not None:
-                singles[line] = self._append(cells)
+            try:
+                single, position = self._split_single(start + int(starts[line]))
+            except _Unfinished:
+                regular[line:] = empty[line:] = False
+                self._stop = end = start + int(starts[line])
+                break
+            if single is not None:
+                singles[line] = single
             if position > start + ends[line] + 1:
                 taken = slice(line, np.searchsorted(starts, position - start))
                 regular[taken] = False
@@ -165,11 +219,28 @@ class RowSplitter:
         misquoted = np.concatenate([line_of_quote[stray], line_of_mark[is_end & inside]])
         return is_end | ~inside, misquoted
 
+    def _split_single(self, start: int) -> tuple[list[int] | None, int]:
+        """The bounds of the row that begins there, or None if it is skipped; and where it ends."""
+        fault = None
+        try:
+            cells, end = self._read_single(start)
+        except _BadLine as error:
+            fault, end = error.args
+            if not self._options.on_rejects:
+                raise self._refusal(start, fault) from None
+            cells = [b""] * self._width
+        if cells is None:
+            return None, end
+        bounds = self._append(cells)
+        self._irregular[bounds[0]] = Irregular(start, end - 1, fault)
+        return bounds, end
+
     def _read_single(self, start: int) -> tuple[list[bytes] | None, int]:
         """The cells of the row that begins there, or None if it is skipped; and where it ends."""
         end = self.text.index(b"\n", start) + 1
         line = self.text[start:end].decode().strip()
         if line.startswith(FENCES) and self._layout.separator not in line:
+            self._is_closed = self._fenced
             end = len(self.text) if self._fenced else end
             self.skipped["below the table"] += self.text.count(b"\n", start, end)
             return None, end
@@ -196,16 +267,18 @@ class RowSplitter:
         if len(cells) < self._width and line.startswith("#"):
             self.skipped["of comments"] += 1
             return None, end
+        if self._options.on_rejects and any(NOT_TEXT in text for text in texts):
+            raise _BadLine(not_text_reason(self._options), end)
         if len(cells) < self._width:
-            raise self._refusal(start, f"has fewer cells than the {self._width} columns")
+            raise _BadLine(f"has fewer cells than the {self._width} columns", end)
         if any(texts[self._width :]):
             hint = "a cell with a separator in it needs quotes"
-            raise self._refusal(start, f"has more cells than the {self._width} columns ({hint})")
+            raise _BadLine(f"has more cells than the {self._width} columns ({hint})", end)
         return cells[: self._width], end
 
     def _pass_subheaders(self, position: int) -> int:
         for subheader in self._layout.subheaders:
-            if position < len(self.text):
+            with suppress(_BadLine, _Unfinished, ValueError):  # The last is the text's end.
                 cells, end = self._read_cells(position)
                 if [cell.decode().strip() for cell in cells] == subheader:
                     self.skipped["with the header again"] += 1
@@ -226,8 +299,11 @@ class RowSplitter:
                 break
         # Many programs write tabs between cells and know nothing of quoting.
         tabs = self._separator == b"\t" and len(unquoted) == self._width
+        may_go_on = not (match or self._is_last) and len(self.text) - start <= MAX_LINE_BYTES
+        if may_go_on and OPEN_QUOTE.match(self.text, position):
+            raise _Unfinished
         if not match and not tabs:
-            raise self._refusal(start, "has a quote that does not end where its cell does")
+            raise _BadLine("has a quote that does not end where its cell does", line_end + 1)
         if match and (position == line_end + 1 or not self._takes_in_rows(start, position)):
             return cells, position
         self._note_once(start, "has a quote that does not end in its cell: took it as text")
@@ -253,12 +329,13 @@ class RowSplitter:
         return bounds
 
     def _line(self, position: int) -> int:
-        return self.text.count(b"\n", 0, position) + 1
+        return self._first_line + self.text.count(b"\n", 0, position)
 
     def _note_once(self, position: int, what: str) -> None:
         if what not in self._noted:
             self._noted.add(what)
             log.warning(f"line {self._line(position)} of {self._where} {what}")
 
-    def _refusal(self, position: int, what: str) -> InputError:
-        return InputError(f"cannot read {self._where}: line {self._line(position)} {what}")
+    def _refusal(self, position: int, what: str) -> BadCell:
+        reason = f"line {self._line(position)} {what}"
+        return BadCell(f"cannot read {self._where}: {reason}", reason)

@@ -1,76 +1,116 @@
-"""Decodes a text file, gzipped or not, into UTF-8 with one kind of line end."""
+"""Decodes a text file or a pipe, gzipped or not, into UTF-8 with one kind of line end."""
 
+import codecs
 import gzip
+import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
-
+from mptrain.data.arrays.access import open_input
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError
-from mptrain.runtime.cpus import usable_memory
+from mptrain.runtime.patterns import deferred
 
 MAX_LINE_BYTES = 2_000_000
-# Under MAX_LINE_BYTES even at four bytes for each, so a line that is too long spans pieces.
-PIECE_CHARACTERS = 2**18
+# Under MAX_LINE_BYTES even if each becomes four, so a line that is too long spans pieces.
+BLOCK_BYTES = 2**18
+# Where rows may be rejected, this noncharacter stands for bytes that are no text.
+NOT_TEXT = "\uffff"
+UNDECODED = deferred("[\0\ud800-\udfff]")
+
+# Bytes, with None wherever a pipe pauses.
+Pieces = Iterator[bytes | None]
 
 
-def read_pieces(path: Path, encoding: str | None) -> Iterator[bytes]:
-    """The text in pieces of whole lines, each line ending in a line feed."""
+def file_blocks(path: Path) -> Iterator[bytes]:
+    with open_input(path) as stored:
+        file = gzip.open(stored) if path.suffix.lower() == ".gz" else stored  # noqa: SIM115
+        try:
+            while block := file.read(BLOCK_BYTES):
+                yield block
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{path} is a damaged gzip file: {error}") from None
+
+
+def whole_lines(pieces: Pieces, where: str) -> Pieces:
+    """Yield the text in pieces of whole lines, each line ending in a line feed."""
     rest = b""
-    for piece in read_within(path, encoding, usable_memory() // 2):
+    for piece in pieces:
+        if piece is None:
+            yield None
+            continue
         piece = rest + piece
         first_end = piece.find(b"\n")
         if (len(piece) if first_end < 0 else first_end) > MAX_LINE_BYTES:
-            raise InputError(f"{path} has a line of over {MAX_LINE_BYTES:,} bytes")
+            raise InputError(f"{where} has a line of over {MAX_LINE_BYTES:,} bytes")
         end = piece.rfind(b"\n") + 1
         rest = piece[end:]
-        yield piece[:end]
+        if end:
+            yield piece[:end]
     if rest:
         yield rest + b"\n"
 
 
-def read_within(path: Path, encoding: str | None, room: int) -> Iterator[bytes]:
-    """The text in pieces that end anywhere, if it has no more than `room` bytes."""
-    size = 0
-    for piece in _decoded(path, encoding):
-        size += len(piece)
-        if size > room:
-            raise InputError(f"{path} has over {room:,} bytes of text, too many for this memory")
+def check_room(size: int, room: int, where: str) -> None:
+    if size > room:
+        raise InputError(f"{where} has over {room:,} bytes of text, too many for this memory")
+
+
+def decoded(blocks: Iterable[bytes | None], where: str, read_options: ReadOptions) -> Pieces:
+    """Yield the text in pieces that end anywhere."""
+    encoding = read_options.encoding
+    line = 1
+    for text in _texts(blocks, where, encoding):
+        if text is None:
+            yield None
+            continue
+        if not (text.isascii() and "\0" not in text) and (found := UNDECODED.search(text)):
+            own = line + text.count("\n", 0, found.start())
+            # Under a wrong encoding, not even the header can be found.
+            if not read_options.on_rejects or own == 1:
+                is_nul = found[0] == "\0"
+                place = f", as line {own} has a NUL character" if is_nul else f" in line {own}"
+                raise _not_text(where, encoding, place)
+            text = UNDECODED.sub(NOT_TEXT, text)
+        piece = text.encode()
+        line += piece.count(b"\n")
         yield piece
 
 
-def _decoded(path: Path, encoding: str | None) -> Iterator[bytes]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    line = 1
+def _texts(
+    blocks: Iterable[bytes | None], where: str, encoding: str | None
+) -> Iterator[str | None]:
     try:
-        # Bytes that do not decode are passed on as surrogates, so that their line can be named.
-        with opener(path, "rt", encoding=encoding or "utf-8", errors="surrogateescape") as file:
-            text = file.read(PIECE_CHARACTERS).removeprefix("\ufeff")
-            while text:
-                try:
-                    piece = text.encode()
-                except UnicodeEncodeError as error:
-                    line += text.count("\n", 0, error.start)
-                    raise _not_text(path, encoding, f" in line {line}") from None
-                if b"\0" in piece:
-                    line += piece.count(b"\n", 0, piece.index(b"\0"))
-                    raise _not_text(path, encoding, f", as line {line} has a NUL character")
-                line += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
-                yield piece
-                text = file.read(PIECE_CHARACTERS)
-    except UnicodeError:
-        raise _not_text(path, encoding, "") from None
+        # It refuses a codec that is not for text, such as hex.
+        name = io.TextIOWrapper(io.BytesIO(), encoding or "utf-8").encoding
     except LookupError:
         raise InputError(
             f"--encoding cannot be {encoding!r}: it takes a name such as cp1252 or utf-16"
         ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is a damaged gzip file: {error}") from None
+    # Bytes that do not decode are passed on as surrogates, so that their line can be named.
+    characters = codecs.getincrementaldecoder(name)("surrogateescape")
+    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+    mark = "\ufeff"
+    try:
+        for block in blocks:
+            if block is None:
+                yield None
+            elif text := decoder.decode(block):
+                yield text.removeprefix(mark)
+                mark = ""
+        if text := decoder.decode(b"", final=True):
+            yield text
+    except UnicodeError:
+        raise _not_text(where, encoding, "") from None
 
 
-def _not_text(path: Path, encoding: str | None, place: str) -> InputError:
+def not_text_reason(read_options: ReadOptions) -> str:
+    return f"has bytes that are not {read_options.encoding or 'UTF-8'} text: see --encoding"
+
+
+def _not_text(where: str, encoding: str | None, place: str) -> InputError:
     return InputError(
-        f"{path} is not {encoding or 'UTF-8'} text{place}: name its --encoding, "
+        f"{where} is not {encoding or 'UTF-8'} text{place}: name its --encoding, "
         "such as cp1252 for Excel's CSV or utf-16 for its Unicode Text"
     )

@@ -15,7 +15,9 @@ import openpyxl
 
 from mptrain.data.arrays.access import open_input
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.formats.delimited import DelimitedTable, split_delimited
+from mptrain.data.tables.chunking import WHOLE
+from mptrain.data.tables.formats.delimited import DelimitedText
+from mptrain.data.tables.formats.delimited_table import DelimitedTable
 from mptrain.data.tables.formats.layout import MAX_TITLE_LINES, find_layout
 from mptrain.data.tables.formats.parts import Part, PartsTable
 from mptrain.data.tables.formats.sheet_cells import Rows, Share, read_cells
@@ -149,7 +151,8 @@ def _table(
     height = max(rows) if keep_empty else len(rows)
     check_density(height, len(columns), sum(map(len, rows.values())), where)
     pieces = _lines(rows, columns, keep_empty, where, room)
-    table = SheetTable(where, *split_delimited(pieces, where, wanted, read_options, keep_empty))
+    text = DelimitedText(SheetTable, where, wanted, read_options, keep_empty)
+    [table] = text.chunks(pieces, WHOLE)
     typed = {n for row in rows.values() for n, cell in row.items() if _is_typed_figure(cell)}
     table.certain = frozenset(n for n, column in enumerate(columns) if column not in typed)
     return table

@@ -26,6 +26,7 @@ class Timeline:
         self._raw_table = raw_table
         self._first_year = read_options.first_year
         self._allow_drift = read_options.allow_drift
+        self._spelling_only = read_options.spelling_only
 
     def of_texts(
         self,
@@ -55,7 +56,7 @@ class Timeline:
         found = Spelling(offsets=zones.listed_offsets(offsets))
         if trained is None:
             return days, replace(found, zone=zones.find_zone(days, offsets))
-        converted = zones.on_clock(days, offsets, trained)
+        converted = zones.on_clock(days, offsets, trained, self._spelling_only)
         if converted is None and not self._allow_drift:
             had = "the local times of several zones" if trained.offsets else "no zone"
             raise InputError(

@@ -107,7 +107,9 @@ def is_on_clock(days: float, offset: float, trained: Spelling) -> bool:
     return offset in trained.offsets
 
 
-def on_clock(days: np.ndarray, offsets: np.ndarray, trained: Spelling) -> np.ndarray | None:
+def on_clock(
+    days: np.ndarray, offsets: np.ndarray, trained: Spelling, spelling_only: bool = False
+) -> np.ndarray | None:
     """The days by training's clock, or None if that is not known for these offsets."""
     zoned = ~np.isnan(offsets)
     if trained.offsets is None or not zoned.any():
@@ -123,5 +125,5 @@ def on_clock(days: np.ndarray, offsets: np.ndarray, trained: Spelling) -> np.nda
         return None if has_times else days
     # Training had the local times of several places, which times at one offset no longer show.
     found = listed_offsets(offsets)
-    converted = len(found) == 1 and zoned.sum() >= MIN_TIMES_OF_ONE_PLACE
+    converted = len(found) == 1 and zoned.sum() >= MIN_TIMES_OF_ONE_PLACE and not spelling_only
     return days if set(found) <= set(trained.offsets) and not converted else None

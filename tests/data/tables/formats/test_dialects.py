@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.formats import delimited, rows
+from mptrain.data.tables.formats import delimited_table, rows
 from mptrain.data.tables.learn import learn_table
 from mptrain.data.tables.source import open_table
 from mptrain.runtime import threads
@@ -58,7 +58,7 @@ EPOCH = datetime.datetime(1970, 1, 1)
 def small_blocks(monkeypatch):
     """So that even a small table crosses the ends of pieces and blocks, and is read by threads."""
     monkeypatch.setattr(rows, "PIECE_BYTES", 300)
-    monkeypatch.setattr(delimited, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(delimited_table, "BLOCK_ROWS", 16)
     monkeypatch.setattr(threads, "BLOCKS_PER_THREAD", 1)
 
 
@@ -153,7 +153,7 @@ def test_any_text_is_split_as_pythons_csv_wrote_it(seed, tmp_path):
 
 def test_numbers_have_the_bits_that_python_reads(tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "PIECE_BYTES", 2**18)
-    monkeypatch.setattr(delimited, "BLOCK_ROWS", 2**14)
+    monkeypatch.setattr(delimited_table, "BLOCK_ROWS", 2**14)
     draw = random.Random(0)
     cells = ["-0.0", "0", ".5", "5.", "+7", "1e-320", "9007199254740993", "9" * 19, "9" * 25]
     for _ in range(20_000):
@@ -167,7 +167,7 @@ def test_numbers_have_the_bits_that_python_reads(tmp_path, monkeypatch):
 
 
 def test_many_different_texts_stay_apart(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_ROWS", 2**14)
+    monkeypatch.setattr(delimited_table, "BLOCK_ROWS", 2**14)
     draw = random.Random(0)
     cells = [f"name {draw.randrange(3000)} of many" for _ in range(6000)]
     path = write(tmp_path / "t.csv", "v,w\n" + "".join(f"{cell},1\n" for cell in cells))

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 import scipy.sparse
 
-from mptrain.data.tables.formats import json_lines, parquet
+from mptrain.data.tables.formats import json_values, parquet
 from mptrain.errors import InputError
 from mptrain.estimators.models import Regressor
 from tests.data.making import write
@@ -38,7 +38,7 @@ def test_json(content, limit, tmp_path):
 
 
 def test_a_huge_object_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_lines, "MAX_OBJECT_BYTES", 1000)
+    monkeypatch.setattr(json_values, "MAX_OBJECT_BYTES", 1000)
     with pytest.raises(InputError, match="limit of 1,000 bytes"):
         cells(write(tmp_path / "t.jsonl", '{"y": [' + "{}," * 10**6))
 
