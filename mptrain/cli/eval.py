@@ -22,12 +22,8 @@ from mptrain.net.model import read_model
 from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
 
 
-def model_parser(command: str, description: str | None) -> Parser:
-    """A parser with the flags of every command that runs a model on data."""
-    parser = Parser(command, description)
+def add_verdict_flags(parser: Parser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a model file, or a run folder")
-    add("--data", metavar="PATH", required=True, help="in any of train's formats")
     add("--crops", type=int, default=1, metavar="1|2|5|10", help="average over so many crops")
     add(
         "--threshold",
@@ -37,6 +33,15 @@ def model_parser(command: str, description: str | None) -> Parser:
     )
     add("--recall", type=float, metavar="X", help="of two classes: find this share of the rare one")
     add("--precision", type=float, metavar="X", help="or be right so often in naming it")
+
+
+def model_parser(command: str, description: str | None) -> Parser:
+    """A parser with the flags of every command that runs a model on data."""
+    parser = Parser(command, description)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a model file, or a run folder")
+    add("--data", metavar="PATH", required=True, help="in any of train's formats")
+    add_verdict_flags(parser)
     size = parser.add_mutually_exclusive_group().add_argument
     size("--shape", metavar="HxWxC", help="the model's own: resize all images to it")
     size("--full-size", action="store_true", default=None, help="never resize an image")
@@ -79,7 +84,7 @@ def request_of(flags: argparse.Namespace, read_options: ReadOptions) -> Request:
     return Request(flags.data, read_options, **options)
 
 
-def _print_table(rows: Sequence[Sequence[Any]]) -> None:
+def print_table(rows: Sequence[Sequence[Any]]) -> None:
     cells = [[shown(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     print()
@@ -117,5 +122,5 @@ def main(arguments: list[str]) -> int:
     is_rmse = task_of_model(session.model).reports_rmse(session.model)
     print_scores(facts, flags.print_json, is_rmse)
     for table in tables:
-        _print_table(table)
+        print_table(table)
     return 0

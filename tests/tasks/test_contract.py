@@ -16,12 +16,14 @@ from mptrain.api.inputs import load_inputs
 from mptrain.api.settings import gather_settings, read_config, resolve, task_groups
 from mptrain.api.tasks import all_tasks, named_tasks, task_of_model
 from mptrain.data.load import load_like
-from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
 from mptrain.data.tables.columns import Table
 from mptrain.net.model import read_model, write_model
+from mptrain.service.messages import Upload
 from mptrain.settings.settings import Settings
 from mptrain.tasks.base import Task
 from tests.processes import ROOT
+from tests.service.support import answers_of, as_written
 from tests.tasks.examples import Example, examples
 from tests.training import runs
 
@@ -124,6 +126,29 @@ def test_audit_and_report_work_and_can_be_run_again(trained, command, tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     assert ("That is not known" in page) == (trained.result.get("val_error") is None)
     assert f"--task {trained.task.name}" in page and "has changed" not in page
+
+
+def test_the_service_answers_as_predict_does(trained, command, tmp_path):
+    """Three requests arrive together: a table, a photo, or the samples of an array."""
+    model = read_model("run")
+    data = Path(trained.example.settings["data"])
+    if data.is_dir():
+        data = min(path for path in data.rglob("*") if path.suffix in IMAGE_SUFFIXES)
+    upload = Upload(data.read_bytes(), "application/octet-stream")
+    if data.suffix in (".npy", ".npz"):
+        samples = np.load(data)["x"] if data.suffix == ".npz" else np.load(data)
+        np.save(data := tmp_path / "one.npy", samples[:1])
+        upload = Upload(msgspec.json.encode(samples[:1].tolist()), "application/json")
+    answers = answers_of(model, [upload] * 3)
+    assert answers[0] == answers[1] == answers[2]
+    if trained.task.products(model).rows:
+        expected = command.rows(f"predict run --data {data}")
+        expected = [{k: v for k, v in row.items() if k != "file"} for row in expected]
+        assert as_written(msgspec.json.decode(answers[0].content)) == expected
+    else:
+        command.run(f"predict run --data {data} --out {tmp_path}/made")
+        [image] = (tmp_path / "made").iterdir()
+        assert answers[0] == (image.read_bytes(), "image/png")
 
 
 def test_the_export_predicts_the_same(trained, command, tmp_path):

@@ -47,9 +47,14 @@ class RowReader:
 
     def features(self, data: Any) -> list[list[float]] | None:
         """The features of each row, from columns by name or from an array of values."""
-        rows = self._of_array(data) if isinstance(data, np.ndarray) else self._of_columns(data)
-        if rows is None:
-            return None
+        rows = self.values(data)
+        return None if rows is None else self.encode(rows)
+
+    def values(self, data: Any) -> list[Any] | None:
+        """The values of each row, before they are encoded."""
+        return self._of_array(data) if isinstance(data, np.ndarray) else self._of_columns(data)
+
+    def encode(self, rows: list[Any]) -> list[list[float]]:
         if features := self._table.features:
             return [encode_row(features, row) for row in rows]
         return [self._table.encode_row(row) for row in rows]

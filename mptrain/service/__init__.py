@@ -1,0 +1,1 @@
+"""`mptrain serve`: a model's predictions over HTTP."""

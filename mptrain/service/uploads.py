@@ -1,0 +1,107 @@
+"""Turns the body of a request into a source that the readers take. No body is taken for a path."""
+
+import codecs
+import io
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from mptrain.data.preprocessing import IMAGE_SUFFIXES, Preprocessing
+from mptrain.data.sources import Source
+from mptrain.errors import InputError
+from mptrain.service.messages import Refusal, Upload
+
+# The files of uploads have names of ours, which messages must not show.
+STEM = "upload"
+JSON_STARTS = (b"[", b"{")
+HEAD_BYTES = 1024
+
+
+def source_of(upload: Upload, preprocessing: Preprocessing, folder: Path) -> Source:
+    """A file in `folder` for a table or a photo, or else arrays."""
+    if upload.content_type.startswith("multipart/"):
+        raise _unsupported("send the file itself as the body, as curl --data-binary @FILE does")
+    if not upload.content.strip():
+        raise InputError(f"the request is empty: send {', or '.join(accepted(preprocessing))}")
+    if preprocessing.table:
+        if upload.content_type.startswith("image/"):
+            raise _unsupported("the model was trained on a table: send JSON or CSV")
+        suffix = ".json" if _is_json(upload) else ".csv"
+    elif _is_json(upload):
+        return _arrays(upload.content)
+    else:
+        suffix = _image_suffix(upload.content, preprocessing)
+    path = folder / f"{STEM}{suffix}"
+    path.write_bytes(upload.content)
+    return path
+
+
+def accepted(preprocessing: Preprocessing) -> list[str]:
+    """What a model takes, in words."""
+    if preprocessing.table:
+        return ["a JSON list of rows", "CSV"]
+    photo = ["a photo"] if preprocessing.kind_of("x") == "image" else []
+    return [*photo, "a JSON list of samples"]
+
+
+def without_paths(message: str, folder: Path) -> str:
+    for file in folder.iterdir():
+        message = message.replace(str(file), "the request").replace(file.name, "the request")
+    return message.replace(str(folder), "the request")
+
+
+def _unsupported(message: str) -> Refusal:
+    return Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message)
+
+
+def _is_json(upload: Upload) -> bool:
+    """Whether its type says so or, as curl gives all bodies one type, its first character."""
+    if upload.content_type.endswith(("json", "jsonl", "csv")):
+        return not upload.content_type.endswith("csv")
+    start = upload.content[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip()
+    return start.startswith(JSON_STARTS)
+
+
+def _image_suffix(content: bytes, preprocessing: Preprocessing) -> str:
+    from PIL import Image
+
+    # Pillow knows more formats than we read, and some of those would run other programs.
+    known = Image.registered_extensions()
+    suffixes = {known[suffix]: suffix for suffix in IMAGE_SUFFIXES if suffix in known}
+    try:
+        with Image.open(io.BytesIO(content), formats=list(suffixes)) as image:
+            return suffixes.get(image.format or "", ".jpg")  # A camera's JPEG may be an MPO.
+    except Image.DecompressionBombError:
+        raise Refusal(
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "the photo has too many pixels"
+        ) from None
+    except (OSError, ValueError):
+        raise _unsupported(f"the model takes {', or '.join(accepted(preprocessing))}") from None
+
+
+def _arrays(content: bytes) -> Source:
+    """A list of samples, or an object with such a list for each array's name."""
+    try:
+        found = msgspec.json.decode(content, type=list[Any] | dict[str, list[Any]])
+    except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
+        raise InputError(f"the request is no JSON list of samples: {error}") from None
+    if isinstance(found, dict):
+        return {name: _array(samples) for name, samples in found.items()}
+    return _array(found)
+
+
+def _array(samples: list[Any]) -> np.ndarray:
+    arrays = []
+    for number, sample in enumerate(samples, 1):
+        try:
+            arrays.append(np.array(sample))
+        except ValueError:
+            raise InputError(f"sample {number:,} has lists of unequal lengths") from None
+        if arrays[-1].dtype.kind not in "biuf":
+            raise InputError(f"sample {number:,} has a value that is no number")
+        if arrays[-1].shape != arrays[0].shape:
+            raise InputError(f"sample {number:,} has not as many values as the first")
+    return np.array(arrays)
