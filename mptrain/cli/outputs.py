@@ -37,11 +37,15 @@ def check_inputs_kept(flags: argparse.Namespace, outputs: Sequence[NamedPath]) -
     if any(path and os.path.isfile(path) for _, path in outputs):
         inputs += inputs_of_runs([flags.model]) + model_files(flags.model)
         for key in ("data", "background"):
-            source = getattr(flags, key, None)
-            # A shell may have opened a file as stdin.
-            path = f"/dev/fd/{source.descriptor}" if isinstance(source, Pipe) else None
-            inputs += [(f"--{key}", path)] if path else files_of(f"--{key}", source)
+            inputs += source_files(f"--{key}", getattr(flags, key, None))
     check_outputs(inputs, outputs)
+
+
+def source_files(flag: str, source: Pipe | str | None) -> list[NamedPath]:
+    """The files that a source may read. A shell may have opened one as stdin."""
+    if isinstance(source, Pipe):
+        return [(flag, f"/dev/fd/{source.descriptor}")]
+    return files_of(flag, source)
 
 
 def check_out(flags: argparse.Namespace, is_own: Callable[[Path], bool]) -> None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from mptrain.data.tables.columns import DateOrder, Decimal, Table
 from mptrain.data.tables.faults import Reject
+from mptrain.data.tables.features.encoder import TextEncoder
 from mptrain.errors import InputError
 
 VERSION = 1
@@ -200,6 +201,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     bagged: bool = False  # Whether each row gets a fold, in place of a split.
     earlier: Table | None = None  # Of a model that training goes on from.
     resumes: bool = False  # Whether `earlier` is the run's own, and so must not change.
+    encoder: TextEncoder | None = None  # Of the text columns, in training.
     key_columns: tuple[str, ...] = ()  # Those that tell rows apart for that model; none for all.
     id_column: str | tuple[str, ...] | None = None  # One column, or several.
     sheet: str | None = None

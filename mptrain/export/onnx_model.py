@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterable
 
+import msgspec
 from onnx import ModelProto, ValueInfoProto, helper
 
 from mptrain.data.tables.columns import Table
 from mptrain.errors import InputError
 from mptrain.export.inputs import Entry, declared, enter_array, enter_columns, sides_of
+from mptrain.export.layers import add_layers
 from mptrain.export.nodes import ML_DOMAIN, ML_OPSET, Nodes
-from mptrain.export.operators import OPERATORS
-from mptrain.export.operators.base import Site
 from mptrain.export.raw_columns.reader import OPSETS
 from mptrain.net.model import Model
 from mptrain.version import VERSION
@@ -50,6 +50,8 @@ def _metadata(model: Model, layer: str | None, raw_columns: bool) -> dict[str, o
         facts["backbone"] = {"name": model.backbone.name, "licence": model.backbone.licence}
     if table := model.preprocessing.table:
         facts["columns"] = _column_metadata(table)
+    if model.encoder:
+        facts["text_input"] = msgspec.structs.asdict(model.encoder.input)
     return facts
 
 
@@ -61,6 +63,8 @@ def _column_metadata(table: Table) -> list[dict[str, object]]:
             columns[-1]["hashed"] = True
         if table.features and (fitted := table.features.columns[index]).tokens:
             columns[-1].update(tokens=fitted.tokens, buckets=fitted.buckets)
+        if table.encoder and column.kind == "text":
+            columns[-1]["tokens"] = table.encoder.input.max_tokens
     return columns
 
 
@@ -74,7 +78,8 @@ def to_onnx(
     entries = _enter(add, model, last, dtype, raw_columns)
     inputs = [each for entry in entries.values() for each in entry.inputs]
     names = {each.name for each in inputs}
-    y = _add_layers(add, model, last, entries)
+    arrays = {array: entry.values for array, entry in entries.items()}
+    y = add_layers(add, model.graph, model.tensors, last, arrays)
 
     output = "output"
     while output in names:
@@ -114,7 +119,9 @@ def _check_exportable(model: Model, last: str) -> None:
         raise InputError(f"the model has no layer {last!r} with values, only: {names}")
     needed = graph.needed_for([last])
     used = {tensor for name in needed for tensor in graph.tensor_names[name].values()}
-    if (size := sum(model.tensors[tensor].nbytes for tensor in used)) > MAX_BYTES:
+    pretrained = model.encoder.loaded.tensors.values() if model.encoder else ()
+    size = sum(values.nbytes for values in (*map(model.tensors.__getitem__, used), *pretrained))
+    if size > MAX_BYTES:
         raise InputError(f"the weights have {size:,} bytes, and an ONNX file holds {MAX_BYTES:,}")
 
 
@@ -134,25 +141,6 @@ def _enter(
         add.scope = array
         entries[array] = enter_array(add, model.preprocessing, array, dtype)
     return entries
-
-
-def _add_layers(add: Nodes, model: Model, last: str, entries: dict[str, Entry]) -> str:
-    """Adds the layers up to `last`, and returns the name of its values."""
-    graph = model.graph
-    values: dict[str, str] = {}
-    for name in graph.needed_for([last]):
-        layer = graph.layers[name]
-        add.scope = name
-        tensors = {
-            part: add.constant(model.tensors[tensor], tensor)
-            for part, tensor in graph.tensor_names[name].items()
-        }
-        inputs = [values[source] for source in layer.inputs]
-        if name in graph.data_layers:
-            inputs = [entries[graph.data_layers[name].array].values]
-        site = Site(inputs, graph.input_shapes(name), graph.shapes[name], tensors)
-        values[name] = OPERATORS[layer.kind](add, layer, site)
-    return values[last]
 
 
 def _predictions(add: Nodes, model: Model, outputs: str) -> str:

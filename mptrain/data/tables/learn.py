@@ -173,7 +173,9 @@ class _Learner:
         if not self._rich:
             return None
         training = np.flatnonzero(self._training)
-        return fit_features(columns, values, training, self._training_weights, self._options.bagged)
+        weights = self._training_weights
+        options = self._options
+        return fit_features(columns, values, training, weights, options.bagged, options.encoder)
 
     def learn_column(self, index: int) -> tuple[Column, np.ndarray] | str:
         """The column with its values in the rows that have a target, or why it is left out."""

@@ -23,7 +23,7 @@ def check_expressible(table: Table) -> None:
     if texts := [column.name for column in table.columns if column.kind == "text"]:
         raise InputError(
             f"--raw-columns cannot express the free text of {listed(texts)}, as ONNX has no "
-            "operator that hashes words: export without it, or train with that column in --drop"
+            "operator that reads words: export without it, or train with that column in --drop"
         )
     if hashed := [column.name for column in table.columns if column.hashed]:
         raise InputError(

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from mptrain.settings.groups import Group
 from mptrain.tasks.table.defaults import Effort
 
-Families = Literal["all", "trees", "linear", "none"]
+Families = Literal["all", "trees", "linear", "kernel", "none"]
 
 
 class TableOptions(Group, frozen=True):
@@ -19,4 +19,5 @@ class TableOptions(Group, frozen=True):
     @property
     def families(self) -> list[str]:
         """The kinds of member that are fitted beside the networks."""
-        return [family for family in ("trees", "linear") if self.blend in (family, "all")]
+        families = ("trees", "linear", "kernel")
+        return [family for family in families if self.blend in (family, "all")]

@@ -25,6 +25,7 @@ class Loaded:
     tensors: Mapping[str, np.ndarray] = field(default_factory=dict)
     encode: Encode | None = None
     encode_for_training: Encode | None = None  # It may be less exact.
+    close: Callable[[], object] = lambda: None  # Frees the engines, until they are next needed.
 
 
 class TextEncoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):

@@ -36,7 +36,7 @@ MAX_HELD_OUT_SCORES = 2**20
 # The errors of one period go together, so its rows count as no more than so many.
 DATED_WORTH = 100
 # Each family's share of the blend, before any row is seen.
-PRIOR_SHARES = {NETWORKS: 0.45, "trees": 0.4, "linear": 0.15}
+PRIOR_SHARES = {NETWORKS: 0.45, "trees": 0.4, "linear": 0.15, "kernel": 0.6}
 # Smaller tables are done before threads would help.
 MIN_THREADED_ROWS = 256
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mptrain.data.tables.features.spec import RichFeatures
 from mptrain.runtime.integers import round_up
 from mptrain.tasks.table.defaults import Effort
-from mptrain.tasks.table.members import bins, design
+from mptrain.tasks.table.members import bins, design, kernel
 from mptrain.tasks.table.members.binned import row_bytes
 from mptrain.tasks.table.members.linear import Ridge, fit_linear
 from mptrain.tasks.table.members.rows import Member, Rows, Wiring, Workers
@@ -78,6 +78,12 @@ def _linear(size: Size, rows: int, columns: int, curves: float) -> Recipe:
     return Recipe("linear", most_rows, lambda rows, *rest: fit_linear(rows, ridge, *rest))
 
 
+def _kernel(size: Size) -> Recipe:
+    return Recipe(
+        "kernel", size.rows, lambda rows, *rest: kernel.fit_kernel(rows, size.folds, *rest)
+    )
+
+
 def _linear_recipes(effort: Effort, size: Size) -> list[Recipe]:
     """One that is straight in each number, and one that may bend."""
     if effort == "fast":
@@ -111,6 +117,8 @@ def recipes(effort: Effort, families: list[str], size: Size) -> list[Recipe]:
         return []
     if "linear" in families and design.most_columns(size.features):
         planned += _linear_recipes(effort, size)
+    if "kernel" in families and size.features.layout.vectors and size.rows <= kernel.MAX_ROWS:
+        planned.append(_kernel(size))
     if "trees" in families and size.columns and size.units <= MAX_TREE_UNITS:
         planned += _tree_recipes(effort, size)
     return planned
