@@ -5,17 +5,21 @@ targets."""
 
 import argparse
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 from msgspec.structs import replace
 
 from mptrain.api.predictor import read_options_from, report
 from mptrain.api.tasks import task_of_model
-from mptrain.cli.common import Parser, shown
+from mptrain.cli.common import Parser, shown, source_of
 from mptrain.cli.flags import add_settings
+from mptrain.cli.outputs import check_inputs_kept
+from mptrain.cli.rejects import Rejects, add_rejects_flag
 from mptrain.cli.scores import print_scores
 from mptrain.data.preprocessing import ReadOptions, class_number, parse_sides
 from mptrain.errors import InputError
+from mptrain.inference.outputs import keep_workers_for_chunks
 from mptrain.inference.requests import Request
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import read_model
@@ -40,7 +44,7 @@ def model_parser(command: str, description: str | None) -> Parser:
     parser = Parser(command, description)
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model file, or a run folder")
-    add("--data", metavar="PATH", required=True, help="in any of train's formats")
+    add("--data", metavar="PATH", required=True, help="in any of train's formats; - is stdin")
     add_verdict_flags(parser)
     size = parser.add_mutually_exclusive_group().add_argument
     size("--shape", metavar="HxWxC", help="the model's own: resize all images to it")
@@ -114,10 +118,17 @@ def main(arguments: list[str]) -> int:
     add_settings(parser, TARGET_SETTINGS)
     parser.add_argument("--top-k", type=int, metavar="K", help="also the top-K error")
     parser.add_argument("--confusion", action="store_true", help="also the confusion table")
+    add_rejects_flag(parser)
     flags = parser.read(arguments)
-    session = session_of(flags)
-    read_options = read_options_of(flags, INPUT_SETTINGS + TARGET_SETTINGS)
-    facts = report(session, request_of(flags, read_options))
+    flags.data = source_of(flags.data, is_answered=False)
+    check_inputs_kept(flags, [("--rejects", flags.rejects)])
+    with closing(session_of(flags)) as session:
+        keep_workers_for_chunks(session)
+        rejects = Rejects(flags, session.model)
+        keys = INPUT_SETTINGS + TARGET_SETTINGS
+        read_options = read_options_of(flags, keys, on_rejects=flags.rejects and rejects.add)
+        with rejects.written():
+            facts = report(session, request_of(flags, read_options)) | rejects.facts
     tables = [] if flags.print_json else _take_tables(facts)
     is_rmse = task_of_model(session.model).reports_rmse(session.model)
     print_scores(facts, flags.print_json, is_rmse)

@@ -94,10 +94,16 @@ def _ranking(scores: np.ndarray, hits: np.ndarray, weights: np.ndarray) -> tuple
 def per_class(
     classes: Sequence[Label], truths: np.ndarray, chosen: np.ndarray
 ) -> dict[str, dict[str, Any]]:
-    """Precision is unknown for a class that was never chosen, and recall for an absent one."""
     right = np.bincount(truths[truths == chosen], minlength=len(classes)).tolist()
     true = np.bincount(truths, minlength=len(classes)).tolist()
     said = np.bincount(chosen, minlength=len(classes)).tolist()
+    return class_facts(classes, right, true, said)
+
+
+def class_facts(
+    classes: Sequence[Label], right: list[int], true: list[int], said: list[int]
+) -> dict[str, dict[str, Any]]:
+    """Precision is unknown for a class that was never chosen, and recall for an absent one."""
     return {
         str(label): {
             "precision": right[n] / said[n] if said[n] else None,

@@ -34,6 +34,8 @@ class Scored:
     targets: np.ndarray | None = None
     names: Sequence[str] | None = None  # Their files.
     trivial: Scores | None = None  # The trivial model's results.
+    # If each row stands for many samples: the number of equal samples that all are worth.
+    worth: float | None = None
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -54,7 +54,9 @@ def _with_intervals(
     scored: Scored, model: Model, optimism: Optimism, widening: float
 ) -> dict[str, Any]:
     measured = scored.metrics
-    of_error = error_interval(scored.errors, scored.is_rmse, scored.units, scored.weights)
+    of_error = error_interval(
+        scored.errors, scored.is_rmse, scored.units, scored.weights, scored.worth
+    )
     of_loss = mean_interval(scored.losses, scored.units, scored.weights)
     if model.target_is_labels and model.link == "softmax":
         unseen = (of_error.high - measured.error) * _cost_of_a_mistake(scored, model)

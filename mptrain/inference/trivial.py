@@ -1,7 +1,7 @@
 """The trivial model, which knows only some targets: it gives their mean, or each class's share."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 import numpy as np
 from msgspec.structs import replace
@@ -43,11 +43,28 @@ def trivial_scores(model: Model, data: Dataset, known: Dataset) -> Scores | None
     if model.target is None or classes * min(len(data), classes) > MAX_CLASS_PAIRS:
         return None
     with closing(_Constant(model)) as constant:
-        plain, best = constant.fitted(known)
-        scores = constant.scores(plain, data)
-        if best is plain:
-            return scores
-        return scores._replace(losses=constant.scores(best, data).losses)
+        return constant.both(*constant.fitted(known), data)
+
+
+@contextmanager
+def scorer(
+    model: Model, mean: np.ndarray | None, count: int, some: np.ndarray
+) -> Iterator[Callable[[np.ndarray], Scores] | None]:
+    """What gives the `trivial_scores` of targets, of which there are too many to hold.
+
+    It knows the `mean` of `count` targets, or each class's share, and `some` of them.
+    """
+    if model.target is None or mean is None or len(model.classes) ** 2 > MAX_CLASS_PAIRS:
+        yield None
+        return
+    name = model.target.array
+    with closing(_Constant(model)) as constant:
+        if model.target_is_labels:
+            plain, best = constant.of_shares(mean, count)
+        else:
+            rough, best = constant.fitted(Dataset({name: some}, model.preprocessing))
+            plain, best = mean, mean if best is rough else best
+        yield lambda own: constant.both(plain, best, Dataset({name: own}, model.preprocessing))
 
 
 class _Constant:
@@ -80,9 +97,7 @@ class _Constant:
         if self._model.target_is_labels:
             labels = self._targets(known, np.arange(len(known)))
             counts = np.bincount(labels, known.sample_weights, self._shape.channels)
-            shares = np.maximum(counts / counts.sum(), (counts == 0) / (2 * len(known)))
-            weights = loss.weights_of_classes
-            return shares, shares * weights if weights else shares
+            return self.of_shares(counts / counts.sum(), len(known))
         fits = len(known) <= self._step
         places = np.arange(len(known)) if fits else known.representatives(self._step)
         samples = self._samples(np.zeros(self._shape.channels), self._targets(known, places))
@@ -92,6 +107,17 @@ class _Constant:
         if loss.best_quantile:
             return mean, np.quantile(values, loss.best_quantile, (0, 1, 2))
         return mean, mean
+
+    def of_shares(self, shares: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The same, from each class's share of so many samples."""
+        shares = np.maximum(shares, (shares == 0) / (2 * count))
+        weights = self._loss.weights_of_classes
+        return shares, shares * weights if weights else shares
+
+    def both(self, plain: np.ndarray, best: np.ndarray, data: Dataset) -> Scores:
+        """The errors of the one prediction, with the losses of the other."""
+        scores = self.scores(plain, data)
+        return scores if best is plain else scores._replace(losses=self.scores(best, data).losses)
 
     def scores(self, prediction: np.ndarray, data: Dataset) -> Scores:
         output = self._output_for(prediction)

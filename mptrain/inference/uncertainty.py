@@ -89,11 +89,15 @@ def binomial_interval(share: float, count: float) -> Interval:
 
 
 def share_interval(
-    values: np.ndarray, units: np.ndarray | None = None, weights: np.ndarray | None = None
+    values: np.ndarray,
+    units: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+    worth: float | None = None,
 ) -> Interval:
     """The interval of the mean of values from 0 to 1, such as a classifier's errors.
 
-    Zeros and ones get the binomial interval of as many trials as they are worth.
+    Zeros and ones get the binomial interval of as many trials as they are worth. That is at most
+    their number, or else the `worth` of the samples that they stand for.
     """
     mean = weighted_mean(values, units, weights)
     share = min(1.0, max(0.0, mean.value))
@@ -102,8 +106,9 @@ def share_interval(
         low, high = mean_interval(values, units, weights)
         return Interval(max(low, worst.low), min(high, worst.high))
     variance = _inflation(mean.freedom) * mean.error**2
-    measured = share * (1 - share) / variance if variance else mean.samples
-    trials = max(mean.units, min(measured, mean.samples))
+    samples = worth or mean.samples
+    measured = share * (1 - share) / variance if variance else samples
+    trials = max(mean.units, min(measured, samples))
     # Until several units have shown the rarer outcome, it may well come a whole unit at a time.
     rare = weighted_mean(np.asarray(values) == (share < 0.5), units, weights)
     doubt = 0.5 ** int(np.count_nonzero(rare.totals))
@@ -145,10 +150,11 @@ def error_interval(
     is_rmse: bool,
     units: np.ndarray | None = None,
     weights: np.ndarray | None = None,
+    worth: float | None = None,
 ) -> Interval:
     """The interval of an error: of a share, or of the root of the mean of squares."""
     if not is_rmse:
-        return share_interval(errors, units, weights)
+        return share_interval(errors, units, weights, worth)
     low, high = mean_interval(errors, units, weights)
     return Interval(math.sqrt(low), math.sqrt(high))
 
@@ -229,8 +235,15 @@ def auc_interval(
     pulls = of_hits * (others_below - auc) + of_others * (hits_above - auc)
     if units is None or np.ptp(units) == 0:
         units = np.arange(len(hits))
-    fewest = min(1 / np.square(np.bincount(units, own)).sum() for own in (of_hits, of_others))
-    variance = _inflation(max(1.0, fewest - 1)) * np.square(np.bincount(units, pulls)).sum()
+    return auc_interval_of(auc, *(np.bincount(units, own) for own in (pulls, of_hits, of_others)))
+
+
+def auc_interval_of(
+    auc: float, pulls: np.ndarray, of_hits: np.ndarray, of_others: np.ndarray
+) -> Interval:
+    """The same, from how far each unit moves the AUC, and its shares of the hits and the others."""
+    fewest = min(1 / np.square(own).sum() for own in (of_hits, of_others))
+    variance = _inflation(max(1.0, fewest - 1)) * np.square(pulls).sum()
     measured = auc * (1 - auc) / variance if variance > 1e-24 else fewest
     # A few samples of the rarer kind, all ranked well, do not show that none is ranked badly.
     return binomial_interval(auc, float(min(max(measured, fewest), fewest**1.5 + fewest)))

@@ -208,8 +208,9 @@ class ModelReader:
         weights = None if weights is None else weights[rows]
         found = TableValues(table, values, targets, self._classes, names, weights)
         # Rows that are only predicted need no keys.
-        if self._wants_targets or (not table.target and cells.raw_table.is_whole):
-            splitter = given_splitter(cells, table, values, targets, rows, self._options)
+        if self._wants_targets or not table.target:
+            is_first = self._kept_rows <= len(rows)
+            splitter = given_splitter(cells, table, values, targets, rows, self._options, is_first)
             return found._replace(splitter=splitter)
         return found
 

@@ -113,6 +113,15 @@ def report(session: InferenceSession, request: Request, reconstructs: bool) -> d
         if request.full_size:
             raise InputError("--full-size needs a network that makes images, with a squared error")
         return error_and_loss(session, load_like(source, model.preprocessing, request.read_options))
+    if model.preprocessing.table and len(model.graph.loss_layers) == 1 and not request.full_size:
+        # Slow to import.
+        from mptrain.inference.long.tally import scored_parts
+        from mptrain.tasks.restore import long_table
+
+        found = scored_parts(model, request)
+        if isinstance(found, Dataset):
+            return _of_pictures(session, [found], reconstructs)
+        return long_table.report(session, found, PERCENTILES)
     if len(model.graph.loss_layers) == 1:
         parts = load_parts(model, source, request.read_options, request.full_size)
         return _of_pictures(session, parts, reconstructs)

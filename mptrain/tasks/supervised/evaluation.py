@@ -110,7 +110,7 @@ def regress(session: InferenceSession, data: Dataset) -> tuple[np.ndarray, np.nd
     return predictions, targets
 
 
-def _beside_trivial(facts: dict[str, Any], scores: dict[str, float | None]) -> dict[str, Any]:
+def beside_trivial(facts: dict[str, Any], scores: dict[str, float | None]) -> dict[str, Any]:
     return facts | {f"{trivial.PREFIX}{name}": score for name, score in scores.items()}
 
 
@@ -134,7 +134,7 @@ def _of_values(session: InferenceSession, data: Dataset) -> dict[str, Any]:
         }
     mean = np.average(targets.astype(np.float64), 0, weights)
     of_mean = measures.regression_scores(mean[np.newaxis], targets, weights)
-    return _beside_trivial(facts, {"mae": of_mean.mae, "r2": of_mean.r2})
+    return beside_trivial(facts, {"mae": of_mean.mae, "r2": of_mean.r2})
 
 
 def _of_classes(
@@ -164,7 +164,7 @@ def _of_classes(
     if facts["auc"] is not None:
         facts |= auc_ends(replace(scored, predictions=chances, targets=truths), model.positive)
     facts["calibration_error"] = measures.calibration_error(chances, truths, weights)
-    facts = _beside_trivial(facts, trivial.ranking_scores(model, truths, weights, request.top_k))
+    facts = beside_trivial(facts, trivial.ranking_scores(model, truths, weights, request.top_k))
     if model.positive is not None:
         facts["positive"] = model.classes[model.positive]
     facts["per_class"] = per_class(model.classes, truths, chosen)

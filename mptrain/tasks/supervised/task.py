@@ -98,8 +98,17 @@ class Supervised(Task):
     def report(self, session: InferenceSession, request: Request) -> dict[str, Any]:
         request = evaluation.settled(session.model, request)
         evaluation.check_request(session.model, request)
-        data = self.read_more(request.source, session.model, request.read_options)
-        return evaluation.report(session, data, request)
+        if not session.model.preprocessing.table:
+            data = self.read_more(request.source, session.model, request.read_options)
+            return evaluation.report(session, data, request)
+        # Slow to import.
+        from mptrain.inference.long.tally import scored_parts
+        from mptrain.tasks.supervised import long_evaluation
+
+        found = scored_parts(session.model, request)
+        if isinstance(found, Dataset):
+            return evaluation.report(session, found, request)
+        return long_evaluation.report(session, found, request)
 
     def check_plot(self, kind: str, model: Model) -> None:
         super().check_plot(kind, model)

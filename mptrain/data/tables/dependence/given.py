@@ -9,7 +9,7 @@ from mptrain.data.splits import Splitter
 from mptrain.data.tables.columns import Table
 from mptrain.data.tables.dependence.copies import find_copies
 from mptrain.data.tables.dependence.evidence import Evidence, codes_of, groups_of, unread_column
-from mptrain.data.tables.dependence.keys import row_keys
+from mptrain.data.tables.dependence.keys import group_keys, row_keys
 from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import Texts
 
@@ -21,8 +21,12 @@ def given_splitter(
     targets: np.ndarray | None,
     rows: np.ndarray,
     read_options: ReadOptions,
+    is_first: bool = True,
 ) -> Splitter:
-    """Return the splitter of those rows: by training's column if they have it, or by copies."""
+    """Return the splitter of those rows: by training's column if they have it, or by copies.
+
+    Of several chunks, only the first is searched for copies, and their groups are `group_keys`.
+    """
     splitter = Splitter(rows, keys=row_keys(cells, table.columns, values, rows))
     # Groups and times are part of a fingerprint, which a stored run's must keep.
     if read_options.split == "random":
@@ -34,7 +38,10 @@ def given_splitter(
     raw_table = cells.raw_table
     name = table.split_by or table.split_time
     if name and raw_table.has(name):
-        named = unread_column(cells, raw_table.find(name, "to split by"), rows)
+        index = raw_table.find(name, "to split by")
+        if table.split_by and not raw_table.is_whole:
+            return splitter._replace(groups=group_keys(cells, index)[rows], kind="groups")
+        named = unread_column(cells, index, rows)
         if table.split_by:
             return splitter._replace(groups=groups_of(named.values), kind="groups", column=name)
         named = next((own for own in columns if own.name == name), named)
@@ -46,7 +53,7 @@ def given_splitter(
         Evidence(len(columns) + number, column.name, column.kind, own)
         for number, (column, own) in enumerate(zip(table.targets, each, strict=False))
     ]
-    copies = find_copies(columns, wanted)
+    copies = find_copies(columns, wanted) if is_first else None
     if copies is None:
         return splitter
     return splitter._replace(groups=copies, copies=copies, kind="copies")

@@ -10,6 +10,9 @@ from mptrain.data.tables.columns import Column
 from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import folded
 
+# Of a missing cell, among `group_keys`.
+NO_KEY = 0
+
 
 def mixed(bits: np.ndarray) -> np.ndarray:
     """Return SplitMix64's finaliser of each uint64, so that sums of the results seldom collide."""
@@ -61,6 +64,18 @@ def row_keys(
             spelt = [str(near_key(text)) for text in spelt]
         keys += cell_keys(column.name, _digests(spelt))[texts.codes[rows]]
     return keys
+
+
+def group_keys(cells: Cells, index: int) -> np.ndarray:
+    """Return a key for each cell of a column, which equal cells have in any chunk."""
+    plain = cells.plain(index)
+    if plain and not (abs(plain.values) >= 2**53).any():
+        return np.where(np.isnan(plain.values), NO_KEY, mixed(~number_bits(plain.values)))
+    distinct, codes = cells.texts(index)
+    near = list(map(near_key, distinct))
+    numbers = np.array([np.nan if isinstance(key, str) else key for key in near])
+    keys = np.where(np.isnan(numbers), _digests(map(str, near)), mixed(~number_bits(numbers)))
+    return np.where(np.array(distinct, object) == "", NO_KEY, keys)[codes]
 
 
 def with_targets(keys: np.ndarray, targets: np.ndarray) -> np.ndarray:
