@@ -23,6 +23,7 @@ COMMANDS = {
     "predict": "write a model's predictions, or a layer's features",
     "serve": "answer HTTP requests with a model's predictions",
     "drift": "rank a table's columns by how far they have moved from training",
+    "embed": "write a pretrained network's vectors for photos or texts, with no training",
     "explain": "say which columns a table model relies on, overall or for each row",
     "audit": "list a run's probable wrong labels, copies, and columns that give the target away",
     "report": "write one page about a run or a sweep, to hand to a colleague",
