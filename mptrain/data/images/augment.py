@@ -11,13 +11,16 @@ from mptrain.data.arrays.access import Array, LazyArray, take
 from mptrain.data.dataset import Dataset
 from mptrain.data.images.degrade import Degraded
 from mptrain.data.images.masks import OneHot
+from mptrain.data.images.read_ahead import MIN_THREADED_VALUES
 from mptrain.errors import InputError
+from mptrain.runtime.threads import map_blocks
 
 WORDS = re.compile(r"turn|(zoom|colou?r):(0?\.0*[1-9][0-9]*)")
 MAX_ASPECT = 4 / 3
 LUMA = np.array([0.299, 0.587, 0.114])
 # Keeps these draws apart from others that are seeded by a sample's id.
 STREAM = 0xA06
+BLOCK_IMAGES = 4
 
 
 class Augmentation(NamedTuple):
@@ -80,8 +83,14 @@ class Augmented(LazyArray):
         self.dtype = images.dtype
 
     def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
-        zoom, colour, turn = self.augmentation
         out[...] = take(self.images, ids)
+        # Pillow lets other threads run while it resizes, which counts only for larger images.
+        size = BLOCK_IMAGES if math.prod(self.shape[1:]) >= MIN_THREADED_VALUES else len(ids) + 1
+        blocks = [slice(start, start + size) for start in range(0, len(ids), size)]
+        map_blocks(lambda block: self._change(out[block], ids[block]), blocks)
+
+    def _change(self, out: np.ndarray, ids: np.ndarray) -> None:
+        zoom, colour, turn = self.augmentation
         for image, sample_id in zip(out, ids.tolist(), strict=True):
             draws = np.random.default_rng([STREAM, self.seed, sample_id]).random(8)
             if zoom < 1:

@@ -3,9 +3,7 @@
 import functools
 import logging
 import math
-import warnings
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -19,14 +17,11 @@ from mptrain.data.images.decoded import Facts, decoded
 from mptrain.data.images.depth import MIN_LEVELS
 from mptrain.data.images.image_files import BadImage, image_shape
 from mptrain.data.images.patches import Patches
+from mptrain.data.images.read_ahead import Results, read_ahead
 from mptrain.data.preprocessing import ReadOptions, check_sample
 from mptrain.errors import InputError
-from mptrain.runtime.cpus import usable_cores, usable_memory
+from mptrain.runtime.cpus import usable_memory
 
-# Pillow lets other threads run while it decodes and resizes, which counts only for larger images.
-MIN_THREADED_VALUES = 2**14
-MIN_THREADED_IMAGES = 32
-MAX_THREADS = 4  # Each holds a whole photo.
 # Fewer images may all be black or white by chance.
 MIN_WASHED_OUT = 3
 
@@ -38,23 +33,8 @@ class MixedSizes(InputError):
     """Images differ in size, and nothing says what to bring them to."""
 
 
-def _ahead(
-    read: Callable[[str], T], paths: list[str], threads: int
-) -> Generator[Callable[[], T], None, None]:
-    """Yield for each path a function that gives its result. Threads work a little way ahead."""
-    if threads == 1:
-        yield from (functools.partial(read, path) for path in paths)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    coming: deque[Callable[[], T]] = deque()
-    # Each read hides Pillow's warnings. Threads may undo that out of turn, and this puts it right.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as executor:
-        for path in paths:
-            coming.append(executor.submit(read, path).result)
-            if len(coming) > 4 * threads:
-                yield coming.popleft()
-        yield from coming
+def _shape_of(reader: ImageReader, path: str) -> tuple[int, ...]:
+    return image_shape(path, reader.page)
 
 
 class Images:
@@ -96,9 +76,16 @@ class Images:
             return False
         return True
 
-    def each(self, read: Callable[[str], T], threads: int = 1) -> Iterator[T]:
+    def _all_shapes(self) -> list[tuple[int, ...]]:
+        return list(self._kept(read_ahead(_shape_of, self.reader, self.paths(), values=0)))
+
+    def each(self, read: Callable[[str], T]) -> Iterator[T]:
+        return self._kept(functools.partial(read, path) for path in self.paths())
+
+    def _kept(self, results: Results[T]) -> Iterator[T]:
+        """Yield the results of the files that can be read, and then drop the others' names."""
         kept = []
-        with closing(_ahead(read, self.paths(), threads)) as results:
+        with closing(results):
             for name, result in zip(self.names, results, strict=True):
                 try:
                     yield result()
@@ -112,7 +99,7 @@ class Images:
         self.names = kept
 
     def common_shape(self) -> tuple[int, ...]:
-        shapes = list(self.each(self.shape_of))
+        shapes = self._all_shapes()
         for name, shape in zip(self.names, shapes, strict=True):
             if shape[:2] != shapes[0][:2]:
                 raise MixedSizes(
@@ -129,9 +116,8 @@ class Images:
             log.info(f"decoding {len(self.names):,} images in {self.folder}")
         fit = self.read_options.fit
         contrast = _Contrast()
-        small = math.prod(shape) < MIN_THREADED_VALUES or len(self.names) < MIN_THREADED_IMAGES
-        threads = 1 if small else min(usable_cores(), MAX_THREADS)
-        for image in self.each(lambda path: self.reader.read(path, shape[2], shape, fit), threads):
+        read = functools.partial(ImageReader.read, channels=shape[2], size=shape, fit=fit)
+        for image in self._kept(read_ahead(read, self.reader, self.paths(), math.prod(shape))):
             contrast.add(image)
             out.write(image.tobytes())
         return {"shape": (len(self.names), *shape), "names": self.names} | self._facts(contrast)
@@ -199,7 +185,7 @@ class Images:
     def patches(self, scale: int = 1) -> RawData:
         """Return random patches. `scale` is for targets that are larger than their inputs."""
         height, width = (side * scale for side in self.read_options.patch or ())
-        shapes = list(self.each(self.shape_of))
+        shapes = self._all_shapes()
         if self.read_options.shape:
             channels = self.read_options.shape[2]
         else:
@@ -210,7 +196,8 @@ class Images:
         size = sum(shape[0] * shape[1] * channels for shape in shapes)
         if size > usable_memory():
             raise InputError(f"the images of {self.folder} need {size:,} bytes, more than is free")
-        images = list(self.each(lambda path: self.reader.read(path, channels)))
+        read = functools.partial(ImageReader.read, channels=channels)
+        images = list(self._kept(read_ahead(read, self.reader, self.paths(), size // len(shapes))))
         contrast = _Contrast()
         for image in images:
             contrast.add(image)
