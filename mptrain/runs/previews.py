@@ -1,5 +1,7 @@
 """Pictures of what a network makes of a few fixed images, beside its inputs."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,11 +42,15 @@ class Previews:
         places = spread(len(data), self.across * down)
         self.samples = Samples(data.take(places), np.arange(len(places)))
 
-    def write(self, engine: Engine, folder: Path) -> None:
+    def take(self, engine: Engine, folder: Path) -> Callable[[], None]:
+        """Run the network now, and return what writes its pictures."""
         output = self.model.graph.output
         target = self.model.graph.main_loss.target
         values = engine.infer(self.samples, [output, target], scored=False).outputs
-        row, made = self.panels(values[output], values[target])
+        return functools.partial(self._write, values[output], values[target], folder)
+
+    def _write(self, outputs: np.ndarray, targets: np.ndarray, folder: Path) -> None:
+        row, made = self.panels(outputs, targets)
         pictures = (row[0][0], made[0], self._sheet(np.concatenate(row, 2)))
         for name, pixels in zip(PREVIEWS, pictures, strict=True):
             write_image(folder / name, [pixels], len(pixels))

@@ -7,6 +7,7 @@ import select
 import subprocess
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -91,6 +92,16 @@ class WorkerPool:
         """
         return [self]
 
+    def defer(self, job: Callable[[], None]) -> None:
+        """Do a job once the workers have their next call, or at `catch_up`, in turn with others.
+
+        Where the workers are in this process, that is now.
+        """
+        job()
+
+    def catch_up(self) -> None:
+        """Do the jobs that have been deferred."""
+
     def spare(self) -> None:
         """Have the workers finish their call, so that the run can save: they outlive a SIGTERM
         that reached them too, and continue if they were suspended."""
@@ -122,6 +133,7 @@ class ProcessPool(WorkerPool):
         self._cpus = cpus
         self._started: list[WorkerProcess] = []
         self._deaths: list[str] = []
+        self._deferred: deque[Callable[[], None]] = deque()
         self._close = weakref.finalize(self, end_all, self._started)
         self.reserve(min(eager, workers))
 
@@ -155,6 +167,7 @@ class ProcessPool(WorkerPool):
         for part in range(parts):
             pool = copy.copy(self)
             pool._started = self._started[part::parts]
+            pool._deferred = deque()
             pool.workers = len(pool._started)
             pools.append(pool)
         return pools
@@ -189,7 +202,18 @@ class ProcessPool(WorkerPool):
 
         return start
 
+    def defer(self, job: Callable[[], None]) -> None:
+        self._deferred.append(job)
+
+    def catch_up(self) -> None:
+        try:
+            while self._deferred:
+                self._deferred.popleft()()
+        finally:
+            self._deferred.clear()  # A later job may speak of what a failed one was to do.
+
     def wait(self, timeout: float | None = None) -> bool:
+        self.catch_up()
         deadline = None if timeout is None else time.monotonic() + timeout
         # Idle workers are watched too: their channel is readable only once they have died.
         tids = {worker.descriptor: tid for tid, worker in enumerate(self._started)}

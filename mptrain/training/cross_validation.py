@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -77,12 +77,11 @@ def as_new(data: Dataset, train: Dataset) -> Dataset:
 class CrossValidation:
     """The models of some folds, and their results on the samples that each has left out."""
 
-    def __init__(self, run: Run, folds: list[Inputs], train: Callable[[Inputs], Model]) -> None:
+    def __init__(self, run: Run, folds: list[Inputs], models: Iterable[Model]) -> None:
         self.parts: list[tuple[Model, Dataset]] = []
         self.each: list[Scored] = []
-        for number, fold in enumerate(folds, 1):
+        for number, (fold, model) in enumerate(zip(folds, models, strict=True), 1):
             assert fold.test
-            model = train(fold._replace(test=None))
             test = as_new(fold.test, fold.train)
             with closing(run.inference_engine(model)) as engine:
                 self.each.append(score_samples(engine, model, test, run.pool, learnt=fold.train))

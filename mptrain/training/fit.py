@@ -63,7 +63,7 @@ class BlockFit(Trainer):
         scores: Result = dict.fromkeys(key for key in loop_result(loop, stopped) if "val_" in key)
         crossed = None
         if self.folds and is_fair:
-            crossed = CrossValidation(self.run, self.folds, self.train_apart)
+            crossed = CrossValidation(self.run, self.folds, self.train_folds(self.folds))
         if crossed:
             validation = validation or crossed.validation()
         refitted = self._refitted(loop, stopped)

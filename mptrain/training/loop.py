@@ -92,13 +92,17 @@ class Loop:
     def run(self) -> str:
         """Train until a rule or the caller says to stop, and return the reason."""
         reason = self.reason_to_stop()
-        while not reason:
-            reason = self.run_block()
+        try:
+            while not reason:
+                reason = self.run_block()
+        finally:
+            self.recorder.catch_up()
         return reason
 
     def run_block(self) -> str | None:
         """Runs one block, and returns any reason to stop. Its copy of the weights ends with it."""
         train = self.train_block() if self.progress.block else self.measure_start()
+        self.recorder.catch_up()
         state = self.finite_state(train)
         tensors = self.candidate.update(state.tensors, self.progress.step)
         val = self.validate() if train else None

@@ -1,11 +1,14 @@
 """What a run leaves in its folder as it goes: rows, previews, the best model, the checkpoint."""
 
 import logging
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from mptrain.data.dataset import Dataset
 from mptrain.data.learnt import Learnt
 from mptrain.engines.engine import Engine, State
 from mptrain.net.model import Model, write_model
@@ -19,13 +22,19 @@ log = logging.getLogger("mptrain")
 
 
 class Recorder:
-    """Writes a run's folder. Without one, it only keeps the best tensors, in `unsaved_best`."""
+    """Writes a run's folder. Without one, it only keeps the best tensors, in `unsaved_best`.
 
-    def __init__(self, run: Run, model: Model, previews: Previews | None) -> None:
+    Previews and saves are written while the workers begin the next block. The loop must
+    `catch_up` before it comes here again.
+    """
+
+    def __init__(self, run: Run, model: Model, previews: Previews | None, data: Dataset) -> None:
         self.run = run
         self.model = model
         self.folder = run.folder
         self.previews = previews
+        # Streamed data may keep the next block waiting, and ranks must fail in step.
+        self.overlaps = data.resident and run.ranks.size == 1
         self.unsaved_best: dict[str, np.ndarray] | None = None
 
     def look(self, block: Block, state: State, engine: Engine) -> None:
@@ -33,7 +42,17 @@ class Recorder:
         if block.best:
             self.unsaved_best = state.tensors
         if self.previews and self.folder:
-            self.previews.write(engine, self.folder.current)
+            self._write_soon(self.previews.take(engine, self.folder.current))
+
+    def _write_soon(self, write: Callable[[], None]) -> None:
+        if self.overlaps and self.folder:
+            self.run.pool.defer(write)
+        else:
+            write()
+
+    def catch_up(self) -> None:
+        """Write what is still to be written."""
+        self.run.pool.catch_up()
 
     @property
     def keeps_old_run(self) -> bool:
@@ -49,6 +68,9 @@ class Recorder:
                 log.info(describe_block(block, stopping.epochs, stopping.blocks, reports_rmse))
 
     def save(self, point: Checkpoint) -> None:
+        self._write_soon(partial(self._save, point._replace(progress=deepcopy(point.progress))))
+
+    def _save(self, point: Checkpoint) -> None:
         """Saves the best model, and only then the checkpoint that speaks of it."""
         self.save_best()
         if self.folder:

@@ -1,6 +1,8 @@
 """Trains a network in blocks, from its start or from a checkpoint."""
 
+import copy
 import logging
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -28,6 +30,7 @@ from mptrain.training.inputs import Inputs
 from mptrain.training.loop import Diverged, Loop
 from mptrain.training.recorder import Recorder
 from mptrain.training.run import Hooks, Interrupted, Result, Run
+from mptrain.training.side_by_side import side_by_side
 from mptrain.training.stepper import Stepper
 from mptrain.training.transfer import on_kept_features
 from mptrain.training.validation import report_absent_classes, split_facts
@@ -143,6 +146,16 @@ class Trainer:
         assert loop.recorder.unsaved_best
         return replace(self.learner, tensors=loop.recorder.unsaved_best)
 
+    def train_folds(self, folds: list[Inputs]) -> Iterator[Model]:
+        """Yield what `train_apart` gives for each fold. They train side by side."""
+
+        def train(run: Run, fold: Inputs) -> Model:
+            trainer = copy.copy(self)
+            trainer.run = run
+            return trainer.train_apart(fold._replace(test=None))
+
+        return side_by_side(self.run, folds, train)
+
     def _conclude(self, loop: Loop, folder: RunFolder, stopped: str) -> Result:
         result = loop_result(loop, stopped)
         if stopped != "signal":
@@ -182,7 +195,7 @@ class Trainer:
         previews = None
         if run.folder and model.makes_images:
             previews = self.previews(model, val or train, run.folder.path)
-        return Loop(run, stepper, candidate, prefetcher, Recorder(run, model, previews))
+        return Loop(run, stepper, candidate, prefetcher, Recorder(run, model, previews, train))
 
     def _align(self, loop: Loop) -> None:
         """Ranks must have the same samples, and cut them into the same loads."""

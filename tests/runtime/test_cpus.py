@@ -93,3 +93,21 @@ def test_lists_of_cpus(monkeypatch):
     for text in ("", "a", "3-1", "1-2-3", "-1", "8", "0-99999999999"):
         with pytest.raises(InputError, match="--cpus"):
             cpus.parse_cpus(text)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "workers", "caches"),
+    [(range(16), 8, 2), (range(4), 4, 1), ([0, 1, 8, 9], 2, 1), ([0, 8], 2, 1), ([5], 1, 1)],
+)
+def test_the_default_is_a_worker_for_each_physical_core(
+    tree, tmp_path, monkeypatch, allowed, workers, caches
+):
+    """The machine has eight cores of two threads, and a cache for each four cores."""
+    files = {}
+    for cpu in range(16):
+        files[f"cpu{cpu}/topology/thread_siblings_list"] = f"{cpu % 8},{cpu % 8 + 8}"
+        files[f"cpu{cpu}/cache/index3/shared_cpu_list"] = ["0-3,8-11", "4-7,12-15"][cpu % 8 // 4]
+    tree("0::/", files)
+    monkeypatch.setattr(cpus, "TOPOLOGY", str(tmp_path))
+    monkeypatch.setattr(cpus, "allowed_cpus", lambda: list(allowed))
+    assert (cpus.default_workers(), cpus.last_level_caches()) == (workers, caches)

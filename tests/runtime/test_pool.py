@@ -11,7 +11,7 @@ import pytest
 from mptrain.errors import InputError, RunError
 from mptrain.runtime.arena import Arena
 from mptrain.runtime.cpus import allowed_cpus
-from mptrain.runtime.pool import BARRIER_WORDS, ProcessPool, WorkerPool
+from mptrain.runtime.pool import BARRIER_WORDS, STARTING_WORK, ProcessPool, WorkerPool
 from tests.processes import (
     alive,
     calling,
@@ -204,3 +204,11 @@ def test_sigterm_to_workers_that_are_still_starting(spared):
             relay(pool)
         else:
             assert [process.wait(60) for process in pool.processes] == [128 + signal.SIGTERM] * 2
+
+
+def test_further_workers_start_once_a_call_needs_them():
+    with ProcessPool(3, eager=1) as pool:
+        assert len(pool.processes) == 1
+        assert [pool.workers_for(work) for work in (1, 2 * STARTING_WORK, 1e30)] == [1, 2, 3]
+        relay(pool)
+        assert len(pool.processes) == pool.workers_for(1) == 3

@@ -151,7 +151,7 @@ class TableFit(SupervisedFit):
             inputs._replace(test=None), as_new(inputs.test, train)
         )
         model = self.blend.model if self.blend else networks
-        self.backtest = CrossValidation(self.run, [inputs], lambda _: model).validation()
+        self.backtest = CrossValidation(self.run, [inputs], [model]).validation()
 
     def validation(self, loop: Loop, best: Model) -> Validation | None:
         if self._needs_backtest:
