@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mptrain.engines.cpu import steps
+from mptrain.engines.cpu import sizing, steps
 from mptrain.engines.cpu.context import ProgramSpec
 from mptrain.engines.cpu.derived import DerivedForm
 from mptrain.engines.cpu.layers import LOWERINGS
@@ -72,7 +72,12 @@ class CpuEngine:
         bfloat16: bool = False,
         int8: bool = False,
     ) -> None:
+        is_plain = not (ranks or bfloat16)
+        narrow = sizing.narrow_layouts(graph, config, pool.workers) if config and is_plain else {}
+
         def own_layout(name: str, tensor: TensorSpec) -> Layout | None:
+            if name in narrow:
+                return narrow[name](*tensor.matrix_shape or (1, tensor.size))
             return LOWERINGS[graph.layers[name].kind].layout(tensor, int8 and fuse and not config)
 
         self.graph = graph
@@ -88,7 +93,7 @@ class CpuEngine:
         for name, layer in graph.layers.items():
             if fuse and (derived := LOWERINGS[layer.kind].derive(graph, name, self.parameters)):
                 self.derived[name] = derived
-        self._programs: dict[tuple[ProgramSpec, int], CompiledGraph] = {}
+        self._programs: dict[tuple[ProgramSpec, int, int], CompiledGraph] = {}
         self._copies: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
         self._training = None
         if config:
@@ -97,6 +102,7 @@ class CpuEngine:
             batch = ceil_div(config.batch_size, self.ranks.size if self.ranks else 1)
             spec = ProgramSpec(GradientMode(config, bool(self.ranks), bfloat16=bfloat16))
             self._training = self.compile(self.arena, spec, batch, pool.workers, profile)
+            pool.reserve(self._training.program.workers)
         self.arena.allocate("the network", pool.shared)
 
     def train(
@@ -119,11 +125,12 @@ class CpuEngine:
         scored = scored and self.graph.has_loss
         count = len(samples.rows)
         values = sum(shape.size for shape in self.graph.shapes.values())
-        workers = self.pool.workers
+        work = sizing.step_work(self.graph, list(self.graph.layers), count, trains=False)
+        workers = self.pool.workers_for(work)
         most = text_batch(self.graph, workers) or inference_batch(values, workers)
         batch = min(most, ceil_power_of_two(count))
         compiled = self._program(
-            ProgramSpec(None, tuple(dict.fromkeys(outputs)), scored, eval_crop), batch
+            ProgramSpec(None, tuple(dict.fromkeys(outputs)), scored, eval_crop), batch, workers
         )
         counts = np.diff([*range(0, count, batch), count])
         plan = UpdatePlan(counts, np.zeros(len(counts)))
@@ -137,7 +144,9 @@ class CpuEngine:
         """The mean loss of one minibatch as in training, and its gradients. Nothing changes."""
         count = len(samples.rows)
         config = TrainConfig(seed=self.config.seed if self.config else 0)
-        compiled = self._program(ProgramSpec(GradientMode(config, apply=False)), count)
+        compiled = self._program(
+            ProgramSpec(GradientMode(config, apply=False)), count, self.pool.workers
+        )
         plan = UpdatePlan(np.array([count]), np.zeros(1), position)
         losses = self._run(compiled, samples, plan, count, None).scores.losses
         assert compiled.sums
@@ -191,15 +200,15 @@ class CpuEngine:
             profile,
         )
 
-    def _program(self, spec: ProgramSpec, batch: int) -> CompiledGraph:
-        compiled = self._programs.pop((spec, batch), None)
+    def _program(self, spec: ProgramSpec, batch: int, workers: int) -> CompiledGraph:
+        compiled = self._programs.pop((spec, batch, workers), None)
         if compiled is None:
             if len(self._programs) >= KEPT_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
             arena = Arena(2)
-            compiled = self.compile(arena, spec, batch, self.pool.workers)
+            compiled = self.compile(arena, spec, batch, workers)
             arena.allocate("the network's values", self.pool.shared)
-        self._programs[spec, batch] = compiled
+        self._programs[spec, batch, workers] = compiled
         return compiled
 
     def _reachable(self, array: np.ndarray) -> np.ndarray:

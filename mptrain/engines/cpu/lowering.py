@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from mptrain.engines.cpu import schedule
+from mptrain.engines.cpu import schedule, sizing
 from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext, ProgramSpec
 from mptrain.engines.cpu.derived import DerivedForm
@@ -14,7 +14,7 @@ from mptrain.engines.cpu.liveness import reused_buffers
 from mptrain.engines.cpu.parameters import Parameters
 from mptrain.engines.cpu.program import INTERPRETER, Program
 from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
-from mptrain.engines.cpu.updates import PASS_WORK, norm_cap
+from mptrain.engines.cpu.updates import norm_cap
 from mptrain.net.graph import Graph
 from mptrain.runtime.arena import Arena, Ref
 from mptrain.runtime.integers import ceil_div
@@ -22,16 +22,6 @@ from mptrain.runtime.integers import ceil_div
 # What one call of the workers covers, unless a single update is larger.
 MAX_SAMPLES = 65536
 MAX_OUTPUT_VALUES = 2**20
-
-
-def step_work(
-    graph: Graph, names: list[str], parameters: Parameters, batch: int, trains: bool
-) -> int:
-    """About how many multiply-adds take as long as a step of those layers."""
-    weights = sum(each.size for each in parameters.values() if each.tensor.role != "embedding")
-    values = sum(graph.shapes[name].size for name in names)
-    sample_work = graph.macs(names) + values * PASS_WORK
-    return (sample_work * batch + weights * 4) * (3 if trains else 1)
 
 
 class CompiledGraph:
@@ -53,8 +43,9 @@ class CompiledGraph:
     ) -> None:
         grad_mode = spec.grad_mode
         names = graph.needed_for([*spec.outputs, *(graph.loss_layers if spec.scored else ())])
-        self.step_work = step_work(graph, names, parameters, batch, bool(grad_mode))
-        workers = schedule.useful_workers(self.step_work, workers)
+        self.step_work = sizing.step_work(graph, names, batch, bool(grad_mode))
+        choose = sizing.training_workers if grad_mode else schedule.useful_workers
+        workers = choose(self.step_work, workers)
         config = grad_mode.config if grad_mode and grad_mode.apply else None
         if config:
             updates = ceil_div(MAX_SAMPLES, config.batch_size * config.accumulate)

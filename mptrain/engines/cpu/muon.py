@@ -134,12 +134,13 @@ class MuonUpdate:
         parts = self.gradient.buffer
         for index, pieces, start, size in self._spans(shard):
             direction = shard.write(self.direction.buffer) + start
+            first = self.gradient.start + start
             shard.call(
                 "muon:nesterov",
                 weights=shard.write(self.parameter) + start,
                 average=shard.write(average) + start,
                 direction=direction,
-                gradient=shard.read(parts) + self.gradient.start + start,
+                gradient=shard.read(parts, columns=range(first, first + size)) + first,
                 parts=parts.rows,
                 part_stride=parts.stride,
                 size=size,

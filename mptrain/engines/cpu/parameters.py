@@ -17,6 +17,10 @@ from mptrain.net.optimizer import Optimizer
 from mptrain.runtime.arena import Arena
 from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
+from mptrain.runtime.threads import map_blocks
+
+# Large weights are copied by several threads, each so many values at a time.
+BLOCK_VALUES = 2**18
 
 
 @functools.cache
@@ -61,26 +65,38 @@ class PackedLayout(NamedTuple):
         return np.asarray((panel * self.depth + row) * self.width + unit % self.width)
 
     def _blocks(self, stored: np.ndarray) -> list[tuple[slice, np.ndarray]]:
-        """Each panel's units, and a view of it as stack × unit × channel × tap."""
-        output_offsets = stored[: self.size].reshape(
-            self.stack, -1, self.taps, self.channels, self.width
-        )
-        return [
-            (
-                slice(units.start, units.stop),
-                output_offsets[:, n, ..., : len(units)].transpose(0, 3, 2, 1),
-            )
-            for n, units in enumerate(self.panels)
-        ]
+        """Runs of panels: their units, and a view as stack × panel × unit × channel × tap."""
+        width = self.width
+        cells = stored[: self.size].reshape(self.stack, -1, self.taps, self.channels, width)
+        cells = cells.transpose(0, 1, 4, 3, 2)
+        whole, rest = divmod(self.units, width)
+        at_once = ceil_div(BLOCK_VALUES, self.stack * self.depth * width)
+        blocks = []
+        for first in range(0, whole, at_once):
+            end = min(first + at_once, whole)
+            blocks.append((slice(first * width, end * width), cells[:, first:end]))
+        if rest:
+            blocks.append((slice(whole * width, self.units), cells[:, whole:, :rest]))
+        return blocks
 
     def pack(self, value: np.ndarray, stored: np.ndarray) -> None:
-        for units, block in self._blocks(stored):
-            block[...] = value.reshape(self)[:, units]
+        matrices = value.reshape(self)
+
+        def copy(part: tuple[slice, np.ndarray]) -> None:
+            units, block = part
+            block[...] = matrices[:, units].reshape(block.shape)
+
+        map_blocks(copy, self._blocks(stored))
 
     def unpack(self, stored: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         value = np.empty(self, np.float32)
-        for units, block in self._blocks(stored):
-            value[:, units] = block
+
+        def copy(part: tuple[slice, np.ndarray]) -> None:
+            units, block = part
+            # Splitting an axis in two always gives a view.
+            value[:, units].reshape(block.shape)[...] = block
+
+        map_blocks(copy, self._blocks(stored))
         return value.reshape(shape)
 
 

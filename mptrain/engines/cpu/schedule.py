@@ -27,11 +27,6 @@ def useful_workers(work: float, workers: int, least: float | None = None) -> int
     return int(max(1, min(workers, work // (least or MIN_STEP_WORK))))
 
 
-def training_workers(work: float, workers: int) -> int:
-    """The number of workers, up to `workers`, that take a training step of that work soonest."""
-    return useful_workers(work, workers)
-
-
 class Spreader:
     """Cuts tensor-parallel stages into shards, and chooses their workers.
 

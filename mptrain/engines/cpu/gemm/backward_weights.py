@@ -101,14 +101,14 @@ class BackwardWeights:
             return Operand(ONE, ZERO, np.zeros(len(samples) * len(self.windows.corners), np.int64))
         numbers = np.array(samples)[:, None] - shard.first
         corners = (numbers * self.src.stride + self.windows.corners).ravel()
-        src = shard.read(self.src) + self.windows.starts[stack]
+        src = shard.read(self.src, samples) + self.windows.starts[stack]
         return Operand(src, cut(self.windows.taps, rows), corners)
 
     def _dst_operand(self, shard: Shard, stack: int, units: range, samples: range) -> Operand:
         numbers = np.array(samples)[:, None] - shard.first
         pixels = (numbers * self.dst.stride + self.output_offsets.pixels).ravel()
         flat = self.matrix.stack == len(self.output_offsets.pixels) == 1
-        dst = shard.read(self.dst, columns=units if flat else EVERYTHING)
+        dst = shard.read(self.dst, samples, units if flat else EVERYTHING)
         panel = dst + self.output_offsets.starts[stack] + units.start
         if not self.packs or len(units) < self.matrix.width:
             return Operand(panel, steps=pixels)

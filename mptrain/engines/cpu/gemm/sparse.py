@@ -160,7 +160,7 @@ class SparseBackwardWeights(BackwardWeights):
         for some, leads in zip(pixel_bands, np.array_split(corners, bands), strict=True):
             shard.call(
                 "sparse:list_columns",
-                a=shard.read(self.dst) + units.start + some[0],
+                a=shard.read(self.dst, samples) + units.start + some[0],
                 a_rows=some - some[0],
                 rows=len(some),
                 columns=len(units),
@@ -172,7 +172,7 @@ class SparseBackwardWeights(BackwardWeights):
                 "sparse:gemm",
                 **self.list,
                 rows=len(units),
-                b=shard.read(self.src) + leads[0],
+                b=shard.read(self.src, samples) + leads[0],
                 b_at=self.windows.taps[window.rows],
                 c=BufferOffset(self.sums),
                 c_rows=np.array(units) * window.pitch,

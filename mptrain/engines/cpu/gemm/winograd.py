@@ -71,11 +71,16 @@ def in_scratch(scratch: Buffer, tiles: int, planes: Planes) -> list[Transformed]
 
 
 def transform_inputs(
-    shard: Shard, src: PaddedActivation, corners: np.ndarray, to: Transformed
+    shard: Shard,
+    src: PaddedActivation,
+    corners: np.ndarray,
+    to: Transformed,
+    samples: range | None = None,
 ) -> None:
+    """Transform tiles of the shard's samples, or of those among them."""
     shard.call(
         "winograd:transform_inputs",
-        x=shard.read(src) + corners[0],
+        x=shard.read(src, samples) + corners[0],
         x_at=corners - corners[0],
         x_pitch=src.pitch,
         channels=src.shape.channels,

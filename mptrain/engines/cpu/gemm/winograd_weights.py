@@ -137,10 +137,10 @@ class WinogradBackwardWeights(BackwardWeights):
         tiles = range(first_tile, first_tile + len(samples) * tiling.tiles)
         for block in tiling.blocks(tiles):
             inputs, gradients = in_scratch(self.context.scratch, len(block), planes)
-            transform_inputs(shard, self.src, cut(corners, block), inputs)
+            transform_inputs(shard, self.src, cut(corners, block), inputs, samples)
             shard.call(
                 "winograd:transform_gradients",
-                y=shard.read(self.dst) + filters.start,
+                y=shard.read(self.dst, samples) + filters.start,
                 y_at=cut(pixels, block).ravel(),
                 side=tiling.side,
                 channels=len(filters),

@@ -6,7 +6,7 @@ from mptrain.net.layers.data import Data
 from mptrain.net.rng import AUGMENT, stream_key
 
 # Up to this many workers each decode a whole minibatch sooner than they could exchange parts.
-MAX_REPEATING = 4
+MAX_REPEATING = 16
 
 
 class Gather(Lowering[Data]):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptrain.engines.cpu import schedule, steps
+from mptrain.engines.cpu import schedule, sizing, steps
 from mptrain.engines.cpu.context import LoweringContext, ProgramSpec
 from mptrain.engines.cpu.layers import LOWERINGS
-from mptrain.engines.cpu.lowering import CompiledGraph, step_work
+from mptrain.engines.cpu.lowering import CompiledGraph
 from mptrain.engines.cpu.members.copies import Copies, MemberTensors
 from mptrain.engines.cpu.members.split import Members
 from mptrain.engines.cpu.parameters import Layout, Parameters
@@ -38,7 +38,7 @@ class Teams(NamedTuple):
     @classmethod
     def of(cls, members: int, workers: int, work: float) -> "Teams":
         """The quickest way to divide the workers, if a member's step is that much work."""
-        sizes = range(1, schedule.training_workers(work, workers) + 1)
+        sizes = range(1, sizing.training_workers(work, workers) + 1)
         ways = (cls(min(members, workers // size), size) for size in sizes)
         return max(ways, key=lambda teams: teams.number * teams.size**TEAM_GAIN_POWER)
 
@@ -110,7 +110,7 @@ class MemberQueue:
 
         self.parameters = Parameters(graph, self.config.optimizer, own, own_layout, int8=False)
         self.averages = Parameters(graph, None, own, own_layout, int8=False)
-        work = step_work(graph, list(graph.layers), self.parameters, self.config.batch_size, True)
+        work = sizing.step_work(graph, list(graph.layers), self.config.batch_size, trains=True)
         self.teams = Teams.of(members.count, pool.workers, work)
         pool.reserve(self.teams.number * self.teams.size)
         self.compiled = CompiledMember(

@@ -1,0 +1,83 @@
+"""How much work a step is, how many workers it repays, and how weights are cut for them."""
+
+import functools
+import math
+from collections import Counter
+
+from mptrain.engines.cpu import schedule
+from mptrain.engines.cpu.buffers import LINE
+from mptrain.engines.cpu.gemm.common import FAR_VALUES
+from mptrain.engines.cpu.layers.dense import NARROW_TRAINING
+from mptrain.engines.cpu.parameters import PackedLayout
+from mptrain.engines.cpu.updates import PASS_WORK
+from mptrain.engines.engine import TrainConfig
+from mptrain.net.graph import Graph
+from mptrain.net.layers.weighted import Dense
+from mptrain.runtime import cpus
+from mptrain.runtime.integers import ceil_div, round_up
+
+# Workers under different last-level caches take so many times as long to meet.
+FAR_COST = 4
+# No panel is made narrower than this, or two workers would write to one cache line.
+MIN_PANEL = LINE
+
+
+def step_work(graph: Graph, names: list[str], batch: int, trains: bool) -> int:
+    """About how many multiply-adds take as long as a step of those layers."""
+    weights = sum(tensor.size for tensor in graph.tensors.values() if tensor.role != "embedding")
+    values = sum(graph.shapes[name].size for name in names)
+    sample_work = graph.macs(names) + values * PASS_WORK
+    return (sample_work * batch + weights * 4) * (3 if trains else 1)
+
+
+@functools.cache
+def _meeting_cost() -> int:
+    return FAR_COST if cpus.last_level_caches() > 1 else 1
+
+
+def training_workers(work: float, workers: int) -> int:
+    """The number of workers, up to `workers`, that take a training step of that work soonest.
+
+    Each has less to do, but makes their meetings dearer, so the best number goes with the root of
+    the work. It is rounded to a power of two, which divides most batches and layers evenly.
+    """
+    best = math.sqrt(2 * work / (schedule.MIN_STEP_WORK * _meeting_cost()))
+    return min(schedule.useful_workers(work, workers), 2 ** round(math.log2(max(best, 1))))
+
+
+@functools.cache
+def _layout_of_width(width: int) -> type[PackedLayout]:
+    class NarrowLayout(PackedLayout):
+        @property
+        def panels(self) -> list[range]:
+            return [range(at, min(at + width, self.units)) for at in range(0, self.units, width)]
+
+    return NarrowLayout
+
+
+def narrow_layouts(
+    graph: Graph, config: TrainConfig, workers: int
+) -> dict[str, type[PackedLayout]]:
+    """For each wide dense layer with fewer panels than workers, a layout with narrower ones.
+
+    Workers that shared a panel would hand its weights to each other in every step.
+    """
+    optimizer = config.optimizer
+    # These sum along the layout, which would change their bits.
+    if config.batch_size == 1 or optimizer.clip or optimizer.method == "muon":
+        return {}
+    work = step_work(graph, list(graph.layers), config.batch_size, trains=True)
+    workers = training_workers(work, workers)
+    uses = Counter(full for own in graph.tensor_names.values() for full in own.values())
+    layouts = {}
+    for name, layer in graph.layers.items():
+        tensors = graph.tensor_names[name].values()
+        if not isinstance(layer, Dense) or any(uses[full] > 1 for full in tensors):
+            continue
+        usual = PackedLayout(1, layer.units, max(each.size for each in graph.input_shapes(name)))
+        width = round_up(ceil_div(layer.units, workers), MIN_PANEL)
+        # A larger layer goes backward by other methods, and must do so on any number of workers.
+        is_near = (usual.size + usual.depth * width) <= FAR_VALUES
+        if usual.size > NARROW_TRAINING and is_near and width < usual.width:
+            layouts[name] = _layout_of_width(width)
+    return layouts
