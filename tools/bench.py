@@ -4,7 +4,7 @@
     python tools/bench.py speed --rows mlp-64 --solo --set profile=true
     python tools/bench.py gpu --json gpu.json
     python tools/bench.py online --help            also daemon, sweep, reading, tables, serving,
-                                                   photos, audit and honesty
+                                                   photos, audit, honesty and scaling
 
 The data folder holds fashion-mnist/train-images-idx3-ubyte.gz with its labels, and cifar10/train
 and cifar10/test with a subfolder for each class.
@@ -32,7 +32,6 @@ from tools.benchmarks.workloads import WORKLOADS, Bench  # noqa: E402
 SECTIONS = {
     "speed": races.speed,
     "memory": races.memory,
-    "scaling": races.scaling,
     "growth": races.growth,
     "sharing": commands.sharing,
     "startup": commands.startup,
@@ -43,7 +42,18 @@ SECTIONS = {
     "gpu": races.gpu,
 }
 # Each has flags of its own.
-OTHERS = ("online", "daemon", "sweep", "reading", "tables", "serving", "photos", "audit", "honesty")
+OTHERS = (
+    "online",
+    "daemon",
+    "sweep",
+    "reading",
+    "tables",
+    "serving",
+    "photos",
+    "audit",
+    "honesty",
+    "scaling",
+)
 
 
 def read_flags(arguments: list[str]) -> argparse.Namespace:

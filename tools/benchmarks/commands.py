@@ -28,12 +28,12 @@ BFLOAT16_BLOCKS = 5
 SHARED_BLOCKS = {"mlp-1": 4, "mlp-64": 8}
 
 
-def _train(settings: Mapping[str, Any]) -> list[str]:
+def train_command(settings: Mapping[str, Any]) -> list[str]:
     flags = [f"{flag(key)}={value}" for key, value in settings.items()]
     return [sys.executable, "-m", "mptrain", "train", "--quiet", "--print-json", *flags]
 
 
-def _timed(*commands: list[str], **environment: str) -> tuple[float, list[str]]:
+def timed(*commands: list[str], **environment: str) -> tuple[float, list[str]]:
     """The seconds that the commands take, all at once, and what each printed."""
     began = time.perf_counter()
     processes = [start(*command, **environment) for command in commands]
@@ -58,13 +58,13 @@ def sharing(bench: Bench) -> Table:
     for name, workload in bench.chosen(*SHARED_BLOCKS).items():
 
         def command(blocks: int = SHARED_BLOCKS.get(name, 2), workload=workload) -> list[str]:
-            return _train(bench.run_of(workload, blocks=blocks))
+            return train_command(bench.run_of(workload, blocks=blocks))
 
-        _timed(command(1))
+        timed(command(1))
         turns = _in_turns(
             bench,
-            apart=lambda: _timed(command())[0] + _timed(command())[0],
-            together=lambda: _timed(command(), command())[0],
+            apart=lambda: timed(command())[0] + timed(command())[0],
+            together=lambda: timed(command(), command())[0],
         )
         apart, together = map(median, turns.values())
         row = {"one after the other": apart, "at once": together, "ratio": together / apart}
@@ -87,12 +87,14 @@ def _small_jobs(bench: Bench) -> dict[str, Callable[[], list[str]]]:
     write_clicks(clicks, SMALL_SAMPLES)
 
     def train(**settings: Any) -> list[str]:
-        return _train({"out": tempfile.mkdtemp(dir=bench.scratch), "epochs": 1, **settings})
+        return train_command({"out": tempfile.mkdtemp(dir=bench.scratch), "epochs": 1, **settings})
 
     return {
-        "mlp-64": lambda: _train(bench.run_of(WORKLOADS["mlp-64"], data=images, epochs=1)),
+        "mlp-64": lambda: train_command(bench.run_of(WORKLOADS["mlp-64"], data=images, epochs=1)),
         "a table": lambda: train(data=table, target="label"),
-        "convnet-64": lambda: _train(bench.run_of(WORKLOADS["convnet-64"], data=images, epochs=1)),
+        "convnet-64": lambda: train_command(
+            bench.run_of(WORKLOADS["convnet-64"], data=images, epochs=1)
+        ),
         "default images": lambda: train(data=images),
         "online": lambda: [sys.executable, "-m", "mptrain", "online", str(clicks), "--quiet"],
     }
@@ -110,11 +112,11 @@ def startup(bench: Bench) -> Table:
         def ours(first: bool, command=command, caches=caches) -> float:
             if first:
                 caches.append(tempfile.mkdtemp(dir=bench.scratch))
-            return _timed(command(), MPTRAIN_CACHE=caches[-1])[0]
+            return timed(command(), MPTRAIN_CACHE=caches[-1])[0]
 
         measures = {"first": lambda ours=ours: ours(True), "warm": lambda ours=ours: ours(False)}
         if bench.among("torch"):
-            measures["torch"] = lambda: _timed([sys.executable, "-c", TORCH_START])[0]
+            measures["torch"] = lambda: timed([sys.executable, "-c", TORCH_START])[0]
         turns = _in_turns(bench, **measures)
         row = {run: median(seconds) for run, seconds in turns.items()}
         if "torch" in row:
@@ -157,10 +159,10 @@ def ranks(bench: Bench) -> Table:
     workload = WORKLOADS["cifar-26-64"]._replace(batch_size=128)
 
     def run() -> list[str]:
-        return _train(bench.run_of(workload, workers=1, blocks=1))
+        return train_command(bench.run_of(workload, workers=1, blocks=1))
 
     def speed(*commands: list[str]) -> float:
-        return sum(json.loads(printed)["samples_per_second"] for printed in _timed(*commands)[1])
+        return sum(json.loads(printed)["samples_per_second"] for printed in timed(*commands)[1])
 
     turns = _in_turns(
         bench,
@@ -192,8 +194,8 @@ def headline(bench: Bench) -> Table:
     )
     run = {"preset": "cifar-quick", "data": bench.arrays(CIFAR), "test": bench.arrays(CIFAR_TEST)}
     run |= {"out": tempfile.mkdtemp(dir=bench.scratch), **bench.settings}
-    _timed(_train(run | {"block_size": 1, "blocks": 1}))  # Compiles whatever is missing.
-    seconds, printed = _timed([*_train(run), "--overwrite"])
+    timed(train_command(run | {"block_size": 1, "blocks": 1}))  # Compiles whatever is missing.
+    seconds, printed = timed([*train_command(run), "--overwrite"])
     turns = _peer_epochs(bench)
     epochs = {kind: median(times) for kind, times in turns.items()}
     row = {"run": "mptrain, preset cifar-quick", "seconds": seconds}

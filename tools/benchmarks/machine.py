@@ -31,6 +31,11 @@ def describe() -> dict[str, object]:
     return facts | versions
 
 
+def counts_up_to(cores: int) -> list[int]:
+    """The powers of two up to a number of cores, and that number."""
+    return sorted({cores, *(2**power for power in range(cores.bit_length()))})
+
+
 def peak_flops() -> float:
     """FLOP/s of all cores at once on multiply-adds in registers: the best of many tries."""
     arena = Arena()

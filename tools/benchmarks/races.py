@@ -3,9 +3,8 @@
 from contextlib import closing
 from statistics import median
 
-from mptrain.runtime.cpus import usable_cores
 from tools.benchmarks import machine
-from tools.benchmarks.contender import Contender, Crowd, race, turn
+from tools.benchmarks.contender import Contender, race, turn
 from tools.benchmarks.table import Table
 from tools.benchmarks.workloads import MAIN_ROWS, WORKLOADS, Bench, Workload
 
@@ -79,29 +78,6 @@ def memory(bench: Bench) -> Table:
                 turn(contender, 0)
             peaks[kind] = max(sizes) / MEBIBYTE
         table.add({"row": name, **peaks})
-    return table
-
-
-def scaling(bench: Bench) -> Table:
-    cores = usable_cores()
-    table = Table(
-        f"{_method(bench)} By the number of workers, on {cores} cores. `apart` is the sum of "
-        f"{cores} one-worker runs at once, which exchange nothing: what the machine allows."
-    )
-    powers_of_two = [2**n for n in range(cores.bit_length())]
-    counts = sorted({cores, 2 * cores, *powers_of_two})
-    for name, workload in bench.chosen("mlp-1", "mlp-64", "autoencoder-32").items():
-        contenders = {
-            str(count): Contender("mptrain", workload, bench.run_of(workload, workers=count))
-            for count in counts
-        }
-        alone = [bench.run_of(workload, workers=1) for _ in range(cores)]
-        apart = Crowd(Contender("mptrain", workload, run) for run in alone)
-        turns = race({**contenders, "apart": apart}, bench.rounds, bench.seconds)
-        row = {count: median(speeds) for count, speeds in turns.items()}
-        for more, fewer in ((cores, 1), ("apart", 1), (2 * cores, cores)):
-            row[f"{more} over {fewer}"] = row[str(more)] / row[str(fewer)]
-        table.add({"row": name, **row}, turns)
     return table
 
 

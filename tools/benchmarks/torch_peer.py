@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mptrain.net.layers.base import Layer, Shape
 from mptrain.runtime.cpus import usable_cores
+from tools.benchmarks.machine import counts_up_to
 from tools.benchmarks.peers import Peer
 from tools.benchmarks.workloads import RATES, Workload
 
@@ -40,7 +41,9 @@ class TorchPeer(Peer):
         self.device = torch.device("cuda" if gpu else "cpu")
         self.images = torch.from_numpy(images).to(self.device)
         self.labels = torch.from_numpy(labels).long().to(self.device)
-        self.variants = [f"threads={count}" for count in sorted({1, 1 if gpu else usable_cores()})]
+        self.variants = [
+            f"threads={count}" for count in ([1] if gpu else counts_up_to(usable_cores()))
+        ]
         # cuDNN would round the factors to 10 bits, and the rows are in float32.
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True
