@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from mptrain.inference.session import InferenceSession
 from mptrain.net.layers.data import data_layers
 from mptrain.net.layers.ensemble import ensemble_layers
 from mptrain.net.model import Model, read_model
-from mptrain.settings.groups import Group, NetworkSettings, TableSettings
+from mptrain.settings.groups import NetworkSettings, TableSettings
 from mptrain.settings.settings import Settings
 from mptrain.tasks.classify import Classify
 from mptrain.tasks.regress import Regress
@@ -30,6 +30,7 @@ from mptrain.tasks.table.defaults import BUDGETS, Effort, table_net, table_train
 from mptrain.tasks.table.fit import TableFit
 from mptrain.tasks.table.head import TableHead
 from mptrain.tasks.table.intervals import check_interval, interval_ends
+from mptrain.tasks.table.options import TableOptions
 from mptrain.training.build import written_layers
 from mptrain.training.head import Head, open_loss, parse_loss
 from mptrain.training.inputs import Inputs, Sources
@@ -39,13 +40,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 EXPLAINING_PLOTS = ("importance", "dependence")
-
-
-class TableOptions(Group, frozen=True):
-    title = "the default model of a table"
-    needs = "a table with a --target"
-
-    effort: Annotated[Effort | None, "trades time for quality"] = None
 
 
 class OnTable(Supervised):
@@ -103,6 +97,7 @@ class OnTable(Supervised):
         chosen = {"features": "rich", **table_training(settings, budget, len(data))}
         if not settings.network.has_layers:
             chosen["net"] = table_net(preprocessing, budget, settings.optimizer)
+            chosen["blend"] = "all"
         return chosen
 
     def head(self, preprocessing: Preprocessing) -> Head:
