@@ -24,12 +24,13 @@ class Checkpoint(NamedTuple):
 
     def read(self, name: str) -> np.ndarray:
         """One tensor, as finite float32 values."""
-        with safetensors.safe_open(self.path, "np") as stored:
+        # A mapped file's pages would count as memory too, beside their copy.
+        with safetensors.safe_open(self.path, "np", backend="pread") as stored:
             kind = stored.get_slice(name).get_dtype()
             if kind not in FLOAT_TYPES:
                 raise InputError(f"{self.origin.name} holds {kind} values: save it as float32")
             values = stored.get_tensor(name).astype(np.float32, copy=False)
-        if not np.isfinite(values).all():
+        if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
             raise InputError(f"{name} in {self.origin.name} has a NaN or infinite value")
         return values
 

@@ -137,7 +137,7 @@ def read_text_input(checkpoint: Checkpoint, positions: int, words: int) -> TextI
     markers = text_input.compiled.encode("").ids
     if not markers:
         raise _refusal(checkpoint, "its tokenizer adds no marker, such as [CLS], to a text")
-    if (count := max(*text_input.compiled.get_vocab().values(), *markers) + 1) > words:
+    if (count := max(text_input.compiled.get_vocab_size(), max(markers) + 1)) > words:
         raise _refusal(checkpoint, f"its tokenizer has {count:,} tokens, its weights {words:,}")
     return text_input
 
