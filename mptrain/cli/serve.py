@@ -118,7 +118,8 @@ def main(arguments: list[str]) -> int:
             f"give --token-file FILE, or set {TOKEN_VARIABLE}"
         )
     with ctrl_c_deferred():
-        import_extra("aiohttp", "serve")
+        for library in ("aiohttp", "uvloop"):
+            import_extra(library, "serve")
         from mptrain.service.routes import Access
         from mptrain.service.run import Service, serve
 

@@ -22,7 +22,7 @@ MAX_BYTES = 2**16
 # The multiply-adds of a row. The event loop does them, and answers nobody meanwhile.
 MAX_WORK = 2**23
 # From so many rows on, encoding them as arrays repays its set-up.
-MIN_ARRAY_ROWS = 6
+MIN_ARRAY_ROWS = 16
 FLOAT32 = np.dtype(np.float32)
 
 Row = dict[str, str | int | float | bool | None]

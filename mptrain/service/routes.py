@@ -19,10 +19,14 @@ from mptrain.service.reloader import Reloader
 HELD_BODIES = 8
 SMALL_BYTES = 2**16
 PATHS = "POST /predict, GET /model and GET /health"
+MORE_HEADERS = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "1"},
+}
 
 log = logging.getLogger("mptrain.service")
 
-Handler = Callable[[web.Request], Awaitable[Answer]]
+Handler = Callable[[web.BaseRequest], Awaitable[Answer]]
 
 
 class Access(NamedTuple):
@@ -39,45 +43,42 @@ class Routes:
         self._predicted = 0
         self._refused = 0
         self._local_host: str | None = None  # The last Host header that has passed.
+        self._routes: dict[str, tuple[str, Handler]] = {
+            "/predict": ("POST", self._predict),
+            "/model": ("GET", self._model),
+            "/health": ("GET", self._health),
+        }
         self.is_stopping = False
 
-    def application(self) -> web.Application:
-        app = web.Application()
-        app.router.add_post("/predict", self._guarded(self._predict))
-        app.router.add_get("/model", self._guarded(self._model))
-        app.router.add_get("/health", self._guarded(self._health))
-        app.router.add_route("*", "/{path:.*}", self._guarded(self._other))
-        return app
+    async def respond(self, request: web.BaseRequest) -> web.Response:
+        status = HTTPStatus.OK
+        try:
+            answer = await self._handler_for(request)(request)
+        except Exception as error:
+            status, message = _described(error)
+            self._refused += 1
+            # Half of a surrogate pair, from a bad cell or header, cannot be written as UTF-8.
+            answer = json_answer({"error": message.encode(errors="replace").decode()})
+        headers = {"Content-Type": answer.content_type, **MORE_HEADERS.get(status, {})}
+        response = web.Response(body=answer.content, status=status, headers=headers)
+        if self.is_stopping or not request.content.is_eof():
+            response.force_close()
+        self._note(request, State.IDLE)
+        return response
 
-    def _guarded(self, handler: Handler) -> Callable[[web.Request], Awaitable[web.Response]]:
-        async def respond(request: web.Request) -> web.Response:
-            status = HTTPStatus.OK
-            try:
-                answer = await handler(request)
-            except Exception as error:
-                status, message = _described(error)
-                self._refused += 1
-                # Half of a surrogate pair, from a bad cell or header, cannot be written as UTF-8.
-                answer = json_answer({"error": message.encode(errors="replace").decode()})
-            response = web.Response(
-                body=answer.content, status=status, content_type=answer.content_type
-            )
-            if status is HTTPStatus.UNAUTHORIZED:
-                response.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
-            if status is HTTPStatus.SERVICE_UNAVAILABLE:
-                response.headers[hdrs.RETRY_AFTER] = "1"
-            if self.is_stopping or not request.content.is_eof():
-                response.force_close()
-            self._note(request, State.IDLE)
-            return response
+    def _handler_for(self, request: web.BaseRequest) -> Handler:
+        if request.path not in self._routes:
+            raise Refusal(HTTPStatus.NOT_FOUND, f"this service has {PATHS}")
+        method, handler = self._routes[request.path]
+        if request.method.replace("HEAD", "GET") != method:
+            raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"this service has {PATHS}")
+        return handler
 
-        return respond
-
-    def _note(self, request: web.Request, state: State) -> None:
+    def _note(self, request: web.BaseRequest, state: State) -> None:
         if connection := self._connections.open.get(request.transport):
             connection.enter(state)
 
-    def _has_access(self, request: web.Request) -> bool:
+    def _has_access(self, request: web.BaseRequest) -> bool:
         """Without a token, a page in a browser could reach us by a name that its owner resolves."""
         if token := self._access.token:
             scheme, _, given = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
@@ -90,7 +91,7 @@ class Routes:
             self._local_host = host
         return True
 
-    def _check_access(self, request: web.Request) -> None:
+    def _check_access(self, request: web.BaseRequest) -> None:
         if self._has_access(request):
             return
         if self._access.token:
@@ -100,7 +101,7 @@ class Routes:
             "the Host header must be localhost or its address, unless serve has a --token-file",
         )
 
-    async def _health(self, request: web.Request) -> Answer:
+    async def _health(self, request: web.BaseRequest) -> Answer:
         """A load balancer has no token, and gets only the status."""
         state: dict[str, object] = {"status": "stopping" if self.is_stopping else "ok"}
         if self._has_access(request):
@@ -109,19 +110,17 @@ class Routes:
             state["connections"] = len(self._connections.open)
         return json_answer(state)
 
-    async def _model(self, request: web.Request) -> Answer:
+    async def _model(self, request: web.BaseRequest) -> Answer:
         self._check_access(request)
         return json_answer(self._models.current.describe())
 
-    async def _other(self, request: web.Request) -> Answer:
-        is_known = request.path in ("/predict", "/model", "/health")
-        status = HTTPStatus.METHOD_NOT_ALLOWED if is_known else HTTPStatus.NOT_FOUND
-        raise Refusal(status, f"this service has {PATHS}")
-
-    async def _predict(self, request: web.Request) -> Answer:
+    async def _predict(self, request: web.BaseRequest) -> Answer:
         self._check_access(request)
         self._check_size(request.content_length or 0)
         self._note(request, State.RECEIVING)
+        if request.headers.get(hdrs.EXPECT, "").lower() == "100-continue":  # As curl sends.
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0  # The answer has not begun.
         pieces = []
         size = 0
         try:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import uvloop
 from aiohttp import web
 
 from mptrain.inference.requests import Request
@@ -21,6 +22,7 @@ from mptrain.service.served import ServedModel
 # A large upload takes one, so even a small machine has a few.
 MIN_READERS = 4
 MAX_READERS = 16
+CLOSING_SECONDS = 0.1
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 log = logging.getLogger("mptrain.service")
@@ -42,7 +44,7 @@ def serve(service: Service, listener: socket.socket, on_ready: Callable[[], None
     with ThreadPoolExecutor(count) as readers:
         models = Reloader(lambda: ServedModel(service.open_session(), service.request, readers))
         try:
-            return asyncio.run(_serve(service, models, listener, on_ready))
+            return uvloop.run(_serve(service, models, listener, on_ready))
         finally:
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
             readers.shutdown(cancel_futures=True)
@@ -57,16 +59,9 @@ async def _serve(
     routes = Routes(models, connections, service.access)
     # A client that speaks no HTTP gets a 400, and needs no traceback in the log.
     silent = logging.Logger("aiohttp", logging.CRITICAL)
-    runner = web.AppRunner(
-        routes.application(),
-        access_log=None,
-        logger=silent,
-        keepalive_timeout=2 * service.timeout,
-        shutdown_timeout=0.1,
-    )
-    await runner.setup()
-    assert runner.server
-    factory = connections.protocol_factory(runner.server)
+    idle = 2 * service.timeout  # `connections` sees to idle ones first.
+    http = web.Server(routes.respond, access_log=None, logger=silent, keepalive_timeout=idle)
+    factory = connections.protocol_factory(http)
     server = await loop.create_server(factory, sock=listener, backlog=socket.SOMAXCONN)
 
     stops: asyncio.Queue[int] = asyncio.Queue()
@@ -90,5 +85,5 @@ async def _serve(
     for task in (*tasks, *endings):
         task.cancel()
     connections.drop_all()
-    await runner.cleanup()
+    await http.shutdown(CLOSING_SECONDS)
     return caught

@@ -92,6 +92,14 @@ def test_every_form_of_request_gets_what_predict_writes(server, expected):
     assert as_written(server.predict(shouted)) == expected[:1]
 
 
+def test_a_client_that_asks_before_it_sends(server, expected):
+    head, _, body = raw_request(ROWS[:1]).partition(b"\r\n\r\n")
+    with server.raw(head + b"\r\nExpect: 100-continue\r\n\r\n") as channel:
+        assert channel.recv(100).startswith(b"HTTP/1.1 100")
+        channel.sendall(body)
+        assert as_written(raw_answer(channel)[1]) == expected[:1]
+
+
 def test_only_the_spelling_of_cells_is_checked(server):
     assert len(server.predict([row | {"rooms": 1000 * row["rooms"]} for row in ROWS])) == len(ROWS)
     assert server.predict([ROWS[0] | {"town": "Paris"}])
