@@ -28,8 +28,10 @@ def torch_as_it_was():
     ("name", "kind", "variant"),
     [
         *((name, "torch", "threads=1") for name in DISTINCT),
-        *((name, "jax", "jit") for name in DISTINCT if name != "mlp-64"),
-        ("mlp-64", "jax", "scan"),
+        *((name, "jax", "jit") for name in DISTINCT if name not in ("mlp-64", "convnet-64")),
+        ("mlp-64", "jax", "scan on one thread"),
+        ("convnet-64", "jax", "jit of slices"),
+        ("autoencoder-32", "jax", "scan of slices"),
     ],
 )
 def test_peers_train_the_same_networks(tmp_path, name, kind, variant):
