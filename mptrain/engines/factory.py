@@ -88,11 +88,12 @@ def make_engine(
         return _xla_engine(machine, graph, config)
     if named and config:
         log.warning("the layers' devices are ignored: only --engine xla places layers")
+    from mptrain.engines.cpu.bfloat16 import checked_kernel
     from mptrain.engines.cpu.engine import CpuEngine
     from mptrain.engines.cpu.members.engine import MemberEngine
     from mptrain.engines.cpu.members.split import split_members
 
-    bfloat16 = machine.bfloat16 and target.AVX512_BF16
+    bfloat16 = bool(machine.bfloat16 and config and target.AVX512_BF16 and checked_kernel())
     if config and not ranks and (members := split_members(graph, config)):
         return MemberEngine(graph, members, config, pool, machine.profile, bfloat16)
     int8 = bool(machine.int8)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import mptrain
-from mptrain.engines.cpu import context
+from mptrain.engines.cpu import bfloat16, context
 from mptrain.engines.cpu.buffers import Buffer
 from mptrain.engines.cpu.gemm.common import ONE, Operand, gemm
 from mptrain.engines.cpu.stages import Shard
@@ -119,24 +119,63 @@ def test_shapes_that_would_not_choose_it(cpu, monkeypatch, name):
     check_rough(cpu, CASES[name], "momentum")
 
 
+def losses_in_both_types(folder):
+    x = np.random.default_rng(0).normal(size=(200, 40))
+    run = {"data": (x, x[:, 0] > 0), "net": "dense:32 relu dense:2", "epochs": 2, "workers": 1}
+    exact = mptrain.train(**run, out=folder / "exact")
+    rough = mptrain.train(**run, out=folder / "rough", bfloat16=True)
+    return exact["train_loss"], rough["train_loss"]
+
+
 @pytest.mark.parametrize("has_instructions", [False, True])
 def test_a_run_uses_it_or_says_why_not(tmp_path, monkeypatch, caplog, has_instructions):
     monkeypatch.setattr(target, "AVX512_BF16", has_instructions)
-    x = np.random.default_rng(0).normal(size=(200, 40))
-    run = {"data": (x, x[:, 0] > 0), "net": "dense:32 relu dense:2", "epochs": 2, "workers": 1}
-    exact = mptrain.train(**run, out=tmp_path / "exact")["train_loss"]
-    rough = mptrain.train(**run, out=tmp_path / "rough", bfloat16=True)["train_loss"]
+    exact, rough = losses_in_both_types(tmp_path)
     assert rough == pytest.approx(exact, 0.01)
     assert (rough != exact) == has_instructions
     assert ("uses float32" in caplog.text) != has_instructions
 
 
-@pytest.mark.parametrize(("answer", "kernel"), [(0, "amx_gemm"), (-1, "gemm")])
-def test_amx_is_used_only_if_linux_grants_it(monkeypatch, request, answer, kernel):
-    monkeypatch.setattr(target, "AMX", True)
-    monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(syscall=lambda *_: answer))
-    target.amx_granted.cache_clear()
-    request.addfinalizer(target.amx_granted.cache_clear)
+@pytest.fixture
+def unchecked():
+    """Makes this process forget its answers about bfloat16, before the test and after it."""
+    cached = target.amx_granted, bfloat16.checked_kernel
+    for function in cached:
+        function.cache_clear()
+    yield
+    for function in cached:
+        function.cache_clear()
+
+
+def chosen_kernel():
     shard = Shard("product", first=0, count=1)
     gemm(shard, Operand(ONE), Operand(ONE), Operand(ONE), 1, bfloat16=Buffer(0))
-    assert [op.kernel for op in shard.ops] == [f"mptrain.kernels.bfloat16:{kernel}"]
+    return shard.ops[0].kernel
+
+
+@pytest.mark.parametrize(("answer", "kernel"), [(0, "amx_gemm"), (-1, "gemm")])
+def test_amx_is_used_only_if_linux_grants_it(monkeypatch, unchecked, answer, kernel):
+    monkeypatch.setattr(target, "AMX", True)
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(syscall=lambda *_: answer))
+    monkeypatch.setattr(bfloat16, "_failure", lambda name: None)
+    assert chosen_kernel() == f"mptrain.kernels.bfloat16:{kernel}"
+
+
+def test_amx_that_faults_gives_way_to_the_vector_instructions(monkeypatch, unchecked, caplog):
+    monkeypatch.setattr(target, "amx_granted", lambda: True)
+    monkeypatch.setattr(bfloat16, "AMX_KERNEL", "tests.kernels.broken:faulting")
+    assert chosen_kernel() == "mptrain.kernels.bfloat16:gemm"
+    assert "killed by SIG" in caplog.text
+
+
+@pytest.mark.parametrize(("kernel", "why"), [("faulting", "killed by SIG"), ("wrong", "differs")])
+def test_a_failed_check_leaves_the_run_in_float32(
+    tmp_path, monkeypatch, unchecked, caplog, kernel, why
+):
+    monkeypatch.setattr(target, "AVX512_BF16", True)
+    monkeypatch.setattr(target, "AMX", False)
+    monkeypatch.setattr(bfloat16, "VECTOR_KERNEL", f"tests.kernels.broken:{kernel}")
+    exact, rough = losses_in_both_types(tmp_path)
+    assert rough == exact
+    assert why in caplog.text
+    assert "uses float32" in caplog.text

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mptrain.engines.cpu.bfloat16 import uses_amx
 from mptrain.engines.cpu.buffers import Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.parameters import PackedLayout, Parameter
 from mptrain.engines.cpu.stages import EVERYTHING, Shard
 from mptrain.kernels.contract import HALF_SCRATCH, TILE_ROWS
 from mptrain.runtime.integers import ceil_div
-from mptrain.runtime.target import LANES, amx_granted
+from mptrain.runtime.target import LANES
 
 ONE = np.ones(1, np.float32)
 ZERO = np.zeros(1, np.int64)
@@ -82,7 +83,7 @@ def gemm(
     least = a.steps.min(initial=0)
     arguments |= {"a": a.place + least, "a_steps": a.steps - least}
     by_columns = len(a.rows) > 1 and np.median(np.diff(a.rows)) == 1
-    kernel = "bfloat16:amx_gemm" if amx_granted() else "bfloat16:gemm"
+    kernel = "bfloat16:amx_gemm" if uses_amx() else "bfloat16:gemm"
     shard.call(kernel, **arguments, by_columns=by_columns, scratch=BufferOffset(bfloat16))
 
 

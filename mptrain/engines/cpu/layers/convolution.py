@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import cast
 
+from mptrain.engines.cpu.bfloat16 import uses_amx
 from mptrain.engines.cpu.buffers import Buffer, PaddedActivation
 from mptrain.engines.cpu.context import GradInput
 from mptrain.engines.cpu.derived import Derived
@@ -20,7 +21,6 @@ from mptrain.engines.cpu.parameters import Parameter, Parameters
 from mptrain.engines.cpu.stages import Mode
 from mptrain.net.graph import Graph
 from mptrain.net.layers.weighted import Conv
-from mptrain.runtime.target import amx_granted
 
 # The time of a direct pass in bfloat16, as a share of that in float32.
 BFLOAT16_COST = 0.6
@@ -77,7 +77,7 @@ class Convolution(ConvLowering[Conv]):
     def _direct_cost(self, index: int) -> float:
         if not self.bfloat16(self.weights(index), self.y):
             return 1.0
-        return AMX_COST if amx_granted() else BFLOAT16_COST
+        return AMX_COST if uses_amx() else BFLOAT16_COST
 
     def _quickest(
         self, index: int, tiling: Tiling | None, sparse_cost: Callable[[PackedWindow, float], float]
