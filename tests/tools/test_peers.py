@@ -60,6 +60,21 @@ def test_peers_train_the_same_networks(tmp_path, name, kind, variant):
         assert np.linalg.norm(actual[tensor] - value) < 0.01 * moved, tensor
 
 
+def test_autocast_rounds_the_products_and_keeps_the_weights_in_float32(tmp_path):
+    workload = WORKLOADS["mlp-64"]._replace(batch_size=ROWS.shape[1])
+    images = np.random.default_rng(1).integers(256, size=(ROWS.size, 28, 28, 1), dtype=np.uint8)
+    np.savez(tmp_path / "data.npz", x=images, y=np.zeros(ROWS.size, np.int32))
+    start = workload.graph.initial_tensors(0)["dense2.weight"]
+    moves = []
+    for kind in ("torch", "torch-autocast"):
+        peer = open_peer(kind, workload, tmp_path / "data.npz")
+        peer.train("threads=1", ROWS)
+        moves.append(peer.tensors()["dense2.weight"] - start)
+    exact, rough = moves
+    assert rough.dtype == np.float32
+    assert 1e-4 < np.linalg.norm(rough - exact) / np.linalg.norm(exact) < 0.05
+
+
 @pytest.mark.parametrize("name", ["mlp-64", "autoencoder-32", "cifar-26-64"])
 def test_flops_are_those_that_pytorch_counts(tmp_path, name):
     from torch.utils.flop_counter import FlopCounterMode

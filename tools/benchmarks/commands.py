@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import mptrain
+from mptrain.engines.cpu.bfloat16 import checked_kernel, uses_amx
 from mptrain.errors import InputError, RunError
 from mptrain.runtime import target
 from mptrain.settings.schema import flag
@@ -130,20 +131,24 @@ def bfloat16(bench: Bench) -> Table:
         f"Samples per second: medians of {bench.rounds} interleaved turns. The errors are the "
         f"mean of {BFLOAT16_SEEDS} seeds on a held-out sixth, after {BFLOAT16_BLOCKS} blocks."
     )
-    if not target.AVX512_BF16:
-        raise InputError("this CPU has no instructions for bfloat16")
+    if not (target.AVX512_BF16 and checked_kernel()):
+        raise InputError("this CPU has no instructions for bfloat16 that pass their check")
     kinds = {"float32": {}, "bfloat16": {"bfloat16": True}}
-    for name, workload in bench.chosen("mlp-64").items():
+    for name, workload in bench.chosen("mlp-64", "convnet-64").items():
         runs = {kind: bench.run_of(workload, **more) for kind, more in kinds.items()}
         contenders = {kind: Contender("mptrain", workload, run) for kind, run in runs.items()}
+        for peer in bench.among("torch", "torch-autocast"):
+            contenders[peer] = Contender(peer, workload, runs["float32"])
         turns = race(contenders, bench.rounds, bench.seconds)
         row = {kind: median(speeds) for kind, speeds in turns.items()}
-        row["ratio"] = row["bfloat16"] / row["float32"]
+        for other in ("float32", "torch-autocast"):
+            if other in turns:
+                row[f"× {other}"] = row["bfloat16"] / row[other]
         for kind, run in runs.items():
             run |= {"val_split": 1 / 6, "blocks": BFLOAT16_BLOCKS, "overwrite": True, "quiet": True}
             errors = [mptrain.train(**run, seed=n)["val_error"] for n in range(BFLOAT16_SEEDS)]
             row[f"error in {kind}, %"] = 100 * np.mean(errors)
-        instructions = "AMX" if target.amx_granted() else "AVX-512"
+        instructions = "AMX" if uses_amx() else "AVX-512"
         table.add({"row": name, "instructions": instructions, **row}, turns)
     return table
 

@@ -8,7 +8,7 @@ from tools.benchmarks.contender import Contender, race, turn
 from tools.benchmarks.table import Table
 from tools.benchmarks.workloads import MAIN_ROWS, WORKLOADS, Bench, Workload
 
-PEERS = ("torch", "torch-compile", "torch-graph", "jax")
+PEERS = ("torch", "torch-compile", "torch-autocast", "torch-graph", "jax")
 MEBIBYTE = 2**20
 GROWTH = 10
 # A GPU does an epoch in a fraction of a second, except at batch 1.

@@ -31,8 +31,9 @@ def _module(layer: Layer, source: Shape) -> nn.Module:
 
 
 class TorchPeer(Peer):
-    """`kind` is torch (eager), torch-compile, or on a GPU torch-graph: a whole step captured once
-    and replayed. On a CPU its variants are numbers of threads."""
+    """`kind` is torch (eager), torch-compile, torch-autocast (eager, in bfloat16), or on a GPU
+    torch-graph: a whole step captured once and replayed. On a CPU its variants are numbers of
+    threads."""
 
     def __init__(
         self, workload: Workload, images: np.ndarray, labels: np.ndarray, gpu: bool, kind: str
@@ -58,6 +59,8 @@ class TorchPeer(Peer):
             # Dynamic threads let one compilation serve every variant.
             options = {"triton.cudagraphs": True} if gpu else {"cpp.dynamic_threads": True}
             self.loss = torch.compile(self._loss, dynamic=False, options=options)
+        elif kind == "torch-autocast":
+            self.loss = torch.autocast(self.device.type, torch.bfloat16)(self._loss)
         self.captured = kind == "torch-graph"
 
     def _model(self) -> nn.Module:
