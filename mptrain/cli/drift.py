@@ -113,7 +113,7 @@ def _profiles(
         log.info(f"comparing with {run.data.data}; --reference names another table")
     profiles = []
     for column, parts in zip(columns, zip(*chunks, strict=True), strict=True):
-        profile = counted_profile(column, np.concatenate(parts))
+        profile = counted_profile(column, np.concatenate(parts), is_training=not flags.reference)
         profiles.append(replace(profile, running=bool(column.profile and column.profile.running)))
     return profiles
 

@@ -129,6 +129,16 @@ def test_each_event_has_the_share_that_its_words_say(seed):
         assert counts[bins].sum() == holds.sum(), words
 
 
+def test_new_rows_of_a_long_tail_are_expected_to_be_unseen():
+    old, new = np.random.default_rng(0).integers(3000, size=(2, 2500))
+    listed = np.bincount(old, minlength=3000) > 1
+    old, new = (np.where(listed[own], own, -1.0) for own in (old, new))
+    column = Column("user", "category")
+    profile = counted_profile(column, old)
+    counts = histograms.histogram(column, profile, new)
+    assert distance.stability_index(np.array(profile.counts), counts) < 0.1
+
+
 def test_the_index_and_the_test_follow_their_definitions():
     random = np.random.default_rng(0)
     old, new = random.dirichlet(np.full(8, 5), 2)

@@ -96,10 +96,15 @@ def _relevant(table: Table, values: Sequence[np.ndarray], outputs: np.ndarray) -
     return [found.get(index, True) for index in range(len(values))]
 
 
-def counted_profile(column: Column, values: np.ndarray) -> Profile:
+def counted_profile(column: Column, values: np.ndarray, is_training: bool = True) -> Profile:
     """A column's own distribution, with its histogram."""
     profile = _profile(column, values)
     some = values[sampled_rows(len(values), MAX_COUNTED_ROWS)]
+    if profile.unlisted and is_training:
+        # A category is listed from its second row on. New rows are unseen as often as training
+        # rows would be if each were left out in turn (Good and Turing).
+        sizes = np.bincount(values[values >= 0].astype(np.int64))
+        some = np.where(np.isin(some, np.flatnonzero(sizes == 2)), -1, some)
     if column.kind == "category":
         profile = replace(profile, common=histograms.commonest(some))
     return replace(profile, counts=tuple(histograms.histogram(column, profile, some).tolist()))
