@@ -9,3 +9,5 @@ NODE_WORDS = 8
 OFFSET_BITS = 14
 # A forest walks so many trees side by side, so it is quickest with a multiple of this.
 SIDE_BY_SIDE = 8
+# The samples that a forest takes at a time: whole vectors of any width.
+FOREST_BLOCK = 48

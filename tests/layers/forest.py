@@ -21,7 +21,7 @@ def forest(layer, inputs, tensors, training):
 
 TWINS = {"forest": forest}
 CASES = {
-    "forest": simple("1x1x7", "forest:3:19:4:members=2 dense:3", floats=True),
+    "forest": simple("1x1x7", "forest:3:19:4:members=2 dense:3", floats=True, batch_size=67),
     "forest_folds": Case(
         network(
             x="data:shape=1x1x5",

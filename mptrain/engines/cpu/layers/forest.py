@@ -1,12 +1,18 @@
 """Decision trees."""
 
+from mptrain.engines.cpu.buffers import Buffer, BufferOffset
 from mptrain.engines.cpu.layers.base import Lowering
 from mptrain.engines.cpu.stages import Shard
+from mptrain.kernels.tree_contract import FOREST_BLOCK
 from mptrain.net.layers import forest
 from mptrain.net.layers.ensemble import FOLD_LIMIT
 
 
 class Forest(Lowering[forest.Forest]):
+    def prepare(self) -> None:
+        rows = self.x.shape.channels + 2 ** (self.layer.depth - 1)
+        self.scratch = Buffer(rows * FOREST_BLOCK, private=True)
+
     def forward(self) -> None:
         self.each_sample(self._walk, self.y.size)
 
@@ -34,6 +40,7 @@ class Forest(Lowering[forest.Forest]):
             depth=self.layer.depth,
             channels=self.x.shape.channels,
             samples=shard.count,
+            scratch=BufferOffset(self.scratch),
         )
 
 

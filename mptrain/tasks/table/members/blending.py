@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from mptrain.data.arrays.access import spread, take
 from mptrain.data.dataset import Dataset
@@ -18,6 +17,7 @@ from mptrain.engines.engine import Samples
 from mptrain.inference.metrics import Metrics
 from mptrain.inference.scoring import output_prefetcher
 from mptrain.net.model import Model
+from mptrain.runtime.blas import one_blas_thread
 from mptrain.runtime.cpus import parse_cpus
 from mptrain.tasks.table.members.assembly import assembled, folds_of, wiring_of
 from mptrain.tasks.table.members.objective import Objective
@@ -39,11 +39,6 @@ DATED_WORTH = 100
 PRIOR_SHARES = {NETWORKS: 0.45, "trees": 0.4, "linear": 0.15, "kernel": 0.6}
 # Smaller tables are done before threads would help.
 MIN_THREADED_ROWS = 256
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 class Blender:
@@ -72,10 +67,10 @@ class Blender:
 
     @contextmanager
     def _workers(self) -> Iterator[Workers]:
-        """A thread for each worker. With threads of its own, BLAS would give other bits."""
+        """A thread for each worker."""
         workers = Workers(map, self._run.hooks.interrupted, self._deadline)
         with ExitStack() as stack:
-            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            stack.enter_context(one_blas_thread())
             if self._run.pool.workers > 1 and len(self._train) >= MIN_THREADED_ROWS:
                 cpus = self._run.settings.machine.cpus
                 pin = (lambda: os.sched_setaffinity(0, parse_cpus(cpus))) if cpus else None

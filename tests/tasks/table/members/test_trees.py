@@ -111,3 +111,12 @@ def test_an_edge_parts_even_neighbouring_floats():
     binning = bins.ordered(0, values, 16)
     assert binning.bins_of(values[None]).tolist() == list(range(6))
     assert (values[:, None] > binning.edges).sum(1).tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("depth", [2, 5])
+def test_a_row_gets_the_same_bits_alone_and_among_many(tmp_path, depth):
+    table = table_of(tmp_path, with_target("three"))
+    member = fit_trees(table.rows, GROWTH._replace(depth=depth), WIRING, Workers(), 0)
+    many = scores_of(member, table.x[:70], fold=-1)
+    for rows in (slice(0, 1), slice(65, 70)):
+        np.testing.assert_array_equal(scores_of(member, table.x[rows], fold=-1), many[:, rows])
