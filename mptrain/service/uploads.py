@@ -31,7 +31,7 @@ def source_of(upload: Upload, preprocessing: Preprocessing, folder: Path) -> Sou
             raise _unsupported("the model was trained on a table: send JSON or CSV")
         suffix = ".json" if _is_json(upload) else ".csv"
     elif _is_json(upload):
-        return _arrays(upload.content)
+        return _arrays(upload.content, preprocessing)
     else:
         suffix = _image_suffix(upload.content, preprocessing)
     path = folder / f"{STEM}{suffix}"
@@ -82,15 +82,20 @@ def _image_suffix(content: bytes, preprocessing: Preprocessing) -> str:
         raise _unsupported(f"the model takes {', or '.join(accepted(preprocessing))}") from None
 
 
-def _arrays(content: bytes) -> Source:
+def _arrays(content: bytes, preprocessing: Preprocessing) -> Source:
     """A list of samples, or an object with such a list for each array's name."""
     try:
         found = msgspec.json.decode(content, type=list[Any] | dict[str, list[Any]])
     except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
         raise InputError(f"the request is no JSON list of samples: {error}") from None
-    if isinstance(found, dict):
-        return {name: _array(samples) for name, samples in found.items()}
-    return _array(found)
+    by_name = found if isinstance(found, dict) else {"x": found}
+    arrays = {name: _array(samples) for name, samples in by_name.items()}
+    # JSON has no bytes, so whole numbers stand for them.
+    for name in arrays.keys() & preprocessing.byte_arrays:
+        own = arrays[name]
+        if own.dtype.kind == "i" and np.array_equal(own.astype(np.uint8), own):
+            arrays[name] = own.astype(np.uint8)
+    return arrays
 
 
 def _array(samples: list[Any]) -> np.ndarray:

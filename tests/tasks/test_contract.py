@@ -18,7 +18,6 @@ from mptrain.api.tasks import all_tasks, named_tasks, task_of_model
 from mptrain.data.load import load_like
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
 from mptrain.data.tables.columns import Table
-from mptrain.engines.cpu.gemm import winograd_weights
 from mptrain.net.model import read_model, write_model
 from mptrain.service.messages import Upload
 from mptrain.settings.settings import Settings
@@ -129,10 +128,8 @@ def test_audit_and_report_work_and_can_be_run_again(trained, command, tmp_path):
     assert f"--task {trained.task.name}" in page and "has changed" not in page
 
 
-def test_the_service_answers_as_predict_does(trained, command, tmp_path, monkeypatch):
+def test_the_service_answers_as_predict_does(trained, command, tmp_path):
     """Three requests arrive together: a table, a photo, or the samples of an array."""
-    # Whether a small convolution takes Winograd's form depends on the batch, and so its last bits.
-    monkeypatch.setattr(winograd_weights, "MIN_TILES", 0)
     model = read_model("run")
     data = Path(trained.example.settings["data"])
     if data.is_dir():
