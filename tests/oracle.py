@@ -25,6 +25,7 @@ ACTIVATIONS = {
     "softplus": F.softplus,
     "gelu": F.gelu,
     "silu": F.silu,
+    "exp": torch.exp,
     "abs": torch.abs,
     "square": torch.square,
     "sqrt": torch.sqrt,
@@ -133,7 +134,7 @@ def apply(layer, inputs, own, training):
     return ACTIVATIONS[layer.kind](x)
 
 
-def score(loss_layer, guess, target):
+def score(loss_layer, guess, target, training=False):
     """Each sample's loss, before the coefficient, and its error."""
     if loss_layer.kind in TWINS:
         return TWINS[loss_layer.kind](loss_layer, [guess, target], {}, False)
@@ -151,7 +152,10 @@ def score(loss_layer, guess, target):
         return loss.mean((1, 2, 3)), ((guess > 0) != (target > 0.5)).float().mean((1, 2, 3))
     predicted = guess.exp() if loss_layer.kind == "poisson" else guess
     squares = F.mse_loss(predicted, target, reduction="none")
-    if loss_layer.kind == "absolute_error":
+    if training and getattr(loss_layer, "relative", 0):
+        best, guessed = (torch.distributions.Exponential(1 / mean) for mean in (target, guess))
+        losses = 2 * loss_layer.relative**2 * (best.log_prob(target) - guessed.log_prob(target))
+    elif loss_layer.kind == "absolute_error":
         losses = F.l1_loss(guess, target, reduction="none")
     elif loss_layer.kind == "quantile":
         under = F.relu(target - guess)
@@ -247,10 +251,11 @@ class Oracle:
             if isinstance(layer, Data):
                 values[name] = self.enter(layer, own, samples, positions, eval_crop)
             elif isinstance(layer, Loss) and len(inputs) == 3 and position is not None:
-                scores = [score(layer, member, inputs[1]) for member in inputs[2].split(1, 3)]
+                members = inputs[2].split(1, 3)
+                scores = [score(layer, member, inputs[1], training=True) for member in members]
                 values[name] = sum(loss for loss, _ in scores) / len(scores), scores[0][1]
             elif isinstance(layer, Loss):
-                values[name] = score(layer, *inputs[:2])
+                values[name] = score(layer, *inputs[:2], training=position is not None)
             elif layer.kind != "dropout":
                 values[name] = apply(layer, inputs, own, position is not None)
             elif position is None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from mptrain.kernels.channels import softmax_terms
 from mptrain.kernels.contract import FIRST, LIVE, SKIP_BELOW, STOP, WEIGHT
-from mptrain.kernels.functions import exp, log, sigmoid, sign, softplus
+from mptrain.kernels.functions import at_least, exp, log, sigmoid, sign, softplus
 from mptrain.kernels.vector import (
     Vector,
     count_true,
@@ -27,6 +27,9 @@ from mptrain.kernels.vector import (
 )
 from mptrain.runtime.jit import Doubles, Floats, Ints, Longs, given, inline, kernel
 from mptrain.runtime.target import LANES
+
+# A relative error takes a target as at least this share of the usual size.
+LEAST_RELATIVE = 1e-6
 
 
 @inline
@@ -255,3 +258,20 @@ poisson = _mean_loss(
     lambda y, t, _: (exp(y) - t + t * (_log_count(t) - y), (exp(y) - t) * (exp(y) - t))
 )
 poisson_back = _mean_loss_back(lambda y, t, _: (exp(y) - t, _log_count(t) - y))
+
+
+@inline
+def _gamma_deviance(y: Vector, t: Vector, size: float) -> Vector:
+    ratio = at_least(t, LEAST_RELATIVE * size) / y
+    return (ratio - 1.0 - log(ratio)) * (2.0 * size * size)
+
+
+@inline
+def _gamma_slopes(y: Vector, t: Vector, size: float) -> tuple[Vector, Vector]:
+    held = at_least(t, LEAST_RELATIVE * size)
+    by_target = where(t < held, 0.0, 2.0 * (size / y) * (size / held) * (held - y))
+    return 2.0 * (size / y) * (size / y) * (y - held), by_target
+
+
+relative_error = _mean_loss(lambda y, t, size: (_gamma_deviance(y, t, size), (y - t) * (y - t)))
+relative_error_back = _mean_loss_back(lambda y, t, size: _gamma_slopes(y, t, size))

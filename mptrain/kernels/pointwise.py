@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 
 from mptrain.kernels import functions, vector
-from mptrain.kernels.functions import at_least, at_most, exp, log, normal_distribution, sign
+from mptrain.kernels.functions import at_least, at_most, log, normal_distribution, sign
 from mptrain.kernels.vector import Vector, fma, load, magnitude, splat, store_first, where
 from mptrain.runtime.jit import Floats, Ints, inline, kernel
 from mptrain.runtime.target import LANES
@@ -66,11 +66,17 @@ softplus_back = _pointwise(lambda a, b, c, p, q, r: a * functions.sigmoid(b))
 gelu = _pointwise(lambda a, b, c, p, q, r: a * normal_distribution(a))
 gelu_back = _pointwise(
     lambda a, b, c, p, q, r: (
-        a * fma(b * (2 * math.pi) ** -0.5, exp(-0.5 * b * b), normal_distribution(b))
+        a * fma(b * (2 * math.pi) ** -0.5, functions.exp(-0.5 * b * b), normal_distribution(b))
     )
 )
 silu = _pointwise(lambda a, b, c, p, q, r: a * functions.sigmoid(a))
 silu_back = _pointwise(lambda a, b, c, p, q, r: a * fma(functions.sigmoid(b), 1.0 - c, c))
+hardswish = _pointwise(lambda a, b, c, p, q, r: a * at_most(at_least(fma(a, p, 0.5), 0.0), 1.0))
+hardswish_back = _pointwise(
+    lambda a, b, c, p, q, r: where(b < -q, 0.0, where(b > q, a, a * fma(b, 2.0 * p, 0.5)))
+)
+exp = _pointwise(lambda a, b, c, p, q, r: functions.exp(a))
+exp_back = _pointwise(lambda a, b, c, p, q, r: a * c)
 abs = _pointwise(lambda a, b, c, p, q, r: magnitude(a))
 abs_back = _pointwise(lambda a, b, c, p, q, r: a * sign(b))
 square = _pointwise(lambda a, b, c, p, q, r: a * a)
@@ -86,7 +92,7 @@ maximum_back = _pointwise(lambda a, b, c, p, q, r: where(b == c, 0.5 * a, where(
 
 product = _pointwise(lambda a, b, c, p, q, r: a * b)
 # From the sum of squares `a`: (p + q·a)^−r.
-lrn_factor = _pointwise(lambda a, b, c, p, q, r: exp(-r * log(fma(a, q, p))))
+lrn_factor = _pointwise(lambda a, b, c, p, q, r: functions.exp(-r * log(fma(a, q, p))))
 # From the gradient, the output and the sum of squares: the gradient of that sum, doubled.
 lrn_sum_back = _pointwise(lambda a, b, c, p, q, r: -2.0 * q * r * a * b / fma(c, q, p))
 multiply_add = _pointwise(lambda a, b, c, p, q, r: fma(a, b, c))

@@ -2,6 +2,7 @@
 
 from mptrain.export.nodes import Nodes
 from mptrain.export.operators.base import Site, plain, total
+from mptrain.net.layers.activations import Hardswish
 from mptrain.net.layers.join import Add
 
 
@@ -13,6 +14,10 @@ def _add(add: Nodes, layer: Add, site: Site) -> str:
 def _gelu(add: Nodes, layer: object, site: Site) -> str:
     x = site.inputs[0]
     return add("Mul", add("Mul", x, add("Add", add("Erf", add("Div", x, 2**0.5)), 1.0)), 0.5)
+
+
+def _hardswish(add: Nodes, layer: Hardswish, site: Site) -> str:
+    return add("Mul", *site.inputs, add("HardSigmoid", *site.inputs, alpha=layer.slope, beta=0.5))
 
 
 IMPLEMENTATIONS = {
@@ -29,7 +34,9 @@ IMPLEMENTATIONS = {
     "softplus": plain("Softplus"),
     "gelu": _gelu,
     "silu": lambda add, layer, site: add("Mul", *site.inputs, add("Sigmoid", *site.inputs)),
+    "hardswish": _hardswish,
     "slice": lambda add, layer, site: add("Slice", *site.inputs, [layer.start], [layer.stop], [1]),
+    "exp": plain("Exp"),
     "abs": plain("Abs"),
     "square": lambda add, layer, site: add("Mul", site.inputs[0], site.inputs[0]),
     "sqrt": plain("Sqrt"),

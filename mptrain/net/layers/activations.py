@@ -1,6 +1,10 @@
 """Functions of each value alone, with PyTorch's formulas and gradients."""
 
-from mptrain.net.layers.base import Pointwise, Real, Shape
+from typing import Annotated
+
+from msgspec import Meta
+
+from mptrain.net.layers.base import Layer, Pointwise, Real, Shape
 
 
 class Activation(Pointwise, frozen=True, kw_only=True):
@@ -57,6 +61,31 @@ class Gelu(Activation, frozen=True, kw_only=True, tag="gelu"):
 
 class Silu(Activation, frozen=True, kw_only=True, tag="silu"):
     """x·sigmoid(x)"""
+
+
+class Hardswish(Activation, frozen=True, kw_only=True, tag="hardswish"):
+    """0 below −reach, x above it, and a parabola between: like `gelu`, at a fraction of its cost"""
+
+    positional = ("reach",)
+
+    reach: Annotated[float, Meta(ge=1e-3, le=1e3)] = 3.0
+
+    @property
+    def slope(self) -> float:
+        """That of the factor on x, which rises from 0 to 1."""
+        return 0.5 / self.reach
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        return (self.slope, self.reach)
+
+
+class Exp(Activation, frozen=True, kw_only=True, tag="exp"):
+    """e^x"""
+
+
+def is_exp(layer: Layer) -> bool:
+    return isinstance(layer, Exp)
 
 
 class Abs(Activation, frozen=True, kw_only=True, tag="abs"):

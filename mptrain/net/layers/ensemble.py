@@ -70,6 +70,11 @@ class MemberDense(Weighted, frozen=True, kw_only=True, tag="member_dense"):
         return weight[0, :, :, None, None]
 
 
+def member_widths(layers: Mapping[str, Layer]) -> list[int]:
+    """The units of each layer that the members have for themselves."""
+    return [layer.units for layer in layers.values() if isinstance(layer, MemberDense)]
+
+
 class MemberMixing(Stateless, frozen=True, kw_only=True):
     """A weighted sum of members. The second input, the sample's fold, chooses the weights."""
 

@@ -8,9 +8,10 @@ prediction, so that each learns on its own: the loss is their mean, and the erro
 """
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from mptrain.errors import InputError
 from mptrain.net.layers.base import (
@@ -164,18 +165,27 @@ class RegressionLoss(Loss, frozen=True, kw_only=True):
         """The factor that frees the loss of a target with those statistics from its unit."""
         return 1 / deviation
 
+    def made_relative(self, size: float) -> Self:
+        """The loss for members whose errors grow with a target of that usual size."""
+        return self
+
     def check(self, shape: Shape) -> None:
         if self.channel_weights and shape != (1, 1, len(self.channel_weights)):
             raise InputError(f"{len(self.channel_weights)} channel weights for {shape} values")
 
 
 class SquaredError(RegressionLoss, frozen=True, kw_only=True, tag="squared_error"):
-    """`F.mse_loss` without a `border` of pixels. The error is the same mean square."""
+    """`F.mse_loss` without a `border` of pixels. The error is the same mean square.
+
+    With `relative`, training scores positive predictions by the gamma deviance, times the square of
+    that number. It is least at the mean too, but suits errors that grow with the target.
+    """
 
     link = None
     target_kind = None
 
     border: Margin = 0
+    relative: Amount = 0.0  # The size of target at which both losses are alike.
 
     @property
     def ignored_border(self) -> int:
@@ -188,8 +198,13 @@ class SquaredError(RegressionLoss, frozen=True, kw_only=True, tag="squared_error
     def unit_factor(self, mean: float, deviation: float) -> float:
         return deviation**-2
 
+    def made_relative(self, size: float) -> Self:
+        return replace(self, relative=size)
+
     def check(self, shape: Shape) -> None:
         super().check(shape)
+        if self.relative and self.border:
+            raise InputError("relative and border cannot go together")
         if 2 * self.border >= min(shape[:2]):
             raise InputError(f"a border of {self.border} leaves nothing of {shape}")
 

@@ -14,7 +14,11 @@ RegressionKind = TypeVar("RegressionKind", bound=losses.RegressionLoss)
 
 
 class LossLowering(Lowering[Kind], Generic[Kind]):
-    """A loss whose kernels in `kernels/losses.py` are named KIND and KIND_back."""
+    """A loss whose kernels in `kernels/losses.py` are named FORMULA and FORMULA_back."""
+
+    @property
+    def formula(self) -> str:
+        return self.layer.kind
 
     def own_arguments(self, runs: Runs) -> dict[str, Any]:
         """The arguments of both kernels, besides those that all losses have."""
@@ -60,7 +64,7 @@ class LossLowering(Lowering[Kind], Generic[Kind]):
         for member in range(self.members):
             starts_sum = member == 0 and self.layer is context.graph.main_loss
             shard.call(
-                f"losses:{self.layer.kind}",
+                f"losses:{self.formula}",
                 **self._arguments(shard, member),
                 **self.error_arguments(),
                 losses=shard.write(context.losses),
@@ -88,7 +92,7 @@ class LossLowering(Lowering[Kind], Generic[Kind]):
 
         def emit(shard: Shard) -> None:
             shard.call(
-                f"losses:{self.layer.kind}_back",
+                f"losses:{self.formula}_back",
                 **self._arguments(shard, member, out),
                 of_target=of_target,
                 losses=shard.read(self.context.losses) if skips else None,
@@ -121,6 +125,16 @@ class RegressionLoss(MeanLoss[RegressionKind], Generic[RegressionKind]):
         return arguments
 
 
+class SquaredError(RegressionLoss[losses.SquaredError]):
+    @property
+    def formula(self) -> str:
+        is_relative = self.context.grad_mode and self.layer.relative
+        return "relative_error" if is_relative else self.layer.kind
+
+    def own_arguments(self, runs: Runs) -> dict[str, Any]:
+        return super().own_arguments(runs) | {"level": self.layer.relative}
+
+
 class Quantile(RegressionLoss[losses.Quantile]):
     def own_arguments(self, runs: Runs) -> dict[str, Any]:
         return super().own_arguments(runs) | {"level": self.layer.level}
@@ -129,7 +143,7 @@ class Quantile(RegressionLoss[losses.Quantile]):
 IMPLEMENTATIONS = {
     "cross_entropy": CrossEntropy,
     "binary_cross_entropy": MeanLoss,
-    "squared_error": RegressionLoss,
+    "squared_error": SquaredError,
     "absolute_error": RegressionLoss,
     "quantile": Quantile,
     "poisson": RegressionLoss,

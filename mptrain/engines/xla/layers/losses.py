@@ -48,6 +48,16 @@ def _squared(layer: SquaredError, guess: Array, target: Array) -> tuple[Array, A
     return _means(layer, jnp.square(misses), misses)
 
 
+def _relative(layer: SquaredError, guess: Array, target: Array) -> tuple[Array, Array]:
+    ratios = jnp.maximum(target, 1e-6 * layer.relative) / guess
+    return _means(layer, 2 * layer.relative**2 * (ratios - 1 - jnp.log(ratios)), guess - target)
+
+
+def _squared_or_relative(layer: SquaredError, call: LayerCall) -> Array:
+    is_relative = layer.relative and isinstance(call.mode, Training)
+    return _score(_relative if is_relative else _squared, layer, call)
+
+
 def _absolute(layer: AbsoluteError, guess: Array, target: Array) -> tuple[Array, Array]:
     misses = guess - target
     return _means(layer, jnp.sign(misses) * misses, misses)
@@ -86,7 +96,7 @@ def _score(scores: Callable[..., tuple[Array, Array]], layer: Loss, call: LayerC
 IMPLEMENTATIONS = {
     "cross_entropy": functools.partial(_score, _cross_entropy),
     "binary_cross_entropy": functools.partial(_score, _binary),
-    "squared_error": functools.partial(_score, _squared),
+    "squared_error": _squared_or_relative,
     "absolute_error": functools.partial(_score, _absolute),
     "quantile": functools.partial(_score, _quantile),
     "poisson": functools.partial(_score, _poisson),

@@ -30,7 +30,9 @@ IMPLEMENTATIONS = {
     "softplus": _each(jax.nn.softplus),
     "gelu": _each(functools.partial(jax.nn.gelu, approximate=False)),
     "silu": _each(jax.nn.silu),
+    "hardswish": of_inputs(lambda layer, x: x * jnp.clip(layer.slope * x + 0.5, 0, 1)),
     "slice": of_inputs(lambda layer, x: x[:, layer.start : layer.stop]),
+    "exp": _each(jnp.exp),
     "abs": _each(lambda x: x * jnp.sign(x)),  # The gradient of `jnp.abs` at 0 is 1.
     "square": _each(jnp.square),
     "sqrt": _each(jnp.sqrt),
