@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from mptrain.data.dataset import Dataset
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
@@ -137,6 +138,10 @@ class Head:
 
     def finish(self, layers: Layers, network: NetworkSettings) -> None:
         """Adds whatever goes into the network once its loss is complete."""
+
+    def measured_tensors(self, graph: Graph, data: Dataset, inherited: Tensors | None) -> Tensors:
+        """Starting values that the training data gives. `inherited` are those of a warm start."""
+        return {}
 
     def tensors(self, graph: Graph) -> Tensors:
         """The values of the frozen layers that this head has added."""

@@ -7,7 +7,7 @@ from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.model import Model
 from mptrain.settings.groups import NetworkSettings
-from mptrain.training.backbone import pretrained_tensors
+from mptrain.training.backbone import network_on, pretrained_tensors
 from mptrain.training.head import Head
 from mptrain.training.whitening import is_whitening, whitening_tensors
 
@@ -21,13 +21,14 @@ def starting_tensors(
     tensors = graph.initial_tensors(seed)
     preprocessing = data.preprocessing
     fixed = head.tensors(graph)
-    taken = pretrained_tensors(graph, network)
+    taken = pretrained_tensors(graph, network_on(network, preprocessing))
     if network.init_from:
         # It loads the reader of tables, which most runs never need.
         from mptrain.training.warm_start.inherit import inherited_tensors
 
         run = Model(graph, preprocessing, tensors)
         taken |= inherited_tensors(network.init_from, run, fixed, taken)
+    taken |= head.measured_tensors(graph, data, taken if network.init_from else None)
     for name, layer in graph.data_layers.items():
         if graph.tensor_names[name] and f"{name}.mean" not in taken:
             if layer.array in preprocessing.labels:

@@ -96,7 +96,7 @@ class OnTable(Supervised):
         budget = BUDGETS[settings.group(TableOptions).effort or "default"]
         chosen = {"features": "rich", **table_training(settings, budget, len(data))}
         if not settings.network.has_layers:
-            chosen["net"] = table_net(preprocessing, budget, settings.optimizer)
+            chosen["net"] = table_net(settings, budget, data)
             chosen["blend"] = "all"
         return chosen
 

@@ -1,53 +1,74 @@
 """The default network and training for a table with rich features.
 
-All follows from the number of rows and the kinds of columns. `docs/table-models.md` says why.
+Nearly all follows from the number of rows and the kinds of columns. `docs/table-models.md` says
+why.
 """
 
 import math
 from typing import Any, Literal, NamedTuple
 
-from mptrain.data.preprocessing import Preprocessing
+from mptrain.data.dataset import Dataset
 from mptrain.data.tables.features.spec import RichFeatures
 from mptrain.errors import InputError
+from mptrain.net.layers.activations import is_exp
+from mptrain.net.layers.ensemble import member_widths
+from mptrain.net.model import read_model
 from mptrain.runtime.integers import ceil_div
-from mptrain.settings.groups import OptimizerSettings
 from mptrain.settings.settings import Settings
+from mptrain.tasks.table.skew import is_multiplicative, is_positive
 from mptrain.training.defaults import accumulation, has_end
+from mptrain.training.head import parse_loss
 
 Effort = Literal["fast", "default", "best"]
 
-HIDDEN_LAYERS = 3
+ACTIVATION = "hardswish:1.5"
+# A table with at least so many rows gets the next of the budget's widths.
+WIDER_FROM = (3000, 50_000)
+# So does one with texts, or with more outputs than this.
+FEW_OUTPUTS = 10
 MAX_CLASSES = 10_000  # Each member has weights and values for every class.
 MAX_FIRST_WEIGHTS = 2**20
 MAX_CATEGORY_WEIGHTS = 2**20
-BLOCKS = 12
+# The linear path starts quietly. At full strength, the noise of its updates costs accuracy.
+LINEAR_GATE = 0.2
+BLOCKS = 8
+FIRST_BLOCK_UPDATES = 40
+# The validation loss of so many rows is steady enough to stop on one block sooner.
+STEADY_ROWS = 8000
 AVERAGED_SHARE = 0.12
 # The rate and the weight decay of a table with the usual rows, and the powers of the number of
 # rows by which they fall: more rows need less regularisation.
 USUAL_ROWS = 4000
-RATE = 0.022
+RATE = 0.0264
 RATE_POWER = 0.1
-DECAY = 0.05
+DECAY = 0.075
 DECAY_POWER = 0.45
-# Each number past these is one more chance to fit noise, so the layers that read them decay more.
-USUAL_NUMBERS = 8
-MAX_PIECEWISE_DECAYS = 20
-MAX_FIRST_LAYER_DECAYS = 4
 
 
 class Budget(NamedTuple):
     members: int
-    width: int
+    depth: int
+    widths: tuple[int, int, int]
     updates: int
     least_epochs: int
     most_epochs: int
+    patience: int
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "fast": Budget(4, 48, 1200, 3, 100),
-    "default": Budget(8, 64, 3000, 6, 300),
-    "best": Budget(16, 128, 8000, 16, 500),
+    "fast": Budget(4, 2, (32, 32, 48), 600, 2, 100, 2),
+    "default": Budget(8, 3, (32, 48, 64), 1500, 5, 300, 3),
+    "best": Budget(16, 3, (48, 64, 96), 2500, 10, 500, 4),
 }
+
+
+class Hidden(NamedTuple):
+    """What a member is like, after its embeddings."""
+
+    depth: int
+    width: int
+    activation: str
+    is_exponential: bool  # Whether it gives the exponential of its last layer.
 
 
 def _within(value: float, least: float, most: float) -> float:
@@ -58,12 +79,9 @@ def _near_power_of_two(value: float) -> int:
     return 2 ** round(math.log2(value))
 
 
-def _decay(rows: int) -> float:
-    return DECAY * (rows / USUAL_ROWS) ** -DECAY_POWER
-
-
-def table_net(preprocessing: Preprocessing, budget: Budget, optimizer: OptimizerSettings) -> str:
-    """Embeddings, and then a narrow network of a few hidden layers, for each member."""
+def table_net(settings: Settings, budget: Budget, data: Dataset) -> str:
+    """Embeddings, gates, and then a narrow network of a few hidden layers, for each member."""
+    preprocessing = data.preprocessing
     assert preprocessing.table and preprocessing.table.features
     classes = len(preprocessing.labels.get("y", ()))
     if classes > MAX_CLASSES:
@@ -72,42 +90,90 @@ def table_net(preprocessing: Preprocessing, budget: Budget, optimizer: Optimizer
             f"{MAX_CLASSES:,}: give --task regress if it is a quantity, or --features plain"
         )
     features = preprocessing.table.features
-    layout = features.layout
     members = budget.members
-    piecewise_decay, first_decay = _own_decays(optimizer, features)
-    words = []
-    inputs = ["numbers"] if layout.dense else []
-    for name, embedding in _embeddings(features, piecewise_decay).items():
-        words.append(f"{embedding}:members={members}:init_scale=0.1:inputs={name}")
-        inputs.append(f"embedded_{name}")
-        words.append(f"dropout:0.1:name={inputs[-1]}")
-    affordable = MAX_FIRST_WEIGHTS // (members * max(1, len(layout.dense)))
-    width = int(_within(affordable // 16 * 16, 16, budget.width))
-    hidden = f"member_dense:{width}:{members}:init_scale=1.5:bias_weight_decay=0"
-    words.append(f"{hidden}{first_decay}:inputs={','.join(inputs)} gelu")
-    words += [f"{hidden} gelu"] * (HIDDEN_LAYERS - 1)
+    hidden = _earlier_hidden(settings, data) or _hidden(settings, budget, data)
+    words, inputs = _input_layers(features, members)
+    dense = f"member_dense:{hidden.width}:{members}:init_scale=1.5:bias_weight_decay=0"
+    words += [f"{dense}:inputs={','.join(inputs)}", hidden.activation]
+    words += [dense, hidden.activation] * (hidden.depth - 1)
     outputs = preprocessing.shapes["y"][2]
-    words += [f"member_dense:{outputs}:init_scale=0:init_bias=0:bias_weight_decay=0", "ensemble"]
-    return " ".join(words)
+    last = f"member_dense:{outputs}:init_scale=0:init_bias=0:bias_weight_decay=0"
+    loss = settings.network.loss
+    has_link = classes or hidden.is_exponential or (loss and parse_loss(loss).link)
+    if features.layout.linear and not has_link:
+        words[-1] += ":name=hidden"
+        words.append(f"{_gate('linear', 'linear', members)}:init_scale={LINEAR_GATE}")
+        last += ":inputs=hidden,gated_linear"
+    words += [last, "exp"] if hidden.is_exponential else [last]
+    return " ".join([*words, "ensemble"])
 
 
-def _own_decays(settings: OptimizerSettings, features: RichFeatures) -> tuple[str, str]:
-    """The keys for the numbers' embedding and the first layer, unless the user chose a decay."""
-    crowding = len(features.layout.ranks) / USUAL_NUMBERS
-    if crowding <= 1 or settings.optimizer or settings.weight_decay is not None:
-        return "", ""
-    decay = _decay(features.rows)
-    piecewise = decay * min(crowding**2, MAX_PIECEWISE_DECAYS)
-    first = decay * min(crowding, MAX_FIRST_LAYER_DECAYS)
-    return f":weight_decay={piecewise:.3g}", f":weight_decay={first:.3g}"
+def _hidden(settings: Settings, budget: Budget, data: Dataset) -> Hidden:
+    preprocessing = data.preprocessing
+    assert preprocessing.table and preprocessing.table.features
+    features = preprocessing.table.features
+    layout = features.layout
+    width = budget.widths[sum(features.rows >= rows for rows in WIDER_FROM)]
+    if layout.texts or layout.vectors or preprocessing.shapes["y"][2] > FEW_OUTPUTS:
+        width = budget.widths[-1]
+    read = max(1, len(layout.dense) + len(layout.vectors))
+    affordable = MAX_FIRST_WEIGHTS // (budget.members * read)
+    width = int(_within(affordable // 16 * 16, 16, width))
+    is_exponential = _learns_mean(settings) and is_multiplicative(data)
+    return Hidden(budget.depth, width, ACTIVATION, is_exponential)
 
 
-def _embeddings(features: RichFeatures, piecewise_decay: str) -> dict[str, str]:
+def _learns_mean(settings: Settings) -> bool:
+    return parse_loss(settings.network.loss or "squared").follows_error
+
+
+def _earlier_hidden(settings: Settings, data: Dataset) -> Hidden | None:
+    """The hidden layers of the ensemble that the run starts from, if it starts from one."""
+    if not settings.network.init_from:
+        return None
+    layers = read_model(settings.network.init_from).graph.layers
+    widths = member_widths(layers)[:-1]
+    bends = [layer for layer in layers.values() if layer.is_nonlinearity]
+    if len(set(widths)) != 1 or not bends:
+        return None
+    first = bends[0]
+    activation = ":".join([first.kind, *(str(getattr(first, key)) for key in first.positional)])
+    is_exponential = is_exp(bends[-1]) and _learns_mean(settings) and is_positive(data)
+    return Hidden(len(widths), widths[0], activation, is_exponential)
+
+
+def _gate(kind: str, source: str, members: int) -> str:
+    learning = "lr_scale=0.5:weight_decay=0"
+    return f"gate:{members}:init=screen:{learning}:inputs={source}:name=gated_{kind}"
+
+
+def _input_layers(features: RichFeatures, members: int) -> tuple[list[str], list[str]]:
+    """The layers before the first hidden one, and the names of those that it reads."""
+    words = []
+    inputs = []
+    if features.layout.dense:
+        words.append(_gate("numbers", "numbers", members))
+        inputs.append("gated_numbers")
+    for kind, embedding in _embeddings(features).items():
+        words.append(f"{embedding}:members={members}:init_scale=0.1:inputs={kind}")
+        words.append(f"dropout:0.1:name=embedded_{kind}")
+        if kind.startswith("text"):
+            inputs.append(f"embedded_{kind}")
+        else:
+            words.append(_gate(kind, f"embedded_{kind}", members))
+            inputs.append(f"gated_{kind}")
+    if features.layout.vectors:
+        words += [_gate("vectors", "vectors", members), "dropout:0.2:name=dropped_vectors"]
+        inputs.append("dropped_vectors")
+    return words, inputs
+
+
+def _embeddings(features: RichFeatures) -> dict[str, str]:
     """A layer for each kind of feature that the table has."""
     layers = {}
     if features.layout.ranks:
         bins = _near_power_of_two(_within(features.rows**0.5 / 1.5, 8, 128))
-        layers["ranks"] = f"piecewise:4:{bins}:lr_scale=0.3{piecewise_decay}"
+        layers["ranks"] = f"piecewise:4:{bins}:lr_scale=0.3"
     if features.layout.ids:
         units = _near_power_of_two(_within(MAX_CATEGORY_WEIGHTS / features.id_count, 2, 8))
         layers["categories"] = f"embedding:{features.id_count}:{units}:lr_scale=3"
@@ -128,17 +194,19 @@ def table_training(settings: Settings, budget: Budget, rows: int) -> dict[str, A
     chosen: dict[str, Any] = {"batch_size": batch_size, "metric": "loss"}
     if stopping.is_open:
         chosen["epochs"] = epochs
-        if stopping.block_size is None:
-            # A noisy table is at its best within its first few epochs.
-            chosen["first_block"] = rows
-            chosen["block_size"] = rows * math.ceil(epochs / BLOCKS)
+    if not (stopping.lengths or stopping.patience or stopping.block_size):
+        # A noisy table is at its best within its first few epochs, and the run ends soon after.
+        first_epochs = min(ceil_div(FIRST_BLOCK_UPDATES, epoch_updates), math.ceil(epochs / BLOCKS))
+        chosen["first_block"] = rows * first_epochs
+        chosen["block_size"] = rows * math.ceil(epochs / BLOCKS)
+        chosen["patience"] = max(2, budget.patience - 1) if rows >= STEADY_ROWS else budget.patience
     if settings.optimizer.optimizer is None:
         epochs = min([*stopping.lengths, epochs])
         rate = RATE * min(1, step_size / 256) ** 0.25 * min(1, USUAL_ROWS / rows) ** RATE_POWER
         chosen["optimizer"] = "adamw"
         chosen["lr"] = round(rate, 5)
         chosen["beta2"] = 0.95
-        chosen["weight_decay"] = round(_decay(rows), 4)
+        chosen["weight_decay"] = round(DECAY * (rows / USUAL_ROWS) ** -DECAY_POWER, 4)
         chosen["schedule"] = "wsd" if has_end(stopping) else "const"
         if not settings.strategies.hybrid:
             chosen["average"] = math.ceil(AVERAGED_SHARE * epochs * epoch_updates)

@@ -1,22 +1,25 @@
 """What a table's network gets around its written layers: features by kind, units, and folds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
 
+from mptrain.data.dataset import Dataset
 from mptrain.data.preprocessing import Preprocessing
 from mptrain.data.tables.columns import Column
 from mptrain.errors import InputError
 from mptrain.net.graph import Graph
-from mptrain.net.layers.base import Shape
+from mptrain.net.layers.activations import is_exp
+from mptrain.net.layers.base import Layer, Shape
 from mptrain.net.layers.ensemble import InFold, ensemble_layers
 from mptrain.net.layers.join import Slice
 from mptrain.net.layers.losses import Loss, RegressionLoss, loss_layers
 from mptrain.net.layers.weighted import Conv, Dense
 from mptrain.settings.groups import NetworkSettings
+from mptrain.tasks.table.gates import screened_tensors
 from mptrain.training.head import Head, Layers, Tensors, unused_name
 
 # The network learns in deviations from the mean, and this frozen layer gives the user's units.
@@ -39,10 +42,11 @@ class TableHead(Head):
             return added
         (source,) = added
         first = next(iter(layers))
-        if not layers[first].inputs:
-            layers[first] = replace(layers[first], inputs=("numbers",))
-        read = {name for layer in layers.values() for name in layer.inputs} - layers.keys()
         spans = self.table.features.layout.named()
+        if not layers[first].inputs:
+            kinds = tuple(kind for kind in ("numbers", "vectors") if spans[kind])
+            layers[first] = replace(layers[first], inputs=kinds or ("numbers",))
+        read = {name for layer in layers.values() for name in layer.inputs} - layers.keys()
         for kind, span in spans.items():
             if kind in read and not span:
                 present = ", ".join(other for other in spans if spans[other])
@@ -62,6 +66,8 @@ class TableHead(Head):
             return loss
         loss = _without_units(cast(RegressionLoss, loss), self.table.targets)
         _add_rescale(layers, len(self.table.targets))
+        if _is_exponential(layers):
+            return _relative(loss, self.table.targets)
         return loss
 
     def add_learners(self, layers: Layers, first: str) -> str:
@@ -92,6 +98,10 @@ class TableHead(Head):
         layers[CALIBRATE] = Dense(units=classes, bias=False, lr_scale=0.0, inputs=loss.inputs[:1])
         layers[name] = replace(loss, inputs=(CALIBRATE, *loss.inputs[1:]))
 
+    def measured_tensors(self, graph: Graph, data: Dataset, inherited: Tensors | None) -> Tensors:
+        features = self.table.features
+        return screened_tensors(graph, features, data, inherited) if features else {}
+
     def tensors(self, graph: Graph) -> Tensors:
         values = {}
         if targets := rescaled_targets(graph, self.preprocessing):
@@ -100,6 +110,8 @@ class TableHead(Head):
             if graph.main_loss.link == "exp":
                 factors = [1.0] * len(targets)
                 offsets = [math.log(mean) for mean in offsets]
+            elif _is_exponential(graph.layers):
+                factors, offsets = offsets, [0.0] * len(targets)
             values[f"{RESCALE}.weight"] = np.diag(factors)
             values[f"{RESCALE}.bias"] = np.array(offsets)
         if is_calibrated(graph):
@@ -115,6 +127,22 @@ def _without_units(loss: RegressionLoss, targets: Sequence[Column]) -> Regressio
     if len(factors) > 1:
         return replace(loss, channel_weights=factors)
     return replace(loss, coefficient=loss.coefficient * factors[0])
+
+
+def _is_exponential(layers: Mapping[str, Layer]) -> bool:
+    """Whether the members end in `exp`, and so give multiples of the target's mean."""
+    names = list(layers)
+    return is_exp(layers[names[names.index(RESCALE) - 1]])
+
+
+def _relative(loss: RegressionLoss, targets: Sequence[Column]) -> Loss:
+    """The loss for members that end in `exp`."""
+    for column in targets:
+        if column.mean <= 0:
+            raise InputError(
+                f"members that end in exp cannot learn {column.name!r}: it is negative"
+            )
+    return loss.made_relative(targets[0].mean) if len(targets) == 1 else loss
 
 
 def _add_rescale(layers: Layers, count: int) -> None:

@@ -101,7 +101,7 @@ class _Mover:
         alike = [
             other
             for other in (name, *layers)
-            if _role(self._model.graph, other) in LOOKED_UP
+            if type(layers.get(other)) is type(layer)
             and not set(self._old_keys.get(other, ())).isdisjoint(self._new_keys[name])
         ]
         if not alike:
@@ -141,6 +141,8 @@ class _Mover:
                 moved[key] = np.zeros_like(self._run.tensors[key])
                 found |= _fill(moved[key], axis, keys, rows)
                 self._convert_units(_rows(moved[key], axis, keys), moved, own.get("bias"))
+            elif not keys:  # Hidden values, beside a path from the features.
+                found |= key in moved
         return moved if found else {}
 
     def _earlier_rows(self, name: str, axis: int) -> Rows:

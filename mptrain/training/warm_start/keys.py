@@ -64,9 +64,12 @@ def id_keys(table: Table) -> list[Key]:
 
 def channel_keys(graph: Graph, table: Table) -> dict[str, list[Key]]:
     """The key of each channel, for every layer before the first that mixes features."""
-    keys = {
-        name: _feature_keys(table) for name, data in graph.data_layers.items() if data.array == "x"
-    }
+    return followed_keys(graph, _feature_keys(table))
+
+
+def followed_keys(graph: Graph, features: list[Key]) -> dict[str, list[Key]]:
+    """The same, from any keys for a sample's features."""
+    keys = {name: features for name, data in graph.data_layers.items() if data.array == "x"}
     for name, layer in graph.layers.items():
         if layer.inputs and keys.keys() >= set(layer.inputs):
             own = layer.channel_keys([keys[source] for source in layer.inputs])

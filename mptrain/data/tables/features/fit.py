@@ -8,7 +8,7 @@ from mptrain.data.arrays.access import spread
 from mptrain.data.order import by_weight
 from mptrain.data.tables.columns import Column
 from mptrain.data.tables.features import text
-from mptrain.data.tables.features.encode import DAYS_A_YEAR, FIRST_CATEGORY_ID, cycle_position
+from mptrain.data.tables.features.encode import FIRST_CATEGORY_ID, cycle_position
 from mptrain.data.tables.features.encoder import TextEncoder
 from mptrain.data.tables.features.spec import (
     LARGEST,
@@ -37,8 +37,8 @@ WILD_FACTOR = 5
 TAIL_SHARE = 0.002
 # An unbent feature follows a number to so many times the farthest distance in training.
 EXTRAPOLATION = 2
-# A cycle is used only if training covers it: the days that it needs.
-CYCLES: dict[Part, float] = {"hour": 0, "weekday": 7, "day": 62, "season": DAYS_A_YEAR - 1}
+# A cycle is used only if training covers it, or most of a year: the days that it needs.
+CYCLES: dict[Part, float] = {"hour": 0, "weekday": 7, "day": 62, "season": 270}
 
 
 def fit_features(
