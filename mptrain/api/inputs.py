@@ -2,18 +2,20 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from mptrain.api.earlier import earlier_record
+from mptrain.api.earlier import LAST, earlier_record
 from mptrain.api.tasks import default_task, named_tasks, task_asked_for, task_of_data
 from mptrain.data.leaks import without_leaks
 from mptrain.data.learnt import Learnt
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.sources import Source
+from mptrain.data.sources import Source, is_table
 from mptrain.errors import InputError
 from mptrain.net.backbones.hub import DEFAULT
+from mptrain.net.model import read_model
 from mptrain.runs.progress import RANKINGS
 from mptrain.settings.groups import DATA_PATHS
 from mptrain.settings.settings import Settings
@@ -30,7 +32,21 @@ def read_options_of(settings: Settings) -> ReadOptions:
     """What the readers are asked for these settings."""
     kind = named_tasks()[settings.task].target_kind if settings.task else None
     general = inputs.read_options_of(settings.data, settings.table, settings.network, kind)
+    if _resumes_whole_table(settings):
+        general = replace(general, whole_table=True)
     return task_asked_for(settings).read_options(settings, general)
+
+
+def _resumes_whole_table(settings: Settings) -> bool:
+    """Whether the run to go on with has judged all rows of its table, as older ones always did."""
+    checkpoint = Path(settings.output.out or "", LAST)
+    data = settings.data.data
+    if not (settings.output.resume and checkpoint.exists()):
+        return False
+    if not (settings.table.target or (data and is_table(data, expected=False))):
+        return False
+    table = read_model(checkpoint).preprocessing.table
+    return bool(table and not table.sampled)
 
 
 def unasked_choices(settings: Settings) -> dict[str, Any]:
@@ -52,7 +68,9 @@ def fetched_choices(settings: Settings) -> dict[str, Any]:
 def inputs_key(settings: Settings) -> tuple[Any, ...]:
     """A key that is equal for settings that `load_inputs` treats alike."""
     network = settings.network
-    read_options = replace(read_options_of(settings), earlier=None)
+    read_options = replace(
+        read_options_of(settings), earlier=None, whole_table=settings.table.whole_table
+    )
     own = settings.group(task_asked_for(settings).options) if settings.task else None
     paths = [getattr(settings.data, key) for key in DATA_PATHS]
     start = settings.network.init_from

@@ -19,6 +19,8 @@ from mptrain.runtime.cpus import usable_memory
 from mptrain.runtime.segment import NoSharedMemory, new_array, segment_of
 
 MAX_RESIDENT_BYTES = 2**31
+# Runs of rows are read about as fast from the disk's cache, which the system can take back.
+MAX_RESIDENT_RUNS_BYTES = 2**27
 # Past this, the fingerprint of an array covers only some evenly spaced samples.
 MAX_HASHED_BYTES = 2**30
 MAX_MEASURED_BYTES = 2**28
@@ -47,6 +49,7 @@ class RawData:
     # The classes of a training table's arrays, which hold class numbers already.
     classes: dict[str, tuple[Label, ...]] = field(default_factory=dict)
     is_whole: bool = True  # False for one of a table's several chunks.
+    in_runs: bool = False  # Whether it is a long table, which is shuffled in runs of rows.
 
 
 @dataclass
@@ -68,6 +71,7 @@ class Dataset:
     # Of a warm start's training data: the samples that the earlier model has learnt.
     earlier: Learnt | None = field(default=None, repr=False)
     is_whole: bool = True  # False for one of a table's several chunks.
+    in_runs: bool = False  # Whether it is a long table, which is shuffled in runs of rows.
 
     def __len__(self) -> int:
         return self.stored if self.subset is None else len(self.subset)
@@ -90,7 +94,7 @@ class Dataset:
     def ids(self, places: np.ndarray, epoch: int = 0) -> np.ndarray:
         """Return the ids (see `arrays.access`) of the samples at those places, from 0 to `len`."""
         rows = places if self.subset is None else self.subset[places]
-        return rows.astype(np.int64) + epoch * self.stored
+        return np.add(rows, epoch * self.stored, dtype=np.int64)
 
     @cached_property
     def sample_weights(self) -> np.ndarray | None:
@@ -121,7 +125,8 @@ class Dataset:
         if os.path.isdir("/dev/shm"):
             room = min(room, shutil.disk_usage("/dev/shm").free)
         drawn = any(isinstance(a, LazyArray) and not a.constant for a in self.arrays.values())
-        if drawn or self.stored * self.sample_bytes > min(room // 2, MAX_RESIDENT_BYTES):
+        most = MAX_RESIDENT_RUNS_BYTES if self.in_runs else MAX_RESIDENT_BYTES
+        if drawn or self.stored * self.sample_bytes > min(room // 2, most):
             return self
         try:
             arrays = {

@@ -245,6 +245,7 @@ def _dataset(contents: RawData, ready: dict[str, Array], preprocessing: Preproce
         weights=contents.weights,
         splitter=contents.splitter,
         is_whole=contents.is_whole,
+        in_runs=contents.in_runs,
     )
 
 

@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 ROUNDS = 3
+RUN_ROWS = 2**7
+WINDOW_ROWS = 2**17
 
 
 def shuffled(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
@@ -28,6 +30,25 @@ def shuffled(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarra
     while len(spare):
         rows[spare] = mix(rows[spare])
         spare = spare[rows[spare] >= count]
+    return rows
+
+
+def in_runs(places: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
+    """Return an order like `shuffled` that a disk can follow.
+
+    Runs of successive samples are shuffled, and then the samples within each window of runs.
+    """
+    rows = np.empty_like(places)
+    windows = places // WINDOW_ROWS
+    for window in range(windows.min(), windows.max() + 1):
+        own = windows == window
+        first = window * WINDOW_ROWS
+        size = min(WINDOW_ROWS, count - first)
+        rows[own] = first + shuffled(places[own] - first, size, seed, (epoch + 1) << 32 | window)
+    if runs := count // RUN_ROWS:
+        whole = rows < runs * RUN_ROWS
+        run, within = np.divmod(rows[whole], RUN_ROWS)
+        rows[whole] = shuffled(run, runs, seed, epoch) * RUN_ROWS + within
     return rows
 
 

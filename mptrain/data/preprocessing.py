@@ -213,6 +213,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     decimal: Decimal | None = None
     date_order: DateOrder | None = None
     first_year: int | None = None
+    whole_table: bool | None = None  # Whether even a long training table is held in memory.
     spelling_only: bool = False  # Whether to check only new rows' units, and no distribution.
     # Is given each chunk's unreadable rows, whose cells then count as missing. None refuses them.
     on_rejects: Callable[[list[Reject]], None] | None = None

@@ -20,6 +20,7 @@ COLUMN_OPTIONS = (
     "text",
     "weight",
     "split_time",
+    "whole_table",
 )
 # Those that also say how to read a table of labels.
 LABEL_TABLE_OPTIONS = ("target", "split_by", "no_header", "header_line", "sheet")

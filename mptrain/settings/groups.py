@@ -149,6 +149,7 @@ class TableSettings(Group, frozen=True):
     header_line: A[HeaderLine | None, "the line with the columns' names, from 1"] = None
     decimal: A[Decimal | None, "settles numbers such as 1,234"] = None
     date_order: A[DateOrder | None, "settles dates such as 01/02/2024"] = None
+    whole_table: A[bool | None, "hold even a long table in memory, and judge all its rows"] = None
     first_year: A[Year | None, "the earliest year that two digits can mean"] = None
 
 

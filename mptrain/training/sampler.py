@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 
 from mptrain.data.dataset import Dataset
-from mptrain.data.order import alternating, by_weight, shuffled
+from mptrain.data.order import alternating, by_weight, in_runs, shuffled
 from mptrain.runtime.integers import ceil_div
 
 
@@ -55,7 +55,8 @@ class BatchSampler:
         for epoch in range(start // count, ceil_div(stop, count)):
             places = np.arange(max(0, start - epoch * count), min(count, stop - epoch * count))
             if self.shuffle:
-                order = alternating if self.alternate else shuffled
+                plain = in_runs if self.data.in_runs else shuffled
+                order = alternating if self.alternate else plain
                 places = order(places, count, self.seed, epoch)
             if self._drawn:
                 places = self._drawn(epoch)[places]

@@ -1,4 +1,4 @@
-"""The time of one prediction from a loaded model, beside CatBoost's, both with their defaults."""
+"""A model at work, beside CatBoost: one row from Python, long files, and a service."""
 
 import argparse
 import json
@@ -12,12 +12,13 @@ import catboost
 import pandas as pd
 
 import mptrain
+from tools.benchmarks import batches, service
 from tools.benchmarks.table import Table
 
 CALLS = 200
 
 
-def measure(path, task, run, rounds):
+def time_rows(path, task, run, rounds):
     """Microseconds for each call. The calls go through different rows, and take turns."""
     frame = pd.read_csv(path)
     targets = frame.pop(task["target"])
@@ -48,20 +49,52 @@ def measure(path, task, run, rounds):
     return {name: own[1:] for name, own in turns.items()}  # The first turn warms up.
 
 
+def one_row(flags, folder):
+    tables = flags.data / "tables14"
+    tasks = json.loads((tables / "tasks.json").read_text("utf-8"))
+    table = Table("Microseconds to predict one row: the median of the turns.")
+    for name in flags.tables:
+        with tempfile.TemporaryDirectory(dir=folder) as run:
+            turns = time_rows(tables / f"{name}.csv", tasks[name], run, flags.rounds)
+        table.add({"table": name} | {key: statistics.median(own) for key, own in turns.items()})
+    return [table]
+
+
+PARTS = {
+    "row": one_row,
+    "files": batches.file_to_file,
+    "memory": batches.memory,
+    "http": service.measure,
+    "capped": batches.capped,
+}
+
+
 def main(arguments):
     parser = argparse.ArgumentParser(prog="bench.py serving", description=__doc__)
     add = parser.add_argument
-    add("tables", nargs="*", default=["mlc_churn"], help="of tables14/; by default mlc_churn")
-    add("--rounds", type=int, default=15, help=f"turns of {CALLS} calls for each contender (15)")
+    add("tables", nargs="*", default=["mlc_churn"], help="of tables14/, for row (mlc_churn)")
+    add("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="by default, all")
+    add("--rounds", type=int, default=15, help=f"row: turns of {CALLS} calls for each (15)")
+    long_tables = ["diamonds", "mlc_churn"]
+    add("--long-tables", nargs="+", default=long_tables, help="files, memory (diamonds mlc_churn)")
+    add("--rows", type=int, default=3_000_000, help="files; memory, with a tenth (3,000,000)")
+    add("--file-rounds", type=int, default=3, help="files: turns for each command (3)")
+    formats = ["csv", "parquet", "jsonl"]
+    add("--formats", nargs="+", choices=formats, default=formats, help="memory")
+    commands = ["predict", "eval"]
+    add("--commands", nargs="+", choices=commands, default=commands, help="memory")
+    add("--requests", type=int, default=1_000_000, help="http: of the long run; 0 for none")
+    add("--training-rows", type=int, default=10_000_000, help="capped (10,000,000)")
+    add("--epochs", type=float, help="capped; by default, the run's own")
+    add("--caps", nargs="+", type=int, default=[1000, 0], help="capped: MB, or 0 for none (1000 0)")
+    add("--keep", type=Path, metavar="DIR", help="work there, and use any models that it has")
     add("--data", type=Path, default=os.environ.get("MPTRAIN_DATA"), help="(MPTRAIN_DATA)")
     flags = parser.parse_args(arguments)
     if not flags.data:
         parser.error("name the folder of the data sets, with --data or MPTRAIN_DATA")
-    folder = flags.data / "tables14"
-    tasks = json.loads((folder / "tasks.json").read_text("utf-8"))
-    table = Table("Microseconds to predict one row: the median of the turns.")
-    for name in flags.tables:
-        with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as run:
-            turns = measure(folder / f"{name}.csv", tasks[name], run, flags.rounds)
-        table.add({"table": name} | {key: statistics.median(own) for key, own in turns.items()})
-    print(table.markdown())
+    with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as scratch:
+        folder = (flags.keep or Path(scratch)).absolute()
+        folder.mkdir(exist_ok=True)
+        for name in flags.parts:
+            for table in PARTS[name](flags, folder):
+                print(f"\n## {name}\n\n{table.markdown()}", flush=True)

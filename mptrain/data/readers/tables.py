@@ -53,13 +53,13 @@ class Tables(Reader):
         return read_options
 
     def read(self, source: Source, read_options: ReadOptions) -> RawData:
-        from mptrain.data.tables.read import read_table_like, read_training_table  # Slow.
-
         if read_options.trained:
+            from mptrain.data.tables.read import read_table_like  # Slow.
+
             return read_table_like(source, read_options.trained, read_options)
-        raw_data, classes = read_training_table(source, read_options)
-        raw_data.classes = classes
-        return raw_data
+        from mptrain.data.tables.long.read import read_training_table  # Slow.
+
+        return read_training_table(source, read_options)
 
     def each_part(
         self, source: Source, read_options: ReadOptions, first: ChunkSize | None

@@ -93,18 +93,22 @@ def learn_categories(
     sizes = np.bincount(texts.codes[training], minlength=len(texts.distinct)).tolist()
     counts = {text: size for text, size in zip(texts.distinct, sizes, strict=True) if size}
     marked = bool(counts.pop("", 0))
+    categories = kept_categories(counts, rich)
+    if not rich and len(categories) < len(counts):
+        log.warning(
+            f"{name!r} has {len(counts):,} categories: the {len(categories)} commonest are kept"
+        )
+    column = Column(name, "category", categories=categories, marked=marked, hashed=hashed)
+    return column, places_among(texts, column.categories)
+
+
+def kept_categories(counts: dict[str, int], rich: bool) -> tuple[str, ...]:
+    """The categories that a model lists, given each one's number of rows."""
     common = sorted(counts, key=lambda text: (-counts[text], text))
     if rich and len(counts) > MAX_ONE_HOT:
         # Those of one row share an embedding, which so learns what to make of an unseen one.
-        common = [text for text in common if counts[text] > 1] or common[:1]
-    elif len(counts) > MAX_PLAIN_CATEGORIES:
-        common = common[:MAX_PLAIN_CATEGORIES]
-        log.warning(
-            f"{name!r} has {len(counts):,} categories: the {len(common)} commonest are kept"
-        )
-    categories = tuple(sorted(common))
-    column = Column(name, "category", categories=categories, marked=marked, hashed=hashed)
-    return column, places_among(texts, column.categories)
+        return tuple(sorted([text for text in common if counts[text] > 1] or common[:1]))
+    return tuple(sorted(common[:MAX_PLAIN_CATEGORIES]))
 
 
 def check_category_names(columns: list[Column]) -> None:

@@ -88,6 +88,7 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
     # The column of the groups, or of the times, that training was split by. Error bars heed it.
     split_by: str | None = None
     split_time: str | None = None
+    sampled: bool = False  # Whether the training table was so long that a sample was measured.
 
     def __post_init__(self) -> None:
         is_text = [column.kind == "text" for column in self.columns]

@@ -17,6 +17,7 @@ from mptrain.data.tables.features.fit import fit_features
 from mptrain.data.tables.features.spec import MAX_IDS, RichFeatures
 from mptrain.data.tables.missing_codes import without_codes
 from mptrain.data.tables.parsing.cells import Cells
+from mptrain.data.tables.parsing.precedents import Precedents
 from mptrain.data.tables.raw import RawTable
 from mptrain.data.tables.screening import exclusion
 from mptrain.data.tables.screening.copies import check_plain_copy, is_copy
@@ -40,55 +41,24 @@ class TableValues(NamedTuple):
 
 
 def learn_table(raw_table: RawTable, read_options: ReadOptions) -> TableValues:
-    raw_table = roles.without_weightless(raw_table, read_options)
-    learner = _Learner(raw_table, read_options)
-    columns = []
-    values = []
-    left_out = {}
-    for index in learner.readings:
-        learnt = learner.learn_column(index)
-        if isinstance(learnt, str):
-            left_out[index] = learnt
-            continue
-        columns.append(learnt[0])
-        values.append(learnt[1])
-    names = raw_table.names
-    reasons = {repr(names[n]) if names[n] else f"column {n + 1}": left_out[n] for n in left_out}
-    if not columns:
-        why = "".join(f"; {name} {reason}" for name, reason in list(reasons.items())[:3])
-        raise InputError(f"{raw_table.where} has no column to learn from{why}")
-    notices.report_left_out(reasons)
-    notices.describe(columns, values)
-    check_category_names(columns)
-    targets = learner.target_columns()
-    table = Table(
-        tuple(columns),
-        targets[0] if targets else None,
-        missing=read_options.missing,
-        not_missing=read_options.not_missing,
-        headerless_width=None if raw_table.has_header else len(raw_table.names),
-        features=learner.features(columns, values),
-        more_targets=targets[1:],
-        weight=learner.weight_column,
-        split_by=learner.split_column("groups"),
-        split_time=learner.split_column("time"),
-    )
-    keys = row_keys(learner.cells, columns, values, learner.rows)
-    splitter = learner.splitter._replace(keys=keys)
-    found = TableValues(table, values, weights=learner.weights, splitter=splitter)
-    found = found._replace(left_out=left_out)
-    if read_options.bagged:
-        found = found._replace(folds=learner.splitter.dealt(read_options.split_seed) % MAX_IDS)
-    if learner.targets:
-        return found._replace(targets=learner.targets.values, classes=learner.targets.classes)
-    return found
+    learner = Learner(raw_table, read_options)
+    columns, values = learner.columns()
+    notices.describe(columns, list(map(notices.missing_cells, values)))
+    return learner.finished(columns, values)
 
 
-class _Learner:
-    """What the columns have in common: the flags, the targets and the split."""
+class Learner:
+    """What the columns have in common: the flags, the targets and the split.
 
-    def __init__(self, raw_table: RawTable, read_options: ReadOptions) -> None:
-        self.cells = Cells(raw_table, read_options)
+    A long table's sample comes with the `precedents` of its other rows.
+    """
+
+    def __init__(
+        self, raw_table: RawTable, read_options: ReadOptions, precedents: Precedents | None = None
+    ) -> None:
+        raw_table = roles.without_weightless(raw_table, read_options)
+        self.cells = Cells(raw_table, read_options, precedents=precedents)
+        self._left_out: dict[int, str] = {}
         self._names = raw_table.names
         self._options = read_options
         self._rich = read_options.features == "rich"
@@ -121,7 +91,8 @@ class _Learner:
         target = next(iter(self._each_target), None)
         reader = ColumnReader(self.cells, self._flags, self.rows, target, self._rich)
         self.readings = reader.read_all(self.inputs)
-        self.splitter, self._useless = self._split(told, dropped)
+        self.choice = self._split(told, dropped)
+        self.splitter = self.choice.splitter
         count = len(self.rows)
         share = table_share(count) if read_options.val_split is None else read_options.val_split
         # For each of the rows that have a target, whether it is trained on.
@@ -131,6 +102,51 @@ class _Learner:
         self._training_rows = self.rows[self._training]
         self._training_weights = None if self.weights is None else self.weights[self._training]
 
+    def columns(self) -> tuple[list[Column], list[np.ndarray]]:
+        """The columns that are used, and their values in the rows that have a target."""
+        columns = []
+        values = []
+        for index in self.readings:
+            learnt = self.learn_column(index)
+            if isinstance(learnt, str):
+                self._left_out[index] = learnt
+                continue
+            columns.append(learnt[0])
+            values.append(learnt[1])
+        names = self._names
+        pairs = self._left_out.items()
+        reasons = {repr(names[n]) if names[n] else f"column {n + 1}": why for n, why in pairs}
+        if not columns:
+            why = "".join(f"; {name} {reason}" for name, reason in list(reasons.items())[:3])
+            raise InputError(f"{self.cells.raw_table.where} has no column to learn from{why}")
+        notices.report_left_out(reasons)
+        return columns, values
+
+    def finished(self, columns: list[Column], values: list[np.ndarray]) -> TableValues:
+        check_category_names(columns)
+        options = self._options
+        targets = self.target_columns()
+        table = Table(
+            tuple(columns),
+            targets[0] if targets else None,
+            missing=options.missing,
+            not_missing=options.not_missing,
+            headerless_width=None if self.cells.raw_table.has_header else len(self._names),
+            features=self.features(columns, values),
+            more_targets=targets[1:],
+            weight=self.weight_column,
+            split_by=self.split_column("groups"),
+            split_time=self.split_column("time"),
+        )
+        splitter = self.splitter._replace(keys=row_keys(self.cells, columns, values, self.rows))
+        found = TableValues(table, values, weights=self.weights, splitter=splitter)
+        found = found._replace(left_out=self._left_out)
+        if options.bagged:
+            found = found._replace(folds=self.splitter.dealt(options.split_seed) % MAX_IDS)
+        if self.targets:
+            return found._replace(targets=self.targets.values, classes=self.targets.classes)
+        return found
+
     def _targets_apart(self) -> list[exclusion.Target]:
         if not self.targets:
             return []
@@ -139,7 +155,7 @@ class _Learner:
 
     def _split(self, told: Splitter, dropped: set[int]) -> Choice:
         if self._options.split == "random":
-            return Choice(as_told(told), {})
+            return Choice(as_told(told), {}, as_told(told), is_told=True)
         columns = [reading.evidence for reading in self.readings.values()]
         for index in sorted(dropped):
             with contextlib.suppress(InputError):  # It may be dropped because it is unreadable.
@@ -181,7 +197,7 @@ class _Learner:
         """The column with its values in the rows that have a target, or why it is left out."""
         reading = self.readings[index]
         is_kept = index in self._flags.kept
-        if reason := reading.left_out or (None if is_kept else self._useless.get(index)):
+        if reason := reading.left_out or (None if is_kept else self.choice.left_out.get(index)):
             return reason
         column, values = self._fitted(index, reading)
         if column.kind == "text":

@@ -41,7 +41,8 @@ def quietly(items: Iterator[Item]) -> Iterator[Item]:
         yield made.pop()
 
 
-def describe(columns: Sequence[Column], values: Sequence[np.ndarray]) -> None:
+def describe(columns: Sequence[Column], gaps: Sequence[int]) -> None:
+    """Tells the columns' kinds, and how many cells each lacks."""
     names: dict[str, list[str]] = {heading: [] for heading in HEADINGS.values()}
     for column in columns:
         heading = HEADINGS[column.kind]
@@ -51,7 +52,6 @@ def describe(columns: Sequence[Column], values: Sequence[np.ndarray]) -> None:
     for heading, own in names.items():
         if own:
             log.info(f"{heading}: {listed(own)}")
-    gaps = list(map(missing_cells, values))
     if with_gaps := [column.name for column, gap in zip(columns, gaps, strict=True) if gap]:
         log.info(f"filled {sum(gaps):,} missing cells in {listed(with_gaps)}")
 

@@ -11,7 +11,7 @@ from mptrain.data.arrays.access import Array, LazyArray, take
 from mptrain.data.dataset import RawData
 from mptrain.data.paths import Source, name_of
 from mptrain.data.pipes import Pipe
-from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions
+from mptrain.data.preprocessing import Preprocessing, ReadOptions
 from mptrain.data.tables.apply import ModelReader
 from mptrain.data.tables.chunking import WHOLE, ChunkSize
 from mptrain.data.tables.columns import Column, Table
@@ -20,7 +20,7 @@ from mptrain.data.tables.drift.check import NewColumn, check_drift
 from mptrain.data.tables.drift.learn import profiled
 from mptrain.data.tables.features.encode import encode_rows
 from mptrain.data.tables.features.vectors import EncodedTexts
-from mptrain.data.tables.learn import TableValues, learn_table
+from mptrain.data.tables.learn import TableValues
 from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.raw import RawTable, listed
 from mptrain.data.tables.source import open_table, table_chunks
@@ -78,20 +78,20 @@ def open_training_table(source: Source, read_options: ReadOptions) -> RawTable:
     return open_table(source, wanted, read_options)
 
 
-def read_training_table(
-    source: Source, read_options: ReadOptions
-) -> tuple[RawData, dict[str, tuple[Label, ...]]]:
-    """The arrays, and the labels of `y` if it holds class numbers."""
-    raw_table = open_training_table(source, read_options)
-    found = learn_table(raw_table, read_options)
+def completed(found: TableValues, raw_table: RawTable, read_options: ReadOptions) -> TableValues:
+    """What was learnt of a training table, with any earlier model's features, and with profiles."""
     if read_options.earlier and read_options.resumes:
         found = resumed(found, read_options.earlier, Cells(raw_table, read_options))
     elif read_options.earlier:
         found = continued(found, read_options.earlier)
     table = profiled(found.table, found.values, found.targets, bool(found.classes))
-    found = found._replace(table=table)
-    contents = _arrays(found, name_of(source), training=True)
-    return contents, {"y": found.classes} if found.classes else {}
+    return found._replace(table=table)
+
+
+def training_arrays(found: TableValues, where: str) -> RawData:
+    contents = _arrays(found, where, training=True)
+    contents.classes = {"y": found.classes} if found.classes else {}
+    return contents
 
 
 def read_table_like(

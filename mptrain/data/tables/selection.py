@@ -12,6 +12,7 @@ class Selection(RawTable):
         super().__init__(whole.where, whole.names, len(rows))
         self.continental = whole.continental
         self.has_header = whole.has_header
+        self.is_whole = whole.is_whole
         self._whole = whole
         self.places = rows
 

@@ -3,7 +3,7 @@
 import functools
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +70,7 @@ def learn_targets(cells: Cells, read_options: ReadOptions) -> Targets | None:
     return Targets(rows, values, spellings=tuple(own.spellings[0] for own in each))
 
 
-def _refuse_wild(cells: Cells, index: int, values: np.ndarray) -> None:
+def refuse_wild(name: str, values: np.ndarray, real_numbers: Set[float]) -> None:
     """Refuses a target that is mistyped or else outweighs all other rows in a squared error."""
     if len(values) < MIN_ROWS_FOR_WILD:
         return
@@ -81,11 +81,11 @@ def _refuse_wild(cells: Cells, index: int, values: np.ndarray) -> None:
     if not jumps.any():
         return
     wild = set(values[sizes > largest[jumps.argmax()]].tolist())
-    if wild <= cells.real_numbers:
+    if wild <= real_numbers:
         return
     numbers = ",".join(map(shown, sorted(wild)))
     raise InputError(
-        f"the target {cells.raw_table.names[index]!r} has {shown(max(wild, key=abs))}, over "
+        f"the target {name!r} has {shown(max(wild, key=abs))}, over "
         f"{WILD_FACTOR:,} times as large as its other values: give --missing={numbers} if that is "
         f"a mistake, or else --not-missing={numbers}"
     )
@@ -130,7 +130,7 @@ def _one_target(cells: Cells, index: int, kind: TargetKind | None, exact: bool) 
     if len(distinct) < 2:
         raise InputError(f"the target {name!r} is the same in every row")
     if kind != "classes" and (kind or form != "number" or not are_classes(name, values)):
-        _refuse_wild(cells, index, values)
+        refuse_wild(name, values, cells.real_numbers)
         return Targets(rows, values, spellings=(written,))
     samples.classes_of(np.arange(len(distinct)), f"the target {name!r}")  # Checks their number.
     if not kind:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mptrain.data.arrays.access import spread
 from mptrain.data.dataset import Dataset
 from mptrain.data.splits import table_share
 from mptrain.errors import InputError
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 
 # Of a run's part of --max-time, the networks may take so much. The other members get the rest.
 NETWORKS_SHARE = 0.6
+# Of a long table, so many of the latest rows are scored, since their features are held in memory.
+MAX_LONG_BACKTEST_ROWS = 2**17
 
 log = logging.getLogger("mptrain")
 
@@ -145,7 +148,10 @@ class TableFit(SupervisedFit):
         if not latest.any():  # The model of --init-from has learnt them.
             return
         train = replace(whole, subset=np.flatnonzero(~latest))
-        inputs = Inputs(train, out_of_fold(train), replace(whole, subset=np.flatnonzero(latest)))
+        scored = np.flatnonzero(latest)
+        if whole.in_runs:
+            scored = scored[spread(len(scored), MAX_LONG_BACKTEST_ROWS)]
+        inputs = Inputs(train, out_of_fold(train), replace(whole, subset=scored))
         assert inputs.test
         networks, self.blend = self._blended_apart(
             inputs._replace(test=None), as_new(inputs.test, train)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from mptrain.data import learnt
 from mptrain.data.arrays.access import pieces, sample_bytes
 from mptrain.data.arrays.copies import inputs_of
 from mptrain.data.dataset import Dataset
@@ -15,10 +16,12 @@ from mptrain.data.images.listing import folder_of
 from mptrain.data.learnt import NO_MEMBER, Learnt
 from mptrain.net.graph import Graph
 from mptrain.net.layers.ensemble import ensemble_layers
+from mptrain.runtime.integers import ceil_div
 
 # Larger data is not hashed, since that would be one more pass over all of it.
 MAX_ARRAY_BYTES = 2**31
 MAX_PHOTOS = 2**17
+PART_ROWS = 2**20
 # So much is read of the middle of a photo's file.
 PHOTO_BYTES = 2**16
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -41,8 +44,17 @@ def hashes_of(data: Dataset, path: str | None) -> Hashes | None:
         keys = _of_photos(data, path) if is_photos else _of_array(data)
     if keys is None:
         return None
-    plain = _short(keys)
-    return Hashes(plain, plain if is_photos else _short(keys + _turns(keys) * GOLDEN_RATIO))
+    if is_photos:
+        return Hashes(_short(keys), _short(keys))
+    found = Hashes(*np.empty((2, len(keys)), np.uint32))
+    # Equal keys are in one part, and a part takes little memory.
+    parts = keys.astype(np.uint8) % min(ceil_div(len(keys), PART_ROWS), 255)
+    for part in range(int(parts.max()) + 1):
+        rows = np.flatnonzero(parts == part)
+        own = keys[rows]
+        found.plain[rows] = _short(own)
+        found.by_turn[rows] = _short(own + _turns(own) * GOLDEN_RATIO)
+    return found
 
 
 def hashed_columns(data: Dataset, earlier: Learnt | None) -> tuple[str, ...]:
@@ -61,13 +73,21 @@ def record_of(data: Dataset, hashes: Hashes | None, graph: Graph, earlier: Learn
     earlier = replace(earlier, columns=hashed_columns(data, earlier))
     if hashes is None:
         return replace(earlier, is_complete=False)
-    ids = data.ids(np.arange(len(data)))
+    ids = _lowest(hashes.by_turn, data.subset)
     members = np.full(len(ids), NO_MEMBER)
     table = data.preprocessing.table
     if table and table.bagged:
         last = list(ensemble_layers(graph.layers))[-1]
         members = folds_of(data)[ids].astype(np.int64) % graph.input_shapes(last)[0].width
     return earlier.extended(hashes.by_turn[ids], members)
+
+
+def _lowest(hashes: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+    """Those of the rows whose hashes a record may keep, with room for hashes that are equal."""
+    own = hashes if rows is None else hashes[rows]
+    place = min(len(own) - 1, 2 * learnt.MAX_SAMPLES)
+    places = np.flatnonzero(own <= np.partition(own, place)[place])
+    return places if rows is None else rows[places]
 
 
 def folds_of(data: Dataset) -> np.ndarray:

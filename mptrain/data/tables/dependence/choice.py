@@ -21,6 +21,20 @@ NAMES_GROUPS = "names the groups, so it says nothing of new ones (--keep keeps i
 class Choice(NamedTuple):
     splitter: Splitter
     left_out: dict[int, str]  # The columns that this split makes useless, each with the reason.
+    # For the other rows of a long table: the splitter before `with_copies`, and that one's note.
+    plain: Splitter
+    note: str = ""
+    is_told: bool = False  # Whether a flag has chosen it.
+
+
+def _choice(plain: Splitter, left_out: dict[int, str], note: str = "") -> Choice:
+    return Choice(with_copies(plain, note), left_out, plain, note)
+
+
+def with_copies(plain: Splitter, note: str) -> Splitter:
+    """Return the splitter with each row's copies on its side, and the note after its reason."""
+    splitter = _at_random(plain) if plain.kind == "random" else _with_copies(plain)
+    return splitter._replace(reason=splitter.reason + note)
 
 
 def as_told(splitter: Splitter) -> Splitter:
@@ -40,14 +54,14 @@ def choose_split(
 ) -> Choice:
     """Return the split that keeps dependent rows together. `told` has what the flags ask for."""
     if not any(column.is_input for column in columns):
-        return Choice(told, {})
+        return Choice(told, {}, told)
     copies = find_copies(columns, targets)
     splitter = told._replace(copies=copies, evens_classes=True)
     firsts = slice(None) if copies is None else np.unique(copies, return_index=True)[1]
     distinct = [column.among(firsts) for column in columns]
     left_out = {} if copies is None else _identifiers(distinct)
     if told.column:
-        return Choice(_with_copies(as_told(splitter)), left_out)
+        return _choice(as_told(splitter), left_out)._replace(is_told=True)
     distinct = [own._replace(is_input=False) if own.place in left_out else own for own in distinct]
     distinct_targets = [target.among(firsts) for target in targets]
     whole = {column.place: column.values for column in columns}
@@ -65,7 +79,7 @@ def choose_split(
             reason=f"the latest rows by {name!r}, as {series.sign} {OVERRIDE}",
         )
         if _has_classes_early(dated):
-            return Choice(_with_key(_with_copies(dated), distinct), left_out)
+            return _choice(dated, left_out, _key_note(distinct))
     if grouping:
         column = grouping.column
         if not grouping.is_informative:
@@ -79,8 +93,8 @@ def choose_split(
             column=column.name,
             reason=f"whole groups of {column.name!r}, as the rows of each have {shared} {OVERRIDE}",
         )
-        return Choice(_with_copies(grouped), left_out)
-    return Choice(_with_key(_at_random(splitter), distinct), left_out)
+        return _choice(grouped, left_out)
+    return _choice(splitter, left_out, _key_note(distinct))
 
 
 def _at_random(splitter: Splitter) -> Splitter:
@@ -94,13 +108,12 @@ def _at_random(splitter: Splitter) -> Splitter:
     return splitter._replace(reason=reason)
 
 
-def _with_key(splitter: Splitter, columns: Sequence[Evidence]) -> Splitter:
-    """Return the splitter with a reason that says so if its score is for known shops or users."""
+def _key_note(columns: Sequence[Evidence]) -> str:
+    """Return the end of a reason, which says so if the score is for known shops or users."""
     key = find_key(columns)
     if not key:
-        return splitter
-    note = f"the score is for known values of {key.name!r} (--split-by scores new ones)"
-    return splitter._replace(reason=f"{splitter.reason}; {note}")
+        return ""
+    return f"; the score is for known values of {key.name!r} (--split-by scores new ones)"
 
 
 def _identifiers(distinct: Sequence[Evidence]) -> dict[int, str]:

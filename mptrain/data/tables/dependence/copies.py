@@ -34,7 +34,7 @@ def find_copies(columns: Sequence[Evidence], targets: Sequence[Evidence]) -> np.
     """Return a number for each row that only its copies share, or None if no row has a copy."""
     inputs = [column for column in columns if column.is_input]
     # A serial number can pass for a feature, and would tell all copies apart.
-    inputs = [column for column in inputs if not _numbers_rows(column)] or inputs
+    inputs = [column for column in inputs if not numbers_rows(column)] or inputs
     sets = _unlikely_sets(inputs)
     if sets is not None and _share_targets(sets, targets):
         return sets
@@ -55,7 +55,7 @@ def _tell_apart(targets: Sequence[Evidence], inputs: Sequence[Evidence]) -> bool
     return len(np.unique(of_inputs + of_targets)) > MIN_TOLD_APART * len(np.unique(of_inputs))
 
 
-def _numbers_rows(column: Evidence) -> bool:
+def numbers_rows(column: Evidence) -> bool:
     values = column.values
     if column.kind != "number" or (values[:100] % 1 != 0).any():
         return False

@@ -43,13 +43,20 @@ def keyed_columns(columns: Sequence[Column], names: Sequence[str]) -> list[Colum
 
 
 def row_keys(
-    cells: Cells, columns: Sequence[Column], values: Sequence[np.ndarray], rows: np.ndarray
+    cells: Cells,
+    columns: Sequence[Column],
+    values: Sequence[np.ndarray],
+    rows: np.ndarray,
+    names: Sequence[str] | None = None,
 ) -> np.ndarray:
     """Return the key of each of those rows, from a model's columns and their values there.
 
     In a warm start only the earlier model's columns count, so that it knows rows that gain one.
+    `names` takes the place of those.
     """
-    keyed = set(map(key_name, keyed_columns(columns, cells.key_columns)))
+    keyed = set(
+        map(key_name, keyed_columns(columns, cells.key_columns if names is None else names))
+    )
     keys = np.zeros(len(rows), np.uint64)
     for column, own in zip(columns, values, strict=True):
         if key_name(column) not in keyed:
