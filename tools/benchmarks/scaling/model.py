@@ -32,8 +32,10 @@ CACHE_BYTES = 2**21  # More than this has come from afar in the timing, too.
 CALL_SECONDS = 40e-6
 # A worker's ops are timed in turns of at least this length, and in fewer turns if they are long.
 TURN_SECONDS = 3e-4
-TURNS = 7
+TURNS = 9
 TIMING_SECONDS = 1.0
+# A worker whose step is shorter may find its values still in its cache, so it takes one untimed.
+WARMED_SECONDS = 3e-3
 PARTS = ("work", "imbalance", "crossing", "barriers", "parent")
 INTERPRETER_ARGUMENTS = ("records", "steps", "control", "barrier")
 
@@ -129,14 +131,18 @@ class Call:
         began = time.thread_time()
         self.runner(in_turn)(0, 1)
         whole = time.thread_time() - began
-        count = min(max(1, self.steps // TURNS), math.ceil(TURN_SECONDS * workers / whole) * 8)
-        count = count if whole < TURN_SECONDS * workers else 1
+        count = min(math.ceil(TURN_SECONDS * workers / whole), max(1, self.steps // 2))
         turns = max(1, min(TURNS, int(TIMING_SECONDS / whole)))
+        runs = [self.runner(ops) for ops in tapes]
+        times: list[list[np.ndarray]] = [[] for _ in tapes]
+        for turn in range(turns):
+            for run, own in zip(runs, times, strict=True):
+                if whole < WARMED_SECONDS * workers:
+                    run(2 * turn * count, 1)
+                own.append(run((2 * turn + 1) * count, count))
         seconds = np.zeros((workers, barriers))
         for tid, (ops, numbers) in enumerate(zip(tapes, crossed, strict=True)):
-            run = self.runner(ops)
-            times = [run(turn * count, count) for turn in range(turns)]
-            each = np.quantile(times, 0.25, axis=0, method="lower")
+            each = np.quantile(times[tid], 0.25, axis=0, method="lower")
             # A barrier of one worker takes only as long as the timer.
             timer = min(each[place] for place, op in enumerate(ops) if op[0] == contract.BARRIER)
             seconds[tid] = np.bincount(numbers % barriers, (each - timer).clip(0), barriers)
