@@ -9,8 +9,8 @@ Block = TypeVar("Block")
 Result = TypeVar("Result")
 
 BLOCKS_PER_THREAD = 4
-# More threads would mostly wait for the lock.
-MAX_THREADS = 4
+# Each needs the lock for about an eighth of its time, so more would only wait for it.
+MAX_THREADS = 8
 
 
 def map_blocks(function: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:

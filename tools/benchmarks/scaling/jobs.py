@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import random
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -31,12 +32,16 @@ def settings_of(bench: Bench, job: str, **changes: Any) -> dict[str, Any]:
     return own | {"out": tempfile.mkdtemp(dir=bench.scratch), **bench.settings, **changes}
 
 
-def texts(bench: Bench, count: int) -> Path:
-    """A table of so many texts, spread over the data set."""
+def texts(bench: Bench, count: int) -> list[str]:
+    """So many texts, in a fixed random order."""
     with open(bench.data / TEXTS, newline="", encoding="utf-8") as file:
-        header, *rows = csv.reader(file)
+        found = [row["text"] for row in csv.DictReader(file)]
+    random.Random(0).shuffle(found)
+    return list(itertools.islice(itertools.cycle(found), count))
+
+
+def text_table(bench: Bench, count: int) -> Path:
     path = bench.scratch / f"texts-{count}.csv"
-    some = itertools.islice(itertools.cycle(rows[:: max(1, len(rows) // count)]), count)
     with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header, *some])
+        csv.writer(file).writerows([text] for text in ["text", *texts(bench, count)])
     return path

@@ -9,7 +9,7 @@ from statistics import median
 from mptrain.runtime.integers import ceil_div
 from tools.benchmarks.commands import timed, train_command
 from tools.benchmarks.contender import Contender, Crowd, race
-from tools.benchmarks.scaling.jobs import ENCODER, settings_of, texts
+from tools.benchmarks.scaling.jobs import ENCODER, settings_of, text_table
 from tools.benchmarks.table import Table
 from tools.benchmarks.workloads import WORKLOADS, Bench
 
@@ -55,10 +55,19 @@ def _embed_speed(bench: Bench, cores: int) -> Speed:
     count = (bench.samples or TEXTS) * cores
 
     def seconds(runs: int, workers: int, count: int) -> float:
-        command = [sys.executable, "-m", "mptrain", "embed", ENCODER, "--text", "text", "--quiet"]
-        command += ["--data", str(texts(bench, count)), "--workers", str(workers), "--out"]
+        command = [
+            sys.executable,
+            "-m",
+            "mptrain",
+            "embed",
+            ENCODER,
+            "--text",
+            "text",
+            "--no-cache",
+        ]
+        command += ["--data", str(text_table(bench, count)), "--workers", str(workers)]
         outs = [f"{tempfile.mkdtemp(dir=bench.scratch)}/vectors.npy" for _ in range(runs)]
-        return timed(*([*command, out] for out in outs))[0]
+        return timed(*([*command, "--quiet", "--out", out] for out in outs))[0]
 
     def speed(runs: int, workers: int) -> float:
         start = seconds(runs, workers, START_TEXTS * workers)

@@ -10,6 +10,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -20,14 +21,17 @@ from mptrain.engines.cpu.program import INTERPRETER, Program
 from mptrain.engines.cpu.stages import Phase
 from mptrain.kernels import contract, member_words
 from mptrain.runtime.arena import Ref
+from mptrain.runtime.cpus import TOPOLOGY
 from mptrain.runtime.pool import Space, WorkerPool
 from tools.benchmarks.scaling.crossing import crossing_bytes
 
-# These four are fitted to the rows measured on a Xeon, whose cores are far apart.
+# These three are fitted to the rows measured on a Xeon, whose cores are far apart.
 BYTES_PER_SECOND = 8e9
 BARRIER_SECONDS = 0.3e-6  # Times the root of the number of workers.
 UNEVENNESS = 0.03  # By which the slowest core lags, for each doubling of the workers.
-CACHE_BYTES = 2**21  # More than this has come from afar in the timing, too.
+# What a worker reads beyond a second-level cache has come from afar when it was timed, too.
+CACHE_FILE = Path(TOPOLOGY, "cpu0/cache/index2/size")
+CACHE_BYTES = 1024 * int(CACHE_FILE.read_text().strip("K\n")) if CACHE_FILE.exists() else 2**20
 # Handing a call to a worker process, and taking its answer.
 CALL_SECONDS = 40e-6
 # A worker's ops are timed in turns of at least this length, and in fewer turns if they are long.
@@ -59,6 +63,13 @@ class Step(NamedTuple):
             crossing=(seconds + fetching).max(0).sum() - slowest,
             barriers=barriers * BARRIER_SECONDS * math.sqrt(workers) if workers > 1 else 0,
         )
+
+
+def _mean_thread_time(run: Callable[[int, int], object], steps: int) -> float:
+    began = time.thread_time()
+    for step in range(steps):
+        run(step, 1)
+    return (time.thread_time() - began) / steps
 
 
 class Call:
@@ -134,6 +145,9 @@ class Call:
         count = min(math.ceil(TURN_SECONDS * workers / whole), max(1, self.steps // 2))
         turns = max(1, min(TURNS, int(TIMING_SECONDS / whole)))
         runs = [self.runner(ops) for ops in tapes]
+        if barriers == 1 and whole > WARMED_SECONDS * workers:
+            # One long interval needs no timers, and the thread's own clock ignores other programs.
+            return np.array([[_mean_thread_time(run, turns)] for run in runs])
         times: list[list[np.ndarray]] = [[] for _ in tapes]
         for turn in range(turns):
             for run, own in zip(runs, times, strict=True):

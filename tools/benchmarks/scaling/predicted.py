@@ -9,10 +9,13 @@ from mptrain.api.settings import gather_settings
 from mptrain.engines.cpu import barriers, schedule, sizing
 from mptrain.engines.cpu.layers import data
 from mptrain.engines.cpu.stages import Shard
+from mptrain.inference import encoding
 from mptrain.kernels.contract import TILE_VECTORS
+from mptrain.net.backbones.families import open_backbone
 from mptrain.runtime.target import LANES
+from mptrain.settings.groups import MachineSettings
 from mptrain.training.loop import Loop
-from tools.benchmarks.scaling.jobs import settings_of
+from tools.benchmarks.scaling.jobs import ENCODER, settings_of, texts
 from tools.benchmarks.scaling.model import PARTS, PretendedPool
 from tools.benchmarks.table import Table
 from tools.benchmarks.workloads import WORKLOADS, Bench
@@ -54,6 +57,23 @@ def pretended_run(bench: Bench, job: str, workers: int) -> tuple[PretendedPool, 
     return pool, samples[-1] - samples[WARM_BLOCK]
 
 
+def pretended_embedding(bench: Bench, workers: int) -> tuple[PretendedPool, int]:
+    """The pool after one part of the texts of `embed`, the second, and their number."""
+    pool = PretendedPool(workers)
+    backbone = open_backbone(ENCODER)
+    graph = backbone.encoder()
+    machine = MachineSettings(workers=workers)
+    encoder = encoding.Encoding(graph, backbone.tensors(graph), machine, is_cached=False)
+    part = texts(bench, encoding.TEXTS_PER_WORKER * workers)
+    with pool.watching(), mock.patch.object(encoding, "ThreadPool", return_value=pool):
+        for _ in range(2):
+            pool.count_parent()
+            pool.spent.clear()
+            next(encoding.each_text_vector(encoder, backbone.input, part, len(part)))
+    pool.count_parent()
+    return pool, len(part)
+
+
 def predict(bench: Bench, jobs: list[str], counts: list[int]) -> list[Table]:
     gains = Table(
         "PREDICTED, not measured: the gain over one worker with the default number of workers on "
@@ -62,14 +82,17 @@ def predict(bench: Bench, jobs: list[str], counts: list[int]) -> list[Table]:
     causes = Table("PREDICTED: the time by cause, in percent. Repeated work counts as work.")
     for job in jobs:
         row = {"job": job}
-        alone = None
         for cores in sorted({1, *counts}):
-            pool, samples = pretended_run(bench, job, cores)
+            if job == "embed":
+                pool, samples = pretended_embedding(bench, cores)
+            else:
+                pool, samples = pretended_run(bench, job, cores)
             seconds = pool.spent.total()
-            alone = alone or seconds
-            row.setdefault("samples/s on 1", samples / seconds)
+            alone = row.setdefault("samples/s on 1", samples / seconds)
             if cores > 1:
-                row[str(cores)] = f"{alone / seconds:.1f}" + f" ({pool.used})" * (pool.used < cores)
+                row[str(cores)] = f"{samples / seconds / alone:.1f}" + f" ({pool.used})" * (
+                    pool.used < cores
+                )
             if cores in (16, max(counts)):
                 shares = {part: round(100 * pool.spent[part] / seconds) for part in PARTS}
                 causes.add({"job": job, "cores": cores, **shares})

@@ -33,6 +33,10 @@ TILES_AHEAD = 4
 GROUP_ROWS = 1024
 MAX_GROUPS = 16
 MAX_GROUP_VALUES = 2**21
+# Smaller groups cost little if all their gradients stay in the cache, and many workers can then
+# each keep to their own samples.
+NEAR_GROUP_ROWS = 256
+NEAR_GROUP_VALUES = 2**16
 # Pixels whose channels are a multiple of this fight over a few sets of the cache. So a panel of
 # them is packed, as in BLIS, if enough rows reuse it and it is not too large.
 CONFLICTING_CHANNELS = 128
@@ -177,5 +181,6 @@ class BackwardWeights:
 
 def groups_for(batch: int, pixels: int, size: int) -> int:
     """How many groups of samples sum a gradient of `size` values: by shape alone."""
-    most = min(MAX_GROUPS, batch, batch * pixels // GROUP_ROWS, MAX_GROUP_VALUES // size)
-    return floor_power_of_two(max(most, 1))
+    large = min(batch * pixels // GROUP_ROWS, MAX_GROUP_VALUES // size)
+    small = min(batch * pixels // NEAR_GROUP_ROWS, NEAR_GROUP_VALUES // size)
+    return floor_power_of_two(min(MAX_GROUPS, batch, max(large, small, 1)))

@@ -45,6 +45,7 @@ class MemberEngine(CpuEngine):
         self.queue = MemberQueue(members, GradientMode(config, bfloat16=bfloat16), pool, profile)
         self._common: Tensors = {}  # The tensors that no member changes.
         self._is_gathered = False  # Whether the whole graph has the members' present weights.
+        self._average: Tensors | None = None  # As it was last read, if the workers still have it.
 
     def train(
         self, samples: Samples, plan: UpdatePlan, on_progress: ProgressCallback | None = None
@@ -52,6 +53,7 @@ class MemberEngine(CpuEngine):
         queue = self.queue
         program = queue.program
         self._is_gathered = False
+        self._average = None
         found = steps.encodings(queue.compiled.sources, samples)
         encodings = [found[name] for name in program.arrays]
         arrays = [self._reachable(samples.arrays[name]) for name in program.arrays]
@@ -114,10 +116,13 @@ class MemberEngine(CpuEngine):
         self._is_gathered = False
 
     def get_average(self) -> Tensors:
-        return self._whole(self.queue.tensors.read(self.queue.averages.values()))
+        self._average = self._whole(self.queue.tensors.read(self.queue.averages.values()))
+        return self._average
 
     def set_average(self, tensors: Tensors) -> None:
-        self.queue.tensors.write(self.queue.averages.values(), tensors)
+        if tensors is not self._average:
+            self.queue.tensors.write(self.queue.averages.values(), tensors)
+        self._average = None
 
     def profile(self) -> list[tuple[str, float]]:
         return self.queue.profile()
