@@ -1,53 +1,35 @@
-"""The defaults on tables, beside those of CatBoost and LightGBM, on one core each.
+"""The defaults on tables, beside CatBoost, LightGBM and a linear model, on one core each.
 
 The data folder holds tables14/ and tables17/, each with NAME.csv and a tasks.json that has each
-table's target, task and the whole-number columns that are categories. `--checks` adds texts, a
-forecast, a wild cell and growth, which read banking/ too.
+table's target, task and the whole-number columns that are categories. The other groups are made
+here: `noise` adds 100 columns of noise to six tables, `small` has ten of under 1,000 rows, and
+`drawn` has five that each suit one family of models. `--checks` reads banking/ too.
 """
 
 import argparse
 import json
+import logging
+import multiprocessing
 import os
+import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
-from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import mptrain
-from mptrain.api.inputs import load_inputs
-from mptrain.settings.settings import Settings
-from tools.benchmarks import machine
-from tools.benchmarks.reading import ROOT, measure
-from tools.benchmarks.table import Table
-from tools.benchmarks.trees import fit_trees
+from mptrain.runtime.launch import ONE_THREAD
+from tools.benchmarks import machine, table_summary, trees
+from tools.benchmarks.reading import ROOT, Usage, measure
+from tools.benchmarks.table_cases import GROUPS, HELD_OUT, Case, all_cases, write_split
+from tools.benchmarks.table_summary import EFFORTS, SCRIPT, Record
+from tools.benchmarks.trees import PEERS, fit_peer
 
-PEERS = ("catboost", "lightgbm")
-COLLECTIONS = ("tables14", "tables17")
-# The copies of its rows are dropped, or the test would have rows of the training data.
-WITH_COPIES = "tables17"
-TEST_SHARE = 0.2
 LEVEL = 0.9
-NOTE = (
-    "Log-loss or RMSE on a random fifth, or the latest of a dated table, as the geometric mean "
-    "over the seeds {}. CPU seconds are those of mptrain's whole command, and of a peer's fit "
-    "alone. Coverage is of 90% intervals. The errors' 95% intervals are of the first seed."
-)
-
-
-def split(
-    source: Path, folder: Path, seed: int, tested: np.ndarray | None = None
-) -> tuple[Path, Path]:
-    """Holds out the rows at the places `tested`, or random ones. Cells stay as written."""
-    frame = pd.read_csv(source, dtype=str, keep_default_na=False)
-    held = np.random.default_rng(seed).permutation(len(frame)) < TEST_SHARE * len(frame)
-    if tested is not None:
-        held = np.isin(np.arange(len(frame)), tested)
-    frame[~held].to_csv(folder / "train.csv", index=False)
-    frame[held].to_csv(folder / "test.csv", index=False)
-    return folder / "train.csv", folder / "test.csv"
+CHECKS = ("latency", "wild", "forecast", "texts", "growth")
 
 
 def test_loss(predictions: np.ndarray, truths: pd.Series, classes: list[str] | None) -> float:
@@ -57,122 +39,159 @@ def test_loss(predictions: np.ndarray, truths: pd.Series, classes: list[str] | N
     return float(-np.log(predictions[np.arange(len(places)), places].clip(1e-15)).mean())
 
 
-def train(data: Path, target: str, out: Path, *flags: str, checkout: Path = ROOT) -> Any:
+def train(data: Path, target: str, out: Path, *flags: str, checkout: Path = ROOT) -> Usage:
     command = ["-m", "mptrain", "train", "--data", str(data), "--target", target, "--out", str(out)]
     return measure(*command, "--overwrite", "--quiet", "--workers", "1", *flags, checkout=checkout)
 
 
-def own_settings(task: dict[str, Any]) -> dict[str, str]:
-    settings = {"categorical": ",".join(task["categorical"])} if task["categorical"] else {}
-    return settings | ({} if task["task"] == "classify" else {"task": "regress"})
+def _overlaps(val: dict[str, Any], test: dict[str, Any]) -> bool:
+    """Whether the run's own interval for its loss meets that of the test's."""
+    low = max(val["val_loss_low"], test["loss_low"])
+    return bool(low <= min(val["val_loss_high"], test["loss_high"]))
 
 
-def latest_rows(source: Path, task: dict[str, Any]) -> np.ndarray | None:
-    """The places of the latest rows, if a run finds that the table runs along a date."""
-    settings = Settings(data=str(source), target=task["target"], **own_settings(task))
-    splitter = load_inputs(settings).train.any_splitter()
-    return None if splitter.times is None else splitter.rows[splitter.held_out(TEST_SHARE, 0)]
-
-
-def without_copies(source: Path, folder: Path) -> Path:
-    frame = pd.read_csv(source, dtype=str, keep_default_na=False)
-    frame.drop_duplicates().to_csv(folder / source.name, index=False)
-    return folder / source.name
-
-
-def overlap(val: dict[str, Any], test: dict[str, Any], name: str) -> bool:
-    lows = (val[f"val_{name}_low"], test[f"{name}_low"])
-    return max(lows) <= min(val[f"val_{name}_high"], test[f"{name}_high"])
-
-
-def one_split(
-    source: Path, task: dict[str, Any], folder: Path, seed: int, flags: argparse.Namespace
-) -> tuple[dict[str, float], dict[str, Any]]:
-    """The losses and the seconds, and what the run and `eval` say of the error."""
-    train_file, test_file = split(source, folder, seed, latest_rows(source, task))
-    truths = pd.read_csv(test_file)[task["target"]]
-    own = [*flags.flags.split()]
-    own += [word for key, value in own_settings(task).items() for word in (f"--{key}", value)]
-    row = {}
-    for name, checkout in (("other", flags.other), ("mptrain", ROOT)):
-        if checkout:
-            usage = train(train_file, task["target"], folder / name, *own, checkout=checkout)
-            model = mptrain.load(folder / name, workers=1)
-            classes = list(map(str, model.classes)) or None
-            row[name] = test_loss(model.predict(test_file, allow_drift=True), truths, classes)
-            row[f"{name} s"] = usage.cpu_seconds
-    for peer in flags.peers:
-        fit = fit_trees(peer, train_file, test_file, task)
-        row[peer] = test_loss(fit.predictions, truths, classes and sorted(classes))
-        row[f"{peer} s"] = fit.cpu_seconds
+def _add_run(record: Record, name: str, run: Path, test_file: Path, truths: pd.Series) -> None:
+    model = mptrain.load(run, workers=1)
+    classes = list(map(str, model.classes)) or None
+    record.losses[name] = test_loss(model.predict(test_file, allow_drift=True), truths, classes)
     if not classes:
         lower, upper = model.predict_interval(test_file, LEVEL, allow_drift=True)
-        row["coverage"] = truths.between(lower[:, 0], upper[:, 0]).mean()
-    val = json.loads((folder / "mptrain" / "result.json").read_text())
-    test = model.evaluate(test_file, allow_drift=True)
-    return row, {
-        "split": val["split"],
-        "validation error": f"{val['val_error_low']:.4g} to {val['val_error_high']:.4g}",
-        "test error": f"{test['error_low']:.4g} to {test['error_high']:.4g}",
-        **{f"{name} overlaps": overlap(val, test, name) for name in ("error", "loss")},
-    }
+        record.coverage[name] = float(truths.between(lower[:, 0], upper[:, 0]).mean())
+    val = json.loads((run / "result.json").read_text())
+    record.overlaps[name] = _overlaps(val, model.evaluate(test_file, allow_drift=True))
 
 
-def all_tasks(data: Path) -> dict[str, tuple[Path, dict[str, Any]]]:
-    """Each table's file and task, by its name."""
-    tasks = {}
-    for collection in COLLECTIONS:
-        for name, task in json.loads((data / collection / "tasks.json").read_text()).items():
-            tasks[name] = (data / collection / f"{name}.csv", task)
-    return tasks
+def one_split(case: Case, seed: int, peers: list[str], flags: argparse.Namespace) -> Record:
+    """Runs each contender on one split, in turn."""
+    logging.getLogger("mptrain").setLevel(logging.ERROR)
+    record = Record(case.name, case.group, case.table in HELD_OUT, seed)
+    target = case.task["target"]
+    own = [word for key, value in case.settings.items() for word in (f"--{key}", value)]
+    own += flags.flags.split()
+    with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as scratch:
+        folder = Path(scratch)
+        train_file, test_file = write_split(case, seed, folder)
+        truths = pd.read_csv(test_file)[target]
+        runs = [(f"{effort} {flags.flags}".strip(), effort, ROOT) for effort in flags.efforts]
+        runs += [("other", flags.efforts[0], flags.other)] if flags.other else []
+        for number, (name, effort, checkout) in enumerate(runs):
+            run = folder / f"run{number}"
+            usage = train(train_file, target, run, "--effort", effort, *own, checkout=checkout)
+            record.seconds[name] = usage.cpu_seconds
+            _add_run(record, name, run, test_file, truths)
+        if "fast" in flags.efforts:
+            arguments = str(train_file), json.dumps(case.task), str(folder / "model.txt")
+            record.seconds[SCRIPT] = measure(trees.__file__, *arguments).cpu_seconds
+        for peer in peers:
+            fit = fit_peer(peer, train_file, test_file, case.task)
+            record.losses[peer] = test_loss(fit.predictions, truths, fit.classes)
+            record.seconds[peer] = fit.cpu_seconds
+    return record
 
 
-def against_trees(flags: argparse.Namespace, folder: Path) -> Table:
-    tasks = all_tasks(flags.data)
-    table = Table(NOTE.format(", ".join(map(str, flags.seeds))))
-    ratios: dict[str, list[float]] = {}
-    overlaps: dict[str, list[bool]] = {"error overlaps": [], "loss overlaps": []}
-    for name in flags.tables or tasks:
-        source, task = tasks[name]
-        if source.parent.name == WITH_COPIES:
-            source = without_copies(source, folder)
-        results = [one_split(source, task, folder, seed, flags) for seed in flags.seeds]
-        splits, intervals = zip(*results, strict=True)
-        means = {key: geometric_mean(own[key] for own in splits) for key in splits[0]}
-        row = {key: value if key.endswith(" s") else f"{value:.5g}" for key, value in means.items()}
-        for peer in [*flags.peers, *(["other"] if flags.other else [])]:
-            for key, unit in ((f"loss over {peer}", ""), (f"time over {peer}", " s")):
-                ratios.setdefault(key, []).append(means["mptrain" + unit] / means[peer + unit])
-                row[key] = f"{ratios[key][-1]:.3f}"
-        for key, found in overlaps.items():
-            found += [own[key] for own in intervals]
-        table.add({"table": name, **row, **intervals[0]})
-    for name, summary in (("geometric mean", geometric_mean), ("median", median), ("worst", max)):
-        table.add({"table": name, **{key: f"{summary(own):.3f}" for key, own in ratios.items()}})
-    table.add({"table": "all", **{k: f"{sum(own)} of {len(own)}" for k, own in overlaps.items()}})
-    return table
+def warm_up(folder: Path) -> None:
+    """Has the kernels compiled that a table's runs use, so that no timed run does that."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=400)
+    frame = pd.DataFrame({"x": x, "shop": [f"shop {n % 20}" for n in range(len(x))]})
+    for targets in (x + random.normal(size=len(x)), np.exp(x), np.where(x > 0, "high", "low")):
+        frame.assign(y=targets).to_csv(folder / "warm.csv", index=False)
+        train(folder / "warm.csv", "y", folder / "warm", "--epochs", "2", "--keep", "x")
+
+
+def _take_core(free: Any) -> None:
+    core = free.get()
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[core]})
+
+
+def against_peers(
+    cases: list[Case], known: list[Record], flags: argparse.Namespace
+) -> list[Record]:
+    """Runs each case on each split, the largest tables first, and notes each result at once."""
+    reused = {(each.case, each.seed, peer) for each in known if flags.reuse for peer in each.losses}
+    os.environ.update(ONE_THREAD)
+    context = multiprocessing.get_context("spawn")
+    free = context.SimpleQueue()
+    for core in range(flags.jobs):
+        free.put(core)
+    records = []
+    with ProcessPoolExecutor(flags.jobs, context, _take_core, (free,)) as pool:
+        started = []
+        for seed in flags.seeds:
+            for case in sorted(cases, key=lambda case: -case.size):
+                peers = [peer for peer in flags.peers if (case.name, seed, peer) not in reused]
+                started.append(pool.submit(one_split, case, seed, peers, flags))
+        try:
+            for done in as_completed(started):
+                records.append(done.result())
+                print(records[-1].progress(), file=sys.stderr)
+                if flags.results:
+                    table_summary.append_record(flags.results, records[-1])
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return records
+
+
+def chosen_cases(flags: argparse.Namespace, parser: argparse.ArgumentParser) -> list[Case]:
+    cases = all_cases(flags.data)
+    if unknown := set(flags.tables or ()).difference(case.name for case in cases):
+        parser.error(f"{min(unknown)!r} is none of {', '.join(case.name for case in cases)}")
+    cases = [case for case in cases if case.group in flags.groups]
+    cases = [case for case in cases if not flags.tables or case.name in flags.tables]
+    if flags.part:
+        cases = [case for case in cases if (case.table in HELD_OUT) == (flags.part == "held-out")]
+    return cases
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("tools/bench.py tables", description=__doc__)
+    add = parser.add_argument
+    add("--groups", nargs="+", choices=GROUPS, default=GROUPS, help="by default, all")
+    add("--tables", nargs="+", metavar="NAME", help="such as pima, pima.small or delays.drawn")
+    add("--part", choices=("tuning", "held-out"), help="only the tables of that part")
+    add("--seeds", nargs="+", type=int, default=[0], help="of the splits (0)")
+    add("--efforts", nargs="*", choices=EFFORTS, default=EFFORTS, help="by default, all")
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="by default, all")
+    add("--jobs", type=int, default=1, help="splits at a time, each on a core of its own (1)")
+    add("--results", type=Path, metavar="FILE", help="add the results there, and summarise it all")
+    add("--reuse", action="store_true", help="skip a peer whose loss is in --results already")
+    add("--summary", action="store_true", help="only summarise --results")
+    add("--flags", default="", help="more flags for mptrain, as in --flags='--epochs 5'")
+    add("--other", type=Path, metavar="DIR", help="also run the mptrain of the checkout there")
+    add("--checks", nargs="*", choices=CHECKS, help="run these other checks instead, or all")
+    add("--rows", nargs="+", type=int, default=[100_000, 1_000_000], help="for the check of growth")
+    add("--data", type=Path, default=os.environ.get("MPTRAIN_DATA"), help="(MPTRAIN_DATA)")
+    return parser
 
 
 def main(arguments: list[str]) -> int:
     from tools.benchmarks.table_checks import checks
 
-    parser = argparse.ArgumentParser("tools/bench.py tables", description=__doc__)
-    add = parser.add_argument
-    add("--tables", nargs="+", metavar="NAME", help="by default, all")
-    add("--seeds", nargs="+", type=int, default=[0], help="of the splits (0)")
-    add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    add("--flags", default="", help="more flags for mptrain, as in --flags='--effort fast'")
-    add("--other", type=Path, metavar="DIR", help="also run the mptrain of the checkout there")
-    add("--checks", action="store_true", help="run the other checks instead")
-    add("--data", type=Path, default=os.environ.get("MPTRAIN_DATA"), help="(MPTRAIN_DATA)")
+    parser = make_parser()
     flags = parser.parse_args(arguments)
-    if not flags.data:
+    if (flags.summary or flags.reuse) and not flags.results:
+        parser.error("--summary and --reuse need --results")
+    if not (flags.data or flags.summary):
         parser.error("name the folder of the data sets, with --data or MPTRAIN_DATA")
     flags.other = flags.other and flags.other.resolve()
-    if flags.other and not (flags.other / "mptrain").is_dir():
-        parser.error(f"{flags.other} is no checkout of mptrain")
-    print("; ".join(f"{key} {value}" for key, value in machine.describe().items()))
-    with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as scratch:
-        table = (checks if flags.checks else against_trees)(flags, Path(scratch))
-    print(f"\n## tables\n\n{table.markdown()}")
+    if flags.other and not ((flags.other / "mptrain").is_dir() and flags.efforts):
+        parser.error("--other needs a checkout of mptrain, and one of --efforts to compare")
+    facts = machine.describe()
+    if not 1 <= flags.jobs <= facts["cores"]:
+        parser.error(f"--jobs is from 1 to {facts['cores']}")
+    records = table_summary.read_records(flags.results) if flags.results else []
+    print("; ".join(f"{key} {value}" for key, value in facts.items()))
+    if not flags.summary:
+        flags.data = flags.data.resolve()
+        cases = chosen_cases(flags, parser) if flags.checks is None else []
+        with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as scratch:
+            warm_up(Path(scratch))
+            if flags.checks is not None:
+                table = checks(flags.checks or CHECKS, flags, Path(scratch))
+                print(f"\n## tables: checks\n\n{table.markdown()}")
+                return 0
+        records += against_peers(cases, records, flags)
+    for title, table in table_summary.summaries(records).items():
+        print(f"\n## tables: {title}\n\n{table.markdown()}")
     return 0
