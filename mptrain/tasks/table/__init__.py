@@ -26,11 +26,13 @@ from mptrain.settings.settings import Settings
 from mptrain.tasks.classify import Classify
 from mptrain.tasks.regress import Regress
 from mptrain.tasks.supervised.task import Supervised
+from mptrain.tasks.supervised.transfer import NEVER
 from mptrain.tasks.table.defaults import BUDGETS, Effort, table_net, table_training
 from mptrain.tasks.table.fit import TableFit
 from mptrain.tasks.table.head import TableHead
 from mptrain.tasks.table.intervals import check_interval, interval_ends
 from mptrain.tasks.table.options import TableOptions
+from mptrain.tasks.table.texts import read_with_encoder, texts_in_training, with_text_defaults
 from mptrain.training.build import written_layers
 from mptrain.training.head import Head, open_loss, parse_loss
 from mptrain.training.inputs import Inputs, Sources
@@ -65,7 +67,11 @@ class OnTable(Supervised):
         assert preprocessing.table
         return f"{self.name} {listed(column.name for column in preprocessing.table.targets)}"
 
+    def prepare(self, settings: Settings) -> Settings:
+        return with_text_defaults(settings)
+
     def read_options(self, settings: Settings, general: ReadOptions) -> ReadOptions:
+        general = replace(general, backbone=False)  # It is one for texts, and not for photos.
         network = settings.network
         earlier = read_model(network.init_from).preprocessing.table if network.init_from else None
         effort = settings.group(TableOptions).effort
@@ -83,7 +89,7 @@ class OnTable(Supervised):
         )
 
     def read(self, settings: Settings, read_options: ReadOptions, sources: Sources) -> Inputs:
-        inputs = super().read(settings, read_options, sources)
+        inputs = read_with_encoder(settings, read_options, sources)
         if settings.network.loss and parse_loss(settings.network.loss).link == "exp":
             _check_counts(inputs.train)
         return inputs
@@ -95,6 +101,8 @@ class OnTable(Supervised):
             return super().recipe(settings, data)
         budget = BUDGETS[settings.group(TableOptions).effort or "default"]
         chosen = {"features": "rich", **table_training(settings, budget, len(data))}
+        if preprocessing.table.encoder and settings.stopping.is_open:
+            chosen["save_every"] = NEVER  # Writing the encoder takes longer than a block.
         if not settings.network.has_layers:
             chosen["net"] = table_net(settings, budget, data)
             chosen["blend"] = "all"
@@ -104,7 +112,8 @@ class OnTable(Supervised):
         return TableHead(preprocessing, self.loss)
 
     def fit(self, run: Run) -> Result:
-        return TableFit(run, self.head(run.inputs.train.preprocessing)).fit()
+        with texts_in_training(run.inputs.train):
+            return TableFit(run, self.head(run.inputs.train.preprocessing)).fit()
 
     def outputs(
         self, session: InferenceSession, request: Request
