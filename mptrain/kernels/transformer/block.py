@@ -75,9 +75,8 @@ def _block(
     def pack_row(packed: Packed, row: int, values: Floats, depth: int, matrix: Matrix) -> None:
         for start in range(0, depth, DEPTH):
             slot = start // DEPTH * ROWS + row
-            target = packed.values + slot * row_words
             facts = packed.facts + slot * ROW_FACTS
-            pack(target, facts, values + start, min(DEPTH, depth - start), matrix.table)
+            pack(packed.values, slot, facts, values + start, min(DEPTH, depth - start), matrix.table)
 
     @inline
     def apply(block: Block, rows: int, matrix: Matrix, unit: int, units: int, out: Output) -> None:

@@ -26,10 +26,9 @@ from mptrain.kernels.transformer.epilogue import (
     Word,
     emit_cell,
     emit_spread,
-    fetch,
     finish,
 )
-from mptrain.kernels.transformer.paired import add_fours
+from mptrain.kernels.transformer.paired import add_fours, store_fours
 from mptrain.kernels.transformer.rows import clear_row, copy_row, round_up
 from mptrain.kernels.vector import (
     BITS,
@@ -38,15 +37,16 @@ from mptrain.kernels.vector import (
     load,
     primitive,
     splat,
-    store,
     total,
     where,
 )
-from mptrain.runtime.jit import Floats, inline, kernel
+from mptrain.runtime.jit import Floats, inline, kernel, prefetch
 from mptrain.runtime.target import LANES
 
 # The values of a packed row.
 PITCH = DEPTH
+# From a row of a tile to the next.
+ROW_STEP = 4 if PAIRED else PITCH
 # Of each four inputs, the first two are a pair.
 _pair_starts = primitive(MASK())(lambda builder: BITS([lane % 4 == 0 for lane in range(LANES)]))
 
@@ -54,7 +54,7 @@ _pair_starts = primitive(MASK())(lambda builder: BITS([lane % 4 == 0 for lane in
 @changes_tile
 def _add_input(builder: Any, a: Any, b: Any) -> Any:
     return lambda i, j, old: fma(
-        builder, emit_spread(builder, a, i * PITCH), emit_cell(builder, b, Word(0), 0, j), old
+        builder, emit_spread(builder, a, i * ROW_STEP), emit_cell(builder, b, Word(0), 0, j), old
     )
 
 
@@ -71,12 +71,16 @@ def _unscaled(builder: Any, facts: Any) -> Any:
     return lambda i, j, old: builder.fmul(old, emit_spread(builder, facts, i * ROW_FACTS))
 
 
-@kernel
-def pack(packed: Floats, facts: Floats, row: Floats, depth: int, table: Floats) -> None:
-    """Pack up to DEPTH inputs of a row. It may clear `row` up to a multiple of four vectors."""
-    if not PAIRED:
-        copy_row(packed, row, depth)
-        return
+def _pack_plainly(
+    packed: Floats, slot: int, facts: Floats, row: Floats, depth: int, table: Floats
+) -> None:
+    copy_row(packed + slot * PITCH, row, depth)
+
+
+def _pack_paired(
+    packed: Floats, slot: int, facts: Floats, row: Floats, depth: int, table: Floats
+) -> None:
+    target = packed + (slot - slot % FLOAT_HEIGHT) * PITCH + slot % FLOAT_HEIGHT * ROW_STEP
     end = round_up(depth, 2 * LANES)
     clear_row(row + depth, end - depth)
     even_squares = odd_squares = even_pairs = odd_pairs = splat(0.0)
@@ -95,7 +99,41 @@ def pack(packed: Floats, facts: Floats, row: Floats, depth: int, table: Floats) 
     facts[0] = 1 / scale
     facts[1] = -pairs * scale * scale
     for at in range(0, end, LANES):
-        store(packed + at, load(row + at) * scale)
+        store_fours(target + at * FLOAT_HEIGHT, load(row + at) * scale)
+
+
+@inline
+def _paired_tile(op: Product, row: int, unit: int, b: Floats, depth: int, tiles: int) -> Any:
+    matrix = op.matrix
+    a = op.packed + row * PITCH
+    facts = op.facts + row * ROW_FACTS
+    table = matrix.table + TABLE_HEADER + op.first_input // DEPTH * round_up(matrix.units, PANEL)
+    tile = _corrections(zero_tile(FLOAT_HEIGHT, TILE_VECTORS), facts, table + unit)
+    fours = depth // 4
+    if fours > 0:
+        # The tiles of a panel fetch the next panel between them.
+        step = min(LINE, (4 * PANEL + tiles - 1) // tiles)
+        coming = b + PANEL * matrix.depth + row // FLOAT_HEIGHT * fours * step
+        tile = add_fours(tile, a, b, fours, coming, 4 * step)
+    for k in range(4 * fours, depth):
+        tile = _add_input(tile, a + 4 * fours * FLOAT_HEIGHT + k % 4, b + k * PANEL)
+    return _unscaled(tile, facts)
+
+
+@inline
+def _plain_tile(op: Product, row: int, unit: int, b: Floats, depth: int, tiles: int) -> Any:
+    step = min(LINE, (PANEL + tiles - 1) // tiles)
+    coming = b + PANEL * op.matrix.depth + row // FLOAT_HEIGHT * depth * step
+    tile = zero_tile(FLOAT_HEIGHT, TILE_VECTORS)
+    for k in range(depth):
+        tile = _add_input(tile, op.packed + row * PITCH + k, b + k * PANEL)
+        prefetch(coming + k * step, 2)
+    return tile
+
+
+# Packs up to DEPTH inputs of a row. It may clear `row` up to a multiple of four vectors.
+pack = kernel(_pack_paired if PAIRED else _pack_plainly)
+_tile = _paired_tile if PAIRED else _plain_tile
 
 
 @inline
@@ -103,26 +141,9 @@ def multiply(op: Product) -> None:
     """Do a product whose rows were packed by `pack`."""
     matrix = op.matrix
     depth = min(DEPTH, matrix.depth - op.first_input)
-    paired = depth - depth % 4 if PAIRED else 0
-    table = matrix.table + TABLE_HEADER + op.first_input // DEPTH * round_up(matrix.units, PANEL)
     tiles = (op.rows + FLOAT_HEIGHT - 1) // FLOAT_HEIGHT
-    ahead = round_up(depth * PANEL // tiles + 1, LINE)
     for column in range(0, op.units, PANEL):
         unit = op.first_unit + column
         b = matrix.weights + unit * matrix.depth + op.first_input * PANEL
-        coming = b + PANEL * matrix.depth
         for row in range(0, op.rows, FLOAT_HEIGHT):
-            fetch(coming, ahead)
-            coming = coming + ahead
-            a = op.packed + row * PITCH
-            facts = op.facts + row * ROW_FACTS
-            tile = zero_tile(FLOAT_HEIGHT, TILE_VECTORS)
-            if PAIRED:
-                tile = _corrections(tile, facts, table + unit)
-                if paired:
-                    tile = add_fours(tile, a, b, paired // 4)
-            for k in range(paired, depth):
-                tile = _add_input(tile, a + k, b + k * PANEL)
-            if PAIRED:
-                tile = _unscaled(tile, facts)
-            finish(tile, op, row, column)
+            finish(_tile(op, row, unit, b, depth, tiles), op, row, column)

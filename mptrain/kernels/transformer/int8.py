@@ -80,7 +80,7 @@ def _scale(values: Floats, count: int) -> float:
 
 
 @kernel
-def pack(packed: Floats, facts: Floats, row: Floats, depth: int, table: Floats) -> None:
+def pack(packed: Floats, slot: int, facts: Floats, row: Floats, depth: int, table: Floats) -> None:
     """Pack up to DEPTH inputs of a row. It may clear `row` up to a multiple of four vectors."""
     end = round_up(depth, 4 * LANES)
     clear_row(row + depth, end - depth)
@@ -90,7 +90,7 @@ def pack(packed: Floats, facts: Floats, row: Floats, depth: int, table: Floats) 
         factor = 1.0 / splat(facts[start // GROUP])
         for at in range(start, min(start + GROUP, end), 4 * LANES):
             store_low_bytes(
-                packed + at // 4,
+                packed + slot * PITCH + at // 4,
                 fma(load(row + at), factor, BYTE_MAKER),
                 fma(load(row + at + LANES), factor, BYTE_MAKER),
                 fma(load(row + at + 2 * LANES), factor, BYTE_MAKER),

@@ -7,6 +7,8 @@ trades a multiplication for two additions:
 
 Of every four inputs, the first two go that way and the others plainly, which fills all four units
 best. The loop needs every register, and LLVM's allocator spills two, so it is written in assembly.
+
+A tile's rows take turns in memory, four inputs at a time, so the loop reads one stream of them.
 """
 
 from typing import Any
@@ -16,21 +18,23 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from mptrain.kernels.transformer.contract import DEPTH, FLOAT_HEIGHT, PANEL
-from mptrain.kernels.vector import FLOATS
+from mptrain.kernels.transformer.contract import FLOAT_HEIGHT, PANEL
+from mptrain.kernels.vector import FLOATS, POINTER, VECTOR, primitive, shuffle
 from mptrain.runtime.jit import instruction
 
 CELLS = 2 * FLOAT_HEIGHT
+# For a, b, the count, and the address that is fetched and its step.
+REGISTERS = ("rsi", "rdi", "rcx", "rdx", "rax")
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmparser()
 
 
 def _loop() -> list[str]:
-    """The instructions. The tile is in ymm0 to ymm7, a in rsi, b in rdi, and the count in rcx."""
+    """The instructions. The tile is in ymm0 to ymm7, and the other operands in REGISTERS."""
 
     def a(row: int, step: int) -> str:
-        return f"{4 * (row * DEPTH + step)}(%rsi)"
+        return f"{4 * (4 * row + step)}(%rsi)"
 
     def b(step: int, vector: int) -> str:
         return f"{4 * step * PANEL + 32 * vector - 128}(%rdi)"
@@ -56,18 +60,23 @@ def _loop() -> list[str]:
                 f"vfmadd231ps %ymm14, %ymm10, %ymm{2 * row}",
                 f"vfmadd231ps %ymm14, %ymm11, %ymm{2 * row + 1}",
             ]
-    return [*lines, "add $$16, %rsi", f"add $${16 * PANEL}, %rdi", "dec %rcx", "jnz 1b"]
+    lines += ["prefetcht1 (%rdx)", "add %rax, %rdx"]
+    lines += [f"add $${16 * FLOAT_HEIGHT}, %rsi", f"add $${16 * PANEL}, %rdi"]
+    return [*lines, "dec %rcx", "jnz 1b"]
 
 
 @instruction
-def add_fours(context: Any, tile: Any, a: Any, b: Any, count: Any) -> Any:
-    """The tile plus the products of `count` fours of inputs, and plus their a₀a₁ and b₀b₁."""
+def add_fours(context: Any, tile: Any, a: Any, b: Any, count: Any, ahead: Any, step: Any) -> Any:
+    """The tile plus the products of `count` fours of inputs, and plus their a₀a₁ and b₀b₁.
+
+    Meanwhile it fetches the memory from `ahead` on, `step` bytes for each four.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         rows = cgutils.unpack_tuple(builder, values[0])
         operands = [cell for row in rows for cell in cgutils.unpack_tuple(builder, row)]
         operands += values[1:]
-        registers = [f"ymm{n}" for n in range(CELLS)] + ["rsi", "rdi", "rcx"]
+        registers = [f"ymm{n}" for n in range(CELLS)] + list(REGISTERS)
         spoilt = [f"ymm{n}" for n in range(CELLS, 16)] + ["flags", "memory"]
         constraints = [f"={{{name}}}" for name in registers] + list(map(str, range(len(operands))))
         constraints += [f"~{{{name}}}" for name in spoilt]
@@ -78,4 +87,13 @@ def add_fours(context: Any, tile: Any, a: Any, b: Any, count: Any) -> Any:
         rows = [cgutils.pack_array(builder, cells[n : n + 2], FLOATS) for n in range(0, CELLS, 2)]
         return cgutils.pack_array(builder, rows)
 
-    return tile(tile, a, b, types.int64), generate
+    return tile(tile, a, b, types.int64, ahead, types.int64), generate
+
+
+@primitive(types.void(POINTER, VECTOR))
+def store_fours(builder: Any, target: Any, value: Any) -> None:
+    """Store a vector of one row's inputs among those of the tile's other rows."""
+    for start in (0, 4):
+        four = shuffle(builder, value, value, list(range(start, start + 4)))
+        place = builder.gep(target, [cgutils.intp_t(start * FLOAT_HEIGHT)])
+        builder.store(four, builder.bitcast(place, four.type.as_pointer()), align=4)
