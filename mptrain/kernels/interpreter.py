@@ -39,7 +39,7 @@ def call_entry(context: Any, address: Any, arguments: Any, bases: Any) -> Any:
 
 
 @instruction
-def _swap_float_mode(context: Any, mode: Any) -> Any:
+def swap_float_mode(context: Any, mode: Any) -> Any:
     """Set the bits of FLUSH_TO_ZERO as in `mode`; return how they were."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -90,7 +90,7 @@ def run(
     """
     if tid >= active:
         return -1
-    mode = _swap_float_mode(FLUSH_TO_ZERO)
+    mode = swap_float_mode(FLUSH_TO_ZERO)
     step = steps + tid * STEP_WORDS
     index = int(step[NEXT_STEP])
     word = int(step[NEXT_WORD])
@@ -110,7 +110,7 @@ def run(
             if op[0] == PAUSE:
                 step[NEXT_STEP] = index
                 step[NEXT_WORD] = word
-                _swap_float_mode(mode)
+                swap_float_mode(mode)
                 return op[2]
             if op[0] == BARRIER:
                 barrier_wait(barrier, tid, active)
@@ -122,5 +122,5 @@ def run(
                 clock = now
         index = index + 1
         word = 0
-    _swap_float_mode(mode)
+    swap_float_mode(mode)
     return -1

@@ -25,6 +25,7 @@ class ProgramSpec(NamedTuple):
     outputs: tuple[str, ...] = ()
     scored: bool = True
     eval_crop: EvalCrop = CENTRE
+    claimed: bool = False  # Whether each worker does whole steps alone.
 
 
 class GradInput(NamedTuple):
@@ -56,7 +57,7 @@ class LoweringContext:
         self.fuse = fuse
         self.grad_mode = spec.grad_mode
         self.batch = program.batch
-        self.workers = program.workers
+        self.workers = program.team
         self.requires_grad = graph.requires_grad if self.grad_mode else set()
         self._updates = Updates(self.grad_mode, fuse) if self.grad_mode else None
         # `early` stages need only the parameters. `late` ones may change them.

@@ -11,7 +11,7 @@ from mptrain.engines.cpu.derived import DerivedForm
 from mptrain.engines.cpu.layers import LOWERINGS
 from mptrain.engines.cpu.lowering import CompiledGraph
 from mptrain.engines.cpu.parameters import Layout, Parameters
-from mptrain.engines.cpu.transformer.texts import balanced_order, in_given_order, text_batch
+from mptrain.engines.cpu.transformer.batches import claimed_batch
 from mptrain.engines.cpu.updates import GradientMode
 from mptrain.engines.engine import (
     Inference,
@@ -127,18 +127,12 @@ class CpuEngine:
         values = sum(shape.size for shape in self.graph.shapes.values())
         work = sizing.step_work(self.graph, list(self.graph.layers), count, trains=False)
         workers = self.pool.workers_for(work)
-        most = text_batch(self.graph, workers) or inference_batch(values, workers)
-        batch = min(most, ceil_power_of_two(count))
-        compiled = self._program(
-            ProgramSpec(None, tuple(dict.fromkeys(outputs)), scored, eval_crop), batch, workers
-        )
+        claimed = claimed_batch(self.graph, self.derived, count, workers)
+        batch = claimed or min(inference_batch(values, workers), ceil_power_of_two(count))
+        spec = ProgramSpec(None, tuple(dict.fromkeys(outputs)), scored, eval_crop, bool(claimed))
         counts = np.diff([*range(0, count, batch), count])
         plan = UpdatePlan(counts, np.zeros(len(counts)))
-        order = balanced_order(self.graph, samples, batch, workers)
-        if order is None:
-            return self._run(compiled, samples, plan, batch, on_progress)
-        dealt = samples._replace(rows=samples.rows[order])
-        return in_given_order(self._run(compiled, dealt, plan, batch, on_progress), order)
+        return self._run(self._program(spec, batch, workers), samples, plan, batch, on_progress)
 
     def gradients(self, samples: Samples, position: int = 0) -> tuple[float, dict[str, np.ndarray]]:
         """The mean loss of one minibatch as in training, and its gradients. Nothing changes."""
@@ -267,7 +261,7 @@ class CpuEngine:
             return report_progress(done + starts[step])
 
         most = program.most_steps
-        if ranks or not self.pool.shared:
+        if ranks or not (self.pool.shared or spec.claimed):
             most = min(most, int(UNINTERRUPTED_WORK // compiled.step_work))
         for piece in steps.pieces(plan, batch, most):
             records = steps.records(piece, batch, self.updates)

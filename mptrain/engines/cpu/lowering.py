@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from mptrain.engines.cpu import schedule, sizing
+from mptrain.engines.cpu import claiming, schedule, sizing
 from mptrain.engines.cpu.buffers import PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext, ProgramSpec
 from mptrain.engines.cpu.derived import DerivedForm
@@ -53,16 +53,19 @@ class CompiledGraph:
         else:
             size = sum(graph.shapes[name].size for name in spec.outputs)
             steps = max(1, min(MAX_SAMPLES, MAX_OUTPUT_VALUES // max(size, 1)) // batch)
+        if spec.claimed:
+            steps = max(steps, claiming.MIN_STEPS * workers)
         samples = steps * (config.batch_size if config else batch)
         self.sources = graph.data_for(names)
         arrays = list(dict.fromkeys(layer.array for layer in self.sources))
-        program = Program(arena, batch, workers, samples, steps, arrays)
+        kind = claiming.ClaimingProgram if spec.claimed else Program
+        program = kind(arena, batch, workers, samples, steps, arrays)
         self.program = program
         context = LoweringContext(graph, names, parameters, derived, program, spec, fuse)
         self.context = context
         self.outputs = {name: arena.add(samples * graph.shapes[name].size) for name in spec.outputs}
         stages = _stages(context, names, self.outputs, self.after_loss)
-        phases = schedule.schedule(stages, batch, workers, bool(grad_mode))
+        phases = schedule.schedule(stages, batch, program.team, bool(grad_mode))
         if not grad_mode:
             program.reused = reused_buffers(phases)
         program.assemble(phases, profile, self.entry)

@@ -75,6 +75,11 @@ class Program:
         self._homes: dict[tuple[Buffer, int], Ref] = {}
         self._tables: dict[tuple[str, bytes], Ref] = {}
 
+    @property
+    def team(self) -> int:
+        """The number of workers that share a step."""
+        return self.workers
+
     def array(self, name: str) -> dict[str, Ref]:
         """The arguments by which a kernel finds one of the data's arrays."""
         index = self.arrays.index(name)

@@ -66,17 +66,19 @@ def _even_cut(rows: int) -> int:
 
 
 def _block(
-    pack: Callable[..., None], inner: Callable[[Product], None], row_words: int
+    pack: Callable[..., None], product: Callable[[Product], None], row_words: int
 ) -> Callable[..., None]:
     """The kernel for one arithmetic, whose packed rows have `row_words` words."""
-    multiply = kernel(inner.py_func)  # type: ignore[attr-defined]
+    multiply = kernel(product)  # In a function of its own, its loop keeps its registers.
 
     @inline
     def pack_row(packed: Packed, row: int, values: Floats, depth: int, matrix: Matrix) -> None:
         for start in range(0, depth, DEPTH):
             slot = start // DEPTH * ROWS + row
             facts = packed.facts + slot * ROW_FACTS
-            pack(packed.values, slot, facts, values + start, min(DEPTH, depth - start), matrix.table)
+            pack(
+                packed.values, slot, facts, values + start, min(DEPTH, depth - start), matrix.table
+            )
 
     @inline
     def apply(block: Block, rows: int, matrix: Matrix, unit: int, units: int, out: Output) -> None:

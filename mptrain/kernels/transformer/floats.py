@@ -136,7 +136,6 @@ pack = kernel(_pack_paired if PAIRED else _pack_plainly)
 _tile = _paired_tile if PAIRED else _plain_tile
 
 
-@inline
 def multiply(op: Product) -> None:
     """Do a product whose rows were packed by `pack`."""
     matrix = op.matrix

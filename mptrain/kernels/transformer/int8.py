@@ -115,7 +115,6 @@ def _scaled_onto(builder: Any, scales: Any, sums: Any) -> Any:
 def _multiplier(method: Method) -> Callable[[Product], None]:
     start, add, to_floats = method
 
-    @inline
     def multiply(op: Product) -> None:
         """Do a product whose rows were packed by `pack`."""
         matrix = op.matrix

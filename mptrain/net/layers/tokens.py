@@ -55,11 +55,6 @@ def check_ids(shapes: list[Shape]) -> None:
         raise InputError(f"its second input must be the {count} ids of the first, not {shapes[1]}")
 
 
-def id_layers(layers: Mapping[str, Layer]) -> list[str]:
-    """The names of the layers whose values are the ids of texts."""
-    return [layer.inputs[0] for layer in layers.values() if isinstance(layer, TokenEmbedding)]
-
-
 class TokenLayer(Trainable, frozen=True, kw_only=True):
     """A layer that learns from tokens. A second input is their ids, which say where a text ends."""
 

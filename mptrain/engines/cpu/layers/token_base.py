@@ -13,7 +13,7 @@ from mptrain.engines.cpu.buffers import LINE, Buffer, BufferOffset, PaddedActiva
 from mptrain.engines.cpu.layers.base import Kind, Lowering
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.stages import Mode, Shard
-from mptrain.engines.cpu.transformer.texts import texts_at_a_time
+from mptrain.engines.cpu.transformer.batches import samples_together
 from mptrain.net.layers.tokens import TokenEmbedding, TokenLayer, TokenPool, token_count
 from mptrain.runtime.integers import ceil_div
 
@@ -104,7 +104,7 @@ class TokenLowering(Lowering[Kind]):
     def add_stage(self, emit: Callable[[Shard], None]) -> None:
         """Add a data-parallel stage."""
         shape = max(self.x.shape, self.y.shape, key=lambda shape: shape.size)
-        least = texts_at_a_time(shape) if self.ids else 1
+        least = samples_together(shape, is_text=bool(self.ids))
         self.stage(Mode.DATA_PARALLEL, emit, size=shape.size, least_samples=least, pure=False)
 
     def lengths(self, shard: Shard) -> dict[str, Any]:
