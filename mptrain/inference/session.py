@@ -91,9 +91,9 @@ class InferenceSession:
         self.__dict__.update(state)
         self.reset()
 
+    @np.errstate(all="ignore")  # They are checked, with a better message than NumPy's.
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):  # They are checked, with a better message than NumPy's.
-            return self.model.predictions(outputs)
+        return self.model.predictions(outputs)
 
     @property
     def uses_processes(self) -> bool:
@@ -152,18 +152,20 @@ class InferenceSession:
 
     def predict_few(self, inputs: Any, dtype: np.dtype) -> np.ndarray:
         """N×H×W×C, from a row of the one input array's values for each sample."""
+        return self.predictions(self.outputs_of_few(inputs, dtype))
+
+    def outputs_of_few(self, inputs: Any, dtype: np.dtype) -> np.ndarray:
+        """The output layer's values, from which `predict_few` starts."""
         key = len(inputs), dtype
         while True:
             with self._lock:
                 if prepared := self._prepared.get(key):
                     prepared.inputs[...] = inputs
-                    outputs = prepared.run().copy()
-                    break
+                    return prepared.run().copy()
             # Only the set-up takes locks that a fork would copy, besides this session's own.
             with gate.predicting(), self._lock:
                 output = self.model.graph.output
                 self._prepared[key] = PreparedInference(self._own_engine(), output, *key)
-        return self.predictions(outputs)
 
     def values(self, data: Dataset, *layers: str) -> Generator[list[np.ndarray], None, None]:
         """Those layers' values, N×H×W×C, in parts.

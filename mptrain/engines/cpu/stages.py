@@ -164,10 +164,15 @@ class Shard:
         *inputs: PaddedActivation,
         numbers: tuple[float, ...] = (),
     ) -> None:
-        """Apply a formula to every value of the shard's samples in activations of one shape."""
-        by_row = any(activation.border for activation in (out, *inputs))
-        operands = [(self.write(out), self.each(out, out.runs(by_row).offsets))]
-        operands += [(self.read(x), self.each(x, x.runs(by_row).offsets)) for x in inputs]
+        """Apply a formula to the shard's rows of pixels in activations of one shape."""
+        by_row = self.parts > 1 or any(activation.border for activation in (out, *inputs))
+
+        def runs(activation: PaddedActivation) -> np.ndarray:
+            offsets = self.each(activation, activation.runs(by_row).offsets)
+            mine = self.share(len(offsets))
+            return offsets[mine.start : mine.stop]
+
+        operands = [(self.write(out), runs(out)), *((self.read(x), runs(x)) for x in inputs)]
         self.pointwise(formula, out.runs(by_row).length, *operands, numbers=numbers)
 
     def share(self, count: int) -> range:

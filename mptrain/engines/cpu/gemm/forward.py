@@ -1,6 +1,6 @@
 """The forward pass: each window of the source times the weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -23,6 +23,18 @@ from mptrain.kernels.contract import TILE_VECTORS
 from mptrain.runtime.integers import ceil_div
 from mptrain.runtime.target import LANES
 
+# With fewer tiles each, the workers' shares of the rows would be too uneven.
+MIN_TILES = 4
+
+
+def _tiles(
+    shard: Shard, blocks: int, rows: int, unit: int, by_rows: bool
+) -> Iterable[tuple[int, range]]:
+    """The shard's blocks of weights, each with its rows of windows."""
+    if not by_rows or rows < MIN_TILES * unit * shard.parts:
+        return shard.tiles(blocks, rows, unit)
+    return [(block, mine) for _, mine in shard.tiles(1, rows, unit) for block in range(blocks)]
+
 
 def gemm_forward(
     weights: Parameter,
@@ -31,14 +43,16 @@ def gemm_forward(
     out: Epilogue,
     output_offsets: Callable[[PaddedActivation], OutputOffsets],
     shard: Shard,
+    by_rows: bool = False,
 ) -> None:
+    """Add the shard's products. `by_rows`, it may take some windows through all the weights."""
     matrix = weights.matrix
     dst = output_offsets(out.activation)
     corners = shard.each(src, windows.corners)
     pixels = shard.each(out.activation, dst.pixels)
     steps = np.arange(matrix.depth) * matrix.width
     blocks = matrix.stack * len(matrix.panels)
-    for index, rows in shard.tiles(blocks, len(corners), tile_rows(matrix.width)):
+    for index, rows in _tiles(shard, blocks, len(corners), tile_rows(matrix.width), by_rows):
         stack, units, offset = block_of(matrix, index)
         mine = range(index, index + 1)
         # With one window and one matrix, panels are the same columns of the bias and the result.

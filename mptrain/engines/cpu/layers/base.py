@@ -16,6 +16,8 @@ from mptrain.net.layers.base import Layer
 from mptrain.net.layers.tensors import TensorSpec
 
 Kind = TypeVar("Kind", bound=Layer)
+# An image of fewer values does not repay dividing a pointwise stage.
+MIN_DIVIDED_VALUES = 2**13
 
 
 class Lowering(Generic[Kind]):
@@ -90,7 +92,18 @@ class Lowering(Generic[Kind]):
         *inputs: PaddedActivation,
         numbers: tuple[float, ...] = (),
     ) -> None:
-        self.each_sample(lambda shard: shard.map(formula, out, *inputs, numbers=numbers), out.size)
+        """Add a stage that applies a pointwise formula.
+
+        With fewer samples than workers, each keeps the rows of an image that it has in its cache.
+        """
+        is_large = out.shape.height > 1 and out.shape.size >= MIN_DIVIDED_VALUES
+        self.stage(
+            Mode.DATA_PARALLEL,
+            lambda shard: shard.map(formula, out, *inputs, numbers=numbers),
+            work=out.size * self.context.batch * PASS_WORK,
+            size=out.size,
+            divisible=is_large and not self.context.grad_mode,
+        )
 
     def add_gradient(
         self, parameter: Parameter, emit: Callable[[Shard, BufferOffset], None]

@@ -1,5 +1,6 @@
 """What all layers with filters share, and deconvolutions and local layers."""
 
+import functools
 import itertools
 from typing import Generic, TypeVar
 
@@ -23,6 +24,8 @@ from mptrain.net.layers.weighted import ConvBase, Deconv, Local, weight_name
 from mptrain.runtime.integers import ceil_div
 
 Kind = TypeVar("Kind", bound=ConvBase)
+# Weights that fit the second-level cache beside the other layers'.
+CACHED_WEIGHTS = 2**16
 
 
 class ConvLowering(Lowering[Kind], Generic[Kind]):
@@ -100,9 +103,11 @@ class ConvLowering(Lowering[Kind], Generic[Kind]):
     def add_forward(
         self, weights: Parameter, src: PaddedActivation, out: Epilogue, split: bool = False
     ) -> None:
+        # Weights that stand still stay in every cache, so only the images' edges need cross cores.
+        by_rows = not self.context.grad_mode and weights.size <= CACHED_WEIGHTS
         self.stage(
             Mode.TENSOR_PARALLEL if split else Mode.DATA_PARALLEL,
-            gemm_forward,
+            functools.partial(gemm_forward, by_rows=by_rows),
             weights,
             src,
             self.windows(src, out.activation.shape),
