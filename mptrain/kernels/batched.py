@@ -100,5 +100,8 @@ def _products(vectors: int) -> Callable[..., None]:
     return run
 
 
-multiply = _products(TILE_VECTORS)
-multiply_narrow = _products(2)
+# By the vectors in a panel.
+multiply_1 = _products(1)
+multiply_2 = _products(2)
+if TILE_VECTORS == 4:
+    multiply_4 = _products(4)

@@ -117,6 +117,18 @@ class Operands(NamedTuple):
     factor: float
 
 
+@inline
+def _fetch_strip(row: Floats, vectors_at: Ints) -> None:
+    """Fetch a row of a strip. Where two vectors share a line, every other one will do."""
+    prefetch(row + vectors_at[1], 2)
+    prefetch(row + vectors_at[3], 2)
+    prefetch(row + vectors_at[5], 2)
+    if LANES == LINE:
+        prefetch(row + vectors_at[0], 2)
+        prefetch(row + vectors_at[2], 2)
+        prefetch(row + vectors_at[4], 2)
+
+
 def _strip(vectors: int) -> Callable[[Operands], None]:
     """A function that does all rows of a strip that is `vectors` wide."""
 
@@ -127,15 +139,14 @@ def _strip(vectors: int) -> Callable[[Operands], None]:
         share = (op.samples * STRIP // LINE + op.rows - 1) // op.rows * LINE
         for row in range(op.rows):
             line = op.weights + row * op.pitch
-            for vector in range(STRIP_VECTORS):
-                prefetch(line + op.weights_at[vectors + vector], 2)
+            _fetch_strip(line, op.weights_at + vectors)
             for at in range(row * share, (row + 1) * share, LINE):
                 prefetch(next_dy + at, 2)
             if op.descend and op.starts[row] == op.starts[row + 1]:
                 continue
             weights = load_tile(empty, tile_rows(empty, line, op.weights_at, vectors))
             sums = empty
-            for entry in range(op.starts[row], op.starts[row + 1]):
+            for entry in range(np.int64(op.starts[row]), np.int64(op.starts[row + 1])):
                 gradients = op.dy + op.steps[entry]
                 factor = splat(op.values[entry])
                 sums = _multiply_both(sums, weights, gradients, factor, op.dots + entry * LANES)

@@ -42,12 +42,26 @@ def mix(
 
 
 @inline
-def _compare(window: tuple, entry: int, at: int, state: tuple) -> tuple[Vector, Vector]:
+def _compare(state: tuple, entry: Floats, number: Vector) -> tuple[Vector, Vector]:
     """The largest value and its number, with one more entry of the window."""
-    source, sources, weights = window
     best, winner = state
-    value = load(source + sources[entry] + at)
-    return where(best > value, best, value), where(value <= best, winner, weights[entry])
+    value = load(entry)
+    return where(best > value, best, value), where(value <= best, winner, number)
+
+
+@inline
+def _keep(state: tuple, target: Floats, noted: Floats, lanes: int, masked: int) -> None:
+    best, winner = state
+    store_first(target, best, lanes)
+    store_first(noted, where(best > 0.0, winner, -1.0) if masked else winner, lanes)
+
+
+@inline
+def _best_of_four(entries: tuple, numbers: tuple, at: int) -> tuple[Vector, Vector]:
+    state = load(entries[0] + at), numbers[0]
+    state = _compare(state, entries[1] + at, numbers[1])
+    state = _compare(state, entries[2] + at, numbers[2])
+    return _compare(state, entries[3] + at, numbers[3])
 
 
 @kernel
@@ -76,23 +90,35 @@ def max_pool(
         for pixel in range(pixels):
             first = starts[pixel]
             count = starts[pixel + 1] - first
-            window = source, sources + first, weights + first
+            offsets = sources + first
+            own = weights + first
             target = y + sample * y_stride + y_at[pixel]
             noted = winners + sample * winners_stride + pixel * channels
-            for at in range(0, channels, LANES):
-                state = load(source + sources[first] + at), splat(weights[first])
-                if count == 4:  # The usual window, without the loop's overhead.
-                    state = _compare(window, 1, at, state)
-                    state = _compare(window, 2, at, state)
-                    state = _compare(window, 3, at, state)
-                else:
-                    for entry in range(1, count):
-                        state = _compare(window, entry, at, state)
-                best, winner = state
-                store_first(target + at, best, channels - at)
+            if count == 4:  # The usual window, whose tables are read once for all channels.
+                entries = (
+                    source + offsets[0],
+                    source + offsets[1],
+                    source + offsets[2],
+                    source + offsets[3],
+                )
+                numbers = splat(own[0]), splat(own[1]), splat(own[2]), splat(own[3])
                 if given(winners):
-                    winner = where(best > 0.0, winner, -1.0) if masked else winner
-                    store_first(noted + at, winner, channels - at)
+                    for at in range(0, channels, LANES):
+                        state = _best_of_four(entries, numbers, at)
+                        _keep(state, target + at, noted + at, channels - at, masked)
+                else:
+                    for at in range(0, channels, LANES):
+                        best, _ = _best_of_four(entries, numbers, at)
+                        store_first(target + at, best, channels - at)
+                continue
+            for at in range(0, channels, LANES):
+                state = load(source + offsets[0] + at), splat(own[0])
+                for entry in range(1, count):
+                    state = _compare(state, source + offsets[entry] + at, splat(own[entry]))
+                if given(winners):
+                    _keep(state, target + at, noted + at, channels - at, masked)
+                else:
+                    store_first(target + at, state[0], channels - at)
 
 
 @kernel

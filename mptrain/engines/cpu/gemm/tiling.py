@@ -21,9 +21,10 @@ MAX_COST = 0.75
 MAX_PLANE = 2**16
 # Transforming one vector of a tile takes as long as this many multiply-adds of vectors.
 TRANSFORM_WORK = 330
-# The values of the tiles that are done together, which stay in the second-level cache.
-BLOCK_VALUES = 60_000
-# The fewest tiles that repay reading the transformed filters.
+# The values that stay in the second-level cache: the filters, and the tiles that are done together.
+BLOCK_VALUES = 100_000
+# The fewest tiles that repay reading the transformed filters from there, and from further away.
+MIN_CACHED_BLOCK = 12
 MIN_BLOCK = 36
 
 
@@ -42,6 +43,8 @@ class Planes(NamedTuple):
 
     @property
     def width(self) -> int:
+        if self.filters <= LANES:
+            return LANES
         wide = TILE_VECTORS * LANES
         return wide if round_up(self.filters, 2 * LANES) % wide == 0 else 2 * LANES
 
@@ -58,6 +61,11 @@ class Planes(NamedTuple):
     @property
     def size(self) -> int:
         return PLANES * self.plane
+
+    @property
+    def tile_values(self) -> int:
+        """The values of one tile's transformed inputs and products."""
+        return PLANES * (round_up(self.channels, LANES) + self.panels * self.width)
 
     def starts(self, panels: range) -> np.ndarray:
         """The offsets of the given panels in each plane."""
@@ -111,8 +119,9 @@ class Tiling(NamedTuple):
     @property
     def block(self) -> int:
         """The number of tiles that are best done together."""
-        fitting = BLOCK_VALUES // (PLANES * (self.src.channels + self.dst.channels))
-        return round_up(max(MIN_BLOCK, fitting), TILE_ROWS[self.planes.width // LANES])
+        fitting = (BLOCK_VALUES - self.planes.size) // self.planes.tile_values
+        tiles = fitting if fitting >= MIN_CACHED_BLOCK else MIN_BLOCK
+        return round_up(tiles, TILE_ROWS[self.planes.width // LANES])
 
     @property
     def least_samples(self) -> int:
@@ -121,7 +130,9 @@ class Tiling(NamedTuple):
     def cost(self) -> float:
         """The time of a pass, as a share of the direct form's."""
         vectors = ceil_div(self.src.channels, LANES) + ceil_div(self.dst.channels, LANES)
-        tile = self.planes.size / LANES + vectors * TRANSFORM_WORK
+        # A panel of one vector waits for its loads, and is counted as two.
+        planes = Planes(self.src.channels, max(self.dst.channels, 2 * LANES))
+        tile = planes.size / LANES + vectors * TRANSFORM_WORK
         direct = PackedLayout(1, self.dst.channels, self.src.channels, self.size**2).size / LANES
         return self.tiles * tile / (direct * self.dst.height * self.dst.width)
 

@@ -18,7 +18,7 @@ from mptrain.engines.cpu.buffers import (
 from mptrain.engines.cpu.gemm.common import Epilogue, cut
 from mptrain.engines.cpu.gemm.tiling import BLOCK_VALUES, PLANES, Planes, Tiling
 from mptrain.engines.cpu.stages import Shard
-from mptrain.kernels.contract import CHANNEL_RUN, TILE_ROWS, TILE_VECTORS
+from mptrain.kernels.contract import CHANNEL_RUN, TILE_ROWS
 from mptrain.runtime.integers import ceil_div, round_up
 from mptrain.runtime.target import LANES
 
@@ -29,7 +29,7 @@ def multiply(shard: Shard, width: int, far: str = "b", **arguments: Any) -> None
     `far` names the operand that is fetched ahead, if there is an `ahead_step`.
     """
     sizes = {"count": len(arguments["c_at"]), "rows": len(arguments["c_rows"])}
-    name = "multiply" if width == TILE_VECTORS * LANES else "multiply_narrow"
+    name = f"multiply_{width // LANES}"
     defaults = {"accumulate": False, "ahead_step": 0}
     defaults |= {"ahead": arguments[far], "ahead_at": arguments[f"{far}_at"]}
     shard.call(f"batched:{name}", **(defaults | sizes | arguments))
@@ -57,7 +57,7 @@ def in_scratch(scratch: Buffer, tiles: int, planes: Planes) -> list[Transformed]
     """Make room in the scratch for the source's planes and the destination's."""
     square = BufferOffset(scratch)
     start = PLANES * CHANNEL_RUN
-    far = PLANES * tiles * (planes.channels + planes.filters) > BLOCK_VALUES
+    far = tiles * planes.tile_values > BLOCK_VALUES
     places = []
     for pitch in (round_up(planes.channels, LANES), planes.panels * planes.width):
         # Rows and planes a power of two apart would fight over a few sets of the cache.
