@@ -13,6 +13,7 @@ import numpy as np
 from numba.core import cgutils
 
 from mptrain.kernels.contract import RATE, STRIP, STRIP_VECTORS
+from mptrain.kernels.functions import at_least
 from mptrain.kernels.tile import (
     changes_tile,
     load_tile,
@@ -22,6 +23,7 @@ from mptrain.kernels.tile import (
     transpose_rows,
     zero_tile,
 )
+from mptrain.kernels.update import sum_parts
 from mptrain.kernels.vector import (
     compress,
     count_true,
@@ -31,6 +33,7 @@ from mptrain.kernels.vector import (
     nonzero,
     splat,
     store,
+    store_first,
     total,
     where,
 )
@@ -224,3 +227,27 @@ def total_dots(dots: Floats, steps: Ints, starts: Ints, rows: int, dx: Floats, d
             sample = np.uint32(steps[entry]) // np.uint32(STRIP)
             dx[dx_at[sample] + row] = total(load(dots + entry * LANES))
             store(dots + entry * LANES, 0.0)
+
+
+@kernel
+def sum_runs(
+    parts: Floats,
+    parts_stride: int,
+    runs: int,
+    pitch: int,
+    bias: Floats,
+    relu: int,
+    y: Floats,
+    y_at: Ints,
+    samples: int,
+    units: int,
+) -> None:
+    """End a forward pass that was split by rows: add up each sample's sums, `pitch` apart."""
+    for sample in range(samples):
+        for at in range(0, units, LANES):
+            value = sum_parts(parts + sample * parts_stride + at, runs, pitch)
+            if given(bias):
+                value += load(bias + at)
+            if relu:
+                value = at_least(value, 0.0)
+            store_first(y + y_at[sample] + at, value, units - at)

@@ -53,3 +53,11 @@ def test_a_gradient_that_is_collected(cpu, forced):
 def test_a_large_layer_chooses_it(cpu):
     case = simple("1x1x9", "dense:700 relu dense:400 tanh dense:3", batch_size=50, floats=True)
     check(cpu, case, workers=(0, 2, 7))
+
+
+@pytest.mark.parametrize("dense", ["dense:{} tanh", "dense:{}:bias=false relu"])
+def test_many_inputs_are_split_in_the_forward_pass_too(cpu, forced, dense):
+    net = f"dense:{150 * LANES + 3} tanh {dense.format(8 * LANES + 1)} dense:3"
+    case = simple("1x1x9", net, batch_size=7, floats=True, rate=0.01)
+    assert "sum_runs" in cpu(case.graph, checks.training_inputs(case)[0]).dump()
+    check(cpu, case, workers=(0, 3, 7))

@@ -10,7 +10,7 @@ import numpy as np
 
 from mptrain.engines.cpu.buffers import LINE, Buffer, BufferOffset, PaddedActivation
 from mptrain.engines.cpu.context import LoweringContext
-from mptrain.engines.cpu.gemm.common import FAR_VALUES, ZERO, Epilogue
+from mptrain.engines.cpu.gemm.common import FAR_VALUES, ZERO
 from mptrain.engines.cpu.parameters import Parameter
 from mptrain.engines.cpu.schedule import bounds
 from mptrain.engines.cpu.stages import STEP, Mode, Shard, Stage
@@ -29,10 +29,9 @@ DOT_VALUES = 2**15
 OPEN_PANELS = 4
 
 
-def suits(weights: Parameter, x: PaddedActivation, batch: int, out: Epilogue) -> bool:
+def suits(weights: Parameter, x: PaddedActivation, batch: int) -> bool:
     far = weights.size > FAR_VALUES and weights.matrix.units >= MIN_VECTORS * LANES
-    learns = bool(weights.tensor.lr_scale)
-    return far and learns and batch * STRIP <= NEAR_VALUES and not x.border and not out.bfloat16
+    return far and batch * STRIP <= NEAR_VALUES and not x.border
 
 
 def ignores_gradient_at_zeros(graph: Graph, name: str) -> bool:

@@ -1,7 +1,7 @@
 """Dense layers. A wide one is split by units, so that weights stay with one worker."""
 
 from mptrain.engines.cpu.buffers import PaddedActivation
-from mptrain.engines.cpu.gemm import one_pass, transposed
+from mptrain.engines.cpu.gemm import one_pass, split_inputs, transposed
 from mptrain.engines.cpu.gemm.backward_data import BackwardData, StridePhase
 from mptrain.engines.cpu.gemm.backward_weights import BackwardWeights
 from mptrain.engines.cpu.gemm.common import ZERO, InputOffsets, OutputOffsets
@@ -37,12 +37,25 @@ class FullyConnected(Lowering[Dense]):
     def _output_offsets(self, activation: PaddedActivation) -> OutputOffsets:
         return OutputOffsets(ZERO, activation.pixels())
 
+    def _takes_one_pass(self, index: int) -> bool:
+        """Whether both backward products with an input are made in one pass over its weights."""
+        context = self.context
+        weights = self.own[weight_name(index)]
+        has_both = self.layer.inputs[index] in context.requires_grad and weights.tensor.lr_scale
+        if not (context.fuse and has_both) or context.bfloat16(weights.matrix, 1):
+            return False
+        return one_pass.suits(weights, self.inputs[index], context.batch)
+
     def forward(self) -> None:
         context = self.context
         plain = len(self.inputs) == 1 and not self.x.border and not self.y.border
         if context.grad_mode and context.batch == 1 and context.fuse and plain:
             self.gemv = GemvDense(context, self.own["weight"], self.x)
             self.gemv.forward(self.label, self.epilogue(0))
+            return
+        if plain and self._takes_one_pass(0) and split_inputs.suits(self.own["weight"]):
+            split = split_inputs.SplitInputs(self.own["weight"], self.x, self.epilogue(0))
+            split.add_stages(context, self.label)
             return
         for index, x in enumerate(self.inputs):
             weights = self.own[weight_name(index)]
@@ -68,7 +81,7 @@ class FullyConnected(Lowering[Dense]):
                 work = weights.size * context.batch
                 if self.gemv:
                     self.gemv.backward(self.label, self.dy, out)
-                elif context.fuse and one_pass.suits(weights, x, context.batch, out):
+                elif self._takes_one_pass(index):
                     skips = one_pass.ignores_gradient_at_zeros(
                         context.graph, self.layer.inputs[index]
                     )
