@@ -3,11 +3,11 @@
 import pytest
 
 from mptrain.engines.cpu.gemm import one_pass
-from mptrain.runtime.target import LANES
+from mptrain.runtime.target import LANES, X86
 from tests.engines import checks
 from tests.engines.networks import simple
 from tests.engines.test_updates import OPTIMIZERS
-from tests.engines.test_workers import check_workers
+from tests.engines.test_workers import AVX2, check_workers, run_at_width
 
 
 @pytest.fixture
@@ -61,3 +61,18 @@ def test_many_inputs_are_split_in_the_forward_pass_too(cpu, forced, dense):
     case = simple("1x1x9", net, batch_size=7, floats=True, rate=0.01)
     assert "sum_runs" in cpu(case.graph, checks.training_inputs(case)[0]).dump()
     check(cpu, case, workers=(0, 3, 7))
+
+
+COMPILE = """
+from mptrain.runtime.compiler import compile_kernel
+for name in ("one_pass:multiply", "batched:multiply_4", "winograd:transform_outputs"):
+    assert compile_kernel(f"mptrain.kernels.{name}")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(LANES == 16 or not X86, reason="only a narrower x86 cannot run them instead")
+def test_the_kernels_compile_for_avx512():
+    features = f"{AVX2['NUMBA_CPU_FEATURES']},+avx512f,+avx512vl,+avx512bw,+avx512dq"
+    variables = {"NUMBA_CPU_NAME": "skylake-avx512", "NUMBA_CPU_FEATURES": features}
+    run_at_width(16, variables, ["-c", COMPILE])
