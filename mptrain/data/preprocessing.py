@@ -172,6 +172,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     backbone_size: tuple[int, int] | None = None  # What photos are then brought to by default.
     # Set if each photo is judged whole: the side of a square with as many pixels as it may get.
     whole_side: int | None = None
+    side_unit: int | None = None  # If set, the sides of such photos are multiples of it.
     signals: bool | None = None
     # A model's, like `pixel_ranges`.
     label_names: tuple[str, ...] = ()

@@ -93,8 +93,9 @@ class Task:
     def read(self, settings: Settings, read_options: ReadOptions, sources: Sources) -> Inputs:
         """The training data, and any validation and test data that were given."""
         if read_options.backbone:
-            size = backbone_of(settings.network).input.size
-            read_options = replace(read_options, backbone_size=size)
+            backbone = backbone_of(settings.network)
+            size, unit = backbone.input.size, backbone.side_unit
+            read_options = replace(read_options, backbone_size=size, side_unit=unit)
         return load_inputs(settings.data, read_options, sources)
 
     def default_share(self, settings: Settings, data: Dataset) -> float:

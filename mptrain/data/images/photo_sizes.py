@@ -1,6 +1,7 @@
 """The size that photos are brought to, as far as the user leaves it open."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,8 @@ MAX_MEASURED = 200
 # Image to image, photographs with a longer side than this are cut into patches unasked.
 LONGEST_WHOLE_SIDE = 128
 PATCH_SIDE = 32
+
+log = logging.getLogger("mptrain")
 
 
 def shapes_in(source: Path, read_options: ReadOptions) -> Iterator[tuple[int, ...]]:
@@ -59,14 +62,30 @@ def _for_whole_photos(source: Path, read_options: ReadOptions, largest_side: int
     # A crop would leave part of each photo unjudged.
     read_options = replace(read_options, fit="stretch")
     if read_options.shape:
-        return read_options
+        return _in_whole_patches(read_options)
     shapes = np.array(list(itertools.islice(shapes_in(source, read_options), MAX_MEASURED)))
     if not len(shapes):
         return read_options
     height, width = np.median(shapes[:, :2], 0)
     scale = min(1.0, largest_side / math.sqrt(height * width))
-    sides = (SIDE_UNIT * max(1, round(scale * side / SIDE_UNIT)) for side in (height, width))
+    unit = read_options.side_unit or SIDE_UNIT
+    sides = (_nearest_multiple(scale * side, unit) for side in (height, width))
     return replace(read_options, shape=(*sides, int(shapes[:, 2].max())))
+
+
+def _in_whole_patches(read_options: ReadOptions) -> ReadOptions:
+    """Return the options with a `shape` of which a transformer's patches leave no border out."""
+    assert read_options.shape
+    *sides, channels = read_options.shape
+    unit = read_options.side_unit or 1
+    height, width = (_nearest_multiple(side, unit) for side in sides)
+    if [height, width] != sides:
+        log.info(f"the backbone has patches of {unit} pixels, so photos get {height}x{width}")
+    return replace(read_options, shape=(height, width, channels))
+
+
+def _nearest_multiple(side: float, unit: int) -> int:
+    return unit * max(1, round(side / unit))
 
 
 def _with_patches(source: Path, read_options: ReadOptions) -> ReadOptions:
