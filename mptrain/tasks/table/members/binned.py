@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mptrain.data.arrays.access import spread
 from mptrain.data.tables.features.spec import RichFeatures
 from mptrain.net.layers.base import Layer
 from mptrain.net.layers.embedding import Embedding
@@ -16,6 +17,8 @@ from mptrain.tasks.table.members.rows import Rows, Wiring
 # The bins' edges are measured on up to so many rows, and so many values.
 MAX_MEASURED_ROWS = 2**14
 MAX_MEASURED_VALUES = 2**22
+# A split on the date sends all later rows one way, so it must gain far more than any other.
+DATE_PREFERENCE = 0.1
 
 
 def row_bytes(features: RichFeatures, units: int, folds: int) -> int:
@@ -82,6 +85,12 @@ class Binned:
         return layers, {f"{means}.weight": self._means.table[:, None]}
 
 
+def _is_a_date(values: np.ndarray) -> bool:
+    """Whether values that are in the order of time only ever rise, or only ever fall."""
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
 def _measured(rows: Rows, most_bins: int) -> tuple[list[Binning], list[range]]:
     """The columns, with those of like sizes together, and the features that each is made of."""
     sources = bins.sources(rows.features)
@@ -94,5 +103,10 @@ def _measured(rows: Rows, most_bins: int) -> tuple[list[Binning], list[range]]:
         else bins.ordered(source.start, values[source.start], most_bins)
         for source in sources
     ]
+    if rows.splitter.times is not None:
+        by_time = np.argsort(rows.splitter.times[spread(len(rows), most)], kind="stable")
+        for place, source in enumerate(sources):
+            if len(source) == 1 and _is_a_date(values[source.start][by_time]):
+                columns[place] = columns[place]._replace(preference=DATE_PREFERENCE)
     order = sorted(range(len(columns)), key=lambda place: columns[place].size)
     return [columns[place] for place in order], [sources[place] for place in order]

@@ -18,6 +18,7 @@ class Binning(NamedTuple):
     features: np.ndarray
     edges: np.ndarray
     is_ordered: bool
+    preference: float = 1.0  # A factor on the gains of its splits.
 
     @property
     def size(self) -> int:
@@ -82,6 +83,7 @@ class Groups:
         sizes = [LANES * max(column.size for column in group) for group in groups]
         self.cells_at = np.cumsum([0, *sizes], dtype=np.int64)
         self.carries = np.ones(self.count * LANES, np.float32)
+        self.preferences = np.ones(self.count * LANES, np.float32)
         # What a split at each cell asks.
         self.features = np.zeros(self.cells_at[-1], np.float32)
         self.thresholds = np.zeros(self.cells_at[-1], np.float32)
@@ -90,6 +92,7 @@ class Groups:
             self.features[cells] = column.features
             self.thresholds[cells] = column.edges
             self.carries[place] = column.is_ordered
+            self.preferences[place] = column.preference
 
 
 def fill(bins: np.ndarray, rows: slice, columns: Iterable[np.ndarray], first: int = 0) -> None:

@@ -16,7 +16,10 @@ from mptrain.tasks.table.members.rows import Member, Rows, Selection, Wiring, Wo
 # Penalties are in rows. The first is this share of all, and each next is so many times lower.
 FIRST_PENALTY = 0.5
 PENALTY_STEP = 4.0
-MAX_PENALTIES = 13
+PENALTIES = 13
+# Under a lower penalty, large weights on columns that go together cancel out. In later rows those
+# columns may part.
+DATED_PENALTIES = 5
 PATH_TOLERANCE = 5e-4
 # The penalty is chosen on as many folds as hold out so many rows.
 PATH_ROWS = 2048
@@ -148,7 +151,8 @@ def fit_linear(rows: Rows, ridge: Ridge, wiring: Wiring, workers: Workers, seed:
     held = np.flatnonzero(folds < leading)
     selection = Selection(rows.weights[held], rows.parts[held])
     curvature = 0.25 / rows.objective.units**0.5 if rows.objective.classifies else 1.0
-    penalties = FIRST_PENALTY * curvature * len(rows) / PENALTY_STEP ** np.arange(MAX_PENALTIES)
+    count = PENALTIES if rows.splitter.times is None else DATED_PENALTIES
+    penalties = FIRST_PENALTY * curvature * len(rows) / PENALTY_STEP ** np.arange(count)
     path = []
     for penalty in penalties.tolist():
         solver.solve(penalty, ridge.iterations)

@@ -101,10 +101,12 @@ class _Booster:
         Otherwise, among many columns of noise, one would nearly always win by chance.
         """
         earned = self._earned[fold]
-        mean = earned.sum() / self.binned.groups[fold].widths.sum()
+        groups = self.binned.groups[fold]
+        mean = np.float32(earned.sum() / groups.widths.sum())
         if not mean:
-            return np.ones_like(earned)
-        return np.minimum(earned / np.float32(mean) + LEAST_PREFERENCE, 1) ** self.growth.focus
+            return groups.preferences
+        shares = np.minimum(earned / mean + LEAST_PREFERENCE, 1)
+        return groups.preferences * shares**self.growth.focus
 
     def grow(self, first: int, rate: float, fold: int) -> None:
         """Grows a fold's trees for a stretch of rounds."""

@@ -9,7 +9,7 @@ from mptrain.tasks.table.members.objective import Objective
 from mptrain.tasks.table.members.rows import PARTS
 
 # A normal prior pulls each weight towards its starting share. It decides only among few rows.
-PRIOR_DEVIATION = 0.25
+PRIOR_DEVIATION = 0.35
 # A regression's weights add up to 1. A classifier's sum is its temperature, and so is freer.
 SUM_DEVIATION = 1e-3
 TEMPERATURE_DEVIATION = 0.3
