@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mptrain.data.tables.features.spec import RichFeatures
 from mptrain.runtime.integers import round_up
@@ -29,6 +29,7 @@ SAMPLES_A_ROUND = 32
 MAX_RATE = 0.3
 # From so many on, most columns may be noise or all may matter, and each case gets its own trees.
 MANY_COLUMNS = 24
+MANY_ROWS = 4000
 
 
 class Recipe(NamedTuple):
@@ -54,9 +55,9 @@ class Size(NamedTuple):
         return len(bins.sources(self.features)) + 2 * len(self.features.layout.ids)
 
 
-def _trees(size: Size, rounds: int, pace: float, depth: int = 6, **varied: float) -> Recipe:
+def _trees(size: Size, rounds: int, pace: float, depth: int = 6, **varied: Any) -> Recipe:
     """Trees for up to so many rounds, whose rate is `pace` times the usual one."""
-    folds = int(varied.pop("folds", size.folds))
+    folds = varied.pop("folds", size.folds)
     most_rows = min(MAX_TREE_ROWS, MAX_TREE_BYTES // row_bytes(size.features, size.units, folds))
     most_bins = min(bins.MAX_BINS, max(16, min(2 * size.rows**0.5, MAX_CELLS / size.columns)))
     allowed = min(rounds, size.samples / SAMPLES_A_ROUND)
@@ -95,7 +96,8 @@ def _linear_recipes(effort: Effort, size: Size) -> list[Recipe]:
 
 def _tree_recipes(effort: Effort, size: Size) -> list[Recipe]:
     if effort == "fast":
-        return [_trees(size, 160, 1.7)]
+        # Symmetric trees need more rounds than this to fit many rows.
+        return [_trees(size, 160, 1.7, symmetric=None if size.rows < MANY_ROWS else False)]
     rounds = int(768 / size.units**0.5)
     if effort == "default" and size.columns < MANY_COLUMNS:
         return [_trees(size, rounds, 1.0, focus=0.3)]

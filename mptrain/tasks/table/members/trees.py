@@ -20,7 +20,9 @@ KERNEL = "mptrain.kernels.boosting:boost"
 STRETCH = SIDE_BY_SIDE
 # Boosting ends when the rates of so many rounds add up to this, and they gained under that share.
 PATIENCE = 2.0
-TOLERANCE = 3e-4
+TOLERANCE = 5e-4
+# The last rounds are left out if they gain less than this share, since each slows every prediction.
+FORGONE = 2e-3
 # Where the loss is nearly flat, Newton's step is far too long.
 MAX_LOGIT_STEP = 4.0
 LEAST_PREFERENCE = 0.1
@@ -183,7 +185,7 @@ class _Booster:
 
 
 def fit_trees(rows: Rows, growth: Growth, wiring: Wiring, workers: Workers, seed: int) -> Member:
-    """The trees up to the round at which the held-out rows' loss was lowest."""
+    """The trees up to the round at which the held-out rows' loss was all but lowest."""
     booster = _Booster(rows, growth, seed)
     selection = Selection(rows.weights, rows.parts)
     patience = max(2, round(PATIENCE / growth.rate / STRETCH))
@@ -195,7 +197,8 @@ def fit_trees(rows: Rows, growth: Growth, wiring: Wiring, workers: Workers, seed
         selection.offer(rows.objective.losses(scores, rows.targets))
         if workers.is_late() or selection.has_stalled(patience, TOLERANCE):
             break
-    rounds = (selection.best + 1) * STRETCH
+    is_near_best = selection.losses <= selection.losses.min() * (1 + FORGONE)
+    rounds = (int(is_near_best.argmax()) + 1) * STRETCH
     layers, tensors = booster.binned.input_layers(wiring)
     layers[wiring.name] = Forest(
         units=rows.objective.units,
