@@ -14,6 +14,7 @@ from mptrain.data.arrays.scales import on_trained_scale, value_range
 from mptrain.data.dataset import Dataset, RawData
 from mptrain.data.images.degrade import Degraded, parse_degrade
 from mptrain.data.paths import Source, name_of
+from mptrain.data.pipes import Pipe
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions, class_number
 from mptrain.data.reader import Reader
 from mptrain.data.signals import as_signals
@@ -21,6 +22,10 @@ from mptrain.data.sources import reader_of
 from mptrain.data.tables.chunking import ChunkSize
 from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.errors import InputError
+from mptrain.runtime.ahead import one_ahead
+
+# A chunk's features are made as it is read, if they take no more than this.
+MAX_READY_BYTES = 2**25
 
 Labels = dict[str, tuple[Label, ...]]
 
@@ -66,11 +71,28 @@ def load_parts(
     first: ChunkSize | None = None,
 ) -> Iterator[Dataset]:
     """Yield the data of `load_like`: a table in chunks, and anything else in one part."""
-    if not isinstance(source, Dataset):
-        reader, own = _prepared(source, _read_options_like(preprocessing, read_options))
-        if parts := reader.each_part(source, own, first):
-            return map(lambda contents: _like(contents, source, preprocessing, own), parts)  # noqa: C417
-    return iter([load_like(source, preprocessing, read_options)])
+    if isinstance(source, Dataset):
+        yield source
+        return
+    reader, read_options = _prepared(source, _read_options_like(preprocessing, read_options))
+    chunks = reader.each_part(source, read_options, first)
+    if chunks is None:
+        yield _like(_read(reader, source, read_options), source, preprocessing, read_options)
+        return
+
+    def ready(contents: RawData) -> Dataset:
+        data = _like(contents, source, preprocessing, read_options)
+        is_quick = data.preprocessing.table and not data.preprocessing.table.encoder
+        fits = len(data) * data.sample_bytes <= MAX_READY_BYTES
+        return data.shared() if is_quick and fits and not (data.is_whole or is_pipe) else data
+
+    is_pipe = isinstance(source, Pipe)
+    parts = map(ready, chunks)
+    made = [next(parts)]
+    # A pipe may keep its reader waiting for ever.
+    is_read_ahead = not (made[0].is_whole or is_pipe)
+    yield made.pop()
+    yield from one_ahead(parts) if is_read_ahead else parts
 
 
 def load_own_size(

@@ -90,7 +90,7 @@ class Supervised(Task):
             return batch.columns("prediction")
         chances = batch.outputs.reshape(len(batch), -1)
         chosen = decisions(chances, model.positive, request.threshold)
-        columns: Columns = [("prediction", [model.classes[number] for number in chosen])]
+        columns: Columns = [("prediction", list(map(model.classes.__getitem__, chosen.tolist())))]
         for label, own in zip(model.classes, chances.T, strict=True):
             columns.append((f"probability_{label}", own))
         return columns

@@ -15,7 +15,13 @@ from mptrain.data.tables.formats.layout import MAX_TITLE_LINES, Layout, find_lay
 from mptrain.data.tables.formats.rows import RowSplitter
 from mptrain.data.tables.formats.strays import MAX_NOTE_LINES, notes_start
 from mptrain.data.tables.formats.summaries import LAST_ROWS, Ends, has_labels, summary_rows
-from mptrain.data.tables.formats.text_file import Pieces, check_room, decoded, whole_lines
+from mptrain.data.tables.formats.text_file import (
+    Pieces,
+    check_room,
+    count_lines,
+    decoded,
+    whole_lines,
+)
 from mptrain.data.tables.notices import quiet, quietly
 from mptrain.data.tables.raw import NoRows, folded, listed
 from mptrain.errors import InputError
@@ -178,7 +184,7 @@ class _Buffer:
         self.has_ended = piece == b""
         if piece:
             self.text += piece
-            self.lines += piece.count(b"\n")
+            self.lines += count_lines(piece)
             check_room(len(self.text), self._room, self._where)
 
     def has(self, size: ChunkSize, layout: Layout) -> bool:

@@ -116,10 +116,13 @@ class DelimitedTable(RawTable):
         return _LETTERS[cells].any(1)
 
     def may_nest(self, index: int) -> bool:
-        starts, ends = self._block(index, 0)
-        starts += self._bytes[starts] == QUOTE
-        is_filled = (starts < ends - 1) | ((starts < ends) & (self._bytes[starts] != QUOTE))
-        initials = self._bytes[starts[is_filled][:FIRST_CELLS]].tobytes()
+        for rows in (FIRST_CELLS, BLOCK_ROWS):
+            before, ends = self._bounds[index : index + 2, :rows].astype(np.intp)
+            starts = before + 1 + (self._bytes[before + 1] == QUOTE)
+            is_filled = (starts < ends - 1) | ((starts < ends) & (self._bytes[starts] != QUOTE))
+            initials = self._bytes[starts[is_filled][:FIRST_CELLS]].tobytes()
+            if len(initials) == FIRST_CELLS:
+                break
         return not initials or b"[" in initials or b"{" in initials
 
     @property

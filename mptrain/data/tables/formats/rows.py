@@ -22,7 +22,12 @@ from mptrain.data.tables.formats.headers import FENCES
 from mptrain.data.tables.formats.layout import Layout
 from mptrain.data.tables.formats.repeats import QUOTE, HeaderMatcher
 from mptrain.data.tables.formats.subheaders import FIGURE
-from mptrain.data.tables.formats.text_file import MAX_LINE_BYTES, NOT_TEXT, not_text_reason
+from mptrain.data.tables.formats.text_file import (
+    MAX_LINE_BYTES,
+    NOT_TEXT,
+    count_lines,
+    not_text_reason,
+)
 
 PIECE_BYTES = 2**18
 NEWLINE = ord("\n")
@@ -98,7 +103,7 @@ class RowSplitter:
         tail = text[-PIECE_BYTES:]
         self._content_end = len(text) - len(tail) + len(tail.rstrip()) if is_last else math.inf
         position = self._pass_header() if self._first_line == 1 else 0
-        lines = self._count_lines()
+        lines = count_lines(text)
         if self._is_closed:
             self.skipped["below the table"] += lines
             position = len(text)
@@ -116,11 +121,6 @@ class RowSplitter:
         first_line = self._first_line
         self._first_line += lines - text.count(b"\n", position)
         return Split(text, self.extra, bounds[:, :count], self._irregular, first_line, position)
-
-    def _count_lines(self) -> int:
-        text = np.frombuffer(self.text, np.uint8)
-        starts = range(0, len(text), PIECE_BYTES)
-        return sum(int(np.count_nonzero(text[n : n + PIECE_BYTES] == NEWLINE)) for n in starts)
 
     def _pass_header(self) -> int:
         position = 0

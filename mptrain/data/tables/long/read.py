@@ -28,6 +28,7 @@ from mptrain.data.tables.read import Features, completed, training_arrays
 from mptrain.data.tables.source import table_chunks
 from mptrain.data.tables.targets import TargetGaps, refuse_wild
 from mptrain.errors import InputError
+from mptrain.runtime.ahead import one_ahead
 from mptrain.runtime.spill import Spill, on_disk
 
 log = logging.getLogger("mptrain")
@@ -134,7 +135,7 @@ class _LongReading:
         arrays: dict[str, np.ndarray] = {}
         above = 0
         count = 0
-        for table in notices.quietly(_chunks(self._source, self._options, needed)):
+        for table in one_ahead(notices.quietly(_chunks(self._source, self._options, needed))):
             if above + table.rows > self._rows:
                 raise InputError(f"{self._where} was changed while it was being read")
             table.is_whole = False
