@@ -8,6 +8,7 @@ import numpy as np
 
 from mptrain.data import feature_store
 from mptrain.data.feature_store import FeatureStore
+from mptrain.net.backbones.checkpoint import pieces
 from mptrain.net.graph import Graph
 from mptrain.runtime.cache import kernels_key
 from mptrain.runtime.files import private_cache_folder
@@ -92,7 +93,8 @@ def _digests(
     for name in graph.needed_for(layers):
         layer = graph.layers[name]
         keys = {k: v for k, v in msgspec.to_builtins(layer).items() if k not in IGNORED_KEYS}
-        weights = _digest(tensors[tensor] for tensor in graph.tensor_names[name].values())
+        own = graph.tensor_names[name].values()
+        weights = _digest(piece for tensor in own for piece in pieces(tensors, tensor))
         sources = [digests[source] for source in layer.inputs]
         digests[name] = _digest([code, msgspec.json.encode(keys), weights, *sources])
     return digests

@@ -131,5 +131,15 @@ def prepare(setting: Setting, inputs: np.ndarray) -> Callable[[], np.ndarray]:
     return lambda: np.concatenate(list(each(encode, arrays)))[back]
 
 
+def main(setting: Setting, inputs: np.ndarray, folder: Path) -> None:
+    # The other two programs hold a tokenizer anyway, as any user of texts must.
+    held = []
+    if setting.program == "onnxruntime" and not is_photos(inputs):
+        from tokenizers import Tokenizer
+
+        held.append(Tokenizer.from_file(str(folder / "tokenizer.json")).compile())
+    prepare(setting, inputs)()
+
+
 if __name__ == "__main__":
-    prepare(Setting(*json.loads(sys.argv[1])), np.load(sys.argv[2]))()
+    main(Setting(*json.loads(sys.argv[1])), np.load(sys.argv[2]), Path(sys.argv[3]))

@@ -133,9 +133,9 @@ def _settings(row: str, folder: str, inputs: np.ndarray, flags, scratch: Path) -
     return chosen
 
 
-def _peak_megabytes(setting: Setting, inputs: Path) -> float:
+def _peak_megabytes(setting: Setting, inputs: Path, folder: str) -> float:
     run = [sys.executable, "-m", "tools.benchmarks.encoder_runs", json.dumps(setting), inputs]
-    command = [sys.executable, "-m", "tools.benchmarks.usage", *run]
+    command = [sys.executable, "-m", "tools.benchmarks.usage", *run, folder]
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True)
     return float(done.stdout.split()[2])
 
@@ -154,7 +154,8 @@ def race(row: str, flags: argparse.Namespace, scratch: Path, peak: float) -> Tab
     backbone = open_backbone(name)
     folder = str(backbone.checkpoint.path.parent)
     inputs = _inputs(row, backbone, flags.data, flags.count or PER_CORE[row] * flags.cores)
-    np.save(scratch / "inputs.npy", inputs)
+    saved = scratch / "inputs.npy"
+    np.save(saved, inputs)
     truth = prepare(Setting("PyTorch", False, folder, flags.cores, 1, BATCHES[row][0]), inputs)()
     calls = {each: prepare(each, inputs) for each in _settings(row, folder, inputs, flags, scratch)}
     agreements = {each: _agreement(each, call(), truth) for each, call in calls.items()}
@@ -177,7 +178,7 @@ def race(row: str, flags: argparse.Namespace, scratch: Path, peak: float) -> Tab
             "mptrain's lead": ours[setting.int8] / speed,
             "of the peak": f"{speed * flops / peak:.0%}",
             **agreements[setting],
-            "MB": None if flags.no_memory else _peak_megabytes(setting, scratch / "inputs.npy"),
+            "MB": None if flags.no_memory else _peak_megabytes(setting, saved, folder),
             "setting": str(setting),
         }
         table.add(cells, {setting.program: turns[setting]})

@@ -1,12 +1,14 @@
 """A program in which each worker claims whole steps, so that a slow core holds up no other."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
 from mptrain.engines.cpu.program import PROGRESS_SECONDS, Program
 from mptrain.engines.cpu.schedule import Phase
 from mptrain.kernels import contract
+from mptrain.runtime.footprint import release_llvm
 from mptrain.runtime.pool import Space, WorkerPool
 
 CLAIMS = "mptrain.kernels.claims:run"
@@ -19,6 +21,8 @@ FOR_EVER = 2**62
 
 class ClaimingProgram(Program):
     """It only infers. Every worker has the tape of a program for one, on buffers of its own."""
+
+    _has_run = False
 
     @property
     def team(self) -> int:
@@ -48,9 +52,13 @@ class ClaimingProgram(Program):
         control[contract.LIMIT] = len(records)
         given = self.interpreter_arguments()
         arguments = {key: given[key] for key in ("active", "tapes", "records", "steps", "control")}
-        patience = FOR_EVER if pool.shared else THREAD_NANOSECONDS
+        arguments["patience"] = FOR_EVER if pool.shared else THREAD_NANOSECONDS
+        start = pool.starter(CLAIMS, self.with_kernels(spaces), arguments)
+        if not self._has_run:
+            release_llvm(cast(np.ndarray, spaces[0]).nbytes)
+            self._has_run = True
         while True:
-            pool.start(CLAIMS, self.with_kernels(spaces), **arguments, patience=patience)
+            start()
             while not pool.wait(PROGRESS_SECONDS):
                 if tick(int(latest.min())):
                     control[contract.STOP] = 1

@@ -28,6 +28,7 @@ from mptrain.net.graph import Graph
 from mptrain.net.layers.tensors import TensorSpec
 from mptrain.net.rng import CENTRE, EvalCrop
 from mptrain.runtime.arena import Arena
+from mptrain.runtime.footprint import release_llvm
 from mptrain.runtime.integers import ceil_div, ceil_power_of_two, floor_power_of_two
 from mptrain.runtime.pool import Space, WorkerPool
 from mptrain.runtime.ranks import Ranks
@@ -155,6 +156,8 @@ class CpuEngine:
         return self.parameters.read(self.updates, slots)
 
     def set_state(self, state: State) -> None:
+        if not self.config:
+            release_llvm(self.arena.size)
         self.parameters.write(state)
         for derived in self.derived.values():
             derived.stale = True

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol, assert_never
+from typing import NamedTuple, Protocol, assert_never, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mptrain.engines.cpu.buffers import Buffer
 from mptrain.engines.engine import State
 from mptrain.errors import InputError
 from mptrain.kernels.contract import TILE_VECTORS
+from mptrain.net.backbones.checkpoint import pieces
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Shape
 from mptrain.net.layers.tensors import TensorSpec
@@ -237,9 +238,21 @@ class Parameters(dict[str, Parameter]):
     def _unpacked(self, parameters: Iterable[Parameter]) -> dict[str, np.ndarray]:
         return {each.name: self.value(each) for each in parameters}
 
+    def _write_rows(self, parameter: Parameter, parts: Iterable[np.ndarray]) -> None:
+        """Store a table that comes a few rows at a time. Its layout has one row after another."""
+        table = cast(RowLayout, parameter.layout)
+        cells = self.cells(parameter)
+        for rows in parts:
+            layout = table._replace(rows=len(rows))
+            layout.pack(rows, cells)
+            cells = cells[layout.size :]
+
     def write(self, state: State) -> None:
         for parameter in self.values():
-            parameter.layout.pack(state.tensors[parameter.name], self.cells(parameter))
+            if parameter.tensor.role == "embedding":
+                self._write_rows(parameter, pieces(state.tensors, parameter.name))
+            else:
+                parameter.layout.pack(state.tensors[parameter.name], self.cells(parameter))
         for slot in self._slots():
             if slot.name in state.slots:
                 slot.layout.pack(state.slots[slot.name], self.cells(slot))

@@ -149,7 +149,9 @@ class Bert(Backbone[TextInput]):
             tensor: partial(self._stacked, sources) for tensor, sources in self._sources().items()
         }
         readers["positions.weight"] = partial(self._positions, graph.shapes["positions"].width)
-        return LazyTensors({name: read for name, read in readers.items() if name in graph.tensors})
+        needed = {name: read for name, read in readers.items() if name in graph.tensors}
+        words = partial(self.checkpoint.read_in_pieces, self._names[WORDS])
+        return LazyTensors(needed, {"words.weight": words})
 
     def _layers(self, words: int, pooling: sentences.Pooling) -> dict[str, Layer]:
         sizes = self._sizes

@@ -1,6 +1,6 @@
 """A pretrained network's weights, with what its publisher says of them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from mptrain.net.model import Origin
 
 Config = Mapping[str, Any]
 FLOAT_TYPES = ("F16", "F32", "F64")
+PIECE_ROWS = 1024
 
 
 class Checkpoint(NamedTuple):
@@ -22,17 +23,23 @@ class Checkpoint(NamedTuple):
     config: Config  # Empty if the weights came alone.
     shapes: dict[str, tuple[int, ...]]
 
-    def read(self, name: str) -> np.ndarray:
-        """One tensor, as finite float32 values."""
-        # A mapped file's pages would count as memory too, beside their copy.
-        with safetensors.safe_open(self.path, "np", backend="pread") as stored:
+    def read(self, name: str, rows: slice | None = None) -> np.ndarray:
+        """One tensor or some of its rows, as finite float32 values."""
+        # A mapped file's pages count as memory too, beside their copy. But pread reads all rows.
+        with safetensors.safe_open(self.path, "np", backend="mmap" if rows else "pread") as stored:
             kind = stored.get_slice(name).get_dtype()
             if kind not in FLOAT_TYPES:
                 raise InputError(f"{self.origin.name} holds {kind} values: save it as float32")
-            values = stored.get_tensor(name).astype(np.float32, copy=False)
+            values = stored.get_slice(name)[rows] if rows else stored.get_tensor(name)
+            values = values.astype(np.float32, copy=False)
         if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
             raise InputError(f"{name} in {self.origin.name} has a NaN or infinite value")
         return values
+
+    def read_in_pieces(self, name: str) -> Iterator[np.ndarray]:
+        rows = self.shapes[name][0]
+        for start in range(0, rows, PIECE_ROWS):
+            yield self.read(name, slice(start, min(start + PIECE_ROWS, rows)))
 
     def beside(self, file: str) -> Path | None:
         """The path of one of the family's `files`, if the checkpoint has it."""
@@ -48,8 +55,14 @@ class Checkpoint(NamedTuple):
 class LazyTensors(Mapping[str, np.ndarray]):
     """Tensors that are read when they are asked for, so that they need never all be in memory."""
 
-    def __init__(self, readers: Mapping[str, Callable[[], np.ndarray]]) -> None:
+    def __init__(
+        self,
+        readers: Mapping[str, Callable[[], np.ndarray]],
+        tables: Mapping[str, Callable[[], Iterator[np.ndarray]]] | None = None,
+    ) -> None:
+        """`tables` read the largest of them again, a few rows at a time."""
         self._readers = readers
+        self.tables = tables or {}
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._readers[name]()
@@ -62,6 +75,13 @@ class LazyTensors(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self._readers)
+
+
+def pieces(tensors: Mapping[str, np.ndarray], name: str) -> Iterable[np.ndarray]:
+    """A tensor's rows in order: a few at a time if it can be read so, and else all at once."""
+    if isinstance(tensors, LazyTensors) and name in tensors.tables:
+        return tensors.tables[name]()
+    return [tensors[name]]
 
 
 def read_checkpoint(weights: Path, name: str) -> Checkpoint:
