@@ -19,7 +19,7 @@ from tests.training.runs import blobs, run
 
 NAMES = np.array(["cat", "dog", "hen"])
 NETS = {
-    "ensemble": {"effort": "fast"},
+    "ensemble": {"effort": "fast", "blend": "none"},
     "plain": {"net": "dense:8 relu dense:{}"},
     "linear": {"net": "dense:{}"},
     "batch norm last": {"net": "dense:{} batchnorm"},
