@@ -122,7 +122,7 @@ class Operands(NamedTuple):
 
 @inline
 def _fetch_strip(row: Floats, vectors_at: Ints) -> None:
-    """Fetch a row of a strip. Where two vectors share a line, every other one will do."""
+    """Fetch a row's six vectors. Where two share a line, every other one will do."""
     prefetch(row + vectors_at[1], 2)
     prefetch(row + vectors_at[3], 2)
     prefetch(row + vectors_at[5], 2)
@@ -224,7 +224,7 @@ def total_dots(dots: Floats, steps: Ints, starts: Ints, rows: int, dx: Floats, d
     """Write each listed input's gradient, and clear `dots` for the next rows."""
     for row in range(rows):
         for entry in range(starts[row], starts[row + 1]):
-            sample = np.uint32(steps[entry]) // np.uint32(STRIP)
+            sample = int(np.uint32(steps[entry]) // np.uint32(STRIP))
             dx[dx_at[sample] + row] = total(load(dots + entry * LANES))
             store(dots + entry * LANES, 0.0)
 
