@@ -1,5 +1,6 @@
 """All that the block loop knows of an engine."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -21,6 +22,7 @@ class TrainConfig:
     # A sample whose loss is under this adds no gradient, though it still counts in the mean. An
     # update with no other samples is left out whole: no momentum, no decay, no count.
     skip_below: float | None = None
+    samples: float = math.inf  # About how many the run will train on. A short one gets few workers.
 
 
 class Samples(NamedTuple):

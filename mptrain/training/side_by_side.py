@@ -39,7 +39,7 @@ def _at_once(
     run: Run, jobs: Sequence[Inputs], train: Callable[[Run, Inputs], Outcome]
 ) -> list[Outcome]:
     """The outcomes of jobs that each have a thread. If one fails, the others are stopped."""
-    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+    from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 
     ending = threading.Event()
 
@@ -48,7 +48,7 @@ def _at_once(
 
     with ThreadPoolExecutor(len(jobs)) as executor:
         try:
-            futures = []
+            futures: list[Future[Outcome]] = []
             for job, pool in zip(jobs, run.pool.split(len(jobs)), strict=True):
                 # The first job stands for them all in the progress bar.
                 hooks = Hooks(interrupted, on_progress=None if futures else run.hooks.on_progress)

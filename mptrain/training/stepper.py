@@ -80,6 +80,7 @@ class Stepper:
             optimizer.warmup or 0.0,
         )
         self.average = WeightAverage(optimizer.average) if optimizer.average else None
+        config = replace(config, samples=self.total_steps(Progress()) * step_size)
         self.engines = [run.training_engine(graph, config)]
         self.engine: Engine = self.engines[0]
         hybrid = self.strategies.hybrid

@@ -1,5 +1,7 @@
 """How many workers a job gets, and the schedules that only many workers have."""
 
+import math
+
 import pytest
 
 from mptrain.engines.cpu import sizing
@@ -37,6 +39,14 @@ def one_cache(monkeypatch):
 def test_a_job_stops_taking_workers_as_cores_are_added(one_cache):
     assert [len(listings(MLP.graph, 1, cores)) for cores in (1, 2, 3, 8, 64)] == [1, 2, 3, 4, 4]
     assert [len(listings(MLP.graph, 64, cores)) for cores in (2, 12, 64)] == [2, 12, 16]
+
+
+def test_a_short_run_and_a_small_inference_set_up_few_workers():
+    lengths = (100, 60_000, 6_000_000, math.inf)
+    configs = [TrainConfig(batch_size=64, samples=samples) for samples in lengths]
+    assert [sizing.run_workers(MLP.graph, config, 48) for config in configs] == [2, 8, 48, 48]
+    assert [sizing.inference_workers(work, 48) for work in (1e3, 1e9, 1e12)] == [2, 4, 48]
+    assert sizing.inference_workers(1e12, 1) == 1
 
 
 def test_workers_under_several_caches_need_more_work(monkeypatch):

@@ -73,8 +73,9 @@ class CpuEngine:
         bfloat16: bool = False,
         int8: bool = False,
     ) -> None:
+        workers = sizing.run_workers(graph, config, pool.workers) if config else pool.workers
         is_plain = not (ranks or bfloat16)
-        narrow = sizing.narrow_layouts(graph, config, pool.workers) if config and is_plain else {}
+        narrow = sizing.narrow_layouts(graph, config, workers) if config and is_plain else {}
 
         def own_layout(name: str, tensor: TensorSpec) -> Layout | None:
             if name in narrow:
@@ -102,7 +103,7 @@ class CpuEngine:
                 raise InputError("--skip-below does not work with --mpi, except with --sync-every")
             batch = ceil_div(config.batch_size, self.ranks.size if self.ranks else 1)
             spec = ProgramSpec(GradientMode(config, bool(self.ranks), bfloat16=bfloat16))
-            self._training = self.compile(self.arena, spec, batch, pool.workers, profile)
+            self._training = self.compile(self.arena, spec, batch, workers, profile)
             pool.reserve(self._training.program.workers)
         self.arena.allocate("the network", pool.shared)
 
@@ -127,7 +128,7 @@ class CpuEngine:
         count = len(samples.rows)
         values = sum(shape.size for shape in self.graph.shapes.values())
         work = sizing.step_work(self.graph, list(self.graph.layers), count, trains=False)
-        workers = self.pool.workers_for(work)
+        workers = sizing.inference_workers(work, self.pool.workers_for(work))
         claimed = claimed_batch(self.graph, self.derived, count, workers)
         batch = claimed or min(inference_batch(values, workers), ceil_power_of_two(count))
         spec = ProgramSpec(None, tuple(dict.fromkeys(outputs)), scored, eval_crop, bool(claimed))

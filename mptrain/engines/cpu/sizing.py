@@ -18,6 +18,12 @@ from mptrain.runtime.integers import ceil_div, round_up
 
 # Workers under different last-level caches take so many times as long to meet.
 FAR_COST = 4
+# What setting up one more worker costs, in `MIN_STEP_WORK`: about 20 ms for a run, most of it
+# for listing its ops, which an ensemble's teams share. A program of inference serves many calls,
+# so each bears only a part.
+TRAINING_SET_UP = 1600
+TEAM_SET_UP = 200
+INFERENCE_SET_UP = 80
 # No panel is made narrower than this, or two workers would write to one cache line.
 MIN_PANEL = LINE
 
@@ -42,7 +48,30 @@ def training_workers(work: float, workers: int) -> int:
     the work. It is rounded to a power of two, which divides most batches and layers evenly.
     """
     best = math.sqrt(2 * work / (schedule.MIN_STEP_WORK * _meeting_cost()))
-    return min(schedule.useful_workers(work, workers), 2 ** round(math.log2(max(best, 1))))
+    return min(schedule.useful_workers(work, workers), _near_power_of_two(best))
+
+
+def _near_power_of_two(number: float) -> int:
+    return 2 ** round(math.log2(max(number, 1)))
+
+
+def _repaid(work: float, cost: float, workers: int) -> int:
+    """The workers that end a job of that work soonest, if each past two costs so much to set up."""
+    best = math.sqrt(work / (cost * schedule.MIN_STEP_WORK))
+    return min(workers, max(2, _near_power_of_two(min(best, 2 * workers))))
+
+
+def run_workers(
+    graph: Graph, config: TrainConfig, workers: int, set_up: int = TRAINING_SET_UP
+) -> int:
+    """The workers that a run is long enough for."""
+    work = step_work(graph, list(graph.layers), config.batch_size, trains=True)
+    return _repaid(work * config.samples / config.batch_size, set_up, workers)
+
+
+def inference_workers(work: float, workers: int) -> int:
+    """The workers for one call of that work."""
+    return _repaid(work, INFERENCE_SET_UP, workers)
 
 
 @functools.cache

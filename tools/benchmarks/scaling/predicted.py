@@ -39,7 +39,7 @@ class _Enough(Exception):
 def pretended_run(bench: Bench, job: str, workers: int) -> tuple[PretendedPool, int]:
     """The pool after a run's blocks, less the first, and the samples of those blocks."""
     pool = PretendedPool(workers)
-    settings = settings_of(bench, job) | ({} if job == "table" else {"blocks": WARM_BLOCK + 1})
+    settings = settings_of(bench, job) | ({} if job == "table" else {"blocks": "inf"})
     samples = []
     run_block = Loop.run_block
 
@@ -49,7 +49,7 @@ def pretended_run(bench: Bench, job: str, workers: int) -> tuple[PretendedPool, 
         samples.append(loop.progress.last.samples)
         if len(samples) <= WARM_BLOCK + 1:
             pool.spent.clear()
-        if reason:
+        if reason or (job != "table" and len(samples) > WARM_BLOCK + 1):
             raise _Enough
 
     with pool.watching(), mock.patch.object(Loop, "run_block", counted), suppress(_Enough):

@@ -49,7 +49,7 @@ class MemberTensors:
     def _stacked(self, parameter: Parameter) -> Layout:
         """The layout of all members' parts in a row. A layout's first number counts its pieces."""
         layout: Any = parameter.layout
-        return layout._make([layout[0] * self._members.count, *layout[1:]])
+        return layout._make([layout[0] * self._members.number, *layout[1:]])
 
     def read(self, parameters: Iterable[Parameter]) -> dict[str, np.ndarray]:
         """Copies of those among the parameters that are divided."""
@@ -60,7 +60,7 @@ class MemberTensors:
                 continue
             shape = parameter.tensor.shape
             stored = self._cells(parameter).ravel()
-            parts = self._stacked(parameter).unpack(stored, (self._members.count, *shape))
+            parts = self._stacked(parameter).unpack(stored, (self._members.number, *shape))
             whole = (*shape[:axis], -1, *shape[axis + 1 :])
             tensors[parameter.name] = np.ascontiguousarray(
                 np.moveaxis(parts, 0, axis).reshape(whole)
@@ -80,7 +80,7 @@ class MemberTensors:
                 cells[1:] = cells[0]
             else:
                 shape = parameter.tensor.shape
-                parts = value.reshape(*shape[:axis], self._members.count, *shape[axis:])
+                parts = value.reshape(*shape[:axis], self._members.number, *shape[axis:])
                 stored = np.zeros(cells.size, np.float32)
                 self._stacked(parameter).pack(np.moveaxis(parts, axis, 0).copy(), stored)
                 cells[:] = stored.reshape(cells.shape)

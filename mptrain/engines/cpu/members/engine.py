@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.engines.cpu import steps
+from mptrain.engines.cpu import sizing, steps
 from mptrain.engines.cpu.engine import UNINTERRUPTED_WORK, CpuEngine
 from mptrain.engines.cpu.members.program import MemberQueue
 from mptrain.engines.cpu.members.split import Members
@@ -42,7 +42,9 @@ class MemberEngine(CpuEngine):
     ) -> None:
         super().__init__(graph, None, pool)
         self.config = config
-        self.queue = MemberQueue(members, GradientMode(config, bfloat16=bfloat16), pool, profile)
+        workers = sizing.run_workers(graph, config, pool.workers, sizing.TEAM_SET_UP)
+        grad_mode = GradientMode(config, bfloat16=bfloat16)
+        self.queue = MemberQueue(members, grad_mode, pool, workers, profile)
         self._common: Tensors = {}  # The tensors that no member changes.
         self._is_gathered = False  # Whether the whole graph has the members' present weights.
         self._average: Tensors | None = None  # As it was last read, if the workers still have it.
@@ -68,7 +70,7 @@ class MemberEngine(CpuEngine):
                 self.pool.spare()
 
         # The members are at the same step only between pieces, so only there can they stop.
-        work = queue.compiled.step_work * queue.members.count / queue.teams.number
+        work = queue.compiled.step_work * queue.members.number / queue.teams.number
         most = min(program.most_steps, int(UNINTERRUPTED_WORK // work))
         for piece in steps.pieces(plan, program.batch, most):
             end = done + int(piece.counts.sum())

@@ -79,7 +79,7 @@ class CompiledMember(CompiledGraph):
                 folds_at=shard.each(source, source.pixels()) if source else None,
                 gradient_at=shard.each(gradient, gradient.pixels()),
                 channels=gradient.shape.channels,
-                members=self.members.count,
+                members=self.members.number,
                 fold_limit=FOLD_LIMIT,
                 losses=shard.read(context.losses),
                 errors=program.errors,
@@ -97,7 +97,12 @@ class MemberQueue:
     """All members' weights, optimiser states and averages, and the teams that train them."""
 
     def __init__(
-        self, members: Members, grad_mode: GradientMode, pool: WorkerPool, profile: bool
+        self,
+        members: Members,
+        grad_mode: GradientMode,
+        pool: WorkerPool,
+        workers: int,
+        profile: bool,
     ) -> None:
         self.members = members
         self.config = grad_mode.config
@@ -111,7 +116,7 @@ class MemberQueue:
         self.parameters = Parameters(graph, self.config.optimizer, own, own_layout, int8=False)
         self.averages = Parameters(graph, None, own, own_layout, int8=False)
         work = sizing.step_work(graph, list(graph.layers), self.config.batch_size, trains=True)
-        self.teams = Teams.of(members.count, pool.workers, work)
+        self.teams = Teams.of(members.number, workers, work)
         pool.reserve(self.teams.number * self.teams.size)
         self.compiled = CompiledMember(
             members, self.parameters, grad_mode, self.teams.size, profile
@@ -126,7 +131,7 @@ class MemberQueue:
         self._taken = team.add(member_words.QUEUE_WORDS, np.int64)
         self._chunk_table = team.add((program.most_steps, member_words.CHUNK_WORDS), np.float64)
         self._spans = team.put(np.array([self._span(name) for name in members.axes], np.int64))
-        self.of_members = Copies(own, members.count, "the network", pool.shared)
+        self.of_members = Copies(own, members.number, "the network", pool.shared)
         self.of_teams = Copies(team, self.teams.number, "the network's values", pool.shared)
         self.tensors = MemberTensors(members, self.of_members)
 
@@ -181,7 +186,7 @@ class MemberQueue:
             "active": self.teams.number * self.teams.size,
             "team_size": self.teams.size,
             "space_count": self._spaces,
-            "members": self.members.count,
+            "members": self.members.number,
             "member_words": self.of_members.words,
             "queue": self._queue,
             "values": self._values,

@@ -12,9 +12,9 @@ from mptrain.net.layers.join import Slice
 
 
 class Members(NamedTuple):
-    """An ensemble as `count` copies of `graph`, each with its own part of the tensors."""
+    """An ensemble as `number` copies of `graph`, each with its own part of the tensors."""
 
-    count: int
+    number: int
     graph: Graph
     # For each tensor that is divided, the axis along which the members' parts lie.
     axes: dict[str, int]
