@@ -264,7 +264,7 @@ class MachineSettings(Group, frozen=True):
     lists = ("cpus",)
 
     engine: A[Literal["cpu", "xla"], "what does the arithmetic; xla can use GPUs"] = "cpu"
-    workers: A[Count | None, "processes; by default one for each core"] = None
+    workers: A[Count | None, "the most processes; by default one for each physical core"] = None
     cpus: A[str | None, "pin the workers to a list of CPUs such as 0,2-5"] = None
     profile: A[bool, "report the time of each op, and of waiting at barriers"] = False
     devices: A[Count, "with --engine xla, how many devices share each batch"] = 1
