@@ -100,6 +100,8 @@ class OnTable(Supervised):
         if not preprocessing.table.features:
             return super().recipe(settings, data)
         budget = BUDGETS[settings.group(TableOptions).effort or "default"]
+        if all(column.vector for column in preprocessing.table.features.columns):
+            budget = budget._replace(updates=budget.updates // 2)  # Its network is shallow.
         chosen = {"features": "rich", **table_training(settings, budget, len(data))}
         if preprocessing.table.encoder and settings.stopping.is_open:
             chosen["save_every"] = NEVER  # Writing the encoder takes longer than a block.

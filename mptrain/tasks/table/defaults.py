@@ -31,6 +31,9 @@ MAX_FIRST_WEIGHTS = 2**20
 MAX_CATEGORY_WEIGHTS = 2**20
 # The linear path starts quietly. At full strength, the noise of its updates costs accuracy.
 LINEAR_GATE = 0.2
+# The shares of the rate for the layer that reads texts' vectors, and for the last layer then.
+VECTORS_RATE = 0.1
+AFTER_VECTORS_RATE = 0.2
 BLOCKS = 8
 FIRST_BLOCK_UPDATES = 40
 # The validation loss of so many rows is steady enough to stop on one block sooner.
@@ -94,16 +97,28 @@ def table_net(settings: Settings, budget: Budget, data: Dataset) -> str:
     hidden = _earlier_hidden(settings, data) or _hidden(settings, budget, data)
     words, inputs = _input_layers(features, members)
     dense = f"member_dense:{hidden.width}:{members}:init_scale=1.5:bias_weight_decay=0"
-    words += [f"{dense}:inputs={','.join(inputs)}", hidden.activation]
-    words += [dense, hidden.activation] * (hidden.depth - 1)
     outputs = preprocessing.shapes["y"][2]
     last = f"member_dense:{outputs}:init_scale=0:init_bias=0:bias_weight_decay=0"
+    # The layers that the last one reads, besides the last hidden one.
+    shortcuts = []
+    if features.layout.vectors:
+        words += _vector_layers(features, budget, hidden.activation)
+        shortcuts.append("read_vectors")
+        last += f":lr_scale={AFTER_VECTORS_RATE}"
+    if not inputs:
+        words += [last, "exp"] if hidden.is_exponential else [last]
+        return " ".join([*words, "ensemble"])
+    words += [f"{dense}:inputs={','.join(inputs + shortcuts)}", hidden.activation]
+    words += [dense, hidden.activation] * (hidden.depth - 1)
+    end = len(words) - 1
     loss = settings.network.loss
     has_link = classes or hidden.is_exponential or (loss and parse_loss(loss).link)
     if features.layout.linear and not has_link:
-        words[-1] += ":name=hidden"
         words.append(f"{_gate('linear', 'linear', members)}:init_scale={LINEAR_GATE}")
-        last += ":inputs=hidden,gated_linear"
+        shortcuts.append("gated_linear")
+    if shortcuts:
+        words[end] += ":name=hidden"
+        last += f":inputs=hidden,{','.join(shortcuts)}"
     words += [last, "exp"] if hidden.is_exponential else [last]
     return " ".join([*words, "ensemble"])
 
@@ -116,7 +131,7 @@ def _hidden(settings: Settings, budget: Budget, data: Dataset) -> Hidden:
     width = budget.widths[sum(features.rows >= rows for rows in WIDER_FROM)]
     if layout.texts or layout.vectors or preprocessing.shapes["y"][2] > FEW_OUTPUTS:
         width = budget.widths[-1]
-    read = max(1, len(layout.dense) + len(layout.vectors))
+    read = max(1, len(layout.dense))
     affordable = MAX_FIRST_WEIGHTS // (budget.members * read)
     width = int(_within(affordable // 16 * 16, 16, width))
     is_exponential = _learns_mean(settings) and is_multiplicative(data)
@@ -162,10 +177,20 @@ def _input_layers(features: RichFeatures, members: int) -> tuple[list[str], list
         else:
             words.append(_gate(kind, f"embedded_{kind}", members))
             inputs.append(f"gated_{kind}")
-    if features.layout.vectors:
-        words += [_gate("vectors", "vectors", members), "dropout:0.2:name=dropped_vectors"]
-        inputs.append("dropped_vectors")
     return words, inputs
+
+
+def _vector_layers(features: RichFeatures, budget: Budget, activation: str) -> list[str]:
+    """One wide layer that learns slowly. The texts' vectors need no depth, and have many values."""
+    members = budget.members
+    affordable = MAX_FIRST_WEIGHTS // (members * len(features.layout.vectors))
+    width = int(_within(affordable // 16 * 16, 16, 2 * budget.widths[-1]))
+    return [
+        _gate("vectors", "vectors", members),
+        "dropout:0.4",
+        f"member_dense:{width}:{members}:lr_scale={VECTORS_RATE}:bias_weight_decay=0",
+        f"{activation}:name=read_vectors",
+    ]
 
 
 def _embeddings(features: RichFeatures) -> dict[str, str]:
