@@ -15,7 +15,8 @@ class Gate(Trainable, frozen=True, kw_only=True, tag="gate"):
     """Each channel times the square of a weight. So a gate at 0 has no gradient, and stays shut.
 
     The weights are members × channels. With `init=screen`, a run on a table starts them by each
-    column's effect on the target. All members read an input of width 1.
+    column's effect on the target, and with `varied` in a different way for each member. All members
+    read an input of width 1.
     """
 
     positional = ("members",)
@@ -23,7 +24,7 @@ class Gate(Trainable, frozen=True, kw_only=True, tag="gate"):
     accepts_post_op = False
 
     members: Members | None = None  # By default, as many as the input has.
-    init: Literal["equal", "screen"] = "equal"
+    init: Literal["equal", "screen", "varied"] = "equal"
     init_scale: Amount = 1.0  # The factor that it starts with.
 
     def output_shape(self, shapes: list[Shape]) -> Shape:
@@ -51,6 +52,6 @@ class Gate(Trainable, frozen=True, kw_only=True, tag="gate"):
         return sources[0]
 
 
-def screened_gates(layers: Mapping[str, Layer]) -> list[str]:
+def screened_gates(layers: Mapping[str, Layer]) -> dict[str, Gate]:
     gates = {name: layer for name, layer in layers.items() if isinstance(layer, Gate)}
-    return [name for name, gate in gates.items() if gate.init == "screen"]
+    return {name: gate for name, gate in gates.items() if gate.init != "equal"}

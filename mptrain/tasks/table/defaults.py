@@ -56,12 +56,13 @@ class Budget(NamedTuple):
     least_epochs: int
     most_epochs: int
     patience: int
+    gates: Literal["screen", "varied"] = "screen"  # How they start.
 
 
 BUDGETS: dict[Effort, Budget] = {
     "fast": Budget(4, 2, (32, 32, 48), 600, 2, 100, 2),
     "default": Budget(8, 3, (32, 48, 64), 1500, 5, 300, 3),
-    "best": Budget(16, 3, (48, 64, 96), 2500, 10, 500, 4),
+    "best": Budget(16, 3, (48, 64, 96), 2500, 10, 500, 4, "varied"),
 }
 
 
@@ -95,7 +96,7 @@ def table_net(settings: Settings, budget: Budget, data: Dataset) -> str:
     features = preprocessing.table.features
     members = budget.members
     hidden = _earlier_hidden(settings, data) or _hidden(settings, budget, data)
-    words, inputs = _input_layers(features, members)
+    words, inputs = _input_layers(features, budget)
     dense = f"member_dense:{hidden.width}:{members}:init_scale=1.5:bias_weight_decay=0"
     outputs = preprocessing.shapes["y"][2]
     last = f"member_dense:{outputs}:init_scale=0:init_bias=0:bias_weight_decay=0"
@@ -114,7 +115,7 @@ def table_net(settings: Settings, budget: Budget, data: Dataset) -> str:
     loss = settings.network.loss
     has_link = classes or hidden.is_exponential or (loss and parse_loss(loss).link)
     if features.layout.linear and not has_link:
-        words.append(f"{_gate('linear', 'linear', members)}:init_scale={LINEAR_GATE}")
+        words.append(f"{_gate('linear', 'linear', budget)}:init_scale={LINEAR_GATE}")
         shortcuts.append("gated_linear")
     if shortcuts:
         words[end] += ":name=hidden"
@@ -146,8 +147,10 @@ def _earlier_hidden(settings: Settings, data: Dataset) -> Hidden | None:
     """The hidden layers of the ensemble that the run starts from, if it starts from one."""
     if not settings.network.init_from:
         return None
-    layers = read_model(settings.network.init_from).graph.layers
-    widths = member_widths(layers)[:-1]
+    earlier = read_model(settings.network.init_from)
+    layers = earlier.graph.layers
+    # The layer that reads an encoder's vectors comes first, and has a width of its own.
+    widths = member_widths(layers)[1 if earlier.encoder else 0 : -1]
     bends = [layer for layer in layers.values() if layer.is_nonlinearity]
     if len(set(widths)) != 1 or not bends:
         return None
@@ -157,25 +160,25 @@ def _earlier_hidden(settings: Settings, data: Dataset) -> Hidden | None:
     return Hidden(len(widths), widths[0], activation, is_exponential)
 
 
-def _gate(kind: str, source: str, members: int) -> str:
-    learning = "lr_scale=0.5:weight_decay=0"
-    return f"gate:{members}:init=screen:{learning}:inputs={source}:name=gated_{kind}"
+def _gate(kind: str, source: str, budget: Budget) -> str:
+    learning = f"init={budget.gates}:lr_scale=0.5:weight_decay=0"
+    return f"gate:{budget.members}:{learning}:inputs={source}:name=gated_{kind}"
 
 
-def _input_layers(features: RichFeatures, members: int) -> tuple[list[str], list[str]]:
+def _input_layers(features: RichFeatures, budget: Budget) -> tuple[list[str], list[str]]:
     """The layers before the first hidden one, and the names of those that it reads."""
     words = []
     inputs = []
     if features.layout.dense:
-        words.append(_gate("numbers", "numbers", members))
+        words.append(_gate("numbers", "numbers", budget))
         inputs.append("gated_numbers")
     for kind, embedding in _embeddings(features).items():
-        words.append(f"{embedding}:members={members}:init_scale=0.1:inputs={kind}")
+        words.append(f"{embedding}:members={budget.members}:init_scale=0.1:inputs={kind}")
         words.append(f"dropout:0.1:name=embedded_{kind}")
         if kind.startswith("text"):
             inputs.append(f"embedded_{kind}")
         else:
-            words.append(_gate(kind, f"embedded_{kind}", members))
+            words.append(_gate(kind, f"embedded_{kind}", budget))
             inputs.append(f"gated_{kind}")
     return words, inputs
 
@@ -186,7 +189,7 @@ def _vector_layers(features: RichFeatures, budget: Budget, activation: str) -> l
     affordable = MAX_FIRST_WEIGHTS // (members * len(features.layout.vectors))
     width = int(_within(affordable // 16 * 16, 16, 2 * budget.widths[-1]))
     return [
-        _gate("vectors", "vectors", members),
+        _gate("vectors", "vectors", budget),
         "dropout:0.4",
         f"member_dense:{width}:{members}:lr_scale={VECTORS_RATE}:bias_weight_decay=0",
         f"{activation}:name=read_vectors",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mptrain.data.dataset import Dataset
-from mptrain.data.tables.features.relevance import Relevance, binned, relevance
+from mptrain.data.tables.features.relevance import Relevance, binned, relevance, tested_share
 from mptrain.data.tables.features.spec import RichFeatures
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import Key
@@ -20,6 +20,10 @@ SURE_CHANCE = 0.99
 # A stronger column's gate is wider: by this power of its effect, which counts as at least so large.
 EFFECT_POWER = 0.2
 LEAST_EFFECT = 5.0
+# The ranges over which varied members spread: a power of the openings, and a factor on them.
+VARIED_POWERS = (0.3, 1.7)
+VARIED_FACTORS = (0.5, 1.4)
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # Its multiples' fractions spread evenly.
 # A gate with this weight changes no prediction, but can learn.
 AJAR = 1e-4
 
@@ -27,24 +31,39 @@ AJAR = 1e-4
 def screened_tensors(
     graph: Graph, features: RichFeatures, data: Dataset, inherited: Tensors | None
 ) -> Tensors:
-    """The weights of the gates with `init=screen` that read the table's features.
+    """The weights of the screened gates that read the table's features.
 
     A warm start keeps the gates that it has `inherited`, and only unlocks those that it needs.
     """
     keys = followed_keys(graph, [(int(owner),) for owner in features.owners])
-    names = [name for name in screened_gates(graph.layers) if name in keys]
-    widths = {graph.shapes[name].width for name in names}
+    gates = {name: gate for name, gate in screened_gates(graph.layers).items() if name in keys}
+    widths = {graph.shapes[name].width for name in gates}
     openings = {members: _openings(features, data, members) for members in widths}
     tensors = {}
-    for name in names:
+    for number, (name, gate) in enumerate(gates.items(), 1):
         key = graph.tensor_names[name]["weight"]
         own = openings[graph.shapes[name].width][:, [_owner(each) for each in keys[name]]]
+        if gate.init == "varied":
+            own = _varied(own, number)
         if inherited is None:
             tensors[key] = (graph.tensors[key].start * np.sqrt(own)).astype(np.float32)
         elif key in inherited:
             is_needed = (inherited[key] == 0) & (own > 0)
             tensors[key] = np.where(is_needed, np.float32(AJAR), inherited[key])
     return tensors
+
+
+def _varied(openings: np.ndarray, number: int) -> np.ndarray:
+    """Members × channels, changed so that each member is regularised in a way of its own.
+
+    Members differ in how much they favour strong columns, and in how widely they open this gate,
+    which is the graph's `number`th.
+    """
+    members = np.arange(1, len(openings) + 1)[:, None]
+    powers = np.linspace(*VARIED_POWERS, len(openings))[:, None]
+    low, high = VARIED_FACTORS
+    factors = low * (high / low) ** (members * number * GOLDEN_RATIO % 1)
+    return np.asarray(factors * openings**powers)
 
 
 def _owner(key: Key) -> int:
@@ -59,7 +78,7 @@ def _openings(features: RichFeatures, data: Dataset, members: int) -> np.ndarray
     arrays = data.take(data.representatives(count))
     rows = arrays["x"][:, 0, 0]
     targets = arrays["y"] if arrays["y"].ndim == 1 else arrays["y"][:, 0, 0]
-    seen = len(rows) / len(data)
+    seen = len(rows) / len(data) * tested_share(targets)
     openings = np.ones((members, len(features.columns)))
     bins = binned(features, rows)
     if len(bins.columns) < 2:
@@ -76,7 +95,7 @@ def _openings(features: RichFeatures, data: Dataset, members: int) -> np.ndarray
 
 
 def _opening(found: Relevance, seen: float) -> np.ndarray:
-    """Each tested column's factor. The rows that the screen has not `seen` may show more."""
+    """Each tested column's factor. What the screen has not `seen` of the table may show more."""
     chances = found.chances + (1 - found.chances) * (1 - seen) ** 2
     if chances.max() < SURE_CHANCE:
         return np.ones(len(chances))

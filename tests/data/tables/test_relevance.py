@@ -64,6 +64,13 @@ def test_nothing_is_sure_to_explain_noise_or_a_constant(spread):
     assert screened(noise(random), spread * random.normal(size=(ROWS, 1))).chances.max() < 0.9
 
 
+def test_a_column_that_marks_one_of_many_classes_is_found():
+    random = np.random.default_rng(0)
+    classes = random.integers(30, size=ROWS)
+    marks = [(classes == own) + random.normal(0, 0.1, ROWS) for own in range(30)]
+    assert np.median(screened([*marks, *noise(random)], classes).chances[:30]) > 0.9
+
+
 def test_a_categorys_effect_is_pearsons_statistic_beyond_chance():
     random = np.random.default_rng(0)
     kinds = random.integers(5, size=ROWS)

@@ -147,3 +147,12 @@ def test_a_warm_start_takes_the_hidden_layers_of_an_ensemble_without_gates():
     assert "gated_linear" in net_of("new")
     old, new = (mptrain.load(out).predict(frame) for out in ("old", "new"))
     np.testing.assert_allclose(new, old, atol=1e-5)
+
+
+def test_the_best_efforts_members_start_with_different_settings():
+    spreads = []
+    for effort in ("default", "best"):
+        train(line(200), effort, effort=effort, epochs=0)
+        factors = read_model(effort).tensors["gated_ranks.weight"] ** 2
+        spreads.append(np.ptp(np.log(factors), axis=0).min())
+    assert spreads[0] < 0.3 and spreads[1] > 0.7

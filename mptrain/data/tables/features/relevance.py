@@ -12,7 +12,7 @@ import numpy as np
 from mptrain.data.tables.features.spec import RANK_HIGH, RANK_LOW, ColumnFeatures, RichFeatures
 
 BINS = 8
-MAX_TARGETS = 6  # Or classes.
+MAX_TARGETS = 6
 WILD_SHARE = 0.01
 # The sizes of the effects that a test looks for, as what they would add to its statistic.
 EFFECTS = np.array([6.0, 24.0, 96.0, 384.0])
@@ -97,15 +97,29 @@ def relevance(bins: Binned, targets: np.ndarray) -> Relevance:
 
 
 def _as_quantities(targets: np.ndarray) -> np.ndarray:
-    """An indicator of each of the commonest classes, or the targets without their wild ends."""
+    """The classes' indicators, or the targets without their wild ends. Many are mixed into few."""
     if targets.ndim == 1:
-        commonest = np.argsort(-np.bincount(targets), kind="stable")[:MAX_TARGETS]
-        return (targets[:, None] == commonest).astype(np.float64)
-    quantities = targets[:, :MAX_TARGETS].astype(np.float64)
+        count = int(targets.max()) + 1
+        return np.asarray((np.eye(count) if count <= MAX_TARGETS + 1 else _mixing(count))[targets])
+    quantities = targets.astype(np.float64)
     rising = np.sort(quantities, 0)
     ends = int(WILD_SHARE * len(rising))
     held = quantities.clip(rising[ends], rising[-1 - ends])
-    return np.where(held.std(0) > 0, held, quantities)
+    held = np.where(held.std(0) > 0, held, quantities)
+    if held.shape[1] <= MAX_TARGETS:
+        return held
+    standard = held / np.where(held.std(0) > 0, held.std(0), 1)
+    return np.asarray(np.einsum("nt,tm->nm", standard, _mixing(held.shape[1])))
+
+
+def _mixing(count: int) -> np.ndarray:
+    return np.random.default_rng(0).uniform(-1, 1, (count, MAX_TARGETS))
+
+
+def tested_share(targets: np.ndarray) -> float:
+    """The share of the ways in which the targets differ that the tests look at."""
+    ways = int(targets.max()) if targets.ndim == 1 else targets.shape[1]
+    return min(1.0, MAX_TARGETS / max(1, ways))
 
 
 def _whitened(values: np.ndarray) -> np.ndarray:
