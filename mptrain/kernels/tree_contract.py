@@ -9,5 +9,9 @@ NODE_WORDS = 8
 OFFSET_BITS = 14
 # A forest walks so many trees side by side, so it is quickest with a multiple of this.
 SIDE_BY_SIDE = 8
-# The samples that a forest takes at a time: whole vectors of any width.
-FOREST_BLOCK = 48
+# The samples that a binned forest takes at a time: whole vectors of bytes, of any width.
+FOREST_BLOCK = 64
+# A byte tells the bins between so many thresholds apart.
+COLUMN_EDGES = 255
+# Bins and ranks are stored with this bit turned, since processors compare bytes with a sign.
+BIN_OFFSET = 0x80
