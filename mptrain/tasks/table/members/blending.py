@@ -57,7 +57,8 @@ class Blender:
         epochs, blocks = (math.inf if n is None else n for n in (stopping.epochs, stopping.blocks))
         samples = min(epochs * len(train), blocks * (stopping.block_size or len(train)))
         folds = max(2, folds_of(networks.graph))
-        size = Size(table.features, len(train), self._objective.units, folds, samples)
+        is_dated = train.any_splitter().times is not None
+        size = Size(table.features, len(train), self._objective.units, folds, samples, is_dated)
         options = run.settings.group(TableOptions)
         counts: Counter[str] = Counter()
         self._recipes = {}

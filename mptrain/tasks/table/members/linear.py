@@ -16,10 +16,6 @@ from mptrain.tasks.table.members.rows import Member, Rows, Selection, Wiring, Wo
 # Penalties are in rows. The first is this share of all, and each next is so many times lower.
 FIRST_PENALTY = 0.5
 PENALTY_STEP = 4.0
-PENALTIES = 13
-# Under a lower penalty, large weights on columns that go together cancel out. In later rows those
-# columns may part.
-DATED_PENALTIES = 5
 PATH_TOLERANCE = 5e-4
 # The penalty is chosen on as many folds as hold out so many rows.
 PATH_ROWS = 2048
@@ -36,6 +32,7 @@ class Ridge(NamedTuple):
     most_columns: int
     iterations: int  # The most, for each penalty.
     curves: float = 0.0  # The scale of bent numbers and ranks, beside the numbers themselves.
+    penalties: int = 13  # The most that are tried.
 
 
 class _Solver:
@@ -151,8 +148,7 @@ def fit_linear(rows: Rows, ridge: Ridge, wiring: Wiring, workers: Workers, seed:
     held = np.flatnonzero(folds < leading)
     selection = Selection(rows.weights[held], rows.parts[held])
     curvature = 0.25 / rows.objective.units**0.5 if rows.objective.classifies else 1.0
-    count = PENALTIES if rows.splitter.times is None else DATED_PENALTIES
-    penalties = FIRST_PENALTY * curvature * len(rows) / PENALTY_STEP ** np.arange(count)
+    penalties = FIRST_PENALTY * curvature * len(rows) / PENALTY_STEP ** np.arange(ridge.penalties)
     path = []
     for penalty in penalties.tolist():
         solver.solve(penalty, ridge.iterations)

@@ -22,13 +22,19 @@ MAX_TREE_BYTES = 2**27
 MAX_DESIGN_VALUES = 2**23
 MAX_LINEAR_SCORES = 2**21
 ROWS_A_COLUMN = 32
+# Under a low penalty, large weights on columns that rise together cancel out, but not in later
+# rows. So in a dated table one linear model stops early, and the backtest chooses between the two.
+DATED_PENALTIES = 5
 # With more columns than fit here, each gets fewer bins.
 MAX_CELLS = 2**15
 # The run's length allows a round of boosting for every so many samples.
 SAMPLES_A_ROUND = 32
 MAX_RATE = 0.3
+# Past about so many rows, each tree sees an ever smaller share of them.
+SAMPLED_ROWS = 2**14
 # From so many on, most columns may be noise or all may matter, and each case gets its own trees.
 MANY_COLUMNS = 24
+# With more rows, trees need more rounds, and gain less from more folds.
 MANY_ROWS = 4000
 
 
@@ -48,6 +54,7 @@ class Size(NamedTuple):
     units: int
     folds: int  # The networks'.
     samples: float  # As many as --epochs or --blocks allow.
+    is_dated: bool
 
     @property
     def columns(self) -> int:
@@ -66,7 +73,9 @@ def _trees(size: Size, rounds: int, pace: float, depth: int = 6, **varied: Any) 
     needed = min(rounds, 10 / rate)
     rate = min(MAX_RATE, rate * max(1, needed / allowed))
     rounds = round_up(math.ceil(allowed), STRETCH)
-    growth = Growth(folds, rounds, rate, depth, int(most_bins))._replace(**varied)
+    row_share = min(0.8, max(0.3, (size.rows / SAMPLED_ROWS) ** -0.5))
+    growth = Growth(folds, rounds, rate, depth, int(most_bins), row_share=row_share)
+    growth = growth._replace(**varied)
     return Recipe("trees", most_rows, lambda rows, *rest: fit_trees(rows, growth, *rest))
 
 
@@ -76,6 +85,8 @@ def _linear(size: Size, rows: int, columns: int, curves: float) -> Recipe:
     most_rows = min(wanted, MAX_DESIGN_VALUES // width, MAX_LINEAR_SCORES // size.units)
     iterations = math.ceil(min(20, 4 + 4 * size.samples / size.rows))
     ridge = Ridge(size.folds, columns, iterations, curves)
+    if size.is_dated and curves:
+        ridge = ridge._replace(penalties=DATED_PENALTIES)
     return Recipe("linear", most_rows, lambda rows, *rest: fit_linear(rows, ridge, *rest))
 
 
@@ -88,7 +99,7 @@ def _kernel(size: Size) -> Recipe:
 def _linear_recipes(effort: Effort, size: Size) -> list[Recipe]:
     """One that is straight in each number, and one that may bend."""
     if effort == "fast":
-        return [_linear(size, 2**12, 256, 0.3)]
+        return [_linear(size, 2**12, 256, own) for own in ((0.0, 0.3) if size.is_dated else (0.3,))]
     rows = 2**16 if effort == "best" else 2**13
     curves = (0.0, 1.0) if size.features.layout.linear else (1.0,)
     return [_linear(size, rows, 1024, own) for own in curves]
@@ -103,12 +114,13 @@ def _tree_recipes(effort: Effort, size: Size) -> list[Recipe]:
         return [_trees(size, rounds, 1.0, focus=0.3)]
     if effort == "default":
         return [_trees(size, rounds // 2, 1.4, focus=focus) for focus in (0.0, 1.0)]
-    # Remainders by other counts deal the rows into other folds.
+    # Remainders by other counts deal the rows into other folds. With more, each learns more rows.
+    plain, symmetric, shallow, deep = (16, 13, 11, 15) if size.rows < MANY_ROWS else (8, 9, 11, 7)
     return [
-        _trees(size, rounds, 0.7, folds=8, symmetric=False),
-        _trees(size, 2 * rounds, 0.7, folds=9, symmetric=True, focus=0.0),
-        _trees(size, 2 * rounds, 1.0, 3, folds=11, focus=1.0),
-        _trees(size, rounds // 2, 0.7, 8, folds=7, column_share=0.3, jitter=0.9, focus=0.0),
+        _trees(size, rounds, 0.8, folds=plain, symmetric=False),
+        _trees(size, rounds * 3 // 2, 0.8, folds=symmetric, symmetric=True, focus=0.0),
+        _trees(size, rounds * 2, 1.0, 3, folds=shallow, focus=1.0),
+        _trees(size, rounds // 2, 0.8, 8, folds=deep, column_share=0.3, jitter=0.9, focus=0.0),
     ]
 
 

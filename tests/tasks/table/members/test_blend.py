@@ -37,12 +37,12 @@ def test_the_family_that_suits_the_table_takes_over_and_the_others_are_left_out(
     assert [result[f"{family}_weight"] for family in FAMILIES] == [0, 0, 1]
     assert result["linear_error"] == pytest.approx(result["val_error"], 0.02)
     assert result["linear_loss"] == pytest.approx(result["val_loss"], 0.05)
-    assert not kinds("run") & {"forest", "gelu"}
+    assert not kinds("run") & {"forest", "in_fold"}
     fresh = line(200, 1, noise=0)
     assert rmse(mptrain.load("run").predict(fresh), fresh.y) < 0.02
     saved("table.csv", steps(400))
     output = command.run(f"{TRAIN} --epochs 3 --out run --overwrite")
-    assert not Path("run/networks.safetensors").exists() or "gelu" not in kinds("run")
+    assert not Path("run/networks.safetensors").exists() or "in_fold" not in kinds("run")
     weights = {row.split()[0]: row.split()[2] for row in output.splitlines() if " weight " in row}
     assert list(weights) == list(FAMILIES) and float(weights["trees"]) > 0.8
 
@@ -156,7 +156,7 @@ def test_a_blend_of_all_families_exports_and_explains(command, monkeypatch, targ
     monkeypatch.setattr(blending, "blend_weights", lambda _, held, prior, worth: (prior, 0.0))
     frame = saved("table.csv", mixed(200).drop(columns="note").fillna(1))
     command.run(f"train --data table.csv --target {target} --effort fast --epochs 2 --out run")
-    assert {"forest", "gelu", "embedding"} <= kinds("run")
+    assert {"forest", "in_fold", "embedding"} <= kinds("run")
     command.run("export run --raw-columns --out model.onnx")
     session = onnxruntime.InferenceSession("model.onnx")
     feed = {
