@@ -33,7 +33,7 @@ START, STOP, SUM, SLOT, COLUMN, LOW, WIDTH = range(7)
 def _offset(key: int) -> int:
     mixed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return np.int64(mixed >> np.uint64(64 - OFFSET_BITS))
+    return int(np.int64(mixed >> np.uint64(64 - OFFSET_BITS)))
 
 
 @inline
@@ -91,9 +91,9 @@ def _derivatives(
 
 @inline
 def _goes_right(bins: Bytes, node: Longs, row: int) -> int:
-    return np.int64(
-        np.uint64(bins[node[COLUMN] + row * LANES] - node[LOW]) < np.uint64(node[WIDTH])
-    )
+    """1 or 0. Unsigned, a bin below LOW is past the width too."""
+    above = np.uint64(bins[node[COLUMN] + row * LANES] - node[LOW])
+    return int(np.int64(above < np.uint64(node[WIDTH])))
 
 
 @inline
@@ -128,7 +128,7 @@ def partition(bins: Bytes, node: Longs, order: Ints, spare: Ints) -> int:
     rights = 0
     for place in range(node[START], node[STOP]):
         row = order[place]
-        side = np.int64(np.uint64(column[row * LANES] - low) < width)
+        side = int(np.int64(np.uint64(column[row * LANES] - low) < width))
         order[middle] = row
         spare[rights] = row
         middle += 1 - side
@@ -217,8 +217,8 @@ def boost(
         count = 0
         whole = 0
         for row in range(rows):
-            value = np.int64(scratch[row] * np.float32(to_gradient)) << 32
-            value += np.int64(scratch[rows + row] * np.float32(to_hessian))
+            value = int(scratch[row] * np.float32(to_gradient)) << 32
+            value += int(scratch[rows + row] * np.float32(to_hessian))
             values[row] = value
             whole += value
             order[count] = row

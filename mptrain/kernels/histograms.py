@@ -62,10 +62,10 @@ def hessian_of(cell: int) -> int:
 
 @inline
 def _add_four(cells: Longs, bins: Bytes, lane: int, value: int) -> None:
-    cells[np.int64(bins[lane]) * LANES + lane] += value
-    cells[np.int64(bins[lane + 1]) * LANES + lane + 1] += value
-    cells[np.int64(bins[lane + 2]) * LANES + lane + 2] += value
-    cells[np.int64(bins[lane + 3]) * LANES + lane + 3] += value
+    cells[bins[lane] * LANES + lane] += value
+    cells[bins[lane + 1] * LANES + lane + 1] += value
+    cells[bins[lane + 2] * LANES + lane + 2] += value
+    cells[bins[lane + 3] * LANES + lane + 3] += value
 
 
 @kernel

@@ -34,13 +34,14 @@ class CategoryMeans:
         """Fills in a fold's part of `table`. Returns the rows' numbers, as `places` orders them."""
         weights = np.where(self._folds == fold, 0, self._weights)
         own = slice(fold * self.means, (fold + 1) * self.means)
-        sums = [weights * target for target in self._targets]
-        priors = np.sum(sums, 1, np.float64) / max(weights.sum(dtype=np.float64), 1e-30)
+        sums = weights * self._targets
+        priors = sums.sum(1, np.float64) / max(float(weights.sum()), 1e-30)
         self.table[:, own] = priors
         values = np.empty((len(self._ids), self.means + 1, len(weights)), np.float32)
         for ids, out in zip(self._ids, values, strict=True):
             counts, other_counts = self._totals(ids, weights, fold)
-            for unit, prior in enumerate(priors):
+            for unit in range(self.means):
+                prior = priors[unit]
                 totals, other_totals = self._totals(ids, sums[unit], fold)
                 out[unit] = (other_totals + PRIOR_ROWS * prior) / (other_counts + PRIOR_ROWS)
                 means = (totals + PRIOR_ROWS * prior) / (counts + PRIOR_ROWS)
