@@ -45,7 +45,8 @@ class Recorder:
             self._write_soon(self.previews.take(engine, self.folder.current))
 
     def _write_soon(self, write: Callable[[], None]) -> None:
-        if self.overlaps and self.folder:
+        # An old run gives way as soon as the new one has trained a block.
+        if self.overlaps and self.folder and not self.keeps_old_run:
             self.run.pool.defer(write)
         else:
             write()
