@@ -10,10 +10,10 @@ import numpy as np
 
 from mptrain.data.tables.features.vectors import vector_features
 from mptrain.kernels.tree_contract import POISSON
-from mptrain.net.layers.activations import Square
+from mptrain.net.layers.activations import Square, Tanh
 from mptrain.net.layers.base import Layer
 from mptrain.net.layers.ensemble import Ensemble, MemberDense
-from mptrain.net.layers.join import Slice
+from mptrain.net.layers.join import Add, Slice
 from mptrain.net.layers.tokens import MIN_LENGTH, UnitLength
 from mptrain.net.layers.weighted import Dense
 from mptrain.tasks.table.members.rows import Member, Rows, Selection, Wiring, Workers
@@ -23,8 +23,9 @@ MAX_ROWS = 3000
 # The kernel is (1 − SLOPE + SLOPE · cosine)⁴, which is nearly a Gaussian.
 SLOPE = 0.35
 PENALTIES = (0.05, 0.5, 5.0)
-# The factors that are tried to turn a classifier's outputs into logits.
-SCALES = np.geomspace(1, 32, 16)
+# A classifier's outputs are like probabilities. Its logits are one of SCALES · tanh(BEND · output).
+BEND = 2.5
+SCALES = np.geomspace(0.5, 16, 21)
 # Joins the words of a name: a mark, or a change to upper case.
 JOINT = re.compile(r"[_/.-]+|(?<=[a-z])(?=[A-Z])")
 # The fold of the classes' names, which no fold's model holds out.
@@ -90,21 +91,24 @@ def _fit_folds(examples: _Examples, inverse: np.ndarray, folds: int, has_names: 
     return _Fit(np.array(weights), np.array(biases))
 
 
-def _scaled(fit: _Fit, kernel: np.ndarray, rows: Rows) -> tuple[_Fit, np.ndarray]:
-    """The fit that gives scores, and each row's loss by the model that held it out."""
+def _held_out(fit: _Fit, kernel: np.ndarray, rows: Rows) -> np.ndarray:
+    """Rows × units: each row's outputs by the model that held it out."""
     folds = rows.numbers % len(fit.weights)
-    outputs = np.empty_like(rows.targets)
+    outputs = np.empty(rows.targets.shape[::-1])
     for fold, (weights, bias) in enumerate(zip(*fit, strict=True)):
         held = np.flatnonzero(folds == fold)
-        outputs[:, held] = (kernel[held] @ weights + bias).T
-    scales = SCALES if rows.objective.classifies else np.ones(1)
-    losses = np.array([rows.objective.losses(scale * outputs, rows.targets) for scale in scales])
-    best = (losses @ rows.weights).argmin()
-    return _Fit(fit.weights * scales[best], fit.biases * scales[best]), losses[best]
+        outputs[held] = kernel[held] @ weights + bias
+    return outputs
+
+
+def _logit_scale(outputs: np.ndarray, rows: Rows) -> float:
+    bent = np.tanh(BEND * outputs.T)
+    losses = [rows.objective.losses(scale * bent, rows.targets) @ rows.weights for scale in SCALES]
+    return float(SCALES[np.argmin(losses)])
 
 
 def fit_kernel(rows: Rows, folds: int, wiring: Wiring, workers: Workers, seed: int) -> Member:
-    """The models with the penalty at which the held-out rows' loss was lowest."""
+    """The models with the penalty at which the held-out rows' squared error was lowest."""
     examples = _examples(rows, folds)
     vectors = examples.vectors.astype(np.float64)
     kernel = np.square(np.square(1 - SLOPE + SLOPE * (vectors @ vectors.T)))
@@ -114,23 +118,25 @@ def fit_kernel(rows: Rows, folds: int, wiring: Wiring, workers: Workers, seed: i
     for penalty in PENALTIES:
         inverse = np.linalg.inv(kernel + np.diag(penalty / examples.weights))
         for has_names in uses_of_names:
-            fit, losses = _scaled(_fit_folds(examples, inverse, folds, has_names), kernel, rows)
-            fits.append(fit)
-            selection.offer(losses)
+            fits.append(_fit_folds(examples, inverse, folds, has_names))
+            errors = _held_out(fits[-1], kernel, rows) - examples.targets[: len(rows)]
+            selection.offer(np.square(errors).sum(1))
         if workers.is_late() or selection.has_stalled(len(uses_of_names), 0.0):
             break
-    layers, tensors = _layers(rows, examples, fits[selection.best], wiring)
+    best = fits[selection.best]
+    scale = _logit_scale(_held_out(best, kernel, rows), rows) if rows.objective.classifies else None
+    layers, tensors = _layers(rows, examples, best, scale, wiring)
     return Member("kernel", layers, tensors, selection.optimism)
 
 
 def _layers(
-    rows: Rows, examples: _Examples, fit: _Fit, wiring: Wiring
+    rows: Rows, examples: _Examples, fit: _Fit, logit_scale: float | None, wiring: Wiring
 ) -> tuple[dict[str, Layer], dict[str, np.ndarray]]:
     span = rows.features.layout.vectors
     folds, count, units = fit.weights.shape
-    vectors, unit, cosines, squares, kernel, scores = (
+    vectors, unit, cosines, squares, kernel, scores, bent, logits = (
         f"{wiring.name}_{part}"
-        for part in ("vectors", "unit", "cosines", "squares", "kernel", "scores")
+        for part in ("vectors", "unit", "cosines", "squares", "kernel", "scores", "bent", "logits")
     )
     layers: dict[str, Layer] = {
         vectors: Slice(start=span.start, stop=span.stop, inputs=(wiring.features,)),
@@ -139,8 +145,12 @@ def _layers(
         squares: Square(inputs=(cosines,)),
         kernel: Square(inputs=(squares,)),
         scores: MemberDense(units=units, members=folds, lr_scale=0.0, inputs=(kernel,)),
-        wiring.name: Ensemble(inputs=(scores, *wiring.fold)),
     }
+    if logit_scale:
+        fit = _Fit(BEND * fit.weights, BEND * fit.biases)
+        layers[bent] = Tanh(inputs=(scores,))
+        layers[logits] = Add(coefficients=(logit_scale,), inputs=(bent,))
+    layers[wiring.name] = Ensemble(inputs=(next(reversed(layers)), *wiring.fold))
     tensors = {
         f"{cosines}.weight": SLOPE * examples.vectors,
         f"{cosines}.bias": np.full(count, 1 - SLOPE),
