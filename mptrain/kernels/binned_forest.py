@@ -76,20 +76,24 @@ def _leaf_numbers(bins: Bytes, places: Ints, ranks: Bytes, depth: int, nodes: By
 
 @inline
 def _fill_bins(
-    x: Floats, x_at: Ints, count: int, columns: Ints, edges: Floats, bins: Bytes
+    x: Floats, x_at: Ints, count: int, columns: Ints, edges: Floats, bins: Bytes, values: Floats
 ) -> None:
-    """A binary search of each column's edges, which are filled up with infinities."""
+    """A binary search of each column's edges, which are filled up with infinities.
+
+    Each step waits for the last, so all the samples take it in turn.
+    """
     for column in range(columns[0]):
-        values = x + columns[2 * column + 1]
-        own = edges + column * (COLUMN_EDGES + 1)
+        own = bins + column * FOREST_BLOCK
         for sample in range(count):
-            value = values[x_at[sample]]
-            below = 0
-            step = np.int64(columns[2 * column + 2])
-            while step:
-                below += step * np.int64(value > own[below + step - 1])
-                step >>= 1
-            bins[column * FOREST_BLOCK + sample] = below ^ BIN_OFFSET
+            values[sample] = x[x_at[sample] + columns[2 * column + 1]]
+        _store(own, _all(0))
+        step = np.int64(columns[2 * column + 2])
+        while step:
+            ahead = edges + (column * (COLUMN_EDGES + 1) + step - 1)
+            for sample in range(count):
+                own[sample] += step * np.int64(values[sample] > ahead[own[sample]])
+            step >>= 1
+        _store(own, _sum(_load(own), _all(BIN_OFFSET)))
 
 
 @inline
@@ -139,7 +143,7 @@ def forward(
     for first in range(0, samples, FOREST_BLOCK):
         count = min(FOREST_BLOCK, samples - first)
         block = range(first, first + count)
-        _fill_bins(x, x_at + first, count, columns, edges, bins)
+        _fill_bins(x, x_at + first, count, columns, edges, bins, sums)
         for sample in block:
             for unit in range(units):
                 y[y_at[sample] + unit] = 0
