@@ -21,7 +21,8 @@ def side_by_side(
     """
     # Streamed data has one reader, and a GPU or a rank is used by one run at a time.
     can_share = run.pool.shared and run.ranks.size == 1 and all(j.train.resident for j in jobs)
-    most = run.pool.workers if can_share else 1
+    # A run that is given a time would learn less in it on fewer workers.
+    most = run.pool.workers if can_share and not run.settings.stopping.max_time else 1
     while jobs:
         wave = jobs[:most]
         try:

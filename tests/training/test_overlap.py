@@ -84,6 +84,13 @@ def test_folds_share_out_the_workers_and_score_as_in_turn(folds, out, tmp_path, 
     assert untimed(result) == untimed(in_turn)
 
 
+def test_folds_with_a_time_limit_each_have_all_the_workers(folds, out, pool, monkeypatch):
+    shares = []
+    watch_folds(monkeypatch, lambda own: shares.append(own.workers))
+    run_training(gather_settings(folds | {"out": out, "max_time": "1h"}), pool)
+    assert shares == [3] * 5
+
+
 def test_folds_that_do_not_fit_in_memory_together_take_turns(folds, out, pool, monkeypatch):
     def refuse_parts(own):
         if own is not pool:
