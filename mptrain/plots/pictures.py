@@ -77,7 +77,7 @@ def _feature_names(table: Table) -> list[str]:
     names = []
     for place, column in enumerate(table.columns):
         rich = table.features.columns[place] if table.features else None
-        if rich and (rich.ids or rich.tokens):
+        if rich and (rich.ids or rich.tokens or rich.vector):
             continue
         names += [f"{column.name}: {category}" for category in column.categories]
         if column.kind != "category":

@@ -96,7 +96,6 @@ def read_with_encoder(settings: Settings, read_options: ReadOptions, sources: So
     quick = TextEncoding(encoder, settings.machine, read_options.cached)
     encoder.loaded.encode = exact
     encoder.loaded.encode_for_training = quick if settings.machine.int8 else exact
-    encoder.loaded.close = lambda: (exact.close(), quick.close())
     log.info(f"encoding texts with {encoder.name}")
     with closing(encoder.loaded):
         inputs = load_inputs(settings.data, replace(read_options, encoder=encoder), sources)

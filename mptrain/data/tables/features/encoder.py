@@ -5,17 +5,22 @@ no network: whoever has an engine gives the encoder a function that does.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
 
 from mptrain.data.tokenizer import TextInput
 
-# Gives texts × width of float32.
-Encode = Callable[[Sequence[str]], np.ndarray]
+
+class Encode(Protocol):
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """Texts × width of float32."""
+
+    def close(self) -> None:
+        """Frees its engine, until that is next needed."""
 
 
 @dataclass
@@ -25,7 +30,10 @@ class Loaded:
     tensors: Mapping[str, np.ndarray] = field(default_factory=dict)
     encode: Encode | None = None
     encode_for_training: Encode | None = None  # It may be less exact.
-    close: Callable[[], object] = lambda: None  # Frees the engines, until they are next needed.
+
+    def close(self) -> None:
+        for encode in filter(None, (self.encode, self.encode_for_training)):
+            encode.close()
 
 
 class TextEncoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
