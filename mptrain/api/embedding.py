@@ -1,7 +1,7 @@
 """Vectors for photos or for a table's texts, from a pretrained network and with no training."""
 
 import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data.arrays.access import spread, take
-from mptrain.data.paths import Source, name_of
+from mptrain.data.paths import Source, file_of, name_of
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.reader import refuse_options
 from mptrain.data.sources import is_photos, is_table
 from mptrain.data.tables.features.text import has_words
-from mptrain.data.tables.raw import RawTable, listed
+from mptrain.data.tables.formats.text_file import decoded, file_blocks, whole_lines
+from mptrain.data.tables.raw import MemoryTable, RawTable, listed
 from mptrain.data.tables.source import table_chunks
 from mptrain.errors import InputError
 from mptrain.inference.encoding import Encoding, each_text_vector
@@ -105,13 +106,12 @@ def _of_texts(
     machine: MachineSettings,
 ) -> Parts:
     ids = tuple(read_options.id_column or ())
-    wanted = [read_options.text] if read_options.text else []
     graph = backbone.encoder()
     encoding = Encoding(graph, backbone.tensors(graph), machine, read_options.cached)
     columns: list[str] = []
     done = 0
     with closing(encoding), ProgressBar(" rows") as bar:
-        for table in table_chunks(source, [*wanted, *ids], read_options, keep_empty=True):
+        for table in _chunks(source, read_options):
             columns = columns or _text_columns(table, read_options)
             texts = [_cells(table, name, "for --text") for name in columns]
             names = [(name, _cells(table, name, "for --id")) for name in ids]
@@ -126,8 +126,24 @@ def _of_texts(
                 own: Columns = [(name, cells[start:stop]) for name, cells in names]
                 yield Embedded(own, vectors.reshape(stop - start, -1))
                 start = stop
-                bar.show(done + stop, table.rows if table.is_whole else None)
+                bar.show(done + stop, table.rows if table.is_whole and not done else None)
             done += table.rows
+
+
+def _chunks(source: Source, read_options: ReadOptions) -> Iterator[RawTable]:
+    """The table's rows. A .txt file has a text on each line, unless a flag speaks of columns."""
+    wanted = [*filter(None, [read_options.text]), *(read_options.id_column or ())]
+    file = file_of(source)
+    has_columns = wanted or read_options.no_header or read_options.header_line
+    if has_columns or not (file and file.name.lower().endswith((".txt", ".txt.gz"))):
+        yield from table_chunks(source, wanted, read_options, keep_empty=True)
+        return
+    where = str(file)
+    pieces = filter(None, whole_lines(decoded(file_blocks(file), where, read_options), where))
+    if not (first := next(pieces, None)):
+        raise InputError(f"{where} is empty")
+    for piece in itertools.chain([first], pieces):
+        yield MemoryTable({"text": np.array(piece.decode().split("\n")[:-1], object)}, where)
 
 
 def _cells(table: RawTable, name: str, purpose: str) -> Sequence[str]:

@@ -13,7 +13,8 @@ from safetensors.torch import load_file
 
 from mptrain.data.tables import chunking
 from mptrain.inference import encoding, feature_cache
-from tests.net.backbones.examples import bert
+from mptrain.net.backbones.families import open_backbone
+from tests.net.backbones.examples import bert, dinov2
 from tests.processes import run_python
 from tools.benchmarks.bert_peer import Bert
 from tools.benchmarks.resnet_peer import ResNet
@@ -65,6 +66,15 @@ def test_rows_are_named_by_their_texts_which_stay_text(encoder, command, table):
     command.run(f"embed {encoder} --data rows.csv --out v.csv")
     names = pd.read_csv("v.csv", keep_default_na=False).review
     assert list(names) == [*TEXTS[:2], "'" + TEXTS[2], *TEXTS[3:]]
+
+
+def test_a_txt_file_has_a_text_on_each_line(encoder, command):
+    lines = ["fine, great", "", '"awful, poor, and, nasty', "Total\t3"]
+    Path("lines.txt").write_text("\r\n".join(lines), "utf-8-sig")
+    command.run(f"embed {encoder} --data lines.txt --out v.npy")
+    assert abs(np.load("v.npy") - Bert(encoder).vectors(lines)).max() < 1e-5
+    Path("lines.txt").write_text("")
+    command.refuses(f"embed {encoder} --data lines.txt --out v.npy", "lines.txt is empty")
 
 
 def test_several_columns_lie_side_by_side(encoder, command, table):
@@ -124,6 +134,17 @@ def test_photos_of_the_inputs_size_are_taken_as_they_are(backbone, command, phot
     assert abs(found.to_numpy() - theirs).max() < 1e-4 * abs(theirs).max()
     command.run(f"embed {backbone} --data photos/b.png --out one.npy --workers 1")
     assert np.array_equal(np.load("one.npy"), found.to_numpy(np.float32)[1:2])
+
+
+def test_a_vits_vector_starts_with_its_class_token(command, photos, tmp_path):
+    dinov2.write(tmp_path)
+    height, width = open_backbone(str(tmp_path)).input.size
+    photo = photos[:1, :height, :width]
+    Image.fromarray(photo[0]).save("one.png")
+    command.run(f"embed {tmp_path} --data one.png --out v.npy")
+    tokens = np.asarray(dinov2.tokens(tmp_path, photo))
+    theirs = np.c_[tokens[:, 0], tokens[:, 1:].mean(1)]
+    assert abs(np.load("v.npy") - theirs).max() < 1e-4 * abs(theirs).max()
 
 
 def test_photos_of_any_size_and_a_bad_one(backbone, command, photos):
