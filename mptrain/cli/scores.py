@@ -11,7 +11,6 @@ from mptrain.inference.trivial import PREFIX as TRIVIAL
 PARTS = ("val_", "test_", "cv_")
 # Only programs need these.
 UNSHOWN = ("val_rows", "split", "beats_trivial", "val_beats_trivial", "test_beats_trivial")
-MEMBER_FACTS = ("weight", "error", "loss")
 
 log = logging.getLogger("mptrain")
 
@@ -58,14 +57,17 @@ def _for_people(facts: Mapping[str, Any], is_rmse: bool) -> dict[str, Any]:
 
 
 def _join_members(known: dict[str, Any]) -> None:
-    """Gives each family of a blend one line, in place of its weight, error and loss."""
+    """Gives the families of a blend one line, in place of each one's weight, error and loss."""
+    texts = []
     for family in [key.removesuffix("_weight") for key in known if key.endswith("_weight")]:
-        weight, error, loss = (known.pop(f"{family}_{part}") for part in MEMBER_FACTS)
-        known[family] = f"weight {weight:.2f}  error {_rounded(error)}  loss {_rounded(loss)}"
+        weight, _, loss = (known.pop(f"{family}_{part}") for part in ("weight", "error", "loss"))
+        texts.append(f"{family} {weight:.0%} (loss {_rounded(loss)})")
+    if texts:
+        known["blend"] = ", ".join(texts)
 
 
 def _place(key: str) -> int:
-    firsts = (*PARTS, "split_reason")
+    firsts = (*PARTS, "blend", "split_reason")
     return next((place for place, own in enumerate(firsts) if key.startswith(own)), len(firsts))
 
 

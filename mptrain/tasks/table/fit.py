@@ -168,6 +168,7 @@ class TableFit(SupervisedFit):
             validation = self._networks_validation(loop, best)
         if validation and self.blend:
             self.families = self.blend.facts(validation.scored)
+            log.info(self.blend.description(validation.scored))
             optimism = self.blend.with_own(validation.optimism, validation.scored)
             return validation._replace(optimism=optimism)
         return validation

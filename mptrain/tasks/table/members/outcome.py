@@ -7,6 +7,7 @@ from mptrain.inference.metrics import Metrics
 from mptrain.inference.scored import Scored
 from mptrain.inference.summary import Optimism
 from mptrain.net.model import Model
+from mptrain.runs.block_log import describe_error
 
 NETWORKS = "networks"
 MAX_SAVING = 0.5
@@ -36,6 +37,16 @@ class Blend(NamedTuple):
             facts[f"{name}_loss"] = loss * scored.metrics.loss
             facts[f"{name}_weight"] = round(weight, 4)
         return facts
+
+    def description(self, scored: Scored) -> str:
+        """The same for people, with a line for each family."""
+        lines = []
+        for name, (weight, (error, loss)) in self.families.items():
+            shown = (
+                f"{describe_error(error, scored.is_rmse)} loss {loss * scored.metrics.loss:#.4g}"
+            )
+            lines.append(f"{name} | val {shown} | weight {weight:.2f}")
+        return "\n".join(lines)
 
     def with_own(self, networks: Optimism, scored: Scored) -> Optimism:
         """The blend's optimism on its results: the networks' by their weight, and the others'."""

@@ -1,6 +1,7 @@
 """Whole runs whose model is a blend."""
 
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -42,8 +43,9 @@ def test_the_family_that_suits_the_table_takes_over_and_the_others_are_left_out(
     assert rmse(mptrain.load("run").predict(fresh), fresh.y) < 0.02
     saved("table.csv", steps(400))
     output = command.run(f"{TRAIN} --epochs 3 --out run --overwrite")
-    assert not Path("run/networks.safetensors").exists() or "in_fold" not in kinds("run")
-    weights = {row.split()[0]: row.split()[2] for row in output.splitlines() if " weight " in row}
+    assert Path("run/networks.safetensors").exists() == ("in_fold" not in kinds("run"))
+    weights = dict(re.findall(r"(\w+) \| val RMSE .* \| weight (.*)", command.log))
+    assert re.search(r"blend +networks \d+% \(loss .*\), trees \d+% .*, linear \d+% ", output)
     assert list(weights) == list(FAMILIES) and float(weights["trees"]) > 0.8
 
 
