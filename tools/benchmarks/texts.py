@@ -78,9 +78,8 @@ class Bench(photos.Bench):
     def warm(self) -> None:
         """A few rows in each precision, which compile the kernels."""
         data = draw_rows(self.whole, self.scratch / "warm.csv", 0, 2)
-        self.train(
-            "--data", data, "--target", TARGET, *self.backbone, "--test", data, "--epochs", 1
-        )
+        for precision in ("--int8", "--no-int8"):
+            self.train("--data", data, "--target", TARGET, *self.backbone, precision, "--epochs", 1)
 
     def row(self, name: str) -> None:
         size, _, kind = name.partition("-")

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from mptrain.data.tokenizer import TextInput
-from mptrain.errors import InputError
+from mptrain.errors import InputError, import_extra
 from mptrain.net.backbones import hub, sentences
 from mptrain.net.backbones.base import INPUT, Backbone
 from mptrain.net.backbones.checkpoint import Checkpoint, Config, LazyTensors
@@ -122,6 +122,7 @@ class Bert(Backbone[TextInput]):
     @classmethod
     def check_config(cls, config: Config, name: str) -> None:
         _sizes(config, name)
+        import_extra("tokenizers", "text")  # Without it, the download would be in vain.
 
     def __init__(self, checkpoint: Checkpoint, finetune: bool) -> None:
         super().__init__(checkpoint, finetune)

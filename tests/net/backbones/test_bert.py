@@ -1,6 +1,7 @@
 """Sentence encoders give what plain PyTorch gives, or are refused."""
 
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -164,6 +165,12 @@ def test_what_cannot_be_followed_is_refused(tmp_path, config, files, cause):
     with pytest.raises(InputError) as refusal:
         open_backbone(str(bert.write(tmp_path, config, files)))
     assert cause in str(refusal.value) and "\n" not in str(refusal.value)
+
+
+def test_without_the_library_one_line_names_the_extra(usual, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(InputError, match=r"needs tokenizers: run pip install '\.\[text\]'"):
+        open_backbone(str(usual))
 
 
 @pytest.mark.parametrize("int8", [False, True])
