@@ -1,11 +1,12 @@
 """DINOv2-small and MiniLM beside PyTorch and onnxruntime, in float32 and in 8 bits.
 
-Each peer first tries its settings, and races with its fastest. Then all take turns on the same
+Each peer first tries its settings on half of the inputs, and races with its fastest. Then all take turns on the same
 cores. The data folder holds flowers/test and banking/test.csv.
 """
 
 import argparse
 import csv
+import functools
 import itertools
 import json
 import os
@@ -30,13 +31,11 @@ from tools.benchmarks.table import Table
 ROOT = Path(__file__).resolve().parents[2]
 MODELS = {"photos": "facebook/dinov2-small", "texts": "sentence-transformers/all-MiniLM-L6-v2"}
 # The inputs of a turn for each core, and the batches that the peers try.
-PER_CORE = {"photos": 8, "texts": 512}
+PER_CORE = {"photos": 8, "texts": 384}
 BATCHES = {"photos": (1, 4), "texts": (8, 16, 48)}
 PEERS = ("onnxruntime", "PyTorch")
-# A peer's best settings on half of the inputs are tried again on all of them.
-FINALISTS = 2
 # Threads spin for a while after their last call.
-SETTLE_SECONDS = 0.15
+SETTLE_SECONDS = 0.1
 # The largest difference from PyTorch in float32, as a share of its largest value.
 TOLERANCE = 1e-4
 
@@ -48,7 +47,7 @@ def read_flags(arguments: list[str]) -> argparse.Namespace:
     add("--model", help="another checkpoint, with one of --rows")
     add("--peers", nargs="*", choices=PEERS, default=PEERS)
     add("--forms", nargs="+", choices=onnx_encoders.FORMS, default=onnx_encoders.FORMS)
-    add("--count", type=int, help="the inputs of a turn; by default 8 photos or 512 texts a core")
+    add("--count", type=int, help="the inputs of a turn; by default 8 photos or 384 texts a core")
     add("--cores", type=int, default=usable_cores(), help="the threads that each program may use")
     add("--rounds", type=int, default=5, help="turns that each contender gets (5)")
     add("--no-memory", action="store_true", help="leave out the runs that measure memory")
@@ -106,15 +105,19 @@ def _seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def _fastest(settings: list[Setting], inputs: np.ndarray) -> Setting:
-    def trial(setting: Setting, some: np.ndarray) -> float:
-        # A first call allocates what the later ones reuse.
-        prepare(setting, some[: setting.batch])()
-        return _seconds(prepare(setting, some))
+def _fastest(first: Setting, changes: list[list[dict]], inputs: np.ndarray) -> Setting:
+    """The setting that comes of trying each list of changes in turn, and keeping the best."""
 
-    half = inputs[: (len(inputs) + 1) // 2]
-    finalists = sorted(settings, key=lambda setting: trial(setting, half))[:FINALISTS]
-    return min(finalists, key=lambda setting: trial(setting, inputs))
+    @functools.cache
+    def trial(setting: Setting) -> float:
+        call = prepare(setting, inputs)
+        # The first call also allocates what the second reuses.
+        return min(_seconds(call), _seconds(call))
+
+    best = first
+    for choices in changes:
+        best = min((best._replace(**choice) for choice in choices), key=trial)
+    return best
 
 
 def _settings(row: str, folder: str, inputs: np.ndarray, flags, scratch: Path) -> list[Setting]:
@@ -122,15 +125,20 @@ def _settings(row: str, folder: str, inputs: np.ndarray, flags, scratch: Path) -
     sources = {"PyTorch": {False: [folder], True: [folder]}}
     if "onnxruntime" in flags.peers:
         sources["onnxruntime"] = _onnx_files(folder, inputs, flags.forms, scratch)
-    splits = sorted({(flags.cores, 1), (1, flags.cores)})
+    splits = [{"threads": 1, "callers": flags.cores}, {"threads": flags.cores, "callers": 1}]
+    sizes = [{"batch": batch} for batch in BATCHES[row]]
     chosen = []
     for int8 in (False, True):
         chosen.append(Setting("mptrain", int8, folder, flags.cores))
         for peer in flags.peers:
-            choices = itertools.product(sources[peer][int8], splits, BATCHES[row])
-            tried = [Setting(peer, int8, source, *split, batch) for source, split, batch in choices]
-            chosen.append(_fastest(tried, inputs))
+            forms = [{"source": source} for source in sources[peer][int8]]
+            first = Setting(peer, int8, **forms[0], **splits[0], **sizes[0])
+            chosen.append(_fastest(first, [forms, sizes, splits], _half(inputs)))
     return chosen
+
+
+def _half(inputs: np.ndarray) -> np.ndarray:
+    return inputs[: (len(inputs) + 1) // 2]
 
 
 def _peak_megabytes(setting: Setting, inputs: Path, folder: str) -> float:
@@ -155,7 +163,7 @@ def race(row: str, flags: argparse.Namespace, scratch: Path, peak: float) -> Tab
     folder = str(backbone.checkpoint.path.parent)
     inputs = _inputs(row, backbone, flags.data, flags.count or PER_CORE[row] * flags.cores)
     saved = scratch / "inputs.npy"
-    np.save(saved, inputs)
+    np.save(saved, _half(inputs))
     truth = prepare(Setting("PyTorch", False, folder, flags.cores, 1, BATCHES[row][0]), inputs)()
     calls = {each: prepare(each, inputs) for each in _settings(row, folder, inputs, flags, scratch)}
     agreements = {each: _agreement(each, call(), truth) for each, call in calls.items()}
