@@ -1,7 +1,7 @@
 """DINOv2-small and MiniLM beside PyTorch and onnxruntime, in float32 and in 8 bits.
 
-Each peer first tries its settings on half of the inputs, and races with its fastest. Then all take turns on the same
-cores. The data folder holds flowers/test and banking/test.csv.
+Each peer first tries its settings on half of the inputs, and races with its fastest. Then all take
+turns on the same cores. The data folder holds flowers/test and banking/test.csv.
 """
 
 import argparse
