@@ -100,12 +100,12 @@ class Predictor:
     `options` are the commands' flags that say how to read it, such as `decimal="comma"`.
     """
 
-    def __init__(self, path: str | Path, workers: int | None = None) -> None:
-        self._open(read_model(path), workers)
+    def __init__(self, path: str | Path, workers: int | None = None, int8: bool = False) -> None:
+        self._open(read_model(path), workers, int8)
 
-    def _open(self, model: Model, workers: int | None) -> None:
+    def _open(self, model: Model, workers: int | None, int8: bool = False) -> None:
         task_of_model(model)  # Refuses an unknown one now.
-        self._session = InferenceSession(model, workers, keeps_workers=bool(workers))
+        self._session = InferenceSession(model, workers, keeps_workers=bool(workers), int8=int8)
         self._quick = QuickPredictor(self._session)
 
     def close(self) -> None:
@@ -219,10 +219,11 @@ class Predictor:
             return report(self._session, request)
 
 
-def load(path: str | Path, *, workers: int | None = None) -> Predictor:
+def load(path: str | Path, *, workers: int | None = None, int8: bool = False) -> Predictor:
     """The model in a file, or the best one of a run folder.
 
     It uses a thread for each core where the work repays that, or else so many `workers`, which
-    are processes. Both are kept until the model is closed or dropped.
+    are processes. Both are kept until the model is closed or dropped. With `int8`, transformer
+    blocks multiply in 8 bits.
     """
-    return Predictor(path, workers)
+    return Predictor(path, workers, int8)

@@ -12,6 +12,7 @@ from mptrain.net.graph import Graph, decode_layers
 from mptrain.net.layers.base import Amount
 from mptrain.net.layers.data import data_layers
 from mptrain.net.layers.losses import Loss, loss_layers
+from mptrain.net.layers.tokens import with_bytes_as_ids
 from mptrain.net.notation import parse_net
 from mptrain.runtime.cpus import usable_memory
 from mptrain.settings.groups import NetworkSettings
@@ -55,6 +56,8 @@ def build_graph(network: NetworkSettings, head: Head) -> Graph:
     _set_loss_fields(layers, network)
     head.finish(layers, network)
     graph = Graph(layers)
+    if (fixed := with_bytes_as_ids(graph.layers, head.preprocessing.byte_arrays)) != graph.layers:
+        graph = Graph(fixed)
     size = BYTES_PER_WEIGHT * sum(tensor.size for tensor in graph.tensors.values())
     if size > usable_memory():
         raise InputError(f"the network is too big for memory: it needs over {size:,} bytes")

@@ -9,6 +9,7 @@ from mptrain.engines.cpu.transformer import frozen
 from mptrain.engines.engine import Samples, TrainConfig
 from mptrain.errors import InputError
 from mptrain.kernels.transformer.contract import PAIRED
+from mptrain.net.backbones.checkpoint import LazyTensors
 from mptrain.net.graph import Graph
 from mptrain.net.notation import parse_net
 from mptrain.runtime.target import X86
@@ -167,6 +168,17 @@ def test_training_rounds_only_frozen_blocks_and_keeps_float32(cpu):
     name = "transformer0.fc1_weight"
     np.testing.assert_array_equal(rounded.state.tensors[name], start.tensors[name])
     checks.check_inference(engine, graph, samples, [graph.output])
+
+
+@PRECISIONS
+def test_a_table_that_is_read_in_pieces_is_never_read_whole(cpu, int8):
+    graph = encoder(40)
+    start = checks.start_for(graph)
+    expected = outputs(cpu(graph, None, int8=int8), texts(40), start)
+    table = start.tensors.pop("token_embedding1.weight")
+    readers = {name: tensor.copy for name, tensor in start.tensors.items()}
+    start.tensors = LazyTensors(readers, {"token_embedding1.weight": lambda: np.split(table, 3)})
+    np.testing.assert_array_equal(outputs(cpu(graph, None, int8=int8), texts(40), start), expected)
 
 
 def test_weights_are_stored_once(cpu):

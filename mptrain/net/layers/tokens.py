@@ -5,7 +5,7 @@ of ids that ends at the first negative one. The rest is padding: it changes no r
 tokens are zero.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, Self
 
 import numpy as np
@@ -24,12 +24,16 @@ from mptrain.net.layers.base import (
     Stateless,
     Trainable,
 )
+from mptrain.net.layers.data import data_layers
+from mptrain.net.layers.join import Add
 from mptrain.net.layers.tensors import TensorSpec
 
 # Embeddings start uniformly within this.
 EMBEDDING_SPREAD = 0.05
 # The least length that `unit_length` divides by, as in PyTorch.
 MIN_LENGTH = 1e-12
+# Undoes a data layer's division of bytes, and errs upward, since an id's fraction is dropped.
+BYTE_TO_ID = 255.001
 
 
 def token_count(shape: Shape) -> int:
@@ -179,3 +183,21 @@ class TokenGrid(Stateless, frozen=True, kw_only=True, tag="token_grid"):
 
 class UnitLength(Pointwise, frozen=True, kw_only=True, tag="unit_length"):
     """`F.normalize`: each pixel divided by its Euclidean length."""
+
+
+def with_bytes_as_ids(layers: dict[str, Layer], byte_arrays: Collection[str]) -> dict[str, Layer]:
+    """A graph's layers, with one more wherever a data layer's bytes are the ids of a text."""
+    embedded = {layer.inputs[0] for layer in layers.values() if isinstance(layer, TokenEmbedding)}
+    scaled = {
+        name: f"{name}_ids"
+        for name, layer in data_layers(layers).items()
+        if name in embedded and layer.array in byte_arrays
+    }
+    result: dict[str, Layer] = {}
+    for name, layer in layers.items():
+        if isinstance(layer, TokenEmbedding | TokenLayer | TokenPool):
+            layer = replace(layer, inputs=tuple(scaled.get(each, each) for each in layer.inputs))
+        result[name] = layer
+        if name in scaled:
+            result[scaled[name]] = Add(inputs=(name,), coefficients=(BYTE_TO_ID,))
+    return result

@@ -121,7 +121,7 @@ class FrozenBlock(DerivedForm):
 
     def arguments(self, shard: Shard, training: bool) -> dict[str, BufferOffset]:
         """Each matrix and its table, for that kernel."""
-        arguments = {}
+        arguments: dict[str, BufferOffset] = {}
         for matrix in MATRICES:
             if self._in_bytes(training):
                 weights = shard.read(self._bytes[matrix])
