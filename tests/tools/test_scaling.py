@@ -7,6 +7,7 @@ from mptrain.engines.cpu.buffers import Buffer
 from mptrain.engines.cpu.stages import EVERYTHING, Access, Phase
 from tools.benchmarks.scaling import model, predicted
 from tools.benchmarks.scaling.crossing import crossing_bytes
+from tools.benchmarks.scaling.timing import Yardstick
 from tools.benchmarks.workloads import FASHION, Bench
 
 
@@ -40,7 +41,7 @@ def test_a_pretended_run_times_every_worker_in_every_interval(tmp_path):
     bench = Bench(tmp_path, tmp_path, 256, {}, None, [], 1, 0)
     images = np.random.default_rng(0).integers(256, size=(256, 28, 28, 1), dtype=np.uint8)
     np.savez(tmp_path / f"{FASHION.replace('/', '-')}-1.npz", x=images, y=np.arange(256) % 10)
-    pool, samples = predicted.pretended_run(bench, "mlp-64", 4)
+    pool, samples = predicted.pretended_run(bench, "mlp-64", 4, Yardstick())
     assert (samples, pool.used) == (256, 4)
     assert pool.longest_step.seconds.shape == pool.longest_step.crossing.shape == (4, 2)
     assert pool.spent.keys() == set(model.PARTS)

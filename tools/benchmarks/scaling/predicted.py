@@ -17,6 +17,7 @@ from mptrain.settings.groups import MachineSettings
 from mptrain.training.loop import Loop
 from tools.benchmarks.scaling.jobs import ENCODER, settings_of, texts
 from tools.benchmarks.scaling.model import PARTS, PretendedPool
+from tools.benchmarks.scaling.timing import Yardstick
 from tools.benchmarks.table import Table
 from tools.benchmarks.workloads import WORKLOADS, Bench
 
@@ -36,9 +37,11 @@ class _Enough(Exception):
     """Ends a run before it is scored."""
 
 
-def pretended_run(bench: Bench, job: str, workers: int) -> tuple[PretendedPool, int]:
+def pretended_run(
+    bench: Bench, job: str, workers: int, yardstick: Yardstick
+) -> tuple[PretendedPool, int]:
     """The pool after a run's blocks, less the first, and the samples of those blocks."""
-    pool = PretendedPool(workers)
+    pool = PretendedPool(workers, yardstick)
     settings = settings_of(bench, job) | ({} if job == "table" else {"blocks": "inf"})
     samples = []
     run_block = Loop.run_block
@@ -57,9 +60,11 @@ def pretended_run(bench: Bench, job: str, workers: int) -> tuple[PretendedPool, 
     return pool, samples[-1] - samples[WARM_BLOCK]
 
 
-def pretended_embedding(bench: Bench, workers: int) -> tuple[PretendedPool, int]:
+def pretended_embedding(
+    bench: Bench, workers: int, yardstick: Yardstick
+) -> tuple[PretendedPool, int]:
     """The pool after one part of the texts of `embed`, the second, and their number."""
-    pool = PretendedPool(workers)
+    pool = PretendedPool(workers, yardstick)
     backbone = open_backbone(ENCODER)
     graph = backbone.encoder()
     machine = MachineSettings(workers=workers)
@@ -82,11 +87,12 @@ def predict(bench: Bench, jobs: list[str], counts: list[int]) -> list[Table]:
     causes = Table("PREDICTED: the time by cause, in percent. Repeated work counts as work.")
     for job in jobs:
         row = {"job": job}
+        yardstick = Yardstick()
         for cores in sorted({1, *counts}):
             if job == "embed":
-                pool, samples = pretended_embedding(bench, cores)
+                pool, samples = pretended_embedding(bench, cores, yardstick)
             else:
-                pool, samples = pretended_run(bench, job, cores)
+                pool, samples = pretended_run(bench, job, cores, yardstick)
             seconds = pool.spent.total()
             alone = row.setdefault("samples/s on 1", samples / seconds)
             if cores > 1:
@@ -128,13 +134,14 @@ def check(bench: Bench) -> list[Table]:
     )
     for job, speeds in XEON.items():
         batch = WORKLOADS[job].batch_size
+        yardstick = Yardstick()
         steps = {}
         parent = {}
         for workers in speeds:
             # One sample at a time, a worker has whole panels, and the layer had only four.
             with _as_on_the_xeon():
                 pool, samples = pretended_run(
-                    bench, job, min(workers, 4) if batch == 1 else workers
+                    bench, job, min(workers, 4) if batch == 1 else workers, yardstick
                 )
             steps[workers] = pool.longest_step
             parent[workers] = pool.spent["parent"] / samples * batch
