@@ -101,3 +101,14 @@ def test_a_wild_cell_moves_neither_the_unbent_features_scale_nor_its_bounds(wild
     cells[0] = wild
     made = unbent(cells, [wild, -1, 1])
     assert abs(made[0]) < 4 and made[2] - made[1] == pytest.approx(2, 0.1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_tiny_and_degenerate_tables_get_finite_results():
+    random = np.random.default_rng(0)
+    for rows in (1, 2, 3, 5, 9):
+        gaps = np.where(random.random(rows) < 0.5, np.nan, 1e30)
+        columns = [np.ones(rows), gaps, random.normal(size=rows), np.arange(rows)]
+        for targets in (np.zeros(rows, int), np.arange(rows), 1e30 * random.random((rows, 8))):
+            found = screened(columns, targets)
+            assert np.isfinite(found).all() and 0 < found.chances.min() <= found.chances.max() <= 1
