@@ -7,16 +7,14 @@ import sys
 import psutil
 
 LIBRARY = "libllvmlite"
-# With smaller weights, the memory is not worth a few milliseconds.
-LARGE_BYTES = 2**24
 
 
-def release_llvm(weight_bytes: int) -> None:
-    """Beside large weights, have Linux drop this process's unchanged pages of LLVM: about 45 MB.
+def release_llvm() -> None:
+    """Have Linux drop this process's unchanged pages of LLVM, which are up to 45 MB.
 
     LLVM is needed only while a kernel is loaded. Whatever is used again comes back from the file.
     """
-    if sys.platform != "linux" or weight_bytes < LARGE_BYTES:
+    if sys.platform != "linux":
         return
     madvise = ctypes.CDLL(None).madvise
     for area in psutil.Process().memory_maps(grouped=False):

@@ -146,6 +146,7 @@ def test_threads_that_return_after_each_step_go_on_or_stop(cpu, monkeypatch):
     ids = np.tile(texts(40), (3, 1))
     expected = outputs(cpu(graph, None), ids)
     monkeypatch.setattr(claiming, "THREAD_NANOSECONDS", 0)
+    monkeypatch.setattr("mptrain.engines.cpu.engine.LARGE_BYTES", 0)
     with ThreadPool(2) as pool:
         engine = CpuEngine(graph, None, pool)
         np.testing.assert_array_equal(outputs(engine, ids), expected)

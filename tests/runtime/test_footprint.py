@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from mptrain.runtime.cache import load_kernel
-from mptrain.runtime.footprint import LARGE_BYTES, LIBRARY, release_llvm
+from mptrain.runtime.footprint import LIBRARY, release_llvm
 from mptrain.runtime.library import Compiled
 
 
@@ -22,6 +22,6 @@ def test_llvm_leaves_memory_and_still_loads_kernels():
 
     flops = load_again()
     before = resident()
-    release_llvm(LARGE_BYTES)
+    release_llvm()
     assert resident() < before - 2**21
     assert load_again() == flops > 0

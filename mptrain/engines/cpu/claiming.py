@@ -1,14 +1,12 @@
 """A program in which each worker claims whole steps, so that a slow core holds up no other."""
 
 from collections.abc import Callable, Sequence
-from typing import cast
 
 import numpy as np
 
 from mptrain.engines.cpu.program import PROGRESS_SECONDS, Program
 from mptrain.engines.cpu.schedule import Phase
 from mptrain.kernels import contract
-from mptrain.runtime.footprint import release_llvm
 from mptrain.runtime.pool import Space, WorkerPool
 
 CLAIMS = "mptrain.kernels.claims:run"
@@ -22,8 +20,6 @@ FOR_EVER = 2**62
 class ClaimingProgram(Program):
     """It only infers. Every worker has the tape of a program for one, on buffers of its own."""
 
-    _has_run = False
-
     @property
     def team(self) -> int:
         return 1
@@ -35,6 +31,13 @@ class ClaimingProgram(Program):
             for buffer in phase.touched:
                 buffer.private |= buffer.ref is None
         super().assemble(phases, profile, CLAIMS)
+
+    def starter(self, pool: WorkerPool, spaces: Sequence[Space]) -> Callable[[], None]:
+        """A function that starts the workers. All the kernels are loaded by now."""
+        given = self.interpreter_arguments()
+        arguments = {key: given[key] for key in ("active", "tapes", "records", "steps", "control")}
+        arguments["patience"] = FOR_EVER if pool.shared else THREAD_NANOSECONDS
+        return pool.starter(CLAIMS, self.with_kernels(spaces), arguments)
 
     def run(
         self,
@@ -50,13 +53,7 @@ class ClaimingProgram(Program):
         latest[:] = 0
         control[:] = 0
         control[contract.LIMIT] = len(records)
-        given = self.interpreter_arguments()
-        arguments = {key: given[key] for key in ("active", "tapes", "records", "steps", "control")}
-        arguments["patience"] = FOR_EVER if pool.shared else THREAD_NANOSECONDS
-        start = pool.starter(CLAIMS, self.with_kernels(spaces), arguments)
-        if not self._has_run:
-            release_llvm(cast(np.ndarray, spaces[0]).nbytes)
-            self._has_run = True
+        start = self.starter(pool, spaces)
         while True:
             start()
             while not pool.wait(PROGRESS_SECONDS):

@@ -2,10 +2,12 @@
 
 import weakref
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from mptrain.engines.cpu import sizing, steps
+from mptrain.engines.cpu.claiming import ClaimingProgram
 from mptrain.engines.cpu.context import ProgramSpec
 from mptrain.engines.cpu.derived import DerivedForm
 from mptrain.engines.cpu.layers import LOWERINGS
@@ -38,6 +40,8 @@ from mptrain.runtime.segment import as_shared, segment_of
 INFERENCE_BATCH = 48
 INFERENCE_VALUES = 2**24
 KEPT_PROGRAMS = 16
+# With larger weights, giving memory back is worth a few milliseconds.
+LARGE_BYTES = 2**24
 # Multiply-adds in a piece that nobody can watch or stop while it runs: about 0.1 s.
 UNINTERRUPTED_WORK = 4e9
 
@@ -157,8 +161,8 @@ class CpuEngine:
         return self.parameters.read(self.updates, slots)
 
     def set_state(self, state: State) -> None:
-        if not self.config:
-            release_llvm(self.arena.size)
+        if self.arena.size > LARGE_BYTES and not (self.config or self._programs):
+            self._make_room()
         self.parameters.write(state)
         for derived in self.derived.values():
             derived.stale = True
@@ -197,6 +201,16 @@ class CpuEngine:
             self.fuse,
             profile,
         )
+
+    def _make_room(self) -> None:
+        """Load a transformer's kernels before its weights, so that LLVM is gone when they come."""
+        release_llvm()
+        workers = self.pool.workers
+        if not self.pool.shared and claimed_batch(self.graph, self.derived, workers, workers):
+            spec = ProgramSpec(None, (self.graph.output,), scored=False, claimed=True)
+            program = self.compile(Arena(2), spec, 1, workers).program
+            cast(ClaimingProgram, program).starter(self.pool, [])
+            release_llvm()
 
     def _program(self, spec: ProgramSpec, batch: int, workers: int) -> CompiledGraph:
         compiled = self._programs.pop((spec, batch, workers), None)
