@@ -54,7 +54,9 @@ def test_the_workers_and_a_stop_change_no_bit(command, tmp_path):
     saved("mixed.csv", mixed(300))
     settings = {"data": "mixed.csv", "target": "high", "drop": "amount", "effort": "fast"}
     command.run(f"{HIGH} {QUICK} --out whole --workers 3")
-    assert run(after_polls(60), **settings, epochs=6, out="parts")["stopped"] == "signal"
+    blocks = []
+    hooks = {"on_block": blocks.append, "interrupted": lambda: len(blocks) > 2}
+    assert run(hooks, **settings, epochs=6, out="parts")["stopped"] == "signal"
     assert any(name.startswith("average/") for name in read_model("parts/last.safetensors").extras)
     command.run("train --out parts --resume")
     assert_same_run(tmp_path / "whole", tmp_path / "parts")

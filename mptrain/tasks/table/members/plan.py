@@ -108,7 +108,9 @@ def _linear_recipes(effort: Effort, size: Size) -> list[Recipe]:
 def _tree_recipes(effort: Effort, size: Size) -> list[Recipe]:
     if effort == "fast":
         # Symmetric trees need more rounds than this to fit many rows.
-        return [_trees(size, 160, 1.7, symmetric=None if size.rows < MANY_ROWS else False)]
+        symmetric = None if size.rows < MANY_ROWS else False
+        focus = 0.25 if size.columns < MANY_COLUMNS else 0.5
+        return [_trees(size, 160, 2.0, symmetric=symmetric, focus=focus)]
     rounds = int(768 / size.units**0.5)
     if effort == "default" and size.columns < MANY_COLUMNS:
         return [_trees(size, rounds, 1.0, focus=0.3)]

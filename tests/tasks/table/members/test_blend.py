@@ -181,3 +181,10 @@ def test_the_best_effort_varies_its_trees_and_their_folds(command, monkeypatch):
     forests = [own for own in read_model("run").graph.layers.values() if own.kind == "forest"]
     assert len({own.members for own in forests}) == 4 and len({own.depth for own in forests}) == 3
     assert json.loads(Path("run/result.json").read_text())["trees_error"] < 1.5
+
+
+def test_a_pruned_job_spends_nothing_on_other_members(command):
+    saved("table.csv", steps(100))
+    hooks = {"on_block": lambda block: "pruned" if block.block else None}
+    result = run(hooks, data="table.csv", target="y", effort="fast", epochs=3, out="run")
+    assert result["stopped"] == "pruned" and result["val_error"] and "trees_weight" not in result

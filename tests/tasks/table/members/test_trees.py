@@ -120,3 +120,24 @@ def test_a_row_gets_the_same_bits_alone_and_among_many(tmp_path, depth):
     many = scores_of(member, table.x[:70], fold=-1)
     for rows in (slice(0, 1), slice(65, 70)):
         np.testing.assert_array_equal(scores_of(member, table.x[rows], fold=-1), many[:, rows])
+
+
+def test_a_dated_table_is_split_by_what_later_rows_will_have_too(tmp_path):
+    """In training, the date tells the warm days from the cold as well as the temperature does."""
+    random = np.random.default_rng(0)
+    is_warm = np.arange(240) < 120
+    frame = pd.DataFrame(
+        {"day": np.arange(240), "degrees": 20 * is_warm + random.normal(0, 4, 240)}
+    )
+    table = table_of(
+        tmp_path, frame.assign(y=5.0 * is_warm + random.normal(0, 0.1, 240)), keep="day"
+    )
+    later = table.x[:120].copy()
+    dense = table.rows.features.layout.dense.start
+    later[..., dense] = table.x[-1, 0, 0, dense]
+    rises = []
+    for times in (None, np.arange(240)):
+        table.rows.splitter = table.rows.splitter._replace(times=times)
+        member = fit_trees(table.rows, GROWTH, WIRING, Workers(), 0)
+        rises.append(scores_of(member, later, fold=-1).mean())
+    assert rises[0] < 0 < 0.5 < rises[1]
