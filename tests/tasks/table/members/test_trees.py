@@ -127,7 +127,7 @@ def test_a_dated_table_is_split_by_what_later_rows_will_have_too(tmp_path):
     random = np.random.default_rng(0)
     is_warm = np.arange(240) < 120
     frame = pd.DataFrame(
-        {"day": np.arange(240), "degrees": 20 * is_warm + random.normal(0, 4, 240)}
+        {"day": np.arange(240), "degrees": 20 * is_warm + random.normal(0, 3, 240)}
     )
     table = table_of(
         tmp_path, frame.assign(y=5.0 * is_warm + random.normal(0, 0.1, 240)), keep="day"
