@@ -103,7 +103,7 @@ def _method(start: Callable[..., Any], add: Callable[..., Any], end: Callable[..
     def converted(builder: Any) -> Any:
         return lambda i, j, old: builder.sitofp(end(builder, old), FLOATS)
 
-    return Method(*map(changes_tile, (started, added, converted)))
+    return Method(changes_tile(started), changes_tile(added), changes_tile(converted))
 
 
 METHODS = {
@@ -117,6 +117,7 @@ METHODS = {
 def store_low_bytes(builder: Any, target: Any, *vectors: Any) -> None:
     """Store the lowest byte of each lane of four vectors."""
     words = [builder.bitcast(each, INTS) for each in vectors]
-    halves = [shuffle(builder, *words[at : at + 2], list(range(2 * LANES))) for at in (0, 2)]
-    narrow = builder.trunc(shuffle(builder, *halves, list(range(4 * LANES))), BYTES)
+    low = shuffle(builder, words[0], words[1], list(range(2 * LANES)))
+    high = shuffle(builder, words[2], words[3], list(range(2 * LANES)))
+    narrow = builder.trunc(shuffle(builder, low, high, list(range(4 * LANES))), BYTES)
     builder.store(narrow, builder.bitcast(target, BYTES.as_pointer()), align=4)
