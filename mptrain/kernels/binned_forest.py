@@ -87,7 +87,7 @@ def _fill_bins(
         for sample in range(count):
             values[sample] = x[x_at[sample] + columns[2 * column + 1]]
         _store(own, _all(0))
-        step = np.int64(columns[2 * column + 2])
+        step = int(np.int64(columns[2 * column + 2]))
         while step:
             ahead = edges + (column * (COLUMN_EDGES + 1) + step - 1)
             for sample in range(count):

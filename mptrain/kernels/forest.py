@@ -12,7 +12,7 @@ from mptrain.runtime.jit import Floats, Ints, given, inline, kernel
 @inline
 def _feature(features: Floats, node: int, channels: int) -> int:
     """Unsigned, a feature below 0 is out of range too, and reads the last value."""
-    return np.int64(min(np.uint64(np.int64(features[node])), np.uint64(channels - 1)))
+    return int(np.int64(min(np.uint64(np.int64(features[node])), np.uint64(channels - 1))))
 
 
 @inline
@@ -20,7 +20,7 @@ def _child(
     x: Floats, channels: int, features: Floats, thresholds: Floats, tree: int, node: int
 ) -> int:
     value = x[_feature(features, tree + node, channels)]
-    return 2 * node + np.int64(value > thresholds[tree + node])
+    return 2 * node + int(np.int64(value > thresholds[tree + node]))
 
 
 @inline
@@ -32,7 +32,7 @@ def _walk(
     leaves: Floats,
     trees: int,
     depth: int,
-) -> float:
+) -> np.float32:
     """The sum of one sample's leaves in some trees."""
     size = 1 << depth
     total = np.float32(0)

@@ -117,12 +117,12 @@ def _tree_recipes(effort: Effort, size: Size) -> list[Recipe]:
     if effort == "default":
         return [_trees(size, rounds // 2, 1.4, focus=focus) for focus in (0.0, 1.0)]
     # Remainders by other counts deal the rows into other folds. With more, each learns more rows.
-    plain, symmetric, shallow, deep = (16, 13, 11, 15) if size.rows < MANY_ROWS else (8, 9, 11, 7)
+    folds = (16, 13, 11, 15) if size.rows < MANY_ROWS else (8, 9, 11, 7)
     return [
-        _trees(size, rounds, 0.8, folds=plain, symmetric=False),
-        _trees(size, rounds * 3 // 2, 0.8, folds=symmetric, symmetric=True, focus=0.0),
-        _trees(size, rounds * 2, 1.0, 3, folds=shallow, focus=1.0),
-        _trees(size, rounds // 2, 0.8, 8, folds=deep, column_share=0.3, jitter=0.9, focus=0.0),
+        _trees(size, rounds, 0.8, folds=folds[0], symmetric=False),
+        _trees(size, rounds * 3 // 2, 0.8, folds=folds[1], symmetric=True, focus=0.0),
+        _trees(size, rounds * 2, 1.0, 3, folds=folds[2], focus=1.0),
+        _trees(size, rounds // 2, 0.8, 8, folds=folds[3], column_share=0.3, jitter=0.9, focus=0.0),
     ]
 
 

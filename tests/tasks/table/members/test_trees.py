@@ -138,6 +138,6 @@ def test_a_dated_table_is_split_by_what_later_rows_will_have_too(tmp_path):
     rises = []
     for times in (None, np.arange(240)):
         table.rows.splitter = table.rows.splitter._replace(times=times)
-        member = fit_trees(table.rows, GROWTH, WIRING, Workers(), 0)
+        member = fit_trees(table.rows, GROWTH._replace(column_share=1), WIRING, Workers(), 0)
         rises.append(scores_of(member, later, fold=-1).mean())
     assert rises[0] < 0 < 0.5 < rises[1]
