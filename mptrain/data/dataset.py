@@ -25,6 +25,7 @@ MAX_RESIDENT_RUNS_BYTES = 2**27
 MAX_HASHED_BYTES = 2**30
 MAX_MEASURED_BYTES = 2**28
 SAMPLE_BYTES = 2**25
+COUNTED_ROWS = 2**20
 
 
 @dataclass
@@ -115,9 +116,16 @@ class Dataset:
         """Return copies of a few samples."""
         return {name: take(array, self.ids(places)) for name, array in self.arrays.items()}
 
-    def class_sizes(self) -> np.ndarray:
-        numbers = np.asarray(self.arrays["y"])[self.ids(np.arange(len(self)))]
-        return np.bincount(numbers, minlength=len(self.preprocessing.labels["y"]))
+    def class_sizes(self, weights: np.ndarray | None = None, name: str = "y") -> np.ndarray:
+        """Return each class's number of samples, or the sum of their `weights`."""
+        numbers = np.asarray(self.arrays[name])
+        sizes = []
+        for start in range(0, max(len(self), 1), COUNTED_ROWS):
+            places = np.arange(start, min(start + COUNTED_ROWS, len(self)))
+            own = None if weights is None else weights[places]
+            classes = len(self.preprocessing.labels[name])
+            sizes.append(np.bincount(numbers[self.ids(places)], own, classes))
+        return np.sum(sizes, 0)
 
     def shared(self) -> "Dataset":
         """Return the same data in shared memory, if it fits with room to spare; else this one."""

@@ -26,7 +26,9 @@ class Prefetcher:
         self.dataset = dataset
         self.in_place = dataset.resident
         self._halves: list[dict[str, np.ndarray]] = []
-        fitting = MAX_SAMPLES if self.in_place else WORKING_SET_BYTES // dataset.sample_bytes
+        # A long table needs memory for each of its rows too, and is quick to read.
+        room = WORKING_SET_BYTES // 2 if dataset.in_runs else WORKING_SET_BYTES
+        fitting = MAX_SAMPLES if self.in_place else room // dataset.sample_bytes
         self.capacity = max(least, min(most, fitting, MAX_SAMPLES))
         while shared and not self.in_place:
             try:

@@ -95,11 +95,11 @@ class _Constant:
         """Each channel's mean target, and the prediction of least loss, which is often the same."""
         loss = self._loss
         if self._model.target_is_labels:
-            labels = self._targets(known, np.arange(len(known)))
-            counts = np.bincount(labels, known.sample_weights, self._shape.channels)
+            counts = known.class_sizes(known.sample_weights, self._array)
             return self.of_shares(counts / counts.sum(), len(known))
-        fits = len(known) <= self._step
-        places = np.arange(len(known)) if fits else known.representatives(self._step)
+        fits = len(known) <= self._step and not known.in_runs
+        most = self._step // 8 if known.in_runs else self._step  # A long table has little room.
+        places = np.arange(len(known)) if fits else known.representatives(most)
         samples = self._samples(np.zeros(self._shape.channels), self._targets(known, places))
         values = self._engine.infer(samples, [loss.target], scored=False).outputs[loss.target]
         means = values.mean((1, 2), np.float64)

@@ -1,5 +1,7 @@
 """Keeps on the disk what is too long for memory. The files have no names, so none is left."""
 
+import ctypes
+import mmap
 import pickle
 import tempfile
 import weakref
@@ -13,6 +15,8 @@ from mptrain.errors import RunError
 from mptrain.runtime.files import cache_folder
 
 Item = TypeVar("Item")
+
+_mappings: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 
 
 def scratch_file() -> BinaryIO:
@@ -37,7 +41,17 @@ def on_disk(array: np.ndarray) -> np.ndarray:
     with scratch_file() as file, writing_scratch():
         file.write(np.ascontiguousarray(array).data)
         file.flush()
-        return np.asarray(np.memmap(file, array.dtype, "r", shape=array.shape))
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _mappings.add(mapping)
+    return np.ndarray(array.shape, array.dtype, mapping)
+
+
+def release_memory() -> None:
+    """Give back the pages of the arrays `on_disk`, and those that glibc keeps after their use."""
+    for mapping in list(_mappings):
+        mapping.madvise(mmap.MADV_DONTNEED)
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Spill(Generic[Item]):

@@ -17,6 +17,7 @@ from mptrain.inference.summary import Optimism
 from mptrain.net.blend import is_blend, networks_of
 from mptrain.net.model import Model, write_model
 from mptrain.runs.folder import RunFolder
+from mptrain.runtime.spill import release_memory
 from mptrain.settings.schema import seconds_of
 from mptrain.settings.settings import Settings
 from mptrain.tasks.supervised.fit import SupervisedFit
@@ -125,6 +126,8 @@ class TableFit(SupervisedFit):
         if self.run.is_flattered:
             return networks
         seconds = loop.clock()
+        if self.inputs.train.in_runs:
+            release_memory()
         if self._needs_backtest:
             self._run_backtest()
         val = self.inputs.val

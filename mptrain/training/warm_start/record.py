@@ -17,6 +17,7 @@ from mptrain.data.learnt import NO_MEMBER, Learnt
 from mptrain.net.graph import Graph
 from mptrain.net.layers.ensemble import ensemble_layers
 from mptrain.runtime.integers import ceil_div
+from mptrain.runtime.spill import release_memory
 
 # Larger data is not hashed, since that would be one more pass over all of it.
 MAX_ARRAY_BYTES = 2**31
@@ -54,6 +55,8 @@ def hashes_of(data: Dataset, path: str | None) -> Hashes | None:
         own = keys[rows]
         found.plain[rows] = _short(own)
         found.by_turn[rows] = _short(own + _turns(own) * GOLDEN_RATIO)
+    if data.in_runs:
+        release_memory()
     return found
 
 

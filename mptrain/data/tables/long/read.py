@@ -29,7 +29,7 @@ from mptrain.data.tables.source import table_chunks
 from mptrain.data.tables.targets import TargetGaps, refuse_wild
 from mptrain.errors import InputError
 from mptrain.runtime.ahead import one_ahead
-from mptrain.runtime.spill import Spill, on_disk
+from mptrain.runtime.spill import Spill, on_disk, release_memory
 
 log = logging.getLogger("mptrain")
 
@@ -52,7 +52,11 @@ def read_training_table(source: Source, read_options: ReadOptions) -> RawData:
     )
     reading = _LongReading(source, read_options, raw_table, rows)
     del raw_table, chunks
-    return reading.read()
+    release_memory()
+    contents = reading.read()
+    del reading
+    release_memory()
+    return contents
 
 
 def _chunks(
@@ -97,6 +101,7 @@ class _LongReading:
     def read(self) -> RawData:
         spill: Spill[list[np.ndarray]] = Spill()
         arrays = self._read_rows(spill)
+        release_memory()
         count = len(arrays["rows"])
         contents = RawData({}, in_runs=True)
         numbers = None
@@ -113,6 +118,7 @@ class _LongReading:
         del self._learner, self._values
         features = self._stored(table, spill)
         spill.close()
+        release_memory()
         if "weights" in arrays:
             contents.weights = on_disk(arrays.pop("weights"))
         contents.splitter = self._split.splitter(arrays, numbers)
