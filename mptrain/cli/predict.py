@@ -163,8 +163,8 @@ def _predict(flags: argparse.Namespace, session: InferenceSession, rejects: Reje
         if not products.rows:
             return sum(len(columns[0][1]) for columns in parts)
         out = flags.out if form == "table" else None
-        count = _write(parts, out, flags, rejects, bool(session.model.preprocessing.table))
-    return count if out else None
+        written = _write(parts, out, flags, rejects, bool(session.model.preprocessing.table))
+    return written if out else None
 
 
 def _write(

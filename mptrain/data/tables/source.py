@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,11 +20,10 @@ from mptrain.data.tables.formats.nested import flattened, with_empty_columns
 from mptrain.data.tables.formats.text_file import Pieces, decoded, file_blocks, whole_lines
 from mptrain.data.tables.raw import MemoryTable, RawTable, folded, listed
 from mptrain.errors import InputError
-from mptrain.runtime.patterns import deferred
 
 # How JSON begins, perhaps in Markdown's fences, and the text that cannot tell yet.
-JSON_START = deferred(rb"(\s*+\[)?\s*+\{|(.*\n){0,9}?(```|~~~).*\n(\s*+\[)?\s*+\{")
-UNDECIDED = deferred(rb"\s*+(\[\s*+)?")
+JSON_START = re.compile(rb"(\s*+\[)?\s*+\{|(.*\n){0,9}?(```|~~~).*\n(\s*+\[)?\s*+\{")
+UNDECIDED = re.compile(rb"\s*+(\[\s*+)?")
 
 log = logging.getLogger("mptrain")
 

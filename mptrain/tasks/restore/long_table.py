@@ -36,7 +36,8 @@ def report(
         errors = np.square(targets - total / tally.count).mean(1)
         return Scores(factor * errors, errors)
 
-    facts = summarize(tally.scored(True, of_mean), model) | {"samples": tally.count}
+    facts = summarize(tally.scored(True, of_mean), model)
+    facts["samples"] = tally.count
     some = tally.sample(lambda rows: rows.marks).astype(np.float64)
     facts["percentiles"] = {}
     for share in percentiles:

@@ -6,6 +6,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.chunking import ChunkSize, chunk_sizes
 from mptrain.data.tables.faults import Fault, Origin
@@ -49,7 +51,7 @@ def json_chunks(
         if is_whole and not (columns or chunk.faults):
             raise NoRows(f"{where} has no rows")
         if chunk.rows:
-            table = JsonTable(columns or {"": [None] * chunk.rows}, where)
+            table = JsonTable(columns or {"": np.full(chunk.rows, None)}, where)
             table.is_whole = is_whole
             table.row_numbers = range(above, above + table.rows)
             table.origins = chunk.origins

@@ -1,6 +1,7 @@
 """Splits all rows of a long table in the way that its sample has shown, in little memory."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -132,8 +133,13 @@ class LongSplit:
         )
         if choice.plain.evens_classes:
             splitter = with_copies(splitter, choice.note)
-        stored = {id(own): on_disk(own) for own in splitter if isinstance(own, np.ndarray)}
-        return Splitter(*(stored.get(id(own), own) for own in splitter))
+        fields = {
+            key: own for key, own in splitter._asdict().items() if isinstance(own, np.ndarray)
+        }
+        # The groups may be the very array of the copies.
+        distinct = {id(own): own for own in fields.values()}
+        stored: dict[int, Any] = {key: on_disk(own) for key, own in distinct.items()}
+        return splitter._replace(**{key: stored[id(own)] for key, own in fields.items()})
 
 
 def _numbered(keys: np.ndarray) -> np.ndarray:
