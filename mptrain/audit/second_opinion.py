@@ -14,7 +14,6 @@ from mptrain.inference.feature_cache import FeatureCache
 from mptrain.inference.features import each_value
 from mptrain.inference.session import InferenceSession
 from mptrain.net.backbones.base import VECTOR
-from mptrain.net.layers.transformer import Transformer
 from mptrain.net.model import Model
 from mptrain.runtime.progress import ProgressBar
 
@@ -42,15 +41,15 @@ def can_help(model: Model, data: Dataset) -> bool:
 
 
 def _layers(model: Model) -> list[str]:
-    """A transformer's vector, or the last maps where the graph forks; none if those learn."""
+    """The last frozen maps where the graph forks, or else a transformer's vector if it is frozen."""
     graph = model.graph
     frozen = [name for name in graph.needed_for([graph.output]) if name not in graph.requires_grad]
-    if any(isinstance(layer, Transformer) for layer in graph.layers.values()):
-        return [VECTOR] if VECTOR in frozen else []
     maps = [name for name in frozen if min(graph.shapes[name][:2]) > 1]
     readers = Counter(source for layer in graph.layers.values() for source in layer.inputs)
     blocks = [name for name in maps if readers[name] > 1 or name == maps[-1]]
-    return blocks[-BLOCKS:] if len(blocks) >= BLOCKS else []
+    if len(blocks) >= BLOCKS:
+        return blocks[-BLOCKS:]
+    return [VECTOR] if VECTOR in frozen else []
 
 
 def similarities(session: InferenceSession, data: Dataset) -> np.ndarray:

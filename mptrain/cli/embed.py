@@ -22,6 +22,7 @@ from mptrain.errors import InputError
 from mptrain.inference.batches import PredictionBatch
 from mptrain.inference.requests import Columns
 from mptrain.net.backbones import hub
+from mptrain.net.backbones.families import local_files
 from mptrain.runtime.guard import check_outputs
 from mptrain.settings.groups import FILE_SETTINGS, MachineSettings
 from mptrain.settings.settings import checked
@@ -71,7 +72,7 @@ def _is_vector_table(path: Path, flags: argparse.Namespace) -> bool:
 def _check_out(flags: argparse.Namespace) -> None:
     out = flags.out
     if os.path.isfile(out):  # A new file is no input, and listing many photos takes time.
-        inputs = [("BACKBONE", file) for file in hub.local_files(flags.backbone)]
+        inputs = [("BACKBONE", file) for file in local_files(flags.backbone)]
         check_outputs([*inputs, *source_files("--data", flags.data)], [("--out", out)])
     is_device = out.exists() and not (out.is_file() or out.is_dir())
     if out.suffix.lower() not in SUFFIXES and not is_device:

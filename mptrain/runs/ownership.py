@@ -14,7 +14,7 @@ import safetensors
 from mptrain.data.images.output import is_own_image
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError
-from mptrain.net.backbones.hub import local_files
+from mptrain.net.backbones.families import local_files
 from mptrain.net.model import KEY
 from mptrain.runtime.guard import NamedPath, check_outputs, check_replaceable
 from mptrain.settings.config import MAX_BYTES, read_shared_config

@@ -1,6 +1,7 @@
 """Finds the families of backbones, and opens a backbone with the one that it belongs to."""
 
 import inspect
+import os
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,18 @@ def open_photo_backbone(name: str, finetune: bool = False) -> PhotoBackbone:
             f"For photos, give one such as {hub.DEFAULT}"
         )
     return backbone
+
+
+def local_files(backbone: str | None) -> list[Path]:
+    """Every file that reading it may open, with the weights first. A name on the Hub has none."""
+    if not backbone or backbone == hub.NONE or hub.is_hub_name(backbone):
+        return []
+    weights = hub.weights_path(backbone)
+    if weights.name != hub.WEIGHTS:
+        return [weights]
+    names = [hub.CONFIG, hub.CARD, *(file for family in families() for file in family.files)]
+    beside = (weights.parent / name for name in dict.fromkeys(names))
+    return [weights, *filter(os.path.isfile, beside)]
 
 
 def _files_for(path: Path, name: str) -> tuple[str, ...]:

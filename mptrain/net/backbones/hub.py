@@ -47,31 +47,17 @@ def is_hub_name(backbone: str, folder: str | Path = "") -> bool:
     return bool(HUB_NAME.fullmatch(backbone))
 
 
-def _weights_path(backbone: str) -> Path:
+def weights_path(backbone: str) -> Path:
     return Path(backbone, WEIGHTS) if os.path.isdir(backbone) else Path(backbone)
 
 
 def local_weights(backbone: str) -> Path:
-    path = _weights_path(backbone)
+    path = weights_path(backbone)
     if path.suffix.lower() in PICKLE_SUFFIXES:
         raise InputError(f"--backbone {path} is a pickle, which is never read: give safetensors")
     if not path.is_file():
         raise InputError(f"--backbone {path} is neither a file nor a name such as {EXAMPLE}")
     return path
-
-
-def local_files(backbone: str | None) -> list[Path]:
-    """Every file that reading it may open, with the weights first. A name on the Hub has none."""
-    if not backbone or backbone == NONE or is_hub_name(backbone):
-        return []
-    weights = _weights_path(backbone)
-    if weights.name != WEIGHTS:
-        return [weights]
-    from mptrain.net.backbones.families import families  # It imports this module.
-
-    names = [CONFIG, CARD, *(file for family in families() for file in family.files)]
-    beside = (weights.parent / name for name in dict.fromkeys(names))
-    return [weights, *filter(os.path.isfile, beside)]
 
 
 def download(name: str, files_for: Callable[[Path], Sequence[str]]) -> Path:

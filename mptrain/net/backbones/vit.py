@@ -90,7 +90,7 @@ class Vit(PhotoBackbone):
         self.input = ImageInput(size, *preprocessor.statistics(self.config))
         self.side_unit = self.config.patch
         self.layers = self.layers_for(Shape(*size, 3))
-        grids = [name for name, layer in self.layers.items() if isinstance(layer, TokenGrid)]
+        grids = [name for name in self.layers if name.startswith(GRID)]
         self.strides = dict.fromkeys(grids, self.config.patch)
 
     def layers_for(self, photos: Shape) -> dict[str, Layer]:

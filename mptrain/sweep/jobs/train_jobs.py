@@ -17,7 +17,7 @@ from mptrain.data.arrays.idx import labels_beside
 from mptrain.data.prefetcher import WORKING_SET_BYTES
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError
-from mptrain.net.backbones.hub import local_files
+from mptrain.net.backbones.families import local_files
 from mptrain.runs.ownership import backbone_files, initial_model
 from mptrain.runtime.guard import NamedPath
 from mptrain.settings.config import as_begun
