@@ -41,7 +41,7 @@ def can_help(model: Model, data: Dataset) -> bool:
 
 
 def _layers(model: Model) -> list[str]:
-    """The last frozen maps where the graph forks, or else a transformer's vector if it is frozen."""
+    """The last frozen maps where the graph forks, or else a frozen transformer's vector."""
     graph = model.graph
     frozen = [name for name in graph.needed_for([graph.output]) if name not in graph.requires_grad]
     maps = [name for name in frozen if min(graph.shapes[name][:2]) > 1]
