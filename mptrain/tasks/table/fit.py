@@ -93,6 +93,8 @@ class TableFit(SupervisedFit):
         """What adds members to networks that have taken so many seconds."""
         from mptrain.tasks.table.members.blending import Blender
 
+        if train.in_runs:
+            release_memory()
         left = self._budget - min(seconds, NETWORKS_SHARE * self._budget)
         return Blender(self.run, networks, train, time.perf_counter() + left)
 
