@@ -79,15 +79,15 @@ def logit_factor(logits: np.ndarray, truths: np.ndarray, bagged: bool) -> float:
     """The factor of least cross-entropy. The loss is convex in it, so its slope is bisected."""
     margins = logits.astype(np.float64) - logits.max(1, keepdims=True)
     true_total = margins[np.arange(len(truths)), truths].sum()
-    # NumPy is slow to sum along a short last axis, and the workers wait meanwhile.
-    margins = np.ascontiguousarray(margins.T)
+    # The workers wait meanwhile, and NumPy is slow in float64 and along a short last axis.
+    margins = np.ascontiguousarray(margins.T, np.float32)
     low = MIN_FACTOR
     high = MAX_FACTOR
     for _ in range(BISECTIONS):
         factor = (low * high) ** 0.5
         odds = np.exp(factor * margins)
         expected_margins = (odds * margins).sum(0) / odds.sum(0)
-        if expected_margins.sum() > true_total:
+        if expected_margins.sum(dtype=np.float64) > true_total:
             high = factor
         else:
             low = factor

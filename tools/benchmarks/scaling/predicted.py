@@ -52,7 +52,8 @@ def pretended_run(
         samples.append(loop.progress.last.samples)
         if len(samples) <= WARM_BLOCK + 1:
             pool.spent.clear()
-        if reason or (job != "table" and len(samples) > WARM_BLOCK + 1):
+        # Scores that mean nothing must not end a table's run early.
+        if reason == "length" or (job != "table" and len(samples) > WARM_BLOCK + 1):
             raise _Enough
 
     with pool.watching(), mock.patch.object(Loop, "run_block", counted), suppress(_Enough):
