@@ -12,7 +12,6 @@ from mptrain.engines.cpu.parameters import PackedLayout
 from mptrain.engines.cpu.updates import PASS_WORK
 from mptrain.engines.engine import TrainConfig
 from mptrain.net.graph import Graph
-from mptrain.net.layers.weighted import Dense
 from mptrain.runtime import cpus
 from mptrain.runtime.integers import ceil_div, round_up
 
@@ -101,10 +100,11 @@ def narrow_layouts(
     layouts = {}
     for name, layer in graph.layers.items():
         tensors = graph.tensor_names[name].values()
-        if not isinstance(layer, Dense) or any(uses[full] > 1 for full in tensors):
+        if not layer.is_affine or any(uses[full] > 1 for full in tensors):
             continue
-        usual = PackedLayout(1, layer.units, max(each.size for each in graph.input_shapes(name)))
-        width = round_up(ceil_div(layer.units, workers), MIN_PANEL)
+        units = graph.shapes[name].channels
+        usual = PackedLayout(1, units, max(each.size for each in graph.input_shapes(name)))
+        width = round_up(ceil_div(units, workers), MIN_PANEL)
         # A larger layer goes backward by other methods, and must do so on any number of workers.
         is_near = (usual.size + usual.depth * width) <= FAR_VALUES
         if usual.size > NARROW_TRAINING and is_near and width < usual.width:

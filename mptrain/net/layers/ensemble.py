@@ -13,6 +13,7 @@ from msgspec import Meta
 
 from mptrain.errors import InputError
 from mptrain.net.layers.base import Count, Layer, ReceptiveField, Shape, Stateless
+from mptrain.net.layers.join import Slice
 from mptrain.net.layers.tensors import MatrixShape
 from mptrain.net.layers.weighted import Weighted
 
@@ -115,3 +116,11 @@ class InFold(MemberMixing, frozen=True, kw_only=True, tag="in_fold"):
         identity = np.eye(members, dtype=np.float32)
         left_out = [*range(members), members - 1]
         return np.stack([np.delete(identity, member, 0) for member in left_out])
+
+
+def members_and_fold(layers: Mapping[str, Layer], name: str) -> tuple[str, Slice | None]:
+    """For an `in_fold` whose fold is a slice, its members and that slice. Otherwise the layer."""
+    layer = layers[name]
+    if isinstance(layer, InFold) and isinstance(fold := layers[layer.inputs[1]], Slice):
+        return layer.inputs[0], fold
+    return name, None

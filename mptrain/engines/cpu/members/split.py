@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from mptrain.engines.engine import TrainConfig
 from mptrain.net.graph import Graph
 from mptrain.net.layers.base import SAME_PIXEL, Layer
-from mptrain.net.layers.ensemble import InFold
+from mptrain.net.layers.ensemble import members_and_fold
 from mptrain.net.layers.join import Slice
 
 
@@ -29,18 +29,14 @@ def split_members(graph: Graph, config: TrainConfig) -> Members | None:
     if len(graph.loss_layers) != 1 or not graph.main_loss.scored(training=True):
         return None
     [(loss_name, loss)] = graph.loss_layers.items()
-    output = loss.inputs[2]
-    learners = graph.shapes[output].width
-    fold = None
-    if isinstance(graph.layers[output], InFold):
-        output, fold_name = graph.layers[output].inputs
-        fold = graph.layers[fold_name]
+    learners = graph.shapes[loss.inputs[2]].width
+    output, fold = members_and_fold(graph.layers, loss.inputs[2])
     count = graph.shapes[output].width
     names = graph.needed_for([output, loss.target])
     own = _own_layers(graph, names, count)
     if count < 2 or not own or output not in own or loss.target in own:
         return None
-    if fold is not None and not (isinstance(fold, Slice) and fold.inputs[0] in set(names) - own):
+    if fold and fold.inputs[0] not in set(names) - own:
         return None
     layers = {name: _for_one_member(graph.layers[name]) for name in names}
     share = loss.coefficient / learners
