@@ -11,6 +11,8 @@ Result = TypeVar("Result")
 BLOCKS_PER_THREAD = 4
 # Each needs the lock for about an eighth of its time, so more would only wait for it.
 MAX_THREADS = 8
+# Of an image. Pillow lets other threads run while it works, which counts only for larger ones.
+MIN_THREADED_VALUES = 2**14
 
 
 def map_blocks(function: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:

@@ -5,11 +5,17 @@ from mptrain.net.layers.activations import Activation
 from tests.engines.networks import Case, classifier, network, simple
 from tests.layers import gathered
 
-SIGNED = [kind for kind, layer in KINDS.items() if issubclass(layer, Activation) and kind != "sqrt"]
+# Those that take large values of either sign.
+SIGNED = [
+    kind
+    for kind, layer in KINDS.items()
+    if issubclass(layer, Activation) and kind not in ("sqrt", "exp")
+]
 ACTIVATIONS = {
     kind: simple("3x4x3", f"conv:17:3:init_scale=14 {kind} dense:7:init_scale=2", rate=0.001)
     for kind in SIGNED
 } | {
+    "exp": simple("3x4x3", "conv:17:3 exp dense:7", rate=0.001),
     "square": simple("3x4x3", "conv:17:3 square dense:7 square"),
     "sqrt": simple("3x4x3", "conv:17:3:init_bias=4 sqrt dense:7:init_bias=5 sqrt", rate=0.005),
     "leaky_slopes": simple("1x1x7", "dense:17 leaky_relu:0.3 dense:70 leaky_relu:-1.5 dense:3"),

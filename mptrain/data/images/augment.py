@@ -11,9 +11,8 @@ from mptrain.data.arrays.access import Array, LazyArray, take
 from mptrain.data.dataset import Dataset
 from mptrain.data.images.degrade import Degraded
 from mptrain.data.images.masks import OneHot
-from mptrain.data.images.read_ahead import MIN_THREADED_VALUES
 from mptrain.errors import InputError
-from mptrain.runtime.threads import map_blocks
+from mptrain.runtime.threads import MIN_THREADED_VALUES, map_blocks
 
 WORDS = re.compile(r"turn|(zoom|colou?r):(0?\.0*[1-9][0-9]*)")
 MAX_ASPECT = 4 / 3

@@ -10,6 +10,7 @@ from typing import TypeVar
 from mptrain.data.images.decode import ImageReader
 from mptrain.data.images.depth import Range
 from mptrain.runtime.cpus import usable_cores, usable_memory
+from mptrain.runtime.threads import MIN_THREADED_VALUES
 
 T = TypeVar("T")
 # Gives something of the image at a path. It is pickled, so it is a function or a partial one.
@@ -17,8 +18,6 @@ Read = Callable[[ImageReader, str], T]
 # Functions that each give one image's result, or raise its error.
 Results = Generator[Callable[[], T], None, None]
 
-# Pillow lets other threads run while it decodes and resizes, which counts only for larger images.
-MIN_THREADED_VALUES = 2**14
 MIN_THREADED_IMAGES = 32
 # Images that repay starting a process.
 PROCESS_IMAGES = 2000

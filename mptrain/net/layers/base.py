@@ -70,6 +70,8 @@ class Layer(
 
     # Whether its values in training depend on random draws.
     is_random: ClassVar[bool]
+    # Whether each output is a multiple of one input value, which alone gets its gradient.
+    selects: ClassVar[bool]
     # Whether it bends or bounds each value, so that a regression cannot end in it.
     is_nonlinearity: ClassVar[bool]
     # Whether it is `weight @ x + bias` on the whole input, so that rescaling can be folded in.
@@ -134,6 +136,7 @@ class Layer(
 
 DECLARATIONS = (
     "is_random",
+    "selects",
     "is_nonlinearity",
     "is_affine",
     "accepts_post_op",
@@ -159,6 +162,7 @@ class Stateless(Layer, frozen=True, kw_only=True):
     """A layer with nothing to learn. A kind adds `output_shape` and `receptive_field`."""
 
     is_random = False
+    selects = False
     is_nonlinearity = False
     is_affine = False
     accepts_post_op = False
@@ -201,6 +205,7 @@ class Trainable(Layer, frozen=True, kw_only=True):
     """
 
     is_random = False
+    selects = False
     is_nonlinearity = False
     post_op: ClassVar[str | None] = None
 

@@ -81,6 +81,7 @@ class Dropout(Pointwise, frozen=True, kw_only=True, tag="dropout"):
 
     positional = ("p",)
     is_random = True
+    selects = True
 
     p: Proportion = 0.5
 

@@ -55,6 +55,8 @@ class Pool(Stateless, frozen=True, kw_only=True):
 class MaxPool(Pool, frozen=True, kw_only=True, tag="maxpool"):
     """Each window's maximum. Of equal values, the first in reading order gets the gradient."""
 
+    selects = True
+
     def grad_density(self, shapes: list[Shape], output_density: float) -> float:
         winners = self.output_shape(shapes).size / shapes[0].size
         return winners * (1 + output_density) / 2

@@ -90,7 +90,7 @@ def test_decoded_images_are_kept_until_a_file_changes(tmp_path, monkeypatch):
     monkeypatch.setenv("MPTRAIN_CACHE", str(tmp_path / "cache"))
     decoded = []
     read = ImageReader.read
-    monkeypatch.setattr(ImageReader, "read", lambda *a: decoded.append(a) or read(*a))
+    monkeypatch.setattr(ImageReader, "read", lambda *a, **k: decoded.append(a) or read(*a, **k))
     for seed in (0, 0, 1):
         if seed or not decoded:
             save_image(tmp_path / "in/a.bmp", pixels(512, 512, 3, seed=seed))

@@ -37,9 +37,9 @@ def suits(weights: Parameter, x: PaddedActivation, batch: int) -> bool:
 def ignores_gradient_at_zeros(graph: Graph, name: str) -> bool:
     """Whether the gradient of a layer's output has no effect wherever that output is zero."""
     layer = graph.layers[name]
-    if layer.kind in ("maxpool", "dropout"):
+    if layer.selects:
         return ignores_gradient_at_zeros(graph, layer.inputs[0])
-    return layer.kind == "relu"
+    return layer.post_op == "relu"
 
 
 class OnePass:
