@@ -41,7 +41,8 @@ def features_of(frame: pd.DataFrame, categorical: list[str]) -> pd.DataFrame:
             columns |= {f"{name}_{part}": getattr(dates.dt, part) for part in DATE_PARTS}
         else:
             columns[name] = cells.astype(object).fillna("").astype(str).astype("category")
-    return pd.DataFrame(columns)
+    # LightGBM refuses names with brackets or commas.
+    return pd.DataFrame({f"column{place}": own for place, own in enumerate(columns.values())})
 
 
 def _linear(classifies: bool, categories: list[str]) -> Any:
