@@ -103,8 +103,8 @@ def test_a_script_needs_no_guard_and_no_file(source, tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (0, "started\n(20, 2)\n", "")
 
 
-@pytest.mark.parametrize("count", [25, pytest.param(100, marks=pytest.mark.slow)])
-def test_nothing_leaks_over_many_calls(tmp_path, count):
+@pytest.mark.slow
+def test_nothing_leaks_over_many_calls(tmp_path):
     process = psutil.Process()
 
     def calls(count):
@@ -120,5 +120,5 @@ def test_nothing_leaks_over_many_calls(tmp_path, count):
         return np.array(held), process.memory_info().rss
 
     held, memory = calls(3)
-    held_after, memory_after = calls(count)
+    held_after, memory_after = calls(100)
     assert (held_after <= held).all() and memory_after - memory < 2**24

@@ -92,6 +92,7 @@ def test_a_few_rows_get_the_same_bits_without_the_general_path(name, runs, monke
         np.testing.assert_array_equal(own, other, strict=True)
 
 
+@pytest.mark.slow
 def test_odd_cells_get_the_general_answer_or_message(runs, caplog):
     model = mptrain.load(runs / "rich")
     row = NEW[5:6].to_dict("list") | {"km/h": [3]}

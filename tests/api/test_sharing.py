@@ -181,6 +181,7 @@ def test_no_nan_without_a_word(kind, command):
     assert not Path("made.csv").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["upscaler", "autoencoder"])
 def test_a_photo_is_never_held_as_floats(kind, command):
     if kind == "upscaler":

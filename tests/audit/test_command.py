@@ -138,6 +138,7 @@ def test_the_advice_gets_all_labels_judged(command, flags, judged):
     assert command.json("audit run")["judged"] == 300
 
 
+@pytest.mark.slow
 def test_photos_get_a_sheet(command):
     write_resnet("resnet.safetensors")
     for number in range(30):

@@ -107,6 +107,7 @@ def check_rough(cpu, case, optimizer):
     check_workers(rough, case, (1, 2, 3), *work)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["sgd", "momentum"])
 @pytest.mark.parametrize("name", SMOOTH)
 def test_training_is_close_to_float32_and_the_same_on_any_workers(cpu, name, optimizer):

@@ -21,6 +21,7 @@ from tests.engines.test_updates import MLP, OPTIMIZERS, RANDOM, endless
 from tests.oracle import Oracle
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2])
 def test_it_follows_the_cpu_engine(xla, cpu, count):
     """Minibatches of 5 and 2 leave two devices with uneven shares."""

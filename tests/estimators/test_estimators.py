@@ -64,6 +64,7 @@ def test_frames_with_mixed_columns(tmp_path, monkeypatch, capfd):
         fitted.predict(FRAME.drop(columns="day"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [[False, True], [7, -1], ["NA", "na"], [1.0, 2.0], ["01", "1"]])
 def test_labels_keep_their_types(labels, tmp_path):
     y = np.array(labels)[(VALUES > 1).astype(int)]

@@ -84,6 +84,7 @@ def test_onnxruntime_agrees_with_predict(tmp_path, name):
         assert_agree(session, predictor, given)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.builds("{}x{}x{}".format, SIDES, SIDES, CHANNELS),

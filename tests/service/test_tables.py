@@ -171,6 +171,7 @@ def test_requests_that_arrive_together_share_a_batch_and_nothing_else(server, ex
     assert bad[0] == 400 and server.health()["batches"] - before < 6
 
 
+@pytest.mark.slow
 def test_stalled_clients_give_way_and_run_out_of_time(runs, expected):
     request = raw_request(ROWS[:1])
     stalls = [b"", request[:20], request[:-5]]

@@ -178,6 +178,7 @@ def test_shards_run_side_by_side_and_make_one_table(sweep, out, data):
     assert cells(out, "seed", "status") == [(str(seed), "done") for seed in range(5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["stream", "patches", "table"])
 def test_data_of_any_kind_is_loaded_once_and_shared(kind, sweep, out, tmp_path):
     arrays = blobs(64, 1, (16, 16, 3))

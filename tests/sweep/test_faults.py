@@ -41,6 +41,7 @@ def manager(out, *own, options=None, **settings):
     return started("-m", "mptrain", *words(out, *own, **settings), **options or {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victim", "cause"),
     [("performer", "performer was killed by SIGKILL"), ("worker", "worker"), ("term", "SIGTERM")],

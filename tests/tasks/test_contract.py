@@ -105,6 +105,7 @@ def test_the_command_predicts_as_python_does_and_can_be_run_again(trained, comma
     np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), expected)
 
 
+@pytest.mark.slow
 def test_eval_info_and_every_plot_work(trained, command, tmp_path):
     data = f"--data {trained.example.settings['data']} {trained.example.eval_flags}"
     scores = command.json(f"eval run {data}")

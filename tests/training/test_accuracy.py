@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 
+@pytest.mark.slow
 def test_an_mlp_on_fashion_mnist_with_default_settings(real_data, command, out):
     data, test = (
         real_data / "fashion-mnist" / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k")

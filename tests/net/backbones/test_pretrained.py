@@ -58,6 +58,7 @@ def test_a_grey_photo_is_three_equal_channels(backbone):
     assert_same_features(backbone, random_photos(1, 320, 320, 1), inside=slice(4, 6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
 def test_published_weights(name, real_data):
     from PIL import Image
