@@ -8,6 +8,7 @@ As a script, it is what a user of LightGBM would write: it reads a table, fits a
 import json
 import sys
 import time
+import urllib.parse
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,8 +42,8 @@ def features_of(frame: pd.DataFrame, categorical: list[str]) -> pd.DataFrame:
             columns |= {f"{name}_{part}": getattr(dates.dt, part) for part in DATE_PARTS}
         else:
             columns[name] = cells.astype(object).fillna("").astype(str).astype("category")
-    # LightGBM refuses names with brackets or commas.
-    return pd.DataFrame({f"column{place}": own for place, own in enumerate(columns.values())})
+    # LightGBM refuses names with brackets or commas, so those are escaped.
+    return pd.DataFrame(columns).rename(columns=urllib.parse.quote)
 
 
 def _linear(classifies: bool, categories: list[str]) -> Any:
