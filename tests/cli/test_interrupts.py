@@ -24,6 +24,7 @@ sys.exit(main(sys.argv[2:]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_ctrl_c_inside_the_import_of_an_extension_ends_the_command(name):
     """The extensions of NumPy and msgspec import `datetime`, and mishandle its failure."""

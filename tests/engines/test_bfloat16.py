@@ -114,6 +114,7 @@ def test_training_is_close_to_float32_and_the_same_on_any_workers(cpu, name, opt
     check_rough(cpu, SMOOTH[name], optimizer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["conv_strides", "conv_groups", "local", "shared"])
 def test_shapes_that_would_not_choose_it(cpu, monkeypatch, name):
     monkeypatch.setattr(context, "MIN_BFLOAT16_SIDE", 1)

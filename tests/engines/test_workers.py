@@ -60,6 +60,7 @@ def test_many_workers_change_no_bit_of_any_optimizer(cpu, name):
         check_workers(cpu, dense, (0, 7, 16), *work)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_workers_change_no_bit_of_any_optimizer(cpu, name):
     dense = CASES["large_dense"]._replace(rate=0.001)

@@ -27,6 +27,7 @@ def table(path):
     return dense
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("data", "flags"), [("data", ""), ("part{rank}", "--sgd -l 0.1")])
 def test_ranks_average_their_weights(data, flags, tmp_path):
     text = Path(write(examples("real"))).read_bytes()

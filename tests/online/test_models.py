@@ -13,6 +13,7 @@ from mptrain.errors import InputError, RunError
 from tests.online.support import assert_close, examples, halves, online, ours, vw, write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("labels", "learning", "running"),
     [

@@ -58,6 +58,7 @@ def test_no_job_wins_among_different_targets(tmp_path):
     assert "winner" not in sweep_plots.results(tmp_path, None).get_suptitle()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", [0, 1, 2])
 def test_captions_of_mistakes_do_not_overlap(images):
     name = "WAREHOUSE_WEST/2024-03-05/IMG_MW_20240305_000123_WWW.JPG"

@@ -82,6 +82,7 @@ def test_a_preview_as_an_input(command, refuses):
     refuses("train run/config.toml --out run --resume", "--out", "CONFIG.toml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", range(len(FILES)))
 @pytest.mark.parametrize("mode", ["--resume", "--overwrite"])
 def test_a_stored_run_is_ours_however_much_of_it_was_written(mode, lost, command):

@@ -169,6 +169,7 @@ def test_a_killed_parent_leaves_no_worker_and_no_segment(kill, kernels):
         assert ended(parent).stderr == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_workers_outlive_a_signal_to_the_whole_group_in_silence(number, kernels):
     with started(*calling(hang_until_signalled), env=kernels) as parent:

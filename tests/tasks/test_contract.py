@@ -119,6 +119,7 @@ def test_eval_info_and_every_plot_work(trained, command, tmp_path):
     assert any(tmp_path.glob("*.png")) or not trained.task.plot_kinds
 
 
+@pytest.mark.slow
 def test_audit_and_report_work_and_can_be_run_again(trained, command, tmp_path):
     for _ in range(2):
         found = command.json(f"audit run --out {tmp_path}/audit.csv")

@@ -59,6 +59,7 @@ def test_defects(command, tiny):
     assert_export_agrees(command)
 
 
+@pytest.mark.slow
 def test_masks(command, tiny):
     for number in range(8):
         photo, mask = with_boxes(number)

@@ -181,6 +181,7 @@ def test_profile_lists_each_op_and_changes_no_bit(base, command, out, tmp_path):
     assert_same_run(out, tmp_path / "plain")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_trains(preset, out, tmp_path):
     labels = np.arange(40) % 10
@@ -194,6 +195,7 @@ def test_every_preset_trains(preset, out, tmp_path):
     assert losses[-1] < 0.9 * losses[0]
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_says_where_to_look(command, out):
     done = command("demo", out=out)
     assert done.returncode == 0 and str(out / "preview.png") in done.stdout

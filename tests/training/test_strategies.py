@@ -130,6 +130,7 @@ EVERY = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", EVERY, ids=lambda strategy: "+".join(strategy))
 def test_a_strategy_is_kept_across_a_resume_after_every_block(strategy, rough, out, tmp_path):
     run(**rough | strategy, out=tmp_path / "whole")

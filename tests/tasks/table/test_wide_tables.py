@@ -43,6 +43,7 @@ def counted(monkeypatch):
     return sizes
 
 
+@pytest.mark.slow
 def test_the_main_reasons_of_a_wide_row_are_exact_and_all_add_up(linear, monkeypatch):
     session, rows = linear
     values = [own[:3] for own in rows.values]

@@ -128,6 +128,7 @@ def test_the_default_image_classifier_keeps_its_classes(tmp_path):
     np.testing.assert_allclose(second.predict(data["x"]), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_backbones_head_keeps_its_classes_and_needs_that_backbone(tmp_path):
     photos = tmp_path / "photos"
     write_classes(photos, 3)

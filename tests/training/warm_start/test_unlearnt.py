@@ -15,6 +15,8 @@ from mptrain.net.model import read_model, write_model
 from mptrain.runs.held_out import read_held_out
 from tests.commands import Command
 
+pytestmark = pytest.mark.slow
+
 PLAIN = "--target y --net dense:2 --epochs 2"
 BAGGED = "--target y --effort fast --epochs 1"
 RANDOM = np.random.default_rng(0)
