@@ -35,7 +35,7 @@ def suits(model: Model, request: Request) -> bool:
     graph = model.graph
     table = model.preprocessing.table
     reading = request.read_options
-    rereads = reading.id_column or reading.missing or reading.not_missing
+    rereads = reading.id_column or reading.missing or reading.not_missing or reading.decimal
     if not (table and table.target) or rereads or request.interval is not None or model.encoder:
         return False
     is_small = graph.macs(graph.needed_for([graph.output])) <= MAX_WORK

@@ -69,6 +69,8 @@ class ServedModel:
             arrays[name] = np.zeros((1, *preprocessing.shapes[name]), dtype)
         data = Dataset(arrays, preprocessing)
         deque(self._session.outputs(data, None, self._request.crops), maxlen=0)
+        if model.encoder:
+            model.encoder.vectors(["a text"])
 
     def close(self) -> None:
         self._engine_thread.shutdown()

@@ -86,13 +86,13 @@ def _text(cell):
     return str(np.float32(cell)) if isinstance(cell, float) else str(cell)
 
 
-def answers_of(model, uploads):
+def answers_of(model, uploads, **options):
     """The answers to requests that arrive together, without HTTP. A refusal is its exception."""
 
     async def together(served):
         return await asyncio.gather(*map(served.answer, uploads), return_exceptions=True)
 
-    request = Request(None, ReadOptions(spelling_only=True, cached=False))
+    request = Request(None, ReadOptions(spelling_only=True, cached=False, **options))
     with (
         ThreadPoolExecutor(2) as readers,
         contextlib.closing(ServedModel(InferenceSession(model), request, readers)) as served,

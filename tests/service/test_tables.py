@@ -18,8 +18,10 @@ import pytest
 
 import mptrain
 from mptrain.cli.main import main
-from tests.processes import ended, wait_until
-from tests.service.support import as_written, ask, raw_answer, raw_request, serving
+from mptrain.net.model import read_model
+from mptrain.service.messages import JSON, Upload
+from tests.processes import ROOT, ended, wait_until
+from tests.service.support import answers_of, as_written, ask, raw_answer, raw_request, serving
 
 TOKEN = "0123456789abcdef"
 RANDOM = np.random.default_rng(0)
@@ -90,6 +92,22 @@ def test_every_form_of_request_gets_what_predict_writes(server, expected):
     assert as_written(server.predict(saved, Content_Type="text/csv; charset=cp1252")) == expected
     shouted = [{name.upper(): str(cell or "") for name, cell in ROWS[0].items()}]
     assert as_written(server.predict(shouted)) == expected[:1]
+
+
+def test_the_decimal_mark_holds_for_a_single_row_too(runs):
+    bodies = [json.dumps(ROWS[0] | {"size": size}).encode() for size in ("1.234", 1234, "1,234")]
+    uploads = [Upload(body, JSON) for body in bodies]
+    grouped, whole, small = answers_of(read_model(runs / "price"), uploads, decimal="comma")
+    assert grouped == whole != small
+
+
+def test_a_model_with_an_encoder_answers_as_predict_does(command):
+    stored = ROOT / "tests/stored/text-model-1"
+    expected = command.rows(f"predict {stored}/model.safetensors --data {stored}/rows.csv")
+    rows = csv.DictReader((stored / "rows.csv").read_text().splitlines())
+    uploads = [Upload(json.dumps(row).encode(), JSON) for row in rows]
+    answers = answers_of(read_model(stored / "model.safetensors"), uploads)
+    assert as_written(json.loads(own.content)[0] for own in answers) == expected
 
 
 def test_a_client_that_asks_before_it_sends(server, expected):
