@@ -80,7 +80,7 @@ def _chunks(source: Source, preprocessing: Preprocessing, options: ReadOptions) 
         raise InputError(f"{source} is not a table, and drift needs one")
     unread: Counter[str] = Counter()
     options = replace(options, arrays=("x",), allow_drift=True, on_rejects=lambda rejects: None)
-    reader, chunks = model_chunks(source, preprocessing, options)
+    reader, chunks = model_chunks(source, preprocessing, options, is_aligned=False)
     for raw_table in chunks:
         cells, columns = reader.columns(raw_table)
         unread.update(fault.column or "whole lines" for fault in cells.faults.values())
@@ -149,7 +149,7 @@ def _print_text(found: Comparison, has_drifted: bool) -> None:
     verdict = f"no column has moved in {found.rows:,} rows"
     if moved:
         verdict = f"moved in {found.rows:,} rows: {listed(moved)}"
-    if moved and found.columns[0].importance is not None:
+    if moved and all(own.importance is not None for own in found.columns if own.has_moved):
         verdict += f", with {'' if has_drifted else 'only '}{found.moved_importance:.1%}"
         verdict += " of the importance"
     print(verdict)

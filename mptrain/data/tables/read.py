@@ -126,8 +126,12 @@ def model_chunks(
     preprocessing: Preprocessing,
     read_options: ReadOptions,
     first: ChunkSize | None = None,
+    is_aligned: bool = True,
 ) -> tuple[ModelReader, Iterator[RawTable]]:
-    """Return the chunks of more rows for a model, and the reader that takes each in turn."""
+    """Return the chunks of more rows for a model, and the reader that takes each in turn.
+
+    Unless results must be aligned with the rows, those of only empty cells go, as in training.
+    """
     table = preprocessing.table
     assert table is not None
     headerless = bool(table.headerless_width) and not read_options.header_line
@@ -144,6 +148,8 @@ def model_chunks(
     ids = read_options.id_column or ()
     needed = [*wanted, *((ids,) if isinstance(ids, str) else ids)]
     needed += [] if keep_empty else [column.name for column in table.targets]
+    # In a file of one column, an empty row is a missing cell.
+    keep_empty &= is_aligned or len(wanted) == 1
 
     def chunks(size: ChunkSize | None = None) -> Iterator[RawTable]:
         return table_chunks(source, wanted, read_options, keep_empty, size, needed)

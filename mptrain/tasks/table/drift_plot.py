@@ -14,9 +14,9 @@ def draw(found: Comparison, limit: float) -> Figure:
     shown = found.columns[:MAX_BARS]
     places = range(len(shown))
     colours = [MOVED if own.has_moved else STEADY for own in shown]
-    shares = [own.importance for own in shown if own.importance is not None]
+    shares = [own.importance or 0 for own in shown]
     figure = Figure((10, 1.5 + 0.28 * len(shown)))
-    widths = [3, 1] if shares else [3]
+    widths = [3, 1] if any(shares) else [3]
     [[left, *right]] = figure.subplots(
         1, len(widths), sharey=True, squeeze=False, width_ratios=widths
     )

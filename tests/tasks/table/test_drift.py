@@ -14,6 +14,8 @@ from mptrain.data.tables.columns import Column
 from mptrain.data.tables.drift import distance, histograms
 from mptrain.data.tables.drift.learn import counted_profile
 from mptrain.net.model import read_model, write_model
+from mptrain.tasks.table.drift import _moved
+from tests.processes import ROOT
 
 
 def houses(count, seed, first=0):
@@ -92,6 +94,43 @@ def test_what_decides_the_status(command, run):
     larger.to_csv("earlier.csv", index=False)
     drift(command, run, larger, 0, "--reference earlier.csv")
     command.refuses(f"drift {run} --data new.csv --ignore size", "no column 'size'")
+
+
+def test_empty_rows_of_a_spreadsheet_are_no_drift(command, run):
+    Path("new.csv").write_text(NEW.to_csv(index=False) + ",,,,,\n" * 200)
+    assert command.run(f"drift {run} --data new.csv").startswith("no column has moved in 400 rows")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_running", "change", "has_moved"),
+    [
+        ("area", True, lambda old: old / 10, True),
+        ("area", True, lambda old: old * 10.76, True),
+        ("area", True, lambda old: (old * 1.5).round(), True),
+        ("number_of_rooms", True, lambda old: old + 1000, True),
+        ("serial", True, lambda old: old + 1000, False),
+        ("order_id", False, lambda old: old + 1000, False),
+        ("month", True, lambda old: old * 0 + 103, False),
+    ],
+)
+def test_only_a_counter_may_move_on(name, is_running, change, has_moved):
+    old = np.arange(100.0, 500)
+    column = Column(name, "number")
+    profile = replace(counted_profile(column, old), running=is_running)
+    now = histograms.histogram(column, profile, change(old))
+    assert _moved(column, profile, change(old), now, None, 0.25, 0.001).has_moved == has_moved
+
+
+@pytest.mark.parametrize("text", ["", "timeout"])
+def test_texts_that_are_gone_are_drift(command, text):
+    stored = ROOT / "tests/stored/text-model-1"
+    old = pd.concat([pd.read_csv(stored / "rows.csv")] * 20)
+    old.to_csv("old.csv", index=False)
+    old.assign(review=text).to_csv("new.csv", index=False)
+    flags = "--data new.csv --reference old.csv"
+    assert command.run(f"drift {stored}/model.safetensors {flags}", 3).startswith(
+        "moved in 100 rows: 'review'\n"
+    )
 
 
 def test_the_text_and_the_plot(command, run):
