@@ -74,10 +74,12 @@ class OnTable(Supervised):
         general = replace(general, backbone=False)  # It is one for texts, and not for photos.
         network = settings.network
         earlier = read_model(network.init_from).preprocessing.table if network.init_from else None
-        effort = settings.group(TableOptions).effort
+        options = settings.group(TableOptions)
         if own := _resumed_table(settings):
             general = replace(general, earlier=own, resumes=True)
-        if _features(settings.table, network, effort, earlier) == "plain":
+        if _features(settings.table, network, options.effort, earlier) == "plain":
+            if options.families:
+                raise InputError("--blend is for the default network, or for --features rich")
             return general
         if not own and earlier and earlier.features:
             general = replace(general, earlier=earlier)
@@ -163,10 +165,10 @@ class RegressTable(OnTable, Regress):
 
 
 def _resumed_table(settings: Settings) -> Table | None:
-    """The table whose features a resumed run keeps. Each of --folds measures its own."""
+    """The table whose features a resumed run keeps."""
     output = settings.output
     checkpoint = Path(output.out or "", "last.safetensors")
-    if not output.resume or not checkpoint.exists() or settings.data.folds:
+    if not (output.resume and checkpoint.exists()):
         return None
     return read_model(checkpoint).preprocessing.table
 

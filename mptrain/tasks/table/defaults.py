@@ -12,7 +12,6 @@ from mptrain.data.tables.features.spec import RichFeatures
 from mptrain.errors import InputError
 from mptrain.net.layers.activations import is_exp
 from mptrain.net.layers.ensemble import member_widths
-from mptrain.net.model import read_model
 from mptrain.runtime.integers import ceil_div
 from mptrain.settings.settings import Settings
 from mptrain.tasks.table.skew import is_multiplicative, is_positive
@@ -147,7 +146,12 @@ def _earlier_hidden(settings: Settings, data: Dataset) -> Hidden | None:
     """The hidden layers of the ensemble that the run starts from, if it starts from one."""
     if not settings.network.init_from:
         return None
-    earlier = read_model(settings.network.init_from)
+    # It loads the reader of tables, which `--help` does without.
+    from mptrain.training.warm_start.inherit import networks_in
+
+    earlier = networks_in(settings.network.init_from)
+    if not earlier:
+        return None
     layers = earlier.graph.layers
     # The layer that reads an encoder's vectors comes first, and has a width of its own.
     widths = member_widths(layers)[1 if earlier.encoder else 0 : -1]

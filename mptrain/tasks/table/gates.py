@@ -45,7 +45,7 @@ def screened_tensors(
         own = openings[graph.shapes[name].width][:, [_owner(each) for each in keys[name]]]
         if gate.init == "varied":
             own = _varied(own, number)
-        if inherited is None:
+        if not inherited:
             tensors[key] = (graph.tensors[key].start * np.sqrt(own)).astype(np.float32)
         elif key in inherited:
             is_needed = (inherited[key] == 0) & (own > 0)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,7 +18,6 @@ from mptrain.inference.encoding import TextEncoding
 from mptrain.net.backbones.families import open_backbone
 from mptrain.net.backbones.hub import TEXT_EXAMPLE
 from mptrain.net.graph import Graph, encode_layers
-from mptrain.net.model import read_model
 from mptrain.settings.settings import Settings
 from mptrain.training.inputs import Inputs, Sources, load_inputs
 
@@ -48,12 +46,9 @@ def open_encoder(name: str) -> TextEncoder:
 def _encoder_of_run(settings: Settings, read_options: ReadOptions) -> TextEncoder | None:
     """A resumed run's own encoder, or else that of --backbone or of --init-from."""
     network = settings.network
-    checkpoint = Path(settings.output.out or "", "last.safetensors")
     earlier = read_options.earlier.encoder if read_options.earlier else None
     if read_options.resumes or not network.backbone:
         return earlier
-    if settings.output.resume and checkpoint.exists():  # With --folds, which keeps no table.
-        return read_model(checkpoint).encoder
     encoder = open_encoder(network.backbone)
     if earlier and not _gives_the_same(encoder, earlier):
         raise InputError(

@@ -22,7 +22,7 @@ def inherited_tensors(path: str, run: Model, fixed: Tensors, pretrained: Tensors
     Those that read columns or give classes are first rearranged by the names of these. `run` has
     drawn values. The layers in `fixed` follow from the data, and `pretrained` is the backbone.
     """
-    model = _networks_in(path)
+    model = networks_in(path)
     if not model:
         log.info(f"{path} has no networks to start from, so these start afresh")
         return {}
@@ -55,7 +55,7 @@ def inherited_tensors(path: str, run: Model, fixed: Tensors, pretrained: Tensors
     return tensors
 
 
-def _networks_in(path: str) -> Model | None:
+def networks_in(path: str) -> Model | None:
     """The model without a blend's other members. Its run's folder has networks that it lacks."""
     left_out = Path(path, NETWORKS)
     return networks_of(read_model(left_out if left_out.is_file() else path))

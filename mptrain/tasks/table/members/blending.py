@@ -19,6 +19,7 @@ from mptrain.inference.scoring import output_prefetcher
 from mptrain.net.model import Model
 from mptrain.runtime.blas import one_blas_thread
 from mptrain.runtime.cpus import parse_cpus
+from mptrain.tasks.table.members import kernel
 from mptrain.tasks.table.members.assembly import assembled, folds_of, wiring_of
 from mptrain.tasks.table.members.objective import Objective
 from mptrain.tasks.table.members.outcome import NETWORKS, Blend, Family
@@ -60,9 +61,13 @@ class Blender:
         is_dated = train.any_splitter().times is not None
         size = Size(table.features, len(train), self._objective.units, folds, samples, is_dated)
         options = run.settings.group(TableOptions)
+        families = options.families
+        if is_dated and table.bagged and train.stored > kernel.MAX_ROWS:
+            # The backtest has fewer rows, but must not weigh a member that the whole run lacks.
+            families = [family for family in families if family != "kernel"]
         counts: Counter[str] = Counter()
         self._recipes = {}
-        for recipe in recipes(options.effort or "default", options.families, size):
+        for recipe in recipes(options.effort or "default", families, size):
             counts[recipe.family] += 1
             self._recipes[f"{recipe.family}{counts[recipe.family]}"] = recipe
 

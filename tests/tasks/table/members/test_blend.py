@@ -188,3 +188,31 @@ def test_a_pruned_job_spends_nothing_on_other_members(command):
     hooks = {"on_block": lambda block: "pruned" if block.block else None}
     result = run(hooks, data="table.csv", target="y", effort="fast", epochs=3, out="run")
     assert result["stopped"] == "pruned" and result["val_error"] and "trees_weight" not in result
+
+
+@pytest.mark.parametrize("weights", [[0.5, 0.5], [0.0, 1.0]])
+def test_a_warm_start_takes_the_hidden_layers_of_a_blends_networks(command, monkeypatch, weights):
+    """The new rows are too few to choose logarithms by themselves."""
+    monkeypatch.setattr(blending, "blend_weights", lambda *_: (np.array(weights), 0.0))
+    frame = line(200)
+    frame["y"] = np.exp(frame.y / 3).round(4)
+    saved("table.csv", frame)
+    command.run(f"{TRAIN} --epochs 1 --blend linear --out run")
+    saved("table.csv", frame[:50])
+    command.run(f"{TRAIN} --epochs 0 --init-from run --out warm")
+    assert "exp" in kinds("warm")
+
+
+def test_a_run_with_folds_resumes_with_the_features_that_it_began_with(command, monkeypatch):
+    saved("table.csv", line(60))
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("mptrain.data.tables.features.fit._linear", lambda *_: None)
+        command.run(f"{TRAIN} --epochs 1 --blend none --folds 2 --out run")
+    command.run("train --out run --resume")
+    assert "done already" in command.log
+
+
+def test_a_blend_is_refused_where_the_features_are_plain(command):
+    saved("table.csv", line(30))
+    own = "train --data table.csv --target y --net dense:1 --out run"
+    command.refuses(f"{own} --blend trees", "--blend is for")

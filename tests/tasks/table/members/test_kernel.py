@@ -51,3 +51,15 @@ def test_the_names_of_classes_are_examples_only_if_they_help(encoder, tmp_path, 
     rows = table_of(tmp_path, frame, backbone=encoder, text="text").rows
     member = kernel.fit_kernel(rows, FOLDS, WIRING, Workers(), 0)
     assert member.tensors["member_scores.weight"][..., len(rows) :].any() == are_true
+
+
+def test_a_backtest_weighs_no_kernel_that_the_whole_table_is_too_long_for(
+    encoder, command, monkeypatch
+):
+    monkeypatch.setattr(kernel, "MAX_ROWS", 70)
+    texts, is_good = bert.reviews(80)
+    days = pd.date_range("2024-01-01", periods=80)
+    pd.DataFrame({"day": days, "text": texts, "y": is_good}).to_csv("table.csv", index=False)
+    flags = f"--backbone {encoder} --text text --split-time day --effort fast --epochs 1"
+    result = command.json(f"train --data table.csv --target y {flags} --out run")
+    assert "linear_weight" in result and "kernel_weight" not in result
