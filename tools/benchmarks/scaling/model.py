@@ -93,6 +93,11 @@ class PretendedPool(WorkerPool):
         with mock.patch.object(Program, "assemble", recorded):
             yield
 
+    def start_over(self) -> None:
+        """Forget the calls so far. One of them, such as the first scoring, may be the longest."""
+        self.spent.clear()
+        self._longest = 0.0
+
     def count_parent(self, share: float = 1.0) -> None:
         """Count this thread's time since the last call as the parent's."""
         now = time.thread_time()

@@ -51,7 +51,7 @@ def pretended_run(
         pool.count_parent()
         samples.append(loop.progress.last.samples)
         if len(samples) <= WARM_BLOCK + 1:
-            pool.spent.clear()
+            pool.start_over()
         # Scores that mean nothing must not end a table's run early.
         if reason == "length" or (job != "table" and len(samples) > WARM_BLOCK + 1):
             raise _Enough
@@ -74,7 +74,7 @@ def pretended_embedding(
     with pool.watching(), mock.patch.object(encoding, "ThreadPool", return_value=pool):
         for _ in range(2):
             pool.count_parent()
-            pool.spent.clear()
+            pool.start_over()
             next(encoding.each_text_vector(encoder, backbone.input, part, len(part)))
     pool.count_parent()
     return pool, len(part)
