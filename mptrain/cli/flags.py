@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from mptrain.api.settings import gather_settings, schema, task_groups
 from mptrain.cli.common import Parser
-from mptrain.settings.groups import COLUMN_LISTS, PATHS
+from mptrain.settings.groups import COLUMN_LISTS, NEGATABLE, PATHS
 from mptrain.settings.schema import choices, flag, is_of_type
 from mptrain.settings.settings import SHARED_GROUPS, Settings
 
@@ -24,8 +24,6 @@ Every flag is also a key of the config file, with _ for -; flags win."""
 MAIN_SETTINGS = ("data", "target", "out", "task", "net", "preset", "epochs", "val", "resume")
 # Longer lists of choices go into the text, to keep the column of flags narrow.
 MAX_CHOICES_WIDTH = 12
-# A recipe may turn these on, so each also has a flag that starts with --no-.
-NEGATABLE = ("int8",)
 
 
 class HelpFormatter(argparse.RawDescriptionHelpFormatter):

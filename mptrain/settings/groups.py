@@ -62,6 +62,8 @@ ENGINE_ONLY = {
 # Each says how a model of two classes decides, so only one may be given.
 VERDICT_SETTINGS = ("recall", "precision", "likeliest")
 MPI_SETTINGS = ("mpi", "sync_every", "wire")
+# A recipe may turn these on, so False is a choice, and each has a flag that starts with --no-.
+NEGATABLE = ("int8",)
 
 
 class Group(msgspec.Struct, frozen=True, kw_only=True):

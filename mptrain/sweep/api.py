@@ -75,6 +75,7 @@ class Sweep:
         if job.problem and job.problem == self._factory.base.problem:
             raise InputError(job.problem)
         if self._driver:
+            self._factory.fetch()
             self._driver.manager.submit(self._driver.manager.enter([job]))
         self._jobs.setdefault(job.name, job)
         return job.name

@@ -173,3 +173,10 @@ def test_a_varied_length_replaces_the_shared_one(data):
     values = factory.make({"blocks": "3"}).values
     assert values["blocks"] == 3 and "epochs" not in values
     assert factory.make({"blocks": ""}).values["epochs"] == 1
+
+
+def test_a_shared_no_int8_reaches_the_jobs(data, factory):
+    """Other switches are False when they are not given, but this one overrules a recipe."""
+    job = JobFactory("train", {"data": data, "int8": False, "bfloat16": False}).make({})
+    assert job.values == factory.base.values | {"int8": False}
+    assert job.name == factory.make({"int8": "no"}).name != factory.base.name

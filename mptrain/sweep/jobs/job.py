@@ -114,7 +114,8 @@ class JobFactory:
         self._unasked_for: dict[object, dict[str, Any]] = {}
         # Whether the sweep began before there were such defaults, and so goes on without.
         self._began_without = False
-        given = {k: v for k, v in shared.items() if v is not None and v is not False}
+        given = {k: v for k, v in shared.items() if v is not None}
+        given = {k: v for k, v in given.items() if v is not False or k in self.module.NEGATABLE}
         self.shared = {self.key(k): v for k, v in given.items() if k not in IGNORED}
         # Shared by all jobs, it is the width of the performers.
         workers = self.shared.pop("workers", None)
@@ -122,6 +123,7 @@ class JobFactory:
             raise InputError(f"--workers takes a whole number, not {workers!r}")
         self.workers = None if workers is None else int(workers)
         self.base = self.make({})
+        self.unasked.clear()  # The base is no job: those may each have a network of their own.
 
     def find_key(self, text: str) -> str | None:
         key = "_".join(text.strip().lstrip("-").replace("-", " ").split())
@@ -200,8 +202,9 @@ class JobFactory:
 
     def fetch(self) -> None:
         """Downloads what the jobs' defaults need: here, where the user sees it, and only once."""
+        choices, self.unasked = self.unasked, {}
         if not self._began_without:
-            self.module.fetch(self.unasked)
+            self.module.fetch(choices)
 
     def _paths(self, settings: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
         named = [key for key in self.module.INPUTS if settings.get(key)]

@@ -20,6 +20,7 @@ _ROWS = {
 ALTERNATIVES: tuple[tuple[str, ...], ...] = ()
 ALIASES = {names[0][1:]: key for key, (names, _) in _ROWS.items() if len(names) > 1}
 DECISIVE: tuple[str, ...] = ()
+NEGATABLE: tuple[str, ...] = ()
 INPUTS = ("data", "initial_regressor")
 OUTPUTS = (
     "final_regressor",

@@ -22,6 +22,7 @@ from mptrain.runs.ownership import backbone_files, initial_model
 from mptrain.runtime.guard import NamedPath
 from mptrain.settings.config import as_begun
 from mptrain.settings.groups import DATA_PATHS, PATHS
+from mptrain.settings.groups import NEGATABLE as NEGATABLE
 from mptrain.settings.schema import choices, flag
 from mptrain.settings.settings import Settings
 from mptrain.sweep.jobs.job import ResolvedSettings

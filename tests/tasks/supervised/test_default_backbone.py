@@ -12,6 +12,7 @@ import mptrain
 from mptrain.api.inputs import unasked_choices
 from mptrain.api.settings import gather_settings
 from mptrain.audit.stored import StoredRun
+from mptrain.errors import InputError
 from mptrain.net.backbones.hub import DEFAULT
 from mptrain.report.repeat import repeating_command
 from mptrain.sweep.jobs.job import JobFactory
@@ -167,3 +168,15 @@ def test_a_sweep_gets_it_unless_it_began_without(command, offline, monkeypatch):
     Path("sweep", old[1].name).mkdir(parents=True)
     Path("sweep", old[1].name, "config.toml").touch()
     assert jobs() == old and "backbone" not in old[0].values
+
+
+@pytest.mark.parametrize("varied", [{"net": "dense:3"}, {"backbone": "none"}, {"shape": "8x8"}])
+def test_a_sweep_downloads_nothing_that_no_job_uses(command, offline, varied):
+    write_sized((130, 130))
+    factory = JobFactory("train", {"data": "photos"}, "sweep")
+    [job] = factory.make_all([varied])
+    assert job.problem is None and job.values.get("backbone") != DEFAULT
+    factory.fetch()
+    factory.make({})
+    with pytest.raises(InputError, match="--backbone none"):
+        factory.fetch()
