@@ -64,6 +64,9 @@ def _join_members(known: dict[str, Any]) -> None:
         texts.append(f"{family} {weight:.0%} (loss {_rounded(loss)})")
     if texts:
         known["blend"] = ", ".join(texts)
+        # Only the networks train in blocks, and the blend may not even have them.
+        for key in [key for key in known if key.startswith("train_")]:
+            known[f"networks_{key}"] = known.pop(key)
 
 
 def _place(key: str) -> int:
