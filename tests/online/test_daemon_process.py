@@ -214,7 +214,9 @@ def test_dead_workers_are_replaced():
 def test_ctrl_c_during_the_start_leaves_no_daemon():
     os.mkfifo("model")
     slow_loading = (
-        "import runpy, safetensors\n"
+        "import runpy, safetensors, signal\n"
+        # A shell's background jobs start with SIGINT ignored.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "safetensors.safe_open = lambda path, *_, **__: open(path, 'rb').read()\n"
         "runpy.run_module('mptrain', run_name='__main__')"
     )
