@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import mptrain
 from tools.benchmarks import tables, trees
+from tools.benchmarks.table_cases import all_cases, write_split
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +41,8 @@ def loss_of_trees(kind, train, test, target):
     ],
 )
 def test_a_table_model_is_level_with_scikit_learns_trees(real_data, tmp_path, name, target, task):
-    paths = tables.split(real_data / f"{name}.csv", tmp_path, seed=0)
+    [case] = [own for own in all_cases(real_data) if f"{own.group}/{own.name}" == name]
+    paths = write_split(case, 0, tmp_path)
     train, test = map(pandas.read_csv, paths)
     mptrain.train(data=paths[0], target=target, out=tmp_path / "run", workers=1, quiet=True)
     model = mptrain.load(tmp_path / "run", workers=1)
