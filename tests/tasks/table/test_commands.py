@@ -106,7 +106,7 @@ def test_regression_is_in_the_targets_units_and_its_config_repeats_it(command):
     error = np.sqrt(np.mean((found - price) ** 2))
     assert max(error, result["val_error"]) < 0.05 * price.std()
     report = command.json("eval run --data t.csv")
-    rounding = np.spacing(np.float32(price.max()))  # The linear member fits about that closely.
+    rounding = float(np.spacing(np.float32(price.max())))  # The linear member fits that closely.
     assert report["error"] == pytest.approx(error, 1e-3, rounding) and report["loss"] < 0.01
     assert mptrain.load("run").columns == {"size": (), "kind": ("a", "b")}
     np.testing.assert_allclose(mptrain.load("run").predict(np.c_[size, kind])[:, 0], found, 1e-7)
