@@ -2,10 +2,12 @@
 
     python tools/benchmarks/online.py [speed] [learners] [memory] [sharding] [--lines N]
 
-The data is a generated click log: 13 numbers and 26 hashed strings a line.
+The data is a generated click log: 13 numbers and 26 hashed strings a line. Each `online_*.py`
+beside this file adds its `SECTIONS`: functions of a scratch folder and the flags that give a table.
 """
 
 import argparse
+import importlib
 import json
 import os
 import re
@@ -64,14 +66,22 @@ def write_clicks(path, lines):
             file.writelines(pattern % tuple(row) for row in rows)
 
 
-def _start(command, stdin=subprocess.DEVNULL):
+def click_log(folder, flags):
+    """The path of the log, which is written when a section first needs it."""
+    path = folder / "clicks.txt"
+    if not path.exists():
+        write_clicks(path, flags.lines)
+    return path
+
+
+def launch(command, stdin=subprocess.DEVNULL):
     # An installed package starts from bytecode, as Vowpal Wabbit's does here.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     pipes = {"stdin": stdin, "stderr": subprocess.PIPE}
     return psutil.Popen(list(map(str, command)), cwd=ROOT, env=environment, **pipes)
 
 
-def _loss(process):
+def reported_loss(process):
     """The average loss that it reports as it ends."""
     report = process.communicate()[1].decode()
     if process.returncode:
@@ -79,23 +89,23 @@ def _loss(process):
     return re.search(r"average loss = (\S+)", report)[1]
 
 
-def _compare(commands, rounds):
+def compare(commands, rounds):
     """Each command's seconds in every round, and its loss. Turns even out a busy host."""
     turns = {name: [] for name in commands}
     losses = {}
     for _ in range(rounds):
         for name, command in commands.items():
             began = time.perf_counter()
-            losses[f"loss of {name}"] = _loss(_start(command))
+            losses[f"loss of {name}"] = reported_loss(launch(command))
             turns[name].append(time.perf_counter() - began)
     return turns, losses
 
 
-def _timed(cases, flags):
+def timed(cases, flags):
     """A row for each case, which is both programs' commands and more flags for them."""
     table = Table(f"Seconds for {flags.lines:,} lines with {' '.join(CLICKS)}: medians.")
     for case, (commands, more) in cases.items():
-        turns, losses = _compare(
+        turns, losses = compare(
             {name: [*each, *more] for name, each in commands.items()}, flags.rounds
         )
         seconds = {name: median(times) for name, times in turns.items()}
@@ -105,14 +115,14 @@ def _timed(cases, flags):
 
 
 def _plain_commands(folder, flags):
-    data = ["-d", folder / "clicks.txt", *CLICKS]
+    data = ["-d", click_log(folder, flags), *CLICKS]
     return {"mptrain": [*OURS, *data, "--workers", flags.workers], "VW": [*THEIRS, *data]}
 
 
 def speed(folder, flags):
     plain = _plain_commands(folder, flags)
     cached = {name: [*command, "--cache_file", folder / name] for name, command in plain.items()}
-    _compare(cached, 1)
+    compare(cached, 1)
     cases = {
         "from text": (plain, []),
         "from text, -q ic": (plain, ["-q", "ic"]),
@@ -121,24 +131,27 @@ def speed(folder, flags):
             ["--passes", LATER_PASSES, "--holdout_off"],
         ),
     }
-    return _timed(cases, flags)
+    return timed(cases, flags)
 
 
 def learners(folder, flags):
-    _loss(_start([*OURS, "--no_stdin", "--ftrl"]))  # Compiles their kernel, if it is missing.
+    reported_loss(
+        launch([*OURS, "--no_stdin", "--ftrl"])
+    )  # Compiles their kernel, if it is missing.
     plain = _plain_commands(folder, flags)
-    return _timed({more: (plain, more.split()) for more in LEARNERS}, flags)
+    return timed({more: (plain, more.split()) for more in LEARNERS}, flags)
 
 
 def memory(folder, flags):
     table = Table("Peak MB of all processes together, on lines from a pipe. The table is 67 MB.")
+    log = click_log(folder, flags)
     for copies in (1, 10):
-        process = _start([*OURS, *CLICKS, "--workers", flags.workers], subprocess.PIPE)
+        process = launch([*OURS, *CLICKS, "--workers", flags.workers], subprocess.PIPE)
         with watching_memory(process) as sizes:
             for _ in range(copies):
-                with open(folder / "clicks.txt", "rb") as file:
+                with open(log, "rb") as file:
                     shutil.copyfileobj(file, process.stdin, 2**20)
-            _loss(process)
+            reported_loss(process)
         table.add({"lines": f"{copies * flags.lines:,}", "MB": max(sizes) / 1e6})
     return table
 
@@ -155,7 +168,7 @@ def sharding(folder, flags):
         command = [*OURS, "-d", data, *CLICKS, "-q", "ab", "--workers", flags.workers]
         ways = {"whole": NEVER, "sharded": 1}
         commands = {way: [*command, "--shard-features", least] for way, least in ways.items()}
-        turns, _ = _compare(commands, flags.rounds)
+        turns, _ = compare(commands, flags.rounds)
         seconds = {way: median(times) for way, times in turns.items()}
         ratio = seconds["whole"] / seconds["sharded"]
         table.add({"features": features, **seconds, "ratio": ratio}, turns)
@@ -165,23 +178,30 @@ def sharding(folder, flags):
 SECTIONS = {"speed": speed, "learners": learners, "memory": memory, "sharding": sharding}
 
 
+def _all_sections():
+    sections = dict(SECTIONS)
+    for path in sorted(Path(__file__).parent.glob("online_*.py")):
+        sections |= importlib.import_module(f"tools.benchmarks.{path.stem}").SECTIONS
+    return sections
+
+
 def main(arguments):
+    sections = _all_sections()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(sections)}; by default all")
     parser.add_argument("--lines", type=int, default=2_000_000)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="the median of these is reported")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every turn here")
     flags = parser.parse_args(arguments)
-    if unknown := set(flags.sections) - set(SECTIONS):
+    if unknown := set(flags.sections) - set(sections):
         parser.error(f"there is no section {', '.join(unknown)}")
     report = {"machine": describe()}
     with tempfile.TemporaryDirectory(prefix="mptrain-bench-") as scratch:
         folder = Path(scratch)
-        write_clicks(folder / "clicks.txt", flags.lines)
-        _loss(_start([*OURS, "--no_stdin"]))  # Compiles whatever is missing.
-        for name in flags.sections or SECTIONS:
-            table = SECTIONS[name](folder, flags)
+        reported_loss(launch([*OURS, "--no_stdin"]))  # Compiles whatever is missing.
+        for name in flags.sections or sections:
+            table = sections[name](folder, flags)
             print(f"\n## online {name}\n\n{table.markdown()}", flush=True)
             report[name] = vars(table)
     if flags.json:
