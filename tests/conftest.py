@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -23,6 +24,11 @@ def pytest_sessionstart(session):
     if session.config.getoption("numprocesses"):
         command = [sys.executable, "-m", "tests.compile_kernels"]
         subprocess.run(command, cwd=session.config.rootpath, check=True)
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking through PyTorch, JAX and the tests again."""
+    gc.freeze()
 
 
 def pytest_itemcollected(item):

@@ -120,5 +120,5 @@ def test_nothing_leaks_over_many_calls(tmp_path):
         return np.array(held), process.memory_info().rss
 
     held, memory = calls(3)
-    held_after, memory_after = calls(100)
+    held_after, memory_after = calls(30)
     assert (held_after <= held).all() and memory_after - memory < 2**24

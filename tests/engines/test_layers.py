@@ -15,6 +15,16 @@ from tests.engines.networks import Case, chain
 # Every kind of layer is tested on XLA by the long tests, and these by the quick ones too.
 QUICK_ON_XLA = ("activations", "several_losses")
 SLOW_ON_XLA = pytest.mark.slow_on_xla
+# JAX derives the gradients, and `test_training` checks them and each layer's values in every case.
+# These add short minibatches, ties, and weights that are frozen or shared.
+ALONE_ON_XLA = (*QUICK_ON_XLA, "maxpool_ties", "frozen", "shared", "batchnorm", "transformer_texts")
+
+
+def on_cpu_and_xla(names_on_xla):
+    """Runs a test on every case with the CPU engine, and as a long test on a few with XLA."""
+    on_xla = [pytest.param("xla", name, marks=pytest.mark.slow) for name in names_on_xla]
+    cases = [*(("cpu", name) for name in CASES), *on_xla]
+    return pytest.mark.parametrize(("make", "name"), cases, indirect=["make"])
 
 
 def inner_layers(graph):
@@ -27,8 +37,7 @@ def test_every_kind_of_layer_has_a_case_that_learns_through_it():
     assert kinds | {"data"} == set(KINDS)
 
 
-@SLOW_ON_XLA
-@pytest.mark.parametrize("name", CASES)
+@on_cpu_and_xla(ALONE_ON_XLA)
 def test_outputs(make, name):
     case = CASES[name]
     engine = make(case.graph, None)
@@ -37,8 +46,7 @@ def test_outputs(make, name):
     checks.check_inference(engine, case.graph, samples, inner_layers(case.graph))
 
 
-@SLOW_ON_XLA
-@pytest.mark.parametrize("name", CASES)
+@on_cpu_and_xla(ALONE_ON_XLA)
 def test_gradients(make, monkeypatch, name):
     case = CASES[name]
     if case.kinked:  # The check needs sums that are exact, which Winograd's never are.
@@ -49,11 +57,12 @@ def test_gradients(make, monkeypatch, name):
         checks.check_gradients(engine, case, config, count)
 
 
-def check_training(make, case):
+def check_training(make, case, inner=False):
     config, samples, plan = checks.training_inputs(case)
     engine = make(case.graph, config)
     checks.check_training(engine, case, config, samples, plan)
-    checks.check_inference(engine, case.graph, samples, [case.graph.output])
+    layers = inner_layers(case.graph) if inner else []
+    checks.check_inference(engine, case.graph, samples, sorted({*layers, case.graph.output}))
 
 
 @pytest.mark.parametrize(
@@ -63,20 +72,15 @@ def check_training(make, case):
 def test_training(make, name, request):
     if name in LARGE:
         request.getfixturevalue("optimised")
-    check_training(make, CASES[name])
+    is_xla = request.node.callspec.params["make"] == "xla"
+    check_training(make, CASES[name], inner=is_xla and name not in LARGE)
 
 
 # Only the CPU engine has kernels of its own for one sample, so XLA needs few cases.
-@pytest.mark.parametrize(
-    ("engine", "name"),
-    [
-        *(("cpu", name) for name in CASES),
-        *(pytest.param("xla", name, marks=pytest.mark.slow) for name in QUICK_ON_XLA),
-    ],
-)
-def test_training_on_single_samples(engine, name, request):
+@on_cpu_and_xla(QUICK_ON_XLA)
+def test_training_on_single_samples(make, name):
     case = CASES[name]
-    check_training(request.getfixturevalue(engine), case._replace(batch_size=1, rate=case.rate / 5))
+    check_training(make, case._replace(batch_size=1, rate=case.rate / 5))
 
 
 @pytest.mark.parametrize("name", DATA)

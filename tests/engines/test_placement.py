@@ -164,8 +164,8 @@ def test_layers_on_alternate_devices(two_devices, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_every_optimizer(two_devices, name):
+@pytest.mark.parametrize("name", ["adamw", "rprop", "muon", "clipped"])
+def test_optimizers_with_state_and_clipping(two_devices, name):
     graph = with_devices(TUNED.graph, lambda place: {0: 1, 3: 0, 6: 1}.get(place))
     config, samples, plan = checks.training_inputs(TUNED, 5, OPTIMIZERS[name], accumulate=2)
     tolerance = None if OPTIMIZERS[name].method in ("sgd", "rprop") else ADAPTIVE

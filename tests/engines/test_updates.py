@@ -55,9 +55,12 @@ def test_every_optimizer_has_a_case():
     assert {each.method for each in OPTIMIZERS.values()} == set(typing.get_args(Method))
 
 
-@pytest.mark.slow_on_xla
+# Only the CPU engine has other kernels for plain layers and for one sample.
 @pytest.mark.parametrize(
-    ("case", "batch_size"), [(TUNED, 5), (PLAIN, 5), (MLP, 1)], ids=["tuned", "plain", "samples"]
+    ("make", "case", "batch_size"),
+    [("cpu", TUNED, 5), slow_on_xla("xla", TUNED, 5), ("cpu", PLAIN, 5), ("cpu", MLP, 1)],
+    ids=["cpu-tuned", "xla-tuned", "cpu-plain", "cpu-samples"],
+    indirect=["make"],
 )
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_optimizers(make, name, case, batch_size):
@@ -66,7 +69,9 @@ def test_optimizers(make, name, case, batch_size):
     checks.check_training(make(case.graph, config), case, config, samples, plan, tolerance)
 
 
-@pytest.mark.parametrize("accumulate", [1, slow_on_xla(2)])
+@pytest.mark.parametrize(
+    ("make", "accumulate"), [("cpu", 1), ("cpu", 2), ("xla", 2)], indirect=["make"]
+)
 @pytest.mark.parametrize("name", ["adamw", *map(slow_on_xla, sorted(set(OPTIMIZERS) - {"adamw"}))])
 def test_rows_of_an_embedding_that_no_sample_uses_keep_their_state(make, name, accumulate):
     case = CASES["embedding"]._replace(rate=0.01)

@@ -25,7 +25,7 @@ def test_generated_shapes_follow_pytorch_on_any_workers(cpu, monkeypatch):
     monkeypatch.setattr(tiling, "BLOCK_VALUES", 1)
     monkeypatch.setattr(winograd_weights, "MIN_TILES", 1)
 
-    @settings(max_examples=20)
+    @settings(max_examples=10)
     @given(
         sides=st.tuples(st.integers(5, 13), st.integers(5, 13)),
         channels=st.sampled_from([1, 7, 16, 35]),

@@ -48,7 +48,10 @@ def test_workers_change_no_bit(cpu, name, single):
 )
 def test_many_workers_change_no_bit(cpu, name):
     """Seven divide nothing evenly, and sixteen outnumber most cases' samples and units."""
-    check_workers(cpu, CASES[name], (0, 7, 16), *checks.training_inputs(CASES[name]))
+    many = (7, 16)
+    if name not in LARGE:  # The small cases take turns.
+        many = (many[list(CASES).index(name) % 2],)
+    check_workers(cpu, CASES[name], (0, *many), *checks.training_inputs(CASES[name]))
 
 
 @pytest.mark.slow

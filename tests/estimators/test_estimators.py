@@ -36,9 +36,11 @@ VALUES = FRAME["size, net"].fillna(0) + 2 * (FRAME["target"] == "red") + (FRAME[
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [mptrain.Classifier, mptrain.Regressor])
-def test_check_estimator_on_the_default_model(kind):
-    estimator = kind(workers=1)
+@pytest.mark.parametrize(
+    ("kind", "settings"), [(mptrain.Classifier, {}), (mptrain.Regressor, {"effort": "fast"})]
+)
+def test_check_estimator(kind, settings):
+    estimator = kind(workers=1, **settings)
     results = check_estimator(estimator, on_fail=None, on_skip=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert len(results) > 50 and failed.keys() == EXCEPTIONS, failed

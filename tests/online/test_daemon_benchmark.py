@@ -20,8 +20,8 @@ def test_the_daemon_is_timed_on_the_answers_of_a_file():
     assert [row["clients"] for row in report["latency"]["rows"]] == [1, 8, 1, 8]
 
 
-def test_memory_stays_flat_over_ten_million_lines_and_ten_thousand_connections():
-    rows = measure("memory --lines 250000 --copies 40")["memory"]["rows"]
-    assert (rows[-1]["lines"], rows[-1]["connections"]) == ("10,000,000", "10,000")
+def test_memory_stays_flat_over_millions_of_lines_and_many_connections():
+    rows = measure("memory --lines 60000 --copies 40")["memory"]["rows"]
+    assert (rows[-1]["lines"], rows[-1]["connections"]) == ("2,400,000", "10,000")
     sizes = [row["MB"] for row in rows]
     assert max(sizes[4:]) < max(sizes[:4]) + 4

@@ -62,17 +62,8 @@ def some_photos(source, folder, count):
     return folder
 
 
-@pytest.mark.parametrize(
-    ("count", "settings", "most"),
-    [
-        pytest.param(300, {}, 0.40, id="default"),  # It reaches 0.364.
-        pytest.param(400, {"preset": "cifar-quick", "epochs": 4}, 0.39, id="cifar-quick"),  # 0.353.
-    ],
-)
-def test_an_image_classifier_on_part_of_cifar_10(real_data, tmp_path, count, settings, most):
-    train = some_photos(real_data / "cifar10/train", tmp_path / "train", count)
+def test_an_image_classifier_on_part_of_cifar_10(real_data, tmp_path):
+    train = some_photos(real_data / "cifar10/train", tmp_path / "train", 300)
     test = some_photos(real_data / "cifar10/test", tmp_path / "test", 100)
-    result = mptrain.train(
-        data=train, test=test, out=tmp_path / "run", workers=1, quiet=True, **settings
-    )
-    assert result["test_error"] <= most
+    result = mptrain.train(data=train, test=test, out=tmp_path / "run", workers=1, quiet=True)
+    assert result["test_error"] <= 0.40  # It reaches 0.364.

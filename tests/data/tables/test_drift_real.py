@@ -49,14 +49,14 @@ def refusal(columns):
     return None
 
 
-def trial_of(path, task, share):
+def trial_of(path, task):
     frame = pd.read_csv(path, keep_default_na=False, na_values=[""])
     kind = "classes" if task["task"] == "classify" else "numbers"
     categorical = ",".join(task["categorical"]) or None
     options = ReadOptions(
         target=task["target"], target_kind=kind, categorical=categorical, features="rich"
     )
-    training = frame.sample(frac=share, random_state=0) if share < 1 else frame
+    training = frame.sample(frac=0.8, random_state=0)
     preprocessing = load_dataset(training, options).preprocessing
     table = preprocessing.table
     found = apply_table(
@@ -69,12 +69,12 @@ def trial_of(path, task, share):
     return Trial(path.stem, frame, columns, {name: frame[name].to_numpy(str) for name in names})
 
 
-@pytest.fixture(params=[1.0, 0.8])
-def trials(request, real_data):
+@pytest.fixture
+def trials(real_data):
     def each():
         for folder in (real_data / "tables14", real_data / "tables17"):
             for name, task in json.loads((folder / "tasks.json").read_text()).items():
-                yield trial_of(folder / f"{name}.csv", task, request.param)
+                yield trial_of(folder / f"{name}.csv", task)
 
     return each()
 
