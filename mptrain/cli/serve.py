@@ -16,7 +16,7 @@ from mptrain.cli.flags import add_settings
 from mptrain.cli.outputs import check_inputs_kept
 from mptrain.errors import InputError, import_extra
 from mptrain.runtime.files import write_whole
-from mptrain.runtime.guard import check_outputs, check_replaceable
+from mptrain.runtime.guard import check_outputs, check_replaceable, is_number_file
 from mptrain.runtime.listener import address_text, allow_connections, is_loopback, listen, resolve
 
 TOKEN_VARIABLE = "MPTRAIN_TOKEN"
@@ -92,12 +92,7 @@ def _check(flags: argparse.Namespace) -> None:
             raise InputError(f"--port-file must name a file in a folder that exists, not {file}")
         check_inputs_kept(flags, [("--port-file", file)])
         check_outputs([("--token-file", flags.token_file)], [("--port-file", file)])
-        check_replaceable("--port-file", [file], _holds_port, flags.overwrite)
-
-
-def _holds_port(path: Path) -> bool:
-    with open(path, "rb") as file:
-        return bool(re.fullmatch(rb"[0-9]{1,5}\n", file.read(8)))
+        check_replaceable("--port-file", [file], is_number_file, flags.overwrite)
 
 
 def _remove_port_file(path: Path, content: bytes) -> None:

@@ -6,6 +6,7 @@
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -66,3 +67,8 @@ def _is_foreign(path: Path, is_own: Callable[[Path], bool]) -> bool:
         return path.stat().st_size > 0 and not is_own(path)
     except OSError:
         return True
+
+
+def is_number_file(path: Path) -> bool:
+    """Return whether a file holds only a port or a process id."""
+    return path.stat().st_size < 12 and bool(re.fullmatch(rb"\d+\n?", path.read_bytes()))

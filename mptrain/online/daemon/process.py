@@ -1,7 +1,6 @@
 """The daemon as a process: detaching, and the files that say where to find it."""
 
 import os
-import re
 import signal
 import stat
 from collections.abc import Callable, Iterator
@@ -72,11 +71,6 @@ def _await_start(child: int, news: BinaryIO) -> int:
 
 def _is_file(path: str) -> bool:
     return path not in STANDARD_OUTPUT and os.path.isfile(path)
-
-
-def is_number_file(path: Path) -> bool:
-    """Return whether a file holds only a port or a process id."""
-    return path.stat().st_size < 12 and bool(re.fullmatch(rb"\d+\n?", path.read_bytes()))
 
 
 def _held(path: str) -> AbstractContextManager[None]:

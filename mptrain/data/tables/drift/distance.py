@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mptrain.data.tables.drift.histograms import Event
+from mptrain.data.tables.drift.relevance import normal_deviations
 
 # So many rows of both tables' common distribution are added to each, which steadies a small one.
 PRIOR_ROWS = 2
@@ -42,9 +43,7 @@ def is_beyond_chance(then: np.ndarray, now: np.ndarray, level: float) -> bool:
     expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
     filled = counts > 0
     statistic = max(0.0, 2 * counts[filled] @ np.log(counts[filled] / expected[filled]))
-    # Wilson and Hilferty: the cube root of a chi-squared over its mean is nearly normal.
-    variance = 2 / (9 * freedom)
-    deviations = ((statistic / freedom) ** (1 / 3) - 1 + variance) / variance**0.5
+    deviations = normal_deviations(statistic / freedom, freedom)
     return bool(deviations > -NormalDist().inv_cdf(level))
 
 

@@ -70,8 +70,15 @@ def _explained(bins: np.ndarray, outputs: np.ndarray) -> float:
     between = np.square(_bin_means(bins, outputs)) @ sizes
     by_chance = freedom / (len(bins) - 1)
     share = float((between[totals > 0] / totals[totals > 0]).max())
-    # Wilson and Hilferty: the cube root of a chi-squared over its mean is nearly normal.
-    variance = 2 / (9 * freedom)
-    deviations = ((share / by_chance) ** (1 / 3) - 1 + variance) / variance**0.5
+    deviations = normal_deviations(share / by_chance, freedom)
     gain = share - by_chance
     return gain if any(gain >= least and deviations >= bar for least, bar in EVIDENCE) else 0.0
+
+
+def normal_deviations(ratio: float, freedom: int | np.integer) -> float:
+    """How many standard deviations a chi-squared lies above chance, given its ratio to its mean.
+
+    That ratio's cube root is nearly normal, as Wilson and Hilferty found.
+    """
+    variance = 2 / (9 * freedom)
+    return float((ratio ** (1 / 3) - 1 + variance) / variance**0.5)
