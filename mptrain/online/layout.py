@@ -179,12 +179,22 @@ UNDECIDED = -1
 
 # Labels are counted by their whole part, modulo this, to tell whether the lines are sorted.
 LABEL_BUCKETS = 64
+# A score's bin is its sign and the leading bits of its size plus SMALL_SCORE, as a float32. That
+# gives 512 bins to each doubling, up to 64. Each has the weight of the others, then of the hits.
+SCORE_BINS = 2**14
+SCORE_SHIFT = 14
+SMALL_SCORE = np.float32(2**-10)
+SMALL_SCORE_BITS = int(SMALL_SCORE.view(np.uint32))
+# The first pass's weight and loss are noted whenever the examples have grown by this factor.
+CURVE_GROWTH = 1.25
+CURVE_POINTS = 128
 TOTALS = _record(
     f8="examples features labeled unlabeled label_sum loss log_loss queries learned "
     "holdout holdout_loss recent recent_loss recent_holdout recent_holdout_loss "
-    "next_row first_label second_label last_label",
+    "next_row next_point first_label second_label last_label",
     i8=f"labels line event_counts:{len(EventCode)} label_changes label_counts:{LABEL_BUCKETS} "
-    "zero_labels negative_labels fraction_labels",
+    "zero_labels negative_labels fraction_labels points",
+    float64=f"curve:{2 * CURVE_POINTS} score_counts:{2 * SCORE_BINS}",
 )
 
 EVENT = _record(

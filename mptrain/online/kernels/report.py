@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mptrain.online import layout
+from mptrain.online.kernels.judging import count_score, mark_curve
 from mptrain.online.kernels.labels import count_convention, count_label, label_event, refusal_of
 from mptrain.online.kernels.losses import sigmoid
 from mptrain.online.kernels.memory import (
@@ -96,6 +97,8 @@ def _count(settings: Any, output: BatchOutput, example: Any, held: bool) -> None
         totals.label_sum += 0.0 if settings.classes else weight * label
         count_label(totals, label)
         count_convention(totals, example)
+        if settings.first_pass:
+            mark_curve(totals)
     else:
         totals.unlabeled += weight
     seen = totals.labeled + totals.unlabeled
@@ -178,6 +181,10 @@ def report(learner: LearnerState, output: BatchOutput, words: Ints, held: bool) 
             _warn(output, label_event(settings, example), i64(-1))
     if predicted:
         _count(settings, output, example, held)
+        # Only a line that has not been learned tells how the model does on new ones.
+        is_new = held if settings.holdout_period else settings.first_pass > 0
+        if is_new and example.form == LABELED:
+            count_score(learner, output.totals, example)
         batch.work += (example.features + 16) * max(settings.classes, 1)
         if settings.active and as_scratch(learner.scratch).asked > 0:
             output.totals.queries += 1
