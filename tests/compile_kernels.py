@@ -5,7 +5,7 @@ import pkgutil
 
 from numba.extending import is_jitted
 
-from mptrain.runtime.cache import compile_missing
+from mptrain.runtime.cache import PACKAGE, compile_missing
 
 
 def kernels(package):
@@ -19,3 +19,5 @@ def kernels(package):
 
 if __name__ == "__main__":
     compile_missing(kernels("mptrain.kernels"))
+    tasks = [folder.parent.name for folder in PACKAGE.glob("tasks/*/kernels")]
+    compile_missing(name for task in tasks for name in kernels(f"mptrain.tasks.{task}.kernels"))

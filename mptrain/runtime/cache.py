@@ -44,6 +44,7 @@ COMMON_SOURCES = (
 OWN_SOURCES = {
     "kernels": ("kernels/**/*.py", "runtime/mailbox.py"),
     "online": ("online/kernels/*.py", "online/layout.py"),
+    "tasks": ("tasks/*/kernels/*.py", "kernels/functions.py", "kernels/vector.py"),
 }
 
 log = logging.getLogger("mptrain")

@@ -1,0 +1,1 @@
+"""Compiled arithmetic on series. Only the compiler process imports these modules."""

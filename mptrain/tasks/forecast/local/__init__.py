@@ -1,0 +1,1 @@
+"""The classical models, each of which is fitted to one history alone."""
