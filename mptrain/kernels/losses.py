@@ -242,6 +242,16 @@ absolute_error_back = _mean_loss_back(lambda y, t, _: (sign(y - t), sign(t - y))
 
 
 @inline
+def _miss(y: Vector, t: Vector) -> Vector:
+    """The difference, or 0 where the target is NaN."""
+    return where(t == t, y - t, 0.0)
+
+
+absolute_with_gaps = _mean_loss(lambda y, t, _: (magnitude(_miss(y, t)), _miss(y, t) * _miss(y, t)))
+absolute_with_gaps_back = _mean_loss_back(lambda y, t, _: (sign(_miss(y, t)), -sign(_miss(y, t))))
+
+
+@inline
 def _pinball_slope(y: Vector, t: Vector, level: float) -> Vector:
     return where(y > t, 1.0 - level, -level)
 

@@ -210,10 +210,12 @@ class SquaredError(RegressionLoss, frozen=True, kw_only=True, tag="squared_error
 
 
 class AbsoluteError(RegressionLoss, frozen=True, kw_only=True, tag="absolute_error"):
-    """`F.l1_loss`, which is least at the median."""
+    """`F.l1_loss`, which is least at the median. With `gaps`, a NaN in the target costs nothing."""
 
     link = None
     target_kind = "numbers"
+
+    gaps: bool = False
 
     @property
     def best_quantile(self) -> float | None:

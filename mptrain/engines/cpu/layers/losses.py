@@ -135,6 +135,12 @@ class SquaredError(RegressionLoss[losses.SquaredError]):
         return super().own_arguments(runs) | {"level": self.layer.relative}
 
 
+class AbsoluteError(RegressionLoss[losses.AbsoluteError]):
+    @property
+    def formula(self) -> str:
+        return "absolute_with_gaps" if self.layer.gaps else self.layer.kind
+
+
 class Quantile(RegressionLoss[losses.Quantile]):
     def own_arguments(self, runs: Runs) -> dict[str, Any]:
         return super().own_arguments(runs) | {"level": self.layer.level}
@@ -144,7 +150,7 @@ IMPLEMENTATIONS = {
     "cross_entropy": CrossEntropy,
     "binary_cross_entropy": MeanLoss,
     "squared_error": SquaredError,
-    "absolute_error": RegressionLoss,
+    "absolute_error": AbsoluteError,
     "quantile": Quantile,
     "poisson": RegressionLoss,
 }

@@ -60,6 +60,8 @@ def _squared_or_relative(layer: SquaredError, call: LayerCall) -> Array:
 
 def _absolute(layer: AbsoluteError, guess: Array, target: Array) -> tuple[Array, Array]:
     misses = guess - target
+    if layer.gaps:
+        misses = jnp.where(jnp.isnan(target), 0, misses)
     return _means(layer, jnp.sign(misses) * misses, misses)
 
 
