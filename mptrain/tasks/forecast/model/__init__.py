@@ -1,0 +1,1 @@
+"""The forecasting model: networks over scaled windows, blended with the local models."""
