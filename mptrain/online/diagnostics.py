@@ -27,6 +27,22 @@ NUMERIC_TAG = (
     "{token} has no space after it, so it is a tag and not a label: put a space before the '|', "
     "or start a tag with '"
 )
+UNLEARNED = "nothing is learned from the event"
+# A label that is no number, and the flags that would read it.
+OTHER_FORMATS = {
+    r"'shared'": "it starts an event of --cb_explore_adf, --cb_adf or --csoaa_ldf",
+    r"'\w+:[-+.\deE]+:[.\deE-]+'": (
+        "it is a bandit's action:cost:probability, which needs --cb_explore_adf or --cb_adf, or "
+        "with a line for each event --cb_explore K or --cb K"
+    ),
+    r"'\d+:[-+.\deE]+'": "it is a class's cost, which needs --csoaa K or --csoaa_ldf m",
+}
+LABEL_EVENTS = (
+    EventCode.TEXT_AS_LABEL,
+    EventCode.LABEL_JUNK,
+    EventCode.LONG_HEADER,
+    EventCode.BAD_CLASS,
+)
 # The cause, and what is done about it if the line is not refused.
 WORDING = {
     EventCode.JUNK: ("{token} is malformed", "the rest of the line is dropped"),
@@ -69,6 +85,29 @@ WORDING = {
         "",
     ),
     EventCode.UNKNOWN_LOSS: (UNKNOWN_LOSS, ""),
+    EventCode.BAD_COST: (
+        "{token} is malformed here: a bandit's label is action:cost:probability, a class's is "
+        "class:cost, and a space follows it",
+        UNLEARNED,
+    ),
+    EventCode.COST_AS_TAG: (NUMERIC_TAG, UNLEARNED),
+    EventCode.CUT_LINE: ("the line has no '|', so it is cut short or in another format", UNLEARNED),
+    EventCode.NO_PROBABILITY: (
+        "the cost in {token} has no probability above 0: write action:cost:probability",
+        UNLEARNED,
+    ),
+    EventCode.TWO_COSTS: (
+        "the event has a second cost, but only the action that was taken has one",
+        UNLEARNED,
+    ),
+    EventCode.BAD_ACTION: ("the label names an action or a class that the model lacks", UNLEARNED),
+    EventCode.STRAY_SHARED: (
+        "a shared line must come first in an event of several lines, after a blank one",
+        UNLEARNED,
+    ),
+    EventCode.NO_ACTIONS: ("no action follows the shared line: the event is cut short", UNLEARNED),
+    EventCode.SOME_COSTS: ("only some of the event's classes have a cost", UNLEARNED),
+    EventCode.HIGH_PROBABILITY: ("the probability in {token} is above 1", "it counts as 1"),
 }
 # These are habits of a whole file, so one line says it all.
 ONCE = (EventCode.LABEL_AS_TAG, EventCode.CLASS_AS_TAG, EventCode.LABEL_BEFORE_TAB)
@@ -88,6 +127,9 @@ def token_at(buffer: BatchBuffer, start: int) -> str:
 
 def describe(code: EventCode, token: str, outcome: bool = True) -> str:
     cause, consequence = WORDING[code]
+    for pattern, meaning in OTHER_FORMATS.items():
+        if code in LABEL_EVENTS and re.fullmatch(pattern, token):
+            cause = f"{{token}} is not a number: {meaning}"
     text = f"{cause}; {consequence}" if outcome and consequence else cause
     return text.format(token=token)
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from mptrain.errors import InputError
 from mptrain.online.layout import LINKS, LOSSES
+from mptrain.online.missing import refusal_of
 
 # Examples with at least this many features are shared out by shard. It changes the order of
 # their sums, and so the last bits of results: `tools/bench.py online sharding` measures it.
@@ -55,6 +56,22 @@ FLAGS: tuple[tuple[str, Any, str, str], ...] = (
     ("--oaa", int, "K", "K classes, one against all"),
     ("--indexing", int, "0|1", "the first class; by default the labels tell"),
     ("--probabilities", None, "", "with --oaa, print each class's probability"),
+    ("--classweight", read_namespaces, "LABEL:X", "multiply the importance of a label's lines"),
+    ("--csoaa", int, "K", "K classes, whose costs each line lists"),
+    ("--csoaa_ldf", str, "m|mc", "a line for each class; mc learns which is the cheapest"),
+    ("--csoaa_rank", None, "", "with --csoaa_ldf, print every class's score"),
+    ("--cb_adf", None, "", "a contextual bandit, with a line for each action"),
+    ("--cb_explore_adf", None, "", "the same, printing a probability for each action"),
+    ("--cb", int, "K", "a contextual bandit with K numbered actions"),
+    ("--cb_explore", int, "K", "the same, printing a probability for each action"),
+    ("--cb_type", str, "mtr|ips|dr", "how a bandit learns from the logged cost (mtr)"),
+    ("--clip_p", float, "P", "learn as if no logged probability were lower (0)"),
+    ("--rank_all", None, "", "with --cb_adf or --cb, print every action's score"),
+    ("--epsilon", float, "X", "the probability spread over all actions (0.05; 0 for --squarecb)"),
+    ("--first_only", None, "", "give all the rest to the first of the best actions"),
+    ("--squarecb", None, "", "explore an action less, the worse its score"),
+    ("--gamma_scale", float, "X", "how greedy --squarecb is (10)"),
+    ("--gamma_exponent", float, "X", "the power of the events by which that grows (0.5)"),
     ("--min_prediction", float, "X", "fix the lowest prediction"),
     ("--max_prediction", float, "X", "fix the highest prediction"),
     ("--sgd", None, "", "plain gradient descent, and only the modes named"),
@@ -142,15 +159,14 @@ def _parser(as_text: bool) -> _Parser:
 
 def read_flags(arguments: Sequence[str], as_text: bool = False) -> dict[str, Any]:
     """Return the given flags by their long names. `as_text` leaves the values as typed."""
-    # argparse takes a number like -1e3 for a flag, unless it holds a space.
-    words = [
-        f" {word}" if re.fullmatch(r"-[\d.]+[eE][-+]?\d+", word) else word for word in arguments
-    ]
+    # argparse takes a number like -1e3, or the class weight -1:2, for a flag unless it has a space.
+    negative = re.compile(r"-[\d.]+[eE][-+]?\d+|-\d+:.*")
+    words = [f" {word}" if negative.fullmatch(word) else word for word in arguments]
     parsed, rest = _parser(as_text).parse_known_args(words)
     if lacking := [word.partition("=")[0] for word in rest if re.match(r"--.|-[a-zA-Z]", word)]:
         if daemon := DAEMON_STARTERS.intersection(lacking):
             raise InputError(f"{min(daemon)} starts a daemon, which only the command itself may do")
-        raise InputError(f"mptrain online does not have {', '.join(dict.fromkeys(lacking))}")
+        raise InputError(refusal_of(lacking, [names.split()[-1] for names, *_ in FLAGS]))
     flags = vars(parsed)
     if len(rest) > 1 or (rest and "data" in flags):
         raise InputError(f"one data file at a time: what is {rest[-1]!r} for?")

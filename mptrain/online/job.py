@@ -12,6 +12,7 @@ from typing import Any
 
 from mptrain.errors import InputError, RunError
 from mptrain.online import cluster, progress, review
+from mptrain.online.costs.ending import check_ending
 from mptrain.online.diagnostics import Warnings
 from mptrain.online.early_stopping import EarlyStopping
 from mptrain.online.io.batch import BatchBuffer
@@ -20,7 +21,7 @@ from mptrain.online.io.data import Data
 from mptrain.online.io.outputs import ReaderGone, open_sink
 from mptrain.online.io.paths import prepare_outputs
 from mptrain.online.io.reservation import check_not_reserved
-from mptrain.online.io.source import Stopped, Text
+from mptrain.online.io.source import Source, Stopped, Text
 from mptrain.online.layout import EventCode
 from mptrain.online.model.storage import open_model
 from mptrain.online.names import Named, Namer
@@ -104,7 +105,7 @@ class Job:
     def drain(self, buffer: BatchBuffer) -> None:
         for event in buffer.take_events():
             if event["code"] == EventCode.PROGRESS:
-                log.info(progress.table_row(event, bool(self.model.hyperparameters.oaa)))
+                log.info(progress.table_row(event, self.model.hyperparameters))
             else:
                 self.warnings.report(event, buffer)
         if self.reports:
@@ -137,11 +138,13 @@ class Job:
         if self.workspace.settings.warn:
             review.check_lines(self.workspace.totals, self.warnings, self.options)
 
-    def _review_first_pass(self) -> None:
+    def _review_first_pass(self, source: Source) -> None:
         totals = self.workspace.totals
         hyperparameters = self.model.hyperparameters
         self._check_lines()
-        if not self.options.testonly:
+        if hyperparameters.is_multiline:
+            check_ending(self.workspace, source, self.place, self.options.lenient)
+        elif not (self.options.testonly or hyperparameters.cost_flag):
             review.check_labels(totals, hyperparameters, self.options, self.data.name)
         self.warnings.release()
         if self.is_leader:
@@ -170,7 +173,7 @@ class Job:
                 self._show_progress = lambda: bar.show(source.position, source.size)
             self.pipeline.run(source, self)
             if settings.warn:
-                self._review_first_pass()
+                self._review_first_pass(source)
         settings.rate *= self.model.hyperparameters.decay_learning_rate
         if self.options.predict_only_model:
             self.model.fold()
@@ -200,11 +203,14 @@ class Job:
         if self.verbose:
             log.info("\n".join(progress.HEADING))
         holdout = EarlyStopping()
+        first_loss = math.nan
         for passes in range(1, options.passes + 1):
             stopped = self._attempt_pass(passes)
             totals = self.workspace.totals
             if self.averaged:
                 totals = cluster.summed_totals(totals, self.averaged)
+            if passes == 1:
+                first_loss = progress.mean_loss(totals)
             if stopped != "length":
                 break
             if holdout.end_pass(totals):
@@ -217,7 +223,7 @@ class Job:
             self._end_unlearned(totals, stopped)
         elif stopped != "patience":
             self.save()
-        return self._summarize(totals, passes, stopped, holdout.best)
+        return self._summarize(totals, passes, stopped, holdout.best, first_loss)
 
     def _end_unlearned(self, totals: Any, stopped: str) -> None:
         """End a run that has learned nothing. Only a conversion may then replace a model."""
@@ -226,6 +232,8 @@ class Job:
             self.save()
             return
         cause = "no line had a label and an importance above 0"
+        if self.model.hyperparameters.cost_flag:
+            cause = "no event had a cost"
         if options.testonly:
             cause = "-t only predicts, and there is no -i"
         elif not totals.examples:
@@ -236,14 +244,27 @@ class Job:
         if self.is_leader and (options.model_files or expects_labels(options)):
             log.warning(f"warning: nothing was learned, so no model is saved: {cause}")
 
-    def _summarize(self, totals: Any, passes: int, stopped: str, best: float) -> dict[str, Any]:
-        held_out = self.options.holds_out and stopped in ("length", "patience")
-        loss = float(totals.loss / totals.labeled) if totals.labeled else math.nan
+    def _summarize(
+        self, totals: Any, passes: int, stopped: str, best: float, first_loss: float
+    ) -> dict[str, Any]:
+        held_out = bool(self.workspace.settings.holdout_period) and stopped in (
+            "length",
+            "patience",
+        )
+        loss = progress.mean_loss(totals)
+        mark = ""
         if held_out:
             loss = best if best < math.inf else math.nan
+            mark = progress.HELD_OUT
+        elif (
+            passes > 1 and self.model.hyperparameters.is_multiline and not self.options.holdout_off
+        ):
+            # Later passes score events that have been learned.
+            loss = first_loss
+            mark = " (first pass)"
         self.warnings.report_counts(self.workspace.totals.event_counts)
         if self.verbose and stopped != "pipe":
-            lines = progress.summary(totals, self.model.hyperparameters, passes, loss, held_out)
+            lines = progress.summary(totals, self.model.hyperparameters, passes, loss, mark)
             if self.options.active:
                 lines.append(f"total queries = {totals.queries:.0f}")
             log.info("\n".join(lines))

@@ -25,6 +25,7 @@ SHARDS = 8
 NAMESPACE_INDICES = 256
 MAX_TERMS = 16
 NAME_BYTES = 40
+MAX_CLASS_WEIGHTS = 1024
 # In place of a count of features: this plus a namespace index that wildcards do not cover yet.
 UNSEEN_NAMESPACE = 2**40
 
@@ -72,6 +73,17 @@ class EventCode(IntEnum):
     BAD_CLASS = 17
     UNKNOWN_LOSS = 18
     PROGRESS = 19
+    # Only where labels are costs.
+    BAD_COST = 20
+    COST_AS_TAG = 21
+    CUT_LINE = 22
+    NO_PROBABILITY = 23
+    TWO_COSTS = 24
+    BAD_ACTION = 25
+    STRAY_SHARED = 26
+    NO_ACTIONS = 27
+    SOME_COSTS = 28
+    HIGH_PROBABILITY = 29
 
 
 def event_mask(*codes: EventCode) -> int:
@@ -92,7 +104,7 @@ MALFORMED = event_mask(
 MAX_REPEATS = 5
 
 
-def _record(**names_by_type: str) -> np.dtype:
+def record_type(**names_by_type: str) -> np.dtype:
     """Return a C structure's type. Each keyword is a NumPy type; `name:n` is an array of n."""
     fields: list[Any] = []
     for kind, names in names_by_type.items():
@@ -131,7 +143,7 @@ class Record:
 # with a count and a namespace index, then that many pairs of a hash and a float32 value.
 # The learner fills in `features`, `raw`, `prediction`, `loss` and `learn_event`.
 # Both events are EventCodes. `text_label` is 1 if the label is not a plain number.
-EXAMPLE = _record(
+EXAMPLE = record_type(
     i4="words tag_start tag_length token features",
     f4="label importance initial raw prediction loss",
     u1="form parse_event learn_event text_label",
@@ -140,41 +152,44 @@ EXAMPLE_WORDS = EXAMPLE.itemsize // 4
 EMPTY, SAVE_COMMAND, UNLABELED, LABELED = range(4)
 
 # An update that --delay holds back: this header, a score for each class, slots, then values.
-PENDING = _record(i4="words features due", f4="label importance")
+PENDING = record_type(i4="words features due", f4="label importance")
 PENDING_WORDS = PENDING.itemsize // 4
 
 # Two namespace indices whose features have `rank` factors each. A feature's factors start so many
 # slots after its weight. `at` is scratch: where the fixed side's factors are listed.
-PAIR = _record(i4="namespaces:2 offsets:2 rank at")
+PAIR = record_type(i4="namespaces:2 offsets:2 rank at")
 PAIR_WORDS = PAIR.itemsize // 4
 
 # Under --split-table, the examples that share one sum over the ranks. This header starts an array
 # of `room` doubles; `sums` of them, from `sums_at` on, are the ones to add up.
-WINDOW = _record(i8="stage examples finished updates stopping room sums_at sums")
+WINDOW = record_type(i8="stage examples finished updates stopping room sums_at sums")
 WINDOW_DOUBLES = WINDOW.itemsize // 8
 
-SYNTAX = _record(
+SYNTAX = record_type(
     i8=f"hash_all hash_seed first_hash:{NAMESPACE_INDICES}",
     u1=f"watched:{NAMESPACE_INDICES} merged:{NAMESPACE_INDICES} "
     f"names:{2 * NAMESPACE_INDICES * NAME_BYTES}",
 )
 
-SETTINGS = _record(
+SETTINGS = record_type(
     i8="mask shift classes constant loss link adaptive normalized invariant frozen training "
     "binary probabilities holdout_period holdout_after active delay hogwild shard_features "
     "refused two_classes warn as_numbers first_pass row_step "
     "capacity scratch_words slot_words slots parsers queue_words first_slot table_slots "
-    "rule class_slots pairs dropout crosses_factors seed_stride",
+    "rule class_slots pairs dropout crosses_factors seed_stride costs weighted_classes",
     f8="rate power exponent tau l1 l2 mellowness row_factor alpha beta draw_scale",
     u1=f"ngrams:{NAMESPACE_INDICES} dropped:{NAMESPACE_INDICES} unseen:{NAMESPACE_INDICES}",
+    f4=f"weighted_labels:{MAX_CLASS_WEIGHTS} class_weights:{MAX_CLASS_WEIGHTS}",
 )
 
 # With the table, the normalizers and the queue, this is all that learning changes.
-STATE = _record(
+STATE = record_type(
     f8="time contraction gravity low high multiplier active_loss active_labeled active_unlabeled",
     u8="random",
-    i8="predicted first_class queue_start queue_end lines",
+    i8="predicted first_class queue_start queue_end lines events actions rounds",
 )
+# A bandit's counts: the events that --cb_type mtr has learned, their actions, SquareCB's events.
+BANDIT_STATE = ("events", "actions", "rounds")
 UNDECIDED = -1
 
 # Labels are counted by their whole part, modulo this, to tell whether the lines are sorted.
@@ -188,7 +203,7 @@ SMALL_SCORE_BITS = int(SMALL_SCORE.view(np.uint32))
 # The first pass's weight and loss are noted whenever the examples have grown by this factor.
 CURVE_GROWTH = 1.25
 CURVE_POINTS = 128
-TOTALS = _record(
+TOTALS = record_type(
     f8="examples features labeled unlabeled label_sum loss log_loss queries learned "
     "holdout holdout_loss recent recent_loss recent_holdout recent_holdout_loss "
     "next_row next_point first_label second_label last_label",
@@ -197,18 +212,18 @@ TOTALS = _record(
     float64=f"curve:{2 * CURVE_POINTS} score_counts:{2 * SCORE_BINS}",
 )
 
-EVENT = _record(
+EVENT = record_type(
     i8="code line token labeled held examples features",
-    f8="loss recent_loss weight label prediction",
+    f8="loss recent_loss weight label prediction probability answer",
 )
 MAX_EVENTS = 256
 
 # A batch is what the parent hands over in one call: chunks of whole lines, or of cached examples.
 CHUNK_WORDS = 16
-CHUNK = _record(i8="ready numbered start end words lines line learned reported cached spare:6")
-BATCH = _record(
+CHUNK = record_type(i8="ready numbered start end words lines line learned reported cached spare:6")
+BATCH = record_type(
     i8="chunks from_cache first_line events predictions raw cache output_bytes cache_words "
-    "wanted token work"
+    "wanted token work lines_ahead"
 )
 
 # Words of the array through which workers coordinate, each on cache lines of its own.
@@ -225,7 +240,7 @@ SIGNAL_WORDS = SHARDS_AT + SHARDS * SHARD_WORDS
 # slots and as many values: the current example, the next, and one sorted by shard. A low-rank
 # model or a split table uses the third in its own way, and has a fourth. `firsts` and `lengths`
 # tell a low-rank model where each namespace index is in the current example's list.
-SCRATCH = _record(
+SCRATCH = record_type(
     i4=f"sizes:{NAMESPACE_INDICES} starts:{NAMESPACE_INDICES} order:{NAMESPACE_INDICES} "
     f"places:{MAX_TERMS} bounds:{SHARDS + 1} "
     f"firsts:{NAMESPACE_INDICES} lengths:{NAMESPACE_INDICES} namespaces",

@@ -13,6 +13,7 @@ from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperpara
 from mptrain.online.model.wording import check_range, refuse_together
 
 STANDARD_OUTPUT = ("-", "stdout", "/dev/stdout")
+HOLDOUT_PERIOD = 10
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Options:
     kill_cache: bool = False
     passes: int = 1
     holdout_off: bool = False
-    holdout_period: int = 10
+    holdout_period: int | None = None
     holdout_after: int = 0
     early_terminate: int = 3
     testonly: bool = False
@@ -105,16 +106,26 @@ class Options:
             return False
         return self.data == os.devnull or (self.no_stdin and not self.data)
 
-    @property
-    def holds_out(self) -> bool:
-        return not self.holdout_off and (self.passes > 1 or self.holdout_after > 0)
+    def period_for(self, hyperparameters: Hyperparameters) -> int:
+        """Return the holdout's period, or 0 if nothing is held out.
+
+        Vowpal Wabbit learns every event of several lines, so those are held out only on request.
+        """
+        if self.holdout_off or not (self.passes > 1 or self.holdout_after):
+            return 0
+        if hyperparameters.is_multiline and not (self.holdout_period or self.holdout_after):
+            return 0
+        return self.holdout_period or HOLDOUT_PERIOD
 
     def check_against(self, hyperparameters: Hyperparameters) -> None:
         """Refuse what cannot go together with the model's options."""
+        if hyperparameters.cost_flag:
+            others = ("probabilities", "active", "audit", "invert_hash", "hogwild", "mpi")
+            refuse_together(hyperparameters.cost_flag, {f"--{n}": getattr(self, n) for n in others})
         if self.probabilities and not hyperparameters.oaa:
             raise InputError("--probabilities needs --oaa; for two classes use --link logistic")
-        if self.indexing is not None and not hyperparameters.oaa:
-            raise InputError("--indexing needs --oaa")
+        if self.indexing is not None and not (hyperparameters.oaa or hyperparameters.csoaa):
+            raise InputError("--indexing needs --oaa or --csoaa")
         if self.active and hyperparameters.oaa:
             raise InputError("--active and --oaa exclude each other")
         if hyperparameters.variant:

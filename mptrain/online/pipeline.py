@@ -11,7 +11,8 @@ from mptrain.online import layout
 from mptrain.online.diagnostics import describe, token_at
 from mptrain.online.io.batch import BATCH_BYTES, CHUNK_BYTES, BatchBuffer
 from mptrain.online.io.cache import Cached
-from mptrain.online.io.source import LINE_BYTES, LongLine, Source, Stopped
+from mptrain.online.io.line_ends import too_long
+from mptrain.online.io.source import LINE_BYTES, LongLine, Source, Stopped, Unreadable
 from mptrain.online.layout import EventCode, YieldReason
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.model.state import Model
@@ -30,10 +31,16 @@ KERNELS = {
 LINEAR = "mptrain.online.kernels.learn:learn_linear"
 VARIANT = "mptrain.online.kernels.variants:learn_variant"
 SPLIT = "mptrain.online.kernels.split:learn_split"
+COSTS = {
+    "variant": "mptrain.online.kernels.costs.consume:consume_events",
+    "parse": "mptrain.online.kernels.costs.parse:parse_costs",
+}
 
 
 def kernels_for(hyperparameters: Hyperparameters, options: Options) -> dict[str, str]:
     """Return a run's kernels, slowest first: `run`, and the others by its parameters' names."""
+    if hyperparameters.cost_flag:
+        return KERNELS | COSTS
     if options.split_table:
         return {"variant": SPLIT} | KERNELS
     return {"variant": VARIANT if hyperparameters.variant else LINEAR} | KERNELS
@@ -88,13 +95,13 @@ class Pipeline:
                 # Answer before waiting for input: the other side may be waiting too.
                 listener.drain(other)
         except LongLine:
-            raise InputError(
-                f"{self._next_line(listener)}: the line is longer than the limit of "
-                f"{LINE_BYTES // 2**20} MiB"
-            ) from None
+            cause = too_long(self.model.hyperparameters.is_multiline, LINE_BYTES)
+            raise InputError(f"{self._next_line(listener)}: {cause}") from None
+        except Unreadable as error:
+            raise InputError(f"cannot read {self._next_line(listener)}: {error}") from None
 
-    def _next_line(self, listener: Listener) -> str:
-        return listener.place(int(self.workspace.totals.line) + 1)
+    def _next_line(self, listener: Listener, ahead: int = 0) -> str:
+        return listener.place(int(self.workspace.totals.line) + 1 + ahead)
 
     def _begin(self, buffer: BatchBuffer) -> None:
         signals = self.workspace.arrays["signals"]
@@ -187,6 +194,6 @@ class Pipeline:
                 raise InputError(f"{self._next_line(listener)}: {error}") from None
         elif reason == YieldReason.REFUSAL:
             cause = describe(EventCode(wanted), token_at(buffer, int(batch.token)), outcome=False)
-            raise InputError(f"{self._next_line(listener)}: {cause}")
+            raise InputError(f"{self._next_line(listener, int(batch.lines_ahead))}: {cause}")
         elif reason == YieldReason.SAVE:
             listener.save_line()

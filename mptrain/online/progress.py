@@ -5,6 +5,7 @@ from typing import Any
 
 from mptrain.online.model.hyperparameters import Hyperparameters
 
+HELD_OUT = " h"
 ROW = "{:<8.8} {:<8.8} {:>12} {:>14} {:>14} {:>14} {:>8}"
 HEADING = (
     ROW.format("average", "since", "example", "example", "current", "current", "current"),
@@ -16,16 +17,31 @@ def _loss(value: float, unknown: str = "n.a.") -> str:
     return unknown if math.isnan(value) else f"{value:.6f}"
 
 
-def table_row(event: Any, classes: bool) -> str:
-    digits = 0 if classes else 4
+def mean_loss(totals: Any) -> float:
+    return float(totals.loss / totals.labeled) if totals.labeled else math.nan
+
+
+def _label_and_prediction(event: Any, hyperparameters: Hyperparameters) -> tuple[str, str]:
+    if hyperparameters.is_bandit:
+        cost, probability, answer = (
+            f"{round(event[name], 2):g}" for name in ("label", "probability", "answer")
+        )
+        return f"{event['token']}:{cost}:{probability}", f"{event['prediction']:.0f}:{answer}"
+    if hyperparameters.cost_flag:
+        return "known", f"{event['prediction']:.0f}"
+    digits = 0 if hyperparameters.oaa else 4
+    return f"{event['label']:.{digits}f}", f"{event['prediction']:.{digits}f}"
+
+
+def table_row(event: Any, hyperparameters: Hyperparameters) -> str:
     losses = (
         _loss(event[n], "unknown" if event["held"] else "n.a.") for n in ("loss", "recent_loss")
     )
-    label = f"{event['label']:.{digits}f}" if event["labeled"] else "unknown"
+    label, prediction = _label_and_prediction(event, hyperparameters)
+    label = label if event["labeled"] else "unknown"
     weight = f"{event['weight']:.1f}"
-    prediction = f"{event['prediction']:.{digits}f}"
     row = ROW.format(*losses, event["examples"], weight, label, prediction, event["features"])
-    return f"{row} h" if event["held"] else row
+    return row + HELD_OUT if event["held"] else row
 
 
 def _best_constant(
@@ -34,7 +50,7 @@ def _best_constant(
     """Return the best constant prediction and its loss, where totals are enough to know them."""
     name = hyperparameters.loss_function
     tau = hyperparameters.quantile_tau
-    if hyperparameters.oaa or name == "poisson" or totals.labeled <= 0:
+    if hyperparameters.oaa or hyperparameters.cost_flag or name == "poisson" or totals.labeled <= 0:
         return None, None
     mean = float(totals.label_sum / totals.labeled)
     squared = name in ("squared", "classic")
@@ -58,15 +74,16 @@ def _best_constant(
 
 
 def summary(
-    totals: Any, hyperparameters: Hyperparameters, passes: int, loss: float, held: bool
+    totals: Any, hyperparameters: Hyperparameters, passes: int, loss: float, mark: str = ""
 ) -> list[str]:
+    """Return the lines that end a run. `mark` says which examples the loss is from."""
     lines = ["", "finished run", f"number of examples = {totals.examples:.0f}"]
     if passes > 1:
         lines[-1] = f"number of examples per pass = {totals.examples // passes:.0f}"
         lines.append(f"passes used = {passes}")
-    average = _loss(loss, "undefined (no holdout)" if held else "n.a.")
-    if held and not math.isnan(loss):
-        average += " h"
+    average = _loss(loss, "undefined (no holdout)" if mark == HELD_OUT else "n.a.")
+    if not math.isnan(loss):
+        average += mark
     lines += [
         f"weighted example sum = {totals.labeled + totals.unlabeled:.6f}",
         f"weighted label sum = {totals.label_sum:.6f}",

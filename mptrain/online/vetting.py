@@ -26,6 +26,19 @@ LOST_LABEL = (
     EventCode.UNKNOWN_CLASS,
     EventCode.NEGATIVE_IMPORTANCE,
     EventCode.HUGE,
+    EventCode.HIGH_PROBABILITY,
+)
+# An event with one of these is refused on its own: a log that has one is damaged or cut.
+COST_FAULTS = (
+    EventCode.BAD_COST,
+    EventCode.COST_AS_TAG,
+    EventCode.CUT_LINE,
+    EventCode.NO_PROBABILITY,
+    EventCode.TWO_COSTS,
+    EventCode.BAD_ACTION,
+    EventCode.STRAY_SHARED,
+    EventCode.NO_ACTIONS,
+    EventCode.SOME_COSTS,
 )
 UNREAD_LABEL = (EventCode.TEXT_AS_LABEL, EventCode.LABEL_JUNK)
 # A tag that is a number is a fault only where a label is expected.
@@ -41,8 +54,8 @@ def expects_labels(options: Options) -> bool:
 
 
 def refused_events(model: Model, options: Options, training: bool, *more: EventCode) -> int:
-    """Return the set of events for which a single line is refused. `--lenient` drops `more`."""
-    mask = 0 if options.lenient else event_mask(*more)
+    """Return the set of events for which a single line is refused. `--lenient` drops most."""
+    mask = 0 if options.lenient else event_mask(*more, *COST_FAULTS)
     if options.strict_parse:
         mask |= MALFORMED
     if training and not model.knows_loss:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mptrain.errors import InputError
 from mptrain.online import layout
+from mptrain.online.costs.policy import new_policy
 from mptrain.online.interactions import WILDCARD, WILDCARD_INDICES, expand_interactions
 from mptrain.online.io.batch import CHUNK_BYTES
 from mptrain.online.layout import NAME_BYTES, NAMESPACE_INDICES
@@ -34,7 +35,7 @@ def _settings(model: Model, options: Options) -> dict[str, Any]:
     adaptive, normalized, invariant = hyperparameters.modes
     steep = normalized and not adaptive and hyperparameters.power_t == 0.5
     active = layout.ACTIVE if options.active else layout.PASSIVE
-    shards = not options.hogwild and not hyperparameters.variant
+    shards = not (options.hogwild or hyperparameters.variant or hyperparameters.cost_flag)
     factor = "." in options.progress
     return {
         "mask": model.slots - 1,
@@ -61,13 +62,14 @@ def _settings(model: Model, options: Options) -> dict[str, Any]:
         "delay": hyperparameters.delay,
         "training": not options.testonly,
         "probabilities": options.probabilities,
-        "holdout_period": options.holdout_period if options.holds_out else 0,
+        "holdout_period": options.period_for(hyperparameters),
         "holdout_after": options.holdout_after,
         "active": layout.SIMULATED if options.simulation else active,
         "mellowness": options.mellowness,
         "hogwild": options.hogwild and not len(model.pending),
         "shard_features": options.shard_features if shards else NEVER,
         "refused": refused_events(model, options, not options.testonly),
+        "costs": bool(hyperparameters.cost_flag),
         "two_classes": hyperparameters.has_two_classes,
         "warn": True,
         "first_pass": True,
@@ -114,7 +116,11 @@ class Workspace:
         for name, value in (_settings(model, options) | _variant_settings(hyperparameters)).items():
             self.settings[name] = value
         self._lists = layout.LISTS + (1 if hyperparameters.pairs or options.split_table else 0)
-        self._list_pairs()
+        if hyperparameters.cost_flag:
+            self.arrays["variant_memory"] = new_policy(model)
+        else:
+            self._list_pairs()
+        self._list_class_weights()
         self.syntax.hash_all = hyperparameters.hash == "all"
         self.syntax.hash_seed = hyperparameters.hash_seed
         named = [ord(namespace_index) for namespace_index in hyperparameters.named_namespaces]
@@ -137,6 +143,15 @@ class Workspace:
         memory = self.model.allocate((len(rows), layout.PAIR_WORDS), np.int32, "low-rank pairs")
         memory[:] = np.reshape(rows, memory.shape)
         self.arrays["variant_memory"] = memory
+
+    def _list_class_weights(self) -> None:
+        hyperparameters = self.model.hyperparameters
+        weights = hyperparameters.class_weights()
+        if hyperparameters.has_two_classes and 0 in weights:
+            weights[-1] = weights.pop(0)
+        self.settings.weighted_classes = len(weights)
+        self.settings.weighted_labels[: len(weights)] = list(weights)
+        self.settings.class_weights[: len(weights)] = list(weights.values())
 
     def _list_interactions(self) -> None:
         self.interactions = expand_interactions(self.model.hyperparameters.interactions, self._seen)

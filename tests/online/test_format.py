@@ -119,7 +119,7 @@ def test_other_ways_to_save_a_file_change_nothing(save, pools):
     ("content", "cause"),
     [
         (examples().encode("utf-16"), "UTF-16"),
-        (gzip.compress(examples().encode())[:-100], "cannot read data: Compressed file ended"),
+        (gzip.compress(examples().encode())[:-100], "Compressed file ended"),
     ],
     ids=["utf-16", "cut gzip"],
 )

@@ -178,7 +178,7 @@ def test_a_damaged_text_model_is_refused_or_harmless():
         (b"", "is damaged, or is not a model"),
         (b"\x80\x04cos\nsystem\n.", "is damaged, or is not a model"),
         ({}, "is not a model of mptrain online"),
-        ({"mptrain": '{"kind": "online", "version": 3}'}, "needs a newer mptrain"),
+        ({"mptrain": '{"kind": "online", "version": 4}'}, "needs a newer mptrain"),
     ],
 )
 def test_other_files_are_named_for_what_they_are(content, cause, capsys):

@@ -19,8 +19,8 @@ from tests.processes import ROOT
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--nn 3 --bfgs --lda=4 -x", "does not have --nn, --bfgs, --lda, -x"),
-        ("--loss_func logistic", "does not have --loss_func"),
+        ("--top 3 --lda=4 -x --skips 1", "does not have --top, --lda, -x, --skips (use --ngram)"),
+        ("--loss_func logistic", "does not have --loss_func (did you mean --loss_function?)"),
         ("-b 40", "-b must be from 1 to 31, not 40"),
         ("-b 4 --oaa 17", "--oaa must be from 1 to 16"),
         ("-l nan", "-l must be a finite number"),

@@ -73,7 +73,7 @@ MISREAD = {
     "one row of csv": ("1,2\n", "", "CSV"),
     "tsv": (lines("{}\t{}\tred"), "", "table"),
     "json": (json.dumps({"_label": 1, "a": {"x": 1}}) + "\n", "", "no '|'"),
-    "a bandit": ("0:1:0.5 | a\n | b\n | c\n\n" * 2, "", "not a plain number"),
+    "a bandit": ("0:1:0.5 | a\n | b\n | c\n\n" * 2, "", "needs --cb_explore_adf"),
     "fasttext": (lines("__label__{} word{}"), "", "no '|'"),
     "a tenth is csv": (lines("{} |a x{}", 900) + lines("{},{}", 100), "", "line 901"),
     "a save line follows": (lines("{} |a x{}", 2) + lines("{},{}") + "save|\n", "", "CSV"),

@@ -126,8 +126,8 @@ class Service:
     def report(self) -> None:
         totals = self._job.workspace.totals
         self._job.warnings.report_counts(totals.event_counts)
-        loss = float(totals.loss / totals.labeled) if totals.labeled else float("nan")
-        summary = progress.summary(totals, self._job.model.hyperparameters, 1, loss, held=False)
+        loss = progress.mean_loss(totals)
+        summary = progress.summary(totals, self._job.model.hyperparameters, 1, loss)
         log.info("\n".join(summary))
 
     def close(self) -> None:

@@ -61,7 +61,7 @@ class Turn:
         if buffer.batch["events"]:
             for event in buffer.take_events():
                 if event["code"] == EventCode.PROGRESS:
-                    log.info(progress.table_row(event, bool(job.model.hyperparameters.oaa)))
+                    log.info(progress.table_row(event, job.model.hyperparameters))
                 else:
                     job.warnings.report(event, buffer)
             job.warnings.report_merged(job.workspace.merged_names())

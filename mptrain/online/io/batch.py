@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from mptrain.online import layout
+from mptrain.online.io.line_ends import next_end
 from mptrain.runtime.segment import new_array
 
 BATCH_BYTES = 8 * 2**20
@@ -66,12 +67,12 @@ class BatchBuffer:
         self.batch.chunks = len(starts)
         self.batch.from_cache = from_cache
 
-    def load_lines(self, size: int) -> None:
-        """Cut the first `size` bytes, which end with a line feed, into chunks of whole lines."""
+    def load_lines(self, size: int, by_event: bool = False) -> None:
+        """Cut `size` bytes, which end with a line feed, into chunks of whole lines or events."""
         ends = [0]
         text = self.text
         while ends[-1] < size:
-            ends.append(text.find(b"\n", min(ends[-1] + CHUNK_BYTES, size - 1), size) + 1)
+            ends.append(next_end(text, ends[-1] + CHUNK_BYTES, size, by_event) or size)
         self.load(ends[:-1], ends[1:])
 
     def take(self, output: str) -> memoryview:

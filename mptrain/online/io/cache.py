@@ -32,6 +32,8 @@ def cache_header(
         "version": VERSION,
         "hash": [hyperparameters.hash, hyperparameters.hash_seed],
     }
+    if hyperparameters.cost_flag:
+        key["costs"] = "events" if hyperparameters.is_multiline else "lines"
     return json.dumps(key | {"source": source}).encode() + b"\n"
 
 

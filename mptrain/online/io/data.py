@@ -107,7 +107,7 @@ class Data:
         if self._cached and not options.audit:
             yield Cached(self._cached, path or "of this run")
         elif not first or not self.caches:
-            yield Text(self._stream if first else self._open())
+            yield Text(self._stream if first else self._open(), hyperparameters.is_multiline)
         else:
             with ExitStack() as writing:
                 if path:
@@ -119,6 +119,6 @@ class Data:
                     self._cached = self._files.enter_context(closing_quietly(nameless))
                     self.cache = Sink(nameless, f"the cache in {tempfile.gettempdir()} (TMPDIR)")
                 self.cache.write(header)
-                yield Text(self._stream)
+                yield Text(self._stream, hyperparameters.is_multiline)
                 self.cache.write(*frame(b""))
             self.cache = None

@@ -1,8 +1,38 @@
-"""Carriage returns that no line feed follows. The parser knows only LF and CR LF."""
+"""Where lines and events end. The parser knows only LF and CR LF."""
+
+import mmap
+import re
 
 import numpy as np
 
 RETURN, LINE_FEED, SPACE, BAR = b"\r\n |"
+# An event of several lines ends with a blank one, or with one that only says `save`.
+CLOSING_LINE = rb"(?:[ \t]*|save[^\s|]*(?:\|[ \t]*)?)\r?\n"
+EVENT_END = re.compile(rb"\n" + CLOSING_LINE)
+WHOLE_EVENTS = re.compile(rb"(?ms).*^" + CLOSING_LINE)
+
+Searchable = bytes | bytearray | mmap.mmap
+
+
+def next_end(text: Searchable, start: int, stop: int, by_event: bool) -> int:
+    """Return where the first line or event ends after `start`, or 0 if none does by `stop`."""
+    if not by_event:
+        return text.find(b"\n", start, stop) + 1
+    match = EVENT_END.search(text, start, stop)
+    return match.end() if match else 0
+
+
+def last_end(text: Searchable, start: int, stop: int, by_event: bool) -> int:
+    """Return where the last line or event ends between `start` and `stop`, or 0 if none does."""
+    if not by_event:
+        return text.rfind(b"\n", start, stop) + 1
+    match = WHOLE_EVENTS.match(text, text.rfind(b"\n", 0, start) + 1, stop)
+    return match.end() if match else 0
+
+
+def too_long(by_event: bool, limit: int) -> str:
+    cause = f"is longer than the limit of {limit // 2**20} MiB"
+    return f"the event {cause}: end each with a blank line" if by_event else f"the line {cause}"
 
 
 def _next_after(positions: np.ndarray, text: np.ndarray, byte: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 from mptrain.errors import InputError
 from mptrain.online.io.batch import BATCH_BYTES, BatchBuffer
-from mptrain.online.io.line_ends import replace_returns
+from mptrain.online.io.line_ends import last_end, replace_returns
 
 LINE_BYTES = BATCH_BYTES
 POLL_SECONDS = 0.1
@@ -36,7 +36,11 @@ class Stopped(Exception):
 
 
 class LongLine(Exception):
-    """The next line is past the limit."""
+    """The next line or event is past the limit."""
+
+
+class Unreadable(Exception):
+    """The input fails from the next line on, as a gzip does where it was cut."""
 
 
 class Source(Protocol):
@@ -134,10 +138,13 @@ class Stream(io.RawIOBase):
 
 
 class Text:
-    """Reads a stream, or bytes in memory."""
+    """Reads a stream, or bytes in memory. `by_event` keeps the lines of an event together."""
 
-    def __init__(self, stream: Stream | io.BytesIO) -> None:
+    def __init__(self, stream: Stream | io.BytesIO, by_event: bool = False) -> None:
+        self.lacks_line_feed = False
         self._stream = stream
+        self._by_event = by_event
+        self._failure = ""
         self._rest = b""
         self._first = True
         self._ended = False
@@ -174,18 +181,17 @@ class Text:
     def _read_lines(self, room: memoryview, size: int, buffer: BatchBuffer, wait: bool) -> int:
         """Append what is at hand; with `wait`, at least to a line's end. Returns the new size."""
         searched = 0
-        while size < len(room) and not self._ended:
+        while size < len(room) and not (self._ended or self._failure):
             if not self._ready():
-                has_line = buffer.text.find(b"\n", searched, size) >= 0
+                has_line = last_end(buffer.text, searched, size, self._by_event) > 0
                 if not wait or has_line or self._ends_with_return(buffer, size):
                     break
                 searched = size
             try:
                 count = self._read(room[size:])
             except (OSError, EOFError, zlib.error) as error:
-                raise InputError(
-                    f"cannot read {getattr(self._stream, 'name', '')}: {error}"
-                ) from None
+                self._failure = str(error)
+                break
             size += count
             self._ended = not count
         return size
@@ -199,17 +205,20 @@ class Text:
             if self._ended and size and room[size - 1] != ord("\n"):
                 room[size] = ord("\n")
                 size += 1
-            end = buffer.text.rfind(b"\n", 0, size) + 1
+                self.lacks_line_feed = True
+            end = size if self._ended else last_end(buffer.text, 0, size, self._by_event)
             self._rest = bytes(room[end:size])
             if end:
                 break
             if self._ended or not wait:
                 return False
+            if self._failure:
+                raise Unreadable(self._failure)
             if size >= LINE_BYTES:
                 raise LongLine
         if self._first and room[:3] == codecs.BOM_UTF8:
             end -= 3
             buffer.text.move(0, 3, end)
         self._first = False
-        buffer.load_lines(end)
+        buffer.load_lines(end, self._by_event)
         return True

@@ -27,11 +27,8 @@ def record_event(example: Any, code: Any, token: int) -> None:
 
 
 @inline
-def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int]:
-    """Read the label, importance and initial value from `text[start:end]`.
-
-    Returns where the tag starts and ends.
-    """
+def split_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int, int, int]:
+    """Return where the label starts and ends in `text[start:end]`, and where the tag does."""
     while start < end and text[start] == SPACE:
         start += 1
     for at in range(start, end):
@@ -52,6 +49,16 @@ def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int
             tag += 1
     else:
         tag = tag_end
+    return start, end, tag, tag_end
+
+
+@inline
+def read_header(text: Any, start: int, end: int, example: Any) -> tuple[int, int]:
+    """Read the label, importance and initial value from `text[start:end]`.
+
+    Returns where the tag starts and ends.
+    """
+    start, end, tag, tag_end = split_header(text, start, end, example)
     at = start
     tokens = 0
     while at < end:

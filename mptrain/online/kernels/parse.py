@@ -58,7 +58,7 @@ def _record_name(syntax: Any, text: Any, start: int, end: int, seed: int) -> Non
 
 
 @inline
-def _features(
+def read_features(
     syntax: Any, text: Any, at: int, example: Any, out: Ints, used: int, room: int, spans: Ints
 ) -> tuple[int, int]:
     """Write a run for each namespace from the bar at `at` on. Returns `at` and `used`."""
@@ -169,7 +169,7 @@ def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, span
         end = at - 1 if crlf else at
         has_bar = text[at] == BAR
         tag, tag_end = read_header(text, start, end, example)
-        at, used = _features(config, text, at, example, out, used + EXAMPLE_WORDS, room, spans)
+        at, used = read_features(config, text, at, example, out, used + EXAMPLE_WORDS, room, spans)
         length = tag_end - tag
         if used == FULL or 4 * used + length > 4 * room:
             return FULL

@@ -132,7 +132,11 @@ def run(
                     )
                 else:
                     reason = _copy_to_cache(work, cache, chunk, examples)
-                reason = reason or consume(learner, other, output, chunk, examples, tid == 0)
+                if not reason and config.costs:
+                    whole_chunk = learner, other.memory, output, chunk, examples
+                    reason = call_kernel(variant, bases, whole_chunk)
+                elif not reason:
+                    reason = consume(learner, other, output, chunk, examples, tid == 0)
                 if reason:
                     store_release(signals + HALTED, 1)
                     return reason

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from mptrain.online.kernels.losses import linked, loss_of
-from mptrain.online.kernels.memory import LearnerState, f64, scores_of
+from mptrain.online.kernels.memory import LearnerState, f32, f64, scores_of
 from mptrain.online.kernels.weights import LARGEST
 from mptrain.online.layout import LABELED, UNDECIDED, UNLABELED, EventCode
 from mptrain.runtime.jit import inline
@@ -27,6 +29,16 @@ def label_of(settings: Any, example: Any) -> float:
     if settings.two_classes and example.label == 0 and not example.text_label:
         return -1.0
     return f64(example.label)
+
+
+@inline
+def _class_weight(settings: Any, example: Any) -> Any:
+    """Return what --classweight gives the whole part of the label."""
+    label = np.trunc(label_of(settings, example))
+    for index in range(settings.weighted_classes):
+        if settings.weighted_labels[index] == label:
+            return settings.class_weights[index]
+    return f32(1)
 
 
 @inline
@@ -54,7 +66,12 @@ def admit(learner: LearnerState, example: Any, held: bool) -> tuple[float, bool]
         label -= abs(state.first_class)
         if not 0 <= label < classes:
             example.learn_event = EventCode.UNKNOWN_CLASS.value
-    return label, usable and learner.settings.training > 0 and not held
+    trains = usable and learner.settings.training > 0 and not held
+    if learner.settings.weighted_classes and trains:
+        example.importance = min(
+            example.importance * _class_weight(learner.settings, example), LARGEST
+        )
+    return label, trains
 
 
 @inline

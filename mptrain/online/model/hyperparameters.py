@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from mptrain.errors import InputError
 from mptrain.online import layout
 from mptrain.online.layout import LINKS, LOSSES, MAX_TERMS, NAMESPACE_INDICES
+from mptrain.online.model.cost_options import MAX_CLASSES, CostOptions
 from mptrain.online.model.low_rank import Pair, factor_slots, pairs_of
 from mptrain.online.model.wording import (
     FLOAT32_LIMIT,
@@ -19,7 +20,6 @@ from mptrain.online.model.wording import (
 )
 
 MAX_BITS = 31
-MAX_CLASSES = 2**20
 MAX_DELAY = 2**30
 MAX_NGRAM = 255
 # These decide which slot a feature has and what it holds, so a model cannot change them.
@@ -42,7 +42,7 @@ class Modes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Hyperparameters:
+class Hyperparameters(CostOptions):
     """A model's options, checked as they are set.
 
     A namespace index is one character, whose code is the first byte of a namespace's name.
@@ -108,6 +108,12 @@ class Hyperparameters:
             if not 2 <= len(terms) <= MAX_TERMS:
                 raise InputError(f"an interaction has 2 to {MAX_TERMS} terms, unlike {terms!r}")
         self.ngram_lengths()
+        self.check_costs()
+        if self.cost_flag:
+            others = ("oaa", "binary", "delay", "classweight")
+            unfit = {f"--{name}": getattr(self, name) for name in others}
+            unfit |= {self.variant: self.variant, "--link": self.link != "identity"}
+            refuse_together(self.cost_flag, unfit)
         self._check_variant()
 
     def _check_variant(self) -> None:
@@ -123,8 +129,9 @@ class Hyperparameters:
         if self.variant:
             refuse_together(self.variant, {"--delay": self.delay})
         if self.feature_slots > 2**self.bit_precision:
+            flag = self.low_rank or self.cost_flag
             raise InputError(
-                f"{self.low_rank} needs {self.feature_slots:,} slots for each feature: raise -b"
+                f"{flag} needs {self.feature_slots:,} slots for each feature: raise -b"
             )
 
     @property
@@ -136,7 +143,7 @@ class Hyperparameters:
     @property
     def has_two_classes(self) -> bool:
         """Whether the labels are two classes, so that 0 stands for -1."""
-        if self.oaa or self.loss_function == "poisson":
+        if self.oaa or self.cost_flag or self.loss_function == "poisson":
             return False
         return self.binary or self.loss_function in ("logistic", "hinge")
 
@@ -163,7 +170,7 @@ class Hyperparameters:
 
     @property
     def feature_slots(self) -> int:
-        return (self.oaa or 1) * self.class_slots
+        return (self.oaa or self.regressors) * self.class_slots
 
     @property
     def slot_floats(self) -> int:
@@ -244,7 +251,7 @@ class Hyperparameters:
     def continued(self, flags: Mapping[str, Any]) -> "Hyperparameters":
         """Return a loaded model's hyperparameters under this run's flags, which win.
 
-        As in Vowpal Wabbit, lists other than the interactions add up.
+        As in Vowpal Wabbit, lists other than the interactions and the class weights add up.
         """
         changes = dict(flags)
         for name, value in flags.items():
@@ -257,12 +264,14 @@ class Hyperparameters:
             if name == "interactions":
                 if not set(stored) <= set(value):
                     log.warning(f"warning: the flags replace the model's {self.as_flags([name])}")
-            elif isinstance(stored, tuple):
+            elif isinstance(stored, tuple) and name != "classweight":
                 changes[name] = tuple(dict.fromkeys([*value, *stored]))
         if self.binary and "binary" not in flags and flags.get("link") in POSITIVE_LINKS:
             log.info(f"--link {flags['link']} replaces the model's --binary")
             changes["binary"] = False
-        return dataclasses.replace(self, **changes)
+        changed = dataclasses.replace(self, **changes)
+        changed.check_continues(self)
+        return changed
 
     def as_flags(self, names: Iterable[str]) -> str:
         """Return the flags for those of the named options that are not at their defaults."""
@@ -270,7 +279,8 @@ class Hyperparameters:
         for name in names:
             value = getattr(self, name)
             if isinstance(value, tuple):
-                words += [f"--{name} {escape_namespaces(item)}" for item in value]
+                spell = str.strip if name == "classweight" else escape_namespaces
+                words += [f"--{name} {spell(item)}" for item in value]
             elif value != getattr(Hyperparameters, name):
                 words.append(f"--{name}" if value is True else f"--{name} {value}")
         return " ".join(words)

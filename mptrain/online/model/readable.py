@@ -16,6 +16,11 @@ from mptrain.online.options import parse_options
 from mptrain.version import VERSION
 
 COUNTERS = {"t": "time", "l1_state": "gravity", "l2_state": "contraction"}
+BANDIT_COUNTERS = {
+    "rounds": "cb squarecb adf storing example counter:  =",
+    "events": "event_sum",
+    "actions": "action_sum",
+}
 # In place of a checksum, this marks a text whose options have the loss. Vowpal Wabbit's lack it.
 LOSS_KNOWN = "0"
 MAX_LINE = 2**24
@@ -53,6 +58,7 @@ def write_readable(
         "0 skip:",
         f"options: {flags}".rstrip(),
         f"Checksum: {LOSS_KNOWN if model.knows_loss else 1}",
+        *(f"{BANDIT_COUNTERS[name]} {state[name]}" for name in hyperparameters.bandit_counts),
         ":0" if predict_only else ":1",
     ]
     if not predict_only:
@@ -83,7 +89,10 @@ def _number(text: str) -> float:
 
 def _read(lines: Iterator[str], make: ModelMaker) -> Model:
     header = {}
+    counts = {}
     for line in lines:
+        label, _, count = line.rpartition(" ")
+        counts[label] = count
         key, _, value = line.partition(":")
         header[key.lstrip("0123456789 ")] = value.strip()
         if line.startswith(":"):
@@ -109,6 +118,11 @@ def _read(lines: Iterator[str], make: ModelMaker) -> Model:
     hyperparameters = Hyperparameters(**stored)
     model = make(hyperparameters)
     model.knows_loss = "loss_function" in stored or header.get("Checksum") == LOSS_KNOWN
+    model.knows_loss |= hyperparameters.regresses_costs
+    for name in hyperparameters.bandit_counts:
+        if not 0 <= (number := int(counts.get(BANDIT_COUNTERS[name], 0))) < 2**62:
+            raise ValueError(f"{number} is no count of events")
+        model.state[name] = number
     model.state.low = _number(header["Min label"])
     model.state.high = _number(header["Max label"])
     if options.indexing is not None:

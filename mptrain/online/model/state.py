@@ -34,9 +34,8 @@ class Model:
         if hyperparameters.modes.adaptive and hyperparameters.first_time:
             self.table[:, GRADIENTS] = hyperparameters.first_time
             self.blank[GRADIENTS] = hyperparameters.first_time
-        self.normalizers = self.allocate(
-            (hyperparameters.oaa or 1, 2), np.float64, "the normalizers"
-        )
+        regressors = hyperparameters.oaa or hyperparameters.regressors
+        self.normalizers = self.allocate((regressors, 2), np.float64, "the normalizers")
         if hyperparameters.rule == layout.GRADIENT_DESCENT:
             self.normalizers[0] = hyperparameters.first_time
         self.queue = self.allocate((0,), np.int32, "the delayed updates")

@@ -13,7 +13,8 @@ import numpy as np
 from mptrain.errors import InputError, RunError
 from mptrain.net.tensor_file import TensorSummary, encode_header, verify_checksum
 from mptrain.online import layout
-from mptrain.online.layout import PENDING, PENDING_WORDS
+from mptrain.online.layout import BANDIT_STATE, PENDING, PENDING_WORDS
+from mptrain.online.model.cost_options import COST_NAMES
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.model.low_rank import DROPOUT_SEED
 from mptrain.online.model.readable import is_readable_model, read_readable
@@ -26,9 +27,11 @@ from mptrain.runtime.files import write_whole
 from mptrain.runtime.ranks import Ranks
 
 KIND = "online"
-VERSION = 2
+VERSION = 3
+# A model that needs nothing of the latest version is written in this one.
+PLAIN_VERSION = 2
 STATE_NAMES = [name for name in layout.STATE.names or () if not name.startswith("queue")]
-PREDICTING_STATE = ["low", "high", "first_class"]
+PREDICTING_STATE = ["low", "high", "first_class", *BANDIT_STATE]
 
 log = logging.getLogger("mptrain")
 
@@ -41,7 +44,12 @@ def _write(model: Model, file: BinaryIO, predict_only: bool) -> None:
     if not model.hyperparameters.pairs:
         state.pop("lines", None)  # It only tells which side of a pair comes first.
     recipe = dataclasses.asdict(model.hyperparameters)
-    about = {"kind": KIND, "version": VERSION, "recipe": recipe, "state": state}
+    is_plain = not model.hyperparameters.as_flags(COST_NAMES)
+    if is_plain:
+        recipe = {name: value for name, value in recipe.items() if name not in COST_NAMES}
+        state = {name: value for name, value in state.items() if name not in BANDIT_STATE}
+    version = PLAIN_VERSION if is_plain else VERSION
+    about = {"kind": KIND, "version": version, "recipe": recipe, "state": state}
     about["knows_loss"] = model.knows_loss
     extras = {} if predict_only else {"normalizers": model.normalizers, "pending": model.pending}
     summaries = {name: TensorSummary.of(array) for name, array in extras.items()}
@@ -104,6 +112,7 @@ def _restore(model: Model, state: dict[str, Any], file: Any) -> None:
         _require(name in STATE_NAMES and math.isfinite(value), "state")
         model.state[name] = value
     _require(-1 <= model.state.first_class <= 1 and model.state.low <= model.state.high, "state")
+    _require(all(model.state[name] >= 0 for name in BANDIT_STATE), "state")
     if "normalizers" in file.keys():  # noqa: SIM118 (it is no dict)
         normalizers = file.get_tensor("normalizers")
         _require(normalizers.shape == model.normalizers.shape, "normalizers")

@@ -69,8 +69,10 @@ def write_vw_model(model: Model, path: str, predict_only: bool) -> None:
     columns = [WEIGHT] if predict_only else hyperparameters.columns
     # Vowpal Wabbit fills a slot that is left out with zeros, whatever --initial_t was.
     with_blanks = not predict_only and bool(model.blank.any())
+    counts = [model.state[name] for name in hyperparameters.bandit_counts]
     with write_whole(path) as file:
         file.write(encode_header(header))
+        file.write(np.array(counts, "<u8").tobytes())
         file.write(b"\0" if predict_only else b"\1" + state.tobytes())
         for slots, rows in model.rows(predict_only, with_blanks):
             records = np.empty(len(slots), _record(bits, columns))
@@ -101,19 +103,24 @@ def _read(file: BinaryIO, make: ModelMaker) -> Model:
     options = read_options(header.options, header.bits, header.ngrams)
     stored = Hyperparameters(**options.learning)
     values = {"low": header.low, "high": header.high}
+    counts = {
+        name: int.from_bytes(read_exactly(file, 8), "little") for name in stored.bandit_counts
+    }
     resumable = read_exactly(file, 1)[0]
     if resumable > 1:
         raise ValueError("its weights do not follow its header")
     if resumable:
         state = np.frombuffer(read_exactly(file, STATE.itemsize), STATE)[0]
         values = dict(zip(STATE_FIELDS, state.item(), strict=True))
-    finite = all(map(math.isfinite, values.values()))
+    finite = all(map(math.isfinite, values.values())) and sum(counts.values()) < 2**62
     if not finite or not -FLOAT32_LIMIT <= values["low"] <= values["high"] <= FLOAT32_LIMIT:
         raise ValueError("its state is out of range")
     if resumable and values["initial_t"] != stored.first_time:
         stored = dataclasses.replace(stored, initial_t=values["initial_t"])
     model = make(stored)
-    model.knows_loss = False
+    model.knows_loss = stored.regresses_costs
+    for name, count in counts.items():
+        model.state[name] = count
     for name in values.keys() & SHARED_STATE:
         model.state[name] = values[name]
     if resumable:

@@ -7,6 +7,7 @@ import re
 
 from mptrain.errors import InputError
 from mptrain.online.layout import UNDECIDED
+from mptrain.online.model.cost_options import COST_NAMES
 from mptrain.online.model.hyperparameters import (
     HYPERPARAMETER_NAMES,
     POSITIVE_LINKS,
@@ -26,11 +27,13 @@ FORGOTTEN_BY_VW = (
     "decay_learning_rate",
     "ftrl_alpha",
     "ftrl_beta",
+    "classweight",
 )
 ALWAYS_STORED = (
     *("hash", "hash_seed", "noconstant", "ignore", "keep"),
     *("oaa", "link", "binary"),
     *("ftrl", "coin", "lrq", "lrqdropout", "lrqfa"),
+    *(name for name in COST_NAMES if name not in FORGOTTEN_BY_VW),
 )
 STORED_TO_RESUME = ("sgd", "adaptive", "normalized", "invariant", "learning_rate", "power_t")
 INTERACTION_FLAGS = {2: "quadratic", 3: "cubic"}

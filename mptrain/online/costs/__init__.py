@@ -1,0 +1,1 @@
+"""Learning from costs: contextual bandits and cost-sensitive classes."""

@@ -1,0 +1,1 @@
+"""The kernels that parse, answer and learn events with costs."""
