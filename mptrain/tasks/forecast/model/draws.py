@@ -3,14 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from mptrain.data.arrays.access import LazyArray
+from mptrain.data.arrays.access import Array, LazyArray
 from mptrain.net import rng
 from mptrain.tasks.forecast.cuts import Cuts, outcomes
 from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.model.layout import Layout
 from mptrain.tasks.forecast.model.windows import windows_at
 from mptrain.tasks.forecast.panel import Panel
-from mptrain.tasks.forecast.scores import Values
 
 Floats = NDArray[np.float32]
 
@@ -23,23 +22,21 @@ LEAST_HISTORY = 6
 
 
 class Draws:
-    """Windows and their targets, from the first `lengths` values of each series.
+    """Windows and their targets, from a panel's series.
 
-    A sample's id alone decides its series, its cut and its view. Each series is drawn as often as
-    its weight says, however long it is.
+    A sample's id alone decides its series, its cut and its view. A long series is drawn no more
+    often than a short one.
     """
 
-    def __init__(
-        self, panel: Panel, lengths: Integers, weights: Values, layout: Layout, seed: int
-    ) -> None:
+    def __init__(self, panel: Panel, layout: Layout, seed: int) -> None:
         self.panel = panel
         self.layout = layout
-        self._lengths = np.maximum(lengths, 0)
+        self._lengths = lengths = panel.lengths
         least = np.clip(lengths // 2, 1, max(LEAST_HISTORY, layout.window // 2))
         self._choices = np.maximum(lengths - least, 0)
         # A series with few cuts would have each of them drawn far too often.
         usual = max(1.0, min(layout.horizon, float(self._choices.max())))
-        self._totals = np.cumsum(weights * np.minimum(self._choices / usual, 1.0))
+        self._totals = np.cumsum(np.minimum(self._choices / usual, 1.0))
         self._half_life = max(HALF_LIFE * layout.horizon, ENOUGH_CUTS / len(panel))
         self._key = rng.stream_key(seed, "(windows)")
         self._last: tuple[Integers, dict[str, Floats]] | None = None
@@ -61,14 +58,11 @@ class Draws:
             return last[1]
         cuts, views = self.cuts(ids)
         windows = windows_at(self.panel, cuts, self.layout, views)
-        values = outcomes(self.panel, cuts)
-        allowed = self._lengths[cuts.series] - cuts.lengths
-        values[np.arange(self.layout.horizon) >= allowed[:, None]] = np.nan
-        arrays = {"x": windows.inputs, "y": windows.targets(values)}
+        arrays = {"x": windows.inputs, "y": windows.targets(outcomes(self.panel, cuts))}
         self._last = ids.copy(), arrays
         return arrays
 
-    def arrays(self, count: int) -> dict[str, "DrawnArray"]:
+    def arrays(self, count: int) -> dict[str, Array]:
         """The arrays of a data set with so many samples in an epoch."""
         widths = {"x": self.layout.width, "y": self.layout.horizon}
         return {name: DrawnArray(self, name, (count, 1, 1, own)) for name, own in widths.items()}

@@ -70,6 +70,11 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
         return min(self.horizon, self.seasons[-1], MAX_WINDOW) if self.seasons[-1] > 1 else 0
 
     @property
+    def lag(self) -> int:
+        """The steps over which a change is measured for a window's scale."""
+        return max(1, min(self.horizon, self.window) // 2)
+
+    @property
     def series_width(self) -> int:
         """The inputs that come from the series' own values."""
         return self.window + self.shown + FACTS

@@ -53,6 +53,19 @@ class Windows(NamedTuple):
         values[is_log] = np.exp(logarithms) - self.shifts[is_log, None]
         return values
 
+    def spreads(self, forecasts: Values, lag: int) -> Values:
+        """The usual change over each step's distance, in the series' units.
+
+        A scale is the mean of the changes over one step and over `lag`, and a power law joins them.
+        """
+        near = np.maximum(self.step_changes, self.scales / lag)
+        growth = np.divide(2 * self.scales - near, near, np.ones(len(near)), where=near > 0)
+        powers = np.log(np.maximum(growth, 1)) / np.log(max(lag, 2))
+        steps = np.arange(1, forecasts.shape[1] + 1)
+        spreads = near[:, None] * steps ** np.minimum(powers, 1)[:, None]
+        sizes = np.where(np.isnan(self.shifts)[:, None], 1, forecasts + self.shifts[:, None])
+        return np.asarray(spreads * sizes)
+
 
 def windows_at(panel: Panel, cuts: Cuts, layout: Layout, views: Integers) -> Windows:
     """The window before each cut, in the view with that place among the layout's."""
@@ -75,7 +88,7 @@ def windows_at(panel: Panel, cuts: Cuts, layout: Layout, views: Integers) -> Win
         window=layout.window,
         horizon=layout.horizon,
         shown=layout.shown,
-        lag=max(1, min(layout.horizon, layout.window) // 2),
+        lag=layout.lag,
         scratch=np.empty(SCRATCH_ARRAYS * room),
         room=room,
         inputs=inputs,

@@ -1,0 +1,182 @@
+"""A trained model's forecasts, for any series with its columns."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from mptrain.data.preprocessing import Preprocessing
+from mptrain.engines.engine import Engine, Samples
+from mptrain.errors import InputError
+from mptrain.inference.session import InferenceSession
+from mptrain.net.graph import Graph
+from mptrain.net.model import Model, check_format
+from mptrain.runtime.cpus import usable_cores
+from mptrain.tasks.forecast.cuts import Cuts
+from mptrain.tasks.forecast.local.models import local_forecasts
+from mptrain.tasks.forecast.model.blend import NETWORKS, Parts
+from mptrain.tasks.forecast.model.effects import Effects, without_effects
+from mptrain.tasks.forecast.model.intervals import Calibration
+from mptrain.tasks.forecast.model.layout import Layout
+from mptrain.tasks.forecast.model.windows import windows_at
+from mptrain.tasks.forecast.panel import Panel
+from mptrain.tasks.forecast.scores import Values
+
+KEY = "forecaster"
+FORMAT = 1
+# The values of the histories, inputs and forecasts that are held at once.
+CHUNK_VALUES = 2**20
+# A series counts as mostly zero by degrees, as the chance of an unforeseen zero rises so.
+FEW_ZEROS, MANY_ZEROS = 0.3, 0.5
+ZEROS_HISTORY = 100
+
+# Gives the networks' outputs for N × width inputs.
+Networks = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+
+
+class Forecaster(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """All that a model holds besides the networks."""
+
+    layout: Layout
+    effects: Effects
+    weights: dict[Literal["networks", "ets", "theta", "naive"], float]
+    calibration: Calibration | None = None  # It comes with the backtests.
+    format: int = FORMAT
+
+    def stored_in(self, preprocessing: Preprocessing) -> Preprocessing:
+        layout = self.layout
+        return msgspec.structs.replace(
+            preprocessing,
+            shapes={"x": (1, 1, layout.width), "y": (1, 1, layout.horizon)},
+            task_data=preprocessing.task_data | {KEY: msgspec.to_builtins(self)},
+        )
+
+
+class Forecast(NamedTuple):
+    """Series × horizon values. The bounds are None unless an interval was asked for."""
+
+    prediction: Values
+    lower: Values | None = None
+    upper: Values | None = None
+
+
+def forecaster_of(model: Model) -> Forecaster:
+    stored = model.preprocessing.task_data.get(KEY)
+    check_format(stored.get("format") if isinstance(stored, dict) else None, FORMAT, "the model")
+    try:
+        forecaster = msgspec.convert(stored, Forecaster)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the model is damaged: {error}") from None
+    if forecaster.stored_in(model.preprocessing).shapes != model.preprocessing.shapes:
+        raise InputError("the model is damaged: its networks do not match its windows")
+    return forecaster
+
+
+def facts(model: Model) -> dict[str, Any]:
+    """What `info` says of the model."""
+    forecaster = forecaster_of(model)
+    shares = [f"{name} {weight:.0%}" for name, weight in forecaster.weights.items() if weight]
+    return {"window": forecaster.layout.window, "blend": ", ".join(shares)}
+
+
+def forecast(session: InferenceSession, panel: Panel, level: float | None = None) -> Forecast:
+    """Each series' next steps, with an interval that should hold that share of the outcomes."""
+    forecaster = forecaster_of(session.model)
+    calibration = forecaster.calibration
+    if level and not calibration:
+        raise InputError("--interval needs the run's backtests: finish the run with --resume")
+    _check_columns(forecaster, panel)
+    prediction = np.empty((len(panel), panel.horizon))
+    margins = np.empty_like(prediction)
+    threads = session.options.workers or usable_cores()
+    done = 0
+    with session.engine() as (engine, _):
+        networks = networks_on(engine, session.model.graph)
+        for parts in each_parts(forecaster, networks, panel, Cuts.at_ends(panel), threads):
+            own = parts.blended(forecaster.weights)
+            rows = slice(done, done + len(own))
+            prediction[rows] = own
+            if level and calibration:
+                margins[rows] = calibration.margins(parts, own, level)
+            done = rows.stop
+    if not level:
+        return Forecast(prediction)
+    floors = np.where(panel.never_negative, 0, -np.inf)[:, None]
+    return Forecast(prediction, np.maximum(prediction - margins, floors), prediction + margins)
+
+
+def _check_columns(forecaster: Forecaster, panel: Panel) -> None:
+    """Refuses a model that reads more than the panel has. The file may be a stranger's."""
+    layout = forecaster.layout
+    uses = (
+        (layout.cycles, len(panel.grid.cycles)),
+        ([column for column, _ in layout.categories], panel.categories.shape[1]),
+        ([column for column, _, _ in layout.numbers], panel.fixed.shape[1]),
+        ([term.column for term in forecaster.effects.terms], panel.known.shape[1]),
+    )
+    if layout.horizon != panel.horizon or any(max(own, default=-1) >= most for own, most in uses):
+        raise InputError("the model is damaged: its inputs do not match its columns")
+
+
+def networks_on(engine: Engine, graph: Graph) -> Networks:
+    """The networks whose weights that engine has."""
+
+    def outputs(inputs: NDArray[np.float32]) -> NDArray[np.float32]:
+        samples = Samples({"x": inputs[:, None, None]}, np.arange(len(inputs)))
+        found = engine.infer(samples, [graph.output], scored=False).outputs[graph.output]
+        return found.reshape(len(inputs), -1)
+
+    return outputs
+
+
+def each_parts(
+    forecaster: Forecaster, networks: Networks, panel: Panel, cuts: Cuts, threads: int
+) -> Iterator[Parts]:
+    """Every model's forecasts from the cuts, in their order and in chunks."""
+    sizes = cuts.lengths + forecaster.layout.width + 8 * panel.horizon
+    starts = np.flatnonzero(np.diff(sizes.cumsum() // CHUNK_VALUES)) + 1
+    for rows in np.split(np.arange(len(sizes)), starts):
+        own = Cuts(cuts.series[rows], cuts.lengths[rows])
+        yield _parts(forecaster, networks, panel, own, threads)
+
+
+def _parts(
+    forecaster: Forecaster, networks: Networks, panel: Panel, cuts: Cuts, threads: int
+) -> Parts:
+    adjusted = without_effects(panel, cuts, forecaster.effects)
+    histories = adjusted.histories
+    ends = Cuts.at_ends(histories)
+    layout = forecaster.layout
+    views = []
+    spreads = []
+    for place, view in enumerate(layout.views):
+        windows = windows_at(histories, ends, layout, np.full(len(histories), place))
+        views.append(windows.forecasts(networks(windows.inputs)))
+        if view.season_decay:
+            spreads.append(windows.spreads(views[-1], layout.lag))
+    made = {NETWORKS: np.mean(views, 0), **local_forecasts(histories, ends, threads)}
+    floors = np.where(histories.never_negative & ~adjusted.lifts.any(1), 0, -np.inf)[:, None]
+    forecasts = {name: np.maximum(adjusted.restored(own), floors) for name, own in made.items()}
+    spread = np.mean(spreads, 0) * adjusted.factors
+    return Parts(forecasts, spread, _sparseness(histories), cuts.lengths[:, None])
+
+
+def _sparseness(histories: Panel) -> Values:
+    """From 0 to 1, by the recent chance of a zero a season after a value that was none.
+
+    So zeros that come with the season, such as those of a shop on Sundays, do not count.
+    """
+    season = histories.season
+    count = max(ZEROS_HISTORY, season)
+    places = histories.offsets[1:, None] + np.arange(-count - season, 0)
+    is_inside = places >= histories.offsets[:-1, None]
+    values = np.where(is_inside, histories.values[np.maximum(places, 0)], np.nan)
+    is_zero = values == 0
+    is_other = abs(values) > 0
+    overall = is_zero.sum(1) / np.maximum((is_zero | is_other).sum(1), 1)
+    lapses = (is_other[:, :count] & is_zero[:, season:]).sum(1)
+    repeats = (is_other[:, :count] & is_other[:, season:]).sum(1)
+    chances = np.minimum((lapses + 4 * overall) / (lapses + repeats + 4), overall)
+    return np.interp(chances, [FEW_ZEROS, MANY_ZEROS], [0, 1])[:, None]
