@@ -12,11 +12,11 @@ from mptrain.tasks.forecast.model.layout import Layout
 from mptrain.tasks.forecast.panel import Panel
 
 LOSS = AbsoluteError(gaps=True)
-MEMBERS = 6
-UNITS = 96
+MEMBERS = 4
+UNITS = 64
 BATCH_SIZE = 128
 RATE = 0.003
-DECAY = 0.1
+DECAY = 0.5
 EPOCHS = 4
 # A run draws so many windows for each value, within these limits.
 WINDOWS_PER_VALUE = 3
@@ -66,8 +66,8 @@ def recipe(settings: Settings, panel: Panel) -> dict[str, Any]:
     if not settings.network.has_layers:
         hidden = f"member_dense:{UNITS}:{MEMBERS}:init_scale=1.5 relu"
         # It starts at zero, so the first forecast is the window's own level and season.
-        last = f"member_dense:{layout.horizon}:init_scale=0:init_bias=0:inputs=relu2,input"
-        chosen["net"] = f"{hidden} {hidden} {last} ensemble"
+        last = f"member_dense:{layout.horizon}:{MEMBERS}:init_scale=0:init_bias=0"
+        chosen["net"] = f"{hidden} {hidden} {last}:inputs=relu2,input ensemble"
     # Networks that train for much longer get worse, so --max-time only ever ends them sooner.
     if not settings.stopping.lengths:
         chosen["epochs"] = float(EPOCHS)
