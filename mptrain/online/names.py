@@ -12,6 +12,7 @@ from mptrain.online.layout import EXAMPLE, EXAMPLE_WORDS, GRADIENTS, WEIGHT
 from mptrain.online.pipeline import KERNELS
 from mptrain.online.workspace import TooWide, Workspace
 from mptrain.runtime.cache import load_kernel
+from mptrain.runtime.segment import new_array
 
 FIND_UNNAMED = "mptrain.online.kernels.expand:find_unnamed"
 
@@ -37,7 +38,9 @@ class Namer:
             size = parse(**given, chunk=chunk, out=self._words, room=room, spans=self._spans)
             if size >= 0:
                 return size
-            self._words = np.empty(2 * room + CHUNK_BYTES, np.int32)
+            self._words = new_array(
+                (2 * room + CHUNK_BYTES,), np.int32, "parsed lines", shared=False
+            )
             self._spans = np.empty_like(self._words)
 
     def _names(self, text: Any, start: int) -> list[bytes]:

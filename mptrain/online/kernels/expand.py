@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mptrain.online.kernels.groups import GROUP, cross_group
+from mptrain.online.kernels.groups import GROUP
+from mptrain.online.kernels.listing import HUGE, TINY, cross_group, mask_group, unzip_group
 from mptrain.online.kernels.memory import (
     as_example,
     as_scratch,
@@ -17,17 +18,11 @@ from mptrain.online.kernels.memory import (
     run_size,
 )
 from mptrain.online.layout import EXAMPLE_WORDS, UNLABELED, UNSEEN_NAMESPACE, EventCode
-from mptrain.runtime.jit import Bytes, Ints, Longs, given, inline, kernel
+from mptrain.runtime.jit import Bytes, Floats, Ints, Longs, given, inline, kernel
 
 CONSTANT = 11650396
 NGRAM_FACTOR = 27942141
 FNV_PRIME = 16777619
-# Between these, a value's square is a normal float32.
-TINY = f32(1.084202e-19)
-HUGE = f32(1.8e19)
-TINY_BITS = TINY.view(np.int32)
-HUGE_BITS = HUGE.view(np.int32)
-UNSIGNED = 2**31 - 1
 
 
 @inline
@@ -117,15 +112,30 @@ def interact(terms: Ints, length: int, scratch: Any, keys: Ints, values: Any, co
 
 
 @inline
-def _gather(
-    settings: Any, words: Ints, scratch: Any, namespace_count: int, keys: Ints, values: Any
-) -> int:
-    """Copy each namespace index's runs side by side, followed by its n-grams."""
+def _copy_run(settings: Any, pairs: Ints, size: int, slots: Ints) -> bool:
+    """List a run's features, and return whether a value is extreme. Up to GROUP - 1 places after
+    them are overwritten, so that short and uneven runs need no branches."""
+    shift = np.int32(settings.shift & 31)
+    mask = np.int32(settings.mask)
+    values = slots + settings.capacity
+    extreme = False
+    for at in range(0, size, GROUP):
+        extreme |= unzip_group(pairs + 2 * at, size - at, slots + at, values + at, shift, mask)
+    return extreme
+
+
+@kernel
+def _regroup(settings: Any, words: Ints, scratch: Any, namespace_count: int, slots: Ints) -> None:
+    """List each namespace index's runs side by side, followed by its n-grams.
+
+    `scratch.sizes` must count the n-grams too. The slots are not yet masked.
+    """
+    values = floats(slots + settings.capacity)
     starts = scratch.starts
     sizes = scratch.sizes
     count = 0
     for rank in range(namespace_count):
-        namespace_index = scratch.order[rank]
+        namespace_index = run_namespace(scratch.order[rank])
         starts[namespace_index] = count
         count += sizes[namespace_index]
         sizes[namespace_index] = 0
@@ -136,55 +146,64 @@ def _gather(
         if not settings.dropped[namespace_index]:
             at = starts[namespace_index] + sizes[namespace_index]
             for index in range(size):
-                keys[at + index] = words[run + 1 + 2 * index]
+                slots[at + index] = words[run + 1 + 2 * index] << settings.shift
                 values[at + index] = floats(words)[run + 2 + 2 * index]
             sizes[namespace_index] += size
         run += 1 + 2 * size
     for rank in range(namespace_count):
-        namespace_index = scratch.order[rank]
+        namespace_index = run_namespace(scratch.order[rank])
         first = i64(starts[namespace_index])
         size = i64(sizes[namespace_index])
         shorter = first
         at = first + size
         for length in range(1, min(size, i64(settings.ngrams[namespace_index]))):
             for index in range(size - length):
-                keys[at + index] = (
-                    keys[shorter + index] * NGRAM_FACTOR + keys[first + index + length]
-                )
+                following = slots[first + index + length]
+                slots[at + index] = slots[shorter + index] * NGRAM_FACTOR + following
                 values[at + index] = 1
             shorter = at
             at = at + size - length
         sizes[namespace_index] = at - first
-    return count
 
 
 @inline
-def _keys_to_slots(settings: Any, slots: Ints, count: int) -> int:
-    """Turn hashes into slots, and return the EventCode that the values call for.
-
-    All is in 32 bits, to fill the vectors.
-    """
-    shift = settings.shift & 31
-    mask = np.int32(settings.mask)
-    # Without their signs, floats are in the order of their bits, with NaN last.
-    bits = slots + settings.capacity
-    least = TINY_BITS
-    most = TINY_BITS
+def _event_of(values: Floats, count: int) -> int:
+    """Return the EventCode that a list with an extreme value calls for."""
     for index in range(count):
-        slots[index] = np.int32(slots[index] << shift) & mask
-        size = np.int32(bits[index] & UNSIGNED)
-        least = min(least, size)
-        most = max(most, size)
-    if most >= HUGE_BITS:
-        return EventCode.HUGE.value
-    return EventCode.TINY.value if least < TINY_BITS else EventCode.NONE.value
+        if not abs(values[index]) < HUGE:
+            return EventCode.HUGE.value
+    return EventCode.TINY.value
+
+
+@kernel
+def _complete(
+    settings: Any, interactions: Ints, scratch: Any, slots: Ints, masked: int, count: int
+) -> bool:
+    """Append the products to `count` features, and mask all slots after the first `masked`.
+
+    Returns whether one of those has an extreme value. A product's low bits depend only on its
+    factors' low bits, so it can be made from their slots as well as from their hashes.
+    """
+    values = floats(slots + settings.capacity)
+    mask = np.int32(settings.mask)
+    while interactions[0]:
+        count = interact(interactions + 1, i64(interactions[0]), scratch, slots, values, count)
+        interactions = interactions + (interactions[0] + 1)
+    extreme = False
+    whole = count - (count - masked) % GROUP
+    for at in range(masked, whole, GROUP):
+        extreme |= mask_group(slots + at, values + at, mask)
+    for at in range(whole, count):
+        slots[at] &= mask
+        extreme |= not TINY <= abs(values[at]) < HUGE
+    return extreme
 
 
 @kernel
 def expand(settings: Any, interactions: Ints, scratch: Ints, words: Ints, slots: Ints) -> int:
     """Fill a list with the slots and values of the example at `words`, and return their count.
 
-    Nothing is written if the count exceeds the capacity. It is UNSEEN_NAMESPACE plus the index for
+    The list is useless if the count exceeds the capacity. It is UNSEEN_NAMESPACE plus the index for
     a namespace that wildcards have not been expanded to yet.
     """
     example = as_example(words)
@@ -193,40 +212,54 @@ def expand(settings: Any, interactions: Ints, scratch: Ints, words: Ints, slots:
     values = floats(slots + settings.capacity)
     run = EXAMPLE_WORDS
     namespace_count = 0
-    count = settings.constant
+    plain = 0
     unseen = 0
+    extreme = False
+    # Most lines are listed as they stand: they have no n-grams, and no index comes back.
+    in_place = True
     while run < example.tag_start:
         namespace_index = run_namespace(words[run])
         size = run_size(words[run])
         if not settings.dropped[namespace_index]:
-            unseen = (
-                UNSEEN_NAMESPACE + namespace_index if settings.unseen[namespace_index] else unseen
-            )
+            if settings.unseen[namespace_index]:
+                unseen = UNSEEN_NAMESPACE + namespace_index
             if sizes[namespace_index] == 0:
                 tables.order[namespace_count] = namespace_index
+                tables.starts[namespace_index] = plain
                 namespace_count += 1
+            in_place &= tables.starts[namespace_index] + sizes[namespace_index] == plain
+            in_place &= settings.ngrams[namespace_index] == 1
+            if in_place and plain + size + GROUP <= settings.capacity:
+                extreme |= _copy_run(settings, words + (run + 1), size, slots + plain)
+            else:
+                in_place = False
             sizes[namespace_index] += size
+            plain += size
         run += 1 + 2 * size
-    for rank in range(namespace_count):
-        namespace_index = tables.order[rank]
-        size = with_ngrams(i64(sizes[namespace_index]), i64(settings.ngrams[namespace_index]))
-        sizes[namespace_index] = min(size, 2**30)
-        count += size
-    count = unseen or i64(
-        min(count + interaction_features(interactions, sizes), UNSEEN_NAMESPACE - 1.0)
-    )
+    if not in_place:
+        plain = 0
+        for rank in range(namespace_count):
+            namespace_index = run_namespace(tables.order[rank])
+            size = with_ngrams(i64(sizes[namespace_index]), i64(settings.ngrams[namespace_index]))
+            sizes[namespace_index] = min(size, 2**30)
+            plain += size
+    count = plain + settings.constant
+    if interactions[0] or not in_place:
+        count = i64(min(count + interaction_features(interactions, sizes), UNSEEN_NAMESPACE - 1.0))
+    count = unseen or count
     if count <= settings.capacity:
-        count = _gather(settings, words, tables, namespace_count, slots, values)
+        if not in_place:
+            _regroup(settings, words, tables, namespace_count, slots)
         if settings.constant:
-            slots[count] = CONSTANT
-            values[count] = 1
-            count += 1
-        while interactions[0]:
-            count = interact(interactions + 1, i64(interactions[0]), tables, slots, values, count)
-            interactions = interactions + (interactions[0] + 1)
-        example.learn_event = _keys_to_slots(settings, slots, count)
+            slots[plain] = (CONSTANT << settings.shift) & settings.mask
+            values[plain] = 1
+            plain += 1
+        if count > plain or not in_place:
+            masked = plain if in_place else 0
+            extreme |= _complete(settings, interactions, tables, slots, masked, plain)
+        example.learn_event = _event_of(values, count) if extreme else EventCode.NONE.value
     for rank in range(namespace_count):
-        sizes[tables.order[rank]] = 0
+        sizes[run_namespace(tables.order[rank])] = 0
     return count
 
 

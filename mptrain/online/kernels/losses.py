@@ -9,6 +9,8 @@ from mptrain.runtime.jit import inline, kernel
 
 SMALL_STEP = 1e-6
 POISSON_LIMIT = 44.0
+# Below this margin, the logistic loss does not round to 0.
+SURE_MARGIN = 16.0
 
 
 @inline
@@ -54,6 +56,15 @@ def loss_of(settings: Any, prediction: float, label: float) -> float:
         prediction = min(max(prediction, -POISSON_LIMIT), POISSON_LIMIT)
         return 2 * (label * (math.log(label + 1e-6) - prediction) - label + math.exp(prediction))
     return error * error
+
+
+@inline
+def has_loss(settings: Any, prediction: float, label: float) -> bool:
+    """Return whether there is anything to learn from a prediction."""
+    is_logistic = settings.loss == layout.LOGISTIC and abs(label) == 1
+    if is_logistic and label * prediction < SURE_MARGIN:
+        return True
+    return bool(f32(loss_of(settings, prediction, label)) > 0)
 
 
 @kernel

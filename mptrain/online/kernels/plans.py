@@ -6,7 +6,7 @@ one's value times its rate.
 
 from typing import Any
 
-from mptrain.online.kernels.losses import loss_of, slope_of
+from mptrain.online.kernels.losses import has_loss, slope_of
 from mptrain.online.kernels.memory import (
     LearnerState,
     as_pending,
@@ -70,7 +70,7 @@ def make_plan(learner: LearnerState, start: Ints, plan: Floats, sums: Doubles) -
         sums[2 * offset + 1] = 0
         score = f64(floats(start + PENDING_WORDS)[offset])
         target = target_of(settings, offset, f64(entry.label))
-        if not (entry.importance > 0 and f32(loss_of(settings, score, target)) > 0):
+        if not (entry.importance > 0 and has_loss(settings, score, target)):
             continue
         table = learner.table + SLOT_FLOATS * offset
         factors = plan + used
@@ -108,7 +108,7 @@ def follow_plan(learner: LearnerState, start: Ints, plan: Floats, sums: Doubles)
         score = f64(floats(start + PENDING_WORDS)[offset])
         target = target_of(settings, offset, f64(entry.label))
         widen_range(learner, target)
-        if not f32(loss_of(settings, score, target)) > 0:
+        if not has_loss(settings, score, target):
             continue
         slope = slope_of(settings, score, target)
         sensitivity = 1.0

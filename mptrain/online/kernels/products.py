@@ -8,8 +8,9 @@ Each free factor meets every fixed feature, so its slot is in the list once for 
 import math
 from typing import Any
 
-from mptrain.online.kernels.expand import CONSTANT, TINY, interact, interaction_features
+from mptrain.online.kernels.expand import CONSTANT, interact, interaction_features
 from mptrain.online.kernels.factors import Listed, factors_of
+from mptrain.online.kernels.listing import TINY
 from mptrain.online.kernels.memory import (
     LearnerState,
     as_pair,

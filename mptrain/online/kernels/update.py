@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from mptrain.online.kernels.losses import invariant_step, loss_of, slope_of
+from mptrain.online.kernels.losses import has_loss, invariant_step, slope_of
 from mptrain.online.kernels.memory import (
     LearnerState,
     f32,
@@ -116,7 +116,7 @@ def train(
         target = target_of(settings, offset, label)
         widen_range(learner, target)
         score = f64(scores[offset])
-        if not f32(loss_of(settings, score, target)) > 0:
+        if not has_loss(settings, score, target):
             continue
         slope = slope_of(settings, score, target)
         squared_slope = f64(squared_slope_of(slope, importance))

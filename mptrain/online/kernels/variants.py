@@ -3,7 +3,6 @@
 from typing import Any
 
 from mptrain.online.kernels import memory
-from mptrain.online.kernels.expand import HUGE
 from mptrain.online.kernels.factors import (
     Listed,
     fix_factors,
@@ -12,7 +11,8 @@ from mptrain.online.kernels.factors import (
     slot_floats,
 )
 from mptrain.online.kernels.ftrl import coin_bets, coin_predict, coin_update, ftrl_update
-from mptrain.online.kernels.losses import loss_of, slope_of
+from mptrain.online.kernels.listing import HUGE
+from mptrain.online.kernels.losses import has_loss, slope_of
 from mptrain.online.kernels.memory import LearnerState, as_example, f32, f64, floats, i64
 from mptrain.online.kernels.products import adapt_merged, list_products, merging_pays, room_needed
 from mptrain.online.kernels.scoring import admit, is_held, record_results, set_score
@@ -94,7 +94,7 @@ def _visit(
     elif learns and settings.rule == FTRL:
         slope = importance * slope_of(settings, score, target)
         overflow = ftrl_update(settings, table, slots, count, ahead, f32(slope))
-    elif learns and f32(loss_of(settings, score, target)) > 0:
+    elif learns and has_loss(settings, score, target):
         slope = slope_of(settings, score, target)
         squared_slope = squared_slope_of(slope, importance)
         sensitivity = 1.0

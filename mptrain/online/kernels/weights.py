@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from mptrain.online import layout
-from mptrain.online.kernels.adaptive import adapt_group, all_differ
-from mptrain.online.kernels.expand import TINY
-from mptrain.online.kernels.groups import GROUP
+from mptrain.online.kernels.adaptive import adapt_group, new_sums, totals_of
+from mptrain.online.kernels.groups import GROUP, all_differ, distinct_slots
+from mptrain.online.kernels.listing import TINY
 from mptrain.online.kernels.memory import LearnerState, as_scratch, f32, feature_list, floats, i64
 from mptrain.online.layout import (
     GRADIENTS,
@@ -53,20 +53,16 @@ def _adapt(
     values: Floats,
     count: int,
     squared_slope: Any,
-    sums: tuple[Any, Any],
-    usual: bool,
     store: bool,
 ) -> tuple[Any, Any]:
-    """Update each slot's accumulators and rate; add to the sums of x²·rate and of (x/scale)².
-
-    `usual` is a constant in each caller, so that the default mode gets a loop without tests.
-    """
-    adaptive = usual or settings.adaptive > 0
-    normalized = usual or settings.normalized > 0
-    roots = usual or settings.power == 0.5
+    """Update each slot's accumulators and rate; return the sums of x²·rate and of (x/scale)²."""
+    adaptive = settings.adaptive > 0
+    normalized = settings.normalized > 0
+    roots = settings.power == 0.5
     power = f32(-settings.power)
     exponent = f32(2 * settings.exponent)
-    sensitivity, norm = sums
+    sensitivity = ZERO
+    norm = ZERO
     for index in range(count):
         slot = table + SLOT_FLOATS * slots[index]
         size = max(abs(values[index]), TINY)
@@ -82,7 +78,7 @@ def _adapt(
             if size > scale:
                 if store:
                     if scale > 0:
-                        factor = scale / size if usual else f32((size / scale) ** exponent)
+                        factor = f32((size / scale) ** exponent)
                         slot[WEIGHT] *= min(factor, ONE)
                     slot[SCALE] = size
                 scale = size
@@ -92,8 +88,7 @@ def _adapt(
                 rate *= inverse if adaptive else inverse * inverse
             else:
                 rate *= f32(scale**exponent)
-        if not usual:
-            rate = min(rate, LARGEST)
+        rate = min(rate, LARGEST)
         if store:
             slot[RATE] = rate
         sensitivity += square * rate
@@ -107,6 +102,12 @@ def _fetch_pair(table: Floats, ahead: Ints) -> None:
 
 
 @inline
+def fetch_half_group(table: Floats, ahead: Ints) -> None:
+    _fetch_pair(table, ahead)
+    _fetch_pair(table, ahead + 2)
+
+
+@inline
 def _term(table: Floats, slots: Ints, values: Floats, index: int) -> Any:
     return values[index] * table[SLOT_FLOATS * slots[index] + WEIGHT]
 
@@ -116,12 +117,13 @@ def _predict(table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints
     total = ZERO
     whole = count & -4
     for at in range(0, whole, 4):
-        prefetch(table + SLOT_FLOATS * ahead[at >> 2], 2)
+        _fetch_pair(table, ahead + (at >> 1))
         total += _term(table, slots, values, at)
         total += _term(table, slots, values, at + 1)
         total += _term(table, slots, values, at + 2)
         total += _term(table, slots, values, at + 3)
     for at in range(whole, count):
+        prefetch(table + SLOT_FLOATS * ahead[at - (whole >> 1)], 2)
         total += _term(table, slots, values, at)
     return total
 
@@ -138,12 +140,9 @@ def _move(table: Floats, slots: Ints, values: Floats, index: int, update: Any) -
 
 
 @inline
-def _step_unchecked(
-    table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, update: Any
-) -> None:
+def _step_unchecked(table: Floats, slots: Ints, values: Floats, count: int, update: Any) -> None:
     whole = count & -4
     for at in range(0, whole, 4):
-        prefetch(table + SLOT_FLOATS * ahead[at >> 2], 2)
         _move(table, slots, values, at, update)
         _move(table, slots, values, at + 1, update)
         _move(table, slots, values, at + 2, update)
@@ -154,11 +153,9 @@ def _step_unchecked(
 
 @inline
 def _step_while_finite(
-    table: Floats, slots: Ints, values: Floats, start: int, count: int, ahead: Ints, update: Any
+    table: Floats, slots: Ints, values: Floats, start: int, count: int, update: Any
 ) -> int:
     for index in range(start, count):
-        if index & 3 == 0:
-            prefetch(table + SLOT_FLOATS * ahead[index >> 2], 2)
         slot = table + SLOT_FLOATS * slots[index]
         weight = _stepped(slot, values[index], update)
         if not abs(weight) <= LARGEST:
@@ -168,12 +165,12 @@ def _step_while_finite(
 
 
 @kernel
-def _step(table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, update: Any) -> bool:
+def _step(table: Floats, slots: Ints, values: Floats, count: int, update: Any) -> bool:
     """Step the weights. Returns whether one would have overflowed; that one stays as it was."""
     overflow = False
     index = 0
     while index < count:
-        index = _step_while_finite(table, slots, values, index, count, ahead, update)
+        index = _step_while_finite(table, slots, values, index, count, update)
         overflow |= index < count
         index += 1
     return overflow
@@ -181,18 +178,22 @@ def _step(table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, u
 
 @kernel
 def _adapt_usual(
-    settings: Any, table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, amount: Any
+    table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, amount: Any
 ) -> tuple[Any, Any]:
-    sums = ZERO, ZERO
-    for at in range(0, count, GROUP):
-        _fetch_pair(table, ahead + (at >> 1))
-        _fetch_pair(table, ahead + ((at >> 1) + 2))
-        if at + GROUP <= count and all_differ(slots + at):
-            sums = adapt_group(table, slots + at, values + at, amount, sums)
-        else:
-            size = min(GROUP, count - at)
-            sums = _adapt(settings, table, slots + at, values + at, size, amount, sums, True, True)
-    return sums
+    sums = new_sums()
+    at = 0
+    while at < count:
+        # Whole groups have a loop of their own, in which the size is a constant.
+        while at + GROUP <= count and all_differ(slots + at):
+            fetch_half_group(table, ahead + (at >> 1))
+            adapt_group(table, slots + at, values + at, GROUP, amount, sums)
+            at += GROUP
+        if at < count:
+            fetch_half_group(table, ahead + (at >> 1))
+            size = distinct_slots(slots + at, count - at)
+            adapt_group(table, slots + at, values + at, size, amount, sums)
+            at += size
+    return totals_of(sums)
 
 
 @kernel
@@ -204,27 +205,27 @@ def slot_loop(
     `amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP.
     ADAPTED_STEP is a STEP straight after an ADAPT of the same list.
 
-    Memory answers only so many requests at a time, so each of the usual three loops asks for a
-    share of the next example's slots: the first quarter, the middle half, and the last quarter.
+    Memory answers only so many requests at a time, so PREDICT asks for the first half of the next
+    example's slots, and ADAPT for the second. From STEP a request would often come too late.
     """
     values = floats(slots + settings.capacity)
-    quarter = count >> 2
+    half = count >> 1
     usual = settings.adaptive and settings.normalized and settings.power == 0.5
     if phase == ADAPTED_STEP and usual and abs(amount) < SAFE_UPDATE and not settings.hogwild:
-        _step_unchecked(table, slots, values, count, ahead + (count - quarter), amount)
+        _step_unchecked(table, slots, values, count, amount)
         return ZERO, ZERO
     if phase >= STEP:
-        overflow = _step(table, slots, values, count, ahead + (count - quarter), amount)
+        overflow = _step(table, slots, values, count, amount)
         return ONE if overflow else ZERO, ZERO
     if phase == ADAPT and usual:
-        return _adapt_usual(settings, table, slots, values, count, ahead + quarter, amount)
+        return _adapt_usual(table, slots, values, count, ahead + half, amount)
     # Where those loops will not all run, this one asks for the rest.
     if (phase == PREDICT and not settings.training) or phase == ADAPT:
-        for index in range(quarter, count):
+        for index in range(half, count):
             prefetch(table + SLOT_FLOATS * ahead[index], 2)
     if phase != PREDICT:
         store = phase == ADAPT
-        return _adapt(settings, table, slots, values, count, amount, (ZERO, ZERO), False, store)
+        return _adapt(settings, table, slots, values, count, amount, store)
     if amount == 0:
         return _predict(table, slots, values, count, ahead), ZERO
     total = ZERO
