@@ -137,7 +137,10 @@ def load_after(
     if settings.stopping.metric in RANKINGS:
         validation.check_rankable(settings.stopping.metric, parts.val)
     if log.isEnabledFor(logging.INFO):
-        inputs.describe_inputs(parts, task.describe(preprocessing))
+        task.describe_inputs(parts)
+        for other in named_tasks().values():
+            if line := other.hint(sources["data"], read_options, parts.train):
+                log.info(line)
     return parts
 
 

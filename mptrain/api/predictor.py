@@ -17,7 +17,7 @@ from mptrain.inference.forks import gate
 from mptrain.inference.metrics import decisions
 from mptrain.inference.outputs import each_batch
 from mptrain.inference.quick import QuickPredictor
-from mptrain.inference.requests import Request
+from mptrain.inference.requests import Request, Writers
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model, read_model
 from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
@@ -40,6 +40,8 @@ def task_for(model: Model, request: Request) -> Task:
     task = task_of_model(model)
     graph = model.graph
     layer = request.layer
+    if layer is not None:
+        task.check_use("--layer")
     if layer is not None and (layer not in graph.layers or layer in graph.loss_layers):
         listed = ", ".join(name for name in graph.layers if name not in graph.loss_layers)
         raise InputError(f"the model has no layer {layer!r} with values, only: {listed}")
@@ -54,9 +56,15 @@ def task_for(model: Model, request: Request) -> Task:
     return task
 
 
+def check_source(task: Task, source: Source) -> None:
+    if source is None and not task.keeps_data:
+        raise InputError("--data is needed")
+
+
 def predict(session: InferenceSession, request: Request) -> Generator[PredictionBatch, None, None]:
     """The predictions, or a layer's values, in parts: N×values, or N×H×W×C."""
     task = task_for(session.model, request)
+    check_source(task, request.source)
     return each_batch(session, request) if request.layer else task.outputs(session, request)
 
 
@@ -77,10 +85,8 @@ def check_one_size(
         )
 
 
-def _as_columns(data: Source, model: Model) -> Source:
+def _as_columns(data: Source) -> Source:
     """The data as columns, if it is a table's row as a dict of cells, or a list of such rows."""
-    if not model.preprocessing.table:
-        return data
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
         return {name: [row.get(name) for row in data] for name in names}
@@ -104,7 +110,7 @@ class Predictor:
         self._open(read_model(path), workers, int8)
 
     def _open(self, model: Model, workers: int | None, int8: bool = False) -> None:
-        task_of_model(model)  # Refuses an unknown one now.
+        self._reads_tables = task_of_model(model).reads_tables(model)
         self._session = InferenceSession(model, workers, keeps_workers=bool(workers), int8=int8)
         self._quick = QuickPredictor(self._session)
 
@@ -172,10 +178,10 @@ class Predictor:
         return np.array(model.classes)[chosen]
 
     def predict(
-        self, data: Source, *, layer: str | None = None, crops: int = 1, **options: Any
+        self, data: Source = None, *, layer: str | None = None, crops: int = 1, **options: Any
     ) -> np.ndarray:
         """Float32 class probabilities, values or N×H×W×C images; or the values at `layer`."""
-        data = _as_columns(data, self._session.model)
+        data = self._source(data)
         is_plain = layer is None and crops == 1 and not options
         if is_plain and (predictions := self._quick.predict(data)) is not None:
             return predictions
@@ -189,15 +195,31 @@ class Predictor:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def predict_interval(
-        self, data: Source, level: float = 0.9, **options: Any
+        self, data: Source = None, level: float = 0.9, **options: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper ends of a regression's intervals, each shaped as `predict`'s."""
         read_options = read_options_from(options, INPUT_SETTINGS)
-        data = _as_columns(data, self._session.model)
-        batches = predict(self._session, Request(data, read_options, interval=level))
+        batches = predict(self._session, Request(self._source(data), read_options, interval=level))
         with gate.predicting(), closing(batches):
             lower, upper = np.concatenate([batch.ends or () for batch in batches], 1)
         return lower, upper
+
+    def predict_table(
+        self, data: Source = None, *, interval: float | None = None, **options: Any
+    ) -> dict[str, np.ndarray]:
+        """The columns that `mptrain predict` writes, by name: `pandas.DataFrame` takes them."""
+        read_options = read_options_from(options, INPUT_SETTINGS)
+        request = Request(self._source(data), read_options, interval=interval)
+        task = task_for(self._session.model, request)
+        check_source(task, data)
+        if not task.products(self._session.model).rows:
+            raise InputError("this model makes images, and no table: use predict")
+        with gate.predicting():
+            parts = [dict(own) for own in task.predict(self._session, request, Writers())]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _source(self, data: Source) -> Source:
+        return _as_columns(data) if self._reads_tables else data
 
     def evaluate(
         self,

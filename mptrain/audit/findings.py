@@ -58,8 +58,9 @@ class Audit:
         self.table = None
         if run.inputs and table and table.target:
             self.table = RunTable(run, id_column)
-        self.wrong_labels = self._wrong_labels()
-        self.copies = self._copies(run.inputs.train) if run.inputs else None
+        applies = "audit" not in run.task.refusals
+        self.wrong_labels = self._wrong_labels() if applies else None
+        self.copies = self._copies(run.inputs.train) if run.inputs and applies else None
         self.giveaways = _giveaways(self.table) if self.table else None
 
     @property

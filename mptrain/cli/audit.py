@@ -93,6 +93,7 @@ def main(arguments: list[str]) -> int:
     if flags.pictures:
         check_place("--pictures", flags.pictures, ".png")
     run = StoredRun(flags.model, flags.data, flags.workers)
+    run.task.check_use("audit")
     sheet = _sheet_path(flags, run)
     audit = Audit(run, flags.id)
     findings = audit.findings

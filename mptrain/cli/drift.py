@@ -13,6 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.api.inputs import read_options_of as training_options
+from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, source_of
 from mptrain.cli.eval import print_table, read_options_of
 from mptrain.cli.flags import add_settings
@@ -166,6 +167,7 @@ def main(arguments: list[str]) -> int:
     flags = _parser().read(arguments)
     _check(flags)
     session = InferenceSession(read_model(flags.model), flags.workers)
+    task_of_model(session.model).check_use("drift")
     preprocessing = session.model.preprocessing
     if not preprocessing.table:
         raise InputError("drift compares the columns of tables, and this model was trained on none")

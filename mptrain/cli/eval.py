@@ -39,12 +39,12 @@ def add_verdict_flags(parser: Parser) -> None:
     add("--precision", type=float, metavar="X", help="or be right so often in naming it")
 
 
-def model_parser(command: str, description: str | None) -> Parser:
+def model_parser(command: str, description: str | None, needs_data: bool = True) -> Parser:
     """A parser with the flags of every command that runs a model on data."""
     parser = Parser(command, description)
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model file, or a run folder")
-    add("--data", metavar="PATH", required=True, help="in any of train's formats; - is stdin")
+    add("--data", metavar="PATH", required=needs_data, help="in any of train's formats; - is stdin")
     add_verdict_flags(parser)
     size = parser.add_mutually_exclusive_group().add_argument
     size("--shape", metavar="HxWxC", help="the model's own: resize all images to it")
@@ -130,8 +130,9 @@ def main(arguments: list[str]) -> int:
         with rejects.written():
             facts = report(session, request_of(flags, read_options)) | rejects.facts
     tables = [] if flags.print_json else _take_tables(facts)
-    is_rmse = task_of_model(session.model).reports_rmse(session.model)
-    print_scores(facts, flags.print_json, is_rmse)
+    task = task_of_model(session.model)
+    facts = facts if flags.print_json else task.shown_scores(facts)
+    print_scores(facts, flags.print_json, task.reports_rmse(session.model))
     for table in tables:
         print_table(table)
     return 0

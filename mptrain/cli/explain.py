@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.api.inputs import read_options_of as training_options
+from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.eval import read_options_of
 from mptrain.cli.flags import add_settings
@@ -156,6 +157,7 @@ def main(arguments: list[str]) -> int:
     flags.id = tuple(dict.fromkeys(flags.id or ()))
     _check(flags)
     session = InferenceSession(read_model(flags.model), flags.workers, flags.cpus)
+    task_of_model(session.model).check_use("explain")
     explanation.columns_of(session.model)
     parts = _reasons(session, flags) if flags.reasons else _importance(session, flags)
     # Whatever is refused is refused before anything is written.

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.outputs import check_inputs_kept, check_out
 from mptrain.errors import InputError, import_extra
@@ -42,7 +43,9 @@ def main(arguments: list[str]) -> int:
     import_extra("onnx", "onnx")
     from mptrain.export.onnx_model import describe, to_onnx
 
-    exported = to_onnx(read_model(flags.model), flags.layer, flags.dtype, flags.raw_columns)
+    model = read_model(flags.model)
+    task_of_model(model).check_use("export")
+    exported = to_onnx(model, flags.layer, flags.dtype, flags.raw_columns)
     with write_whole(out) as file:
         file.write(exported.SerializeToString())
     inputs = describe(exported.graph.input)

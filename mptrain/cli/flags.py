@@ -68,7 +68,8 @@ def _add_flag(group: argparse._ActionsContainer, key: str, default: Any) -> None
         text = f"{', '.join(allowed[:-1])} or {allowed[-1]}: {text}"
     if default:
         text += f" (default {default})"
-    action = "append" if key in COLUMN_LISTS else "store"
+    adds_up = key in COLUMN_LISTS or any(key in own.lists for own in task_groups())
+    action = "append" if adds_up else "store"
     group.add_argument(flag(key), action=action, metavar=value_name, help=text)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mptrain.api.inputs import load_inputs
 from mptrain.api.settings import check_machine, resolve
-from mptrain.api.tasks import task_of_data
+from mptrain.api.tasks import task_asked_for, task_of_data
 from mptrain.cli.common import print_result
 from mptrain.cli.flags import settings_of
 from mptrain.cli.train import make_parser
@@ -37,6 +37,7 @@ def main(arguments: list[str]) -> int:
     flags.stream = True  # Only a few samples are read.
     settings = settings_of(flags)
     check_machine(settings)
+    task_asked_for(settings).check_use("gradcheck")
     data = load_inputs(settings).train
     # A config's batch is for training; a large one would only blur the differences.
     batch_size = settings.optimizer.batch_size if flags.batch_size else None

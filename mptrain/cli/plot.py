@@ -4,6 +4,7 @@ importance and dependence."""
 
 import argparse
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,13 @@ from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
 
 ON_DATA = tuple(dict.fromkeys(kind for task in all_tasks() for kind in task.plot_kinds))
 KINDS = ("curves", "sweep", "filters", *ON_DATA)
-MAX_COLUMNS = 24
+# By each flag that names what to draw: its help, and its kinds.
+PICKS = {
+    pick: list(dict.fromkeys(k for t in all_tasks() for k, p in t.plot_picks.items() if p == pick))
+    for task in all_tasks()
+    for pick in task.plot_picks.values()
+}
+MAX_PICKS = 24
 SUFFIXES = (".png", ".svg", ".pdf")
 READING = INPUT_SETTINGS + TARGET_SETTINGS
 
@@ -43,7 +50,7 @@ def _input_files(flags: argparse.Namespace) -> list[NamedPath]:
 
 def _data(flags: argparse.Namespace, model: Model) -> Dataset:
     """The data in --data, or else the run's test data, or else its validation data."""
-    if flags.data:
+    if flags.data or task_of_model(model).keeps_data:
         given = {key: getattr(flags, key) for key in READING}
         read_options = read_options_from(given, READING, id_column=flags.id)
         return task_of_model(model).read_more(flags.data, model, read_options)
@@ -73,19 +80,45 @@ def _draw(flags: argparse.Namespace) -> Any:
     task = task_of_model(model)
     task.check_plot(flags.kind, model)
     session = InferenceSession(model, flags.workers)
-    return task.plot(flags.kind, session, _data(flags, model), flags.column or [])
+    return task.plot(flags.kind, session, _data(flags, model), _picks(flags))
+
+
+def _picks(flags: argparse.Namespace) -> list[str]:
+    picked = []
+    for (key, _), kinds in PICKS.items():
+        names = getattr(flags, key) or []
+        if names and (flags.kind not in kinds or len(names) > MAX_PICKS):
+            raise InputError(
+                f"--{key} needs --kind {' or '.join(kinds)}, which draws at most {MAX_PICKS}"
+            )
+        picked += names
+    return picked
+
+
+def _usual_kind(folders: list[Path]) -> str:
+    first, *more = folders
+    if more:
+        return "curves"
+    if (first / "results.csv").exists():
+        return "sweep"
+    with suppress(InputError):  # Curves need no model.
+        task = task_of_model(read_model(first))
+        if task.keeps_data:
+            return task.plot_kinds[0]
+    return "curves"
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser("plot", __doc__)
     add = parser.add_argument
     add("folders", nargs="+", type=Path, metavar="DIR", help="of runs or a sweep; or a model file")
-    add("--kind", choices=KINDS, help="by default sweep for a sweep, and otherwise curves")
+    add("--kind", choices=KINDS, help="by default sweep for a sweep, and for most runs curves")
     add("--out", type=Path, metavar="FILE", help=".png, .svg or .pdf; by default KIND.png")
     parser.add_overwrite()
     add("--data", metavar="PATH", help="by default, the run's test or validation data")
     add("--id", metavar="COLUMN", help="of a table in --data: what names the mistakes")
-    add("--column", action="append", metavar="NAME", help="for dependence; may be repeated")
+    for key, text in PICKS:
+        add(f"--{key}", action="append", metavar="NAME", help=f"{text}; may be repeated")
     add(
         "--result", metavar="COLUMN", help="of a sweep's results.csv; by default, what jobs rank by"
     )
@@ -94,16 +127,13 @@ def main(arguments: list[str]) -> int:
     for folder in flags.folders:
         if not os.path.exists(folder):
             raise InputError(f"{folder} does not exist")
-    first, *more = flags.folders
-    usual = "sweep" if not more and (first / "results.csv").exists() else "curves"
-    kind = flags.kind or usual
+    kind = flags.kind or _usual_kind(flags.folders)
     flags.kind = kind
-    if more and kind != "curves":
+    if flags.folders[1:] and kind != "curves":
         raise InputError(f"--kind {kind} takes one folder")
     if flags.data and kind not in ON_DATA:
         raise InputError(f"--data needs --kind {', '.join(ON_DATA[:-1])} or {ON_DATA[-1]}")
-    if flags.column and (kind != "dependence" or len(flags.column) > MAX_COLUMNS):
-        raise InputError(f"--column needs --kind dependence, which draws at most {MAX_COLUMNS}")
+    _picks(flags)
     if flags.id and not flags.data:
         raise InputError("--id needs --data")
     if flags.result and kind != "sweep":

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from mptrain.api.predictor import predict, task_for
+from mptrain.api.predictor import check_source, predict, task_for
 from mptrain.cli.array_writer import is_prediction_array, write_array
 from mptrain.cli.common import Parser, print_result, source_of
 from mptrain.cli.eval import model_parser, read_options_of, request_of, session_of
@@ -39,7 +39,7 @@ log = logging.getLogger("mptrain")
 
 
 def _parser() -> Parser:
-    parser = model_parser("predict", __doc__)
+    parser = model_parser("predict", __doc__, needs_data=False)
     parser.add_argument("--out", type=Path, metavar="PATH", help="by default, CSV on stdout")
     parser.add_argument("--json-lines", action="store_true", help="print JSON lines, and not CSV")
     parser.add_argument("--layer", metavar="NAME", help="write this layer's values instead")
@@ -101,8 +101,9 @@ def _check(flags: argparse.Namespace, model: Model, products: Products, form: st
         check_out(flags, is_prediction_array)
     elif form == "table":
         layers = list(model.graph.layers) if flags.layer else []
-        check_out(flags, lambda path: is_prediction_table(path, flags.id, layers))
-    if not isinstance(flags.data, Pipe):
+        ids = (*flags.id, *products.keys)
+        check_out(flags, lambda path: is_prediction_table(path, ids, layers))
+    if flags.data is not None and not isinstance(flags.data, Pipe):
         check_image_outputs(flags, flags.out if form == "images" else None)
 
 
@@ -123,7 +124,8 @@ def _with_distinct_names(parts: Iterable[Columns], ids: tuple[str, ...]) -> Iter
 def main(arguments: list[str]) -> int:
     flags = _parser().read(arguments)
     flags.id = tuple(dict.fromkeys(flags.id or ()))
-    flags.data = source_of(flags.data, is_answered=not flags.print_json or bool(flags.out))
+    if flags.data is not None:
+        flags.data = source_of(flags.data, is_answered=not flags.print_json or bool(flags.out))
     outputs = [("--out", flags.out), ("--error-maps", flags.error_maps)]
     check_inputs_kept(flags, [*outputs, ("--rejects", flags.rejects)])
     with closing(session_of(flags)) as session:
@@ -142,6 +144,9 @@ def _predict(flags: argparse.Namespace, session: InferenceSession, rejects: Reje
     )
     request = request_of(flags, options)
     task = task_for(session.model, request)
+    check_source(task, flags.data)
+    if flags.id:
+        task.check_use("--id")
     products = Products() if flags.layer else task.products(session.model)
     form = _form(flags.out, products)
     _check(flags, session.model, products, form)

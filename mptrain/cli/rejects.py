@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser
 from mptrain.cli.outputs import head_rows
 from mptrain.cli.writers import Write, form_of, output_file, table_writer
@@ -45,6 +46,7 @@ class Rejects:
         self._is_predicted = hasattr(flags, "out")
         if not self._path:
             return
+        task_of_model(model).check_use("--rejects")
         if not model.preprocessing.table:
             raise InputError("--rejects is for tables: --skip-bad leaves out unreadable images")
         if not self._path.parent.is_dir():

@@ -8,6 +8,7 @@ from typing import Any
 
 from mptrain.api.run import run_training
 from mptrain.api.settings import check_machine
+from mptrain.api.tasks import task_asked_for
 from mptrain.cli.common import Parser, stop_signals
 from mptrain.cli.flags import TRAIN_HELP, HelpFormatter, add_settings, settings_of
 from mptrain.cli.scores import print_scores
@@ -65,7 +66,8 @@ def train_and_print(settings: Settings) -> int:
     if result["stopped"] == "signal":
         log.warning(_after_stop(result, Path(settings.output.out or "")))
     if not ranks.rank:
-        print_scores(result, settings.output.print_json)
+        as_json = settings.output.print_json
+        print_scores(result if as_json else task_asked_for(settings).shown_scores(result), as_json)
     return 128 + signals[0] if signals else 0
 
 

@@ -60,6 +60,7 @@ class Products(NamedTuple):
     images: str | None = None  # What its pictures for --out are called, such as "masks".
     maps: bool = False  # Whether it has pictures for --error-maps.
     exact: bool = False  # Whether a lossy format would spoil the pictures.
+    keys: tuple[str, ...] = ()  # The columns that begin each row unasked, as those of --id do.
 
 
 class Picture(NamedTuple):

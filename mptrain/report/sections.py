@@ -1,17 +1,19 @@
 """The sections of the page of a run, and of a sweep."""
 
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 from mptrain.audit import photos
 from mptrain.audit.findings import Audit, disagree
 from mptrain.audit.stored import StoredRun
 from mptrain.report.behaviour import behaviour
-from mptrain.report.page import Html, command, gallery, section, table, tag
+from mptrain.report.page import Html, chart, command, gallery, section, table, tag
 from mptrain.report.reading import reading
 from mptrain.report.repeat import repeating_command
 from mptrain.report.scores import Scores, noun, sentence
 from mptrain.sweep.results.tables import Tables, cell_text
+from mptrain.tasks.base import Section
 
 MAX_LISTED = 12
 MAX_RANKED = 20
@@ -27,6 +29,9 @@ PURPOSES = {
 
 def of_run(audit: Audit) -> list[Html]:
     run = audit.run
+    with closing(run.session(run.model)) as session:
+        if own := run.task.sections(session, run.result if run.is_finished else {}):
+            return [part for each in own for part in _of_task(each)]
     scores = Scores(run)
     task = run.task.describe(run.model.preprocessing)
     version = run.result.get("version")
@@ -44,6 +49,12 @@ def of_run(audit: Audit) -> list[Html]:
         *behaviour(audit),
         *reading(audit),
     ]
+
+
+def _of_task(own: Section) -> list[Html]:
+    parts = [tag("p", text) for text in own.paragraphs]
+    parts += [table(own.header, own.rows)] if own.rows else []
+    return section(own.title, parts + [chart(draw, caption) for draw, caption in own.charts])
 
 
 def _purpose(run: StoredRun) -> str:

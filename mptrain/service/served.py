@@ -26,7 +26,6 @@ from mptrain.service.batcher import Batcher
 from mptrain.service.messages import PNG, Answer, Refusal, Rows, Upload, json_answer, rows_of
 from mptrain.tasks.supervised.evaluation import settled
 from mptrain.tasks.supervised.task import Supervised
-from mptrain.tasks.table.intervals import check_interval
 
 # The numbers in one answer. As JSON, they take about 100 MB to make.
 MAX_ANSWER_VALUES = 2**20
@@ -41,12 +40,15 @@ class ServedModel:
         self._session = session
         self._task = task_for(model, request)
         self._products = self._task.products(model)
+        self._reads_tables = self._task.reads_tables(model)
         self._request = request
         self._readers = readers
         self._plain: plain_rows.PlainRows | None = None
         self._shares_batches = False
         if request.interval is not None:
-            check_interval(model, request.interval)
+            self._task.check_interval(model, request.interval)
+        if request.read_options.id_column:
+            self._task.check_use("--id")
         if isinstance(self._task, Supervised) and not self._products.images:
             self._request = settled(model, request)
             self._shares_batches = not model.preprocessing.patches
@@ -88,7 +90,7 @@ class ServedModel:
         model = self._session.model
         preprocessing = model.preprocessing
         facts: dict[str, Any] = {"task": preprocessing.task, "loaded": self.loaded}
-        facts["accepts"] = uploads.accepted(preprocessing)
+        facts["accepts"] = uploads.accepted(preprocessing, self._reads_tables)
         if table := preprocessing.table:
             facts["columns"] = [
                 {"name": column.name, "kind": column.kind}
@@ -96,7 +98,7 @@ class ServedModel:
                 for column in table.columns
             ]
             facts["targets"] = [column.name for column in table.targets]
-        else:
+        elif not self._reads_tables:
             facts["shape"] = preprocessing.shapes.get("x")
         facts["classes"] = model.classes or preprocessing.label_names
         facts |= self._task.facts(model)
@@ -120,9 +122,11 @@ class ServedModel:
         with tempfile.TemporaryDirectory(prefix="mptrain-") as name:
             folder = Path(name)
             try:
-                source = uploads.source_of(upload, preprocessing, folder)
+                source = None
+                if upload.content.strip() or not self._task.keeps_data:
+                    source = uploads.source_of(upload, preprocessing, self._reads_tables, folder)
                 options = self._request.read_options
-                if upload.charset and preprocessing.table:
+                if upload.charset and self._reads_tables:
                     options = replace(options, encoding=upload.charset)
                 request = self._request._replace(source=source, read_options=options)
                 if self._products.images and (upload.wants_image or not self._products.rows):
@@ -165,7 +169,7 @@ class ServedModel:
 
     def _rows(self, request: Request) -> Rows:
         rows = rows_of(self._task.predict(self._session, request, Writers()))
-        if not self._session.model.preprocessing.table:
+        if not self._reads_tables:
             for row in rows:
                 row.pop("file", None)  # An upload has no name.
         return rows

@@ -20,13 +20,14 @@ JSON_STARTS = (b"[", b"{")
 HEAD_BYTES = 1024
 
 
-def source_of(upload: Upload, preprocessing: Preprocessing, folder: Path) -> Source:
+def source_of(upload: Upload, preprocessing: Preprocessing, is_table: bool, folder: Path) -> Source:
     """A file in `folder` for a table or a photo, or else arrays."""
     if upload.content_type.startswith("multipart/"):
         raise _unsupported("send the file itself as the body, as curl --data-binary @FILE does")
     if not upload.content.strip():
-        raise InputError(f"the request is empty: send {', or '.join(accepted(preprocessing))}")
-    if preprocessing.table:
+        forms = ", or ".join(accepted(preprocessing, is_table))
+        raise InputError(f"the request is empty: send {forms}")
+    if is_table:
         if upload.content_type.startswith("image/"):
             raise _unsupported("the model was trained on a table: send JSON or CSV")
         suffix = ".json" if _is_json(upload) else ".csv"
@@ -39,9 +40,9 @@ def source_of(upload: Upload, preprocessing: Preprocessing, folder: Path) -> Sou
     return path
 
 
-def accepted(preprocessing: Preprocessing) -> list[str]:
+def accepted(preprocessing: Preprocessing, is_table: bool = False) -> list[str]:
     """What a model takes, in words."""
-    if preprocessing.table:
+    if is_table:
         return ["a JSON list of rows", "CSV"]
     photo = ["a photo"] if preprocessing.kind_of("x") == "image" else []
     return [*photo, "a JSON list of samples"]

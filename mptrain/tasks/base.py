@@ -1,8 +1,8 @@
 """The task contract: all that differs between one purpose of a model and another."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,7 +24,7 @@ from mptrain.settings.settings import Settings
 from mptrain.training.backbone import backbone_of
 from mptrain.training.fit import BlockFit
 from mptrain.training.head import Head
-from mptrain.training.inputs import Inputs, Sources, load_inputs
+from mptrain.training.inputs import Inputs, Sources, describe_inputs, load_inputs
 from mptrain.training.run import Result, Run
 from mptrain.training.validation import photo_share, plain_share
 
@@ -37,6 +37,17 @@ WRONG_SHARES = {
     "label_sets": "gets {} of its yes-or-no answers on the labels wrong",
     "masks": "gives {} of the pixels a wrong class",
 }
+
+
+class Section(NamedTuple):
+    """A part of a report that a task writes itself."""
+
+    title: str
+    paragraphs: Sequence[str] = ()
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[object]] = ()
+    # Each has a function that draws it, and a caption.
+    charts: Sequence[tuple[Callable[[], "Figure"], str]] = ()
 
 
 class Task:
@@ -64,6 +75,13 @@ class Task:
     headers: ClassVar[tuple[str, ...]] = ("prediction", "prediction_0(,prediction_[0-9]+)+")
     # The values of `plot --kind` that it draws from data.
     plot_kinds: ClassVar[tuple[str, ...]] = ()
+    # For a kind that draws some of many things: the flag that names those, and its help.
+    plot_picks: ClassVar[dict[str, tuple[str, str]]] = {}
+    # Whether a model holds its data. Then `predict` and `plot` need no --data, a source may be
+    # None, and `plot` draws the first of `plot_kinds` unless it is told another.
+    keeps_data: ClassVar[bool] = False
+    # The commands, and flags of `predict`, that do not apply to its models, each with the reason.
+    refusals: ClassVar[dict[str, str]] = {}
 
     def is_asked_for(self, settings: Settings) -> bool:
         """Whether it is to read the data, judged by the settings alone."""
@@ -81,6 +99,11 @@ class Task:
         """What people call it."""
         return self.name
 
+    def check_use(self, use: str) -> None:
+        """Refuses a command or a flag that is among the `refusals`."""
+        if reason := self.refusals.get(use):
+            raise InputError(f"{use} does not apply to the task {self.name}: {reason}")
+
     def prepare(self, settings: Settings) -> Settings:
         """The settings with those defaults that come before the data. Refuses what cannot apply."""
         # Reading a photo takes no time beside a backbone, and memory stays flat.
@@ -97,6 +120,14 @@ class Task:
             size, unit = backbone.input.size, backbone.side_unit
             read_options = replace(read_options, backbone_size=size, side_unit=unit)
         return load_inputs(settings.data, read_options, sources)
+
+    def describe_inputs(self, inputs: Inputs) -> None:
+        """Logs what has been read."""
+        describe_inputs(inputs, self.describe(inputs.train.preprocessing))
+
+    def hint(self, source: Source, read_options: ReadOptions, data: Dataset) -> str | None:
+        """A line that offers this task, if it suits data that another task has read."""
+        return None
 
     def default_share(self, settings: Settings, data: Dataset) -> float:
         """The share of the data to hold out for validation, if the user says nothing of that."""
@@ -128,6 +159,13 @@ class Task:
         """What `info` says of a model, besides what it says of all."""
         return {}
 
+    def reads_tables(self, model: Model) -> bool:
+        """Whether the data for a model is a table."""
+        return model.preprocessing.table is not None
+
+    def check_interval(self, model: Model, level: float) -> None:
+        """Refuses an --interval that the model cannot give, before any data is read."""
+
     def products(self, model: Model) -> Products:
         """What `predict` can write, besides an array."""
         return Products()
@@ -155,6 +193,14 @@ class Task:
         """Whether the `error` of its report is a root mean square, and not a share."""
         return model.graph.has_loss and model.graph.main_loss.reports_rmse
 
+    def shown_scores(self, scores: dict[str, Any]) -> dict[str, Any]:
+        """The scores of `train` or `eval` that are printed for people."""
+        return scores
+
+    def sections(self, session: InferenceSession, result: Result) -> list[Section]:
+        """The report of a run, in place of the usual one on held-out samples; or nothing."""
+        return []
+
     def error_in_words(self, model: Model) -> str:
         """What the model does if its error is `{}`: the rest of a sentence, for the report."""
         if self.reports_rmse(model):
@@ -173,5 +219,8 @@ class Task:
     def plot(
         self, kind: str, session: InferenceSession, data: Dataset, columns: list[str]
     ) -> "Figure":
-        """Draws one of `plot_kinds`. It imports matplotlib only here, since that is an extra."""
+        """Draws one of `plot_kinds`, with the `columns` or other things that `plot_picks` names.
+
+        It imports matplotlib only here, since that is an extra.
+        """
         raise NotImplementedError

@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -55,6 +55,7 @@ class OnTable(Supervised):
         "prediction_.*(,(prediction|lower|upper)_.*)+",
     )
     plot_kinds = (*Supervised.plot_kinds, *EXPLAINING_PLOTS)
+    plot_picks: ClassVar = {"dependence": ("column", "for dependence")}
 
     def is_asked_for(self, settings: Settings) -> bool:
         has_target = settings.table.target and not is_label_table(settings.data.labels)
@@ -118,6 +119,9 @@ class OnTable(Supervised):
     def fit(self, run: Run) -> Result:
         with texts_in_training(run.inputs.train):
             return TableFit(run, self.head(run.inputs.train.preprocessing)).fit()
+
+    def check_interval(self, model: Model, level: float) -> None:
+        check_interval(model, level)
 
     def outputs(
         self, session: InferenceSession, request: Request
