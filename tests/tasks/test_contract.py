@@ -61,6 +61,14 @@ def trained(request, trained_by_name, command, monkeypatch):
     return own
 
 
+def refuses(trained, command, line):
+    """Whether the task declares that it refuses the command, which it must then do."""
+    reason = trained.task.refusals.get(line.split()[0])
+    if reason:
+        command.refuses(line, reason)
+    return bool(reason)
+
+
 def test_every_task_has_an_example(trained_by_name):
     assert {trained_by_name(name).task for name in EXAMPLES} == set(all_tasks())
 
@@ -122,8 +130,9 @@ def test_eval_info_and_every_plot_work(trained, command, tmp_path):
 @pytest.mark.slow
 def test_audit_and_report_work_and_can_be_run_again(trained, command, tmp_path):
     for _ in range(2):
-        found = command.json(f"audit run --out {tmp_path}/audit.csv")
-    assert found["copy_sets"] is not None and len(found["notes"]) <= 1
+        if not refuses(trained, command, f"audit run --out {tmp_path}/audit.csv"):
+            found = command.json(f"audit run --out {tmp_path}/audit.csv")
+            assert found["copy_sets"] is not None and len(found["notes"]) <= 1
     command.run(f"report run --out {tmp_path}/report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert ("That is not known" in page) == (trained.result.get("val_error") is None)
@@ -154,6 +163,8 @@ def test_the_service_answers_as_predict_does(trained, command, tmp_path):
 
 
 def test_the_export_predicts_the_same(trained, command, tmp_path):
+    if refuses(trained, command, f"export run --out {tmp_path}/model.onnx"):
+        return
     data = trained.example.settings["data"]
     preprocessing = read_model("run").preprocessing
     command.run(f"export run --out {tmp_path}/model.onnx")

@@ -1,12 +1,12 @@
 """The steps that all series share: their times, their seasons and their place in the calendar."""
 
-from datetime import UTC, datetime
 from typing import Literal
-from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from mptrain.data.tables.parsing.zones import offsets_at
 
 Integers = NDArray[np.int64]
 Unit = Literal["number", "second", "day", "month"]
@@ -15,8 +15,6 @@ HOUR = 3600
 DAY = 24 * HOUR
 WEEK = 7 * DAY
 YEAR = 31_556_952
-# Every change of clocks comes at a multiple of this many seconds.
-QUARTER_HOUR = 900
 
 
 class Grid(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,10 +29,9 @@ class Grid(msgspec.Struct, frozen=True, omit_defaults=True):
     origin: int = 0
     cycle: int = 1
     open: tuple[int, ...] = (0,)
-    # Where seconds are counted in UTC: the zone's name, or else the offsets that were seen, as
-    # pairs of the first tick and the seconds to add.
+    # Where seconds are counted in UTC: the zone of the local time, or else its seconds ahead.
     zone: str = ""
-    utc_offsets: tuple[tuple[int, int], ...] = ()
+    utc_offset: int = 0
 
     def ticks(self, steps: Integers) -> Integers:
         """The time of each step."""
@@ -51,12 +48,7 @@ class Grid(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def local(self, ticks: Integers) -> Integers:
         """The times as a clock on the wall shows them."""
-        if self.zone:
-            return ticks + zone_offsets(self.zone, ticks)
-        if not self.utc_offsets:
-            return ticks
-        since, offsets = np.array(self.utc_offsets, np.int64).T
-        return ticks + offsets[np.maximum(np.searchsorted(since, ticks, "right") - 1, 0)]
+        return ticks + (zone_offsets(self.zone, ticks) if self.zone else self.utc_offset)
 
     @property
     def seconds(self) -> float:
@@ -105,12 +97,8 @@ class Grid(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def zone_offsets(zone: str, seconds: Integers) -> Integers:
     """The seconds that a zone's clocks are ahead of UTC at each time."""
-    quarters, places = np.unique(seconds // QUARTER_HOUR, return_inverse=True)
-    info = ZoneInfo(zone)
-    moments = (datetime.fromtimestamp(int(each) * QUARTER_HOUR, UTC) for each in quarters)
-    offsets = [moment.astimezone(info).utcoffset() for moment in moments]
-    whole = [int(offset.total_seconds()) if offset else 0 for offset in offsets]
-    return np.array(whole, np.int64)[places].reshape(seconds.shape)
+    minutes = offsets_at(zone, seconds.ravel() / DAY)
+    return np.round(60 * minutes).astype(np.int64).reshape(seconds.shape)
 
 
 def _phase(times: NDArray[np.datetime64], cycle: str) -> NDArray[np.float64]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mptrain.tasks.forecast.grid import Grid, Integers
+
+Guess = Literal["last", "recent", "seasonal"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Panel:
     known: NDArray[np.float32]
     # The S cells of each --series column, by its name.
     keys: dict[str, NDArray[Any]] = field(default_factory=dict)
+    # The columns of `known` that are plans (see `plans.py`), each with the way to guess it.
+    plans: dict[int, Guess] = field(default_factory=dict)
+    # For each series, whether the future of its plans was given, and not guessed. None for no.
+    has_plans: NDArray[np.bool_] | None = None
 
     @classmethod
     def of(cls, series: Sequence[ArrayLike], horizon: int, seasons: tuple[int, ...] = (1,)) -> Self:
@@ -101,6 +107,7 @@ class Panel:
             fixed=self.fixed[indices],
             known=self.known[ranges(self.known_offsets[indices], lengths + self.horizon)],
             keys={name: cells[indices] for name, cells in self.keys.items()},
+            has_plans=None if self.has_plans is None else self.has_plans[indices],
         )
 
 

@@ -1,0 +1,45 @@
+"""Notices that the table of another task's run is one of series."""
+
+import shlex
+from contextlib import closing, suppress
+
+from mptrain.data.dataset import Dataset
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.sources import Source, path_of
+from mptrain.data.tables import notices
+from mptrain.data.tables.source import table_chunks
+from mptrain.errors import InputError
+from mptrain.tasks.forecast.reading.keys import find_keys
+from mptrain.tasks.forecast.times.column import read_times
+
+MIN_TIMES = 8
+
+
+def hint(source: Source, options: ReadOptions, data: Dataset, time: str) -> str | None:
+    """The command that forecasts, if the table's first rows have one for each key and time."""
+    assert options.target
+    with suppress(InputError), notices.quiet():
+        with closing(own for own in table_chunks(source, [time], options)) as chunks:
+            table = next(chunks)
+        target = table.find(options.target, "")
+        index = table.find(time, "")
+        times = read_times(table, index, options).utc
+        others = [own for own in range(len(table.names)) if own not in (target, index)]
+        keys = find_keys(table, times, others)
+        is_amount = table.numbers(target) or not data.preprocessing.labels
+        if keys is None or not is_amount or len(set(times[:100_000].tolist())) < MIN_TIMES:
+            return None
+        names = ",".join(table.names[key] for key in keys)
+        words = ["--data", str(path_of(source) or "FILE"), "--task", "forecast"]
+        words += [
+            "--target",
+            table.names[target],
+            "--time",
+            time,
+            *(["--series", names] * bool(keys)),
+        ]
+        return (
+            f"this table holds {'several series' if keys else 'a series'} over {time!r}; to "
+            f"predict the steps that follow: mptrain train {shlex.join(words)} --out DIR"
+        )
+    return None

@@ -1,0 +1,213 @@
+"""Reads a training table, and decides all that its flags leave open."""
+
+import logging
+import re
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.sources import Source, is_table
+from mptrain.data.tables.columns import Column
+from mptrain.data.tables.missing_codes import without_codes
+from mptrain.data.tables.parsing.cells import Cells
+from mptrain.data.tables.raw import RawTable
+from mptrain.data.tables.source import open_table
+from mptrain.errors import InputError
+from mptrain.tasks.forecast.grid import DAY, WEEK, YEAR, Grid
+from mptrain.tasks.forecast.options import ForecastOptions
+from mptrain.tasks.forecast.reading import rows
+from mptrain.tasks.forecast.reading.columns import UNKNOWN, Chosen, ColumnChooser
+from mptrain.tasks.forecast.reading.dataset import SeriesData
+from mptrain.tasks.forecast.reading.future import panel_of, with_guesses
+from mptrain.tasks.forecast.reading.history import NO_STEP, History
+from mptrain.tasks.forecast.reading.keys import read_keys
+from mptrain.tasks.forecast.reading.layout import Layout
+from mptrain.tasks.forecast.reading.roles import Roles, find_roles
+from mptrain.tasks.forecast.times.clock import Clock, anchors_of
+from mptrain.tasks.forecast.times.inference import commonest, find_clock
+from mptrain.tasks.forecast.times.seasons import find_seasons
+
+# Counts that are never 0 lack the rows that were, if such shares of them are 1, and are absent.
+MIN_SHARE_OF_ONES = 0.1
+MIN_SHARE_OF_GAPS = 0.05
+# With more gaps than this, the user must say what they are.
+MAX_SHARE_OF_GAPS = 0.5
+UNSEASONAL_HORIZON = 6
+
+log = logging.getLogger("mptrain")
+
+
+def open_series(source: Source, wanted: list[str], options: ReadOptions) -> RawTable:
+    if not is_table(source, expected=True):
+        raise InputError("a forecast needs a table, with a row for each series and time")
+    return open_table(source, wanted, options)
+
+
+def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> SeriesData:
+    seasons = _told_seasons(own.season)
+    table = open_series(source, list(filter(None, [options.target, own.time])), options)
+    cells = Cells(table, options)
+    roles, times = find_roles(cells, options, own)
+    name = table.names[roles.target]
+    target = without_codes(cells, roles.target, cells.values(roles.target, "number"), True)
+    keys, series = read_keys(table, {table.names[index]: index for index in roles.series})
+    order = np.lexsort((times.utc, series))
+    times, series, values = times.among(order), series[order], target.values[order]
+    clock = find_clock(times, series)
+    moments = clock.moments(times)
+    anchors = anchors_of(moments, series, clock.grid.unit == "month")
+    nothing = np.zeros((len(order), 0), np.float32)
+    history = History(keys, anchors, nothing[: len(anchors)], series, moments, values, nothing)
+
+    stepped = replace(history, steps=clock.place(moments, anchors, series)[0])
+    ahead = _steps_ahead(stepped)
+    future = _future_rows(stepped, ahead, own.horizon)
+    chosen = _choose(ColumnChooser(cells, options, order, series, values, future), roles)
+    history = replace(
+        history,
+        fixed=np.column_stack([history.fixed, *(own for _, own in chosen.fixed)]),
+        known=np.column_stack([history.known, *(own for _, own in chosen.known)]),
+    )
+    history = rows.with_values(rows.placed(history, clock, table, order), name, table.where)
+    layout = Layout(
+        time=table.names[roles.time],
+        target=Column(name, "number", spelling=target.spelling),
+        series=tuple(keys),
+        clock=clock,
+        horizon=own.horizon or max(ahead, 1),
+        seasons=seasons or clock.grid.seasons(),
+        gaps_are_zeros=own.gaps == "zero" if own.gaps else _lacks_zeros(history),
+        fixed=tuple(column for column, _ in chosen.fixed),
+        known=tuple(column for column, _ in chosen.known),
+        unknown=tuple(name for name, why in chosen.left_out.items() if why == UNKNOWN),
+        missing=options.missing,
+        not_missing=options.not_missing,
+        no_header=not table.has_header,
+    )
+    history = _with_gaps_settled(history, layout, is_told=bool(own.gaps))
+    if not seasons and clock.grid.unit == "number":
+        bare = msgspec.structs.replace(layout, horizon=1, known=())
+        layout = msgspec.structs.replace(layout, seasons=find_seasons(panel_of(history, bare)))
+    if not (own.horizon or ahead):
+        layout = msgspec.structs.replace(layout, horizon=_default_horizon(history, layout))
+    _check_horizon(history, layout)
+    chosen.describe()
+    data = SeriesData.of(with_guesses(history, layout), history)
+    if future.any():
+        data.panel = panel_of(history, data.layout, log.warning)
+    return data
+
+
+def _told_seasons(season: int | str | None) -> tuple[int, ...]:
+    if season is None:
+        return ()
+    if not re.fullmatch(r"[1-9]\d{0,4}(, ?[1-9]\d{0,4}){0,2}", str(season)):
+        raise InputError(f"--season takes up to three numbers of steps, as in 24,168, not {season}")
+    return tuple(dict.fromkeys(map(int, str(season).split(","))))
+
+
+def _choose(chooser: ColumnChooser, roles: Roles) -> Chosen:
+    for index in roles.series if len(roles.series) > 1 else ():
+        chooser.add_key(index)
+    for index in roles.others:
+        chooser.add(index, index in roles.known)
+    return chooser.chosen
+
+
+def _steps_ahead(history: History) -> int:
+    """How far the rows of most series go on after the latest value, or after their own."""
+    ends = history.bounds[1]
+    lasts = history.steps[np.flatnonzero(np.diff(history.series, append=-1))]
+    ahead = (lasts + 1 - ends)[ends > NO_STEP]
+    latest = ahead[ends[ends > NO_STEP] == ends.max()]
+    if not len(ahead) or 2 * np.count_nonzero(latest) <= len(latest):
+        return 0
+    return commonest(ahead[ahead > 0])
+
+
+def _future_rows(history: History, ahead: int, horizon: int | None) -> NDArray[np.bool_]:
+    """Marks the rows after each series' last value, unless a few late values would explain them."""
+    ends = history.bounds[1][history.series]
+    is_planned = ahead > 0 and (ahead > 2 or 2 * ahead >= (horizon or 0))
+    return np.asarray((history.steps >= ends) & (ends > NO_STEP) & is_planned)
+
+
+def _share_of_gaps(history: History) -> float:
+    starts, ends = history.bounds
+    return float(1 - np.count_nonzero(~np.isnan(history.values)) / (ends - starts).sum(dtype=float))
+
+
+def _lacks_zeros(history: History) -> bool:
+    """Whether the values are counts whose rows were written only if they were not 0."""
+    values = history.values[~np.isnan(history.values)]
+    are_counts = values.all() and not (values % 1).any()
+    has_ones = (values == 1).mean() >= MIN_SHARE_OF_ONES
+    return bool(are_counts and has_ones and _share_of_gaps(history) >= MIN_SHARE_OF_GAPS)
+
+
+def _with_gaps_settled(history: History, layout: Layout, is_told: bool) -> History:
+    clock: Clock = layout.clock
+    rows.check_span(history, clock, layout.gaps_are_zeros)
+    share = _share_of_gaps(history)
+    if layout.gaps_are_zeros:
+        if not is_told:
+            log.info(
+                f"{layout.target.name!r} is a count that is never 0, and {share:.0%} of the steps "
+                "have none: took those for 0 (--gaps unknown overrides it)"
+            )
+        return history.with_zeros()
+    if is_told:
+        return history
+    rows.check_one_step(history, layout)
+    starts, ends = history.bounds
+    if share > MAX_SHARE_OF_GAPS and len(history.steps) < (ends - starts).sum() / 2:
+        index = int(np.argmax(ends - starts - np.bincount(history.series)))
+        first, last = (
+            rows.time_of(history, clock, index, own[index]) for own in (starts, ends - 1)
+        )
+        raise InputError(
+            f"{history.name(index)} has an irregular step: it has "
+            f"{np.count_nonzero(history.series == index):,} rows from {first} to {last}, in steps "
+            f"of {clock.step}: give --gaps zero if no row means 0, or else --gaps unknown"
+        )
+    if share:
+        log.info(f"{share:.1%} of the steps have no value: took those as unknown (or --gaps zero)")
+    return history
+
+
+def _default_horizon(history: History, layout: Layout) -> int:
+    """Two days, two weeks, a quarter or a year, as far as the history allows."""
+    grid: Grid = layout.clock.grid
+    season = layout.seasons[0]
+    steps = season if season > 1 else UNSEASONAL_HORIZON
+    if 0 < grid.seconds <= DAY:
+        steps *= 2
+    elif DAY < grid.seconds < YEAR / 12:
+        steps = round(13 * WEEK / grid.seconds)
+    starts, ends = history.bounds
+    return max(1, min(steps, int((ends - starts).max()) // 3))
+
+
+def _check_horizon(history: History, layout: Layout) -> None:
+    """A backtest needs as much history before its horizon as there is in it."""
+    starts, ends = history.bounds
+    lengths = ends - starts
+    horizon = layout.horizon
+    longest = int(lengths.argmax())
+    if lengths[longest] < 2 * horizon:
+        name = history.name(longest) + (", the longest," if len(history) > 1 else "")
+        most = lengths[longest] // 2
+        remedy = f"give --horizon {most} or less" if most else "is --time or --series wrong?"
+        raise InputError(
+            f"{name} has {rows.counted(lengths[longest], 'step')}, and a horizon of {horizon:,} "
+            f"needs {2 * horizon:,}: {remedy}"
+        )
+    if count := np.count_nonzero(lengths < horizon):
+        shortest = int(lengths.argmin())
+        log.warning(
+            f"{rows.among(count, history.name(shortest))} is shorter than the horizon, with "
+            f"{rows.counted(lengths[shortest], 'step')}: its forecast rests on the other series"
+        )

@@ -1,0 +1,163 @@
+"""Reads more rows for a model, and joins them to the history that it keeps."""
+
+import logging
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.sources import Source
+from mptrain.data.tables.parsing.cells import Cells
+from mptrain.data.tables.raw import RawTable, listed
+from mptrain.errors import InputError
+from mptrain.tasks.forecast.grid import Integers
+from mptrain.tasks.forecast.panel import Panel
+from mptrain.tasks.forecast.reading import rows
+from mptrain.tasks.forecast.reading.columns import column_values
+from mptrain.tasks.forecast.reading.future import panel_of
+from mptrain.tasks.forecast.reading.history import NO_STEP, History
+from mptrain.tasks.forecast.reading.keys import places_among, read_keys
+from mptrain.tasks.forecast.reading.layout import Layout
+from mptrain.tasks.forecast.reading.learn import open_series
+from mptrain.tasks.forecast.times.clock import anchors_of
+from mptrain.tasks.forecast.times.column import read_times
+
+log = logging.getLogger("mptrain")
+
+
+class Outcome(NamedTuple):
+    """Series as they stood when they were forecast, and the S × horizon values that came true."""
+
+    history: History
+    panel: Panel
+    truth: NDArray[np.float64]
+
+
+def read_more(source: Source, layout: Layout, kept: History, options: ReadOptions) -> History:
+    """The rows of a table alone, on the model's grid."""
+    options = msgspec.structs.replace(
+        options,
+        target=None,
+        missing=",".join(filter(None, [layout.missing, options.missing])),
+        not_missing=",".join(filter(None, [layout.not_missing, options.not_missing])),
+        no_header=options.no_header or (layout.no_header and not options.header_line),
+    )
+    table = open_series(source, [layout.time, *layout.series], options)
+    why = "as training had"
+    times = read_times(table, table.find(layout.time, why), options, layout.clock.notation)
+    columns = {name: table.find(name, why) for name in layout.series}
+    keys, series = read_keys(table, columns, kept.keys)
+    moments = layout.clock.moments(times)
+    order = np.lexsort((moments, series))
+    moments, series = moments[order], series[order]
+    places = places_among(keys, kept.keys)
+    anchors = anchors_of(moments, series, layout.clock.grid.unit == "month")
+    cells = Cells(table, options)
+    firsts = np.flatnonzero(np.diff(series, prepend=-1))
+    fixed = np.empty((len(firsts), len(layout.fixed)), np.float32)
+    for place, column in enumerate(layout.fixed):
+        fixed[:, place] = np.fmax.reduceat(column_values(cells, column)[order], firsts)
+    known = np.empty((table.rows, len(layout.known)), np.float32)
+    for place, own in enumerate(layout.known):
+        known[:, place] = column_values(cells, own.column)[order]
+    is_kept = places >= 0
+    history = History(
+        keys,
+        np.where(is_kept, kept.anchors[places], anchors),
+        np.where(is_kept[:, None] & np.isnan(fixed), kept.fixed[places], fixed),
+        series,
+        moments,
+        _target(cells, layout)[order],
+        known,
+    )
+    _warn_of_unused(cells, layout, order[history.steps > _last_moments(history)[series]])
+    history = rows.placed(history, layout.clock, table, order)
+    if not is_kept.all():
+        rows.check_one_step(history.select(np.flatnonzero(~is_kept)), layout)
+    return history
+
+
+def _target(cells: Cells, layout: Layout) -> NDArray[np.float64]:
+    table: RawTable = cells.raw_table
+    name = layout.target.name
+    # A table of the future alone needs no column for it.
+    if not table.has(name) and any(table.has(own.name) for own in layout.known):
+        return np.full(table.rows, np.nan)
+    if not table.has(name) and len(table.names) == len(layout.series) + 1:
+        return np.full(table.rows, np.nan)
+    return cells.values(
+        table.find(name, "as training had"), "number", layout.target.spelling
+    ).values
+
+
+def _last_moments(history: History) -> Integers:
+    return history.bounds[1] - 1
+
+
+def _warn_of_unused(cells: Cells, layout: Layout, future: Integers) -> None:
+    """Says so if rows of the future have columns that the model did not take as known ahead."""
+    table = cells.raw_table
+    names = [name for name in layout.unknown if len(future) and table.has(name)]
+    given = [name for name in names if cells.texts(table.find(name, "")).filled[future].all()]
+    if given:
+        log.warning(f"the model does not use {listed(given)}: train it with --known for that")
+
+
+def _joined(new: History, kept: History, layout: Layout, forgotten: Integers) -> History:
+    """The new rows over those that are kept of their series, less values from `forgotten` on."""
+    places = places_among(new.keys, kept.keys)
+    own = np.flatnonzero(places >= 0)
+    old = kept.select(places[own])
+    series = own[old.series]
+    values = np.where(old.steps < forgotten[series], old.values, np.nan)
+    history = new.over(series, old.steps, values, old.known)
+    history = rows.with_values(history, layout.target.name, "the data")
+    rows.check_span(history, layout.clock, layout.gaps_are_zeros)
+    return history.with_zeros() if layout.gaps_are_zeros else history
+
+
+def updated(new: History, kept: History, layout: Layout) -> History:
+    """The series that the new rows name, with all that is known of them.
+
+    A series is taken back to an earlier end if the new rows have its whole history up to there, or
+    go on from there into a future.
+    """
+    places = places_among(new.keys, kept.keys)
+    starts, ends = new.bounds
+    has_future = np.bincount(new.series, new.steps >= ends[new.series], len(new)) > 0
+    goes_back = (ends > NO_STEP) & (has_future | (starts <= kept.bounds[0][places]))
+    if count := len(kept) - np.count_nonzero(places >= 0):
+        log.info(f"the data has no row of {count:,} of the model's series, which get no forecast")
+    return _joined(new, kept, layout, np.where(goes_back, ends, -NO_STEP))
+
+
+def outcome(new: History, kept: History, layout: Layout) -> Outcome:
+    """What followed the model's own history. Of a new series, that is its last horizon."""
+    horizon = layout.horizon
+    whole = _joined(new, kept, layout, np.full(len(new), -NO_STEP))
+    places = places_among(whole.keys, kept.keys)
+    starts, ends = whole.bounds
+    cuts = np.where(places >= 0, kept.bounds[1][places], np.maximum(ends - horizon, starts + 1))
+    is_past = whole.steps < cuts[whole.series]
+    past = replace(whole, values=np.where(is_past, whole.values, np.nan))
+    steps = whole.steps - past.bounds[1][whole.series]
+    has_come = ~is_past & ~np.isnan(whole.values)
+    is_scored = has_come & (steps < horizon)
+    truth = np.full((len(whole), horizon), np.nan)
+    truth[whole.series[is_scored], steps[is_scored]] = whole.values[is_scored]
+    scored = np.flatnonzero(~np.isnan(truth).all(1))
+    if not len(scored):
+        first = rows.time_of(past, layout.clock, 0, past.bounds[1][0])
+        raise InputError(
+            f"the data has no {layout.target.name!r} to score: the model has seen all before "
+            f"{first} of {past.name(0)}, and forecasts {rows.counted(horizon, 'step')} from there"
+        )
+    if count := np.count_nonzero(has_come & ~is_scored):
+        log.info(f"left out {rows.counted(count, 'value')} beyond the horizon")
+    if count := np.count_nonzero(places[scored] < 0):
+        log.info(f"scored the last horizon of {count:,} series that the model has not seen")
+    past, truth = past.select(scored), truth[scored]
+    return Outcome(past, panel_of(past, layout, needed=~np.isnan(truth)), truth)

@@ -1,0 +1,80 @@
+"""Finds the columns of the target, of the times and of the series, where no flag names them."""
+
+import logging
+import re
+from typing import NamedTuple
+
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.tables.dependence.series import TIME_NAME
+from mptrain.data.tables.parsing.cells import Cells
+from mptrain.data.tables.raw import RawTable, listed
+from mptrain.errors import InputError
+from mptrain.tasks.forecast.options import ForecastOptions
+from mptrain.tasks.forecast.reading.keys import find_keys
+from mptrain.tasks.forecast.times.column import Times, read_times
+
+STEP_NAME = re.compile(r"(?i)ds|step|hour|time[\W_]?(idx|index|step)")
+
+log = logging.getLogger("mptrain")
+
+
+class Roles(NamedTuple):
+    """Places of columns."""
+
+    target: int
+    time: int
+    series: list[int]
+    known: set[int]  # Those of --known.
+    others: list[int]  # All but the first three and those of --drop.
+
+
+def find_roles(cells: Cells, options: ReadOptions, own: ForecastOptions) -> tuple[Roles, Times]:
+    table = cells.raw_table
+    targets = table.find_each(options.target, "--target")
+    if len(targets) != 1:
+        raise InputError(f"--target must name one column to forecast: one of {listed(table.names)}")
+    series = list(dict.fromkeys(table.find_each(own.series, "--series")))
+    dropped = table.find_all(options.drop, "--drop")
+    known = table.find_all(own.known, "--known")
+    named = {"--target": targets, "--series": series, "--known": known, "--drop": dropped}
+    if own.time:
+        named["--time"] = [table.find(own.time, "for --time")]
+    flags: dict[int, str] = {}
+    for flag, indexes in named.items():
+        for index in indexes:
+            if flags.setdefault(index, flag) != flag:
+                raise InputError(f"{table.names[index]!r} is in both {flags[index]} and {flag}")
+    free = [index for index, name in enumerate(table.names) if name and index not in flags]
+    [time] = named.get("--time") or [_time_column(cells, free)]
+    free = [index for index in free if index != time]
+    times = read_times(table, time, options)
+    if not series:
+        series = _key_columns(table, times, free)
+    others = sorted(known.union(free).difference(series))
+    return Roles(targets[0], time, series, known, others), times
+
+
+def _time_column(cells: Cells, free: list[int]) -> int:
+    names = cells.raw_table.names
+    dated = [index for index in free if holds_dates(cells, index)]
+    named = [n for n in free if TIME_NAME.fullmatch(names[n]) or STEP_NAME.fullmatch(names[n])]
+    for found in (dated, [index for index in dated if index in named], [] if dated else named):
+        if len(found) == 1:
+            return found[0]
+    choices = [names[index] for index in dated or named or free]
+    raise InputError(f"--time must name the column of times: one of {listed(choices)}")
+
+
+def holds_dates(cells: Cells, index: int) -> bool:
+    if cells.plain(index):
+        return False
+    return cells.iso_dates(index) is not None or bool(cells.readings(index, "date", sampled=True))
+
+
+def _key_columns(table: RawTable, times: Times, free: list[int]) -> list[int]:
+    """The columns that tell series apart. If none do, the first repeated time is refused later."""
+    found = find_keys(table, times.utc, free) or []
+    if found:
+        names = listed(table.names[index] for index in found)
+        log.info(f"told the series apart by {names} (--series names other columns)")
+    return found

@@ -1,0 +1,1 @@
+"""What people see of forecasts: their rows, their scores, their charts and their page."""

@@ -1,0 +1,161 @@
+"""Puts times on a grid, and gives the time of any step.
+
+A *moment* is a time in seconds since 1970, by the clock that the grid follows, or a mere number.
+A series' *anchor* is one of its moments. It gives the series its own weekday, day of the month and
+time of day, so series that differ in these still share one grid.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from mptrain.errors import InputError
+from mptrain.tasks.forecast.grid import DAY, HOUR, WEEK, Grid, Integers, zone_offsets
+from mptrain.tasks.forecast.times.column import Notation, Times
+from mptrain.tasks.forecast.times.templates import Moment, written
+
+MonthDay = Literal["own", "last", "first_weekday", "last_weekday"]
+
+# Holidays move a month's first or last business day by at most so many days.
+MAX_HOLIDAYS = 4
+END_OF_YEAR_9999 = 253_402_300_800
+UNITS = {
+    "second": {"day": DAY, "hour": HOUR, "minute": 60, "second": 1},
+    "day": {"week": 7, "day": 1},
+    "month": {"year": 12, "quarter": 3, "month": 1},
+}
+
+
+class Clock(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A grid, with how the table's times lie on it and are written."""
+
+    grid: Grid
+    notation: Notation
+    month_day: MonthDay = "own"
+    is_utc: bool = False  # Whether the grid follows UTC, and not the local clock.
+    # Of times that have offsets: their zone, or else the seconds that they are ahead of UTC.
+    zone: str = ""
+    utc_offset: int = 0
+
+    @property
+    def step(self) -> str:
+        """The length of a step, in words."""
+        grid = self.grid
+        for name, ticks in UNITS.get(grid.unit, {}).items():
+            if grid.stride % ticks == 0:
+                count = grid.stride // ticks
+                return f"1 {name}" if count == 1 else f"{count:,} {name}s"
+        return f"{grid.stride:,}"
+
+    @property
+    def closures(self) -> str:
+        """The steps that never occur, in words; empty if there are none."""
+        grid = self.grid
+        if grid.cycle == 1:
+            return ""
+        cycle = "week" if grid.cycle * grid.seconds == WEEK else "day"
+        return f"{len(grid.open):,} of the {grid.cycle:,} steps of a {cycle}"
+
+    def moments(self, times: Times) -> Integers:
+        if times.offsets is not None and self.is_utc:
+            return times.utc
+        if times.offsets is not None and self.zone:
+            return times.utc + zone_offsets(self.zone, times.utc)
+        return times.wall - self._offsets_of_wall(times.wall) if self.is_utc else times.wall
+
+    def ticks(self, moments: Integers, anchors: Integers) -> tuple[Integers, NDArray[np.bool_]]:
+        """The moments in the grid's unit, and whether each is at its anchor's time and day."""
+        if self.grid.unit in ("number", "second"):
+            return moments, np.ones(moments.shape, bool)
+        # A local midnight that is written in UTC moves by an hour in summer.
+        days, rest = np.divmod(moments - anchors % DAY + HOUR, DAY)
+        fits = rest <= 2 * HOUR
+        if self.grid.unit == "day":
+            return days, fits
+        months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+        slack = MAX_HOLIDAYS if self.month_day.endswith("weekday") else 0
+        return months, fits & (abs(days - self._days_in(months, anchors)) <= slack)
+
+    def place(
+        self, moments: Integers, anchors: Integers, series: Integers
+    ) -> tuple[Integers, NDArray[np.bool_], NDArray[np.bool_]]:
+        """Each row's step, whether its time is a whole number of strides, and whether it is open.
+
+        `anchors` are those of all series, and `series` has each row's place among them.
+        """
+        ticks, fits = self.ticks(moments, anchors[series])
+        ticks = ticks - self._shifts(anchors)[series]
+        steps, is_open = self.grid.steps(ticks)
+        return steps, fits & ((ticks - self.grid.origin) % self.grid.stride == 0), is_open
+
+    def moments_of(self, steps: Integers, anchors: Integers) -> Integers:
+        """The moments of those steps. The anchors are broadcast against them."""
+        ticks = self.grid.ticks(steps) + self._shifts(anchors)
+        if self.grid.unit in ("number", "second"):
+            return ticks
+        days = ticks if self.grid.unit == "day" else self._days_in(ticks, anchors)
+        return days * DAY + anchors % DAY
+
+    def wall(self, moments: Integers) -> Integers:
+        return self.grid.local(moments) if self.is_utc else moments
+
+    def cells(self, moments: Integers) -> NDArray[Any]:
+        """The moments as the table wrote its own: texts, or whole numbers."""
+        distinct, places = np.unique(moments, return_inverse=True)
+        wall = self.wall(distinct)
+        if self.notation.is_dated and wall[-1] >= END_OF_YEAR_9999:
+            raise InputError("the horizon reaches past the year 9999")
+        offsets = wall - distinct if self.is_utc else self._offsets_of_wall(wall)
+        each = map(Moment, wall.tolist(), offsets.tolist())
+        texts = [written(self.notation.template, moment) for moment in each]
+        if self.notation.is_numeric:
+            return np.array(list(map(int, texts)), np.int64)[places]
+        return np.array(texts, object)[places]
+
+    def text(self, moment: int) -> str:
+        return str(self.cells(np.array([moment]))[0])
+
+    def _shifts(self, anchors: Integers) -> Integers:
+        """How many ticks each series' times lie after those of the grid."""
+        return (self.ticks(anchors, anchors)[0] - self.grid.origin) % self.grid.stride
+
+    def _offsets_of_wall(self, wall: Integers) -> Integers:
+        if not self.zone:
+            return np.full(wall.shape, self.utc_offset)
+        return zone_offsets(self.zone, wall - zone_offsets(self.zone, wall))
+
+    def _days_in(self, months: Integers, anchors: Integers) -> Integers:
+        """The day on which each of those months has its row."""
+        first, following = (
+            own.astype("datetime64[M]").astype("datetime64[D]") for own in (months, months + 1)
+        )
+        if self.month_day == "own":
+            days = np.minimum(first + days_into_month(anchors), following - 1)
+        elif self.month_day == "last":
+            days = following - 1
+        elif self.month_day == "first_weekday":
+            days = np.busday_offset(first, 0, "forward")
+        else:
+            days = np.busday_offset(following - 1, 0, "backward")
+        return np.asarray(days.astype(np.int64))
+
+
+def days_into_month(moments: Integers) -> Integers:
+    days = (moments // DAY).astype("datetime64[D]")
+    return np.asarray((days - days.astype("datetime64[M]")).astype(np.int64))
+
+
+def anchors_of(moments: Integers, series: Integers, is_monthly: bool) -> Integers:
+    """Each series' anchor, from rows in the order of series and time.
+
+    It is the last row's moment. With steps of months it is that of the latest day of a month, so
+    that a series of month ends has a 31st.
+    """
+    lasts = np.flatnonzero(np.diff(series, append=-1))
+    if not is_monthly:
+        return moments[lasts]
+    ranks = days_into_month(moments) * len(moments) + np.arange(len(moments))
+    firsts = np.append(0, lasts[:-1] + 1)
+    return moments[np.maximum.reduceat(ranks, firsts) % len(moments)]

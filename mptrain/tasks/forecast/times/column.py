@@ -1,0 +1,185 @@
+"""Reads a column of times: dates, periods, or whole numbers that count steps."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from mptrain.data.arrays.access import spread
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.tables.columns import DateOrder, Year
+from mptrain.data.tables.parsing import dates, zones
+from mptrain.data.tables.parsing.cells import Cells
+from mptrain.data.tables.raw import RawTable
+from mptrain.errors import InputError
+from mptrain.tasks.forecast.grid import DAY, Integers
+from mptrain.tasks.forecast.times.templates import Moment, find_template
+
+EXAMPLES = 60
+YEAR = r"((?:1[5-9]|2[01])\d\d)"
+# Whole numbers that are dates, by their templates: what they match, and the date that this means.
+CODES = {
+    "%Y": (YEAR, r"\1-01-01"),
+    "%Y%q": (YEAR + r"(\d)", r"\1q\2"),
+    "%Y%m": (YEAR + r"(\d\d)", r"\1-\2"),
+    "%G%V": (YEAR + r"(\d\d)", r"\1-w\2"),
+    "%Y%m%d": (YEAR + r"(\d\d)(\d\d)", r"\1-\2-\3"),
+    "%Y%m%d%H": (YEAR + r"(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:00"),
+}
+# Unix time, with its units in a second. It is known by steps of a minute or more, since 1973.
+UNIX = {"%s": 1, "%s000": 1000}
+UNIX_SECONDS = (10**8, 2**32)
+NAMED_STEP = re.compile(r"([^\d%]{1,12})(\d{1,9})")
+MAX_NUMBER = 2**53
+# Of two orders of day and month, one is right if the other's longest pause is this much longer.
+MIN_PAUSE_RATIO = 4
+
+
+class Notation(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How times are written."""
+
+    template: str
+    is_dated: bool = True
+    is_numeric: bool = False
+    date_order: DateOrder | None = None
+    first_year: Year | None = None
+
+
+class Times(NamedTuple):
+    """Each row's time."""
+
+    wall: Integers  # Seconds since 1970 by the clock as written, or mere numbers.
+    notation: Notation
+    offsets: Integers | None = None  # The seconds that each clock is ahead of UTC.
+    zone: str = ""  # The one that explains several offsets.
+
+    @property
+    def utc(self) -> Integers:
+        return self.wall if self.offsets is None else self.wall - self.offsets
+
+    def among(self, rows: Integers) -> "Times":
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return self._replace(wall=self.wall[rows], offsets=offsets)
+
+
+def read_times(
+    table: RawTable, index: int, options: ReadOptions, trained: Notation | None = None
+) -> Times:
+    cells = Cells(table, options)
+    plain = cells.plain(index)
+    if plain and not (plain.values % 1 > 0).any():
+        _check_filled(table, index, plain.values)
+        times = _of_numbers(table, index, plain.values, trained)
+    elif cells.iso_dates(index) is not None or cells.readings(index, "date", sampled=True):
+        order = options.date_order or (trained and trained.date_order) or _even_order(cells, index)
+        first_year = options.first_year or (trained and trained.first_year)
+        told = replace(options, date_order=order, first_year=first_year)
+        times = _of_dates(cells if told == options else Cells(table, told), index)
+    else:
+        times = _of_named_steps(cells, index)
+    if trained and trained.is_dated != times.notation.is_dated:
+        had = "dates" if trained.is_dated else "numbers of steps"
+        raise InputError(f"column {table.names[index]!r} of {table.where} had {had} in training")
+    return times
+
+
+def _check_filled(table: RawTable, index: int, values: np.ndarray) -> None:
+    if (is_empty := ~(abs(values) < MAX_NUMBER)).any():
+        raise InputError(
+            f"column {table.names[index]!r} of {table.where} has no time in "
+            f"{table.row_name(int(is_empty.argmax()))}: fill it in, or delete that row"
+        )
+
+
+def _of_numbers(table: RawTable, index: int, values: np.ndarray, trained: Notation | None) -> Times:
+    numbers = values.astype(np.int64)
+    counted = Times(numbers, Notation("%s", is_dated=False, is_numeric=True))
+    if trained and not trained.is_dated:
+        return counted
+    distinct = np.unique(numbers)
+    usual = trained.template if trained else "%G%V" if "week" in table.names[index].lower() else ""
+    for template, per_second in UNIX.items():
+        first, last = distinct[[0, -1]] // per_second
+        is_spaced = (np.diff(distinct) >= 60 * per_second).all() and usual not in CODES
+        if is_spaced and UNIX_SECONDS[0] <= first and last < UNIX_SECONDS[1]:
+            return Times(numbers // per_second, Notation(template, is_numeric=True))
+    for template in sorted(CODES, key=lambda own: own != usual):
+        if (seconds := _decoded(distinct, *CODES[template])) is not None:
+            wall = seconds[np.searchsorted(distinct, numbers)]
+            return Times(wall, Notation(template, is_numeric=True))
+    return counted
+
+
+def _decoded(numbers: Integers, pattern: str, meaning: str) -> Integers | None:
+    days = []
+    for number in numbers.tolist():
+        match = re.fullmatch(pattern, str(number))
+        if not match or (day := dates.days(match.expand(meaning), "dmy")) is None:
+            return None
+        days.append(day)
+    return _seconds(np.array(days))
+
+
+def _seconds(days: np.ndarray) -> Integers:
+    """Whole seconds. The last microsecond of a day stays in that day."""
+    return np.round(days * DAY * 1e6).astype(np.int64) // 1_000_000
+
+
+def _even_order(cells: Cells, index: int) -> DateOrder | None:
+    """The order in which dates such as 01/02/2024 come at even steps, if only one does."""
+    if cells.iso_dates(index) is not None:
+        return None
+    pauses = {}
+    for order, days in cells.readings(index, "date").items():
+        steps = np.diff(np.unique(days))
+        if not len(steps) or np.isnan(days).any():
+            return None
+        pauses[order] = steps.max() / np.median(steps)
+    if pauses["dmy"] * MIN_PAUSE_RATIO < pauses["mdy"]:
+        return "dmy"
+    return "mdy" if pauses["mdy"] * MIN_PAUSE_RATIO < pauses["dmy"] else None
+
+
+def _of_dates(cells: Cells, index: int) -> Times:
+    table = cells.raw_table
+    days, spelling = cells.values(index, "date")
+    _check_filled(table, index, days)
+    wall = _seconds(days)
+    distinct, codes = cells.texts(index)
+    # The row of each text, in an order that does not depend on that of the rows.
+    rows = np.empty(len(distinct), np.int64)
+    rows[codes] = np.arange(len(codes))
+    offsets = None
+    if spelling.offsets:
+        minutes = np.array([zones.offset_of(text) for text in distinct])
+        if np.isnan(minutes).any():
+            place = cells.place(index, distinct[np.isnan(minutes).argmax()])
+            raise InputError(f"{place}, without the zone that other times have: add it")
+        offsets = (60 * minutes).astype(np.int64)[codes]
+    order = np.lexsort((np.array(distinct), wall[rows]))
+    examples = [
+        (Moment(int(wall[rows[n]]), 0 if offsets is None else int(offsets[rows[n]])), distinct[n])
+        for n in order[spread(len(order), EXAMPLES)]
+    ]
+    template = find_template(examples, spelling.date_order, offsets is not None)
+    notation = Notation(template, date_order=spelling.date_order, first_year=spelling.first_year)
+    return Times(wall, notation, offsets, spelling.zone or "")
+
+
+def _of_named_steps(cells: Cells, index: int) -> Times:
+    """Steps such as d_1 and d_2."""
+    distinct, codes = cells.texts(index)
+    _check_filled(cells.raw_table, index, np.where(cells.texts(index).filled, 0.0, np.nan))
+    name = re.sub(r"\d+$", "", distinct[0])
+    numbers = []
+    for text in distinct:
+        match = NAMED_STEP.fullmatch(text)
+        if not match or match[1] != name:
+            raise InputError(
+                f"{cells.place(index, text)}, which is no time: --time takes dates such as "
+                "2024-01-31 14:00, periods such as 2024-01 or 2024Q1, or whole numbers"
+            )
+        numbers.append(int(match[2]))
+    return Times(np.array(numbers, np.int64)[codes], Notation(f"{name}%s", is_dated=False))
