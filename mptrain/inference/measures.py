@@ -1,15 +1,16 @@
 """Measures of predictions that only reports need. Without `weights`, all samples count alike."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mptrain.data.dataset import Dataset
+if TYPE_CHECKING:  # An online run needs these measures, and none of the readers.
+    from mptrain.data.dataset import Dataset
 
 CALIBRATION_BINS = 10
 
 
-def weights_of(data: Dataset) -> np.ndarray | None:
+def weights_of(data: "Dataset") -> np.ndarray | None:
     return getattr(data, "sample_weights", None)
 
 

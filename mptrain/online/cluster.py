@@ -23,6 +23,9 @@ SUMMED = (
     "learned",
     "holdout",
     "holdout_loss",
+    "zero_labels",
+    "negative_labels",
+    "fraction_labels",
 )
 
 
@@ -69,6 +72,9 @@ def summed_totals(totals: Any, ranks: Ranks) -> Any:
     ranks.sum(sums)
     for name, value in zip(SUMMED, sums, strict=True):
         result[name] = value
+    ranks.sum(result.score_counts)
+    ranks.sum(result.curve)
+    result.points = min(ranks.gather(int(totals.points)))
     # NaN stands for a third label, whatever it is.
     possible = [float(totals.first_label), float(totals.second_label), np.nan]
     own = possible[: totals.labels]

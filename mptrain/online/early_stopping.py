@@ -13,17 +13,17 @@ class EarlyStopping:
         self._loss = 0.0
         self._weight = 0.0
 
-    def end_pass(self, totals: Any) -> bool:
-        """Take the totals of all passes so far. Returns whether this pass held out any line."""
+    def end_pass(self, totals: Any) -> float | None:
+        """Take the totals of all passes so far. Returns this pass's loss, if it held out a line."""
         loss = float(totals.holdout_loss) - self._loss
         weight = float(totals.holdout) - self._weight
         self._loss = float(totals.holdout_loss)
         self._weight = float(totals.holdout)
         if not weight > 0:
-            return False
+            return None
         if loss / weight < self.best:
             self.best = loss / weight
             self.misses = 0
         else:
             self.misses += 1
-        return True
+        return loss / weight

@@ -22,6 +22,7 @@ from mptrain.online.io.outputs import ReaderGone, open_sink
 from mptrain.online.io.paths import prepare_outputs
 from mptrain.online.io.reservation import check_not_reserved
 from mptrain.online.io.source import Source, Stopped, Text
+from mptrain.online.judging import Judge
 from mptrain.online.layout import EventCode
 from mptrain.online.model.storage import open_model
 from mptrain.online.names import Named, Namer
@@ -74,6 +75,7 @@ class Job:
         self.pipeline.stop = stop
         self.model = self.pipeline.model
         self.workspace = self.pipeline.workspace
+        self.judge = Judge(self.model)
         self.sinks = {
             name: files.enter_context(open_sink(path, data.live)) for name, path in paths.items()
         }
@@ -119,6 +121,8 @@ class Job:
             review.check_early(self.workspace.totals, self.warnings, self.options)
 
     def save(self) -> None:
+        if self.workspace.totals.learned:
+            self.model.history = self.judge.history(self.workspace.totals)
         with self.model.collected():
             if self.is_leader:
                 save_as_asked(self.model, self.options, self.namer.names if self.namer else {})
@@ -157,6 +161,7 @@ class Job:
         settings.first_pass = first
         settings.warn = first and self.reports
         if not first:
+            self.workspace.totals.score_counts[:] = 0
             self.model.state.lines += 1  # Vowpal Wabbit counts the end of a pass as a line.
         with (
             self.data.open_pass(self.model.hyperparameters, first) as source,
@@ -211,9 +216,11 @@ class Job:
                 totals = cluster.summed_totals(totals, self.averaged)
             if passes == 1:
                 first_loss = progress.mean_loss(totals)
+            held_out_loss = holdout.end_pass(totals) if stopped == "length" else None
+            self.judge.end_pass(totals, held_out_loss)
             if stopped != "length":
                 break
-            if holdout.end_pass(totals):
+            if held_out_loss is not None:
                 if holdout.misses == 0 and passes < options.passes and totals.learned:
                     self.save()
                 if holdout.misses == options.early_terminate:
@@ -261,15 +268,18 @@ class Job:
         ):
             # Later passes score events that have been learned.
             loss = first_loss
-            mark = " (first pass)"
+            mark = progress.FIRST_PASS
         self.warnings.report_counts(self.workspace.totals.event_counts)
+        measures = self.judge.results()
         if self.verbose and stopped != "pipe":
             lines = progress.summary(totals, self.model.hyperparameters, passes, loss, mark)
             if self.options.active:
                 lines.append(f"total queries = {totals.queries:.0f}")
+            lines += progress.measures(measures, passes, self.workspace.settings.holdout_period > 0)
             log.info("\n".join(lines))
         return {
             "loss": loss if math.isfinite(loss) else None,
+            **measures,
             "examples": int(totals.examples),
             "features": int(totals.features),
             "passes": passes,

@@ -174,7 +174,7 @@ SYNTAX = record_type(
 SETTINGS = record_type(
     i8="mask shift classes constant loss link adaptive normalized invariant frozen training "
     "binary probabilities holdout_period holdout_after active delay hogwild shard_features "
-    "refused two_classes warn as_numbers first_pass row_step "
+    "refused two_classes warn as_numbers as_records first_pass row_step "
     "capacity scratch_words slot_words slots parsers queue_words first_slot table_slots "
     "rule class_slots pairs dropout crosses_factors seed_stride costs weighted_classes",
     f8="rate power exponent tau l1 l2 mellowness row_factor alpha beta draw_scale",

@@ -66,7 +66,7 @@ def _after_fork() -> None:
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-def _as_text(lines: Iterable[Any]) -> io.BytesIO:
+def as_text(lines: Iterable[Any]) -> io.BytesIO:
     advice = "give lines of text, such as '1 |words good film'"
     # Iterating over either gives its keys, which would pass for lines.
     if isinstance(lines, Mapping) or hasattr(lines, "columns") or not isinstance(lines, Iterable):
@@ -171,7 +171,7 @@ class OnlineLearner:
 
     def _run(self, lines: Lines, training: bool) -> Any:
         single = isinstance(lines, str | bytes)
-        text = _as_text([lines] if single else lines)
+        text = as_text([lines] if single else lines)
         workspace = self._pipeline.workspace
         with self._lock:
             workspace.settings.training = training

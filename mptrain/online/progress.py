@@ -6,6 +6,7 @@ from typing import Any
 from mptrain.online.model.hyperparameters import Hyperparameters
 
 HELD_OUT = " h"
+FIRST_PASS = " (first pass)"
 ROW = "{:<8.8} {:<8.8} {:>12} {:>14} {:>14} {:>14} {:>8}"
 HEADING = (
     ROW.format("average", "since", "example", "example", "current", "current", "current"),
@@ -95,3 +96,12 @@ def summary(
     known = zip(names, _best_constant(totals, hyperparameters), strict=True)
     lines += [f"{name} = {value:.6f}" for name, value in known if value is not None]
     return [*lines, f"total feature number = {totals.features:.0f}"]
+
+
+def measures(results: dict[str, float | None], passes: int, holds_out: bool) -> list[str]:
+    """Return a line for each measure of a run on two classes, marked with what it was taken on."""
+    mark = FIRST_PASS if passes > 1 else ""
+    mark = HELD_OUT if holds_out else mark
+    known = {name: value for name, value in results.items() if value is not None}
+    names = {name: "AUC" if name == "auc" else name.replace("_", " ") for name in known}
+    return [f"{names[name]} = {value:.6f}{mark}" for name, value in known.items()]

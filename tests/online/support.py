@@ -1,6 +1,7 @@
 """Generated examples, and ways to run them through mptrain and through the real Vowpal Wabbit."""
 
 import functools
+import json
 import os
 import random
 import shlex
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from safetensors import safe_open
 
 from mptrain.cli.main import main
 from mptrain.online.job import run_online
@@ -76,6 +78,25 @@ def halves(labels, count=900):
     lines = examples(labels, count).splitlines(keepends=True)
     cut = count * 433 // 900
     return write("".join(lines[:cut]), "first"), write("".join(lines[cut:]), "second")
+
+
+def learned(path):
+    """All of a model's file but its history, which tells of the runs and not of the weights."""
+    with safe_open(path, "numpy") as file:
+        about = json.loads(file.metadata()["mptrain"])
+        about.pop("history", None)
+        return about, {name: file.get_tensor(name).tobytes() for name in file.keys()}  # noqa: SIM118
+
+
+def judged(text, predictions):
+    """For each labeled line: whether its label is 1, what `-p` has for it, and its importance."""
+    rows = []
+    lines = filter(None, text.splitlines())
+    for line, answer in zip(lines, predictions.splitlines(), strict=True):
+        numbers = [word for word in line.partition("|")[0].split() if "id" not in word]
+        if numbers:
+            rows.append([float(numbers[0]) > 0, float(answer.split()[0]), float([*numbers, 1][1])])
+    return np.transpose(rows)
 
 
 def vw(flags):

@@ -8,11 +8,12 @@ import numpy as np
 import psutil
 import pytest
 from safetensors.numpy import load_file
+from sklearn.metrics import roc_auc_score
 
 from mptrain.online.job import run_online
 from mptrain.online.options import parse_options
 from tests.mpi import finish, start_ranks
-from tests.online.support import examples, ours, write
+from tests.online.support import examples, judged, ours, write
 from tests.processes import alive, wait_until
 
 
@@ -25,6 +26,19 @@ def table(path):
     dense = np.zeros((2**18, 4))
     dense[tensors["slots"]] = tensors["rows"]
     return dense
+
+
+@pytest.mark.slow
+def test_the_auc_covers_all_ranks(tmp_path):
+    flags = "--loss_function logistic --link logistic"
+    parts = [examples("bit", seed=rank) for rank in range(2)]
+    said = "".join(ours(f"-d {write(part, f'part{n}')} {flags}") for n, part in enumerate(parts))
+    job = finish(start("-d", tmp_path / "part{rank}", *flags.split(), "--print-json"))
+    assert job.returncode == 0, job.stderr
+    hits, chances, weights = judged("".join(parts), said)
+    result = json.loads(job.stdout)
+    assert result["auc"] == pytest.approx(roc_auc_score(hits, chances, sample_weight=weights), 1e-4)
+    assert result["mean_observed"] == pytest.approx(np.average(hits, weights=weights))
 
 
 @pytest.mark.slow

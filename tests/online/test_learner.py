@@ -16,7 +16,7 @@ import pytest
 
 import mptrain
 from mptrain.online import learner
-from tests.online.support import examples, ours, vw, write
+from tests.online.support import examples, learned, ours, vw, write
 from tests.processes import calling, run_python
 
 
@@ -32,7 +32,7 @@ def test_line_by_line_or_at_once_it_is_the_command():
     found += list(online.learn(line.encode() + b"\n" for line in lines[100:]))
     np.testing.assert_allclose(found, expected, atol=1e-6)
     online.save(Path("model"))
-    assert Path("model").read_bytes() == Path("expected").read_bytes()
+    assert learned("model") == learned("expected")
     again = mptrain.OnlineLearner(["-i", Path("model")])
     assert np.array_equal(again.predict(lines), online.predict(lines))
 

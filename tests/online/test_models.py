@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from mptrain.errors import InputError, RunError
-from tests.online.support import assert_close, examples, halves, online, ours, vw, write
+from tests.online.support import assert_close, examples, halves, learned, online, ours, vw, write
 
 
 @pytest.mark.slow
@@ -37,7 +37,7 @@ def test_splitting_a_file_changes_no_bit(labels, learning, running, pools):
     parts = ours(f"-d {first} {learning} {running} -f model", pools[1])
     parts += ours(f"-d {second} -i model {running} -f model", pools[2])
     assert parts == whole
-    assert Path("model").read_bytes() == Path("whole").read_bytes()
+    assert learned("model") == learned("whole")
 
 
 @pytest.mark.parametrize(

@@ -55,10 +55,10 @@ class Source(Protocol):
 
 
 class Stream(io.RawIOBase):
-    """A file or stdin. Waiting on it ends when the run is stopped."""
+    """A file, a descriptor that it then owns, or stdin. Waiting on it ends when the run stops."""
 
-    def __init__(self, path: str | None, stop: threading.Event) -> None:
-        self.name = path or "stdin"
+    def __init__(self, path: str | int | None, stop: threading.Event) -> None:
+        self.name = str(path or "stdin")
         self._stop = stop
         self._file: Any = io.BytesIO()
         if not path and sys.__stdin__ is None:  # Descriptor 0 is then some other file of ours.

@@ -26,6 +26,7 @@ from mptrain.online.layout import LABELED, UNLABELED, EventCode, YieldReason
 from mptrain.runtime.jit import Bytes, Floats, Ints, cast_pointer, given, inline, kernel
 
 EVENT_BYTES = layout.EVENT.itemsize
+EXAMPLE_BYTES = layout.EXAMPLE.itemsize
 NUMBER_BYTES = 32
 
 
@@ -164,6 +165,20 @@ def _put_line(learner: LearnerState, words: Ints, out: Bytes, at: int, raw: int)
 
 
 @inline
+def _put_record(learner: LearnerState, output: BatchOutput, words: Ints) -> None:
+    """Write the example's header and scores to `predictions`, and its tag to `raw`."""
+    batch = output.batch
+    example = as_example(words)
+    out = output.predictions + batch.predictions
+    score_bytes = 4 * max(learner.settings.classes, 1)
+    copy_bytes(out, words, EXAMPLE_BYTES)
+    copy_bytes(out + EXAMPLE_BYTES, scores_of(learner.scratch), score_bytes)
+    copy_bytes(output.raw + batch.raw, words + example.tag_start, example.tag_length)
+    batch.predictions += EXAMPLE_BYTES + score_bytes
+    batch.raw += example.tag_length
+
+
+@inline
 def report(learner: LearnerState, output: BatchOutput, words: Ints, held: bool) -> None:
     settings = learner.settings
     example = as_example(words)
@@ -171,6 +186,9 @@ def report(learner: LearnerState, output: BatchOutput, words: Ints, held: bool) 
     predicted = example.form >= UNLABELED
     scores = scores_of(learner.scratch)
     output.totals.line += 1
+    if settings.as_records:
+        _put_record(learner, output, words)
+        return
     if settings.training:
         learner.state.lines += 1
     if settings.warn:

@@ -8,6 +8,7 @@ import numpy as np
 from mptrain.errors import RunError
 from mptrain.online import layout
 from mptrain.online.layout import GRADIENTS, WEIGHT
+from mptrain.online.model.history import History
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.runtime.segment import new_array
 
@@ -25,6 +26,7 @@ class Model:
         self.shared = shared
         # Vowpal Wabbit's files do not say which loss they were trained with.
         self.knows_loss = True
+        self.history: History | None = None
         bits = hyperparameters.bit_precision
         floats = hyperparameters.slot_floats
         self.slots = 2**bits

@@ -15,6 +15,7 @@ from mptrain.net.tensor_file import TensorSummary, encode_header, verify_checksu
 from mptrain.online import layout
 from mptrain.online.layout import BANDIT_STATE, PENDING, PENDING_WORDS
 from mptrain.online.model.cost_options import COST_NAMES
+from mptrain.online.model.history import History
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.model.low_rank import DROPOUT_SEED
 from mptrain.online.model.readable import is_readable_model, read_readable
@@ -51,6 +52,8 @@ def _write(model: Model, file: BinaryIO, predict_only: bool) -> None:
     version = PLAIN_VERSION if is_plain else VERSION
     about = {"kind": KIND, "version": version, "recipe": recipe, "state": state}
     about["knows_loss"] = model.knows_loss
+    if model.history:
+        about["history"] = vars(model.history)
     extras = {} if predict_only else {"normalizers": model.normalizers, "pending": model.pending}
     summaries = {name: TensorSummary.of(array) for name, array in extras.items()}
     columns = 1 if predict_only else len(model.blank)
@@ -145,6 +148,7 @@ def _read_safetensors(path: str, make: ModelMaker) -> Model:
             stored = msgspec.convert(about["recipe"], Hyperparameters)
             model = make(stored)
             model.knows_loss = bool(about.get("knows_loss", True))
+            model.history = msgspec.convert(about.get("history"), History | None)
             _restore(model, about["state"], file)
     except InputError:
         raise

@@ -56,12 +56,27 @@ def measures(records: Sequence[Record]) -> list[str]:
     results = [record.result for record in records if record.result]
     metrics = {record.settings.get("metric", "error") for record in records if record.result}
     first = str(metrics.pop()).replace("-", "_") if len(metrics) == 1 else "error"
+    if results and all(_known(own.get("auc")) and _known(own.get("loss")) for own in results):
+        # These are online jobs. Unlike their losses, their AUCs compare under any loss function.
+        done = [record for record in records if record.result]
+        return ["auc"] if _unlike(done) == "loss_function" else ["loss", "auc"]
     for part in ("val_", "train_", ""):
         names = dict.fromkeys(part + name for name in (first, "error", "loss"))
         common = [n for n in names if results and all(_known(r.get(n)) for r in results)]
         if common:
             return common
     return ["loss"] if any(_known(result.get("loss")) for result in results) else []
+
+
+def _unlike(records: Sequence[Record]) -> str | None:
+    """A setting in which these jobs differ so that their losses measure different things."""
+    # These score the share of wrong answers, whatever loss is minimised.
+    if all(record.settings.get("binary") or record.settings.get("oaa") for record in records):
+        return None
+    for key in MEASURED:
+        if len({cell_text(record.settings.get(key)) for record in records}) > 1:
+            return key
+    return None
 
 
 def rank_key(measure: str, value: Any) -> float:
@@ -193,13 +208,7 @@ class Tables:
     def unlike_key(self) -> str | None:
         """A setting in which the jobs differ so that their scores measure different things."""
         done = [record for record in self.records if record.status == "done"]
-        # These score the share of wrong answers, whatever loss is minimised.
-        if all(record.settings.get("binary") or record.settings.get("oaa") for record in done):
-            return None
-        for key in MEASURED:
-            if len({cell_text(record.settings.get(key)) for record in done}) > 1:
-                return key
-        return None
+        return None if self.measures == ["auc"] else _unlike(done)
 
     def summary(self) -> list[Row]:
         return [row for row, _ in self._settings()] if self.seeded else []
