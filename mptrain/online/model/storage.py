@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import tempfile
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -167,7 +168,8 @@ def decode_model(content: bytes) -> Model:
         return _read_safetensors(file.name, lambda stored: Model(stored, shared=False))
 
 
-def _read(path: str, flags: dict[str, Any], make: ModelMaker) -> Model:
+def _read(path: str, make: ModelMaker, forgotten: Sequence[str] = ()) -> Model:
+    """Read any kind of file. The log names those `forgotten` options that ours has restored."""
     try:
         with open(path, "rb"):
             pass
@@ -178,8 +180,17 @@ def _read(path: str, flags: dict[str, Any], make: ModelMaker) -> Model:
     if is_readable_model(path):
         return read_readable(path, make)
     model = _read_safetensors(path, make)
-    if kept := model.hyperparameters.as_flags(n for n in FORGOTTEN_BY_VW if n not in flags):
+    if kept := model.hyperparameters.as_flags(forgotten):
         log.info(f"using {kept} from {path}; Vowpal Wabbit would fall back to defaults")
+    return model
+
+
+def read_model(path: str) -> Model:
+    """Return the model in a file of any kind, only to predict."""
+    model = _read(path, lambda stored: Model(stored, shared=False))
+    if model.hyperparameters.frozen:
+        model.state.low, model.state.high = model.hyperparameters.first_range
+    model.fold()
     return model
 
 
@@ -202,7 +213,8 @@ def open_model(options: Options, shared: bool, ranks: Ranks | None = None) -> Mo
     if path is None:
         model = make(Hyperparameters(**flags))
     else:
-        model = _read(path, flags, lambda stored: make(stored.continued(flags)))
+        forgotten = [name for name in FORGOTTEN_BY_VW if name not in flags]
+        model = _read(path, lambda stored: make(stored.continued(flags)), forgotten)
         model.knows_loss |= "loss_function" in flags
     if options.indexing is not None:
         if model.state.first_class not in (layout.UNDECIDED, options.indexing):
