@@ -49,7 +49,8 @@ def test_the_measures_are_those_of_the_printed_predictions(text, flags, lowest, 
     assert found["mean_predicted"] == pytest.approx(np.average(chances, weights=weights), 2e-3)
     assert found["mean_observed"] == pytest.approx(np.average(hits, weights=weights))
     expected = calibration_error(both, hits, weights)
-    assert found["calibration_error"] == pytest.approx(expected, rel=0.02, abs=1e-5)
+    # A line at the very edge of a tenth may count in the next one.
+    assert found["calibration_error"] == pytest.approx(expected, abs=3 / len(hits))
     assert all(other[name] == found[name] for other in others for name in MEASURES)
 
 
