@@ -1,7 +1,7 @@
 """The columns that the kernel of windows and its callers agree on."""
 
 # Of a view.
-TAKES_LOGARITHM, SEASON_DECAY, REACH, VIEW_WORDS = range(4)
+TAKES_LOGARITHM, SEASON_DECAY, REACH, MEMORY, VIEW_WORDS = range(5)
 # Of a season.
 PERIOD, SMOOTHING, SEASON_WORDS = range(3)
 # Of a window's units: the divisor of its values, the mean change in one step, and what was added

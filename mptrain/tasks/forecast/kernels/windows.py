@@ -227,7 +227,7 @@ def windows(
         strength = 0.0
         for season in range(season_count):
             period = seasons[season * words.SEASON_WORDS + words.PERIOD]
-            if period < 2 or n < period + max(period // 2, 3) or not view[words.SEASON_DECAY]:
+            if period < 2 or n < period + max(period // 2, 3):
                 continue
             _detrend(z, n, period, sums, rest)
             noise = _profile(rest, known, n, period, view[words.SEASON_DECAY], sums)
@@ -248,7 +248,10 @@ def windows(
         scale = scale if scale > ROUNDING * abs(level) else 0.0
         factor = 1.0 / scale if scale else 0.0
 
-        for t in range(window):
+        forgotten = max(0, window - int(view[words.MEMORY]))
+        for t in range(forgotten):
+            out[t] = 0.0
+        for t in range(forgotten, window):
             out[t] = _clipped((z[max(0, n - window + t)] - level) * factor) * 0.5
         for step in range(shown):
             out[window + step] = _clipped(base[step] * factor) * 0.5

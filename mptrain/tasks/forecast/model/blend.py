@@ -10,8 +10,6 @@ from mptrain.tasks.forecast.scores import Values
 
 NETWORKS = "networks"
 MEMBERS = (NETWORKS, "ets", "theta", "naive")
-# Those that forecast a mean, and so share a mostly-zero series. Its median would be a useless 0.
-SPARSE_MEMBERS = ("sparse", "ets")
 # A weight is a multiple of this.
 STEP = 0.05
 # The networks' weight before any backtest grows from none to the most, between so many values.
@@ -47,8 +45,9 @@ class Parts(NamedTuple):
         return Parts(forecasts, *map(np.concatenate, others))
 
     def blended(self, weights: Weights) -> Values:
+        """The forecasts. A mostly-zero series gets a mean, since its median is a useless 0."""
         dense = sum(weight * self.forecasts[name] for name, weight in weights.items())
-        sparse = sum(self.forecasts[name] for name in SPARSE_MEMBERS) / len(SPARSE_MEMBERS)
+        sparse = self.forecasts["sparse"]
         return np.asarray(dense + self.sparseness * (sparse - dense))
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace as replace_fields
 
 from mptrain.data.arrays.access import spread
 from mptrain.runtime.blas import one_blas_thread
@@ -27,10 +28,10 @@ CHUNK_VALUES = 2**19
 FITTED_VALUES = 2**22
 MAX_PERIOD = 400
 MIN_CYCLES = 3
-LEAST_REACH = 6
-# The share of a departure that is taken to last into the next step.
-PERSISTENCE = 0.5
-SHARED_STEPS = 8
+LEAST_REACH = 14
+MAX_PERSISTENCE = 0.9
+# Before the persistence is known, and after.
+SHARED_STEPS = (4, 4)
 OWN_STEPS = 3
 # The deviation of a shared coefficient before any data is seen. A term's range is about 1.
 PRIOR_DEVIATION = 4.0
@@ -47,6 +48,7 @@ class Effects(Struct, frozen=True, forbid_unknown_fields=True):
     coefficients: tuple[float, ...] = ()
     deviations: tuple[float, ...] = ()
     period: Size = 1  # The season that is taken out first.
+    persistence: float = 0.0  # The share of a departure that lasts into the next step.
 
     def __post_init__(self) -> None:
         if not len(self.terms) == len(self.coefficients) == len(self.deviations):
@@ -69,7 +71,8 @@ class _Design:
 
     def __init__(self, panel: Panel, cuts: Cuts, width: int, effects: Effects) -> None:
         self._period = effects.period
-        self._reach = max(LEAST_REACH, effects.period // 2)
+        self._reach = max(LEAST_REACH, effects.period)
+        self._persistence = effects.persistence
         steps = cuts.lengths[:, None] + np.arange(-width, panel.horizon)
         self.is_history = steps[:, :width] >= 0
         steps = np.maximum(steps, 0)
@@ -84,7 +87,8 @@ class _Design:
         self._terms = np.nan_to_num(terms - mean(np.where(is_gap, np.nan, terms[:, :width])))
         rows = np.where(is_gap, np.nan, self._terms[:, :width]).swapaxes(1, 2).reshape(-1, width)
         rows -= moving_mean(rows, self._reach)
-        self._regressors = _whitened(rows - self._phase_means(rows)).reshape(len(values), -1, width)
+        rows -= self._phase_means(rows)
+        self._regressors = self._whitened(rows).reshape(len(values), -1, width)
         self._is_active = moving_mean(self.values, self._reach) > 0
         self._regressors *= self._is_active[:, None]
         self._products = self._regressors @ self._regressors.swapaxes(1, 2)
@@ -97,17 +101,27 @@ class _Design:
         """Those of the factors, for the history and the horizon, from each row's coefficients."""
         return np.clip((self._terms @ coefficients[..., None])[..., 0], LEAST, MOST)
 
-    def equations(self, coefficients: Values) -> tuple[Values, Values, Values]:
-        """Each row's normal equations for a step from the coefficients, and its noise variance."""
+    def _whitened(self, rows: Values) -> Values:
+        """Each value less what lasts of the one before, with 0 for a gap."""
+        filled = np.nan_to_num(rows)
+        filled[:, 1:] -= self._persistence * filled[:, :-1]
+        return np.where(np.isnan(rows), 0.0, filled)
+
+    def residuals(self, coefficients: Values) -> Values:
+        """Each value's departure from its moving mean, season and effects, as a share of them."""
         adjusted = self.values / np.exp(self.logarithms(coefficients)[:, : self.values.shape[1]])
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = np.where(
                 self._is_active, adjusted / moving_mean(adjusted, self._reach), np.nan
             )
             residuals = ratios / self._phase_means(ratios) - 1
-        residuals[np.isinf(residuals)] = np.nan
+        return np.where(np.isinf(residuals), np.nan, residuals)
+
+    def equations(self, coefficients: Values) -> tuple[Values, Values, Values]:
+        """Each row's normal equations for a step from the coefficients, and its noise variance."""
+        residuals = self.residuals(coefficients)
         freedom = np.maximum((~np.isnan(residuals)).sum(1) - self._period, 0)
-        residuals = _whitened(residuals)
+        residuals = self._whitened(residuals)
         variances = (np.square(residuals).sum(1) + 0.01) / (freedom + 0.1)
         return self._products, (self._regressors @ residuals[..., None])[..., 0], variances
 
@@ -123,13 +137,6 @@ class _Design:
             steps = np.linalg.solve(curvatures + np.eye(len(shared)), slopes[..., None])[..., 0]
             standard += steps / np.maximum(abs(steps * deviations).max(1, keepdims=True), 1)
         return shared + deviations * standard
-
-
-def _whitened(rows: Values) -> Values:
-    """Each value less what lasts of the one before, with 0 for a gap."""
-    filled = np.nan_to_num(rows)
-    filled[:, 1:] -= PERSISTENCE * filled[:, :-1]
-    return np.where(np.isnan(rows), 0.0, filled)
 
 
 def _designs(panel: Panel, cuts: Cuts, effects: Effects) -> Iterator[tuple[Integers, _Design]]:
@@ -158,23 +165,43 @@ def fit_effects(panel: Panel, cuts: Cuts) -> Effects:
     if not terms:
         return Effects()
     zeros = (0.0,) * len(terms)
-    blank = Effects(terms, zeros, zeros, _period(panel, cuts))
+    effects = Effects(terms, zeros, zeros, _period(panel, cuts))
     some = spread(len(cuts.series), int(FITTED_VALUES / len(terms) / cuts.lengths.mean()))
+    chosen = Cuts(cuts.series[some], cuts.lengths[some])
     coefficients = np.zeros(len(terms))
-    prior = np.eye(len(terms)) / PRIOR_DEVIATION**2
     with one_blas_thread():
-        chosen = Cuts(cuts.series[some], cuts.lengths[some])
-        designs = [design for _, design in _designs(panel, chosen, blank)]
-        for _ in range(SHARED_STEPS):
-            curvatures, slopes = _weighted_equations(designs, coefficients)
-            total = curvatures.sum(0)
-            step = np.linalg.solve(total + prior, slopes.sum(0) - prior @ coefficients)
-            largest = max(float(abs(design.logarithms(step)).max()) for design in designs)
-            coefficients += step / max(largest, 1.0)
-        coefficients *= _credible_shares(terms, coefficients, total)
+        for steps in SHARED_STEPS:
+            designs = [design for _, design in _designs(panel, chosen, effects)]
+            for _ in range(steps):
+                curvatures, slopes = _weighted_equations(designs, coefficients)
+                curvature = curvatures.sum(0)
+                coefficients += _step(designs, coefficients, curvature, slopes.sum(0))
+            used = effects
+            effects = replace_fields(effects, persistence=_persistence(designs, coefficients))
+        coefficients *= _credible_shares(terms, coefficients, curvature)
     deviations = _deviations(np.diagonal(curvatures, 0, 1, 2), slopes)
     deviations[[term.bend is not None for term in terms]] = 0
-    return Effects(terms, tuple(coefficients.tolist()), tuple(deviations.tolist()), blank.period)
+    return replace_fields(
+        used, coefficients=tuple(coefficients.tolist()), deviations=tuple(deviations.tolist())
+    )
+
+
+def _step(designs: list[_Design], coefficients: Values, curvature: Values, slope: Values) -> Values:
+    """Newton's step, cut down so that it changes no factor by more than e."""
+    prior = np.eye(len(coefficients)) / PRIOR_DEVIATION**2
+    step = np.linalg.solve(curvature + prior, slope - prior @ coefficients)
+    largest = max(float(abs(design.logarithms(step)).max()) for design in designs)
+    return np.asarray(step / max(largest, 1.0))
+
+
+def _persistence(designs: list[_Design], coefficients: Values) -> float:
+    """The usual series' correlation between one residual and the next."""
+    correlations = []
+    for design in designs:
+        residuals = design.residuals(coefficients)
+        squares = np.maximum(mean(np.square(residuals)), 1e-30)
+        correlations.append(mean(residuals[:, 1:] * residuals[:, :-1]) / squares)
+    return float(np.clip(np.median(np.concatenate(correlations)), 0, MAX_PERSISTENCE))
 
 
 def _weighted_equations(designs: list[_Design], coefficients: Values) -> tuple[Values, Values]:

@@ -151,11 +151,10 @@ def _parts(
     layout = forecaster.layout
     views = []
     spreads = []
-    for place, view in enumerate(layout.views):
+    for place in range(len(layout.views)):
         windows = windows_at(histories, ends, layout, np.full(len(histories), place))
         views.append(windows.forecasts(networks(windows.inputs)))
-        if view.season_decay:
-            spreads.append(windows.spreads(views[-1], layout.lag))
+        spreads.append(windows.spreads(views[-1], layout.lag))
     made = {NETWORKS: np.mean(views, 0), **local_forecasts(histories, ends, threads)}
     floors = np.where(histories.never_negative & ~adjusted.lifts.any(1), 0, -np.inf)[:, None]
     forecasts = {name: np.maximum(adjusted.restored(own), floors) for name, own in made.items()}

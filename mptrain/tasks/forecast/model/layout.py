@@ -14,7 +14,8 @@ MAX_REACH = 2**15
 # The seasons that a profile is measured on: of the main one, and of a longer one.
 MAIN_SEASONS = 8
 LONG_SEASONS = 3
-MAX_SEASON = MAX_REACH // MAIN_SEASONS
+# One view looks back twice as far, up to so many values.
+LONG_REACH = 512
 HARMONICS = 2
 # A fixed column is an input only if it cannot serve to tell the series apart.
 SERIES_PER_INPUT = 8
@@ -28,9 +29,10 @@ class View(Struct, frozen=True, array_like=True):
     """A way to scale a window. The networks learn all views, and a forecast is their mean."""
 
     takes_logarithm: bool
-    # How much each season counts beside the one after it. At 0, the seasons stay in the window.
-    season_decay: Annotated[float, Meta(ge=0, le=1)]
-    reach: Size  # The most values that it looks at.
+    # How much each season counts beside the one after it.
+    season_decay: Annotated[float, Meta(gt=0, le=1)]
+    reach: Size  # The most values that its season and its trend are measured on.
+    memory: Size  # The latest values of the window that it shows. The others are zero.
 
 
 class Layout(Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,7 +55,11 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
         window = min(wanted, MAX_WINDOW, max(usual, MIN_WINDOW))
         reach = max(2 * window, MAIN_SEASONS * seasons[0], LONG_SEASONS * seasons[-1])
         reach = min(reach, MAX_REACH)
-        views = (View(True, 0.8, reach), View(False, 0.5, reach), View(False, 0.0, reach))
+        views = (
+            View(True, 1.0, max(reach, min(2 * reach, LONG_REACH)), window),
+            View(True, 0.7, reach, window // 3),
+            View(False, 0.6, max(reach // 2, window), window),
+        )
         return cls(
             panel.horizon,
             window,

@@ -16,13 +16,13 @@ MEMBERS = 4
 UNITS = 64
 BATCH_SIZE = 128
 RATE = 0.003
-DECAY = 0.5
+DECAY = 1.0
 EPOCHS = 4
 # A run draws so many windows for each value, within these limits.
 WINDOWS_PER_VALUE = 3
-MIN_WINDOWS, MAX_WINDOWS = 2_000, 600_000
+MIN_WINDOWS, MAX_WINDOWS = 2_000, 400_000
 # The most inputs and outputs in all of those windows.
-MAX_WINDOW_VALUES = 150_000_000
+MAX_WINDOW_VALUES = 100_000_000
 
 UNSCORED = "the backtests must not choose the model that they score"
 REFUSED = {
