@@ -1,143 +1,31 @@
 """Lines of text to examples: see `layout.EXAMPLE`."""
 
-from typing import Any
-
 import numpy as np
 
 from mptrain.online import layout
-from mptrain.online.kernels.header import read_header, record_event
+from mptrain.online.kernels.features import FULL, read_features
+from mptrain.online.kernels.header import read_header
 from mptrain.online.kernels.memory import (
     as_chunk,
     as_example,
     as_syntax,
     bounded,
-    f32,
-    floats,
     i64,
-    run_header,
     run_size,
     words_for,
 )
 from mptrain.online.kernels.tokens import (
     BAR,
-    COLON,
     LINE_FEED,
     RETURN,
-    SPACE,
     WINDOW,
     eight_bytes,
-    ends_feature,
-    hash_name,
     is_blank,
-    is_space,
-    name_end,
-    read_number,
 )
-from mptrain.online.layout import EXAMPLE_WORDS, NAME_BYTES, EventCode
-from mptrain.runtime.jit import Bytes, Ints, Longs, cast_pointer, given, inline, kernel
+from mptrain.online.layout import EXAMPLE_WORDS, EventCode
+from mptrain.runtime.jit import Bytes, Ints, Longs, cast_pointer, kernel
 
 SAVE = int.from_bytes(b"save", "little")
-FULL = -1
-
-
-@inline
-def _record_name(syntax: Any, text: Any, start: int, end: int, seed: int) -> None:
-    """Record the first two names with one index. A race here can only cost a warning."""
-    namespace_index = i64(text[start])
-    if syntax.first_hash[namespace_index] == seed + 1 or syntax.merged[namespace_index]:
-        return
-    second = syntax.first_hash[namespace_index] != 0
-    place = 2 * namespace_index + 1 if second else 2 * namespace_index
-    for index in range(NAME_BYTES):
-        byte = text[start + index] if start + index < end else 0
-        syntax.names[place * NAME_BYTES + index] = byte
-    if second:
-        syntax.merged[namespace_index] = 1
-    else:
-        syntax.first_hash[namespace_index] = seed + 1
-
-
-@inline
-def read_features(
-    syntax: Any, text: Any, at: int, example: Any, out: Ints, used: int, room: int, spans: Ints
-) -> tuple[int, int]:
-    """Write a run for each namespace from the bar at `at` on. Returns `at` and `used`."""
-    words = bounded(out, room)
-    values = bounded(floats(out), room)
-    hash_all = syntax.hash_all
-    token = at
-    while text[at] == BAR:
-        at += 1
-        token = at
-        end = name_end(text, at)
-        if text[at] == COLON:
-            break
-        namespace_index = i64(text[at]) if end > at else SPACE
-        seed = hash_name(text, at, end, syntax.hash_seed, hash_all if end > at else 1)
-        if end > at and syntax.watched[namespace_index]:
-            _record_name(syntax, text, at, end, seed)
-        at = end
-        scale = f32(1)
-        if text[at] == COLON:
-            scale, at = read_number(text, at + 1)
-            if scale != scale:
-                scale = f32(1)
-                record_event(example, EventCode.NOT_A_NUMBER, token)
-        run = used
-        namespace = token
-        anonymous = 0
-        used += 1
-        while is_blank(text[at]):
-            at += 1
-            if ends_feature(text[at]):
-                continue
-            if used + 2 > room:
-                return at, FULL
-            token = at
-            end = name_end(text, at)
-            key = hash_name(text, at, end, seed, hash_all)
-            named = end > at
-            at = end
-            value = scale
-            if text[at] == COLON:
-                value, at = read_number(text, end + 1)
-                if at > end + 1:
-                    if value != value:
-                        value = f32(0)
-                        record_event(example, EventCode.NOT_A_NUMBER, token)
-                    value *= scale
-                else:
-                    value = f32(1)
-                    while is_space(text[at]) and text[at] != LINE_FEED:
-                        at += 1
-                    chained = at
-                    while not is_space(text[at]):
-                        at += 1
-                    if at > chained:
-                        key = hash_name(text, chained, at, key, hash_all)
-                        end = at
-                        named = True
-                if not named:
-                    key = seed + anonymous
-                    anonymous += 1
-            words[used] = key
-            values[used + 1] = value
-            if given(spans):
-                spans[used] = token
-                spans[used + 1] = end
-            used += 2 if value != 0 else 0
-        if used == run + 1:
-            used = run
-        else:
-            words[run] = run_header((used - run) // 2, namespace_index)
-            if given(spans):
-                spans[run] = namespace
-    if text[at] == RETURN:
-        if not is_space(text[at + 1]):
-            record_event(example, EventCode.CARRIAGE_RETURN, token)
-    elif text[at] != LINE_FEED:
-        record_event(example, EventCode.JUNK, token)
-    return at, used
 
 
 @kernel

@@ -1,10 +1,10 @@
-"""Names, their hashes, and numbers. Every line ends with a line feed, and 16 bytes may follow.
+"""Names, their hashes, and numbers. Every line ends with a line feed, and WINDOW bytes may follow.
 
 They are read many bytes at a time, as a loop over bytes mispredicts once for every token. For
 the same reason, tests of bytes are joined by `|` and `&`, which do not branch.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from mptrain.online.kernels.memory import f32, i64
-from mptrain.runtime.jit import call_llvm, inline, instruction
+from mptrain.runtime.jit import call_llvm, inline, instruction, kernel
 
 TAB = ord("\t")
 LINE_FEED = ord("\n")
@@ -36,7 +36,7 @@ ONES = u64(0x0101010101010101)
 HIGH_BITS = u64(0x8080808080808080)
 ZEROS = ONES * u64(ZERO)
 PAST_NINE = ONES * u64(128 - 10)
-WINDOW = 16
+WINDOW = 32
 TENS = u64(10) ** np.arange(9, dtype=u64)
 POWERS = 10.0 ** np.arange(23)
 EXACT_DIGITS = 18
@@ -61,22 +61,30 @@ def eight_bytes(context: Any, text: Any, at: Any) -> Any:
     return types.uint64(text, types.int64), generate
 
 
+class Stops(NamedTuple):
+    """A bit for each byte of a window that ends a token, that ends a name, and that ends digits."""
+
+    token: Any
+    name: Any
+    digits: Any
+
+
 @instruction
-def _possible_ends(context: Any, text: Any, at: Any) -> Any:
-    """Return a bit for each byte of the window that is a colon, a bar, a space or below."""
+def stops_at(context: Any, text: Any, at: Any) -> Any:
+    """Return the window's `Stops`. Control characters count as spaces."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.VectorType(ir.IntType(8), WINDOW)
         address = _address(context, builder, text, *values)
         window = builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
-        low, colons, bars = (
-            builder.icmp_unsigned(test, window, ir.Constant(kind, [byte] * WINDOW))
-            for test, byte in (("<=", SPACE), ("==", COLON), ("==", BAR))
-        )
-        bits = builder.bitcast(builder.or_(low, builder.or_(colons, bars)), ir.IntType(WINDOW))
-        return builder.zext(bits, cgutils.intp_t)
+        low = builder.icmp_unsigned("<=", window, kind(SPACE))
+        colons, bars = (builder.icmp_unsigned("==", window, kind(byte)) for byte in (COLON, BAR))
+        others = builder.icmp_unsigned(">", builder.sub(window, kind(ZERO)), kind(9))
+        masks = low, builder.or_(low, builder.or_(colons, bars)), others
+        bits = [builder.bitcast(mask, ir.IntType(WINDOW)) for mask in masks]
+        return context.make_tuple(builder, signature.return_type, bits)
 
-    return types.int64(text, types.int64), generate
+    return types.NamedUniTuple(types.uint32, 3, Stops)(text, types.int64), generate
 
 
 @instruction
@@ -115,14 +123,16 @@ def ends_feature(byte: int) -> bool:
 
 
 @inline
+def first_stop(stops: Any) -> int:
+    """Return how many bytes come before the first of these stops: WINDOW if there is none."""
+    return i64(trailing_zeros(u32(stops)))
+
+
+@inline
 def name_end(text: Any, at: int) -> int:
     while True:
-        candidates = _possible_ends(text, at)
-        if candidates == 0:
-            at += WINDOW
-            continue
-        at += trailing_zeros(candidates)
-        if text[at] >= SPACE or is_space(text[at]):
+        at += first_stop(stops_at(text, at).name)
+        if ends_feature(text[at]) | (text[at] == COLON):
             return at
         at += 1
 
@@ -173,25 +183,26 @@ def _join_neighbours(word: Any, base: int, bits: int) -> Any:
 
 
 @inline
-def _digits(text: Any, at: int, number: int) -> tuple[int, int]:
-    """Return `number` with the digits at `at` appended, and where they end. It may wrap around."""
-    while True:
-        word = eight_bytes(text, at)
-        count = _digit_count(word)
-        # Drop the bytes after the digits, in two steps, as a shift by all 64 bits is undefined.
-        half = u64(32 - 4 * count)
-        word = (word ^ ZEROS) << half << half
-        # Neighbouring digits join in pairs, then in fours, then all eight.
-        word = _join_neighbours(word, 10, 8) & u64(0x00FF00FF00FF00FF)
-        word = _join_neighbours(word, 100, 16) & u64(0x0000FFFF0000FFFF)
-        word = _join_neighbours(word, 10000, 32)
-        number = i64(u64(number) * TENS[u64(count)] + word)
-        at = at + count
-        if not is_digit(text[at]):
-            return number, at
+def short_number(text: Any, at: int, count: int) -> int:
+    """Return the number that `count` digits make, which are from 1 to 8."""
+    word = (eight_bytes(text, at) ^ ZEROS) << u64(64 - 8 * count)
+    # Neighbouring digits join in pairs, then in fours, then all eight.
+    word = _join_neighbours(word, 10, 8) & u64(0x00FF00FF00FF00FF)
+    word = _join_neighbours(word, 100, 16) & u64(0x0000FFFF0000FFFF)
+    return i64(_join_neighbours(word, 10000, 32))
 
 
 @inline
+def _digits(text: Any, at: int, number: int) -> tuple[int, int]:
+    """Return `number` with the digits at `at` appended, and where they end. It may wrap around."""
+    while is_digit(text[at]):
+        count = _digit_count(eight_bytes(text, at))
+        number = i64(u64(number) * TENS[u64(count)] + u64(short_number(text, at, count)))
+        at += count
+    return number, at
+
+
+@kernel
 def hash_name(text: Any, start: int, end: int, seed: int, hash_all: int) -> int:
     """Return a name's hash. Unless `hash_all`, a name of digits alone stands for that number."""
     if not hash_all:
@@ -201,22 +212,45 @@ def hash_name(text: Any, start: int, end: int, seed: int, hash_all: int) -> int:
             end -= 1
         if start == end:
             return seed
-        if _digit_count(eight_bytes(text, start)) >= min(end - start, 8):
-            number, at = _digits(text, start, 0)
-            if at == end:
-                return ((number & 0xFFFFFFFF) + seed) & 0xFFFFFFFF
+        number, at = _digits(text, start, 0)
+        if at == end:
+            return ((number & 0xFFFFFFFF) + seed) & 0xFFFFFFFF
     return murmur(text, start, end, seed)
 
 
 @inline
-def read_number(text: Any, start: int) -> tuple[Any, int]:
-    """Return the number at `start` and its end, which is `start` if there is none."""
-    at = start
-    while text[at] == SPACE:
-        at += 1
-    first = at
-    negative = text[at] == MINUS
-    number, at = _digits(text, at + 1 if negative else at, 0)
+def hash_word(text: Any, start: int, length: int, stops: Stops, seed: int, hash_all: int) -> int:
+    """Return the `hash_name` of a name that is not empty, and ends at its first stop."""
+    if first_stop(stops.digits) < length or hash_all:
+        return murmur(text, start, start + length, seed)
+    if length <= 8:
+        return (short_number(text, start, length) + seed) & 0xFFFFFFFF
+    return hash_name(text, start, start + length, seed, hash_all)
+
+
+@inline
+def _ends_number(text: Any, at: int) -> bool:
+    crlf = (text[at] == RETURN) & (text[at + 1] == LINE_FEED)
+    return is_blank(text[at]) | (text[at] == LINE_FEED) | crlf
+
+
+@kernel
+def _unusual_number(text: Any, first: int, end: int, whole: bool) -> tuple[Any, int]:
+    """Return as `number_at` does. A `whole` number's digits end at `end`, before a space."""
+    if text[first] <= SPACE:  # The C library would skip it, and go on into the next line.
+        return f32(0), first
+    letter = text[first] | LOWER_CASE
+    if not whole and text[first] >= COLON and letter != LETTER_I and letter != LETTER_N:
+        return f32(0), first  # Text values are common, and only inf and nan start like them.
+    value, length = _strtof(text, first)
+    return value, end if whole else first + length
+
+
+@inline
+def number_at(text: Any, first: int) -> tuple[Any, int]:
+    """Return the number at `first` and its end, which is `first` if there is none."""
+    negative = text[first] == MINUS
+    number, at = _digits(text, first + 1 if negative else first, 0)
     digits = at - first
     exponent = 0
     if text[at] == POINT:
@@ -230,17 +264,19 @@ def read_number(text: Any, start: int) -> tuple[Any, int]:
         power = power if end - at < 8 else len(POWERS) + EXACT_DIGITS
         exponent += -power if down else power
         at = end
-    whole = is_blank(text[at]) | (text[at] == LINE_FEED)
-    whole |= (text[at] == RETURN) & (text[at + 1] == LINE_FEED)
+    whole = _ends_number(text, at)
     if whole and digits <= EXACT_DIGITS and abs(exponent) < len(POWERS):
         value = number / POWERS[-exponent] if exponent < 0 else number * POWERS[exponent]
         return f32(-value if negative else value), at
-    if text[first] <= SPACE:  # The C library would skip it, and go on into the next line.
-        return f32(0), start
-    letter = text[first] | LOWER_CASE
-    if not whole and text[first] >= COLON and letter != LETTER_I and letter != LETTER_N:
-        return f32(0), start  # Text values are common, and only inf and nan start like them.
-    value32, length = _strtof(text, first)
-    if whole:
-        return value32, at
-    return value32, first + length if length else start
+    return _unusual_number(text, first, at, whole)
+
+
+@kernel
+def read_number(text: Any, start: int) -> tuple[Any, int]:
+    """Return the number after any spaces at `start`, and its end: `start` if there is none."""
+    first = start
+    while text[first] == SPACE:
+        first += 1
+    value, end = number_at(text, first)
+    is_missing = end == first and not _ends_number(text, first)
+    return value, start if is_missing else end
