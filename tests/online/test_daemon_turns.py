@@ -5,6 +5,7 @@ import socket
 
 from mptrain.online.daemon.connection import LINE_BYTES, REPLY_BYTES, Connection
 from mptrain.online.daemon.service import Service
+from mptrain.online.model.cost_options import CostOptions
 from mptrain.online.options import parse_options
 
 
@@ -13,7 +14,7 @@ def turns(flags, text):
     near, far = socket.socketpair()
     service = Service(parse_options([*flags.split(), "--workers", "1", "--quiet"]))
     with near, far, contextlib.closing(service):
-        client = Connection(near, "client", lambda kind, message: None)
+        client = Connection(near, "client", lambda kind, message: None, CostOptions())
         scratch = memoryview(bytearray(LINE_BYTES))
         for start in range(0, len(text), 4096):
             far.sendall(text[start : start + 4096].encode())

@@ -8,7 +8,8 @@ import socket
 import time
 from collections.abc import Callable
 
-from mptrain.online.io.line_ends import replace_returns
+from mptrain.online.io.line_ends import last_end, next_end, replace_returns, too_long
+from mptrain.online.model.cost_options import CostOptions
 
 # The longest line with its line feed, and also the most input that is held for one client.
 LINE_BYTES = 2**20
@@ -30,9 +31,18 @@ FOREIGN = {
 
 
 class Connection:
-    """A client's socket and buffers. `warn` takes a kind of trouble and a message about it."""
+    """A client's socket and buffers. `warn` takes a kind of trouble and a message about it.
 
-    def __init__(self, channel: socket.socket, name: str, warn: Callable[[str, str], None]) -> None:
+    Where the model's events have several lines, a whole event takes the place of a line.
+    """
+
+    def __init__(
+        self,
+        channel: socket.socket,
+        name: str,
+        warn: Callable[[str, str], None],
+        costs: CostOptions,
+    ) -> None:
         self.channel = channel
         self.name = name
         self.replies = bytearray()
@@ -40,6 +50,8 @@ class Connection:
         # Bytes that complete no line do not count, so a trickle cannot hold a place for ever.
         self.last_active = time.monotonic()
         self._warn = warn
+        self._by_event = costs.is_multiline
+        self._has_long_replies = costs.is_bandit or costs.is_multiline
         self._input = bytearray()
         self._whole = 0  # The bytes of `_input` that are whole lines.
         self._lines_done = 0
@@ -57,10 +69,10 @@ class Connection:
 
     @property
     def can_share_turn(self) -> bool:
-        """Whether all that it has sent is one short line, which is not empty."""
+        """Whether all that it has sent is one short line, whose reply is one line."""
         is_short = 0 < self._whole <= SHORT_LINE_BYTES
         is_single = is_short and self._input.find(b"\n") == self._whole - 1
-        return is_single and not BLANK_LINE.match(self._input)
+        return is_single and not self._has_long_replies and not BLANK_LINE.match(self._input)
 
     @property
     def wants_input(self) -> bool:
@@ -99,7 +111,7 @@ class Connection:
             self._ended = True
             # The last line needs no line feed, unless a reset may have cut it short.
             if len(self._input) > self._whole and not self._broken:
-                self._append(b"\n")
+                self._append(b"\n\n" if self._by_event else b"\n")
         elif not self._dismissed:
             self._append(scratch[:count])
         return count
@@ -116,12 +128,17 @@ class Connection:
         if self._in_first_line:
             self._check_start()
             start = 0
-        self._whole = max(self._whole, self._input.rfind(b"\n", start) + 1)
-        if len(self._input) == LINE_BYTES and not self._whole:
+        self._whole = max(
+            self._whole, last_end(self._input, start, len(self._input), self._by_event)
+        )
+        is_too_long = len(self._input) == LINE_BYTES and not self._whole
+        if is_too_long and self._by_event:
+            self.dismiss(too_long(self._by_event, LINE_BYTES))
+        elif is_too_long:
             self._input.clear()
             self._in_first_line = False
             self._in_long_line = True
-            self.refuse_next(f"the line is longer than the limit of {LINE_BYTES // 2**20} MiB")
+            self.refuse_next(too_long(self._by_event, LINE_BYTES))
 
     def _end_lines(self, start: int) -> bool:
         """Give lines that end with CR a line feed. Returns whether the new input has any CR."""
@@ -143,8 +160,11 @@ class Connection:
 
     def next_lines(self) -> bytes:
         """Return the whole lines for one turn: at least one."""
-        end = self._input.rfind(b"\n", 0, self.turn_bytes) + 1 or self._input.find(b"\n") + 1
+        end = last_end(self._input, 0, self.turn_bytes, self._by_event) or self._first_end()
         return bytes(memoryview(self._input)[:end])
+
+    def _first_end(self) -> int:
+        return next_end(self._input, 0, self._whole, self._by_event) or self._whole
 
     def offer(self, size: int) -> None:
         self.turn_bytes = min(size, LINE_BYTES)
@@ -157,10 +177,19 @@ class Connection:
         self.replies += replies
         self.last_active = time.monotonic()
 
-    def refuse_next(self, cause: str) -> None:
-        """Reply to the next line with an error, so that the client stays in step."""
-        self._warn("refused lines", f"{self.place(1)}: {cause}")
-        self.consume(self._input.find(b"\n") + 1, 1, f"error: {cause}\n".encode())
+    def refuse_next(self, cause: str, ahead: int = 0) -> None:
+        """Reply to the next line with an error, so that the client stays in step.
+
+        In an event, the line at fault is `ahead` lines further on.
+        """
+        self._warn("refused lines", f"{self.place(1 + ahead)}: {cause}")
+        size = self._first_end()
+        if self._by_event:
+            cause = f"line {self._lines_done + 1 + ahead}: {cause}"
+        self.consume(size, max(self._input.count(b"\n", 0, size), 1), self._error(cause))
+
+    def _error(self, cause: str) -> bytes:
+        return f"error: {cause}\n".encode() + (b"\n" if self._has_long_replies else b"")
 
     def dismiss(self, cause: str) -> None:
         """Give a last reply. Input is still read and dropped, since closing a socket with unread
@@ -168,7 +197,7 @@ class Connection:
         self._dismissed = True
         self._input.clear()
         self._whole = 0
-        self.replies += f"error: {cause}\n".encode()
+        self.replies += self._error(cause)
         self._warn("closed connections", f"{self.name}: {cause}")
 
     def send(self) -> None:

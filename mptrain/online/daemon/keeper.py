@@ -75,8 +75,13 @@ class Keeper:
         if error:
             log.error(f"the old model stays in use: {str(error) or 'out of memory'}")
             return
+        service = loading.result()
+        if service.hyperparameters.event_form != self.service.hyperparameters.event_form:
+            log.error("the old model stays in use: the new one takes another format of labels")
+            service.close()
+            return
         self.service.close()
-        self.service = loading.result()
+        self.service = service
         log.info(f"reloaded {self._options.initial_regressor}")
 
     def close(self) -> None:

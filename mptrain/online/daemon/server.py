@@ -147,7 +147,7 @@ class Server:
                     break
                 self._warn("waits", f"clients wait: cannot accept one: {error.strerror}")
                 return evicts and self._evict()
-            client = Connection(channel, name, self._warn)
+            client = Connection(channel, name, self._warn, self._keeper.service.hyperparameters)
             self._clients.add(client)
             self._selector.register(channel, client.events, client)
         return True

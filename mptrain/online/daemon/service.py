@@ -16,6 +16,7 @@ from mptrain.online.io.batch import BATCH_BYTES, CHUNK_BYTES
 from mptrain.online.io.source import Stopped
 from mptrain.online.job import Job, new_pool
 from mptrain.online.layout import EventCode, YieldReason
+from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
 from mptrain.online.vetting import LOST_LABEL, refused_events
@@ -59,6 +60,10 @@ class Service:
         self._job.workspace.settings.refused = refused
 
     @property
+    def hyperparameters(self) -> Hyperparameters:
+        return self._job.model.hyperparameters
+
+    @property
     def examples(self) -> int:
         return int(self._job.workspace.totals.examples)
 
@@ -80,7 +85,7 @@ class Service:
                     client.dismiss(str(error))
             else:
                 # The client knows which line it is: the one that this is the reply to.
-                cause = str(error).removeprefix(f"{turn.place(turn.lines_done + 1)}: ")
+                cause = str(error).removeprefix(f"{turn.place(turn.lines_done + 1 + turn.ahead)}: ")
                 turn.hand_out(is_complete=False, refusal=cause)
             if not pool.ready or pool.results[0] != YieldReason.REFUSAL:
                 self._renew_pipeline()

@@ -35,6 +35,7 @@ class Turn:
         self._loaded = False
         self.text = b"".join(self._texts)
         self.asks_to_save = False
+        self.ahead = 0  # How far into its event a refused line is.
         job.workspace.totals["line"] = 0
         job.pipeline.stop.clear()
 
@@ -47,7 +48,7 @@ class Turn:
             return False
         self._loaded = True
         buffer.room(len(self.text))[: len(self.text)] = self.text
-        buffer.load_lines(len(self.text))
+        buffer.load_lines(len(self.text), self._job.model.hyperparameters.is_multiline)
         return True
 
     def place(self, line: int) -> str:
@@ -65,7 +66,9 @@ class Turn:
                 else:
                     job.warnings.report(event, buffer)
             job.warnings.report_merged(job.workspace.merged_names())
-        if job.pipeline.pool.results[0] in TURN_ENDERS and self.lines_done:
+        reason = job.pipeline.pool.results[0]
+        self.ahead = int(buffer.batch["lines_ahead"]) if reason == YieldReason.REFUSAL else 0
+        if reason in TURN_ENDERS and self.lines_done:
             job.pipeline.stop.set()
 
     def save_line(self) -> None:
@@ -88,6 +91,6 @@ class Turn:
         size = len(self.text) - len(left)
         client.consume(size, lines, self._replies)
         if refusal:
-            client.refuse_next(refusal)
+            client.refuse_next(refusal, self.ahead)
         # What a short turn leaves is parsed again, so the next turn is offered less.
         client.offer(2 * max(client.turn_bytes, size) if is_complete else 2 * size)

@@ -17,9 +17,11 @@ MODEL = rb'(?s).{8}\{"__metadata__": ?\{("checksum":"\w+",)?"mptrain": ?' + re.e
 )
 TEXT_MODEL = rb"Version [^\n]+\nId [^\n]*\nMin label:"
 NUMBER = rb"(?:-?(?:0|[1-9]\d*)(?:\.\d{6})?|-?\d(?:\.\d+)?e\+\d+|-?inf|-?nan)"
-SCORES = rb"(?: ?\d+:[-+.\w]+)(?: \d+:[-+.\w]+)*+"
-# A tag may follow, and under --active an importance.
-PREDICTION = re.compile(rb"(?:%b|%b)(?: [^ |]*(?: %b)?)?" % (NUMBER, SCORES, NUMBER))
+SCORES = rb"(?: ?\d+:[-+.\w]+)(?:[ ,]\d+:[-+.\w]+)*+"
+# A tag may follow, and under --active an importance. A bandit's answer ends with a blank line.
+PREDICTION = re.compile(rb"(?:%b|%b)(?: [^ |]*(?: %b)?)?|" % (NUMBER, SCORES, NUMBER))
+# What -r writes under --csoaa for a line that lists no class.
+TAG_ALONE = re.compile(rb" [^ |]+")
 
 
 def _head(path: Path) -> bytes:
@@ -43,7 +45,7 @@ def is_predictions(path: Path) -> bool:
         tail = file.read().split(b"\n")
     if lines.pop() or tail.pop():  # Every prediction ends with a line feed.
         return False
-    return all(map(PREDICTION.fullmatch, lines + tail[1:]))
+    return all(PREDICTION.fullmatch(line) or TAG_ALONE.fullmatch(line) for line in lines + tail[1:])
 
 
 RECOGNISERS: dict[str, Callable[[Path], bool]] = {

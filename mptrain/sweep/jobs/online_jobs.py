@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mptrain.errors import InputError
 from mptrain.online.flags import FLAGS
+from mptrain.online.model.cost_options import REDUCTIONS
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.options import STANDARD_OUTPUT, parse_options
 from mptrain.runtime.guard import NamedPath
@@ -33,7 +34,7 @@ OUTPUTS = (
 # Jobs that hash in different ways would replace each other's cache. Each keeps a nameless one.
 CACHING = ("cache", "cache_file", "kill_cache")
 MODEL = "model.safetensors"
-LEARNER = ("bit_precision", "ftrl", "coin", "lrq", "lrqfa")
+LEARNER = ("bit_precision", "ftrl", "coin", "lrq", "lrqfa", *REDUCTIONS)
 OWN_FILES = ("job.json", "log.txt", ".job.lock")
 
 
