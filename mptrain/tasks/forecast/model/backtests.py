@@ -12,7 +12,7 @@ from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.model.blend import Parts, Weights, fitted_weights
 from mptrain.tasks.forecast.model.intervals import Calibration
 from mptrain.tasks.forecast.panel import Panel
-from mptrain.tasks.forecast.scores import Scorer
+from mptrain.tasks.forecast.scores import Scorer, Values
 
 # There are as many origins as give so many cuts, within these limits.
 WANTED_CUTS = 600
@@ -25,6 +25,7 @@ MAX_FORECAST_VALUES = 2**19
 MAX_HISTORY_VALUES = 2**24
 # A cut needs so many values more than a season before it, if the usual series has them.
 LEAST_HISTORY = 3
+TESTED_LEVEL = 0.9
 
 
 class Plan(NamedTuple):
@@ -97,6 +98,7 @@ def judge(panel: Panel, plan: Plan, parts: Parts, prior: Weights) -> Findings:
     own = scorer.scores(forecasts)
     scores: dict[str, Any] = {f"val_error{end}": own[f"mase{end}"] for end in ("", "_low", "_high")}
     scores |= {f"val_{name}": score for name, score in own.items()}
+    scores |= {f"val_{name}": own for name, own in _coverage(panel, plan, parts, forecasts).items()}
     digest = zlib.crc32(truth.tobytes(), zlib.crc32(np.stack(plan.cuts).tobytes()))
     scores |= {"val_rows": f"{len(truth)}-{digest:08x}", "split": "time"}
     scores["split_reason"] = plan.describe()
@@ -104,3 +106,16 @@ def judge(panel: Panel, plan: Plan, parts: Parts, prior: Weights) -> Findings:
         mase = scorer.mase(parts.forecasts[name])
         scores |= {f"{name}_weight": weight, f"{name}_error": mase, f"{name}_loss": mase}
     return Findings(scores, weights, Calibration.of(parts, forecasts, truth))
+
+
+def _coverage(panel: Panel, plan: Plan, parts: Parts, forecasts: Values) -> dict[str, float]:
+    """The later origins' coverage, by intervals that only the earlier ones have calibrated."""
+    is_early = plan.origins < (len(plan.shifts) + 1) // 2
+    early, late = np.flatnonzero(is_early), np.flatnonzero(~is_early)
+    if not (len(early) and len(late)):
+        return {}
+    truth = outcomes(panel, plan.cuts)
+    calibration = Calibration.of(parts.take(early), forecasts[early], truth[early])
+    margins = calibration.margins(parts.take(late), forecasts[late], TESTED_LEVEL)
+    scorer = Scorer(panel, Cuts(plan.cuts.series[late], plan.cuts.lengths[late]), truth[late])
+    return scorer.coverage(forecasts[late] - margins, forecasts[late] + margins)

@@ -14,10 +14,10 @@ MEMBERS = (NETWORKS, "ets", "theta", "naive")
 STEP = 0.05
 # The networks' weight before any backtest grows from none to the most, between so many values.
 FEW_VALUES, MANY_VALUES = 300, 10_000
-MOST_PRIOR = 0.5
+MOST_PRIOR = 0.6
 # Moving the weights a distance d must save this share of the error times d squared: the first
 # part for any number of cuts, since one period may be unlike the next, and the second for one cut.
-STIFFNESS = 0.05
+STIFFNESS = 0.15
 STIFFNESS_OF_ONE = 3.0
 # The share of the cuts, those with the largest errors, that count as less.
 OUTLYING = 0.03

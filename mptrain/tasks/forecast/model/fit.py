@@ -19,10 +19,11 @@ from mptrain.tasks.forecast.model.backtests import Findings, Plan, judge
 from mptrain.tasks.forecast.model.blend import NETWORKS, Parts, prior_weights
 from mptrain.tasks.forecast.model.draws import Draws
 from mptrain.tasks.forecast.model.effects import fit_effects, without_effects
-from mptrain.tasks.forecast.model.forecaster import Forecaster, each_parts, networks_on
+from mptrain.tasks.forecast.model.forecaster import Forecaster, chunks, networks_on, parts_at
 from mptrain.tasks.forecast.model.layout import Layout
 from mptrain.tasks.forecast.model.recipe import LOSS, epoch_windows
 from mptrain.tasks.forecast.panel import Panel
+from mptrain.tasks.forecast.plans import without_plans
 from mptrain.training.head import Head, Tensors
 from mptrain.training.inputs import Inputs
 from mptrain.training.loop import Loop
@@ -85,13 +86,17 @@ class ForecastFit(Trainer):
     def scores(self, loop: Loop, folder: RunFolder, stopped: str) -> Result:
         """Scores the backtests, and writes the model that has learnt their period too."""
         tensors = _last_tensors(loop)
-        findings = self._backtest(tensors)
+        log.info(f"scoring on {self.plan.describe()}")
+        has_plans = bool(self.panel.plans)
+        findings = self._backtest(tensors, guesses_plans=has_plans)
+        planned = self._backtest(tensors, guesses_plans=False) if has_plans else None
         cuts = Cuts.at_ends(self.panel)
         final = msgspec.structs.replace(
             self.earlier,
             effects=fit_effects(self.panel, cuts),
             weights=findings.weights,
             calibration=findings.calibration,
+            planned_calibration=planned.calibration if planned else None,
         )
         data = self._windows(final, cuts, self.run.settings.optimizer.seed + 1)
         samples = round(FINAL_SHARE * loop.stepper.sampler.position(loop.progress.step))
@@ -100,20 +105,21 @@ class ForecastFit(Trainer):
             tensors = self._trained_on(data, tensors, samples)
         kept = replace(self.learner, preprocessing=data.preprocessing, tensors=tensors)
         write_model(folder.best, kept)
-        return findings.scores
+        more = {"val_planned_mase": planned.scores["val_mase"]} if planned else {}
+        return findings.scores | more
 
-    def _backtest(self, tensors: Tensors) -> Findings:
+    def _backtest(self, tensors: Tensors, guesses_plans: bool) -> Findings:
         run = self.run
-        log.info(f"scoring on {self.plan.describe()}")
         model = replace(self.learner, tensors=tensors)
         parts = []
         with closing(run.inference_engine(model)) as engine:
             networks = networks_on(engine, model.graph)
-            cuts = self.plan.cuts
-            for own in each_parts(self.earlier, networks, self.panel, cuts, run.pool.workers):
+            for _, cuts in chunks(self.panel, self.plan.cuts, self.earlier.layout):
                 if run.hooks.interrupted():
                     raise Interrupted
-                parts.append(own)
+                panel = without_plans(self.panel, cuts) if guesses_plans else self.panel
+                own = Cuts.at_ends(panel) if guesses_plans else cuts
+                parts.append(parts_at(panel, own, self.earlier, networks, run.pool.workers))
         return judge(self.panel, self.plan, Parts.joined(parts), self.earlier.weights)
 
     def _trained_on(self, data: Dataset, tensors: Tensors, samples: int) -> Tensors:

@@ -1,7 +1,7 @@
 """A trained model's forecasts, for any series with its columns."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,8 +15,9 @@ from mptrain.net.graph import Graph
 from mptrain.net.model import Model, check_format
 from mptrain.runtime.cpus import usable_cores
 from mptrain.tasks.forecast.cuts import Cuts
+from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.local.models import local_forecasts
-from mptrain.tasks.forecast.model.blend import NETWORKS, Parts
+from mptrain.tasks.forecast.model.blend import MEMBERS, NETWORKS, Parts, Weights
 from mptrain.tasks.forecast.model.effects import Effects, without_effects
 from mptrain.tasks.forecast.model.intervals import Calibration
 from mptrain.tasks.forecast.model.layout import Layout
@@ -41,9 +42,15 @@ class Forecaster(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     layout: Layout
     effects: Effects
-    weights: dict[Literal["networks", "ets", "theta", "naive"], float]
+    weights: Weights
     calibration: Calibration | None = None  # It comes with the backtests.
+    # For a series whose plans are given, if those of the backtests were guessed.
+    planned_calibration: Calibration | None = None
     format: int = FORMAT
+
+    def __post_init__(self) -> None:
+        if tuple(self.weights) != MEMBERS:
+            raise ValueError("its blend has other members")
 
     def stored_in(self, preprocessing: Preprocessing) -> Preprocessing:
         layout = self.layout
@@ -91,16 +98,16 @@ def forecast(session: InferenceSession, panel: Panel, level: float | None = None
     prediction = np.empty((len(panel), panel.horizon))
     margins = np.empty_like(prediction)
     threads = session.options.workers or usable_cores()
-    done = 0
     with session.engine() as (engine, _):
         networks = networks_on(engine, session.model.graph)
-        for parts in each_parts(forecaster, networks, panel, Cuts.at_ends(panel), threads):
-            own = parts.blended(forecaster.weights)
-            rows = slice(done, done + len(own))
-            prediction[rows] = own
+        for rows, cuts in chunks(panel, Cuts.at_ends(panel), forecaster.layout):
+            parts = parts_at(panel, cuts, forecaster, networks, threads)
+            own = prediction[rows] = parts.blended(forecaster.weights)
             if level and calibration:
                 margins[rows] = calibration.margins(parts, own, level)
-            done = rows.stop
+            if level and forecaster.planned_calibration and panel.has_plans is not None:
+                planned = forecaster.planned_calibration.margins(parts, own, level)
+                margins[rows] = np.where(panel.has_plans[rows, None], planned, margins[rows])
     if not level:
         return Forecast(prediction)
     floors = np.where(panel.never_negative, 0, -np.inf)[:, None]
@@ -131,20 +138,18 @@ def networks_on(engine: Engine, graph: Graph) -> Networks:
     return outputs
 
 
-def each_parts(
-    forecaster: Forecaster, networks: Networks, panel: Panel, cuts: Cuts, threads: int
-) -> Iterator[Parts]:
-    """Every model's forecasts from the cuts, in their order and in chunks."""
-    sizes = cuts.lengths + forecaster.layout.width + 8 * panel.horizon
+def chunks(panel: Panel, cuts: Cuts, layout: Layout) -> Iterator[tuple[Integers, Cuts]]:
+    """As many cuts at a time as fit in little memory, with their places among all."""
+    sizes = cuts.lengths * (1 + panel.known.shape[1] // 8) + layout.width + 8 * panel.horizon
     starts = np.flatnonzero(np.diff(sizes.cumsum() // CHUNK_VALUES)) + 1
     for rows in np.split(np.arange(len(sizes)), starts):
-        own = Cuts(cuts.series[rows], cuts.lengths[rows])
-        yield _parts(forecaster, networks, panel, own, threads)
+        yield rows, Cuts(cuts.series[rows], cuts.lengths[rows])
 
 
-def _parts(
-    forecaster: Forecaster, networks: Networks, panel: Panel, cuts: Cuts, threads: int
+def parts_at(
+    panel: Panel, cuts: Cuts, forecaster: Forecaster, networks: Networks, threads: int
 ) -> Parts:
+    """Every model's forecasts from the cuts."""
     adjusted = without_effects(panel, cuts, forecaster.effects)
     histories = adjusted.histories
     ends = Cuts.at_ends(histories)

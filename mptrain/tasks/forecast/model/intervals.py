@@ -19,14 +19,11 @@ FREEDOM = 4
 ENOUGH_ERRORS = 8
 # The growth of the errors with the step counts half if it is measured on so many cuts.
 ENOUGH_CUTS = 10
-# The part of a spread that is the distance between the networks and exponential smoothing.
-DISAGREEMENT = 0.5
 # A series' own spread takes over from the usual one as its history grows by so many values.
 SHORT_HISTORY = 4
 USUAL_SPREAD = 0.2
-# Errors in backtests are a little smaller than later ones, and a few are a poor guide.
-WIDENING = 1.04
-WIDENING_OF_ONE = 0.7
+# A few backtests are a poor guide, so their quantiles are widened by this share over their number.
+WIDENING = 0.7
 MAX_ERROR = 20.0
 
 Quantiles = Annotated[tuple[float, ...], Meta(min_length=len(LEVELS), max_length=len(LEVELS))]
@@ -54,7 +51,7 @@ class Misses(Struct, frozen=True, forbid_unknown_fields=True):
             beyond = worth * (1 - np.array(LEVELS))
             trust = beyond / (beyond + ENOUGH_ERRORS)
             quantiles += trust * (np.quantile(known, LEVELS) - quantiles)
-        widening = WIDENING + WIDENING_OF_ONE / (cuts + 1)
+        widening = 1 + WIDENING / (cuts + 1)
         return cls(power, tuple(np.maximum.accumulate(widening * quantiles).tolist()))
 
     def margins(self, level: float, horizon: int) -> Values:
@@ -92,9 +89,10 @@ class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _spreads(parts: Parts, forecasts: Values, usual: float) -> Values:
+    """The history's own spreads, and more where the networks and the smoothing disagree."""
     distances = abs(parts.forecasts[NETWORKS] - parts.forecasts["ets"]).mean(1, keepdims=True)
     least = usual * abs(forecasts) * np.exp(np.maximum((1 - parts.lengths) / SHORT_HISTORY, -16))
-    return np.maximum(parts.spreads + DISAGREEMENT * (1 - parts.sparseness) * distances, least)
+    return np.maximum(parts.spreads + (1 - parts.sparseness) * distances, least)
 
 
 def _power(errors: Values, steps: np.ndarray) -> float:
