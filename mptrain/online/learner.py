@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from mptrain.errors import InputError
+from mptrain.online.costs.calls import events_text, result_of
+from mptrain.online.costs.outcomes import OUTPUTS, Outcomes
 from mptrain.online.diagnostics import Warnings
 from mptrain.online.io.batch import BatchBuffer
 from mptrain.online.io.ownership import is_model
@@ -29,7 +31,7 @@ from mptrain.runtime.files import remove_stale_drafts
 from mptrain.runtime.guard import check_replaceable
 from mptrain.runtime.pool import WorkerPool
 
-Lines = str | bytes | Iterable[str | bytes]
+Lines = str | bytes | Iterable[str | bytes | Sequence[str | bytes]]
 # The options that act on each call. The model keeps the effect of all the others.
 CALL_OPTIONS = (
     "testonly",
@@ -88,6 +90,7 @@ def as_text(lines: Iterable[Any]) -> io.BytesIO:
 class _Collector:
     def __init__(self) -> None:
         self.numbers = bytearray()
+        self.outcomes: list[Outcomes] = []
         self.warnings = Warnings(self.place, expects_labels=False)
 
     def place(self, line: int) -> str:
@@ -96,6 +99,8 @@ class _Collector:
     def drain(self, buffer: BatchBuffer) -> None:
         for event in buffer.take_events():
             self.warnings.report(event, buffer)
+        if buffer.batch.raw:  # Only events with costs have any.
+            self.outcomes.append(Outcomes.take(buffer))
         self.numbers += buffer.take("predictions")
 
     def save_line(self) -> None:
@@ -127,7 +132,8 @@ class OnlineLearner:
     def _set_up(self, model: Model, options: Options) -> None:
         self._options = options
         without_rows = dataclasses.replace(options, quiet=True)
-        self._pipeline = Pipeline(model, without_rows, WorkerPool(), BATCH_BYTES, ["predictions"])
+        outputs = OUTPUTS if model.hyperparameters.cost_flag else ["predictions"]
+        self._pipeline = Pipeline(model, without_rows, WorkerPool(), BATCH_BYTES, outputs)
         self._pipeline.workspace.settings.as_numbers = True
         self._refused_in_predict = refused_events(model, options, False, EventCode.NO_BAR)
         self._refused_in_learn = refused_events(
@@ -146,6 +152,9 @@ class OnlineLearner:
         """Return what `-p` would print: a number for one line, an array for an iterable of lines.
 
         With `--probabilities` each line gives an array of them. An empty line gives NaN.
+
+        A bandit takes an event, as a text or a list of lines, or a list of events. For each it
+        returns the chosen action, or an array with every action's probability or score.
         """
         return self._run(lines, training=False)
 
@@ -171,7 +180,11 @@ class OnlineLearner:
 
     def _run(self, lines: Lines, training: bool) -> Any:
         single = isinstance(lines, str | bytes)
-        text = as_text([lines] if single else lines)
+        hyperparameters = self._pipeline.model.hyperparameters
+        if hyperparameters.is_multiline:
+            text, is_list = events_text(lines, as_text)
+        else:
+            text, is_list = as_text([lines] if single else lines), not single
         workspace = self._pipeline.workspace
         with self._lock:
             workspace.settings.training = training
@@ -180,9 +193,12 @@ class OnlineLearner:
             )
             workspace.totals.line = 0
             self._collector.numbers = bytearray()
-            self._pipeline.run(Text(text), self._collector)
+            outcomes = self._collector.outcomes = []
+            self._pipeline.run(Text(text, hyperparameters.is_multiline), self._collector)
             self._collector.warnings.report_merged(workspace.merged_names())
             numbers = np.frombuffer(self._collector.numbers, np.float32)
+        if hyperparameters.cost_flag:
+            return result_of(outcomes, hyperparameters, is_list)
         if self._options.probabilities:
             rows = numbers.reshape(-1, workspace.settings.classes)
             return rows[0] if single else rows

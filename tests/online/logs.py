@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 
 from tests.online.support import assert_close
 
@@ -70,4 +71,13 @@ def log(flags, count=400):
 
 
 def assert_same_answers(found, expected):
-    assert_close(found.replace(",", " , "), expected.replace(",", " , "))
+    """Actions whose scores differ only by rounding may change places, but their numbers may not."""
+
+    def by_action(ranking):
+        return " , ".join(sorted(ranking[0].split(",")))
+
+    def by_rank(ranking):
+        return " , ".join(pair.partition(":")[2] for pair in ranking[0].split(","))
+
+    for rewrite in (by_action, by_rank):
+        assert_close(*(re.sub(r"(?m)^\d+:\S+", rewrite, text) for text in (found, expected)))

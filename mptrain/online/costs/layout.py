@@ -22,7 +22,7 @@ POLICY = record_type(
     i8="form choices action_bits method exploration ranks "
     # The current event. `shared` is where that line starts, and `logged` and `best` are places
     # among the actions; each is -1 if there is none. `fault_line` counts from the event's first.
-    "actions shared logged best labeled fault fault_line fault_token overflow "
+    "actions shared logged best labeled fault fault_line fault_token warning is_extreme "
     # The events that a blank line has closed, and whether none closed the last.
     "closed closed_labeled fewest_actions most_actions is_open",
     f8="epsilon clip gamma_scale gamma_exponent cost probability",

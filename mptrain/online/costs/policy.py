@@ -35,7 +35,7 @@ def new_policy(model: Model) -> np.ndarray:
     policy.action_bits = options.choices.bit_length()
     policy.method = _method(options)
     policy.exploration = _exploration(options)
-    policy.ranks = options.explores or options.rank_all if options.is_bandit else options.csoaa_rank
+    policy.ranks = options.ranks
     usual_epsilon = 0.0 if options.squarecb else GREEDY_EPSILON
     policy.epsilon = usual_epsilon if options.epsilon is None else options.epsilon
     policy.clip = options.clip_p

@@ -112,7 +112,7 @@ def interact(terms: Ints, length: int, scratch: Any, keys: Ints, values: Any, co
 
 
 @inline
-def _copy_run(settings: Any, pairs: Ints, size: int, slots: Ints) -> bool:
+def copy_run(settings: Any, pairs: Ints, size: int, slots: Ints) -> bool:
     """List a run's features, and return whether a value is extreme. Up to GROUP - 1 places after
     them are overwritten, so that short and uneven runs need no branches."""
     shift = np.int32(settings.shift & 31)
@@ -122,6 +122,22 @@ def _copy_run(settings: Any, pairs: Ints, size: int, slots: Ints) -> bool:
     for at in range(0, size, GROUP):
         extreme |= unzip_group(pairs + 2 * at, size - at, slots + at, values + at, shift, mask)
     return extreme
+
+
+@inline
+def append_ngrams(settings: Any, slots: Ints, size: int, longest: int) -> int:
+    """Append the n-grams of a list's first `size` features, and return the new size."""
+    values = floats(slots + settings.capacity)
+    shorter = 0
+    at = size
+    for length in range(1, min(size, longest)):
+        for index in range(size - length):
+            key = slots[shorter + index] * NGRAM_FACTOR + slots[index + length]
+            slots[at + index] = key & settings.mask
+            values[at + index] = 1
+        shorter = at
+        at = at + size - length
+    return at
 
 
 @kernel
@@ -152,22 +168,13 @@ def _regroup(settings: Any, words: Ints, scratch: Any, namespace_count: int, slo
         run += 1 + 2 * size
     for rank in range(namespace_count):
         namespace_index = run_namespace(scratch.order[rank])
-        first = i64(starts[namespace_index])
-        size = i64(sizes[namespace_index])
-        shorter = first
-        at = first + size
-        for length in range(1, min(size, i64(settings.ngrams[namespace_index]))):
-            for index in range(size - length):
-                following = slots[first + index + length]
-                slots[at + index] = slots[shorter + index] * NGRAM_FACTOR + following
-                values[at + index] = 1
-            shorter = at
-            at = at + size - length
-        sizes[namespace_index] = at - first
+        longest = i64(settings.ngrams[namespace_index])
+        own = slots + starts[namespace_index]
+        sizes[namespace_index] = append_ngrams(settings, own, i64(sizes[namespace_index]), longest)
 
 
 @inline
-def _event_of(values: Floats, count: int) -> int:
+def event_of(values: Floats, count: int) -> int:
     """Return the EventCode that a list with an extreme value calls for."""
     for index in range(count):
         if not abs(values[index]) < HUGE:
@@ -176,7 +183,7 @@ def _event_of(values: Floats, count: int) -> int:
 
 
 @kernel
-def _complete(
+def complete(
     settings: Any, interactions: Ints, scratch: Any, slots: Ints, masked: int, count: int
 ) -> bool:
     """Append the products to `count` features, and mask all slots after the first `masked`.
@@ -230,7 +237,7 @@ def expand(settings: Any, interactions: Ints, scratch: Ints, words: Ints, slots:
             in_place &= tables.starts[namespace_index] + sizes[namespace_index] == plain
             in_place &= settings.ngrams[namespace_index] == 1
             if in_place and plain + size + GROUP <= settings.capacity:
-                extreme |= _copy_run(settings, words + (run + 1), size, slots + plain)
+                extreme |= copy_run(settings, words + (run + 1), size, slots + plain)
             else:
                 in_place = False
             sizes[namespace_index] += size
@@ -256,8 +263,8 @@ def expand(settings: Any, interactions: Ints, scratch: Ints, words: Ints, slots:
             plain += 1
         if count > plain or not in_place:
             masked = plain if in_place else 0
-            extreme |= _complete(settings, interactions, tables, slots, masked, plain)
-        example.learn_event = _event_of(values, count) if extreme else EventCode.NONE.value
+            extreme |= complete(settings, interactions, tables, slots, masked, plain)
+        example.learn_event = event_of(values, count) if extreme else EventCode.NONE.value
     for rank in range(namespace_count):
         sizes[run_namespace(tables.order[rank])] = 0
     return count

@@ -1,5 +1,7 @@
 """Lines of text to examples: see `layout.EXAMPLE`."""
 
+from typing import Any
+
 import numpy as np
 
 from mptrain.online import layout
@@ -23,9 +25,60 @@ from mptrain.online.kernels.tokens import (
     is_blank,
 )
 from mptrain.online.layout import EXAMPLE_WORDS, EventCode
-from mptrain.runtime.jit import Bytes, Ints, Longs, cast_pointer, kernel
+from mptrain.runtime.jit import Bytes, Ints, Longs, cast_pointer, inline, kernel
 
 SAVE = int.from_bytes(b"save", "little")
+
+
+@inline
+def new_example(out: Ints, used: int, room: int) -> Any:
+    for index in range(EXAMPLE_WORDS):
+        bounded(out, room)[used + index] = 0
+    example = as_example(out + used)
+    example.form = layout.UNLABELED
+    return example
+
+
+@inline
+def header_end(text: Any, start: int) -> tuple[int, int]:
+    """Return where a line's first bar or line feed is, and where its header ends before that."""
+    at = start
+    while text[at] != BAR and text[at] != LINE_FEED:
+        at += 1
+    crlf = text[at] == LINE_FEED and at > start and text[at - 1] == RETURN
+    return at, at - 1 if crlf else at
+
+
+@inline
+def is_all_blank(text: Any, start: int, end: int) -> bool:
+    while start < end and is_blank(text[start]):
+        start += 1
+    return start == end
+
+
+@inline
+def says_save(text: Any, tag: int, length: int) -> bool:
+    return length >= 4 and np.uint32(eight_bytes(text, tag)) == SAVE
+
+
+@inline
+def end_example(text: Any, tag: int, length: int, words: Ints, used: int, room: int) -> int:
+    """Append the tag to the `used` words of the example at `words`. Returns all its words."""
+    example = as_example(words)
+    tags = bounded(cast_pointer(words, np.uint8), 4 * room)
+    example.tag_start = used
+    example.tag_length = length
+    for index in range(4 * words_for(length)):
+        tags[4 * used + index] = text[tag + index] if index < length else 0
+    example.words = used + words_for(length)
+    return i64(example.words)
+
+
+@inline
+def next_line(text: Any, at: int) -> int:
+    while text[at] != LINE_FEED:
+        at += 1
+    return at + 1
 
 
 @kernel
@@ -37,7 +90,6 @@ def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, span
     config = as_syntax(syntax)
     place = as_chunk(chunk)
     text = bounded(source, place.end + WINDOW)
-    tags = bounded(cast_pointer(out, np.uint8), 4 * room)
     at = place.start
     used = 0
     lines = 0
@@ -46,41 +98,25 @@ def parse(syntax: Bytes, source: Bytes, chunk: Longs, out: Ints, room: int, span
             return FULL
         start = at
         first = used
-        example = as_example(out + used)
-        for index in range(EXAMPLE_WORDS):
-            bounded(out, room)[used + index] = 0
-        example.form = layout.UNLABELED
+        example = new_example(out, used, room)
         example.importance = 1
-        while text[at] != BAR and text[at] != LINE_FEED:
-            at += 1
-        crlf = text[at] == LINE_FEED and at > start and text[at - 1] == RETURN
-        end = at - 1 if crlf else at
+        at, end = header_end(text, start)
         has_bar = text[at] == BAR
         tag, tag_end = read_header(text, start, end, example)
         at, used = read_features(config, text, at, example, out, used + EXAMPLE_WORDS, room, spans)
         length = tag_end - tag
         if used == FULL or 4 * used + length > 4 * room:
             return FULL
-        while start < end and is_blank(text[start]):
-            start += 1
-        if start == end and not has_bar:
+        if not has_bar and is_all_blank(text, start, end):
             example.form = layout.EMPTY
-        elif used == first + EXAMPLE_WORDS and length >= 4:
-            saves = np.uint32(eight_bytes(text, tag)) == SAVE
-            example.form = layout.SAVE_COMMAND if saves else example.form
+        elif used == first + EXAMPLE_WORDS and says_save(text, tag, length):
+            example.form = layout.SAVE_COMMAND
         # A label alone, as in "1 ", is an example without features.
         is_foreign = not has_bar and (length > 0 or example.parse_event > 0)
         if is_foreign and example.form >= layout.UNLABELED:
             example.parse_event = EventCode.NO_BAR.value
-        example.tag_start = used - first
-        example.tag_length = length
-        for index in range(4 * words_for(length)):
-            tags[4 * used + index] = text[tag + index] if index < length else 0
-        used += words_for(length)
-        example.words = used - first
-        while text[at] != LINE_FEED:
-            at += 1
-        at += 1
+        used = first + end_example(text, tag, length, out + first, used - first, room - first)
+        at = next_line(text, at)
         lines += 1
     place.lines = lines
     return used

@@ -67,7 +67,7 @@ def _new_event(output: BatchOutput, code: int) -> Any:
 
 
 @inline
-def _warn(output: BatchOutput, code: int, token: int) -> None:
+def warn(output: BatchOutput, code: int, token: int) -> None:
     if code:
         output.totals.event_counts[code] += 1
         if output.totals.event_counts[code] <= layout.MAX_REPEATS:
@@ -75,7 +75,7 @@ def _warn(output: BatchOutput, code: int, token: int) -> None:
 
 
 @inline
-def _count(settings: Any, output: BatchOutput, example: Any, held: bool) -> None:
+def count_example(settings: Any, output: BatchOutput, example: Any, held: bool) -> None:
     totals = output.totals
     weight = f64(example.importance)
     label = label_of(settings, example)
@@ -192,13 +192,13 @@ def report(learner: LearnerState, output: BatchOutput, words: Ints, held: bool) 
     if settings.training:
         learner.state.lines += 1
     if settings.warn:
-        _warn(output, i64(example.parse_event), i64(example.token))
+        warn(output, i64(example.parse_event), i64(example.token))
         if predicted:
-            _warn(output, i64(example.learn_event), i64(-1))
+            warn(output, i64(example.learn_event), i64(-1))
         if example.form == LABELED:
-            _warn(output, label_event(settings, example), i64(-1))
+            warn(output, label_event(settings, example), i64(-1))
     if predicted:
-        _count(settings, output, example, held)
+        count_example(settings, output, example, held)
         # Only a line that has not been learned tells how the model does on new ones.
         is_new = held if settings.holdout_period else settings.first_pass > 0
         if is_new and example.form == LABELED:

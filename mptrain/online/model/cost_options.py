@@ -110,6 +110,16 @@ class CostOptions:
         return self.cb_explore or self.cb or self.csoaa or 0
 
     @property
+    def ranks(self) -> bool:
+        """Whether the answer lists every action, and not only the best."""
+        return self.explores or self.rank_all if self.is_bandit else self.csoaa_rank
+
+    @property
+    def first_action(self) -> int:
+        """What labels add to the numbers that -p prints: --cb counts its actions from 1."""
+        return 1 if self.is_bandit and self.choices else 0
+
+    @property
     def is_multiline(self) -> bool:
         """Whether an event has a line for each action, and ends with a blank one."""
         return bool(self.cost_flag) and not self.choices

@@ -13,6 +13,7 @@ from mptrain.online.costs.layout import (
     POLICY,
 )
 from mptrain.online.kernels import memory
+from mptrain.online.kernels.consume import WORK_PER_CALL
 from mptrain.online.kernels.costs.answers import ACTION_BYTES, put_answer, put_numbers, put_scores
 from mptrain.online.kernels.costs.events import (
     Event,
@@ -26,14 +27,13 @@ from mptrain.online.kernels.costs.explore import choose, logged_answer
 from mptrain.online.kernels.costs.features import list_features
 from mptrain.online.kernels.costs.learn import cost_range, score_and_learn
 from mptrain.online.kernels.memory import LearnerState, as_example, f64, feature_list, i64, in_mask
-from mptrain.online.kernels.report import EVENT_BYTES, BatchOutput, _count, _warn
+from mptrain.online.kernels.report import EVENT_BYTES, BatchOutput, count_example, warn
 from mptrain.online.kernels.scoring import is_held
 from mptrain.online.layout import EventCode, YieldReason
 from mptrain.runtime.jit import Bytes, Doubles, Floats, Ints, Longs, given, inline, kernel
 
 POLICY_WORDS = POLICY.itemsize // 4
 OUTCOME_BYTES = OUTCOME.itemsize
-WORK_PER_CALL = 2**25
 # The most warnings that one event can cause, and a row of progress.
 MOST_EVENTS = layout.MAX_REPEATS * (EventCode.HUGE.value + 1)
 
@@ -94,22 +94,20 @@ def _report_lines(settings: Any, output: BatchOutput, event: Event, size: int) -
         example = as_example(event.lines + at)
         output.totals.line += 1
         if settings.warn:
-            _warn(output, i64(example.parse_event), i64(example.token))
+            warn(output, i64(example.parse_event), i64(example.token))
             if output.totals.line == faulty_line:
-                _warn(output, policy.fault, policy.fault_token)
-                _warn(output, policy.overflow, i64(-1))
+                warn(output, policy.fault, policy.fault_token)
+                warn(output, policy.warning, i64(-1))
         at += example.words
 
 
 @inline
-def _count_event(
-    settings: Any, output: BatchOutput, event: Event, summary: Any, held: bool
-) -> None:
+def _count_event(settings: Any, output: BatchOutput, event: Event, held: bool) -> None:
     """Add the event to the totals, and give a row of progress what only a bandit's has."""
     policy = event.policy
     batch = output.batch
     row = memory.as_event(output.events + batch.events * EVENT_BYTES)
-    _count(settings, output, summary, held)
+    count_example(settings, output, as_example(event.summary), held)
     row.token = policy.logged
     row.label = policy.cost
     row.probability = policy.probability
@@ -145,26 +143,24 @@ def _put_outcome(output: BatchOutput, event: Event, line: int, loss: float) -> N
 
 
 @inline
-def _answer(
-    learner: LearnerState, output: BatchOutput, event: Event, summary: Any, held: bool, count: int
-) -> None:
-    """Learn and report an event whose `count` features are listed."""
+def _answer(learner: LearnerState, output: BatchOutput, event: Event, held: bool) -> None:
+    """Learn and report an event whose features are listed."""
     settings = learner.settings
     policy = event.policy
     batch = output.batch
     line = output.totals.line + 1
-    is_huge = policy.overflow == EventCode.HUGE.value
+    is_huge = policy.warning == EventCode.HUGE.value
     trains = settings.training > 0 and policy.labeled > 0 and not held and not is_huge
     rounds = learner.state.rounds
     score_and_learn(learner, event, trains)
     choose(event, rounds)
+    summary = as_example(event.summary)
     summary.form = layout.LABELED if policy.labeled else layout.UNLABELED
     summary.importance = 1
-    summary.features = count
-    summary.learn_event = policy.overflow
+    summary.learn_event = policy.warning
     summary.prediction = action_at(event, policy.best).number
     summary.loss = _loss(event, trains) if policy.labeled else 0.0
-    batch.work += (action_at(event, i64(0)).count + 16) * policy.actions + count
+    batch.work += (action_at(event, i64(0)).count + 16) * policy.actions + summary.features
     if settings.as_numbers:
         _put_outcome(output, event, line, f64(summary.loss))
         batch.predictions = put_numbers(event, output.predictions, batch.predictions)
@@ -206,7 +202,6 @@ def consume_events(
     output = BatchOutput(work, memory.as_totals(totals), events, predictions, raw)
     place = memory.as_chunk(chunk)
     policy = as_policy(own)
-    summary = as_example(own + POLICY_WORDS)
     slots = feature_list(config, scratch, 0)
     actions = feature_list(config, scratch, 1)
     if output.totals.line == 0:
@@ -232,7 +227,7 @@ def consume_events(
         work.wanted = most_actions * ACTION_WORDS // 2
         if work.wanted > config.capacity:
             return YieldReason.FEATURE_ROOM.value
-        event = Event(policy, lines, actions, slots)
+        event = Event(policy, lines, actions, slots, own + POLICY_WORDS)
         read_event(learner, event, size)
         if _refusal(config, policy, work):
             return YieldReason.REFUSAL.value
@@ -241,10 +236,10 @@ def consume_events(
             return YieldReason.FEATURE_ROOM.value
         held = is_held(config, output.totals.line + 1 if policy.choices else policy.closed + 1)
         if policy.actions:
-            _answer(learner, output, event, summary, held, work.wanted)
+            _answer(learner, output, event, held)
         _report_lines(config, output, event, size)
         if policy.actions:
-            _count_event(config, output, event, summary, held)
+            _count_event(config, output, event, held)
         place.reported += size
         _note_ending(policy, place.reported == place.words)
     return 0

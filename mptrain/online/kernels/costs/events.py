@@ -31,12 +31,16 @@ as_outcome = reader(layout.OUTCOME)
 
 
 class Event(NamedTuple):
-    """The current event: its parsed lines, its actions, and the list of all their features."""
+    """The current event: its parsed lines, its actions, and the list of all their features.
+
+    `summary` is an example without features, which stands for the event in the totals.
+    """
 
     policy: Any
     lines: Ints
     actions: Ints
     slots: Ints
+    summary: Ints
 
 
 @inline
@@ -149,7 +153,7 @@ def read_event(learner: LearnerState, event: Event, size: int) -> None:
     policy.labeled = 0
     policy.fault = 0
     policy.fault_line = 0
-    policy.overflow = 0
+    policy.warning = 0
     for number in range(policy.choices if policy.form == ACTION_NUMBERS else 0):
         _add_action(event, number, i64(0), math.nan)
     line = 0

@@ -1,7 +1,8 @@
 """Each action's features, with those of the shared line, side by side in one list.
 
 They are in Vowpal Wabbit's order, so that scores that tie there also tie here: the action's
-namespaces, the constant, the shared line's other namespaces, then the products.
+namespaces, the constant, the shared line's other namespaces, then the products. The shared line is
+listed once, at the start, and `firsts` and `lengths` of the scratch say where its indices are.
 """
 
 from typing import Any
@@ -12,165 +13,175 @@ from mptrain.online.costs.layout import ACTION_NUMBERS, CLASS_NUMBERS
 from mptrain.online.kernels.costs.events import Event, action_at, entries_of
 from mptrain.online.kernels.expand import (
     CONSTANT,
-    HUGE,
-    NGRAM_FACTOR,
-    interact,
+    append_ngrams,
+    complete,
+    copy_run,
+    event_of,
     interaction_features,
     with_ngrams,
 )
+from mptrain.online.kernels.groups import GROUP
+from mptrain.online.kernels.listing import cross_group
 from mptrain.online.kernels.memory import (
     LearnerState,
     as_example,
     as_scratch,
+    f32,
     floats,
     i64,
     run_namespace,
     run_size,
 )
-from mptrain.online.layout import EXAMPLE_WORDS, UNSEEN_NAMESPACE, EventCode
+from mptrain.online.layout import EXAMPLE_WORDS, UNSEEN_NAMESPACE
 from mptrain.runtime.jit import Ints, inline, kernel
 
-HUGE_BITS = HUGE.view(np.int32)
-
 
 @inline
-def _first_run(words: Ints) -> int:
+def _runs(words: Ints) -> tuple[int, int]:
+    """Return where the runs of a line's features start and end."""
     entries = entries_of(words)
-    return EXAMPLE_WORDS + (1 + 2 * entries if entries else 0)
+    return EXAMPLE_WORDS + (1 + 2 * entries if entries else 0), i64(as_example(words).tag_start)
 
 
 @inline
-def _measure(settings: Any, tables: Any, words: Ints, known: int) -> int:
-    """Add a line's features to `sizes`, and its new indices to the `known` ones in `order`."""
-    run = _first_run(words)
-    while run < as_example(words).tag_start:
-        index = run_namespace(words[run])
-        size = run_size(words[run])
-        if not settings.dropped[index]:
-            if tables.sizes[index] == 0 and tables.lengths[index] == 0:
-                tables.order[known] = index
-                known += 1
-            tables.lengths[index] += size
-        run += 1 + 2 * size
-    for rank in range(known):
-        index = run_namespace(tables.order[rank])
-        tables.sizes[index] += with_ngrams(i64(tables.lengths[index]), i64(settings.ngrams[index]))
-        tables.lengths[index] = 0
-    return known
+def _clear(by_index: Any, words: Ints) -> None:
+    run, end = _runs(words)
+    while run < end:
+        by_index[run_namespace(words[run])] = 0
+        run += 1 + 2 * run_size(words[run])
 
 
 @inline
-def _copy(settings: Any, tables: Any, words: Ints, known: int, keys: Ints) -> None:
-    """Append a line's features and n-grams to the `sizes` that each index already has."""
-    values = floats(keys + settings.capacity)
-    run = _first_run(words)
-    while run < as_example(words).tag_start:
-        index = run_namespace(words[run])
-        size = run_size(words[run])
-        if not settings.dropped[index]:
-            at = tables.starts[index] + tables.sizes[index] + tables.lengths[index]
-            for feature in range(size):
-                keys[at + feature] = words[run + 1 + 2 * feature]
-                values[at + feature] = floats(words)[run + 2 + 2 * feature]
-            tables.lengths[index] += size
-        run += 1 + 2 * size
-    for rank in range(known):
-        index = run_namespace(tables.order[rank])
-        first = i64(tables.starts[index] + tables.sizes[index])
-        size = i64(tables.lengths[index])
-        shorter = first
-        at = first + size
-        for length in range(1, min(size, i64(settings.ngrams[index]))):
-            for feature in range(size - length):
-                following = keys[first + feature + length]
-                keys[at + feature] = keys[shorter + feature] * NGRAM_FACTOR + following
-                values[at + feature] = 1
-            shorter = at
-            at = at + size - length
-        tables.sizes[index] += at - first
-        tables.lengths[index] = 0
+def _append_shared(settings: Any, tables: Any, index: int, slots: Ints, count: int) -> int:
+    values = floats(slots + settings.capacity)
+    first = i64(tables.firsts[index])
+    size = i64(tables.lengths[index])
+    for at in range(0, size, GROUP):
+        cross_group(slots, values, first + at, count + at, np.int32(0), f32(1))
+    return count + size
+
+
+@kernel
+def _list_line(learner: LearnerState, event: Event, words: Ints, count: int) -> int:
+    """List each of a line's indices from `count` on: features, n-grams, then the shared line's.
+
+    Returns the new count, or else as `list_features` does.
+    """
+    settings = learner.settings
+    tables = as_scratch(learner.scratch)
+    slots = event.slots
+    first, end = _runs(words)
+    while first < end:
+        index = run_namespace(words[first])
+        if not (settings.dropped[index] or tables.sizes[index]):
+            if settings.unseen[index]:
+                return UNSEEN_NAMESPACE + index
+            start = count
+            run = first
+            while run < end:
+                size = run_size(words[run])
+                if run_namespace(words[run]) == index:
+                    if count + size + GROUP <= settings.capacity:
+                        pairs = words + (run + 1)
+                        event.policy.is_extreme |= copy_run(settings, pairs, size, slots + count)
+                    count += size
+                run += 1 + 2 * size
+            longest = i64(settings.ngrams[index])
+            whole = start + with_ngrams(count - start, longest) if longest > 1 else count
+            if whole + tables.lengths[index] + GROUP > settings.capacity:
+                return whole + tables.lengths[index] + GROUP
+            if longest > 1:
+                append_ngrams(settings, slots + start, count - start, longest)
+            count = _append_shared(settings, tables, index, slots, whole)
+            tables.starts[index] = start
+            tables.sizes[index] = count - start
+        first += 1 + 2 * run_size(words[first])
+    return count
 
 
 @inline
-def _list_action(learner: LearnerState, event: Event, action: Any, start: int) -> int:
-    """List an action's hashes from `start` on, if they fit. Returns as `list_features` does."""
+def _append_constant(settings: Any, slots: Ints, count: int) -> int:
+    slots[count] = (CONSTANT << settings.shift) & settings.mask
+    floats(slots + settings.capacity)[count] = 1
+    return count + settings.constant
+
+
+@inline
+def _list_rest(learner: LearnerState, event: Event, shared: Ints, action: Any, count: int) -> int:
+    """Append what follows an action's own namespaces. There must be room for all but products."""
     settings = learner.settings
     policy = event.policy
     tables = as_scratch(learner.scratch)
-    keys = event.slots
-    values = floats(keys + settings.capacity)
-    parts = 2 if policy.shared >= 0 else 1
-    known = 0
-    own = 0
-    for part in range(parts):
-        line = policy.shared if part else action.line
-        known = _measure(settings, tables, event.lines + line, known)
-        own = own if part else known
-    constant = start
-    count = start
-    unseen = 0
-    for rank in range(known):
-        index = run_namespace(tables.order[rank])
-        unseen = UNSEEN_NAMESPACE + index if settings.unseen[index] else unseen
-        tables.starts[index] = count if rank < own else count + settings.constant
-        count += tables.sizes[index]
-        constant = count if rank < own else constant
-    count += settings.constant
-    products = interaction_features(learner.interactions, tables.sizes)
-    end = unseen or i64(min(count + products, UNSEEN_NAMESPACE - 1.0))
-    for rank in range(known):
-        tables.sizes[run_namespace(tables.order[rank])] = 0
-    if end > settings.capacity:
-        return end
-    for part in range(parts):
-        _copy(settings, tables, event.lines + (policy.shared if part else action.line), known, keys)
-    if settings.constant:
-        keys[constant] = CONSTANT
-        values[constant] = 1
+    slots = event.slots
+    if policy.form != ACTION_NUMBERS:
+        count = _append_constant(settings, slots, count)
+    run, end = _runs(shared)
+    while run < end:
+        index = run_namespace(shared[run])
+        if not tables.sizes[index]:
+            tables.starts[index] = count
+            tables.sizes[index] = tables.lengths[index]
+            count = _append_shared(settings, tables, index, slots, count)
+        run += 1 + 2 * run_size(shared[run])
     if policy.form == ACTION_NUMBERS:
-        # Under --cb, an action's number takes the place of the lowest bits of each hash.
-        high_bits = np.int32(-1 << policy.action_bits)
-        number = action.number
-        for at in range(start, count):
-            keys[at] = (keys[at] & high_bits) + number
-    interactions = learner.interactions
-    while interactions[0]:
-        count = interact(interactions + 1, i64(interactions[0]), tables, keys, values, count)
-        interactions = interactions + (interactions[0] + 1)
-    for rank in range(known):
-        tables.sizes[run_namespace(tables.order[rank])] = 0
-    return end
+        count = _append_constant(settings, slots, count)
+        # An action's number takes the place of the lowest bits of each hash.
+        high_bits = np.int32(-1 << (policy.action_bits + settings.shift))
+        low_bits = np.int32((action.number << settings.shift) & settings.mask)
+        for at in range(action.start, count):
+            slots[at] = slots[at] & high_bits | low_bits
+    if not learner.interactions[0]:
+        return count
+    products = interaction_features(learner.interactions, tables.sizes)
+    whole = i64(min(count + products, UNSEEN_NAMESPACE - 1.0))
+    if whole <= settings.capacity:
+        policy.is_extreme |= complete(settings, learner.interactions, tables, slots, count, count)
+    return whole
 
 
 @kernel
 def list_features(learner: LearnerState, event: Event) -> int:
-    """List the slots and values of all actions, and return their count.
+    """List the slots and values of all actions, and return the room that they take.
 
-    The list is useless if that exceeds the capacity. It is UNSEEN_NAMESPACE plus the index for a
-    namespace that wildcards have not been expanded to yet.
+    If that exceeds the capacity, the list is useless and may need still more. It is
+    UNSEEN_NAMESPACE plus the index for a namespace that wildcards have not been expanded to yet.
     """
     settings = learner.settings
     policy = event.policy
-    start = 0
-    end = 0
+    tables = as_scratch(learner.scratch)
+    # Under --cb the one line is every action's shared line.
+    is_numbered = policy.form == ACTION_NUMBERS
+    shared = event.lines if is_numbered or policy.shared >= 0 else event.summary
+    policy.is_extreme = 0
+    count = _list_line(learner, event, shared, i64(0))
+    shared_size = count
+    run, end = _runs(shared)
+    while run < end:
+        index = run_namespace(shared[run])
+        tables.firsts[index] = tables.starts[index]
+        tables.lengths[index] = tables.sizes[index]
+        run += 1 + 2 * run_size(shared[run])
+    _clear(tables.sizes, shared)
     for place in range(policy.actions):
         action = action_at(event, place)
-        # The classes of --csoaa have the same features, and neighbouring slots for each.
-        if place == 0 or policy.form != CLASS_NUMBERS:
-            start = end
-            end = _list_action(learner, event, action, start)
-        if end >= UNSEEN_NAMESPACE - 1:
-            return end
-        action.start = start
-        action.count = end - start
-    slots = event.slots
-    bits = slots + settings.capacity
-    shift = settings.shift & 31
-    mask = np.int32(settings.mask)
-    # Without their signs, floats are in the order of their bits, with NaN last.
-    most = np.int32(0)
-    for at in range(end if end <= settings.capacity else 0):
-        slots[at] = np.int32(slots[at] << shift) & mask
-        most = max(most, np.int32(bits[at] & (2**31 - 1)))
-    policy.overflow = EventCode.HUGE.value if most >= HUGE_BITS else 0
-    return end
+        if count > settings.capacity:
+            break
+        if place and policy.form == CLASS_NUMBERS:  # The classes have neighbouring slots.
+            action.start = 0
+            action.count = count
+            continue
+        action.start = count
+        own = event.summary if is_numbered else event.lines + action.line
+        count = count if is_numbered else _list_line(learner, event, own, count)
+        if count + shared_size + 2 * GROUP <= settings.capacity:
+            count = _list_rest(learner, event, shared, action, count)
+        elif count < UNSEEN_NAMESPACE:
+            count += shared_size + 2 * GROUP
+        action.count = count - action.start
+        _clear(tables.sizes, own)
+        _clear(tables.sizes, shared)
+    _clear(tables.lengths, shared)
+    if policy.is_extreme and count <= settings.capacity:
+        policy.warning = event_of(floats(event.slots + settings.capacity), count)
+    as_example(event.summary).features = min(count - shared_size, settings.capacity)
+    return count

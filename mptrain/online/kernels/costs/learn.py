@@ -5,9 +5,9 @@ from typing import Any
 from mptrain.online.costs import layout
 from mptrain.online.costs.layout import CLASS_NUMBERS, CLASSIFICATION, DR, MTR
 from mptrain.online.kernels.costs.events import Event, action_at
-from mptrain.online.kernels.expand import HUGE
-from mptrain.online.kernels.losses import loss_of, slope_of
-from mptrain.online.kernels.memory import LearnerState, f32, f64, i64
+from mptrain.online.kernels.listing import HUGE
+from mptrain.online.kernels.losses import has_loss, slope_of
+from mptrain.online.kernels.memory import LearnerState, f32, f64, floats, i64
 from mptrain.online.kernels.update import sensitivity_of, squared_slope_of, update_of, widen_range
 from mptrain.online.kernels.weights import (
     ADAPT,
@@ -18,7 +18,7 @@ from mptrain.online.kernels.weights import (
     fold_if_due,
     slot_loop,
 )
-from mptrain.online.layout import SLOT_FLOATS, EventCode
+from mptrain.online.layout import SLOT_FLOATS, WEIGHT, EventCode
 from mptrain.runtime.jit import inline, kernel
 
 # Under --cb_type dr, the regressor that estimates costs. The first is the policy's.
@@ -27,7 +27,8 @@ ESTIMATOR = 1
 
 @inline
 def _note_overflow(policy: Any) -> None:
-    policy.overflow = policy.overflow or EventCode.OVERFLOW.value
+    if policy.warning != EventCode.HUGE.value:
+        policy.warning = EventCode.OVERFLOW.value
 
 
 @inline
@@ -35,14 +36,21 @@ def _clamped(learner: LearnerState, raw: float) -> float:
     return min(max(raw, learner.state.low), learner.state.high)
 
 
-@kernel
+@inline
 def _predict(learner: LearnerState, event: Event, action: Any, regressor: int) -> float:
     state = learner.state
     table = learner.table + SLOT_FLOATS * regressor
     slots = event.slots + action.start
+    values = floats(slots + learner.settings.capacity)
     count = i64(action.count)
-    sums = slot_loop(learner.settings, table, slots, count, slots, i64(PREDICT), f32(state.gravity))
-    raw = sums[0] * f32(state.contraction)
+    total = f32(0)
+    if state.gravity:
+        gravity = f32(state.gravity)
+        total = slot_loop(learner.settings, table, slots, count, slots, i64(PREDICT), gravity)[0]
+    else:  # The next action's loads overlap these, so nothing is fetched ahead.
+        for index in range(count):
+            total += values[index] * table[SLOT_FLOATS * slots[index] + WEIGHT]
+    raw = total * f32(state.contraction)
     if abs(raw) <= LARGEST:
         return f64(raw) + 0.0
     _note_overflow(event.policy)
@@ -67,7 +75,7 @@ def _update(
     label = f64(f32(label))
     widen_range(learner, label)
     score = _clamped(learner, raw)
-    if not (importance > 0 and f32(loss_of(settings, score, label)) > 0):
+    if not (importance > 0 and has_loss(settings, score, label)):
         return
     table = learner.table + SLOT_FLOATS * regressor
     slots = event.slots + action.start

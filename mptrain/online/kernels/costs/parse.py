@@ -7,37 +7,41 @@ import numpy as np
 
 from mptrain.online import layout
 from mptrain.online.costs.layout import BARLESS, LISTED, MALFORMED, NAMED, PLAIN, SHARED, TOUCHING
-from mptrain.online.kernels.expand import HUGE
 from mptrain.online.kernels.header import split_header
+from mptrain.online.kernels.listing import HUGE
 from mptrain.online.kernels.memory import (
     as_chunk,
-    as_example,
     as_syntax,
     bounded,
     f32,
     floats,
     i64,
     run_header,
-    words_for,
 )
-from mptrain.online.kernels.parse import FULL, SAVE, read_features
+from mptrain.online.kernels.parse import (
+    FULL,
+    end_example,
+    header_end,
+    is_all_blank,
+    new_example,
+    next_line,
+    read_features,
+    says_save,
+)
 from mptrain.online.kernels.tokens import (
     BAR,
     COLON,
-    LINE_FEED,
     QUOTE,
-    RETURN,
     SPACE,
     WINDOW,
     ZERO,
     eight_bytes,
     ends_feature,
-    is_blank,
     is_digit,
     read_number,
 )
 from mptrain.online.layout import EXAMPLE_WORDS
-from mptrain.runtime.jit import Bytes, Ints, Longs, cast_pointer, inline, kernel
+from mptrain.runtime.jit import Bytes, Ints, Longs, inline, kernel
 
 SHARED_LABEL = np.uint64(int.from_bytes(b"shared", "little"))
 SHARED_BYTES = len(b"shared")
@@ -120,7 +124,6 @@ def parse_costs(
     config = as_syntax(syntax)
     place = as_chunk(chunk)
     text = bounded(source, place.end + WINDOW)
-    tags = bounded(cast_pointer(out, np.uint8), 4 * room)
     at = place.start
     used = 0
     lines = 0
@@ -128,20 +131,15 @@ def parse_costs(
         while text[at] == SPACE:
             at += 1
         start = at
-        while text[at] != BAR and text[at] != LINE_FEED:
-            at += 1
+        at, end = header_end(text, start)
         # A label's entry takes two words, and at least two bytes with its space.
         if used + EXAMPLE_WORDS + (at - start) + 2 > room:
             return FULL
         first = used
-        example = as_example(out + used)
-        for index in range(EXAMPLE_WORDS):
-            bounded(out, room)[used + index] = 0
+        example = new_example(out, used, room)
         used += EXAMPLE_WORDS
-        example.form = layout.UNLABELED
         example.features = start
         has_bar = text[at] == BAR
-        end = at - 1 if not has_bar and at > start and text[at - 1] == RETURN else at
         label, label_end, tag, tag_end = split_header(text, start, end, example)
         length = tag_end - tag
         if example.parse_event or (label > start and _says_shared(text, start)):
@@ -154,25 +152,16 @@ def parse_costs(
         at, used = read_features(config, text, at, example, out, used, room, spans)
         if used == FULL or 4 * used + length > 4 * room:
             return FULL
-        while start < end and is_blank(text[start]):
-            start += 1
         is_bare = used == first + EXAMPLE_WORDS and example.text_label == PLAIN
-        if start == end and not has_bar:
+        if not has_bar and is_all_blank(text, start, end):
             example.form = layout.EMPTY
-        elif is_bare and length >= 4 and np.uint32(eight_bytes(text, tag)) == SAVE:
+        elif is_bare and says_save(text, tag, length):
             example.form = layout.SAVE_COMMAND
         elif not has_bar:
             example.text_label = BARLESS
             used = first + EXAMPLE_WORDS
-        example.tag_start = used - first
-        example.tag_length = length
-        for index in range(4 * words_for(length)):
-            tags[4 * used + index] = text[tag + index] if index < length else 0
-        used += words_for(length)
-        example.words = used - first
-        while text[at] != LINE_FEED:
-            at += 1
-        at += 1
+        used = first + end_example(text, tag, length, out + first, used - first, room - first)
+        at = next_line(text, at)
         lines += 1
     place.lines = lines
     return used
