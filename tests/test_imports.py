@@ -82,7 +82,8 @@ HEAVY |= {"openpyxl", "sklearn", "aiohttp"}
 
 
 @pytest.mark.parametrize(
-    ("command", "more"), [([], {"numpy", "llvmlite"}), (["train"], set()), (["online"], set())]
+    ("command", "more"),
+    [([], {"numpy", "llvmlite"}), (["train"], set()), (["online"], {"numpy", "llvmlite"})],
 )
 def test_help_loads_nothing_heavy(command, more):
     done = run_python("-X", "importtime", "-m", "mptrain", *command, "--help")

@@ -1,6 +1,7 @@
 """What commands share: a strict flag parser, JSON results, and stopping on a signal."""
 
 import argparse
+import gc
 import json
 import logging
 import math
@@ -87,6 +88,21 @@ def discard_output(descriptor: int) -> None:
 def ctrl_c_deferred() -> AbstractContextManager[None]:
     """For imports: an extension may swallow an interrupt, stay half set up, and crash later."""
     return signals_blocked({signal.SIGINT})
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Imports make objects that last as long as the process, so the garbage collector skips them
+    from now on: looking at them would be a tenth of a short run."""
+    if "numpy" in sys.modules:  # A caller's own objects must stay collectable.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

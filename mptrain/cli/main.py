@@ -1,7 +1,6 @@
 """Finds the command, runs it, and turns its failures into one line and an exit status."""
 
 import contextlib
-import gc
 import importlib
 import io
 import logging
@@ -9,9 +8,8 @@ import os
 import signal
 import sys
 import textwrap
-from types import ModuleType
 
-from mptrain.cli.common import ctrl_c_deferred, discard_output
+from mptrain.cli.common import ctrl_c_deferred, discard_output, lasting_imports
 from mptrain.errors import InputError, RunError
 from mptrain.version import VERSION
 
@@ -56,20 +54,6 @@ class _WordWrap(logging.Formatter):
         return "\n".join(map(wrapper.fill, text.split("\n")))
 
 
-def _imported(command: str) -> ModuleType:
-    """A command's module. Imports make objects that last as long as the process, so the garbage
-    collector skips them from now on: looking at them would be a tenth of a short run."""
-    name = f"mptrain.cli.{command}"
-    if "numpy" in sys.modules:  # A caller's own objects must stay collectable.
-        return importlib.import_module(name)
-    gc.disable()
-    try:
-        return importlib.import_module(name)
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def _dispatch(arguments: list[str]) -> int:
     name = arguments[0] if arguments else None
     if name in ("-h", "--help"):
@@ -82,8 +66,8 @@ def _dispatch(arguments: list[str]) -> int:
     if name not in COMMANDS:
         problem = "name a command" if name is None else f"{name!r} is not a command"
         raise InputError(f"{problem}: one of {', '.join(COMMANDS)} (see --help)")
-    with ctrl_c_deferred():
-        command = _imported(name)
+    with ctrl_c_deferred(), lasting_imports():
+        command = importlib.import_module(f"mptrain.cli.{name}")
     try:
         return int(command.main(arguments[1:]))
     except SystemExit:  # After --help, whose text may not have been written yet.

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from mptrain.errors import InputError
-from mptrain.online.layout import LINKS, LOSSES
+from mptrain.online.choices import LINKS, LOSSES
 from mptrain.online.missing import refusal_of
 
+STANDARD_OUTPUT = ("-", "stdout", "/dev/stdout")
 # Examples with at least this many features are shared out by shard. It changes the order of
 # their sums, and so the last bits of results: `tools/bench.py online sharding` measures it.
 SHARD_FEATURES = 4096

@@ -3,10 +3,9 @@
 import dataclasses
 import logging
 import math
-import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -31,14 +30,12 @@ from mptrain.online.pipeline import Pipeline
 from mptrain.online.saving import may_save_unlearned, save_as_asked
 from mptrain.online.split import SplitPipeline, check_same_data
 from mptrain.online.vetting import expects_labels, refused_events
-from mptrain.runtime.cpus import usable_cores
+from mptrain.online.workers import worker_count
 from mptrain.runtime.pool import ProcessPool, WorkerPool
 from mptrain.runtime.progress import ProgressBar
 from mptrain.runtime.ranks import Ranks
 from mptrain.runtime.segment import NoSharedMemory
-
-# Less text than this is learned before workers could start.
-SMALL_BYTES = 4 * 2**20
+from mptrain.runtime.worker_process import WorkerProcess
 
 log = logging.getLogger("mptrain")
 
@@ -287,13 +284,10 @@ class Job:
         }
 
 
-def new_pool(options: Options) -> WorkerPool:
+def new_pool(options: Options, started: Sequence[WorkerProcess] = ()) -> WorkerPool:
     """Return the workers that the options ask for. One worker is the calling thread."""
-    path = options.data
-    small = path and os.path.isfile(path) and os.path.getsize(path) * options.passes < SMALL_BYTES
-    is_serial = small or options.audit or options.split_table
-    workers = options.workers or (1 if is_serial else usable_cores())
-    return ProcessPool(workers) if workers > 1 else WorkerPool()
+    workers = worker_count(vars(options))
+    return ProcessPool(workers, started=started) if workers > 1 else WorkerPool()
 
 
 def run_online(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-LOSSES = ("squared", "classic", "hinge", "logistic", "quantile", "poisson")
+from mptrain.online.choices import LINKS, LOSSES
+
 SQUARED, CLASSIC, HINGE, LOGISTIC, QUANTILE, POISSON = range(len(LOSSES))
-LINKS = ("identity", "logistic", "glf1", "poisson")
 IDENTITY, SIGMOID, GLF1, EXPONENTIAL = range(len(LINKS))
 PASSIVE, SIMULATED, ACTIVE = range(3)
 GRADIENT_DESCENT, FTRL, COIN = range(3)

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mptrain.errors import InputError
-from mptrain.online.flags import SHARD_FEATURES, read_flags
+from mptrain.online.flags import SHARD_FEATURES, STANDARD_OUTPUT, read_flags
 from mptrain.online.layout import GRADIENT_DESCENT
 from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperparameters
 from mptrain.online.model.wording import check_range, refuse_together
 
-STANDARD_OUTPUT = ("-", "stdout", "/dev/stdout")
 HOLDOUT_PERIOD = 10
 
 
@@ -154,7 +153,11 @@ class Options:
 
 
 def parse_options(arguments: Sequence[str]) -> Options:
-    flags = read_flags(arguments)
+    return options_of(read_flags(arguments))
+
+
+def options_of(flags: dict[str, Any]) -> Options:
+    """Return the options for the flags of `read_flags`, which it uses up."""
     for name, length in (("quadratic", 2), ("cubic", 3)):
         for terms in flags.pop(name, ()):
             if len(terms) != length:

@@ -43,7 +43,7 @@ COMMON_SOURCES = (
 # And those of the kernels in each of the package's folders.
 OWN_SOURCES = {
     "kernels": ("kernels/**/*.py", "runtime/mailbox.py"),
-    "online": ("online/kernels/**/*.py", "online/layout.py", "online/costs/layout.py"),
+    "online": ("online/kernels/**/*.py", "online/**/layout.py", "online/choices.py"),
     "tasks": ("tasks/*/kernels/*.py", "kernels/functions.py", "kernels/vector.py"),
 }
 

@@ -120,18 +120,25 @@ class ProcessPool(WorkerPool):
     """Worker processes, pinned in turn to `cpus` if given. Arrays must be in segments.
 
     The first `eager` start at once, by default all, and the others once a call needs them. When a
-    worker dies, the rest are killed and the call in progress raises RunError.
+    worker dies, the rest are killed and the call in progress raises RunError. The pool takes over
+    those that are `started` already, and does not pin them.
     """
 
     shared = True
 
-    def __init__(self, workers: int, cpus: Sequence[int] = (), eager: int = MAX_WORKERS) -> None:
+    def __init__(
+        self,
+        workers: int,
+        cpus: Sequence[int] = (),
+        eager: int = MAX_WORKERS,
+        started: Sequence[WorkerProcess] = (),
+    ) -> None:
         if not 1 <= workers <= MAX_WORKERS:
             raise InputError(f"--workers must be from 1 to {MAX_WORKERS}, not {workers}")
         super().__init__()
         self.workers = workers
         self._cpus = cpus
-        self._started: list[WorkerProcess] = []
+        self._started = list(started)
         self._deaths: list[str] = []
         self._deferred: deque[Callable[[], None]] = deque()
         self._close = weakref.finalize(self, end_all, self._started)

@@ -1,4 +1,4 @@
-"""The parent's end of one worker process."""
+"""The parent's end of one worker process. It is light, so workers can start before NumPy loads."""
 
 import contextlib
 import os
@@ -6,11 +6,15 @@ import signal
 import socket
 import subprocess
 import weakref
+from collections.abc import Iterator
 from multiprocessing import connection
+from typing import TYPE_CHECKING
 
 from mptrain.runtime.launch import describe_exit, launch, signals_blocked
-from mptrain.runtime.library import Compiled
-from mptrain.runtime.segment import Segment
+
+if TYPE_CHECKING:
+    from mptrain.runtime.library import Compiled
+    from mptrain.runtime.segment import Segment
 
 
 class WorkerProcess:
@@ -30,7 +34,7 @@ class WorkerProcess:
         self._attached: dict[int, weakref.ref[Segment]] = {}
         self._kernels: set[str] = set()
 
-    def provide(self, kernels: list[Compiled], segments: list[Segment]) -> None:
+    def provide(self, kernels: list["Compiled"], segments: list["Segment"]) -> None:
         """Send the machine code and the segments that it does not have yet."""
         if new := {k.name: k.content for k in kernels if k.name not in self._kernels}:
             self._kernels.update(new)
@@ -67,5 +71,18 @@ def end_all(workers: list[WorkerProcess]) -> None:
     for worker in workers:
         worker.process.kill()
     for worker in workers:
-        worker.process.communicate()
-        worker.channel.close()
+        if not worker.channel.closed:
+            worker.process.communicate()
+            worker.channel.close()
+
+
+@contextlib.contextmanager
+def started_early(count: int) -> Iterator[list[WorkerProcess]]:
+    """Start workers for a later `ProcessPool`, so that they load while this process does."""
+    workers: list[WorkerProcess] = []
+    try:
+        for number in range(count):
+            workers.append(WorkerProcess(number))
+        yield workers
+    finally:
+        end_all(workers)

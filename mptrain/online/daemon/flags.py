@@ -4,12 +4,14 @@ import argparse
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mptrain.errors import InputError
-from mptrain.online.flags import DAEMON_STARTERS
-from mptrain.online.model.hyperparameters import check_range
-from mptrain.online.options import STANDARD_OUTPUT, Options, refuse_together
+from mptrain.online.flags import DAEMON_STARTERS, STANDARD_OUTPUT
+from mptrain.online.model.wording import check_range, refuse_together
+
+if TYPE_CHECKING:  # It needs NumPy, which the command loads only after its workers have started.
+    from mptrain.online.options import Options
 
 MAX_SECONDS = 10**6
 
@@ -95,7 +97,7 @@ def split_daemon_flags(arguments: Sequence[str]) -> tuple[DaemonOptions | None, 
     return DaemonOptions(**{name: values[0] for name, values in given.items()}), rest
 
 
-def check_servable(options: Options) -> None:
+def check_servable(options: "Options") -> None:
     """Refuse the flags that are about a data file, or about output other than the replies."""
     senseless = {
         "--data": options.data,

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mptrain.errors import RunError
+from mptrain.online.flags import STANDARD_OUTPUT
 from mptrain.online.io.outputs import open_sink
-from mptrain.online.options import STANDARD_OUTPUT
 from mptrain.runtime.files import locked, remove_stale_drafts
 from mptrain.runtime.launch import describe_exit
 

@@ -14,9 +14,10 @@ from mptrain.online.daemon.keeper import Keeper
 from mptrain.online.daemon.process import detached, published, remove_stale
 from mptrain.online.daemon.resuming import resumed
 from mptrain.online.daemon.server import Server
+from mptrain.online.flags import STANDARD_OUTPUT
 from mptrain.online.io.paths import check_writable
 from mptrain.online.io.reservation import reserved
-from mptrain.online.options import STANDARD_OUTPUT, Options
+from mptrain.online.options import Options
 from mptrain.runtime.cpus import usable_cores
 from mptrain.runtime.guard import check_outputs, check_replaceable, is_number_file
 from mptrain.runtime.listener import address_text, allow_connections, is_loopback, listen, resolve

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from mptrain.errors import InputError, RunError
-from mptrain.online.options import STANDARD_OUTPUT
+from mptrain.online.flags import STANDARD_OUTPUT
 from mptrain.runtime.files import write_whole
 
 

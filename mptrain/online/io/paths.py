@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 from mptrain.errors import InputError
+from mptrain.online.flags import STANDARD_OUTPUT
 from mptrain.online.io.data import Data
 from mptrain.online.io.ownership import RECOGNISERS
 from mptrain.online.model.readable import is_readable_model
 from mptrain.online.model.vw_binary import is_vw_model
-from mptrain.online.options import STANDARD_OUTPUT, Options
+from mptrain.online.options import Options
 from mptrain.runtime.files import remove_stale_drafts
 from mptrain.runtime.guard import NamedPath, check_outputs, check_replaceable
 

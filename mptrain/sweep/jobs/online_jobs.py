@@ -4,10 +4,10 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from mptrain.errors import InputError
-from mptrain.online.flags import FLAGS
+from mptrain.online.flags import FLAGS, STANDARD_OUTPUT
 from mptrain.online.model.cost_options import REDUCTIONS
 from mptrain.online.model.hyperparameters import Hyperparameters
-from mptrain.online.options import STANDARD_OUTPUT, parse_options
+from mptrain.online.options import parse_options
 from mptrain.runtime.guard import NamedPath
 from mptrain.sweep.jobs.job import ResolvedSettings
 
