@@ -4,8 +4,8 @@
     python tools/bench.py speed --rows mlp-64 --solo --set profile=true
     python tools/bench.py gpu --json gpu.json
     python tools/bench.py online --help            also daemon, sweep, reading, tables, serving,
-                                                   photos, texts, encoders, audit, honesty and
-                                                   scaling
+                                                   photos, texts, encoders, audit, honesty,
+                                                   forecast and scaling
 
 The data folder holds fashion-mnist/train-images-idx3-ubyte.gz with its labels, and cifar10/train
 and cifar10/test with a subfolder for each class.
