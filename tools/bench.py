@@ -55,6 +55,7 @@ OTHERS = (
     "audit",
     "texts",
     "honesty",
+    "forecast",
     "scaling",
 )
 
