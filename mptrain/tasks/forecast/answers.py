@@ -52,8 +52,8 @@ def _outcome(data: SeriesData) -> more.Outcome:
 def predicted(session: InferenceSession, request: Request) -> tuple[PredictionBatch, Columns]:
     data = read(request.source, session.model, request.read_options)
     history = _latest(data)
-    batch = rows.batch_of(forecast(session, panel_of(history, data.layout), request.interval))
-    return batch, rows.columns_of(history, data.layout, batch)
+    panel = panel_of(history, data.layout)
+    return rows.written(history, data.layout, forecast(session, panel, request.interval))
 
 
 def evaluated(session: InferenceSession, request: Request) -> dict[str, Any]:

@@ -14,10 +14,10 @@ Gaps = Literal["zero", "unknown"]
 class ForecastOptions(Group, frozen=True):
     title = "forecasting"
     needs = "--task forecast"
-    lists = ("series", "season", "known")
-    value_names: ClassVar = {"time": "COLUMN", "series": "COLUMNS", "known": "COLUMNS"}
+    lists = ("time", "series", "season", "known")
+    value_names: ClassVar = {"time": "COLUMNS", "series": "COLUMNS", "known": "COLUMNS"}
 
-    time: A[str | None, "the column of times; by default the only one with dates"] = None
+    time: A[str | None, "the column of times, or several, as in year,month"] = None
     series: A[str | None, "the columns that tell series apart, with commas"] = None
     horizon: A[Steps | None, "how many steps to forecast; by default, about a season"] = None
     season: A[int | str | None, "the steps in each season, as in 24,168; 1 for none"] = None

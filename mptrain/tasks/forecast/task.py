@@ -109,7 +109,7 @@ class Forecasting(Task):
         from mptrain.tasks.forecast.model.recipe import recipe
 
         layout = _series(data).layout
-        found = {"time": layout.time, "horizon": layout.horizon}
+        found = {"time": ",".join(layout.time), "horizon": layout.horizon}
         found |= {"series": ",".join(layout.series)} if layout.series else {}
         return found | recipe(settings, _series(data).panel)
 
@@ -141,7 +141,7 @@ class Forecasting(Task):
         from mptrain.tasks.forecast.reading.layout import layout_of
 
         layout = layout_of(model.preprocessing)
-        return Products(keys=(*layout.series, layout.time))
+        return Products(keys=(*layout.series, *layout.time))
 
     def outputs(
         self, session: InferenceSession, request: Request

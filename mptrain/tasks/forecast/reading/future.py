@@ -14,6 +14,7 @@ from mptrain.tasks.forecast.cuts import Cuts
 from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.panel import Panel, offsets_of
 from mptrain.tasks.forecast.plans import best_guess, future_rows, guessed
+from mptrain.tasks.forecast.reading.closures import future_steps, holidays, open_steps
 from mptrain.tasks.forecast.reading.history import History
 from mptrain.tasks.forecast.reading.layout import KnownColumn, Layout
 from mptrain.tasks.forecast.reading.rows import among, time_of
@@ -73,7 +74,7 @@ def panel_of(
         for index in span:
             guesses = guessed(panel, cuts, index, own.guess)
             panel.known[future[is_missing], index] = guesses[is_missing]
-        is_due = _due(history, is_missing) if needed is None else needed
+        is_due = _due(history, layout, is_missing) if needed is None else needed
         lacks = is_missing & is_due
         if not own.is_required:
             has_plans &= ~(lacks.any(1) | is_missing.all(1))
@@ -137,16 +138,17 @@ def _encoded(known: KnownColumn, values: Values) -> Values:
     return np.where(np.isnan(values[:, None]), values[:, None], indicators)
 
 
-def _due(history: History, is_missing: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _due(history: History, layout: Layout, is_missing: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Marks the S × horizon future steps that should have a value.
 
     Nobody plans for a series that has ended, nor for steps that others have behind them.
     """
     ends = history.bounds[1]
-    steps = ends[:, None] + np.arange(is_missing.shape[1])
+    steps = future_steps(history, layout)
+    is_open = open_steps(history, layout) & ~holidays(history, layout)
     has_begun = np.logical_or.accumulate(~is_missing, 1)
     is_going_on = (ends == ends.max()) | has_begun[:, -1]
-    return np.asarray(is_going_on[:, None] & (has_begun | (steps >= ends.max())))
+    return np.asarray(is_open & is_going_on[:, None] & (has_begun | (steps >= ends.max())))
 
 
 def _lack(history: History, layout: Layout, names: list[str], lacks: NDArray[np.bool_]) -> str:

@@ -10,10 +10,12 @@ from mptrain.errors import InputError
 from mptrain.net.layers.base import Count
 from mptrain.net.model import Model
 from mptrain.tasks.forecast.panel import Guess
-from mptrain.tasks.forecast.reading.history import History
+from mptrain.tasks.forecast.reading.history import PREFIX, History
 from mptrain.tasks.forecast.times.clock import Clock
 
 KEY = "layout"
+# The columns that `predict` writes after those of the series and the time.
+RESULTS = ("prediction", "lower", "upper")
 
 
 class KnownColumn(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -39,7 +41,7 @@ class KnownColumn(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
-    time: str
+    time: tuple[str, ...]
     target: Column
     series: tuple[str, ...]
     clock: Clock
@@ -66,7 +68,7 @@ def layout_of(preprocessing: Preprocessing) -> Layout:
 def history_of(model: Model) -> History:
     """The rows that a model was trained on."""
     layout = layout_of(model.preprocessing)
-    if model.checkpoint is not None and not model.extras.keys() & {"history:values"}:
+    if model.checkpoint is not None and f"{PREFIX}values" not in model.extras:
         raise InputError(
             "a checkpoint keeps no history: name its run's folder, once that has ended"
         )

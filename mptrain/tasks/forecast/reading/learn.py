@@ -24,7 +24,7 @@ from mptrain.tasks.forecast.reading.dataset import SeriesData
 from mptrain.tasks.forecast.reading.future import panel_of, with_guesses
 from mptrain.tasks.forecast.reading.history import NO_STEP, History
 from mptrain.tasks.forecast.reading.keys import read_keys
-from mptrain.tasks.forecast.reading.layout import Layout
+from mptrain.tasks.forecast.reading.layout import RESULTS, Layout
 from mptrain.tasks.forecast.reading.roles import Roles, find_roles
 from mptrain.tasks.forecast.times.clock import Clock, anchors_of
 from mptrain.tasks.forecast.times.inference import commonest, find_clock
@@ -48,10 +48,12 @@ def open_series(source: Source, wanted: list[str], options: ReadOptions) -> RawT
 
 def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> SeriesData:
     seasons = _told_seasons(own.season)
-    table = open_series(source, list(filter(None, [options.target, own.time])), options)
+    table = open_series(source, [options.target] if options.target else [], options)
     cells = Cells(table, options)
     roles, times = find_roles(cells, options, own)
     name = table.names[roles.target]
+    if taken := {table.names[index] for index in (*roles.series, *roles.time)} & set(RESULTS):
+        raise InputError(f"{min(taken)!r} is also a column that predict writes: rename it")
     target = without_codes(cells, roles.target, cells.values(roles.target, "number"), True)
     keys, series = read_keys(table, {table.names[index]: index for index in roles.series})
     order = np.lexsort((times.utc, series))
@@ -73,7 +75,7 @@ def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> 
     )
     history = rows.with_values(rows.placed(history, clock, table, order), name, table.where)
     layout = Layout(
-        time=table.names[roles.time],
+        time=tuple(table.names[index] for index in roles.time),
         target=Column(name, "number", spelling=target.spelling),
         series=tuple(keys),
         clock=clock,

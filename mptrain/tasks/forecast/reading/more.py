@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.sources import Source
 from mptrain.data.tables.parsing.cells import Cells
-from mptrain.data.tables.raw import RawTable, listed
+from mptrain.data.tables.raw import listed
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.panel import Panel
@@ -23,7 +23,7 @@ from mptrain.tasks.forecast.reading.keys import places_among, read_keys
 from mptrain.tasks.forecast.reading.layout import Layout
 from mptrain.tasks.forecast.reading.learn import open_series
 from mptrain.tasks.forecast.times.clock import anchors_of
-from mptrain.tasks.forecast.times.column import read_times
+from mptrain.tasks.forecast.times.parts import read_parts
 
 log = logging.getLogger("mptrain")
 
@@ -45,9 +45,10 @@ def read_more(source: Source, layout: Layout, kept: History, options: ReadOption
         not_missing=",".join(filter(None, [layout.not_missing, options.not_missing])),
         no_header=options.no_header or (layout.no_header and not options.header_line),
     )
-    table = open_series(source, [layout.time, *layout.series], options)
+    table = open_series(source, [*layout.time, *layout.series], options)
     why = "as training had"
-    times = read_times(table, table.find(layout.time, why), options, layout.clock.notation)
+    time = [table.find(name, why) for name in layout.time]
+    times = read_parts(table, time, options, layout.clock.notation)
     columns = {name: table.find(name, why) for name in layout.series}
     keys, series = read_keys(table, columns, kept.keys)
     moments = layout.clock.moments(times)
@@ -73,7 +74,7 @@ def read_more(source: Source, layout: Layout, kept: History, options: ReadOption
         _target(cells, layout)[order],
         known,
     )
-    _warn_of_unused(cells, layout, order[history.steps > _last_moments(history)[series]])
+    _warn_of_unused(cells, layout, order[history.steps >= history.bounds[1][series]])
     history = rows.placed(history, layout.clock, table, order)
     if not is_kept.all():
         rows.check_one_step(history.select(np.flatnonzero(~is_kept)), layout)
@@ -81,20 +82,16 @@ def read_more(source: Source, layout: Layout, kept: History, options: ReadOption
 
 
 def _target(cells: Cells, layout: Layout) -> NDArray[np.float64]:
-    table: RawTable = cells.raw_table
+    table = cells.raw_table
     name = layout.target.name
     # A table of the future alone needs no column for it.
-    if not table.has(name) and any(table.has(own.name) for own in layout.known):
-        return np.full(table.rows, np.nan)
-    if not table.has(name) and len(table.names) == len(layout.series) + 1:
+    is_bare = len(table.names) == len(layout.series) + len(layout.time)
+    others = [*layout.unknown, *(own.name for own in layout.known)]
+    if not table.has(name) and (is_bare or any(map(table.has, others))):
         return np.full(table.rows, np.nan)
     return cells.values(
         table.find(name, "as training had"), "number", layout.target.spelling
     ).values
-
-
-def _last_moments(history: History) -> Integers:
-    return history.bounds[1] - 1
 
 
 def _warn_of_unused(cells: Cells, layout: Layout, future: Integers) -> None:

@@ -4,16 +4,20 @@ import logging
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.dependence.series import TIME_NAME
 from mptrain.data.tables.parsing.cells import Cells
-from mptrain.data.tables.raw import RawTable, listed
+from mptrain.data.tables.raw import RawTable, folded, listed
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.options import ForecastOptions
 from mptrain.tasks.forecast.reading.keys import find_keys
-from mptrain.tasks.forecast.times.column import Times, read_times
+from mptrain.tasks.forecast.times.column import Times
+from mptrain.tasks.forecast.times.parts import read_parts
 
 STEP_NAME = re.compile(r"(?i)ds|step|hour|time[\W_]?(idx|index|step)")
+PART_NAMES = (("year", "month", "day"), ("year", "month"), ("year", "quarter"), ("year", "week"))
 
 log = logging.getLogger("mptrain")
 
@@ -22,7 +26,7 @@ class Roles(NamedTuple):
     """Places of columns."""
 
     target: int
-    time: int
+    time: list[int]
     series: list[int]
     known: set[int]  # Those of --known.
     others: list[int]  # All but the first three and those of --drop.
@@ -38,34 +42,49 @@ def find_roles(cells: Cells, options: ReadOptions, own: ForecastOptions) -> tupl
     known = table.find_all(own.known, "--known")
     named = {"--target": targets, "--series": series, "--known": known, "--drop": dropped}
     if own.time:
-        named["--time"] = [table.find(own.time, "for --time")]
+        named["--time"] = table.find_each(own.time, "--time")
     flags: dict[int, str] = {}
     for flag, indexes in named.items():
         for index in indexes:
             if flags.setdefault(index, flag) != flag:
                 raise InputError(f"{table.names[index]!r} is in both {flags[index]} and {flag}")
     free = [index for index, name in enumerate(table.names) if name and index not in flags]
-    [time] = named.get("--time") or [_time_column(cells, free)]
-    free = [index for index in free if index != time]
-    times = read_times(table, time, options)
+    time = _with_year(cells, named.get("--time") or _time_columns(cells, free), free)
+    free = [index for index in free if index not in time]
+    times = read_parts(table, time, options)
     if not series:
         series = _key_columns(table, times, free)
     others = sorted(known.union(free).difference(series))
     return Roles(targets[0], time, series, known, others), times
 
 
-def _time_column(cells: Cells, free: list[int]) -> int:
+def _time_columns(cells: Cells, free: list[int]) -> list[int]:
     names = cells.raw_table.names
-    dated = [index for index in free if holds_dates(cells, index)]
+    dated = [index for index in free if _holds_dates(cells, index)]
     named = [n for n in free if TIME_NAME.fullmatch(names[n]) or STEP_NAME.fullmatch(names[n])]
     for found in (dated, [index for index in dated if index in named], [] if dated else named):
         if len(found) == 1:
-            return found[0]
+            return found
+    words = {folded(names[index]): index for index in free}
+    for parts in [] if dated else PART_NAMES:
+        if words.keys() >= set(parts):
+            return [words[part] for part in parts]
     choices = [names[index] for index in dated or named or free]
     raise InputError(f"--time must name the column of times: one of {listed(choices)}")
 
 
-def holds_dates(cells: Cells, index: int) -> bool:
+def _with_year(cells: Cells, time: list[int], free: list[int]) -> list[int]:
+    """The columns of the time, with that of the year before one that counts its months or weeks."""
+    names = cells.raw_table.names
+    years = [index for index in free if folded(names[index]) == "year"]
+    if len(time) > 1 or not years or ("year", folded(names[time[0]])) not in PART_NAMES:
+        return time
+    plain = cells.plain(time[0])
+    is_part = np.nanmax(plain.values) <= 53 if plain else not _holds_dates(cells, time[0])
+    return [years[0], *time] if is_part else time
+
+
+def _holds_dates(cells: Cells, index: int) -> bool:
     if cells.plain(index):
         return False
     return cells.iso_dates(index) is not None or bool(cells.readings(index, "date", sampled=True))

@@ -17,6 +17,7 @@ from mptrain.tasks.forecast.cuts import Cuts, mase_scales
 from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.model.forecaster import forecast
 from mptrain.tasks.forecast.panel import Panel
+from mptrain.tasks.forecast.reading.closures import open_steps
 from mptrain.tasks.forecast.reading.history import History
 from mptrain.tasks.forecast.reading.layout import Layout
 from mptrain.tasks.forecast.showing.scores import LEVEL
@@ -48,11 +49,14 @@ def draw(
     indices = np.array(list(chosen))
     some = panel.select(indices)
     forecasts = forecast(session, some, LEVEL)
+    is_open = open_steps(history.select(indices), layout)
     columns = 1 if len(some) <= 3 else 2 if len(some) <= 8 else 3
     width = {1: 9.0, 2: 5.5, 3: 4.2}[columns]
     figure, all_axes = panels(len(some), columns, width, 3.4 if len(some) == 1 else 2.3)
     for place, (axes, index) in enumerate(zip(all_axes, chosen, strict=True)):
-        lines = [own[place] for own in forecasts if own is not None]
+        lines = [
+            np.where(is_open[place], own[place], np.nan) for own in forecasts if own is not None
+        ]
         outcome = None if truth is None else truth[index]
         _draw_series(axes, some, place, layout, history.anchors[[index]], lines, outcome)
         title = ", ".join(f"{name} {cells[index]}" for name, cells in panel.keys.items())

@@ -31,7 +31,7 @@ def summary(history: History, layout: Layout) -> list[str]:
     values = counted(np.count_nonzero(~np.isnan(history.values)), "value")
     return [
         f"{len(history):,} series with {values}, from {period(history, layout)}",
-        f"{layout.time!r} has steps of {step(layout)}; season: {seasons(layout)}; "
+        f"a step of {listed(layout.time)} is {step(layout)}; season: {seasons(layout)}; "
         f"horizon: {layout.horizon:,}",
     ]
 
@@ -53,7 +53,7 @@ def facts(history: History, layout: Layout) -> dict[str, Any]:
     """What `info` says of the data."""
     return {
         "target": layout.target.name,
-        "time": layout.time,
+        "time": ",".join(layout.time),
         "series_columns": list(layout.series) or None,
         "series": len(history),
         "history": period(history, layout),
@@ -72,7 +72,7 @@ def reading(history: History, layout: Layout) -> list[tuple[str, str]]:
     rows = {
         "Forecasts": f"{layout.target.name}, {counted(layout.horizon, 'step')} ahead",
         "Series": f"{len(history):,}" + f", by {listed(layout.series, str)}" * bool(layout.series),
-        "History": f"{period(history, layout)}, by {layout.time}",
+        "History": f"{period(history, layout)}, by {listed(layout.time, str)}",
         "Step": step(layout),
         "Steps in a season": seasons(layout),
         "A step without a value": "counts as 0" if layout.gaps_are_zeros else "is unknown",

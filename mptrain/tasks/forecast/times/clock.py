@@ -5,6 +5,7 @@ A series' *anchor* is one of its moments. It gives the series its own weekday, d
 time of day, so series that differ in these still share one grid.
 """
 
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import DAY, HOUR, WEEK, Grid, Integers, zone_offsets
 from mptrain.tasks.forecast.times.column import Notation, Times
-from mptrain.tasks.forecast.times.templates import Moment, written
+from mptrain.tasks.forecast.times.templates import PART_GAP, Moment, written
 
 MonthDay = Literal["own", "last", "first_weekday", "last_weekday"]
 
@@ -101,21 +102,23 @@ class Clock(msgspec.Struct, frozen=True, omit_defaults=True):
     def wall(self, moments: Integers) -> Integers:
         return self.grid.local(moments) if self.is_utc else moments
 
-    def cells(self, moments: Integers) -> NDArray[Any]:
-        """The moments as the table wrote its own: texts, or whole numbers."""
+    def cells(self, moments: Integers) -> list[NDArray[Any]]:
+        """The moments as each of the table's time columns has them: texts, or whole numbers."""
         distinct, places = np.unique(moments, return_inverse=True)
         wall = self.wall(distinct)
         if self.notation.is_dated and wall[-1] >= END_OF_YEAR_9999:
             raise InputError("the horizon reaches past the year 9999")
         offsets = wall - distinct if self.is_utc else self._offsets_of_wall(wall)
-        each = map(Moment, wall.tolist(), offsets.tolist())
-        texts = [written(self.notation.template, moment) for moment in each]
-        if self.notation.is_numeric:
-            return np.array(list(map(int, texts)), np.int64)[places]
-        return np.array(texts, object)[places]
+        each = list(map(Moment, wall.tolist(), offsets.tolist()))
+        columns = []
+        for template in self.notation.template.split(PART_GAP):
+            texts = np.array([written(template, moment) for moment in each], object)
+            is_number = re.fullmatch(r"(%\w)+0*", template) and not re.search("[bBf]", template)
+            columns.append((texts.astype(np.int64) if is_number else texts)[places])
+        return columns
 
     def text(self, moment: int) -> str:
-        return str(self.cells(np.array([moment]))[0])
+        return " ".join(str(own[0]) for own in self.cells(np.array([moment])))
 
     def _shifts(self, anchors: Integers) -> Integers:
         """How many ticks each series' times lie after those of the grid."""

@@ -42,7 +42,6 @@ class Notation(msgspec.Struct, frozen=True, omit_defaults=True):
 
     template: str
     is_dated: bool = True
-    is_numeric: bool = False
     date_order: DateOrder | None = None
     first_year: Year | None = None
 
@@ -72,6 +71,8 @@ def read_times(
     if plain and not (plain.values % 1 > 0).any():
         _check_filled(table, index, plain.values)
         times = _of_numbers(table, index, plain.values, trained)
+    elif plain and (yearly := _of_decimal_years(plain.values)):
+        times = yearly
     elif cells.iso_dates(index) is not None or cells.readings(index, "date", sampled=True):
         order = options.date_order or (trained and trained.date_order) or _even_order(cells, index)
         first_year = options.first_year or (trained and trained.first_year)
@@ -95,7 +96,7 @@ def _check_filled(table: RawTable, index: int, values: np.ndarray) -> None:
 
 def _of_numbers(table: RawTable, index: int, values: np.ndarray, trained: Notation | None) -> Times:
     numbers = values.astype(np.int64)
-    counted = Times(numbers, Notation("%s", is_dated=False, is_numeric=True))
+    counted = Times(numbers, Notation("%s", is_dated=False))
     if trained and not trained.is_dated:
         return counted
     distinct = np.unique(numbers)
@@ -104,11 +105,11 @@ def _of_numbers(table: RawTable, index: int, values: np.ndarray, trained: Notati
         first, last = distinct[[0, -1]] // per_second
         is_spaced = (np.diff(distinct) >= 60 * per_second).all() and usual not in CODES
         if is_spaced and UNIX_SECONDS[0] <= first and last < UNIX_SECONDS[1]:
-            return Times(numbers // per_second, Notation(template, is_numeric=True))
+            return Times(numbers // per_second, Notation(template))
     for template in sorted(CODES, key=lambda own: own != usual):
         if (seconds := _decoded(distinct, *CODES[template])) is not None:
             wall = seconds[np.searchsorted(distinct, numbers)]
-            return Times(wall, Notation(template, is_numeric=True))
+            return Times(wall, Notation(template))
     return counted
 
 
@@ -120,6 +121,19 @@ def _decoded(numbers: Integers, pattern: str, meaning: str) -> Integers | None:
             return None
         days.append(day)
     return _seconds(np.array(days))
+
+
+def _of_decimal_years(values: np.ndarray) -> Times | None:
+    """Months that are written as 2024.083, as R does, or else as 2024.02."""
+    years, fractions = np.divmod(values, 1)
+    if not ((years >= 1500) & (years < 2200)).all():
+        return None
+    for template, months in (("%f", 12 * fractions), ("%Y.%m", 100 * fractions - 1)):
+        whole = months.round()
+        if (abs(months - whole) < 0.05).all() and whole.min() >= 0 and whole.max() < 12:
+            starts = (12 * (years - 1970) + whole).astype(np.int64).astype("datetime64[M]")
+            return Times(starts.astype("datetime64[s]").astype(np.int64), Notation(template))
+    return None
 
 
 def _seconds(days: np.ndarray) -> Integers:

@@ -9,8 +9,11 @@ from mptrain.data.tables.columns import DateOrder
 
 ISO_DAY = "%Y-%m-%d"
 EPOCH = datetime(1970, 1, 1)
+# Stands between the templates of a time that takes several columns.
+PART_GAP = "\t"
 # Dates are written day first here. `%e`, `%n`, `%k` and `%l` are `%d`, `%m`, `%H` and `%I` without
-# a leading zero, `%q` is the quarter, `%s` the bare number, and `%:` the offset with a colon.
+# a leading zero, `%q` is the quarter, `%f` the year with its fraction, `%s` the bare number, and
+# `%:` the offset with a colon.
 DAYS = [
     *(f"%Y{gap}{month}{gap}{day}" for gap in "-/." for month, day in (("%m", "%d"), ("%n", "%e"))),
     *(
@@ -52,6 +55,7 @@ FIELDS: dict[str, Callable[[datetime], object]] = {
     "k": lambda time: time.hour,
     "l": lambda time: (time.hour - 1) % 12 + 1,
     "q": lambda time: (time.month + 2) // 3,
+    "f": lambda time: round(time.year + (time.month - 1) / 12, 3),
 }
 STANDARD_FIELDS = "ymdbBGVHIMSp"
 
