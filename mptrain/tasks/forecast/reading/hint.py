@@ -4,8 +4,8 @@ import shlex
 from contextlib import closing, suppress
 
 from mptrain.data.dataset import Dataset
+from mptrain.data.paths import Source, path_of
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.sources import Source, path_of
 from mptrain.data.tables import notices
 from mptrain.data.tables.source import table_chunks
 from mptrain.errors import InputError

@@ -112,6 +112,8 @@ class History:
             "values": self.values,
             "known": self.known,
         }
+        for name in ("fixed", "values", "known"):  # A NaN may have any of many bit patterns.
+            arrays[name] = np.where(np.isnan(arrays[name]), np.nan, arrays[name] + 0)
         return {
             PREFIX + name: np.ascontiguousarray(array).ravel().view(np.float32)
             for name, array in arrays.items()

@@ -12,6 +12,7 @@ from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.columns import DateOrder, Year
 from mptrain.data.tables.parsing import dates, zones
 from mptrain.data.tables.parsing.cells import Cells
+from mptrain.data.tables.parsing.spelling import plain_number
 from mptrain.data.tables.raw import RawTable
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import DAY, Integers
@@ -67,11 +68,11 @@ def read_times(
     table: RawTable, index: int, options: ReadOptions, trained: Notation | None = None
 ) -> Times:
     cells = Cells(table, options)
-    plain = cells.plain(index)
-    if plain and not (plain.values % 1 > 0).any():
-        _check_filled(table, index, plain.values)
-        times = _of_numbers(table, index, plain.values, trained)
-    elif plain and (yearly := _of_decimal_years(plain.values)):
+    numbers = _plain_numbers(cells, index)
+    if numbers is not None and not (numbers % 1 > 0).any():
+        _check_filled(table, index, numbers)
+        times = _of_numbers(table, index, numbers, trained)
+    elif numbers is not None and (yearly := _of_decimal_years(numbers)):
         times = yearly
     elif cells.iso_dates(index) is not None or cells.readings(index, "date", sampled=True):
         order = options.date_order or (trained and trained.date_order) or _even_order(cells, index)
@@ -84,6 +85,16 @@ def read_times(
         had = "dates" if trained.is_dated else "numbers of steps"
         raise InputError(f"column {table.names[index]!r} of {table.where} had {had} in training")
     return times
+
+
+def _plain_numbers(cells: Cells, index: int) -> np.ndarray | None:
+    """The column's numbers, which a frame or JSON may hold as texts."""
+    if plain := cells.plain(index):
+        return plain.values
+    distinct, codes = cells.texts(index)
+    if any(plain_number(text) is None for text in distinct):
+        return None
+    return np.array(distinct, float)[codes]
 
 
 def _check_filled(table: RawTable, index: int, values: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Finds the season of series whose steps are mere numbers."""
+"""Finds the season of series whose steps are mere numbers, from how their changes correlate."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,28 +6,28 @@ from numpy.typing import NDArray
 from mptrain.data.arrays.access import spread
 from mptrain.tasks.forecast.panel import Panel
 
+Values = NDArray[np.float64]
+
 MAX_SERIES = 500
 MAX_VALUES = 2048
 MAX_SEASON = 400
-# A season's correlation is at least this, and so many deviations above that of noise.
-MIN_CORRELATION = 0.1
-MIN_DEVIATIONS = 3.5
+# A sharp season's correlation is at least this, and so many deviations above that of noise.
+MIN_CORRELATION = 0.08
+MIN_DEVIATIONS = 4.0
 # Its multiples correlate about as much, so the first lag with this share of the most is taken.
 MIN_SHARE = 0.6
+# Over a smooth season, the change has at most this share of the variance that it has midway.
+MAX_DIP = 0.5
+MIN_CYCLES = 4
 DAYS_A_WEEK = 7
 
 
 def find_seasons(panel: Panel) -> tuple[int, ...]:
-    """The lag at which the series' changes repeat, and then a week of those if that shows."""
+    """The lag at which the series repeat, and then a week of those if that shows; or (1,)."""
     correlations, pairs = _correlations(panel)
     with np.errstate(divide="ignore"):
         least = np.maximum(MIN_CORRELATION, MIN_DEVIATIONS / np.sqrt(pairs))
-    is_peak = correlations > np.maximum(np.roll(correlations, 1), np.roll(correlations, -1))
-    lags = np.flatnonzero(is_peak & (correlations > least))
-    lags = lags[(lags > 1) & (lags <= MAX_SEASON)]
-    if not len(lags):
-        return (1,)
-    season = int(lags[np.argmax(correlations[lags] >= MIN_SHARE * correlations[lags].max())])
+    season = _sharp_season(correlations, least) or _smooth_season(correlations, pairs) or 1
     week = DAYS_A_WEEK * season
     if season >= 24 and week + season < len(correlations) and pairs[week + season]:
         neighbours = correlations[[week - season, week + season]].max()
@@ -36,11 +36,37 @@ def find_seasons(panel: Panel) -> tuple[int, ...]:
     return (season,)
 
 
-def _correlations(panel: Panel) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _peaks(curve: Values) -> NDArray[np.intp]:
+    is_peak = (curve[2:-1] > curve[1:-2]) & (curve[2:-1] >= curve[3:])
+    return 2 + np.flatnonzero(is_peak[: MAX_SEASON - 1])
+
+
+def _sharp_season(correlations: Values, least: Values) -> int | None:
+    lags = _peaks(correlations)
+    lags = lags[correlations[lags] > least[lags]]
+    if not len(lags):
+        return None
+    return int(lags[np.argmax(correlations[lags] >= MIN_SHARE * correlations[lags].max())])
+
+
+def _smooth_season(correlations: Values, pairs: Values) -> int | None:
+    """A wave that noise hides from step to step, but which makes values a season apart alike."""
+    variances = np.append(0, np.cumsum(2 * np.cumsum(correlations) - correlations[0]))
+    longest = 2 * np.count_nonzero(pairs) // MIN_CYCLES
+    dips = _peaks(-variances[: longest + 2])
+    dips = dips[variances[dips] < MAX_DIP * np.maximum.accumulate(variances)[dips]]
+    if not len(dips):
+        return None
+    # A wrong length is further off with each cycle.
+    lags = np.arange(dips[0], min(dips[0] * 4 // 3, longest) + 1)
+    return int(lags[np.argmin(variances[lags] + variances[2 * lags])])
+
+
+def _correlations(panel: Panel) -> tuple[Values, Values]:
     """For each lag: the series' mean correlation of changes, and the pairs that it rests on."""
     sums = np.zeros(MAX_VALUES)
     pairs = np.zeros(MAX_VALUES)
-    counts = np.zeros(MAX_VALUES)
+    count = 0
     for index in spread(len(panel), MAX_SERIES):
         changes = np.diff(panel.series(index)[-MAX_VALUES:])
         if np.isnan(changes).all():
@@ -54,5 +80,5 @@ def _correlations(panel: Panel) -> tuple[NDArray[np.float64], NDArray[np.float64
         lags = np.arange(len(products))
         sums[lags] += products / products[0]
         pairs[lags] += size - lags
-        counts[lags] += 1
-    return sums / np.maximum(counts, max(counts[0], 1)), pairs
+        count += 1
+    return sums / max(count, 1), pairs
