@@ -21,7 +21,7 @@ UNKNOWN_LOSS = (
 )
 NO_BAR = (
     "the line has no '|' before its features. If it is in LIBSVM's format, put ' |' after each "
-    "label; if it is CSV or another table, use `mptrain train`"
+    "label; if it is CSV or another table, name its label in --target"
 )
 NUMERIC_TAG = (
     "{token} has no space after it, so it is a tag and not a label: put a space before the '|', "

@@ -27,9 +27,34 @@ def read_namespaces(text: str) -> str:
     return plain.decode("latin-1")
 
 
+def read_names(text: str) -> str:
+    """Return a list with commas, such as of a table's columns. Repeats of its flag add up."""
+    return text
+
+
 # Names, the value's type (None for a switch), its placeholder, and help.
+TABLE_FLAGS: tuple[tuple[str, Any, str, str], ...] = (
+    ("--target", str, "COLUMN", "the data is a table, and this column is to be predicted"),
+    ("--positive", str, "CLASS", "the class to give the probability of; yes, 1 or the rarer"),
+    ("--task", str, "classify|regress", "whether a target of whole numbers holds classes"),
+    ("--weight", str, "COLUMN", "each row's importance"),
+    ("--drop", read_names, "COLUMNS", "leave these columns out"),
+    ("--categorical", read_names, "COLUMNS", "take them as categories, whatever they hold"),
+    ("--numeric", read_names, "COLUMNS", "take them as numbers"),
+    ("--text", read_names, "COLUMNS", "take them as texts of words"),
+    ("--missing", read_names, "TEXTS", "more texts or numbers that mean a missing cell"),
+    ("--not-missing", read_names, "TEXTS", "texts such as NA that are real values"),
+    ("--decimal", str, "point|comma", "settles numbers such as 1,234"),
+    ("--date-order", str, "dmy|mdy", "settles dates such as 01/02/2024"),
+    ("--first-year", int, "YEAR", "the earliest year that two digits can mean"),
+    ("--sheet", str, "NAME", "a workbook's sheets, or the key of a JSON file's rows"),
+    ("--encoding", str, "NAME", "a table's encoding (utf-8)"),
+    ("--no-header", None, "", "the table has no header: its columns are 1, 2, 3 and so on"),
+    ("--header-line", int, "N", "the line of a table's header"),
+)
 FLAGS: tuple[tuple[str, Any, str, str], ...] = (
-    ("-d --data", str, "FILE", "examples, plain or gzipped; by default stdin"),
+    ("-d --data", str, "FILE", "examples, plain or gzipped, or a table; by default stdin"),
+    *TABLE_FLAGS,
     ("--compressed", None, "", "accepted; gzip is recognised by itself"),
     ("--no_stdin", None, "", "never read stdin"),
     ("--strict_parse", None, "", "make a malformed line an error"),
@@ -41,7 +66,12 @@ FLAGS: tuple[tuple[str, Any, str, str], ...] = (
     ("--hash", str, "strings|all", "all: hash names of digits too"),
     ("--hash_seed", int, "N", "seed of the hash (0)"),
     ("--noconstant", None, "", "no bias feature"),
-    ("-q --quadratic", read_namespaces, "ab", "cross two namespaces, by first letter; : is any"),
+    (
+        "-q --quadratic",
+        read_namespaces,
+        "ab",
+        "cross two namespaces by first letter, or columns a,b; : is any",
+    ),
     ("--cubic", read_namespaces, "abc", "cross three namespaces"),
     ("--interactions", read_namespaces, "abcd", "cross any number of namespaces"),
     ("--lrq", read_namespaces, "abK", "cross two namespaces through K factors a feature"),
@@ -142,7 +172,7 @@ def _parser(as_text: bool) -> _Parser:
     parser = _Parser(
         "mptrain online",
         usage="mptrain online [FILE] [flags]",
-        description="Learn a hashed linear model from Vowpal Wabbit's text format.",
+        description="Learn a hashed linear model from a table, or from Vowpal Wabbit's text.",
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )
@@ -152,6 +182,8 @@ def _parser(as_text: bool) -> _Parser:
             details = {"action": "store_true"}
         elif kind is read_namespaces:
             details |= {"action": "extend", "nargs": "+"}
+        elif kind is read_names:
+            details |= {"action": "append"}
         else:
             details |= {"action": _KeepFirst}
         parser.add_argument(*names.split(), help=summary, **details)

@@ -23,7 +23,7 @@ from mptrain.online.io.reservation import check_not_reserved
 from mptrain.online.io.source import Source, Stopped, Text
 from mptrain.online.judging import Judge
 from mptrain.online.layout import EventCode
-from mptrain.online.model.storage import open_model
+from mptrain.online.model.storage import open_model, read_model, stored_schema
 from mptrain.online.names import Named, Namer
 from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
@@ -40,8 +40,25 @@ from mptrain.runtime.worker_process import WorkerProcess
 log = logging.getLogger("mptrain")
 
 
+def _table_data(options: Options, stop: threading.Event, files: ExitStack) -> Data | None:
+    """Return the run's data, if --target or the model of -i says that it is a table."""
+    start = options.initial_regressor
+    stored = stored_schema(start)
+    if not stored and "target" not in options.table:
+        return None
+    if start and not stored:
+        read_model(start)  # It tells what is wrong with a file that is no model.
+        raise InputError(f"--target is for a table, but {start} has learned from lines of text")
+    from mptrain.online.tables.data import TableData  # Slow.
+
+    return TableData(options, stored, stop, files)
+
+
 class Job:
-    """Sets a run up, and takes what the pipeline gives. Files close with `files`."""
+    """Sets a run up, and takes what the pipeline gives. Files close with `files`.
+
+    Only with `takes_tables` may the data be a table.
+    """
 
     def __init__(
         self,
@@ -50,8 +67,8 @@ class Job:
         stop: threading.Event,
         ranks: Ranks | None,
         files: ExitStack,
+        takes_tables: bool = False,
     ) -> None:
-        self.options = options
         self.ranks = ranks
         self.is_leader = not ranks or ranks.rank == 0
         # Under --split-table every rank has the same totals and results, and one reports them.
@@ -60,8 +77,10 @@ class Job:
         self.verbose = self.is_leader and not options.quiet
         if ranks:
             cluster.check_options(options)
-        data = Data(options, (ranks.rank, ranks.size) if ranks else (0, 1), stop, files)
+        data = _table_data(options, stop, files) if takes_tables else None
+        data = data or Data(options, (ranks.rank, ranks.size) if ranks else (0, 1), stop, files)
         self.data = data
+        self.options = options = data.options
         prepare_outputs(options, data, self.is_leader)
         wanted = {"predictions": options.answers, "raw": options.raw_predictions}
         paths = {name: path for name, path in wanted.items() if path and self.reports}
@@ -92,7 +111,10 @@ class Job:
             # No name holds the model, so that a failure frees its memory for the next attempt.
             size = self.data.expected_bytes
             kind = SplitPipeline if options.split_table else Pipeline
-            return kind(open_model(options, pool.shared, self.ranks), options, pool, size, outputs)
+            schema = self.data.schema
+            return kind(
+                open_model(options, pool.shared, self.ranks, schema), options, pool, size, outputs
+            )
         except NoSharedMemory as error:
             if not pool.shared:
                 raise
@@ -148,6 +170,7 @@ class Job:
         elif not (self.options.testonly or hyperparameters.cost_flag):
             review.check_labels(totals, hyperparameters, self.options, self.data.name)
         self.warnings.release()
+        self.data.review(totals)
         if self.is_leader:
             review.warn_if_featureless(totals, hyperparameters, self.data.name)
 
@@ -309,7 +332,7 @@ def run_online(
         with ranks.together() if ranks else ExitStack():
             for path in options.model_files.values():
                 check_not_reserved(path)
-            job = Job(options, pool, stop or threading.Event(), ranks, files)
+            job = Job(options, pool, stop or threading.Event(), ranks, files, takes_tables=True)
         if ranks and options.split_table:
             check_same_data(job.data.path, ranks)
         result = job.run()

@@ -43,7 +43,7 @@ CALL_OPTIONS = (
     "predict_only_model",
     "shard_features",
 )
-MODEL_OPTIONS = ("learning", "initial_regressor", "indexing")
+MODEL_OPTIONS = ("learning", "table", "quadratic", "cubic", "initial_regressor", "indexing")
 BATCH_BYTES = 2**20
 
 _locks: "weakref.WeakSet[threading.RLock]" = weakref.WeakSet()

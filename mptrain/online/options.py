@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mptrain.errors import InputError
-from mptrain.online.flags import SHARD_FEATURES, STANDARD_OUTPUT, read_flags
+from mptrain.online.flags import SHARD_FEATURES, STANDARD_OUTPUT, TABLE_FLAGS, read_flags
 from mptrain.online.layout import GRADIENT_DESCENT
 from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperparameters
 from mptrain.online.model.wording import check_range, refuse_together
 
 HOLDOUT_PERIOD = 10
+TABLE_NAMES = [flag[2:].replace("-", "_") for flag, *_ in TABLE_FLAGS]
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Options:
     """One run's flags. `learning` has those fields of a `Hyperparameters` that were given."""
 
     learning: dict[str, Any] = field(default_factory=dict)
+    table: dict[str, Any] = field(default_factory=dict)  # The flags on how to read one.
+    # Those of the interactions that each of these flags gave.
+    quadratic: tuple[str, ...] = ()
+    cubic: tuple[str, ...] = ()
     data: str | None = None
     no_stdin: bool = False
     strict_parse: bool = False
@@ -116,6 +121,20 @@ class Options:
             return 0
         return self.holdout_period or HOLDOUT_PERIOD
 
+    def check_for_lines(self) -> None:
+        """Refuse the flags that make sense only for a table."""
+        if "target" in self.table:
+            raise InputError("--target needs a table, which only `mptrain online -d` learns from")
+        for name in self.table:
+            raise InputError(f"--{name.replace('_', '-')} is for a table, so it needs --target")
+        for name, length in (("quadratic", 2), ("cubic", 3)):
+            for terms in getattr(self, name):
+                if len(terms) != length:
+                    raise InputError(
+                        f"--{name} takes {length} one-byte namespace indices, not {terms!r}; "
+                        "the names of columns need --target"
+                    )
+
     def check_against(self, hyperparameters: Hyperparameters) -> None:
         """Refuse what cannot go together with the model's options."""
         if hyperparameters.cost_flag:
@@ -158,19 +177,21 @@ def parse_options(arguments: Sequence[str]) -> Options:
 
 def options_of(flags: dict[str, Any]) -> Options:
     """Return the options for the flags of `read_flags`, which it uses up."""
-    for name, length in (("quadratic", 2), ("cubic", 3)):
-        for terms in flags.pop(name, ()):
-            if len(terms) != length:
-                raise InputError(
-                    f"--{name} takes {length} one-byte namespace indices, not {terms!r}"
-                )
-            flags.setdefault("interactions", []).append(terms)
+    for name in ("quadratic", "cubic"):
+        if name in flags:
+            flags[name] = tuple(flags[name])
+            flags.setdefault("interactions", []).extend(flags[name])
+    table = {name: flags.pop(name) for name in TABLE_NAMES if name in flags}
+    table = {name: ",".join(own) if isinstance(own, list) else own for name, own in table.items()}
     for name in ("compressed", "save_resume"):
         flags.pop(name, None)
     given = {name: flags.pop(name) for name in HYPERPARAMETER_NAMES if name in flags}
     learning: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in given.items()
     }
-    if "initial_regressor" not in flags:
+    options = Options(learning, table, **flags)
+    # With a table, which the model of -i may read, flags name columns in full.
+    if not (options.initial_regressor or "target" in table):
+        options.check_for_lines()
         Hyperparameters(**learning)
-    return Options(learning, **flags)
+    return options

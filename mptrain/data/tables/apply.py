@@ -112,7 +112,7 @@ class ModelReader:
 
     def _cells(self, raw_table: RawTable) -> Cells:
         if not raw_table.has_header:
-            raw_table.rename(_names_by_place(raw_table, self._table, is_first=not self._where))
+            raw_table.rename(names_by_place(raw_table, self._table, is_first=not self._where))
         self._where = raw_table.where
         # Only the first rows are held against training's distribution.
         options = replace(self._options, spelling_only=True) if self._rows else self._options
@@ -219,7 +219,7 @@ def _among(new: NewColumn, rows: np.ndarray) -> NewColumn:
     return new if len(rows) == len(new.values) else new._replace(values=new.values[rows])
 
 
-def _names_by_place(raw_table: RawTable, table: Table, is_first: bool) -> list[str]:
+def names_by_place(raw_table: RawTable, table: Table, is_first: bool) -> list[str]:
     """Names for the columns of a file without a header."""
     width = len(raw_table.names)
     if table.headerless_width:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from mptrain.data.paths import Source, name_of, path_of
@@ -43,6 +43,7 @@ def table_chunks(
     keep_empty: bool = False,
     first: ChunkSize | None = None,
     needed: Sequence[str] | None = None,
+    opener: Callable[..., "Opener"] | None = None,
 ) -> Iterator[RawTable]:
     """Yield the rows of a path, a pipe or a frame. Frames and workbooks are one chunk.
 
@@ -51,16 +52,20 @@ def table_chunks(
     """
     if isinstance(source, RawTable):
         return iter([source])
-    opener = _Opener(wanted, read_options, keep_empty, first)
+    opened = (opener or Opener)(wanted, read_options, keep_empty, first)
 
     def unpacked(table: RawTable) -> RawTable:
         return flattened(table, wanted, lambda name: _is_unpacked(name, wanted, read_options))
 
-    chunks = map(unpacked, opener.chunks(source))
+    chunks = map(unpacked, opened.chunks(source))
     return _completed(chunks, wanted if needed is None else needed, source)
 
 
-class _Opener:
+class Opener:
+    """Chooses the reader of each file."""
+
+    text: type[DelimitedText[DelimitedTable]] = DelimitedText
+
     def __init__(
         self,
         wanted: Sequence[str],
@@ -123,7 +128,7 @@ class _Opener:
         return json_chunks(values, where, self._wanted, self._options, self._first)
 
     def _delimited(self, where: str) -> DelimitedText[DelimitedTable]:
-        return DelimitedText(DelimitedTable, where, self._wanted, self._options, self._keep_empty)
+        return self.text(DelimitedTable, where, self._wanted, self._options, self._keep_empty)
 
 
 def _checked_blocks(pipe: Pipe) -> Pieces:

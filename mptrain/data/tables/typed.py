@@ -1,6 +1,7 @@
 """Turns the typed values of frames, Parquet, JSON and workbooks into the cells of a CSV file."""
 
 import datetime
+import zoneinfo
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,6 +42,24 @@ def is_missing(cell: Any) -> bool:
 def objects(cells: Sequence[Any]) -> np.ndarray:
     """An array of those very values. `np.array` would rewrite mixed ones, and unpack lists."""
     return np.fromiter(cells, object, len(cells))
+
+
+def local_times(moments: np.ndarray, zone_name: str) -> np.ndarray:
+    """Moments that are stored in UTC, as times in that zone."""
+    zone = _zone(zone_name)
+    return objects([own and _local(own, zone) for own in moments.astype("datetime64[us]").tolist()])
+
+
+def _zone(name: str) -> datetime.tzinfo | None:
+    if name.startswith(("+", "-")):
+        return datetime.datetime.strptime(name, "%z").tzinfo
+    return datetime.UTC if name == "UTC" else zoneinfo.ZoneInfo(name)
+
+
+def _local(moment: Any, zone: datetime.tzinfo | None) -> datetime.datetime:
+    if not isinstance(moment, datetime.datetime):
+        raise ValueError("a time is outside the years 1 to 9999")
+    return moment.replace(tzinfo=datetime.UTC).astimezone(zone)
 
 
 def column_array(column: Any) -> np.ndarray:

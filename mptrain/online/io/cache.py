@@ -22,7 +22,7 @@ VW_CACHE = rb"(?s).\0{7}[\d.]+\0c"
 
 
 def cache_header(
-    hyperparameters: Hyperparameters, data: str | None, share: tuple[int, int]
+    hyperparameters: Hyperparameters, data: str | None, share: tuple[int, int], table: str = ""
 ) -> bytes:
     """Return all that the parsed examples depend on. Every edit of a file changes its `ctime`."""
     status = os.stat(data) if data and os.path.isfile(data) else None
@@ -34,6 +34,8 @@ def cache_header(
     }
     if hyperparameters.cost_flag:
         key["costs"] = "events" if hyperparameters.is_multiline else "lines"
+    if table:
+        key["table"] = table
     return json.dumps(key | {"source": source}).encode() + b"\n"
 
 

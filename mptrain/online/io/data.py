@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mptrain.errors import InputError
 from mptrain.online.io.batch import BATCH_BYTES
@@ -17,16 +17,21 @@ from mptrain.online.options import Options
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.guard import NamedPath
 
+if TYPE_CHECKING:
+    from mptrain.online.tables.schema import Schema
+
 RANK = "{rank}"
 
 
 class Data:
     """A run's examples. `share` is this rank and the number of ranks; `files` closes the files."""
 
+    schema: "Schema | None" = None  # How they are made of a table, if they are.
+
     def __init__(
         self, options: Options, share: tuple[int, int], stop: threading.Event, files: ExitStack
     ) -> None:
-        self._options = options
+        self.options = options
         self._stop = stop
         self._files = files
         self.path = None if options.data in (None, "-", "/dev/stdin") else options.data
@@ -62,7 +67,7 @@ class Data:
         self._cached: BinaryIO | None = None
 
     def _open(self) -> Stream:
-        silent = not self.path and self._options.no_stdin
+        silent = not self.path and self.options.no_stdin
         stream = self._files.enter_context(Stream(os.devnull if silent else self.path, self._stop))
         if self._share[1] > 1:
             if stream.size is None or stream.starts_with(GZIP_MAGIC):
@@ -88,12 +93,22 @@ class Data:
             return True
         return not os.isatty(0) and not self._stream.is_empty()
 
+    def _table_key(self) -> str:
+        """Return a digest of all that a table's examples depend on, besides its file."""
+        return ""
+
+    def _examples(self, hyperparameters: Hyperparameters, first: bool) -> Source:
+        return Text(self._stream if first else self._open(), hyperparameters.is_multiline)
+
+    def review(self, totals: Any) -> None:
+        """Tell what the first pass has shown of a table."""
+
     @contextmanager
     def open_pass(self, hyperparameters: Hyperparameters, first: bool) -> Iterator[Source]:
         """Give the source of one pass. Meanwhile `cache` takes the frames, if one is written."""
-        options = self._options
+        options = self.options
         path = self.cache_path
-        header = cache_header(hyperparameters, self.path, self._share)
+        header = cache_header(hyperparameters, self.path, self._share, self._table_key())
         if first and path:
             rebuild = options.kill_cache or options.audit or options.invert_hash
             alone = not self._has_text()
@@ -107,7 +122,7 @@ class Data:
         if self._cached and not options.audit:
             yield Cached(self._cached, path or "of this run")
         elif not first or not self.caches:
-            yield Text(self._stream if first else self._open(), hyperparameters.is_multiline)
+            yield self._examples(hyperparameters, first)
         else:
             with ExitStack() as writing:
                 if path:
@@ -119,6 +134,6 @@ class Data:
                     self._cached = self._files.enter_context(closing_quietly(nameless))
                     self.cache = Sink(nameless, f"the cache in {tempfile.gettempdir()} (TMPDIR)")
                 self.cache.write(header)
-                yield Text(self._stream, hyperparameters.is_multiline)
+                yield self._examples(hyperparameters, first)
                 self.cache.write(*frame(b""))
             self.cache = None

@@ -25,8 +25,8 @@ GZIP_MAGIC = b"\x1f\x8b"
 # The starts of files that hold no lines of UTF-8.
 FOREIGN = {
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "is UTF-16 text: save it as UTF-8",
-    (b"PAR1\x15",): "is a Parquet table, not text: use `mptrain train` for tables",
-    (b"PK\x03\x04",): "is a zip archive or a workbook: unpack it, or use `mptrain train`",
+    (b"PAR1\x15",): "is a Parquet table, not text: name its label in --target",
+    (b"PK\x03\x04",): "is a zip archive or a workbook: unpack it, or name its label in --target",
     (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "is compressed, but not by gzip: unpack it",
 }
 
@@ -66,7 +66,8 @@ class Stream(io.RawIOBase):
         try:
             self._file = io.FileIO(path or 0, closefd=bool(path))
         except OSError as error:
-            raise InputError(f"cannot read {self.name}: {error.strerror}") from None
+            advice = "; a table in parts needs --target" if error.errno == errno.EISDIR else ""
+            raise InputError(f"cannot read {self.name}: {error.strerror}{advice}") from None
         status = os.fstat(self._file.fileno())
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
         self._is_terminal = self._file.isatty()
@@ -117,6 +118,9 @@ class Stream(io.RawIOBase):
             if self._is_terminal and error.errno == errno.EIO:  # It has hung up.
                 return 0
             raise
+
+    def fileno(self) -> int:
+        return self._file.fileno()
 
     def readable(self) -> bool:
         return True

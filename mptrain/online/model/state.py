@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mptrain.errors import RunError
 from mptrain.online import layout
-from mptrain.online.layout import GRADIENTS, WEIGHT
+from mptrain.online.layout import GRADIENTS, SCALE, WEIGHT
 from mptrain.online.model.history import History
 from mptrain.online.model.hyperparameters import Hyperparameters
-from mptrain.runtime.segment import new_array
+from mptrain.runtime.segment import new_array, prefer_huge_pages
+
+if TYPE_CHECKING:
+    from mptrain.online.tables.schema import Schema
 
 # Slots to handle at a time, so that no copy of the whole table is made.
 BLOCK = 2**17
@@ -27,6 +31,7 @@ class Model:
         # Vowpal Wabbit's files do not say which loss they were trained with.
         self.knows_loss = True
         self.history: History | None = None
+        self.schema: Schema | None = None  # How it reads a table, if it has learned from one.
         bits = hyperparameters.bit_precision
         floats = hyperparameters.slot_floats
         self.slots = 2**bits
@@ -34,6 +39,7 @@ class Model:
         self.table = self.allocate((len(self.held), floats), np.float32, f"the table of -b {bits}")
         self.blank = np.zeros(floats, np.float32)
         if hyperparameters.modes.adaptive and hyperparameters.first_time:
+            prefer_huge_pages(self.table)
             self.table[:, GRADIENTS] = hyperparameters.first_time
             self.blank[GRADIENTS] = hyperparameters.first_time
         regressors = hyperparameters.oaa or hyperparameters.regressors
@@ -49,6 +55,14 @@ class Model:
         self.state.contraction = 1
         self.state.multiplier = 1
         self.state.low, self.state.high = hyperparameters.first_range
+
+    def keep_scales(self) -> None:
+        """Have normalized updates take values up to 1 as they are, so small ones learn less."""
+        if self.hyperparameters.modes.normalized:
+            prefer_huge_pages(self.table)
+            scales = self.table[:, SCALE]
+            np.maximum(scales, 1, out=scales)
+            self.blank[SCALE] = 1
 
     def allocate(self, shape: tuple[int, ...], dtype: type, what: str) -> np.ndarray:
         return new_array(shape, dtype, what, self.shared)

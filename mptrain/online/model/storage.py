@@ -5,9 +5,11 @@ import io
 import json
 import logging
 import math
+import os
 import tempfile
 from collections.abc import Sequence
-from typing import Any, BinaryIO
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -28,12 +30,17 @@ from mptrain.online.options import Options
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.ranks import Ranks
 
+if TYPE_CHECKING:
+    from mptrain.online.tables.schema import Schema
+
 KIND = "online"
 VERSION = 3
 # A model that needs nothing of the latest version is written in this one.
 PLAIN_VERSION = 2
 STATE_NAMES = [name for name in layout.STATE.names or () if not name.startswith("queue")]
 PREDICTING_STATE = ["low", "high", "first_class", *BANDIT_STATE]
+MAX_HEADER_BYTES = 2**24
+FOR_TABLES = "give it a table with `mptrain online -d`, `mptrain predict` or `mptrain serve`"
 
 log = logging.getLogger("mptrain")
 
@@ -50,9 +57,11 @@ def _write(model: Model, file: BinaryIO, predict_only: bool) -> None:
     if is_plain:
         recipe = {name: value for name, value in recipe.items() if name not in COST_NAMES}
         state = {name: value for name, value in state.items() if name not in BANDIT_STATE}
-    version = PLAIN_VERSION if is_plain else VERSION
+    version = PLAIN_VERSION if is_plain and not model.schema else VERSION
     about = {"kind": KIND, "version": version, "recipe": recipe, "state": state}
     about["knows_loss"] = model.knows_loss
+    if model.schema:
+        about["schema"] = model.schema.as_json()
     if model.history:
         about["history"] = vars(model.history)
     extras = {} if predict_only else {"normalizers": model.normalizers, "pending": model.pending}
@@ -134,6 +143,28 @@ def _restore(model: Model, state: dict[str, Any], file: Any) -> None:
         model.store(all_slots[start:end], all_rows[start:end], range(columns))
 
 
+def _schema_in(about: dict[str, Any]) -> "Schema | None":
+    if "schema" not in about:
+        return None
+    from mptrain.online.tables.schema import Schema  # Slow.
+
+    return Schema.from_json(about["schema"])
+
+
+def stored_schema(path: str | None) -> "Schema | None":
+    """Return how a model reads a table, from its file's header. Any other file gives None."""
+    if not path or not os.path.isfile(path):
+        return None
+    with (
+        suppress(OSError, ValueError, LookupError, TypeError, RecursionError),
+        open(path, "rb") as file,
+    ):
+        header = file.read(min(int.from_bytes(file.read(8), "little"), MAX_HEADER_BYTES))
+        about = json.loads(json.loads(header)["__metadata__"]["mptrain"])
+        return _schema_in(about) if about["version"] <= VERSION else None
+    return None
+
+
 def _read_safetensors(path: str, make: ModelMaker) -> Model:
     import msgspec
     from safetensors import SafetensorError, safe_open
@@ -150,6 +181,7 @@ def _read_safetensors(path: str, make: ModelMaker) -> Model:
             model = make(stored)
             model.knows_loss = bool(about.get("knows_loss", True))
             model.history = msgspec.convert(about.get("history"), History | None)
+            model.schema = _schema_in(about)
             _restore(model, about["state"], file)
     except InputError:
         raise
@@ -180,7 +212,7 @@ def _read(path: str, make: ModelMaker, forgotten: Sequence[str] = ()) -> Model:
     if is_readable_model(path):
         return read_readable(path, make)
     model = _read_safetensors(path, make)
-    if kept := model.hyperparameters.as_flags(forgotten):
+    if not model.schema and (kept := model.hyperparameters.as_flags(forgotten)):
         log.info(f"using {kept} from {path}; Vowpal Wabbit would fall back to defaults")
     return model
 
@@ -194,10 +226,13 @@ def read_model(path: str) -> Model:
     return model
 
 
-def open_model(options: Options, shared: bool, ranks: Ranks | None = None) -> Model:
+def open_model(
+    options: Options, shared: bool, ranks: Ranks | None = None, schema: "Schema | None" = None
+) -> Model:
     """Return the model that `-i` names, under this run's flags, or a new one.
 
-    `--split-table` needs `ranks`, and gives this rank's share of the model.
+    `--split-table` needs `ranks`, and gives this rank's share of the model. A run on a table
+    gives its `schema`.
     """
 
     def make(hyperparameters: Hyperparameters) -> Model:
@@ -208,6 +243,8 @@ def open_model(options: Options, shared: bool, ranks: Ranks | None = None) -> Mo
             return SplitModel(hyperparameters, shared, ranks)
         return Model(hyperparameters, shared)
 
+    if not schema:
+        options.check_for_lines()
     flags = options.learning
     path = options.initial_regressor
     if path is None:
@@ -216,6 +253,11 @@ def open_model(options: Options, shared: bool, ranks: Ranks | None = None) -> Mo
         forgotten = [name for name in FORGOTTEN_BY_VW if name not in flags]
         model = _read(path, lambda stored: make(stored.continued(flags)), forgotten)
         model.knows_loss |= "loss_function" in flags
+    if model.schema and not schema:
+        raise InputError(f"{path} has learned from a table, and reads no lines: {FOR_TABLES}")
+    model.schema = schema
+    if schema and not options.testonly:
+        model.keep_scales()
     if options.indexing is not None:
         if model.state.first_class not in (layout.UNDECIDED, options.indexing):
             raise InputError(

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.chunking import WHOLE, ChunkSize, chunk_sizes
+from mptrain.data.tables.chunking import CHUNK, WHOLE, ChunkSize, chunk_sizes
 from mptrain.data.tables.formats.delimited_table import DelimitedTable
 from mptrain.data.tables.formats.layout import MAX_TITLE_LINES, Layout, find_layout
 from mptrain.data.tables.formats.rows import RowSplitter
@@ -51,6 +51,9 @@ def delimited_table(
 class DelimitedText(Generic[Kind]):
     """How to read one text. See `table_chunks` for `wanted` and `keep_empty`."""
 
+    splitter = RowSplitter
+    later_size = CHUNK
+
     def __init__(
         self,
         kind: type[Kind],
@@ -72,9 +75,9 @@ class DelimitedText(Generic[Kind]):
 
         def read_ahead() -> Iterator[Kind]:
             assert again
-            return quietly(self._all_rows(_Buffer(again(), self._where), None))
+            return quietly(self._all_rows(LineBuffer(again(), self._where), None))
 
-        buffer = _Buffer(lines, self._where)
+        buffer = LineBuffer(lines, self._where)
         ends = Ends()
         found: list[int] | None = None
         labels: dict[str, None] = {}
@@ -92,9 +95,9 @@ class DelimitedText(Generic[Kind]):
                     found = summary_rows(read_ahead, all_ends)
                 own = [row - above for row in found or () if above <= row < ends.rows]
             if own := [row for row in own if row not in table.faults]:
+                left_out = self._leave_out(table, own)
                 if len(labels) < LAST_ROWS:
-                    labels |= {next(filter(None, table.row_cells(row)), ""): None for row in own}
-                table.keep(np.setdiff1d(np.arange(table.rows), own))
+                    labels |= left_out
             table.row_numbers = range(kept, kept + table.rows)
             kept += table.rows
             if buffer.has_ended:
@@ -105,14 +108,23 @@ class DelimitedText(Generic[Kind]):
             del table  # Or two chunks would be held while the next is read.
         if labels:
             self._report_summaries(ends.rows - kept, labels)
-        if not kept:
+        self._check_rows(kept)
+
+    def _leave_out(self, table: Kind, rows: list[int]) -> dict[str, None]:
+        """Take those rows out of the table, and return the texts that they begin with."""
+        labels = {next(filter(None, table.row_cells(row)), ""): None for row in rows}
+        table.keep(np.setdiff1d(np.arange(table.rows), rows))
+        return labels
+
+    def _check_rows(self, count: int) -> None:
+        if not count:
             raise NoRows(f"{self._where} has no rows below its header")
 
-    def _all_rows(self, buffer: "_Buffer", first: ChunkSize | None) -> Iterator[Kind]:
+    def _all_rows(self, buffer: "LineBuffer", first: ChunkSize | None) -> Iterator[Kind]:
         layout = self._find_layout(buffer)
-        splitter = RowSplitter(layout, self._where, self._keep_empty, self._options)
+        splitter = self.splitter(layout, self._where, self._keep_empty, self._options)
         has_yielded = False
-        for size in chunk_sizes(first):
+        for size in chunk_sizes(first, self.later_size):
             while not (buffer.has_ended or buffer.is_paused or buffer.has(size, layout)):
                 buffer.read()
             text = buffer.text
@@ -136,7 +148,7 @@ class DelimitedText(Generic[Kind]):
             del text, split
             buffer.read()
 
-    def _find_layout(self, buffer: "_Buffer") -> Layout:
+    def _find_layout(self, buffer: "LineBuffer") -> Layout:
         """Read the first lines, or as many as a pipe has sent once it has shown a row."""
         while not buffer.has_ended:
             if len(buffer.text) > SAMPLE_BYTES and buffer.lines >= MIN_SAMPLE_LINES:
@@ -166,7 +178,7 @@ class DelimitedText(Generic[Kind]):
             )
 
 
-class _Buffer:
+class LineBuffer:
     """The lines that have been read, and not yet split."""
 
     def __init__(self, pieces: Pieces, where: str) -> None:

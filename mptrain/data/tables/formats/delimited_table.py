@@ -90,6 +90,12 @@ class DelimitedTable(RawTable):
         line = self._first_line + int(np.searchsorted(self._line_ends, start))
         return Origin(line, self._text[start:end].decode())
 
+    def spans(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the text, and the places in it just before and after each cell of a column."""
+        before = np.ascontiguousarray(self._bounds[index], np.int32)
+        after = np.ascontiguousarray(self._bounds[index + 1], np.int32)
+        return self._bytes, before, after
+
     def numbers(self, index: int) -> Numbers | None:
         blocks = self._read_blocks(index, numerals.read_numbers)
         return Numbers.joined(blocks) if blocks else None

@@ -1,10 +1,8 @@
 """Parquet files, read by DuckDB."""
 
-import datetime
 import glob
 import re
 import struct
-import zoneinfo
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -18,7 +16,7 @@ from mptrain.data.tables.chunking import ChunkSize, chunk_sizes
 from mptrain.data.tables.columns import MAX_COLUMNS
 from mptrain.data.tables.formats.arrow_schema import ArrowType, arrow_types
 from mptrain.data.tables.raw import MemoryTable, RawTable, check_width
-from mptrain.data.tables.typed import objects
+from mptrain.data.tables.typed import local_times, objects
 from mptrain.errors import InputError
 from mptrain.runtime.cpus import usable_cores, usable_memory
 
@@ -140,9 +138,7 @@ def _converted(column: np.ma.MaskedArray, stored: ArrowType) -> np.ndarray:
     """A fetched column as `MemoryTable` takes it, with None or NaN for its nulls."""
     kind = column.dtype.kind
     if kind == "M" and stored.zone:
-        zone = _zone(stored.zone)
-        moments = column.astype("datetime64[us]").tolist()
-        return objects([own and _local(own, zone) for own in moments])
+        return local_times(column, stored.zone)
     if kind == "i" and stored.duration_unit:
         durations = column.astype(f"timedelta64[{stored.duration_unit}]")
         return np.ma.filled(durations, np.timedelta64("NaT"))
@@ -157,18 +153,6 @@ def _converted(column: np.ma.MaskedArray, stored: ArrowType) -> np.ndarray:
     if not np.ma.is_masked(column):
         return column.data
     return column.filled(np.nan) if kind == "f" else objects(column.tolist())
-
-
-def _zone(name: str) -> datetime.tzinfo | None:
-    if name.startswith(("+", "-")):
-        return datetime.datetime.strptime(name, "%z").tzinfo
-    return datetime.UTC if name == "UTC" else zoneinfo.ZoneInfo(name)
-
-
-def _local(moment: Any, zone: datetime.tzinfo | None) -> datetime.datetime:
-    if not isinstance(moment, datetime.datetime):
-        raise ValueError("a time is outside the years 1 to 9999")
-    return moment.replace(tzinfo=datetime.UTC).astimezone(zone)
 
 
 def _period(ordinal: int, frequency: str) -> str:

@@ -201,7 +201,7 @@ class PartsTable(RawTable):
     """The rows of each part in turn. Columns are matched by name."""
 
     def __init__(self, where: str, parts: list[Part]) -> None:
-        self._parts = parts
+        self.parts = parts
         self._own_names = _shared_names(parts, where)
         counts = [part.table.rows for part in parts]
         self._starts = np.cumsum(counts) - counts
@@ -221,7 +221,7 @@ class PartsTable(RawTable):
         }
 
     def _columns(self, index: int) -> Iterator[tuple[RawTable, int]]:
-        return (part.column(self._own_names[index]) for part in self._parts)
+        return (part.column(self._own_names[index]) for part in self.parts)
 
     def _each(self, index: int, read: Callable[[RawTable, int], object]) -> list | None:
         """The result of `read` for that column of each part, or None if any part gives None."""
@@ -268,7 +268,7 @@ class PartsTable(RawTable):
 
     def among(self, rows: np.ndarray) -> RawTable:
         each = np.split(rows, np.searchsorted(rows, self._starts[1:]))
-        triples = zip(self._parts, each, self._starts, strict=True)
+        triples = zip(self.parts, each, self._starts, strict=True)
         parts = [part.among(own - start) for part, own, start in triples if len(own)]
         return PartsTable(self.where, parts)
 
@@ -282,7 +282,7 @@ class PartsTable(RawTable):
 
     def _place(self, row: int) -> tuple[RawTable, int]:
         place = int(np.searchsorted(self._starts, row, "right")) - 1
-        return self._parts[place].table, row - int(self._starts[place])
+        return self.parts[place].table, row - int(self._starts[place])
 
 
 def _shared_names(parts: list[Part], where: str) -> list[str]:

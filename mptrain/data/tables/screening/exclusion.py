@@ -135,7 +135,7 @@ def _sorted_by(values: np.ndarray, target: Target) -> bool:
     if target.is_classes:
         changes = np.count_nonzero(steps)
         in_blocks = changes < len(np.unique(target.values)) <= len(values) / 5
-        seldom = changes / len(steps) <= MAX_CHANGES * _chance_to_differ(target.values)
+        seldom = changes / len(steps) <= MAX_CHANGES * chance_to_differ(target.values)
         return bool(in_blocks or seldom)
     return bool((steps >= 0).all() or (steps <= 0).all())
 
@@ -146,7 +146,7 @@ def _groups_share_target(groups: np.ndarray, targets: np.ndarray) -> bool:
     if min(np.count_nonzero(same_group), np.count_nonzero(~same_group) + 1) < MIN_IDENTIFIERS:
         return False
     differing = np.diff(targets[order])[same_group] != 0
-    return bool(differing.mean() <= MAX_CHANGES * _chance_to_differ(targets))
+    return bool(differing.mean() <= MAX_CHANGES * chance_to_differ(targets))
 
 
 def _counts_groups(values: np.ndarray, target: Target) -> bool:
@@ -158,6 +158,6 @@ def _counts_groups(values: np.ndarray, target: Target) -> bool:
     return _groups_share_target(values, target.values)
 
 
-def _chance_to_differ(targets: np.ndarray) -> float:
+def chance_to_differ(targets: np.ndarray) -> float:
     shares = np.unique(targets, return_counts=True)[1] / len(targets)
     return 1 - float(np.square(shares).sum())

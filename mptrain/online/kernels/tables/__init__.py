@@ -1,0 +1,1 @@
+"""The kernels that split the rows of a table, and hash them into examples."""

@@ -1,0 +1,1 @@
+"""Tables as input. A run on text imports none of this."""

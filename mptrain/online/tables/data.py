@@ -1,0 +1,217 @@
+"""A run's examples, where they come from a table."""
+
+import hashlib
+import itertools
+import logging
+import math
+import os
+import threading
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from mptrain.data.paths import Source as TableSource
+from mptrain.data.tables import notices
+from mptrain.data.tables.faults import Fault
+from mptrain.data.tables.formats.parts import is_several, list_parts
+from mptrain.data.tables.raw import RawTable, folded
+from mptrain.errors import InputError
+from mptrain.online.io.batch import BATCH_BYTES
+from mptrain.online.io.data import Data
+from mptrain.online.io.source import Source, Stopped, Stream
+from mptrain.online.model.hyperparameters import Hyperparameters
+from mptrain.online.options import Options
+from mptrain.online.pipeline import kernels_for
+from mptrain.online.tables import reading, recipe
+from mptrain.online.tables.delimited import SPLIT
+from mptrain.online.tables.encoder import ENCODE, Encoder
+from mptrain.online.tables.examples import Examples, encoded_chunks
+from mptrain.online.tables.head import read_head
+from mptrain.online.tables.schema import Schema
+from mptrain.online.vetting import GO_ON, expects_labels
+from mptrain.runtime.cache import compile_missing
+from mptrain.runtime.cpus import usable_cores
+
+# So many cells of a pipe are held while a rare class is sought.
+MAX_HELD_CELLS = 2**23
+# No honest columns leave so little of the best constant's loss, in a run with so many rare rows.
+SUSPECT_LOSS_SHARE = 0.1
+MIN_RARE_ROWS = 20
+
+log = logging.getLogger("mptrain")
+
+
+class TableData(Data):
+    """`stored` is the schema of the model that the run starts from."""
+
+    schema: Schema
+
+    def __init__(
+        self, options: Options, stored: Schema | None, stop: threading.Event, files: ExitStack
+    ) -> None:
+        recipe.check_flags(options)
+        super().__init__(options, (0, 1), stop, files)
+        compile_missing([ENCODE, *kernels_for(Hyperparameters(), options).values(), SPLIT])
+        self.name = self.path or "stdin"
+        self.expected_bytes = BATCH_BYTES
+        self._source = self._table_source()
+        self.live = isinstance(self._source, reading.StreamedPipe)
+        self._read_options = recipe.read_options_of(options)
+        if options.lenient:
+            self._read_options = replace(self._read_options, on_rejects=lambda rejects: None)
+        self._chunks: Iterator[RawTable] = iter(())
+        self._held: list[RawTable] = []  # Chunks that have been read already, the first last.
+        if stored:
+            self._continue(stored)
+        elif self._source is None:
+            raise InputError("--target needs a table: name it in -d")
+        else:
+            self._begin()
+        # The number of unreadable cells, and the first one's description, by column.
+        self._faults: Counter[str | None] = Counter()
+        self._first_faults: dict[str | None, str] = {}
+        self._lacks_target = False
+
+    def _open(self) -> Stream:
+        return self._files.enter_context(Stream(os.devnull, self._stop))
+
+    def _table_source(self) -> TableSource | None:
+        path = self.path
+        if path == os.devnull or (not path and self.options.no_stdin):
+            return None
+        if path and is_several(Path(path)):
+            if not (parts := list_parts(Path(path))):
+                raise InputError(f"{path} has no table in it")
+            self.inputs += [("--data", str(part)) for part in parts]
+            return path
+        stream = self._files.enter_context(Stream(path, self._stop))
+        return (
+            path if path and stream.size is not None else reading.StreamedPipe(stream, self._stop)
+        )
+
+    def _continue(self, stored: Schema) -> None:
+        options = self.options
+        self.schema, self.options = recipe.continued_recipe(stored, options, self._read_options)
+        if self._source is not None:
+            needed = [self.schema.target.name] if self._read_options.target else []
+            told = reading.options_for(self.schema, self._read_options)
+            self._chunks = reading.model_chunks(self._source, self.schema, told, needed)
+
+    def _begin(self) -> None:
+        told = self._read_options
+        chunks = reading.new_chunks(self._source, told)
+        try:
+            head, held = read_head(chunks)
+            later = self._held_on(chunks, held) if self.live else self._read_again()
+            self.schema, self.options = recipe.new_recipe(head, later, self.options, told)
+        except Stopped:
+            raise KeyboardInterrupt from None  # There is nothing to save.
+        self._held = held[::-1]
+        self._chunks = itertools.chain((self._held.pop() for _ in range(len(held))), chunks)
+
+    def _held_on(self, chunks: Iterator[RawTable], held: list[RawTable]) -> Iterator[RawTable]:
+        """Yield a pipe's chunks, which are `held` to be learned, while there is room for them."""
+        yield from list(held)
+        cells = 0
+        while cells < MAX_HELD_CELLS and (table := next(chunks, None)):
+            held.append(table)
+            cells += table.rows * len(table.names)
+            yield table
+
+    def _read_again(self) -> Iterator[RawTable]:
+        for table in notices.quietly(reading.new_chunks(self._source, self._read_options)):
+            if self._stop.is_set():
+                raise Stopped
+            yield table
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, row {line}"
+
+    def _has_text(self) -> bool:
+        return self._source is not None
+
+    def _table_key(self) -> str:
+        told = replace(self._read_options, on_rejects=None)
+        described = msgspec.json.encode([self.schema, told, self.options.lenient])
+        return hashlib.sha256(described).hexdigest()
+
+    def _examples(self, hyperparameters: Hyperparameters, first: bool) -> Source:
+        return Examples(self._files.enter_context(closing(self._blocks())))
+
+    def _is_paused(self) -> bool:
+        return self.live and self._source.is_paused and not self._held
+
+    def _blocks(self) -> Generator[Any, None, None]:
+        told = reading.options_for(self.schema, self._read_options)
+        encoder = Encoder(self.schema, replace(told, on_rejects=lambda rejects: None), labels=True)
+        workers = self.options.workers or usable_cores()
+        with closing(
+            encoded_chunks(self._chunks, encoder.encode, workers, self._is_paused)
+        ) as each:
+            for done in each:
+                if done is None:
+                    yield None
+                    continue
+                table, (blocks, faults) = done
+                self._check_target(table)
+                for row, fault in [*table.faults.items(), *faults]:
+                    self._note(table, row, fault)
+                yield from blocks
+
+    def _check_target(self, table: RawTable) -> None:
+        name = self.schema.target.name
+        if table.has(name) or table.omits_empty:
+            return
+        if self._read_options.target or (self.options.model_files and not self.options.testonly):
+            table.find(name, "to learn from")
+        self._lacks_target = True
+
+    def _note(self, table: RawTable, row: int, fault: Fault) -> None:
+        """Count a cell that cannot be read, or refuse it if it spoils the row's label."""
+        options = self.options
+        self._faults[fault.column] += 1
+        if fault.column in self._first_faults:
+            return
+        cell = f"in {fault.column!r}, {fault.reason}" if fault.column else fault.reason
+        cause = f"{table.where}, {table.row_name(row)}: {cell}"
+        self._first_faults[fault.column] = cause
+        is_label = self._is_label(fault.column)
+        if options.strict_parse or (is_label and not (options.testonly or options.lenient)):
+            remedy = "correct it, or name it in --missing"
+            if self.schema.classes and fault.column == self.schema.target.name:
+                cause = cause.replace("the training data lacks", "the first rows lack")
+                if not options.initial_regressor:
+                    remedy = f"give the number of all classes in --oaa, or {remedy}"
+            raise InputError(f"{cause}: {remedy}" + (f", or {GO_ON}" if is_label else ""))
+
+    def _is_label(self, name: str | None) -> bool:
+        roles = (self.schema.target, self.schema.weight)
+        return any(column and folded(column.name) == folded(name or "") for column in roles)
+
+    def review(self, totals: Any) -> None:
+        for column, cause in self._first_faults.items():
+            outcome = "took such cells for categories"
+            if not column or self._is_label(column):
+                outcome = "such rows are only predicted"
+            log.warning(f"warning: {cause}; {outcome} ({self._faults[column]:,} in all)")
+        sizes = totals.label_counts
+        unlabeled = int(totals.examples - sizes.sum()) - self._faults[self.schema.target.name]
+        if unlabeled > 0 and expects_labels(self.options) and not self._lacks_target:
+            name = self.schema.target.name
+            log.warning(
+                f"warning: {unlabeled:,} rows of {self.name} have no {name!r}: "
+                "they were only predicted"
+            )
+        if self.schema.positive is not None and sizes.sum() - sizes.max() >= MIN_RARE_ROWS:
+            share = (1 + totals.label_sum / totals.labeled) / 2 if totals.labeled else 0
+            constant = -sum(own * math.log(own) for own in (share, 1 - share) if own > 0)
+            if totals.loss < SUSPECT_LOSS_SHARE * constant * totals.labeled:
+                log.warning(
+                    "warning: the loss is nearly 0, so a column may give the target away: "
+                    "`mptrain explain` shows which, and --drop leaves it out"
+                )
