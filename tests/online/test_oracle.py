@@ -182,7 +182,8 @@ def test_progress_table_and_summary(labels, flags, capfd):
     expected = report()
     assert online(flags) == 0
     found = report()
-    assert_close(found, expected)
+    # The AUC and the calibration follow the last of the oracle's lines.
+    assert_close(found.partition("AUC = ")[0], expected)
     assert found.splitlines()[:3] == expected.splitlines()[:3]
 
 

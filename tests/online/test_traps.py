@@ -9,7 +9,7 @@ import pytest
 from tests.online.support import assert_close, examples, online, ours, vw, write
 
 
-@pytest.mark.parametrize("label", ["card_arrival", "two words", "2nd", "2:0.5", "1,2", "nan"])
+@pytest.mark.parametrize("label", ["card_arrival", "two words", "2nd", "2:x", "1,2", "nan"])
 @pytest.mark.parametrize("flags", ["", "-t", "--passes 2 -c"])
 def test_a_class_name_is_refused(label, flags, capsys):
     data = write(f"1 |a x\n{label} |a y\n")
@@ -17,6 +17,13 @@ def test_a_class_name_is_refused(label, flags, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert "line 2: the class is not a whole number" in line and repr(label.split()[0]) in line
     assert os.listdir() == ["data"]
+
+
+def test_a_cost_is_no_class(capsys):
+    data = write("1 |a x\n2:0.5 |a y\n")
+    assert online(f"-d {data} --oaa 3 -f model --quiet") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "line 2: '2:0.5'" in line and "--csoaa" in line
 
 
 def test_a_cache_remembers_class_names(capsys):
