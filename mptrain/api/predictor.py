@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mptrain.api.models import read_any_model
 from mptrain.api.tasks import task_of_model
 from mptrain.data.preprocessing import Label, ReadOptions
 from mptrain.data.sources import Source
@@ -19,7 +20,7 @@ from mptrain.inference.outputs import each_batch
 from mptrain.inference.quick import QuickPredictor
 from mptrain.inference.requests import Request, Writers
 from mptrain.inference.session import InferenceSession
-from mptrain.net.model import Model, read_model
+from mptrain.net.model import Model
 from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
 from mptrain.settings.schema import flag
 from mptrain.settings.settings import checked
@@ -107,7 +108,7 @@ class Predictor:
     """
 
     def __init__(self, path: str | Path, workers: int | None = None, int8: bool = False) -> None:
-        self._open(read_model(path), workers, int8)
+        self._open(read_any_model(path), workers, int8)
 
     def _open(self, model: Model, workers: int | None, int8: bool = False) -> None:
         self._reads_tables = task_of_model(model).reads_tables(model)
@@ -138,8 +139,8 @@ class Predictor:
     @property
     def columns(self) -> dict[str, tuple[str, ...]]:
         """A table model's input columns, in an array's order, each with its categories if any."""
-        table = self._session.model.preprocessing.table
-        return {column.name: column.categories for column in table.columns} if table else {}
+        columns = self._session.model.preprocessing.columns
+        return {column.name: column.categories for column in columns}
 
     @property
     def positive(self) -> Label | None:
@@ -242,7 +243,7 @@ class Predictor:
 
 
 def load(path: str | Path, *, workers: int | None = None, int8: bool = False) -> Predictor:
-    """The model in a file, or the best one of a run folder.
+    """The model in a file, also of `mptrain online`, or the best one of a run folder.
 
     It uses a thread for each core where the work repays that, or else so many `workers`, which
     are processes. Both are kept until the model is closed or dropped. With `int8`, transformer

@@ -13,6 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.api.inputs import read_options_of as training_options
+from mptrain.api.models import read_any_model
 from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, source_of
 from mptrain.cli.eval import print_table, read_options_of
@@ -27,7 +28,6 @@ from mptrain.data.tables.raw import folded, listed
 from mptrain.data.tables.read import model_chunks
 from mptrain.errors import InputError, import_extra
 from mptrain.inference.session import InferenceSession
-from mptrain.net.model import read_model
 from mptrain.runtime.guard import check_outputs
 from mptrain.settings.groups import FILE_SETTINGS
 from mptrain.tasks.table import drift
@@ -166,7 +166,7 @@ def _print_text(found: Comparison, has_drifted: bool) -> None:
 def main(arguments: list[str]) -> int:
     flags = _parser().read(arguments)
     _check(flags)
-    session = InferenceSession(read_model(flags.model), flags.workers)
+    session = InferenceSession(read_any_model(flags.model), flags.workers)
     task_of_model(session.model).check_use("drift")
     preprocessing = session.model.preprocessing
     if not preprocessing.table:

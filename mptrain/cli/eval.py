@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mptrain.api.models import read_any_model
 from mptrain.api.predictor import read_options_from, report
 from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, shown, source_of
@@ -22,7 +23,6 @@ from mptrain.errors import InputError
 from mptrain.inference.outputs import keep_workers_for_chunks
 from mptrain.inference.requests import Request
 from mptrain.inference.session import InferenceSession
-from mptrain.net.model import read_model
 from mptrain.settings.groups import INPUT_SETTINGS, TARGET_SETTINGS
 
 
@@ -54,7 +54,7 @@ def model_parser(command: str, description: str | None, needs_data: bool = True)
 
 
 def session_of(flags: argparse.Namespace) -> InferenceSession:
-    model = read_model(flags.model)
+    model = read_any_model(flags.model)
     preprocessing = model.preprocessing
     if flags.shape:
         known = [preprocessing.shapes.get("x")]

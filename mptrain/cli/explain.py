@@ -1,5 +1,6 @@
-"""Say which columns a table model relies on: how much its score worsens when each is shuffled.
-With --reasons, say for each row which columns moved its prediction the most."""
+"""Say which columns of a table, or namespaces of lines, a model relies on: how much its score
+worsens when each is shuffled. With --reasons, say for each row which moved its prediction the
+most."""
 
 import argparse
 import itertools
@@ -11,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mptrain.api.inputs import read_options_of as training_options
+from mptrain.api.models import read_any_model
 from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.eval import read_options_of
@@ -18,18 +20,16 @@ from mptrain.cli.flags import add_settings
 from mptrain.cli.outputs import check_inputs_kept, check_out, is_explanation
 from mptrain.cli.run_data import run_settings
 from mptrain.cli.writers import print_columns, write_csv
-from mptrain.data.dataset import Dataset
-from mptrain.data.load import load_like
-from mptrain.data.preprocessing import class_number
-from mptrain.data.sources import is_table
+from mptrain.data.own_reading import OwnReading
+from mptrain.data.preprocessing import ReadOptions, class_number
 from mptrain.errors import InputError
 from mptrain.inference.metrics import decisions
 from mptrain.inference.requests import Columns, name_columns
 from mptrain.inference.session import InferenceSession
-from mptrain.net.model import Model, read_model
+from mptrain.net.model import Model
 from mptrain.settings.groups import INPUT_SETTINGS
 from mptrain.tasks.table import explanation, shapley
-from mptrain.tasks.table.explanation import Rows
+from mptrain.tasks.table.explanation import Rows, TableRows
 from mptrain.tasks.table.shapley import BACKGROUND_ROWS
 
 log = logging.getLogger("mptrain")
@@ -70,15 +70,19 @@ def _check(flags: argparse.Namespace) -> None:
         check_out(flags, lambda path: is_explanation(path, flags.id))
 
 
-def _load(path: str, model: Model, flags: argparse.Namespace, **more: object) -> Dataset:
-    if not is_table(path, expected=True):
-        raise InputError(f"{path} is not a table, and explanations need one")
-    return load_like(path, model.preprocessing, read_options_of(flags, INPUT_SETTINGS, **more))
+def _rows_for(model: Model) -> TableRows:
+    if not isinstance(model.preprocessing, OwnReading):
+        return TableRows(model)
+    from mptrain.tasks.online.samples import OnlineRows  # Loads the learner.
+
+    return OnlineRows(model)
 
 
-def _importance(session: InferenceSession, flags: argparse.Namespace) -> Iterator[Columns]:
-    data = _load(flags.data, session.model, flags)
-    rows = explanation.rows_of(data, flags.rows or explanation.MAX_ROWS, flags.seed)
+def _importance(
+    session: InferenceSession, source: TableRows, flags: argparse.Namespace
+) -> Iterator[Columns]:
+    options = read_options_of(flags, INPUT_SETTINGS)
+    rows = source.sample(flags.data, options, flags.rows or explanation.MAX_ROWS, flags.seed)
     found = explanation.importance(session, rows, flags.repeats or explanation.REPEATS, flags.seed)
     log.info(
         f"importance is the rise in {found.measure}, from {found.unshuffled:.4g}, "
@@ -91,22 +95,26 @@ def _importance(session: InferenceSession, flags: argparse.Namespace) -> Iterato
     ]
 
 
-def _background(data: Dataset, model: Model, flags: argparse.Namespace) -> Rows:
+def _background(source: TableRows, options: ReadOptions, flags: argparse.Namespace) -> Rows:
     """A few rows are no measure of what is typical, so the training data stands in for them."""
+
+    def sample(path: str, own: ReadOptions) -> Rows:
+        return source.sample(path, own, explanation.MAX_ROWS, flags.seed)
+
     if flags.background:
-        data = _load(flags.background, model, flags, arrays=("x",))
-    elif len(data) < BACKGROUND_ROWS:
-        run = run_settings(flags.model)
-        try:
-            options = replace(training_options(run), arrays=("x",))
-            data = load_like(run.data.data or "?", model.preprocessing, options)
-        except InputError:
-            raise InputError(
-                f"{flags.data} has under {BACKGROUND_ROWS} rows to compare with, and the training "
-                "data cannot be read: name a table of typical rows in --background"
-            ) from None
-        log.info(f"comparing with rows of {run.data.data}; --background names another table")
-    return explanation.rows_of(data, explanation.MAX_ROWS, flags.seed)
+        return sample(flags.background, replace(options, id_column=None))
+    if (rows := sample(flags.data, options)).size >= BACKGROUND_ROWS:
+        return rows
+    run = run_settings(flags.model)
+    try:
+        rows = sample(run.data.data or "?", replace(training_options(run), arrays=("x",)))
+    except InputError:
+        raise InputError(
+            f"{flags.data} has under {BACKGROUND_ROWS} rows to compare with, and the training "
+            "data cannot be read: name a table of typical rows in --background"
+        ) from None
+    log.info(f"comparing with rows of {run.data.data}; --background names another table")
+    return rows
 
 
 def _explained_output(model: Model, name: str | None) -> int | None:
@@ -116,50 +124,70 @@ def _explained_output(model: Model, name: str | None) -> int | None:
     return model.positive if name is None else class_number(model.classes, name, "--of")
 
 
-def _reasons(session: InferenceSession, flags: argparse.Namespace) -> Iterator[Columns]:
-    model = session.model
-    columns = explanation.columns_of(model)
-    output = _explained_output(model, flags.of)
-    data = _load(flags.data, model, flags, arrays=("x",), id_column=flags.id)
-    rows = explanation.rows_of(data)
-    others = _background(data, model, flags)
-    with explanation.predicting(session) as predict:
-        background = shapley.typical_rows(predict, others, output)
-        for block in shapley.row_blocks(predict, rows):
-            values = [own[block] for own in rows.values]
-            predictions = predict(values)
-            each = np.arange(len(predictions))
-            outputs = predictions.argmax(1) if output is None else np.full_like(each, output)
-            effects = shapley.effects(predict, values, background, outputs, flags.seed)
-            table = name_columns(data.files[block] if data.files else None, flags.id)
-            explained = predictions[each, outputs]
-            if model.classes:
-                chosen = decisions(predictions, model.positive, model.threshold)
-                table.append(("prediction", [model.classes[n] for n in chosen]))
-                table.append(("class", [model.classes[n] for n in outputs]))
-            table.append(("probability" if model.classes else "prediction", explained))
-            table.append(("typical", (explained - effects.sum(1)).astype(np.float32)))
-            largest = np.argsort(-abs(effects), 1, kind="stable")[:, : flags.reasons]
-            for rank, indexes in enumerate(largest.T, 1):
-                cells = [
-                    explanation.spelt(columns[n], values[n][row]) for row, n in enumerate(indexes)
-                ]
-                table.append((f"reason_{rank}", [columns[n].name for n in indexes]))
-                table.append((f"value_{rank}", cells))
-                table.append((f"effect_{rank}", effects[each, indexes].astype(np.float32)))
-            if taken := set(flags.id) & {name for name, _ in table[len(flags.id) :]}:
-                raise InputError(f"--id {min(taken)!r} is also a column that explain writes")
-            yield table
+def _reasons(
+    session: InferenceSession, source: TableRows, flags: argparse.Namespace
+) -> Iterator[Columns]:
+    output = _explained_output(session.model, flags.of)
+    options = read_options_of(flags, INPUT_SETTINGS, arrays=("x",), id_column=flags.id)
+    others = _background(source, options, flags)
+    background = None
+    for rows in source.parts(flags.data, options, others):
+        with explanation.predicting(session, rows) as predict:
+            if background is None:
+                background = shapley.typical_rows(predict, others, output)
+                # Later lines may have more namespaces, but the header is written by then.
+                flags.reasons = min(flags.reasons, len(rows.columns))
+            for block in shapley.row_blocks(predict, rows):
+                values = [own[block] for own in rows.values]
+                predictions = predict(values)
+                each = np.arange(len(predictions))
+                outputs = predictions.argmax(1) if output is None else np.full_like(each, output)
+                effects = shapley.effects(predict, values, background, outputs, flags.seed)
+                table = name_columns(rows.names[block] if rows.names else None, flags.id)
+                table += _verdicts(session.model, predictions, outputs, effects)
+                table += _largest(source, rows._replace(values=values), effects, flags.reasons)
+                if taken := set(flags.id) & {name for name, _ in table[len(flags.id) :]}:
+                    raise InputError(f"--id {min(taken)!r} is also a column that explain writes")
+                yield table
+
+
+def _verdicts(
+    model: Model, predictions: np.ndarray, outputs: np.ndarray, effects: np.ndarray
+) -> Columns:
+    """The columns of what is explained: each row's own one of the `outputs`."""
+    table: Columns = []
+    explained = predictions[np.arange(len(outputs)), outputs]
+    if model.classes:
+        chosen = decisions(predictions, model.positive, model.threshold)
+        table.append(("prediction", [model.classes[n] for n in chosen]))
+        table.append(("class", [model.classes[n] for n in outputs]))
+    table.append(("probability" if model.classes else "prediction", explained))
+    table.append(("typical", (explained - effects.sum(1)).astype(np.float32)))
+    return table
+
+
+def _largest(source: TableRows, rows: Rows, effects: np.ndarray, count: int) -> Columns:
+    """The columns of so many reasons."""
+    table: Columns = []
+    largest = np.argsort(-abs(effects), 1, kind="stable")[:, :count]
+    for rank, indexes in enumerate(largest.T, 1):
+        cells = [
+            source.spelt(rows.columns[n], rows.values[n][row]) for row, n in enumerate(indexes)
+        ]
+        own = effects[np.arange(len(indexes)), indexes]
+        table.append((f"reason_{rank}", [rows.columns[n].name for n in indexes]))
+        table.append((f"value_{rank}", cells))
+        table.append((f"effect_{rank}", own.astype(np.float32)))
+    return table
 
 
 def main(arguments: list[str]) -> int:
     flags = _parser().read(arguments)
     flags.id = tuple(dict.fromkeys(flags.id or ()))
     _check(flags)
-    session = InferenceSession(read_model(flags.model), flags.workers, flags.cpus)
+    session = InferenceSession(read_any_model(flags.model), flags.workers, flags.cpus)
     task_of_model(session.model).check_use("explain")
-    explanation.columns_of(session.model)
-    parts = _reasons(session, flags) if flags.reasons else _importance(session, flags)
+    parts = (_reasons if flags.reasons else _importance)(session, _rows_for(session.model), flags)
     # Whatever is refused is refused before anything is written.
     tables = itertools.chain([next(parts)], parts)
     if not flags.out:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from mptrain.api.models import read_any_model
 from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.outputs import check_inputs_kept, check_out
 from mptrain.errors import InputError, import_extra
-from mptrain.net.model import read_model
 from mptrain.runtime.files import write_whole
 
 # An ONNX file begins with its IR version, in two bytes, and then the producer's name.
@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> int:
     import_extra("onnx", "onnx")
     from mptrain.export.onnx_model import describe, to_onnx
 
-    model = read_model(flags.model)
+    model = read_any_model(flags.model)
     task_of_model(model).check_use("export")
     exported = to_onnx(model, flags.layer, flags.dtype, flags.raw_columns)
     with write_whole(out) as file:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mptrain.api.models import is_online_model
 from mptrain.api.tasks import task_of_model
 from mptrain.cli.common import Parser, print_result
 from mptrain.errors import InputError
@@ -76,6 +77,12 @@ def main(arguments: list[str]) -> int:
     flags = parser.read(arguments)
     if flags.model is None:
         _machine(flags.print_json)
+    elif is_online_model(flags.model):
+        from mptrain.tasks.online import facts, loading  # Loads the learner.
+
+        print_result(
+            facts.facts(loading.read_sparse(flags.model), flags.print_json), flags.print_json
+        )
     else:
         _model(flags.model, flags.print_json)
     return 0

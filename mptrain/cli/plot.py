@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from mptrain.api.inputs import load_inputs
+from mptrain.api.models import is_online_model, read_any_model
 from mptrain.api.predictor import read_options_from
 from mptrain.api.tasks import all_tasks, task_of_model
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.flags import add_settings
 from mptrain.cli.run_data import run_settings
 from mptrain.data.dataset import Dataset
+from mptrain.data.own_reading import OwnReading
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError, import_extra
 from mptrain.inference.session import InferenceSession
@@ -50,7 +52,8 @@ def _input_files(flags: argparse.Namespace) -> list[NamedPath]:
 
 def _data(flags: argparse.Namespace, model: Model) -> Dataset:
     """The data in --data, or else the run's test data, or else its validation data."""
-    if flags.data or task_of_model(model).keeps_data:
+    has_no_run = isinstance(model.preprocessing, OwnReading)
+    if flags.data or has_no_run or task_of_model(model).keeps_data:
         given = {key: getattr(flags, key) for key in READING}
         read_options = read_options_from(given, READING, id_column=flags.id)
         return task_of_model(model).read_more(flags.data, model, read_options)
@@ -70,6 +73,8 @@ def _draw(flags: argparse.Namespace) -> Any:
     from mptrain.plots import pictures
 
     first = flags.folders[0]
+    if all(map(is_online_model, flags.folders)):
+        return _draw_online(flags)
     if flags.kind == "curves":
         return sweep_plots.curves(flags.folders)
     if flags.kind == "sweep":
@@ -77,6 +82,23 @@ def _draw(flags: argparse.Namespace) -> Any:
     model = read_model(first)
     if flags.kind == "filters":
         return pictures.filters(model)
+    return _draw_on_data(flags, model)
+
+
+def _draw_online(flags: argparse.Namespace) -> Any:
+    """Without --data, from what the models keep of their runs."""
+    from mptrain.tasks.online import loading, plots
+
+    if flags.kind == "curves":
+        return plots.progress({str(path): loading.read_sparse(path) for path in flags.folders})
+    model = read_any_model(flags.folders[0])
+    if flags.kind not in ON_DATA:
+        raise InputError(f"--kind {flags.kind} does not apply to an online model")
+    stored = None if flags.data else plots.stored(flags.kind, model)
+    return stored or _draw_on_data(flags, model)
+
+
+def _draw_on_data(flags: argparse.Namespace, model: Model) -> Any:
     task = task_of_model(model)
     task.check_plot(flags.kind, model)
     session = InferenceSession(model, flags.workers)
@@ -97,7 +119,7 @@ def _picks(flags: argparse.Namespace) -> list[str]:
 
 def _usual_kind(folders: list[Path]) -> str:
     first, *more = folders
-    if more:
+    if more or is_online_model(first):
         return "curves"
     if (first / "results.csv").exists():
         return "sweep"

@@ -168,7 +168,7 @@ def _predict(flags: argparse.Namespace, session: InferenceSession, rejects: Reje
         if not products.rows:
             return sum(len(columns[0][1]) for columns in parts)
         out = flags.out if form == "table" else None
-        written = _write(parts, out, flags, rejects, bool(session.model.preprocessing.table))
+        written = _write(parts, out, flags, rejects, session.model.preprocessing.has_rows)
     return written if out else None
 
 

@@ -47,7 +47,7 @@ class Rejects:
         if not self._path:
             return
         task_of_model(model).check_use("--rejects")
-        if not model.preprocessing.table:
+        if not model.preprocessing.has_rows:
             raise InputError("--rejects is for tables: --skip-bad leaves out unreadable images")
         if not self._path.parent.is_dir():
             raise InputError(

@@ -1,18 +1,22 @@
-"""Write one page about a run or a sweep, to hand to a colleague: how good the model is, how that
-was measured, how the data was read, and what the audit found."""
+"""Write one page about a run, a sweep or an online model, to hand to a colleague: how good the
+model is, how that was measured, how the data was read, and what the audit found."""
 
 import argparse
 import os
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mptrain.api.models import is_online_model, read_any_model
 from mptrain.audit.findings import Audit
 from mptrain.audit.stored import StoredRun, is_run
 from mptrain.cli import ranking
 from mptrain.cli.audit import add_run_flags, check_place
 from mptrain.cli.common import Parser, print_result
 from mptrain.cli.outputs import check_inputs_kept, check_out
+from mptrain.data.preprocessing import ReadOptions
 from mptrain.errors import InputError, import_extra
+from mptrain.inference.session import InferenceSession
 from mptrain.runs.ownership import inputs_of_runs
 from mptrain.runtime.files import write_whole
 from mptrain.runtime.guard import check_outputs
@@ -50,10 +54,20 @@ def _sweep_parts(flags: argparse.Namespace) -> list["Html"]:
     return parts
 
 
+def _online_parts(flags: argparse.Namespace) -> list["Html"]:
+    from mptrain.report import online
+
+    if flags.id and not flags.data:
+        raise InputError("--id needs --data")
+    options = ReadOptions(id_column=flags.id)
+    with closing(InferenceSession(read_any_model(flags.model), flags.workers)) as session:
+        return online.of_model(session, flags.model, flags.data, options)
+
+
 def main(arguments: list[str]) -> int:
     parser = Parser("report", __doc__)
     add = parser.add_argument
-    add("model", type=Path, metavar="RUN", help="the folder of a run or of a sweep")
+    add("model", type=Path, metavar="RUN", help="the folder of a run or a sweep; an online model")
     add("--out", type=Path, default="report.html", metavar="FILE.html", help="(report.html)")
     add_run_flags(parser)
     flags = parser.read(arguments)
@@ -68,6 +82,8 @@ def main(arguments: list[str]) -> int:
     name = os.path.basename(os.path.abspath(folder))
     if is_sweep:
         content = page.document(f"Sweep report: {name}", _sweep_parts(flags))
+    elif is_online_model(folder):
+        content = page.document(f"Model report: {name}", _online_parts(flags))
     else:
         audit = _audit(folder, flags)
         parts = sections.of_run(audit) + sections.repeat_run(audit)

@@ -13,13 +13,14 @@ from mptrain.data.arrays.layout import channels_last
 from mptrain.data.arrays.scales import on_trained_scale, value_range
 from mptrain.data.dataset import Dataset, RawData
 from mptrain.data.images.degrade import Degraded, parse_degrade
+from mptrain.data.own_reading import OwnReading
 from mptrain.data.paths import Source, name_of
 from mptrain.data.pipes import Pipe
 from mptrain.data.preprocessing import Label, Preprocessing, ReadOptions, class_number
 from mptrain.data.reader import Reader
 from mptrain.data.signals import as_signals
 from mptrain.data.sources import reader_of
-from mptrain.data.tables.chunking import ChunkSize
+from mptrain.data.tables.chunking import WHOLE, ChunkSize
 from mptrain.data.tables.formats.parts import is_label_table
 from mptrain.errors import InputError
 from mptrain.runtime.ahead import one_ahead
@@ -60,6 +61,9 @@ def load_like(source: Source, preprocessing: Preprocessing, read_options: ReadOp
     """
     if isinstance(source, Dataset):
         return source
+    if isinstance(preprocessing, OwnReading):
+        [data] = preprocessing.reader.parts(source, preprocessing, read_options, WHOLE)
+        return data
     reader, read_options = _prepared(source, _read_options_like(preprocessing, read_options))
     return _like(_read(reader, source, read_options), source, preprocessing, read_options)
 
@@ -73,6 +77,9 @@ def load_parts(
     """Yield the data of `load_like`: a table in chunks, and anything else in one part."""
     if isinstance(source, Dataset):
         yield source
+        return
+    if isinstance(preprocessing, OwnReading):
+        yield from preprocessing.reader.parts(source, preprocessing, read_options, first)
         return
     reader, read_options = _prepared(source, _read_options_like(preprocessing, read_options))
     chunks = reader.each_part(source, read_options, first)

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from mptrain.data.tables.columns import DateOrder, Decimal, Table
+from mptrain.data.tables.columns import Column, DateOrder, Decimal, Table
 from mptrain.data.tables.faults import Reject
 from mptrain.data.tables.features.encoder import TextEncoder
 from mptrain.errors import InputError
@@ -135,6 +135,19 @@ class Preprocessing(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         if self.shapes[array][:2] == (1, 1):
             return "vector"
         return "sequence" if self.signals and array == "x" else "image"
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether its data is read in chunks of rows, of which some may be rejected."""
+        return self.table is not None
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.table.columns if self.table else ()
+
+    @property
+    def targets(self) -> tuple[Column, ...]:
+        return self.table.targets if self.table else ()
 
     @property
     def target_kind(self) -> TargetKind:

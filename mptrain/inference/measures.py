@@ -8,6 +8,7 @@ if TYPE_CHECKING:  # An online run needs these measures, and none of the readers
     from mptrain.data.dataset import Dataset
 
 CALIBRATION_BINS = 10
+TENTHS = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
 
 
 def weights_of(data: "Dataset") -> np.ndarray | None:
@@ -42,10 +43,12 @@ def regression_scores(
     return RegressionScores(float(np.sqrt(squares.mean())), float(mae), r2)
 
 
-def calibration_bins(chances: np.ndarray, hits: np.ndarray, weights: np.ndarray | None) -> Bins:
-    """Sorts the samples into bins of equal width by their probability of a hit."""
+def calibration_bins(
+    chances: np.ndarray, hits: np.ndarray, weights: np.ndarray | None, edges: np.ndarray = TENTHS
+) -> Bins:
+    """Sorts the samples by their probability of a hit, into the bins that the edges part."""
     weights = np.ones(len(hits)) if weights is None else weights
-    places = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], chances)
+    places = np.searchsorted(edges, chances)
     sizes = np.bincount(places, weights)
     used = sizes > 0
     said = np.bincount(places, weights * chances)[used] / sizes[used]

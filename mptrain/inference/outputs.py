@@ -10,6 +10,7 @@ from mptrain.data.arrays.access import take
 from mptrain.data.dataset import Dataset
 from mptrain.data.leaks import without_leaks
 from mptrain.data.load import load_like, load_parts
+from mptrain.data.own_reading import OwnReading
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.inference.batches import PredictionBatch
 from mptrain.inference.requests import Request
@@ -35,7 +36,7 @@ def _unlabelled(session: InferenceSession, request: Request) -> ReadOptions:
 
 def keep_workers_for_chunks(session: InferenceSession) -> None:
     """Have any worker processes last until the session is closed, and not for one chunk only."""
-    session.keeps_workers = session.uses_processes and bool(session.model.preprocessing.table)
+    session.keeps_workers = session.uses_processes and session.model.preprocessing.has_rows
 
 
 def each_batch(
@@ -91,7 +92,9 @@ def each_whole_batch(
 
 def with_copies_found(data: Dataset) -> Dataset:
     """The data, whose units are now its sets of copies, since those err alike."""
-    return without_leaks(data, {}, splits=True, folds=0)[0] if len(data) > 1 else data
+    if len(data) < 2 or isinstance(data.preprocessing, OwnReading):  # Its reader has found them.
+        return data
+    return without_leaks(data, {}, splits=True, folds=0)[0]
 
 
 def scored_on(session: InferenceSession, data: Dataset) -> Scored:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mptrain.data.arrays.scales import on_trained_scale
+from mptrain.data.own_reading import OwnReading
 from mptrain.data.tables.few_rows import RowReader
 from mptrain.inference.session import InferenceSession, flat
 
@@ -33,6 +34,7 @@ class QuickPredictor:
         model = session.model
         preprocessing = model.preprocessing
         self._applies = model.arrays_for(model.graph.output) == ("x",) and not model.makes_images
+        self._applies &= not isinstance(preprocessing, OwnReading)
         self._rows = RowReader(preprocessing.table) if preprocessing.table else None
         self._byte_shape = self._shape_of_plain_bytes() if self._applies else None
         one_row = self._applies and model.graph.shapes[model.graph.output][:2] == (1, 1)

@@ -213,7 +213,7 @@ def _decode(text: str | None) -> _Header:
     if not isinstance(fields, dict):
         raise InputError("it was not written by mptrain")
     if fields.get("kind") == "online":
-        raise InputError("it is a sparse model, for mptrain online -t -i")
+        raise InputError("it is a sparse model and no network: `mptrain online -i` goes on from it")
     check_format(fields.get("format"), FORMAT, "it")
     if isinstance(record := fields.get("preparation"), dict):
         check_format(record.get("version"), preprocessing.VERSION, "its preprocessing")

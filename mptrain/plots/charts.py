@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from mptrain.errors import InputError
 from mptrain.plots.figures import panels, short
@@ -19,6 +20,9 @@ MAX_NAMED = 10  # As many as there are colours; other runs are grey.
 MAX_TICKS = 12
 # Values that differ by this factor get a logarithmic axis.
 LOG_RANGE = 20
+# A progressive loss is drawn from so many examples on, and its recent mean spans so many points.
+MIN_PROGRESS = 30
+RECENT_POINTS = 3
 LEGEND_WIDTH = 36  # In characters.
 
 
@@ -83,6 +87,49 @@ def curves(runs: Mapping[str, Records], winner: str | None = None) -> Figure:
     figure.legend(lines, labels, loc="outside right upper")
     text_lines = sum(label.count("\n") + 1 for label in labels)
     figure.set_figheight(max(figure.get_figheight(), 0.25 * text_lines))
+    return figure
+
+
+class Progress(NamedTuple):
+    """A learner's examples and summed loss at some points, and each pass's held-out loss."""
+
+    examples: np.ndarray
+    sums: np.ndarray
+    held_out: Sequence[float]
+
+
+def progress(runs: Mapping[str, Progress], loss: str) -> Figure:
+    """The mean loss so far, and since the point before. Beside it, any held-out losses."""
+    has_passes = any(len(run.held_out) > 1 for run in runs.values())
+    figure, [first, *more] = panels(2 if has_passes else 1, 2, 5.5 if has_passes else 7, 4)
+    keys = []
+    for name, run in runs.items():
+        # The first few examples are mere chance, and would flatten all the rest.
+        shown = run.examples >= min(MIN_PROGRESS, run.examples[-1] / MIN_PROGRESS)
+        means = run.sums / run.examples
+        [line] = first.plot(
+            run.examples[shown], means[shown], marker="." if shown.sum() < 2 else ""
+        )
+        # A last stretch may be very short, so it joins the one before.
+        ends = np.unique(np.arange(len(means) - 1, -1, -RECENT_POINTS))
+        recent = np.diff(run.sums[ends]) / np.diff(run.examples[ends])
+        late = shown[ends[:-1]]
+        first.plot(run.examples[ends[1:]][late], recent[late], ".:", color=line.get_color())
+        for axes in more:
+            passes = np.arange(1, len(run.held_out) + 1)
+            axes.plot(passes, run.held_out, ".-", color=line.get_color())
+        keys.append((short(name, LEGEND_WIDTH), line))
+    first.set(xlabel="examples", ylabel=loss, xscale="log")
+    first.grid()
+    for axes in more:
+        axes.set(xlabel="passes", ylabel=f"held-out {loss}")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid()
+    keys.append(("mean so far", Line2D([], [], color="0.3")))
+    keys.append(("since the last dot", Line2D([], [], color="0.3", ls=":", marker=".")))
+    labels, lines = zip(*keys, strict=True)
+    figure.legend(lines, labels, loc="outside lower center", ncols=min(len(keys), 3))
+    figure.suptitle("Progressive loss: each example is predicted before it is learned")
     return figure
 
 

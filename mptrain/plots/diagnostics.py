@@ -162,8 +162,11 @@ def precision_recall(curves: Mapping[str, Tradeoff], rule: str) -> Figure:
     return figure
 
 
-def calibration(said: np.ndarray, found: np.ndarray, sizes: np.ndarray, name: str) -> Figure:
+def calibration(
+    said: np.ndarray, found: np.ndarray, sizes: np.ndarray, name: str, is_zoomed: bool = False
+) -> Figure:
     """A reliability diagram, from each bin's mean probability, share of hits and size."""
+    top = min(1, 1.1 * max(said.max(), found.max(), 1e-9)) if is_zoomed else 1
     figure = Figure((6, 6.4))
     curve, counts = figure.subplots(2, 1, sharex=True, height_ratios=(4, 1))
     curve.plot([0, 1], [0, 1], label="perfect", **GUIDE)
@@ -171,10 +174,10 @@ def calibration(said: np.ndarray, found: np.ndarray, sizes: np.ndarray, name: st
     chance = 1.96 * np.sqrt(said * (1 - said) / sizes)
     curve.vlines(said, said - chance, said + chance, "0.85", lw=6, label="95% range if perfect")
     curve.plot(said, found, "o-", label="model", clip_on=False)
-    curve.set(ylabel="observed share", xlim=(0, 1), ylim=(0, 1))
+    curve.set(ylabel="observed share", xlim=(0, top), ylim=(0, top))
     curve.legend(loc="upper left")
     curve.grid()
-    counts.bar(said, sizes, 0.02)
+    counts.bar(said, sizes, 0.02 * top)
     counts.set(xlabel=f"probability of {short(name, 40)}", ylabel="samples")
     figure.suptitle("Calibration")
     return figure

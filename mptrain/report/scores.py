@@ -5,7 +5,9 @@ from typing import Any
 
 from mptrain.audit.stored import StoredRun
 from mptrain.inference.trivial import is_judged_by_loss
+from mptrain.net.model import Model
 from mptrain.report.page import Html, section, table, tag
+from mptrain.tasks.base import Task
 
 MEANINGS = {
     "loss": ("Loss", "what training minimises; lower is better"),
@@ -30,7 +32,11 @@ def sentence(text: str) -> str:
 
 def noun(run: StoredRun) -> str:
     """What the run's samples are, in the plural."""
-    preprocessing = run.model.preprocessing
+    return _noun(run.model)
+
+
+def _noun(model: Model) -> str:
+    preprocessing = model.preprocessing
     if preprocessing.table:
         return "rows"
     if preprocessing.patches:
@@ -42,11 +48,15 @@ def _known(value: Any) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-class Scores:
-    def __init__(self, run: StoredRun) -> None:
-        self.run = run
-        self.result = run.result if run.is_finished else {}
-        self.is_rmse = run.task.reports_rmse(run.model)
+class Quality:
+    """The scores in a `result`. `samples` says what they are of, such as "the rows of a.csv"."""
+
+    def __init__(self, model: Model, task: Task, result: dict[str, Any], samples: str) -> None:
+        self.model = model
+        self.task = task
+        self.result = result
+        self.samples = samples
+        self.is_rmse = task.reports_rmse(model)
         self.parts = [part for part in PARTS if _known(self.result.get(f"{part}_error"))]
 
     def text(self, key: str, measure: str = "error") -> str | None:
@@ -71,10 +81,9 @@ class Scores:
         return section("How good it is", [tag("p", text, style="note")])
 
     def _headline(self, part: str) -> Html:
-        run = self.run
-        before, _, after = run.task.error_in_words(run.model).partition("{}")
+        before, _, after = self.task.error_in_words(self.model).partition("{}")
         error = tag("strong", self.text(f"{part}_error"))
-        words = [f"On {noun(run)} that it has not learnt, the model ", before, error, after, "."]
+        words = [f"On {self.samples}, the model ", before, error, after, "."]
         if interval := self.interval(part, "error"):
             words.append(f" On more data of this kind, expect {interval} (a 95% interval).")
         return tag("p", *words, style="lead")
@@ -89,9 +98,7 @@ class Scores:
         if beats is None:
             return tag("p", text)
         verdict = "This model is clearly better." if beats else "This model is not clearly better."
-        if is_judged_by_loss(self.run.model) and (
-            loss := self.text(f"{part}_trivial_loss", "loss")
-        ):
+        if is_judged_by_loss(self.model) and (loss := self.text(f"{part}_trivial_loss", "loss")):
             text += (
                 "Errors are not what this model aims at, so the two are compared by their loss: "
                 f"{self.text(f'{part}_loss', 'loss')} against the trivial {loss}. "
@@ -99,8 +106,8 @@ class Scores:
         return tag("p", text, tag("strong", verdict), style="" if beats else "note")
 
     def _threshold(self) -> Html:
-        model = self.run.model
-        threshold = self.run.task.facts(model).get("threshold")
+        model = self.model
+        threshold = self.task.facts(model).get("threshold")
         if threshold is None:
             return Html()
         text = f"It raises an alarm where a score is above {threshold:.3g}."
@@ -113,7 +120,7 @@ class Scores:
         if precision := self.text(f"{part}_precision", "precision"):
             text += f" Of its alarms, {precision} are right."
         if false_alarms := self.text(f"{part}_false_alarms", "false_alarms"):
-            text += f" It raises one for {false_alarms} of the good {noun(self.run)}."
+            text += f" It raises one for {false_alarms} of the good {_noun(self.model)}."
             if recall is None:
                 unknown = " No defect was among them, so how many defects it finds is not known."
                 return tag("p", text, tag("strong", unknown), style="note")
@@ -122,7 +129,7 @@ class Scores:
     def _table(self) -> Html:
         error = "root mean square error" if self.is_rmse else "the share of wrong answers"
         rows = []
-        model = self.run.model
+        model = self.model
         case = "true case" if model.positive is None else f"“{model.classes[model.positive]}”"
         for part in self.parts:
             for measure, (name, meaning) in ({"error": ("Error", error)} | MEANINGS).items():
@@ -136,6 +143,15 @@ class Scores:
             table(["Score", "Model", "95% interval", "Trivial", "Meaning"], rows),
             style="scores",
         )
+
+
+class Scores(Quality):
+    """Those of a run, with how they were measured."""
+
+    def __init__(self, run: StoredRun) -> None:
+        result = run.result if run.is_finished else {}
+        super().__init__(run.model, run.task, result, f"{noun(run)} that it has not learnt")
+        self.run = run
 
     def method(self) -> list[Html]:
         lines = []

@@ -91,14 +91,14 @@ class ServedModel:
         preprocessing = model.preprocessing
         facts: dict[str, Any] = {"task": preprocessing.task, "loaded": self.loaded}
         facts["accepts"] = uploads.accepted(preprocessing, self._reads_tables)
-        if table := preprocessing.table:
+        if preprocessing.columns:
             facts["columns"] = [
                 {"name": column.name, "kind": column.kind}
                 | ({"categories": column.categories} if _has_names(column) else {})
-                for column in table.columns
+                for column in preprocessing.columns
             ]
-            facts["targets"] = [column.name for column in table.targets]
-        elif not self._reads_tables:
+            facts["targets"] = [column.name for column in preprocessing.targets]
+        elif not (self._reads_tables or preprocessing.has_rows):
             facts["shape"] = preprocessing.shapes.get("x")
         facts["classes"] = model.classes or preprocessing.label_names
         facts |= self._task.facts(model)

@@ -21,7 +21,7 @@ HEAD_BYTES = 1024
 
 
 def source_of(upload: Upload, preprocessing: Preprocessing, is_table: bool, folder: Path) -> Source:
-    """A file in `folder` for a table or a photo, or else arrays."""
+    """A file in `folder` for a table, lines or a photo; or else what JSON holds."""
     if upload.content_type.startswith("multipart/"):
         raise _unsupported("send the file itself as the body, as curl --data-binary @FILE does")
     if not upload.content.strip():
@@ -31,6 +31,10 @@ def source_of(upload: Upload, preprocessing: Preprocessing, is_table: bool, fold
         if upload.content_type.startswith("image/"):
             raise _unsupported("the model was trained on a table: send JSON or CSV")
         suffix = ".json" if _is_json(upload) else ".csv"
+    elif preprocessing.has_rows and _is_json(upload):
+        return _lines(upload.content)
+    elif preprocessing.has_rows:
+        suffix = ".txt"
     elif _is_json(upload):
         return _arrays(upload.content, preprocessing)
     else:
@@ -44,6 +48,8 @@ def accepted(preprocessing: Preprocessing, is_table: bool = False) -> list[str]:
     """What a model takes, in words."""
     if is_table:
         return ["a JSON list of rows", "CSV"]
+    if preprocessing.has_rows:
+        return ["lines in Vowpal Wabbit's format", "a JSON list of them"]
     photo = ["a photo"] if preprocessing.kind_of("x") == "image" else []
     return [*photo, "a JSON list of samples"]
 
@@ -81,6 +87,14 @@ def _image_suffix(content: bytes, preprocessing: Preprocessing) -> str:
         ) from None
     except (OSError, ValueError):
         raise _unsupported(f"the model takes {', or '.join(accepted(preprocessing))}") from None
+
+
+def _lines(content: bytes) -> list[str]:
+    try:
+        return msgspec.json.decode(content, type=list[str])
+    except (msgspec.MsgspecError, UnicodeError) as error:
+        wanted = "the model takes a JSON list of lines in Vowpal Wabbit's format, and no rows"
+        raise InputError(f"{wanted}: {error}") from None
 
 
 def _arrays(content: bytes, preprocessing: Preprocessing) -> Source:

@@ -12,6 +12,7 @@ from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model
 from mptrain.plots import diagnostics, pictures
 from mptrain.tasks.supervised.evaluation import regress
+from mptrain.tasks.supervised.thresholds import RARE_SHARE
 
 MAX_CURVES = 10
 
@@ -30,14 +31,15 @@ def draw(kind: str, session: InferenceSession, data: Dataset) -> Figure:
         weights = data.sample_weights
         kept = slice(None) if weights is None else weights > 0
         return diagnostics.residuals(output_names(model), predictions[kept], targets[kept])
-    return _of_probabilities(kind, session, data)
+    chances, truths = classify(session, data)
+    return of_probabilities(kind, model, chances, truths, data.sample_weights)
 
 
 def output_names(model: Model) -> list[str]:
     if model.classes:
         return list(map(str, model.classes))
-    if model.preprocessing.table:
-        return [column.name for column in model.preprocessing.table.targets]
+    if targets := model.preprocessing.targets:
+        return [column.name for column in targets]
     count = model.graph.shapes[model.graph.output].channels
     return ["target"] if count == 1 else [f"target {place}" for place in range(count)]
 
@@ -51,10 +53,10 @@ def shown_classes(model: Model, truths: np.ndarray) -> list[int]:
     return sorted(number for number in commonest if sizes[number])
 
 
-def _of_probabilities(kind: str, session: InferenceSession, data: Dataset) -> Figure:
-    model = session.model
-    chances, truths = classify(session, data)
-    weights = data.sample_weights
+def of_probabilities(
+    kind: str, model: Model, chances: np.ndarray, truths: np.ndarray, weights: np.ndarray | None
+) -> Figure:
+    """The ROC, the precision and recall, or the calibration."""
     names = output_names(model)
     if kind == "calibration" and model.positive is None:
         bins = measures.calibration_bins(chances.max(1), chances.argmax(1) == truths, weights)
@@ -62,8 +64,12 @@ def _of_probabilities(kind: str, session: InferenceSession, data: Dataset) -> Fi
     if kind == "calibration":
         assert model.positive is not None
         hits = truths == model.positive
-        bins = measures.calibration_bins(chances[:, model.positive], hits, weights)
-        return diagnostics.calibration(*bins, names[model.positive])
+        own = chances[:, model.positive]
+        if np.average(own, weights=weights) >= RARE_SHARE:
+            bins = measures.calibration_bins(own, hits, weights)
+            return diagnostics.calibration(*bins, names[model.positive])
+        bins = measures.calibration_bins(own, hits, weights, _even_edges(own, weights))
+        return diagnostics.calibration(*bins, names[model.positive], is_zoomed=True)
     counted = truths if weights is None else truths[weights > 0]
     if len(np.unique(counted)) < 2 or (
         model.positive is not None and model.positive not in counted
@@ -76,6 +82,14 @@ def _of_probabilities(kind: str, session: InferenceSession, data: Dataset) -> Fi
         for number in shown_classes(model, counted)
     }
     return diagnostics.roc(curves)
+
+
+def _even_edges(chances: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The edges of bins that expect as many hits each. Tenths would put a rare class in one."""
+    order = np.argsort(chances)
+    expected = np.cumsum((chances if weights is None else chances * weights)[order], dtype=float)
+    shares = np.arange(1, measures.CALIBRATION_BINS) / measures.CALIBRATION_BINS
+    return chances[order][np.searchsorted(expected, shares * expected[-1])]
 
 
 def _precision_recall(

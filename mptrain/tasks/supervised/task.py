@@ -98,7 +98,7 @@ class Supervised(Task):
     def report(self, session: InferenceSession, request: Request) -> dict[str, Any]:
         request = evaluation.settled(session.model, request)
         evaluation.check_request(session.model, request)
-        if not session.model.preprocessing.table:
+        if not session.model.preprocessing.has_rows:
             data = self.read_more(request.source, session.model, request.read_options)
             return evaluation.report(session, data, request)
         # Slow to import.

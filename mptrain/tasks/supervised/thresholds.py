@@ -42,7 +42,11 @@ def rare_class(data: Dataset) -> int | None:
     """The one of two classes that has under 15% of all the stored samples' weight, if any."""
     if len(data.preprocessing.labels.get("y", ())) != 2:
         return None
-    sizes = np.bincount(np.asarray(data.arrays["y"]), data.weights, 2)
+    return rare_of(np.bincount(np.asarray(data.arrays["y"]), data.weights, 2))
+
+
+def rare_of(sizes: np.ndarray) -> int | None:
+    """The same, from the weight of each class."""
     return int(sizes.argmin()) if sizes.min() < RARE_SHARE * sizes.sum() else None
 
 

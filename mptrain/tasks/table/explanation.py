@@ -1,14 +1,18 @@
 """Explains a table model by changing its columns' values, and watching its predictions."""
 
 import datetime
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from mptrain.data.arrays.access import Array, take
 from mptrain.data.dataset import Dataset
+from mptrain.data.load import load_like
+from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.sources import Source, is_table
 from mptrain.data.tables.columns import Column, Table
 from mptrain.data.tables.raw import folded, listed
 from mptrain.data.tables.read import Features
@@ -35,11 +39,27 @@ EPOCH = datetime.datetime(1970, 1, 1)
 Values = list[np.ndarray]  # For each of the model's columns, a value for each row.
 
 
+class Predicts(Protocol):
+    """What explanations need of a `Predict`."""
+
+    owners: np.ndarray
+    batch_rows: int
+
+    def __call__(self, values: Values) -> np.ndarray: ...
+
+    def encode(self, values: Values) -> np.ndarray: ...
+
+    def of_features(self, features: np.ndarray) -> np.ndarray: ...
+
+
 class Rows(NamedTuple):
     values: Values
     targets: np.ndarray | None
     weights: np.ndarray | None
     folds: np.ndarray | None = None  # Of the rows that a bagged model was trained on.
+    columns: Sequence[Column] = ()
+    names: Sequence[str] | None = None  # The cells of --id.
+    predict: Predicts | None = None  # If it is not the model's network that takes the values.
 
     @property
     def size(self) -> int:
@@ -71,13 +91,11 @@ def columns_of(model: Model) -> tuple[Column, ...]:
 
 
 def target_names(model: Model) -> list[str]:
-    table = model.preprocessing.table
-    assert table and table.target
-    return [column.name for column in table.targets]
+    return [column.name for column in model.preprocessing.targets]
 
 
-def find_column(model: Model, name: str) -> int:
-    return _find([column.name for column in columns_of(model)], name, "column")
+def find_column(rows: Rows, name: str) -> int:
+    return _find([column.name for column in rows.columns], name, "column")
 
 
 def find_target(model: Model, name: str | None) -> int:
@@ -105,7 +123,33 @@ def rows_of(data: Dataset, most: int | None = None, seed: int = 0) -> Rows:
     targets = flat(np.asarray(data.arrays["y"])[ids]) if "y" in data.arrays else None
     values = [own[ids] for own in features._values]
     folds = None if features.folds is None else features.folds[ids]
-    return Rows(values, targets, None if weights is None else weights[places], folds)
+    weights = None if weights is None else weights[places]
+    return Rows(values, targets, weights, folds, data.preprocessing.columns)
+
+
+class TableRows:
+    """Reads the rows that a model is explained on."""
+
+    def __init__(self, model: Model) -> None:
+        columns_of(model)
+        self._preprocessing = model.preprocessing
+        self._read = functools.lru_cache(1)(self._read_anew)
+
+    def sample(self, source: Source, read_options: ReadOptions, most: int, seed: int) -> Rows:
+        return rows_of(self._read(source, read_options), most, seed)
+
+    def parts(self, source: Source, read_options: ReadOptions, like: Rows) -> Iterator[Rows]:
+        """All of them, with their names. Their columns begin with those that `like` has."""
+        data = self._read(source, read_options)
+        yield rows_of(data)._replace(names=data.files)
+
+    def spelt(self, column: Column, value: Any) -> str:
+        return spelt(column, value)
+
+    def _read_anew(self, source: Source, read_options: ReadOptions) -> Dataset:
+        if not is_table(source, expected=True):
+            raise InputError(f"{source} is not a table, and explanations need one")
+        return load_like(source, self._preprocessing, read_options)
 
 
 class Predict:
@@ -155,8 +199,11 @@ def _owners(table: Table) -> np.ndarray:
 
 
 @contextmanager
-def predicting(session: InferenceSession) -> Iterator[Predict]:
-    """Holds one engine for many calls."""
+def predicting(session: InferenceSession, rows: Rows | None = None) -> Iterator[Predicts]:
+    """Holds one engine for many calls, unless the rows need none."""
+    if rows and rows.predict:
+        yield rows.predict
+        return
     with session.engine() as (engine, pool):
         yield Predict(session.model, engine, pool)
 
@@ -175,12 +222,12 @@ def importance(
 ) -> Importance:
     """Permutation importance. All columns get the same permutations, which steadies their order."""
     model = session.model
-    names = [column.name for column in columns_of(model)]
+    names = [column.name for column in rows.columns]
     if rows.size < 2:
         raise InputError("importance is measured by shuffling rows, so it needs at least 2")
     random = np.random.default_rng(seed)
     rises = np.empty((repeats, len(names)))
-    with predicting(session) as predict, ProgressBar(" shuffles") as bar:
+    with predicting(session, rows) as predict, ProgressBar(" shuffles") as bar:
         features = predict.encode(rows.values)
         if rows.folds is not None:  # Each row is then predicted by members that left it out.
             features[:, -1] = rows.folds
@@ -205,9 +252,9 @@ def importance(
 
 def dependence(session: InferenceSession, rows: Rows, indexes: Sequence[int]) -> list[Dependence]:
     """The mean prediction when a column has one value in all rows, for a grid of values."""
-    columns = columns_of(session.model)
+    columns = rows.columns
     found = []
-    with predicting(session) as predict:
+    with predicting(session, rows) as predict:
         for index in indexes:
             grid = _grid(columns[index], rows.values[index])
             changed = [np.tile(own, len(grid)) for own in rows.values]

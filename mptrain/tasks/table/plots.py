@@ -1,6 +1,6 @@
 """The plots that explain a table's model: its columns' importance, and its dependence on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from matplotlib.figure import Figure
 
@@ -11,6 +11,7 @@ from mptrain.inference.session import InferenceSession
 from mptrain.plots import diagnostics
 from mptrain.tasks.supervised.plots import MAX_CURVES, output_names, shown_classes
 from mptrain.tasks.table import explanation
+from mptrain.tasks.table.explanation import Rows
 
 USUAL_PANELS = 6
 
@@ -18,20 +19,26 @@ USUAL_PANELS = 6
 def draw(kind: str, session: InferenceSession, data: Dataset, columns: Sequence[str]) -> Figure:
     if not isinstance(data.arrays["x"], Features):
         raise InputError(f"--kind {kind} needs a table as --data")
+    return draw_rows(kind, session, lambda most: explanation.rows_of(data, most), columns)
+
+
+def draw_rows(
+    kind: str, session: InferenceSession, sample: Callable[[int], Rows], columns: Sequence[str]
+) -> Figure:
+    """`sample` gives at most so many rows."""
     if kind == "dependence":
-        return _dependence(session, data, columns)
-    found = explanation.importance(session, explanation.rows_of(data, explanation.MAX_ROWS))
+        return _dependence(session, sample(explanation.DEPENDENCE_ROWS), columns)
+    found = explanation.importance(session, sample(explanation.MAX_ROWS))
     label = f"rise in {found.measure} when shuffled, from {found.unshuffled:.4g}"
     return diagnostics.importance(found.columns, found.means, found.spreads, label)
 
 
-def _dependence(session: InferenceSession, data: Dataset, names: Sequence[str]) -> Figure:
+def _dependence(session: InferenceSession, rows: Rows, names: Sequence[str]) -> Figure:
     model = session.model
-    rows = explanation.rows_of(data, explanation.DEPENDENCE_ROWS)
-    indexes = [explanation.find_column(model, name) for name in names]
+    indexes = [explanation.find_column(rows, name) for name in names]
     if not indexes:
         ranked = explanation.importance(session, rows).columns
-        indexes = [explanation.find_column(model, name) for name in ranked]
+        indexes = [explanation.find_column(rows, name) for name in ranked]
         indexes = [index for index in indexes if rows.values[index].dtype != object] or indexes
         indexes = indexes[:USUAL_PANELS]
     outputs = output_names(model)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mptrain.data.arrays.access import spread
-from mptrain.tasks.table.explanation import Predict, Rows, Values
+from mptrain.tasks.table.explanation import Predicts, Rows, Values
 
 # Each row is compared with so many others.
 BACKGROUND_ROWS = 32
@@ -16,7 +16,7 @@ MAIN_COLUMNS = 64
 MAX_BLOCK_ROWS = 1024
 
 
-def typical_rows(predict: Predict, rows: Rows, output: int | None) -> Values:
+def typical_rows(predict: Predicts, rows: Rows, output: int | None) -> Values:
     """A few rows at even quantiles of the prediction, which stand for all better than a draw."""
     predictions = predict(rows.values)
     if output is None:
@@ -28,14 +28,14 @@ def typical_rows(predict: Predict, rows: Rows, output: int | None) -> Values:
     return [own[chosen] for own in rows.values]
 
 
-def row_blocks(predict: Predict, rows: Rows) -> Iterator[slice]:
+def row_blocks(predict: Predicts, rows: Rows) -> Iterator[slice]:
     """Splits the rows into blocks that are small enough for `effects`."""
     step = min(MAX_BLOCK_ROWS, predict.batch_rows)
     return (slice(start, start + step) for start in range(0, rows.size, step))
 
 
 def effects(
-    predict: Predict, values: Values, background: Values, outputs: np.ndarray, seed: int = 0
+    predict: Predicts, values: Values, background: Values, outputs: np.ndarray, seed: int = 0
 ) -> np.ndarray:
     """Rows × columns of sampled Shapley values, for each row's own one of the `outputs`.
 
@@ -72,7 +72,7 @@ class _Walker:
     """Walks from background rows to the rows that are explained, all given as features."""
 
     def __init__(
-        self, predict: Predict, rows: np.ndarray, outputs: np.ndarray, random: np.random.Generator
+        self, predict: Predicts, rows: np.ndarray, outputs: np.ndarray, random: np.random.Generator
     ) -> None:
         self._predict = predict
         self._rows = rows
