@@ -10,7 +10,6 @@ from mptrain.net.layers.discovery import modules_of
 from mptrain.net.model import Model
 from mptrain.settings.settings import Settings
 from mptrain.tasks.base import Task
-from mptrain.tasks.online import task as online
 
 
 @functools.cache
@@ -51,7 +50,9 @@ def task_of_data(preprocessing: Preprocessing) -> Task:
 def task_of_model(model: Model) -> Task:
     """The task that runs a stored model."""
     if isinstance(model.preprocessing, OwnReading):
-        return online.task_of(model)
+        from mptrain.tasks.online.task import task_of  # Loads the readers of tables.
+
+        return task_of(model)
     task = _most_special(task for task in all_tasks() if task.serves(model))
     if task is None:
         name = model.preprocessing.task[:60]

@@ -6,6 +6,7 @@ import json
 import logging
 from pathlib import Path
 
+from mptrain.api.models import is_online_model
 from mptrain.audit.findings import Audit, Finding
 from mptrain.audit.stored import StoredRun
 from mptrain.cli.common import Parser
@@ -92,6 +93,11 @@ def main(arguments: list[str]) -> int:
         check_out(flags, _is_audit)
     if flags.pictures:
         check_place("--pictures", flags.pictures, ".png")
+    if is_online_model(flags.model):
+        raise InputError(
+            "audit does not apply to an online model, which keeps no predictions of its rows: "
+            "`mptrain report MODEL --data FILE` lists its worst mistakes"
+        )
     run = StoredRun(flags.model, flags.data, flags.workers)
     run.task.check_use("audit")
     sheet = _sheet_path(flags, run)

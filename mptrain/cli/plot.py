@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mptrain.api.inputs import load_inputs
-from mptrain.api.models import is_online_model, read_any_model
+from mptrain.api.models import is_online_model
 from mptrain.api.predictor import read_options_from
 from mptrain.api.tasks import all_tasks, task_of_model
 from mptrain.cli.common import Parser, print_result
@@ -89,9 +89,11 @@ def _draw_online(flags: argparse.Namespace) -> Any:
     """Without --data, from what the models keep of their runs."""
     from mptrain.tasks.online import loading, plots
 
+    sparse = {str(path): loading.read_sparse(path) for path in flags.folders}
+    model = loading.as_model(sparse[str(flags.folders[0])])
+    task_of_model(model).check_use("plot")
     if flags.kind == "curves":
-        return plots.progress({str(path): loading.read_sparse(path) for path in flags.folders})
-    model = read_any_model(flags.folders[0])
+        return plots.progress(sparse)
     if flags.kind not in ON_DATA:
         raise InputError(f"--kind {flags.kind} does not apply to an online model")
     stored = None if flags.data else plots.stored(flags.kind, model)

@@ -25,6 +25,9 @@ class OwnReader(Protocol):
     ) -> Iterator[Dataset]:
         """Yield what `load_parts` does, with each set of copies as a group."""
 
+    def warm_up(self) -> None:
+        """Load the kernels, so that no request has to wait for that."""
+
 
 class OwnReading(Preprocessing, frozen=True, kw_only=True):
     """It is never stored, but made when such a model is loaded."""

@@ -51,6 +51,7 @@ def of_model(
 ) -> list[Html]:
     model = session.model
     task = task_of(model)
+    task.check_use("report")
     reader = reader_of(model)
     purpose = PURPOSES[task.target_kind].format(reader.noun)
     origin = f"The model {purpose}. Its task is: {task.describe(model.preprocessing)}."

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from mptrain.api.predictor import task_for
 from mptrain.data.dataset import Dataset
 from mptrain.data.images.output import write_image
+from mptrain.data.own_reading import OwnReading
 from mptrain.data.tables.columns import Column
 from mptrain.errors import InputError
 from mptrain.inference.outputs import load_unlabelled
@@ -71,6 +72,8 @@ class ServedModel:
             arrays[name] = np.zeros((1, *preprocessing.shapes[name]), dtype)
         data = Dataset(arrays, preprocessing)
         deque(self._session.outputs(data, None, self._request.crops), maxlen=0)
+        if isinstance(preprocessing, OwnReading):
+            preprocessing.reader.warm_up()
         if model.encoder:
             model.encoder.vectors(["a text"])
 

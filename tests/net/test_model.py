@@ -197,7 +197,7 @@ def test_a_pickle_is_not_run(tmp_path):
     ("keys", "value", "cause"),
     [
         ("format", 2, "format 2, and this mptrain reads up to 1: upgrade"),
-        ("kind", "online", "for mptrain online"),
+        ("kind", "online", "mptrain online -i"),
         ("preparation version", 2, "preprocessing has format 2"),
         ("preparation positive", 2, "positive class"),
         ("preparation labels y", ["a", "b", "c"], "labels of 'y'"),

@@ -204,7 +204,7 @@ class ModelReader:
             targets = each_target[0].values[rows].astype(np.int32)
         elif each_target:
             targets = np.stack([new.values[rows] for new in each_target], 1)
-        names = _row_names(cells.raw_table, self._options.id_column, rows)
+        names = row_names(cells.raw_table, self._options.id_column, rows)
         weights = None if weights is None else weights[rows]
         found = TableValues(table, values, targets, self._classes, names, weights)
         # Rows that are only predicted need no keys.
@@ -238,7 +238,7 @@ def names_by_place(raw_table: RawTable, table: Table, is_first: bool) -> list[st
     return names
 
 
-def _row_names(
+def row_names(
     raw_table: RawTable, id_column: str | tuple[str, ...] | None, rows: np.ndarray
 ) -> list[str] | None:
     if not id_column:

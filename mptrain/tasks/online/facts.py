@@ -26,26 +26,23 @@ def loss_name(recipe: Hyperparameters) -> str:
 
 def facts(sparse: SparseModel, as_json: bool) -> dict[str, Any]:
     """Return what `info` prints."""
-    recipe = sparse.hyperparameters
-    found: dict[str, Any] = {"task": recipe.cost_flag.removeprefix("--")}
-    if not recipe.cost_flag:
-        model = as_model(sparse)
-        task = task_of(model)
-        found = {
-            "task": task.name if as_json else task.describe(model.preprocessing),
-            "threshold": None,
-            **task.facts(model),
-            "columns": [column.name for column in model.preprocessing.columns] or None,
-            "classes": list(model.classes) or None,
-        }
-    return found | of_weights(sparse)
+    model = as_model(sparse)
+    task = task_of(model)
+    return {
+        "task": task.name if as_json else task.describe(model.preprocessing),
+        "threshold": None,
+        **task.facts(model),
+        "columns": [column.name for column in model.preprocessing.columns] or None,
+        "classes": list(model.classes) or None,
+        **of_weights(sparse),
+    }
 
 
 def of_weights(sparse: SparseModel) -> dict[str, Any]:
     """Return those facts that any online model has."""
     recipe = sparse.hyperparameters
     found: dict[str, Any] = {
-        "input": "a table" if getattr(sparse, "schema", None) else "Vowpal Wabbit's text",
+        "input": "a table" if sparse.schema else "Vowpal Wabbit's text",
         "flags": recipe.as_flags(HYPERPARAMETER_NAMES) or None,
         "slots": sparse.slots,
         "parameters": sum(len(slots) for slots, _ in sparse.rows(weights_only=True)),

@@ -1,39 +1,31 @@
 """The reader of a model that was learned from Vowpal Wabbit's text. A namespace is a column."""
 
 import functools
-import io
-import os
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from mptrain.data.paths import Source, file_of, name_of
-from mptrain.data.pipes import Pipe
+from mptrain.data.paths import Source
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.chunking import ChunkSize, chunk_sizes
 from mptrain.data.tables.columns import Column
 from mptrain.data.tables.faults import Fault, Origin
 from mptrain.errors import InputError
 from mptrain.online import layout
-from mptrain.online.io.source import Stream, Text
-from mptrain.online.learner import as_text
+from mptrain.online.io.source import Text
 from mptrain.online.line_scorer import Lines, LineScorer
 from mptrain.online.model.history import chances_of
 from mptrain.online.model.state import Model as SparseModel
-from mptrain.tasks.online.reader import Chunk, OnlineReader
+from mptrain.tasks.online.reader import Chunk, CodedCells, OnlineReader
+from mptrain.tasks.online.text import WANTED, opened, wants_tags, where_of
 
-TAG = "tag"
 NAME = re.compile(rb"[^ \t:\r]*")
 # What explanations call the namespace without a name, and a line's initial value.
 NAMELESS = "(no name)"
 INITIAL = "(initial)"
-# The starts of Parquet and of a workbook.
-TABLE_STARTS = (b"PAR1", b"PK\x03\x04")
-WANTED = "the model was learned from lines in Vowpal Wabbit's format, such as '1 |words good film'"
 # A chunk's text is kept for --rejects and explanations, so its bytes count so many times.
 TEXT_COST = 4
 # Of lines × namespaces that are told apart at a time.
@@ -42,24 +34,25 @@ MAX_CELLS = 2**24
 
 class LineReader(OnlineReader):
     noun = "lines"
+    blank = b""
 
     def __init__(self, sparse: SparseModel) -> None:
         super().__init__(sparse)
-        self._scorer = LineScorer(sparse)
         count = sparse.hyperparameters.oaa
         first = abs(int(sparse.state.first_class))
         self.classes = tuple(range(first, first + count)) if count else _two_labels(sparse)
         self.positive = 1 if len(self.classes) == 2 else None
 
+    @functools.cached_property
+    def _scorer(self) -> LineScorer:
+        return LineScorer(self.sparse)
+
     def chunks(
         self, source: Source, read_options: ReadOptions, first: ChunkSize | None
     ) -> Iterator[Chunk]:
-        ids = read_options.id_column or ()
-        if wrong := {ids} - {TAG} if isinstance(ids, str) else set(ids) - {TAG}:
-            raise InputError(f"--id {min(wrong)!r} is no part of a line: --id tag copies its tag")
-        where = name_of(source) if not _is_in_memory(source) else "the data"
+        where = where_of(source)
         with ExitStack() as files:
-            batches = self._batches(_opened(source, files), where, "y" in read_options.wanted)
+            batches = self._batches(opened(source, files), where, "y" in read_options.wanted)
             pieces = _joined(batches, first) if first else ((own, False) for own in batches)
             start = 0
             for lines, is_whole in pieces:
@@ -110,7 +103,7 @@ class LineReader(OnlineReader):
             return Origin(start + int(places[row]) + 1, text)
 
         def tags(rows: np.ndarray) -> list[str] | None:
-            if not read_options.id_column:
+            if not wants_tags(read_options):
                 return None
             ends = lines.examples["tag_length"].cumsum()[places[rows]]
             spans = zip((ends - examples["tag_length"][rows]).tolist(), ends.tolist(), strict=True)
@@ -178,11 +171,12 @@ class LineReader(OnlineReader):
         return columns, [cells[column.name] for column in columns]
 
     def outputs_of(
-        self, columns: Sequence[Column], cells: np.ndarray, read_options: ReadOptions
+        self, columns: Sequence[Column], cells: Sequence[CodedCells], read_options: ReadOptions
     ) -> np.ndarray:
         order = sorted(range(len(columns)), key=lambda place: columns[place].name != INITIAL)
-        pieces = np.full((len(cells), len(columns) + 1), b"|\n", object)
-        pieces[:, :-1] = cells[:, order]
+        pieces = np.full((len(cells[0].codes), len(columns) + 1), b"|\n", object)
+        for place, (distinct, codes) in enumerate(map(cells.__getitem__, order)):
+            pieces[:, place] = np.array(distinct, object)[codes]
         with self.lock:
             scores = list(self._scorer.each_scores(b"".join(pieces.ravel().tolist())))
         return self._outputs(np.concatenate(scores))
@@ -207,36 +201,6 @@ def _two_labels(sparse: SparseModel) -> tuple[int, ...]:
     ends = float(sparse.state.low), float(sparse.state.high)
     is_squared = recipe.loss_function in ("squared", "classic")
     return (int(ends[0]), 1) if is_squared and ends in ((0, 1), (-1, 1)) else ()
-
-
-def _is_in_memory(source: Source) -> bool:
-    if isinstance(source, str):
-        return "|" in source and not os.path.exists(source)
-    return not isinstance(source, Pipe | os.PathLike)
-
-
-def _opened(source: Source, files: ExitStack) -> Text:
-    """Return the text of a file, a pipe, one line, or a list of lines."""
-    if _is_in_memory(source):
-        is_table = hasattr(source, "keys") or hasattr(source, "columns")
-        if is_table:
-            raise InputError(f"the data is a table, but {WANTED}")
-        text: io.BytesIO = as_text([source] if isinstance(source, str | bytes) else source)
-        if blank := re.search(rb"(?m)^[ \t]*\n", text.getvalue()):
-            number = text.getvalue().count(b"\n", 0, blank.end())
-            raise InputError(f"line {number:,} of the data is empty: '|' is one without features")
-        return Text(text)
-    if isinstance(source, Pipe):
-        stream = Stream(os.dup(source.descriptor), threading.Event())
-        stream.name = str(source)
-    elif file_of(source):
-        stream = Stream(os.fspath(source), threading.Event())
-    else:
-        raise InputError(f"{source} is not one file, but {WANTED}")
-    files.enter_context(stream)
-    if stream.starts_with(*TABLE_STARTS):
-        raise InputError(f"{stream.name} is a table, but {WANTED}")
-    return Text(stream)
 
 
 def _vetted(lines: Lines, where: str) -> bool:

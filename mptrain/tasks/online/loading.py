@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from mptrain.data.own_reading import OwnReading
-from mptrain.errors import InputError
 from mptrain.net.graph import Graph
 from mptrain.net.layers.data import Data
 from mptrain.net.layers.losses import CrossEntropy, Loss, Poisson, Quantile, SquaredError
@@ -16,8 +15,10 @@ from mptrain.online.model import storage
 from mptrain.online.model.history import chances_of
 from mptrain.online.model.state import Model as SparseModel
 from mptrain.tasks.classify import Classify
+from mptrain.tasks.online.events import EventReader
 from mptrain.tasks.online.lines import LineReader
 from mptrain.tasks.online.reader import OnlineReader
+from mptrain.tasks.online.task import Choose
 from mptrain.tasks.regress import Regress
 from mptrain.tasks.supervised import thresholds
 from mptrain.tasks.supervised.thresholds import Aim, HeldOut
@@ -42,22 +43,19 @@ def read_sparse(path: str | Path) -> SparseModel:
 
 def as_model(sparse: SparseModel) -> Model:
     """Return a network that takes the sparse model's scores, with the reader that computes them."""
-    if flag := sparse.hyperparameters.cost_flag:
-        raise InputError(
-            f"a model of {flag} chooses actions, so only eval, predict and info take it: "
-            "`mptrain online --daemon -t -i MODEL` serves it"
-        )
     reader: OnlineReader
-    if getattr(sparse, "schema", None):
+    if sparse.hyperparameters.cost_flag:
+        reader = EventReader(sparse)
+    elif sparse.schema:
         from mptrain.tasks.online.rows import RowReader  # Loads the readers of tables.
 
         reader = RowReader(sparse)
     else:
         reader = LineReader(sparse)
-    reader.warm_up()
+    task = Classify.name if reader.classes else Regress.name
     shape = (1, 1, len(reader.classes) or 1)
     preprocessing = OwnReading(
-        task=Classify.name if reader.classes else Regress.name,
+        task=Choose.name if sparse.hyperparameters.cost_flag else task,
         shapes={"x": shape, "y": shape},
         labels={"y": reader.classes} if reader.classes else {},
         positive=reader.positive,

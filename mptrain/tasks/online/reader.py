@@ -52,6 +52,13 @@ class Chunk(NamedTuple):
     contents: Callable[[np.ndarray], np.ndarray]  # What `as_columns` takes, by row.
 
 
+class CodedCells(NamedTuple):
+    """A column whose row r holds `distinct[codes[r]]`."""
+
+    distinct: list[Any]
+    codes: np.ndarray
+
+
 class OnlineReader:
     """Reads and scores rows. Threads may share it, and it can be pickled."""
 
@@ -60,6 +67,7 @@ class OnlineReader:
     classes: tuple[Label, ...] = ()
     positive: int | None = None
     noun = "rows"
+    blank: str | bytes = ""  # A cell without content.
 
     def __init__(self, sparse: SparseModel) -> None:
         self.sparse = sparse
@@ -85,15 +93,15 @@ class OnlineReader:
         raise NotImplementedError
 
     def outputs_of(
-        self, columns: Sequence[Column], cells: np.ndarray, read_options: ReadOptions
+        self, columns: Sequence[Column], cells: Sequence[CodedCells], read_options: ReadOptions
     ) -> np.ndarray:
-        """Return the predictions for rows × cells of `as_columns`."""
+        """Return the predictions for such cells as `as_columns` gives."""
         raise NotImplementedError
 
     def warm_up(self) -> None:
         """Load the kernels, so that no request has to wait for that."""
         columns = self.columns or (Column("", "text"),)
-        cells = np.full((1, len(columns)), "" if self.columns else b"", object)
+        cells = [CodedCells([self.blank], np.zeros(1, np.int32))] * len(columns)
         self.outputs_of(columns, cells, ReadOptions())
 
     def spelt(self, cell: Any) -> str:

@@ -1,6 +1,8 @@
 """Rows for plots and explanations, drawn from data of any length in one pass."""
 
+import itertools
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +16,7 @@ from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.columns import Column
 from mptrain.errors import InputError
 from mptrain.net.model import Model
-from mptrain.tasks.online.reader import Chunk, OnlineReader
+from mptrain.tasks.online.reader import Chunk, CodedCells, OnlineReader
 from mptrain.tasks.table.explanation import MAX_ROWS, Rows, TableRows, Values
 from mptrain.tasks.table.shapley import MAX_BLOCK_ROWS
 
@@ -85,6 +87,10 @@ class CellPredict:
         self._reader = reader
         self._columns = columns
         self._options = read_options
+        # For each column, the number of each cell that has been seen.
+        self._codes: list[dict[Any, int]] = [
+            defaultdict(itertools.count().__next__) for _ in columns
+        ]
         self.owners = np.arange(len(columns))
         self.batch_rows = max(1, MAX_BATCH_CELLS // max(len(columns), len(reader.classes)))
 
@@ -92,13 +98,16 @@ class CellPredict:
         return self.of_features(self.encode(values))
 
     def encode(self, values: Values) -> np.ndarray:
-        """Rows × cells. Other lines may lack the last namespaces."""
-        cells = np.full((len(values[0]), len(self._columns)), b"", object)
-        cells[:, : len(values)] = np.stack(values, 1)
-        return cells
+        """Rows × the cells' numbers. Other lines may lack the last namespaces."""
+        features = np.empty((len(values[0]), len(self._columns)), np.int32)
+        for place, codes in enumerate(self._codes):
+            cells = values[place].tolist() if place < len(values) else [self._reader.blank]
+            features[:, place] = list(map(codes.__getitem__, cells))
+        return features
 
     def of_features(self, features: np.ndarray) -> np.ndarray:
-        cells = features.reshape(-1, features.shape[-1])
+        each = zip(self._codes, features.reshape(-1, features.shape[-1]).T, strict=True)
+        cells = [CodedCells(list(distinct), codes) for distinct, codes in each]
         outputs = self._reader.outputs_of(self._columns, cells, self._options)
         return outputs.reshape(*features.shape[:-1], -1)
 
