@@ -14,12 +14,14 @@ MAX_SEASON = 400
 # A sharp season's correlation is at least this, and so many deviations above that of noise.
 MIN_CORRELATION = 0.08
 MIN_DEVIATIONS = 4.0
-# Its multiples correlate about as much, so the first lag with this share of the most is taken.
-MIN_SHARE = 0.6
+# Its multiples correlate about as much, so a divisor with this share of the most is taken.
+MIN_SHARE = 0.8
 # Over a smooth season, the change has at most this share of the variance that it has midway.
 MAX_DIP = 0.5
 MIN_CYCLES = 4
 DAYS_A_WEEK = 7
+# A measured season that is a step or so from one of these is that one.
+USUAL = (24, 48, 52, 96, 144, 168, 288, 365)
 
 
 def find_seasons(panel: Panel) -> tuple[int, ...]:
@@ -28,6 +30,7 @@ def find_seasons(panel: Panel) -> tuple[int, ...]:
     with np.errstate(divide="ignore"):
         least = np.maximum(MIN_CORRELATION, MIN_DEVIATIONS / np.sqrt(pairs))
     season = _sharp_season(correlations, least) or _smooth_season(correlations, pairs) or 1
+    season = next((usual for usual in USUAL if abs(usual - season) <= max(1, usual // 48)), season)
     week = DAYS_A_WEEK * season
     if season >= 24 and week + season < len(correlations) and pairs[week + season]:
         neighbours = correlations[[week - season, week + season]].max()
@@ -43,10 +46,14 @@ def _peaks(curve: Values) -> NDArray[np.intp]:
 
 def _sharp_season(correlations: Values, least: Values) -> int | None:
     lags = _peaks(correlations)
-    lags = lags[correlations[lags] > least[lags]]
-    if not len(lags):
-        return None
-    return int(lags[np.argmax(correlations[lags] >= MIN_SHARE * correlations[lags].max())])
+    # Noise alone lowers the first lag, so that is no neighbour to judge by.
+    neighbours = (correlations[np.where(lags > 2, lags - 1, 3)] + correlations[lags + 1]) / 2
+    heights = correlations[lags] - np.maximum(neighbours, 0)
+    best = lags[correlations[lags].argmax()] if len(lags) else 0
+    is_clear = (correlations[lags] > least[lags]) & (heights > least[lags] / 2)
+    is_strong = correlations[lags] >= MIN_SHARE * correlations[best]
+    seasons = lags[is_clear & is_strong & (best % lags == 0)]
+    return int(seasons[0]) if len(seasons) else None
 
 
 def _smooth_season(correlations: Values, pairs: Values) -> int | None:
