@@ -91,7 +91,8 @@ class Forecasting(Task):
         if not table or len(table.targets) != 1 or len(data.preprocessing.labels.get("y", ())) == 2:
             return None
         dates = [column.name for column in table.columns if column.kind == "date"]
-        if not (time := table.split_time or next(iter(dates), None)):
+        years = [column.name for column in table.columns if column.name.lower() == "year"]
+        if not (time := next(filter(None, [table.split_time, *dates, *years]), None)):
             return None
         from mptrain.tasks.forecast.reading.hint import hint
 

@@ -157,3 +157,12 @@ def test_a_table_run_offers_the_task_and_its_model_needs_data(command):
     offer = "--task forecast --target sales --time month --series store,item --out"
     assert offer in command.log
     command.refuses("predict other", "--data is needed")
+
+
+def test_the_offer_joins_a_year_and_a_month(command, tmp_path):
+    table = sales()
+    table = table.assign(year=2000 + table.step // 12, month=1 + table.step % 12)
+    table.drop(columns=["step", "revenue"]).to_csv(tmp_path / "a.csv", index=False)
+    flags = f"--data {tmp_path}/a.csv --target sales --out {tmp_path}/run"
+    command.run(f"train {flags} --net dense:1 --epochs 1")
+    assert "--time year,month --series store,item --out" in command.log

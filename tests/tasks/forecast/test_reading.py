@@ -57,6 +57,43 @@ def test_future_rows_show_what_is_known_ahead(sales):
     assert data.panel.fixed.tolist() == [[97], [98], [99], [100]]
 
 
+def test_a_column_that_gives_the_target_away_is_left_out_although_the_future_has_it(sales):
+    blanked = sales.assign(revenue=(3 * sales.y).fillna(99))
+    assert "revenue" not in roles(learn(blanked))
+    assert roles(learn(blanked, known="revenue"))["revenue"]
+
+
+def test_counters_and_the_calendar_are_no_known_columns():
+    days = pd.date_range("2024-01-01", periods=70)
+    table = frame(days, "ab", y=lambda own: np.where(own.t < days[-2], 5.5, NAN))
+    parts = table.t.dt
+    random = np.random.default_rng(0)
+    table = table.assign(
+        row=range(140),
+        id=random.permutation(140),
+        weekday=parts.day_name(),
+        month=parts.month,
+        week=parts.isocalendar().week,
+        weekend=parts.day_of_week > 4,
+        fair=parts.isocalendar().week.isin([2, 3, 7, 10]),
+        fuel=parts.month.map({1: 1.8, 2: 1.6, 3: 1.7}),
+    )
+    assert roles(learn(table)) == {"fair": True, "fuel": True}
+    assert roles(learn(table, known="weekend", drop="fair,fuel")) == {"weekend": True}
+
+
+def test_a_frame_may_have_its_keys_and_times_in_its_index(sales):
+    assert learn(sales.set_index(["key", "t"])).fingerprint == learn(sales).fingerprint
+
+
+def test_keys_that_differ_in_case_are_one_unless_their_times_overlap():
+    table = frame(range(8), ["Tea", "milk"])
+    typed = table.assign(key=table.key.where(table.t != 3, table.key.str.upper()))
+    assert learn(typed).fingerprint == learn(table).fingerprint
+    assert len(learn(frame(range(8), ["Tea", "TEA"])).history) == 2
+    assert future(data := learn(table), updated(data, typed))["key"][::2] == ["Tea", "milk"]
+
+
 def test_a_formula_on_the_empty_target_is_no_future(sales):
     assert "revenue" not in roles(learn(sales.assign(revenue=sales.revenue.fillna(0))))
 
@@ -119,6 +156,33 @@ def test_counts_without_a_zero_lack_the_rows_of_their_zeros():
     table = frame(range(40), "abc", y=counts.ravel()).query("y > 0")
     assert learn(table).panel.values.tolist() == counts.ravel().tolist()
     assert np.isnan(learn(table, gaps="unknown").panel.values).any()
+
+
+@pytest.fixture
+def shop():
+    """60 items that sell from hardly ever to always, on 50 days."""
+    rates = np.geomspace(0.1, 300, 60)[:, None]
+    counts = np.random.default_rng(0).poisson(rates, (60, 50))
+    counts[:, 0] += 1
+    return frame(range(50), range(60), y=counts.ravel())
+
+
+def test_gaps_are_zeros_if_it_is_the_small_series_that_have_them(shop):
+    sold = shop.query("y > 0")
+    for table in (sold, sold.query("key in (5, 9) or key > 30"), sold.assign(y=2.5 * sold.y)):
+        assert learn(table).layout.gaps_are_zeros
+    failing = shop.assign(y=shop.y + 0.5).sample(frac=0.8, random_state=0)
+    assert not learn(failing).layout.gaps_are_zeros
+
+
+def test_a_series_without_a_newer_row_has_sold_nothing_unless_the_rows_are_a_selection(shop):
+    data = learn(shop.query("y > 0 and t < 48"))
+    newer = shop.query("y > 0 and t >= 48")
+    assert newer.key.nunique() < 60
+    assert panel_of(updated(data, newer), data.layout).values.tolist() == shop.y.tolist()
+    truth = more.outcome(new_rows(data, newer), data.history, data.layout).truth
+    assert truth.ravel().tolist() == shop.query("t >= 48").y.tolist()
+    assert len(updated(data, newer.query("key >= 40"))) == 20
 
 
 def test_the_columns_and_the_horizon_have_defaults(sales, caplog):

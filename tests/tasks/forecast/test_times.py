@@ -39,6 +39,14 @@ CALENDARS = {
     "short years": (dates("MS", "%b-%y"), (12,)),
     "day first": (dates("MS", "%d/%m/%Y"), (12,)),
     "month first": (dates("MS", "%m/%d/%Y"), (12,)),
+    "capitals": ([own.upper() for own in dates("MS", "%d-%b-%Y")], (12,)),
+    "spaced short years": (dates("MS", "%b %y"), (12,)),
+    "weekdays": (dates("D", "%A, %B %-d, %Y"), (7, 365)),
+    "serial months": ([own.toordinal() - 693_594 for own in pd.to_datetime(dates("ME"))], (12,)),
+    "bankers' quarters": (periods("Q", "%qQ%y"), (4,)),
+    "numbered quarters": (periods("Q", "%Y-%q"), (4,)),
+    "fiscal years": ([f"{2000 + n}/{n + 1:02}" for n in range(12)], (1,)),
+    "bare weeks": (dates("W-MON", "%G-%V", "2020-04-13"), (52,)),
     "unpadded": (dates("D", "%-m/%-d/%Y"), (7, 365)),
     "dotted": (dates("D", "%d.%m.%Y"), (7, 365)),
     "month codes": (list(map(int, dates("MS", "%Y%m"))), (12,)),
@@ -98,6 +106,13 @@ def test_a_time_may_take_several_columns(freq, forms):
     assert {name: list(map(str, found[name])) for name in forms} == {
         name: cells[-2:] for name, cells in parts.items()
     }
+
+
+def test_a_date_takes_the_hour_beside_it_which_may_end_at_24():
+    rows = [(day, hour) for day in dates("D", count=4) for hour in range(1, 25)]
+    table = pd.DataFrame(rows, columns=["date", "hour"]).assign(y=np.arange(96.0))
+    found = future(learn(table[:-26], time=None, series=None, horizon=3))
+    assert list(zip(found["date"], found["hour"], strict=True)) == rows[-26:-23]
 
 
 def test_a_column_of_months_takes_the_year_beside_it():
@@ -165,6 +180,9 @@ def test_the_season_of_numbered_steps_is_measured(season):
     [
         (dates("MS"), [*dates("MS"), "2021-03-01"], "key=b has two rows for 2021-03-01, data row"),
         (dates("MS"), [*dates("MS"), "2021-03-15"], "key=b has an irregular step.*2021-03-15"),
+        (dates("MS"), ["2021-01-01", "2021-02-03"], "key=b has an irregular step.*2021-02-03"),
+        (dates("SMS"), dates("SMS"), "key=a has an irregular step.*-01, .*-15, .*round the times"),
+        ([202101, 202152], [202153], "'202153', and the calendar has no such week"),
         (dates("7D"), [*dates("7D"), "2021-01-10"], "key=b has an irregular step.*2021-01-10"),
         (dates("D"), [*dates("D"), "2021-01-10 13:30"], "key=b has an irregular step.*13:30"),
         (dates("MS"), dates("QS", count=9), "key=b has an irregular step.*3 steps apart"),

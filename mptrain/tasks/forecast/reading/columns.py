@@ -10,6 +10,7 @@ import logging
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +22,13 @@ from mptrain.data.tables.columns import Column
 from mptrain.data.tables.parsing.cells import Cells, Form
 from mptrain.data.tables.parsing.forms import form_of
 from mptrain.data.tables.raw import listed, name_words
-from mptrain.data.tables.screening.exclusion import are_labels
+from mptrain.data.tables.screening.exclusion import ID_NAME, STORED_INDEX, are_labels
 from mptrain.data.tables.screening.readings import ColumnFlags
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.reading.layout import KnownColumn
+from mptrain.tasks.forecast.times.calendar import repeats_calendar
+from mptrain.tasks.forecast.times.column import Times
 
 Values = NDArray[np.float32]
 
@@ -33,16 +36,22 @@ MAX_KNOWN_CATEGORIES = 16
 # In a column of numbers, or of categories, with this share of empty cells, those mean none.
 MIN_EMPTY_SHARE = {"number": 0.5, "category": 0.05}
 PLAN_NAME = re.compile(
-    r"price|preis|prix|precio|promo|discount|rabatt|markdown|campaign|holiday|feiertag"
-    r"|\b(on sale|deal|offer|event|open|closed|aktion|plan(ned)?|scheduled)\b"
+    r"price|preis|prix|precio|promo|discount|rabatt|markdown|campaign|holiday|feiertag|advert"
+    r"|\b(on sale|deal|offer|event|open|closed|aktion|plan(ned)?|scheduled|coupon|marketing"
+    r"|ad spend)\b"
 )
 OUTCOME_NAME = re.compile(
-    r"\b(sales|sold|revenue|total|sum|avg|average|mean|amount|units|qty|quantity|count|orders"
-    r"|actual|paid|used|redeemed|redemptions|clicks|close|closing|high|low)\b"
+    r"\b(sales(?! price)|sold|revenue|total|sum|avg|average|mean|amount|units|qty|quantity"
+    r"|count|orders|actual|paid|used|redeemed|redemptions|clicks|close|closing|high|low|customers"
+    r"|visitors|transactions|profit|turnover|volume|umsatz)\b"
 )
+MIN_COUNTED_ROWS = 10
 # A column of many values whose changes correlate so much with the target's follows from it.
 MAX_CORRELATION = 0.9
 UNKNOWN = "changes over time, and no future row shows that it is known ahead (--known says so)"
+OUTCOME = "follows from the target, which gives it away (--known overrides it)"
+ROW_NAMES = "only counts or names the rows (--known overrides it)"
+CALENDAR = "repeats the calendar, which the model has (--known overrides it)"
 SUMMARY = "sums up the target of a whole series, which gives it away"
 
 log = logging.getLogger("mptrain")
@@ -63,8 +72,8 @@ class Chosen:
             log.info(f"known ahead: {listed(required)}")
         if plans := [own.name for own, _ in self.known if not own.is_required]:
             log.info(
-                f"taken for plans: {listed(plans)}; their future is guessed, in the backtests too, "
-                "unless `predict --data` gives it (--known demands it)"
+                f"taken for plans: {listed(plans)}; `predict --data` can give their future, which "
+                "is otherwise guessed, as it is in the backtests (--known demands it)"
             )
         notices.report_left_out({repr(name): why for name, why in self.left_out.items()})
 
@@ -77,6 +86,7 @@ class ColumnChooser:
         cells: Cells,
         options: ReadOptions,
         order: Integers,
+        times: Times,
         series: Integers,
         target: NDArray[np.float64],
         future: NDArray[np.bool_],
@@ -85,6 +95,7 @@ class ColumnChooser:
         self._cells = cells
         self._flags = ColumnFlags.of(cells.raw_table, options)
         self._order = order
+        self._times = times
         self._series = series
         self._target = target
         self._future = future
@@ -112,11 +123,50 @@ class ColumnChooser:
             return
         is_required = is_told or self._is_shown_ahead(values, is_marked)
         is_plan = index in self._flags.kept or self._is_plan(name, values)
-        if column.kind == "date" or not (is_required or is_plan):
-            self.chosen.left_out[name] = "holds other times" if column.kind == "date" else UNKNOWN
+        if column.kind == "date":
+            reason = "holds other times"
+        elif is_told or index in self._flags.kept:
+            reason = None
+        else:
+            reason = self._objection(column, values, is_required)
+        if reason or not (is_required or is_plan):
+            self.chosen.left_out[name] = reason or UNKNOWN
             return
         column, values = _with_common_categories(column, values, is_marked)
         self.chosen.known.append((KnownColumn(column, is_required), _marked(column, values)))
+
+    def _objection(self, column: Column, values: Values, is_shown_ahead: bool) -> str | None:
+        """Why a column that changes is of no use, even if it is known ahead."""
+        name = column.name
+        words = name_words(name)
+        if is_shown_ahead and OUTCOME_NAME.search(words) and self._follows_target(values):
+            return OUTCOME
+        if PLAN_NAME.search(words):
+            return None
+        if self._repeats_calendar(values, column.kind == "category"):
+            return CALENDAR
+        rises = np.diff(values)[np.diff(self._series) == 0] > 0
+        is_counter = column.kind == "number" and len(rises) >= MIN_COUNTED_ROWS and rises.all()
+        is_unique = 2 * len(column.categories) > max(len(values), MIN_COUNTED_ROWS)
+        is_id = ID_NAME.fullmatch(name) and 2 * len(np.unique(values)) > len(values)
+        return ROW_NAMES if is_counter or is_unique or is_id or STORED_INDEX.match(name) else None
+
+    @cached_property
+    def _distinct_times(self) -> tuple[Integers, Integers]:
+        wall = np.unique(self._times.wall)
+        return wall, np.searchsorted(wall, self._times.wall)
+
+    def _repeats_calendar(self, values: Values, is_category: bool) -> bool:
+        if not self._times.notation.is_dated:
+            return False
+        wall, places = self._distinct_times
+        is_filled = ~np.isnan(values)
+        each = np.full(len(wall), np.nan, np.float32)
+        each[places[is_filled]] = values[is_filled]
+        # Future rows may lack it, but in the past an empty cell is a value like any other.
+        if not ((each[places] == values) | (~is_filled & np.isnan(self._target))).all():
+            return False
+        return repeats_calendar(wall[~np.isnan(each)], each[~np.isnan(each)], is_category)
 
     def _form(self, index: int, is_told: bool) -> Form | None:
         if index in self._flags.categorical:

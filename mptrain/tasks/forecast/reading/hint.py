@@ -10,7 +10,8 @@ from mptrain.data.tables import notices
 from mptrain.data.tables.source import table_chunks
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.reading.keys import find_keys
-from mptrain.tasks.forecast.times.column import read_times
+from mptrain.tasks.forecast.reading.roles import year_and_parts
+from mptrain.tasks.forecast.times.parts import read_parts
 
 MIN_TIMES = 8
 
@@ -22,22 +23,21 @@ def hint(source: Source, options: ReadOptions, data: Dataset, time: str) -> str 
         with closing(own for own in table_chunks(source, [time], options)) as chunks:
             table = next(chunks)
         target = table.find(options.target, "")
-        index = table.find(time, "")
-        times = read_times(table, index, options).utc
-        others = [own for own in range(len(table.names)) if own not in (target, index)]
+        others = [own for own in range(len(table.names)) if own != target]
+        columns = [table.find(time, "")]
+        if columns[0] in (parts := year_and_parts(table.names, others)):
+            columns = parts
+        time = ",".join(table.names[index] for index in columns)
+        times = read_parts(table, columns, options).utc
+        others = [own for own in others if own not in columns]
         keys = find_keys(table, times, others)
         is_amount = table.numbers(target) or not data.preprocessing.labels
         if keys is None or not is_amount or len(set(times[:100_000].tolist())) < MIN_TIMES:
             return None
         names = ",".join(table.names[key] for key in keys)
         words = ["--data", str(path_of(source) or "FILE"), "--task", "forecast"]
-        words += [
-            "--target",
-            table.names[target],
-            "--time",
-            time,
-            *(["--series", names] * bool(keys)),
-        ]
+        words += ["--target", table.names[target], "--time", time]
+        words += ["--series", names] if keys else []
         return (
             f"this table holds {'several series' if keys else 'a series'} over {time!r}; to "
             f"predict the steps that follow: mptrain train {shlex.join(words)} --out DIR"

@@ -1,6 +1,7 @@
 """Tells a table's series apart, and finds the columns that do so."""
 
 import itertools
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mptrain.data.tables.categories import Vocabulary
-from mptrain.data.tables.raw import RawTable, Texts, tidy
+from mptrain.data.tables.raw import RawTable, Texts, listed, tidy
 from mptrain.tasks.forecast.grid import Integers
 
 WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -23,16 +24,46 @@ MIN_ROWS_A_TIME = 1.2
 
 Keys = dict[str, NDArray[Any]]
 
+log = logging.getLogger("mptrain")
+
 
 def read_keys(
-    table: RawTable, columns: dict[str, int], trained: Keys | None = None
+    table: RawTable, columns: dict[str, int], times: Integers, trained: Keys | None = None
 ) -> tuple[Keys, Integers]:
-    """The keys of the series, in their order, and each row's series."""
-    series = np.zeros(table.rows, np.int64)
+    """The keys of the series, in their order, and each row's series.
+
+    Tea and TEA are one series, unless both have a row for some time.
+    """
+    # A key such as NA is a name, and no missing cell.
+    exact = {name: table.texts(index).map(tidy) for name, index in columns.items()}
+    merged = {name: _in_one_case(texts, name, trained) for name, texts in exact.items()}
+    if changed := [name for name in exact if merged[name] is not exact[name]]:
+        keys, series = _keys_of(merged, table.rows, trained)
+        order = np.lexsort((times, series))
+        if (np.diff(series[order]) | np.diff(times[order])).all():
+            log.info(f"in {listed(changed)}, took spellings that differ in case for one")
+            return keys, series
+    return _keys_of(exact, table.rows, trained)
+
+
+def _in_one_case(texts: Texts, name: str, trained: Keys | None) -> Texts:
+    """The texts, each in its commonest case. Codes such as aB and Ab stay apart."""
+    if len(set(map(str.lower, texts.distinct))) == len(texts.distinct):
+        return texts
+    known = set(trained[name].tolist()) if trained else set()
+    sizes = dict(zip(texts.distinct, np.bincount(texts.codes).tolist(), strict=True))
+    usual: dict[str, str] = {}
+    renamed = {}
+    for text in sorted(sizes, key=lambda own: (own not in known, -sizes[own], own)):
+        if text in (text.lower(), text.upper(), text.title(), text.capitalize()):
+            renamed[text] = usual.setdefault(text.lower(), text)
+    return texts.map(lambda text: text if text in known else renamed.get(text, text))
+
+
+def _keys_of(columns: dict[str, Texts], rows: int, trained: Keys | None) -> tuple[Keys, Integers]:
+    series = np.zeros(rows, np.int64)
     keys: Keys = {}
-    for name, index in columns.items():
-        # A key such as NA is a name, and no missing cell.
-        texts = table.texts(index).map(tidy)
+    for name, texts in columns.items():
         if trained:
             texts = _spelt_as(texts, list(dict.fromkeys(trained[name].tolist())))
         distinct = np.array(texts.distinct, object)

@@ -3,6 +3,7 @@
 import logging
 import re
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -22,28 +23,35 @@ from mptrain.tasks.forecast.reading import rows
 from mptrain.tasks.forecast.reading.columns import UNKNOWN, Chosen, ColumnChooser
 from mptrain.tasks.forecast.reading.dataset import SeriesData
 from mptrain.tasks.forecast.reading.future import panel_of, with_guesses
+from mptrain.tasks.forecast.reading.gaps import lacks_zeros, with_gaps_settled
 from mptrain.tasks.forecast.reading.history import NO_STEP, History
 from mptrain.tasks.forecast.reading.keys import read_keys
 from mptrain.tasks.forecast.reading.layout import RESULTS, Layout
 from mptrain.tasks.forecast.reading.roles import Roles, find_roles
-from mptrain.tasks.forecast.times.clock import Clock, anchors_of
+from mptrain.tasks.forecast.times.clock import anchors_of
 from mptrain.tasks.forecast.times.inference import commonest, find_clock
 from mptrain.tasks.forecast.times.seasons import find_seasons
 
-# Counts that are never 0 lack the rows that were, if such shares of them are 1, and are absent.
-MIN_SHARE_OF_ONES = 0.1
-MIN_SHARE_OF_GAPS = 0.05
-# With more gaps than this, the user must say what they are.
-MAX_SHARE_OF_GAPS = 0.5
 UNSEASONAL_HORIZON = 6
 
 log = logging.getLogger("mptrain")
 
 
 def open_series(source: Source, wanted: list[str], options: ReadOptions) -> RawTable:
+    source = _without_index(source)
     if not is_table(source, expected=True):
         raise InputError("a forecast needs a table, with a row for each series and time")
     return open_table(source, wanted, options)
+
+
+def _without_index(source: Any) -> Source:
+    """A data frame with the times and keys of its index, as `groupby` leaves them, as columns."""
+    if not hasattr(source, "reset_index"):
+        return source
+    index = source.index
+    is_used = any(index.names) or hasattr(index, "freqstr")
+    is_copied = set(index.names) & set(getattr(source, "columns", ()))
+    return source.reset_index() if is_used and not is_copied else source
 
 
 def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> SeriesData:
@@ -55,7 +63,8 @@ def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> 
     if taken := {table.names[index] for index in (*roles.series, *roles.time)} & set(RESULTS):
         raise InputError(f"{min(taken)!r} is also a column that predict writes: rename it")
     target = without_codes(cells, roles.target, cells.values(roles.target, "number"), True)
-    keys, series = read_keys(table, {table.names[index]: index for index in roles.series})
+    columns = {table.names[index]: index for index in roles.series}
+    keys, series = read_keys(table, columns, times.utc)
     order = np.lexsort((times.utc, series))
     times, series, values = times.among(order), series[order], target.values[order]
     clock = find_clock(times, series)
@@ -67,7 +76,7 @@ def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> 
     stepped = replace(history, steps=clock.place(moments, anchors, series)[0])
     ahead = _steps_ahead(stepped)
     future = _future_rows(stepped, ahead, own.horizon)
-    chosen = _choose(ColumnChooser(cells, options, order, series, values, future), roles)
+    chosen = _choose(ColumnChooser(cells, options, order, times, series, values, future), roles)
     history = replace(
         history,
         fixed=np.column_stack([history.fixed, *(own for _, own in chosen.fixed)]),
@@ -81,7 +90,7 @@ def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> 
         clock=clock,
         horizon=own.horizon or max(ahead, 1),
         seasons=seasons or clock.grid.seasons(),
-        gaps_are_zeros=own.gaps == "zero" if own.gaps else _lacks_zeros(history),
+        gaps_are_zeros=own.gaps == "zero" if own.gaps else lacks_zeros(history),
         fixed=tuple(column for column, _ in chosen.fixed),
         known=tuple(column for column, _ in chosen.known),
         unknown=tuple(name for name, why in chosen.left_out.items() if why == UNKNOWN),
@@ -89,7 +98,7 @@ def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> 
         not_missing=options.not_missing,
         no_header=not table.has_header,
     )
-    history = _with_gaps_settled(history, layout, is_told=bool(own.gaps))
+    history = with_gaps_settled(history, layout, is_told=bool(own.gaps))
     if not seasons and clock.grid.unit == "number":
         bare = msgspec.structs.replace(layout, horizon=1, known=())
         layout = msgspec.structs.replace(layout, seasons=find_seasons(panel_of(history, bare)))
@@ -135,49 +144,6 @@ def _future_rows(history: History, ahead: int, horizon: int | None) -> NDArray[n
     ends = history.bounds[1][history.series]
     is_planned = ahead > 0 and (ahead > 2 or 2 * ahead >= (horizon or 0))
     return np.asarray((history.steps >= ends) & (ends > NO_STEP) & is_planned)
-
-
-def _share_of_gaps(history: History) -> float:
-    starts, ends = history.bounds
-    return float(1 - np.count_nonzero(~np.isnan(history.values)) / (ends - starts).sum(dtype=float))
-
-
-def _lacks_zeros(history: History) -> bool:
-    """Whether the values are counts whose rows were written only if they were not 0."""
-    values = history.values[~np.isnan(history.values)]
-    are_counts = values.all() and not (values % 1).any()
-    has_ones = (values == 1).mean() >= MIN_SHARE_OF_ONES
-    return bool(are_counts and has_ones and _share_of_gaps(history) >= MIN_SHARE_OF_GAPS)
-
-
-def _with_gaps_settled(history: History, layout: Layout, is_told: bool) -> History:
-    clock: Clock = layout.clock
-    rows.check_span(history, clock, layout.gaps_are_zeros)
-    share = _share_of_gaps(history)
-    if layout.gaps_are_zeros:
-        if not is_told:
-            log.info(
-                f"{layout.target.name!r} is a count that is never 0, and {share:.0%} of the steps "
-                "have none: took those for 0 (--gaps unknown overrides it)"
-            )
-        return history.with_zeros()
-    if is_told:
-        return history
-    rows.check_one_step(history, layout)
-    starts, ends = history.bounds
-    if share > MAX_SHARE_OF_GAPS and len(history.steps) < (ends - starts).sum() / 2:
-        index = int(np.argmax(ends - starts - np.bincount(history.series)))
-        first, last = (
-            rows.time_of(history, clock, index, own[index]) for own in (starts, ends - 1)
-        )
-        raise InputError(
-            f"{history.name(index)} has an irregular step: it has "
-            f"{np.count_nonzero(history.series == index):,} rows from {first} to {last}, in steps "
-            f"of {clock.step}: give --gaps zero if no row means 0, or else --gaps unknown"
-        )
-    if share:
-        log.info(f"{share:.1%} of the steps have no value: took those as unknown (or --gaps zero)")
-    return history
 
 
 def _default_horizon(history: History, layout: Layout) -> int:

@@ -19,11 +19,13 @@ from mptrain.tasks.forecast.reading import rows
 from mptrain.tasks.forecast.reading.columns import column_values
 from mptrain.tasks.forecast.reading.future import panel_of
 from mptrain.tasks.forecast.reading.history import NO_STEP, History
-from mptrain.tasks.forecast.reading.keys import places_among, read_keys
+from mptrain.tasks.forecast.reading.keys import places_among, read_keys, typed
 from mptrain.tasks.forecast.reading.layout import Layout
 from mptrain.tasks.forecast.reading.learn import open_series
 from mptrain.tasks.forecast.times.clock import anchors_of
 from mptrain.tasks.forecast.times.parts import read_parts
+
+MIN_SHARE_NAMED = 0.75
 
 log = logging.getLogger("mptrain")
 
@@ -50,8 +52,8 @@ def read_more(source: Source, layout: Layout, kept: History, options: ReadOption
     time = [table.find(name, why) for name in layout.time]
     times = read_parts(table, time, options, layout.clock.notation)
     columns = {name: table.find(name, why) for name in layout.series}
-    keys, series = read_keys(table, columns, kept.keys)
     moments = layout.clock.moments(times)
+    keys, series = read_keys(table, columns, moments, kept.keys)
     order = np.lexsort((moments, series))
     moments, series = moments[order], series[order]
     places = places_among(keys, kept.keys)
@@ -78,7 +80,32 @@ def read_more(source: Source, layout: Layout, kept: History, options: ReadOption
     history = rows.placed(history, layout.clock, table, order)
     if not is_kept.all():
         rows.check_one_step(history.select(np.flatnonzero(~is_kept)), layout)
-    return history
+    return _with_silent_series(history, kept) if layout.gaps_are_zeros else history
+
+
+def _with_silent_series(new: History, kept: History) -> History:
+    """Where no row means 0, adds the model's series that have none, if the rows are of all series.
+
+    They are if they name about as many series as the same number of steps did before them.
+    """
+    places = places_among(new.keys, kept.keys)
+    end = kept.bounds[1].max()
+    is_later = (new.steps >= end) & ~np.isnan(new.values) & (places[new.series] >= 0)
+    silent = np.setdiff1d(np.arange(len(kept)), places)
+    if not (is_later.any() and len(silent)):
+        return new
+    is_recent = kept.steps >= end - (new.steps[is_later].max() + 1 - end)
+    usual = len(np.unique(kept.series[is_recent & (abs(kept.values) > 0)]))
+    if len(np.unique(new.series[is_later])) < MIN_SHARE_NAMED * usual:
+        return new
+    log.info(f"took {len(silent):,} series that have no row for 0")
+    both = replace(
+        new,
+        keys={name: np.append(cells, kept.keys[name][silent]) for name, cells in new.keys.items()},
+        anchors=np.append(new.anchors, kept.anchors[silent]),
+        fixed=np.concatenate([new.fixed, kept.fixed[silent]]),
+    )
+    return both.select(np.lexsort([typed(cells) for cells in reversed(both.keys.values())]))
 
 
 def _target(cells: Cells, layout: Layout) -> NDArray[np.float64]:

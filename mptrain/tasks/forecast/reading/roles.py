@@ -13,11 +13,20 @@ from mptrain.data.tables.raw import RawTable, folded, listed
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.options import ForecastOptions
 from mptrain.tasks.forecast.reading.keys import find_keys
+from mptrain.tasks.forecast.times import periods
 from mptrain.tasks.forecast.times.column import Times
 from mptrain.tasks.forecast.times.parts import read_parts
 
 STEP_NAME = re.compile(r"(?i)ds|step|hour|time[\W_]?(idx|index|step)")
-PART_NAMES = (("year", "month", "day"), ("year", "month"), ("year", "quarter"), ("year", "week"))
+HOUR_NAMES = ("hour", "hr", "time")
+HOUR_CELL = re.compile(r"([01]?\d|2[0-4])(:\d\d){0,2}")
+PART_NAMES = (
+    ("year", "month", "day", "hour"),
+    ("year", "month", "day"),
+    ("year", "month"),
+    ("year", "quarter"),
+    ("year", "week"),
+)
 
 log = logging.getLogger("mptrain")
 
@@ -36,7 +45,11 @@ def find_roles(cells: Cells, options: ReadOptions, own: ForecastOptions) -> tupl
     table = cells.raw_table
     targets = table.find_each(options.target, "--target")
     if len(targets) != 1:
-        raise InputError(f"--target must name one column to forecast: one of {listed(table.names)}")
+        raise InputError(
+            "--target takes one column: stack the columns, and name their labels in --series"
+            if targets
+            else f"--target must name the column to forecast: one of {listed(table.names)}"
+        )
     series = list(dict.fromkeys(table.find_each(own.series, "--series")))
     dropped = table.find_all(options.drop, "--drop")
     known = table.find_all(own.known, "--known")
@@ -64,13 +77,30 @@ def _time_columns(cells: Cells, free: list[int]) -> list[int]:
     named = [n for n in free if TIME_NAME.fullmatch(names[n]) or STEP_NAME.fullmatch(names[n])]
     for found in (dated, [index for index in dated if index in named], [] if dated else named):
         if len(found) == 1:
-            return found
-    words = {folded(names[index]): index for index in free}
-    for parts in [] if dated else PART_NAMES:
-        if words.keys() >= set(parts):
-            return [words[part] for part in parts]
+            return _with_hour(cells, found[0], free) if dated else found
+    if not dated and (parts := year_and_parts(names, free)):
+        return parts
     choices = [names[index] for index in dated or named or free]
+    if not choices:
+        raise InputError(f"{cells.raw_table.where} has no column of times: add one")
     raise InputError(f"--time must name the column of times: one of {listed(choices)}")
+
+
+def year_and_parts(names: list[str], free: list[int]) -> list[int]:
+    """The columns of a year and of its parts, such as year and month, if there are such."""
+    words = {folded(names[index]): index for index in free}
+    parts = next((own for own in PART_NAMES if words.keys() >= set(own)), ())
+    return [words[part] for part in parts]
+
+
+def _with_hour(cells: Cells, date: int, free: list[int]) -> list[int]:
+    """A column of dates, and that of the hour if the dates have none."""
+    names = cells.raw_table.names
+    hours = [index for index in free if index != date and folded(names[index]) in HOUR_NAMES]
+    if not hours or ":" in cells.texts(date).distinct[0]:
+        return [date]
+    is_clock = all(map(HOUR_CELL.fullmatch, cells.texts(hours[0]).distinct))
+    return [date, hours[0]] if is_clock else [date]
 
 
 def _with_year(cells: Cells, time: list[int], free: list[int]) -> list[int]:
@@ -87,7 +117,9 @@ def _with_year(cells: Cells, time: list[int], free: list[int]) -> list[int]:
 def _holds_dates(cells: Cells, index: int) -> bool:
     if cells.plain(index):
         return False
-    return cells.iso_dates(index) is not None or bool(cells.readings(index, "date", sampled=True))
+    if cells.iso_dates(index) is not None or cells.readings(index, "date", sampled=True):
+        return True
+    return periods.is_period(cells.texts(index).distinct[0])
 
 
 def _key_columns(table: RawTable, times: Times, free: list[int]) -> list[int]:

@@ -17,6 +17,8 @@ from mptrain.tasks.forecast.times.inference import are_repeated_hours
 
 # A series with so many equal distances between its rows has that step, and no gaps.
 MIN_EQUAL_DISTANCES = 6
+# If fewer rows fit the likeliest step, the table has none to speak of.
+MIN_SHARE_ON_GRID = 0.5
 # With its gaps, a panel may have so many steps, or so many for each row.
 MAX_STEPS = 2**25
 MAX_STEPS_A_ROW = 20
@@ -57,13 +59,18 @@ def _irregular(history: History, clock: Clock, fits: NDArray[np.bool_]) -> str:
     series = history.series[fits.argmin()]
     rows = np.flatnonzero(history.series == series)
     changes = np.flatnonzero(np.diff(fits[rows]))
-    shown = rows[changes[0] : changes[0] + 2] if len(changes) else rows[:1]
-    # The table's own template may hide what is wrong, as that of months hides the day.
-    times = " and then ".join(clock.text(moment) for moment in history.steps[shown])
-    return (
-        f"{history.name(series)} has an irregular step: it has {times}, where a step is "
-        f"{clock.step}: correct that time, or sum the rows over even periods"
-    )
+    if fits.mean() < MIN_SHARE_ON_GRID:
+        first = min(int(fits[rows].argmin()), max(len(rows) - 4, 0))
+        times = ", ".join(map(clock.text, history.steps[rows[first : first + 4]]))
+        cause = f"it has {times}: round the times, or sum the rows over even periods"
+    else:
+        shown = rows[changes[0] : changes[0] + 2] if len(changes) else rows[:1]
+        times = " and then ".join(map(clock.text, history.steps[shown]))
+        cause = (
+            f"it has {times}, where a step is {clock.step}: correct that time, or sum the rows "
+            "over even periods"
+        )
+    return f"{history.name(series)} has an irregular step: {cause}"
 
 
 def _without_repeats(

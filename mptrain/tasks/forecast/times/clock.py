@@ -10,10 +10,12 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import DAY, HOUR, WEEK, Grid, Integers, zone_offsets
+from mptrain.tasks.forecast.times.calendar import days_into_month, first_day, month_of, weekday
 from mptrain.tasks.forecast.times.column import Notation, Times
 from mptrain.tasks.forecast.times.templates import PART_GAP, Moment, written
 
@@ -21,7 +23,11 @@ MonthDay = Literal["own", "last", "first_weekday", "last_weekday"]
 
 # Holidays move a month's first or last business day by at most so many days.
 MAX_HOLIDAYS = 4
+SATURDAY = 5
+SHORTEST_MONTH = 28
 END_OF_YEAR_9999 = 253_402_300_800
+# How a later column of a time follows the earlier ones in a message, by its template's last code.
+IN_ONE_TEXT = {"q": "-Q%q", "V": "-W%V", "n": "-%m", "e": "-%d", "k": " %H:00", "K": " hour %K"}
 UNITS = {
     "second": {"day": DAY, "hour": HOUR, "minute": 60, "second": 1},
     "day": {"week": 7, "day": 1},
@@ -75,9 +81,11 @@ class Clock(msgspec.Struct, frozen=True, omit_defaults=True):
         fits = rest <= 2 * HOUR
         if self.grid.unit == "day":
             return days, fits
-        months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-        slack = MAX_HOLIDAYS if self.month_day.endswith("weekday") else 0
-        return months, fits & (abs(days - self._days_in(months, anchors)) <= slack)
+        months = month_of(days)
+        distances = abs(days - self._days_in(months, anchors))
+        if self.month_day.endswith("weekday"):
+            return months, fits & (distances <= MAX_HOLIDAYS) & (weekday(days) < SATURDAY)
+        return months, fits & (distances == 0)
 
     def place(
         self, moments: Integers, anchors: Integers, series: Integers
@@ -109,16 +117,22 @@ class Clock(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.notation.is_dated and wall[-1] >= END_OF_YEAR_9999:
             raise InputError("the horizon reaches past the year 9999")
         offsets = wall - distinct if self.is_utc else self._offsets_of_wall(wall)
+        if "%K" in self.notation.template:
+            wall = wall - HOUR
         each = list(map(Moment, wall.tolist(), offsets.tolist()))
         columns = []
         for template in self.notation.template.split(PART_GAP):
             texts = np.array([written(template, moment) for moment in each], object)
-            is_number = re.fullmatch(r"(%\w)+0*", template) and not re.search("[bBf]", template)
+            is_number = re.fullmatch(r"(%\w)+0*", template) and not re.search("[bBfN]", template)
             columns.append((texts.astype(np.int64) if is_number else texts)[places])
         return columns
 
     def text(self, moment: int) -> str:
-        return " ".join(str(own[0]) for own in self.cells(np.array([moment])))
+        """A time as a message has it. One in several columns is written as in ISO 8601."""
+        parts = self.notation.template.split(PART_GAP)
+        template = parts[0] + "".join(IN_ONE_TEXT.get(own[-1], f" {own}") for own in parts[1:])
+        clock = replace(self, notation=replace(self.notation, template=template))
+        return str(clock.cells(np.array([moment]))[0][0])
 
     def _shifts(self, anchors: Integers) -> Integers:
         """How many ticks each series' times lie after those of the grid."""
@@ -131,34 +145,28 @@ class Clock(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def _days_in(self, months: Integers, anchors: Integers) -> Integers:
         """The day on which each of those months has its row."""
-        first, following = (
-            own.astype("datetime64[M]").astype("datetime64[D]") for own in (months, months + 1)
-        )
+        first, last = first_day(months), first_day(months + 1) - 1
         if self.month_day == "own":
-            days = np.minimum(first + days_into_month(anchors), following - 1)
-        elif self.month_day == "last":
-            days = following - 1
-        elif self.month_day == "first_weekday":
-            days = np.busday_offset(first, 0, "forward")
-        else:
-            days = np.busday_offset(following - 1, 0, "backward")
-        return np.asarray(days.astype(np.int64))
-
-
-def days_into_month(moments: Integers) -> Integers:
-    days = (moments // DAY).astype("datetime64[D]")
-    return np.asarray((days - days.astype("datetime64[M]")).astype(np.int64))
+            return np.minimum(first + days_into_month(anchors // DAY), last)
+        if self.month_day == "last":
+            return last
+        if self.month_day == "first_weekday":
+            return np.where(weekday(first) < SATURDAY, first, first + 7 - weekday(first))
+        return last - np.maximum(weekday(last) - SATURDAY + 1, 0)
 
 
 def anchors_of(moments: Integers, series: Integers, is_monthly: bool) -> Integers:
     """Each series' anchor, from rows in the order of series and time.
 
-    It is the last row's moment. With steps of months it is that of the latest day of a month, so
-    that a series of month ends has a 31st.
+    It is the last row's moment. With steps of months it is one on the series' usual day, or else
+    on its latest if short months lack that, so that a series of month ends has a 31st.
     """
     lasts = np.flatnonzero(np.diff(series, append=-1))
     if not is_monthly:
         return moments[lasts]
-    ranks = days_into_month(moments) * len(moments) + np.arange(len(moments))
+    days = days_into_month(moments // DAY)
+    usual = np.bincount(31 * series + days, minlength=31 * len(lasts)).reshape(-1, 31).argmax(1)
+    is_early = (usual < SHORTEST_MONTH - 1)[series]
+    ranks = np.where(is_early, days == usual[series], days) * len(days) + np.arange(len(days))
     firsts = np.append(0, lasts[:-1] + 1)
     return moments[np.maximum.reduceat(ranks, firsts) % len(moments)]

@@ -10,28 +10,22 @@ from msgspec.structs import replace
 from mptrain.data.arrays.access import spread
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables.columns import DateOrder, Year
-from mptrain.data.tables.parsing import dates, zones
+from mptrain.data.tables.parsing import zones
 from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.parsing.spelling import plain_number
 from mptrain.data.tables.raw import RawTable
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import DAY, Integers
-from mptrain.tasks.forecast.times.templates import Moment, find_template
+from mptrain.tasks.forecast.times import periods
+from mptrain.tasks.forecast.times.calendar import days_into_month
+from mptrain.tasks.forecast.times.templates import SPREADSHEET_EPOCH, Moment, find_template
 
 EXAMPLES = 60
-YEAR = r"((?:1[5-9]|2[01])\d\d)"
-# Whole numbers that are dates, by their templates: what they match, and the date that this means.
-CODES = {
-    "%Y": (YEAR, r"\1-01-01"),
-    "%Y%q": (YEAR + r"(\d)", r"\1q\2"),
-    "%Y%m": (YEAR + r"(\d\d)", r"\1-\2"),
-    "%G%V": (YEAR + r"(\d\d)", r"\1-w\2"),
-    "%Y%m%d": (YEAR + r"(\d\d)(\d\d)", r"\1-\2-\3"),
-    "%Y%m%d%H": (YEAR + r"(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:00"),
-}
 # Unix time, with its units in a second. It is known by steps of a minute or more, since 1973.
 UNIX = {"%s": 1, "%s000": 1000}
 UNIX_SECONDS = (10**8, 2**32)
+SERIALS = (18_264, 73_051)  # 1950 and 2100, as a spreadsheet numbers their first days.
+MIN_SERIAL_MONTHS = 4
 NAMED_STEP = re.compile(r"([^\d%]{1,12})(\d{1,9})")
 MAX_NUMBER = 2**53
 # Of two orders of day and month, one is right if the other's longest pause is this much longer.
@@ -72,6 +66,8 @@ def read_times(
     if numbers is not None and not (numbers % 1 > 0).any():
         _check_filled(table, index, numbers)
         times = _of_numbers(table, index, numbers, trained)
+    elif spelt := _of_periods(cells, index, trained):
+        times = spelt
     elif numbers is not None and (yearly := _of_decimal_years(numbers)):
         times = yearly
     elif cells.iso_dates(index) is not None or cells.readings(index, "date", sampled=True):
@@ -83,7 +79,7 @@ def read_times(
         times = _of_named_steps(cells, index)
     if trained and trained.is_dated != times.notation.is_dated:
         had = "dates" if trained.is_dated else "numbers of steps"
-        raise InputError(f"column {table.names[index]!r} of {table.where} had {had} in training")
+        raise InputError(f"{_column(table, index)} had {had} in training")
     return times
 
 
@@ -100,8 +96,8 @@ def _plain_numbers(cells: Cells, index: int) -> np.ndarray | None:
 def _check_filled(table: RawTable, index: int, values: np.ndarray) -> None:
     if (is_empty := ~(abs(values) < MAX_NUMBER)).any():
         raise InputError(
-            f"column {table.names[index]!r} of {table.where} has no time in "
-            f"{table.row_name(int(is_empty.argmax()))}: fill it in, or delete that row"
+            f"{_column(table, index)} has no time in {table.row_name(int(is_empty.argmax()))}: "
+            "fill it in, or delete that row"
         )
 
 
@@ -114,24 +110,35 @@ def _of_numbers(table: RawTable, index: int, values: np.ndarray, trained: Notati
     usual = trained.template if trained else "%G%V" if "week" in table.names[index].lower() else ""
     for template, per_second in UNIX.items():
         first, last = distinct[[0, -1]] // per_second
-        is_spaced = (np.diff(distinct) >= 60 * per_second).all() and usual not in CODES
+        is_spaced = (np.diff(distinct) >= 60 * per_second).all() and usual not in periods.CODES
         if is_spaced and UNIX_SECONDS[0] <= first and last < UNIX_SECONDS[1]:
             return Times(numbers // per_second, Notation(template))
-    for template in sorted(CODES, key=lambda own: own != usual):
-        if (seconds := _decoded(distinct, *CODES[template])) is not None:
-            wall = seconds[np.searchsorted(distinct, numbers)]
-            return Times(wall, Notation(template))
+    if usual == "%x" or _are_serial_months(distinct):
+        return Times((numbers - SPREADSHEET_EPOCH) * DAY, Notation("%x"))
+    texts = list(map(str, distinct.tolist()))
+    if found := periods.read(texts, periods.CODES, usual, _column(table, index)):
+        wall = _seconds(found.days)[np.searchsorted(distinct, numbers)]
+        return Times(wall, Notation(found.template))
     return counted
 
 
-def _decoded(numbers: Integers, pattern: str, meaning: str) -> Integers | None:
-    days = []
-    for number in numbers.tolist():
-        match = re.fullmatch(pattern, str(number))
-        if not match or (day := dates.days(match.expand(meaning), "dmy")) is None:
-            return None
-        days.append(day)
-    return _seconds(np.array(days))
+def _column(table: RawTable, index: int) -> str:
+    return f"column {table.names[index]!r} of {table.where}"
+
+
+def _are_serial_months(distinct: Integers) -> bool:
+    """Whether they are a spreadsheet's numbers of days, all at one place in their months."""
+    if len(distinct) < MIN_SERIAL_MONTHS or distinct[0] < SERIALS[0] or distinct[-1] > SERIALS[1]:
+        return False
+    days = distinct - SPREADSHEET_EPOCH
+    return any(np.ptp(days_into_month(own)) == 0 for own in (days, days + 1))
+
+
+def _of_periods(cells: Cells, index: int, trained: Notation | None) -> Times | None:
+    distinct, codes = cells.texts(index)
+    column = _column(cells.raw_table, index)
+    found = periods.read_texts(distinct, trained.template if trained else "", column)
+    return found and Times(_seconds(found.days)[codes], Notation(found.template))
 
 
 def _of_decimal_years(values: np.ndarray) -> Times | None:

@@ -14,6 +14,7 @@ from mptrain.data.tables.raw import RawTable, listed, name_words
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import DAY, HOUR, Integers
 from mptrain.tasks.forecast.times.column import Notation, Times, read_times
+from mptrain.tasks.forecast.times.periods import ISO_WEEKS
 from mptrain.tasks.forecast.times.templates import EPOCH, PART_GAP
 
 # Each part's range, its template, and the part that may follow it.
@@ -31,7 +32,7 @@ def read_parts(
 ) -> Times:
     """The times of one column, or of several, the coarsest first."""
     first, *others = indexes
-    if trained:
+    if trained and others:
         trained = replace(trained, template=trained.template.split(PART_GAP)[0].replace("%G", "%Y"))
     times = read_times(table, first, options, trained)
     if not others:
@@ -50,6 +51,8 @@ def read_parts(
                 "year,quarter or year,week or year,month,day,hour or date,hour, in that order"
             )
         numbers, template = _numbers(cells, index, part)
+        if template == "%k" and numbers.max() == DAY:
+            template = "%K"
         wall = _later(wall, numbers, part, table, index)
         templates = ["%G", template] if part == "week" else [*templates, template]
         part = PARTS[part][2]
@@ -99,6 +102,7 @@ def _later(wall: Integers, numbers: Integers, part: str, table: RawTable, index:
             raise InputError(
                 f"column {table.names[index]!r} of {table.where} has {number} in "
                 f"{table.row_name(row)}, and the calendar has no such {part}"
+                + (ISO_WEEKS if part == "week" else "")
             ) from None
         days.append(day.toordinal() - EPOCH.toordinal())
     return DAY * np.array(days, np.int64)[places]

@@ -9,11 +9,13 @@ from mptrain.data.tables.columns import DateOrder
 
 ISO_DAY = "%Y-%m-%d"
 EPOCH = datetime(1970, 1, 1)
+SPREADSHEET_EPOCH = 25_569  # The number of that day.
 # Stands between the templates of a time that takes several columns.
 PART_GAP = "\t"
 # Dates are written day first here. `%e`, `%n`, `%k` and `%l` are `%d`, `%m`, `%H` and `%I` without
-# a leading zero, `%q` is the quarter, `%f` the year with its fraction, `%s` the bare number, and
-# `%:` the offset with a colon.
+# a leading zero, `%K` is the hour from 1 to 24, `%q` the quarter, `%f` the year with its fraction,
+# `%N` and `%o` the next year in four and two digits, `%x` a spreadsheet's number of the day, `%s`
+# the bare number, and `%:` the offset with a colon. `%^` writes all in capitals.
 DAYS = [
     *(f"%Y{gap}{month}{gap}{day}" for gap in "-/." for month, day in (("%m", "%d"), ("%n", "%e"))),
     *(
@@ -30,12 +32,17 @@ DAYS = [
         for gap in (", ", " ")
     ),
     "%d%b%Y",
+    "%Y年%m月%d日",
+    "%Y年%n月%e日",
 ]
+WEEKDAYS = ["", "%a ", "%a, ", "%A ", "%A, "]
 PERIODS = [
     *(f"%Y{gap}%m" for gap in ("-", "/", "M", "-M")),
     *(f"%Y{gap}{month}" for gap in "-/ " for month in ("%b", "%B", "%n")),
     *(f"{month}{gap}%Y" for gap in (" ", "-", "/", ".", "") for month in ("%m", "%n", "%b", "%B")),
-    "%b-%y",
+    *(f"%b{gap}%y" for gap in ("-", "'", " '")),
+    "%Y年%m月",
+    "%Y年%n月",
     *(f"%Y{gap}Q%q" for gap in ("", " ", "-")),
     *(f"Q%q{gap}%Y" for gap in " -/"),
     "%G-W%V",
@@ -54,10 +61,15 @@ FIELDS: dict[str, Callable[[datetime], object]] = {
     "n": lambda time: time.month,
     "k": lambda time: time.hour,
     "l": lambda time: (time.hour - 1) % 12 + 1,
+    "K": lambda time: time.hour + 1,
+    "N": lambda time: time.year + 1,
+    "o": lambda time: f"{(time.year + 1) % 100:02}",
+    "x": lambda time: (time - EPOCH).days + SPREADSHEET_EPOCH,
+    "^": lambda time: "",
     "q": lambda time: (time.month + 2) // 3,
     "f": lambda time: round(time.year + (time.month - 1) / 12, 3),
 }
-STANDARD_FIELDS = "ymdbBGVHIMSp"
+STANDARD_FIELDS = "ymdaAbBGVHIMSp"
 
 
 class Moment(NamedTuple):
@@ -79,7 +91,8 @@ def written(template: str, moment: Moment) -> str:
             return str(FIELDS[code](time))
         return time.strftime(f"%{code}") if code in STANDARD_FIELDS else code
 
-    return re.sub("%(.)", field, template)
+    text = re.sub("%(.)", field, template)
+    return text.upper() if template.startswith("%^") else text
 
 
 def find_template(
@@ -97,12 +110,14 @@ def find_template(
             if all(fits(text, written(own, moment).lower()) for text, (moment, _) in pairs)
         ]
 
-    days = fitting([_month_first(own) if order == "mdy" else own for own in DAYS])
+    ordered = [_month_first(own) if order == "mdy" else own for own in DAYS]
+    days = fitting([name + day for name in fitting(WEEKDAYS) for day in ordered])
     clocks = fitting([day + clock for day in days for clock in CLOCKS])
     zones = ZONES[1:] if is_zoned else ZONES[:1]
     timed = [clock + zone for clock in clocks for zone in zones]
     if found := fitting([*days, *PERIODS, *timed], is_whole=True):
-        return found[0]
+        has_capitals = re.search("%[aAbB]", found[0]) and all(own.isupper() for _, own in examples)
+        return f"%^{found[0]}" if has_capitals else found[0]
     if is_zoned:
         return f"{ISO_DAY} %H:%M:%S%:"
     return f"{ISO_DAY} %H:%M:%S" if any(own.wall % 86_400 for own, _ in examples) else ISO_DAY
