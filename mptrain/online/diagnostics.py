@@ -97,12 +97,18 @@ WORDING = {
         UNLEARNED,
     ),
     EventCode.TWO_COSTS: (
-        "the event has a second cost, but only the action that was taken has one",
+        "the event has a second cost, but only the action that was taken has one: remove it, or "
+        "put a blank line between events",
         UNLEARNED,
     ),
-    EventCode.BAD_ACTION: ("the label names an action or a class that the model lacks", UNLEARNED),
+    EventCode.BAD_ACTION: (
+        "the label's number is missing or out of range: number the actions or classes from 1, up "
+        "to the K of --cb, --cb_explore or --csoaa",
+        UNLEARNED,
+    ),
     EventCode.STRAY_SHARED: (
-        "a shared line must come first in an event of several lines, after a blank one",
+        "a shared line must follow a blank one, and needs --cb_explore_adf, --cb_adf or "
+        "--csoaa_ldf",
         UNLEARNED,
     ),
     EventCode.NO_ACTIONS: ("no action follows the shared line: the event is cut short", UNLEARNED),

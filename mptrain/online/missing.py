@@ -96,7 +96,7 @@ ADVICE = {
     "search_perturb_oracle search_linear_ordering search_active_verify search_save_every_k_runs",
 }
 MISSING = {f"--{name}": advice for advice, names in ADVICE.items() for name in names.split()}
-MISSING |= {"-C": MISSING["--constant"], "-B": MISSING["--bootstrap"]}
+MISSING["-C"] = MISSING["--constant"]
 
 
 def _advice(flag: str, known: Sequence[str]) -> str:

@@ -34,16 +34,15 @@ def check_ending(
     if not (policy.is_open and policy.closed):
         return
     where = place(int(workspace.totals.line))
-    is_long = policy.closed >= MANY_EVENTS
     shortfall = _shortfall(policy)
-    if is_long and shortfall:
+    if shortfall and policy.closed >= MANY_EVENTS:
         cause = f"{where}: the file is cut inside an event, which has {shortfall}"
         if not lenient:
             raise InputError(f"{cause}. If it is whole, end it with a blank line, or {GO_ON}")
         log.warning(f"warning: {cause}")
         return
     ends_in_line = isinstance(source, Text) and source.lacks_line_feed
-    if ends_in_line or (is_long and policy.actions < policy.most_actions):
+    if ends_in_line or shortfall or policy.actions < policy.most_actions:
         log.warning(
             f"warning: {where}: no blank line ends the last event, so the file may be cut inside "
             "it; the event is used as it is"

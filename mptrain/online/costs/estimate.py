@@ -59,19 +59,21 @@ class WeightedCosts:
         spread = math.sqrt(max(self._squares[0] - self._weight**2 / self.events, 0))
         return max(self.events - self._weight - 3 * spread, 0) / self.events
 
-    def interval(self) -> tuple[float, float]:
-        """Return the bounds of the self-normalised estimate.
+    def interval(self) -> tuple[float, float] | tuple[None, None]:
+        """Return the bounds of the self-normalised estimate, or None if all costs are the same.
 
         A few heavy weights make its distribution skewed, and the next heavy event may be unlike
         those seen. So each bound supposes one more, with the log's most extreme cost on that side.
         With equal weights and two costs this is the interval of Clopper and Pearson.
         """
+        if not self._least < self._most:  # Nothing tells how large the first other cost will be.
+            return None, None
         tail = (1 - LEVEL) / 2
         return self._bound(self._least, tail), self._bound(self._most, 1 - tail)
 
     def _bound(self, extreme: float, level: float) -> float:
         span = self._most - self._least
-        if not (span and self._weight):
+        if not self._weight:
             return extreme
         extra = max(self._heaviest, self.untried_share * self.events)
         weight = self._weight + extra

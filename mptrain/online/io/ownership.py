@@ -17,7 +17,7 @@ MODEL = rb'(?s).{8}\{"__metadata__": ?\{("checksum":"\w+",)?"mptrain": ?' + re.e
 )
 TEXT_MODEL = rb"Version [^\n]+\nId [^\n]*\nMin label:"
 NUMBER = rb"(?:-?(?:0|[1-9]\d*)(?:\.\d{6})?|-?\d(?:\.\d+)?e\+\d+|-?inf|-?nan)"
-SCORES = rb"(?: ?\d+:[-+.\w]+)(?:[ ,]\d+:[-+.\w]+)*+"
+SCORES = rb"(?: ?\d+:[-+.\w]+)(?:,\d+:[-+.\w]+| \d+:[-+.\w]+(?![^ ]))*+"
 # A tag may follow, and under --active an importance. A bandit's answer ends with a blank line.
 PREDICTION = re.compile(rb"(?:%b|%b)(?: [^ |]*(?: %b)?)?|" % (NUMBER, SCORES, NUMBER))
 # What -r writes under --csoaa for a line that lists no class.

@@ -46,12 +46,13 @@ from mptrain.runtime.jit import Bytes, Ints, Longs, inline, kernel
 SHARED_LABEL = np.uint64(int.from_bytes(b"shared", "little"))
 SHARED_BYTES = len(b"shared")
 SHARED_MASK = np.uint64(2 ** (8 * SHARED_BYTES) - 1)
+LOWER_CASE = np.uint64(int.from_bytes(b" " * SHARED_BYTES, "little"))
 LARGEST_NUMBER = 2**31 - 1
 
 
 @inline
 def _says_shared(text: Any, at: int) -> bool:
-    starts_so = eight_bytes(text, at) & SHARED_MASK == SHARED_LABEL
+    starts_so = (eight_bytes(text, at) | LOWER_CASE) & SHARED_MASK == SHARED_LABEL
     return starts_so and ends_feature(text[at + SHARED_BYTES])
 
 
