@@ -26,12 +26,12 @@ RECENT_POINTS = 3
 LEGEND_WIDTH = 36  # In characters.
 
 
-def _scale(axes: Axes, side: str, values: np.ndarray) -> None:
+def _scale(axes: Axes, side: str, values: np.ndarray, form: str = "{:g}") -> None:
     values = values[np.isfinite(values)]
     if len(values) and values.min() > 0 and values.max() >= LOG_RANGE * values.min():
         axes.set(**{f"{side}scale": "log"})
         axis = getattr(axes, f"{side}axis")
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: form.format(value)))
         axis.set_minor_formatter(NullFormatter())
 
 
@@ -119,7 +119,8 @@ def progress(runs: Mapping[str, Progress], loss: str) -> Figure:
             passes = np.arange(1, len(run.held_out) + 1)
             axes.plot(passes, run.held_out, ".-", color=line.get_color())
         keys.append((short(name, LEGEND_WIDTH), line))
-    first.set(xlabel="examples", ylabel=loss, xscale="log")
+    first.set(xlabel="examples", ylabel=loss)
+    _scale(first, "x", np.concatenate([own.get_xdata() for own in first.lines]), "{:,.0f}")
     first.grid()
     for axes in more:
         axes.set(xlabel="passes", ylabel=f"held-out {loss}")

@@ -192,15 +192,9 @@ class LineReader(OnlineReader):
 
 def _two_labels(sparse: SparseModel) -> tuple[int, ...]:
     """Return the labels of a model of two classes, or nothing for a regression."""
-    recipe = sparse.hyperparameters
     if sparse.history:
         return sparse.history.labels
-    if recipe.has_two_classes:
-        return -1, 1
-    # All that other files tell of the labels is their range.
-    ends = float(sparse.state.low), float(sparse.state.high)
-    is_squared = recipe.loss_function in ("squared", "classic")
-    return (int(ends[0]), 1) if is_squared and ends in ((0, 1), (-1, 1)) else ()
+    return (-1, 1) if sparse.hyperparameters.has_two_classes else ()
 
 
 def _vetted(lines: Lines, where: str) -> bool:

@@ -1,23 +1,20 @@
 """The plots of an online model that differ from a table's: of its history, and of its cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from mptrain.data.dataset import Dataset
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.columns import Column
-from mptrain.data.tables.dependence.evidence import unread_column
-from mptrain.data.tables.parsing.cells import Cells
-from mptrain.data.tables.raw import MemoryTable
 from mptrain.errors import InputError
 from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model
 from mptrain.online.model.state import Model as SparseModel
 from mptrain.plots import charts
 from mptrain.tasks.online.facts import loss_name, stored_predictions
-from mptrain.tasks.online.samples import OnlineRows, Sample
+from mptrain.tasks.online.rows import RowReader
+from mptrain.tasks.online.samples import OnlineRows, Sample, reader_of
 from mptrain.tasks.supervised.plots import of_probabilities
 from mptrain.tasks.table import plots
 from mptrain.tasks.table.explanation import Predicts, Rows, Values
@@ -60,13 +57,13 @@ def explaining(kind: str, session: InferenceSession, data: Dataset, names: list[
         places = np.sort(np.random.default_rng(0).permutation(count)[:most])
         some = {name: own[places] for name, own in explained.items()}
         rows = OnlineRows(session.model).rows(some, read_options)
-        return _as_values(rows, read_options) if kind == "dependence" else rows
+        return _as_values(rows, session.model, read_options) if kind == "dependence" else rows
 
     return plots.draw_rows(kind, session, rows_of, names)
 
 
 class _ValuePredict:
-    """Takes the values of `_as_values`. One that no row has stands for the next that some has."""
+    """Takes the values of `_as_values`. Each stands for the cell of the first row that has it."""
 
     def __init__(self, rows: Rows, values: Values) -> None:
         assert rows.predict
@@ -87,24 +84,11 @@ class _ValuePredict:
         )
 
 
-def _as_values(rows: Rows, read_options: ReadOptions) -> Rows:
+def _as_values(rows: Rows, model: Model, read_options: ReadOptions) -> Rows:
     """The rows with numbers, dates and categories' places, which have a grid, in place of cells."""
-    pairs = zip(rows.columns, rows.values, strict=True)
-    columns, values = zip(*(_valued(*pair, read_options) for pair in pairs), strict=True)
+    reader = reader_of(model)
+    assert isinstance(reader, RowReader)
+    each = (reader.valued(place, cells, read_options) for place, cells in enumerate(rows.values))
+    columns, values = zip(*each, strict=True)
     predict = _ValuePredict(rows, list(values))
     return rows._replace(values=list(values), columns=columns, predict=predict)
-
-
-def _valued(
-    column: Column, cells: np.ndarray, read_options: ReadOptions
-) -> tuple[Column, np.ndarray]:
-    if column.kind == "text":
-        return column, cells
-    table = Cells(MemoryTable({column.name: cells}), read_options)
-    found = unread_column(table, 0, np.arange(len(cells)))
-    if found.is_ordered and column.kind != "category":
-        return Column(column.name, found.kind), found.values
-    names: Sequence[str]
-    names, places = np.unique(cells.astype(str), return_inverse=True)
-    categories = tuple(str(name) or "(missing)" for name in names)
-    return Column(column.name, "category", categories=categories), places

@@ -15,6 +15,8 @@ from mptrain.data.tables.chunking import CHUNK, ChunkSize
 from mptrain.data.tables.columns import Column
 from mptrain.data.tables.raw import RawTable, Texts
 from mptrain.online.model.state import Model as SparseModel
+from mptrain.online.tables.cells import settled_cells
+from mptrain.online.tables.reading import options_for
 from mptrain.online.tables.scorer import Scorer
 from mptrain.tasks.online.reader import Chunk, CodedCells, OnlineReader
 
@@ -99,6 +101,23 @@ class RowReader(OnlineReader):
 
     def spelt(self, cell: Any) -> str:
         return str(cell)
+
+    def valued(
+        self, place: int, cells: np.ndarray, read_options: ReadOptions
+    ) -> tuple[Column, np.ndarray]:
+        """Return a column and its cells' values, as `Column` describes those."""
+        own = self._schema.columns[place]
+        if own.kind == "text":
+            return self.columns[place], cells
+        if own.kind == "category":
+            names, places = np.unique(cells, return_inverse=True)
+            categories = tuple(name or "(missing)" for name in names.tolist())
+            return Column(own.name, own.kind, categories=categories), places
+        table = _CodedTable([self.columns[place]], [CodedCells(*Texts.of(cells))])
+        options = options_for(self._schema, replace(read_options, on_rejects=_ignore))
+        numbers = settled_cells(table, 0, own, options).cells.numbers
+        assert numbers is not None
+        return self.columns[place], numbers / (own.per_day or 1)
 
 
 def _ignore(rejects: object) -> None:

@@ -257,6 +257,9 @@ def dependence(session: InferenceSession, rows: Rows, indexes: Sequence[int]) ->
     with predicting(session, rows) as predict:
         for index in indexes:
             grid = _grid(columns[index], rows.values[index])
+            if rows.predict:  # It can only exchange the rows' cells.
+                known = np.unique(rows.values[index])
+                grid = np.unique(known[np.searchsorted(known, grid)])
             changed = [np.tile(own, len(grid)) for own in rows.values]
             changed[index] = np.repeat(grid, rows.size)
             predictions = predict(changed).reshape(len(grid), rows.size, -1)

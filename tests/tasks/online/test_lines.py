@@ -88,7 +88,7 @@ def test_many_classes_have_the_probabilities_of_the_learner(command):
     ("labels", "flags", "link", "column"),
     [
         ("sign", LOGISTIC, "--link logistic", "probability_1"),
-        ("bit", "", "", "probability_1"),
+        ("bit", "", "", "prediction"),
         ("class", f"--oaa 5 {LOGISTIC}", "", "prediction"),
         ("real", "-q ut", "", "prediction"),
     ],
