@@ -15,6 +15,7 @@ from mptrain.data.tables.roles import read_weights
 from mptrain.data.tables.targets import class_numbers
 from mptrain.online import layout
 from mptrain.online.io.batch import BatchBuffer
+from mptrain.online.model.history import chances_of
 from mptrain.online.model.state import Model
 from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
@@ -67,6 +68,8 @@ class Scorer:
         settings.binary = False
         if self.schema.classes:
             settings.link = layout.IDENTITY
+        elif model.hyperparameters.loss_function == "poisson":
+            settings.link = layout.EXPONENTIAL
         self._last: tuple[ReadOptions, ReadOptions, Encoder] | None = None
 
     def chunks(
@@ -94,8 +97,8 @@ class Scorer:
         self._pipeline.run(Examples(blocks), collector)
         outputs = np.frombuffer(collector.numbers, np.float32).reshape(table.rows, -1)
         if self.schema.positive is not None:
-            odds = outputs.astype(np.float64) * ((-1, 1) if self.schema.positive else (1, -1))
-            outputs = (1 / (1 + np.exp(-odds))).astype(np.float32)
+            scores = outputs * ((-1, 1) if self.schema.positive else (1, -1))
+            outputs = chances_of(scores, self.model.hyperparameters, -1).astype(np.float32)
         faults = dict(reversed(found)) | dict(table.faults)
         if not with_targets:
             return Scores(outputs, None, None, faults)
