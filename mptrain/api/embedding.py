@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from mptrain.api.models import is_online_model
 from mptrain.data.arrays.access import spread, take
 from mptrain.data.paths import Source, file_of, name_of
 from mptrain.data.preprocessing import ReadOptions
@@ -51,6 +52,8 @@ def embed(
     machine: MachineSettings,
 ) -> Parts:
     """The vectors that the backbone of that name gives, in order and a few at a time."""
+    if is_online_model(name):
+        raise InputError(f"{name} is an online model, which gives no vectors: name a backbone")
     backbone = open_backbone(name)
     where = name_of(source)
     if isinstance(backbone, Bert):

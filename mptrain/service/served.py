@@ -5,6 +5,7 @@ import datetime
 import itertools
 import tempfile
 from collections import deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from http import HTTPStatus
 from pathlib import Path
@@ -16,15 +17,18 @@ from msgspec.structs import replace
 from mptrain.api.predictor import task_for
 from mptrain.data.dataset import Dataset
 from mptrain.data.images.output import write_image
+from mptrain.data.load import load_parts
 from mptrain.data.own_reading import OwnReading
+from mptrain.data.tables.chunking import WHOLE
 from mptrain.data.tables.columns import Column
 from mptrain.errors import InputError
 from mptrain.inference.outputs import load_unlabelled
-from mptrain.inference.requests import Picture, Request, Writers
+from mptrain.inference.requests import Columns, Picture, Request, Writers
 from mptrain.inference.session import InferenceSession
 from mptrain.service import plain_rows, uploads
 from mptrain.service.batcher import Batcher
 from mptrain.service.messages import PNG, Answer, Refusal, Rows, Upload, json_answer, rows_of
+from mptrain.tasks.online.task import Choose
 from mptrain.tasks.supervised.evaluation import settled
 from mptrain.tasks.supervised.task import Supervised
 
@@ -141,22 +145,30 @@ class ServedModel:
                 raise InputError(uploads.without_paths(str(error), folder)) from None
 
     def _samples(self, request: Request) -> Dataset | Answer:
-        data = load_unlabelled(self._session, request)
-        self._check_size(len(data))
+        data = self._load(request)
         if len(data) * data.sample_bytes > MAX_SHARED_BYTES and len(data) > 1:
             return json_answer(self._rows(request._replace(source=data)))
         arrays: dict[str, Any] = data.take(np.arange(len(data)))
         ids = data.files if request.read_options.id_column else None
         return Dataset(arrays, data.preprocessing, ids)
 
-    def _check_size(self, samples: int) -> None:
-        graph = self._session.model.graph
-        most = max(1, MAX_ANSWER_VALUES // (graph.shapes[graph.output].size + 1))
-        if samples > most:
+    def _load(self, request: Request) -> Dataset:
+        model = self._session.model
+        most = max(1, MAX_ANSWER_VALUES // (model.graph.shapes[model.graph.output].size + 1))
+        if isinstance(model.preprocessing, OwnReading):
+            # Its reader scores the rows, so it must stop at the limit.
+            options = replace(request.read_options, arrays=("x",))
+            first = WHOLE._replace(most_rows=most + 1)
+            data = next(load_parts(request.source, model.preprocessing, options, first))
+        else:
+            data = load_unlabelled(self._session, request)
+        if len(data) > most or not data.is_whole:
+            count = f"{len(data):,}" if data.is_whole else "too many"
             raise Refusal(
                 HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-                f"the request has {samples:,} rows, and the limit for this model is {most:,}",
+                f"the request has {count} rows, and the limit for this model is {most:,}",
             )
+        return data
 
     def _predict_together(self, parts: list[Dataset]) -> list[Rows]:
         first = parts[0]
@@ -171,7 +183,8 @@ class ServedModel:
         return [list(itertools.islice(rows, len(part))) for part in parts]
 
     def _rows(self, request: Request) -> Rows:
-        rows = rows_of(self._task.predict(self._session, request, Writers()))
+        parts = self._task.predict(self._session, request, Writers())
+        rows = rows_of(_limited(parts) if isinstance(self._task, Choose) else parts)
         if not self._reads_tables:
             for row in rows:
                 row.pop("file", None)  # An upload has no name.
@@ -185,6 +198,19 @@ class ServedModel:
 
         deque(self._task.predict(self._session, request, Writers(image=write)), maxlen=0)
         return Answer(path.read_bytes(), PNG)
+
+
+def _limited(parts: Iterable[Columns]) -> Iterator[Columns]:
+    """Those of an answer whose size the request does not show."""
+    values = 0
+    for columns in parts:
+        values += len(columns) * len(columns[0][1])
+        if values > MAX_ANSWER_VALUES:
+            raise Refusal(
+                HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+                f"the answer would have over {MAX_ANSWER_VALUES:,} values, which is the limit",
+            )
+        yield columns
 
 
 def _has_names(column: Column) -> bool:

@@ -75,7 +75,8 @@ class EventReader(OnlineReader):
 
     def _outcomes(self, source: Source) -> Iterator[Outcomes]:
         options = Options(testonly=True, quiet=True)
-        is_multiline = self.sparse.hyperparameters.is_multiline
+        recipe = self.sparse.hyperparameters
+        is_multiline = recipe.is_multiline
         where = where_of(source)
         with ExitStack() as files:
             if is_multiline and is_in_memory(source):
@@ -83,7 +84,7 @@ class EventReader(OnlineReader):
                 text = Text(content, by_event=True)
             else:
                 text = opened(source, files, by_event=is_multiline)
-            size = min(text.size or BATCH_BYTES, BATCH_BYTES)
+            size = min(text.size or BATCH_BYTES, BATCH_BYTES // (recipe.choices or 1))
             pipeline = Pipeline(self.sparse, options, WorkerPool(), size, OUTPUTS)
             settings = pipeline.workspace.settings
             settings.as_numbers = True
