@@ -107,7 +107,7 @@ def test_events_of_several_lines_are_held_out_on_request():
     assert_same_answers(found, expected)
 
 
-@pytest.mark.parametrize("kind", KINDS[:-1])
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_reported_loss_is_that_of_vw(kind):
     from vowpalwabbit import Workspace
 
