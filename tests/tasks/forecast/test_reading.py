@@ -176,10 +176,11 @@ def test_gaps_are_zeros_if_it_is_the_small_series_that_have_them(shop):
 
 
 def test_a_series_without_a_newer_row_has_sold_nothing_unless_the_rows_are_a_selection(shop):
-    data = learn(shop.query("y > 0 and t < 48"))
+    shop["price"] = 2.0 + shop.t % 3
+    data = learn(shop.query("y > 0 and t < 48"), known="price")
     newer = shop.query("y > 0 and t >= 48")
     assert newer.key.nunique() < 60
-    assert panel_of(updated(data, newer), data.layout).values.tolist() == shop.y.tolist()
+    assert panel_of(updated(data, newer), data.layout, None).values.tolist() == shop.y.tolist()
     truth = more.outcome(new_rows(data, newer), data.history, data.layout).truth
     assert truth.ravel().tolist() == shop.query("t >= 48").y.tolist()
     assert len(updated(data, newer.query("key >= 40"))) == 20

@@ -80,11 +80,10 @@ def panel_of(
             has_plans &= ~(lacks.any(1) | is_missing.all(1))
         if not (on_missing and lacks.any()):
             continue
-        if own.is_required or 2 * lacks.sum() < is_due.sum():
-            on_missing(
-                f"{_lack(history, layout, [own.name], lacks)}: give it in `predict --data`, "
-                f"in a row without {layout.target.name!r}"
-            )
+        if own.is_required or (needed is None and 2 * lacks.sum() < is_due.sum()):
+            remedy = f"give it in `predict --data`, in a row without {layout.target.name!r}"
+            lack = _lack(history, layout, [own.name], lacks)
+            on_missing(f"{lack}: {remedy if needed is None else 'fill it in'}")
         else:
             unplanned[own.name] = lacks
     if unplanned and needed is None:

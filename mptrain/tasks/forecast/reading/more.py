@@ -184,4 +184,6 @@ def outcome(new: History, kept: History, layout: Layout) -> Outcome:
     if count := np.count_nonzero(places[scored] < 0):
         log.info(f"scored the last horizon of {count:,} series that the model has not seen")
     past, truth = past.select(scored), truth[scored]
-    return Outcome(past, panel_of(past, layout, needed=~np.isnan(truth)), truth)
+    # A zero that had no row had no price either.
+    needed = abs(truth) > 0 if layout.gaps_are_zeros else ~np.isnan(truth)
+    return Outcome(past, panel_of(past, layout, needed=needed), truth)

@@ -39,15 +39,15 @@ def sections(session: InferenceSession, result: Result) -> list[Section]:
     chart = (lambda: charts.draw(session, history, layout, panel, []), caption)
     early = words.early_ends(history, layout)
     method = [
-        "By rolling backtests: the end of each series was hidden, and forecast from the values "
-        f"before it. What was held out: {result.get('split_reason')}.",
-        f"The model that was kept has then learnt the latest values too. It blends: "
-        f"{facts(model)['blend']}.",
+        f"By {result.get('split_reason')}. At each origin, all later values were hidden, and "
+        "forecast from the earlier ones."
     ]
     if known := [own.name for own in layout.known if own.is_required]:
         method.append(f"The backtests were given the true future of {listed(known, str)}.")
     if plans := [own.name for own in layout.known if not own.is_required]:
-        method.append(f"They had to guess the future of {listed(plans, str)}.")
+        method.append(f"The backtests had to guess the future of {listed(plans, str)}.")
+    blend = facts(model)["blend"]
+    method.append(f"The model has since learnt the hidden values too. Its blend is: {blend}.")
     return [
         _quality(result, layout.target.name),
         Section("The forecasts", [f"T{early[1:]}."] if early else [], charts=[chart]),
