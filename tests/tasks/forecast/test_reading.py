@@ -234,6 +234,12 @@ def test_more_rows_join_the_kept_history(times, values, expected):
     np.testing.assert_array_equal(panel.values, list(expected))
 
 
+def test_future_rows_beyond_the_horizon_are_reported(caplog):
+    data = learn(frame(range(6)))
+    assert future(data, updated(data, frame(range(6, 11), y=NAN)))["t"] == [6, 7]
+    assert "no forecast for 3 future rows" in caplog.text
+
+
 def test_only_what_follows_the_kept_history_is_scored():
     whole = frame(range(10), "ab")
     data = learn(whole.query("t < 6 and key == 'a'"))

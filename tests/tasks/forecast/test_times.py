@@ -115,6 +115,11 @@ def test_a_date_takes_the_hour_beside_it_which_may_end_at_24():
     assert list(zip(found["date"], found["hour"], strict=True)) == rows[-26:-23]
 
 
+def test_a_column_named_date_may_hold_a_spreadsheets_numbers():
+    data = learn(frame(range(45_000, 45_020)).rename(columns={"t": "Date"}), time="Date")
+    assert data.layout.seasons == (7, 365) and future(data)["Date"] == [45_020, 45_021]
+
+
 def test_a_column_of_months_takes_the_year_beside_it():
     table = frame(range(30)).assign(year=2020 + np.arange(30) // 12, month=1 + np.arange(30) % 12)
     assert learn(table, time="month", drop="t").layout.time == ("year", "month")

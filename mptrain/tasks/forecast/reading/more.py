@@ -155,7 +155,15 @@ def updated(new: History, kept: History, layout: Layout) -> History:
     goes_back = (ends > NO_STEP) & (has_future | (starts <= kept.bounds[0][places]))
     if count := len(kept) - np.count_nonzero(places >= 0):
         log.info(f"the data has no row of {count:,} of the model's series, which get no forecast")
-    return _joined(new, kept, layout, np.where(goes_back, ends, -NO_STEP))
+    history = _joined(new, kept, layout, np.where(goes_back, ends, -NO_STEP))
+    own = places_among(new.keys, history.keys)[new.series]
+    is_beyond = (own >= 0) & (new.steps >= history.bounds[1][own] + layout.horizon)
+    if count := np.count_nonzero(is_beyond):
+        log.warning(
+            f"no forecast for {rows.counted(count, 'future row')} beyond the model's horizon of "
+            f"{layout.horizon:,}: train with a longer --horizon"
+        )
+    return history
 
 
 def outcome(new: History, kept: History, layout: Layout) -> Outcome:

@@ -13,7 +13,7 @@ from mptrain.data.tables.columns import DateOrder, Year
 from mptrain.data.tables.parsing import zones
 from mptrain.data.tables.parsing.cells import Cells
 from mptrain.data.tables.parsing.spelling import plain_number
-from mptrain.data.tables.raw import RawTable
+from mptrain.data.tables.raw import RawTable, name_words
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import DAY, Integers
 from mptrain.tasks.forecast.times import periods
@@ -113,7 +113,7 @@ def _of_numbers(table: RawTable, index: int, values: np.ndarray, trained: Notati
         is_spaced = (np.diff(distinct) >= 60 * per_second).all() and usual not in periods.CODES
         if is_spaced and UNIX_SECONDS[0] <= first and last < UNIX_SECONDS[1]:
             return Times(numbers // per_second, Notation(template))
-    if usual == "%x" or _are_serial_months(distinct):
+    if usual == "%x" or _are_serials(distinct, table.names[index]):
         return Times((numbers - SPREADSHEET_EPOCH) * DAY, Notation("%x"))
     texts = list(map(str, distinct.tolist()))
     if found := periods.read(texts, periods.CODES, usual, _column(table, index)):
@@ -126,12 +126,13 @@ def _column(table: RawTable, index: int) -> str:
     return f"column {table.names[index]!r} of {table.where}"
 
 
-def _are_serial_months(distinct: Integers) -> bool:
-    """Whether they are a spreadsheet's numbers of days, all at one place in their months."""
-    if len(distinct) < MIN_SERIAL_MONTHS or distinct[0] < SERIALS[0] or distinct[-1] > SERIALS[1]:
+def _are_serials(distinct: Integers, name: str) -> bool:
+    """Whether they are a spreadsheet's numbers of days, by their name or their monthly steps."""
+    if distinct[0] < SERIALS[0] or distinct[-1] > SERIALS[1]:
         return False
     days = distinct - SPREADSHEET_EPOCH
-    return any(np.ptp(days_into_month(own)) == 0 for own in (days, days + 1))
+    is_monthly = any(np.ptp(days_into_month(own)) == 0 for own in (days, days + 1))
+    return "date" in name_words(name).split() or (is_monthly and len(days) >= MIN_SERIAL_MONTHS)
 
 
 def _of_periods(cells: Cells, index: int, trained: Notation | None) -> Times | None:
