@@ -151,6 +151,10 @@ class Task:
         """What joins the written layers to the data."""
         return Head(preprocessing, self.loss)
 
+    def run_bytes(self, data: Dataset) -> int | None:
+        """The memory that a sweep reserves for a run, unless it follows from the network."""
+        return None
+
     def fit(self, run: Run) -> Result:
         """Trains the model, fills the run's folder, and returns what `train` prints."""
         return BlockFit(run, self.head(run.inputs.train.preprocessing)).fit()

@@ -13,7 +13,9 @@ from mptrain.api.settings import (
     resolve,
     schema,
 )
+from mptrain.api.tasks import task_of_data
 from mptrain.data.arrays.idx import labels_beside
+from mptrain.data.dataset import Dataset
 from mptrain.data.prefetcher import WORKING_SET_BYTES
 from mptrain.data.sources import files_of
 from mptrain.errors import InputError
@@ -152,6 +154,14 @@ def _as_begun(settings: Settings) -> Settings:
     )
 
 
+def _network_bytes(settings: Settings, data: Dataset) -> int:
+    graph = graph_of(settings, data.preprocessing)
+    batch = min(settings.optimizer.batch_size or 1, len(data))
+    size = WEIGHT_BYTES * sum(tensor.size for tensor in graph.tensors.values())
+    size += ACTIVATION_BYTES * batch * sum(shape.size for shape in graph.shapes.values())
+    return size if data.resident else size + 2 * WORKING_SET_BYTES
+
+
 def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     settings = _given(values).replace(out=str(context.folder), resume=True)
     check_machine(settings)
@@ -163,13 +173,8 @@ def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
         inputs = _load(begun)
     settings = begun
     resolved = resolve(settings, inputs.train)
-    graph = graph_of(resolved, inputs.train.preprocessing)
-    batch = min(resolved.optimizer.batch_size or 1, len(inputs.train))
-    size = WEIGHT_BYTES * sum(tensor.size for tensor in graph.tensors.values())
-    size += ACTIVATION_BYTES * batch * sum(shape.size for shape in graph.shapes.values())
-    if not inputs.train.resident:
-        size += 2 * WORKING_SET_BYTES
-    context.reserve(size)
+    task = task_of_data(inputs.train.preprocessing)
+    context.reserve(task.run_bytes(inputs.train) or _network_bytes(resolved, inputs.train))
 
     metric = resolved.stopping.metric or "error"
 

@@ -30,6 +30,9 @@ FOREIGN = (
     *("labels", "targets", "shape", "patch", "signals", "positive", "likeliest"),
     *("features", "weight", "split_by", "split_time", "text"),
 )
+# About what a run holds of its series at once: the histories of backtests, and their windows.
+BYTES_PER_VALUE = 256
+KNOWN_COPIES = 4
 PICK = ("series", "the keys of a series to draw, with commas")
 
 log = logging.getLogger("mptrain")
@@ -113,6 +116,10 @@ class Forecasting(Task):
         found = {"time": ",".join(layout.time), "horizon": layout.horizon}
         found |= {"series": ",".join(layout.series)} if layout.series else {}
         return found | recipe(settings, _series(data).panel)
+
+    def run_bytes(self, data: Dataset) -> int:
+        panel = _series(data).panel
+        return BYTES_PER_VALUE * len(panel.values) + KNOWN_COPIES * panel.known.nbytes
 
     def fit(self, run: Run) -> Result:
         from mptrain.tasks.forecast.model.fit import fit

@@ -152,6 +152,15 @@ def test_what_does_not_apply_gets_one_line(command, line, cause):
     command.refuses(line, cause)
 
 
+@pytest.mark.slow
+def test_a_sweep_gives_a_runs_bits_and_does_not_compare_two_scales(command, tmp_path):
+    job = "train --data past.csv --task forecast --target sales --horizon 6"
+    printed = command.run(f"sweep --out {tmp_path} --grid season=1,12 -- {job}")
+    assert "2 done" in printed and "No job wins" in printed
+    forecasts = [mptrain.load(path).predict() for path in tmp_path.glob("job-*")]
+    assert sum(np.array_equal(own, mptrain.load("run").predict()) for own in forecasts) == 1
+
+
 def test_a_table_run_offers_the_task_and_its_model_needs_data(command):
     command.run(f"{TRAIN} --drop revenue --net dense:1 --epochs 1")
     offer = "--task forecast --target sales --time month --series store,item --out"

@@ -62,6 +62,7 @@ CALENDARS = {
     "numbered weeks": (dates("W-MON", "%G-W%V", "2020-04-13"), (52,)),
     "business days": (dates("B", count=42), (5, 261)),
     "no Sundays": ([own for n, own in enumerate(dates("D", count=47)) if n % 7 != 2], (6, 313)),
+    "three days a week": (dates(pd.offsets.CDay(weekmask="Mon Wed Fri")), (3, 157)),
     "hours": (dates("h", "%Y-%m-%d %H:%M"), (24, 168)),
     "half hours": (dates("30min", "%Y-%m-%dT%H:%M:%SZ"), (48, 336)),
     "twelve hours": (dates("h", "%m/%d/%Y %-I:%M %p", "2021-01-13"), (24, 168)),

@@ -99,7 +99,7 @@ def judge(panel: Panel, plan: Plan, parts: Parts, prior: Weights) -> Findings:
     scores: dict[str, Any] = {f"val_error{end}": own[f"mase{end}"] for end in ("", "_low", "_high")}
     scores |= {f"val_{name}": score for name, score in own.items()}
     scores |= {f"val_{name}": own for name, own in _coverage(panel, plan, parts, forecasts).items()}
-    digest = zlib.crc32(truth.tobytes(), zlib.crc32(np.stack(plan.cuts).tobytes()))
+    digest = zlib.crc32(truth.tobytes(), zlib.crc32(np.stack(plan.cuts).tobytes(), panel.season))
     scores |= {"val_rows": f"{len(truth)}-{digest:08x}", "split": "time"}
     scores["split_reason"] = plan.describe()
     for name, weight in weights.items():

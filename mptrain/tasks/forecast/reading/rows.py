@@ -60,9 +60,9 @@ def _irregular(history: History, clock: Clock, fits: NDArray[np.bool_]) -> str:
     rows = np.flatnonzero(history.series == series)
     changes = np.flatnonzero(np.diff(fits[rows]))
     if fits.mean() < MIN_SHARE_ON_GRID:
-        first = min(int(fits[rows].argmin()), max(len(rows) - 4, 0))
+        first = max(0, min(changes[0] - 1 if len(changes) else 0, len(rows) - 4))
         times = ", ".join(map(clock.text, history.steps[rows[first : first + 4]]))
-        cause = f"it has {times}: round the times, or sum the rows over even periods"
+        cause = f"it has {times}: round the times, number the periods, or sum over even ones"
     else:
         shown = rows[changes[0] : changes[0] + 2] if len(changes) else rows[:1]
         times = " and then ".join(map(clock.text, history.steps[shown]))

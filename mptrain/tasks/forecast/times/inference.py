@@ -82,11 +82,18 @@ def _with_strides(
     starts = clock.ticks(anchors, anchors)[0]
     strides = [commonest(distances)]
     divisor = int(np.gcd.reduce(distances))
-    if 0 < divisor < strides[0] and (distances == divisor).mean() >= MIN_STEP_SHARE:
-        strides.append(divisor)
+    if 0 < divisor < strides[0]:
+        # Mondays, Wednesdays and Fridays are days of a week that is closed on the others.
+        is_by_weekday = clock.grid.unit == "day" and strides[0] < 7 and _skip_weekdays(moments)
+        if is_by_weekday or (distances == divisor).mean() >= MIN_STEP_SHARE:
+            strides.append(divisor)
     for stride in strides:
         grid = replace(clock.grid, stride=stride, origin=commonest(starts % stride))
         yield replace(clock, grid=grid)
+
+
+def _skip_weekdays(moments: Integers) -> bool:
+    return bool(_open_slots(np.unique(moments // DAY), 7))
 
 
 def _with_closures(clock: Clock, steps: Integers, times: Times) -> Clock:
