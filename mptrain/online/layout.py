@@ -200,6 +200,8 @@ SCORE_BINS = 2**14
 SCORE_SHIFT = 14
 SMALL_SCORE = np.float32(2**-10)
 SMALL_SCORE_BITS = int(SMALL_SCORE.view(np.uint32))
+# Up to so many scores wait for their bins, until the end of a chunk.
+NOTED_SCORES = 64
 # The first pass's weight and loss are noted whenever the examples have grown by this factor.
 CURVE_GROWTH = 1.25
 CURVE_POINTS = 128
@@ -210,6 +212,8 @@ TOTALS = record_type(
     i8=f"labels line event_counts:{len(EventCode)} label_changes label_counts:{LABEL_BUCKETS} "
     "zero_labels negative_labels fraction_labels points",
     float64=f"curve:{2 * CURVE_POINTS} score_counts:{2 * SCORE_BINS}",
+    i4=f"noted noted_bins:{NOTED_SCORES}",
+    f4=f"noted_weights:{NOTED_SCORES}",
 )
 
 EVENT = record_type(

@@ -5,6 +5,7 @@ from typing import Any
 from mptrain.online import layout
 from mptrain.online.kernels import memory
 from mptrain.online.kernels.expand import expand
+from mptrain.online.kernels.judging import count_scores
 from mptrain.online.kernels.learn import queue_entry_words
 from mptrain.online.kernels.memory import (
     LearnerState,
@@ -92,4 +93,5 @@ def consume(
     chunk.learned = max(chunk.learned, at)
     if is_leader:
         chunk.reported = at
+        count_scores(output.totals)
     return reason

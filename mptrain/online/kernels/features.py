@@ -132,12 +132,13 @@ def read_features(
                 return at, FULL
             token = start
             end = token + length
-            at = token + first_stop(stops.token)
+            at = end
             value = scale
-            is_plain = length > 0 and (text[at] == SPACE or text[at] == LINE_FEED)
-            if is_plain and end < at:
+            is_plain = text[end] == SPACE or text[end] == LINE_FEED
+            if not is_plain and length and text[end] == COLON:
+                at = token + first_stop(stops.token)
                 digits = at - (end + 1)
-                is_plain = text[end] == COLON and digits > 0
+                is_plain = digits > 0 and (text[at] == SPACE or text[at] == LINE_FEED)
                 if is_plain and digits <= 8 and first_stop(stops.digits >> (length + 1)) == digits:
                     value = f32(short_number(text, end + 1, digits))
                 elif is_plain:

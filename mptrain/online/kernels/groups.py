@@ -61,24 +61,18 @@ class Group:
     def _of(self, other: Any) -> Any:
         return (other if isinstance(other, Group) else Group(self.builder, other)).value
 
-    def _call(self, name: str, *others: Any) -> "Group":
-        values = self.value, *map(self._of, others)
-        return Group(self.builder, call_llvm(self.builder, f"llvm.{name}.v8f32", FLOATS, *values))
+    def _call(self, name: str) -> "Group":
+        result = call_llvm(self.builder, f"llvm.{name}.v8f32", FLOATS, self.value)
+        return Group(self.builder, result)
 
     def __add__(self, other: Any) -> "Group":
         return Group(self.builder, self.builder.fadd(self.value, self._of(other)))
-
-    def __sub__(self, other: Any) -> "Group":
-        return Group(self.builder, self.builder.fsub(self.value, self._of(other)))
 
     def __mul__(self, other: Any) -> "Group":
         return Group(self.builder, self.builder.fmul(self.value, self._of(other)))
 
     def __truediv__(self, other: Any) -> "Group":
         return Group(self.builder, self.builder.fdiv(self.value, self._of(other)))
-
-    def __neg__(self) -> "Group":
-        return Group(self.builder, self.builder.fneg(self.value))
 
     def __abs__(self) -> "Group":
         return self._call("fabs")
@@ -89,17 +83,11 @@ class Group:
     def __lt__(self, other: Any) -> Any:
         return self.builder.fcmp_ordered("<", self.value, self._of(other))
 
-    def __le__(self, other: Any) -> Any:
-        return self.builder.fcmp_ordered("<=", self.value, self._of(other))
-
     def sqrt(self) -> "Group":
         return self._call("sqrt")
 
     def reciprocal(self) -> "Group":
         return Group(self.builder, 1) / self
-
-    def with_sign_of(self, other: Any) -> "Group":
-        return self._call("copysign", other)
 
     def where(self, mask: Any, other: Any) -> "Group":
         """Return these lanes where the mask is set, and the other's elsewhere."""

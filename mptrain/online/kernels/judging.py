@@ -11,13 +11,25 @@ from mptrain.runtime.jit import inline
 
 
 @inline
-def count_score(learner: LearnerState, totals: Any, example: Any) -> None:
-    """Add a labeled example's importance to the bin of its score, among the hits or the others."""
+def count_scores(totals: Any) -> None:
+    """Add the noted weights to their bins. These are seldom in the cache, and so wait together."""
+    for index in range(totals.noted):
+        totals.score_counts[totals.noted_bins[index]] += totals.noted_weights[index]
+    totals.noted = 0
+
+
+@inline
+def note_score(learner: LearnerState, totals: Any, example: Any) -> None:
+    """Note a labeled example's importance, and its score's bin among the hits or the others."""
     score = f32(min(max(f64(example.raw), learner.state.low), learner.state.high))
     bits = i64(f32(abs(score) + SMALL_SCORE).view(np.uint32))
     step = min((bits - layout.SMALL_SCORE_BITS) >> SCORE_SHIFT, SCORE_BINS // 2 - 1)
     place = SCORE_BINS // 2 + (~step if score < 0 else step)
-    totals.score_counts[2 * place + (1 if example.label > 0 else 0)] += max(example.importance, 0)
+    totals.noted_bins[totals.noted] = 2 * place + (1 if example.label > 0 else 0)
+    totals.noted_weights[totals.noted] = max(example.importance, 0)
+    totals.noted += 1
+    if totals.noted == layout.NOTED_SCORES:
+        count_scores(totals)
 
 
 @inline

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mptrain.online import layout
-from mptrain.online.kernels.judging import count_score, mark_curve
+from mptrain.online.kernels.judging import mark_curve, note_score
 from mptrain.online.kernels.labels import count_convention, count_label, label_event, refusal_of
 from mptrain.online.kernels.losses import sigmoid
 from mptrain.online.kernels.memory import (
@@ -202,7 +202,7 @@ def report(learner: LearnerState, output: BatchOutput, words: Ints, held: bool) 
         # Only a line that has not been learned tells how the model does on new ones.
         is_new = held if settings.holdout_period else settings.first_pass > 0
         if is_new and example.form == LABELED:
-            count_score(learner, output.totals, example)
+            note_score(learner, output.totals, example)
         batch.work += (example.features + 16) * max(settings.classes, 1)
         if settings.active and as_scratch(learner.scratch).asked > 0:
             output.totals.queries += 1

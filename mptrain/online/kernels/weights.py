@@ -37,6 +37,8 @@ PREDICT, ADAPT, DRY_RUN, STEP, ADAPTED_STEP = range(5)
 # After the usual ADAPT, no value times its rate is over 1/√SMALLEST. A smaller update than this
 # then moves a weight by less than LARGEST's last place, so it cannot overflow.
 SAFE_UPDATE = f32(1e10)
+# In a shorter list than this, STEP's requests for the next example's slots would come too late.
+LONG_LIST = 128
 OPEN, DONE, SUMS = range(3)
 
 
@@ -96,15 +98,16 @@ def _adapt(
 
 
 @inline
-def _fetch_pair(table: Floats, ahead: Ints) -> None:
-    prefetch(table + SLOT_FLOATS * ahead[0], 2)
-    prefetch(table + SLOT_FLOATS * ahead[1], 2)
+def _fetch(table: Floats, ahead: Ints, index: int) -> None:
+    prefetch(table + SLOT_FLOATS * ahead[index], 2)
 
 
 @inline
-def fetch_half_group(table: Floats, ahead: Ints) -> None:
-    _fetch_pair(table, ahead)
-    _fetch_pair(table, ahead + 2)
+def _fetch_half_group(table: Floats, ahead: Ints) -> None:
+    _fetch(table, ahead, 0)
+    _fetch(table, ahead, 1)
+    _fetch(table, ahead, 2)
+    _fetch(table, ahead, 3)
 
 
 @inline
@@ -117,13 +120,12 @@ def _predict(table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints
     total = ZERO
     whole = count & -4
     for at in range(0, whole, 4):
-        _fetch_pair(table, ahead + (at >> 1))
+        _fetch(table, ahead, at >> 2)
         total += _term(table, slots, values, at)
         total += _term(table, slots, values, at + 1)
         total += _term(table, slots, values, at + 2)
         total += _term(table, slots, values, at + 3)
     for at in range(whole, count):
-        prefetch(table + SLOT_FLOATS * ahead[at - (whole >> 1)], 2)
         total += _term(table, slots, values, at)
     return total
 
@@ -140,9 +142,12 @@ def _move(table: Floats, slots: Ints, values: Floats, index: int, update: Any) -
 
 
 @inline
-def _step_unchecked(table: Floats, slots: Ints, values: Floats, count: int, update: Any) -> None:
+def _step_unchecked(
+    table: Floats, slots: Ints, values: Floats, count: int, ahead: Ints, update: Any
+) -> None:
     whole = count & -4
     for at in range(0, whole, 4):
+        _fetch(table, ahead, at >> 2)
         _move(table, slots, values, at, update)
         _move(table, slots, values, at + 1, update)
         _move(table, slots, values, at + 2, update)
@@ -185,11 +190,11 @@ def _adapt_usual(
     while at < count:
         # Whole groups have a loop of their own, in which the size is a constant.
         while at + GROUP <= count and all_differ(slots + at):
-            fetch_half_group(table, ahead + (at >> 1))
+            _fetch_half_group(table, ahead + (at >> 1))
             adapt_group(table, slots + at, values + at, GROUP, amount, sums)
             at += GROUP
         if at < count:
-            fetch_half_group(table, ahead + (at >> 1))
+            _fetch_half_group(table, ahead + (at >> 1))
             size = distinct_slots(slots + at, count - at)
             adapt_group(table, slots + at, values + at, size, amount, sums)
             at += size
@@ -205,24 +210,28 @@ def slot_loop(
     `amount` is the gravity to PREDICT, h·d² to ADAPT or DRY_RUN, the update to STEP.
     ADAPTED_STEP is a STEP straight after an ADAPT of the same list.
 
-    Memory answers only so many requests at a time, so PREDICT asks for the first half of the next
-    example's slots, and ADAPT for the second. From STEP a request would often come too late.
+    Memory answers only so many requests at a time, so the loops share them out. Of the next
+    example's slots, PREDICT asks for a quarter, ADAPT for half, and STEP for the last quarter.
     """
     values = floats(slots + settings.capacity)
-    half = count >> 1
+    quarter = count >> 2
     usual = settings.adaptive and settings.normalized and settings.power == 0.5
     if phase == ADAPTED_STEP and usual and abs(amount) < SAFE_UPDATE and not settings.hogwild:
-        _step_unchecked(table, slots, values, count, amount)
+        _step_unchecked(table, slots, values, count, ahead + (count - quarter), amount)
         return ZERO, ZERO
     if phase >= STEP:
         overflow = _step(table, slots, values, count, amount)
         return ONE if overflow else ZERO, ZERO
     if phase == ADAPT and usual:
-        return _adapt_usual(table, slots, values, count, ahead + half, amount)
+        sums = _adapt_usual(table, slots, values, count, ahead + quarter, amount)
+        if count < LONG_LIST or settings.hogwild:
+            for index in range(3 * quarter, count):
+                _fetch(table, ahead, index)
+        return sums
     # Where those loops will not all run, this one asks for the rest.
     if (phase == PREDICT and not settings.training) or phase == ADAPT:
-        for index in range(half, count):
-            prefetch(table + SLOT_FLOATS * ahead[index], 2)
+        for index in range(quarter, count):
+            _fetch(table, ahead, index)
     if phase != PREDICT:
         store = phase == ADAPT
         return _adapt(settings, table, slots, values, count, amount, store)
