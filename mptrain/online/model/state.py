@@ -1,5 +1,6 @@
 """A model in memory: its hyperparameters, the table, and the rest of what learning changes."""
 
+import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
@@ -89,6 +90,8 @@ class Model:
             own = (slots >= self.held.start) & (slots < self.held.stop)
             slots = slots[own] - self.held.start
             rows = rows[own]
+        if len(slots) * mmap.PAGESIZE >= self.table.nbytes:  # They touch most of its pages anyway.
+            prefer_huge_pages(self.table)
         if list(columns) == list(range(len(columns))):
             self.table[slots, : len(columns)] = rows
         else:
@@ -133,7 +136,7 @@ class Model:
             else:
                 differs = (block != blanks[: len(block)]).view(f"u{len(self.blank)}")
                 used = np.flatnonzero(differs != 0)
-            rows = block[used]
+            rows = block.take(used, axis=0)
             if not np.isfinite(rows).all():
                 raise RunError("the model has weights that are not finite, so it was not saved")
             yield (used + self.held.start + number * BLOCK).astype(np.uint32), rows
