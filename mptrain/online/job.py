@@ -87,6 +87,8 @@ class Job:
         outputs = list(paths)
         if data.caches:
             outputs.append("cache")
+        if data.schema and not (options.hogwild or options.learning.get("interactions")):
+            pool = WorkerPool()  # Threads hash a table, and other processes would have no work.
         self.pipeline = self._assemble(pool, outputs)
         self.pipeline.stop = stop
         self.model = self.pipeline.model

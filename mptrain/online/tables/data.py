@@ -30,7 +30,7 @@ from mptrain.online.pipeline import kernels_for
 from mptrain.online.tables import reading, recipe
 from mptrain.online.tables.delimited import SPLIT
 from mptrain.online.tables.encoder import ENCODE, Encoder
-from mptrain.online.tables.examples import Examples, encoded_chunks
+from mptrain.online.tables.examples import Examples, encoded_live
 from mptrain.online.tables.head import read_head
 from mptrain.online.tables.schema import Schema
 from mptrain.online.vetting import GO_ON, expects_labels
@@ -144,15 +144,15 @@ class TableData(Data):
         return Examples(self._files.enter_context(closing(self._blocks())))
 
     def _is_paused(self) -> bool:
-        return self.live and self._source.is_paused and not self._held
+        source = self._source
+        return isinstance(source, reading.StreamedPipe) and source.is_paused and not self._held
 
     def _blocks(self) -> Generator[Any, None, None]:
         told = reading.options_for(self.schema, self._read_options)
         encoder = Encoder(self.schema, replace(told, on_rejects=lambda rejects: None), labels=True)
         workers = self.options.workers or usable_cores()
-        with closing(
-            encoded_chunks(self._chunks, encoder.encode, workers, self._is_paused)
-        ) as each:
+        each = encoded_live(self._chunks, encoder.encode, workers, self._is_paused)
+        with closing(each):
             for done in each:
                 if done is None:
                     yield None

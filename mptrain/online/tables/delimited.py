@@ -17,7 +17,7 @@ SPLIT = "mptrain.online.kernels.tables.split:split"
 # The kernel reads so many bytes at a time.
 PADDING = 64
 # A chunk and its examples should stay in the processor's cache.
-STREAMED = ChunkSize(2**15, 2**18, 2**6)
+STREAMED = ChunkSize(2**16, 2**19, 2**6)
 # In place of a name that no cell has.
 NO_NAME = 1
 

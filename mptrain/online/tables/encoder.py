@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.tables.columns import Spelling
 from mptrain.data.tables.faults import Fault
 from mptrain.data.tables.formats.parts import Part, PartsTable
 from mptrain.data.tables.parsing import spelling
@@ -24,7 +25,10 @@ from mptrain.runtime.cache import load_kernel
 ENCODE = "mptrain.online.kernels.tables.encode:encode"
 KINDS = {"category": layout.CATEGORY, "text": layout.TEXT, "number": layout.NUMBER}
 KINDS |= {"date": layout.DATE}
-BLOCK_WORDS = 2**17
+BLOCK_WORDS = 2**18
+# A tile's examples should stay in the processor's first cache.
+TILE_ROWS = 32
+TILE_WORDS = 2**16
 
 
 class Encoded(NamedTuple):
@@ -63,12 +67,18 @@ class _Call:
             self.plan[name] = len(lists[name])
         features = np.where(columns["kind"] == layout.TEXT, layout.MAX_WORDS, 0)
         features += layout.MAX_CELL_FEATURES
-        self.plan.widest = EXAMPLE_WORDS + 1 + (1 + 2 * features).sum()
+        # An odd number of words keeps a tile's rows in different sets of the cache.
+        widest = EXAMPLE_WORDS + 1 + int((1 + 2 * features).sum()) | 1
+        tile_rows = min(max(TILE_WORDS // widest, 1), TILE_ROWS, rows)
+        self.plan.widest = widest
+        self.plan.tile_rows = tile_rows
         self._arguments = lists | {
             "plan": plan,
             "columns": columns.view(np.uint8),
             "all_cells": self.cells.view(np.uint8),
             "copy": np.empty(layout.MAX_CELL_BYTES + 16, np.uint8),
+            "tile": np.empty(tile_rows * widest, np.int32),
+            "cursors": np.empty(2 * tile_rows, np.int32),
         }
 
     def give(self, place: int, cells: ColumnCells) -> None:
@@ -144,7 +154,10 @@ class Encoder:
         # Classes whose hashes are equal are left to Python.
         uses = Counter(keys)
         classes = _entries({key: n + 1 for n, key in enumerate(keys) if uses[key] == 1})
-        self._lists = _lists(_blanks(read_options), classes, listed_numbers(read_options.missing))
+        self._codes = listed_numbers(read_options.missing)
+        own_codes = set((schema.target.spelling or Spelling()).codes)
+        own_codes -= listed_numbers(read_options.not_missing)
+        self._lists = _lists(_blanks(read_options), classes, [*self._codes, *own_codes])
 
     def encode(self, table: RawTable) -> Encoded:
         encoded = Encoded([], [])
@@ -174,6 +187,7 @@ class Encoder:
         schema = self._schema
         call = _Call(self._columns, self._lists, part.table.rows)
         call.plan.initial = schema.offset
+        call.plan.shared_codes = len(self._codes)
         call.plan.positive = -1 if schema.positive is None else schema.positive
         sources = self._sources(part)
         encoded = Encoded([], [])

@@ -1,5 +1,6 @@
 """Hands a table's examples to the learner, while other threads hash the next rows."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,30 +18,43 @@ SPARE_CHUNKS = 2
 
 
 def encoded_chunks(
+    chunks: Iterator[RawTable], encode: Callable[[RawTable], Encoded], workers: int
+) -> Generator[tuple[RawTable, Encoded], None, None]:
+    """Yield each chunk with its examples, in order. With several workers, a thread reads ahead."""
+    if workers == 1:
+        yield from ((table, encode(table)) for table in chunks)
+        return
+    threads = min(workers - 1, MAX_THREADS)
+    with ThreadPoolExecutor(threads) as encoders, ThreadPoolExecutor(1) as reader:
+
+        def read() -> tuple[RawTable, Future[Encoded]] | None:
+            table = next(chunks, None)
+            return (table, encoders.submit(encode, table)) if table else None
+
+        coming = deque(reader.submit(read) for _ in range(threads + SPARE_CHUNKS))
+        while found := coming.popleft().result():
+            table, encoded = found
+            done = table, encoded.result()
+            coming.append(reader.submit(read))
+            yield done
+
+
+def encoded_live(
     chunks: Iterator[RawTable],
     encode: Callable[[RawTable], Encoded],
     workers: int,
     is_paused: Callable[[], bool],
 ) -> Generator[tuple[RawTable, Encoded] | None, None, None]:
-    """Yield each chunk with its examples, in order; and None when all that has come is done."""
-    threads = min(workers, MAX_THREADS)
-    coming: deque[tuple[RawTable, Future[Encoded]]] = deque()
+    """Do the same for a pipe, and yield None when all that has come is done."""
 
-    def done(left: int) -> Iterator[tuple[RawTable, Encoded]]:
-        while len(coming) > left:
-            table, future = coming.popleft()
-            yield table, future.result()
+    def until_paused() -> Iterator[RawTable]:
+        while not is_paused() and (table := next(chunks, None)):
+            yield table
 
-    with ThreadPoolExecutor(threads) as executor:
-        for table in chunks:
-            if threads == 1:
-                yield table, encode(table)
-            else:
-                coming.append((table, executor.submit(encode, table)))
-            yield from done(0 if is_paused() else threads + SPARE_CHUNKS)
-            if is_paused():
-                yield None
-        yield from done(0)
+    for first in chunks:
+        burst = itertools.chain([first], until_paused())
+        yield from encoded_chunks(burst, encode, 1 if is_paused() else workers)
+        yield None
 
 
 class Examples:

@@ -28,7 +28,7 @@ ENTRY_BITS = 24
 # Those numbers, for the texts that mean a missing cell.
 ALWAYS_MISSING, NO_NUMBER = 1, 2
 # A hash is only sought among those if its byte in a filter of this size is set.
-FILTER_BYTES = 4096
+FILTER_BYTES = 2**14
 
 # See `schema.Column`. `size` is its indicators' value, and `seed` is added to its hashes.
 COLUMN = record_type(
@@ -43,7 +43,8 @@ COLUMN = record_type(
 CELLS = record_type(i8="numbers wholes text size starts ends gap codes mark settled")
 
 # The kernel goes on from `row`. It leaves the place of a column that it cannot read in `unread`.
+# Of the `codes`, the first `shared_codes` hold for all columns, and the others for the target.
 PLAN = record_type(
-    i8="columns rows row unread widest blanks classes codes positive",
+    i8="columns rows row unread tile_rows widest blanks classes codes shared_codes positive",
     f8="initial",
 )

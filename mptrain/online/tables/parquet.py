@@ -18,9 +18,14 @@ from mptrain.online.tables.cells import ColumnCells, StoredTable
 from mptrain.online.tables.delimited import STREAMED
 from mptrain.online.tables.layout import NO_WHOLE
 from mptrain.online.tables.schema import Column
+from mptrain.runtime.cpus import usable_cores
 
 # Without it, a column's whole part of a row group would be held.
 BUFFER_BYTES = 2**16
+# Every chunk gets a copy of a dictionary.
+MAX_DICTIONARY_BYTES = 2**17
+# With fewer cores, Arrow's threads only take turns with the others.
+MIN_THREADED_CORES = 4
 PER_DAY = {"s": 86_400, "ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000_000_000}
 
 
@@ -45,6 +50,20 @@ def _is_plain(kind: Any) -> bool:
     return _is_text(kind) or _is_number(kind) or any(test(kind) for test in others)
 
 
+def _coded_columns(about: Any) -> list[str]:
+    """Return the columns of texts that are quicker to read as codes, by the first row group."""
+    if not about.num_row_groups:
+        return []
+    group = about.row_group(0)
+    return [
+        column.path_in_schema
+        for column in map(group.column, range(group.num_columns))
+        if column.physical_type == "BYTE_ARRAY"
+        and column.has_dictionary_page
+        and column.data_page_offset - column.dictionary_page_offset <= MAX_DICTIONARY_BYTES
+    ]
+
+
 def arrow_chunks(path: Path, is_read: Callable[[str], bool]) -> Iterator[RawTable] | None:
     """Return the chunks of some columns, or None if one of them is nested or of a rare type.
 
@@ -52,7 +71,14 @@ def arrow_chunks(path: Path, is_read: Callable[[str], bool]) -> Iterator[RawTabl
     """
     open_input(path).close()
     try:
-        file = pyarrow.parquet.ParquetFile(path, buffer_size=BUFFER_BYTES, pre_buffer=False)
+        about = pyarrow.parquet.read_metadata(path)
+        file = pyarrow.parquet.ParquetFile(
+            path,
+            metadata=about,
+            read_dictionary=_coded_columns(about),
+            buffer_size=BUFFER_BYTES,
+            pre_buffer=False,
+        )
     except (pyarrow.ArrowException, OSError):
         return None
     fields = [field for field in file.schema_arrow if is_read(field.name)]
@@ -67,7 +93,8 @@ def _chunks(file: Any, names: list[str], where: str) -> Iterator[RawTable]:
     start = 0
     try:
         with file:
-            for batch in file.iter_batches(STREAMED.rows(len(names)), columns=names):
+            threaded = usable_cores() >= MIN_THREADED_CORES
+            for batch in file.iter_batches(STREAMED.rows(len(names)), None, names, threaded):
                 table = ArrowTable(where, batch.schema.names, batch.columns)
                 table.row_numbers = range(start, start + table.rows)
                 table.is_whole = table.rows == file.metadata.num_rows

@@ -83,8 +83,25 @@ def trimmed(text: Bytes, start: int, end: int) -> tuple[int, int]:
 
 
 @inline
+def _short_whole(text: Bytes, start: int, end: int) -> int:
+    """Return the value of one to eight digits, or else -1. It reads eight bytes."""
+    if end - start > 8:
+        return -1
+    digits = u64((eight_bytes(text, start) ^ ONES * u64(ZERO)) << u64(64 - 8 * (end - start)))
+    if (digits | u64(digits + ONES * u64(0x80 - 10))) & HIGH_BITS:
+        return -1
+    # Neighbours are joined into numbers of two digits, then of four, then of eight.
+    digits = u64(digits * u64(10) + (digits >> u64(8))) & u64(0x00FF00FF00FF00FF)
+    digits = u64(digits * u64(100) + (digits >> u64(16))) & u64(0x0000FFFF0000FFFF)
+    return i64(u64(digits * u64(10_000) + (digits >> u64(32))) & u64(0xFFFFFFFF))
+
+
+@inline
 def _hash_digits(text: Bytes, start: int, end: int) -> int:
     """Return the hash of a plain number's value, so that 7, 007 and 7.0 are one; or else -1."""
+    whole = _short_whole(text, start, end)
+    if whole >= 0:
+        return hash_number(whole, i64(0))
     is_negative = text[start] == MINUS
     first = start + 1 if is_negative or text[start] == PLUS else start
     at = first
@@ -107,7 +124,7 @@ def _hash_digits(text: Bytes, start: int, end: int) -> int:
 
 
 @inline
-def _hash_bytes(text: Bytes, start: int, end: int, cased: int) -> tuple[int, bool]:
+def hash_bytes(text: Bytes, start: int, end: int, cased: int) -> tuple[int, bool]:
     """Return a hash, and whether all bytes are printable ASCII other than quotes.
 
     Seven bytes may be read past the end.
@@ -116,12 +133,14 @@ def _hash_bytes(text: Bytes, start: int, end: int, cased: int) -> tuple[int, boo
     folded = u64(0) if cased else LETTER_BITS
     seen = u64(0)
     odd = u64(0)
-    for at in range(start, end, 8):
+    at = start
+    while at < end:
         kept = ~u64(0) >> u64(64 - 8 * min(end - at, 8))
         word = (eight_bytes(text, at) & kept) | (ONES * u64(ZERO) & ~kept)
         seen |= word
         odd |= word | u64(word - ONES * u64(SPACE)) | u64((word ^ ONES * u64(QUOTE)) - ONES)
         state = mixed(state, word | (word & folded) >> u64(1))
+        at += 8
     key = finished(state)
     if not seen & LETTER_BITS:
         number = _hash_digits(text, start, end)
@@ -153,7 +172,7 @@ def _hash_copy(text: Bytes, start: int, end: int, cased: int, settled: int, copy
             copy[size] = max(code, SPACE)
             size += 1
     first, last = trimmed(copy, i64(0), size)
-    return _hash_bytes(copy, first, last, cased)[0] if first < last else 0
+    return hash_bytes(copy, first, last, cased)[0] if first < last else 0
 
 
 @inline
@@ -162,20 +181,23 @@ def hash_cell(cells: Any, text: Bytes, start: int, end: int, cased: int, copy: B
     if start == end:
         return 0
     if end + 8 <= cells.size and end - start <= MAX_CELL_BYTES:
-        key, is_plain = _hash_bytes(text, start, end, cased)
+        key, is_plain = hash_bytes(text, start, end, cased)
         if is_plain:
             return key
     return _hash_copy(text, start, end, cased, cells.settled, copy)
 
 
 @inline
-def read_number(text: Bytes, start: int, end: int, mark: int) -> float:
+def read_number(cells: Any, text: Bytes, start: int, end: int) -> float:
     """Return the value of digits with a sign, a decimal mark and an exponent, or else NaN.
 
     It rounds to the same float32 as the nearest double does.
     """
     if start == end:
         return math.nan
+    whole = _short_whole(text, start, end) if start + 8 <= cells.size else -1
+    if whole >= 0:
+        return f64(whole)
     is_negative = text[start] == MINUS
     first = start + 1 if is_negative else start
     at = first
@@ -188,7 +210,7 @@ def read_number(text: Bytes, start: int, end: int, mark: int) -> float:
     if at == end:
         return f64(-digits if is_negative else digits)
     exponent = 0
-    if text[at] == mark:
+    if text[at] == cells.mark:
         at += 1
         while at < end and is_digit(text[at]):
             if digits < 10**17:

@@ -1,13 +1,14 @@
 """The rows of a table to examples: see `layout.EXAMPLE`. Models depend on all that is made here."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
 from mptrain.online.kernels.memory import (
     as_example,
+    copy_bytes,
     f32,
     f64,
     floats,
@@ -17,19 +18,32 @@ from mptrain.online.kernels.memory import (
 )
 from mptrain.online.kernels.tables.cells import (
     DECOMPOSED,
+    hash_bytes,
     hash_cell,
     hash_number,
     next_word,
     read_number,
     trimmed,
 )
+from mptrain.online.kernels.tokens import SPACE
 from mptrain.online.layout import EXAMPLE_WORDS, LABELED, UNLABELED
 from mptrain.online.tables import layout
 from mptrain.online.tables.layout import BIN, COMMON, ENTRY_BITS, RARE
-from mptrain.runtime.jit import Bytes, Floats, Ints, Longs, inline, instruction, kernel
+from mptrain.runtime.jit import (
+    Bytes,
+    Floats,
+    Ints,
+    Longs,
+    given,
+    inline,
+    instruction,
+    kernel,
+    prefetch,
+)
 
 COLUMN_BYTES = layout.COLUMN.itemsize
 CELLS_BYTES = layout.CELLS.itemsize
+LINE_BYTES = 64
 LARGEST = 1e30
 SMALLEST_VALUE = 1e-6
 MAX_BIN = 1e6
@@ -109,8 +123,8 @@ def _put_calendar(column: Any, days: float, out: Ints, used: int) -> int:
 
 
 @inline
-def _put_number(column: Any, number: float, out: Ints, used: int) -> int:
-    if column.kind == layout.DATE:
+def _put_number(kind: int, column: Any, number: float, out: Ints, used: int) -> int:
+    if kind == layout.DATE:
         number /= column.per_day
         used = _put_calendar(column, number, out, used)
     if column.scaled:
@@ -131,11 +145,151 @@ def _put_words(seed: int, text: Bytes, at: int, end: int, out: Ints, used: int) 
     return used
 
 
+class Lists(NamedTuple):
+    """See `encode`."""
+
+    blanks: Longs
+    blank_filter: Bytes
+    classes: Longs
+    codes: Floats
+    copy: Bytes
+
+
 @inline
-def _end_run(out: Ints, run: int, used: int, namespace: int) -> int:
-    """Write the header of the run that starts at `run`, or take it back if it has no features."""
-    out[run] = run_header((used - run) >> 1, namespace)
-    return used if used > run + 1 else run
+def _read_cell(
+    kind: int, column: Any, cells: Any, row: int, copy: Bytes
+) -> tuple[float, int, int, int]:
+    """Return a cell's number or NaN; its hash, or 0 if it has none; and its text's ends."""
+    number = _at_address(cells.numbers, np.float64)[row] if cells.numbers else math.nan
+    if cells.wholes:
+        whole = _at_address(cells.wholes, np.int64)[row]
+        return number, 0 if whole == layout.NO_WHOLE else hash_number(whole, i64(0)), 0, 0
+    if not cells.text or number == number:
+        return number, 0, 0, 0
+    text = _at_address(cells.text, np.uint8)
+    cell = i64(_at_address(cells.codes, np.int32)[row]) if cells.codes else row
+    start = _at_address(cells.starts, np.int32)[cell] + cells.gap
+    start, end = trimmed(text, start, i64(_at_address(cells.ends, np.int32)[cell]))
+    if kind >= layout.NUMBER and not cells.settled:
+        number = read_number(cells, text, start, end)
+        if number == number:
+            return number, 0, start, end
+    return number, hash_cell(cells, text, start, end, column.cased, copy), start, end
+
+
+@inline
+def _screened(kind: int, work: Any, lists: Lists, number: float, key: int) -> tuple[float, int]:
+    """Return a cell's number and hash, once classes are numbered and missing cells have neither."""
+    if kind == layout.CLASS and key > 0:
+        found = _entry(lists.classes, work.classes, key)
+        number = f64(found - 1) if found else number
+    if number == number:
+        if kind >= layout.NUMBER:
+            for index in range(work.codes if kind == layout.AMOUNT else work.shared_codes):
+                number = math.nan if f32(number) == lists.codes[index] else number
+        return number, 0
+    if key > 0 and lists.blank_filter[key & (layout.FILTER_BYTES - 1)]:
+        blank = _entry(lists.blanks, work.blanks, key)
+        if blank == layout.ALWAYS_MISSING or (blank and kind >= layout.NUMBER):
+            return number, 0
+    return number, key
+
+
+@kernel
+def _put_plain_categories(
+    column: Any, cells: Any, lists: Lists, tile: Ints, ends: Ints, first: int, row: int, rows: int
+) -> int:
+    """Do the work of `_put_column` from `row` on, up to a cell that needs care. Returns its row."""
+    text = _at_address(cells.text, np.uint8)
+    starts = _at_address(cells.starts, np.int32)
+    stops = _at_address(cells.ends, np.int32)
+    codes = _at_address(cells.codes, np.int32)
+    gap = cells.gap
+    last = cells.size - 8
+    cased = column.cased
+    seed = column.seed
+    size = f32(column.size)
+    while row < rows:
+        cell = i64(codes[first + row]) if given(codes) else first + row
+        start = starts[cell] + gap
+        end = i64(stops[cell])
+        key = i64(MISSING)
+        if start < end:
+            if end > last or end - start > layout.MAX_CELL_BYTES:
+                break
+            key, is_plain = hash_bytes(text, start, end, cased)
+            is_padded = text[start] == SPACE or text[end - 1] == SPACE
+            if is_padded or not is_plain or lists.blank_filter[key & (layout.FILTER_BYTES - 1)]:
+                break
+        ends[row] = _put(tile, i64(ends[row]), seed + key, size)
+        row += 1
+    return row
+
+
+@inline
+def _prefetch_next(work: Any, cells: Any, place: int) -> None:
+    """Fetch what the next tile needs of a column's text. The hardware cannot follow so many runs."""
+    if not cells.text or cells.codes or work.row + 2 * work.tile_rows >= work.rows:
+        return
+    starts = _at_address(cells.starts, np.int32) + (work.row + work.tile_rows)
+    for ahead in range(work.tile_rows, 2 * work.tile_rows, LINE_BYTES // 4):
+        prefetch(starts + (ahead + LINE_BYTES // 4), 3)
+    first = i64(starts[0])
+    size = starts[work.tile_rows] - first
+    if cells.gap:  # All columns lie in one text, so each fetches a part.
+        size = size // work.columns + 1
+        first += place * size
+    for at in range(first, first + size, LINE_BYTES):
+        prefetch(_at_address(cells.text, np.uint8) + at, 3)
+
+
+@inline
+def _put_column(
+    kind: int, work: Any, column: Any, cells: Any, lists: Lists, tile: Ints, ends: Ints, rows: int
+) -> bool:
+    """Add a column's features to the rows of the tile. Returns False if a cell is unread."""
+    row = 0
+    while row < rows:
+        if kind == layout.CATEGORY and cells.text:
+            row = _put_plain_categories(column, cells, lists, tile, ends, work.row, row, rows)
+            if row == rows:
+                break
+        number, key, start, end = _read_cell(kind, column, cells, work.row + row, lists.copy)
+        number, key = _screened(kind, work, lists, number, key)
+        is_unread = key == DECOMPOSED or abs(number) > LARGEST
+        is_unread |= key > 0 and kind >= layout.CLASS and not column.mixed
+        is_unread |= kind == layout.WEIGHT and not number >= 0
+        if is_unread and not cells.settled:
+            return False
+        used = i64(ends[row])
+        if kind == layout.CLASS or kind == layout.AMOUNT:
+            if number == number:
+                example = as_example(tile + row * work.widest)
+                example.form = LABELED
+                example.label = number if kind == layout.AMOUNT else number + 1
+                if work.positive >= 0:
+                    example.label = 1 if number == work.positive else -1
+        elif kind == layout.WEIGHT:
+            as_example(tile + row * work.widest).importance = number if number >= 0 else 0
+        elif kind >= layout.NUMBER and number == number:
+            ends[row] = _put_number(kind, column, number, tile, used)
+        elif kind == layout.TEXT and key:
+            text = _at_address(cells.text, np.uint8)
+            ends[row] = _put_words(column.seed, text, start, end, tile, used)
+        else:
+            ends[row] = _put(tile, used, column.seed + (key or MISSING), column.size)
+        row += 1
+    return True
+
+
+@inline
+def _next_runs(tile: Ints, runs: Ints, ends: Ints, rows: int, namespace: int) -> None:
+    """Give each row's run its header, or take it back if it has no features, and begin another."""
+    for row in range(rows):
+        tile[runs[row]] = run_header(i64(ends[row] - runs[row]) >> 1, namespace)
+        if ends[row] > runs[row] + 1:
+            runs[row] = ends[row]
+        ends[row] = runs[row] + 1
 
 
 @kernel
@@ -148,86 +302,62 @@ def encode(
     classes: Longs,
     codes: Floats,
     copy: Bytes,
+    tile: Ints,
+    cursors: Ints,
     out: Ints,
     room: int,
 ) -> int:
     """Write examples until the rows or the room end, or a cell is unread. Returns the words used.
 
     Columns of one namespace are neighbours. `blanks` lists the texts of missing cells, `classes`
-    has each class's number plus 1, and `codes` the numbers that stand for a missing cell.
+    has each class's number plus 1, and `codes` the numbers that stand for a missing cell. Rows
+    are made a column at a time in `tile`, which is `tile_rows` × `widest`. `cursors` has two
+    words for each of those rows.
     """
     work = as_plan(plan)
     work.unread = -1
+    lists = Lists(blanks, blank_filter, classes, codes, copy)
+    runs = cursors
+    ends = cursors + work.tile_rows
     done = 0
     while work.row < work.rows and done + work.widest <= room:
-        row = work.row
-        for index in range(EXAMPLE_WORDS):
-            out[done + index] = 0
-        example = as_example(out + done)
-        example.form = UNLABELED
-        example.importance = 1
-        example.initial = work.initial
-        run = done + EXAMPLE_WORDS
-        used = run + 1
-        namespace = 0
+        rows = min(work.tile_rows, work.rows - work.row, (room - done) // work.widest)
+        for row in range(rows):
+            first = row * work.widest
+            for index in range(EXAMPLE_WORDS):
+                tile[first + index] = 0
+            example = as_example(tile + first)
+            example.form = UNLABELED
+            example.importance = 1
+            example.initial = work.initial
+            runs[row] = first + EXAMPLE_WORDS
+            ends[row] = first + EXAMPLE_WORDS + 1
+        namespace = as_column(columns).namespace
         for place in range(work.columns):
             column = as_column(columns + place * COLUMN_BYTES)
             cells = as_cells(all_cells + place * CELLS_BYTES)
-            kind = column.kind
             if column.namespace != namespace:
-                run = _end_run(out, run, used, namespace)
-                used = run + 1
+                _next_runs(tile, runs, ends, rows, namespace)
                 namespace = column.namespace
-            text = _at_address(cells.text, np.uint8)
-            start = 0
-            end = 0
-            key = 0
-            number = _at_address(cells.numbers, np.float64)[row] if cells.numbers else math.nan
-            if cells.wholes:
-                whole = _at_address(cells.wholes, np.int64)[row]
-                key = 0 if whole == layout.NO_WHOLE else hash_number(whole, i64(0))
-            elif cells.text and number != number:
-                cell = i64(_at_address(cells.codes, np.int32)[row]) if cells.codes else row
-                start = _at_address(cells.starts, np.int32)[cell] + cells.gap
-                start, end = trimmed(text, start, i64(_at_address(cells.ends, np.int32)[cell]))
-                if kind >= layout.NUMBER and not cells.settled:
-                    number = read_number(text, start, end, cells.mark)
-                if number != number:
-                    key = hash_cell(cells, text, start, end, column.cased, copy)
-            if kind == layout.CLASS and key > 0:
-                found = _entry(classes, work.classes, key)
-                number = f64(found - 1) if found else number
-            if number == number:
-                key = 0
-                for index in range(work.codes if kind >= layout.NUMBER else 0):
-                    number = math.nan if f32(number) == codes[index] else number
-            elif key > 0 and blank_filter[key & (layout.FILTER_BYTES - 1)]:
-                blank = _entry(blanks, work.blanks, key)
-                if blank == layout.ALWAYS_MISSING or (blank and kind >= layout.NUMBER):
-                    key = 0
-            is_unread = key == DECOMPOSED or abs(number) > LARGEST
-            is_unread |= key > 0 and kind >= layout.CLASS and not column.mixed
-            is_unread |= kind == layout.WEIGHT and not number >= 0
-            if is_unread and not cells.settled:
+            _prefetch_next(work, cells, place)
+            # The two commonest kinds get loops of their own.
+            rest = work, column, cells, lists, tile, ends, rows
+            if column.kind == layout.CATEGORY:
+                is_read = _put_column(i64(layout.CATEGORY), *rest)
+            elif column.kind == layout.NUMBER:
+                is_read = _put_column(i64(layout.NUMBER), *rest)
+            else:
+                is_read = _put_column(column.kind, *rest)
+            if not is_read:
                 work.unread = place
                 return done
-            if kind == layout.CLASS or kind == layout.AMOUNT:
-                if number == number:
-                    example.form = LABELED
-                    example.label = number if kind == layout.AMOUNT else number + 1
-                    if work.positive >= 0:
-                        example.label = 1 if number == work.positive else -1
-            elif kind == layout.WEIGHT:
-                example.importance = number if number >= 0 else 0
-            elif number == number:
-                used = _put_number(column, number, out, used)
-            elif kind == layout.TEXT and key:
-                used = _put_words(column.seed, text, start, end, out, used)
-            else:
-                used = _put(out, used, column.seed + (key or MISSING), column.size)
-        used = _end_run(out, run, used, namespace)
-        example.tag_start = used - done
-        example.words = used - done
-        done = used
-        work.row = row + 1
+        _next_runs(tile, runs, ends, rows, namespace)
+        for row in range(rows):
+            first = row * work.widest
+            example = as_example(tile + first)
+            example.words = runs[row] - first
+            example.tag_start = example.words
+            copy_bytes(out + done, tile + first, 4 * i64(example.words))
+            done += example.words
+        work.row += rows
     return done
