@@ -38,6 +38,7 @@ TABLE_FLAGS: tuple[tuple[str, Any, str, str], ...] = (
     ("--positive", str, "CLASS", "the class to give the probability of; yes, 1 or the rarer"),
     ("--task", str, "classify|regress", "whether a target of whole numbers holds classes"),
     ("--weight", str, "COLUMN", "each row's importance"),
+    ("--shuffle", None, "", "learn the rows in a random order, as those of a sorted file are"),
     ("--drop", read_names, "COLUMNS", "leave these columns out"),
     ("--categorical", read_names, "COLUMNS", "take them as categories, whatever they hold"),
     ("--numeric", read_names, "COLUMNS", "take them as numbers"),

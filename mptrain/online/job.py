@@ -87,7 +87,7 @@ class Job:
         outputs = list(paths)
         if data.caches:
             outputs.append("cache")
-        if data.schema and not (options.hogwild or options.learning.get("interactions")):
+        if data.schema and not options.hogwild:
             pool = WorkerPool()  # Threads hash a table, and other processes would have no work.
         self.pipeline = self._assemble(pool, outputs)
         self.pipeline.stop = stop
@@ -170,7 +170,7 @@ class Job:
         if hyperparameters.is_multiline:
             check_ending(self.workspace, source, self.place, self.options.lenient)
         elif not (self.options.testonly or hyperparameters.cost_flag):
-            review.check_labels(totals, hyperparameters, self.options, self.data.name)
+            review.check_labels(totals, hyperparameters, self.options, self.data)
         self.warnings.release()
         self.data.review(totals)
         if self.is_leader:

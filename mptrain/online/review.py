@@ -6,6 +6,7 @@ from typing import Any
 from mptrain.errors import InputError
 from mptrain.online import vetting
 from mptrain.online.diagnostics import Warnings, describe, has_long_runs
+from mptrain.online.io.data import Data
 from mptrain.online.layout import EventCode
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.options import Options
@@ -42,16 +43,16 @@ def check_early(totals: Any, warnings: Warnings, options: Options) -> None:
 
 
 def check_labels(
-    totals: Any, hyperparameters: Hyperparameters, options: Options, name: str
+    totals: Any, hyperparameters: Hyperparameters, options: Options, data: Data
 ) -> None:
     """Refuse a whole training file whose labels are ambiguous, or sorted so as to spoil a model."""
     if not options.lenient and (fault := vetting.label_fault(totals, hyperparameters)):
-        raise InputError(f"{name} {fault}; or {GO_ON}")
+        raise InputError(f"{data.name} {fault}; or {GO_ON}")
     if not has_long_runs(totals):
         return
     cause = (
-        f"{name} has long runs of one label, so the model favours the last labels and the "
-        "reported loss is too low: shuffle the lines, as with shuf"
+        f"{data.name} has long runs of one label, so the model favours the last labels and the "
+        f"reported loss is too low: {data.how_to_shuffle}"
     )
     spoils_model = options.model_files and vetting.is_sorted_by_class(totals, hyperparameters)
     if spoils_model and not options.lenient:

@@ -12,6 +12,8 @@ SMALL_BYTES = 4 * 2**20
 
 def worker_count(flags: Mapping[str, Any]) -> int:
     """Return the workers for the flags that were given, or for the fields of an `Options`."""
+    if "target" in flags.get("table", flags) and not flags.get("hogwild"):
+        return 1  # Threads hash a table.
     path = flags.get("data")
     is_file = path and os.path.isfile(path)
     is_small = is_file and os.path.getsize(path) * flags.get("passes", 1) < SMALL_BYTES

@@ -27,6 +27,7 @@ class Data:
     """A run's examples. `share` is this rank and the number of ranks; `files` closes the files."""
 
     schema: "Schema | None" = None  # How they are made of a table, if they are.
+    how_to_shuffle = "shuffle the lines, as with shuf"
 
     def __init__(
         self, options: Options, share: tuple[int, int], stop: threading.Event, files: ExitStack

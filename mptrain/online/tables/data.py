@@ -1,18 +1,19 @@
 """A run's examples, where they come from a table."""
 
+import functools
 import hashlib
-import itertools
 import logging
 import math
 import os
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data.paths import Source as TableSource
@@ -29,10 +30,11 @@ from mptrain.online.options import Options
 from mptrain.online.pipeline import kernels_for
 from mptrain.online.tables import reading, recipe
 from mptrain.online.tables.delimited import SPLIT
-from mptrain.online.tables.encoder import ENCODE, Encoder
-from mptrain.online.tables.examples import Examples, encoded_live
-from mptrain.online.tables.head import read_head
+from mptrain.online.tables.encoder import ENCODE, Encoded, Encoder
+from mptrain.online.tables.examples import Examples, encoded_chunks
+from mptrain.online.tables.sample import Chunks, Sampler, read_head
 from mptrain.online.tables.schema import Schema
+from mptrain.online.tables.target import find_target
 from mptrain.online.vetting import GO_ON, expects_labels
 from mptrain.runtime.cache import compile_missing
 from mptrain.runtime.cpus import usable_cores
@@ -40,7 +42,7 @@ from mptrain.runtime.cpus import usable_cores
 # So many cells of a pipe are held while a rare class is sought.
 MAX_HELD_CELLS = 2**23
 # No honest columns leave so little of the best constant's loss, in a run with so many rare rows.
-SUSPECT_LOSS_SHARE = 0.1
+SUSPECT_LOSS_SHARE = 0.05
 MIN_RARE_ROWS = 20
 
 log = logging.getLogger("mptrain")
@@ -65,13 +67,20 @@ class TableData(Data):
         if options.lenient:
             self._read_options = replace(self._read_options, on_rejects=lambda rejects: None)
         self._chunks: Iterator[RawTable] = iter(())
-        self._held: list[RawTable] = []  # Chunks that have been read already, the first last.
-        if stored:
-            self._continue(stored)
-        elif self._source is None:
+        self._held: deque[RawTable] = deque()  # Those that have been taken from `_chunks` already.
+        ordered = [flag for flag, value in recipe.order_flags(options).items() if value]
+        self._may_shuffle = not (ordered or self.live)
+        self._shuffles = "shuffle" in options.table
+        self.how_to_shuffle = "give --shuffle" + "".join(f", without {own}" for own in ordered)
+        if not stored and self._source is None:
             raise InputError("--target needs a table: name it in -d")
-        else:
-            self._begin()
+        try:
+            if stored:
+                self._continue(stored)
+            else:
+                self._begin()
+        except Stopped:
+            raise KeyboardInterrupt from None  # There is nothing to save.
         # The number of unreadable cells, and the first one's description, by column.
         self._faults: Counter[str | None] = Counter()
         self._first_faults: dict[str | None, str] = {}
@@ -97,47 +106,72 @@ class TableData(Data):
     def _continue(self, stored: Schema) -> None:
         options = self.options
         self.schema, self.options = recipe.continued_recipe(stored, options, self._read_options)
-        if self._source is not None:
-            needed = [self.schema.target.name] if self._read_options.target else []
-            told = reading.options_for(self.schema, self._read_options)
-            self._chunks = reading.model_chunks(self._source, self.schema, told, needed)
+        if self._source is None:
+            return
+        name = self.schema.target.name
+        told = reading.options_for(self.schema, self._read_options)
+        needed = [name] if self._read_options.target else []
+        opened = functools.partial(reading.model_chunks, self._source, self.schema, told, needed)
+        self._chunks = opened()
+        if self._may_shuffle and not self._shuffles:
+            told = replace(told, target_kind="classes" if stored.classes else "numbers")
+            sampler = Sampler(self._again(opened), name, told, len(stored.classes), self.live)
+            self._shuffles = sampler.is_sorted(self._head())
+            self._tell_if_sorted()
 
     def _begin(self) -> None:
         told = self._read_options
-        chunks = reading.new_chunks(self._source, told)
-        try:
-            head, held = read_head(chunks)
-            later = self._held_on(chunks, held) if self.live else self._read_again()
-            self.schema, self.options = recipe.new_recipe(head, later, self.options, told)
-        except Stopped:
-            raise KeyboardInterrupt from None  # There is nothing to save.
-        self._held = held[::-1]
-        self._chunks = itertools.chain((self._held.pop() for _ in range(len(held))), chunks)
+        opened = functools.partial(reading.new_chunks, self._source, told)
+        self._chunks = opened()
+        head = self._head()
+        name = head.names[find_target(head, told)]
+        sampler = Sampler(
+            self._again(opened), name, told, self.options.learning.get("oaa"), self.live
+        )
+        sample = sampler.sample(head, self._may_shuffle)
+        self.schema, self.options = recipe.new_recipe(sample, self.options, told, self.live)
+        self._shuffles |= sample.is_sorted
+        self._tell_if_sorted()
 
-    def _held_on(self, chunks: Iterator[RawTable], held: list[RawTable]) -> Iterator[RawTable]:
-        """Yield a pipe's chunks, which are `held` to be learned, while there is room for them."""
-        yield from list(held)
-        cells = 0
-        while cells < MAX_HELD_CELLS and (table := next(chunks, None)):
-            held.append(table)
-            cells += table.rows * len(table.names)
-            yield table
+    def _head(self) -> RawTable:
+        head, held = read_head(self._chunks)
+        self._held.extend(held)
+        return head
 
-    def _read_again(self) -> Iterator[RawTable]:
-        for table in notices.quietly(reading.new_chunks(self._source, self._read_options)):
-            if self._stop.is_set():
-                raise Stopped
-            yield table
+    def _again(self, opened: Chunks) -> Chunks:
+        """Return a function that yields the chunks from the start: a pipe's while there is room."""
+
+        def of_file() -> Iterator[RawTable]:
+            return map(self._unless_stopped, notices.quietly(opened()))
+
+        def of_pipe() -> Iterator[RawTable]:
+            yield from list(self._held)
+            cells = sum(table.rows * len(table.names) for table in self._held)
+            while cells < MAX_HELD_CELLS and (table := next(self._chunks, None)):
+                self._held.append(table)
+                cells += table.rows * len(table.names)
+                yield table
+
+        return of_pipe if self.live else of_file
+
+    def _unless_stopped(self, table: RawTable) -> RawTable:
+        if self._stop.is_set():
+            raise Stopped
+        return table
+
+    def _tell_if_sorted(self) -> None:
+        if self._shuffles and "shuffle" not in self.options.table:
+            log.info(f"{self.name} is sorted by {self.schema.target.name!r}: shuffling its rows")
 
     def place(self, line: int) -> str:
-        return f"{self.name}, row {line}"
+        return f"{self.name}, {'shuffled ' if self._shuffles else ''}row {line}"
 
     def _has_text(self) -> bool:
         return self._source is not None
 
     def _table_key(self) -> str:
         told = replace(self._read_options, on_rejects=None)
-        described = msgspec.json.encode([self.schema, told, self.options.lenient])
+        described = msgspec.json.encode([self.schema, told, self.options.lenient, self._shuffles])
         return hashlib.sha256(described).hexdigest()
 
     def _examples(self, hyperparameters: Hyperparameters, first: bool) -> Source:
@@ -147,21 +181,35 @@ class TableData(Data):
         source = self._source
         return isinstance(source, reading.StreamedPipe) and source.is_paused and not self._held
 
-    def _blocks(self) -> Generator[Any, None, None]:
+    def _all_chunks(self) -> Iterator[RawTable]:
+        while self._held:
+            yield self._held.popleft()
+        yield from self._chunks
+
+    def _encoded(self) -> Generator[tuple[RawTable, Encoded] | None, None, None]:
         told = reading.options_for(self.schema, self._read_options)
         encoder = Encoder(self.schema, replace(told, on_rejects=lambda rejects: None), labels=True)
         workers = self.options.workers or usable_cores()
-        each = encoded_live(self._chunks, encoder.encode, workers, self._is_paused)
+        each = encoded_chunks(self._all_chunks(), encoder.encode, workers, self._is_paused)
         with closing(each):
             for done in each:
-                if done is None:
-                    yield None
-                    continue
-                table, (blocks, faults) = done
-                self._check_target(table)
-                for row, fault in [*table.faults.items(), *faults]:
-                    self._note(table, row, fault)
-                yield from blocks
+                if done:
+                    table, encoded = done
+                    self._check_target(table)
+                    for row, fault in [*table.faults.items(), *encoded.faults]:
+                        self._note(table, row, fault)
+                yield done
+
+    def _blocks(self) -> Generator[np.ndarray | None, None, None]:
+        with closing(self._encoded()) as each:
+            if not self._shuffles:
+                for done in each:
+                    yield from done[1].blocks if done else [None]
+                return
+            from mptrain.online.tables.shuffling import shuffled
+
+            pairs = filter(None, each)
+            yield from shuffled((self._unless_stopped(table).rows, own) for table, own in pairs)
 
     def _check_target(self, table: RawTable) -> None:
         name = self.schema.target.name
@@ -186,7 +234,7 @@ class TableData(Data):
             if self.schema.classes and fault.column == self.schema.target.name:
                 cause = cause.replace("the training data lacks", "the first rows lack")
                 if not options.initial_regressor:
-                    remedy = f"give the number of all classes in --oaa, or {remedy}"
+                    remedy += ", or give the number of all classes in --oaa"
             raise InputError(f"{cause}: {remedy}" + (f", or {GO_ON}" if is_label else ""))
 
     def _is_label(self, name: str | None) -> bool:
@@ -200,12 +248,12 @@ class TableData(Data):
                 outcome = "such rows are only predicted"
             log.warning(f"warning: {cause}; {outcome} ({self._faults[column]:,} in all)")
         sizes = totals.label_counts
-        unlabeled = int(totals.examples - sizes.sum()) - self._faults[self.schema.target.name]
+        name = self.schema.target.name
+        unlabeled = int(totals.examples - sizes.sum()) - self._faults[name] - self._faults[None]
         if unlabeled > 0 and expects_labels(self.options) and not self._lacks_target:
-            name = self.schema.target.name
             log.warning(
-                f"warning: {unlabeled:,} rows of {self.name} have no {name!r}: "
-                "they were only predicted"
+                f"warning: {self.name} has rows without {name!r}; "
+                f"such rows are only predicted ({unlabeled:,} in all)"
             )
         if self.schema.positive is not None and sizes.sum() - sizes.max() >= MIN_RARE_ROWS:
             share = (1 + totals.label_sum / totals.labeled) / 2 if totals.labeled else 0

@@ -17,7 +17,7 @@ MAX_THREADS = 8
 SPARE_CHUNKS = 2
 
 
-def encoded_chunks(
+def _in_order(
     chunks: Iterator[RawTable], encode: Callable[[RawTable], Encoded], workers: int
 ) -> Generator[tuple[RawTable, Encoded], None, None]:
     """Yield each chunk with its examples, in order. With several workers, a thread reads ahead."""
@@ -39,13 +39,13 @@ def encoded_chunks(
             yield done
 
 
-def encoded_live(
+def encoded_chunks(
     chunks: Iterator[RawTable],
     encode: Callable[[RawTable], Encoded],
     workers: int,
     is_paused: Callable[[], bool],
 ) -> Generator[tuple[RawTable, Encoded] | None, None, None]:
-    """Do the same for a pipe, and yield None when all that has come is done."""
+    """Yield each chunk with its examples; and None whenever all that a pipe has sent is done."""
 
     def until_paused() -> Iterator[RawTable]:
         while not is_paused() and (table := next(chunks, None)):
@@ -53,7 +53,7 @@ def encoded_live(
 
     for first in chunks:
         burst = itertools.chain([first], until_paused())
-        yield from encoded_chunks(burst, encode, 1 if is_paused() else workers)
+        yield from _in_order(burst, encode, 1 if is_paused() else workers)
         yield None
 
 

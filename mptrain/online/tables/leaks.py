@@ -6,9 +6,11 @@ user may come only once, and a rare class hardly at all.
 
 import numpy as np
 
+from mptrain.data.tables.dependence.keys import mixed
 from mptrain.data.tables.raw import Texts
 from mptrain.data.tables.screening import exclusion
 from mptrain.data.tables.screening.copies import MIN_ROWS, is_copy
+from mptrain.online.tables.sample import Sample
 from mptrain.runtime.patterns import deferred
 
 # With fewer rows outside the commonest class, a column can follow the target by chance.
@@ -32,9 +34,10 @@ def reason_to_leave_out(
     values: np.ndarray,
     texts: Texts | None,
     target: exclusion.Target | None,
-    is_whole: bool,
+    sample: Sample,
 ) -> str | None:
     """Return why a column is left out, if it is. With `texts`, the values are their codes."""
+    is_whole = sample.table.is_whole
     if is_whole and exclusion.is_constant(values):
         return exclusion.CONSTANT
     known = values[~np.isnan(values)]
@@ -47,8 +50,14 @@ def reason_to_leave_out(
     if reason == exclusion.IDENTIFIER or counts:
         names_rows = not repeats and (is_whole or counts or ROW_NAME.fullmatch(name))
         reason = exclusion.IDENTIFIER if names_rows else None
+    if sample.is_sorted and not (reason or texts) and len(known) >= MIN_ROWS and _rises(known):
+        reason = exclusion.ORDER_LEAK
     if reason == exclusion.GROUP_LEAK and target:
         is_sure = repeats * exclusion.chance_to_differ(target.values) >= MIN_DIFFERING_PAIRS
+        # In a sorted table, the neighbours in any group share their target.
+        rows = np.flatnonzero(~np.isnan(values))
+        rows = rows[np.argsort(mixed(rows.astype(np.uint64)))]
+        is_sure = is_sure and exclusion.groups_share_target(values[rows], target.values[rows])
         reason = reason if is_sure else None
     if not reason and target and len(known) and _copies(values, bool(texts), target):
         return exclusion.COPY
@@ -58,6 +67,11 @@ def reason_to_leave_out(
 def _counts_rows(values: np.ndarray) -> bool:
     steps = np.diff(values)
     return bool((steps > 0).all() and 2 * (steps == 1).sum() > len(steps))
+
+
+def _rises(values: np.ndarray) -> bool:
+    """Return whether they are whole numbers that rise from each row to the next."""
+    return bool((np.diff(values) > 0).all() and not (values % 1).any())
 
 
 def _copies(values: np.ndarray, is_category: bool, target: exclusion.Target) -> bool:

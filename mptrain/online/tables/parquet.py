@@ -11,7 +11,7 @@ from pyarrow import types
 
 from mptrain.data.arrays.access import open_input
 from mptrain.data.tables.parsing.zones import on_clock
-from mptrain.data.tables.raw import MemoryTable, Numbers, RawTable, Texts
+from mptrain.data.tables.raw import MemoryTable, Numbers, RawTable, Texts, factorize
 from mptrain.data.tables.typed import local_times, objects
 from mptrain.errors import InputError
 from mptrain.online.tables.cells import ColumnCells, StoredTable
@@ -122,8 +122,14 @@ def _dtype(kind: Any) -> str:
     return f"{letter}{kind.byte_width}"
 
 
+def _codes(array: Any) -> np.ndarray:
+    """Return a dictionary array's indices. That of a null is the dictionary's length."""
+    indices = array.indices
+    return _values(indices, _dtype(indices.type), np.int32, len(array.dictionary))
+
+
 def _text_cells(array: Any, codes: np.ndarray | None = None) -> ColumnCells:
-    """Return the cells of an array of strings. The code of a null is the array's length."""
+    """Return the cells of an array of strings, or those of its `_codes`."""
     _, offsets, text = array.buffers()
     dtype = np.int32 if types.is_string(array.type) else np.int64
     bounds = np.frombuffer(offsets, dtype, array.offset + len(array) + 1)[array.offset :]
@@ -150,9 +156,7 @@ class ArrowTable(StoredTable):
         if _is_text(kind):
             return _text_cells(array)
         if types.is_dictionary(kind):
-            indices = array.indices
-            codes = _values(indices, _dtype(indices.type), np.int32, len(array.dictionary))
-            return _text_cells(array.dictionary, codes)
+            return _text_cells(array.dictionary, _codes(array))
         if types.is_boolean(kind):
             codes = _bits(array, 1).astype(np.int32)
             if array.null_count:
@@ -196,8 +200,7 @@ class ArrowTable(StoredTable):
                 return self._times(array)
             return objects(array.to_pylist())
         except (ValueError, OverflowError, LookupError) as error:
-            name = self.names[index]
-            raise InputError(f"cannot read column {name!r} of {self.where}: {error}") from None
+            raise self._unreadable(index, error) from None
 
     def _times(self, array: Any) -> np.ndarray:
         ticks = _values(array, np.int64, np.int64, NO_WHOLE)
@@ -221,13 +224,33 @@ class ArrowTable(StoredTable):
         return types.is_boolean(self._arrays[index].type)
 
     def texts(self, index: int) -> Texts:
-        return self._alone(index).texts(0)
+        array = self._arrays[index]
+        if _is_text(array.type):
+            return Texts.of(self._strings(index, array))
+        if not types.is_dictionary(array.type):
+            return self._alone(index).texts(0)
+        used, codes = factorize(_codes(array).tolist())
+        strings = [*self._strings(index, array.dictionary), ""]
+        distinct, merged = factorize(map(strings.__getitem__, used))
+        return Texts(distinct, merged[codes])
+
+    def _strings(self, index: int, array: Any) -> list[str]:
+        try:
+            return [text or "" for text in array.to_pylist()]
+        except ValueError as error:
+            raise self._unreadable(index, error) from None
+
+    def _unreadable(self, index: int, error: Exception) -> InputError:
+        return InputError(f"cannot read column {self.names[index]!r} of {self.where}: {error}")
 
     def among(self, rows: np.ndarray) -> RawTable:
-        if rows[-1] - rows[0] + 1 == len(rows):
-            arrays = [array.slice(rows[0], len(rows)) for array in self._arrays]
+        if rows[-1] + 1 == len(rows):  # Taking rows would load Arrow's functions.
+            arrays = [array.slice(0, len(rows)) for array in self._arrays]
         else:
-            arrays = [array.take(rows) for array in self._arrays]
+            places = np.ascontiguousarray(rows, np.int64)
+            buffers = [None, pyarrow.py_buffer(places)]
+            indices = pyarrow.Array.from_buffers(pyarrow.int64(), len(rows), buffers)
+            arrays = [array.take(indices) for array in self._arrays]
         some = ArrowTable(self.where, self.names, arrays)
         some.row_numbers = np.asarray(self.row_numbers)[rows]
         return some

@@ -1,15 +1,14 @@
-"""A run's schema and its learner's flags: from a table's first rows, or from the model of -i."""
+"""A run's schema and its learner's flags: from a sample of its table, or from the model of -i."""
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from mptrain.data.preprocessing import ReadOptions, TargetKind
-from mptrain.data.tables.raw import RawTable, folded
+from mptrain.data.tables.raw import folded
 from mptrain.errors import InputError
 from mptrain.online.model.cost_options import CostOptions
 from mptrain.online.model.hyperparameters import MAX_BITS, Hyperparameters, Modes
@@ -17,6 +16,7 @@ from mptrain.online.model.wording import refuse_together
 from mptrain.online.options import Options
 from mptrain.online.tables import target as targets
 from mptrain.online.tables.crossing import Crossing, as_typed
+from mptrain.online.tables.sample import Sample
 from mptrain.online.tables.schema import Schema
 from mptrain.online.tables.survey import DROPPED, NOT_KEPT, survey
 from mptrain.runtime.integers import bits_for
@@ -29,6 +29,8 @@ FULL_RATE_COLUMNS = 16
 # As if each feature had been in one row. It keeps a rare one from taking a full first step.
 FIRST_GRADIENTS = 0.25
 CLASS_LOSSES = ("logistic", "hinge")
+# The flags on a table that `ReadOptions` lacks.
+OWN_FLAGS = ("task", "shuffle")
 CHOICES = {
     "task": ("classify", "regress"),
     "decimal": ("point", "comma"),
@@ -39,6 +41,11 @@ CHOICES = {
 class Recipe(NamedTuple):
     schema: Schema
     options: Options
+
+
+def order_flags(options: Options) -> dict[str, Any]:
+    """Return the flags that need the rows in their own order, with their values."""
+    return {"-t": options.testonly, "-p": options.answers, "-r": options.raw_predictions}
 
 
 def check_flags(options: Options) -> None:
@@ -52,6 +59,8 @@ def check_flags(options: Options) -> None:
             raise InputError(f"{flag} cannot be used with a table: use `mptrain explain`")
     if options.vw_model:
         raise InputError("--vw_model cannot be used with a table, whose hashes Vowpal Wabbit lacks")
+    if "shuffle" in options.table:
+        refuse_together("--shuffle", order_flags(options))
     learning = options.learning
     unfit = {f"--{name}": name in learning for name in ("hash", "hash_seed")}
     unfit |= {"--mpi": options.mpi, "--indexing": options.indexing is not None}
@@ -60,7 +69,7 @@ def check_flags(options: Options) -> None:
 
 
 def read_options_of(options: Options) -> ReadOptions:
-    flags = {name: value for name, value in options.table.items() if name != "task"}
+    flags = {name: value for name, value in options.table.items() if name not in OWN_FLAGS}
     ignored = map(as_typed, options.learning.get("ignore", ()))
     flags["drop"] = ",".join(filter(None, [flags.get("drop"), *ignored])) or None
     flags["keep"] = ",".join(map(as_typed, options.learning.get("keep", ()))) or None
@@ -81,11 +90,12 @@ def _target_kind(options: Options) -> TargetKind | None:
 
 
 def new_recipe(
-    head: RawTable, later: Iterator[RawTable], options: Options, read_options: ReadOptions
+    sample: Sample, options: Options, read_options: ReadOptions, is_pipe: bool
 ) -> Recipe:
-    """Return how to learn a table. `later` chunks are read only if its `head` lacks a class."""
-    target = targets.learn_target(head, later, read_options, options.learning.get("oaa"))
-    found = survey(head, target, read_options)
+    head = sample.table
+    target = targets.learn_target(head, read_options, options.learning.get("oaa"), is_pipe)
+    found = survey(sample, target, read_options)
+    weights = np.append(sample.weights, 1)[target.known.rows]
     schema = Schema(
         tuple(found.columns),
         target.column,
@@ -98,16 +108,21 @@ def new_recipe(
     )
     crossing = Crossing(schema, found.left_out, head.where)
     learning = crossing.learning(options)
-    learning = _defaults(schema, target, learning, head.is_whole) | learning
+    learning = _defaults(schema, target, weights, learning, head.is_whole) | learning
     if target.positive is not None:
         learning.pop("oaa", None)
     targets.describe(target)
-    schema = replace(crossing.schema, offset=_offset(target, Hyperparameters(**learning)))
+    offset = _offset(target, weights, Hyperparameters(**learning))
+    schema = replace(crossing.schema, offset=offset)
     return Recipe(schema, _with_learning(options, learning, schema))
 
 
 def _defaults(
-    schema: Schema, target: targets.Target, given: dict[str, Any], is_short: bool
+    schema: Schema,
+    target: targets.Target,
+    weights: np.ndarray,
+    given: dict[str, Any],
+    is_short: bool,
 ) -> dict[str, Any]:
     count = len(schema.classes)
     loss = given.get("loss_function", "logistic" if count else "squared")
@@ -126,25 +141,27 @@ def _defaults(
     if count:
         defaults["initial_t"] = FIRST_GRADIENTS
     elif loss != "poisson":
-        rate *= float(target.known.values.astype(np.float32).std(dtype=np.float64)) / 2
+        values = target.known.values.astype(np.float32).astype(np.float64)
+        rate *= math.sqrt(np.cov(values, aweights=weights, bias=True)) / 2
     return defaults | {"learning_rate": float(f"{rate:.3g}")}
 
 
-def _offset(target: targets.Target, hyperparameters: Hyperparameters) -> float:
-    """Return the best constant score for the first rows."""
+def _offset(target: targets.Target, weights: np.ndarray, hyperparameters: Hyperparameters) -> float:
+    """Return the best constant score for the sample."""
     values = target.known.values
     loss = hyperparameters.loss_function
     if hyperparameters.coin or (target.classes and loss != "logistic"):
         return 0.0
     if target.positive is not None:
-        hits = np.count_nonzero(values == target.positive)
-        offset = math.log((hits + 1) / (len(values) - hits + 1))
+        hits = weights[values == target.positive].sum()
+        offset = math.log((hits + 1) / (weights.sum() - hits + 1))
     elif target.classes:
         offset = -math.log(len(target.classes) - 1)
     elif loss == "quantile":
-        offset = np.quantile(values, hyperparameters.quantile_tau, method="lower")
+        tau = hyperparameters.quantile_tau
+        offset = np.quantile(values, tau, method="inverted_cdf", weights=weights)
     else:
-        offset = values.astype(np.float32).mean(dtype=np.float64)
+        offset = np.average(values.astype(np.float32), weights=weights)
         offset = math.log(max(offset, 1 / len(values))) if loss == "poisson" else offset
     return float(np.float32(offset))
 

@@ -1,4 +1,4 @@
-"""Decides, from a table's first rows, what becomes of each column."""
+"""Decides, from a sample of a table's rows, what becomes of each column."""
 
 import logging
 from typing import NamedTuple
@@ -11,12 +11,13 @@ from mptrain.data.tables import notices
 from mptrain.data.tables.categories import TRUTH_VALUES
 from mptrain.data.tables.missing_codes import without_codes
 from mptrain.data.tables.parsing.cells import SAMPLE_TEXTS, Cells
-from mptrain.data.tables.raw import RawTable, Texts, listed, name_words
+from mptrain.data.tables.raw import Texts, listed, name_words
 from mptrain.data.tables.roles import read_weights
 from mptrain.data.tables.screening import exclusion
 from mptrain.data.tables.screening.readings import ColumnFlags, ColumnReader, Reading
 from mptrain.errors import InputError
 from mptrain.online.tables import leaks, numbers
+from mptrain.online.tables.sample import Sample
 from mptrain.online.tables.schema import Column
 from mptrain.online.tables.target import Target
 from mptrain.runtime.patterns import deferred
@@ -44,14 +45,15 @@ class Findings(NamedTuple):
     left_out: dict[str, str]  # The reasons, by name.
 
 
-def survey(head: RawTable, target: Target, read_options: ReadOptions) -> Findings:
+def survey(sample: Sample, target: Target, read_options: ReadOptions) -> Findings:
     """Return what to make of the columns, and tell the user."""
-    return _Survey(head, target, read_options).findings()
+    return _Survey(sample, target, read_options).findings()
 
 
 class _Survey:
-    def __init__(self, head: RawTable, target: Target, read_options: ReadOptions) -> None:
-        self._head = head
+    def __init__(self, sample: Sample, target: Target, read_options: ReadOptions) -> None:
+        self._sample = sample
+        self._head = head = sample.table
         self._options = read_options
         # A stray text among numbers is learned as a category.
         self._cells = Cells(head, replace(read_options, on_rejects=lambda rejects: None))
@@ -124,7 +126,7 @@ class _Survey:
         if not reading.form:
             distinct, codes = self._cells.texts(place)
             texts = Texts(distinct, codes[self._rows])
-        reason = leaks.reason_to_leave_out(name, values, texts, self._telling, self._head.is_whole)
+        reason = leaks.reason_to_leave_out(name, values, texts, self._telling, self._sample)
         # Sentences and times differ from row to row, and still have something in common.
         is_described = kind in ("text", "date") or (reading.form and _per_day(name, values))
         return (
@@ -140,9 +142,8 @@ class _Survey:
         is_told = place in self._flags.numeric
         found = reading.quantities
         if reading.form == "number":
-            with (
-                notices.quiet()
-            ):  # A code such as -999 has its own bin, and must not set the scale.
+            # A code such as -999 has its own bin, and must not set the scale.
+            with notices.quiet():
                 found = without_codes(self._cells, place, found, is_target=False)
         values = found.values[self._rows]
         column = Column(name, "number", reading.quantities.spelling)
@@ -164,8 +165,8 @@ class _Survey:
         )
 
     def _date(self, column: Column, days: np.ndarray) -> Column:
-        rows = np.flatnonzero(~np.isnan(days))
-        days = days[rows]
+        rows = self._sample.rows[self._rows][~np.isnan(days)]
+        days = days[~np.isnan(days)]
         is_log = len(days) < 2 or np.ptp(days) == 0
         is_log = is_log or abs(np.corrcoef(rows, days)[0, 1]) > MIN_LOGGED_CORRELATION
         is_log = is_log or (not self._head.is_whole and (np.diff(days) >= 0).all())

@@ -1,7 +1,6 @@
 """Decides what a table's target is: two classes, several, or a number."""
 
 import logging
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,7 @@ log = logging.getLogger("mptrain")
 class Target(NamedTuple):
     column: Column
     place: int  # Among the table's columns.
-    known: Targets  # Its values in the first rows, and those of any later rows that were sought.
+    known: Targets  # Its values in the sample. A row past its end has a pipe's other class.
     positive: int | None
 
     @property
@@ -36,28 +35,30 @@ class Target(NamedTuple):
         return self.known.classes or ()
 
 
-def learn_target(
-    head: RawTable, later: Iterator[RawTable], read_options: ReadOptions, count: int | None
-) -> Target:
-    """Return the target, which has `count` classes if that is given.
-
-    If the first rows lack a class, it is sought in the `later` chunks.
-    """
-    places = head.find_each(read_options.target, "--target")
+def find_target(table: RawTable, read_options: ReadOptions) -> int:
+    places = table.find_each(read_options.target, "--target")
     if len(places) != 1:
-        raise InputError(f"--target must name the one column to predict, of {listed(head.names)}")
-    name = head.names[places[0]]
-    cells = Cells(head, read_options)
-    if not head.is_whole and (more := _sought(cells, places[0], later, read_options, count or 2)):
-        distinct, codes = head.texts(places[0])
-        texts = [*map(distinct.__getitem__, codes.tolist()), *more]
-        cells = Cells(MemoryTable({name: texts}, head.where), read_options)
+        raise InputError(f"--target must name the one column to predict, of {listed(table.names)}")
+    return places[0]
+
+
+def learn_target(
+    table: RawTable, read_options: ReadOptions, count: int | None, is_pipe: bool
+) -> Target:
+    """Return the target of a sample's rows. It has `count` classes, if that is given."""
+    place = find_target(table, read_options)
+    name = table.names[place]
+    cells = Cells(table, read_options)
+    if is_pipe and not table.is_whole and (other := _other_class(cells, place, read_options)):
+        distinct, codes = table.texts(place)
+        texts = [*map(distinct.__getitem__, codes.tolist()), other]
+        cells = Cells(MemoryTable({name: texts}, table.where), read_options)
     with notices.quiet():
         known = learn_targets(cells, read_options)
     assert known
     spelling = known.spellings[0]
     if not known.classes:
-        return Target(Column(name, "number", spelling), places[0], known, None)
+        return Target(Column(name, "number", spelling), place, known, None)
     if count and count != len(known.classes):
         raise InputError(
             f"--oaa is {count}, but the target {name!r} has {len(known.classes):,} classes"
@@ -72,32 +73,24 @@ def learn_target(
             )
         positive = class_number(known.classes, read_options.positive)
     cased = len({str(label).lower() for label in known.classes}) < len(known.classes)
-    return Target(Column(name, "category", spelling, cased=cased), places[0], known, positive)
+    return Target(Column(name, "category", spelling, cased=cased), place, known, positive)
 
 
-def _sought(
-    cells: Cells, place: int, later: Iterator[RawTable], read_options: ReadOptions, count: int
-) -> list[str]:
-    """Return the texts that it takes, beyond those of the first rows, to have so many classes."""
-    name = cells.raw_table.names[place]
+def _other_class(cells: Cells, place: int, read_options: ReadOptions) -> str | None:
+    """Return the class that is yet to come, if all of a pipe's first rows have one."""
     found = {near_key(text): text for text in cells.texts(place).distinct if text}
-    first = len(found)
-    if first == 1 and read_options.positive:
-        found.setdefault(near_key(read_options.positive), read_options.positive)
-    while len(found) < count and (chunk := next(later, None)):
-        texts = Cells(chunk, read_options).texts(chunk.find(name, "")) if chunk.has(name) else None
-        for text in filter(None, texts.distinct if texts else ()):
-            found.setdefault(near_key(text), text)
-    if len(found) == 1 and count == 2:
-        [text] = found.values()
-        partner = PARTNERS.get(text.lower().removesuffix(".0"))
-        if not partner:
-            raise InputError(
-                f"the target {name!r} is {text!r} in all the first rows of "
-                f"{cells.raw_table.where}: name the other class in --positive"
-            )
-        found[partner] = partner.title() if text.istitle() else partner
-    return list(found.values())[first:count]
+    if len(found) != 1:
+        return None
+    [text] = found.values()
+    if read_options.positive and near_key(read_options.positive) not in found:
+        return read_options.positive
+    if partner := PARTNERS.get(text.lower().removesuffix(".0")):
+        return partner.title() if text.istitle() else partner
+    table = cells.raw_table
+    raise InputError(
+        f"the target {table.names[place]!r} is {text!r} in all the first rows of {table.where}: "
+        "name the other class in --positive"
+    )
 
 
 def _refuse_strays(name: str, known: Targets) -> None:

@@ -58,7 +58,7 @@ def reason_for_texts(name: str, texts: Texts, target: Target | None) -> str | No
         return IDENTIFIER
     serial = all(SERIAL.fullmatch(text) for text in texts.distinct if text)
     suspect = named or ENTITY_NAME.fullmatch(name) or (serial and count >= MIN_COUNTED_ROWS)
-    if target and suspect and _groups_share_target(codes, target.values[filled]):
+    if target and suspect and groups_share_target(codes, target.values[filled]):
         return GROUP_LEAK
     return None
 
@@ -87,7 +87,7 @@ def reason_for_numbers(
     if target and not alone and _is_counter(values) and _sorted_by(values, target):
         return ORDER_LEAK
     suspect = named or ENTITY_NAME.fullmatch(name)
-    if target and suspect and _groups_share_target(values, target.values):
+    if target and suspect and groups_share_target(values, target.values):
         return GROUP_LEAK
     return None
 
@@ -140,7 +140,7 @@ def _sorted_by(values: np.ndarray, target: Target) -> bool:
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 
-def _groups_share_target(groups: np.ndarray, targets: np.ndarray) -> bool:
+def groups_share_target(groups: np.ndarray, targets: np.ndarray) -> bool:
     order = np.argsort(groups, kind="stable")
     same_group = np.diff(groups[order]) == 0
     if min(np.count_nonzero(same_group), np.count_nonzero(~same_group) + 1) < MIN_IDENTIFIERS:
@@ -155,7 +155,7 @@ def _counts_groups(values: np.ndarray, target: Target) -> bool:
     rises = np.count_nonzero(steps)
     if rises < MIN_COUNTED_ROWS or not ((steps == 0) | (steps == 1)).all():
         return False
-    return _groups_share_target(values, target.values)
+    return groups_share_target(values, target.values)
 
 
 def chance_to_differ(targets: np.ndarray) -> float:

@@ -228,7 +228,7 @@ def _put_plain_categories(
 
 @inline
 def _prefetch_next(work: Any, cells: Any, place: int) -> None:
-    """Fetch what the next tile needs of a column's text. The hardware cannot follow so many runs."""
+    """Fetch what the next tile needs of a column's text: too many runs for the hardware."""
     if not cells.text or cells.codes or work.row + 2 * work.tile_rows >= work.rows:
         return
     starts = _at_address(cells.starts, np.int32) + (work.row + work.tile_rows)

@@ -1,0 +1,201 @@
+"""What the defaults make of logs as they come."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from mptrain.online.model.storage import stored_schema
+from mptrain.online.tables import shuffling
+from tests.online.support import learned, refusal, vw
+from tests.online.tables.logs import (
+    LONG,
+    columns_of,
+    learn,
+    log,
+    log_loss,
+    predict,
+    regret,
+    run,
+    save,
+)
+
+HONEST = {"site", "user_id", "visits"}
+
+
+def test_a_long_log_comes_close_to_the_true_probabilities():
+    learn(save(log(LONG), "log.parquet"))
+    assert regret() < 0.003
+
+
+def test_the_measures_are_those_of_the_progressive_predictions():
+    rows = log()
+    result = learn(save(rows), "-p answers")
+    chances = np.loadtxt("answers")
+    assert result["auc"] == pytest.approx(roc_auc_score(rows["click"], chances), abs=1e-3)
+    assert result["loss"] == pytest.approx(log_loss(chances, rows["click"]), abs=1e-4)
+    assert result["mean_predicted"] == pytest.approx(chances.mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "labels", [(-1, 1), (False, True), ("no", "yes"), ("view", "purchase"), (0.0, 1.0)]
+)
+@pytest.mark.parametrize("name", ["other.csv", "other.parquet"])
+def test_any_two_labels_are_learned_alike(labels, name):
+    rows = log(500)
+    learn(save(rows), model="plain")
+    learn(save(rows.assign(click=np.array(labels)[rows["click"]]), name))
+    assert learned("model")[1] == learned("plain")[1]
+
+
+def test_positive_chooses_the_class():
+    learn(save(log(500)))
+    ones = predict("log.csv")
+    learn("log.csv", "--positive 0")
+    assert predict("log.csv") == pytest.approx(1 - ones, abs=1e-5)
+
+
+@pytest.mark.parametrize("flags", ["", "-q site,user"])
+def test_categories_are_learned_as_vowpal_wabbit_learns_them(flags):
+    rows = log(800).drop(columns="visits").rename(columns={"user_id": "user"})
+    rows["user"] = "u" + rows["user"].astype(str)
+    run(f"-d {save(rows)} --target click --sgd -l 0.3 -b 22 -p answers -f model {flags}")
+    initial = stored_schema("model").offset
+    lines = (
+        f"{2 * click - 1} 1 {initial} |s {site.replace(' ', '')}:0.5 |u {user}\n"
+        for site, user, click in rows.itertuples(index=False)
+    )
+    Path("lines").write_text("".join(lines))
+    own = "--loss_function logistic --link logistic --sgd -l 0.3 -b 24 --quiet"
+    expected = np.array(vw(f"-d lines {own} {flags and '-q su'}").split(), float)
+    assert np.loadtxt("answers") == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "cross", ["-q 'ad slot,ad size'", "-q ::", "--lrq 'ad slot,ad size,2' --passes 5"]
+)
+def test_columns_are_crossed_by_their_full_names(cross):
+    one, other = np.random.default_rng(0).integers(2, size=(2, 2000))
+    rows = pd.DataFrame({"ad slot": one, "ad size": other, "click": one ^ other})
+    assert learn(save(rows))["auc"] < 0.6
+    assert learn("log.csv", cross)["auc"] > 0.95
+    assert ((predict("log.csv") > 0.5) == rows["click"]).all()
+
+
+def test_numbers_may_be_negative_missing_wild_and_bent():
+    random = np.random.default_rng(0)
+    balance = random.standard_cauchy(8000) * 1e4
+    balance[random.random(8000) < 0.1] = np.nan
+    chances = np.select([np.isnan(balance), abs(balance) > 1e4], [0.9, 0.6], 0.1)
+    rows = pd.DataFrame({"balance": balance, "click": random.random(8000) < chances})
+    learn(save(rows))
+    assert log_loss(predict("log.csv"), rows["click"]) < log_loss(chances, rows["click"]) + 0.04
+
+
+def test_whole_numbers_that_name_things_are_hashed():
+    learn(save(log(8000).rename(columns={"user_id": "u"})))
+    assert regret(lambda rows: rows.rename(columns={"user_id": "u"})) < 0.03
+
+
+@pytest.mark.parametrize("length", [3000, LONG])
+def test_counters_and_giveaways_are_left_out(length):
+    rows = log(length)
+    rows["n"] = np.arange(length) + 500
+    rows["request_id"] = np.random.default_rng(0).permutation(length) * 9973
+    rows["outcome"] = np.where(rows["click"], "clicked", "seen")
+    rows["dwell"] = np.where(rows["click"], rows["visits"] / 8, np.nan)
+    learn(save(rows, "log.parquet"))
+    assert set(columns_of()) == HONEST
+
+
+def test_rare_clicks_keep_their_rate_and_show_their_giveaway():
+    rows = log(LONG, level=-8)
+    rows.loc[:60_000, "click"] = 0
+    rows["day"] = np.where(rows.index <= 60_000, "Monday", "Tuesday")
+    rows["click_time"] = np.where(rows["click"], 1.7e9 + rows.index, np.nan)
+    result = learn(save(rows), model="csv")
+    learn(save(rows, "log.parquet"))
+    assert learned("model")[1] == learned("csv")[1]
+    assert set(columns_of()) == {*HONEST, "day"}
+    assert 0.6 < result["mean_predicted"] / result["mean_observed"] < 1.6
+
+
+def test_a_timestamp_gives_the_hour_and_no_trend():
+    def timed(rows, first):
+        seconds = first + np.arange(len(rows)) * 100
+        is_night = seconds % 86_400 < 6 * 3600
+        return rows.assign(ts=seconds, click=rows["click"] * ~is_night), is_night
+
+    learn(save(timed(log(8000), 1_700_000_000)[0]))
+    assert columns_of()["ts"].kind == "date" and not columns_of()["ts"].scale
+    new, is_night = timed(log(3000, 2), 1_700_800_000)
+    chances = predict(save(new, "new.csv"))
+    assert chances[is_night].mean() < 0.06
+    assert chances[~is_night].mean() == pytest.approx(new["click"][~is_night].mean(), abs=0.04)
+
+
+@pytest.mark.parametrize("length", [3000, LONG])
+def test_a_log_that_is_sorted_by_its_label_is_shuffled(length, monkeypatch, capsys):
+    rows = log(length)
+    ordinary = learn(save(rows, "log.parquet"))
+    least = regret()
+    rows = rows.sort_values("click", kind="stable", ignore_index=True)
+    rows["record"] = np.random.default_rng(0).integers(1, 900, length).cumsum()
+    result = learn(save(rows, "log.parquet"))
+    assert set(columns_of()) == HONEST and result["examples"] == length
+    assert result["loss"] == pytest.approx(ordinary["loss"], abs=0.01)
+    assert regret() < least + 0.01
+    monkeypatch.setattr(shuffling, "RUN_WORDS", 2**16)
+    learn(save(rows), "--workers 3", "pieces")
+    assert learned("pieces")[1] == learned("model")[1]
+    run("-d log.parquet -i pieces -f model")
+    assert regret() < least + 0.01
+    line = refusal("log.parquet --target click -b 16 -f model -p answers --quiet", capsys)
+    assert "--shuffle, without -p" in line
+
+
+def test_shuffle_mends_runs_that_come_late():
+    rows = log(LONG)
+    learn(save(pd.concat([rows[:70_000], rows[70_000:].sort_values("click")])), "--shuffle")
+    assert regret() < 0.003
+
+
+def test_a_column_whose_type_changes_late_is_still_learned(caplog):
+    rows = log(LONG).astype({"visits": str, "user_id": str})
+    rows.loc[140_000::2, ["visits", "click"]] = "bot", 0
+    rows.loc[140_001::10, "user_id"] = "guest"
+    learn(save(rows))
+    assert "row 140001: in 'visits', 'bot'" in caplog.text and "5,000 in all" in caplog.text
+    assert predict(save(rows[140_000:140_400:2], "new.csv")).mean() < 0.03
+
+
+def test_several_classes_include_one_that_comes_late():
+    rows = log(LONG)
+    rows["click"] = np.array(["buy", "cart", "view"])[rows["site"].str[5:].astype(int) % 3]
+    rows.loc[145_000::5, ["site", "click"]] = "help", "return"
+    learn(save(rows, "log.parquet"))
+    classes = stored_schema("model").classes
+    assert classes == ("buy", "cart", "return", "view")
+    run(f"-d {save(rows[-50:])} -i model -t -p answers")
+    answers = [shlex.split(line) for line in Path("answers").read_text().splitlines()]
+    chances = np.array([[float(own.split(":")[1]) for own in line] for line in answers])
+    assert (np.array(classes)[chances.argmax(1)] == rows["click"][-50:]).mean() > 0.9
+
+
+def test_a_numeric_target_is_a_regression_without_its_codes():
+    rows = log()
+    amounts = 5000 + 100 * np.log(rows["visits"]) + np.random.default_rng(0).normal(0, 20, 3000)
+    learn(save(rows.assign(click=amounts.round(1).mask(rows.index % 50 == 0, -999))))
+    assert np.sqrt(np.mean((predict(save(rows.drop(columns="click"))) - amounts) ** 2)) < 45
+
+
+def test_weights_count_rows():
+    rows = log()
+    result = learn(save(rows.assign(w=np.where(rows["click"], 1, 3))), "--weight w")
+    share = rows["click"].sum() / (3 * len(rows) - 2 * rows["click"].sum())
+    assert result["mean_observed"] == pytest.approx(share, abs=1e-3)
+    assert predict("log.csv").mean() < 0.7 * rows["click"].mean()
+    assert set(columns_of()) == HONEST
