@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mptrain.data.dataset import Dataset
+from mptrain.data.own_reading import OwnReading
 from mptrain.engines.cpu.engine import CpuEngine
 from mptrain.engines.cpu.prepared import PreparedInference
 from mptrain.engines.engine import Engine, Samples, State
@@ -189,6 +190,9 @@ class InferenceSession:
             raise InputError("--layer and --crops cannot go together")
         if layer:
             yield from (flat(values) for [values] in self.values(data, layer))
+            return
+        if isinstance(data.preprocessing, OwnReading):  # Its reader has computed the output layer.
+            yield flat(self.predictions(np.asarray(data.arrays["x"])))
             return
         with self.engine() as (engine, pool):
             for load in scoring.output_prefetcher(self.model, data, pool).in_order():

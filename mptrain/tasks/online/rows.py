@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from mptrain.data.paths import Source
+from mptrain.data.paths import Source, name_of
 from mptrain.data.preprocessing import ReadOptions
+from mptrain.data.sources import is_table
 from mptrain.data.tables.apply import row_names
 from mptrain.data.tables.chunking import CHUNK, ChunkSize
 from mptrain.data.tables.columns import Column
-from mptrain.data.tables.raw import RawTable, Texts
+from mptrain.data.tables.raw import RawTable, Texts, listed
+from mptrain.errors import InputError
 from mptrain.online.model.state import Model as SparseModel
 from mptrain.online.tables.cells import settled_cells
 from mptrain.online.tables.reading import options_for
@@ -36,8 +38,6 @@ class _CodedTable(RawTable):
 
 
 class RowReader(OnlineReader):
-    blank = ""
-
     def __init__(self, sparse: SparseModel) -> None:
         super().__init__(sparse)
         assert sparse.schema
@@ -56,6 +56,9 @@ class RowReader(OnlineReader):
     def chunks(
         self, source: Source, read_options: ReadOptions, first: ChunkSize | None
     ) -> Iterator[Chunk]:
+        if not is_table(source, expected=True):
+            wanted = listed(column.name for column in self.columns)
+            raise InputError(f"{name_of(source)} must be a table with the columns {wanted}")
         ids = read_options.id_column or ()
         needed = [ids] if isinstance(ids, str) else [*ids]
         with_targets = "y" in read_options.wanted
@@ -64,6 +67,10 @@ class RowReader(OnlineReader):
             needed.append(self._schema.target.name)
         tables = self._scorer.chunks(source, read_options, needed, first or CHUNK, not with_targets)
         for number, table in enumerate(tables):
+            if absent := [column.name for column in self.columns if not table.has(column.name)]:
+                raise InputError(
+                    f"{table.where} lacks columns that the model needs: {listed(absent)}"
+                )
             if with_targets and weight and not (number or table.has(weight.name)):
                 log.warning(f"{table.where} has no {weight.name!r}: all rows count alike")
             with self.lock:
@@ -79,11 +86,10 @@ class RowReader(OnlineReader):
 
     def _contents(self, table: RawTable, read_options: ReadOptions, rows: np.ndarray) -> np.ndarray:
         """Return rows × columns of texts, which the model reads as it has read the cells."""
-        contents = np.full((len(rows), len(self.columns)), self.blank, object)
+        contents = np.empty((len(rows), len(self.columns)), object)
         for place, column in enumerate(self.columns):
-            if table.has(column.name):  # JSON omits a column that is empty.
-                distinct, codes = _texts(table, column, read_options)
-                contents[:, place] = np.array(distinct, object)[codes[rows]]
+            distinct, codes = _texts(table, column, read_options)
+            contents[:, place] = np.array(distinct, object)[codes[rows]]
         return contents
 
     def as_columns(
