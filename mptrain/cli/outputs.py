@@ -57,7 +57,7 @@ def check_out(flags: argparse.Namespace, is_own: Callable[[Path], bool]) -> None
 def is_prediction_table(path: Path, ids: Collection[str], layers: Iterable[str]) -> bool:
     """Whether `predict` could have written a table, with those --id columns and layers."""
     header, *rows = head_rows(path) or [[]]
-    patterns = {pattern for task in (*all_tasks(), Choose) for pattern in task.headers}
+    patterns = {pattern for task in (*all_tasks(), Choose()) for pattern in task.headers}
     headers = [pattern.replace(",", JOINT).replace(".*", f"[^{JOINT}]*") for pattern in patterns]
     for layer in layers:
         name = re.escape(layer)

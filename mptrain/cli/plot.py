@@ -108,7 +108,7 @@ def _draw_on_data(flags: argparse.Namespace, model: Model) -> Any:
 
 
 def _picks(flags: argparse.Namespace) -> list[str]:
-    picked = []
+    picked: list[str] = []
     for (key, _), kinds in PICKS.items():
         names = getattr(flags, key) or []
         if names and (flags.kind not in kinds or len(names) > MAX_PICKS):
