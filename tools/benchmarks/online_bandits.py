@@ -18,7 +18,7 @@ LINES_PER_EVENT = 4
 # Each row's form of log, and its flags.
 ROWS = (
     ("lines", "--cb_explore_adf -q ui"),
-    ("lines", "--cb_explore_adf --squarecb -q ui"),
+    ("lines", "--cb_explore_adf --squarecb -q ui -p /dev/null"),
     ("lines", "--cb_adf"),
     ("lines", "--cb_adf --cb_type dr -q ui"),
     ("numbers", f"--cb_explore {ACTIONS}"),

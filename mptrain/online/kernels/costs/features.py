@@ -32,8 +32,8 @@ from mptrain.online.kernels.memory import (
     run_namespace,
     run_size,
 )
-from mptrain.online.layout import EXAMPLE_WORDS, UNSEEN_NAMESPACE
-from mptrain.runtime.jit import Ints, inline, kernel
+from mptrain.online.layout import EXAMPLE_WORDS, SLOT_FLOATS, UNSEEN_NAMESPACE
+from mptrain.runtime.jit import Floats, Ints, inline, kernel, prefetch
 
 
 @inline
@@ -139,6 +139,14 @@ def _list_rest(learner: LearnerState, event: Event, shared: Ints, action: Any, c
     return whole
 
 
+@inline
+def _fetch(table: Floats, slots: Ints, count: int) -> None:
+    """Ask for an action's weights, which then arrive while the next action is listed."""
+    for at in range(0, count, 2):
+        prefetch(table + SLOT_FLOATS * slots[at], 2)
+        prefetch(table + SLOT_FLOATS * slots[at + 1], 2)
+
+
 @kernel
 def list_features(learner: LearnerState, event: Event) -> int:
     """List the slots and values of all actions, and return the room that they take.
@@ -178,6 +186,8 @@ def list_features(learner: LearnerState, event: Event) -> int:
         elif count < UNSEEN_NAMESPACE:
             count += shared_size + 2 * GROUP
         action.count = count - action.start
+        if count < settings.capacity:
+            _fetch(learner.table, event.slots + action.start, i64(action.count))
         _clear(tables.sizes, own)
         _clear(tables.sizes, shared)
     _clear(tables.lengths, shared)
