@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mptrain.errors import InputError
 from mptrain.online.costs.outcomes import Outcomes
 from mptrain.online.model.cost_options import CostOptions
 
@@ -23,6 +24,13 @@ def _is_event(item: Any) -> bool:
     return isinstance(item, list | tuple)
 
 
+def check_not_empty(events: Iterable[bytes]) -> None:
+    """Refuse an empty event: it would get no answer, and shift those of the others."""
+    for number, text in enumerate(events, 1):
+        if not text.strip():
+            raise InputError(f"event {number} is empty")
+
+
 def events_text(given: Any, as_text: Callable[[Any], io.BytesIO]) -> tuple[io.BytesIO, bool]:
     """Return the text of events of several lines, and whether they came as a list of events.
 
@@ -34,7 +42,8 @@ def events_text(given: Any, as_text: Callable[[Any], io.BytesIO]) -> tuple[io.By
     items = list(given) if is_plain else given
     if not (is_plain and any(map(_is_event, items))):
         return as_text(items), False
-    texts = (_encoded(item) if isinstance(item, TEXT) else as_text(item).read() for item in items)
+    texts = [_encoded(item) if isinstance(item, TEXT) else as_text(item).read() for item in items]
+    check_not_empty(texts)
     return io.BytesIO(b"".join(text.rstrip(b"\r\n") + b"\n\n" for text in texts)), True
 
 

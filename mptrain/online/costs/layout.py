@@ -33,6 +33,9 @@ POLICY = record_type(
 ACTION = record_type(i4="number line start count", f4="cost score answer estimate")
 ACTION_WORDS = ACTION.itemsize // 4
 
+# The choice in an event that has no actions, which only --lenient lets through.
+NO_ACTION = -1
+
 ANSWER_BYTES = 8
 # An event's results as numbers. `logged_answer` is the policy's probability of the logged action.
 # Its other output has each action's number and answer, then the tag in whole words.

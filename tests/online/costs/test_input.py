@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from mptrain.errors import InputError
+from mptrain.online.daemon.flags import FLAGS as DAEMON_FLAGS
 from mptrain.online.flags import FLAGS
-from mptrain.online.missing import MISSING
+from mptrain.online.missing import ADVICE, MISSING
 from tests.online.costs.logs import events, log
 from tests.online.support import online, ours, refusal, start, write
 
@@ -170,8 +171,6 @@ def test_flags_that_do_not_fit_get_one_line(flags, text, cause, capsys):
 def test_every_flag_of_vw_is_taken_or_has_its_advice():
     from vowpalwabbit.pyvw import get_all_vw_options
 
-    from mptrain.online.daemon.flags import FLAGS as DAEMON_FLAGS
-
     groups = (group for groups in get_all_vw_options().values() for _, group in groups)
     options = [option for group in groups for option in group]
     theirs = {f"--{option.name}" for option in options}
@@ -181,10 +180,8 @@ def test_every_flag_of_vw_is_taken_or_has_its_advice():
     assert theirs - taken == set(MISSING)
 
 
-def test_each_missing_flag_is_refused_by_its_name():
-    from mptrain.online.flags import read_flags
-
-    for flag, advice in MISSING.items():
-        with pytest.raises(InputError) as error:
-            read_flags([flag, "1"])
-        assert f"does not have {flag}" in str(error.value) and advice in str(error.value)
+def test_each_missing_flag_is_refused_by_its_name(capsys):
+    for advice, names in ADVICE.items():
+        flags = [f"--{name}" for name in names.split()]
+        ending = ", ".join(flags) + (f" ({advice})" if advice else "")
+        assert refusal(" 1 ".join(flags), capsys).endswith(f"does not have {ending}")

@@ -141,6 +141,7 @@ def test_the_test_inputs_of_vw(kinds, pattern, real_data):
     [
         ("--cb_adf --rank_all", "boots:1:0.5 |a x\n|a y\n\n0 |a x\n1:-1:0.5 |a y\n\n|a x\n|a y\n"),
         ("--cb_adf --rank_all", "0:1:2 |a x\n|a y\n\n" + "0:1e-1:5e-1 |\n|\n\n\n" * 3),
+        ("--cb_adf --rank_all", "0:3e12:0.5 |a x\n|a y\n\n|a x\n|a y\n"),
         ("--cb_explore_adf", "0:1:0.5 |a x\n\n|a x\n\n"),
         ("--cb_explore 3", "1 2:1:0.5 |a x\n\n1 3 |a x\n|a x\n"),
         ("--csoaa 3", "0:1 1:0 2:3 |a x\n1:1 2 |a y\n|a x\n0 2 |a x\n"),

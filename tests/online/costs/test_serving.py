@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import signal
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from mptrain.errors import InputError
 from tests.online.costs.logs import events, log
 from tests.online.daemons import serving
 from tests.online.support import learned, ours, write
+from tests.processes import wait_until
 
 EVENT = ["shared |user anna", "|item boots", "0:-1:0.25 |item scarf", "|item hat"]
 
@@ -60,6 +62,21 @@ def test_the_learner_goes_on_after_a_bad_event():
     other = OnlineLearner("--cb_adf --rank_all")
     other.learn(EVENT)
     assert learner.predict(EVENT).tolist() == other.predict(EVENT).tolist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "given"), [("--cb_adf", [EVENT, [], EVENT]), ("--cb 3", ["|a", " ", "|a"])]
+)
+def test_an_empty_event_cannot_shift_the_answers(kind, given):
+    with pytest.raises(InputError, match="event 2 is empty"):
+        OnlineLearner(kind).predict(given)
+
+
+def test_lenient_answers_an_event_without_actions():
+    given = [EVENT, EVENT[:1], EVENT]
+    assert OnlineLearner("--cb_adf --lenient").learn(given).tolist() == [0, -1, 1]
+    write("\n\n".join(map("\n".join, given)))
+    assert ours("-d data --cb_adf --rank_all -t --lenient") == "0:0,1:0,2:0\n\n\n\n0:0,1:0,2:0\n\n"
 
 
 @pytest.mark.parametrize("more", ["--epsilon 0.2", "--squarecb", "--epsilon 0.2 --cb_type dr"])
@@ -117,3 +134,17 @@ def test_the_daemon_keeps_events_whole_and_clients_in_step():
         assert answer == uniform
         assert ours(f"-d {write(text)} -t -i model --quiet") == taught
         assert slow.exchange(text[30:-2]) == taught
+
+
+@pytest.mark.slow
+def test_a_daemon_that_predicts_keeps_to_events():
+    text = log("--cb_adf", 50)
+    ours(f"-d {write(text)} --cb_explore_adf -q ui -f model --quiet")
+    expected = ours("-d data -t -i model --quiet")
+    with serving("-t -i @model") as daemon:
+        assert daemon.exchange(text.replace("\n", "\r\n")) == expected
+        assert "the event is longer than the limit" in daemon.exchange("|item a\n" * 2**18)
+        ours(f"-d {write('1 |a x')} -f model --quiet")
+        daemon.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "another format of labels" in daemon.log)
+        assert daemon.exchange(text) == expected

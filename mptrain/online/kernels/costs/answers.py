@@ -51,7 +51,7 @@ def put_answer(event: Event, order: Ints, out: Bytes, at: int) -> int:
             at = _put_trimmed(out, at + 1, f64(action.answer))
             out[at] = COMMA
             at += 1
-        at = _end_line(out, at - 1, event.lines)
+        at = _end_line(out, at - 1 if policy.actions else at, event.lines)
     elif policy.form == CLASS_LINES:
         for place in range(policy.actions):
             action = action_at(event, place)

@@ -9,6 +9,7 @@ from mptrain.online.costs.layout import (
     CLASS_LINES,
     CLASS_NUMBERS,
     DR,
+    NO_ACTION,
     OUTCOME,
     POLICY,
 )
@@ -126,11 +127,11 @@ def _note_ending(policy: Any, is_open: bool) -> None:
 
 
 @inline
-def _put_outcome(output: BatchOutput, event: Event, line: int, loss: float) -> None:
+def _put_outcome(output: BatchOutput, event: Event) -> None:
     policy = event.policy
     outcome = as_outcome(output.raw + output.batch.raw)
     is_logged = policy.labeled > 0 and policy.logged >= 0
-    outcome.line = line
+    outcome.line = output.totals.line + 1
     outcome.actions = policy.actions
     outcome.best = action_at(event, policy.best).number
     outcome.tag_length = as_example(event.lines).tag_length
@@ -138,17 +139,15 @@ def _put_outcome(output: BatchOutput, event: Event, line: int, loss: float) -> N
     outcome.cost = policy.cost if is_logged else math.nan
     outcome.probability = policy.probability if is_logged else math.nan
     outcome.logged_answer = logged_answer(event) if is_logged else math.nan
-    outcome.loss = loss
+    outcome.loss = as_example(event.summary).loss
     output.batch.raw += OUTCOME_BYTES
 
 
 @inline
-def _answer(learner: LearnerState, output: BatchOutput, event: Event, held: bool) -> None:
-    """Learn and report an event whose features are listed."""
+def _answer(learner: LearnerState, batch: Any, event: Event, held: bool) -> None:
+    """Score and learn an event whose features are listed."""
     settings = learner.settings
     policy = event.policy
-    batch = output.batch
-    line = output.totals.line + 1
     is_huge = policy.warning == EventCode.HUGE.value
     trains = settings.training > 0 and policy.labeled > 0 and not held and not is_huge
     rounds = learner.state.rounds
@@ -161,8 +160,14 @@ def _answer(learner: LearnerState, output: BatchOutput, event: Event, held: bool
     summary.prediction = action_at(event, policy.best).number
     summary.loss = _loss(event, trains) if policy.labeled else 0.0
     batch.work += (action_at(event, i64(0)).count + 16) * policy.actions + summary.features
+
+
+@inline
+def _put_results(learner: LearnerState, output: BatchOutput, event: Event) -> None:
+    settings = learner.settings
+    batch = output.batch
     if settings.as_numbers:
-        _put_outcome(output, event, line, f64(summary.loss))
+        _put_outcome(output, event)
         batch.predictions = put_numbers(event, output.predictions, batch.predictions)
     else:
         if given(output.raw):
@@ -236,7 +241,11 @@ def consume_events(
             return YieldReason.FEATURE_ROOM.value
         held = is_held(config, output.totals.line + 1 if policy.choices else policy.closed + 1)
         if policy.actions:
-            _answer(learner, output, event, held)
+            _answer(learner, work, event, held)
+        else:  # It is still answered, so that the reader stays in step.
+            policy.best = 0
+            action_at(event, i64(0)).number = NO_ACTION
+        _put_results(learner, output, event)
         _report_lines(config, output, event, size)
         if policy.actions:
             _count_event(config, output, event, held)
