@@ -175,6 +175,16 @@ def test_gaps_are_zeros_if_it_is_the_small_series_that_have_them(shop):
     assert not learn(failing).layout.gaps_are_zeros
 
 
+def test_a_series_that_seldom_sells_is_read_once_its_gaps_are_named():
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 9, 18, 23, 40, 47, 60, 71], "D")
+    with pytest.raises(InputError, match=r"key=a has an irregular step.*--gaps"):
+        learn(frame(days))
+    table = pd.concat([frame(days, "a"), frame(days[:-2], "b")])
+    data = learn(table, gaps="zero")
+    assert data.panel.lengths.tolist() == [72, 72]
+    assert future(data, updated(data, table.query("key == 'b'")))["t"] == future(data)["t"][2:]
+
+
 def test_a_series_without_a_newer_row_has_sold_nothing_unless_the_rows_are_a_selection(shop):
     shop["price"] = 2.0 + shop.t % 3
     data = learn(shop.query("y > 0 and t < 48"), known="price")

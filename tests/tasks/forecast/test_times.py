@@ -133,6 +133,25 @@ def test_series_keep_their_own_weekdays_and_days_of_the_month():
         assert future(learn(table))["t"] == times[0][-2:] + times[1][-2:]
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_ragged_series_with_gaps_go_on_from_their_own_ends(seed):
+    random = np.random.default_rng(seed)
+    freq = ["h", "15min", "D", "B", "W-FRI", "MS", "ME", "BME", "QS", "QE", "YS", "YE"][seed % 12]
+    start = pd.Timestamp("1990-01-01") + pd.Timedelta(days=random.integers(9000))
+    times = dates(freq, "%Y-%m-%d %H:%M", start, 90)
+    parts, values, expected = [], [], []
+    for key in "abcde":
+        first, stop = random.integers(30), random.integers(60, 88)
+        own = np.where(random.random(stop - first) < 0.15, np.nan, random.random(stop - first))
+        own[[0, -1]] = 0.5
+        parts.append(frame(times[first:stop], key, y=own).dropna())
+        values += list(own)
+        expected += times[stop : stop + 2]
+    data = learn(pd.concat(parts).sample(frac=1, random_state=seed))
+    np.testing.assert_array_equal(data.panel.values, values)
+    assert future(data)["t"] == expected
+
+
 def test_holidays_are_gaps_and_a_stray_saturday_opens_no_weekend(caplog):
     days = dates("B", count=120)
     kept = [own for n, own in enumerate(days[:-2]) if n not in (10, 57)]

@@ -43,7 +43,7 @@ def lacks_zeros(history: History) -> bool:
     if np.count_nonzero(gaps) < MIN_SERIES or not (np.ptp(sizes) and np.ptp(shares)):
         return False
     ranks = [np.searchsorted(np.sort(own), own) for own in (sizes, shares)]
-    return bool(np.corrcoef(ranks)[0, 1] <= MAX_CORRELATION)
+    return bool(np.min(np.corrcoef(ranks)) <= MAX_CORRELATION)
 
 
 def with_gaps_settled(history: History, layout: Layout, is_told: bool) -> History:

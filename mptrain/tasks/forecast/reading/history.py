@@ -104,7 +104,7 @@ class History:
         firsts = np.flatnonzero(is_first)
         lengths = np.diff(firsts, append=len(self.steps))
         keys = json.dumps({name: cells.tolist() for name, cells in self.keys.items()}).encode()
-        arrays = {
+        arrays: dict[str, NDArray[Any]] = {
             "keys": np.frombuffer(keys + b" " * (-len(keys) % 4), np.uint8),
             "anchors": self.anchors,
             "fixed": self.fixed,

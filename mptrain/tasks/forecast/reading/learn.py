@@ -67,7 +67,7 @@ def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> 
     keys, series = read_keys(table, columns, times.utc)
     order = np.lexsort((times.utc, series))
     times, series, values = times.among(order), series[order], target.values[order]
-    clock = find_clock(times, series)
+    clock = find_clock(times, series, has_gaps=bool(own.gaps))
     moments = clock.moments(times)
     anchors = anchors_of(moments, series, clock.grid.unit == "month")
     nothing = np.zeros((len(order), 0), np.float32)
@@ -136,7 +136,7 @@ def _steps_ahead(history: History) -> int:
     latest = ahead[ends[ends > NO_STEP] == ends.max()]
     if not len(ahead) or 2 * np.count_nonzero(latest) <= len(latest):
         return 0
-    return commonest(ahead[ahead > 0])
+    return commonest(latest[latest > 0])
 
 
 def _future_rows(history: History, ahead: int, horizon: int | None) -> NDArray[np.bool_]:

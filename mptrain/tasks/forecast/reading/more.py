@@ -153,8 +153,13 @@ def updated(new: History, kept: History, layout: Layout) -> History:
     starts, ends = new.bounds
     has_future = np.bincount(new.series, new.steps >= ends[new.series], len(new)) > 0
     goes_back = (ends > NO_STEP) & (has_future | (starts <= kept.bounds[0][places]))
-    if count := len(kept) - np.count_nonzero(places >= 0):
-        log.info(f"the data has no row of {count:,} of the model's series, which get no forecast")
+    if layout.gaps_are_zeros:
+        # The rows end early in any case if the series have sold nothing since.
+        is_missed = (kept.steps >= ends.max()) & (abs(kept.values) > 0)
+        goes_back &= np.isin(kept.series[is_missed], places).any()
+    if len(absent := np.setdiff1d(np.arange(len(kept)), places)):
+        name = rows.among(len(absent), kept.name(int(absent[0])))
+        log.info(f"{name} has no row in the data, and gets no forecast")
     history = _joined(new, kept, layout, np.where(goes_back, ends, -NO_STEP))
     own = places_among(new.keys, history.keys)[new.series]
     is_beyond = (own >= 0) & (new.steps >= history.bounds[1][own] + layout.horizon)

@@ -53,7 +53,8 @@ def find_roles(cells: Cells, options: ReadOptions, own: ForecastOptions) -> tupl
     series = list(dict.fromkeys(table.find_each(own.series, "--series")))
     dropped = table.find_all(options.drop, "--drop")
     known = table.find_all(own.known, "--known")
-    named = {"--target": targets, "--series": series, "--known": known, "--drop": dropped}
+    named = {"--target": targets, "--series": series}
+    named |= {"--known": sorted(known), "--drop": sorted(dropped)}
     if own.time:
         named["--time"] = table.find_each(own.time, "--time")
     flags: dict[int, str] = {}

@@ -13,12 +13,10 @@ from mptrain.tasks.forecast.grid import HOUR, Integers
 from mptrain.tasks.forecast.reading.history import NO_STEP, History
 from mptrain.tasks.forecast.reading.layout import Layout
 from mptrain.tasks.forecast.times.clock import Clock
-from mptrain.tasks.forecast.times.inference import are_repeated_hours
+from mptrain.tasks.forecast.times.inference import MIN_SHARE_ON_GRID, are_repeated_hours
 
 # A series with so many equal distances between its rows has that step, and no gaps.
 MIN_EQUAL_DISTANCES = 6
-# If fewer rows fit the likeliest step, the table has none to speak of.
-MIN_SHARE_ON_GRID = 0.5
 # With its gaps, a panel may have so many steps, or so many for each row.
 MAX_STEPS = 2**25
 MAX_STEPS_A_ROW = 20
@@ -26,11 +24,11 @@ MAX_STEPS_A_ROW = 20
 log = logging.getLogger("mptrain")
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 or noun.endswith("series") else "s")
 
 
-def among(count: int, name: str) -> str:
+def among(count: int | np.integer, name: str) -> str:
     """One series by its name, as the subject of a sentence that holds for so many."""
     return name if count == 1 else f"{name} (like {counted(count - 1, 'other')})"
 
@@ -62,7 +60,10 @@ def _irregular(history: History, clock: Clock, fits: NDArray[np.bool_]) -> str:
     if fits.mean() < MIN_SHARE_ON_GRID:
         first = max(0, min(changes[0] - 1 if len(changes) else 0, len(rows) - 4))
         times = ", ".join(map(clock.text, history.steps[rows[first : first + 4]]))
-        cause = f"it has {times}: round the times, number the periods, or sum over even ones"
+        cause = (
+            f"it has {times}: round the times, or number the periods, or give --gaps if most "
+            "steps have no row"
+        )
     else:
         shown = rows[changes[0] : changes[0] + 2] if len(changes) else rows[:1]
         times = " and then ".join(map(clock.text, history.steps[shown]))

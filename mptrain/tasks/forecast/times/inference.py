@@ -16,6 +16,8 @@ from mptrain.tasks.forecast.times.templates import EPOCH
 SHORTEST_MONTH = 25 * DAY
 # A step below the commonest one is taken if at least this share of the rows show it.
 MIN_STEP_SHARE = 0.2
+# If fewer rows fit the likeliest step, the table has none to speak of.
+MIN_SHARE_ON_GRID = 0.7
 MAX_CYCLE = 7 * 24 * 60
 # A time of the week is closed if it has at most this share of the rows that others have,
 MAX_CLOSED_SHARE = 0.05
@@ -25,19 +27,28 @@ MAX_CHANCE = 0.01
 MAX_REPEATED_TIMES = 60 * 50
 
 
-def find_clock(times: Times, series: Integers) -> Clock:
-    """The clock that fits all rows, or else the most. They are in the order of series and time."""
-    best, most = None, -1
+def find_clock(times: Times, series: Integers, has_gaps: bool) -> Clock:
+    """The clock that fits all rows, or else the most. They are in the order of series and time.
+
+    If the user says that it `has_gaps`, the step may be one that hardly any two rows are apart.
+    """
+    clock, share = _best_clock(times, series, MIN_STEP_SHARE)
+    return _best_clock(times, series, 0)[0] if has_gaps and share < MIN_SHARE_ON_GRID else clock
+
+
+def _best_clock(times: Times, series: Integers, step_share: float) -> tuple[Clock, float]:
+    """That clock, and the share of the rows that it fits."""
+    best, most = None, -1.0
     for clock, moments in _candidates(times, series):
         anchors = anchors_of(moments, series, clock.grid.unit == "month")
-        for strided in _with_strides(clock, moments, anchors, series):
+        for strided in _with_strides(clock, moments, anchors, series, step_share):
             steps, fits, _ = strided.place(moments, anchors, series)
             if fits.all():
-                return _with_closures(strided, steps, times)
-            if fits.sum() > most:
-                best, most = strided, fits.sum()
+                return _with_closures(strided, steps, times), 1.0
+            if fits.mean() > most:
+                best, most = strided, float(fits.mean())
     assert best
-    return best
+    return best, most
 
 
 def _candidates(times: Times, series: Integers) -> Iterator[tuple[Clock, Integers]]:
@@ -76,7 +87,7 @@ def commonest(numbers: Integers) -> int:
 
 
 def _with_strides(
-    clock: Clock, moments: Integers, anchors: Integers, series: Integers
+    clock: Clock, moments: Integers, anchors: Integers, series: Integers, step_share: float
 ) -> Iterator[Clock]:
     distances = rises(clock.ticks(moments, anchors[series])[0], series)
     starts = clock.ticks(anchors, anchors)[0]
@@ -85,7 +96,10 @@ def _with_strides(
     if 0 < divisor < strides[0]:
         # Mondays, Wednesdays and Fridays are days of a week that is closed on the others.
         is_by_weekday = clock.grid.unit == "day" and strides[0] < 7 and _skip_weekdays(moments)
-        if is_by_weekday or (distances == divisor).mean() >= MIN_STEP_SHARE:
+        # Times that are off by seconds or minutes have no such step.
+        is_round = clock.grid.unit != "second" or divisor % HOUR == 0
+        least = step_share if is_round else MIN_STEP_SHARE
+        if is_by_weekday or (distances == divisor).mean() >= least:
             strides.append(divisor)
     for stride in strides:
         grid = replace(clock.grid, stride=stride, origin=commonest(starts % stride))
