@@ -12,6 +12,7 @@ FLAGS = {
     "online-model-1": "-d data.txt -i model.safetensors --probabilities",
     "online-model-2": "-d data.txt -i model.safetensors",
     "online-bandit-3": "-d data.txt -i model.safetensors",
+    "online-table-3": "-d data.csv -i model.safetensors",
     "online-vw-bandit-9": "-d data.txt -i model.vw",
     "online-vw-9": "-d data.txt -i model.vw --loss_function squared",
     "online-text-1": "-d data.txt -i model.txt",

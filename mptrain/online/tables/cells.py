@@ -1,17 +1,21 @@
 """Tells the kernel where a column's cells are, in a chunk of any format."""
 
+import functools
 import re
 import unicodedata
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mptrain.data.preprocessing import Label, ReadOptions
 from mptrain.data.tables import notices
 from mptrain.data.tables.columns import Spelling
 from mptrain.data.tables.faults import Fault
 from mptrain.data.tables.formats.delimited_table import DelimitedTable
+from mptrain.data.tables.formats.repeats import QUOTE
+from mptrain.data.tables.parsing import numerals
 from mptrain.data.tables.parsing.cells import MARKS, Cells
 from mptrain.data.tables.raw import RawTable, Texts
 from mptrain.data.tables.roles import read_weights
@@ -22,6 +26,7 @@ from mptrain.online.tables.schema import Column
 ACCENT = re.compile("[\u0300-\u037f]")
 # In place of a decimal mark, so that the kernel reads only whole numbers.
 NO_MARK = -1
+MAX_DATE_BYTES = 40
 
 
 class ColumnCells(NamedTuple):
@@ -44,6 +49,31 @@ class ColumnCells(NamedTuple):
         content = np.frombuffer(b"".join(encoded) + bytes(8), np.uint8)
         codes = np.ascontiguousarray(texts.codes, np.int32)
         return cls(text=content, starts=bounds[:-1], ends=bounds[1:], codes=codes)
+
+    @classmethod
+    def of_delimited(cls, table: DelimitedTable, index: int) -> "ColumnCells":
+        text, starts, ends = table.spans(index)
+        return cls(text=text, starts=starts, ends=ends, gap=1)
+
+    def iso_dates(self) -> np.ndarray | None:
+        """Return what `RawTable.iso_dates` does. Fractions of a second may differ in length."""
+        if self.text is None or self.starts is None or self.ends is None:
+            return None
+        starts = self.starts + self.gap
+        lengths = self.ends - starts
+        if not 0 < lengths.max() <= MAX_DATE_BYTES:
+            return None
+        dates = np.full((len(starts), 2), np.nan)
+        for length in np.unique(lengths[lengths > 0]).tolist():
+            rows = np.flatnonzero(lengths == length)
+            cells = sliding_window_view(self.text, length)[starts[rows]]
+            is_quoted = length > 2 and (cells[:, [0, -1]] == QUOTE).all()
+            if (
+                own := numerals.read_iso_dates(cells[:, 1:-1].copy() if is_quoted else cells)
+            ) is None:
+                return None
+            dates[rows] = own
+        return dates if self.codes is None else dates[self.codes]
 
     def record(self) -> tuple[int, ...]:
         numbers, wholes, text, starts, ends, codes = (
@@ -70,8 +100,7 @@ def plain_cells(
     if cells is None and not is_hashed and column.form != "number":
         return None
     if type(table) is DelimitedTable:
-        text, starts, ends = table.spans(index)
-        cells = ColumnCells(text=text, starts=starts, ends=ends, gap=1)
+        cells = ColumnCells.of_delimited(table, index)
     elif (
         cells is None and not is_hashed and (numbers := table.numbers(index)) and not numbers.marks
     ):
@@ -111,6 +140,10 @@ def settled_cells(
         date_order=read_options.date_order or spelling.date_order,
     )
     cells = Cells(table, told)
+    if type(table) is DelimitedTable:
+        cells.iso_dates = functools.cache(
+            lambda own: ColumnCells.of_delimited(table, own).iso_dates()
+        )
     with notices.quiet():
         if classes:
             numbers = class_numbers(cells, index, classes, spelling)

@@ -220,6 +220,12 @@ class ArrowTable(StoredTable):
             return Numbers(_values(self._arrays[index], _dtype(kind), np.float64, np.nan))
         return self._alone(index).numbers(0) if types.is_decimal(kind) else None
 
+    def iso_dates(self, index: int) -> np.ndarray | None:
+        array = self._arrays[index]
+        if types.is_dictionary(array.type):
+            return _text_cells(array.dictionary, _codes(array)).iso_dates()
+        return _text_cells(array).iso_dates() if _is_text(array.type) else None
+
     def is_boolean(self, index: int) -> bool:
         return types.is_boolean(self._arrays[index].type)
 

@@ -28,6 +28,8 @@ RATE = 0.75
 FULL_RATE_COLUMNS = 16
 # As if each feature had been in one row. It keeps a rare one from taking a full first step.
 FIRST_GRADIENTS = 0.25
+# The noise of rare features adds up, so that is a row for every two columns of identifiers.
+MAX_FIRST_ROWS = 16
 CLASS_LOSSES = ("logistic", "hinge")
 # The flags on a table that `ReadOptions` lacks.
 OWN_FLAGS = ("task", "shuffle")
@@ -139,7 +141,8 @@ def _defaults(
         return defaults
     rate = RATE * min(len(schema.columns) / FULL_RATE_COLUMNS, 1) ** 0.25
     if count:
-        defaults["initial_t"] = FIRST_GRADIENTS
+        rare = sum(column.many and column.kind == "category" for column in schema.columns)
+        defaults["initial_t"] = FIRST_GRADIENTS * min(max(rare / 2, 1), MAX_FIRST_ROWS)
     elif loss != "poisson":
         values = target.known.values.astype(np.float32).astype(np.float64)
         rate *= math.sqrt(np.cov(values, aweights=weights, bias=True)) / 2

@@ -10,7 +10,8 @@ from mptrain.data.preprocessing import ReadOptions
 from mptrain.data.tables import notices
 from mptrain.data.tables.categories import TRUTH_VALUES
 from mptrain.data.tables.missing_codes import without_codes
-from mptrain.data.tables.parsing.cells import SAMPLE_TEXTS, Cells
+from mptrain.data.tables.parsing.cells import SAMPLE_TEXTS, Cells, Form
+from mptrain.data.tables.parsing.forms import MAX_REMARKS
 from mptrain.data.tables.raw import Texts, listed, name_words
 from mptrain.data.tables.roles import read_weights
 from mptrain.data.tables.screening import exclusion
@@ -35,6 +36,10 @@ EPOCH_DAYS = (7_000, 30_000)
 MIN_LOGGED_CORRELATION = 0.9
 # From here on, whole numbers are hashes or keys.
 LONG_NUMBER = 1e15
+# So few texts do well as categories, whatever they mean.
+MAX_ODD_TEXTS = 64
+# Numbers may have different texts among them in this share of the rows.
+MAX_STRAY_SHARE = 0.05
 
 log = logging.getLogger("mptrain")
 
@@ -48,6 +53,24 @@ class Findings(NamedTuple):
 def survey(sample: Sample, target: Target, read_options: ReadOptions) -> Findings:
     """Return what to make of the columns, and tell the user."""
     return _Survey(sample, target, read_options).findings()
+
+
+class _Reader(ColumnReader):
+    def _form(self, index: int) -> Form | None:
+        """Texts that only look like quantities, as time zones and versions do, are categories."""
+        cells = self._cells
+        try:
+            form = super()._form(index)
+        except InputError:
+            if len(cells.texts(index).distinct) > MAX_ODD_TEXTS:
+                raise
+            return None
+        if form != "number" or index in self._flags.numeric or cells.plain(index):
+            return form
+        values = next(iter(cells.readings(index, form).values()))
+        is_unread = np.isnan(values) & ~cells.blank(index)
+        is_common = is_unread[cells.texts(index).codes].mean() > MAX_STRAY_SHARE
+        return None if is_common and is_unread.sum() > MAX_REMARKS else form
 
 
 class _Survey:
@@ -111,7 +134,7 @@ class _Survey:
         untold = (place for place in inputs if place not in self._flags.kept)
         categorical = self._flags.categorical.union(filter(self._is_hexadecimal, untold))
         flags = self._flags._replace(categorical=categorical, kept=set(inputs))
-        return ColumnReader(self._cells, flags, self._rows, None, True).read_all(inputs)
+        return _Reader(self._cells, flags, self._rows, None, True).read_all(inputs)
 
     def _is_hexadecimal(self, place: int) -> bool:
         if self._cells.plain(place) or self._cells.iso_dates(place) is not None:

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from mptrain.errors import InputError
-from mptrain.online.flags import FLAGS, STANDARD_OUTPUT
+from mptrain.online.flags import FLAGS, STANDARD_OUTPUT, read_names
 from mptrain.online.model.cost_options import REDUCTIONS
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.options import parse_options
@@ -35,15 +35,25 @@ OUTPUTS = (
 CACHING = ("cache", "cache_file", "kill_cache")
 MODEL = "model.safetensors"
 LEARNER = ("bit_precision", "ftrl", "coin", "lrq", "lrqfa", *REDUCTIONS)
+# The most that a table's model gets unasked.
+TABLE_BITS = 24
 OWN_FILES = ("job.json", "log.txt", ".job.lock")
 
 
 def _is_list(key: str) -> bool:
-    return _ROWS[key][1] not in (None, int, float, str)
+    return _ROWS[key][1] not in (None, int, float, str, read_names)
+
+
+def _items(text: str, has_columns: bool) -> list[str]:
+    """Spaces separate a flag's values, but the name of a column may have one too."""
+    items = text.split()
+    are_whole = all("," in item or set(item) == {":"} for item in items)
+    return items if are_whole or not has_columns else [text]
 
 
 def kinds() -> dict[str, type]:
-    return {key: str if _is_list(key) else kind or bool for key, (_, kind) in _ROWS.items()}
+    scalars = {None: bool, int: int, float: float}
+    return {key: scalars.get(kind, str) for key, (_, kind) in _ROWS.items()}
 
 
 def defaults() -> dict[str, Any]:
@@ -90,7 +100,7 @@ def resolve_settings(given: dict[str, Any]) -> ResolvedSettings:
             if value in STANDARD_OUTPUT or values[key] in ("", *OWN_FILES):
                 raise InputError(f"--{key} cannot be {value}: it names a file in the job's folder")
         elif _is_list(key):
-            values[key] = value.split() if isinstance(value, str) else value
+            values[key] = _items(value, "target" in given) if isinstance(value, str) else value
         elif value is not False and key not in CACHING:
             values[key] = value
     if "data" not in values:
@@ -106,6 +116,7 @@ def resolve_settings(given: dict[str, Any]) -> ResolvedSettings:
 
 def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     from mptrain.online.job import run_online
+    from mptrain.online.model.storage import stored_schema
     from mptrain.online.pipeline import kernels_for
     from mptrain.runtime.cache import compile_missing
 
@@ -113,7 +124,11 @@ def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     options = parse_options(to_arguments(values | outputs))
     pool = context.pool(options.workers)
     # With -i the flags need not make a model by themselves, so only these are taken.
-    learner = Hyperparameters(**{k: v for k, v in options.learning.items() if k in LEARNER})
+    flags = {key: value for key, value in options.learning.items() if key in LEARNER}
+    if options.table or stored_schema(options.initial_regressor):
+        flags = {"bit_precision": TABLE_BITS} | flags
+        flags |= {key: ("ab1",) for key in ("lrq", "lrqfa") if key in flags}  # They name columns.
+    learner = Hyperparameters(**flags)
     compile_missing(kernels_for(learner, options).values())
     context.reserve(4 * learner.slot_floats * 2**learner.bit_precision)
     context.begin()

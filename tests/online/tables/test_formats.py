@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mptrain.cli.main import main
 from tests.online.support import learned, online, refusal, start
 from tests.online.tables.logs import LONG, columns_of, learn, log, predict, run, save
 
@@ -24,9 +25,13 @@ def varied(rows):
     table["at"] = pd.Timestamp("2024-02-27") + pd.to_timedelta(random.integers(0, 9e5, rows), "s")
     table["city"] = random.choice(["Köln", 'a "b"', "x, y", "東京"], rows)
     table["ad_id"] = pd.array(random.integers(2**60, 2**60 + 50, rows), "Int64")
+    seen = table["at"] + pd.to_timedelta(random.integers(0, 1000, rows), "ms")
+    table["seen"] = seen.dt.strftime("%Y-%m-%dT%H:%M:%S.%f").str.rstrip("0").str.rstrip(".") + "Z"
+    table["version"] = random.choice([f"{n // 4}.{n % 4}{'.1' * (n % 2)}" for n in range(40)], rows)
+    table["zone"] = random.choice([f"+{n:02}:00" for n in range(13)], rows)
     words = random.choice(["red", "shoes", "for", "sale", "née", "cheap", "blue"], (rows, 6))
     table["title"] = list(map(" ".join, words))
-    for name in ("price", "at", "city", "ad_id", "title"):
+    for name in ("price", "at", "seen", "city", "ad_id", "title"):
         table[name] = table[name].mask(random.random(rows) < 0.1)
     return table
 
@@ -46,18 +51,15 @@ def test_every_format_gives_the_same_weights(name, options):
     learn(save(rows), model="plain")
     learn(save(rows, name, **options))
     assert weights() == weights("plain")
-    kinds = [column.kind for column in columns_of().values()]
-    assert kinds == [
-        "category",
-        "category",
-        "number",
-        "number",
-        "category",
-        "date",
-        "category",
-        "category",
-        "text",
-    ]
+    kinds = {name: own.kind for name, own in columns_of().items() if own.kind != "category"}
+    assert kinds == {
+        "visits": "number",
+        "price": "number",
+        "at": "date",
+        "seen": "date",
+        "title": "text",
+    }
+    assert len(columns_of()) == len(rows.columns) - 1
 
 
 @pytest.mark.parametrize("name", ["log.xlsx", "log.jsonl"])
@@ -224,3 +226,14 @@ def test_mistakes_get_one_line(flags, message, capsys):
     Path("empty.csv").write_text("site,click\n")
     Path("lines.txt").write_text("1 |a x\n-1 |a y\n")
     assert message in refusal(f"{flags} --quiet", capsys)
+
+
+@pytest.mark.slow
+def test_a_sweep_varies_crosses_of_columns():
+    one, other = np.random.default_rng(0).integers(2, size=(2, 500))
+    rows = {"ad slot": one, "size": other, "my own": one, "hour": one[::-1], "click": one ^ other}
+    shared = ["--data", save(pd.DataFrame(rows)), "--target", "click", "--drop", "my own"]
+    varied = ["--grid", 'q=,"ad slot,size"', "--grid", 'lrq=,"hour,size,2"']
+    assert main(["sweep", "--out", "runs", *varied, "--", "online", *shared, "-b", "12"]) == 0
+    results = pd.read_csv("runs/results.csv")
+    assert len(results) == 4 and ((results["auc"] > 0.9) == results["quadratic"].notna()).all()
