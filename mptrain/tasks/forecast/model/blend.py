@@ -12,9 +12,9 @@ NETWORKS = "networks"
 MEMBERS = (NETWORKS, "ets", "theta", "naive")
 # A weight is a multiple of this.
 STEP = 0.05
-# The networks' weight before any backtest grows from none to the most, between so many values.
-FEW_VALUES, MANY_VALUES = 300, 10_000
-MOST_PRIOR = 0.6
+# The networks' weight before any backtest grows from the least to the most, between so many values.
+FEW_VALUES, MANY_VALUES = 500, 20_000
+LEAST_PRIOR, MOST_PRIOR = 0.25, 0.6
 # Moving the weights a distance d must save this share of the error times d squared: the first
 # part for any number of cuts, since one period may be unlike the next, and the second for one cut.
 STIFFNESS = 0.15
@@ -54,7 +54,8 @@ class Parts(NamedTuple):
 def prior_weights(values: int) -> Weights:
     """The weights for a collection with so many values, before any backtest."""
     ends = np.log([FEW_VALUES, MANY_VALUES])
-    networks = STEP * round(float(np.interp(np.log(values), ends, [0, MOST_PRIOR])) / STEP)
+    share = float(np.interp(np.log(values), ends, [LEAST_PRIOR, MOST_PRIOR]))
+    networks = STEP * round(share / STEP)
     return _named(np.array([networks, 1 - networks, 0, 0]))
 
 

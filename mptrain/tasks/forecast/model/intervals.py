@@ -22,8 +22,9 @@ ENOUGH_CUTS = 10
 # A series' own spread takes over from the usual one as its history grows by so many values.
 SHORT_HISTORY = 4
 USUAL_SPREAD = 0.2
-# A few backtests are a poor guide, so their quantiles are widened by this share over their number.
-WIDENING = 0.7
+# Later errors are a little larger than the backtests', and a few backtests are a poor guide.
+WIDENING = 1.02
+WIDENING_OF_ONE = 0.7
 MAX_ERROR = 20.0
 
 Quantiles = Annotated[tuple[float, ...], Meta(min_length=len(LEVELS), max_length=len(LEVELS))]
@@ -51,7 +52,7 @@ class Misses(Struct, frozen=True, forbid_unknown_fields=True):
             beyond = worth * (1 - np.array(LEVELS))
             trust = beyond / (beyond + ENOUGH_ERRORS)
             quantiles += trust * (np.quantile(known, LEVELS) - quantiles)
-        widening = 1 + WIDENING / (cuts + 1)
+        widening = WIDENING + WIDENING_OF_ONE / (cuts + 1)
         return cls(power, tuple(np.maximum.accumulate(widening * quantiles).tolist()))
 
     def margins(self, level: float, horizon: int) -> Values:
