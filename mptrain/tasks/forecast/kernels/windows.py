@@ -15,6 +15,8 @@ LOG_SHIFT = 0.05
 LIMIT = 12.0
 # A change below this share of the level is rounding.
 ROUNDING = 1e-12
+# A value counts in a season as at most so many mean distances from its phase's mean.
+OUTLYING = 2.0
 # The least weight of the latest value in the level.
 LEAST_ALPHA = 0.15
 
@@ -109,6 +111,19 @@ def _profile(
         means[phase] = total / weights
         spread += squares / (weights * weights)
     return noise / (2.0 * pairs) * spread / period if pairs else math.inf
+
+
+@inline
+def _clip_outliers(rest: Doubles, n: int, period: int, means: Doubles) -> None:
+    """Pulls the values that lie far from their phase's mean toward it."""
+    total = 0.0
+    for phase in range(period):
+        for t in range(n - period + phase, -1, -period):
+            total += abs(rest[t] - means[phase])
+    limit = OUTLYING * total / n
+    for phase in range(period):
+        for t in range(n - period + phase, -1, -period):
+            rest[t] = min(max(rest[t], means[phase] - limit), means[phase] + limit)
 
 
 @inline
@@ -230,7 +245,10 @@ def windows(
             if period < 2 or n < period + max(period // 2, 3):
                 continue
             _detrend(z, n, period, sums, rest)
-            noise = _profile(rest, known, n, period, view[words.SEASON_DECAY], sums)
+            noise = 0.0
+            for _ in range(2):
+                noise = _profile(rest, known, n, period, view[words.SEASON_DECAY], sums)
+                _clip_outliers(rest, n, period, sums)
             smoothing = seasons[season * words.SEASON_WORDS + words.SMOOTHING]
             strength = max(strength, _shrink(sums, period, smoothing, noise, profile))
             for phase in range(period):
