@@ -116,6 +116,6 @@ def _coverage(panel: Panel, plan: Plan, parts: Parts, forecasts: Values) -> dict
         return {}
     truth = outcomes(panel, plan.cuts)
     calibration = Calibration.of(parts.take(early), forecasts[early], truth[early])
-    margins = calibration.margins(parts.take(late), forecasts[late], TESTED_LEVEL)
+    lower, upper = calibration.bounds(parts.take(late), forecasts[late], TESTED_LEVEL)
     scorer = Scorer(panel, Cuts(plan.cuts.series[late], plan.cuts.lengths[late]), truth[late])
-    return scorer.coverage(forecasts[late] - margins, forecasts[late] + margins)
+    return scorer.coverage(lower, upper)

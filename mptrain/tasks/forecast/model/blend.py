@@ -4,6 +4,7 @@ import itertools
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.scores import Values
@@ -12,13 +13,13 @@ NETWORKS = "networks"
 MEMBERS = (NETWORKS, "ets", "theta", "naive")
 # A weight is a multiple of this.
 STEP = 0.05
-# The networks' weight before any backtest grows from the least to the most, between so many values.
-FEW_VALUES, MANY_VALUES = 500, 20_000
-LEAST_PRIOR, MOST_PRIOR = 0.25, 0.6
+# The networks' weight before any backtest grows from none to the most, between so many values.
+FEW_VALUES, MANY_VALUES = 20, 5_000
+MOST_PRIOR = 0.6
 # Moving the weights a distance d must save this share of the error times d squared: the first
 # part for any number of cuts, since one period may be unlike the next, and the second for one cut.
 STIFFNESS = 0.15
-STIFFNESS_OF_ONE = 3.0
+STIFFNESS_OF_ONE = 6.0
 # The share of the cuts, those with the largest errors, that count as less.
 OUTLYING = 0.03
 
@@ -32,6 +33,10 @@ class Parts(NamedTuple):
     spreads: Values  # N × horizon: how far a history like this one usually moves in so many steps.
     sparseness: Values  # N × 1: from 0 to 1, how far the series counts as mostly zero.
     lengths: Integers  # N × 1.
+
+    @property
+    def is_sparse(self) -> NDArray[np.bool_]:
+        return self.sparseness > 0.5
 
     def take(self, rows: Integers) -> "Parts":
         forecasts = {name: values[rows] for name, values in self.forecasts.items()}
@@ -54,7 +59,7 @@ class Parts(NamedTuple):
 def prior_weights(values: int) -> Weights:
     """The weights for a collection with so many values, before any backtest."""
     ends = np.log([FEW_VALUES, MANY_VALUES])
-    share = float(np.interp(np.log(values), ends, [LEAST_PRIOR, MOST_PRIOR]))
+    share = float(np.interp(np.log(values), ends, [0, MOST_PRIOR]))
     networks = STEP * round(share / STEP)
     return _named(np.array([networks, 1 - networks, 0, 0]))
 

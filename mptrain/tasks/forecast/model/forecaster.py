@@ -96,7 +96,7 @@ def forecast(session: InferenceSession, panel: Panel, level: float | None = None
         raise InputError("--interval needs the run's backtests: finish the run with --resume")
     _check_columns(forecaster, panel)
     prediction = np.empty((len(panel), panel.horizon))
-    margins = np.empty_like(prediction)
+    bounds = np.empty((2, *prediction.shape))
     threads = session.options.workers or usable_cores()
     with session.engine() as (engine, _):
         networks = networks_on(engine, session.model.graph)
@@ -104,14 +104,14 @@ def forecast(session: InferenceSession, panel: Panel, level: float | None = None
             parts = parts_at(panel, cuts, forecaster, networks, threads)
             own = prediction[rows] = parts.blended(forecaster.weights)
             if level and calibration:
-                margins[rows] = calibration.margins(parts, own, level)
+                bounds[:, rows] = calibration.bounds(parts, own, level)
             if level and forecaster.planned_calibration and panel.has_plans is not None:
-                planned = forecaster.planned_calibration.margins(parts, own, level)
-                margins[rows] = np.where(panel.has_plans[rows, None], planned, margins[rows])
+                planned = forecaster.planned_calibration.bounds(parts, own, level)
+                bounds[:, rows] = np.where(panel.has_plans[rows, None], planned, bounds[:, rows])
     if not level:
         return Forecast(prediction)
     floors = np.where(panel.never_negative, 0, -np.inf)[:, None]
-    return Forecast(prediction, np.maximum(prediction - margins, floors), prediction + margins)
+    return Forecast(prediction, np.maximum(bounds[0], floors), bounds[1])
 
 
 def _check_columns(forecaster: Forecaster, panel: Panel) -> None:

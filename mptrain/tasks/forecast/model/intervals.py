@@ -24,7 +24,7 @@ SHORT_HISTORY = 4
 USUAL_SPREAD = 0.2
 # Later errors are a little larger than the backtests', and a few backtests are a poor guide.
 WIDENING = 1.02
-WIDENING_OF_ONE = 0.7
+WIDENING_OF_ONE = 0.35
 MAX_ERROR = 20.0
 
 Quantiles = Annotated[tuple[float, ...], Meta(min_length=len(LEVELS), max_length=len(LEVELS))]
@@ -77,16 +77,22 @@ class Calibration(Struct, frozen=True, forbid_unknown_fields=True):
         tells = (sizes > 0) & (spreads > 0)
         usual = float(np.median(spreads[tells] / sizes[tells])) if tells.any() else USUAL_SPREAD
         spreads = _spreads(parts, forecasts, usual)
-        errors = abs(forecasts - truth) / np.where(spreads > 0, spreads, np.nan)
-        is_sparse = parts.sparseness[:, 0] > 0.5
+        is_sparse = parts.is_sparse[:, 0]
+        errors = abs(forecasts - truth)
+        # An interval of theirs holds all from 0 to the forecast, whatever its margin.
+        errors[parts.is_sparse & (np.sign(truth) * np.sign(truth - forecasts) <= 0)] = 0
+        errors /= np.where(spreads > 0, spreads, np.nan)
         return cls(usual, Misses.of(errors[~is_sparse]), Misses.of(errors[is_sparse]))
 
-    def margins(self, parts: Parts, forecasts: Values, level: float) -> Values:
-        """How far each interval reaches on both sides of its forecast."""
+    def bounds(self, parts: Parts, forecasts: Values, level: float) -> Values:
+        """2 × N × horizon lower and upper bounds. Those of a mostly-zero series include 0."""
         horizon = forecasts.shape[1]
         dense, sparse = (own.margins(level, horizon) for own in (self.dense, self.sparse))
-        factors = np.where(parts.sparseness > 0.5, sparse, dense)
-        return np.asarray(factors * _spreads(parts, forecasts, self.usual_spread))
+        spreads = _spreads(parts, forecasts, self.usual_spread)
+        margins = np.where(parts.is_sparse, sparse, dense) * spreads
+        held = np.where(parts.is_sparse, 0, forecasts)
+        lower = np.minimum(forecasts - margins, held)
+        return np.stack([lower, np.maximum(forecasts + margins, held)])
 
 
 def _spreads(parts: Parts, forecasts: Values, usual: float) -> Values:
