@@ -43,7 +43,8 @@ def features(draw):
     found = []
     for letters, length, digits in itertools.product(ALPHABETS, range(1, 68), range(11)):
         whole = word(draw, DIGITS, digits)
-        value = draw.choice([whole, whole, b"-" + whole, whole + b".25", whole + b"e-3"])
+        decimals = b"." + word(draw, DIGITS, draw.randrange(11))
+        value = draw.choice([b"", b"-"]) + whole + draw.choice([b"", b"", decimals, b"e-3"])
         found.append(word(draw, letters, length) + (b":" + value if digits else b""))
     draw.shuffle(found)
     return found
@@ -82,6 +83,22 @@ def test_plain_tokens_read_as_the_slow_path_reads_them(hash_all):
         assert parsed(line + b" \n", hash_all) == slow, line
         # The window reaches past the last line, into whatever the buffer has there.
         assert parsed(line + b"\n", hash_all, draw.choice([b"7", b":", b" ", b"x"])) == slow, line
+
+
+def test_all_that_looks_like_a_short_number_reads_as_the_slow_path_reads_it():
+    values = [bytes(each) for size in range(6) for each in itertools.product(b"07-.e", repeat=size)]
+    lines = [b"1 |a x:%s y\n" % value for value in values[1:]]
+    text = b"".join(lines)
+    assert parsed(text, False) == parsed(text.replace(b" y", b"\ty"), False)
+
+
+def test_decimals_of_every_length_are_those_of_python():
+    draw = random.Random(0)
+    shapes = itertools.product(range(1, 30, 3), [b"", b"-"], range(1, 10), range(10))
+    for length, sign, digits, decimals in shapes:
+        value = b"%s%s.%s" % (sign, word(draw, b"123456789", digits), word(draw, DIGITS, decimals))
+        words, _ = parsed(b"|a %s:%s\n" % (b"x" * length, value), False)
+        assert np.int32(words[-1]).view(np.float32) == np.float32(float(value)), value
 
 
 @pytest.mark.parametrize("flags", ["", "--hash all"])

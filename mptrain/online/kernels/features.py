@@ -17,10 +17,9 @@ from mptrain.online.kernels.tokens import (
     is_blank,
     is_space,
     name_end,
-    number_at,
     read_number,
-    short_number,
     stops_at,
+    token_number,
 )
 from mptrain.online.layout import NAME_BYTES, EventCode
 from mptrain.runtime.jit import Ints, given, kernel
@@ -137,14 +136,10 @@ def read_features(
             is_plain = text[end] == SPACE or text[end] == LINE_FEED
             if not is_plain and length and text[end] == COLON:
                 at = token + first_stop(stops.token)
-                digits = at - (end + 1)
-                is_plain = digits > 0 and (text[at] == SPACE or text[at] == LINE_FEED)
-                if is_plain and digits <= 8 and first_stop(stops.digits >> (length + 1)) == digits:
-                    value = f32(short_number(text, end + 1, digits))
-                elif is_plain:
-                    value, stop = number_at(text, end + 1)
-                    is_plain = stop == at and value == value
-                value *= scale
+                if at > end + 1 and (text[at] == SPACE or text[at] == LINE_FEED):
+                    value = token_number(text, end + 1, at, stops.digits >> (length + 1))
+                    is_plain = value == value
+                    value *= scale
             if is_plain:
                 key = hash_word(text, token, length, stops, seed, hash_all)
             else:

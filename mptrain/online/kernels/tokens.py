@@ -39,6 +39,8 @@ PAST_NINE = ONES * u64(128 - 10)
 WINDOW = 32
 TENS = u64(10) ** np.arange(9, dtype=u64)
 POWERS = 10.0 ** np.arange(23)
+# Multiplying by one of these needs no branch, which signs would often mispredict.
+SIGNS = np.array([1.0, -1.0])
 EXACT_DIGITS = 18
 
 
@@ -249,8 +251,8 @@ def _unusual_number(text: Any, first: int, end: int, whole: bool) -> tuple[Any, 
 @inline
 def number_at(text: Any, first: int) -> tuple[Any, int]:
     """Return the number at `first` and its end, which is `first` if there is none."""
-    negative = text[first] == MINUS
-    number, at = _digits(text, first + 1 if negative else first, 0)
+    signs = 1 if text[first] == MINUS else 0
+    number, at = _digits(text, first + signs, 0)
     digits = at - first
     exponent = 0
     if text[at] == POINT:
@@ -267,8 +269,30 @@ def number_at(text: Any, first: int) -> tuple[Any, int]:
     whole = _ends_number(text, at)
     if whole and digits <= EXACT_DIGITS and abs(exponent) < len(POWERS):
         value = number / POWERS[-exponent] if exponent < 0 else number * POWERS[exponent]
-        return f32(-value if negative else value), at
+        return f32(value * SIGNS[signs]), at
     return _unusual_number(text, first, at, whole)
+
+
+@inline
+def token_number(text: Any, first: int, end: int, others: Any) -> Any:
+    """Return the number that fills `text[first:end]`, or else NaN. A space must follow it.
+
+    `others` has the window's bits, from `first` on, for the bytes that are not digits.
+    """
+    length = end - first
+    if length <= 8 and first_stop(others) == length:
+        return f32(short_number(text, first, length))
+    signs = 1 if text[first] == MINUS else 0
+    digits = first_stop(others >> signs)
+    point = first + signs + digits
+    decimals = end - (point + 1)
+    is_short = (0 < digits <= 8) and (0 < decimals <= 8)
+    if is_short and text[point] == POINT and first_stop(others >> (length - decimals)) == decimals:
+        whole = short_number(text, first + signs, digits) * i64(TENS[u64(decimals)])
+        number = whole + short_number(text, point + 1, decimals)
+        return f32(number / POWERS[u64(decimals)] * SIGNS[signs])
+    value, stop = number_at(text, first)
+    return value if stop == end else f32(np.nan)
 
 
 @kernel
