@@ -115,7 +115,9 @@ class OnlineReader:
 
         Where targets are wanted those rows must have one. Otherwise every row gets a result.
         """
-        refuse_options(read_options, ("labels", "targets"), "the data has an online model's labels")
+        refuse_options(
+            read_options, ("labels", "targets"), "an online model finds its targets in --data"
+        )
         start = kept = gaps = 0
         for chunk in self.chunks(source, read_options, first):
             if chunk.faults and read_options.on_rejects:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mptrain.data.dataset import Dataset
+from mptrain.data.own_reading import OwnReading
 from mptrain.errors import InputError
 from mptrain.inference import measures, scoring, trivial
 from mptrain.inference.batches import check_finite
@@ -55,9 +56,11 @@ def threshold_for(
     if len(model.classes) != 2 or model.positive is None:
         raise InputError(f"{given[0]} needs a classifier of two classes")
     if not model.verdict:
+        is_online = isinstance(model.preprocessing, OwnReading)
+        way = "`mptrain online -d`" if is_online else given[0]
         raise InputError(
             f"{given[0]} needs held-out results, and this model has none: give --threshold, "
-            f"or train with {given[0]}"
+            f"or train with {way}"
         )
     met = model.verdict.threshold_meeting(recall, precision)
     return model.verdict.seen_from(model.positive, met)

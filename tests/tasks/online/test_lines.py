@@ -100,6 +100,8 @@ def test_a_model_of_vowpal_wabbit_predicts_as_there(command, labels, flags, link
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert command.json("eval model --data data")["beats_trivial"]
     command.refuses("plot model", "keeps no curve")
+    if labels == "sign":
+        command.refuses("eval model --data data --recall 0.9", "train with `mptrain online -d`")
     command.run("report model")
     assert "That is not known" in Path("report.html").read_text()
 
