@@ -125,7 +125,10 @@ class Forecasting(Task):
         from mptrain.tasks.forecast.model.fit import fit
 
         data = _series(run.inputs.train)
-        return fit(run, data.panel, data.extras)
+        result = fit(run, data.panel, data.extras)
+        if result.get("val_mase") is not None and result["val_mase"] >= result["val_mase_naive"]:
+            log.warning("in the backtests, the model did no better than seasonal naive")
+        return result
 
     def facts(self, model: Model) -> dict[str, Any]:
         from mptrain.tasks.forecast.model.forecaster import facts

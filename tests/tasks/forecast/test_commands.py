@@ -161,11 +161,29 @@ def test_a_sweep_gives_a_runs_bits_and_does_not_compare_two_scales(command, tmp_
     assert sum(np.array_equal(own, mptrain.load("run").predict()) for own in forecasts) == 1
 
 
+def test_a_model_that_gains_nothing_says_so(command, tmp_path):
+    values = np.tile([3, 9, 4, 1], 12) + (np.arange(48) == 1)
+    pd.DataFrame({"t": range(48), "y": values}).to_csv(tmp_path / "a.csv", index=False)
+    flags = f"--data {tmp_path}/a.csv --task forecast --target y --season 4 --out {tmp_path}/run"
+    result = command.json(f"train {flags} --workers 1")
+    assert result["val_mase_naive"] == 0 and "no better than seasonal naive" in command.log
+
+
 def test_a_table_run_offers_the_task_and_its_model_needs_data(command):
     command.run(f"{TRAIN} --drop revenue --net dense:1 --epochs 1")
     offer = "--task forecast --target sales --time month --series store,item --out"
     assert offer in command.log
     command.refuses("predict other", "--data is needed")
+
+
+def test_a_table_of_single_events_gets_no_offer(command, tmp_path):
+    seconds = np.random.default_rng(0).integers(10**7, size=60)
+    table = pd.DataFrame({"time": pd.to_datetime(seconds, unit="s"), "y": seconds % 97 / 2})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    command.run(
+        f"train --data {tmp_path}/a.csv --target y --out {tmp_path}/run --net dense:1 --epochs 1"
+    )
+    assert "dates: 'time'" in command.log and "--task forecast" not in command.log
 
 
 def test_the_offer_joins_a_year_and_a_month(command, tmp_path):

@@ -114,6 +114,8 @@ def test_a_date_takes_the_hour_beside_it_which_may_end_at_24():
     table = pd.DataFrame(rows, columns=["date", "hour"]).assign(y=np.arange(96.0))
     found = future(learn(table[:-26], time=None, series=None, horizon=3))
     assert list(zip(found["date"], found["hour"], strict=True)) == rows[-26:-23]
+    peaks = pd.DataFrame({"date": dates("D"), "hour": np.arange(40) % 5, "y": np.arange(40.0)})
+    assert learn(peaks, time=None, series=None).layout.time == ("date",)
 
 
 def test_a_column_named_date_may_hold_a_spreadsheets_numbers():

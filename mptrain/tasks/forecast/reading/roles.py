@@ -100,8 +100,13 @@ def _with_hour(cells: Cells, date: int, free: list[int]) -> list[int]:
     hours = [index for index in free if index != date and folded(names[index]) in HOUR_NAMES]
     if not hours or ":" in cells.texts(date).distinct[0]:
         return [date]
-    is_clock = all(map(HOUR_CELL.fullmatch, cells.texts(hours[0]).distinct))
-    return [date, hours[0]] if is_clock else [date]
+    days, clocks = cells.texts(date), cells.texts(hours[0])
+    if not all(map(HOUR_CELL.fullmatch, clocks.distinct)):
+        return [date]
+    # The hour of a daily reading or of a day's peak is no part of the time.
+    pairs = np.unique(days.codes.astype(np.int64) * len(clocks.distinct) + clocks.codes)
+    is_full = 2 * len(pairs) > len(days.distinct) * len(clocks.distinct)
+    return [date, hours[0]] if is_full and len(pairs) > len(days.distinct) else [date]
 
 
 def _with_year(cells: Cells, time: list[int], free: list[int]) -> list[int]:

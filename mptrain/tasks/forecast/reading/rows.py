@@ -89,8 +89,8 @@ def _without_repeats(
             row = next((n for n in firsts[:20] if not are_repeated_hours(moments[n : n + 1])), row)
         raise InputError(
             f"{history.name(history.series[row])} has two rows for {clock.text(moments[row])}, "
-            f"{row_name(row)} and {row_name(row + 1)}: sum them, or name all the columns that tell "
-            "series apart in --series"
+            f"{row_name(row)} and {row_name(row + 1)}: sum them, or name the column that tells "
+            "them apart in --series or --time"
         )
     log.info(f"took the mean of {counted(len(firsts), 'pair')} of rows, as the clocks went back")
     values, known = history.values.copy(), history.known.copy()

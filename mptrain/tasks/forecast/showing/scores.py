@@ -14,6 +14,7 @@ from mptrain.tasks.forecast.scores import Scorer
 
 # The share that the intervals are to hold, where nobody names one.
 LEVEL = 0.9
+SMALL_SHARE = 0.02
 MEANINGS = {
     "mase": "mean absolute scaled error",
     "wape": "weighted absolute error",
@@ -41,7 +42,8 @@ def evaluated(session: InferenceSession, outcome: Outcome) -> dict[str, Any]:
 
 def score_cells(scores: dict[str, Any], key: str) -> tuple[str, str, str]:
     """A score, its 95% interval and seasonal naive's score, each empty if it is not known."""
-    form = "#.3g" if key.endswith("mase") else ".1%"
+    is_small = (scores.get(key) or 0) < SMALL_SHARE
+    form = "#.3g" if key.endswith("mase") else ".2%" if is_small else ".1%"
     own, low, high, naive = (
         "" if (value := scores.get(key + suffix)) is None else f"{value:{form}}".rstrip(".")
         for suffix in ("", "_low", "_high", "_naive")
