@@ -144,7 +144,7 @@ def test_the_test_inputs_of_vw(kinds, pattern, real_data):
         ("--cb_adf --rank_all", "0:3e12:0.5 |a x\n|a y\n\n|a x\n|a y\n"),
         ("--cb_explore_adf", "0:1:0.5 |a x\n\n|a x\n\n"),
         ("--cb_explore 3", "1 2:1:0.5 |a x\n\n1 3 |a x\n|a x\n"),
-        ("--csoaa 3", "0:1 1:0 2:3 |a x\n1:1 2 |a y\n|a x\n0 2 |a x\n"),
+        ("--csoaa 3", "0:1 1:0 2:3 |a x\n1:1 2 |a y\n1:1 1:0 |a y\n|a x\n0 2 |a x\n"),
     ],
 )
 def test_rare_forms_of_labels(flags, text):
