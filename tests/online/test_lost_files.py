@@ -12,7 +12,7 @@ from mptrain.errors import InputError
 from mptrain.online.daemon.resuming import resumed
 from mptrain.online.options import parse_options
 from tests.online.daemons import serving
-from tests.online.support import examples, online, ours, refusal, write
+from tests.online.support import examples, learned, online, ours, refusal, write
 from tests.processes import ROOT
 
 SAVERS = ["-f", "--vw_model", "--readable_model", "--invert_hash"]
@@ -160,7 +160,7 @@ def test_a_daemon_goes_on_from_its_model_and_keeps_other_runs_from_it(capsys):
         client.socket.shutdown(1)
         assert client.reply()
         assert daemon.stop() == 0
-    assert Path("model").read_bytes() == Path("expected").read_bytes()
+    assert learned("model") == learned("expected")
     assert stat.S_IMODE(os.stat("model").st_mode) == 0o600
     assert not [name for name in os.listdir() if name.startswith(".")]
 
