@@ -38,7 +38,7 @@ def forecast_rows(values: Matrix, seasons: tuple[int, ...], horizon: int) -> Mat
     is_signed = (values < 0).any(1)
     is_sparse = (values == 0).sum(1) > MAX_ZEROS * counts(values)[:, 0]
     forecasts = np.empty((len(NAMES), len(values), horizon))
-    for signed, sparse in set(zip(is_signed.tolist(), is_sparse.tolist(), strict=True)):
+    for signed, sparse in np.unique(np.stack([is_signed, is_sparse], 1), axis=0).tolist():
         rows = (is_signed == signed) & (is_sparse == sparse)
         own = _forecasts(values[rows], (*seasons, 1)[:2], horizon, signed, sparse)
         forecasts[:, rows] = own if signed else np.maximum(own, 0)

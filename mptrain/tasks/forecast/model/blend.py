@@ -6,16 +6,22 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from mptrain.data.arrays.access import spread
+from mptrain.runtime.integers import ceil_div
+from mptrain.tasks.forecast.cuts import Cuts
 from mptrain.tasks.forecast.grid import Integers
+from mptrain.tasks.forecast.panel import Panel, ranges
 from mptrain.tasks.forecast.scores import Values
 
 NETWORKS = "networks"
 MEMBERS = (NETWORKS, "ets", "theta", "naive")
 # A weight is a multiple of this.
 STEP = 0.05
-# The networks' weight before any backtest grows from none to the most, between so many values.
-FEW_VALUES, MANY_VALUES = 20, 5_000
+# The networks' weight before any backtest grows from none to the most, between so many
+# independent horizons of history, which are counted in a sample of the series.
+FEW_HORIZONS, MANY_HORIZONS = 3, 500
 MOST_PRIOR = 0.6
+MEASURED_SERIES = 2_000
 # Moving the weights a distance d must save this share of the error times d squared: the first
 # part for any number of cuts, since one period may be unlike the next, and the second for one cut.
 STIFFNESS = 0.15
@@ -56,10 +62,33 @@ class Parts(NamedTuple):
         return np.asarray(dense + self.sparseness * (sparse - dense))
 
 
-def prior_weights(values: int) -> Weights:
-    """The weights for a collection with so many values, before any backtest."""
-    ends = np.log([FEW_VALUES, MANY_VALUES])
-    share = float(np.interp(np.log(values), ends, [0, MOST_PRIOR]))
+def independent_horizons(panel: Panel, cuts: Cuts) -> float:
+    """How many stretches of a horizon those histories are worth, of series that move apart.
+
+    Forty shops that share every boom and slump teach the networks little more than a few would.
+    """
+    some = spread(len(cuts.series), MEASURED_SERIES)
+    series, lengths = cuts.series[some], cuts.lengths[some]
+    lag = ceil_div(panel.horizon, panel.season) * panel.season
+    counts = np.maximum(lengths - lag, 0)
+    earlier = ranges(panel.offsets[series], counts)
+    changes = np.nan_to_num(panel.values[earlier + lag] - panel.values[earlier])
+    owners = np.repeat(np.arange(len(series)), counts)
+
+    def centred(values: Values) -> Values:
+        return np.asarray(values - np.bincount(owners, values)[owners] / counts[owners])
+
+    turns = centred(np.sign(centred(changes)))
+    _, steps = np.unique(ranges(panel.starts[series], counts), return_inverse=True)
+    # The design effect: the variance of the series' sum, over the sum of their variances.
+    effect = np.square(np.bincount(steps, turns)).sum() / max(np.square(turns).sum(), 1)
+    return float(lengths.sum() / panel.horizon / max(effect, 1))
+
+
+def prior_weights(horizons: float) -> Weights:
+    """The weights for a collection of so many independent horizons, before any backtest."""
+    ends = np.log([FEW_HORIZONS, MANY_HORIZONS])
+    share = float(np.interp(np.log(horizons), ends, [0, MOST_PRIOR]))
     networks = STEP * round(share / STEP)
     return _named(np.array([networks, 1 - networks, 0, 0]))
 

@@ -189,7 +189,7 @@ def fit_effects(panel: Panel, cuts: Cuts) -> Effects:
 def _step(designs: list[_Design], coefficients: Values, curvature: Values, slope: Values) -> Values:
     """Newton's step, cut down so that it changes no factor by more than e."""
     prior = np.eye(len(coefficients)) / PRIOR_DEVIATION**2
-    step = np.linalg.solve(curvature + prior, slope - prior @ coefficients)
+    step: Values = np.asarray(np.linalg.solve(curvature + prior, slope - prior @ coefficients))
     largest = max(float(abs(design.logarithms(step)).max()) for design in designs)
     return np.asarray(step / max(largest, 1.0))
 

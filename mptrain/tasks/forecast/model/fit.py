@@ -16,7 +16,7 @@ from mptrain.runs.folder import RunFolder
 from mptrain.runtime.ranks import OneRank
 from mptrain.tasks.forecast.cuts import Cuts
 from mptrain.tasks.forecast.model.backtests import Findings, Plan, judge
-from mptrain.tasks.forecast.model.blend import NETWORKS, Parts, prior_weights
+from mptrain.tasks.forecast.model.blend import NETWORKS, Parts, independent_horizons, prior_weights
 from mptrain.tasks.forecast.model.draws import Draws
 from mptrain.tasks.forecast.model.effects import fit_effects, without_effects
 from mptrain.tasks.forecast.model.forecaster import Forecaster, chunks, networks_on, parts_at
@@ -62,7 +62,7 @@ class ForecastFit(Trainer):
         self.source = run.inputs.train
         self.plan = Plan.of(panel)
         cuts = self.plan.training_cuts(panel)
-        prior = prior_weights(int(cuts.lengths.sum()))
+        prior = prior_weights(independent_horizons(panel, cuts))
         self.earlier = Forecaster(Layout.of(panel), fit_effects(panel, cuts), prior)
         data = self._windows(self.earlier, cuts, run.settings.optimizer.seed)
         own = _WindowRun(run.settings, Inputs(data), run.pool, run.hooks, run.ranks, run.folder)

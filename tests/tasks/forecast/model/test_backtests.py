@@ -1,10 +1,16 @@
 import numpy as np
 import pytest
 
-from mptrain.tasks.forecast.cuts import outcomes
+from mptrain.tasks.forecast.cuts import Cuts, outcomes
 from mptrain.tasks.forecast.model import backtests
 from mptrain.tasks.forecast.model.backtests import Plan, judge
-from mptrain.tasks.forecast.model.blend import MEMBERS, Parts, fitted_weights, prior_weights
+from mptrain.tasks.forecast.model.blend import (
+    MEMBERS,
+    Parts,
+    fitted_weights,
+    independent_horizons,
+    prior_weights,
+)
 from mptrain.tasks.forecast.model.intervals import Calibration
 from mptrain.tasks.forecast.panel import Panel
 from tests.tasks.forecast.model.making import monthly
@@ -55,6 +61,13 @@ def test_the_weights_go_to_a_better_model_as_far_as_the_evidence_does(best):
     assert min(weights.values()) >= 0
     of_one = fitted_weights(PRIOR, parts.take(np.arange(1)), truth[:1], np.ones(1))
     assert of_one[best] < weights[best]
+
+
+def test_series_that_move_together_count_as_one():
+    walks = np.random.default_rng(0).normal(1, 1, (40, 600)).cumsum(1)
+    panels = [Panel.of(own, 6) for own in (walks, np.arange(1, 41)[:, None] * walks[0], walks[:1])]
+    worths = [independent_horizons(panel, Cuts.at_ends(panel)) for panel in panels]
+    assert worths == pytest.approx([4000, 100, 100], rel=0.2)
 
 
 def test_no_origin_is_scored_with_weights_that_it_has_chosen():

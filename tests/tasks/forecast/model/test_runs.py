@@ -139,7 +139,7 @@ def test_the_least_histories_get_ordered_bounds(values, out):
 
 @pytest.mark.slow
 def test_a_third_of_m4s_hourly_series(real_data, out, tmp_path):
-    collection = load("m4-hourly", real_data).every(3)
+    collection = load("m4-hourly", real_data).take(np.arange(0, 414, 3))
     data = collection.write_histories(tmp_path / "hours.csv")
     mptrain.train(data=data, task="forecast", target="value", horizon=48, out=out, workers=1)
     scores = mptrain.load(out).evaluate(collection.write_futures(tmp_path / "later.csv"))
