@@ -1,6 +1,7 @@
 """The forecasting competitions' series, and drawn ones, as arrays and as long tables."""
 
 import csv
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,8 +44,17 @@ class Collection(NamedTuple):
     def season(self) -> int:
         return SEASONS.get(self.kind, 1)
 
-    def every(self, stride: int) -> "Collection":
-        return Collection(self.kind, self.histories[::stride], self.futures[::stride])
+    @property
+    def values(self) -> int:
+        return sum(map(len, self.histories))
+
+    def sample(self, values: int) -> np.ndarray:
+        """The places of random series, the same each time, that have about so many values."""
+        count = math.ceil(len(self.histories) * values / self.values)
+        return np.sort(np.random.default_rng(0).permutation(len(self.histories))[:count])
+
+    def take(self, places: np.ndarray) -> "Collection":
+        return Collection(self.kind, [self.histories[own] for own in places], self.futures[places])
 
     def panel(self) -> Panel:
         return Panel.of(self.histories, self.horizon, (self.season,))

@@ -1,6 +1,7 @@
 """statsforecast's AutoETS and AutoTheta, timed without their import and without reading."""
 
 import functools
+import importlib
 import multiprocessing
 import time
 import warnings
@@ -22,12 +23,18 @@ class PeerRun(NamedTuple):
     cpu_seconds: float
 
 
+def _start() -> None:
+    """Idle threads of the BLAS would spin, and add to a peer's CPU time."""
+    importlib.import_module("statsforecast.models")
+    importlib.import_module("threadpoolctl").threadpool_limits(1)
+    warnings.simplefilter("ignore")
+
+
 def _forecast(
     peer: str, season: int, horizon: int, history: np.ndarray
 ) -> tuple[np.ndarray, float]:
     from statsforecast import models
 
-    warnings.simplefilter("ignore")
     began = time.process_time()
     forecast = getattr(models, peer)(season_length=season).forecast(history, horizon)["mean"]
     return forecast, time.process_time() - began
@@ -35,7 +42,7 @@ def _forecast(
 
 def peer_pool(processes: int) -> ProcessPoolExecutor:
     """Its processes start when they are first needed, and sleep between two runs."""
-    return ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"))
+    return ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _start)
 
 
 def run_peer(peer: str, collection: Collection, pool: ProcessPoolExecutor) -> PeerRun:
