@@ -1,14 +1,17 @@
 """Opens a table of any format as a stream of chunks, with the quickest reader for each."""
 
 import functools
+import os
+import re
 import threading
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from mptrain.data.arrays.access import open_input
 from mptrain.data.paths import Source
 from mptrain.data.pipes import Pipe
 from mptrain.data.preprocessing import ReadOptions
@@ -16,11 +19,15 @@ from mptrain.data.tables import columns
 from mptrain.data.tables.apply import names_by_place
 from mptrain.data.tables.chunking import ChunkSize
 from mptrain.data.tables.formats.parts import PartsTable
-from mptrain.data.tables.raw import RawTable, folded
+from mptrain.data.tables.raw import RawTable, folded, listed
 from mptrain.data.tables.source import Opener, table_chunks
+from mptrain.errors import InputError
 from mptrain.online.io.source import POLL_SECONDS, Stopped, Stream
 from mptrain.online.tables.delimited import STREAMED, QuickText
 from mptrain.online.tables.schema import Schema
+
+# How Vowpal Wabbit's text starts: any label and tag, a bar, any namespace, and a feature.
+EXAMPLE_START = re.compile(rb"((shared|[-+\d.][^|]*) [^\s|]*)?\|[^\s|]* +[^\s|]")
 
 
 class StreamedPipe(Pipe):
@@ -79,7 +86,12 @@ def options_for(schema: Schema, read_options: ReadOptions) -> ReadOptions:
 def new_chunks(source: Source, read_options: ReadOptions) -> Iterator[RawTable]:
     """Yield all the columns of a table that has no model yet, with a row for each of its own."""
     wanted = [read_options.target or ""]
-    return table_chunks(source, wanted, read_options, True, STREAMED, opener=QuickOpener)
+    opened = functools.partial(
+        table_chunks, source, wanted, read_options, True, STREAMED, opener=QuickOpener
+    )
+    return _unless_lines(
+        opened, source, wanted, "whose lines have their labels: leave out --target"
+    )
 
 
 def model_chunks(
@@ -95,13 +107,40 @@ def model_chunks(
     roles = [column.name for column in (schema.target, schema.weight) if column]
     opener = functools.partial(QuickOpener, read=[*wanted, *needed, *roles])
     size = first or STREAMED
-    chunks = table_chunks(
-        source, wanted, read_options, keep_empty, size, [*wanted, *needed], opener
+    opened = functools.partial(
+        table_chunks, source, wanted, read_options, keep_empty, size, [*wanted, *needed], opener
     )
-    for number, table in enumerate(chunks):
+    cause = f"but the model has learned from a table with the columns {listed(wanted)}"
+    for number, table in enumerate(_unless_lines(opened, source, wanted, cause)):
         if not table.has_header:
             _name_columns(table, schema, is_first=not number)
         yield table
+
+
+def _unless_lines(
+    opened: Callable[[], Iterator[RawTable]], source: Source, wanted: Sequence[str], cause: str
+) -> Iterator[RawTable]:
+    """Yield the chunks. If the first is of no use and is Vowpal Wabbit's text, say that."""
+    try:
+        chunks = opened()
+        head = list(islice(chunks, 1))
+    except InputError:
+        _refuse_lines(source, cause)
+        raise
+    if head and head[0].has_header and not any(map(head[0].has, wanted)):
+        _refuse_lines(source, cause)
+    while head:
+        yield head.pop()
+    yield from chunks
+
+
+def _refuse_lines(source: Source, cause: str) -> None:
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+        with open_input(Path(source)) as file:
+            line = file.read(2**12).lstrip().partition(b"\n")[0].rstrip()
+        # A row of Markdown ends with a bar.
+        if EXAMPLE_START.match(line) and not line.endswith(b"|"):
+            raise InputError(f"{source} is in Vowpal Wabbit's format, {cause}") from None
 
 
 def _name_columns(table: RawTable, schema: Schema, is_first: bool) -> None:

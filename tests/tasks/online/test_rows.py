@@ -257,3 +257,15 @@ def test_a_report_has_the_columns_and_the_scores(command):
     page = Path("report.html").read_text()
     error = command.json("eval model --data new.csv")["error"]
     assert f"{error:.1%}" in page and "<td>k" in page and "one column is shuffled" in page
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["1 |f 9:0.5 14:0.25", "-1 'a|user u1 |ad a2", "1:2:0.4 | a c", "shared |user u1", "| a c"],
+)
+def test_lines_in_place_of_a_table_are_named(command, line):
+    learn(count=200)
+    Path("lines").write_text("".join(f"{line}{number}\n" for number in range(5)))
+    for use in ("predict model --data lines", "online -t -i model -d lines"):
+        command.refuses(use, "Vowpal Wabbit's format, but the model has learned from a table")
+    command.refuses("online -d lines --target click", "leave out --target")
