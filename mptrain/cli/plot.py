@@ -91,9 +91,9 @@ def _draw_online(flags: argparse.Namespace) -> Any:
 
     sparse = {str(path): loading.read_sparse(path) for path in flags.folders}
     model = loading.as_model(sparse[str(flags.folders[0])])
-    task_of_model(model).check_use("plot")
     if flags.kind == "curves":
         return plots.progress(sparse)
+    task_of_model(model).check_use("plot")
     if flags.kind not in ON_DATA:
         raise InputError(f"--kind {flags.kind} does not apply to an online model")
     stored = None if flags.data else plots.stored(flags.kind, model)

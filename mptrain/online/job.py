@@ -11,7 +11,9 @@ from typing import Any
 
 from mptrain.errors import InputError, RunError
 from mptrain.online import cluster, progress, review
+from mptrain.online.costs.context import warn_if_uncrossed
 from mptrain.online.costs.ending import check_ending
+from mptrain.online.costs.marks import marks_of
 from mptrain.online.diagnostics import Warnings
 from mptrain.online.early_stopping import EarlyStopping
 from mptrain.online.io.batch import BatchBuffer
@@ -93,7 +95,10 @@ class Job:
         self.pipeline.stop = stop
         self.model = self.pipeline.model
         self.workspace = self.pipeline.workspace
-        self.judge = Judge(self.model)
+        marks = marks_of(data.path) if self.model.hyperparameters.is_bandit else ()
+        # The end of the log is not learned if it is held out.
+        self.judge = Judge(self.model, marks[:1] if options.holdout_after else marks)
+        self._opening = b""  # The text of the first chunk.
         self.sinks = {
             name: files.enter_context(open_sink(path, data.live)) for name, path in paths.items()
         }
@@ -126,6 +131,8 @@ class Job:
         return pipeline
 
     def drain(self, buffer: BatchBuffer) -> None:
+        if not self._opening and buffer.batch.chunks and not buffer.batch.from_cache:
+            self._opening = buffer.text[: buffer.chunks["end"][0]]
         for event in buffer.take_events():
             if event["code"] == EventCode.PROGRESS:
                 log.info(progress.table_row(event, self.model.hyperparameters))
@@ -169,6 +176,8 @@ class Job:
         self._check_lines()
         if hyperparameters.is_multiline:
             check_ending(self.workspace, source, self.place, self.options.lenient)
+            if totals.learned:
+                warn_if_uncrossed(self._opening, hyperparameters, self.data.name)
         elif not (self.options.testonly or hyperparameters.cost_flag):
             review.check_labels(totals, hyperparameters, self.options, self.data)
         self.warnings.release()

@@ -6,6 +6,7 @@ import numpy as np
 
 from mptrain.inference.measures import calibration_error
 from mptrain.online import layout
+from mptrain.online.costs.marks import Mark
 from mptrain.online.model.history import History, Tally, chances_of, rising
 from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.model.state import Model
@@ -38,7 +39,8 @@ def calibration(tally: Tally, recipe: Hyperparameters, negative_label: int) -> d
 class Judge:
     """Follows the passes. It goes by the first, or by the best one's held-out lines."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, logs: tuple[Mark, ...] = ()) -> None:
+        self._logs = logs
         self._recipe = model.hyperparameters
         earlier = model.history
         # Scores and losses of another loss function are on another scale.
@@ -63,6 +65,8 @@ class Judge:
         recipe = self._recipe
         earlier = self._earlier
         known = earlier.labels if earlier else ()
+        if recipe.cost_flag:
+            return ()
         if recipe.has_two_classes:
             return known or ((0, 1) if totals.zero_labels > totals.negative_labels else (-1, 1))
         is_plain = recipe.loss_function in ("squared", "classic") and not recipe.oaa
@@ -75,7 +79,7 @@ class Judge:
 
     def _judged(self, totals: Any) -> Tally | None:
         """Return the scores, unless the labels are not two classes, but shares or numbers."""
-        if self._recipe.cost_flag or totals.fraction_labels or not self._labels(totals):
+        if totals.fraction_labels or not self._labels(totals):
             return None
         return self._tally or tally_of(totals)
 
@@ -91,10 +95,8 @@ class Judge:
             **calibration(tally, self._recipe, self._labels(self._first)[0]),
         }
 
-    def history(self, totals: Any) -> History | None:
+    def history(self, totals: Any) -> History:
         """Return what the model is to keep. `totals` count only during the first pass."""
-        if self._recipe.cost_flag:
-            return None
         totals = self._first or totals
         points = totals.curve.reshape(-1, 2)[: totals.points].tolist()
         history = History(
@@ -103,6 +105,7 @@ class Judge:
             rising([*points, (float(totals.labeled), float(totals.loss))]),
             tuple(self._held_out_losses),
             self._labels(totals),
+            logs=self._logs,
         )
         if self._earlier:
             history = history.after(self._earlier)

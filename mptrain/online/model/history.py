@@ -11,6 +11,8 @@ from mptrain.online.model.hyperparameters import Hyperparameters
 
 # A file has up to so many groups of scores for each class.
 GROUPS_PER_CLASS = 200
+# And the marks of the two ends of its last 500 logs.
+MAX_LOG_MARKS = 1000
 # No probability that is read off a squared loss is nearer to 0 or 1 than this.
 LEAST_CHANCE = 1e-6
 
@@ -61,6 +63,7 @@ class History:
     labels: tuple[int, ...] = ()
     auc: float | None = None
     groups: tuple[tuple[float, float, float], ...] = ()
+    logs: tuple[tuple[str, ...], ...] = ()  # Of a bandit: see `costs.marks`.
 
     def __post_init__(self) -> None:
         numbers = [np.ravel(own) for own in (self.curve, self.groups, self.held_out_losses)]
@@ -94,7 +97,8 @@ class History:
             if point is points[-1] or point[0] >= kept[-1][0] * CURVE_GROWTH:
                 kept.append(point)
         examples = earlier.examples + self.examples
-        return dataclasses.replace(self, examples=examples, curve=rising(kept))
+        logs = (*earlier.logs, *self.logs)[-MAX_LOG_MARKS:]
+        return dataclasses.replace(self, examples=examples, curve=rising(kept), logs=logs)
 
 
 def rising(points: list[tuple[float, float]]) -> tuple[tuple[float, float], ...]:

@@ -16,12 +16,14 @@ from mptrain.inference.requests import Columns
 from mptrain.online.costs.calls import events_text
 from mptrain.online.costs.ending import check_ending
 from mptrain.online.costs.estimate import WeightedCosts
+from mptrain.online.costs.marks import any_match, marks_of
 from mptrain.online.costs.outcomes import OUTPUTS, Outcomes
 from mptrain.online.diagnostics import Warnings
 from mptrain.online.io.batch import BatchBuffer
 from mptrain.online.io.source import Text
 from mptrain.online.learner import as_text
 from mptrain.online.line_scorer import BATCH_BYTES
+from mptrain.online.model.state import Model as SparseModel
 from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
 from mptrain.online.vetting import LOST_FEATURES, refused_events
@@ -73,9 +75,11 @@ class EventReader(OnlineReader):
     def warm_up(self) -> None:
         list(self._outcomes(["1 |" if self.sparse.hyperparameters.csoaa_ldf else "|"]))
 
-    def _outcomes(self, source: Source) -> Iterator[Outcomes]:
-        options = Options(testonly=True, quiet=True)
+    def _outcomes(self, source: Source, learns: bool = False) -> Iterator[Outcomes]:
+        """Yield the model's answers, or those of a new one that `learns` each event afterwards."""
+        options = Options(testonly=not learns, quiet=True)
         recipe = self.sparse.hyperparameters
+        model = SparseModel(recipe, shared=False) if learns else self.sparse
         is_multiline = recipe.is_multiline
         where = where_of(source)
         with ExitStack() as files:
@@ -85,10 +89,10 @@ class EventReader(OnlineReader):
             else:
                 text = opened(source, files, by_event=is_multiline)
             size = min(text.size or BATCH_BYTES, BATCH_BYTES // (recipe.choices or 1))
-            pipeline = Pipeline(self.sparse, options, WorkerPool(), size, OUTPUTS)
+            pipeline = Pipeline(model, options, WorkerPool(), size, OUTPUTS)
             settings = pipeline.workspace.settings
             settings.as_numbers = True
-            settings.refused = refused_events(self.sparse, options, False, *LOST_FEATURES)
+            settings.refused = refused_events(model, options, False, *LOST_FEATURES)
             batch = _Batch(text, lambda line: f"{where}, line {line}")
             while True:
                 batch.is_filled = False
@@ -128,9 +132,11 @@ class EventReader(OnlineReader):
         """Return what `eval` prints."""
         refuse_options(read_options, ("labels", "targets"), "the events have their costs")
         is_bandit = self.sparse.hyperparameters.is_bandit
+        history = self.sparse.history
+        is_learned = bool(history and any_match(marks_of(source), history.logs))
         own, uniform, logged = WeightedCosts(), WeightedCosts(), WeightedCosts()
         gaps = 0
-        for part in self._outcomes(source):
+        for part in self._outcomes(source, learns=is_learned):
             events = part.events[part.events["labeled"] > 0]
             gaps += len(part.events) - len(events)
             costs = events["cost" if is_bandit else "loss"].astype(np.float64)
@@ -147,6 +153,12 @@ class EventReader(OnlineReader):
         if not is_bandit:
             return _estimate("loss", logged) | {"samples": logged.events}
         _check_support(own, where)
+        if is_learned:
+            log.warning(
+                f"the model has learned from events of {where}, and would look too good on them. "
+                "So these are the scores of a new model with its flags, which answers each event "
+                "before it learns it. To judge the saved model, give a later log"
+            )
         return {
             **_estimate("cost", own),
             "trivial_cost": uniform.self_normalized,
@@ -154,6 +166,7 @@ class EventReader(OnlineReader):
             "ips_cost": own.inverse_propensity,
             "samples": own.events,
             "effective_samples": own.effective_samples,
+            **({"progressive": True} if is_learned else {}),
         }
 
 
@@ -168,7 +181,9 @@ def _check_support(costs: WeightedCosts, where: str) -> None:
         raise InputError(
             f"the model takes the logged action in no event of {where}, so its cost is unknown"
         )
-    if costs.untried_share > MAX_UNTRIED_SHARE:
+    if costs.interval()[0] is None:
+        log.warning(f"every event of {where} has the same cost, so it tells no policies apart")
+    elif costs.untried_share > MAX_UNTRIED_SHARE:
         log.warning(
             f"{where} has not tried about {costs.untried_share:.0%} of the model's choices, or its "
             "probabilities are wrong: the interval allows for any cost of those"

@@ -21,6 +21,8 @@ STORED_SCORES = ("error", "loss", "auc", "average_precision")
 
 def loss_name(recipe: Hyperparameters) -> str:
     """Return what the loss that a run reports is."""
+    if recipe.cost_flag:
+        return "cost above the lowest" if recipe.csoaa else "cost"
     return "share of errors" if recipe.oaa or recipe.binary else f"{recipe.loss_function} loss"
 
 

@@ -29,8 +29,8 @@ def progress(models: Mapping[str, SparseModel]) -> Figure:
     for name, model in models.items():
         if not (model.history and model.history.curve):
             raise InputError(
-                f"{name} keeps no curve of its loss, which only `mptrain online -d` stores, and "
-                "not for a policy: give --data and another --kind"
+                f"{name} keeps no curve of its loss, which only `mptrain online -d` stores: "
+                "give --data and another --kind"
             )
         weights, sums = np.transpose(model.history.curve)
         curves[name] = charts.Progress(weights, sums, model.history.held_out_losses)

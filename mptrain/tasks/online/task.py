@@ -90,7 +90,8 @@ class Choose(Online):
         **Online.refusals,
         **dict.fromkeys(
             ("explain", "plot", "report"),
-            "it chooses actions: `mptrain eval` estimates its cost from a log",
+            "it chooses actions: `mptrain eval` estimates its cost from a log, and `mptrain plot` "
+            "without --kind draws its cost while it learned",
         ),
         "--rejects": "`mptrain online -t --lenient` goes on past events that cannot be read",
     }

@@ -73,7 +73,7 @@ def test_a_file_that_is_cut_anywhere_in_an_event_gets_one_line(capsys):
     whole = EVENT * 12
     for size in range(1, len(EVENT) - 2):
         kept = EVENT[:size]
-        status = online(f"-d {write(whole + kept)} --cb_explore_adf --quiet")
+        status = online(f"-d {write(whole + kept)} --cb_explore_adf -q ui --quiet")
         (message,) = capsys.readouterr().err.splitlines()
         assert f"data, line {60 + len(kept.splitlines())}: " in message and "cut" in message
         # With every action begun, the event may be whole, and lack only its line feeds.
@@ -185,3 +185,20 @@ def test_each_missing_flag_is_refused_by_its_name(capsys):
         flags = [f"--{name}" for name in names.split()]
         ending = ", ".join(flags) + (f" ({advice})" if advice else "")
         assert refusal(" 1 ".join(flags), capsys).endswith(f"does not have {ending}")
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_warned"),
+    [
+        ("", True),
+        ("-q UI", True),
+        ("-q uu -q ii", True),
+        ("-q iu", False),
+        ("-q u:", False),
+        ("--cubic uui", False),
+        ("--ignore u", False),
+    ],
+)
+def test_a_context_that_can_change_no_choice_gets_a_warning(flags, is_warned, capsys):
+    assert online(f"-d {write(EVENT * 3)} --cb_explore_adf {flags} --quiet") == 0
+    assert ("as with -q ui" in capsys.readouterr().err) == is_warned

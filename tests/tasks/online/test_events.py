@@ -11,8 +11,10 @@ import mptrain
 from mptrain.api.models import read_any_model
 from mptrain.service import served
 from mptrain.service.messages import Upload
-from mptrain.tasks.online import events
+from mptrain.tasks.online import events, plots
+from mptrain.tasks.online.loading import read_sparse
 from tests.online.costs.logs import CHOICES, log
+from tests.online.costs.logs import events as drawn_events
 from tests.online.support import ours, vw, write
 from tests.service.support import answers_of, as_written
 
@@ -70,8 +72,9 @@ def test_a_choice_has_a_row_for_each_event(command, flags):
         command.run("predict model --data data --id tag --out chosen.csv")
     rows = command.rows("predict model --data data --id tag")
     assert [f"{row['action']} {row['tag']}".strip() for row in rows] == expected
-    scores = command.json("eval model --data data")
-    loss = command.json("online -t -i model -d data")["loss"]
+    write("".join(drawn_events(flags, seed=1)), "new")
+    scores = command.json("eval model --data new")
+    loss = command.json("online -t -i model -d new")["loss"]
     assert scores["ips_cost" if "cb" in flags else "loss"] == pytest.approx(loss, abs=1e-5)
 
 
@@ -98,12 +101,44 @@ def test_the_estimate_is_of_the_policys_true_cost(command, monkeypatch):
     assert re.match(r"cost .*95% interval .* trivial", command.run("eval model --data new"))
 
 
+def test_a_learned_log_does_not_flatter_the_policy(command):
+    """Every action is alike, but the model can learn each user's one event by heart."""
+    draw = random.Random(0)
+    lines = [
+        f"{draw.randint(1, 4)}:{-draw.randrange(2)}:0.25 |user u{user}\n" for user in range(4000)
+    ]
+    write("".join(lines[:2000]), "monday")
+    write("".join(lines[2000:3000]), "tuesday")
+    run = command.json("online -d monday --cb 4 -f model")
+    ours("-d tuesday -i model -f model")
+    assert command.json("online -t -i model -d monday")["loss"] < -0.7
+    scores = command.json("eval model --data monday")
+    assert scores["ips_cost"] == pytest.approx(run["loss"], abs=1e-5)
+    assert "has learned from" in command.log
+    for part in (lines[:2000], lines[:1000], lines[1000:2000], lines[2000:]):
+        scores = command.json(f"eval model --data {write(''.join(part))}")
+        assert scores["progressive"] and scores["cost_low"] < -0.5 < scores["cost_high"]
+    assert "progressive" not in command.json(f"eval model --data {write(''.join(lines[3000:]))}")
+
+
+def test_a_policy_keeps_the_cost_that_it_had_while_learning(command):
+    run = command.json(f"online -d {write(logged(300, 0)[0])} --cb_adf -q ua -f model")
+    facts = command.json("info model")
+    assert (facts["examples"], facts["progressive_loss"]) == (300, pytest.approx(run["loss"]))
+    [axes] = plots.progress({"model": read_sparse("model")}).axes
+    assert axes.get_ylabel() == "cost"
+    assert axes.lines[0].get_ydata()[-1] == pytest.approx(run["loss"])
+
+
 def test_a_log_that_tells_little_gets_a_warning(command):
     learn("--cb_adf")
     command.run(f"eval model --data {write(logged(3000, 1, (0.5, 0.5, 0))[0])}")
     assert "has not tried about" in command.log
     command.run(f"eval model --data {write(logged(40, 1)[0])}")
     assert "go by its interval" in command.log
+    unclicked = write(logged(2000, 1)[0].replace("0:1:", "0:0:"))
+    assert command.json(f"eval model --data {unclicked}")["cost_low"] is None
+    assert "has the same cost" in command.log
     write("shared |user u0\n|ad a0\n0:1:0.5 |ad a1\n\n")
     command.refuses("eval model --data data", "its cost is unknown")
 
@@ -134,7 +169,7 @@ def test_what_cannot_be_done_gets_one_line(command):
         ("predict model --data data --rejects lost.csv", "--lenient"),
         ("eval model --data data --threshold 0.5", "--threshold does not apply"),
         ("explain model --data data", "mptrain eval"),
-        ("plot model", "mptrain eval"),
+        ("plot model --kind roc --data data", "mptrain eval"),
         ("report model", "mptrain eval"),
     ):
         command.refuses(line, cause)
