@@ -73,7 +73,7 @@ def test_a_file_that_is_cut_anywhere_in_an_event_gets_one_line(capsys):
     whole = EVENT * 12
     for size in range(1, len(EVENT) - 2):
         kept = EVENT[:size]
-        status = online(f"-d {write(whole + kept)} --cb_explore_adf -q ui --quiet")
+        status = online(f"-d {write(whole + kept)} --cb_explore_adf --ignore u --quiet")
         (message,) = capsys.readouterr().err.splitlines()
         assert f"data, line {60 + len(kept.splitlines())}: " in message and "cut" in message
         # With every action begun, the event may be whole, and lack only its line feeds.
