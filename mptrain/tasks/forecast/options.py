@@ -9,6 +9,7 @@ from mptrain.settings.groups import Group
 
 Steps = A[int, msgspec.Meta(ge=1, le=10_000)]
 Gaps = Literal["zero", "unknown"]
+LastStep = Literal["auto", "whole"]
 
 
 class ForecastOptions(Group, frozen=True):
@@ -23,3 +24,4 @@ class ForecastOptions(Group, frozen=True):
     season: A[int | str | None, "the steps in each season, as in 24,168; 1 for none"] = None
     known: A[str | None, "columns whose future is known, such as prices"] = None
     gaps: A[Gaps | None, "what a step without a value means"] = None
+    last_step: A[LastStep | None, "whole: a sudden fall at the last time is real"] = None

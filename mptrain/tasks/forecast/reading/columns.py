@@ -35,8 +35,11 @@ Values = NDArray[np.float32]
 MAX_KNOWN_CATEGORIES = 16
 # In a column of numbers, or of categories, with this share of empty cells, those mean none.
 MIN_EMPTY_SHARE = {"number": 0.5, "category": 0.05}
+PRICE_NAME = re.compile(r"price|preis|prix|precio")
+# Where something was sold, a price is 0 in at most this share of the rows.
+MAX_FREE_SHARE = 0.01
 PLAN_NAME = re.compile(
-    r"price|preis|prix|precio|promo|discount|rabatt|markdown|campaign|holiday|feiertag|advert"
+    rf"{PRICE_NAME.pattern}|promo|discount|rabatt|markdown|campaign|holiday|feiertag|advert"
     r"|\b(on sale|deal|offer|event|open|closed|aktion|plan(ned)?|scheduled|coupon|marketing"
     r"|ad spend)\b"
 )
@@ -48,7 +51,7 @@ OUTCOME_NAME = re.compile(
 MIN_COUNTED_ROWS = 10
 # A column of many values whose changes correlate so much with the target's follows from it.
 MAX_CORRELATION = 0.9
-UNKNOWN = "changes over time, and no future row shows that it is known ahead (--known says so)"
+UNKNOWN = "changes over time, and most series have no future row that gives it (see --known)"
 OUTCOME = "follows from the target, which gives it away (--known overrides it)"
 ROW_NAMES = "only counts or names the rows (--known overrides it)"
 CALENDAR = "repeats the calendar, which the model has (--known overrides it)"
@@ -110,6 +113,9 @@ class ColumnChooser:
         """Uses a column or leaves it out. It `is_told` if --known names it."""
         name = self._cells.raw_table.names[index]
         column, values = self._read(index, self._form(index, is_told))
+        zero_is_missing = self._is_price_of_sales(column, values)
+        if zero_is_missing:
+            values = without_zeros(values)
         lows = np.fmin.reduceat(values, self._firsts)
         highs = np.fmax.reduceat(values, self._firsts)
         past = values[np.nan_to_num(self._target) != 0]
@@ -133,7 +139,15 @@ class ColumnChooser:
             self.chosen.left_out[name] = reason or UNKNOWN
             return
         column, values = _with_common_categories(column, values, is_marked)
-        self.chosen.known.append((KnownColumn(column, is_required), _marked(column, values)))
+        known = KnownColumn(column, is_required, zero_is_missing=zero_is_missing)
+        self.chosen.known.append((known, _marked(column, values)))
+
+    def _is_price_of_sales(self, column: Column, values: Values) -> bool:
+        """Whether it is a price that is 0 where nothing was sold, which would give that away."""
+        if column.kind != "number" or not PRICE_NAME.search(name_words(column.name)):
+            return False
+        sold, unsold = values[abs(self._target) > 0] == 0, values[self._target == 0] == 0
+        return bool(sold.sum() <= MAX_FREE_SHARE * len(sold) and 2 * unsold.sum() > len(unsold))
 
     def _objection(self, column: Column, values: Values, is_shown_ahead: bool) -> str | None:
         """Why a column that changes is of no use, even if it is known ahead."""
@@ -224,6 +238,9 @@ class ColumnChooser:
         words = name_words(name)
         if OUTCOME_NAME.search(words):
             return False
+        if PRICE_NAME.search(words):
+            # It may be empty where nothing was sold. Those cells are filled in later.
+            return not self._moves_with_target(values, ~np.isnan(values + self._target))
         if PLAN_NAME.search(words):
             return not self._follows_target(values)
         # A flag under any name, unless it only says whether the target is 0.
@@ -241,7 +258,12 @@ class ColumnChooser:
             return False
         if not target.all() and np.array_equal(own == 0, target == 0):
             return True
-        series = self._series[has_target]
+        return self._moves_with_target(np.nan_to_num(values), has_target)
+
+    def _moves_with_target(self, values: Values, rows: NDArray[np.bool_]) -> bool:
+        own, target, series = values[rows].astype(float), self._target[rows], self._series[rows]
+        if len(np.unique(own)) <= 2:
+            return False
         follows = np.diff(series) == 0
         series, own, target = series[1:][follows], np.diff(own)[follows], np.diff(target)[follows]
         scales = np.sqrt(np.bincount(series, own**2) * np.bincount(series, target**2))
@@ -271,6 +293,10 @@ def _with_common_categories(
     return _with_categories(
         column, values, [n for n, _ in counts.most_common(MAX_KNOWN_CATEGORIES)]
     )
+
+
+def without_zeros(values: Values) -> Values:
+    return np.where(values == 0, np.float32(np.nan), values)
 
 
 def _marked(column: Column, values: Values) -> Values:

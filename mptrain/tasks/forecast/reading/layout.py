@@ -25,6 +25,8 @@ class KnownColumn(msgspec.Struct, frozen=True, omit_defaults=True):
     # Whether a forecast is refused without its future. If not, that may be guessed.
     is_required: bool
     guess: Guess = "last"
+    # As in a price that is 0 where nothing was sold.
+    zero_is_missing: bool = False
 
     @property
     def name(self) -> str:
@@ -48,6 +50,7 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     horizon: Count
     seasons: Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
     gaps_are_zeros: bool = False
+    last_step_is_whole: bool = False
     fixed: tuple[Column, ...] = ()
     known: tuple[KnownColumn, ...] = ()
     # The columns that change over time, and were not taken as known ahead.

@@ -19,7 +19,7 @@ from mptrain.data.tables.source import open_table
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import DAY, WEEK, YEAR, Grid
 from mptrain.tasks.forecast.options import ForecastOptions
-from mptrain.tasks.forecast.reading import rows
+from mptrain.tasks.forecast.reading import partial, rows
 from mptrain.tasks.forecast.reading.columns import UNKNOWN, Chosen, ColumnChooser
 from mptrain.tasks.forecast.reading.dataset import SeriesData
 from mptrain.tasks.forecast.reading.future import panel_of, with_guesses
@@ -28,6 +28,7 @@ from mptrain.tasks.forecast.reading.history import NO_STEP, History
 from mptrain.tasks.forecast.reading.keys import read_keys
 from mptrain.tasks.forecast.reading.layout import RESULTS, Layout
 from mptrain.tasks.forecast.reading.roles import Roles, find_roles
+from mptrain.tasks.forecast.reading.wide import long_for_training
 from mptrain.tasks.forecast.times.clock import anchors_of
 from mptrain.tasks.forecast.times.inference import commonest, find_clock
 from mptrain.tasks.forecast.times.seasons import find_seasons
@@ -57,6 +58,7 @@ def _without_index(source: Any) -> Source:
 def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> SeriesData:
     seasons = _told_seasons(own.season)
     table = open_series(source, [options.target] if options.target else [], options)
+    table, options, own = long_for_training(table, options, own)
     cells = Cells(table, options)
     roles, times = find_roles(cells, options, own)
     name = table.names[roles.target]
@@ -91,6 +93,7 @@ def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> 
         horizon=own.horizon or max(ahead, 1),
         seasons=seasons or clock.grid.seasons(),
         gaps_are_zeros=own.gaps == "zero" if own.gaps else lacks_zeros(history),
+        last_step_is_whole=own.last_step == "whole",
         fixed=tuple(column for column, _ in chosen.fixed),
         known=tuple(column for column, _ in chosen.known),
         unknown=tuple(name for name, why in chosen.left_out.items() if why == UNKNOWN),
@@ -106,9 +109,18 @@ def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> 
         layout = msgspec.structs.replace(layout, horizon=_default_horizon(history, layout))
     _check_horizon(history, layout)
     chosen.describe()
-    data = SeriesData.of(with_guesses(history, layout), history)
-    if future.any():
-        data.panel = panel_of(history, data.layout, log.warning)
+    return _data_of(history, with_guesses(history, layout), bool(future.any()))
+
+
+def _data_of(history: History, layout: Layout, has_future: bool) -> SeriesData:
+    data = SeriesData.of(layout, history)
+    if has_future:
+        data.panel = panel_of(history, layout, log.warning)
+    if shortfall := partial.find_shortfall(history, layout):
+        partial.warn_of(shortfall, history, layout)
+        # Forecasts begin after the estimate, but nothing is trained or scored on it.
+        data = SeriesData.of(layout, shortfall.completed(history))
+        data.panel = panel_of(shortfall.left_out(history), layout, None)
     return data
 
 

@@ -15,13 +15,14 @@ from mptrain.data.tables.raw import listed
 from mptrain.errors import InputError
 from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.panel import Panel
-from mptrain.tasks.forecast.reading import rows
-from mptrain.tasks.forecast.reading.columns import column_values
+from mptrain.tasks.forecast.reading import partial, rows
+from mptrain.tasks.forecast.reading.columns import column_values, without_zeros
 from mptrain.tasks.forecast.reading.future import panel_of
 from mptrain.tasks.forecast.reading.history import NO_STEP, History
 from mptrain.tasks.forecast.reading.keys import places_among, read_keys, typed
 from mptrain.tasks.forecast.reading.layout import Layout
 from mptrain.tasks.forecast.reading.learn import open_series
+from mptrain.tasks.forecast.reading.wide import long_for_model
 from mptrain.tasks.forecast.times.clock import anchors_of
 from mptrain.tasks.forecast.times.parts import read_parts
 
@@ -48,6 +49,7 @@ def read_more(source: Source, layout: Layout, kept: History, options: ReadOption
         no_header=options.no_header or (layout.no_header and not options.header_line),
     )
     table = open_series(source, [*layout.time, *layout.series], options)
+    table = long_for_model(table, layout, kept.keys)
     why = "as training had"
     time = [table.find(name, why) for name in layout.time]
     times = read_parts(table, time, options, layout.clock.notation)
@@ -65,7 +67,8 @@ def read_more(source: Source, layout: Layout, kept: History, options: ReadOption
         fixed[:, place] = np.fmax.reduceat(column_values(cells, column)[order], firsts)
     known = np.empty((table.rows, len(layout.known)), np.float32)
     for place, own in enumerate(layout.known):
-        known[:, place] = column_values(cells, own.column)[order]
+        values = column_values(cells, own.column)[order]
+        known[:, place] = without_zeros(values) if own.zero_is_missing else values
     is_kept = places >= 0
     history = History(
         keys,
@@ -168,7 +171,7 @@ def updated(new: History, kept: History, layout: Layout) -> History:
             f"no forecast for {rows.counted(count, 'future row')} beyond the model's horizon of "
             f"{layout.horizon:,}: train with a longer --horizon"
         )
-    return history
+    return partial.with_whole_steps(history, layout)
 
 
 def outcome(new: History, kept: History, layout: Layout) -> Outcome:
@@ -196,7 +199,10 @@ def outcome(new: History, kept: History, layout: Layout) -> Outcome:
         log.info(f"left out {rows.counted(count, 'value')} beyond the horizon")
     if count := np.count_nonzero(places[scored] < 0):
         log.info(f"scored the last horizon of {count:,} series that the model has not seen")
-    past, truth = past.select(scored), truth[scored]
+    shortfall = partial.find_shortfall(whole, layout)
+    if shortfall and (whole.steps[is_scored] == shortfall.step).any():
+        log.warning(f"{shortfall.describe(whole, layout)}: if it is partly filled, delete its rows")
+    past, truth = partial.with_whole_steps(past, layout).select(scored), truth[scored]
     # A zero that had no row had no price either.
     needed = abs(truth) > 0 if layout.gaps_are_zeros else ~np.isnan(truth)
     return Outcome(past, panel_of(past, layout, needed=needed), truth)

@@ -44,12 +44,8 @@ class Roles(NamedTuple):
 def find_roles(cells: Cells, options: ReadOptions, own: ForecastOptions) -> tuple[Roles, Times]:
     table = cells.raw_table
     targets = table.find_each(options.target, "--target")
-    if len(targets) != 1:
-        raise InputError(
-            "--target takes one column: stack the columns, and name their labels in --series"
-            if targets
-            else f"--target must name the column to forecast: one of {listed(table.names)}"
-        )
+    if not targets:
+        raise InputError(f"--target must name the column to forecast: one of {listed(table.names)}")
     series = list(dict.fromkeys(table.find_each(own.series, "--series")))
     dropped = table.find_all(options.drop, "--drop")
     known = table.find_all(own.known, "--known")
