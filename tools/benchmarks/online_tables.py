@@ -209,7 +209,10 @@ def table_loss(folder, flags):
         f"Test log-loss after one pass: means of {flags.rounds} random splits. mptrain has its "
         "defaults and the CSV file. VW has the logistic loss and a careful conversion."
     )
-    for name, rows, categorical in binary_tasks(Path(os.environ.get("MPTRAIN_DATA", "data"))):
+    data = os.environ.get("MPTRAIN_DATA")
+    if not data:
+        return Table("This section needs the real tables: name their folder in MPTRAIN_DATA.")
+    for name, rows, categorical in binary_tasks(Path(data)):
         splits = [split_losses(folder, rows, categorical, seed) for seed in range(flags.rounds)]
         turns = dict(
             zip(("mptrain", "VW", "VW, rate tuned"), zip(*splits, strict=True), strict=True)

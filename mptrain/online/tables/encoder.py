@@ -142,7 +142,8 @@ class Encoder:
     def __init__(self, schema: Schema, read_options: ReadOptions, labels: bool) -> None:
         self._schema = schema
         self._options = read_options
-        ordered = sorted(schema.columns, key=lambda column: column.namespace)
+        # By name, so that the order of a file's columns changes no sum.
+        ordered = sorted(schema.columns, key=lambda column: (column.namespace, column.name))
         self._inputs = [_Input(column, KINDS[column.kind]) for column in ordered]
         if labels:
             kind = layout.CLASS if schema.classes else layout.AMOUNT

@@ -49,7 +49,7 @@ def varied(rows):
 def test_every_format_gives_the_same_weights(name, options):
     rows = varied(600)
     learn(save(rows), model="plain")
-    learn(save(rows, name, **options))
+    learn(save(rows[rows.columns[::-1]], name, **options))
     assert weights() == weights("plain")
     kinds = {name: own.kind for name, own in columns_of().items() if own.kind != "category"}
     assert kinds == {
