@@ -20,6 +20,7 @@ PADDING = 64
 STREAMED = ChunkSize(2**16, 2**19, 2**6)
 # In place of a name that no cell has.
 NO_NAME = 1
+SPARE_ROOM = 1.25
 
 
 def _first_bytes(name: str) -> int:
@@ -30,6 +31,8 @@ def _first_bytes(name: str) -> int:
 class QuickSplitter(RowSplitter):
     """Leaves a stretch of text to its base class only if some line in it is no ordinary row."""
 
+    _row_bytes = 0.0  # The mean of the last chunk.
+
     def split(self, text: bytearray, stop: int, is_last: bool) -> Split:
         has_header = self._first_line == 1
         is_broken = self._options.on_rejects and NOT_TEXT.encode() in text
@@ -37,8 +40,11 @@ class QuickSplitter(RowSplitter):
             return super().split(text, stop, is_last)
         header = self._layout.header
         names = list(map(_first_bytes, header[-2:])) if header else []
+        # Counting the lines would take a pass. Rows that find no room are left for the next chunk.
+        is_all = stop == len(text) or not self._row_bytes
+        room = count_lines(text) if is_all else SPARE_ROOM * stop / self._row_bytes
         # An odd number of cache lines keeps the columns in different sets of the cache.
-        stride = min(count_lines(text), stop // self._width) // 32 * 32 + 48
+        stride = int(min(room, stop // self._width)) // 32 * 32 + 48
         bounds = np.empty((self._width + 1, stride), np.int32)
         progress = np.zeros(2, np.int64)
         text += bytes(PADDING)
@@ -57,6 +63,7 @@ class QuickSplitter(RowSplitter):
         end, lines = progress.tolist()
         if rows <= 0 or (end < stop == len(text)):
             return super().split(text, stop, is_last)
+        self._row_bytes = end / rows
         first_line = self._first_line
         self._first_line += lines
         return Split(text, bytearray(), bounds[:, :rows], {}, first_line, end)

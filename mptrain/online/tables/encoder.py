@@ -57,7 +57,7 @@ class _Call:
 
     def __init__(self, columns: np.ndarray, lists: dict[str, np.ndarray], rows: int) -> None:
         self.cells = np.zeros(len(columns), layout.CELLS)
-        self._kept: dict[int, ColumnCells] = {}
+        self._kept: dict[int, object] = {}  # The arrays at the addresses in `cells`.
         plan = np.zeros(layout.PLAN.itemsize, np.uint8)
         self.plan = Record(plan, layout.PLAN)
         self.plan.columns = len(columns)
@@ -82,8 +82,11 @@ class _Call:
         }
 
     def give(self, place: int, cells: ColumnCells) -> None:
-        self._kept[place] = cells
-        self.cells[place] = cells.record()
+        hashes = None
+        if cells.codes is not None and cells.starts is not None:
+            hashes = np.zeros(len(cells.starts), np.int32)
+        self._kept[place] = cells, hashes
+        self.cells[place] = *cells.record(), 0 if hashes is None else hashes.ctypes.data
 
     def block(self) -> np.ndarray:
         """Return the next rows' examples."""

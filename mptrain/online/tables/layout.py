@@ -40,7 +40,8 @@ COLUMN = record_type(
 # if that is NaN, the integer in `wholes`; or else the bytes of `text` from `starts[n] + gap` to
 # `ends[n]`, where n is the row or its place in `codes`. `size` is the length of `text`, and `mark`
 # its decimal mark. Cells that are `settled` have been through Python, so that none is unread.
-CELLS = record_type(i8="numbers wholes text size starts ends gap codes mark settled")
+# With `codes`, the kernel keeps each text's hash in `hashes`, which start as 0.
+CELLS = record_type(i8="numbers wholes text size starts ends gap codes mark settled hashes")
 
 # The kernel goes on from `row`. It leaves the place of a column that it cannot read in `unread`.
 # Of the `codes`, the first `shared_codes` hold for all columns, and the others for the target.

@@ -22,8 +22,9 @@ from mptrain.runtime.cpus import usable_cores
 
 # Without it, a column's whole part of a row group would be held.
 BUFFER_BYTES = 2**16
-# Every chunk gets a copy of a dictionary.
+# Every chunk gets a copy of a dictionary, which grows with each text that is stored without a code.
 MAX_DICTIONARY_BYTES = 2**17
+CODE_BYTES = 2
 # With fewer cores, Arrow's threads only take turns with the others.
 MIN_THREADED_CORES = 4
 PER_DAY = {"s": 86_400, "ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000_000_000}
@@ -61,6 +62,7 @@ def _coded_columns(about: Any) -> list[str]:
         if column.physical_type == "BYTE_ARRAY"
         and column.has_dictionary_page
         and column.data_page_offset - column.dictionary_page_offset <= MAX_DICTIONARY_BYTES
+        and column.total_uncompressed_size <= MAX_DICTIONARY_BYTES + CODE_BYTES * column.num_values
     ]
 
 

@@ -122,6 +122,14 @@ def test_the_quick_splitter_agrees_with_the_careful_one():
         assert cells(QuickOpener) == cells(None)
 
 
+def test_no_row_is_lost_where_rows_become_shorter():
+    rows = log(2 * LONG)
+    rows.loc[:LONG, "site"] += " and a long name"
+    assert learn(save(rows))["examples"] == len(rows)
+    learn(save(rows, "log.parquet"), model="other")
+    assert weights() == weights("other")
+
+
 def test_new_rows_may_have_other_orders_cases_and_more_columns():
     learn(save(log()))
     new = log(200, 2)

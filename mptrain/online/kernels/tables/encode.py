@@ -204,13 +204,20 @@ def _put_plain_categories(
     starts = _at_address(cells.starts, np.int32)
     stops = _at_address(cells.ends, np.int32)
     codes = _at_address(cells.codes, np.int32)
+    hashes = _at_address(cells.hashes, np.int32)
     gap = cells.gap
     last = cells.size - 8
     cased = column.cased
     seed = column.seed
     size = f32(column.size)
     while row < rows:
-        cell = i64(codes[first + row]) if given(codes) else first + row
+        cell = first + row
+        if given(codes):
+            cell = i64(codes[cell])
+            if hashes[cell]:
+                ends[row] = _put(tile, i64(ends[row]), seed + hashes[cell], size)
+                row += 1
+                continue
         start = starts[cell] + gap
         end = i64(stops[cell])
         key = i64(MISSING)
@@ -221,26 +228,39 @@ def _put_plain_categories(
             is_padded = text[start] == SPACE or text[end - 1] == SPACE
             if is_padded or not is_plain or lists.blank_filter[key & (layout.FILTER_BYTES - 1)]:
                 break
+            if given(codes):
+                hashes[cell] = key
         ends[row] = _put(tile, i64(ends[row]), seed + key, size)
         row += 1
     return row
 
 
 @inline
+def _prefetch(address: int, size: int) -> None:
+    for at in range(address, address + size, LINE_BYTES):
+        prefetch(_at_address(at, np.uint8), 3)
+
+
+@inline
 def _prefetch_next(work: Any, cells: Any, place: int) -> None:
-    """Fetch what the next tile needs of a column's text: too many runs for the hardware."""
-    if not cells.text or cells.codes or work.row + 2 * work.tile_rows >= work.rows:
+    """Fetch what the next tile needs of a column: the hardware cannot follow so many runs."""
+    row = work.row + work.tile_rows
+    if row + work.tile_rows >= work.rows:
         return
-    starts = _at_address(cells.starts, np.int32) + (work.row + work.tile_rows)
-    for ahead in range(work.tile_rows, 2 * work.tile_rows, LINE_BYTES // 4):
-        prefetch(starts + (ahead + LINE_BYTES // 4), 3)
+    if cells.numbers or cells.wholes:
+        _prefetch((cells.numbers or cells.wholes) + 8 * row, 8 * work.tile_rows)
+    if cells.codes:
+        _prefetch(cells.codes + 4 * row, 4 * work.tile_rows)
+    if cells.codes or not cells.text:
+        return
+    _prefetch(cells.starts + 4 * (row + work.tile_rows) + LINE_BYTES, 4 * work.tile_rows)
+    starts = _at_address(cells.starts, np.int32) + row
     first = i64(starts[0])
     size = starts[work.tile_rows] - first
     if cells.gap:  # All columns lie in one text, so each fetches a part.
         size = size // work.columns + 1
         first += place * size
-    for at in range(first, first + size, LINE_BYTES):
-        prefetch(_at_address(cells.text, np.uint8) + at, 3)
+    _prefetch(cells.text + first, size)
 
 
 @inline

@@ -76,7 +76,7 @@ def split(
 
     Returns their number, or IRREGULAR if a line needs a closer look, as a repeat of the header
     does, which is known by its two `last_names`. `bounds` is (width + 1) × stride, with room for
-    a row more than there are lines. `progress` gets the rows' end and their lines. A window of
+    a row more than it takes. `progress` gets the rows' end and their lines. A window of
     bytes must follow `stop`.
     """
     row = 0
@@ -133,6 +133,8 @@ def split(
             bounds[row] = at
             progress[0] = at + 1
             progress[1] = lines
+            if row + 1 == stride:
+                return row
             column = 0
             spans_lines = False
             has_odd_line = False
