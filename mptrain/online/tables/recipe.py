@@ -25,10 +25,10 @@ from mptrain.runtime.integers import bits_for
 SHORT_BITS, LONG_BITS, MOST_BITS = 20, 22, 24
 # The learner divides its rate by the root of a row's features, which is too much for a few.
 RATE = 0.75
+SEVERAL_CLASSES_RATE = 1.5
 FULL_RATE_COLUMNS = 16
-# As if each feature had been in one row. It keeps a rare one from taking a full first step.
-FIRST_GRADIENTS = 0.25
-# The noise of rare features adds up, so that is a row for every two columns of identifiers.
+# Each feature starts as if it had been in some rows, so that a rare one takes no full first step.
+# The noise of rare features adds up, so there is a row for every two columns of identifiers.
 MAX_FIRST_ROWS = 16
 CLASS_LOSSES = ("logistic", "hinge")
 # The flags on a table that `ReadOptions` lacks.
@@ -56,7 +56,8 @@ def check_flags(options: Options) -> None:
         if (value := options.table.get(name, known[0])) not in known:
             flag = "--" + name.replace("_", "-")
             raise InputError(f"{flag} must be one of {', '.join(known)}, not {value!r}")
-    for flag, value in (("--audit", options.audit), ("--invert_hash", options.invert_hash)):
+    listings = {"--audit": options.audit, "--invert_hash": options.invert_hash}
+    for flag, value in (listings | {"--readable_model": options.readable_model}).items():
         if value:
             raise InputError(f"{flag} cannot be used with a table: use `mptrain explain`")
     if options.vw_model:
@@ -139,10 +140,12 @@ def _defaults(
     defaults["bit_precision"] = max(min(bits, MOST_BITS), bits_for(slots) + 8)
     if any(name in given for name in ("sgd", "ftrl", "coin", *Modes._fields)):
         return defaults
-    rate = RATE * min(len(schema.columns) / FULL_RATE_COLUMNS, 1) ** 0.25
+    width = sum(FULL_RATE_COLUMNS if column.kind == "text" else 1 for column in schema.columns)
+    rate = (SEVERAL_CLASSES_RATE if count > 2 else RATE) * min(width / FULL_RATE_COLUMNS, 1) ** 0.25
     if count:
         rare = sum(column.many and column.kind == "category" for column in schema.columns)
-        defaults["initial_t"] = FIRST_GRADIENTS * min(max(rare / 2, 1), MAX_FIRST_ROWS)
+        row_gradients = (count - 1) / count**2
+        defaults["initial_t"] = row_gradients * min(max(rare / 2, 1), MAX_FIRST_ROWS)
     elif loss != "poisson":
         values = target.known.values.astype(np.float32).astype(np.float64)
         rate *= math.sqrt(np.cov(values, aweights=weights, bias=True)) / 2

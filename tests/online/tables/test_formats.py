@@ -222,6 +222,7 @@ def test_a_bad_row_far_down_is_named(line, flags, message, capsys):
         ("log.csv --target click --cb_adf", "--cb_adf"),
         ("log.csv --target click -f log.csv", "log.csv"),
         ("log.csv --target click --positive 2", "2"),
+        ("log.csv --target click --readable_model text", "mptrain explain"),
         ("none.csv --target click", "none.csv"),
         ("cut.parquet --target click", "cut.parquet"),
         ("empty.csv --target click", "no rows"),
