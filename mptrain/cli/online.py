@@ -1,4 +1,4 @@
-"""`mptrain online`: learn a hashed linear model from Vowpal Wabbit's text format."""
+"""`mptrain online`: learn a hashed linear model from a table, or from Vowpal Wabbit's text."""
 
 import logging
 import os

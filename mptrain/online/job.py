@@ -182,6 +182,7 @@ class Job:
             review.check_labels(totals, hyperparameters, self.options, self.data)
         self.warnings.release()
         self.data.review(totals)
+        self.model.schema = self.data.schema
         if self.is_leader:
             review.warn_if_featureless(totals, hyperparameters, self.data.name)
 

@@ -115,6 +115,11 @@ def plain_cells(
     return cells._replace(mark=ord(MARKS[way or "point"]))
 
 
+def tolerant(read_options: ReadOptions) -> ReadOptions:
+    """Return the options under which a cell that cannot be read is a fault, and no error."""
+    return replace(read_options, on_rejects=lambda rejects: None)
+
+
 class Settled(NamedTuple):
     cells: ColumnCells
     faults: dict[int, Fault]  # Of the rows whose cell there cannot be read.

@@ -29,6 +29,7 @@ from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.options import Options
 from mptrain.online.pipeline import kernels_for
 from mptrain.online.tables import reading, recipe
+from mptrain.online.tables.cells import tolerant
 from mptrain.online.tables.delimited import SPLIT
 from mptrain.online.tables.encoder import ENCODE, Encoded, Encoder
 from mptrain.online.tables.examples import Examples, encoded_chunks
@@ -61,11 +62,12 @@ class TableData(Data):
         compile_missing([ENCODE, *kernels_for(Hyperparameters(), options).values(), SPLIT])
         self.name = self.path or "stdin"
         self.expected_bytes = BATCH_BYTES
+        self._parts: list[Path] = []
         self._source = self._table_source()
         self.live = isinstance(self._source, reading.StreamedPipe)
         self._read_options = recipe.read_options_of(options)
         if options.lenient:
-            self._read_options = replace(self._read_options, on_rejects=lambda rejects: None)
+            self._read_options = tolerant(self._read_options)
         self._chunks: Iterator[RawTable] = iter(())
         self._held: deque[RawTable] = deque()  # Those that have been taken from `_chunks` already.
         ordered = [flag for flag, value in recipe.order_flags(options).items() if value]
@@ -94,9 +96,10 @@ class TableData(Data):
         if path == os.devnull or (not path and self.options.no_stdin):
             return None
         if path and is_several(Path(path)):
-            if not (parts := list_parts(Path(path))):
+            self._parts = list_parts(Path(path))
+            if not self._parts:
                 raise InputError(f"{path} has no table in it")
-            self.inputs += [("--data", str(part)) for part in parts]
+            self.inputs += [("--data", str(part)) for part in self._parts]
             return path
         stream = self._files.enter_context(Stream(path, self._stop))
         return (
@@ -171,7 +174,9 @@ class TableData(Data):
 
     def _table_key(self) -> str:
         told = replace(self._read_options, on_rejects=None)
-        described = msgspec.json.encode([self.schema, told, self.options.lenient, self._shuffles])
+        parts = [(path, os.stat(path).st_size, os.stat(path).st_ctime_ns) for path in self._parts]
+        flags = self.options.lenient, self._shuffles
+        described = msgspec.json.encode([self.schema, told, flags, repr(parts)])
         return hashlib.sha256(described).hexdigest()
 
     def _examples(self, hyperparameters: Hyperparameters, first: bool) -> Source:
@@ -188,7 +193,7 @@ class TableData(Data):
 
     def _encoded(self) -> Generator[tuple[RawTable, Encoded] | None, None, None]:
         told = reading.options_for(self.schema, self._read_options)
-        encoder = Encoder(self.schema, replace(told, on_rejects=lambda rejects: None), labels=True)
+        encoder = Encoder(self.schema, tolerant(told), labels=True)
         workers = self.options.workers or usable_cores()
         each = encoded_chunks(self._all_chunks(), encoder.encode, workers, self._is_paused)
         with closing(each):
@@ -242,6 +247,11 @@ class TableData(Data):
         return any(column and folded(column.name) == folded(name or "") for column in roles)
 
     def review(self, totals: Any) -> None:
+        faulty = {folded(name) for name in self._faults if name}
+        if not self.options.testonly:
+            columns = self.schema.columns
+            noted = (replace(c, has_texts=True) if folded(c.name) in faulty else c for c in columns)
+            self.schema = replace(self.schema, columns=tuple(noted))
         for column, cause in self._first_faults.items():
             outcome = "took such cells for categories"
             if not column or self._is_label(column):

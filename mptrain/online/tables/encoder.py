@@ -18,7 +18,7 @@ from mptrain.data.tables.raw import RawTable, Texts, listed
 from mptrain.errors import InputError
 from mptrain.online.layout import EXAMPLE_WORDS, Record
 from mptrain.online.tables import layout
-from mptrain.online.tables.cells import ColumnCells, plain_cells, settled_cells
+from mptrain.online.tables.cells import ColumnCells, plain_cells, settled_cells, tolerant
 from mptrain.online.tables.schema import Column, Schema
 from mptrain.runtime.cache import load_kernel
 
@@ -145,6 +145,7 @@ class Encoder:
     def __init__(self, schema: Schema, read_options: ReadOptions, labels: bool) -> None:
         self._schema = schema
         self._options = read_options
+        self._labels = labels
         # By name, so that the order of a file's columns changes no sum.
         ordered = sorted(schema.columns, key=lambda column: (column.namespace, column.name))
         self._inputs = [_Input(column, KINDS[column.kind]) for column in ordered]
@@ -201,9 +202,12 @@ class Encoder:
             source = sources[place]
             assert source
             classes = schema.classes if kind == layout.CLASS else ()
-            found = settled_cells(*source, column, self._options, classes, kind == layout.WEIGHT)
+            takes_texts = column.has_texts and not self._labels
+            options = tolerant(self._options) if takes_texts else self._options
+            found = settled_cells(*source, column, options, classes, kind == layout.WEIGHT)
             call.give(place, found.cells)
-            encoded.faults.extend(found.faults.items())
+            if not takes_texts:
+                encoded.faults.extend(found.faults.items())
 
         for place, ((column, kind), source) in enumerate(zip(self._inputs, sources, strict=True)):
             if source and (cells := plain_cells(*source, column, self._options)):

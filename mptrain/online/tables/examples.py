@@ -63,7 +63,7 @@ class Examples:
     A block is None wherever going on would wait for input.
     """
 
-    size = None
+    size: int | None = None
     position = 0
 
     def __init__(self, blocks: Iterable[np.ndarray | None]) -> None:

@@ -134,7 +134,8 @@ def _defaults(
         defaults["oaa"] = count
     elif loss in ("logistic", "poisson"):
         defaults["link"] = loss
-    slots = Hyperparameters(**(defaults | given | {"bit_precision": MAX_BITS})).feature_slots
+    largest: dict[str, Any] = defaults | given | {"bit_precision": MAX_BITS}
+    slots = Hyperparameters(**largest).feature_slots
     bits = (SHORT_BITS if is_short else LONG_BITS) + bits_for(slots)
     bits += 2 if given.get("interactions") else 0
     defaults["bit_precision"] = max(min(bits, MOST_BITS), bits_for(slots) + 8)

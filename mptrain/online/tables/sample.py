@@ -104,7 +104,7 @@ class Sampler:
         codes = self._read(head)
         self._common = int(np.bincount(codes[codes >= 0], minlength=1).argmax())
         sample = Sample(head, np.arange(head.rows), np.ones(head.rows))
-        if not head.is_whole and not self._is_settled(np.count_nonzero(self._is_rare(codes))):
+        if not head.is_whole and not self._is_settled(int(self._is_rare(codes).sum())):
             sample = self._extended(head, spread=False)
             # Single rows of late classes would hide that the first ones come in runs.
             codes = self._read(sample.table)[: head.rows + RARE_ROWS + RUN_ROWS]
@@ -198,8 +198,8 @@ class Sampler:
                     is_done = True
                     end = row + 1
                     break
-            common_rows += np.count_nonzero(codes[:end] == self._common)
-            rare_rows += np.count_nonzero(is_rare[:end])
+            common_rows += int((codes[:end] == self._common).sum())
+            rare_rows += int(is_rare[:end].sum())
             start += end
             if is_done:
                 break

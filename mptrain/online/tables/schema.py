@@ -38,7 +38,8 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     cased: bool = False  # Whether a capital differs from its small letter.
     scale: Scale | None = None  # Of a number; and of a date, unless it only tells the rows' order.
     exact: bool = False  # Whether each whole number is a category too.
-    mixed: bool = False  # Whether texts are expected among its numbers, as categories.
+    mixed: bool = False  # Whether all that is no plain number is a category.
+    has_texts: bool = False  # Whether texts were learned among its quantities, as categories.
     hours: bool = False  # Whether its dates have times.
     per_day: Size | None = None  # If dates are numbers that count from 1970, their step in a day.
 

@@ -18,6 +18,7 @@ from mptrain.data.tables.screening import exclusion
 from mptrain.data.tables.screening.readings import ColumnFlags, ColumnReader, Reading
 from mptrain.errors import InputError
 from mptrain.online.tables import leaks, numbers
+from mptrain.online.tables.cells import tolerant
 from mptrain.online.tables.sample import Sample
 from mptrain.online.tables.schema import Column
 from mptrain.online.tables.target import Target
@@ -79,7 +80,7 @@ class _Survey:
         self._head = head = sample.table
         self._options = read_options
         # A stray text among numbers is learned as a category.
-        self._cells = Cells(head, replace(read_options, on_rejects=lambda rejects: None))
+        self._cells = Cells(head, tolerant(read_options))
         self._flags = ColumnFlags.of(head, read_options)
         self._target = target
         is_in_head = target.known.rows < head.rows
@@ -169,7 +170,8 @@ class _Survey:
             with notices.quiet():
                 found = without_codes(self._cells, place, found, is_target=False)
         values = found.values[self._rows]
-        column = Column(name, "number", reading.quantities.spelling)
+        has_texts = any(fault.column == name for fault in self._cells.faults.values())
+        column = Column(name, "number", reading.quantities.spelling, has_texts=has_texts)
         if reading.form == "date":
             return self._date(column, values)
         if not is_told and reading.form == "number" and (per_day := _per_day(name, values)):

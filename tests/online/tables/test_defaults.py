@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from mptrain.cli.main import main
 from mptrain.online.model.storage import stored_schema
 from mptrain.online.tables import shuffling
 from tests.online.support import learned, refusal, vw
@@ -75,7 +76,8 @@ def test_categories_are_learned_as_vowpal_wabbit_learns_them(flags):
 
 
 @pytest.mark.parametrize(
-    "cross", ["-q 'ad slot,ad size'", "-q ::", "--lrq 'ad slot,ad size,2' --passes 5"]
+    "cross",
+    ["-q 'ad slot,ad size'", "-q ::", "-q 'AD_slot,:'", "--lrq 'ad slot,ad size,2' --passes 5"],
 )
 def test_columns_are_crossed_by_their_full_names(cross):
     one, other = np.random.default_rng(0).integers(2, size=(2, 2000))
@@ -83,6 +85,16 @@ def test_columns_are_crossed_by_their_full_names(cross):
     assert learn(save(rows))["auc"] < 0.6
     assert learn("log.csv", cross)["auc"] > 0.95
     assert ((predict("log.csv") > 0.5) == rows["click"]).all()
+
+
+def test_runs_of_words_can_be_features():
+    random = np.random.default_rng(0)
+    clicks = random.integers(2, size=1000)
+    titles = [
+        f"{('dog bites man', 'man bites dog')[own]} on day {n}" for n, own in enumerate(clicks)
+    ]
+    assert learn(save(pd.DataFrame({"title": titles, "click": clicks})))["auc"] < 0.6
+    assert learn("log.csv", "--ngram 2")["auc"] > 0.95
 
 
 def test_numbers_may_be_negative_missing_wild_and_bent():
@@ -137,7 +149,7 @@ def test_a_timestamp_gives_the_hour_and_no_trend():
     assert chances[~is_night].mean() == pytest.approx(new["click"][~is_night].mean(), abs=0.04)
 
 
-@pytest.mark.parametrize("length", [3000, LONG])
+@pytest.mark.parametrize("length", [3000, pytest.param(LONG, marks=pytest.mark.slow)])
 def test_a_log_that_is_sorted_by_its_label_is_shuffled(length, monkeypatch, capsys):
     rows = log(length)
     ordinary = learn(save(rows, "log.parquet"))
@@ -170,8 +182,13 @@ def test_a_column_whose_type_changes_late_is_still_learned(caplog):
     learn(save(rows))
     assert "row 140001: in 'visits', 'bot'" in caplog.text and "5,000 in all" in caplog.text
     assert predict(save(rows[140_000:140_400:2], "new.csv")).mean() < 0.03
+    assert main(["predict", "model", "--data", "new.csv", "--out", "out.csv"]) == 0
+    assert pd.read_csv("out.csv").iloc[:, -1].to_numpy() == pytest.approx(
+        predict("new.csv"), abs=1e-4
+    )
 
 
+@pytest.mark.slow
 def test_several_classes_include_one_that_comes_late():
     rows = log(LONG)
     rows["click"] = np.array(["buy", "cart", "view"])[rows["site"].str[5:].astype(int) % 3]

@@ -1,6 +1,7 @@
 """A table gives one model, however it is saved and however many threads read it."""
 
 import random
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +123,7 @@ def test_the_quick_splitter_agrees_with_the_careful_one():
         assert cells(QuickOpener) == cells(None)
 
 
+@pytest.mark.slow
 def test_no_row_is_lost_where_rows_become_shorter():
     rows = log(2 * LONG)
     rows.loc[:LONG, "site"] += " and a long name"
@@ -149,6 +151,7 @@ def test_a_column_that_new_rows_lack_is_named(capsys):
     assert len(predict("new.csv", "--drop site")) == 50
 
 
+@pytest.mark.slow
 def test_continuing_changes_no_bit():
     rows = log(LONG)
     learn(save(rows, "all.parquet"), "-q site,user_id", "whole")
@@ -166,6 +169,17 @@ def test_passes_hold_out_and_a_cache_changes_nothing():
     learn("log.csv", "--passes 3 -c --drop site")
     learn("log.csv", "--passes 3 --drop site", "plain")
     assert weights() == weights("plain")
+
+
+def test_the_cache_of_a_folder_follows_its_parts():
+    learn(save(log(500)), model="first")
+    save(log(500), "parts/1.csv")
+    assert run("-d parts -i first -c")["examples"] == 500
+    save(log(300, 2), "parts/2.csv")
+    assert run("-d parts -i first -c")["examples"] == 800
+    save(log(200, 2), "parts/2.csv")
+    assert run("-d parts/ -i first -c")["examples"] == 700
+    assert run("-d parts/ -i first -c")["examples"] == 700
 
 
 def test_a_file_without_a_header():
@@ -189,6 +203,19 @@ def test_a_pipe_is_learned_as_a_file_is_and_answered_row_by_row():
             process.stdin.write(line)
             process.stdin.flush()
             assert float(process.stdout.readline()) == chance
+
+
+@pytest.mark.slow
+def test_a_signal_ends_a_run_on_a_silent_pipe_and_saves_its_model():
+    learn(save(log(500)), model="first")
+    with start("-i first -f model -p - --quiet") as process:
+        process.stdin.write(Path("log.csv").read_bytes())
+        process.stdin.flush()
+        assert all(process.stdout.readline() for _ in range(500))
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 128 + signal.SIGTERM
+    run("-d log.csv -i first -f file")
+    assert weights() == weights("file")
 
 
 @pytest.mark.parametrize(
