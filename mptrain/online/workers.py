@@ -14,8 +14,7 @@ def worker_count(flags: Mapping[str, Any]) -> int:
     """Return the workers for the flags that were given, or for the fields of an `Options`."""
     if "target" in flags.get("table", flags) and not flags.get("hogwild"):
         return 1  # Threads hash a table.
-    path = flags.get("data")
-    is_file = path and os.path.isfile(path)
-    is_small = is_file and os.path.getsize(path) * flags.get("passes", 1) < SMALL_BYTES
+    path = flags.get("data") or ""
+    is_small = os.path.isfile(path) and os.path.getsize(path) * flags.get("passes", 1) < SMALL_BYTES
     is_serial = is_small or flags.get("audit") or flags.get("split_table")
     return int(flags.get("workers") or (1 if is_serial else usable_cores()))

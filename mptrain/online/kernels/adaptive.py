@@ -78,8 +78,9 @@ def adapt_group(
         weight *= (old_scale / scale).where(old_scale > 0, 1)
         features.scatter(weight, gradients, scale, rate)
         share = size * inverse
-        terms = [term.where(features.real, 0).value for term in (square * rate, share * share)]
+        moves = (square * rate).where(features.real, 0).value
+        norms = (share * share).where(features.real, 0).value
         pairs = [lane + side for lane in range(GROUP) for side in (0, GROUP)]
-        store(builder, builder.gep(sums, [INT(PAIR.count)]), shuffle(builder, *terms, pairs))
+        store(builder, builder.gep(sums, [INT(PAIR.count)]), shuffle(builder, moves, norms, pairs))
 
     return types.void(table, slots, values, types.int64, types.float32, sums), generate

@@ -45,8 +45,8 @@ def unzip_group(
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pairs, size, slots, values, shift, mask = arguments
-        halves = [load(builder, builder.gep(pairs, [size.type(at)]), INTS) for at in (0, GROUP)]
-        keys, bits = (shuffle(builder, *halves, range(start, 2 * GROUP, 2)) for start in (0, 1))
+        low, high = (load(builder, builder.gep(pairs, [size.type(at)]), INTS) for at in (0, GROUP))
+        keys, bits = (shuffle(builder, low, high, range(start, 2 * GROUP, 2)) for start in (0, 1))
         shifted = builder.shl(keys, splat(builder, shift))
         store(builder, slots, builder.and_(shifted, splat(builder, mask)))
         store(builder, values, bits)
