@@ -21,7 +21,7 @@ from mptrain.online.workspace import TooWide, Workspace
 from mptrain.runtime.arena import Ref
 from mptrain.runtime.cache import compile_missing, load_kernel
 from mptrain.runtime.pool import Space, WorkerPool
-from mptrain.runtime.segment import prefer_huge_pages
+from mptrain.runtime.segment import move_to_huge_pages, prefer_huge_pages
 
 KERNELS = {
     "run": "mptrain.online.kernels.pipeline:run",
@@ -65,7 +65,9 @@ class Pipeline:
     ) -> None:
         self.kernels = kernels_for(model.hyperparameters, options)
         compile_missing(self.kernels.values())
-        if size >= model.table.nbytes:  # Less text might leave most of the table untouched.
+        # Less text might leave most of the table untouched.
+        self._has_huge_pages = size >= model.table.nbytes
+        if self._has_huge_pages:
             prefer_huge_pages(model.table)
         size = min(max(size + 1, 2 * CHUNK_BYTES), BATCH_BYTES)
         self.model = model
@@ -103,7 +105,17 @@ class Pipeline:
     def _next_line(self, listener: Listener, ahead: int = 0) -> str:
         return listener.place(int(self.workspace.totals.line) + 1 + ahead)
 
+    def _enlarge_pages(self) -> None:
+        """Move the table to huge pages once the features have taken about as long as that will.
+
+        Products, pipes and later passes bring far more of them than the input's size tells.
+        """
+        if not self._has_huge_pages and self.workspace.totals.features >= len(self.model.table):
+            move_to_huge_pages(self.model.table)
+            self._has_huge_pages = True
+
     def _begin(self, buffer: BatchBuffer) -> None:
+        self._enlarge_pages()
         signals = self.workspace.arrays["signals"]
         signals[layout.CLAIMED] = 0
         signals[layout.CONSUMED] = 0

@@ -105,6 +105,14 @@ def prefer_huge_pages(array: np.ndarray) -> None:
             cast(mmap.mmap, array.base).madvise(mmap.MADV_HUGEPAGE)
 
 
+def move_to_huge_pages(array: np.ndarray) -> None:
+    """Do as `prefer_huge_pages`, and also copy the small pages that it has already."""
+    prefer_huge_pages(array)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # Old kernels refuse, and copy them by and by.
+            cast(mmap.mmap, array.base).madvise(pages.MADV_COLLAPSE)
+
+
 def segment_of(array: np.ndarray) -> Segment | None:
     """The segment that holds a contiguous array, if one does."""
     owner: object = array

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mptrain import OnlineLearner
 from mptrain.online import layout, pipeline
 from mptrain.runtime.cache import load_kernel
-from mptrain.runtime.segment import SLACK
+from mptrain.runtime.segment import SLACK, move_to_huge_pages
 from tests.online.support import (
     assert_as_vw,
     assert_close,
@@ -126,6 +127,22 @@ def test_where_a_batch_ends_changes_nothing(pools, monkeypatch):
     for spare, pool in zip(range(len(lines[0]) + 1), itertools.cycle(pools[:2])):
         monkeypatch.setattr(pipeline, "BATCH_BYTES", 50 * len(lines[0]) + spare)
         assert ours(f"-d {data}", pool) == expected
+
+
+def test_the_table_moves_to_huge_pages_once_it_is_busy(monkeypatch):
+    moves = []
+
+    def move(table):
+        before = table.copy()
+        move_to_huge_pages(table)
+        moves.append(before.any() and np.array_equal(table, before))
+
+    monkeypatch.setattr(pipeline, "move_to_huge_pages", move)
+    learner = OnlineLearner("-b 20 -q aa")
+    line = f"1 |a {' '.join(map(str, range(60)))}"
+    for expected in ([], [], [True], [True]):
+        learner.learn([line] * 300)
+        assert moves == expected
 
 
 def repeating_lines(names):
