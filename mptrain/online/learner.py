@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mptrain.errors import InputError
-from mptrain.online.costs.calls import check_not_empty, events_text, result_of
+from mptrain.online.costs.calls import check_single, events_text, result_of
 from mptrain.online.costs.outcomes import OUTPUTS, Outcomes
 from mptrain.online.diagnostics import Warnings
 from mptrain.online.io.batch import BatchBuffer
@@ -186,7 +186,7 @@ class OnlineLearner:
         else:
             text, is_list = as_text([lines] if single else lines), not single
             if hyperparameters.cost_flag:
-                check_not_empty(io.BytesIO(text.getvalue()))
+                check_single(io.BytesIO(text.getvalue()))
         workspace = self._pipeline.workspace
         with self._lock:
             workspace.settings.training = training

@@ -1,6 +1,7 @@
 """What `OnlineLearner` is given, and what it returns, where the labels are costs."""
 
 import io
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from mptrain.online.costs.outcomes import Outcomes
 from mptrain.online.model.cost_options import CostOptions
 
 TEXT = (str, bytes, bytearray)
+BLANK_LINE = re.compile(rb"\n[ \t\r]*\n")
 
 
 def _encoded(text: str | bytes | bytearray) -> bytes:
@@ -24,11 +26,13 @@ def _is_event(item: Any) -> bool:
     return isinstance(item, list | tuple)
 
 
-def check_not_empty(events: Iterable[bytes]) -> None:
-    """Refuse an empty event: it would get no answer, and shift those of the others."""
+def check_single(events: Iterable[bytes]) -> None:
+    """Refuse an item that is not one event: it would shift the answers of the others."""
     for number, text in enumerate(events, 1):
         if not text.strip():
             raise InputError(f"event {number} is empty")
+        if BLANK_LINE.search(text.strip()):
+            raise InputError(f"event {number} has a blank line inside, which would end it")
 
 
 def events_text(given: Any, as_text: Callable[[Any], io.BytesIO]) -> tuple[io.BytesIO, bool]:
@@ -43,7 +47,7 @@ def events_text(given: Any, as_text: Callable[[Any], io.BytesIO]) -> tuple[io.By
     if not (is_plain and any(map(_is_event, items))):
         return as_text(items), False
     texts = [_encoded(item) if isinstance(item, TEXT) else as_text(item).read() for item in items]
-    check_not_empty(texts)
+    check_single(texts)
     return io.BytesIO(b"".join(text.rstrip(b"\r\n") + b"\n\n" for text in texts)), True
 
 

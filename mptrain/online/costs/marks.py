@@ -1,11 +1,14 @@
 """Digests of a log's two ends, by which `eval` knows the logs that a policy has learned from.
 
-They also match a copy, a log that has grown since, and what `head` or `tail` makes of it.
+They also match a copy, packed or not, a log that has grown since, and its `head` or `tail`.
 """
 
+import gzip
 import hashlib
 import os
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 
 # An end has a digest for each of these lengths, since long events may be alike for much of theirs.
 LENGTHS = (2**12, 2**16, 2**20)
@@ -14,8 +17,9 @@ DIGEST_BYTES = 8
 Mark = tuple[str, ...]
 
 
-def _digest(text: bytes) -> str:
-    return hashlib.blake2b(text, digest_size=DIGEST_BYTES).hexdigest()
+def _mark(text: bytes) -> Mark:
+    starts = [text[:length] for length in LENGTHS if length <= len(text)] or [text]
+    return tuple(hashlib.blake2b(own, digest_size=DIGEST_BYTES).hexdigest() for own in starts)
 
 
 def marks_of(path: object) -> tuple[Mark, ...]:
@@ -26,11 +30,9 @@ def marks_of(path: object) -> tuple[Mark, ...]:
         start = file.read(LENGTHS[-1])
         file.seek(-len(start), os.SEEK_END)
         end = file.read(len(start))
-    lengths = [length for length in LENGTHS if length <= len(start)] or [len(start)]
-    return (
-        tuple(_digest(start[:length]) for length in lengths),
-        tuple(_digest(end[-length:]) for length in lengths),
-    )
+    with suppress(OSError, EOFError, zlib.error), gzip.open(path) as unpacked:
+        start = unpacked.read(LENGTHS[-1])
+    return _mark(start), _mark(end[::-1])
 
 
 def any_match(marks: Iterable[Mark], others: tuple[Mark, ...]) -> bool:

@@ -185,8 +185,9 @@ def _check_support(costs: WeightedCosts, where: str) -> None:
         log.warning(f"every event of {where} has the same cost, so it tells no policies apart")
     elif costs.untried_share > MAX_UNTRIED_SHARE:
         log.warning(
-            f"{where} has not tried about {costs.untried_share:.0%} of the model's choices, or its "
-            "probabilities are wrong: the interval allows for any cost of those"
+            f"{where} has not tried about {costs.untried_share:.0%} of the model's choices, and "
+            "the interval allows for any cost of those. Or else its probabilities are wrong, or "
+            "the model has learned from it"
         )
     elif costs.effective_samples < FEW_SAMPLES:
         log.warning(

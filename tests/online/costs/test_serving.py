@@ -72,6 +72,11 @@ def test_an_empty_event_cannot_shift_the_answers(kind, given):
         OnlineLearner(kind).predict(given)
 
 
+def test_two_events_in_one_item_cannot_shift_the_answers():
+    with pytest.raises(InputError, match="event 2 has a blank line inside"):
+        OnlineLearner("--cb_adf").predict([["", *EVENT, ""], [*EVENT, " ", *EVENT], EVENT])
+
+
 def test_lenient_answers_an_event_without_actions():
     given = [EVENT, EVENT[:1], EVENT]
     assert OnlineLearner("--cb_adf --lenient").learn(given).tolist() == [0, -1, 1]

@@ -1,8 +1,10 @@
 """The commands on a contextual bandit, and on a model of classes with costs."""
 
+import gzip
 import json
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,6 +120,8 @@ def test_a_learned_log_does_not_flatter_the_policy(command):
     for part in (lines[:2000], lines[:1000], lines[1000:2000], lines[2000:]):
         scores = command.json(f"eval model --data {write(''.join(part))}")
         assert scores["progressive"] and scores["cost_low"] < -0.5 < scores["cost_high"]
+    Path("packed").write_bytes(gzip.compress(Path("tuesday").read_bytes()))
+    assert command.json("eval model --data packed")["progressive"]
     assert "progressive" not in command.json(f"eval model --data {write(''.join(lines[3000:]))}")
 
 
