@@ -6,7 +6,6 @@ user may come only once, and a rare class hardly at all.
 
 import numpy as np
 
-from mptrain.data.tables.dependence.keys import mixed
 from mptrain.data.tables.raw import Texts
 from mptrain.data.tables.screening import exclusion
 from mptrain.data.tables.screening.copies import MIN_ROWS, is_copy
@@ -54,10 +53,6 @@ def reason_to_leave_out(
         reason = exclusion.ORDER_LEAK
     if reason == exclusion.GROUP_LEAK and target:
         is_sure = repeats * exclusion.chance_to_differ(target.values) >= MIN_DIFFERING_PAIRS
-        # In a sorted table, the neighbours in any group share their target.
-        rows = np.flatnonzero(~np.isnan(values))
-        rows = rows[np.argsort(mixed(rows.astype(np.uint64)))]
-        is_sure = is_sure and exclusion.groups_share_target(values[rows], target.values[rows])
         reason = reason if is_sure else None
     if not reason and target and len(known) and _copies(values, bool(texts), target):
         return exclusion.COPY

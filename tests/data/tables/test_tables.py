@@ -188,6 +188,18 @@ def test_what_is_left_out_is_named(learn, caplog):
         used(drop="nme")
 
 
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_the_order_of_the_rows_does_not_make_an_identifier_a_giveaway(learn, is_sorted):
+    random = np.random.default_rng(0)
+    users, patients = random.integers(20, size=(2, 2000))
+    labels = patients % 2
+    rows = np.column_stack([users, patients, random.integers(5, size=2000), labels])
+    if is_sorted:
+        rows = rows[np.argsort(labels, kind="stable")]
+    data = learn(csv_text(rows.tolist(), ["user_id", "patient_id", "size", "label"]))
+    assert [column.name for column in data.preprocessing.table.columns] == ["user_id", "size"]
+
+
 @pytest.mark.parametrize(
     ("targets", "options", "target_kind", "labels"),
     [

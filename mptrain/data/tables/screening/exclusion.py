@@ -141,12 +141,16 @@ def _sorted_by(values: np.ndarray, target: Target) -> bool:
 
 
 def groups_share_target(groups: np.ndarray, targets: np.ndarray) -> bool:
-    order = np.argsort(groups, kind="stable")
-    same_group = np.diff(groups[order]) == 0
-    if min(np.count_nonzero(same_group), np.count_nonzero(~same_group) + 1) < MIN_IDENTIFIERS:
+    """Whether two rows of one group seldom differ in their target, in whatever order they come."""
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    neighbours = len(groups) - len(sizes)
+    if min(neighbours, len(sizes)) < MIN_IDENTIFIERS:
         return False
-    differing = np.diff(targets[order])[same_group] != 0
-    return bool(differing.mean() <= MAX_CHANGES * chance_to_differ(targets))
+    target = np.unique(targets, return_inverse=True)[1]
+    cells, counts = np.unique(target * len(sizes) + group, return_counts=True)
+    # So many neighbours would be alike on average, if each group's rows were shuffled.
+    alike = (counts * (counts - 1) / sizes[cells % len(sizes)]).sum()
+    return bool(1 - alike / neighbours <= MAX_CHANGES * chance_to_differ(targets))
 
 
 def _counts_groups(values: np.ndarray, target: Target) -> bool:
