@@ -12,6 +12,7 @@ import pytest
 import mptrain
 from mptrain.net.model import read_model
 from mptrain.service.messages import Upload
+from mptrain.tasks.forecast.showing.scores import for_people
 from tests.service.support import answers_of
 
 KEYS = ["store", "item", "month"]
@@ -167,6 +168,7 @@ def test_a_model_that_gains_nothing_says_so(command, tmp_path):
     flags = f"--data {tmp_path}/a.csv --task forecast --target y --season 4 --out {tmp_path}/run"
     result = command.json(f"train {flags} --workers 1")
     assert result["val_mase_naive"] == 0 and "no better than seasonal naive" in command.log
+    assert re.search(r"naive \d+% \(MASE 0.00\)", for_people(result)["blend"])
 
 
 def test_a_table_run_offers_the_task_and_its_model_needs_data(command):

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mptrain import InputError
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.tasks.forecast.options import ForecastOptions
 from mptrain.tasks.forecast.reading import more
+from mptrain.tasks.forecast.reading.future import panel_of
 from mptrain.tasks.forecast.reading.learn import learn_series
 from tests.tasks.forecast.reading import frame, future, learn, new_rows, updated
 
@@ -34,6 +36,22 @@ def test_a_partly_filled_last_month_is_estimated_and_not_learnt(keys, share, cap
     np.testing.assert_allclose(data.history.values, whole.y, rtol=0.1)
     np.testing.assert_array_equal(data.panel.values, whole.y[whole.t != LAST])
     assert future(data)["t"][:2] == ["2024-01", "2024-02"]
+
+
+def test_zeros_for_the_months_to_come_are_future_rows():
+    whole = monthly()
+    table = scaled(whole, whole.t >= "2023-09", 0)
+    data = learn(table, horizon=None)
+    assert future(data)["t"][:5] == [*MONTHS[-4:], MONTHS[-4]]
+    earlier = learn(whole[whole.t < "2023-08"])
+    truth = more.outcome(new_rows(earlier, table), earlier.history, earlier.layout).truth
+    assert np.isnan(truth).all(0).tolist() == [False, True]
+    for real in (
+        learn(table, last_step="whole"),
+        learn(table[table.key == "a"]),
+        learn(scaled(table, table.t == "2021-10", 0)),
+    ):
+        assert future(real)["t"][0] == "2024-01"
 
 
 def test_eval_forecasts_from_the_same_estimate_as_predict():
@@ -80,6 +98,16 @@ def test_a_price_is_used_and_does_not_show_where_nothing_was_sold(unsold, has_fu
     assert [(own.name, own.is_required) for own in data.layout.known] == [("price", has_future)]
     assert data.panel.known.min() == 2
     assert np.nanmin(new_rows(data, table).known) == 2
+
+
+def test_a_discontinued_item_needs_no_future_price_but_one_that_sells_does():
+    table = frame(range(30), "abcd", price=2.0 + np.arange(120) % 3)
+    table.loc[table.t >= 28, "y"] = np.nan
+    data = learn(table.query("key != 'b' or t < 10"), gaps="zero")
+    assert not np.isnan(panel_of(data.history, data.layout).known).any()
+    data = learn(table.query("key != 'b' or t < 27"), gaps="zero")
+    with pytest.raises(InputError, match="key=b has no 'price' for 28"):
+        panel_of(data.history, data.layout)
 
 
 def test_a_price_may_really_be_zero():

@@ -21,6 +21,9 @@ from mptrain.tasks.forecast.reading.rows import among, time_of
 
 Values = NDArray[np.float32]
 
+# A series counts as discontinued after zeros for a horizon, and for so many steps.
+MIN_IDLE_STEPS = 6
+
 log = logging.getLogger("mptrain")
 
 
@@ -140,14 +143,24 @@ def _encoded(known: KnownColumn, values: Values) -> Values:
 def _due(history: History, layout: Layout, is_missing: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Marks the S × horizon future steps that should have a value.
 
-    Nobody plans for a series that has ended, nor for steps that others have behind them.
+    Nobody plans for a series that has ended or that stays at 0, nor for steps that others have
+    behind them.
     """
     ends = history.bounds[1]
     steps = future_steps(history, layout)
     is_open = open_steps(history, layout) & ~holidays(history, layout)
     has_begun = np.logical_or.accumulate(~is_missing, 1)
-    is_going_on = (ends == ends.max()) | has_begun[:, -1]
+    is_going_on = ends == ends.max()
+    if has_begun.any():
+        is_going_on &= _has_sold_lately(history, layout)
+    is_going_on |= has_begun[:, -1]
     return np.asarray(is_open & is_going_on[:, None] & (has_begun | (steps >= ends.max())))
+
+
+def _has_sold_lately(history: History, layout: Layout) -> NDArray[np.bool_]:
+    is_recent = history.steps >= history.bounds[1].max() - max(layout.horizon, MIN_IDLE_STEPS)
+    sellers = history.series[is_recent & (abs(history.values) > 0)]
+    return np.bincount(sellers, minlength=len(history)) > 0
 
 
 def _lack(history: History, layout: Layout, names: list[str], lacks: NDArray[np.bool_]) -> str:

@@ -76,11 +76,15 @@ def learn_series(source: Source, options: ReadOptions, own: ForecastOptions) -> 
     history = History(keys, anchors, nothing[: len(anchors)], series, moments, values, nothing)
 
     stepped = replace(history, steps=clock.place(moments, anchors, series)[0])
+    if own.last_step != "whole":
+        stepped = partial.without_placeholders(stepped, clock)
+    values = stepped.values
     ahead = _steps_ahead(stepped)
     future = _future_rows(stepped, ahead, own.horizon)
     chosen = _choose(ColumnChooser(cells, options, order, times, series, values, future), roles)
     history = replace(
         history,
+        values=values,
         fixed=np.column_stack([history.fixed, *(own for _, own in chosen.fixed)]),
         known=np.column_stack([history.known, *(own for _, own in chosen.known)]),
     )

@@ -81,6 +81,8 @@ def read_more(source: Source, layout: Layout, kept: History, options: ReadOption
     )
     _warn_of_unused(cells, layout, order[history.steps >= history.bounds[1][series]])
     history = rows.placed(history, layout.clock, table, order)
+    if not layout.last_step_is_whole:
+        history = partial.without_placeholders(history, layout.clock)
     if not is_kept.all():
         rows.check_one_step(history.select(np.flatnonzero(~is_kept)), layout)
     return _with_silent_series(history, kept) if layout.gaps_are_zeros else history

@@ -1,6 +1,6 @@
-"""Notices a last step that is only partly filled, as a month is that has just begun.
+"""Notices last steps that are not over: a month that has just begun, or zeros for those to come.
 
-Taken at its word, it would pull every forecast down and spoil the backtests.
+Taken at their word, they would pull every forecast down and spoil the backtests.
 """
 
 import logging
@@ -14,6 +14,7 @@ from mptrain.tasks.forecast.grid import DAY, YEAR
 from mptrain.tasks.forecast.reading.history import NO_STEP, History
 from mptrain.tasks.forecast.reading.layout import Layout
 from mptrain.tasks.forecast.reading.rows import time_of
+from mptrain.tasks.forecast.times.clock import Clock
 
 Values = NDArray[np.float64]
 
@@ -28,6 +29,9 @@ MARGIN = 1.5
 EARLIER_YEARS = 3
 MIN_EARLIER, MAX_EARLIER = 12, 400
 MAX_CELLS = 2**23
+# Zeros stand for steps to come if so many series drop to them at once, for so many steps.
+MIN_DROPPING_SERIES = 4
+MIN_ZERO_STEPS = 2
 
 log = logging.getLogger("mptrain")
 
@@ -96,6 +100,29 @@ def warn_of(shortfall: Shortfall, history: History, layout: Layout) -> None:
         f"{shortfall.describe(history, layout)}: took it for partly filled, and estimated the "
         "rest (delete its rows to forecast it, or train with --last-step whole)"
     )
+
+
+def without_placeholders(history: History, clock: Clock) -> History:
+    """The history without the zeros that a spreadsheet's sums give for the steps to come."""
+    has_sold = abs(history.values) > 0
+    if clock.grid.seconds < DAY or not has_sold.any():
+        return history
+    last = history.steps[has_sold].max()
+    is_later = (history.steps > last) & (history.values == 0)
+    if len(np.unique(history.steps[is_later])) < MIN_ZERO_STEPS:
+        return history
+    dropping = np.intersect1d(
+        history.series[has_sold & (history.steps == last)], history.series[is_later]
+    )
+    earlier = np.unique(history.steps[(history.steps <= last) & ~np.isnan(history.values)])
+    was_closed = len(np.unique(history.steps[has_sold])) < len(earlier)
+    if was_closed or len(dropping) < MIN_DROPPING_SERIES or len(earlier) < RECENT_STEPS:
+        return history
+    log.warning(
+        f"every series is 0 after {time_of(history, clock, dropping[0], last)}: took those steps "
+        "for the future (train with --last-step whole if the zeros are real)"
+    )
+    return replace(history, values=np.where(is_later, np.nan, history.values))
 
 
 def _latest_values(history: History, width: int) -> Values:

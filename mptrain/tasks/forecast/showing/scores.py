@@ -6,6 +6,7 @@ import numpy as np
 
 from mptrain.inference.session import InferenceSession
 from mptrain.tasks.forecast.cuts import Cuts
+from mptrain.tasks.forecast.model.blend import MEMBERS
 from mptrain.tasks.forecast.model.forecaster import forecast
 from mptrain.tasks.forecast.panel import Panel
 from mptrain.tasks.forecast.plans import without_plans
@@ -66,6 +67,12 @@ def for_people(scores: dict[str, Any]) -> dict[str, Any]:
             lines[prefix + name] = [*cells, f"({meaning})"]
     widths = [max(map(len, column)) for column in zip(*lines.values(), strict=True)]
     texts = {key: "  ".join(map(str.ljust, own, widths)).rstrip() for key, own in lines.items()}
-    # The windows' own loss is on another scale, and the error is the MASE.
-    hidden = (*lines, f"{prefix}error", "train_")
+    members = [name for name in MEMBERS if f"{name}_weight" in scores]
+    if members:
+        texts["blend"] = ", ".join(
+            f"{name} {scores[f'{name}_weight']:.0%} (MASE {scores[f'{name}_error']:#.3g})"
+            for name in members
+        )
+    # The windows' own loss is on another scale and chooses no block. The error is the MASE.
+    hidden = (*lines, *members, f"{prefix}error", "train_", "best_block")
     return texts | {key: value for key, value in scores.items() if not key.startswith(hidden)}
