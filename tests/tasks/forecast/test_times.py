@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from mptrain import InputError
+from mptrain.tasks.forecast.panel import Panel
+from mptrain.tasks.forecast.times.seasons import find_seasons
 from tests.tasks.forecast.reading import frame, future, learn, updated
 
 
@@ -200,6 +202,15 @@ def test_the_season_of_numbered_steps_is_measured(season):
     table = frame(range(200), "abcdef", y=values.ravel())
     assert learn(table).layout.seasons[0] == season
     assert learn(table, season="5,10").layout.seasons == (5, 10)
+
+
+@pytest.mark.parametrize("season", [12, 24])
+def test_noise_on_a_smooth_wave_makes_no_other_season(season):
+    random = np.random.default_rng(0)
+    for _ in range(10):
+        angles = np.arange(4 * season) * 2 * np.pi / season + random.uniform(0, 6, (40, 1))
+        values = np.sin(angles) + random.normal(0, 0.2, angles.shape)
+        assert find_seasons(Panel.of(values, 1)) == (season,)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ MIN_SHARE = 0.8
 # Over a smooth season, the change has at most this share of the variance that it has midway.
 MAX_DIP = 0.5
 MIN_CYCLES = 4
+MAX_NOISE_LAG = 3
 DAYS_A_WEEK = 7
 # A measured season that is a step or so from one of these is that one.
 USUAL = (24, 48, 52, 96, 144, 168, 288, 365)
@@ -29,7 +30,11 @@ def find_seasons(panel: Panel) -> tuple[int, ...]:
     correlations, pairs = _correlations(panel)
     with np.errstate(divide="ignore"):
         least = np.maximum(MIN_CORRELATION, MIN_DEVIATIONS / np.sqrt(pairs))
-    season = _sharp_season(correlations, least) or _smooth_season(correlations, pairs) or 1
+    sharp, smooth = _sharp_season(correlations, least), _smooth_season(correlations, pairs)
+    # Noise makes peaks on a smooth wave: at the first lags, and beside its crest.
+    if sharp and smooth and (sharp <= MAX_NOISE_LAG or abs(sharp - smooth) == 1):
+        sharp = None
+    season = sharp or smooth or 1
     season = next((usual for usual in USUAL if abs(usual - season) <= max(1, usual // 48)), season)
     week = DAYS_A_WEEK * season
     if season >= 24 and week + season < len(correlations) and pairs[week + season]:
