@@ -10,6 +10,7 @@ from mptrain.tasks.forecast.options import ForecastOptions
 from mptrain.tasks.forecast.reading import more
 from mptrain.tasks.forecast.reading.future import panel_of
 from mptrain.tasks.forecast.reading.learn import learn_series
+from mptrain.tasks.forecast.showing.words import period
 from tests.tasks.forecast.reading import frame, future, learn, new_rows, updated
 
 MONTHS = pd.period_range("2020-01", "2023-12", freq="M").astype(str)
@@ -33,6 +34,7 @@ def test_a_partly_filled_last_month_is_estimated_and_not_learnt(keys, share, cap
     whole = monthly(keys, december=1.5)
     data = learn(scaled(whole, whole.t == LAST, share))
     assert "2023-12 has only" in caplog.text
+    assert period(data.history, data.layout).endswith("2023-12 (partly estimated)")
     np.testing.assert_allclose(data.history.values, whole.y, rtol=0.1)
     np.testing.assert_array_equal(data.panel.values, whole.y[whole.t != LAST])
     assert future(data)["t"][:2] == ["2024-01", "2024-02"]

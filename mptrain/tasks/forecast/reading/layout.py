@@ -51,6 +51,8 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     seasons: Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
     gaps_are_zeros: bool = False
     last_step_is_whole: bool = False
+    # Whether the kept history ends in an estimate, as the table's last step was partly filled.
+    ends_in_estimate: bool = False
     fixed: tuple[Column, ...] = ()
     known: tuple[KnownColumn, ...] = ()
     # The columns that change over time, and were not taken as known ahead.

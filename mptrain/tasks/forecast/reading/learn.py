@@ -123,6 +123,7 @@ def _data_of(history: History, layout: Layout, has_future: bool) -> SeriesData:
     if shortfall := partial.find_shortfall(history, layout):
         partial.warn_of(shortfall, history, layout)
         # Forecasts begin after the estimate, but nothing is trained or scored on it.
+        layout = msgspec.structs.replace(layout, ends_in_estimate=True)
         data = SeriesData.of(layout, shortfall.completed(history))
         data.panel = panel_of(shortfall.left_out(history), layout, None)
     return data

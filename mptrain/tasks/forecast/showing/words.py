@@ -15,7 +15,7 @@ def period(history: History, layout: Layout) -> str:
     starts, ends = history.bounds
     first = time_of(history, layout.clock, int(starts.argmin()), starts.min())
     last = time_of(history, layout.clock, int(ends.argmax()), ends.max() - 1)
-    return f"{first} to {last}"
+    return f"{first} to {last}" + (" (partly estimated)" if layout.ends_in_estimate else "")
 
 
 def step(layout: Layout) -> str:
