@@ -245,10 +245,9 @@ def windows(
             if period < 2 or n < period + max(period // 2, 3):
                 continue
             _detrend(z, n, period, sums, rest)
-            noise = 0.0
-            for _ in range(2):
-                noise = _profile(rest, known, n, period, view[words.SEASON_DECAY], sums)
-                _clip_outliers(rest, n, period, sums)
+            _profile(rest, known, n, period, view[words.SEASON_DECAY], sums)
+            _clip_outliers(rest, n, period, sums)
+            noise = _profile(rest, known, n, period, view[words.SEASON_DECAY], sums)
             smoothing = seasons[season * words.SEASON_WORDS + words.SMOOTHING]
             strength = max(strength, _shrink(sums, period, smoothing, noise, profile))
             for phase in range(period):

@@ -5,10 +5,12 @@ from numpy.typing import NDArray
 
 from mptrain.data.arrays.access import Array, LazyArray
 from mptrain.net import rng
+from mptrain.runtime.cache import load_kernel
+from mptrain.runtime.threads import map_blocks
 from mptrain.tasks.forecast.cuts import Cuts, outcomes
 from mptrain.tasks.forecast.grid import Integers
 from mptrain.tasks.forecast.model.layout import Layout
-from mptrain.tasks.forecast.model.windows import windows_at
+from mptrain.tasks.forecast.model.windows import KERNEL, windows_at
 from mptrain.tasks.forecast.panel import Panel
 
 Floats = NDArray[np.float32]
@@ -19,6 +21,8 @@ HALF_LIFE = 4.0
 ENOUGH_CUTS = 20_000
 # A window is drawn only with so many values before it, if its series allows.
 LEAST_HISTORY = 6
+# A thread makes so many inputs and targets at a time.
+BLOCK_VALUES = 2**17
 
 
 class Draws:
@@ -29,8 +33,10 @@ class Draws:
     """
 
     def __init__(self, panel: Panel, layout: Layout, seed: int) -> None:
+        load_kernel(KERNEL)  # Before the threads need it.
         self.panel = panel
         self.layout = layout
+        self._widths = {"x": layout.width, "y": layout.horizon}
         self._lengths = lengths = panel.lengths
         least = np.clip(lengths // 2, 1, max(LEAST_HISTORY, layout.window // 2))
         self._choices = np.maximum(lengths - least, 0)
@@ -39,7 +45,7 @@ class Draws:
         self._totals = np.cumsum(np.minimum(self._choices / usual, 1.0))
         self._half_life = max(HALF_LIFE * layout.horizon, ENOUGH_CUTS / len(panel))
         self._key = rng.stream_key(seed, "(windows)")
-        self._last: tuple[Integers, dict[str, Floats]] | None = None
+        self._kept: tuple[Integers, dict[str, Floats]] | None = None
 
     def cuts(self, ids: Integers) -> tuple[Cuts, Integers]:
         """The samples' cuts and views."""
@@ -52,20 +58,36 @@ class Draws:
         return Cuts(series, lengths), (of_view * len(self.layout.views)).astype(np.int64)
 
     def samples(self, ids: Integers) -> dict[str, Floats]:
-        """The arrays `x` and `y`. Both are asked for in turn, so the last ones are kept."""
-        last = self._last
-        if last and np.array_equal(last[0], ids):
-            return last[1]
-        cuts, views = self.cuts(ids)
-        windows = windows_at(self.panel, cuts, self.layout, views)
-        arrays = {"x": windows.inputs, "y": windows.targets(outcomes(self.panel, cuts))}
-        self._last = ids.copy(), arrays
+        """The arrays `x` and `y`."""
+        layout = self.layout
+        arrays = {name: np.empty((len(ids), own), np.float32) for name, own in self._widths.items()}
+        size = max(1, BLOCK_VALUES // (layout.width + layout.horizon))
+
+        def fill(start: int) -> None:
+            rows = slice(start, start + size)
+            cuts, views = self.cuts(ids[rows])
+            windows = windows_at(self.panel, cuts, layout, views)
+            arrays["x"][rows] = windows.inputs
+            arrays["y"][rows] = windows.targets(outcomes(self.panel, cuts))
+
+        map_blocks(fill, range(0, len(ids), size))
         return arrays
+
+    def take(self, name: str, ids: Integers) -> Floats:
+        """One of the samples' arrays. Both are asked for in turn, so the other one is kept."""
+        kept = self._kept
+        if kept and name in kept[1] and np.array_equal(kept[0], ids):
+            arrays = dict(kept[1])
+        else:
+            arrays = self.samples(ids)
+        found = arrays.pop(name)
+        self._kept = ids.copy(), arrays
+        return found
 
     def arrays(self, count: int) -> dict[str, Array]:
         """The arrays of a data set with so many samples in an epoch."""
-        widths = {"x": self.layout.width, "y": self.layout.horizon}
-        return {name: DrawnArray(self, name, (count, 1, 1, own)) for name, own in widths.items()}
+        widths = self._widths.items()
+        return {name: DrawnArray(self, name, (count, 1, 1, own)) for name, own in widths}
 
 
 class DrawnArray(LazyArray):
@@ -78,4 +100,4 @@ class DrawnArray(LazyArray):
         self._name = name
 
     def fill(self, out: np.ndarray, ids: np.ndarray) -> None:
-        out[:, 0, 0] = self._draws.samples(ids)[self._name]
+        out[:, 0, 0] = self._draws.take(self._name, ids)

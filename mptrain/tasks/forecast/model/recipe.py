@@ -21,7 +21,7 @@ EPOCHS = 4
 # A run draws so many windows for each value, within these limits.
 WINDOWS_PER_VALUE = 3
 MIN_WINDOWS, MAX_WINDOWS = 2_000, 400_000
-# The most inputs and outputs in all of those windows.
+# The most inputs and outputs in all of those windows. A value that one is made from counts half.
 MAX_WINDOW_VALUES = 100_000_000
 
 UNSCORED = "the backtests must not choose the model that they score"
@@ -53,7 +53,8 @@ def refuse_flags(settings: Settings) -> None:
 
 def epoch_windows(panel: Panel, layout: Layout) -> int:
     """The windows in an epoch. Their number follows from the data alone."""
-    most = min(MAX_WINDOWS, MAX_WINDOW_VALUES // (layout.width + layout.horizon))
+    reach = min(max(view.reach for view in layout.views), int(panel.lengths.mean()))
+    most = min(MAX_WINDOWS, MAX_WINDOW_VALUES // (layout.width + layout.horizon + reach // 2))
     windows = max(MIN_WINDOWS, min(WINDOWS_PER_VALUE * len(panel.values), most))
     return ceil_div(windows, EPOCHS * BATCH_SIZE) * BATCH_SIZE
 

@@ -135,7 +135,7 @@ def test_awkward_histories_give_finite_inputs_and_a_constant_stays(view):
     np.testing.assert_allclose(forecasts[:3], np.tile([[7], [0], [-3]], 6), atol=1e-9)
 
 
-def test_draws_favour_no_long_series_and_reach_the_latest_value():
+def test_draws_favour_no_long_series_and_reach_the_latest_value(monkeypatch):
     series = [monthly(1, length)[0] for length in (40, 4000, 1)]
     panel = Panel.of(series, 6, (12,))
     draws = Draws(panel, Layout.of(panel), seed=0)
@@ -144,4 +144,6 @@ def test_draws_favour_no_long_series_and_reach_the_latest_value():
     assert cuts.lengths[cuts.series == 0].max() == 39 and set(views) == {0, 1, 2}
     assert not np.isnan(outcomes(panel, cuts)[:, 0]).any()
     whole = draws.samples(np.arange(50))["x"]
-    np.testing.assert_array_equal(draws.samples(np.array([31, 7]))["x"], whole[[31, 7]])
+    monkeypatch.setattr("mptrain.tasks.forecast.model.draws.BLOCK_VALUES", 1)
+    draws.take("y", np.arange(50))
+    np.testing.assert_array_equal(draws.take("x", np.arange(50)[::-1]), whole[::-1])
