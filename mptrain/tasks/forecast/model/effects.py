@@ -213,8 +213,11 @@ def _weighted_equations(designs: list[_Design], coefficients: Values) -> tuple[V
 
 
 def _credible_shares(terms: tuple[Term, ...], coefficients: Values, curvature: Values) -> Values:
-    """The share of each coefficient to keep: none if chance explains all of its column's."""
-    columns = np.array([term.column for term in terms])
+    """The share of each coefficient to keep: none if chance explains all of its column's.
+
+    A column's delayed term is judged apart from its others.
+    """
+    columns = np.array([2 * term.column + term.is_delayed for term in terms])
     shares = np.zeros(len(terms))
     for column in np.unique(columns):
         own = np.where(columns == column, coefficients, 0)

@@ -26,10 +26,13 @@ class Term(Struct, frozen=True, array_like=True):
     low: float
     high: float
     bend: float | None = None  # Below this share, the term is 0.
+    is_delayed: bool = False  # Whether it is the value of the step before.
 
     def values(self, known: NDArray[np.float32]) -> Values:
-        """The term for rows that have the known columns along the last axis."""
+        """The term for rows that have the steps, and then the known columns, as last axes."""
         cells = known[..., self.column].astype(np.float64)
+        if self.is_delayed:
+            cells[..., 1:] = cells[..., :-1].copy()
         if self.takes_logarithm:
             cells = np.log(np.maximum(cells, np.finfo(np.float32).tiny))
         shares = np.clip((cells - self.low) / (self.high - self.low), -OVERHANG, 1 + OVERHANG)
@@ -37,9 +40,13 @@ class Term(Struct, frozen=True, array_like=True):
 
 
 def terms_of(panel: Panel) -> tuple[Term, ...]:
-    """A term for each column that varies, and a few more for each quantity."""
+    """A term for each column that varies, and a few more for each quantity.
+
+    An event also gets one for the step after it, in which sales may dip or catch up.
+    """
     lines = []
     bends = []
+    delayed = []
     for column, cells in enumerate(panel.known.T):
         low, high = float(np.fmin.reduce(cells)), float(np.fmax.reduce(cells))
         if not low < high:
@@ -56,4 +63,9 @@ def terms_of(panel: Panel) -> tuple[Term, ...]:
         if is_quantity:
             shares = np.unique(np.quantile(line.values(rows), BENDS)).tolist()
             bends += [Term(column, takes_logarithm, low, high, at) for at in shares if 0 < at < 1]
-    return (*lines, *(bends if len(lines) + len(bends) <= MAX_TERMS else ()))
+        else:
+            delayed.append(Term(column, takes_logarithm, low, high, is_delayed=True))
+    for more in (bends, delayed):
+        if len(lines) + len(more) <= MAX_TERMS:
+            lines += more
+    return tuple(lines)

@@ -129,6 +129,19 @@ def test_prices_and_promotions_move_each_series_by_its_own_factor(out):
     np.testing.assert_allclose(predicted(out, future.assign(wind=2.0))[0], forecasts, 0.01)
 
 
+def test_the_dip_after_a_promotion_is_foreseen(out):
+    promo = (np.random.default_rng(0).random((20, 84)) < 0.2).astype(int)
+    values = monthly(20, 84) * 1.8**promo * 0.6 ** np.roll(promo, 1, 1)
+    train(long_table(np.where(np.arange(84) < 72, values, np.nan), promo=promo), out)
+    assert relative_error(predicted(out)[0], values[:, 72:]) < 0.065
+
+
+def test_goods_of_one_month_are_forecast_as_0_in_the_others(out):
+    rates = np.linspace(50, 500, 20)[:, None] * (np.arange(60) % 12 == 11)
+    train(long_table(np.random.default_rng(0).poisson(rates)), out, horizon=12)
+    np.testing.assert_allclose(predicted(out)[0], rates[:, :12], 0.15)
+
+
 @pytest.mark.parametrize("values", [[3, 5], [4] * 9, [0] * 30, [1e30, -1e30] * 9], ids=str)
 def test_the_least_histories_get_ordered_bounds(values, out):
     train(long_table(np.array([values], float)), out, horizon=1)
