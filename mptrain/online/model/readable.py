@@ -120,9 +120,9 @@ def _read(lines: Iterator[str], make: ModelMaker) -> Model:
     model.knows_loss = "loss_function" in stored or header.get("Checksum") == LOSS_KNOWN
     model.knows_loss |= hyperparameters.regresses_costs
     for name in hyperparameters.bandit_counts:
-        if not 0 <= (total := int(counts.get(BANDIT_COUNTERS[name], 0))) < 2**62:
-            raise ValueError(f"{total} is no count of events")
-        model.state[name] = total
+        if not 0 <= (events := int(counts.get(BANDIT_COUNTERS[name], 0))) < 2**62:
+            raise ValueError(f"{events} is no count of events")
+        model.state[name] = events
     model.state.low = _number(header["Min label"])
     model.state.high = _number(header["Max label"])
     if options.indexing is not None:
