@@ -109,8 +109,13 @@ def judge(panel: Panel, plan: Plan, parts: Parts, prior: Weights) -> Findings:
 
 
 def _coverage(panel: Panel, plan: Plan, parts: Parts, forecasts: Values) -> dict[str, float]:
-    """The later origins' coverage, by intervals that only the earlier ones have calibrated."""
+    """The later origins' coverage, by intervals that only the earlier ones have calibrated.
+
+    With one origin, every other series calibrates those of the rest.
+    """
     is_early = plan.origins < (len(plan.shifts) + 1) // 2
+    if is_early.all():
+        is_early[1::2] = False
     early, late = np.flatnonzero(is_early), np.flatnonzero(~is_early)
     if not (len(early) and len(late)):
         return {}

@@ -22,6 +22,7 @@ from mptrain.tasks.forecast.model.effects import Effects, without_effects
 from mptrain.tasks.forecast.model.intervals import Calibration
 from mptrain.tasks.forecast.model.layout import Layout
 from mptrain.tasks.forecast.model.windows import windows_at
+from mptrain.tasks.forecast.model.zeros import closed_steps, has_ended, sparseness
 from mptrain.tasks.forecast.panel import Panel
 from mptrain.tasks.forecast.scores import Values
 
@@ -29,11 +30,6 @@ KEY = "forecaster"
 FORMAT = 1
 # The values of the histories, inputs and forecasts that are held at once.
 CHUNK_VALUES = 2**20
-# A series counts as mostly zero by degrees, as the chance of an unforeseen zero rises so.
-FEW_ZEROS, MANY_ZEROS = 0.3, 0.5
-ZEROS_HISTORY = 100
-# A phase is forecast as 0 if so many of the latest seasons hold nothing else, and so many zeros.
-CLOSED_SEASONS, LEAST_CLOSED = 6, 3
 
 # Gives the networks' outputs for N × width inputs.
 Networks = Callable[[NDArray[np.float32]], NDArray[np.float32]]
@@ -163,39 +159,11 @@ def parts_at(
         views.append(windows.forecasts(networks(windows.inputs)))
         spreads.append(windows.spreads(views[-1], layout.lag))
     made = {NETWORKS: np.mean(views, 0), **local_forecasts(histories, ends, threads)}
-    is_closed = _is_closed(histories)
+    is_closed = closed_steps(histories)
     made |= {name: np.where(is_closed, 0.0, made[name]) for name in MEMBERS}
+    is_over = has_ended(histories)
+    made = {name: np.where(is_over, 0.0, own) for name, own in made.items()}
     floors = np.where(histories.never_negative & ~adjusted.lifts.any(1), 0, -np.inf)[:, None]
     forecasts = {name: np.maximum(adjusted.restored(own), floors) for name, own in made.items()}
     spread = np.mean(spreads, 0) * adjusted.factors
-    return Parts(forecasts, spread, _sparseness(histories), cuts.lengths[:, None])
-
-
-def _is_closed(histories: Panel) -> NDArray[np.bool_]:
-    """For each step, whether its phase has had only zeros of late, as a shop has on Sundays."""
-    season = histories.season
-    back = season * np.arange(1, CLOSED_SEASONS + 1)[:, None, None]
-    places = histories.offsets[1:, None] + np.arange(min(season, histories.horizon)) - back
-    is_inside = places >= histories.offsets[:-1, None]
-    values = np.where(is_inside, histories.values[np.maximum(places, 0)], np.nan)
-    is_closed = ((values == 0).sum(0) >= LEAST_CLOSED) & ~(abs(values) > 0).any(0) & (season > 1)
-    return np.asarray(is_closed[:, np.arange(histories.horizon) % season])
-
-
-def _sparseness(histories: Panel) -> Values:
-    """From 0 to 1, by the recent chance of a zero a season after a value that was none.
-
-    So zeros that come with the season, such as those of a shop on Sundays, do not count.
-    """
-    season = histories.season
-    count = max(ZEROS_HISTORY, season)
-    places = histories.offsets[1:, None] + np.arange(-count - season, 0)
-    is_inside = places >= histories.offsets[:-1, None]
-    values = np.where(is_inside, histories.values[np.maximum(places, 0)], np.nan)
-    is_zero = values == 0
-    is_other = abs(values) > 0
-    overall = is_zero.sum(1) / np.maximum((is_zero | is_other).sum(1), 1)
-    lapses = (is_other[:, :count] & is_zero[:, season:]).sum(1)
-    repeats = (is_other[:, :count] & is_other[:, season:]).sum(1)
-    chances = np.minimum((lapses + overall) / (lapses + repeats + 1), overall)
-    return np.interp(chances, [FEW_ZEROS, MANY_ZEROS], [0, 1])[:, None]
+    return Parts(forecasts, spread, sparseness(histories), cuts.lengths[:, None])

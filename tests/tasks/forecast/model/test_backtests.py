@@ -84,6 +84,13 @@ def test_no_origin_is_scored_with_weights_that_it_has_chosen():
     assert ours.scores["val_mase"] == pytest.approx(theirs.scores["val_mase"])
 
 
+def test_one_origin_tests_the_intervals_on_half_of_the_series():
+    panel = Panel.of(monthly(400, 48), 12, (12,))
+    plan = Plan.of(panel)
+    scores = judge(panel, plan, noisy_parts(outcomes(panel, plan.cuts), {}), PRIOR).scores
+    assert len(plan.shifts) == 1 and scores["val_coverage"] == pytest.approx(0.9, abs=0.03)
+
+
 @pytest.mark.parametrize("level", [0.5, 0.8, 0.9, 0.99])
 def test_intervals_hold_their_share_at_every_step_and_size(level):
     random = np.random.default_rng(0)
