@@ -1,10 +1,12 @@
 """Opens a table of any format as a stream of chunks, with the quickest reader for each."""
 
 import functools
+import logging
 import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,12 @@ from mptrain.online.tables.schema import Schema
 
 # How Vowpal Wabbit's text starts: any label and tag, a bar, any namespace, and a feature.
 EXAMPLE_START = re.compile(rb"((shared|[-+\d.][^|]*) [^\s|]*)?\|[^\s|]* +[^\s|]")
+WITHOUT_ARROW = (
+    "Parquet is read several times faster with pyarrow: "
+    "run pip install '.[arrow]' in mptrain's source folder"
+)
+
+log = logging.getLogger("mptrain")
 
 
 class StreamedPipe(Pipe):
@@ -54,6 +62,7 @@ class QuickOpener(Opener):
     """`read` has the names of all the columns that will be used, if they are known."""
 
     text = QuickText
+    _has_told = False
 
     def __init__(self, *arguments: Any, read: Sequence[str] = ()) -> None:
         super().__init__(*arguments)
@@ -63,6 +72,11 @@ class QuickOpener(Opener):
 
     def _of_file(self, path: Path) -> Iterator[RawTable]:
         if not path.name.lower().endswith(".parquet"):
+            return super()._of_file(path)
+        if not find_spec("pyarrow"):
+            if not self._has_told:
+                log.info(WITHOUT_ARROW)
+            self._has_told = True
             return super()._of_file(path)
         from mptrain.online.tables.parquet import arrow_chunks  # Loads Arrow.
 
