@@ -37,6 +37,7 @@ LONG_COPIES = 10
 MIN_ROWS = 2000
 TEST_SHARE = 0.2
 BINS = 16
+CACHED = "VW from its cache"
 RATES = (0.1, 0.25, 0.5, 1, 2)
 VW_DEFAULT_RATE = 0.5
 
@@ -72,7 +73,7 @@ def _ours(path, flags):
 def tables(folder, flags):
     table = Table(
         f"Seconds for {flags.lines:,} rows: medians. mptrain has its defaults, and VW has "
-        f"{' '.join(CLICKS)} and the rows in its own format."
+        f"{' '.join(CLICKS)} and the rows in its own text, or in a cache that it has made before."
     )
     ours = {
         "CSV": _ours(csv_log(folder, flags), flags),
@@ -80,9 +81,11 @@ def tables(folder, flags):
     }
     compare({"CSV": ours["CSV"]}, 1)  # Compiles whatever is missing.
     theirs = [*THEIRS, "-d", click_log(folder, flags), *CLICKS]
-    turns, losses = compare(ours | {"VW": theirs}, flags.rounds)
+    cached = {CACHED: [*theirs, "--cache_file", folder / "tables.cache"]}
+    compare(cached, 1)
+    turns, losses = compare(ours | {"VW": theirs} | cached, flags.rounds)
     for name in ours:
-        own = {"mptrain": turns[name], "VW": turns["VW"]}
+        own = {"mptrain": turns[name], "VW": turns["VW"], CACHED: turns[CACHED]}
         seconds = {program: median(times) for program, times in own.items()}
         row = {"from": name, **seconds, "ratio": seconds["VW"] / seconds["mptrain"]}
         row |= {"loss of mptrain": losses[f"loss of {name}"], "loss of VW": losses["loss of VW"]}
