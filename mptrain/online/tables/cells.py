@@ -21,6 +21,7 @@ from mptrain.data.tables.raw import RawTable, Texts
 from mptrain.data.tables.roles import read_weights
 from mptrain.data.tables.targets import class_numbers
 from mptrain.online.tables.schema import Column
+from mptrain.online.tables.stamps import days_of
 
 # Those that the kernel does not hash before they are composed with their letters.
 ACCENT = re.compile("[\u0300-\u037f]")
@@ -95,6 +96,8 @@ def plain_cells(
     table: RawTable, index: int, column: Column, read_options: ReadOptions
 ) -> ColumnCells | None:
     """Return a column's cells as they are written, or None if the kernel cannot read their kind."""
+    if column.digits:
+        return None
     is_hashed = column.kind in ("category", "text")
     cells = table.stored_cells(index, column) if isinstance(table, StoredTable) else None
     if cells is None and not is_hashed and column.form != "number":
@@ -156,6 +159,8 @@ def settled_cells(
             numbers = read_weights(cells, index, spelling).values
         else:
             numbers = cells.values(index, column.form, spelling).values
+    if column.digits:
+        numbers = days_of(numbers, column.digits)
     faults = {row: fault for row, fault in cells.faults.items() if row not in table.faults}
     found = ColumnCells()
     if faults:

@@ -20,6 +20,7 @@ from mptrain.data.paths import Source as TableSource
 from mptrain.data.tables import notices
 from mptrain.data.tables.faults import Fault
 from mptrain.data.tables.formats.parts import is_several, list_parts
+from mptrain.data.tables.formats.rows import BadRow
 from mptrain.data.tables.raw import RawTable, folded
 from mptrain.errors import InputError
 from mptrain.online.io.batch import BATCH_BYTES
@@ -47,6 +48,18 @@ SUSPECT_LOSS_SHARE = 0.05
 MIN_RARE_ROWS = 20
 
 log = logging.getLogger("mptrain")
+
+
+def _advising(opened: Chunks) -> Chunks:
+    """Return the same chunks. The refusal of a row, such as a cut one, tells how to go on."""
+
+    def chunks() -> Iterator[RawTable]:
+        try:
+            yield from opened()
+        except BadRow as error:
+            raise InputError(f"{error}: correct it, or {GO_ON}") from None
+
+    return chunks
 
 
 class TableData(Data):
@@ -114,7 +127,9 @@ class TableData(Data):
         name = self.schema.target.name
         told = reading.options_for(self.schema, self._read_options)
         needed = [name] if self._read_options.target else []
-        opened = functools.partial(reading.model_chunks, self._source, self.schema, told, needed)
+        opened = _advising(
+            functools.partial(reading.model_chunks, self._source, self.schema, told, needed)
+        )
         self._chunks = opened()
         if self._may_shuffle and not self._shuffles:
             told = replace(told, target_kind="classes" if stored.classes else "numbers")
@@ -124,7 +139,7 @@ class TableData(Data):
 
     def _begin(self) -> None:
         told = self._read_options
-        opened = functools.partial(reading.new_chunks, self._source, told)
+        opened = _advising(functools.partial(reading.new_chunks, self._source, told))
         self._chunks = opened()
         head = self._head()
         name = head.names[find_target(head, told)]

@@ -79,6 +79,7 @@ def _has_spikes(distinct: np.ndarray, sizes: np.ndarray) -> bool:
     """Return whether many rows have a number far more often than its neighbours would suggest."""
     are_next = np.diff(distinct) == 1
     beside = np.append(0, sizes[:-1] * are_next) + np.append(sizes[1:] * are_next, 0)
+    beside[[0, -1]] *= 2  # Those at the ends have one neighbour.
     is_spike = sizes - beside / 2 > 3 * np.sqrt((sizes + beside) / 2)
     is_spike[sizes.argmax()] = False
     return bool(sizes[is_spike].sum() > MIN_SPIKED_SHARE * (sizes.sum() - sizes.max()))

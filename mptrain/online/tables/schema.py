@@ -13,6 +13,7 @@ from mptrain.online.layout import NAMESPACE_INDICES
 SHARED = ord(" ")
 
 Size = Annotated[float, Meta(ge=1e-60, le=1e60)]
+Digits = Literal["YYMMDDhh", "YYYYMMDD", "YYYYMMDDhh", "YYYYMMDDhhmm", "YYYYMMDDhhmmss"]
 
 
 class Scale(Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,13 +43,14 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     has_texts: bool = False  # Whether texts were learned among its quantities, as categories.
     hours: bool = False  # Whether its dates have times.
     per_day: Size | None = None  # If dates are numbers that count from 1970, their step in a day.
+    digits: Digits | None = None  # If dates are numbers such as 20240131, their layout.
 
     @property
     def form(self) -> Literal["number", "date", "time"]:
         """What its cells are written as, if they are quantities."""
         if self.spelling and self.spelling.clock:
             return "time"
-        return "date" if self.kind == "date" and not self.per_day else "number"
+        return "date" if self.kind == "date" and not (self.per_day or self.digits) else "number"
 
 
 class Schema(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

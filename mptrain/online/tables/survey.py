@@ -1,6 +1,7 @@
 """Decides, from a sample of a table's rows, what becomes of each column."""
 
 import logging
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,12 @@ from mptrain.data.tables.categories import TRUTH_VALUES
 from mptrain.data.tables.missing_codes import without_codes
 from mptrain.data.tables.parsing.cells import SAMPLE_TEXTS, Cells, Form
 from mptrain.data.tables.parsing.forms import MAX_REMARKS
-from mptrain.data.tables.raw import Texts, listed, name_words
+from mptrain.data.tables.raw import Texts, listed
 from mptrain.data.tables.roles import read_weights
 from mptrain.data.tables.screening import exclusion
 from mptrain.data.tables.screening.readings import ColumnFlags, ColumnReader, Reading
 from mptrain.errors import InputError
-from mptrain.online.tables import leaks, numbers
+from mptrain.online.tables import leaks, numbers, stamps
 from mptrain.online.tables.cells import tolerant
 from mptrain.online.tables.sample import Sample
 from mptrain.online.tables.schema import Column
@@ -29,14 +30,15 @@ NOT_KEPT = "is not named in --keep"
 # Hashes and UUIDs. Some are all digits, so that the parsers of numbers would try each one.
 HEXADECIMAL = deferred(r"(?i)[0-9a-f-]{6,}")
 HEXADECIMAL_LETTER = deferred(r"(?i)[a-df]")
-TIME_NAME = deferred(r"time|date|epoch|unix|\b(ts|at|when|created|updated)\b")
-# The steps in a day of the counts from 1970, and the days that those are taken to stay within.
-EPOCH_STEPS = (86_400, 86_400e3, 86_400e6, 86_400e9)
-EPOCH_DAYS = (7_000, 30_000)
+LIST_SEPARATOR = deferred(r"\s*[,;|]\s*")
 # Dates that follow the rows' order so closely tell when each was logged. New rows come later.
 MIN_LOGGED_CORRELATION = 0.9
 # From here on, whole numbers are hashes or keys.
 LONG_NUMBER = 1e15
+# A column has to have such numbers in this share of its rows. Fewer are codes for a missing value.
+MIN_LONG_SHARE = 0.1
+# If more texts have one number of items, they are pairs such as "Paris, France", and no lists.
+MAX_EQUAL_LISTS = 0.7
 # So few texts do well as categories, whatever they mean.
 MAX_ODD_TEXTS = 64
 # Numbers may have different texts among them in this share of the rows.
@@ -132,17 +134,37 @@ class _Survey:
 
     def _readings(self, inputs: list[int]) -> dict[int, Reading]:
         """Return each column's kind and values. None of them is left out yet."""
-        untold = (place for place in inputs if place not in self._flags.kept)
-        categorical = self._flags.categorical.union(filter(self._is_hexadecimal, untold))
+        told = self._flags.categorical | self._flags.numeric | self._flags.text
+        untold = [place for place in inputs if place not in told]
+        categorical = self._flags.categorical.union(filter(self._is_key, untold))
         flags = self._flags._replace(categorical=categorical, kept=set(inputs))
-        return _Reader(self._cells, flags, self._rows, None, True).read_all(inputs)
+        readings = _Reader(self._cells, flags, self._rows, None, True).read_all(inputs)
+        for place, own in readings.items():
+            is_guessed = own.evidence.kind == "category" and place not in categorical
+            if is_guessed and _are_lists(self._cells.texts(place).distinct):
+                readings[place] = own._replace(evidence=own.evidence._replace(kind="text"))
+        return readings
+
+    def _is_key(self, place: int) -> bool:
+        """Return whether its cells must be told apart as texts: doubles would round them."""
+        if plain := self._cells.plain(place):
+            known = plain.values[np.isfinite(plain.values)]
+            is_long = np.count_nonzero(abs(known) >= LONG_NUMBER) > MIN_LONG_SHARE * len(known)
+            if is_long and not (known % 1).any():
+                return not _is_stamp(self._head.names[place], known)
+            if not np.isinf(plain.values).any():
+                return False
+        return self._is_hexadecimal(place)
 
     def _is_hexadecimal(self, place: int) -> bool:
-        if self._cells.plain(place) or self._cells.iso_dates(place) is not None:
+        if self._cells.iso_dates(place) is not None:
             return False
         texts = list(filter(None, self._cells.texts(place).distinct[:SAMPLE_TEXTS]))
         lettered = sum(1 for text in texts if HEXADECIMAL_LETTER.search(text))
-        return 2 * lettered > len(texts) and all(map(HEXADECIMAL.fullmatch, texts))
+        # 68e91456 is a hash among others of its length.
+        is_even = len(set(map(len, texts))) == 1 and not all(map(str.isdigit, texts))
+        is_even = is_even and all(map(str.isalnum, texts))
+        return (is_even or 2 * lettered > len(texts)) and all(map(HEXADECIMAL.fullmatch, texts))
 
     def _reason(self, place: int, reading: Reading) -> str | None:
         _, name, kind, values, *_ = reading.evidence
@@ -152,7 +174,7 @@ class _Survey:
             texts = Texts(distinct, codes[self._rows])
         reason = leaks.reason_to_leave_out(name, values, texts, self._telling, self._sample)
         # Sentences and times differ from row to row, and still have something in common.
-        is_described = kind in ("text", "date") or (reading.form and _per_day(name, values))
+        is_described = kind in ("text", "date") or (reading.form and _is_stamp(name, values))
         return (
             None if is_described and reason not in (exclusion.COPY, exclusion.CONSTANT) else reason
         )
@@ -174,8 +196,11 @@ class _Survey:
         column = Column(name, "number", reading.quantities.spelling, has_texts=has_texts)
         if reading.form == "date":
             return self._date(column, values)
-        if not is_told and reading.form == "number" and (per_day := _per_day(name, values)):
-            return self._date(replace(column, per_day=per_day), values / per_day)
+        if not is_told and reading.form == "number":
+            if digits := stamps.digits_of(name, values):
+                return self._date(replace(column, digits=digits), stamps.days_of(values, digits))
+            if per_day := stamps.steps_per_day(name, values):
+                return self._date(replace(column, per_day=per_day), values / per_day)
         return self._number(column, values, is_told or reading.form == "time")
 
     def _category(self, place: int) -> Column:
@@ -198,7 +223,9 @@ class _Survey:
         scale = None if is_log else numbers.scale_of(days, self._bins)
         # The first rows of a long log may all be of the hour after midnight.
         hours = bool((days % 1).any()) or (is_log and not self._head.is_whole)
-        return replace(column, kind="date", scale=scale, hours=bool(hours))
+        return replace(
+            column, kind="date", scale=scale, hours=hours and column.digits != "YYYYMMDD"
+        )
 
     def _number(self, column: Column, values: np.ndarray, is_told: bool) -> Column:
         is_known = ~np.isnan(values)
@@ -207,9 +234,7 @@ class _Survey:
         is_whole = count > 0 and not (values % 1).any()
         is_few = is_whole and count <= numbers.FEW
         name = column.name
-        are_identifiers = is_whole and (
-            exclusion.are_labels(name, values) or abs(values).max() >= LONG_NUMBER
-        )
+        are_identifiers = is_whole and exclusion.are_labels(name, values)
         exact = is_few
         if is_whole and not is_few and not are_identifiers:
             is_named = bool(exclusion.ENTITY_NAME.fullmatch(name))
@@ -238,15 +263,18 @@ class _Survey:
                 log.info(f"{heading}: {listed(names)}")
 
 
-def _per_day(name: str, values: np.ndarray) -> float | None:
-    """Return the steps in a day, if the numbers count seconds or parts of them from 1970."""
-    known = values[~np.isnan(values)]
-    if not len(known) or not TIME_NAME.search(name_words(name)):
-        return None
-    for steps in EPOCH_STEPS:
-        if EPOCH_DAYS[0] * steps < known.min() and known.max() < EPOCH_DAYS[1] * steps:
-            return float(steps)
-    return None
+def _is_stamp(name: str, values: np.ndarray) -> bool:
+    return bool(stamps.digits_of(name, values) or stamps.steps_per_day(name, values))
+
+
+def _are_lists(texts: list[str]) -> bool:
+    """Return whether different texts have varying numbers of items, which recur: tags, say."""
+    lists = [LIST_SEPARATOR.split(text) for text in texts if text]
+    lengths = Counter(map(len, lists))
+    if len(lists) <= numbers.FEW or max(lengths.values()) > MAX_EQUAL_LISTS * len(lists):
+        return False
+    items = [item for own in lists for item in own]
+    return len(items) >= 2 * len(set(items))
 
 
 def _is_case_meant(texts: list[str]) -> bool:

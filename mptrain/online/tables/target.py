@@ -14,10 +14,12 @@ from mptrain.data.tables.raw import MemoryTable, RawTable, listed
 from mptrain.data.tables.targets import Targets, learn_targets
 from mptrain.errors import InputError
 from mptrain.online.tables.schema import Column
+from mptrain.runtime.patterns import deferred
 
 # Each class of two, with the other that usually goes with it.
 PARTNERS = {"0": "1", "-1": "1", "1": "0", "false": "true", "true": "false"}
 PARTNERS |= {"no": "yes", "yes": "no"}
+DENIAL = deferred(r"(not|non|no|un)[\W_]*(.+)")
 # Beside two such classes, others with less than this share of the rows may be mistakes.
 MAX_STRAY_SHARE = 0.01
 
@@ -65,7 +67,9 @@ def learn_target(
         )
     if not count:
         _refuse_strays(name, known)
-    positive = positive_of(known.classes, known.values)
+    positive = _affirmed(known.classes)
+    if positive is None:
+        positive = positive_of(known.classes, known.values)
     if read_options.positive is not None:
         if positive is None:
             raise InputError(
@@ -74,6 +78,16 @@ def learn_target(
         positive = class_number(known.classes, read_options.positive)
     cased = len({str(label).lower() for label in known.classes}) < len(known.classes)
     return Target(Column(name, "category", spelling, cased=cased), place, known, positive)
+
+
+def _affirmed(classes: tuple[Label, ...]) -> int | None:
+    """Return the place of `click` beside `no click`, or of `clicked` beside `not_clicked`."""
+    if len(classes) == 2:
+        words = [str(label).lower() for label in classes]
+        for place in range(2):
+            if (denial := DENIAL.fullmatch(words[1 - place])) and denial[2] == words[place]:
+                return place
+    return None
 
 
 def _other_class(cells: Cells, place: int, read_options: ReadOptions) -> str | None:

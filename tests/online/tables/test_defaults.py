@@ -52,6 +52,12 @@ def test_any_two_labels_are_learned_alike(labels, name):
     assert learned("model")[1] == learned("plain")[1]
 
 
+def test_a_class_is_positive_beside_its_denial_even_if_it_is_the_commoner():
+    rows = log(500, level=2)
+    learn(save(rows.assign(click=np.where(rows["click"], "clicked", "not_clicked"))))
+    assert predict("log.csv").mean() > 0.7
+
+
 def test_positive_chooses_the_class():
     learn(save(log(500)))
     ones = predict("log.csv")
@@ -110,6 +116,53 @@ def test_numbers_may_be_negative_missing_wild_and_bent():
 def test_whole_numbers_that_name_things_are_hashed():
     learn(save(log(8000).rename(columns={"user_id": "u"})))
     assert regret(lambda rows: rows.rename(columns={"user_id": "u"})) < 0.03
+
+
+def test_counts_that_peak_beside_their_lowest_are_no_identifiers():
+    rows = log(6000)
+    rows["n"] = np.floor(np.random.default_rng(0).lognormal(2, 1.5, len(rows))).astype(int)
+    rows.loc[rows.index[rows["n"] == 0][:150], "n"] = 1
+    learn(save(rows))
+    assert columns_of()["n"].kind == "number"
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+def test_keys_that_look_like_numbers_stay_apart(name):
+    rows = log(1000)
+    rows["u"] = np.uint64(2**63) + (rows["user_id"] // 7).astype(np.uint64)
+    rows["hash"] = np.array(["68e91456", "12345678", "00000012"])[rows["visits"] % 3]
+    rows.loc[5, "visits"] = 2**63 - 1
+    learn(save(rows, name))
+    columns = columns_of()
+    assert columns["u"].many and columns["u"].kind == columns["hash"].kind == "category"
+    assert columns["visits"].kind == "number"
+
+
+def test_lists_are_learned_by_their_items():
+    def tagged(rows):
+        random = np.random.default_rng(len(rows))
+        tags = [list(random.integers(100, 140, random.integers(1, 6))) for _ in range(len(rows))]
+        places = [f"t{n % 50}, c{n % 7}" for n in rows["visits"]]
+        return rows.assign(tags=tags, place=places, click=[int(min(own) < 105) for own in tags])
+
+    learn(save(tagged(log(2000)), "log.parquet"))
+    assert columns_of()["place"].kind == "category"
+    new = tagged(log(500, 2))
+    assert roc_auc_score(new["click"], predict(save(new, "new.parquet"))) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [("hour", "%y%m%d%H"), ("time", "%Y%m%d%H"), ("dt", "%Y%m%d%H%M%S"), ("day", "%Y%m%d")],
+)
+def test_digits_are_learned_as_the_dates_that_they_spell(name, layout):
+    rows = log(600)
+    stamps = pd.date_range("2015-12-20", periods=600, freq="199min").strftime(layout)
+    learn(save(rows.assign(**{name: pd.to_datetime(stamps, format=layout)})), model="plain")
+    learn(save(rows.assign(**{name: stamps.astype(int)}), "digits.parquet"))
+    assert learned("model")[1] == learned("plain")[1]
+    digits = predict(save(rows.assign(**{name: stamps}), "digits.csv"))
+    assert (digits == predict("log.csv", model="plain")).all()
 
 
 @pytest.mark.parametrize("length", [3000, LONG])

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 from mptrain.cli.main import main
+from mptrain.errors import InputError
 from tests.online.support import learned, online, refusal, start
 from tests.online.tables.logs import LONG, columns_of, learn, log, predict, run, save
 
@@ -61,6 +63,21 @@ def test_every_format_gives_the_same_weights(name, options):
         "title": "text",
     }
     assert len(columns_of()) == len(rows.columns) - 1
+
+
+def test_parquet_gives_the_same_weights_without_pyarrow(monkeypatch, capsys):
+    learn(save(varied(600), "log.parquet"), model="plain")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert main(["online", "-d", "log.parquet", "--target", "click", "-b16", "-f", "model"]) == 0
+    assert weights() == weights("plain")
+    assert capsys.readouterr().err.count("[arrow]") == 1
+
+
+def test_a_cut_last_row_is_refused_with_the_way_to_go_on():
+    Path("cut.csv").write_text(Path(save(log(300))).read_text() + "site 3,10")
+    with pytest.raises(InputError, match=r"line 302 has fewer cells.*--lenient"):
+        learn("cut.csv")
+    assert learn("cut.csv", "--lenient")["examples"] == 301
 
 
 @pytest.mark.parametrize("name", ["log.xlsx", "log.jsonl"])

@@ -57,6 +57,10 @@ class Split(NamedTuple):
     end: int  # Where the next row begins.
 
 
+class BadRow(BadCell):
+    """A row that is passed over where rows may be rejected."""
+
+
 class _BadLine(Exception):
     """Its arguments are the reason, and where the next line begins."""
 
@@ -227,7 +231,7 @@ class RowSplitter:
         except _BadLine as error:
             fault, end = error.args
             if not self._options.on_rejects:
-                raise self._refusal(start, fault) from None
+                raise self._refusal(start, fault, BadRow) from None
             cells = [b""] * self._width
         if cells is None:
             return None, end
@@ -336,6 +340,6 @@ class RowSplitter:
             self._noted.add(what)
             log.warning(f"line {self._line(position)} of {self._where} {what}")
 
-    def _refusal(self, position: int, what: str) -> BadCell:
+    def _refusal(self, position: int, what: str, kind: type[BadCell] = BadCell) -> BadCell:
         reason = f"line {self._line(position)} {what}"
-        return BadCell(f"cannot read {self._where}: {reason}", reason)
+        return kind(f"cannot read {self._where}: {reason}", reason)
