@@ -19,6 +19,7 @@ from mptrain.data.load import load_like
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, ReadOptions
 from mptrain.data.tables.columns import Table
 from mptrain.net.model import read_model, write_model
+from mptrain.online.tables import recipe
 from mptrain.service.messages import Upload
 from mptrain.settings.settings import Settings
 from mptrain.tasks.base import Task
@@ -211,11 +212,16 @@ def test_a_task_that_trains_no_weights_neither_takes_nor_stores_a_rate(trained):
 
 
 def test_no_name_of_a_task_is_written_outside_tasks():
-    """An estimator asks for its task as a user does, and compares nothing."""
+    """An estimator asks for its task as a user does, and compares nothing.
+
+    `online` lies below the tasks, so it has a table for its own --task, which must agree with them.
+    """
+    assert all(named_tasks()[name].target_kind == own for name, own in recipe.TARGET_KINDS.items())
     found = [
         f"{source.relative_to(ROOT)}:{node.lineno}"
         for source in ROOT.glob("mptrain/**/*.py")
         if source.relative_to(ROOT).parts[1] not in ("tasks", "estimators")
+        and not source.samefile(recipe.__file__)
         for node in ast.walk(ast.parse(source.read_text("utf-8")))
         if isinstance(node, ast.Constant) and node.value in tuple(named_tasks())
     ]

@@ -33,8 +33,10 @@ MAX_FIRST_ROWS = 16
 CLASS_LOSSES = ("logistic", "hinge")
 # The flags on a table that `ReadOptions` lacks.
 OWN_FLAGS = ("task", "shuffle")
+# The tasks that --task may name. This folder lies below `tasks`, and cannot ask them.
+TARGET_KINDS: dict[str, TargetKind] = {"classify": "classes", "regress": "numbers"}
 CHOICES = {
-    "task": ("classify", "regress"),
+    "task": tuple(TARGET_KINDS),
     "decimal": ("point", "comma"),
     "date_order": ("dmy", "mdy"),
 }
@@ -83,13 +85,14 @@ def read_options_of(options: Options) -> ReadOptions:
 def _target_kind(options: Options) -> TargetKind | None:
     learning = options.learning
     loss = learning.get("loss_function")
-    task = options.table.get("task")
+    kind = TARGET_KINDS.get(options.table.get("task", ""))
     has_classes = "oaa" in learning or "binary" in learning or "positive" in options.table
-    if task == "regress" and (has_classes or loss in CLASS_LOSSES):
+    has_classes = has_classes or loss in CLASS_LOSSES
+    if kind == "numbers" and has_classes:
         raise InputError("--task regress excludes the flags and the losses that need classes")
-    if task == "classify" or has_classes or loss in CLASS_LOSSES:
+    if has_classes:
         return "classes"
-    return "numbers" if task or loss else None
+    return kind or ("numbers" if loss else None)
 
 
 def new_recipe(

@@ -262,6 +262,14 @@ def test_a_numeric_target_is_a_regression_without_its_codes():
     assert np.sqrt(np.mean((predict(save(rows.drop(columns="click"))) - amounts) ** 2)) < 45
 
 
+def test_task_tells_classes_from_numbers():
+    rows = log(600)
+    learn(save(rows), "--task regress")
+    assert not stored_schema("model").classes
+    learn(save(rows.assign(click=rows["visits"] % 30)), "--task classify")
+    assert len(stored_schema("model").classes) == 30
+
+
 def test_weights_count_rows():
     rows = log()
     result = learn(save(rows.assign(w=np.where(rows["click"], 1, 3))), "--weight w")
