@@ -120,8 +120,7 @@ def test_whole_numbers_that_name_things_are_hashed():
 
 def test_counts_that_peak_beside_their_lowest_are_no_identifiers():
     rows = log(6000)
-    rows["n"] = np.floor(np.random.default_rng(0).lognormal(2, 1.5, len(rows))).astype(int)
-    rows.loc[rows.index[rows["n"] == 0][:150], "n"] = 1
+    rows["n"] = np.random.default_rng(0).negative_binomial(1.3, 0.12, len(rows))
     learn(save(rows))
     assert columns_of()["n"].kind == "number"
 
