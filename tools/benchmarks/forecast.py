@@ -109,7 +109,8 @@ def scorer(flags: argparse.Namespace, commands: Commands) -> Iterator[Table]:
         if found != f"{published:.3f}":
             raise RunError(f"seasonal naive has a MASE of {found} on {name}, not {published}")
         table.add({"collection": name, "here": found, "published": str(published)})
-    yield table
+    if table.rows:
+        yield table
 
 
 def _peers_cells(
