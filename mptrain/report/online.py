@@ -19,6 +19,7 @@ from mptrain.report.page import Html, chart, section, table, tag
 from mptrain.report.scores import Quality, number
 from mptrain.report.sections import PURPOSES
 from mptrain.tasks.online import facts, plots
+from mptrain.tasks.online.history import loss_name
 from mptrain.tasks.online.samples import plotted_sample, reader_of
 from mptrain.tasks.online.task import task_of
 
@@ -141,7 +142,7 @@ def _from_history(session: InferenceSession) -> list[Html]:
     if scores := facts.stored_scores(session):
         quality = _quality(session, scores, samples)
     else:
-        name = facts.loss_name(reader.sparse.hyperparameters)
+        name = loss_name(reader.sparse.hyperparameters)
         words = f"On {samples}, the model's {name} was "
         quality = section(
             "How good it is", [tag("p", words, tag("strong", number(loss)), ".", style="lead")]

@@ -2,28 +2,19 @@
 
 from typing import Any
 
-import numpy as np
-
 from mptrain.data.preprocessing import ReadOptions
 from mptrain.inference.requests import Request
 from mptrain.inference.session import InferenceSession
-from mptrain.net.model import Model
-from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES, Hyperparameters
+from mptrain.online.model.hyperparameters import HYPERPARAMETER_NAMES
 from mptrain.online.model.state import Model as SparseModel
-from mptrain.tasks.online.loading import as_model, held_out
+from mptrain.tasks.online.history import stored_predictions
+from mptrain.tasks.online.loading import as_model
 from mptrain.tasks.online.samples import reader_of
 from mptrain.tasks.online.task import task_of
 from mptrain.tasks.supervised import evaluation
 
 # Those of `eval` that groups of scores can give. They are no samples, so they give no interval.
 STORED_SCORES = ("error", "loss", "auc", "average_precision")
-
-
-def loss_name(recipe: Hyperparameters) -> str:
-    """Return what the loss that a run reports is."""
-    if recipe.cost_flag:
-        return "cost above the lowest" if recipe.csoaa else "cost"
-    return "share of errors" if recipe.oaa or recipe.binary else f"{recipe.loss_function} loss"
 
 
 def facts(sparse: SparseModel, as_json: bool) -> dict[str, Any]:
@@ -57,14 +48,6 @@ def of_weights(sparse: SparseModel) -> dict[str, Any]:
             "auc": history.auc,
         }
     return found
-
-
-def stored_predictions(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Return the probabilities, the true class and the weight of each stored group of examples."""
-    if (held := held_out(reader_of(model))) is None:
-        return None
-    chances = np.stack([1 - held.chances, held.chances], 1)
-    return chances if model.positive else chances[:, ::-1], held.truths, held.weights
 
 
 def stored_scores(session: InferenceSession) -> dict[str, Any]:

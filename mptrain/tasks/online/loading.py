@@ -12,16 +12,16 @@ from mptrain.net.layers.losses import CrossEntropy, Loss, Poisson, Quantile, Squ
 from mptrain.net.model import Model
 from mptrain.net.verdict import Verdict
 from mptrain.online.model import storage
-from mptrain.online.model.history import chances_of
 from mptrain.online.model.state import Model as SparseModel
 from mptrain.tasks.classify import Classify
 from mptrain.tasks.online.events import EventReader
+from mptrain.tasks.online.history import held_out
 from mptrain.tasks.online.lines import LineReader
 from mptrain.tasks.online.reader import OnlineReader
 from mptrain.tasks.online.task import Choose
 from mptrain.tasks.regress import Regress
 from mptrain.tasks.supervised import thresholds
-from mptrain.tasks.supervised.thresholds import Aim, HeldOut
+from mptrain.tasks.supervised.thresholds import Aim
 
 # The range of scores under the logistic and the Poisson loss.
 WIDE_RANGE = (-50, 50)
@@ -73,19 +73,6 @@ def _loss(reader: OnlineReader) -> Loss:
     if recipe.loss_function == "quantile" and 0 < recipe.quantile_tau < 1:
         return Quantile(inputs=LAYERS, level=recipe.quantile_tau)
     return Poisson(inputs=LAYERS) if reader.is_rate else SquaredError(inputs=LAYERS)
-
-
-def held_out(reader: OnlineReader) -> HeldOut | None:
-    """Return the groups of scores that a model of two classes has stored, each as a sample."""
-    history = reader.sparse.history
-    if not (history and history.tally.has_both_classes) or reader.positive is None:
-        return None
-    scores, others, hits = history.tally
-    chances = chances_of(scores, reader.sparse.hyperparameters, history.labels[0])
-    weights = np.stack([others, hits], 1).ravel()
-    truths = np.tile([1 - reader.positive, reader.positive], len(scores))
-    held = HeldOut(chances.astype(np.float32).repeat(2), truths, weights, np.arange(len(weights)))
-    return held.among(np.flatnonzero(weights))
 
 
 def _verdict(reader: OnlineReader) -> Verdict | None:

@@ -12,7 +12,7 @@ from mptrain.inference.session import InferenceSession
 from mptrain.net.model import Model
 from mptrain.online.model.state import Model as SparseModel
 from mptrain.plots import charts
-from mptrain.tasks.online.facts import loss_name, stored_predictions
+from mptrain.tasks.online.history import loss_name, stored_predictions
 from mptrain.tasks.online.rows import RowReader
 from mptrain.tasks.online.samples import OnlineRows, Sample, reader_of
 from mptrain.tasks.supervised.plots import of_probabilities
