@@ -50,8 +50,8 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
     def of(cls, panel: Panel) -> Self:
         usual = int(np.quantile(panel.lengths, 0.75))
         seasons = _seasons(panel, usual)
-        spanned = max(season for season in seasons if season == seasons[0] or season < 200)
-        wanted = max(2 * panel.horizon, 2 * spanned, MIN_WINDOW)
+        # A longer season is in the base already, and a window that spans it is learnt by heart.
+        wanted = max(2 * panel.horizon, 2 * seasons[0], MIN_WINDOW)
         window = min(wanted, MAX_WINDOW, max(usual, MIN_WINDOW))
         reach = max(2 * window, MAIN_SEASONS * seasons[0], LONG_SEASONS * seasons[-1])
         reach = min(reach, MAX_REACH)
