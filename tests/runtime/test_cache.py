@@ -91,7 +91,8 @@ def test_the_key_covers_all_that_kernels_import(folder):
     for source in sources - {cache.PACKAGE / "runtime/compiler.py"}:
         for module, names in re.findall(r"from mptrain(\S*) import (.*)", source.read_text()):
             path = cache.PACKAGE.joinpath(*module.split("."))
-            imported = [path / name for name in names.split(", ")] if path.is_dir() else [path]
+            modules = [name.split(" as ")[0] for name in names.split(", ")]
+            imported = [path / name for name in modules] if path.is_dir() else [path]
             assert {each.with_suffix(".py") for each in imported} <= sources, source
 
 

@@ -26,6 +26,6 @@ CHUNK = ChunkSize(2**16, 2**21, 2**10)
 WHOLE = ChunkSize(2**62, 2**62)
 
 
-def chunk_sizes(first: ChunkSize | None, later: ChunkSize = CHUNK) -> Iterator[ChunkSize]:
+def chunk_sizes(first: ChunkSize | None, later: ChunkSize | None = None) -> Iterator[ChunkSize]:
     """Yield the size of each chunk, without end. A table within the `first` is read whole."""
-    return itertools.chain([first or CHUNK], itertools.repeat(later))
+    return itertools.chain([first or CHUNK], itertools.repeat(later or CHUNK))

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from mptrain.data.preprocessing import ReadOptions
-from mptrain.data.tables.chunking import CHUNK, WHOLE, ChunkSize, chunk_sizes
+from mptrain.data.tables.chunking import WHOLE, ChunkSize, chunk_sizes
 from mptrain.data.tables.formats.delimited_table import DelimitedTable
 from mptrain.data.tables.formats.layout import MAX_TITLE_LINES, Layout, find_layout
 from mptrain.data.tables.formats.rows import RowSplitter
@@ -52,7 +52,7 @@ class DelimitedText(Generic[Kind]):
     """How to read one text. See `table_chunks` for `wanted` and `keep_empty`."""
 
     splitter = RowSplitter
-    later_size = CHUNK
+    later_size: ChunkSize | None = None
 
     def __init__(
         self,
