@@ -217,9 +217,7 @@ class _Survey:
     def _date(self, column: Column, days: np.ndarray) -> Column:
         rows = self._sample.rows[self._rows][~np.isnan(days)]
         days = days[~np.isnan(days)]
-        is_log = len(days) < 2 or np.ptp(days) == 0
-        is_log = is_log or abs(np.corrcoef(rows, days)[0, 1]) > MIN_LOGGED_CORRELATION
-        is_log = is_log or (not self._head.is_whole and (np.diff(days) >= 0).all())
+        is_log = _follow_rows(days, rows, self._head.is_whole)
         scale = None if is_log else numbers.scale_of(days, self._bins)
         # The first rows of a long log may all be of the hour after midnight.
         hours = bool((days % 1).any()) or (is_log and not self._head.is_whole)
@@ -261,6 +259,13 @@ class _Survey:
         for kind, heading in notices.HEADINGS.items():
             if names := [column.name for column in others if column.kind == kind]:
                 log.info(f"{heading}: {listed(names)}")
+
+
+def _follow_rows(days: np.ndarray, rows: np.ndarray, is_whole: bool) -> bool:
+    """Return whether the dates tell when each row was logged."""
+    if len(days) < 2 or np.ptp(days) == 0 or (not is_whole and (np.diff(days) >= 0).all()):
+        return True
+    return bool(abs(np.corrcoef(rows, days)[0, 1]) > MIN_LOGGED_CORRELATION)
 
 
 def _is_stamp(name: str, values: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from mptrain.cli.main import main
 from mptrain.online.model.storage import stored_schema
-from mptrain.online.tables import shuffling
+from mptrain.online.tables import sample, shuffling
 from tests.online.support import learned, refusal, vw
 from tests.online.tables.logs import (
     LONG,
@@ -56,6 +56,20 @@ def test_a_class_is_positive_beside_its_denial_even_if_it_is_the_commoner():
     rows = log(500, level=2)
     learn(save(rows.assign(click=np.where(rows["click"], "clicked", "not_clicked"))))
     assert predict("log.csv").mean() > 0.7
+
+
+@pytest.mark.parametrize("order", ["drawn", "rising", "constant"])
+def test_dates_of_any_form_and_order_are_stored_from_a_long_table(monkeypatch, order):
+    monkeypatch.setattr(sample, "HEAD", sample.HEAD._replace(most_rows=1024))
+    days = np.random.default_rng(0).integers(1 if order == "constant" else 900, size=3000)
+    days = np.sort(days) if order == "rising" else days
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")
+    forms = {"born": "%Y-%m-%d", "seen": "%Y-%m-%d %H:30", "day": "%Y%m%d", "paid": "%b %d, %Y"}
+    columns = {name: dates.strftime(form) for name, form in forms.items()}
+    columns["created"] = 1_600_041_600 + 86_400 * days
+    learn(save(log().assign(**columns)))
+    stored = [columns_of()[name] for name in columns]
+    assert {(own.kind, bool(own.scale)) for own in stored} == {("date", order == "drawn")}
 
 
 def test_positive_chooses_the_class():
