@@ -238,6 +238,11 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     def wanted(self) -> tuple[str, ...]:
         return self.arrays or (("x",) if self.target_kind == "none" else ("x", "y"))
 
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        ids = self.id_column or ()
+        return (ids,) if isinstance(ids, str) else ids
+
     def wanting(self, arrays: tuple[str, ...]) -> "ReadOptions":
         return replace(self, arrays=arrays)
 

@@ -37,8 +37,7 @@ class Request(NamedTuple):
 
     def name_columns(self, names: Sequence[str] | None) -> Columns:
         """The columns that name each row: those of --id, or else its file, if it has one."""
-        ids = self.read_options.id_column or ()
-        return name_columns(names, (ids,) if isinstance(ids, str) else ids)
+        return name_columns(names, self.read_options.id_columns)
 
 
 def name_columns(names: Sequence[str] | None, ids: tuple[str, ...]) -> Columns:

@@ -11,13 +11,13 @@ import numpy as np
 
 from mptrain.data.preprocessing import IMAGE_SUFFIXES, Preprocessing
 from mptrain.data.sources import Source
+from mptrain.data.tables.formats.foreign import GZIP
 from mptrain.errors import InputError
 from mptrain.service.messages import Refusal, Upload
 
 # The files of uploads have names of ours, which messages must not show.
 STEM = "upload"
 JSON_STARTS = (b"[", b"{")
-GZIP_MAGIC = b"\x1f\x8b"
 HEAD_BYTES = 1024
 
 
@@ -35,7 +35,7 @@ def source_of(upload: Upload, preprocessing: Preprocessing, is_table: bool, fold
     elif preprocessing.has_rows and _is_json(upload):
         return _lines(upload.content)
     elif preprocessing.has_rows:
-        if upload.content.startswith(GZIP_MAGIC):  # The reader would unpack it, to any size.
+        if upload.content.startswith(GZIP):  # The reader would unpack it, to any size.
             raise _unsupported("a gzipped body needs the header Content-Encoding: gzip")
         suffix = ".txt"
     elif _is_json(upload):

@@ -204,7 +204,7 @@ class ModelReader:
             targets = each_target[0].values[rows].astype(np.int32)
         elif each_target:
             targets = np.stack([new.values[rows] for new in each_target], 1)
-        names = row_names(cells.raw_table, self._options.id_column, rows)
+        names = row_names(cells.raw_table, self._options.id_columns, rows)
         weights = None if weights is None else weights[rows]
         found = TableValues(table, values, targets, self._classes, names, weights)
         # Rows that are only predicted need no keys.
@@ -239,12 +239,12 @@ def names_by_place(raw_table: RawTable, table: Table, is_first: bool) -> list[st
 
 
 def row_names(
-    raw_table: RawTable, id_column: str | tuple[str, ...] | None, rows: np.ndarray
+    raw_table: RawTable, id_columns: tuple[str, ...], rows: np.ndarray
 ) -> list[str] | None:
-    if not id_column:
+    if not id_columns:
         return None
     columns = []
-    for name in (id_column,) if isinstance(id_column, str) else id_column:
+    for name in id_columns:
         distinct, codes = raw_table.texts(raw_table.find(name, "for --id"))
         columns.append(list(map(distinct.__getitem__, codes[rows].tolist())))
     return list(map(ID_SEPARATOR.join, zip(*columns, strict=True))) if columns[1:] else columns[0]

@@ -145,8 +145,7 @@ def model_chunks(
     wanted = [column.name for column in table.columns]
     # Whoever asks for no targets wants a result for each row, to set beside the input.
     keep_empty = "y" not in read_options.wanted
-    ids = read_options.id_column or ()
-    needed = [*wanted, *((ids,) if isinstance(ids, str) else ids)]
+    needed = [*wanted, *read_options.id_columns]
     needed += [] if keep_empty else [column.name for column in table.targets]
     # In a file of one column, an empty row is a missing cell.
     keep_empty &= is_aligned or len(wanted) == 1

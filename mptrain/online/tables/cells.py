@@ -120,7 +120,11 @@ def plain_cells(
 
 def tolerant(read_options: ReadOptions) -> ReadOptions:
     """Return the options under which a cell that cannot be read is a fault, and no error."""
-    return replace(read_options, on_rejects=lambda rejects: None)
+    return replace(read_options, on_rejects=_ignore)
+
+
+def _ignore(rejects: object) -> None:
+    """It is no lambda, so that such options are equal, and `Scorer` keeps its encoder."""
 
 
 class Settled(NamedTuple):

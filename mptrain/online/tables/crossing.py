@@ -11,7 +11,6 @@ from mptrain.data.tables.raw import RawTable
 from mptrain.errors import InputError
 from mptrain.online.interactions import WILDCARD, WILDCARD_INDICES
 from mptrain.online.layout import MAX_TERMS, NAMESPACE_INDICES
-from mptrain.online.model.hyperparameters import Hyperparameters
 from mptrain.online.options import Options
 from mptrain.online.tables.schema import SHARED, Schema
 
@@ -109,10 +108,3 @@ class Crossing:
 def _misspelt(flag: str, text: str) -> InputError:
     example = FORMS[flag][2]
     return InputError(f"for a table, {flag} takes full names, as in {flag} {example}; not {text!r}")
-
-
-def crosses_of(schema: Schema, hyperparameters: Hyperparameters) -> list[tuple[str, ...]]:
-    """Return the names of the columns in each of a model's products; `:` stands for any."""
-    names = {chr(column.namespace): column.name for column in schema.columns} | {WILDCARD: WILDCARD}
-    each = [*hyperparameters.interactions, *(pair.namespaces for pair in hyperparameters.pairs)]
-    return [tuple(map(names.__getitem__, terms)) for terms in each if set(terms) <= set(names)]

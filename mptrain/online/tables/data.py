@@ -189,7 +189,8 @@ class TableData(Data):
 
     def _table_key(self) -> str:
         told = replace(self._read_options, on_rejects=None)
-        parts = [(path, os.stat(path).st_size, os.stat(path).st_ctime_ns) for path in self._parts]
+        states = {path: os.stat(path) for path in self._parts}
+        parts = [(path, own.st_size, own.st_ctime_ns) for path, own in states.items()]
         flags = self.options.lenient, self._shuffles
         described = msgspec.json.encode([self.schema, told, flags, repr(parts)])
         return hashlib.sha256(described).hexdigest()

@@ -45,7 +45,7 @@ def reason_to_leave_out(
         reason = exclusion.reason_for_texts(name, texts, target)
     else:
         reason = exclusion.reason_for_numbers(name, values, target, alone=False)
-    counts = not texts and len(known) >= MIN_ROWS and _counts_rows(known)
+    counts = not texts and len(known) >= MIN_ROWS and exclusion.counts_rows(known)
     if reason == exclusion.IDENTIFIER or counts:
         names_rows = not repeats and (is_whole or counts or ROW_NAME.fullmatch(name))
         reason = exclusion.IDENTIFIER if names_rows else None
@@ -57,11 +57,6 @@ def reason_to_leave_out(
     if not reason and target and len(known) and _copies(values, bool(texts), target):
         return exclusion.COPY
     return reason
-
-
-def _counts_rows(values: np.ndarray) -> bool:
-    steps = np.diff(values)
-    return bool((steps > 0).all() and 2 * (steps == 1).sum() > len(steps))
 
 
 def _rises(values: np.ndarray) -> bool:

@@ -20,13 +20,11 @@ from mptrain.online.model.state import Model
 from mptrain.online.options import Options
 from mptrain.online.pipeline import Pipeline
 from mptrain.online.tables import reading
-from mptrain.online.tables.crossing import crosses_of
 from mptrain.online.tables.encoder import Encoder
 from mptrain.online.tables.examples import Examples
 from mptrain.runtime.pool import WorkerPool
 
 BATCH_BYTES = 2**20
-PLAIN = ReadOptions()
 
 
 class Scores(NamedTuple):
@@ -52,14 +50,13 @@ class _Collector:
 
 
 class Scorer:
-    """One thread at a time may use it. `crosses` has the columns of each of its products."""
+    """One thread at a time may use it."""
 
     def __init__(self, model: Model) -> None:
         assert model.schema
         model.fold()
         self.model = model
         self.schema = model.schema
-        self.crosses = crosses_of(self.schema, model.hyperparameters)
         options = Options(testonly=True, quiet=True, probabilities=len(self.schema.classes) > 2)
         self._pipeline = Pipeline(model, options, WorkerPool(), BATCH_BYTES, ["predictions"])
         settings = self._pipeline.workspace.settings
@@ -75,17 +72,17 @@ class Scorer:
     def chunks(
         self,
         source: Source,
-        read_options: ReadOptions = PLAIN,
-        needed: Sequence[str] = (),
-        first: ChunkSize | None = None,
-        keep_empty: bool = True,
+        read_options: ReadOptions,
+        needed: Sequence[str],
+        first: ChunkSize,
+        keep_empty: bool,
     ) -> Iterator[RawTable]:
         """Yield the rows of a path, a pipe or a frame, with the `needed` columns too."""
         told = reading.options_for(self.schema, read_options)
         return reading.model_chunks(source, self.schema, told, needed, first, keep_empty)
 
     def score(
-        self, table: RawTable, read_options: ReadOptions = PLAIN, with_targets: bool = False
+        self, table: RawTable, read_options: ReadOptions, with_targets: bool = False
     ) -> Scores:
         """Return a result for each row. A bad cell raises BadCell, unless rows may be rejected."""
         if not self._last or self._last[0] != read_options:

@@ -35,8 +35,6 @@ OUTPUTS = (
 CACHING = ("cache", "cache_file", "kill_cache")
 MODEL = "model.safetensors"
 LEARNER = ("bit_precision", "ftrl", "coin", "lrq", "lrqfa", *REDUCTIONS)
-# The most that a table's model gets unasked.
-TABLE_BITS = 24
 OWN_FILES = ("job.json", "log.txt", ".job.lock")
 
 
@@ -126,7 +124,9 @@ def perform(values: dict[str, Any], context: "JobContext") -> dict[str, Any]:
     # With -i the flags need not make a model by themselves, so only these are taken.
     flags = {key: value for key, value in options.learning.items() if key in LEARNER}
     if options.table or stored_schema(options.initial_regressor):
-        flags = {"bit_precision": TABLE_BITS} | flags
+        from mptrain.online.tables.recipe import MOST_BITS  # Loads the readers of tables.
+
+        flags = {"bit_precision": MOST_BITS} | flags
         flags |= {key: ("ab1",) for key in ("lrq", "lrqfa") if key in flags}  # They name columns.
     learner = Hyperparameters(**flags)
     compile_missing(kernels_for(learner, options).values())

@@ -17,7 +17,7 @@ from mptrain.data.tables.columns import Column
 from mptrain.data.tables.raw import RawTable, Texts, listed
 from mptrain.errors import InputError
 from mptrain.online.model.state import Model as SparseModel
-from mptrain.online.tables.cells import settled_cells
+from mptrain.online.tables.cells import settled_cells, tolerant
 from mptrain.online.tables.reading import options_for
 from mptrain.online.tables.scorer import Scorer
 from mptrain.tasks.online.reader import Chunk, CodedCells, OnlineReader
@@ -59,8 +59,7 @@ class RowReader(OnlineReader):
         if not is_table(source, expected=True):
             wanted = listed(column.name for column in self.columns)
             raise InputError(f"{name_of(source)} must be a table with the columns {wanted}")
-        ids = read_options.id_column or ()
-        needed = [ids] if isinstance(ids, str) else [*ids]
+        needed = list(read_options.id_columns)
         with_targets = "y" in read_options.wanted
         weight = self._schema.weight
         if with_targets:
@@ -79,7 +78,7 @@ class RowReader(OnlineReader):
                 *scores,
                 table.is_whole,
                 table.origin,
-                functools.partial(row_names, table, read_options.id_column),
+                functools.partial(row_names, table, read_options.id_columns),
                 functools.partial(self._contents, table, read_options),
             )
             del table  # Or two chunks would be held while the next is read.
@@ -101,7 +100,7 @@ class RowReader(OnlineReader):
         self, columns: Sequence[Column], cells: Sequence[CodedCells], read_options: ReadOptions
     ) -> np.ndarray:
         # Whatever was wrong with a cell has been said where it was read.
-        options = replace(read_options, id_column=None, on_rejects=_ignore)
+        options = tolerant(replace(read_options, id_column=None))
         with self.lock:
             return self._scorer.score(_CodedTable(columns, cells), options).outputs
 
@@ -120,14 +119,10 @@ class RowReader(OnlineReader):
             categories = tuple(name or "(missing)" for name in names.tolist())
             return Column(own.name, own.kind, categories=categories), places
         table = _CodedTable([self.columns[place]], [CodedCells(*Texts.of(cells))])
-        options = options_for(self._schema, replace(read_options, on_rejects=_ignore))
+        options = options_for(self._schema, tolerant(read_options))
         numbers = settled_cells(table, 0, own, options).cells.numbers
         assert numbers is not None
         return self.columns[place], numbers / (own.per_day or 1)
-
-
-def _ignore(rejects: object) -> None:
-    """Take rejected rows."""
 
 
 def _texts(table: RawTable, column: Column, read_options: ReadOptions) -> Texts:

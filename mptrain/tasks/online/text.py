@@ -29,8 +29,8 @@ def where_of(source: Source) -> str:
 
 
 def wants_tags(read_options: ReadOptions) -> bool:
-    ids = read_options.id_column or ()
-    if wrong := {ids} - {TAG} if isinstance(ids, str) else set(ids) - {TAG}:
+    ids = read_options.id_columns
+    if wrong := set(ids) - {TAG}:
         raise InputError(f"--id {min(wrong)!r} is no part of a line: --id tag copies its tag")
     return bool(ids)
 

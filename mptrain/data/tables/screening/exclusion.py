@@ -76,9 +76,7 @@ def reason_for_numbers(
     if not len(values) or (values != np.floor(values)).any():
         return None
     target = target and Target(target.values[known], target.is_classes)
-    # Rows without a target are not among them, so a counter may skip a few numbers.
-    steps = np.diff(values)
-    counting = 0 <= values[0] <= 3 and (steps > 0).all() and 2 * (steps == 1).sum() > len(steps)
+    counting = 0 <= values[0] <= 3 and counts_rows(values)
     if counting and not alone and len(values) >= MIN_IDENTIFIERS:
         return IDENTIFIER
     named = ID_NAME.fullmatch(name)
@@ -112,6 +110,12 @@ def are_labels(name: str, values: np.ndarray) -> bool:
 def is_constant(values: np.ndarray) -> bool:
     """Whether all rows have one value, of which a missing cell is one."""
     return bool((values == values[0]).all() or np.isnan(values).all())
+
+
+def counts_rows(values: np.ndarray) -> bool:
+    """Whether they rise, mostly by one: rows without a target are not among them."""
+    steps = np.diff(values)
+    return bool((steps > 0).all() and 2 * (steps == 1).sum() > len(steps))
 
 
 def _is_counter(values: np.ndarray) -> bool:
